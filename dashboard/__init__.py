@@ -1,0 +1,1 @@
+"""The Streamlit board. Start it with `tooltrace board`."""

@@ -1,0 +1,1 @@
+"""Grafana dashboards and Prometheus rules. Write them out with `tooltrace grafana DIR`."""

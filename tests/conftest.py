@@ -1,0 +1,40 @@
+import logging
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tooltrace import _config, _guard
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+# No test may reach a real store, collector or hosted tracer through the developer's settings.
+for variable in list(os.environ):
+    if variable.startswith(("TOOLTRACE_", "OTEL_", "LANGSMITH_", "LANGCHAIN_", "PROMETHEUS_")):
+        del os.environ[variable]
+os.environ["TOOLTRACE_STORE"] = "off"
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    """A store of the test's own, for this process and those it starts."""
+    folder = tmp_path / "store"
+    monkeypatch.setenv("TOOLTRACE_STORE", str(folder))
+    yield folder
+    _config.configured.clear()
+
+
+@pytest.fixture(autouse=True)
+def warnings_logged():
+    """What tooltrace logged. A fault that its guard swallowed fails the test."""
+    messages = []
+    handler = logging.Handler()
+    handler.emit = lambda entry: messages.append(entry.getMessage())
+    logging.getLogger("tooltrace").addHandler(handler)
+    _guard._warned.clear()
+    yield messages
+    logging.getLogger("tooltrace").removeHandler(handler)
+    assert not [message for message in messages if "internal error" in message]

@@ -1,0 +1,3 @@
+from tooltrace._cli import main
+
+main()

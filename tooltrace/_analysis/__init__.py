@@ -1,0 +1,1 @@
+"""Figures and findings, computed the same way from any store."""

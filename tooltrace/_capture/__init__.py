@@ -1,0 +1,1 @@
+"""Turns a running tool call into one redacted, classified record."""

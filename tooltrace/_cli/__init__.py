@@ -1,0 +1,60 @@
+"""The `tooltrace` command. Each subcommand is the `command` of the module with its name."""
+
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from tooltrace._errors import InputError
+
+_MODULES = {
+    "demo": "demo",
+    "run": "run",
+    "board": "board",
+    "report": "report",
+    "calls": "calls",
+    "serve": "serve",
+    "import": "import_files",
+    "grafana": "grafana",
+    "check": "check",
+    "replay": "replay",
+}
+
+
+class _LazyGroup(click.Group):
+    """Imports only the subcommand in use, so that `run` adds nothing to the user's program."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = import_module(f"{__name__}.{_MODULES[cmd_name]}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agent-tooltrace", prog_name="tooltrace")
+def _group() -> None:
+    """See which of your agent's tools is unhealthy, and what to fix."""
+
+
+def main() -> None:
+    try:
+        sys.exit(_group(prog_name="tooltrace", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as help_page:
+        click.echo(help_page.format_message())
+    except click.ClickException as error:
+        _refuse(error.format_message())
+    except InputError as error:
+        _refuse(str(error))
+    except click.Abort:
+        sys.exit(130)
+
+
+def _refuse(cause: str) -> NoReturn:
+    line = "".join(character if character.isprintable() else " " for character in cause)
+    click.echo(f"tooltrace: {line}", err=True)
+    sys.exit(2)

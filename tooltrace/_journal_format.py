@@ -1,0 +1,176 @@
+"""The store's folder and journal: all that writers and readers have to agree on.
+
+    store.json                       the format version and the hash key
+    journal/<time>-<random>.v1.jsonl a segment, appended to by one process
+    journal/<same>.v1.lossy          marks a segment whose writer could not write every end
+
+A line is a JSON object whose `line` says what it is: a `Started`, a `Happened`, a `Dropped`, or
+`"end"` with the fields of a `CallRecord`. An end is complete in itself.
+
+A writer locks its segment before the first byte and keeps the lock until every call that started
+in it has ended. The end may be in a later segment, but is written before that lock is released.
+So a reader that first notes which segments are finished, and only then lists and loads all of
+them, knows that a start in a finished segment with no end anywhere died with its process.
+"""
+
+import os
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from tooltrace._errors import InputError
+from tooltrace._record import DEFAULT_OBJECTIVE, Authorization, CallEvent, CallRecord, Risk
+
+FORMAT = 1
+JOURNAL_FOLDER = "journal"
+SEGMENT_SUFFIX = f".v{FORMAT}.jsonl"
+END_PREFIX = b'{"line":"end",'
+_MANIFEST = "store.json"
+
+
+class Started(
+    msgspec.Struct, kw_only=True, omit_defaults=True, gc=False, tag_field="line", tag="start"
+):
+    """The fields of a `CallRecord` that are known when the call begins."""
+
+    id: str
+    service: str
+    release: str | None = None
+    tool: str
+    started_at: datetime
+    retry_of: str | None = None
+    arguments: str | None = None
+    arguments_complete: bool = True
+    arguments_hash: str | None = None
+    conversation_id: str | None = None
+    run_id: str | None = None
+    tool_call_id: str | None = None
+    agent: str | None = None
+    parent_id: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    schema_hash: str | None = None
+    category: str | None = None
+    risk: Risk | None = None
+    objective: float = DEFAULT_OBJECTIVE
+    authorization: Authorization | None = None
+
+
+class Happened(msgspec.Struct, tag_field="line", tag="event"):
+    """An event of the running call `id`."""
+
+    id: str
+    event: CallEvent
+
+
+class Dropped(msgspec.Struct, tag_field="line", tag="dropped"):
+    """`count` calls were lost, to a failing disk or to the journal's cap."""
+
+    count: int
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    hash_key: str = ""
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+def encode_line(entry: Started | Happened | Dropped) -> bytes:
+    return _encode(entry) + b"\n"
+
+
+def encode_end(record: CallRecord) -> bytes:
+    return END_PREFIX + _encode(record)[1:] + b"\n"
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """Return the store's manifest, if it has one yet. A newer format is refused."""
+    path = folder / _MANIFEST
+    try:
+        manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
+    except FileNotFoundError:
+        return None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise InputError(f"{path} is damaged: delete it, and the calls are kept") from None
+    if manifest.format > FORMAT:
+        raise InputError(
+            f"the store {folder} has format {manifest.format}, and this release knows up to "
+            f"{FORMAT}: upgrade agent-tooltrace"
+        )
+    return manifest
+
+
+def create_store(folder: Path, hash_key: str | None = None) -> Manifest:
+    """Make whatever is missing of the store, readable by its owner alone."""
+    manifest = read_manifest(folder)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / JOURNAL_FOLDER).mkdir(mode=0o700, exist_ok=True)
+    if manifest is not None:
+        return manifest
+    manifest = Manifest(FORMAT, hash_key or os.urandom(32).hex())
+    draft = folder / f"{_MANIFEST}.{os.urandom(6).hex()}"
+    try:
+        draft.touch(mode=0o600)
+        draft.write_bytes(_encode(manifest))
+        try:
+            # A link appears whole and never overwrites, so racing processes agree on one key.
+            os.link(draft, folder / _MANIFEST)
+        except FileExistsError:
+            pass
+        except OSError:  # Some mounted volumes have no links.
+            draft.replace(folder / _MANIFEST)
+    finally:
+        draft.unlink(missing_ok=True)
+    return read_manifest(folder) or manifest
+
+
+def new_segment_path(folder: Path) -> Path:
+    return folder / JOURNAL_FOLDER / f"{time.time_ns():020d}-{os.urandom(6).hex()}{SEGMENT_SUFFIX}"
+
+
+def list_segments(folder: Path) -> list[Path]:
+    """Return the store's segments, oldest first."""
+    return sorted((folder / JOURNAL_FOLDER).glob(f"*{SEGMENT_SUFFIX}"))
+
+
+def lossy_marker(segment: Path) -> Path:
+    """Return the file which says that calls left open in `segment` were lost, and did not die."""
+    return segment.with_suffix(".lossy")
+
+
+def is_finished(segment: Path) -> bool:
+    """Say whether the segment's writer is done with it. Raises OSError if it is gone."""
+    with segment.open("rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        if status.st_size == 0:
+            # Its writer may be just about to lock it, and a probe would get in the way.
+            return time.time() - status.st_mtime > 3600 and try_lock(file.fileno(), shared=True)
+        return try_lock(file.fileno(), shared=True)
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def try_lock(descriptor: int, *, shared: bool) -> bool:
+        # Windows locks block reading, so lock one byte far past any segment's end.
+        os.lseek(descriptor, 2**30, os.SEEK_SET)
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except OSError:
+            return False
+        return True
+
+else:
+    import fcntl
+
+    def try_lock(descriptor: int, *, shared: bool) -> bool:
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""The three outputs: spans, metrics and the journal."""

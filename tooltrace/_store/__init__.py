@@ -1,0 +1,1 @@
+"""Where recorded calls are kept and queried."""

@@ -1,0 +1,1 @@
+"""Explicit forms of `tooltrace.instrument()`, one module for each framework."""
