@@ -1,0 +1,17 @@
+"""Turns arguments, results and messages into bounded text with the secrets masked."""
+
+from tooltrace._capture.content.arguments import Arguments, capture_arguments
+from tooltrace._capture.content.hasher import Hasher
+from tooltrace._capture.content.output import Output, capture_output, output_chars, result_text
+from tooltrace._capture.content.redactor import Redactor
+
+__all__ = [
+    "Arguments",
+    "Hasher",
+    "Output",
+    "Redactor",
+    "capture_arguments",
+    "capture_output",
+    "output_chars",
+    "result_text",
+]

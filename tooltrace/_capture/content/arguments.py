@@ -1,0 +1,68 @@
+"""What is recorded of a call's arguments."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tooltrace._capture.content.fitting import fit
+from tooltrace._capture.content.hasher import Hasher
+from tooltrace._capture.content.objects import MAX_HASHED_BYTES
+from tooltrace._capture.content.redactor import Redactor
+from tooltrace._capture.content.snapshot import Snapshot, encode, encode_sorted, flat_texts
+
+MAX_ARGUMENT_CHARS = 2_000
+_MAX_FLAT_ITEMS = 64
+
+
+class Arguments(NamedTuple):
+    json: str
+    # Nothing was masked, cut or replaced by a description, so the call can be replayed.
+    complete: bool
+    hash: str | None
+    # The values that were masked by name, to be masked in all other text of the call.
+    secrets: tuple[str, ...]
+
+
+# Skips the generated constructor, which is a tenth of the time taken by small arguments.
+_new = tuple.__new__
+
+
+def capture_arguments(
+    arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher
+) -> Arguments:
+    """Return the arguments as they are now, as a masked JSON object of bounded length."""
+    try:
+        if type(arguments) is dict and len(arguments) <= _MAX_FLAT_ITEMS:
+            flat = arguments.copy()
+            texts = flat_texts(flat, redactor.plain_keys, MAX_ARGUMENT_CHARS)
+            if texts is not None and redactor.clears(texts):
+                text = encode(flat).decode()
+                if len(text) <= MAX_ARGUMENT_CHARS:
+                    return _new(Arguments, (text, True, hasher.digest(encode_sorted(flat)), ()))
+    except UnicodeEncodeError:
+        pass
+    try:
+        return _capture_any(arguments, redactor, hasher)
+    except Exception:  # the mapping failed, or the host's stack is nearly full
+        return Arguments("{}", False, None, ())
+
+
+def _capture_any(arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher) -> Arguments:
+    snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
+    copy = snapshot.take(arguments if type(arguments) is dict else dict(arguments))
+    if type(copy) is not dict:
+        return Arguments("{}", False, None, ())
+    digest = None
+    if snapshot.is_identifiable and snapshot.chars <= MAX_HASHED_BYTES:
+        canonical = snapshot.canonical(copy)
+        digest = hasher.digest(canonical) if len(canonical) <= MAX_HASHED_BYTES else None
+    is_small = snapshot.chars + snapshot.values <= MAX_ARGUMENT_CHARS
+    if snapshot.is_plain and is_small and redactor.clears(snapshot.texts):
+        try:
+            text = encode(copy).decode()
+            if len(text) <= MAX_ARGUMENT_CHARS:
+                return Arguments(text, True, digest, ())
+        except UnicodeEncodeError:
+            pass
+    secrets = snapshot.secrets()
+    text, is_faithful = fit(copy, MAX_ARGUMENT_CHARS, redactor, secrets, spaced=False)
+    return Arguments(text, is_faithful and not snapshot.has_renamed_keys, digest, secrets)

@@ -1,0 +1,212 @@
+"""Finds secrets in text by the name beside them: JSON, reprs, `a=b`, headers, YAML and flags.
+
+The search resumes after each value that it masks and reads only a bounded stretch of one that
+it keeps, so it takes linear time.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+
+from tooltrace._capture.content.lazy_pattern import lazy
+from tooltrace._capture.content.names import MAX_NAME, Kind
+from tooltrace._capture.content.shapes import Span
+
+_NAME_AND_SEPARATOR = lazy(
+    r"""(?x) (?<![\w.-]) (?P<name>[\w.-]++) (?:
+        (?P<closer>\\{0,7}["']\]?|\]|\*\*|`)? [ \t]{0,40}+
+            (?P<separator>:=|=>|:[ ]?str[ ]?=|:(?!:|//)|：|=(?!=)) (?:\*\*(?=[ ]))?
+      | (?P<pair>\\{0,7}["']?,?(?:\s|\\n){1,40}\\{0,7}["']?[Vv]alue\\{0,7}["']?:)
+      | (?P<tuple>',(?=[ ]b?'))
+      | (?P<tag>>)
+      | (?P<verb>[ ](?:is|was|to):?(?=[ ]))
+      | (?P<flag>[ ](?![ -]))
+    ) [ \t]{0,40}+""",
+    re.UNICODE,
+)
+_CHINESE_SENTENCE = lazy(
+    r"""(?:密码|口令|密钥|令牌)(?:是|为|改为|设为)? ?["'“「]?([!#-&(-~]{4,})"""
+)
+_PREVIOUS_WORD = lazy(r"[A-Za-z]+ \Z")
+_OPENING_QUOTE = lazy(r"""(?:[bru]|Secret(?:Str)?\()?(\\{0,7})(\"\"\"|'''|["'`“])""")
+_BRACKET_OR_STRING = lazy(r"""[\[\]{}()]|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""")
+_YAML_BLOCK = lazy(r"(?:[|>][+-]?)?\r?\n([ \t]++)")
+_SCHEME = lazy(r"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|apikey|bot) +")
+# Punctuation may be part of a password, so it ends a value only where something else begins.
+_WORD = lazy(
+    r"""(?x)(?: [^\s"'`,;&\\，。；、）] | ["'`](?=\w) | \\(?![nr"'\\])
+              | [,;&](?![\s"']|[\w .-]{1,40}[=:]|\Z) )++"""
+)
+_QUERY_VALUE = lazy(r"""[^\s"'&#<>\\]++""")
+_LINE = lazy(r"""(?:[^\r\n\\"' ]|\\(?![nr"'])|(?<==)"[^"\r\n]{0,200}"|["'](?=\w)| (?!#))++""")
+_TAG_TEXT = lazy(r"[^<]++")
+_LINE_START = lazy(r"(?:\A|\n|\\n)[ \t]*(?:- |export )?\Z")
+_PLACEHOLDER = lazy(
+    r"\[REDACTED\]|\$\{[\w.]+\}|\$[A-Z_]+|\{\{? ?[a-z_.]* ?\}\}?|<[A-Za-z_ -]+>|%s|\*+|\.\.\.|…"
+)
+_NOT_A_VALUE = lazy(
+    r"""(?x) (?i:none|null|nil|true|false|undefined|str|string|bytes|int|bool|any|required
+                |optional)(?=[\s,;)\]}:.|]|\Z)
+      | (?:self|cls|this|args|os|config|settings|request|req|process|options)\.[A-Za-z_]
+      | [A-Za-z_.]{2,60}[(\[](?:[)\]"'\n]|[A-Za-z_.:\d-]{1,40}[)\],(\[= ])
+      | \$\{\{|\{\{[ ]|\$\( | [^\w\s]{1,2}(?:\s|\Z) | SecretStr
+      | (?i:the|an?|is|if|it|no|not|must|should|cannot|can|please|this|your|field|value|input
+           |invalid|missing|expired|incorrect|wrong|too|for|to|await|new|use|see)(?:[ ]|\.?\Z)"""
+)
+_VARIABLE = lazy(r"[A-Za-z_.]+")
+_LOOKS_RANDOM = lazy(r"(?=.{6})(?=.*\d).*[A-Za-z]|\d{4}|[A-Za-z+/-]{20}")
+_GLANCE = 100
+
+
+def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
+    """Yield the values given to names that `kind_of` calls secret."""
+    search = _NAME_AND_SEPARATOR().search
+    position = 0
+    while found := search(text, position):
+        position = found.end("name")
+        if found["flag"] and not found["name"].startswith("--"):
+            continue
+        kind = _judge_name(text, found, kind_of)
+        if kind and (span := _find_value(text, found, kind)):
+            start, position = span
+            if start < position and not _PLACEHOLDER().fullmatch(text, start, position):
+                yield span
+    if "密" in text or "令" in text:
+        for match in _CHINESE_SENTENCE().finditer(text):
+            if match[1][0] not in ":=" and _looks_random(match[1]):
+                yield match.span(1)
+
+
+def _judge_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind]) -> Kind:
+    start, name = found.start(), found["name"][-MAX_NAME:]
+    if text.endswith("\\", 0, start) and name[0] in "nrt":
+        name = name[1:]
+    if name == "PWD":  # the working directory
+        return Kind.HARMLESS
+    kind = kind_of(name)
+    if kind <= Kind.AMBIGUOUS and name.isalpha() and text.endswith(" ", 0, start):
+        # "API key: ...", "Unexpected token: ..."
+        previous = _PREVIOUS_WORD().search(text, max(start - 20, 0), start)
+        if previous and (kind or not kind_of(previous[0])):
+            return kind_of(previous[0] + name)
+    return kind
+
+
+def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
+    start = found.end()
+    if found["tag"]:
+        is_element = text.endswith("<", 0, found.start()) and text[start : start + 1] != "\n"
+        content = _TAG_TEXT().match(text, start) if is_element else None
+        return (
+            content.span() if content and text[content.end() : content.end() + 2] in "</" else None
+        )
+    if found["tuple"] and not text.endswith(("[('", " ('", "(b'"), 0, found.start()):
+        return None
+    if found["verb"] and kind is not Kind.PHRASE and kind is not Kind.KEY:
+        return None
+    if quote := _OPENING_QUOTE().match(text, start):
+        # In `input("Password: ")` this quote closes a string.
+        is_closing = not found["closer"] and text[quote.end() : quote.end() + 1] in "),\n"
+        return None if is_closing else _quoted(text, quote, kind)
+    if found["verb"]:
+        word = _WORD().match(text, start, start + _GLANCE)
+        return _unquoted(text, _WORD(), start) if word and _looks_random(word[0]) else None
+    if text.startswith(("{", "[", "("), start) and (
+        found["closer"] or text.startswith("'", start + 1)
+    ):
+        return _bracketed(text, start)
+    if found["separator"] == ":" and (block := _YAML_BLOCK().match(text, start)):
+        return _indented(text, found, block, kind)
+    return _bare(text, found, kind)
+
+
+def _quoted(text: str, quote: re.Match[str], kind: Kind) -> Span:
+    escapes, mark = quote[1], quote[2].replace("“", "”")
+    start = end = quote.end()
+    if kind is Kind.HEADER and (scheme := _SCHEME().match(text, start)):
+        start = scheme.end()
+    while (end := text.find(mark, end)) >= 0:
+        slashes = 0
+        while text[end - slashes - 1] == "\\":
+            slashes += 1
+        # Each level of JSON inside JSON doubles the backslashes.
+        if slashes % (2 * len(escapes) + 2) == len(escapes):
+            return start, end - len(escapes)
+        end += 1
+    return start, len(text)
+
+
+def _bracketed(text: str, start: int) -> Span:
+    depth = 0
+    for token in _BRACKET_OR_STRING().finditer(text, start):
+        depth += (token[0] in "[{(") - (token[0] in "]})")
+        if not depth:
+            return start if token.end() > start + 2 else token.end(), token.end()
+    return start, len(text)
+
+
+def _indented(text: str, found: re.Match[str], block: re.Match[str], kind: Kind) -> Span | None:
+    """Return the lines of a YAML block scalar, or a value alone on the next line."""
+    start = end = block.end()
+    if text[found.end()] not in "|>":
+        line = text[start : start + _GLANCE].partition("\n")[0].strip()
+        is_value = " " not in line and "(" not in line and _looks_random(line)
+        if kind is Kind.AMBIGUOUS or not is_value:
+            return None
+    while (end := text.find("\n", end + 1)) >= 0:
+        if not text.startswith(block[1], end + 1):
+            return start, end
+    return start, len(text)
+
+
+def _bare(text: str, found: re.Match[str], kind: Kind) -> Span | None:
+    start, name = found.end(), found["name"]
+    if found["separator"] == "=" and text.endswith(("?", "&"), 0, found.start()):
+        return _unquoted(text, _QUERY_VALUE(), start)
+    scheme = _SCHEME().match(text, start) if kind in {Kind.HEADER, Kind.AMBIGUOUS} else None
+    start = scheme.end() if scheme else start
+    glance = text[start : start + _GLANCE]
+    first = _WORD().match(glance)
+    if not first or _NOT_A_VALUE().match(glance) or _PLACEHOLDER().fullmatch(first[0]):
+        return None
+    word, following = first[0], glance[first.end() :]
+    opens_line = _LINE_START().search(text, max(found.start() - 40, 0), found.start()) is not None
+    is_tight = start == found.end("name") + 1 and found["separator"] == "="
+    if _is_variable(word, following, name, is_spaced=found["separator"] == "=" and not is_tight):
+        return None
+    if kind is Kind.AMBIGUOUS or (kind is Kind.HEADER and "=" not in word):
+        is_setting = opens_line and found["separator"] != "=" and following[:1] in "\r\n"
+        if not (is_tight or is_setting or scheme or found["flag"] or _looks_random(word)):
+            return None
+    if kind is Kind.HEADER:
+        to_line_end = "=" in word.rstrip("=") or word.startswith("AWS4")
+        to_line_end |= following.startswith('"') and word.endswith("=")
+    else:
+        is_command = (is_tight and not name.isupper()) or " -" in following.partition("\n")[0]
+        to_line_end = kind is Kind.PHRASE and opens_line and not found["flag"] and not is_command
+    return _unquoted(text, _LINE() if to_line_end else _WORD(), start)
+
+
+def _unquoted(text: str, pattern: re.Pattern[str], start: int) -> Span | None:
+    match = pattern.match(text, start)
+    if not match:
+        return None
+    value = match[0].rstrip()
+    # A closing bracket that nothing in the value opened belongs to the text around it.
+    if not any(bracket in value for bracket in "([{"):
+        value = value.rstrip(")]}")
+    return start, start + len(value)
+
+
+def _is_variable(word: str, following: str, name: str, *, is_spaced: bool) -> bool:
+    """Tell `login(password=password)` and `self.token = token` from settings."""
+    variable = word.rstrip("):")
+    if not _VARIABLE().fullmatch(variable):
+        return False
+    if name.startswith(("self.", "this.", "_")) and is_spaced:
+        return True
+    in_call = word != variable or following.startswith(",")
+    return (in_call or is_spaced) and name.rpartition(".")[2] in variable
+
+
+def _looks_random(word: str) -> bool:
+    return _LOOKS_RANDOM().match(word[:_GLANCE]) is not None

@@ -1,0 +1,10 @@
+"""Regular expressions that cost nothing at import."""
+
+import re
+from collections.abc import Callable
+from functools import cache, partial
+
+
+def lazy(pattern: str, flags: int = re.ASCII) -> Callable[[], re.Pattern[str]]:
+    """Return a function giving the compiled pattern, which its first call compiles."""
+    return cache(partial(re.compile, pattern, flags))

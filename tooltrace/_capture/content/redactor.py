@@ -1,0 +1,157 @@
+"""Masks the secrets in a text, and cuts it to length."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import TYPE_CHECKING
+
+from tooltrace._capture.content import names
+from tooltrace._capture.content.assignments import find_assigned
+from tooltrace._capture.content.echoes import find_echoes
+from tooltrace._capture.content.fitting import fit
+from tooltrace._capture.content.hints import ASSIGNMENTS, CREDENTIALS, KEYS, hints_in
+from tooltrace._capture.content.names import Kind
+from tooltrace._capture.content.shapes import MIN_KEY_RUN, UNSEEN, Span, find_credentials, find_keys
+from tooltrace._capture.content.snapshot import CUT, REDACTED, Snapshot
+
+if TYPE_CHECKING:
+    from tooltrace._config import RedactRule
+    from tooltrace._record import AttributeValue
+
+MAX_ATTRIBUTE_CHARS = 500
+# How far past a cut to read, to recognise a secret that begins before it.
+_LOOKAHEAD = 140
+_PATTERN_LOOKAHEAD = 4096
+_MAX_CACHED_NAMES = 4096
+
+
+class Redactor:
+    """The built-in rules and the user's. Safe to share between threads."""
+
+    def __init__(self, rules: tuple[RedactRule, ...] = ()) -> None:
+        self._patterns = tuple(rule for rule in rules if isinstance(rule, re.Pattern))
+        self._names = frozenset(_squeeze(rule) for rule in rules if isinstance(rule, str))
+        self._lookahead = _PATTERN_LOOKAHEAD if self._patterns else _LOOKAHEAD
+        self._kinds: dict[str, Kind] = {}
+        # Keys seen before that neither announce a secret nor hold one.
+        self.plain_keys: set[str] = set()
+
+    def text(self, text: str, limit: int, known: tuple[str, ...] = ()) -> str:
+        """Return `text` masked, in at most `limit` characters that encode as UTF-8.
+
+        `known` holds secrets to mask wherever they appear. A cut text ends in an ellipsis.
+        """
+        if type(text) is not str:
+            text = str.__getitem__(text, slice(limit + self._lookahead + 1))
+        if len(text) > limit + self._lookahead:
+            seen = text[: limit + self._lookahead]
+            # What lies past the limit was read only in part, so masking must not pull it in.
+            text = _mask(text[:limit], self._find(seen, known, UNSEEN)) + CUT
+        elif spans := self._find(text, known):
+            text = _mask(text, spans)
+        if len(text) > limit:
+            text = text[: limit - 1] + CUT if limit > 0 else ""
+        return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+    def label(self, text: str, limit: int) -> str:
+        """As `text`, and quicker for names and identifiers."""
+        if type(text) is str and len(text) <= limit and not self._patterns:
+            is_word = text.isascii() and text.replace("-", "_").replace("_", "a").isalnum()
+            if is_word and (len(text) < MIN_KEY_RUN or text in self.plain_keys):
+                return text
+        return self.text(text, limit)
+
+    def attribute(self, key: str, value: object, known: tuple[str, ...] = ()) -> AttributeValue:
+        """Return what to record for `current_call().set(key, value)`."""
+        snapshot = Snapshot(self)
+        copy = snapshot.take_named(key, value)
+        if type(copy) is str:
+            return self.text(copy, MAX_ATTRIBUTE_CHARS, known)
+        if copy is None or type(copy) is bool or (type(copy) is float and math.isfinite(copy)):
+            return copy
+        if type(copy) is int and -(2**63) <= copy < 2**63:
+            return copy if self.is_clean(str(copy), known) else REDACTED
+        text, _ = fit(copy, MAX_ATTRIBUTE_CHARS, self, known + snapshot.secrets(), spaced=True)
+        return text.strip('"')
+
+    def is_clean(self, text: str, known: tuple[str, ...] = ()) -> bool:
+        """Say whether all of `text` is free of secrets."""
+        return not self._find(text, known)
+
+    def clears(self, texts: list[str]) -> bool:
+        """Say whether a small value with these strings in it can be recorded as it is."""
+        if not (self._patterns or self._names or hints_in("\n".join(texts))):
+            return True
+        # A user's pattern may also match a number.
+        return not self._patterns and all(map(self.is_clean, texts))
+
+    def has_rules_for_numbers(self, known: tuple[str, ...]) -> bool:
+        return bool(known or self._patterns)
+
+    def kind_of(self, name: str) -> Kind:
+        name = name[-names.MAX_NAME :]
+        kind = self._kinds.get(name)
+        if kind is None:
+            kind = Kind.PHRASE if self._is_users(name) else names.kind_of(name)
+            if len(self._kinds) >= _MAX_CACHED_NAMES:
+                self._kinds.clear()
+            self._kinds[name] = kind
+        return kind
+
+    def learn_key(self, key: str) -> None:
+        """Add a harmless name to `plain_keys`, unless its own text needs masking."""
+        if len(key) <= names.MAX_NAME and key.isprintable() and self.is_clean(key):
+            if len(self.plain_keys) >= _MAX_CACHED_NAMES:
+                self.plain_keys.clear()
+            self.plain_keys.add(key)
+
+    def _is_users(self, name: str) -> bool:
+        if not self._names:
+            return False
+        words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|[\W_]+", " ", name).casefold().split()
+        endings = {"".join(words[start:]) for start in range(len(words))}
+        squeezed = _squeeze(name)
+        # Chinese is written without spaces, so any ending may be a word.
+        return not self._names.isdisjoint(endings | {squeezed}) or any(
+            not own.isascii() and squeezed.endswith(own) for own in self._names
+        )
+
+    def _find(self, text: str, known: tuple[str, ...], ending: str = "") -> list[Span]:
+        spans: list[Span] = []
+        hints = hints_in(text)
+        if self._names and not hints & ASSIGNMENTS:
+            squeezed = _squeeze(text)
+            if any(name in squeezed for name in self._names):
+                hints |= ASSIGNMENTS
+        if hints:
+            if hints & KEYS:
+                spans += find_keys(text + ending)
+            if hints & CREDENTIALS:
+                spans += find_credentials(text + ending)
+            if hints & ASSIGNMENTS:
+                spans += find_assigned(text, self.kind_of)
+        if known:
+            spans += find_echoes(text, known)
+        for pattern in self._patterns:
+            spans += (match.span() for match in pattern.finditer(text) if match[0])
+        return spans
+
+
+def _squeeze(name: str) -> str:
+    """Return `name` without case or word breaks."""
+    return name.casefold().replace("_", "").replace("-", "").replace(" ", "").replace(".", "")
+
+
+def _mask(text: str, spans: list[Span]) -> str:
+    if not spans:
+        return text
+    parts: list[str] = []
+    position = 0
+    for start, end in sorted(spans):
+        if start >= len(text):
+            break
+        if start > position or not parts:
+            parts += (text[position:start], REDACTED)
+        position = max(position, end)
+    return "".join(parts) + text[position:]

@@ -1,0 +1,95 @@
+"""Finds secrets that give themselves away by their form.
+
+Every pattern takes linear time: an unbounded repeat either starts only where its run of
+characters starts, or cannot fail once it has begun.
+"""
+
+from collections.abc import Iterator
+
+from tooltrace._capture.content.lazy_pattern import lazy
+
+Span = tuple[int, int]
+
+# Every provider key and JWT holds this many letters, digits, `_` or `-` in a row.
+MIN_KEY_RUN = 16
+# Marks where a text was cut, so a pattern that needs to see a secret's end can assume it.
+UNSEEN = "\U0010ffff"
+
+# An escape such as \n or %20 ends a word, though its last character is a letter or digit.
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_KEYS = (
+    r"sk-(?:proj|ant|or|svcacct|admin|lf|live|test)-[\w-]{8,}",
+    r"sk-(?![a-z]{1,12}-[a-z]{1,12}\b)[\w-]{16,}",
+    r"[sr]k_(?:live|test)_\w{10,}",
+    r"(?:gh[pousr]|hf|gsk|npm|r8|whsec|ntn|sk|shpat|shpss|sbp)_[A-Za-z0-9]{20}\w*",
+    r"(?:github_pat|lsv2_pt|lsv2_sk|dop_v1|pcsk|lin_api|dckr_pat)_[\w-]{20,}",
+    r"(?:glpat|xox[abeprs]|xapp)-[\w-]{10,}",
+    r"(?:xai|pplx|tvly|tvly-dev|tvly-prod|nvapi)-[A-Za-z0-9_]{20}[\w-]*",
+    r"(?:AKIA|ASIA)[A-Z0-9]{16,}",
+    r"(?:AIza|GOCSPX-|pypi-AgE)[\w-]{20,}",
+    r"(?:ya29|hvs)\.[\w-]{20}[\w.-]*",
+    r"SG\.[\w-]{16,32}\.[\w-]{16,}",
+)
+_PROVIDER_KEY = lazy(f"(?=[sgrhnwdlpxtAGyS]){_START}(?:{'|'.join(_KEYS)})")
+# Without its dots this is only base64 JSON, such as a page cursor. It is matched, and kept.
+_JWT = lazy(rf"eyJ[\w-]{{13,}}(\.[\w-]{{2}}[\w-]*(?:\.[\w-]+){{0,3}}|\.?[\w-]?{UNSEEN})?")
+_PRIVATE_KEY = lazy(
+    r"(?s)-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----(.+?)(?:-----END |\Z)"
+)
+_URL_PASSWORD = lazy(rf"""://[^\s:/?#"<>\[]*+:([^\s/"<>]+)(?:@|(?<=[^\s,]{{64}}){UNSEEN})""")
+_URL_USER_TOKEN = lazy(rf"://([\w-]{{20,}}+)[@{UNSEEN}]")
+_WEBHOOK = lazy(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{16,})")
+_URL_SIGNATURE = lazy(r"(?i)[?&](?:key|sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=.-]{16,})")
+_BEARER = lazy(r"(?i:bearer)(?: {1,4}|%20)([\w.~+/%|:-]{6,}=*)")
+_USER_OPTION = lazy(r"""(?<!\S)(?:-u|--user)[ =]["']?[\w.@-]{1,64}:(?![\d$]+\s|/)([^\s"']+)""")
+_DOMAIN = lazy(r"@(?:[A-Za-z0-9-]{1,63}\.){1,8}([A-Za-z]{2,24})")
+# Read backwards from the @, where a match can start only once.
+_MAILBOX_REVERSED = lazy(r"(?:[\w.%+-]|'(?=[A-Za-z]\b(?!['\"]))){1,128}")
+_FILE_TYPES = frozenset({"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "service"})
+
+
+def find_keys(text: str) -> Iterator[Span]:
+    """Yield provider keys, JWTs and the long secrets that URLs carry."""
+    for match in _PROVIDER_KEY().finditer(text):
+        yield match.span()
+    if "eyJ" in text:
+        yield from (match.span() for match in _JWT().finditer(text) if match[1])
+    if "/" in text or "=" in text:
+        for pattern in (_URL_USER_TOKEN, _WEBHOOK, _URL_SIGNATURE):
+            yield from (match.span(1) for match in pattern().finditer(text))
+
+
+def find_credentials(text: str) -> Iterator[Span]:
+    """Yield private keys, bearer tokens, passwords in URLs and commands, and e-mail addresses."""
+    if "PRIVATE KEY" in text:
+        yield from (match.span(1) for match in _PRIVATE_KEY().finditer(text))
+    if "earer" in text or "EARER" in text:
+        for match in _BEARER().finditer(text):
+            token = match[1].rstrip(".:")
+            is_word = len(token) < 16 and token.replace("-", "").isalpha() and token[1:].islower()
+            if not is_word:
+                yield match.start(1), match.start(1) + len(token)
+    if "-u" in text and "curl" in text:
+        yield from (match.span(1) for match in _USER_OPTION().finditer(text))
+    hosts = set()
+    if "://" in text:
+        for match in _URL_PASSWORD().finditer(text):
+            hosts.add(match.end(1))
+            yield match.span(1)
+    if "@" in text:
+        yield from _find_addresses(text, hosts)
+
+
+def _find_addresses(text: str, hosts: set[int]) -> Iterator[Span]:
+    for domain in _DOMAIN().finditer(text):
+        at = domain.start()
+        mailbox = _MAILBOX_REVERSED().match(text[max(at - 128, 0) : at][::-1])
+        if not mailbox or at in hosts or domain[1] in _FILE_TYPES:
+            continue
+        start = at - mailbox.end()
+        if text.endswith("\\", 0, start) and text[start] in "nrt":
+            start += 1
+        is_host = text.endswith("://", 0, start) or text[start:at] == "git"
+        # A decorator in a diff, `+@pytest.fixture`, has no mailbox.
+        if not is_host and text[start:at].strip("+-."):
+            yield start, domain.end()
