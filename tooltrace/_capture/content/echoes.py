@@ -42,8 +42,8 @@ def find_echoes(text: str, known: tuple[str, ...]) -> Iterator[Span]:
         probe, end = secret[:_PROBE_LENGTH], 0
         while (start := text.find(probe, end)) >= 0:
             end = start + len(probe)
-            while more := commonprefix(
-                [text[end : end + 64], secret[end - start : end - start + 64]]
+            while more := _common_length(
+                text[end : end + 64], secret[end - start : end - start + 64]
             ):
                 end += more
             if len(secret) >= _DISTINCT_LENGTH or _stands_alone(text, start, end):
