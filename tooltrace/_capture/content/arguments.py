@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from tooltrace._capture.content.fitting import fit
 from tooltrace._capture.content.hasher import Hasher
+from tooltrace._capture.content.json_text import dump_sorted, encode, encode_sorted
 from tooltrace._capture.content.objects import MAX_HASHED_BYTES
 from tooltrace._capture.content.redactor import Redactor
-from tooltrace._capture.content.snapshot import Snapshot, encode, encode_sorted, flat_texts
+from tooltrace._capture.content.snapshot import Snapshot, flat_texts
 
 MAX_ARGUMENT_CHARS = 2_000
-_MAX_FLAT_ITEMS = 64
+_MAX_FLAT_ITEMS = 32
 
 
 class Arguments(NamedTuple):
@@ -33,7 +34,7 @@ def capture_arguments(
     try:
         if type(arguments) is dict and len(arguments) <= _MAX_FLAT_ITEMS:
             flat = arguments.copy()
-            texts = flat_texts(flat, redactor.plain_keys, MAX_ARGUMENT_CHARS)
+            texts = flat_texts(flat, redactor)
             if texts is not None and redactor.clears(texts):
                 text = encode(flat).decode()
                 if len(text) <= MAX_ARGUMENT_CHARS:
@@ -46,17 +47,26 @@ def capture_arguments(
         return Arguments("{}", False, None, ())
 
 
+def _hash(copy: object, snapshot: Snapshot, hasher: Hasher) -> str | None:
+    if not snapshot.is_identifiable or snapshot.chars > MAX_HASHED_BYTES:
+        return None
+    try:
+        data = dump_sorted(copy, snapshot.has_odd_floats)
+    except RecursionError:  # shared parts can nest deeper than they were read
+        return None
+    if snapshot.conversions:
+        data += ascii(sorted(snapshot.conversions)).encode()
+    return hasher.digest(data) if len(data) <= MAX_HASHED_BYTES else None
+
+
 def _capture_any(arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher) -> Arguments:
     snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
     copy = snapshot.take(arguments if type(arguments) is dict else dict(arguments))
     if type(copy) is not dict:
         return Arguments("{}", False, None, ())
-    digest = None
-    if snapshot.is_identifiable and snapshot.chars <= MAX_HASHED_BYTES:
-        canonical = snapshot.canonical(copy)
-        digest = hasher.digest(canonical) if len(canonical) <= MAX_HASHED_BYTES else None
+    digest = _hash(copy, snapshot, hasher)
     is_small = snapshot.chars + snapshot.values <= MAX_ARGUMENT_CHARS
-    if snapshot.is_plain and is_small and redactor.clears(snapshot.texts):
+    if snapshot.is_plain and is_small and redactor.clears("\n".join(snapshot.texts)):
         try:
             text = encode(copy).decode()
             if len(text) <= MAX_ARGUMENT_CHARS:

@@ -8,18 +8,18 @@ import re
 from collections.abc import Callable, Iterator
 
 from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.content.names import MAX_NAME, Kind
+from tooltrace._capture.content.names import MAX_NAME, Kind, is_directory
 from tooltrace._capture.content.shapes import Span
 
 _NAME_AND_SEPARATOR = lazy(
-    r"""(?x) (?<![\w.-]) (?P<name>[\w.-]++) (?:
+    r"""(?x) (?<![\w.-]) (?=(?P<dashes>--)?) (?P<name>[\w.-]++) (?:
         (?P<closer>\\{0,7}["']\]?|\]|\*\*|`)? [ \t]{0,40}+
             (?P<separator>:=|=>|:[ ]?str[ ]?=|:(?!:|//)|：|=(?!=)) (?:\*\*(?=[ ]))?
       | (?P<pair>\\{0,7}["']?,?(?:\s|\\n){1,40}\\{0,7}["']?[Vv]alue\\{0,7}["']?:)
       | (?P<tuple>',(?=[ ]b?'))
       | (?P<tag>>)
       | (?P<verb>[ ](?:is|was|to):?(?=[ ]))
-      | (?P<flag>[ ](?![ -]))
+      | (?(dashes)(?P<flag>[ ](?![ -]))|(?!))
     ) [ \t]{0,40}+""",
     re.UNICODE,
 )
@@ -41,17 +41,24 @@ _LINE = lazy(r"""(?:[^\r\n\\"' ]|\\(?![nr"'])|(?<==)"[^"\r\n]{0,200}"|["'](?=\w)
 _TAG_TEXT = lazy(r"[^<]++")
 _LINE_START = lazy(r"(?:\A|\n|\\n)[ \t]*(?:- |export )?\Z")
 _PLACEHOLDER = lazy(
-    r"\[REDACTED\]|\$\{[\w.]+\}|\$[A-Z_]+|\{\{? ?[a-z_.]* ?\}\}?|<[A-Za-z_ -]+>|%s|\*+|\.\.\.|…"
+    r"\[REDACTED\]|\$\{[\w.]+\}|\$[A-Z_]+|\{\{? ?[a-z_.]* ?\}\}?|<[A-Za-z_ -]+>|%[sr]|\*+|\.\.\.|…"
 )
 _NOT_A_VALUE = lazy(
-    r"""(?x) (?i:none|null|nil|true|false|undefined|str|string|bytes|int|bool|any|required
-                |optional)(?=[\s,;)\]}:.|]|\Z)
+    r"""(?x) (?i:none|null|nil|true|false|undefined|str|string|bytes|int|bool|required)
+               (?=[,;)\]}:.]?(?:\s|\Z)|[,)]|\\n)
       | (?:self|cls|this|args|os|config|settings|request|req|process|options)\.[A-Za-z_]
-      | [A-Za-z_.]{2,60}[(\[](?:[)\]"'\n]|[A-Za-z_.:\d-]{1,40}[)\],(\[= ])
-      | \$\{\{|\{\{[ ]|\$\( | [^\w\s]{1,2}(?:\s|\Z) | SecretStr
-      | (?i:the|an?|is|if|it|no|not|must|should|cannot|can|please|this|your|field|value|input
-           |invalid|missing|expired|incorrect|wrong|too|for|to|await|new|use|see)(?:[ ]|\.?\Z)"""
+      | [a-z_][A-Za-z_.]{1,60}[(\[](?:[)"']|[a-z_.]{1,40}[)\],](?!\w))
+      | (?:Optional|Union|Annotated)\[ | Secret(?:Str|Bytes) | \$\{\{ | \{\{[ ] | \$\(
+      | [^\w\s]{1,2}(?:\s|\Z)"""
 )
+_EXPRESSION = lazy(r"[A-Za-z_][\w.]{0,60}[(\[]|\([a-z_\"']|(?:await|new|not|lambda) ")
+_PROSE = lazy(
+    r"""(?ix) https?:// | (?:the|an?|is|if|it|no|not|must|should|cannot|can|please|this|your|for
+        |to|use|see|too|field|value|input|password)[ ]
+      | (?:invalid|missing|expired|incorrect|wrong)(?:[.,]?\s|\.?\Z)"""
+)
+_TYPE_NAME = lazy(r"(?:\w+\.)?(?:[A-Z][a-z]{2,}){2,}")
+_STRING_END = lazy(r"\)+(?:[\s.,:]|\Z)|,\s|\r?\n| [+%] ")
 _VARIABLE = lazy(r"[A-Za-z_.]+")
 _LOOKS_RANDOM = lazy(r"(?=.{6})(?=.*\d).*[A-Za-z]|\d{4}|[A-Za-z+/-]{20}")
 _GLANCE = 100
@@ -63,8 +70,6 @@ def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
     position = 0
     while found := search(text, position):
         position = found.end("name")
-        if found["flag"] and not found["name"].startswith("--"):
-            continue
         kind = _judge_name(text, found, kind_of)
         if kind and (span := _find_value(text, found, kind)):
             start, position = span
@@ -80,7 +85,8 @@ def _judge_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind])
     start, name = found.start(), found["name"][-MAX_NAME:]
     if text.endswith("\\", 0, start) and name[0] in "nrt":
         name = name[1:]
-    if name == "PWD":  # the working directory
+    is_documentation = text.endswith((":param ", ":type "), 0, start) or name.endswith(".")
+    if is_documentation or is_directory(name, text[found.end() : found.end() + 3].lstrip("\"'")):
         return Kind.HARMLESS
     kind = kind_of(name)
     if kind <= Kind.AMBIGUOUS and name.isalpha() and text.endswith(" ", 0, start):
@@ -99,13 +105,17 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
         return (
             content.span() if content and text[content.end() : content.end() + 2] in "</" else None
         )
-    if found["tuple"] and not text.endswith(("[('", " ('", "(b'"), 0, found.start()):
-        return None
+    if found["tuple"]:
+        is_pair = text.endswith(("[('", "), ('", "(b'"), 0, found.start())
+        if not is_pair or kind is Kind.AMBIGUOUS:
+            return None
     if found["verb"] and kind is not Kind.PHRASE and kind is not Kind.KEY:
         return None
     if quote := _OPENING_QUOTE().match(text, start):
         # In `input("Password: ")` this quote closes a string.
-        is_closing = not found["closer"] and text[quote.end() : quote.end() + 1] in "),\n"
+        is_closing = (
+            not found["closer"] and len(quote[2]) == 1 and _STRING_END().match(text, quote.end())
+        )
         return None if is_closing else _quoted(text, quote, kind)
     if found["verb"]:
         word = _WORD().match(text, start, start + _GLANCE)
@@ -171,10 +181,14 @@ def _bare(text: str, found: re.Match[str], kind: Kind) -> Span | None:
     word, following = first[0], glance[first.end() :]
     opens_line = _LINE_START().search(text, max(found.start() - 40, 0), found.start()) is not None
     is_tight = start == found.end("name") + 1 and found["separator"] == "="
-    if _is_variable(word, following, name, is_spaced=found["separator"] == "=" and not is_tight):
+    is_spaced = found["separator"] in {"=", ":="} and not is_tight
+    if _is_variable(word, following, name, is_spaced=is_spaced):
+        return None
+    if _EXPRESSION().match(glance) if is_spaced else not is_tight and _PROSE().match(glance):
         return None
     if kind is Kind.AMBIGUOUS or (kind is Kind.HEADER and "=" not in word):
         is_setting = opens_line and found["separator"] != "=" and following[:1] in "\r\n"
+        is_setting = is_setting and not _TYPE_NAME().fullmatch(word)
         if not (is_tight or is_setting or scheme or found["flag"] or _looks_random(word)):
             return None
     if kind is Kind.HEADER:

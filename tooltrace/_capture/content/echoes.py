@@ -39,13 +39,14 @@ def spellings(secrets: Iterable[str]) -> tuple[str, ...]:
 
 def find_echoes(text: str, known: tuple[str, ...]) -> Iterator[Span]:
     for secret in filter(None, known):
-        probe, end = secret[:_PROBE_LENGTH], 0
-        while (start := text.find(probe, end)) >= 0:
+        probe, resume = secret[:_PROBE_LENGTH], 0
+        while (start := text.find(probe, resume)) >= 0:
             end = start + len(probe)
             while more := _common_length(
                 text[end : end + 64], secret[end - start : end - start + 64]
             ):
                 end += more
+            resume = end - len(probe) + 1  # the next echo may overlap this one
             if len(secret) >= _DISTINCT_LENGTH or _stands_alone(text, start, end):
                 yield start, end
 

@@ -7,7 +7,8 @@ import math
 from json.encoder import encode_basestring as quote
 from typing import TYPE_CHECKING, Any
 
-from tooltrace._capture.content.snapshot import CUT, MAX_DEPTH, REDACTED, StandIn
+from tooltrace._capture.content.json_text import StandIn
+from tooltrace._capture.content.snapshot import CUT, MAX_DEPTH, REDACTED
 
 if TYPE_CHECKING:
     from tooltrace._capture.content.redactor import Redactor
@@ -104,20 +105,27 @@ class _Writer:
             return quote(self._masked(copy, 4 * len(copy) + len(REDACTED)))
         if cls is StandIn:
             self.is_faithful = False
-            return quote(self._masked(copy.shown, 200))
+            return quote(copy.shown if copy.shown is REDACTED else self._masked(copy.shown, 200))
         if cls is float and not math.isfinite(copy):
             self.is_faithful = False
             return quote(json.dumps(copy))
         if cls is bool or copy is None:
             return "null" if copy is None else str(copy).lower()
         text = repr(copy)
-        if self._redactor.has_rules_for_numbers(self._known) and self._masked(text, 999) != text:
+        if (self._known or self._redactor.has_patterns) and self._masked(text, 999) != text:
             return quote(REDACTED)
         return text
 
     def _key(self, key: str, limit: int, taken: set[str]) -> str:
-        is_plain = not self._known and len(key) <= limit and key in self._redactor.plain_keys
-        text = quote(key if is_plain else self._masked(key, limit))
+        redactor = self._redactor
+        if len(key) <= limit and key in redactor.plain_keys and not self._known:
+            text = quote(key)
+        else:
+            # Masking the name in `password="password"` would give the value away.
+            known = () if key.isidentifier() and redactor.kind_of(key) else self._known
+            masked = redactor.text(key, limit, known)
+            self.is_faithful &= masked == key
+            text = quote(masked)
         if text in taken:  # two masked keys must not merge
             text = f'{text[:-1]}#{len(taken)}"'
         taken.add(text)

@@ -9,34 +9,46 @@ KEYS, CREDENTIALS, ASSIGNMENTS = 1, 2, 4
 
 _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
 _RUNS = bytes(b"x"[0] if byte in _KEY_CHARACTERS else 0 for byte in range(256))
-_KEY_RUN = b"x" * shapes.MIN_KEY_RUN
+_KEY_RUN = "x" * shapes.MIN_KEY_RUN
 
 # Folding turns `"Api-Key" =` into `apikey:`, so that one spelling stands for all.
-_FOLD = bytes(range(256)).lower().replace(b"=", b":").replace(b">", b":")
+_FOLD = bytes(range(256)).lower().replace(b"=", b":").replace(b">", b":").replace(b",", b":")
 _DROPPED = b" \t\"'`\\*]_-.0123456789"
-_ENDINGS = "|".join(f"(?<={ending}:)" for ending in (*names.HINT_ENDINGS, "value"))
-_LAST_LETTERS = "|".join(sorted({ending[-2:] for ending in (*names.HINT_ENDINGS, "value")}))
-_find_ending = re.compile(f":(?<=(?:{_LAST_LETTERS}):)(?:{_ENDINGS})".encode()).search
-_find_stem = re.compile(rb"pass(?:w|phrase)|secret|apikey|bearer|token(?:is|was|to)").search
+_ENDINGS = (*names.HINT_ENDINGS, "value")
+# Starting with a literal lets the search skip from one colon to the next.
+_find_ending = re.compile(
+    f":(?<=[{''.join({ending[-1] for ending in _ENDINGS})}]:)"
+    f"(?<=(?:{'|'.join({ending[-2:] for ending in _ENDINGS})}):)"
+    f"(?:{'|'.join(f'(?<={ending}:)' for ending in _ENDINGS)})"
+).search
+_find_option = re.compile(r"-(?:-[A-Za-z]|u[ =])").search
 
 
 def hints_in(text: str) -> int:
     """Return flags for the searches that could find something in `text`."""
-    data = text.encode("utf-8", "replace")
-    folded = data.translate(_FOLD, _DROPPED)
     hints = 0
-    if data.translate(_RUNS).find(_KEY_RUN) >= 0:
-        hints = KEYS
-    if _find_stem(folded) or (
-        not text.isascii() and ("密" in text or "令" in text or "：" in text)
+    if text.isascii():
+        data = text.encode()
+    else:
+        data = text.encode("ascii", "replace")
+        if "密" in text or "令" in text or "钥" in text or "凭" in text or "：" in text:
+            hints = ASSIGNMENTS
+    if len(data) >= shapes.MIN_KEY_RUN and _KEY_RUN in data.translate(_RUNS).decode():
+        hints |= KEYS
+    folded = data.translate(_FOLD, _DROPPED).decode()
+    if (
+        ("pass" in folded and ("passw" in folded or "passphrase" in folded or "passcode" in folded))
+        or "secret" in folded
+        or "apikey" in folded
+        or "bearer" in folded
+        or ("V" in text and "PRIVATE KEY" in text)
+        or ("token" in folded and ("tokenis" in folded or "tokenwas" in folded))
+        or ("-" in text and _find_option(text))
     ):
         return hints | CREDENTIALS | ASSIGNMENTS
-    if "@" in text:
-        hints |= CREDENTIALS
-    if _find_ending(folded):
-        hints |= ASSIGNMENTS
-    if "-" in text and ("--" in text or "-u" in text):
-        hints |= CREDENTIALS | ASSIGNMENTS
-    if "://" in text:
-        hints |= CREDENTIALS
-    return hints
+    if ":" in folded:
+        if _find_ending(folded):
+            hints |= ASSIGNMENTS
+        if "/" in text and "://" in text:
+            hints |= CREDENTIALS
+    return hints | CREDENTIALS if "@" in text else hints

@@ -48,7 +48,7 @@ _LAST_WORDS = {
     **dict.fromkeys(_words("auth bearer credential credentials creds pwd pw"), Kind.AMBIGUOUS),
 }
 # These count as the end of a name, however it is split into words.
-_ENDINGS = ("cardnumber", "creditcard", "seedphrase", "privatekeypem", "clientkeydata")
+_ENDINGS = ("cardnumber", "seedphrase", "privatekeypem", "clientkeydata")
 _CHINESE = ("密码", "密碼", "口令", "密钥", "密鑰", "秘钥", "私钥", "令牌", "凭据")
 # `key`, `pass`, `pin` and `tokens` are everyday words, and count only after one of these.
 _CREDENTIAL = _words(
@@ -73,18 +73,22 @@ _OTHER_TOKENS = _words(
 )
 _WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
 
-# For a quick look at text: a secret's name holds one of the stems or has one of the endings.
-HINT_STEMS = ("passw", "passphrase", "secret", "apikey")
-HINT_ENDINGS = (*_LAST_WORDS, *_ENDINGS, *_AFTER, "token")
+# For a quick look at text: a secret's name holds one of the stems or has one of these endings.
+HINT_ENDINGS = (*_LAST_WORDS, *_ENDINGS, *_AFTER, "token", "creditcard")
 
 
-def split(name: str) -> list[str]:
+def _split(name: str) -> list[str]:
     """Return the lower-case words of a name in any style, without digits."""
     return [word.lower() for word in _WORD().findall(name[-MAX_NAME:])]
 
 
+def is_directory(name: str, value: str) -> bool:
+    """Tell the shell's `PWD` from a connection string's."""
+    return name == "PWD" and (value[:1] == "/" or value[1:2] == ":")
+
+
 def kind_of(name: str) -> Kind:
-    words = split(name)
+    words = _split(name)
     if not words or (len(words) > 1 and words[0] in {"has", "is", "use", "requires", "num"}):
         return Kind.HARMLESS
     joined, last = "".join(words), words[-1]
@@ -101,7 +105,7 @@ def kind_of(name: str) -> Kind:
         if qualifier in _OTHER_TOKENS or qualifier.endswith("page"):
             return Kind.HARMLESS
         return Kind.KEY if qualifier in _CREDENTIAL or name.isupper() else Kind.AMBIGUOUS
-    if joined in {"pass", "pin"}:
+    if joined in {"pass", "pin"} or (joined == "creditcard" and name[-1].isalpha()):
         return Kind.AMBIGUOUS
     for noun, qualifiers in _AFTER.items():
         if last.endswith(noun) and (last.removesuffix(noun) or before) in qualifiers:

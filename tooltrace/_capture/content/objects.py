@@ -10,6 +10,8 @@ from itertools import islice
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
+import msgspec
+
 MAX_HASHED_BYTES = 1_000_000
 _MAX_TYPE_NAME = 80
 # Values that `str` writes in full. A module that was never imported has no instances.
@@ -108,8 +110,10 @@ def _field_names(cls: type) -> Iterable[str] | None:
         return [field.name for field in sys.modules["dataclasses"].fields(cls)]
     if (fields := _class_attribute(cls, "__attrs_attrs__")) is not None:
         return [field.name for field in fields]
-    for attribute in ("__pydantic_fields__", "__struct_fields__", "__fields__"):
-        if type(fields := _class_attribute(cls, attribute)) in (dict, tuple):
+    if issubclass(cls, msgspec.Struct):
+        return cls.__struct_fields__
+    for attribute in ("__pydantic_fields__", "__fields__"):
+        if type(fields := _class_attribute(cls, attribute)) is dict:
             return list(fields)
     return None
 

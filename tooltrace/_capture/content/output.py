@@ -6,12 +6,19 @@ from msgspec.json import format as reformat
 
 from tooltrace._capture.content.fitting import fit
 from tooltrace._capture.content.hasher import Hasher
+from tooltrace._capture.content.json_text import (
+    MAX_MEASURED_CHARS,
+    StandIn,
+    dump,
+    dump_if_plain,
+    encode,
+)
 from tooltrace._capture.content.redactor import Redactor
-from tooltrace._capture.content.snapshot import Snapshot, StandIn, encode, flat_texts
+from tooltrace._capture.content.snapshot import CUT, Snapshot, flat_texts
 
 MAX_PREVIEW_CHARS = 500
-# A structure with more text than this is not written out to be measured.
-_MAX_MEASURED_CHARS = 64_000_000
+# Enough to fill a preview.
+_PREVIEW_VALUES = 250
 # How much of each end of a long output is hashed.
 _HASHED_END = 256
 _MAX_FLAT_ITEMS = 32
@@ -33,11 +40,11 @@ def capture_output(
     """Return the length of a result as text, its masked start, and its fingerprint."""
     if type(result) is str:
         preview = redactor.text(result, MAX_PREVIEW_CHARS, known)
-        return _new(Output, (len(result), preview, _fingerprint(result, hasher)))
+        return _new(Output, (len(result), preview, hasher.digest(_ends(result))))
     try:
         if type(result) is dict and 0 < len(result) <= _MAX_FLAT_ITEMS and not known:
             flat = result.copy()
-            texts = flat_texts(flat, redactor.plain_keys, MAX_PREVIEW_CHARS)
+            texts = flat_texts(flat, redactor)
             if texts is not None and redactor.clears(texts):
                 data = reformat(encode(flat), indent=0)
                 if len(text := data.decode()) <= MAX_PREVIEW_CHARS:
@@ -47,16 +54,14 @@ def capture_output(
     try:
         return _capture_any(result, redactor, hasher, known)
     except RecursionError:  # the host's stack is nearly full
-        return Output(1, "…", None)
+        return Output(1, CUT, None)
 
 
 def output_chars(result: object) -> int:
     """Return `capture_output(result, ...).chars`."""
     if type(result) is str or type(result) is bytes or type(result) is bytearray:
         return len(result)
-    snapshot = Snapshot(None, _MAX_MEASURED_CHARS)
-    copy = snapshot.take(result)
-    return _length(copy, _text(copy, snapshot), snapshot)
+    return _measure_alone(result).chars
 
 
 def result_text(result: object) -> str:
@@ -65,57 +70,69 @@ def result_text(result: object) -> str:
         return result
     if type(result) is bytes or type(result) is bytearray:
         return result.decode(errors="replace")
-    snapshot = Snapshot(None, _MAX_MEASURED_CHARS)
-    return _text(snapshot.take(result), snapshot)
+    return _measure_alone(result).text
+
+
+class _Measured(NamedTuple):
+    text: str
+    chars: int
+    # No other value has this text.
+    is_identifiable: bool
 
 
 def _capture_any(
     result: object, redactor: Redactor, hasher: Hasher, known: tuple[str, ...]
 ) -> Output:
+    if result is None:
+        return Output(0, "", hasher.digest(b"null"))
     if type(result) is bytes or type(result) is bytearray:
         ends = b"%d bytes " % len(result) + result[:_HASHED_END] + result[-_HASHED_END:]
         return Output(len(result), f"<{len(result)} bytes>", hasher.digest(ends))
-    snapshot = Snapshot(redactor, _MAX_MEASURED_CHARS)
+    snapshot = Snapshot(redactor, MAX_MEASURED_CHARS, _PREVIEW_VALUES)
     copy = snapshot.take(result)
-    text = _text(copy, snapshot)
+    text, chars, is_identifiable = _measure(result, copy, snapshot)
     if type(copy) is str or type(copy) is StandIn:
         preview = redactor.text(text, MAX_PREVIEW_CHARS, known)
-    elif copy is None:
-        preview = ""
     elif (
         snapshot.is_plain
-        and snapshot.chars <= len(text) <= MAX_PREVIEW_CHARS
+        and chars <= MAX_PREVIEW_CHARS
         and not known
         and text.isprintable()
-        and redactor.clears(snapshot.texts)
+        and redactor.clears("\n".join(snapshot.texts))
     ):
         preview = text
     else:
         secrets = known + snapshot.secrets()
         preview, _ = fit(copy, MAX_PREVIEW_CHARS, redactor, secrets, spaced=True)
-    digest = None
-    if snapshot.is_identifiable and (type(copy) is str or snapshot.chars <= _MAX_MEASURED_CHARS):
-        digest = _fingerprint(snapshot.dump(copy) if type(copy) is StandIn else text, hasher)
-    return Output(_length(copy, text, snapshot), preview, digest)
+    return Output(chars, preview, hasher.digest(_ends(text)) if is_identifiable else None)
 
 
-def _text(copy: Any, snapshot: Snapshot) -> str:
+def _measure_alone(result: object) -> _Measured:
+    try:
+        snapshot = Snapshot(None, MAX_MEASURED_CHARS, _PREVIEW_VALUES)
+        return _measure(result, snapshot.take(result), snapshot)
+    except RecursionError:
+        return _Measured(CUT, 1, False)
+
+
+def _measure(result: object, copy: Any, snapshot: Snapshot) -> _Measured:
+    """Measure a result, given a snapshot that may hold only its start."""
+    if snapshot.is_cut:
+        if (text := dump_if_plain(result)) is not None:
+            return _Measured(text, len(text), True)
+        snapshot = Snapshot(None, MAX_MEASURED_CHARS)
+        copy = snapshot.take(result)
     if type(copy) is str:
-        return copy
+        return _Measured(copy, len(copy), True)
     if type(copy) is StandIn:
-        return copy.shown
-    if copy is None:
-        return ""
-    return snapshot.dump(copy) if snapshot.chars <= _MAX_MEASURED_CHARS else "…"
+        return _Measured(copy.shown, len(copy.shown), False)
+    if snapshot.chars > MAX_MEASURED_CHARS:
+        return _Measured(CUT, snapshot.chars, False)
+    text = "" if copy is None else dump(copy, snapshot.has_odd_floats)
+    return _Measured(text, 0 if text in ("[]", "{}") else len(text), snapshot.is_identifiable)
 
 
-def _length(copy: object, text: str, snapshot: Snapshot) -> int:
-    if text in ("[]", "{}") and type(copy) is not str:
-        return 0
-    return snapshot.chars if snapshot.chars > _MAX_MEASURED_CHARS else len(text)
-
-
-def _fingerprint(text: str, hasher: Hasher) -> str:
+def _ends(text: str) -> bytes:
     if len(text) > 2 * _HASHED_END:
         text = f"{len(text)} {text[:_HASHED_END]}{text[-_HASHED_END:]}"
-    return hasher.digest(text.encode("utf-8", "surrogatepass"))
+    return text.encode("utf-8", "surrogatepass")

@@ -24,6 +24,11 @@ MAX_ATTRIBUTE_CHARS = 500
 _LOOKAHEAD = 140
 _PATTERN_LOOKAHEAD = 4096
 _MAX_CACHED_NAMES = 4096
+# Too short for a key; a UUID; a provider's call id; a name in snake case.
+_is_identifier = re.compile(
+    rf"(?a)[\w-]{{0,{MIN_KEY_RUN - 1}}}|[0-9a-f-]++|(?:call|toolu)_[A-Za-z0-9]++"
+    r"|functions\.[a-z_]++:\d{1,4}|[a-z]{3,15}+(?:_[a-z]{1,15}+)*+"
+).fullmatch
 
 
 class Redactor:
@@ -32,6 +37,8 @@ class Redactor:
     def __init__(self, rules: tuple[RedactRule, ...] = ()) -> None:
         self._patterns = tuple(rule for rule in rules if isinstance(rule, re.Pattern))
         self._names = frozenset(_squeeze(rule) for rule in rules if isinstance(rule, str))
+        self.has_patterns = bool(self._patterns)
+        self._has_rules = bool(rules)
         self._lookahead = _PATTERN_LOOKAHEAD if self._patterns else _LOOKAHEAD
         self._kinds: dict[str, Kind] = {}
         # Keys seen before that neither announce a secret nor hold one.
@@ -44,27 +51,32 @@ class Redactor:
         """
         if type(text) is not str:
             text = str.__getitem__(text, slice(limit + self._lookahead + 1))
-        if len(text) > limit + self._lookahead:
-            seen = text[: limit + self._lookahead]
+        if len(text) <= limit and not (known or self._has_rules or hints_in(text)):
+            pass
+        elif len(text) > limit + self._lookahead:
+            spans = self._find(text[: limit + self._lookahead], known, UNSEEN)
             # What lies past the limit was read only in part, so masking must not pull it in.
-            text = _mask(text[:limit], self._find(seen, known, UNSEEN)) + CUT
-        elif spans := self._find(text, known):
-            text = _mask(text, spans)
+            text = _mask(text[:limit], spans) + CUT
+        else:
+            text = _mask(text, self._find(text, known))
         if len(text) > limit:
             text = text[: limit - 1] + CUT if limit > 0 else ""
         return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
     def label(self, text: str, limit: int) -> str:
         """As `text`, and quicker for names and identifiers."""
-        if type(text) is str and len(text) <= limit and not self._patterns:
-            is_word = text.isascii() and text.replace("-", "_").replace("_", "a").isalnum()
-            if is_word and (len(text) < MIN_KEY_RUN or text in self.plain_keys):
-                return text
+        if (
+            type(text) is str
+            and len(text) <= limit
+            and _is_identifier(text)
+            and not self.has_patterns
+        ):
+            return text
         return self.text(text, limit)
 
     def attribute(self, key: str, value: object, known: tuple[str, ...] = ()) -> AttributeValue:
         """Return what to record for `current_call().set(key, value)`."""
-        snapshot = Snapshot(self)
+        snapshot = Snapshot(self, MAX_ATTRIBUTE_CHARS, MAX_ATTRIBUTE_CHARS)
         copy = snapshot.take_named(key, value)
         if type(copy) is str:
             return self.text(copy, MAX_ATTRIBUTE_CHARS, known)
@@ -79,15 +91,12 @@ class Redactor:
         """Say whether all of `text` is free of secrets."""
         return not self._find(text, known)
 
-    def clears(self, texts: list[str]) -> bool:
-        """Say whether a small value with these strings in it can be recorded as it is."""
-        if not (self._patterns or self._names or hints_in("\n".join(texts))):
-            return True
-        # A user's pattern may also match a number.
-        return not self._patterns and all(map(self.is_clean, texts))
-
-    def has_rules_for_numbers(self, known: tuple[str, ...]) -> bool:
-        return bool(known or self._patterns)
+    def clears(self, texts: str) -> bool:
+        """Say whether a small value can be recorded as it is, given its strings, one a line."""
+        if self._has_rules:
+            # A user's pattern may also match a number.
+            return not (self._patterns or hints_in(texts) or self._mentions_users_name(texts))
+        return not hints_in(texts)
 
     def kind_of(self, name: str) -> Kind:
         name = name[-names.MAX_NAME :]
@@ -117,13 +126,15 @@ class Redactor:
             not own.isascii() and squeezed.endswith(own) for own in self._names
         )
 
+    def _mentions_users_name(self, text: str) -> bool:
+        squeezed = _squeeze(text)
+        return any(name in squeezed for name in self._names)
+
     def _find(self, text: str, known: tuple[str, ...], ending: str = "") -> list[Span]:
         spans: list[Span] = []
         hints = hints_in(text)
-        if self._names and not hints & ASSIGNMENTS:
-            squeezed = _squeeze(text)
-            if any(name in squeezed for name in self._names):
-                hints |= ASSIGNMENTS
+        if self._names and self._mentions_users_name(text):
+            hints |= ASSIGNMENTS
         if hints:
             if hints & KEYS:
                 spans += find_keys(text + ending)

@@ -36,15 +36,18 @@ _JWT = lazy(rf"eyJ[\w-]{{13,}}(\.[\w-]{{2}}[\w-]*(?:\.[\w-]+){{0,3}}|\.?[\w-]?{U
 _PRIVATE_KEY = lazy(
     r"(?s)-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----(.+?)(?:-----END |\Z)"
 )
-_URL_PASSWORD = lazy(rf"""://[^\s:/?#"<>\[]*+:([^\s/"<>]+)(?:@|(?<=[^\s,]{{64}}){UNSEEN})""")
+_URL_PASSWORD = lazy(
+    rf"""(?x) :// [^\s:/?#"<>\[]*+ : (?!\d{{1,5}}[/?\#])
+        ( [^\s/"<>]+ (?=@|(?<=[^\s,]{{64}}){UNSEEN}) | [^\s:@"<>]{{1,128}}+ (?=@) )"""
+)
 _URL_USER_TOKEN = lazy(rf"://([\w-]{{20,}}+)[@{UNSEEN}]")
 _WEBHOOK = lazy(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{16,})")
 _URL_SIGNATURE = lazy(r"(?i)[?&](?:key|sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=.-]{16,})")
 _BEARER = lazy(r"(?i:bearer)(?: {1,4}|%20)([\w.~+/%|:-]{6,}=*)")
 _USER_OPTION = lazy(r"""(?<!\S)(?:-u|--user)[ =]["']?[\w.@-]{1,64}:(?![\d$]+\s|/)([^\s"']+)""")
-_DOMAIN = lazy(r"@(?:[A-Za-z0-9-]{1,63}\.){1,8}([A-Za-z]{2,24})")
+_DOMAIN = lazy(r"@(?:[A-Za-z0-9À-ɏ-]{1,63}\.){1,8}([A-Za-z]{2,24})")
 # Read backwards from the @, where a match can start only once.
-_MAILBOX_REVERSED = lazy(r"(?:[\w.%+-]|'(?=[A-Za-z]\b(?!['\"]))){1,128}")
+_MAILBOX_REVERSED = lazy(r"(?:[\wÀ-ɏ.%+-]|'(?=[OoDd](?:\b|[nrt]\\))){1,128}")
 _FILE_TYPES = frozenset({"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "service"})
 
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from tooltrace._capture.content.echoes import spellings
+from tooltrace._capture.content.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
+from tooltrace._capture.content.names import MAX_NAME, is_directory
 from tooltrace._capture.content.objects import Concealed, Named, Opaque, describe, unwrap
 
 if TYPE_CHECKING:
@@ -23,60 +23,52 @@ REDACTED = "[REDACTED]"
 CUT = "…"
 MAX_DEPTH = 64
 MAX_VALUES = 500_000
-# Enough values to fill a record, for what follows a value that used up the allowance.
+# Once the allowance is used up, later entries of a dict still get a few values each.
+_ENTRY_RESERVE = 50
 _RESERVE = 1_000
-_MAX_INTEGER = 10**600
+_MAX_INTEGER_BITS = 2_000
 # In {"name": "DB_PASSWORD", "value": ...} one entry names the other.
-_VALUE_KEYS = frozenset({"value", "Value"})
+_VALUE_KEYS = ("value", "Value")
 _NAME_KEYS = ("name", "key", "Name", "Key")
 # Inside `credentials`, these are masked with the rest, but may appear elsewhere in the call.
 _PUBLIC_KEYS = frozenset({"type", "scheme", "method", "user", "username", "name", "host", "region"})
 
 
-class StandIn:
-    """Recorded as `shown`; measured and hashed as `actual`."""
-
-    __slots__ = ("actual", "shown")
-
-    def __init__(self, shown: str, actual: object) -> None:
-        self.shown = shown
-        self.actual = actual
-
-
-def _actual(stand_in: StandIn) -> object:
-    return stand_in.actual
-
-
-encode = msgspec.json.Encoder(enc_hook=_actual).encode
-encode_sorted = msgspec.json.Encoder(enc_hook=_actual, order="sorted").encode
-
-
-def flat_texts(mapping: dict[Any, Any], plain_keys: set[str], limit: int) -> list[str] | None:
-    """Return the strings of a small dict of ordinary keys and scalars, which needs no snapshot."""
-    texts = []
+def flat_texts(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
+    """Return the strings in a small dict of ordinary keys and scalars, which needs no snapshot."""
+    texts, plain_keys = "", redactor.plain_keys
     for key, value in mapping.items():
         if type(key) is not str or key not in plain_keys:
             return None
         cls = type(value)
         if cls is str:
-            limit -= len(value)
-            texts.append(value)
-        elif cls is int:
-            if not -_MAX_INTEGER < value < _MAX_INTEGER:
+            if len(value) > _RESERVE:
                 return None
-        elif not (cls is bool or value is None or (cls is float and 1e-4 <= abs(value) < 1e16)):
+            texts = f"{texts}\n{value}"
+        elif cls is int:
+            if value.bit_length() > _MAX_INTEGER_BITS:
+                return None
+        elif cls is float:
+            if value and not MIN_FLOAT <= abs(value) < MAX_FLOAT:
+                return None
+        elif cls is not bool and value is not None:
             return None
-    return texts if limit >= 0 else None
+    if ("value" in mapping or "Value" in mapping) and _names_secret(mapping, redactor):
+        return None
+    return texts
 
 
 class Snapshot:
     """Copies values, and notes what it learns about them. Without a redactor it marks nothing."""
 
-    def __init__(self, redactor: Redactor | None, max_chars: int = 64_000_000) -> None:
+    def __init__(
+        self, redactor: Redactor | None, max_chars: int, max_values: int = MAX_VALUES
+    ) -> None:
         self._redactor = redactor
         self._plain_keys = redactor.plain_keys if redactor else set()
         self._max_chars = max_chars
-        self._allowance = MAX_VALUES
+        self._allowance = max_values
+        self._reserve = _RESERVE
         self._hidden: list[object] = []
         # By identity: the original, its copy, and how many values and characters that holds.
         self._seen: dict[int, tuple[object, object, int, int]] = {}
@@ -91,11 +83,11 @@ class Snapshot:
         # No two different values have this copy.
         self.is_identifiable = True
         self.has_renamed_keys = False
+        self.is_cut = False
         # msgspec writes some floats differently from the json module.
-        self._needs_json_module = False
+        self.has_odd_floats = False
 
     def take(self, value: object) -> Any:
-        self._allowance = max(self._allowance, min(self.values + _RESERVE, 2 * MAX_VALUES))
         return self._copy(value, 0)
 
     def take_named(self, name: object, value: object) -> Any:
@@ -106,41 +98,18 @@ class Snapshot:
         """Return the values that were masked by name."""
         return spellings(islice(_leaves(self._hidden), _RESERVE)) if self._hidden else ()
 
-    def dump(self, copy: object) -> str:
-        """Return the unmasked copy as `json.dumps(copy, ensure_ascii=False)` writes it."""
-        if not self._needs_json_module:
-            try:
-                return msgspec.json.format(encode(copy), indent=0).decode()
-            except UnicodeEncodeError:
-                pass
-        return json.dumps(copy, ensure_ascii=False, default=_actual)
-
-    def canonical(self, copy: object) -> bytes:
-        """Return bytes that are equal for equal values, whatever the order of their keys."""
-        types = ",".join(sorted(self.conversions)).encode() if self.conversions else b""
-        if not self._needs_json_module:
-            try:
-                return encode_sorted(copy) + types
-            except UnicodeEncodeError:
-                pass
-        text = json.dumps(
-            copy, ensure_ascii=False, default=_actual, sort_keys=True, separators=(",", ":")
-        )
-        return text.encode("utf-8", "surrogatepass") + types
-
     def _copy(self, value: Any, depth: int) -> Any:
         cls = type(value)
         if cls is str:
             self.chars += len(value)
             self.texts.append(value)
         elif cls is int:
-            if not -_MAX_INTEGER < value < _MAX_INTEGER:
-                bits = value.bit_length()
+            if (bits := value.bit_length()) > _MAX_INTEGER_BITS:
                 identity = hex(value) if bits < self._max_chars // 16 else None
                 return self._stand_in(Opaque(f"<integer of {bits} bits>", identity))
         elif cls is float:
-            if value and not 1e-4 <= abs(value) < 1e16:
-                self._needs_json_module = True
+            if value and not MIN_FLOAT <= abs(value) < MAX_FLOAT:
+                self.has_odd_floats = True
                 self.is_plain &= math.isfinite(value)
         elif value is not None and cls is not bool:
             return self._copy_once(value, depth + 1)
@@ -151,7 +120,7 @@ class Snapshot:
         if seen := self._seen.get(id(value)):
             _, copy, values, chars = seen
             if values < 0 or self.values + values > self._allowance:
-                return self._stand_in(Opaque(CUT))
+                return self._cut()
             self.values += values
             self.chars += chars
             return copy
@@ -159,7 +128,7 @@ class Snapshot:
             self._allowance = min(self._allowance, self.values + _RESERVE)
         room = self._allowance - self.values
         if depth > MAX_DEPTH or room <= 0:
-            return self._stand_in(Opaque(CUT))
+            return self._cut()
         values, chars = self.values, self.chars
         self._seen[id(value)] = (value, None, -1, 0)  # met again before it is done, it is a cycle
         cls = type(value)
@@ -167,7 +136,7 @@ class Snapshot:
             if cls is dict:
                 copy = self._copy_dict(value, depth, room)
             elif cls is list or cls is tuple:
-                copy = self._copy_list(value, depth, room)
+                copy = self._copy_list(value, depth)
             else:
                 copy = self._convert(value, depth, room)
         except Exception:  # a value may be half built, or change while it is read
@@ -176,77 +145,91 @@ class Snapshot:
         return copy
 
     def _copy_dict(self, value: dict[Any, Any], depth: int, room: int) -> dict[str, Any]:
-        is_cut = len(value) > room
+        is_cut = len(value) > max(room, _RESERVE)
         # `copy` is one step, which no other thread can come between.
         items = list(islice(value.items(), _RESERVE)) if is_cut else value.copy().items()
         self.values += len(items)
         copy: dict[str, Any] = {}
         plain_keys, texts, chars = self._plain_keys, self.texts, 0
         for key, item in items:
-            if type(item) is str:
+            cls = type(item)
+            if cls is str:
                 chars += len(item)
                 texts.append(item)
-            else:
+            elif cls is not bool and item is not None:
+                if self.values >= self._allowance and self._reserve > 0:
+                    self._reserve -= _ENTRY_RESERVE if cls is not int and cls is not float else 0
+                    self._allowance = self.values + _ENTRY_RESERVE
                 item = self._copy(item, depth)
-            if type(key) is not str or key not in plain_keys:
+            if type(key) is not str or key not in plain_keys or self.has_renamed_keys:
                 key = self._copy_key(key, copy)
-                if self._is_secret(key) or (key in _VALUE_KEYS and self._names_secret(value)):
+                if self._is_secret(key) and not (cls is str and is_directory(key, item)):
                     item = self._hide(item)
             chars += len(key)
             copy[key] = item
         self.chars += chars
+        for key in _VALUE_KEYS:
+            if key in copy and self._redactor and _names_secret(copy, self._redactor):
+                copy[key] = self._hide(copy[key])
         if is_cut:
-            copy[CUT] = self._stand_in(Opaque(CUT))
+            copy[CUT] = self._cut()
         return copy
 
     def _copy_key(self, key: Any, siblings: dict[str, Any]) -> str:
         if type(key) is not str:
             self.conversions.add("key")
-            key = self._copy(key, MAX_DEPTH - 2)
+            original, key = key, self._copy(key, MAX_DEPTH - 2)
             if type(key) is not str:
                 self.has_renamed_keys, self.is_plain = True, False
-                key = key.shown if type(key) is StandIn else json.dumps(key, default=_shown)
+            if type(original) is bytes and len(original) <= MAX_NAME:
+                key = original.decode("latin-1")  # Redis and raw headers name things in bytes
+            elif type(key) is not str:
+                self.is_identifiable &= type(key) is not StandIn
+                key = (
+                    key.shown
+                    if type(key) is StandIn
+                    else json.dumps(key, default=_shown, ensure_ascii=False)
+                )
         if key in siblings:
             self.is_identifiable = False
             key = f"{key}#{len(siblings)}"
         self.texts.append(key)
         if not self._redactor:
             self._plain_keys.add(key)
-        elif not self._redactor.kind_of(key) and key not in _VALUE_KEYS:
+        elif not self._redactor.kind_of(key):
             self._redactor.learn_key(key)
         return str(key)
 
-    def _copy_list(self, value: Any, depth: int, room: int) -> list[Any]:
-        copy = list(value[:room])
-        self.values += len(copy)
+    def _copy_list(self, value: Any, depth: int) -> list[Any]:
+        copy: list[Any] = []
         after_flag = False
-        for index, item in enumerate(copy):
+        for item in value:
+            is_too_long = self.chars > self._max_chars and len(copy) > _RESERVE
+            if self.values >= self._allowance or is_too_long:
+                copy.append(self._cut())
+                break
+            self.values += 1
+            item = self._copy(item, depth)
             if type(item) is str:
-                self.chars += len(item)
-                self.texts.append(item)
-                if after_flag and not item.startswith("--"):
-                    copy[index] = self._hide(item)
-                after_flag = item[:2] == "--" and "=" not in item[:80] and self._is_secret(item)
+                is_flag = item[:2] == "--"
+                copy.append(self._hide(item) if after_flag and not is_flag else item)
+                after_flag = is_flag and self._is_secret_word(item)
                 continue
+            if type(item) is list and len(item) == 2 and self._is_secret_word(item[0]):
+                item = [item[0], self._hide(item[1])]  # a header, as a pair
+            copy.append(item)
             after_flag = False
-            item = copy[index] = self._copy(item, depth)
-            if type(item) is list and len(item) == 2 and self._is_secret(item[0]):
-                copy[index] = [item[0], self._hide(item[1])]  # a header, as a pair
-            elif self.values >= self._allowance and type(item) is StandIn:
-                del copy[index + 1 :]
-        if len(value) > room:
-            copy.append(self._stand_in(Opaque(CUT)))
         return copy
 
     def _convert(self, value: Any, depth: int, room: int) -> Any:
         self.conversions.add(describe(value).description)
-        content = value if type(value) is Opaque else unwrap(value, room + 1)
+        content = value if type(value) is Opaque else unwrap(value, max(room, _RESERVE) + 1)
         if type(content) is Opaque:
             return self._stand_in(content)
         if type(content) is Concealed:
             return self._hide(self._copy(content.value, depth))
         if type(content) is Named:
-            items = self._copy_list(content.items, depth, room)
+            items = self._copy_list(content.items, depth)
             for index, name in enumerate(content.names[: len(items)]):
                 if self._is_secret(name):
                     items[index] = self._hide(items[index])
@@ -260,13 +243,18 @@ class Snapshot:
         self.chars += len(actual)
         return StandIn(opaque.description, actual)
 
-    def _is_secret(self, name: object) -> bool:
-        if self._redactor is None or type(name) is not str:
-            return False
-        return name != "PWD" and bool(self._redactor.kind_of(name))
+    def _cut(self) -> StandIn:
+        self.is_cut = True
+        return self._stand_in(Opaque(CUT))
 
-    def _names_secret(self, entry: dict[Any, Any]) -> bool:
-        return any(self._is_secret(entry.get(key)) for key in _NAME_KEYS)
+    def _is_secret(self, name: object) -> bool:
+        return bool(self._redactor and type(name) is str and self._redactor.kind_of(name))
+
+    def _is_secret_word(self, item: object) -> bool:
+        is_word = (
+            type(item) is str and len(item) <= MAX_NAME and item.replace("-", "_").isidentifier()
+        )
+        return is_word and self._is_secret(item)
 
     def _hide(self, copy: object) -> object:
         # That a password is missing is no secret, and is often the reason for a failure.
@@ -275,6 +263,10 @@ class Snapshot:
         self.is_plain = False
         self._hidden.append(copy)
         return StandIn(REDACTED, copy)
+
+
+def _names_secret(entry: dict[Any, Any], redactor: Redactor) -> bool:
+    return any(type(name := entry.get(key)) is str and redactor.kind_of(name) for key in _NAME_KEYS)
 
 
 def _shown(stand_in: StandIn) -> str:
