@@ -66,7 +66,12 @@ def _capture_any(arguments: Mapping[str, object], redactor: Redactor, hasher: Ha
         return Arguments("{}", False, None, ())
     digest = _hash(copy, snapshot, hasher)
     is_small = snapshot.chars + snapshot.values <= MAX_ARGUMENT_CHARS
-    if snapshot.is_plain and is_small and redactor.clears("\n".join(snapshot.texts)):
+    if (
+        snapshot.is_plain
+        and is_small
+        and not snapshot.has_odd_floats
+        and redactor.clears("\n".join(snapshot.texts))
+    ):
         try:
             text = encode(copy).decode()
             if len(text) <= MAX_ARGUMENT_CHARS:

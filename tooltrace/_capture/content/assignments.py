@@ -37,7 +37,9 @@ _WORD = lazy(
               | [,;&](?![\s"']|[\w .-]{1,40}[=:]|\Z) )++"""
 )
 _QUERY_VALUE = lazy(r"""[^\s"'&#<>\\]++""")
-_LINE = lazy(r"""(?:[^\r\n\\"' ]|\\(?![nr"'])|(?<==)"[^"\r\n]{0,200}"|["'](?=\w)| (?!#))++""")
+_LINE = lazy(
+    r"""(?:[^\r\n\\"' ]|\\(?![nr"'])|(?<==)"(?:[^"\\\n]|\\.){0,999}+"|["'](?=\w)| (?!#))++"""
+)
 _TAG_TEXT = lazy(r"[^<]++")
 _LINE_START = lazy(r"(?:\A|\n|\\n)[ \t]*(?:- |export )?\Z")
 _PLACEHOLDER = lazy(
@@ -45,7 +47,7 @@ _PLACEHOLDER = lazy(
 )
 _NOT_A_VALUE = lazy(
     r"""(?x) (?i:none|null|nil|true|false|undefined|str|string|bytes|int|bool|required)
-               (?=[,;)\]}:.]?(?:\s|\Z)|[,)]|\\n)
+               (?=[;:.]?(?:\s|\Z)|[,)\]}]|\\n)
       | (?:self|cls|this|args|os|config|settings|request|req|process|options)\.[A-Za-z_]
       | [a-z_][A-Za-z_.]{1,60}[(\[](?:[)"']|[a-z_.]{1,40}[)\],](?!\w))
       | (?:Optional|Union|Annotated)\[ | Secret(?:Str|Bytes) | \$\{\{ | \{\{[ ] | \$\(

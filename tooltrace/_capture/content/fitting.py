@@ -17,6 +17,7 @@ _CUT_JSON = quote(CUT)
 # Entries are dropped from the end rather than all cut to less than this.
 _MIN_DICT_SHARE = 24
 _MIN_LIST_SHARE = 120
+_MIN_CONTAINER = 16
 _MAX_CUT_KEY = 100
 
 
@@ -60,13 +61,11 @@ class _Writer:
         """Return at most `room` characters, given room for an ellipsis."""
         if type(copy) is str:
             return self._string(copy, room)
-        if type(copy) is dict or type(copy) is list:
-            if room >= 16 and depth <= MAX_DEPTH:
-                return self._container(copy, room, depth)
-            if _size(copy, room) > room:
-                return _CUT_JSON
-        text = self.whole(copy, depth)
-        return text if len(text) <= room else _CUT_JSON
+        if _size(copy, room) <= room and len(text := self.whole(copy, depth)) <= room:
+            return text
+        if type(copy) in (dict, list) and room >= _MIN_CONTAINER and depth <= MAX_DEPTH:
+            return self._container(copy, room, depth)
+        return _CUT_JSON
 
     def _container(self, copy: Any, room: int, depth: int) -> str:
         is_dict = type(copy) is dict

@@ -3,7 +3,7 @@
 import gc
 import json
 import math
-from itertools import chain, compress
+from operator import length_hint
 from typing import Any
 
 import msgspec
@@ -15,8 +15,7 @@ MAX_MEASURED_CHARS = 64_000_000
 _MAX_MEASURED_VALUES = 5_000_000
 _MAX_MEASURED_DEPTH = 200
 _SAMPLE = 10_000
-_CONTAINERS = frozenset({dict, list, tuple})
-_JSON_TYPES = _CONTAINERS | {str, int, float, bool, type(None)}
+_JSON_TYPES = (dict, list, tuple, str, int, float, bool, type(None))
 
 
 class StandIn:
@@ -44,7 +43,7 @@ def dump(data: object, has_odd_floats: bool) -> str:
     if not has_odd_floats:
         try:
             return msgspec.json.format(encode(data), indent=0).decode()
-        except (UnicodeEncodeError, TypeError):  # a lone surrogate, or None as a key
+        except UnicodeEncodeError:  # a lone surrogate
             pass
     return json.dumps(data, ensure_ascii=False, default=_actual)
 
@@ -69,7 +68,7 @@ def dump_if_plain(value: object) -> str | None:
     """
     try:
         return _dump_if_plain(value)
-    except Exception:  # odd keys, a huge integer, or a change by another thread
+    except Exception:  # a huge integer, or a change by another thread
         return None
 
 
@@ -78,27 +77,38 @@ def _dump_if_plain(value: object) -> str | None:
     values = chars = 0
     has_odd_floats = False
     for _ in range(_MAX_MEASURED_DEPTH):
-        types = list(map(type, level))
-        present = set(types)
-        if not present <= _JSON_TYPES:
+        groups = _by_type(level)
+        if groups is None:
             return None
-        if str in present:
-            chars += sum(map(len, filter(str.__instancecheck__, level)))
-        if float in present:
-            has_odd_floats |= _any_odd(list(filter(float.__instancecheck__, level)))
-        containers = list(compress(level, map(_CONTAINERS.__contains__, types)))
+        chars += sum(map(len, groups[str]))
+        has_odd_floats = has_odd_floats or _any_odd(groups[float])
+        containers = groups[dict] + groups[list] + groups[tuple]
         if len(containers) > _SAMPLE and len(set(map(id, containers[:_SAMPLE]))) < _SAMPLE // 100:
             return None  # a cycle or heavy sharing, which a snapshot reads only once
-        values += sum(map(len, containers))
+        count = sum(map(len, containers))
+        values += count
         if values > _MAX_MEASURED_VALUES or chars > MAX_MEASURED_CHARS:
             return None
-        if not containers:
+        if not count:
             return dump(value, has_odd_floats)
-        # The collector lists the children of containers, but not keys that are all strings.
-        keys = chain.from_iterable(filter(dict.__instancecheck__, containers))
-        chars += sum(map(len, filter(str.__instancecheck__, keys)))
+        keys = set().union(*groups[dict])
+        if not set(map(type, keys)) <= {str, int}:
+            return None
+        if count * max(map(length_hint, keys), default=0) > 8 * MAX_MEASURED_CHARS:
+            return None
+        # One call lists the children of every container.
         level = gc.get_referents(*containers)
     return None
+
+
+def _by_type(level: list[Any]) -> dict[type, list[Any]] | None:
+    groups: dict[type, list[Any]] = {cls: [] for cls in _JSON_TYPES}
+    try:
+        for item in level:
+            groups[type(item)].append(item)
+    except KeyError:
+        return None
+    return groups
 
 
 def _any_odd(floats: list[float]) -> bool:

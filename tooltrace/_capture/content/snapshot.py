@@ -156,9 +156,11 @@ class Snapshot:
             if cls is str:
                 chars += len(item)
                 texts.append(item)
+            elif cls is int or cls is float:
+                item = self._copy(item, depth)
             elif cls is not bool and item is not None:
                 if self.values >= self._allowance and self._reserve > 0:
-                    self._reserve -= _ENTRY_RESERVE if cls is not int and cls is not float else 0
+                    self._reserve -= _ENTRY_RESERVE
                     self._allowance = self.values + _ENTRY_RESERVE
                 item = self._copy(item, depth)
             if type(key) is not str or key not in plain_keys or self.has_renamed_keys:
