@@ -1,1 +1,39 @@
-"""Where recorded calls are kept and queried."""
+"""Where recorded calls are read from: a local folder or ClickHouse, behind one interface.
+
+    store = open_store(_config.store_location(given))
+    with store.session() as session:
+        p95 = session.dialect.quantile("duration_seconds", 0.95, where="outcome IN $timed")
+        rows = session.query(
+            f"SELECT tool, count(*), {p95} FROM calls WHERE started_at >= $since GROUP BY tool",
+            {"timed": TIMED, "since": since},
+        )
+
+`interface` describes a session and its SQL, and `dialect` what the two databases spell differently.
+"""
+
+from pathlib import Path
+
+from tooltrace._config import StoreLocation
+from tooltrace._errors import InputError
+from tooltrace._store.dialect import Dialect
+from tooltrace._store.interface import Dropped, OnProgress, Params, RunningCall, Session, Store
+
+__all__ = [
+    "Dialect",
+    "Dropped",
+    "OnProgress",
+    "Params",
+    "RunningCall",
+    "Session",
+    "Store",
+    "open_store",
+]
+
+
+def open_store(location: StoreLocation) -> Store:
+    """Return the store at `location`. Nothing is opened or created before a session needs it."""
+    if location is None:
+        raise InputError("the store is off: name one with --store or TOOLTRACE_STORE")
+    from tooltrace._store.local import LocalStore
+
+    return LocalStore(Path(location))

@@ -1,0 +1,41 @@
+"""Records, and stores that hold them."""
+
+import itertools
+from datetime import UTC, datetime, timedelta
+
+from tooltrace import _journal_format as journal_format
+from tooltrace._record import CallRecord, Outcome
+from tooltrace._store import open_store
+
+_numbers = itertools.count(1)
+
+
+def make_record(**fields):
+    """A successful call of a minute ago with an id of its own, unless `fields` say otherwise."""
+    defaults = {
+        "id": f"{next(_numbers):032x}",
+        "service": "shop",
+        "tool": "search",
+        "started_at": datetime.now(UTC) - timedelta(minutes=1),
+        "duration_seconds": 0.1,
+    }
+    return CallRecord(**defaults | fields | {"outcome": Outcome(fields.get("outcome", "ok"))})
+
+
+def start_line(record):
+    fields = {name: getattr(record, name) for name in journal_format.Started.__struct_fields__}
+    return journal_format.encode_line(journal_format.Started(**fields))
+
+
+def write_segment(folder, *lines):
+    """Leave a finished segment of these lines in the store, and return its path."""
+    journal_format.create_store(folder)
+    segment = journal_format.new_segment_path(folder)
+    segment.write_bytes(b"".join(lines))
+    return segment
+
+
+def fill_store(folder, records):
+    """Put the records in the store's journal, as a program that has exited would. Returns it."""
+    write_segment(folder, *map(journal_format.encode_end, records))
+    return open_store(folder)

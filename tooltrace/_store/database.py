@@ -1,0 +1,90 @@
+"""Opens a store's DuckDB file, for one session at a time across all processes and threads.
+
+database/lock             held for the length of a session
+database/calls.v1.duckdb  named for its schema version
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import duckdb
+import filelock
+from duckdb import DuckDBPyConnection
+
+from tooltrace import _journal_format as journal_format
+from tooltrace._errors import InputError
+from tooltrace._store import schema
+
+FOLDER = "database"
+LOCK_TIMEOUT_SECONDS = 120
+_VERSIONED_NAME = re.compile(r"\.v([0-9]+)\.(?:duckdb|jsonl)$")
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+def exists(folder: Path) -> bool:
+    """Say whether there is anything to read. A store of a newer release is refused, untouched."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"the store {folder} is a file, and should be a folder")
+    journal_format.read_manifest(folder)
+    known = {FOLDER: schema.VERSION, journal_format.JOURNAL_FOLDER: journal_format.FORMAT}
+    versions = [
+        (part, int(match[1]))
+        for part in known
+        if (folder / part).is_dir()
+        for path in (folder / part).iterdir()
+        if (match := _VERSIONED_NAME.search(path.name))
+    ]
+    for part, version in versions:
+        if version > known[part]:
+            raise InputError(
+                f"the {part} in {folder} has version {version}, and this release knows up to "
+                f"{known[part]}: upgrade agent-tooltrace"
+            )
+    return bool(versions)
+
+
+@contextmanager
+def opened(folder: Path) -> Iterator[DuckDBPyConnection]:
+    (folder / FOLDER).mkdir(mode=0o700, exist_ok=True)
+    path = folder / FOLDER / f"calls.v{schema.VERSION}.duckdb"
+    # A lock object per session, so that threads exclude each other as processes do.
+    lock = filelock.FileLock(folder / FOLDER / "lock", mode=0o600, thread_local=False)
+    try:
+        lock.acquire(timeout=LOCK_TIMEOUT_SECONDS, poll_interval=0.01)
+    except filelock.Timeout:
+        raise InputError(
+            f"another reader has held the store {folder} for {LOCK_TIMEOUT_SECONDS} s"
+        ) from None
+    try:
+        if not path.exists():
+            _create(path)
+        with closing(_connect(path)) as database:
+            yield database
+    finally:
+        lock.release()
+
+
+def empty() -> DuckDBPyConnection:
+    """Return a database in memory, to stand for a store that does not exist."""
+    return _connect(":memory:").execute(schema.CREATE)
+
+
+def _create(path: Path) -> None:
+    """The file appears whole, so that a reader killed here leaves no broken store."""
+    draft = path.with_name("draft.duckdb")
+    for stale in (draft, Path(f"{draft}.wal"), Path(f"{path}.wal")):
+        stale.unlink(missing_ok=True)
+    with closing(_connect(draft)) as database:
+        database.execute(schema.CREATE).execute("CHECKPOINT")
+    draft.chmod(0o600)
+    draft.replace(path)
+
+
+def _connect(path: Path | str) -> DuckDBPyConnection:
+    return duckdb.connect(path, config=_SETTINGS).execute("SET enable_progress_bar = false")

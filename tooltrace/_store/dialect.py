@@ -1,0 +1,92 @@
+"""The SQL that DuckDB and ClickHouse spell differently."""
+
+from abc import ABC, abstractmethod
+
+
+class Dialect(ABC):
+    """Each method takes SQL expressions and returns one. Pass text as `$name`, never inline.
+
+    Aggregates skip NULLs, take only the rows that meet `where`, and are NULL over no rows.
+    """
+
+    @abstractmethod
+    def quantile(self, value: str, level: float, where: str = "true") -> str:
+        """Aggregate: the nearest-rank quantile."""
+
+    @abstractmethod
+    def arg_min(self, value: str, by: str, where: str = "true") -> str:
+        """Aggregate: the value, among those not NULL, in the row where `by` is least."""
+
+    @abstractmethod
+    def arg_max(self, value: str, by: str, where: str = "true") -> str:
+        """Aggregate: the value, among those not NULL, in the row where `by` is greatest."""
+
+    @abstractmethod
+    def epoch(self, time: str) -> str:
+        """Seconds since 1970, as a float."""
+
+    def bucket(self, time: str, seconds: float | str, origin: float | str = 0) -> str:
+        """The integer number of the `seconds`-long bucket that holds `time`.
+
+        Bucket 0 starts at `origin`, in seconds since 1970.
+        """
+        return f"CAST(floor(({self.epoch(time)} - {origin}) / {seconds}) AS BIGINT)"
+
+    @abstractmethod
+    def contains(self, text: str, part: str) -> str:
+        """Whether `text` holds `part`, whatever the case. False for NULL; no wildcards."""
+
+    @abstractmethod
+    def length(self, text: str) -> str:
+        """The number of characters."""
+
+    @abstractmethod
+    def replace_all(self, text: str, pattern: str, replacement: str) -> str:
+        """`text` with every match of an RE2 pattern replaced."""
+
+    @abstractmethod
+    def each(self, array: str) -> str:
+        """One row per element. Use it once in a subquery's SELECT list, and aggregate outside."""
+
+    @abstractmethod
+    def json_keys(self, json: str) -> str:
+        """The array of an object's top-level keys. Empty for NULL or anything else."""
+
+    @abstractmethod
+    def json_value(self, json: str, key: str) -> str:
+        """The value under a top-level key as JSON text, so a string is quoted. NULL if absent."""
+
+
+class DuckDBDialect(Dialect):
+    def quantile(self, value: str, level: float, where: str = "true") -> str:
+        return f"quantile_disc({value}, {level}) FILTER (WHERE {where})"
+
+    def arg_min(self, value: str, by: str, where: str = "true") -> str:
+        return f"arg_min({value}, {by}) FILTER (WHERE {where})"
+
+    def arg_max(self, value: str, by: str, where: str = "true") -> str:
+        return f"arg_max({value}, {by}) FILTER (WHERE {where})"
+
+    def epoch(self, time: str) -> str:
+        return f"(epoch_us({time}) / 1e6)"
+
+    def contains(self, text: str, part: str) -> str:
+        return f"coalesce(contains(lower({text}), lower({part})), false)"
+
+    def length(self, text: str) -> str:
+        return f"length({text})"
+
+    def replace_all(self, text: str, pattern: str, replacement: str) -> str:
+        return f"regexp_replace({text}, {pattern}, {replacement}, 'g')"
+
+    def each(self, array: str) -> str:
+        return f"unnest({array})"
+
+    def json_keys(self, json: str) -> str:
+        return f"(CASE WHEN json_valid({json}) THEN json_keys({json}) ELSE [] END)"
+
+    def json_value(self, json: str, key: str) -> str:
+        # A JSON pointer, because a path would give meaning to dots and stars in the key.
+        pointer = f"'/' || replace(replace({key}, '~', '~0'), '/', '~1')"
+        value = f"CAST(json_extract({json}, {pointer}) AS VARCHAR)"
+        return f"(CASE WHEN json_valid({json}) THEN {value} END)"

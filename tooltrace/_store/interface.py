@@ -1,0 +1,150 @@
+"""What every store offers.
+
+The relation `calls` has one row per call, and a column for each field of `CallRecord`:
+
+- `outcome` is text, `invalid_fields` an array of text, and `attributes` and `events` JSON text.
+- A field that is None is NULL. Others hold their default, so `attempts` is never NULL.
+- `authorization` is a reserved word: write it in double quotes.
+
+SQL must run on DuckDB and ClickHouse alike. These do: CTEs, joins on equality, subqueries that are
+not correlated, UNION ALL, GROUP BY, HAVING, CASE, coalesce, nullif, least, greatest, floor, lower,
+`count`, `count(DISTINCT x)`, `sum`, `avg`, `min` and `max`, each with `FILTER (WHERE ...)`, and the
+windows `row_number`, `lag` and `sum`. `/` gives a float. Anything else goes through `Dialect`.
+Name every column of a subquery, and avoid giving an aggregate the name of a column.
+
+`$name` binds a parameter: text, a number, a bool, an aware datetime, or a collection of these for
+`column IN $name`. Parameters that the SQL does not mention are ignored.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+from enum import Enum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tooltrace._journal_format import Started
+from tooltrace._record import CallEvent, CallRecord
+from tooltrace._store.dialect import Dialect
+
+Params = Mapping[str, object]
+Row = tuple[Any, ...]
+# Takes the bytes of journal loaded so far, and their total.
+OnProgress = Callable[[int, int], None]
+
+FIELDS = CallRecord.__struct_fields__
+PARAMETER = re.compile(r"\$([A-Za-z_]\w*)")
+_RECORD_COLUMNS = ", ".join(f'"{field}"' for field in FIELDS)
+
+
+class RunningCall(NamedTuple):
+    """A call in flight in a live process."""
+
+    started: Started  # id, service, tool, started_at, arguments, conversation_id and so on
+    attempts: int  # counting the one under way
+    progress: CallEvent | None  # its latest progress message
+
+
+class Dropped(NamedTuple):
+    """What is missing from the store, over the retention period."""
+
+    lost_calls: int = 0  # at least this many, to a failing disk, the journal's cap or damage
+    bad_lines: int = 0  # journal lines that could not be read
+
+
+class Session(ABC):
+    """An open store. It belongs to one thread, and is of no use after its `with` block."""
+
+    dialect: Dialect
+    # Whether `dialect.quantile` may be off, by less than 1%.
+    approximate: bool
+
+    def query(self, sql: str, params: Params | None = None) -> list[Row]:
+        """Return the rows of a SELECT over `calls`, as tuples. Times come back aware, in UTC.
+
+        A condition comes back as a bool or as 0 or 1, depending on the store.
+        """
+        return list(self._stream(sql, params))
+
+    def records(
+        self,
+        where: str = "true",
+        params: Params | None = None,
+        order: str = "started_at, id",
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Iterator[CallRecord]:
+        """Stream the matching calls as they were written. `where` and `order` are SQL."""
+        page = (
+            f"LIMIT {2**62 if limit is None else limit:d} " if limit is not None or offset else ""
+        )
+        page += f"OFFSET {offset:d}" if offset else ""
+        sql = f"SELECT {_RECORD_COLUMNS} FROM calls WHERE {where} ORDER BY {order} {page}"
+        for row in self._stream(sql, params):
+            fields = dict(zip(FIELDS, row, strict=True))
+            fields["attributes"] = msgspec.json.decode(fields["attributes"])
+            fields["events"] = msgspec.json.decode(fields["events"])
+            yield msgspec.convert(fields, CallRecord, strict=False)
+
+    @abstractmethod
+    def running(self) -> list[RunningCall]:
+        """Return the calls in flight, oldest first. ClickHouse knows of none."""
+
+    @abstractmethod
+    def dropped(self) -> Dropped:
+        """Return what the store knows it is missing. ClickHouse knows of nothing."""
+
+    @abstractmethod
+    def add(self, records: Iterable[CallRecord]) -> int:
+        """Store the records whose id is new, and return how many those were.
+
+        All of them are on disk on return, or none is. The store is created if need be. A record
+        that cannot be stored is an InputError, as is a store that is read-only (ClickHouse).
+        """
+
+    @abstractmethod
+    def cursor(self) -> int:
+        """Return the `load_sequence` of the latest load, or 0. ClickHouse raises InputError.
+
+        A local store's `calls` has that extra column, which only grows. So the calls that have
+        arrived since an earlier session are those `WHERE load_sequence > $its_cursor`.
+        """
+
+    @abstractmethod
+    def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
+        """Run SQL whose times, in and out, are naive UTC."""
+
+    def _stream(self, sql: str, params: Params | None) -> Iterator[Row]:
+        given = params or {}
+        values = {name: _plain(given[name]) for name in PARAMETER.findall(sql) if name in given}
+        for row in self._execute(sql, values):
+            yield tuple([v.replace(tzinfo=UTC) if type(v) is datetime else v for v in row])
+
+
+class Store(ABC):
+    """Cheap to keep, and safe to share between threads. `str()` names it, without any password."""
+
+    @abstractmethod
+    def session(self, on_progress: OnProgress | None = None) -> AbstractContextManager[Session]:
+        """Open the store, brought up to date, for the length of a `with` block.
+
+        Other readers of a local store wait meanwhile, so make a page's queries in one session and
+        draw afterwards. A store that does not exist has no calls, and is not created. One that
+        cannot be read is an InputError. `on_progress` is called only during a long load.
+        """
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).replace(tzinfo=None)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        # A command line can hold lone surrogates, which no stored text does.
+        return value.encode(errors="replace").decode()
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item) for item in value]
+    return value

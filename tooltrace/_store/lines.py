@@ -1,0 +1,59 @@
+"""Turns a journal line into an entry that is safe to store, or refuses it."""
+
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import msgspec
+
+from tooltrace._journal_format import Dropped, Happened, Started
+from tooltrace._record import CallRecord
+
+
+class Ended(CallRecord, frozen=True, gc=False, tag_field="line", tag="end"):
+    """An end line."""
+
+
+Entry = Started | Ended | Happened | Dropped
+_Call = TypeVar("_Call", Started, Ended)
+# What `parse` raises. msgspec's own errors and bad UTF-8 are ValueErrors.
+BAD_LINE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
+
+_decode = msgspec.json.Decoder(Entry).decode
+
+
+def parse(line: bytes) -> Entry:
+    """Decode a line. Numbers are bounded, so that no column and no sum can overflow."""
+    entry: Entry = _decode(line)
+    if type(entry) is Ended:
+        if not (
+            0 <= (entry.duration_seconds or 0) < 1e11
+            and 0 <= entry.attempts < 2**31
+            and 0 <= (entry.output_chars or 0) < 2**53
+            and -1e18 < (entry.cost or 0) < 1e18
+        ):
+            raise ValueError("a number is out of range")
+        for event in entry.events:
+            _in_utc(event.at)
+        return _checked(entry)
+    if type(entry) is Started:
+        return _checked(entry)
+    if type(entry) is Happened:
+        _in_utc(entry.event.at)
+    elif type(entry) is Dropped and not 0 <= entry.count < 2**40:
+        raise ValueError("a number is out of range")
+    return entry
+
+
+def _checked(call: _Call) -> _Call:
+    if not 0 <= call.objective <= 1:
+        raise ValueError("the objective is not between 0 and 1")
+    started_at = call.started_at
+    if started_at.tzinfo is UTC and 1970 <= started_at.year < 3000:
+        return call
+    return msgspec.structs.replace(call, started_at=_in_utc(started_at))
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if moment.tzinfo is None or not 1970 <= moment.year < 3000:
+        raise ValueError("a time has no zone, or is out of range")
+    return moment.astimezone(UTC)
