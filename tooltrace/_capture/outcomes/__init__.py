@@ -1,0 +1,18 @@
+"""Tells how a call ended from what it returned or raised. Nothing here raises or mutates."""
+
+from tooltrace._capture.outcomes.envelopes import carries_error_flag, result_content
+from tooltrace._capture.outcomes.exceptions import judge_bad_arguments, judge_exception, real_cause
+from tooltrace._capture.outcomes.results import judge_flagged, judge_result
+from tooltrace._capture.outcomes.verdict import SUCCESS, Verdict
+
+__all__ = [
+    "SUCCESS",
+    "Verdict",
+    "carries_error_flag",
+    "judge_bad_arguments",
+    "judge_exception",
+    "judge_flagged",
+    "judge_result",
+    "real_cause",
+    "result_content",
+]

@@ -1,0 +1,153 @@
+"""The objects that frameworks wrap a result in: their error flag and their content."""
+
+from functools import lru_cache
+from typing import Any, Literal
+
+from tooltrace._capture.outcomes.attributes import lineage, stored
+
+_Kind = Literal["message", "command", "mcp_result"]
+_KINDS: dict[str, _Kind] = {
+    "langchain_core.ToolMessage": "message",
+    "langgraph.Command": "command",
+    "mcp.CallToolResult": "mcp_result",
+    "mcp_types.CallToolResult": "mcp_result",
+    "fastmcp.CallToolResult": "mcp_result",
+    "fastmcp.ToolResult": "mcp_result",
+}
+_BLOCK_TYPES = frozenset({"text", "image", "audio", "file", "resource", "resource_link"})
+_BLOCK_KEYS = frozenset({"type", "text", "id", "index", "annotations", "meta", "_meta", "extras"})
+_MCP_KEYS = frozenset(
+    {"content", "isError", "is_error", "structuredContent", "structured_content"}
+    | {"meta", "_meta", "resultType"}
+)
+_MAX_ITEMS = 32
+_MAX_BLOCKS = 1000
+
+
+def carries_error_flag(result: object) -> bool:
+    """Whether the result is a framework's message or result object, marked as failed."""
+    if type(result) is str or type(result) is dict:
+        return False
+    try:
+        envelope = _envelope(result)
+        return envelope is not None and _is_flagged(envelope)
+    except Exception:
+        return False
+
+
+def result_content(result: object) -> object:
+    """Return what the model reads of a framework's result, and any other value unchanged."""
+    if type(result) is str:
+        return result
+    try:
+        if type(result) is dict:
+            envelope = result if "content" in result and is_mcp_result(result) else None
+        else:
+            envelope = _envelope(result)
+        if envelope is None:
+            return _joined(result)
+        content = envelope.get("content")
+        if type(content) is list and not content:
+            return envelope.get("structured_content", envelope.get("structuredContent")) or content
+        return _joined(content)
+    except Exception:
+        return result
+
+
+def is_mcp_result(fields: dict[Any, Any]) -> bool:
+    """Whether this is an MCP result as it travels, in plain dicts."""
+    content = fields.get("content")
+    return (
+        type(content) is list
+        and fields.keys() <= _MCP_KEYS
+        and (_block(content[0]) is not None if content else len(fields) > 1)
+    )
+
+
+def first_text(blocks: list[object]) -> str | None:
+    """Return the text that a list of content blocks opens with, if it is such a list."""
+    block = _block(blocks[0]) if blocks else None
+    text = block.get("text") if block else None
+    return text if type(text) is str else None
+
+
+def enclosed(result: object) -> dict[str, Any] | None:
+    """Return an envelope's content in the shape of an MCP result, with nothing joined or copied."""
+    envelope = _envelope(result)
+    if envelope is None:
+        return None
+    structured = envelope.get("structured_content", envelope.get("structuredContent"))
+    return {
+        "flagged": _is_flagged(envelope),
+        "content": envelope.get("content"),
+        "structured": structured,
+    }
+
+
+@lru_cache(maxsize=512)
+def _kind(cls: type) -> _Kind | None:
+    return next((_KINDS[name] for name in lineage(cls) if name in _KINDS), None)
+
+
+def _envelope(result: Any, depth: int = 0) -> dict[str, Any] | None:
+    """Return the fields of the message or MCP result that answers the call."""
+    cls: type = type(result)
+    if cls is list or cls is tuple:
+        if not result or depth > 2 or _kind(type(result[-1])) is None:  # type: ignore[arg-type]
+            return None
+        found = [fields for item in result[-_MAX_ITEMS:] if (fields := _envelope(item, depth + 1))]
+        return next(filter(_is_flagged, found), found[-1] if found else None)
+    kind = _kind(cls)
+    if kind == "command":
+        return _reply_in(stored(result).get("update"))
+    return stored(result) if kind else None
+
+
+def _reply_in(update: Any) -> dict[str, Any] | None:
+    """A hand-off carries the whole history, with old failures: only the last reply is this one."""
+    state = update if type(update) is dict else stored(update)
+    if type(update) is list:
+        channels = [update]
+    elif "messages" in state:
+        channels = [state["messages"]]
+    else:
+        channels = list(state.values()) if len(state) <= _MAX_ITEMS else []
+    for channel in channels:
+        for message in reversed(channel[-_MAX_ITEMS:] if type(channel) is list else [channel]):
+            if type(message) is dict and message.get("role") == "tool":
+                return message
+            names = lineage(type(message))  # type: ignore[arg-type]
+            if "langchain_core.ToolMessage" in names:
+                return stored(message)
+            if "langchain_core.AIMessage" in names and stored(message).get("tool_calls"):
+                break
+    return None
+
+
+def _is_flagged(fields: dict[str, Any]) -> bool:
+    return (
+        fields.get("status") == "error"
+        or fields.get("is_error") is True
+        or fields.get("isError") is True
+    )
+
+
+def _block(item: object) -> dict[str, Any] | None:
+    fields = item if type(item) is dict else stored(item)
+    kind = fields.get("type")
+    if type(kind) is not str or kind not in _BLOCK_TYPES:
+        return None
+    # A row of data can have a type and a text too.
+    return fields if kind != "text" or fields.keys() <= _BLOCK_KEYS else None
+
+
+def _joined(content: object) -> object:
+    if type(content) is not list or not 0 < len(content) <= _MAX_BLOCKS:
+        return content
+    texts = []
+    for item in content:
+        text = first_text([item])
+        if text is None:
+            return content
+        texts.append(text)
+    return "\n".join(texts)

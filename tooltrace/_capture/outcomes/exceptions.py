@@ -1,0 +1,156 @@
+"""Judges a raised exception. Libraries are known by their class names, and never imported."""
+
+from functools import lru_cache
+from typing import Any
+
+from tooltrace._capture.content.lazy_pattern import lazy
+from tooltrace._capture.outcomes import validation
+from tooltrace._capture.outcomes.attributes import lineage, stored
+from tooltrace._capture.outcomes.reasons import reports_timeout
+from tooltrace._capture.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, Verdict
+from tooltrace._record import FAILURES, Outcome
+
+_MAX_WRAPPERS = 8
+_RAISED = (Outcome.ERROR, "exception")
+_TIMED_OUT = (Outcome.TIMEOUT, "timeout_exception")
+_CANCELLED = (Outcome.CANCELLED, "cancellation")
+_PAUSED = (Outcome.PAUSED, "pause")
+_CONTROL_FLOW = (Outcome.OK, "control_flow")
+_REFUSED = (Outcome.DENIED, "refusal")
+# The nearest class in an exception's ancestry decides.
+_CLASSES = {
+    "asyncio.CancelledError": _CANCELLED,
+    "concurrent.CancelledError": _CANCELLED,
+    "trio.Cancelled": _CANCELLED,
+    "builtins.GeneratorExit": _CANCELLED,
+    "builtins.KeyboardInterrupt": _CANCELLED,
+    "langgraph.GraphDrained": _CANCELLED,
+    "pydantic_ai.RunCancelled": _CANCELLED,
+    "agents.MCPToolCancellationError": _CANCELLED,
+    "langgraph.GraphInterrupt": _PAUSED,
+    "pydantic_ai.ApprovalRequired": _PAUSED,
+    "pydantic_ai.CallDeferred": _PAUSED,
+    "mcp.UrlElicitationRequiredError": _PAUSED,
+    "langgraph.ParentCommand": _CONTROL_FLOW,
+    "pydantic_ai.SkipToolExecution": _CONTROL_FLOW,
+    "pydantic_ai.SkipToolValidation": _CONTROL_FLOW,
+    "langchain.ToolCallLimitExceededError": _REFUSED,
+    "agents.ToolInputGuardrailTripwireTriggered": _REFUSED,
+    "agents.ToolOutputGuardrailTripwireTriggered": _REFUSED,
+    # urllib3 derives a refused connection from its timeout.
+    "urllib3.NewConnectionError": _RAISED,
+}
+_timeout_class = lazy(
+    r"(?<!Invalid)(?:Timeout|TimedOut|DeadlineExceeded)(?:Error|Exception|Expired)?$"
+)
+# These say nothing of their own, and have the real error as their cause.
+_WRAPPERS = frozenset(
+    {"tenacity.RetryError", "mcp.UnexpectedToolError"}
+    | {"pydantic_ai.ToolRetryError", "pydantic_ai.ToolFailedError"}
+)
+# Tools raise these themselves too, so they are wrappers only in the framework's own words.
+_CARRIERS = frozenset(
+    {"langchain_core.ToolException", "mcp.ToolError", "fastmcp.ToolError", "agents.UserError"}
+    | {"mcp.McpError", "mcp.MCPError"}
+)
+_WRAPPER_WORDS = ("Error executing tool", "Error calling tool", "Error running tool")
+# These hold a timeout as their reason or first argument.
+_TRANSPORT_ERRORS = frozenset(
+    {"urllib.URLError", "urllib3.MaxRetryError", "requests.ConnectionError"}
+)
+
+
+def judge_exception(error: BaseException) -> Verdict:
+    """Judge an exception that came out of a tool's body."""
+    error = real_cause(error)
+    try:
+        outcome, rule = _classify(error)
+    except Exception:
+        outcome, rule = _RAISED
+    if outcome not in FAILURES:
+        return Verdict(outcome, rule, None, _describe(error) if outcome is Outcome.DENIED else None)
+    return Verdict(outcome, rule, _class_name(error), _describe(error))
+
+
+def judge_bad_arguments(error: BaseException) -> Verdict:
+    """Judge an exception that the caller knows to come from checking the arguments."""
+    error = real_cause(error)
+    try:
+        # Frameworks raise an error of their own from pydantic's.
+        problems = validation.problems_in_error(error)
+        if not problems and error.__cause__ is not None:
+            problems = validation.problems_in_error(error.__cause__)
+        problems = problems or validation.problems_in_schema_error(error)
+        message = _describe(error)
+        problems = problems or validation.problems_in_text(message or "")
+        if problems:
+            fields, message = validation.fields_of(problems), validation.summary_of(problems)
+        else:
+            fields = validation.fields_in_prose(message or "")
+    except Exception:
+        fields, message = (), None
+    return Verdict(Outcome.INVALID_ARGS, "bad_arguments", _class_name(error), message, fields)
+
+
+def real_cause(error: BaseException) -> BaseException:
+    """Return the exception that matters, from inside those that only pass it on."""
+    for _ in range(_MAX_WRAPPERS):
+        try:
+            inner = _wrapped(error)
+        except Exception:
+            break
+        if inner is None:
+            break
+        error = inner
+    return error
+
+
+def _wrapped(error: Any) -> BaseException | None:
+    names = lineage(type(error))  # type: ignore[arg-type]
+    inner: BaseException | None = None
+    if "builtins.BaseExceptionGroup" in names:
+        members = error.exceptions[:_MAX_WRAPPERS]
+        inner = members[0] if len(set(map(type, members))) == 1 else None
+    elif not _WRAPPERS.isdisjoint(names) or (
+        not _CARRIERS.isdisjoint(names) and str(error).startswith(_WRAPPER_WORDS)
+    ):
+        inner = error.__cause__
+    return inner
+
+
+def _classify(error: BaseException) -> tuple[Outcome, str]:
+    kind = _classify_class(type(error))
+    if kind is not _RAISED:
+        return kind
+    if not _CARRIERS.isdisjoint(lineage(type(error))):
+        return _TIMED_OUT if reports_timeout(str(error)[:MAX_MESSAGE]) else _RAISED
+    inner: Any = error
+    for _ in range(_MAX_WRAPPERS):
+        if _TRANSPORT_ERRORS.isdisjoint(lineage(type(inner))):  # type: ignore[arg-type]
+            break
+        inner = stored(inner).get("reason") or next(iter(inner.args), None)
+    return _TIMED_OUT if _classify_class(type(inner)) is _TIMED_OUT else _RAISED  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=512)
+def _classify_class(cls: type) -> tuple[Outcome, str]:
+    for name in lineage(cls):
+        if name in _CLASSES:
+            return _CLASSES[name]
+        if _timeout_class().search(name):
+            return _TIMED_OUT
+    return _RAISED
+
+
+def _class_name(error: BaseException) -> str:
+    name: str = vars(type)["__name__"].__get__(type(error))
+    return name[:MAX_ERROR_TYPE]
+
+
+def _describe(error: BaseException) -> str | None:
+    try:
+        if problems := validation.problems_in_error(error):
+            return validation.summary_of(problems)
+        return validation.without_inputs(str.__str__(str(error))[:MAX_MESSAGE]) or None
+    except Exception:
+        return None

@@ -1,0 +1,180 @@
+"""The rules for structures. Only top-level fields speak for the call: deeper ones are data."""
+
+from enum import Enum
+from typing import Any
+
+from tooltrace._capture.content.lazy_pattern import lazy
+from tooltrace._capture.outcomes.attributes import stored
+from tooltrace._capture.outcomes.envelopes import first_text
+from tooltrace._capture.outcomes.reasons import explain, outcome_of
+from tooltrace._capture.outcomes.shell import judge_exit
+from tooltrace._capture.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, SUCCESS, Verdict
+from tooltrace._record import Outcome
+
+_SUCCESS_KEYS = (
+    "ok",
+    "success",
+    "succeeded",
+    "successful",
+    "is_success",
+    "isSuccess",
+    "Success",
+    "成功",
+)
+_FLAG_KEYS = ("isError", "is_error")
+_TIMEOUT_KEYS = ("timed_out", "timedOut")
+_EXIT_KEYS = ("returncode", "return_code", "returnCode", "exit_code", "exitCode", "exit_status")
+_STATUS_KEYS = ("status", "Status", "result", "状态")
+_ERROR_KEYS = ("error", "Error", "error_message", "errorMessage", "error_msg", "err", "错误")
+_HTTP_KEYS = ("status_code", "statusCode", "http_status", "status")
+_CODE_KEYS = ("errcode", "error_code", "errorCode")
+_MESSAGE_KEYS = ("message", "msg", "errmsg", "detail", "reason", "error_description", "stderr")
+_TYPE_KEYS = ("error_type", "errorType", *_CODE_KEYS, "code")
+RULE_KEYS = frozenset(
+    (*_SUCCESS_KEYS, *_FLAG_KEYS, *_TIMEOUT_KEYS, *_EXIT_KEYS, *_STATUS_KEYS, *_ERROR_KEYS)
+) | {*_HTTP_KEYS, *_CODE_KEYS, "errors", "code", "metadata"}
+
+_GOOD = frozenset({"ok", "success", "succeeded", "true", "成功"})
+_NO_ERROR = _GOOD | {"", "none", "(none)", "null", "nil", "false", "no error", "n/a", "0", "无"}
+_BROKEN = frozenset({"error", "错误"})
+_FAILED = frozenset(
+    {"failed", "failure", "fail", "timeout", "timed_out", "not_found", "失败", "超时"}
+)
+# A wider structure is a record with an `error` column, or a file of settings or translations.
+_MAX_REPLY_FIELDS = 16
+_code_word = lazy(
+    r"[A-Za-z][a-z]{1,15}(?:[_.]?[A-Z][a-z]{1,15}|[_.][a-z]{1,15}){0,5}|[A-Z]{2,15}(?:_[A-Z]{1,15}){0,5}"
+)
+
+
+def judge_fields(fields: dict[Any, Any]) -> Verdict | None:
+    """Return the verdict of the first rule that applies, or None if the fields say nothing."""
+    success = _first(fields, _SUCCESS_KEYS)
+    if _first(fields, _FLAG_KEYS) is True:
+        return _failure("is_error_field", fields)
+    if _first(fields, _TIMEOUT_KEYS) is True:
+        return _failure("timed_out", fields, outcome=Outcome.TIMEOUT)
+    exit_code = _first(fields, _EXIT_KEYS)
+    if exit_code is None and type(metadata := fields.get("metadata")) is dict:
+        exit_code = _first(metadata, _EXIT_KEYS)
+    if type(exit_code) is int and exit_code and success is not True:
+        output = _text(fields, ("stderr", *_ERROR_KEYS, "output", "stdout"))
+        return judge_exit(exit_code if exit_code.bit_length() < 64 else 256, output)
+    if (type(success) in (bool, int) and not success) or _word(success) == "false":
+        return _failure("success_field", fields)
+    status = _word(_first(fields, _STATUS_KEYS))
+    if status in _BROKEN or (status in _FAILED and not _describes_a_thing(fields)):
+        late = status in ("timeout", "timed_out", "超时")
+        return _failure("status_field", fields, outcome=Outcome.TIMEOUT if late else None)
+    if success is True or type(exit_code) is int or status in _GOOD:
+        return SUCCESS
+    if len(fields) <= _MAX_REPLY_FIELDS and _reports_error(fields):
+        return _failure("error_field", fields)
+    http_status = _first(fields, _HTTP_KEYS)
+    if http_status is None and _text(fields, _MESSAGE_KEYS):
+        http_status = fields.get("code")
+    if type(http_status) is int and 400 <= http_status < 600:
+        return _failure("http_status", fields, error_type=f"http_{http_status}")
+    return None
+
+
+def _reports_error(fields: dict[Any, Any]) -> bool:
+    if any(_is_error(fields.get(key)) for key in _ERROR_KEYS):
+        return True
+    code = _first(fields, _CODE_KEYS)
+    if _is_error(code) and _word(_first(fields, _MESSAGE_KEYS)) not in _NO_ERROR:
+        return True
+    # Beside data, a list of errors is a partial result, or the findings of a linter.
+    errors = fields.get("errors")
+    return (
+        type(errors) in (list, dict)
+        and _is_error(errors)
+        and all(value is None for key, value in fields.items() if key not in ("errors", "message"))
+    )
+
+
+def _is_error(value: Any) -> bool:
+    value = _plain(value)
+    cls = type(value)
+    if cls is str:
+        return _word(value) not in _NO_ERROR
+    if cls is dict:
+        return (
+            bool(value)
+            and value.get("code") != 0
+            and (
+                len(value) > _MAX_REPLY_FIELDS
+                or any(item is not None and item != "" for item in value.values())
+            )
+        )
+    if cls is list:
+        return bool(value) and type(value[0]) in (str, dict)
+    if cls in (bool, int):
+        return bool(value)
+    return issubclass(cls, BaseException) or "message" in stored(value)
+
+
+def _describes_a_thing(fields: dict[Any, Any]) -> bool:
+    """Looking up a failed payment or build succeeds, and the answer has that thing's id."""
+    return len(fields) > _MAX_REPLY_FIELDS or any(
+        type(key) is str
+        and (key == "id" or key.endswith(("_id", "Id")))
+        and not key.startswith(("request", "trace"))
+        for key in fields
+    )
+
+
+def _failure(
+    rule: str,
+    fields: dict[Any, Any],
+    *,
+    error_type: str | None = None,
+    outcome: Outcome | None = None,
+) -> Verdict:
+    error = _first(fields, (*_ERROR_KEYS, "errors"))
+    if type(error) is list and error:
+        error = error[0]
+    detail = error if type(error) is dict else stored(error)
+    stated = error if type(error) is str else _text(detail, _MESSAGE_KEYS)
+    if issubclass(type(error), BaseException):
+        error_type = type(error).__name__[:MAX_ERROR_TYPE]
+        stated = str(error)
+    content = fields.get("content")
+    said = _text(fields, _MESSAGE_KEYS) or (type(content) is list and first_text(content))
+    parts = dict.fromkeys(part[:MAX_MESSAGE] for part in (stated, said) if part)
+    message = ": ".join(parts) or _text(fields, ("content", "output", "result"))
+    codes = [*map(detail.get, (*_TYPE_KEYS, "type")), *map(fields.get, _TYPE_KEYS), error]
+    error_type = error_type or next(filter(None, map(_as_error_type, codes)), None)
+    if outcome is None and error_type and outcome_of(error_type) is Outcome.TIMEOUT:
+        outcome = Outcome.TIMEOUT
+    return explain(rule, message, error_type=error_type, outcome=outcome)
+
+
+def _as_error_type(code: object) -> str | None:
+    code = _plain(code)
+    if type(code) is int and 0 < abs(code) < 100_000:
+        return f"code_{code}"
+    if type(code) is str and len(code) <= MAX_ERROR_TYPE and _code_word().fullmatch(code):
+        return code
+    return None
+
+
+def _first(fields: dict[Any, Any], keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        if key in fields and (value := fields[key]) is not None:
+            return _plain(value)
+    return None
+
+
+def _text(fields: dict[Any, Any], keys: tuple[str, ...]) -> str:
+    return next((value for key in keys if type(value := fields.get(key)) is str and value), "")
+
+
+def _word(value: object) -> str | None:
+    return value[:32].strip().lower() if type(value) is str else None
+
+
+def _plain(value: Any) -> Any:
+    if issubclass(type(value), Enum):
+        return stored(value).get("_value_")
+    return value

@@ -1,0 +1,124 @@
+"""Reads a structure back from its JSON or Python text, also when that is long or was cut."""
+
+from typing import Any
+
+import msgspec
+
+from tooltrace._capture.content.lazy_pattern import lazy
+
+WHOLE_CHARS = 8192
+_HEAD_CHARS = 400
+_TAIL_CHARS = 200
+_MAX_TOKENS = 600
+_CONSTANTS = {
+    "true": True,
+    "false": False,
+    "null": None,
+    "True": True,
+    "False": False,
+    "None": None,
+}
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+
+_token = lazy(
+    r"""(?s)"((?:[^"\\]++|\\.)*+)(?:"|\\?$)|'((?:[^'\\]++|\\.)*+)(?:'|\\?$)"""
+    r"""|([{}\[\](),])|([^\s"'{}\[\](),:]++)"""
+)
+_escape = lazy(r"\\(u[0-9a-fA-F]{4}|.)")
+_opens_a_structure = lazy(r"""\s{0,50}(?:\[\s{0,50})?\{\s{0,50}["']""")
+_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class Reader:
+    """Finds structures in text, and spares the work where they hold none of the wanted keys."""
+
+    def __init__(self, keys: frozenset[str]) -> None:
+        self._keys = keys
+        self._key = lazy(rf""""(?:{"|".join(sorted(keys))})": ?""")
+
+    def read(self, text: str) -> object:
+        """Return as much of the structure as bears on the outcome, or None for other text."""
+        if len(text) <= WHOLE_CHARS:
+            try:
+                if text[0] == "{" and self._keys.isdisjoint(_top_level.decode(text)):
+                    return {}
+                return msgspec.json.decode(text)
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                head, tail = text, ""
+        else:
+            head, tail = text[:_HEAD_CHARS], text[-_TAIL_CHARS:]
+        if not _opens_a_structure().match(text):
+            return None
+        value: object = {}
+        if self._key().search(head.replace("'", '"')):
+            value = _parse(text[:WHOLE_CHARS])[0]
+        if type(value) is dict:
+            if not tail and not value:
+                return value
+            return value | self._closing_fields(text[-_TAIL_CHARS:])
+        return value
+
+    def _closing_fields(self, tail: str) -> dict[Any, Any]:
+        for key in self._key().finditer(tail.replace("'", '"')):
+            # A field is at the top level if the brace that closes its structure ends the text.
+            value, closed = _parse("{" + tail[key.start() :])
+            if closed and type(value) is dict:
+                return value
+        return {}
+
+
+def _parse(text: str) -> tuple[object, bool]:
+    """Return the value, and whether it was complete. Text that goes on after it gives None."""
+    open_values: list[tuple[str, list[object]]] = []
+    # Whether the current item already has its value, as in `Decimal('1')`, which has two tokens.
+    filled = False
+    for count, token in enumerate(_token().finditer(text)):
+        double_quoted, single_quoted, mark, word = token.groups()
+        if count > _MAX_TOKENS:
+            break
+        if mark in ("{", "[", "("):
+            if filled:
+                open_values[-1][1].pop()
+            open_values.append((mark, []))
+            filled = False
+        elif mark == ",":
+            filled = False
+        elif mark:
+            value = _close(open_values)
+            if not open_values:
+                return (None, False) if text[token.end() :].strip() else (value, True)
+            filled = True
+        elif not filled:
+            bracket, items = open_values[-1]
+            items.append(_scalar(word) if word else _unescape(double_quoted or single_quoted or ""))
+            filled = bracket != "{" or len(items) % 2 == 0
+    value = None
+    while open_values:
+        value = _close(open_values)
+    return value, False
+
+
+def _close(open_values: list[tuple[str, list[object]]]) -> object:
+    bracket, items = open_values.pop()
+    value: object = items
+    if bracket == "{":
+        pairs = zip(items[::2], items[1::2], strict=False)
+        value = {key: item for key, item in pairs if type(key) is str}
+    if open_values:
+        open_values[-1][1].append(value)
+    return value
+
+
+def _scalar(word: str) -> object:
+    if word.removeprefix("-").isdecimal() and len(word) < 20:
+        return int(word)
+    return _CONSTANTS.get(word)
+
+
+def _unescape(text: str) -> str:
+    return _escape().sub(
+        lambda found: (
+            chr(int(found[1][1:], 16)) if len(found[1]) > 1 else _ESCAPES.get(found[1], found[1])
+        ),
+        text,
+    )

@@ -1,0 +1,118 @@
+"""Given that a call failed, reads from its message which way, and the error's type."""
+
+import re
+
+from tooltrace._capture.content.lazy_pattern import lazy
+from tooltrace._capture.outcomes import validation
+from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, Verdict
+from tooltrace._record import FAILURES, Outcome
+
+_REASON_CHARS = 300
+_LABEL = r"^\W{0,8}(?:(?:tool_use_)?error\W{1,4}|错误\W{1,4}|mcp error -\d{1,5}: ){0,2}"
+
+# These are matched against lower-case text. The first three also prove a failure by themselves.
+UNKNOWN_TOOL = (
+    r"unknown tool(?: name)?: |no such tool(?: available)?: |\S{1,100} is not a valid tool, try "
+    r"|未知的?工具[:：]"
+)
+# `denied` leaves the success rate, so it takes a person or a policy, never a backend's refusal.
+REFUSAL = (
+    r"tool call limit exceeded|tool execution was not approved|the tool call was denied"
+    r"|(?:the )?user (?:rejected|denied|declined|refused) (?:the |this )?"
+    r"(?:tool|operation|command|action|permission)"
+    r"|the user doesn't want to (?:proceed|take this action)"
+    r"|permission (?:to use|for this) [^\n]{1,200} (?:has been|was) denied"
+    r"|\w{1,20} requested permissions to |this command requires approval"
+    r"|(?:(?:tool|call|command|action|operation|request|exec|execution|patch) ){0,2}(?:was )?"
+    r"(?:denied|rejected|blocked|refused) by (?:the |a )?(?:user|(?:security |safety )?policy)"
+    r"(?:[:.,;!]| ?\(|$)"
+    r"|(?:安全|策略)(?:拒绝|拦截)[:：]|用户已?拒绝了?(?:执行|[该此本]次?(?:操作|调用)|工具|[:：。]|$)"
+    r"|(?:操作|命令|调用)?已?被(?:用户|安全策略|策略)(?:拒绝|拦截|阻止)"
+)
+INTERRUPTION = r"request interrupted by user|tool (?:call|execution) (?:was )?cancell?ed"
+_BAD_ARGUMENTS = (
+    r"input ?validation ?(?:error|failed)|^error invoking tool |\d validation errors? for "
+    r"|(?:invalid|missing required|missing|unexpected) (?:tool |input |`\w{1,40}` )?"
+    r"(?:argument|param(?:eter)?)s?\b(?<!22\] invalid argument)(?<!einval: invalid argument)"
+    r"|invalid json input|failed to parse (?:function|tool) arguments|mcp error -32602"
+    r"|parameter `\w{1,40}` is required|参数(?:校验|验证)失败|参数(?:错误|无效|不合法)"
+    r"|缺少必[需要填]的?参数|无效的?参数"
+)
+_TIMEOUT = (
+    r"timed[ _-]?out|deadline[ _]?exceeded|timeout ?(?:error|exception|expired|exceeded)"
+    r"|(?:connect|connection|read|request|gateway|execution|command|operation)[ _]?timeout\b"
+    r"(?! (?:must|is|should|value|param))"
+    r"|timeout (?:after|while|waiting|reached|occurred|(?:of )?\d{1,9} ?m?s exceeded)"
+    r"|(?:^|: )timeout(?:\W{0,3}$|: )|because it took more than|超时(?!时间|参数|设置|值)"
+)
+_REASONS = (
+    (Outcome.UNKNOWN_TOOL, lazy(rf"{_LABEL}(?:{UNKNOWN_TOOL}|tool \S{{1,100}} not found)", 0)),
+    (Outcome.DENIED, lazy(rf"{_LABEL}(?:{REFUSAL})", 0)),
+    (Outcome.CANCELLED, lazy(rf"{_LABEL}(?:{INTERRUPTION})", 0)),
+    (Outcome.INVALID_ARGS, lazy(_BAD_ARGUMENTS)),
+    (Outcome.TIMEOUT, lazy(_TIMEOUT)),
+)
+# These say that the body ran, so a validation error in them is the tool's own.
+_from_the_body = lazy(r"failed after \d{1,9} attempts? with |^error executing tool \S+ with kwargs")
+
+CLASS_NAME = r"(?:[A-Z][A-Za-z0-9]{0,50}(?:Error|Exception|Timeout|TimeoutExpired|NotFound))"
+_NAMED_TYPES = (
+    ("{}", lazy(rf"\b({CLASS_NAME})(?:[:()\]]|$)")),
+    ("{}", lazy(r"\b(E(?!RROR|XCEPTION)[A-Z]{3,12}): ")),
+    ("http_{}", lazy(r"(?i)\b(?:http(?: error| status)?|status(?: code)?):? ([45]\d\d)\b")),
+    ("code_{}", lazy(r"(?i)(?:\bcode|\berrno|mcp error|错误码)[:：=]? ?(-?\d{1,5})\b")),
+)
+_bare_label = lazy(r"(?i)\W{0,8}(?:observation|(?:tool_use_)?error|错误)\W{0,8}\n", 0)
+
+
+def explain(
+    rule: str, text: str, *, error_type: str | None = None, outcome: Outcome | None = None
+) -> Verdict:
+    """Return the verdict on a failure reported as `text`, which chooses whatever is not given."""
+    message = text[:MAX_MESSAGE].strip()
+    reason = _reason_in(message)
+    outcome = outcome or outcome_of(reason)
+    if outcome not in FAILURES:
+        return Verdict(outcome, rule, None, message or None)
+    error_type = error_type or _named_type(reason)
+    fields: tuple[str, ...] = ()
+    if outcome is Outcome.INVALID_ARGS:
+        if problems := validation.problems_in_text(message):
+            fields, message = validation.fields_of(problems), validation.summary_of(problems)
+        else:
+            message = message.partition(" with kwargs ")[0]
+            fields = validation.fields_in_prose(message)
+    return Verdict(outcome, rule, error_type, validation.without_inputs(message) or None, fields)
+
+
+def outcome_of(reason: str) -> Outcome:
+    reason = reason[:_REASON_CHARS].lower()
+    for outcome, pattern in _REASONS:
+        if pattern().search(reason) and not (
+            outcome is Outcome.INVALID_ARGS and _from_the_body().search(reason)
+        ):
+            return outcome
+    return Outcome.ERROR
+
+
+def reports_timeout(text: str) -> bool:
+    return re.search(_TIMEOUT, _reason_in(text).lower(), re.ASCII) is not None
+
+
+def _reason_in(message: str) -> str:
+    """Return the line that gives the reason. Later lines are output, and may mention anything."""
+    for _ in range(2):
+        if label := _bare_label().match(message):
+            message = message[label.end() :]
+    line, _, rest = message.partition("\n")
+    # LangGraph quotes the arguments, and gives the reason on the next line.
+    if line.endswith(" with error:"):
+        line = line.partition(" with kwargs ")[0] + " with kwargs: " + rest.partition("\n")[0]
+    return line[:_REASON_CHARS].rstrip()
+
+
+def _named_type(reason: str) -> str:
+    for template, pattern in _NAMED_TYPES:
+        if found := pattern().search(reason):
+            return template.format(found[1])
+    return RETURNED_ERROR

@@ -1,0 +1,99 @@
+"""The output of a program: the exit code that a shell tool states, and Python's tracebacks."""
+
+from tooltrace._capture.content.lazy_pattern import lazy
+from tooltrace._capture.outcomes.reasons import CLASS_NAME, explain, reports_timeout
+from tooltrace._capture.outcomes.verdict import SUCCESS, Verdict
+from tooltrace._record import Outcome
+
+TAIL_CHARS = 2000
+_MAX_FOOTER_LINES = 8
+_GNU_TIMEOUT = 124
+
+# The patterns are for lower-case lines.
+EXIT_LINE = (
+    r"(?:(?:error: )?(?:the )?(?:command|process|script|program|execution)(?: '[^\n]{1,200}')? )?"
+    r"(?:(?:exited|finished|completed|failed|ended|terminated) with |returned )?(?:non-zero )?"
+    r"(?:exit[ _-]?(?:code|status)|return[ _]?code|(?<=exited with )(?:code|status)|退出状?态?码|返回码)"
+    r"\W{1,4}?(?P<code>-?\d{1,10})(?![\w]|\.\d)"
+    r"(?:[.\])>*`]{0,3}(?:</\w{1,20}>)?[ \r]{0,4}(?:\n|$)|\. ctrl| \(|[,|] | \|)"
+)
+# What shell tools print between the output and the exit code, or after both.
+METADATA = (
+    r"(?:chunk id|wall time|duration|elapsed|signal|background pids|process group pgid|cwd|command"
+    r"|(?:current )?(?:working )?directory|python interpreter|open file|original token count): "
+)
+_STALLED = (
+    r"(?:the )?(?:command|process|execution) (?:timed out(?: after|\W{0,3}$)"
+    r"|has no new output after)|命令执行超时"
+)
+_closing_line = lazy(
+    rf"[\[(<*]{{0,3}}(?:{EXIT_LINE}|(?P<stalled>{_STALLED})"
+    rf"|(?P<footer>{METADATA}|/\w{{1,30}}>$|```$|bash-\$$|$)"
+    r"|(?P<raised>[\w.]{1,120}+(?:(?<=error)|(?<=exception)|(?<=timeout)|(?<=expired))(?::|$)))"
+)
+_frame = lazy(r'(?m)^ {2}File "[^\n"]{1,300}", line \d')
+_raised = lazy(rf"(?m)^(?:\w{{1,40}}\.){{0,8}}({CLASS_NAME}|[A-Z][A-Za-z]{{2,60}})(?=: |:?\r?$)")
+_timestamp = lazy(r"[^\n]{0,20}?(?:\d{4}[-/]\d\d[-/]\d\d[ T]|\w{3} [ \d]\d )\d\d:\d\d")
+
+
+def judge_closing(text: str) -> Verdict | None:
+    """Judge output by its last lines. `SUCCESS` means that they state an exit code of zero."""
+    rest = text[-TAIL_CHARS:]
+    for _ in range(_MAX_FOOTER_LINES):
+        rest, newline, line = rest.rstrip().rpartition("\n")
+        found = _closing_line().match(line[:300].lower())
+        if found is None or not (newline or len(text) <= TAIL_CHARS):
+            return None
+        if found["code"]:
+            return judge_exit(int(found["code"]), rest)
+        if found["stalled"]:
+            return explain("timed_out", line, outcome=Outcome.TIMEOUT)
+        if found["raised"]:
+            # A log that happens to end in a traceback was read successfully.
+            crashed = _frame().search(rest) and not _timestamp().match(text)
+            return judge_traceback(text) if crashed else None
+        if not rest:
+            break
+    return None
+
+
+def judge_exit(code: int, output: str) -> Verdict:
+    if code == 0:
+        return SUCCESS
+    cause = _last_sentence(output)
+    # The shell's own code is positive. A tool that stops waiting makes one up.
+    timed_out = code == _GNU_TIMEOUT or ((code < 0 or code > 128) and reports_timeout(cause))
+    return explain(
+        "exit_code",
+        f"Exit code {code}: {cause}" if cause else f"Exit code {code}",
+        error_type=f"exit_code_{code}" if abs(code) < 256 else "exit_code_other",
+        outcome=Outcome.TIMEOUT if timed_out else Outcome.ERROR,
+    )
+
+
+def judge_traceback(text: str) -> Verdict:
+    tail = _whole_lines(text)
+    frames = list(_frame().finditer(tail))
+    raised = _raised().search(tail, frames[-1].end() if frames else 0)
+    if raised is None:
+        return explain("traceback", text, outcome=Outcome.ERROR)
+    outcome = Outcome.TIMEOUT if reports_timeout(raised[1]) else Outcome.ERROR
+    return explain("traceback", tail[raised.start() :], error_type=raised[1], outcome=outcome)
+
+
+def _whole_lines(text: str) -> str:
+    """Return the tail from a line's start: masking cannot know a secret by its second half."""
+    return text if len(text) <= TAIL_CHARS else text[-TAIL_CHARS:].partition("\n")[2]
+
+
+def _last_sentence(output: str) -> str:
+    # The first line may be the end of a longer one, when the output was itself cut from a tail.
+    lines = output[-TAIL_CHARS:].splitlines()[len(output) > TAIL_CHARS // 2 :]
+    for line in reversed(lines[-_MAX_FOOTER_LINES:]):
+        found = _closing_line().match(line[:300].lower())
+        # A line of one word could be part of a key, and explains nothing.
+        if (" " in line.strip() or not line.isascii()) and (
+            found is None or found["raised"] or found["stalled"]
+        ):
+            return line.strip()
+    return ""
