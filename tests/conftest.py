@@ -4,7 +4,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tooltrace
+from support.outputs import Outputs
 from tooltrace import _config, _guard
+from tooltrace._capture import runtime, tool
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -24,7 +27,16 @@ def store(tmp_path, monkeypatch):
     folder = tmp_path / "store"
     monkeypatch.setenv("TOOLTRACE_STORE", str(folder))
     yield folder
+    tooltrace.uninstrument()
+    runtime.close()
+    tool.declared.clear()
     _config.configured.clear()
+
+
+@pytest.fixture
+def outputs(store):
+    """The journal, spans and metrics that this test's calls go to."""
+    return Outputs(store)
 
 
 @pytest.fixture(autouse=True)

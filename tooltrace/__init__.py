@@ -1,5 +1,21 @@
 """Record every tool call an LLM agent makes, and see which tool is unhealthy."""
 
+from tooltrace import testing
+from tooltrace._capture.current import conversation, current_call
+from tooltrace._configure import configure, flush
+from tooltrace._instrument import instrument, uninstrument
 from tooltrace._record import CallRecord, Outcome
+from tooltrace._traced import traced
 
-__all__ = ["CallRecord", "Outcome"]
+__all__ = [
+    "CallRecord",
+    "Outcome",
+    "configure",
+    "conversation",
+    "current_call",
+    "flush",
+    "instrument",
+    "testing",
+    "traced",
+    "uninstrument",
+]

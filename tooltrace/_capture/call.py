@@ -1,0 +1,336 @@
+"""One running call, from its first journal line to its record.
+
+Several layers may see the call. The outermost holds this object and ends it; the others hold a
+`JoinedCall`. Nothing here raises: a fault of ours must not reach the tool.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar, Token
+from datetime import UTC, datetime, timedelta
+from time import perf_counter_ns
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tooltrace._capture import runtime as runtimes
+from tooltrace._capture.content import Output, capture_arguments, capture_output, output_chars
+from tooltrace._capture.judging import NO_RESULT, judge_attempt
+from tooltrace._capture.outcomes import Verdict, result_content
+from tooltrace._capture.runtime import MAX_LABEL_CHARS
+from tooltrace._capture.tool import Tool
+from tooltrace._guard import report_internal
+from tooltrace._journal_format import Happened, Started
+from tooltrace._record import (
+    DEFAULT_OBJECTIVE,
+    FAILURES,
+    AttributeValue,
+    Authorization,
+    CallEvent,
+    CallRecord,
+    Outcome,
+)
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+    from tooltrace._sinks.journal import Segment
+
+MAX_MESSAGE_CHARS = 500
+MAX_ERROR_TYPE_CHARS = 64
+MAX_EVENTS = 20
+_NEVER_RAN = {Outcome.INVALID_ARGS, Outcome.UNKNOWN_TOOL, Outcome.DENIED}
+_ABANDONED = Verdict(Outcome.CANCELLED, "abandoned")
+
+running: ContextVar[Call | None] = ContextVar("tooltrace_call", default=None)
+conversation_id: ContextVar[str | None] = ContextVar("tooltrace_conversation", default=None)
+Entered = tuple[Token["Call | None"], Any]
+
+
+class Origin(NamedTuple):
+    """What a framework knows about where a call came from."""
+
+    conversation_id: str | None = None
+    run_id: str | None = None
+    tool_call_id: str | None = None
+    agent: str | None = None
+    # Equal for calls that the model asked for together.
+    turn: Hashable = None
+    # The run is this call alone, so it does not group calls.
+    standalone: bool = False
+    authorization: Authorization | None = None
+    # In place of the configured service.
+    service: str | None = None
+    # The framework's own tool span, to add to rather than opening another.
+    span: Span | None = None
+    on_progress: Callable[[str], None] | None = None
+    # For a call that is noticed only after it began.
+    seconds_ago: float = 0.0
+
+
+NO_ORIGIN = Origin()
+
+
+class Call:
+    # Defaults stand on the class, so that a plain call pays nothing for them.
+    finished = True
+    attempts = 1
+    cache_hit: bool | None = None
+    timed = True
+    # How the latest attempt ended, and what the tool or an inner layer said about it.
+    verdict: Verdict | None = None
+    declared_failure: Verdict | None = None
+    inner_verdict: Verdict | None = None
+    last_retried: object = None
+    output: Output | None = None
+    events: tuple[CallEvent, ...] = ()
+    attributes: Mapping[str, AttributeValue] = {}
+    secrets: tuple[str, ...] = ()
+    progress_written_ns = 0
+    span: Span | None = None
+    _sampled = False
+    _segment: Segment | None = None
+
+    def __init__(
+        self, tool: Tool, arguments: Mapping[str, object], origin: Origin, parent: Call | None
+    ) -> None:
+        runtime = self.runtime = runtimes.active or runtimes.current()
+        process = self._process = runtimes.process
+        settings = runtime.settings
+        options = self.options = tool.options
+        self.tool = tool
+        self.origin = origin
+        self.layers = [tool.layer]
+        name, self.redactor = runtime.prepare(tool)
+        self.with_content = settings.capture_content and options.capture_content
+        start = self.start = Started(
+            id=f"{process.id_prefix}{next(process.call_numbers):08x}",
+            service=settings.service,
+            release=settings.release,
+            tool=name,
+            started_at=datetime.now(UTC),
+            schema_hash=tool.schema_hash,
+            category=options.category,
+            risk=options.risk,
+            objective=DEFAULT_OBJECTIVE if options.objective is None else options.objective,
+        )
+        if parent is not None:
+            self._inherit(parent)
+        if origin is not NO_ORIGIN:
+            self.note_origin(origin)
+        if (chosen := conversation_id.get()) is not None:
+            start.conversation_id = self._identifier(chosen)
+        if self.with_content:
+            start.arguments, start.arguments_complete, start.arguments_hash, secrets = (
+                capture_arguments(arguments, self.redactor, runtime.hasher)
+            )
+            if secrets:
+                self.secrets += secrets
+        else:
+            start.arguments_complete = False
+
+        group = start.parent_id or start.conversation_id
+        if group is None and not origin.standalone:
+            group = start.run_id
+        self._past = runtime.history.begin(
+            group, name, start.id, start.arguments_hash, origin.turn, perf_counter_ns() / 1e9
+        )
+        start.retry_of = self._past.retry_of
+
+        spans = self.spans = runtime.providers.spans() if runtime.providers else None
+        if spans is not None:
+            span = self.span = origin.span or spans.start(name, start.agent, start.started_at)
+            ids = span.get_span_context()
+            if ids.is_valid:
+                start.trace_id, start.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+                self._sampled = ids.trace_flags.sampled
+        if runtime.journal is not None:
+            self._segment = runtime.journal.write(start)
+        metrics = runtime.metrics
+        self._in_flight = metrics.started(start.service, name, tool.exists) if metrics else None
+        self.finished = False
+        self._began_ns = self._ended_ns = perf_counter_ns() - int(origin.seconds_ago * 1e9)
+
+    def _inherit(self, parent: Call) -> None:
+        start, outer = self.start, parent.start
+        start.parent_id, start.conversation_id = outer.id, outer.conversation_id
+        start.run_id, start.agent, start.service = outer.run_id, outer.agent, outer.service
+        self.secrets = parent.secrets
+
+    def note_origin(self, origin: Origin) -> None:
+        start = self.start
+        start.conversation_id = start.conversation_id or self._identifier(origin.conversation_id)
+        start.run_id = start.run_id or self._identifier(origin.run_id)
+        start.tool_call_id = start.tool_call_id or self._identifier(origin.tool_call_id)
+        start.authorization = start.authorization or origin.authorization
+        if origin is self.origin:
+            start.agent = self._identifier(origin.agent) or start.agent
+            start.service = self._identifier(origin.service) or start.service
+            start.started_at -= timedelta(seconds=origin.seconds_ago)
+
+    def _identifier(self, given: object) -> str | None:
+        if given is None:
+            return None
+        text = str(given)
+        shown = self.redactor.label(text, MAX_LABEL_CHARS)
+        if shown == text:
+            return shown
+        # Two conversations named by e-mail addresses must not become one.
+        return f"{shown}#{self.runtime.hasher.digest(text.encode(errors='replace'))}"
+
+    def enter(self) -> Entered:
+        """Make this the current call, and its span the current span, until `leave`."""
+        span_token = None
+        if self.spans is not None and self.span is not None:
+            span_token = self.spans.make_current(self.span)
+        return running.set(self), span_token
+
+    def leave(self, entered: Entered) -> None:
+        call_token, span_token = entered
+        try:
+            running.reset(call_token)
+        except ValueError:
+            return  # A coroutine is being closed from elsewhere; its own context is gone.
+        if span_token is not None and self.spans is not None:
+            self.spans.restore(span_token)
+
+    def end_attempt(
+        self,
+        result: object = NO_RESULT,
+        error: BaseException | None = None,
+        *,
+        flagged: bool = False,
+        verdict: Verdict | None = None,
+    ) -> None:
+        """Stop the clock and judge the attempt. `finish` or `begin_attempt` comes next."""
+        self._ended_ns = perf_counter_ns()
+        try:
+            if error is not None and error is self.last_retried:
+                # A loop announced a retry after its last try, and then gave up.
+                self.attempts -= 1
+            self.last_retried = None
+            verdict = self.verdict = verdict or judge_attempt(self, result, error, flagged)
+            if verdict.outcome in FAILURES:
+                self._past.failed_at = self._ended_ns / 1e9
+            if result is NO_RESULT:
+                return
+            content = result_content(result)
+            if self.with_content:
+                hasher = self.runtime.hasher
+                self.output = capture_output(content, self.redactor, hasher, self.secrets)
+            else:
+                self.output = Output(output_chars(content), "", None)
+        except Exception as fault:
+            report_internal(fault)
+
+    def begin_attempt(self) -> None:
+        """Count another attempt, if the call has had one already."""
+        failure = self.verdict
+        if failure is None:
+            return
+        self.attempts += 1
+        self.verdict = self.declared_failure = self.inner_verdict = None
+        self.output = self._past.failed_at = None
+        try:
+            message, error_type = self.recordable(failure.message), self._error_type(failure)
+            self.add_event(CallEvent("failed_attempt", datetime.now(UTC), message, error_type))
+        except Exception as fault:
+            report_internal(fault)
+
+    def add_event(self, event: CallEvent, *, write: bool = True) -> None:
+        events = self.events
+        if len(events) >= MAX_EVENTS:
+            # The oldest progress goes first, so that chatter does not push out the failures.
+            drop = next((at for at, old in enumerate(events) if old.kind == "progress"), 0)
+            events = events[:drop] + events[drop + 1 :]
+        self.events = (*events, event)
+        if write and self.runtime.journal is not None and self._process is runtimes.process:
+            self.runtime.journal.write(Happened(self.start.id, event))
+
+    def recordable(self, message: str | None) -> str | None:
+        if message is None or not self.with_content:
+            return None
+        return self.redactor.text(message, MAX_MESSAGE_CHARS, self.secrets)
+
+    def finish(self) -> None:
+        """Send the record to every output. Only the first call of this does anything."""
+        if self.finished or self._process is not runtimes.process:
+            return
+        self.finished = True
+        runtime = self.runtime
+        try:
+            record = self._record()
+            if runtime.records is not None:
+                runtime.records.append(record)
+            if runtime.journal is not None:
+                runtime.journal.write_end(record, self._segment)
+                self._segment = None
+            if runtime.metrics is not None:
+                runtime.metrics.finished(record, self._in_flight, self._sampled)
+            if self.spans is not None and self.span is not None:
+                self.spans.finish(self.span, record, borrowed=self.span is self.origin.span)
+            if runtime.providers is not None:
+                runtime.providers.record_duration(record)
+        except Exception as fault:
+            report_internal(fault)
+
+    def _record(self) -> CallRecord:
+        start, output, cost = self.start, self.output, self.options.cost
+        verdict = self.verdict or _ABANDONED
+        error_type = message = None
+        fields: tuple[str, ...] = ()
+        if verdict.outcome is not Outcome.OK:
+            error_type, message = self._error_type(verdict), self.recordable(verdict.message)
+            label = self.redactor.label
+            fields = tuple(label(field, MAX_LABEL_CHARS) for field in verdict.invalid_fields)
+        if cost is not None:
+            cost *= self.attempts - (bool(self.cache_hit) or verdict.outcome in _NEVER_RAN)
+        return CallRecord(
+            id=start.id,
+            service=start.service,
+            release=start.release,
+            tool=start.tool,
+            started_at=start.started_at,
+            duration_seconds=(self._ended_ns - self._began_ns) / 1e9 if self.timed else None,
+            outcome=verdict.outcome,
+            error_type=error_type,
+            error_message=message,
+            outcome_rule=verdict.rule,
+            invalid_fields=fields,
+            attempts=self.attempts,
+            retry_of=start.retry_of,
+            cache_hit=self.cache_hit,
+            arguments=start.arguments,
+            arguments_complete=start.arguments_complete,
+            arguments_hash=start.arguments_hash,
+            output_chars=None if output is None else output.chars,
+            output_preview=output.preview if output is not None and self.with_content else None,
+            output_hash=None if output is None else output.hash,
+            conversation_id=start.conversation_id,
+            run_id=start.run_id,
+            tool_call_id=start.tool_call_id,
+            agent=start.agent,
+            parent_id=start.parent_id,
+            trace_id=start.trace_id,
+            span_id=start.span_id,
+            schema_hash=start.schema_hash,
+            category=start.category,
+            risk=start.risk,
+            cost=cost,
+            objective=start.objective,
+            authorization=start.authorization,
+            attributes=dict(self.attributes),
+            events=self.events,
+        )
+
+    def _error_type(self, verdict: Verdict) -> str | None:
+        if verdict.error_type is None:
+            return None
+        return self.redactor.text(verdict.error_type, MAX_ERROR_TYPE_CHARS, self.secrets)
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # Whatever dropped the call unfinished, it must not look as if it were still running.
+        if not self.finished and not is_finalizing():
+            if self.verdict is None:
+                self._ended_ns = perf_counter_ns()
+            self.finish()

@@ -1,0 +1,147 @@
+"""Sees the attempts and cache hits inside well-known decorators.
+
+Those libraries keep only shared totals, which are wrong under concurrency. So the tool is called
+through a copy of the decorator's wrapper that shares all its state, with a probe where the
+decorated function was. The user's own objects are never changed.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import CellType, FunctionType
+from typing import Any
+
+from tooltrace._capture.call import Call, running
+from tooltrace._capture.outcomes import judge_exception, judge_result
+from tooltrace._guard import report_internal
+
+Function = Callable[..., Any]
+# Called before the function. What it returns is called after it, with the result and the error.
+_Observer = Callable[[Call], Callable[[object, BaseException | None], None] | None]
+_RETRY_LIBRARIES = {"tenacity", "stamina"}
+
+
+def with_probes(function: Function) -> Function:
+    """Return a callable that behaves as `function`, and reports to the running call."""
+    inner = getattr(function, "__wrapped__", None)
+    if inner is None or inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        return function
+    if inspect.ismethod(function):
+        probed = with_probes(function.__func__)
+        return functools.partial(probed, function.__self__)
+    library = _library_of(function)
+    if library in _RETRY_LIBRARIES:
+        return _copy_calling(function, _observed(with_probes(inner), _attempt)) or function
+    cache_info = getattr(function, "cache_info", None)
+    if callable(cache_info) and library != "tooltrace":
+        return _observed(function, functools.partial(_compare_totals, cache_info))
+    if library == "cachetools":
+        copy = _copy_calling(function, _observed(with_probes(inner), _miss))
+        return _observed(copy, _hit_unless_missed) if copy else function
+    return function
+
+
+def _attempt(call: Call) -> Callable[[object, BaseException | None], None]:
+    def after(result: object, error: BaseException | None) -> None:
+        call.verdict = judge_result(result) if error is None else judge_exception(error)
+
+    call.begin_attempt()
+    return after
+
+
+def _miss(call: Call) -> None:
+    call.cache_hit = False
+
+
+def _hit_unless_missed(call: Call) -> Callable[[object, BaseException | None], None]:
+    def after(result: object, error: BaseException | None) -> None:
+        if call.cache_hit is None and error is None:
+            call.cache_hit = True
+
+    call.cache_hit = None
+    return after
+
+
+def _compare_totals(
+    cache_info: Function, call: Call
+) -> Callable[[object, BaseException | None], None] | None:
+    """Ours was one of the look-ups in between, so it is known only if they all went one way."""
+
+    def after(result: object, error: BaseException | None) -> None:
+        now = cache_info()
+        hits, misses = now.hits - before.hits, now.misses - before.misses
+        if hits > 0 and misses == 0 and error is None:
+            call.cache_hit = True
+        elif misses > 0 and hits == 0 and call.cache_hit is None:
+            call.cache_hit = False
+
+    before = cache_info()
+    return after if hasattr(before, "hits") and hasattr(before, "misses") else None
+
+
+def _observed(function: Function, observer: _Observer) -> Function:
+    def before() -> Function | None:
+        call = running.get()
+        return _guarded(observer, call) if call is not None else None
+
+    def probe(*args: Any, **kwargs: Any) -> Any:
+        after = before()
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            _guarded(after, None, error)
+            raise
+        _guarded(after, result, None)
+        return result
+
+    async def async_probe(*args: Any, **kwargs: Any) -> Any:
+        after = before()
+        try:
+            result = await function(*args, **kwargs)
+        except BaseException as error:
+            _guarded(after, None, error)
+            raise
+        _guarded(after, result, None)
+        return result
+
+    chosen = async_probe if inspect.iscoroutinefunction(function) else probe
+    return functools.update_wrapper(chosen, function)
+
+
+def _guarded(step: Function | None, *arguments: object) -> Function | None:
+    try:
+        return step(*arguments) if step else None
+    except Exception as fault:
+        report_internal(fault)
+        return None
+
+
+def _library_of(function: Function) -> str:
+    # `functools.wraps` overwrites __module__, but not where the code came from.
+    home = function.__globals__.get("__name__", "") if isinstance(function, FunctionType) else None
+    return str(home or type(function).__module__).partition(".")[0]
+
+
+def _copy_calling(wrapper: Any, probe: Function) -> Function | None:
+    """Copy a decorator's wrapper so that it calls `probe`. None if it is built some other way."""
+    inner = wrapper.__wrapped__
+    if isinstance(wrapper, FunctionType):
+        cells = wrapper.__closure__ or ()
+        # Cells compare by their contents, and an empty one cannot be read.
+        holding = [cell for cell in cells if cell != CellType() and cell.cell_contents is inner]
+        if len(holding) != 1:
+            return None
+        closure = tuple(CellType(probe) if cell is holding[0] else cell for cell in cells)
+        function = FunctionType(wrapper.__code__, wrapper.__globals__, closure=closure)
+        function.__defaults__, function.__kwdefaults__ = (
+            wrapper.__defaults__,
+            wrapper.__kwdefaults__,
+        )
+        return functools.update_wrapper(function, wrapper)
+    state = getattr(wrapper, "__dict__", {})
+    names = [name for name, value in state.items() if value is inner and name != "__wrapped__"]
+    if len(names) != 1:
+        return None
+    copy: Function = object.__new__(type(wrapper))
+    copy.__dict__.update(state | {names[0]: probe})
+    return copy

@@ -1,0 +1,76 @@
+"""Links a model's repeat call to the failed call that it repeats."""
+
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+_Value = TypeVar("_Value")
+_MAX_CALLS_BETWEEN = 3
+_UNGROUPED_SECONDS = 60
+_REMEMBERED = 10_000
+
+
+class Recent(Generic[_Value]):
+    """Remembers at least the latest `size` keys and at most twice that, with no lock."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._young: dict[Hashable, _Value] = {}
+        self._old: dict[Hashable, _Value] = {}
+
+    def get(self, key: Hashable) -> _Value | None:
+        return self._young.get(key) or self._old.get(key)
+
+    def put(self, key: Hashable, value: _Value) -> None:
+        if len(self._young) >= self._size:
+            self._young, self._old = {}, self._young
+        self._young[key] = value
+
+
+class PastCall:
+    __slots__ = ("arguments_hash", "failed_at", "id", "position", "retry_of", "turn")
+
+    def __init__(self, id: str, position: int, arguments_hash: str | None, turn: Hashable) -> None:
+        self.id = id
+        self.position = position
+        self.arguments_hash = arguments_hash
+        self.turn = turn
+        self.retry_of: str | None = None
+        # In seconds, on the clock that `begin` is given. Set by whoever ends the call.
+        self.failed_at: float | None = None
+
+
+class History:
+    def __init__(self) -> None:
+        self._calls_begun: Recent[int] = Recent(_REMEMBERED)
+        self._latest: Recent[PastCall] = Recent(_REMEMBERED)
+
+    def begin(
+        self,
+        group: str | None,
+        tool: str,
+        id: str,
+        arguments_hash: str | None,
+        turn: Hashable,
+        now: float,
+    ) -> PastCall:
+        """Note a new call in `group`: its conversation, run or parent call, if it has one."""
+        position = 0
+        if group is not None:
+            position = (self._calls_begun.get(group) or 0) + 1
+            self._calls_begun.put(group, position)
+        call = PastCall(id, position, arguments_hash, turn)
+        key = (group, tool)
+        previous = self._latest.get(key)
+        self._latest.put(key, call)
+        if previous is None or previous.failed_at is None or previous.failed_at > now:
+            return call
+        if turn is not None and turn == previous.turn:
+            return call
+        identical = arguments_hash is not None and arguments_hash == previous.arguments_hash
+        if group is None:
+            repeats = identical and now - previous.failed_at <= _UNGROUPED_SECONDS
+        else:
+            repeats = identical or position - previous.position - 1 <= _MAX_CALLS_BETWEEN
+        if repeats:
+            call.retry_of = previous.id
+        return call

@@ -1,0 +1,167 @@
+"""Appends calls to the store's journal: one `write` a line, with no thread, queue or wait."""
+
+import os
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from tooltrace import _journal_format as journal_format
+from tooltrace._errors import InputError
+from tooltrace._guard import warn_once
+from tooltrace._record import CallRecord
+from tooltrace._sinks.journal_cap import enforce_cap
+
+SEGMENT_BYTES = 8 * 2**20
+CAP_BYTES = 512 * 2**20
+_CHECK_EVERY_SECONDS = 0.01
+_REOPEN_AFTER_SECONDS = 0.25
+_OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+
+
+class Segment:
+    """An open, locked file. Each running call holds the one it started in, which keeps it locked.
+
+    It closes with its last reference, so no thread can find its descriptor closed and reused.
+    """
+
+    descriptor = -1
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.size = 0
+        self.descriptor = os.open(path, _OPEN_FLAGS, 0o600)
+        self._opened = os.fstat(self.descriptor)
+        _open_segments.add(self)
+
+    def append(self, line: bytes) -> None:
+        if os.write(self.descriptor, line) != len(line):
+            raise OSError("the disk took only part of a line")
+        self.size += len(line)
+
+    def is_intact(self) -> bool:
+        status = self._status()
+        return status is not None and status.st_nlink > 0
+
+    def close(self) -> None:
+        if self._status() is not None:
+            os.close(self.descriptor)
+        self.descriptor = -1
+
+    def _status(self) -> os.stat_result | None:
+        # A host that closes all descriptors, as daemons do, may have reused this number.
+        with suppress(OSError):
+            if os.path.samestat(status := os.fstat(self.descriptor), self._opened):
+                return status
+        self.descriptor = -1
+        return None
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self.close()
+
+
+class Journal:
+    def __init__(self, folder: Path, count_dropped: Callable[[int], None]) -> None:
+        self.folder = folder
+        self._count_dropped = count_dropped
+        self._hash_key: str | None = None
+        self._start_afresh()
+        _journals.add(self)
+
+    def _start_afresh(self) -> None:
+        self._segment: Segment | None = None
+        self._check_at = 0.0
+        self._reopen_at = 0.0
+        self._ends_since_check = 0
+        self._unreported_losses = 0
+
+    def hash_key(self) -> str:
+        """Return the store's key, or one that the store will take once it can be made."""
+        if self._hash_key is None:
+            self._hash_key = os.urandom(32).hex()
+            with suppress(OSError, InputError):  # The first write reports it.
+                manifest = journal_format.create_store(self.folder, self._hash_key)
+                self._hash_key = manifest.hash_key or self._hash_key
+        return self._hash_key
+
+    def write(self, entry: journal_format.Started | journal_format.Happened) -> Segment | None:
+        return self._append(journal_format.encode_line(entry))
+
+    def write_end(self, record: CallRecord, started_in: Segment | None) -> None:
+        if self._append(journal_format.encode_end(record)) is not None:
+            self._ends_since_check += 1
+            return
+        self._lose(1)
+        if started_in is not None:
+            # An empty file fits on a full disk, and stops readers from inventing a death.
+            with suppress(OSError):
+                journal_format.lossy_marker(started_in.path).touch(mode=0o600)
+
+    def _append(self, line: bytes) -> Segment | None:
+        segment = self._segment
+        now = time.monotonic()
+        if segment is not None and now >= self._check_at:
+            segment = self._checked(segment, now)
+        if segment is not None and segment.size < SEGMENT_BYTES:
+            try:
+                segment.append(line)
+            except OSError:
+                pass  # It may end in a torn line now, so nothing more goes into it.
+            else:
+                return segment
+        self._segment = None
+        return self._append_to_new_segment(line) if now >= self._reopen_at else None
+
+    def _checked(self, segment: Segment, now: float) -> Segment | None:
+        self._check_at = now + _CHECK_EVERY_SECONDS
+        unconfirmed, self._ends_since_check = self._ends_since_check, 0
+        if segment.is_intact():
+            return segment
+        warn_once("journal", f"the journal in {self.folder} was deleted or closed; starting anew")
+        self._lose(unconfirmed)
+        return None
+
+    def _append_to_new_segment(self, line: bytes) -> Segment | None:
+        path = journal_format.new_segment_path(self.folder)
+        try:
+            journal_format.create_store(self.folder, self._hash_key)
+            self._lose(enforce_cap(self.folder, CAP_BYTES - SEGMENT_BYTES, SEGMENT_BYTES))
+            segment = Segment(path)
+            if not journal_format.try_lock(segment.descriptor, shared=False):
+                raise OSError("a new segment could not be locked")
+            lost = self._unreported_losses
+            notice = journal_format.encode_line(journal_format.Dropped(lost)) if lost else b""
+            segment.append(notice + line)
+        except (OSError, InputError) as error:
+            warn_once("journal", f"calls are not being stored in {self.folder}: {error}")
+            self._reopen_at = time.monotonic() + _REOPEN_AFTER_SECONDS
+            with suppress(OSError):
+                path.unlink()
+            return None
+        self._unreported_losses -= lost
+        self._segment = segment
+        return segment
+
+    def _lose(self, count: int) -> None:
+        if count:
+            self._unreported_losses += count
+            self._count_dropped(count)
+
+
+_open_segments: weakref.WeakSet[Segment] = weakref.WeakSet()
+_journals: weakref.WeakSet[Journal] = weakref.WeakSet()
+
+
+def _leave_segments_to_parent() -> None:
+    """A child that kept them open would keep them locked, and hide its parent's death."""
+    for segment in list(_open_segments):
+        segment.close()
+    for journal in list(_journals):
+        journal._start_afresh()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_segments_to_parent)

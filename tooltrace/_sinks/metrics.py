@@ -1,0 +1,182 @@
+"""Counts calls in Prometheus metrics, with every label bounded."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+from prometheus_client.registry import Collector
+
+from tooltrace._record import FAILURES, TIMED, UNKNOWN_TOOL, CallRecord, Outcome
+
+MAX_TOOLS = 500
+MAX_ERROR_TYPES_PER_TOOL = 20
+OTHER = "_other"
+DURATION_BUCKETS = (
+    *(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
+    *(1, 2.5, 5, 10, 30, 60, 120, 300, 600),
+)
+OUTPUT_BUCKETS = (0, 10, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)
+_LABELS = ("service", "tool")
+
+# A fork waits for both, so that a child never inherits one of the client's locks held.
+# They are two so that a call never waits for a scrape.
+_updating = threading.RLock()
+_collecting = threading.RLock()
+
+
+class ToolSeries:
+    """One tool's series, bound once and made at zero so that `increase()` sees the first call."""
+
+    def __init__(self, metrics: "Metrics", labels: tuple[str, str]) -> None:
+        self.labels = labels
+        self.calls = {outcome: metrics.calls.labels(*labels, outcome) for outcome in Outcome}
+        self.retried = {
+            kind: metrics.retried.labels(*labels, kind) for kind in ("automatic", "model", "both")
+        }
+        self.cache = {
+            True: metrics.cache.labels(*labels, "hit"),
+            False: metrics.cache.labels(*labels, "miss"),
+        }
+        self.duration = metrics.duration.labels(*labels)
+        self.output = metrics.output.labels(*labels)
+        self.in_flight = metrics.in_flight.labels(*labels)
+        self.cost = metrics.cost.labels(*labels)
+        self.errors: dict[str, Counter] = {}
+        self.objective: float | None = None
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"tooltrace_{name}", meaning, labels, registry=None)
+
+        self.calls = counter("calls", "Tool calls, by how they ended.", *_LABELS, "outcome")
+        self.errors = counter("errors", "Failed calls, by error type.", *_LABELS, "error_type")
+        self.retried = counter("retried_calls", "Calls that were retries.", *_LABELS, "kind")
+        self.cache = counter("cache_lookups", "Calls that consulted a cache.", *_LABELS, "result")
+        self.cost = counter("cost", "Declared cost of the attempts that ran.", *_LABELS)
+        self.dropped = counter("dropped_records", "Calls that an output lost.", "service", "sink")
+        self.duration = Histogram(
+            "tooltrace_call_duration_seconds",
+            "Duration of calls, automatic retries included.",
+            _LABELS,
+            buckets=DURATION_BUCKETS,
+            registry=None,
+        )
+        self.output = Histogram(
+            "tooltrace_output_chars",
+            "Length of results as text.",
+            _LABELS,
+            buckets=OUTPUT_BUCKETS,
+            registry=None,
+        )
+        self.in_flight = Gauge(
+            "tooltrace_calls_in_flight",
+            "Calls that are running now.",
+            _LABELS,
+            multiprocess_mode="livesum",
+            registry=None,
+        )
+        self.objective = Gauge(
+            "tooltrace_success_objective",
+            "The tool's target success rate.",
+            _LABELS,
+            multiprocess_mode="mostrecent",
+            registry=None,
+        )
+        self._families = [family for family in vars(self).values() if hasattr(family, "collect")]
+        self._series: dict[tuple[str, str], ToolSeries] = {}
+
+    @classmethod
+    def of(cls, registry: CollectorRegistry) -> "Metrics":
+        """Return the registry's one set of metrics. It is kept there, so it outlives a reload."""
+        metrics: Metrics | None = vars(registry).get("_tooltrace_metrics")
+        if metrics is None:
+            metrics = cls()
+            registry.register(metrics)
+            vars(registry)["_tooltrace_metrics"] = metrics
+        return metrics
+
+    def describe(self) -> Iterable[Metric]:
+        return [metric for family in self._families for metric in family.describe()]
+
+    def collect(self) -> Iterable[Metric]:
+        with _collecting:
+            return [metric for family in self._families for metric in family.collect()]
+
+    def declare(self, service: str, tool: str, objective: float) -> None:
+        with _updating:
+            self._set_objective(self._series_of(service, tool), objective)
+
+    def started(self, service: str, tool: str, exists: bool) -> ToolSeries | None:
+        """Count a call as in flight. A name that may be invented gets no series yet."""
+        with _updating:
+            series = self._series.get((service, tool))
+            if series is None and exists:
+                series = self._series_of(service, tool)
+            if series is not None:
+                series.in_flight.inc()
+            return series
+
+    def finished(
+        self, record: CallRecord, in_flight: ToolSeries | None = None, sampled: bool = False
+    ) -> None:
+        outcome = record.outcome
+        with _updating:
+            if in_flight is not None:
+                in_flight.in_flight.dec()
+            if outcome is Outcome.UNKNOWN_TOOL:
+                series = self._series_of(record.service, UNKNOWN_TOOL)
+            else:
+                series = in_flight or self._series_of(record.service, record.tool)
+            series.calls[outcome].inc()
+            if record.duration_seconds is not None and outcome in TIMED:
+                exemplar = {"trace_id": record.trace_id} if sampled and record.trace_id else None
+                series.duration.observe(record.duration_seconds, exemplar)
+            if record.output_chars is not None:
+                series.output.observe(record.output_chars)
+            if outcome in FAILURES:
+                self._errors_of(series, record.error_type or OTHER).inc()
+            if record.attempts > 1:
+                series.retried["both" if record.retry_of else "automatic"].inc()
+            elif record.retry_of:
+                series.retried["model"].inc()
+            if record.cache_hit is not None:
+                series.cache[record.cache_hit].inc()
+            if record.cost:
+                series.cost.inc(record.cost)
+            if record.objective != series.objective:
+                self._set_objective(series, record.objective)
+
+    def count_dropped(self, service: str, sink: str, count: int) -> None:
+        with _updating:
+            self.dropped.labels(service, sink).inc(count)
+
+    def _series_of(self, service: str, tool: str) -> ToolSeries:
+        labels = (service, tool)
+        if labels not in self._series and len(self._series) >= MAX_TOOLS:
+            known_service = any(service == known for known, _ in self._series)
+            labels = (service if known_service else OTHER, tool if tool == UNKNOWN_TOOL else OTHER)
+        if labels not in self._series:
+            self._series[labels] = ToolSeries(self, labels)
+        return self._series[labels]
+
+    def _errors_of(self, series: ToolSeries, error_type: str) -> Counter:
+        if error_type not in series.errors and len(series.errors) >= MAX_ERROR_TYPES_PER_TOOL:
+            error_type = OTHER
+        if error_type not in series.errors:
+            series.errors[error_type] = self.errors.labels(*series.labels, error_type)
+        return series.errors[error_type]
+
+    def _set_objective(self, series: ToolSeries, objective: float) -> None:
+        series.objective = objective
+        self.objective.labels(*series.labels).set(objective)
+
+
+if sys.platform != "win32":
+    for _lock in (_updating, _collecting):
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )

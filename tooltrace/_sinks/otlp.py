@@ -1,0 +1,180 @@
+"""A private tracer provider that exports over OTLP, for a host that has none of its own.
+
+The SDK's batch processor cannot be used: its flush ignores the timeout and reports success after a
+failed export, it does not count what it drops, and a dead collector holds up exit for 30 s.
+"""
+
+import os
+import random
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from opentelemetry import context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+
+from tooltrace._guard import warn_once
+
+EXIT_SECONDS = 1.5
+
+
+class ExportQueue(SpanProcessor):
+    """Batches spans for one background thread, which starts with the first span."""
+
+    def __init__(self, endpoint: str | None, count_dropped: Callable[[int], None]) -> None:
+        self._endpoint = endpoint
+        self._count_dropped = count_dropped
+        self._capacity = _positive_setting("OTEL_BSP_MAX_QUEUE_SIZE", 8192)
+        self._batch_size = _positive_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)
+        self._delay_seconds = _positive_setting("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
+        self._exporter: SpanExporter | None = _exporter(endpoint)
+        self._start_afresh()
+        _queues.add(self)
+
+    def _start_afresh(self) -> None:
+        # An event in the queue is a flush, waiting for all the spans ahead of it.
+        self._queue: deque[ReadableSpan | threading.Event] = deque()
+        self._wake = threading.Event()
+        self._worker_claim = threading.Lock()
+        self._lost_since_flush = False
+        self._closed = False
+
+    def on_end(self, span: ReadableSpan) -> None:
+        waiting = len(self._queue)
+        if waiting >= self._capacity or self._closed:
+            self._drop(1, "spans arrive faster than the collector takes them")
+            return
+        self._queue.append(span)
+        if waiting == self._batch_size:
+            self._wake.set()
+        if self._worker_claim.acquire(blocking=False):
+            self._start_worker()
+
+    def force_flush(self, timeout_millis: float = 30_000) -> bool:
+        """Say whether every span since the last flush has reached the collector in time."""
+        if self._worker_claim.locked():
+            reached = threading.Event()
+            self._queue.append(reached)
+            self._wake.set()
+            if not reached.wait(timeout_millis / 1000):
+                return False
+        lost, self._lost_since_flush = self._lost_since_flush, False
+        return not lost
+
+    def shutdown(self) -> None:
+        self.force_flush(EXIT_SECONDS * 1000)
+        self._closed = True
+        self._wake.set()
+
+    def _start_worker(self) -> None:
+        if self._exporter is None:
+            self._exporter = _exporter(self._endpoint)
+        try:
+            threading.Thread(target=self._work, name="tooltrace-otlp", daemon=True).start()
+        except RuntimeError:  # The process is exiting, or has run out of threads.
+            self._worker_claim.release()
+        workers = sys.modules.get("multiprocessing.util")
+        if workers and workers.process.parent_process() is not None:
+            # Its children leave through os._exit, which skips atexit.
+            workers.Finalize(None, self.shutdown, exitpriority=0)
+
+    def _work(self) -> None:
+        # Keeps the host's HTTP instrumentation from tracing the export itself.
+        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        while not self._closed:
+            self._wake.wait(self._delay_seconds)
+            self._wake.clear()
+            batch: list[ReadableSpan] = []
+            while self._queue:
+                item = self._queue.popleft()
+                if isinstance(item, threading.Event):
+                    self._export(batch)
+                    item.set()
+                    continue
+                batch.append(item)
+                if len(batch) >= self._batch_size:
+                    self._export(batch)
+            self._export(batch)
+
+    def _export(self, batch: list[ReadableSpan]) -> None:
+        if not batch or self._exporter is None:
+            return
+        try:
+            delivered = self._exporter.export(batch) is SpanExportResult.SUCCESS
+        except Exception:
+            delivered = False
+        if not delivered:
+            self._drop(len(batch), "the collector did not take them")
+        batch.clear()
+
+    def _drop(self, count: int, cause: str) -> None:
+        self._lost_since_flush = True
+        self._count_dropped(count)
+        warn_once("spans", f"spans are being dropped: {cause}")
+
+
+class _PrivateIds(RandomIdGenerator):
+    """The SDK's own ids come from `random`, and would disturb a host that has seeded it."""
+
+    def generate_span_id(self) -> int:
+        return _random.getrandbits(64) or 1
+
+    def generate_trace_id(self) -> int:
+        return _random.getrandbits(128) or 1
+
+
+def private_provider(service: str, release: str | None, queue: ExportQueue) -> TracerProvider:
+    identity = {"service.name": service} | ({"service.version": release} if release else {})
+    provider = TracerProvider(
+        resource=Resource.create(identity), shutdown_on_exit=False, id_generator=_PrivateIds()
+    )
+    provider.add_span_processor(queue)
+    return provider
+
+
+def _exporter(endpoint: str | None) -> SpanExporter:
+    """With no endpoint of ours, the exporters read the standard variables themselves."""
+    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
+        "OTEL_EXPORTER_OTLP_PROTOCOL"
+    )
+    if endpoint and endpoint.startswith("grpc"):
+        protocol, endpoint = "grpc", endpoint.replace("grpc", "http", 1)
+    if protocol == "grpc":
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
+
+        return over_grpc.OTLPSpanExporter(endpoint=endpoint)
+    from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
+
+    if endpoint and (address := urlsplit(endpoint)).path in {"", "/"}:
+        endpoint = address._replace(path="/v1/traces").geturl()
+    return over_http.OTLPSpanExporter(endpoint=endpoint)
+
+
+def _positive_setting(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "").strip()
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    if text:
+        warn_once(variable, f"{variable} must be a positive whole number, not {text!r}")
+    return default
+
+
+_random = random.Random()
+_queues: weakref.WeakSet[ExportQueue] = weakref.WeakSet()
+
+
+def _leave_spans_to_parent() -> None:
+    _random.seed()
+    for queue in list(_queues):
+        queue._start_afresh()
+        queue._exporter = None  # Its connection is the parent's.
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_spans_to_parent)

@@ -1,0 +1,105 @@
+"""Writes a call as an OpenTelemetry span, by the GenAI conventions."""
+
+import os
+from datetime import UTC, datetime, timedelta
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from opentelemetry import context, trace
+from opentelemetry.trace import Span, StatusCode, TracerProvider
+
+from tooltrace import _span_format as span_format
+from tooltrace._record import FAILURES, CallRecord, Outcome
+
+_CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_KEYS = span_format.KEYS
+_DEFAULTS = {
+    field.name: field.default for field in msgspec.structs.fields(CallRecord) if field.name in _KEYS
+}
+_WRITTEN_APART = {"tool", "agent", "service", "outcome", "output_preview", "attributes"}
+
+
+class Spans:
+    def __init__(self, provider: TracerProvider) -> None:
+        self._tracer = provider.get_tracer(span_format.SCOPE)
+        resource = getattr(provider, "resource", None)
+        self._resource_service = resource.attributes.get("service.name") if resource else None
+        content = os.environ.get(_CONTENT_VARIABLE, "").strip().upper()
+        self._with_messages = content != "NO_CONTENT"
+        self._with_result = content in {"SPAN_ONLY", "SPAN_AND_EVENT"}
+        left_off = _WRITTEN_APART | (
+            set() if self._with_messages else {"arguments", "error_message"}
+        )
+        fields = [field for field in _KEYS if field not in left_off]
+        self._values_of = attrgetter(*fields)
+        self._keys_and_defaults = [(_KEYS[field], _DEFAULTS[field]) for field in fields]
+
+    def start(self, tool: str, agent: str | None, started_at: datetime) -> Span:
+        return self._tracer.start_span(
+            f"{span_format.OPERATION} {tool}",
+            attributes=_for_samplers(tool, agent),
+            start_time=_nanoseconds(started_at),
+        )
+
+    @staticmethod
+    def make_current(span: Span) -> Any:
+        return context.attach(trace.set_span_in_context(span))
+
+    @staticmethod
+    def restore(token: Any) -> None:
+        context.detach(token)
+
+    @staticmethod
+    def current() -> Span:
+        return trace.get_current_span()
+
+    def finish(self, span: Span, record: CallRecord, *, borrowed: bool) -> None:
+        """Describe the call on its span. A borrowed span is its framework's to end."""
+        if span.is_recording():
+            if borrowed:
+                span.set_attributes(_for_samplers(record.tool, record.agent))
+            span.set_attributes(self._attributes(record))
+            for event in record.events:
+                details = {"error_type": event.error_type}
+                details["message"] = event.message if self._with_messages else None
+                span.add_event(
+                    span_format.EVENT_PREFIX + event.kind,
+                    {span_format.EVENT_KEYS[key]: text for key, text in details.items() if text},
+                    _nanoseconds(event.at),
+                )
+            if record.outcome in FAILURES:
+                message = record.error_message if self._with_messages else None
+                span.set_status(StatusCode.ERROR, message)
+        if not borrowed:
+            span.end(_nanoseconds(record.started_at) + round((record.duration_seconds or 0) * 1e9))
+
+    def _attributes(self, record: CallRecord) -> dict[str, Any]:
+        attributes = {
+            key: value
+            for (key, default), value in zip(
+                self._keys_and_defaults, self._values_of(record), strict=True
+            )
+            if value is not default and value != default
+        }
+        attributes[_KEYS["outcome"]] = str(record.outcome)
+        if record.service != self._resource_service:
+            attributes[_KEYS["service"]] = record.service
+        if record.attributes:
+            attributes[_KEYS["attributes"]] = msgspec.json.encode(record.attributes).decode()
+        if self._with_result and record.outcome is Outcome.OK and record.output_preview is not None:
+            attributes[_KEYS["output_preview"]] = record.output_preview
+        return attributes
+
+
+def _for_samplers(tool: str, agent: str | None) -> dict[str, str]:
+    attributes = {span_format.OPERATION_KEY: span_format.OPERATION, _KEYS["tool"]: tool}
+    if agent is not None:
+        attributes[_KEYS["agent"]] = agent
+    return attributes
+
+
+def _nanoseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND * 1000

@@ -1,0 +1,101 @@
+"""`traced`, in all its forms."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from types import ModuleType
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from tooltrace._capture.call import NO_ORIGIN, Origin
+from tooltrace._capture.tool import Options, Tool
+from tooltrace._capture.wrappers import wrap
+from tooltrace._config import RedactRule
+from tooltrace._errors import InputError
+from tooltrace._record import Risk
+
+_Target = TypeVar("_Target")
+_NO_TARGET: Any = object()
+
+
+class TraceOptions(TypedDict, total=False):
+    name: str | None
+    error_if: Callable[[Any], object] | None
+    redact: Iterable[RedactRule]
+    capture_content: bool
+    category: str | None
+    risk: Risk | None
+    cost: float | None
+    objective: float | None
+
+
+@overload
+def traced(target: _Target, /, **options: Unpack[TraceOptions]) -> _Target: ...
+@overload
+def traced(**options: Unpack[TraceOptions]) -> Callable[[_Target], _Target]: ...
+def traced(target: Any = _NO_TARGET, /, **options: Unpack[TraceOptions]) -> Any:
+    """Record the calls of a function, a LangChain tool, or a list or dict of them.
+
+    Gives back the same kind of thing, with its name, docstring, signature and schema unchanged.
+
+    Options:
+        name: recorded in place of the tool's own. In a dict, a function's key is its name.
+        error_if: takes the result and replaces the built-in rules for returned failures. False
+            is success, true a failure, and a string the error type.
+        redact: argument names and compiled patterns to mask, besides the built-in ones.
+        capture_content: false keeps arguments, results and messages out of every output.
+        category: tools of one category are compared with each other.
+        risk: "read", "write", "external_write" or "irreversible".
+        cost: charged for each attempt that ran.
+        objective: the target success rate, 0.95 unless set.
+    """
+    checked = parse_options(options)
+    if target is _NO_TARGET:
+        return lambda target: _trace(target, checked)
+    return _trace(target, checked)
+
+
+def parse_options(options: Mapping[str, Any]) -> Options:
+    if unknown := options.keys() - Options._fields:
+        raise TypeError(f"no option {min(unknown)!r}; there are {', '.join(Options._fields)}")
+    return Options(**options).checked()
+
+
+def is_langchain_tool(target: object) -> bool:
+    tools = sys.modules.get("langchain_core.tools.base")
+    return tools is not None and isinstance(target, tools.BaseTool)
+
+
+def _trace(target: Any, options: Options, key: object = None) -> Any:
+    if isinstance(target, list | tuple | dict):
+        if options.name is not None:
+            raise InputError("name cannot be given to several tools at once")
+        if isinstance(target, dict):
+            return {key: _trace(tool, options, key) for key, tool in target.items()}
+        return (list if isinstance(target, list) else tuple)(_trace(t, options) for t in target)
+    if is_langchain_tool(target):
+        return _langchain()._trace_tool(target, options)
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(_trace(target.__func__, options))
+    if isinstance(target, type) or not callable(target):
+        kind = "a class" if isinstance(target, type) else type(target).__name__
+        raise TypeError(
+            f"traced takes a function, a LangChain tool, or a list or dict of them, not {kind}"
+        )
+    return wrap(target, options._replace(name=key) if isinstance(key, str) else options, _locate)
+
+
+def _locate(tool: Tool, arguments: Mapping[str, object]) -> Origin:
+    # Only a program that has loaded LangChain can be inside one of its runs.
+    config = sys.modules.get("langchain_core.runnables.config")
+    enclosing = getattr(config, "var_child_runnable_config", None)
+    if enclosing is None or (run_config := enclosing.get()) is None:
+        return NO_ORIGIN
+    origin: Origin = _langchain()._locate(run_config, tool, arguments)
+    return origin
+
+
+@cache
+def _langchain() -> ModuleType:
+    from tooltrace.integrations import langchain
+
+    return langchain

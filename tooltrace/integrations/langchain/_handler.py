@@ -1,0 +1,192 @@
+"""The callback handler, and the ways of attaching it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, ParamSpec
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tools import BaseTool
+
+from tooltrace._capture import runtime
+from tooltrace._capture.tool import NO_OPTIONS, Options
+from tooltrace._guard import report_internal
+from tooltrace.integrations.langchain import _messages, _retries, _unreached
+from tooltrace.integrations.langchain._internals import watch_tools
+from tooltrace.integrations.langchain._runs import Run, model_turns, open_runs
+from tooltrace.integrations.langchain._tools import ToolRun, describe
+
+_Parameters = ParamSpec("_Parameters")
+
+
+def _guarded(callback: Callable[_Parameters, None]) -> Callable[_Parameters, None]:
+    """LangChain would log our fault with its text, which may hold a secret."""
+
+    @functools.wraps(callback)
+    def guarded(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None:
+        try:
+            callback(*args, **kwargs)
+        except Exception as fault:
+            report_internal(fault)
+
+    return guarded
+
+
+class ToolTraceHandler(BaseCallbackHandler):
+    """Records every tool call of the runs that it is passed to.
+
+    Pass it in the `callbacks` of the agent's config, so that it also sees retries and the calls
+    that never reach a tool. However many handlers see a call, it is one record.
+    """
+
+    # In the caller's own context, so that the tool's body is inside our call and span.
+    run_inline = True
+    _enabled = True
+    _traced_with = NO_OPTIONS
+
+    def __init__(self) -> None:
+        watch_tools()
+
+    def _is_new(self, run_id: UUID) -> bool:
+        return self._enabled and run_id not in open_runs
+
+    @_guarded
+    def on_chain_start(
+        self,
+        serialized: Any,
+        inputs: Any,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
+        metadata: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not self._is_new(run_id):
+            return
+        run = Run(run_id, parent_run_id, metadata)
+        run.name = kwargs.get("name") or ""
+        run.is_retry = _has_tag(tags, "retry:attempt:")
+        sent = _messages.sent_calls(inputs)
+        run.unanswered = sent or _messages.unanswered_calls(inputs)
+        run.requests_at_start = len(run.unanswered)
+        if _has_tag(tags, "graph:step:"):
+            run.is_agent_tool_node = bool(sent)
+            # A graph only gathers its nodes' answers, some of them from before a pause.
+            for outer in run.enclosing():
+                outer.unanswered = []
+        run.open()
+
+    @_guarded
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if (run := open_runs.pop(run_id, None)) is not None:
+            _retries.chain_ended(run, failed=False)
+            if run.unanswered:
+                _unreached.record_answered(run, outputs)
+
+    @_guarded
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if (run := open_runs.pop(run_id, None)) is not None:
+            _retries.chain_ended(run, failed=True)
+            _unreached.record_blocked(run, error)
+
+    @_guarded
+    def on_chat_model_start(
+        self,
+        serialized: Any,
+        messages: Any,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        metadata: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if self._is_new(run_id):
+            Run(run_id, parent_run_id, metadata).open()
+
+    @_guarded
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        if (run := open_runs.pop(run_id, None)) is None:
+            return
+        _retries.model_answered(run)
+        # Of several candidate replies, only the first is acted on.
+        for candidates in filter(None, response.generations):
+            reply = getattr(candidates[0], "message", None)
+            if isinstance(reply, AIMessage):
+                for request in (*reply.tool_calls, *reply.invalid_tool_calls):
+                    model_turns.put((run.root_id, request.get("id")), run_id)
+                _unreached.record_malformed(run, reply)
+
+    @_guarded
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        open_runs.pop(run_id, None)
+
+    @_guarded
+    def on_tool_start(
+        self,
+        serialized: dict[str, Any],
+        input_str: str,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
+        metadata: dict[str, Any] | None = None,
+        inputs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if self._is_new(run_id):
+            run = ToolRun(run_id, parent_run_id, metadata)
+            run.is_retry = _has_tag(tags, "retry:attempt:")
+            name = (serialized or {}).get("name") or kwargs.get("name") or "_unnamed"
+            run.begin(name, input_str, inputs, kwargs.get("tool_call_id"))
+
+    @_guarded
+    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if isinstance(run := open_runs.get(run_id), ToolRun):
+            run.end(output)
+
+    @_guarded
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if isinstance(run := open_runs.get(run_id), ToolRun):
+            run.end(error=error)
+
+
+def _has_tag(tags: Sequence[str] | None, prefix: str) -> bool:
+    return bool(tags) and any(str(tag).startswith(prefix) for tag in tags or ())
+
+
+def trace_tool(tool: BaseTool, options: Options) -> BaseTool:
+    """Return a copy of the tool that carries its own handler."""
+    handler = ToolTraceHandler()
+    handler._traced_with = options
+    callbacks: Any
+    if isinstance(tool.callbacks, BaseCallbackManager):
+        callbacks = tool.callbacks.copy()
+        callbacks.add_handler(handler, inherit=False)
+    else:
+        callbacks = [*(tool.callbacks or ()), handler]
+    copy = tool.model_copy(update={"callbacks": callbacks})
+    runtime.declare(describe(copy))
+    return copy
+
+
+@functools.cache
+def _global_handler() -> ToolTraceHandler:
+    from langchain_core.tracers.context import register_configure_hook
+
+    handler = ToolTraceHandler()
+    # As the variable's default, and not a value set in it, every thread sees it.
+    register_configure_hook(ContextVar("tooltrace_handler", default=handler), inheritable=True)
+    return handler
+
+
+def install() -> None:
+    _global_handler()._enabled = True
+
+
+def uninstall() -> None:
+    """LangChain cannot take a hook back, so the handler stays and ignores new runs."""
+    _global_handler()._enabled = False

@@ -1,0 +1,138 @@
+"""Records the run of one LangChain tool."""
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from tooltrace._capture import recorder
+from tooltrace._capture.call import Call, Entered
+from tooltrace._capture.judging import NO_RESULT
+from tooltrace._capture.outcomes import Verdict, judge_bad_arguments
+from tooltrace._capture.parameters import Parameters
+from tooltrace._capture.tool import NO_OPTIONS, Options, Tool, hash_definition
+from tooltrace._guard import report_internal
+from tooltrace._record import FAILURES
+from tooltrace.integrations.langchain import _retries
+from tooltrace.integrations.langchain._internals import Invocation, failed_while_parsing, invocation
+from tooltrace.integrations.langchain._runs import Run, open_runs
+
+FRAMEWORK = "langchain"
+# By id, since tools cannot be hashed: what the description was made from, and the description.
+_described: dict[int, tuple[tuple[object, ...], Tool]] = {}
+
+
+def describe(tool: BaseTool) -> Tool:
+    sources = (tool.name, tool.description, id(tool.args_schema), id(tool.callbacks))
+    known = _described.get(id(tool))
+    if known is not None and known[0] == sources:
+        return known[1]
+    if known is None:
+        weakref.finalize(tool, _described.pop, id(tool), None)
+    functions = [getattr(tool, name, None) for name in ("func", "coroutine")]
+    described = Tool.of_framework(
+        FRAMEWORK,
+        tool.name,
+        *(functions if any(functions) else [type(tool)._run, type(tool)._arun]),
+        options=options_of(tool),
+        schema_hash=_schema_hash(tool),
+    )
+    _described[id(tool)] = sources, described
+    return described
+
+
+def options_of(tool: BaseTool) -> Options:
+    """Return what `traced` was given for this tool, which travels with its handler."""
+    handlers = getattr(tool.callbacks, "handlers", tool.callbacks)
+    options = NO_OPTIONS
+    for handler in handlers if isinstance(handlers, list) else ():
+        options = getattr(handler, "_traced_with", NO_OPTIONS).over(options)
+    return options
+
+
+def _schema_hash(tool: BaseTool) -> str | None:
+    try:
+        return hash_definition(tool.description, convert_to_openai_tool(tool)["function"])
+    except Exception:  # Some argument types have no JSON schema.
+        return None
+
+
+class ToolRun(Run):
+    is_tool = True
+    _invocation: Invocation | None = None
+    _layer: recorder.Layer | None = None
+    _entered: Entered | None = None
+
+    def begin(self, name: str, input_text: str, inputs: object, call_id: str | None) -> None:
+        current = invocation.get()
+        if current is not None and current.on_exit is None and current.tool.name == name:
+            self._invocation = current
+            current.on_exit = self._exit
+            tool = describe(current.tool)
+        else:
+            tool = Tool.of_framework(FRAMEWORK, name)
+        self._tool = tool
+        self._arguments = inputs if isinstance(inputs, Mapping) else self._named(input_text)
+        self._has_call_id = call_id is not None
+        self._retry_key = (name, call_id or hash(input_text))
+        request = self.take_request(call_id, name, inputs)
+        origin = self.origin(tool.name, request["id"] if request else call_id)
+        self._layer = _retries.resume(self._retry_key, self, self._has_call_id) or recorder.begin(
+            tool, self._arguments, origin
+        )
+        self.open()
+        # Only where leaving is certain, or the span would leak into the caller's context.
+        if self._layer is not None and self._invocation is not None:
+            self._entered = self._layer.enter()
+
+    def end(self, output: object = NO_RESULT, error: BaseException | None = None) -> None:
+        layer = self._layer
+        if open_runs.pop(self.id, None) is None or layer is None:
+            return
+        raised = error is not None
+        if self._invocation is not None and not raised:
+            error = self._invocation.handled_error
+            if self._invocation.raw_result is not NO_RESULT:
+                output = self._invocation.raw_result
+        verdict = None if error is None else self._judge_arguments(error)
+        layer.end_attempt(output, error, verdict=verdict)
+        self._arguments = {}
+        failed = isinstance(layer, Call) and layer.verdict and layer.verdict.outcome in FAILURES
+        # Without a call id only an exception can bring a retry.
+        if isinstance(layer, Call) and failed and (raised or self._has_call_id):
+            _retries.hold(layer, self._retry_key, self)
+        else:
+            layer.finish()
+
+    def _exit(self, error: BaseException | None) -> None:
+        try:
+            layer, entered = self._layer, self._entered
+            if layer is not None and entered is not None:
+                if isinstance(layer, Call) and layer.spans and layer.spans.current() != layer.span:
+                    # Another handler has put back the context from before ours.
+                    entered = entered[0], None
+                layer.leave(entered)
+            # Another handler's exception, or a cancellation, can keep the end from coming.
+            self.end(error=error)
+        except Exception as fault:
+            report_internal(fault)
+
+    def _judge_arguments(self, error: BaseException) -> Verdict | None:
+        if failed_while_parsing(error):
+            return judge_bad_arguments(error)
+        # A tool with a plain JSON schema is not validated, and fails on its signature instead.
+        function = self._tool.function
+        is_plain = self._invocation and isinstance(self._invocation.tool.args_schema, dict)
+        if is_plain and isinstance(error, TypeError) and callable(function):
+            return Parameters(function).judge_misfit(error, (), self._arguments)
+        return None
+
+    def _named(self, input_text: str) -> Mapping[str, Any]:
+        """A plain string goes to the tool's first parameter."""
+        try:
+            names = list(self._invocation.tool.args) if self._invocation else []
+        except Exception:  # Some argument types have no JSON schema.
+            names = []
+        return {names[0] if names else "input": input_text}
