@@ -1,0 +1,173 @@
+"""Looking up the recorded calls themselves."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import within
+from tooltrace._errors import InputError
+from tooltrace._record import RISKS, CallRecord, Outcome
+from tooltrace._store import Session, Store
+
+# One value, several, or several in one string with commas between them.
+Choice = str | Iterable[str] | None
+
+_NEWEST_FIRST = "started_at DESC, id DESC"
+_PAGE_CALLS = 20_000
+_MAX_COUNT = 2**60
+_SEARCHED = (
+    "tool",
+    "arguments",
+    "output_preview",
+    "error_type",
+    "error_message",
+    "conversation_id",
+    "id",
+)
+
+
+class CallFilter(msgspec.Struct, frozen=True, kw_only=True):
+    """A call must meet every field that is set."""
+
+    conversation: str | None = None
+    outcomes: tuple[str, ...] = ()
+    risks: tuple[str, ...] = ()
+    error_type: str | None = None
+    search: str | None = None
+    ids: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(
+        cls,
+        *,
+        conversation: str | None = None,
+        outcome: Choice = None,
+        risk: Choice = None,
+        error_type: str | None = None,
+        search: str | None = None,
+        id: Choice = None,
+    ) -> Self:
+        """Return the filter that a user's options mean, or refuse them."""
+        return cls(
+            # The recorder keeps a thread's number or UUID as text.
+            conversation=None if conversation is None else str(conversation),
+            outcomes=_among("outcome", outcome, [outcome.value for outcome in Outcome]),
+            risks=_among("risk", risk, RISKS),
+            error_type=error_type,
+            search=search or None,
+            ids=_listed(id),
+        )
+
+
+EVERY_CALL = CallFilter()
+
+
+class Extent(NamedTuple):
+    calls: int
+    first_at: datetime | None
+    last_at: datetime | None
+
+
+def calls(
+    session: Session,
+    scope: Scope,
+    matching: CallFilter = EVERY_CALL,
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[CallRecord]:
+    """Return calls oldest first: the most recent `limit`, after skipping the most recent `offset`.
+
+    A limit of 0 or None is all.
+    """
+    for name, number in (("limit", limit or 0), ("offset", offset)):
+        if not isinstance(number, int) or number < 0:
+            raise InputError(f"{name} must be a whole number, 0 or more, not {number!r}")
+    where, params = condition(session, scope, matching)
+    limit, offset = min(limit or 0, _MAX_COUNT) or None, min(offset, _MAX_COUNT)
+    return list(session.records(where, params, _NEWEST_FIRST, limit, offset))[::-1]
+
+
+def stream_calls(
+    store: Store, scope: Scope, matching: CallFilter = EVERY_CALL, *, limit: int | None = None
+) -> Iterator[CallRecord]:
+    """Yield what `calls` returns, a page at a time.
+
+    The store is closed between pages, so that a slow consumer keeps no other reader waiting.
+    """
+    with store.session() as session:
+        where, params = condition(session, scope, matching)
+        found = extent(session, scope, matching)
+        wanted = min(limit or found.calls, found.calls)
+        after = []
+        if wanted < found.calls:
+            after = session.query(
+                f"""SELECT started_at, id FROM calls WHERE {where}
+                ORDER BY {_NEWEST_FIRST} LIMIT 1 OFFSET {wanted:d}""",
+                params,
+            )
+    where += " AND started_at <= $last_at"
+    params["last_at"] = found.last_at
+    later = " AND started_at >= $after_at AND (started_at > $after_at OR id > $after_id)"
+    while wanted:
+        if after:
+            params["after_at"], params["after_id"] = after[0]
+        with store.session() as session:
+            rest = where + later if after else where
+            page = list(session.records(rest, params, limit=_PAGE_CALLS))
+        yield from page
+        if len(page) < _PAGE_CALLS:
+            return
+        after = [(page[-1].started_at, page[-1].id)]
+
+
+def extent(session: Session, scope: Scope, matching: CallFilter = EVERY_CALL) -> Extent:
+    """Return how many calls match, and when the first and the last of them started."""
+    where, params = condition(session, scope, matching)
+    sql = f"SELECT count(*), min(started_at), max(started_at) FROM calls WHERE {where}"
+    found = Extent._make(session.query(sql, params)[0])
+    return found if found.calls else Extent(0, None, None)
+
+
+def condition(
+    session: Session, scope: Scope, matching: CallFilter
+) -> tuple[str, dict[str, object]]:
+    """Return the SQL condition for the matching calls, and its parameters."""
+    where, params = within(scope)
+    found_in = (session.dialect.contains(column, "$search") for column in _SEARCHED)
+    conditions = {
+        "conversation": "(conversation_id = $conversation"
+        " OR (conversation_id IS NULL AND run_id = $conversation))",
+        "outcomes": "outcome IN $outcomes",
+        "risks": "risk IN $risks",
+        "error_type": "error_type = $error_type",
+        "search": f"({' OR '.join(found_in)})",
+        "ids": "id IN $ids",
+    }
+    for name, value in msgspec.structs.asdict(matching).items():
+        if value not in (None, ()):
+            where += f" AND {conditions[name]}"
+            params[name] = value
+    return where, params
+
+
+def every_field(record: CallRecord) -> dict[str, Any]:
+    """Return the record ready for JSON, with the fields that hold their default too."""
+    events = [msgspec.structs.asdict(event) for event in record.events]
+    return msgspec.structs.asdict(record) | {"events": events}
+
+
+def _listed(given: Choice) -> tuple[str, ...]:
+    values = [given] if isinstance(given, str) else given or ()
+    return tuple(part.strip() for value in values for part in value.split(",") if part.strip())
+
+
+def _among(name: str, given: Choice, known: Iterable[str]) -> tuple[str, ...]:
+    values = tuple(value.lower() for value in _listed(given))
+    for value in values:
+        if value not in known:
+            raise InputError(f"{name} must be one of {', '.join(known)}, not {value!r}")
+    return values

@@ -1,0 +1,82 @@
+"""A tool's failures, grouped by what went wrong."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from tooltrace._analysis.folding import NUMBER_OR_ID, fold
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import FAILED, TOOL_ROW, within
+from tooltrace._record import Outcome
+from tooltrace._store import Session
+
+# The store folds ids and numbers. Only the commonest of what remains is folded further.
+MAX_VARIANTS = 5_000
+_MAX_EXAMPLES = 3
+
+
+class ErrorGroup(msgspec.Struct, frozen=True, kw_only=True):
+    service: str
+    tool: str
+    outcome: Outcome
+    error_type: str | None
+    # Folded, and empty if no message was recorded.
+    message: str
+    count: int
+    first_seen: datetime
+    last_seen: datetime
+    # The latest message as it was recorded.
+    example_message: str | None
+    # Call ids, the latest first.
+    examples: tuple[str, ...]
+
+
+class _Variant(NamedTuple):
+    last_seen: datetime
+    last_id: str
+    first_seen: datetime
+    first_id: str
+    calls: int
+    message: str | None
+
+
+def error_groups(session: Session, scope: Scope) -> list[ErrorGroup]:
+    """Return the scope's failures in groups, the largest first."""
+    where, params = within(scope)
+    dialect = session.dialect
+    shape = dialect.replace_all("error_message", "$pattern", "'0'")
+    sql = f"""
+        SELECT service, {TOOL_ROW} AS tool_row, outcome, error_type,
+            max(started_at), {dialect.arg_max("id", "started_at")} AS last_id,
+            min(started_at), {dialect.arg_min("id", "started_at")},
+            count(*) AS total, {dialect.arg_max("error_message", "started_at")}
+        FROM calls WHERE {where} AND {FAILED}
+        GROUP BY service, tool_row, outcome, error_type, {shape}
+        ORDER BY total DESC, last_id LIMIT {MAX_VARIANTS}"""
+    variants: defaultdict[tuple[str, str, str, str | None, str], list[_Variant]] = defaultdict(list)
+    for service, tool, outcome, error_type, *rest in session.query(
+        sql, params | {"pattern": NUMBER_OR_ID}
+    ):
+        variant = _Variant(*rest)
+        variants[service, tool, outcome, error_type, fold(variant.message)].append(variant)
+    groups = []
+    for (service, tool, outcome, error_type, message), alike in variants.items():
+        alike.sort(reverse=True)
+        ids = [variant.last_id for variant in alike] + [variant.first_id for variant in alike]
+        groups.append(
+            ErrorGroup(
+                service=service,
+                tool=tool,
+                outcome=Outcome(outcome),
+                error_type=error_type,
+                message=message,
+                count=sum(variant.calls for variant in alike),
+                first_seen=min(variant.first_seen for variant in alike),
+                last_seen=alike[0].last_seen,
+                example_message=alike[0].message,
+                examples=tuple(dict.fromkeys(ids))[:_MAX_EXAMPLES],
+            )
+        )
+    return sorted(groups, key=lambda group: (group.count, group.last_seen), reverse=True)

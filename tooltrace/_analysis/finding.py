@@ -1,0 +1,41 @@
+"""Something wrong with a tool, and what to do about it."""
+
+from typing import Any, Literal, get_args
+
+import msgspec
+
+# Within one severity, findings come in this order.
+Kind = Literal[
+    "regression",
+    "failing",
+    "stuck",
+    "repeated_write",
+    "bad_argument",
+    "below_peers",
+    "unknown_tool",
+    "loop",
+    "wasted_retries",
+    "large_output",
+    "empty_output",
+    "cacheable",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+Severity = Literal["high", "medium", "low"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """The text in a finding quotes recorded text: show it as text, never as markup."""
+
+    kind: Kind
+    severity: Severity
+    service: str
+    tool: str
+    summary: str
+    # Plain JSON values. Each kind has its own keys.
+    evidence: dict[str, Any]
+    advice: str
+    # Ids of calls that show the problem.
+    examples: tuple[str, ...] = ()
+    # Other kinds that hold for this tool through the same cause, and so are not listed.
+    covers: tuple[Kind, ...] = ()

@@ -1,0 +1,89 @@
+"""The read side, for notebooks and scripts."""
+
+import os
+
+from tooltrace import _config
+from tooltrace._analysis.calls import CallFilter, Choice, calls
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
+from tooltrace._analysis.health import ToolHealth, health
+from tooltrace._analysis.scope import DEFAULT_SINCE, Moment, Scope
+from tooltrace._record import CallRecord
+from tooltrace._store import Store, open_store
+
+
+class Reader:
+    """Answers questions about one store. It holds nothing open, and each answer is up to date.
+
+    `since` and `until` take an age ("15m", "24h", "7d" or a timedelta), a date or time, or "all".
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __repr__(self) -> str:
+        return f"<tooltrace reader of {self._store}>"
+
+    def health(
+        self,
+        *,
+        since: Moment = DEFAULT_SINCE,
+        until: Moment = None,
+        service: str | None = None,
+        tool: str | None = None,
+    ) -> list[ToolHealth]:
+        """Return each tool's figures, worst tool first."""
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+        with self._store.session() as session:
+            return health(session, scope)
+
+    def findings(
+        self,
+        *,
+        since: Moment = DEFAULT_SINCE,
+        until: Moment = None,
+        service: str | None = None,
+        tool: str | None = None,
+        large_output_chars: int = LARGE_OUTPUT_CHARS,
+    ) -> list[Finding]:
+        """Return what is wrong and what to do about it, the most severe first."""
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+        with self._store.session() as session:
+            return findings(session, scope, large_output_chars=large_output_chars)
+
+    def calls(
+        self,
+        *,
+        since: Moment = DEFAULT_SINCE,
+        until: Moment = None,
+        service: str | None = None,
+        tool: str | None = None,
+        conversation: str | None = None,
+        outcome: Choice = None,
+        risk: Choice = None,
+        error_type: str | None = None,
+        search: str | None = None,
+        id: Choice = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[CallRecord]:
+        """Return the matching calls, oldest first.
+
+        `limit` keeps the most recent ones, after `offset` has skipped the most recent.
+        """
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+        matching = CallFilter.parse(
+            conversation=conversation,
+            outcome=outcome,
+            risk=risk,
+            error_type=error_type,
+            search=search,
+            id=id,
+        )
+        with self._store.session() as session:
+            return calls(session, scope, matching, limit=limit, offset=offset)
+
+
+def read(store: str | os.PathLike[str] | None = None) -> Reader:
+    """Return a reader of a store's folder or ClickHouse URL: by default, the one being written."""
+    return Reader(open_store(_config.store_location(store)))

@@ -1,0 +1,45 @@
+"""Figures as people read them, the same in findings, the terminal and the board."""
+
+from datetime import UTC, datetime
+
+NOTHING = "-"
+
+
+def percent(rate: float | None) -> str:
+    """Return a rate to a tenth of a point. Only none is 0%, and only all is 100%."""
+    if rate is None:
+        return NOTHING
+    if 0 < rate < 0.0005:
+        return "<0.1%"
+    if 0.9995 <= rate < 1:
+        return ">99.9%"
+    return f"{rate:.0%}" if rate in (0, 1) else f"{rate:.1%}"
+
+
+def objective(rate: float) -> str:
+    return f"{rate * 100:g}%"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    if seconds < 0.001:
+        return "<1 ms"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def moment(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def quoted(text: str, limit: int = 120) -> str:
+    text = " ".join(text.split())
+    return f'"{text if len(text) <= limit else text[: limit - 1] + "…"}"'

@@ -1,0 +1,105 @@
+"""What the commands that read a store have in common: options, loading and notices."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+import click
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
+from tooltrace._analysis.calls import EVERY_CALL, CallFilter, extent
+from tooltrace._analysis.scope import DEFAULT_SINCE, Scope
+from tooltrace._analysis.wording import counted
+from tooltrace._cli._terminal import console, local_time, note
+from tooltrace._store import Session, Store
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+_NAMES_SHOWN = 8
+_OPTIONS = (
+    click.option(
+        "--store",
+        metavar="STORE",
+        help="A store's folder or ClickHouse URL.  [default: the one being written]",
+    ),
+    click.option(
+        "--since",
+        metavar="WHEN",
+        default=DEFAULT_SINCE,
+        show_default=True,
+        help="An age (15m, 24h, 7d), a date or time, or 'all'.",
+    ),
+    click.option("--until", metavar="WHEN", help="Only calls that started before this."),
+    click.option("--service", metavar="NAME", help="Only this service."),
+    click.option("--tool", metavar="NAME", help="Only this tool; _unknown for invented names."),
+    click.option("--json", "as_json", is_flag=True, help="Write JSON."),
+)
+
+
+def reader_options(command: _Command) -> _Command:
+    """Give a command `store`, `since`, `until`, `service`, `tool` and `as_json`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def loaded(store: Store) -> Iterator[Session]:
+    """Open a session. Standard error shows a long load's progress, and anything that was lost."""
+    errors = console(stderr=True)
+    columns = ("Loading new calls", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=errors, transient=True, redirect_stdout=False)
+
+    def show(done: int, total: int) -> None:
+        if not bar.task_ids:
+            bar.add_task("")
+            if errors.is_terminal:
+                bar.start()
+            else:
+                note(f"Loading {total / 2**20:,.0f} MiB of new calls...")
+        bar.update(bar.task_ids[0], completed=done, total=total)
+
+    with ExitStack() as resources:
+        try:
+            session = resources.enter_context(store.session(show))
+        finally:
+            if bar.live.is_started:
+                bar.stop()
+        lost, skipped = session.dropped()
+        missing = [f"lost at least {counted(lost, 'call')}"] if lost else []
+        missing += [f"skipped {counted(skipped, 'unreadable journal line')}"] if skipped else []
+        if missing:
+            note(f"Warning: this store has {' and '.join(missing)}, so counts may be low.")
+        yield session
+
+
+def why_empty(
+    store: Store, session: Session, scope: Scope, matching: CallFilter = EVERY_CALL
+) -> list[str]:
+    """Say why no call matched, and what to try."""
+    ever = scope.replace(since=None, until=None)
+    found = extent(session, ever, matching)
+    if found.last_at is not None:
+        are_older = scope.since is not None and found.last_at < scope.since
+        others = "older calls" if are_older else "calls outside it"
+        option = "--since all" if scope.until is None else "--since all, without --until"
+        return [
+            f"No calls in this period, but there are {others}: try {option}",
+            f"The latest was at {local_time(found.last_at)}.",
+        ]
+    if not extent(session, Scope()).calls:
+        running = len(session.running())
+        return [
+            f"No calls have been recorded in {store}",
+            f"{counted(running, 'call')} started and will show on ending."
+            if running
+            else "Add `import tooltrace.auto` to your agent and run it, or try `tooltrace demo`.",
+        ]
+    for column, name in (("service", scope.service), ("tool", scope.tool)):
+        if name is not None and not extent(session, Scope().replace(**{column: name})).calls:
+            sql = f"""
+                SELECT {column} FROM calls WHERE outcome <> 'unknown_tool'
+                GROUP BY {column} ORDER BY count(*) DESC, {column} LIMIT {_NAMES_SHOWN}"""
+            names = ", ".join(known for (known,) in session.query(sql))
+            busiest = [f"The busiest {column}s are: {names}"] if names else []
+            return [f"No calls of the {column} {name!r} have been recorded.", *busiest]
+    return ["No calls match these filters."]

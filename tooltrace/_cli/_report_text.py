@@ -1,0 +1,118 @@
+"""The report as a terminal shows it."""
+
+from collections.abc import Iterator
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.health import Status, ToolHealth
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.wording import NOTHING, counted, duration, objective, percent
+from tooltrace._cli._terminal import local_time, plain, print_indented
+from tooltrace._record import DEFAULT_OBJECTIVE, UNKNOWN_TOOL, Outcome
+
+_MARKS: dict[Status | None, tuple[str, str]] = {"unhealthy": ("!", "red"), "watch": ("?", "yellow")}
+_SEVERITY_STYLES = {"high": "bold red", "medium": "bold yellow", "low": "bold"}
+_INDENT = 4
+
+
+def print_health(out: Console, rows: list[ToolHealth], scope: Scope, *, approximate: bool) -> None:
+    services = {row.service for row in rows}
+    print_indented(out, _heading(rows, scope, services), 0, "bold")
+    out.print()
+    columns = _columns(rows, approximate)
+    widths = [max(map(len, cells)) + 2 for cells in columns]
+    names = ["Tool"] + [
+        plain(row.tool if len(services) == 1 else f"{row.tool} ({row.service})") for row in rows
+    ]
+    room = max(min(max(map(cell_len, names)), out.width - sum(widths) - 2), 0)
+    for name, row, *cells in zip(names, [None, *rows], *columns, strict=True):
+        mark, style = (" ", "bold") if row is None else _MARKS.get(row.status, (" ", ""))
+        if cell_len(name) > room:
+            # A name is never cut, since it may differ from another only at its end.
+            out.print(Text(f"{mark} {name}", style), overflow="fold")
+            mark, name = " ", ""
+        figures = "".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
+        line = f"{mark} {name}{' ' * (room - cell_len(name))}{figures}"
+        out.print(Text(line, style), soft_wrap=True)
+        if row is not None and (details := "; ".join(_details(row))):
+            print_indented(out, details, _INDENT, "dim")
+    legend = {
+        "unhealthy": "! unhealthy",
+        "watch": "? under its objective, maybe by chance",
+    }
+    notes = [text for status, text in legend.items() if any(row.status == status for row in rows)]
+    if notes := notes + (["~ approximate"] if approximate else []):
+        out.print()
+        print_indented(out, "   ".join(notes), 0, "dim")
+    out.print()
+
+
+def print_findings(out: Console, findings: list[Finding]) -> None:
+    out.print(Text(counted(len(findings), "finding") if findings else "No findings.", "bold"))
+    for finding in findings:
+        out.print()
+        heading = Text.assemble(
+            (finding.severity.upper(), _SEVERITY_STYLES[finding.severity]),
+            (f" {finding.kind}: {plain(finding.tool)}", "bold"),
+            f" ({plain(finding.service)})",
+        )
+        out.print(heading, overflow="fold")
+        print_indented(out, finding.summary, 2)
+        print_indented(out, f"Fix: {finding.advice}", 2)
+        if finding.examples and not finding.evidence.get("running_calls"):
+            print_indented(out, f"See: tooltrace calls --id {finding.examples[0]}", 2, "dim")
+
+
+def _heading(rows: list[ToolHealth], scope: Scope, services: set[str]) -> str:
+    calls = counted(sum(row.calls for row in rows), "call")
+    tools = counted(sum(row.tool != UNKNOWN_TOOL for row in rows), "tool")
+    owner = rows[0].service if len(services) == 1 else counted(len(services), "service")
+    since = local_time(scope.since or min(row.first_call_at for row in rows))
+    until = f" until {local_time(scope.until)}" if scope.until else ""
+    return f"{owner}: {calls} to {tools} since {since}{until}"
+
+
+def _columns(rows: list[ToolHealth], approximate: bool) -> list[list[str]]:
+    """Return each column of figures, under its title."""
+    columns = [
+        ["Calls", *(f"{row.calls:,}" for row in rows)],
+        ["Success", *(percent(row.success_rate) for row in rows)],
+        ["~P95" if approximate else "P95", *(duration(row.p95_seconds) for row in rows)],
+        ["Retry", *(percent(row.retry_rate) for row in rows)],
+        ["Cache", *(percent(row.cache_hit_rate) for row in rows)],
+        ["Output", *(_characters(row.mean_output_chars) for row in rows)],
+    ]
+    if any(row.cancelled_share for row in rows):
+        columns.insert(2, ["Cancelled", *(percent(row.cancelled_share) for row in rows)])
+    return columns
+
+
+def _characters(mean: float | None) -> str:
+    return NOTHING if mean is None else f"{mean:,.0f}"
+
+
+def _details(row: ToolHealth) -> Iterator[str]:
+    if row.tool == UNKNOWN_TOOL:
+        yield "names that the model invented"
+        return
+    counts = {"tool fault": row.tool_faults, "model mistake": row.model_mistakes}
+    parts = [counted(count, noun) for noun, count in counts.items() if count]
+    left_out = (Outcome.DENIED, Outcome.PAUSED)
+    parts += [f"{row.outcomes[name]:,} {name}" for name in left_out if row.outcomes[name]]
+    if parts:
+        yield ", ".join(parts)
+    if row.retry_rate:
+        automatic, model = percent(row.automatic_retry_rate), percent(row.model_retry_rate)
+        yield f"retries {automatic} automatic, {model} by the model"
+    if row.objective != DEFAULT_OBJECTIVE:
+        yield f"objective {objective(row.objective)}"
+    if row.cost:
+        yield f"cost {row.cost:,.2f}" if row.cost >= 1 else f"cost {row.cost:.2g}"
+    if (before := row.previous) is not None:
+        yield (
+            f"previous period: {percent(before.success_rate)} of {before.calls:,}, "
+            f"P95 {duration(before.p95_seconds)}"
+        )

@@ -1,0 +1,89 @@
+"""Writing to a terminal, where recorded text must stay text."""
+
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from io import TextIOWrapper
+
+import msgspec
+from rich.console import Console
+from rich.text import Text
+
+# Controls, invisible formatting (which includes bidi overrides), surrogates and line breaks.
+_UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+# JSON escapes the C0 controls itself, but not the C1 controls, bidi controls or line separators.
+_UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """Return text on one line, with whatever a terminal would act on spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in _UNSAFE_CATEGORIES
+        else character
+        for character in text
+    )
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Return a console that reads no markup or emoji codes in what it prints."""
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # Rich would exit with 1, which here means a failed gate.
+        raise BrokenPipeError
+
+
+def note(message: str) -> None:
+    """Tell the user something that is no part of the output."""
+    console(stderr=True).print(plain(message), soft_wrap=True)
+
+
+@contextmanager
+def until_pipe_closes() -> Iterator[None]:
+    """End the block quietly if the reader of the output leaves, as `head` does."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def write_json(value: object, *, indent: int | None = None) -> None:
+    """Write a value and a line break to standard output, as UTF-8 whatever the locale."""
+    data = msgspec.json.encode(value)
+    if indent is not None:
+        data = msgspec.json.format(data, indent=indent)
+    if not data.isascii() or b"\x7f" in data:
+        data = _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
+    sys.stdout.buffer.write(data + b"\n")
+
+
+def local_time(at: datetime) -> str:
+    return f"{at.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def print_indented(out: Console, text: str, indent: int, style: str = "") -> None:
+    """Print recorded text, wrapped under its own first line."""
+    for line in Text(plain(text), style).wrap(out, max(out.width - indent, 20)):
+        line.rstrip()
+        out.print(Text(" " * indent) + line, soft_wrap=True)
+
+
+def explain(lines: list[str], *, aside: bool) -> None:
+    """Print lines in place of the output, or on standard error if a program reads the output."""
+    with until_pipe_closes():
+        for line in lines:
+            console(stderr=aside).print(plain(line), soft_wrap=True)

@@ -1,0 +1,130 @@
+"""`tooltrace calls`: the recorded calls themselves."""
+
+from collections.abc import Iterable
+
+import click
+import msgspec
+from click.core import ParameterSource
+from rich.console import Console
+from rich.text import Text
+
+from tooltrace import _config
+from tooltrace._analysis import wording
+from tooltrace._analysis.calls import CallFilter, every_field, extent, stream_calls
+from tooltrace._analysis.scope import Scope
+from tooltrace._cli import _terminal
+from tooltrace._cli._reading import loaded, reader_options, why_empty
+from tooltrace._record import FAILURES, RISKS, CallRecord, Outcome
+from tooltrace._store import open_store
+
+_DEFAULT_LIMIT = 50
+
+
+@click.command("calls")
+@reader_options
+@click.option("--conversation", metavar="ID", help="Only this conversation or thread.")
+@click.option("--outcome", multiple=True, metavar="NAME", help=f"Any of: {', '.join(Outcome)}.")
+@click.option("--risk", multiple=True, metavar="NAME", help=f"Any of: {', '.join(RISKS)}.")
+@click.option("--error-type", metavar="NAME", help="Only this error type.")
+@click.option("--search", metavar="TEXT", help="Text in the arguments, result, error or ids.")
+@click.option("--id", "ids", multiple=True, metavar="ID", help="Only this call, shown in full.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"Keep the most recent N; 0 is all.  [default: {_DEFAULT_LIMIT}, or all with --json]",
+)
+def command(
+    store: str | None,
+    since: str,
+    until: str | None,
+    service: str | None,
+    tool: str | None,
+    as_json: bool,
+    conversation: str | None,
+    outcome: tuple[str, ...],
+    risk: tuple[str, ...],
+    error_type: str | None,
+    search: str | None,
+    ids: tuple[str, ...],
+    limit: int | None,
+) -> None:
+    """List recorded calls, oldest first."""
+    if ids and click.get_current_context().get_parameter_source("since") is ParameterSource.DEFAULT:
+        since = "all"
+    scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+    matching = CallFilter.parse(
+        conversation=conversation,
+        outcome=outcome,
+        risk=risk,
+        error_type=error_type,
+        search=search,
+        id=ids,
+    )
+    if limit is None:
+        limit = 0 if as_json else _DEFAULT_LIMIT
+    opened = open_store(_config.store_location(store))
+    with loaded(opened) as session:
+        total = extent(session, scope, matching).calls
+        reasons = [] if total else why_empty(opened, session, scope, matching)
+    records = stream_calls(opened, scope, matching, limit=limit) if total else ()
+    with _terminal.until_pipe_closes():
+        if as_json:
+            for record in records:
+                _terminal.write_json(every_field(record))
+        else:
+            _print_calls(_terminal.console(), records, in_full=bool(ids))
+    _terminal.explain(reasons, aside=as_json)
+    if 0 < limit < total:
+        _terminal.note(f"These are the most recent {limit:,} of {total:,} calls: --limit 0 is all.")
+
+
+def _print_calls(out: Console, records: Iterable[CallRecord], *, in_full: bool) -> None:
+    for record in records:
+        style = (
+            "red" if record.outcome in FAILURES else "green" if record.outcome == "ok" else "yellow"
+        )
+        heading = Text.assemble(
+            (_terminal.local_time(record.started_at), "dim"),
+            "  ",
+            (_terminal.plain(record.tool), "bold"),
+            "  ",
+            (record.outcome.value, style),
+            f"  {wording.duration(record.duration_seconds)}",
+        )
+        out.print(heading)
+        for label, value in (_all_fields if in_full else _main_fields)(record):
+            if in_full:
+                _terminal.print_indented(out, f"{label}: {value}", 2)
+            else:
+                line = Text.assemble((f"  {label:<7}", "dim"), _terminal.plain(value))
+                out.print(line, no_wrap=True, overflow="ellipsis")
+
+
+def _main_fields(record: CallRecord) -> list[tuple[str, str]]:
+    notes = [
+        record.id,
+        record.attempts > 1 and f"{record.attempts} attempts",
+        record.retry_of and "retry",
+        record.cache_hit and "cache hit",
+        record.conversation_id and f"in {record.conversation_id}",
+    ]
+    error = record.error_message or ""
+    if record.error_type and record.error_type not in error:
+        error = f"{record.error_type}: {error}" if error else record.error_type
+    result = "(empty)" if record.output_chars == 0 else record.output_preview
+    fields = [
+        ("call", ", ".join(note for note in notes if note)),
+        ("args", record.arguments),
+        ("error", error) if error else ("result", result),
+    ]
+    return [(label, value) for label, value in fields if value]
+
+
+def _all_fields(record: CallRecord) -> list[tuple[str, str]]:
+    fields = msgspec.to_builtins(every_field(record))
+    return [
+        (name, value if isinstance(value, str) else msgspec.json.encode(value).decode())
+        for name, value in fields.items()
+        if value not in (None, (), [], {})
+    ]
