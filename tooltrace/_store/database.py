@@ -6,7 +6,7 @@ database/calls.v1.duckdb  named for its schema version
 
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -24,6 +24,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
+    "write_buffer_row_group_count": 1,
 }
 
 
@@ -68,6 +69,17 @@ def opened(folder: Path) -> Iterator[DuckDBPyConnection]:
             yield database
     finally:
         lock.release()
+
+
+@contextmanager
+def little_memory(database: DuckDBPyConnection) -> Iterator[None]:
+    """Keep DuckDB from caching all that is written. Queries may take more."""
+    database.execute("SET memory_limit = '512MB'; SET threads = 2")
+    try:
+        yield
+    finally:
+        with suppress(duckdb.Error):  # After a failed write, that failure is the one to show.
+            database.execute("RESET memory_limit; RESET threads")
 
 
 def empty() -> DuckDBPyConnection:

@@ -11,13 +11,12 @@ import duckdb
 from tooltrace import _journal_format as journal_format
 from tooltrace._errors import InputError
 from tooltrace._record import CallRecord
-from tooltrace._store import database, lines, open_calls, retention, schema
+from tooltrace._store import database, lines, loader, open_calls, retention, schema
+from tooltrace._store.batch import Batch, remove_leftovers
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.interface import Dropped, OnProgress, Row, RunningCall, Session, Store
-from tooltrace._store.loader import Loader
 
-_ADD_BATCH = 20_000
-_FETCH_ROWS = 2048
+_CHUNK_ROWS = 2048
 
 
 class LocalStore(Store):
@@ -81,33 +80,38 @@ class LocalSession(Session):
 
     def add(self, records: Iterable[CallRecord]) -> int:
         checked = map(_checked, records)
-        batch = list(islice(checked, _ADD_BATCH))
-        if not batch:
+        chunk = list(islice(checked, _CHUNK_ROWS))
+        if not chunk:
             return 0
-        with self._explaining_failures():
-            if not self._is_on_disk:
+        if not self._is_on_disk:
+            with self._explaining_failures():
                 journal_format.create_store(self._folder)
                 self._open()
-                self._is_on_disk = True
+            self._is_on_disk = True
         added = 0
+        batch = Batch(self._folder / database.FOLDER)
         # Closing the cursor rolls back whatever it has not committed.
-        with closing(self._database.cursor()) as writer:
+        with database.little_memory(self._database), closing(self._database.cursor()) as writer:
             writer.begin()
-            while batch:
+            while chunk:
+                # Reading the caller's records can fail too, and that is no fault of the store.
+                following = list(islice(checked, _CHUNK_ROWS))
                 with self._explaining_failures():
-                    new = {record.id: record for record in reversed(batch)}
-                    stored = schema.stored_ids(writer, new)
-                    schema.insert(writer, [new[key] for key in reversed(new) if key not in stored])
-                added += len(new) - len(stored)
-                batch = list(islice(checked, _ADD_BATCH))
-            with self._explaining_failures():
-                writer.commit()
+                    batch.extend(chunk)
+                    if batch.is_full() or not following:
+                        added += batch.insert(writer, trust_start_times=False)
+                        batch = Batch(self._folder / database.FOLDER)
+                    if not following:
+                        writer.commit()
+                chunk = following
         return added
 
     def _open(self) -> None:
         with ExitStack() as resources:
             connection = resources.enter_context(database.opened(self._folder))
-            Loader(connection, self._folder).load(self._on_progress)
+            remove_leftovers(self._folder / database.FOLDER)
+            with database.little_memory(connection):
+                loader.load(connection, self._folder, self._on_progress)
             # After loading: a late start must still find its end, or it would pass for a death.
             retention.expire(connection, self._retention)
             self._database = connection
@@ -117,7 +121,7 @@ class LocalSession(Session):
         # A cursor of its own, so that other queries can run while this one is being read.
         with self._explaining_failures(), closing(self._database.cursor()) as reader:
             reader.execute(sql, values)
-            while rows := reader.fetchmany(_FETCH_ROWS):
+            while rows := reader.fetchmany(_CHUNK_ROWS):
                 yield from rows
 
     @contextmanager

@@ -5,7 +5,6 @@ from duckdb import DuckDBPyConnection
 
 from tooltrace._journal_format import Started
 from tooltrace._record import PROCESS_DIED, CallEvent, CallRecord, Outcome
-from tooltrace._store import schema
 from tooltrace._store.interface import RunningCall
 
 _MAX_EVENTS = 20
@@ -53,13 +52,3 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
 def read(database: DuckDBPyConnection) -> dict[str, OpenCall]:
     rows = database.execute("SELECT id, state FROM open_calls").fetchall()
     return {call_id: msgspec.json.decode(state, type=OpenCall) for call_id, state in rows}
-
-
-def write(database: DuckDBPyConnection, calls: dict[str, OpenCall]) -> None:
-    database.execute("DELETE FROM open_calls")
-    if calls:
-        database.execute(
-            """INSERT INTO open_calls SELECT unnest(
-                from_json(?, '[{"id": "VARCHAR", "state": "VARCHAR"}]'), max_depth := 2)""",
-            [schema.as_json([{"id": key, "state": call} for key, call in calls.items()])],
-        )

@@ -1,18 +1,18 @@
-"""The local database's tables, and how records get into them."""
+"""The local database's tables."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 import msgspec
 from duckdb import DuckDBPyConnection
 
-from tooltrace._record import DEFAULT_OBJECTIVE, CallRecord
+from tooltrace._record import DEFAULT_OBJECTIVE
 from tooltrace._store.interface import FIELDS
 
 # Part of the database's file name, so that a newer one is refused without being opened.
 VERSION = 1
 
-_TYPES = dict.fromkeys(FIELDS, "VARCHAR") | {
+TYPES = dict.fromkeys(FIELDS, "VARCHAR") | {
     "started_at": "TIMESTAMP",
     "duration_seconds": "DOUBLE",
     "invalid_fields": "VARCHAR[]",
@@ -23,7 +23,7 @@ _TYPES = dict.fromkeys(FIELDS, "VARCHAR") | {
     "cost": "DOUBLE",
     "objective": "DOUBLE",
 }
-_DEFAULTS = {
+DEFAULTS = {
     "invalid_fields": "[]",
     "attempts": "1",
     "arguments_complete": "true",
@@ -31,28 +31,25 @@ _DEFAULTS = {
     "attributes": "'{}'",
     "events": "'[]'",
 }
+# Left to itself, DuckDB spends a third of a load on choosing, and on ids that barely shrink.
+_COMPRESSION = {
+    **dict.fromkeys(
+        ("id", "arguments_hash", "output_hash", "tool_call_id", "span_id"),
+        "USING COMPRESSION uncompressed",
+    ),
+    **dict.fromkeys(("arguments", "output_preview"), "USING COMPRESSION zstd"),
+}
+_COLUMNS = ", ".join(f'"{name}" {TYPES[name]} {_COMPRESSION.get(name, "")}' for name in TYPES)
 
 # `calls` has no key: an index on ids would have to fit in memory, and would slow every load.
 CREATE = f"""
-CREATE TABLE calls (
-    {", ".join(f'"{field}" {kind}' for field, kind in _TYPES.items())},
-    load_sequence BIGINT, loaded_at TIMESTAMP
-);
+CREATE TABLE calls ({_COLUMNS}, load_sequence BIGINT, loaded_at TIMESTAMP);
 CREATE TABLE segments (name VARCHAR, loaded_bytes BIGINT);
 CREATE TABLE open_calls (id VARCHAR, state VARCHAR);
 CREATE TABLE losses (loaded_at TIMESTAMP, reported BIGINT, unexplained BIGINT, bad_lines BIGINT);
 CREATE TABLE last_load AS SELECT CAST(0 AS BIGINT) AS load_sequence;
 """
-
-_STRUCTURE = msgspec.json.encode([_TYPES]).decode()
-_VALUES = ", ".join(
-    f'coalesce("{field}", {_DEFAULTS[field]})' if field in _DEFAULTS else f'"{field}"'
-    for field in FIELDS
-)
-_INSERT = f"""
-INSERT INTO calls SELECT {_VALUES}, $sequence, $now
-FROM (SELECT unnest(from_json($records, '{_STRUCTURE}'), max_depth := 2))
-"""
+ID_LIST = """(SELECT unnest(from_json($ids, '["VARCHAR"]')))"""
 
 
 def now() -> datetime:
@@ -71,25 +68,28 @@ def last_sequence(database: DuckDBPyConnection) -> int:
 
 def stored_ids(
     database: DuckDBPyConnection,
-    ids: Iterable[str],
-    started_between: tuple[datetime, datetime] | None = None,
+    ids: Collection[str],
+    period: tuple[datetime, datetime] | None = None,
 ) -> set[str]:
-    """Return those of `ids` that are in `calls`. A time range spares reading every id."""
-    sql = """SELECT id FROM calls WHERE id IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""
-    values: list[object] = [as_json(list(ids))]
-    if started_between is not None:
-        sql += " AND started_at BETWEEN ? AND ?"
-        values += [moment.replace(tzinfo=None) for moment in started_between]
-    return {found for (found,) in database.execute(sql, values).fetchall()}
+    """Return those of `ids` that are in `calls`. The period of their starts spares a full scan."""
+    sql = "SELECT id FROM calls WHERE true"
+    values: dict[str, object] = {}
+    if period is not None:
+        sql += " AND started_at BETWEEN $first AND $last"
+        values = {"first": period[0].replace(tzinfo=None), "last": period[1].replace(tzinfo=None)}
+    # Usually few stored calls are of that period, and fetching them beats sending the ids.
+    rows = database.execute(f"{sql} LIMIT {len(ids)}", values).fetchall()
+    if len(rows) == len(ids):
+        values["ids"] = as_json(list(ids))
+        rows = database.execute(f"{sql} AND id IN {ID_LIST}", values).fetchall()
+    return {found for (found,) in rows if found in ids}
 
 
-def insert(database: DuckDBPyConnection, records: list[CallRecord]) -> None:
-    """Append checked records as one load, within the caller's transaction."""
-    if not records:
-        return
-    loaded_at = now()
-    # Following the clock keeps it growing even if the store is deleted and made anew.
-    clock = int(loaded_at.replace(tzinfo=UTC).timestamp() * 1e6)
-    sequence = max(last_sequence(database) + 1, clock)
-    database.execute("UPDATE last_load SET load_sequence = ?", [sequence])
-    database.execute(_INSERT, {"records": as_json(records), "sequence": sequence, "now": loaded_at})
+def replace_rows(database: DuckDBPyConnection, table: str, rows: str) -> None:
+    """Replace all of a two-column table with the pairs in a JSON object."""
+    database.execute(f"DELETE FROM {table}")
+    database.execute(
+        f"""INSERT INTO {table} SELECT unnest(
+            map_entries(CAST(json(?) AS MAP(VARCHAR, VARCHAR))), max_depth := 2)""",
+        [rows],
+    )

@@ -1,0 +1,84 @@
+"""Calls on their way into the database.
+
+They pass through a file, because that is DuckDB's only fast way in without Arrow or NumPy, and
+because it keeps them out of memory.
+"""
+
+import glob
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+from duckdb import DuckDBPyConnection
+
+from tooltrace._record import CallRecord
+from tooltrace._store import schema
+
+# One of DuckDB's row groups: those go straight into the file, without passing through its log.
+MAX_CALLS = 122_880
+_MAX_BYTES = 256 * 2**20
+_SUFFIX = ".batch"
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+_VALUES = ", ".join(
+    f'coalesce("{field}", {schema.DEFAULTS[field]})' if field in schema.DEFAULTS else f'"{field}"'
+    for field in schema.TYPES
+)
+_INSERT = f"""
+INSERT INTO calls SELECT {_VALUES}, $sequence, $now FROM read_json(
+    $path, format = 'newline_delimited', compression = 'uncompressed', hive_partitioning = false,
+    columns = {schema.TYPES}
+)"""
+
+
+class Batch:
+    def __init__(self, folder: Path, number: int = 0) -> None:
+        self.ids: set[str] = set()
+        self._path = folder / f"{number}{_SUFFIX}"
+        self._bytes = 0
+        self._starts: list[datetime] = []
+
+    def is_full(self) -> bool:
+        return len(self.ids) >= MAX_CALLS or self._bytes >= _MAX_BYTES
+
+    def extend(self, records: list[CallRecord]) -> None:
+        """Add records that `lines.parse` has passed. Of two with one id, the first is kept."""
+        new = []
+        for record in records:
+            if record.id not in self.ids:
+                self.ids.add(record.id)
+                new.append(record)
+        if new:
+            with self._path.open("ab" if self._bytes else "wb") as file:
+                self._bytes += file.write(_encode_lines(new))
+            starts = [record.started_at for record in new]
+            self._starts += min(starts), max(starts)
+
+    def insert(self, database: DuckDBPyConnection, *, trust_start_times: bool) -> int:
+        """Append the calls that are new, in the caller's transaction, and return their number.
+
+        With `trust_start_times`, copies are only sought among calls of the same period.
+        """
+        if not self.ids:
+            return 0
+        period = (min(self._starts), max(self._starts)) if trust_start_times else None
+        stored = schema.stored_ids(database, self.ids, period)
+        if len(stored) < len(self.ids):
+            now = schema.now()
+            # Following the clock keeps it growing even if the store is deleted and made anew.
+            clock = int(now.replace(tzinfo=UTC).timestamp() * 1e6)
+            sequence = max(schema.last_sequence(database) + 1, clock)
+            database.execute("UPDATE last_load SET load_sequence = ?", [sequence])
+            sql = _INSERT
+            values = {"path": glob.escape(str(self._path)), "sequence": sequence, "now": now}
+            if stored:
+                sql += f" WHERE id NOT IN {schema.ID_LIST}"
+                values["ids"] = schema.as_json(stored)
+            database.execute(sql, values)
+        self._path.unlink()
+        return len(self.ids) - len(stored)
+
+
+def remove_leftovers(folder: Path) -> None:
+    for path in folder.glob(f"*{_SUFFIX}"):
+        path.unlink()
