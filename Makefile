@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+OLDEST_LANGCHAIN_CORE = $(shell sed -n 's/.*"langchain-core>=\([0-9.]*\),.*/\1/p' pyproject.toml)
+
+.PHONY: demo test lint bench test-oldest
+
+demo: $(VENV)/.product
+	$(BIN)/tooltrace demo
+
+test: $(VENV)/.development
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy tooltrace dashboard grafana
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.development
+	$(BIN)/python benchmarks/overhead.py --peers
+	$(BIN)/python benchmarks/footprint.py
+	$(BIN)/python benchmarks/store.py
+
+# The LangChain tests, on the oldest langchain-core that pyproject.toml allows.
+test-oldest: $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install -q --python .venv-oldest -e . langchain pytest pytest-timeout hypothesis \
+		langchain-core==$(OLDEST_LANGCHAIN_CORE)
+	.venv-oldest/bin/pytest -q tests/langchain
+
+# uv installs these several times faster than pip.
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q uv
+
+$(VENV)/.product: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e ".[all]"
+	touch $@
+
+$(VENV)/.development: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e ".[all]" \
+		--group test --group lint
+	touch $@

@@ -1,0 +1,59 @@
+"""`tooltrace demo`: run the example agent, then show its tools' health."""
+
+import shlex
+import tempfile
+import threading
+from pathlib import Path
+
+import click
+
+from tooltrace import _config, _journal_format
+from tooltrace._errors import InputError, require_extra
+
+_HOST = "127.0.0.1"
+
+
+@click.command()
+@click.option("--no-board", is_flag=True, help="Only run the agent.")
+@click.option("--store", metavar="FOLDER", help="Record there, and not in a scratch store.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8501, help="The board's port.")
+def command(no_board: bool, store: str | None, port: int) -> None:
+    """Run an example agent, with no key or network, and open the board."""
+    require_extra("all", "langchain", *(() if no_board else ("streamlit",)))
+    from rich.progress import track
+
+    from tooltrace._cli import board
+    from tooltrace._demo.agent import CONVERSATIONS, run_conversations
+    from tooltrace._demo.tools import watch_refunds
+
+    _config.load()
+    if not no_board:
+        board.check_port_free(_HOST, port)
+    folder = _writable_store(store or tempfile.mkdtemp(prefix="tooltrace-demo-"))
+    click.echo("The model is scripted, so no key or network is needed.")
+    click.echo("The agent and its tools are real, and so is every failure, retry and cache hit.")
+    with tempfile.TemporaryDirectory() as shop:
+        for _ in track(run_conversations(Path(shop), folder), "Conversations", CONVERSATIONS):
+            pass
+        click.echo(f"In the terminal: tooltrace report --store {shlex.quote(str(folder))}")
+        if no_board:
+            return
+        closing = threading.Event()
+        watcher = threading.Thread(target=watch_refunds, args=(Path(shop), closing.is_set))
+        watcher.start()
+        try:
+            board.serve_board(folder, _HOST, port, open_browser=True)
+        finally:
+            closing.set()
+            watcher.join()
+
+
+def _writable_store(given: str) -> Path:
+    folder = _config.store_location(given)
+    if not isinstance(folder, Path):
+        raise InputError("the demo needs a folder as its store")
+    try:
+        _journal_format.create_store(folder)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    return folder

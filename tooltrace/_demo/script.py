@@ -1,0 +1,69 @@
+"""What the scripted model asks for, mistakes included. It decides no outcome."""
+
+import random
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+
+from tooltrace._demo.rate_server import HANGING, RATES
+from tooltrace._demo.tools import ORDERS, POLICIES
+
+Turn = list[tuple[str, dict[str, Any]]]
+
+
+class ScriptedModel(BaseChatModel):
+    """Asks for each of its turns in order, and then ends the conversation."""
+
+    turns: list[Turn]
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, *args: Any, **kwargs: Any) -> "ScriptedModel":
+        return self
+
+    def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
+        calls = [
+            {"name": name, "args": arguments, "id": f"call_{len(messages)}_{position}"}
+            for position, (name, arguments) in enumerate(self.turns.pop(0) if self.turns else [])
+        ]
+        reply = AIMessage("" if calls else "That is done.", tool_calls=calls)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def conversation_turns(number: int) -> list[Turn]:
+    chance = random.Random(number)
+    order = chance.choice(ORDERS)
+    look_up = ("get_order", {"order_id": order})
+    turns: list[Turn] = []
+    if number % 12 == 5:
+        turns.append([("get_orders", {"order_id": order})])
+    if number % 25 == 7:
+        turns.append([("get_order", {"order_id": order * 10})])
+    if number % 2:
+        return [*turns, [look_up, _policy(chance)], *_refund(order, chance)]
+    currency = HANGING if number % 20 == 8 else chance.choice(list(RATES))
+    turns.append([look_up, ("exchange_rate", {"currency": currency})])
+    parts = 0 if number % 40 == 18 else chance.randint(1, 3)
+    turns.append([("calculate", {"expression": f"{order % 90 + 10} * 1.2 / {parts}"})])
+    if number % 6 == 0:
+        turns += [[("search_orders", {"status": "shipped"})]] * (5 if number % 30 == 0 else 1)
+    return turns
+
+
+def _policy(chance: random.Random) -> tuple[str, dict[str, Any]]:
+    names = [*POLICIES, "refunds.txt", "../accounts.txt"]
+    return "read_policy", {"name": chance.choices(names, weights=[9, 9, 9, 1, 1])[0]}
+
+
+def _refund(order: int, chance: random.Random) -> list[Turn]:
+    def refund(amount: object) -> Turn:
+        arguments = {"order_id": order, "amount": amount, "notify": "customer@example.com"}
+        return [("refund_order", arguments)]
+
+    right = chance.randint(5, 10)
+    first = chance.choices([None, f"${right}", right * 100, right], weights=[8, 6, 3, 1])[0]
+    return [refund(right)] if first is None else [refund(first), refund(right)]

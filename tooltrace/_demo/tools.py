@@ -1,0 +1,123 @@
+"""A small shop's tools. They do real work, and have the faults that real tools have."""
+
+import ast
+import json
+import operator
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.request import ProxyHandler, build_opener
+
+from langchain_core.tools import BaseTool, tool
+
+from tooltrace import current_call, traced
+from tooltrace._demo.rate_server import CLIENT_TIMEOUT_SECONDS
+
+ORDERS = range(1001, 1401)
+POLICIES = {
+    "returns.txt": "Unused items can be returned within 30 days for a full refund.",
+    "shipping.txt": "Orders ship in two working days. Delivery abroad takes up to ten.",
+    "保修.txt": "所有商品自签收之日起保修一年。",
+}
+_ITEMS = ("kettle", "desk lamp", "rain jacket", "notebook", "茶壶")
+_OPERATORS: dict[type, Callable[[float, float], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+
+
+def stock_shop(folder: Path) -> None:
+    for name, text in POLICIES.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    rows = [
+        (n, _ITEMS[n % len(_ITEMS)], 10 + n % 90, "shipped" if n % 4 else "open") for n in ORDERS
+    ]
+    _execute(folder, "CREATE TABLE orders (id INTEGER PRIMARY KEY, item, total, status)")
+    _execute(folder, "CREATE TABLE refunds (order_id, amount)")
+    with closing(sqlite3.connect(folder / "shop.db")) as database, database:
+        database.executemany("INSERT INTO orders VALUES (?, ?, ?, ?)", rows)
+
+
+def shop_tools(folder: Path, rate_port: int) -> list[BaseTool]:
+    direct = build_opener(ProxyHandler({}))
+
+    @tool
+    @traced(category="orders", risk="read")
+    def get_order(order_id: int) -> dict[str, Any]:
+        """Look up one order by its number."""
+        rows = _execute(folder, "SELECT * FROM orders WHERE id = ?", order_id)
+        return rows[0] if rows else {"error": "order_not_found"}
+
+    @tool
+    @traced(category="orders", risk="read")
+    def search_orders(status: str) -> list[dict[str, Any]]:
+        """List the orders that have a status."""
+        return _execute(folder, "SELECT * FROM orders WHERE status = ?", status)
+
+    @tool
+    @traced(category="orders", risk="write", cost=0.3)
+    def refund_order(order_id: int, amount: float, notify: str) -> str:
+        """Refund an order."""
+        order = get_order.invoke({"order_id": order_id})
+        if amount > order["total"]:
+            return f"Error: refund of {amount} exceeds the {order['total']} paid for {order_id}"
+        _execute(folder, "INSERT INTO refunds VALUES (?, ?)", order_id, amount)
+        return f"Refunded {amount}. The receipt is addressed to {notify}."
+
+    @tool
+    @traced(category="files", risk="read")
+    def read_policy(name: str) -> str:
+        """Read one of the shop's policy files."""
+        path = (folder / name).resolve()
+        if path.parent != folder.resolve():
+            return "安全拒绝: 路径不在允许的目录内"
+        return path.read_text(encoding="utf-8") if path.exists() else f"File not found: {name}"
+
+    @tool
+    @traced(category="maths", risk="read")
+    def calculate(expression: str) -> float | str:
+        """Work out a sum with + - * / and brackets."""
+        try:
+            return round(_evaluate(ast.parse(expression, mode="eval").body), 2)
+        except (ArithmeticError, SyntaxError, ValueError) as error:
+            return f"{type(error).__name__}: {error}"
+
+    @tool
+    @traced(category="rates", risk="read", cost=0.002)
+    @lru_cache(maxsize=4)
+    def exchange_rate(currency: str) -> float:
+        """Give the units of a currency that one US dollar buys."""
+        address = f"http://127.0.0.1:{rate_port}/{currency}"
+        with direct.open(address, timeout=CLIENT_TIMEOUT_SECONDS) as reply:
+            return float(json.load(reply)["rate"])
+
+    return [get_order, search_orders, refund_order, read_policy, calculate, exchange_rate]
+
+
+@traced(category="orders", risk="read")
+def watch_refunds(folder: Path, should_stop: Callable[[], bool]) -> None:
+    """Keep counting refunds, so that the board has a call in flight to show."""
+    while not should_stop():
+        (row,) = _execute(folder, "SELECT count(*) AS refunds FROM refunds")
+        current_call().progress(f"{row['refunds']} refunds so far, waiting for more")
+        time.sleep(0.5)
+
+
+def _execute(folder: Path, statement: str, *values: object) -> list[dict[str, Any]]:
+    with closing(sqlite3.connect(folder / "shop.db")) as database, database:
+        database.row_factory = sqlite3.Row
+        return [dict(row) for row in database.execute(statement, values)]
+
+
+def _evaluate(node: ast.expr) -> float:
+    if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
+        return node.value
+    if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
+        return _OPERATORS[type(node.op)](_evaluate(node.left), _evaluate(node.right))
+    raise ValueError(f"not arithmetic: {ast.unparse(node)}")
