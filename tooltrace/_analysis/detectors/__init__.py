@@ -1,0 +1,1 @@
+"""One module for each family of findings. Each has `find(survey)`, and names its thresholds."""
