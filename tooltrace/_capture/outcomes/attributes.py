@@ -10,12 +10,18 @@ _MAX_SLOTS = 64
 
 def stored(value: object) -> dict[str, Any]:
     """Return the attributes held in the instance. The caller must not change the result."""
-    return _reader(type(value))(value)  # type: ignore[arg-type]
+    cls: type = type(value)
+    return _reader(cls)(value)
+
+
+def lineage(value: object) -> tuple[str, ...]:
+    """Return `package.Class` for the value's class and each of its bases, nearest first."""
+    cls: type = type(value)
+    return class_lineage(cls)
 
 
 @lru_cache(maxsize=512)
-def lineage(cls: type) -> tuple[str, ...]:
-    """Return `package.Class` for a class and each of its bases, nearest first."""
+def class_lineage(cls: type) -> tuple[str, ...]:
     return tuple(
         f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in cls.__mro__
     )

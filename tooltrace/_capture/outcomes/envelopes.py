@@ -1,9 +1,9 @@
 """The objects that frameworks wrap a result in: their error flag and their content."""
 
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from tooltrace._capture.outcomes.attributes import lineage, stored
+from tooltrace._capture.outcomes.attributes import class_lineage, lineage, stored
 
 _Kind = Literal["message", "command", "mcp_result"]
 _KINDS: dict[str, _Kind] = {
@@ -24,9 +24,15 @@ _MAX_ITEMS = 32
 _MAX_BLOCKS = 1000
 
 
+class Opened(NamedTuple):
+    flagged: bool
+    content: object
+    structured: object
+
+
 def carries_error_flag(result: object) -> bool:
     """Whether the result is a framework's message or result object, marked as failed."""
-    if type(result) is str or type(result) is dict:
+    if type(result) is str or type(result) is dict or result is None:
         return False
     try:
         envelope = _envelope(result)
@@ -40,21 +46,17 @@ def result_content(result: object) -> object:
     if type(result) is str:
         return result
     try:
-        if type(result) is dict:
-            envelope = result if "content" in result and is_mcp_result(result) else None
-        else:
-            envelope = _envelope(result)
-        if envelope is None:
+        parts = opened(result)
+        if parts is None:
             return _joined(result)
-        content = envelope.get("content")
-        if type(content) is list and not content:
-            return envelope.get("structured_content", envelope.get("structuredContent")) or content
-        return _joined(content)
+        if type(parts.content) is list and not parts.content and parts.structured is not None:
+            return parts.structured
+        return _joined(parts.content)
     except Exception:
         return result
 
 
-def is_mcp_result(fields: dict[Any, Any]) -> bool:
+def _is_mcp_result(fields: dict[Any, Any]) -> bool:
     """Whether this is an MCP result as it travels, in plain dicts."""
     content = fields.get("content")
     return (
@@ -71,29 +73,29 @@ def first_text(blocks: list[object]) -> str | None:
     return text if type(text) is str else None
 
 
-def enclosed(result: object) -> dict[str, Any] | None:
-    """Return an envelope's content in the shape of an MCP result, with nothing joined or copied."""
-    envelope = _envelope(result)
+def opened(result: object) -> Opened | None:
+    """Return the parts of a framework's result, or of an MCP result in plain dicts."""
+    if type(result) is dict:
+        envelope = result if "content" in result and _is_mcp_result(result) else None
+    else:
+        envelope = _envelope(result)
     if envelope is None:
         return None
     structured = envelope.get("structured_content", envelope.get("structuredContent"))
-    return {
-        "flagged": _is_flagged(envelope),
-        "content": envelope.get("content"),
-        "structured": structured,
-    }
+    return Opened(_is_flagged(envelope), envelope.get("content"), structured)
 
 
 @lru_cache(maxsize=512)
 def _kind(cls: type) -> _Kind | None:
-    return next((_KINDS[name] for name in lineage(cls) if name in _KINDS), None)
+    return next((_KINDS[name] for name in class_lineage(cls) if name in _KINDS), None)
 
 
 def _envelope(result: Any, depth: int = 0) -> dict[str, Any] | None:
     """Return the fields of the message or MCP result that answers the call."""
     cls: type = type(result)
     if cls is list or cls is tuple:
-        if not result or depth > 2 or _kind(type(result[-1])) is None:  # type: ignore[arg-type]
+        last: type = type(result[-1] if result else None)
+        if depth > 2 or _kind(last) is None:
             return None
         found = [fields for item in result[-_MAX_ITEMS:] if (fields := _envelope(item, depth + 1))]
         return next(filter(_is_flagged, found), found[-1] if found else None)
@@ -116,7 +118,7 @@ def _reply_in(update: Any) -> dict[str, Any] | None:
         for message in reversed(channel[-_MAX_ITEMS:] if type(channel) is list else [channel]):
             if type(message) is dict and message.get("role") == "tool":
                 return message
-            names = lineage(type(message))  # type: ignore[arg-type]
+            names = lineage(message)
             if "langchain_core.ToolMessage" in names:
                 return stored(message)
             if "langchain_core.AIMessage" in names and stored(message).get("tool_calls"):

@@ -5,7 +5,7 @@ from typing import Any
 
 from tooltrace._capture.content.lazy_pattern import lazy
 from tooltrace._capture.outcomes import validation
-from tooltrace._capture.outcomes.attributes import lineage, stored
+from tooltrace._capture.outcomes.attributes import class_lineage, lineage, stored
 from tooltrace._capture.outcomes.reasons import reports_timeout
 from tooltrace._capture.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, Verdict
 from tooltrace._record import FAILURES, Outcome
@@ -106,7 +106,7 @@ def real_cause(error: BaseException) -> BaseException:
 
 
 def _wrapped(error: Any) -> BaseException | None:
-    names = lineage(type(error))  # type: ignore[arg-type]
+    names = lineage(error)
     inner: BaseException | None = None
     if "builtins.BaseExceptionGroup" in names:
         members = error.exceptions[:_MAX_WRAPPERS]
@@ -119,22 +119,24 @@ def _wrapped(error: Any) -> BaseException | None:
 
 
 def _classify(error: BaseException) -> tuple[Outcome, str]:
-    kind = _classify_class(type(error))
+    cls: type = type(error)
+    kind = _classify_class(cls)
     if kind is not _RAISED:
         return kind
-    if not _CARRIERS.isdisjoint(lineage(type(error))):
+    if not _CARRIERS.isdisjoint(lineage(error)):
         return _TIMED_OUT if reports_timeout(str(error)[:MAX_MESSAGE]) else _RAISED
     inner: Any = error
     for _ in range(_MAX_WRAPPERS):
-        if _TRANSPORT_ERRORS.isdisjoint(lineage(type(inner))):  # type: ignore[arg-type]
+        if _TRANSPORT_ERRORS.isdisjoint(lineage(inner)):
             break
         inner = stored(inner).get("reason") or next(iter(inner.args), None)
-    return _TIMED_OUT if _classify_class(type(inner)) is _TIMED_OUT else _RAISED  # type: ignore[arg-type]
+    reason: type = type(inner)
+    return _TIMED_OUT if _classify_class(reason) is _TIMED_OUT else _RAISED
 
 
 @lru_cache(maxsize=512)
 def _classify_class(cls: type) -> tuple[Outcome, str]:
-    for name in lineage(cls):
+    for name in class_lineage(cls):
         if name in _CLASSES:
             return _CLASSES[name]
         if _timeout_class().search(name):

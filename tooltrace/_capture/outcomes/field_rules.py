@@ -11,35 +11,32 @@ from tooltrace._capture.outcomes.shell import judge_exit
 from tooltrace._capture.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, SUCCESS, Verdict
 from tooltrace._record import Outcome
 
-_SUCCESS_KEYS = (
-    "ok",
-    "success",
-    "succeeded",
-    "successful",
-    "is_success",
-    "isSuccess",
-    "Success",
-    "成功",
-)
-_FLAG_KEYS = ("isError", "is_error")
-_TIMEOUT_KEYS = ("timed_out", "timedOut")
 _EXIT_KEYS = ("returncode", "return_code", "returnCode", "exit_code", "exitCode", "exit_status")
-_STATUS_KEYS = ("status", "Status", "result", "状态")
 _ERROR_KEYS = ("error", "Error", "error_message", "errorMessage", "error_msg", "err", "错误")
-_HTTP_KEYS = ("status_code", "statusCode", "http_status", "status")
 _CODE_KEYS = ("errcode", "error_code", "errorCode")
 _MESSAGE_KEYS = ("message", "msg", "errmsg", "detail", "reason", "error_description", "stderr")
 _TYPE_KEYS = ("error_type", "errorType", *_CODE_KEYS, "code")
-RULE_KEYS = frozenset(
-    (*_SUCCESS_KEYS, *_FLAG_KEYS, *_TIMEOUT_KEYS, *_EXIT_KEYS, *_STATUS_KEYS, *_ERROR_KEYS)
-) | {*_HTTP_KEYS, *_CODE_KEYS, "errors", "code", "metadata"}
+_KEYS_BY_ROLE = {
+    "flag": ("isError", "is_error"),
+    "timed_out": ("timed_out", "timedOut"),
+    "exit": _EXIT_KEYS,
+    "metadata": ("metadata",),
+    "success": ("ok", "success", "Success", "succeeded", "successful", "is_success", "成功"),
+    "status": ("status", "Status", "状态"),
+    "result": ("result",),
+    "error": (*_ERROR_KEYS, *_CODE_KEYS, "errors"),
+    "http": ("status_code", "statusCode", "http_status"),
+    "code": ("code",),
+}
+_ROLES = {key: role for role, keys in _KEYS_BY_ROLE.items() for key in keys}
+RULE_KEYS = frozenset(_ROLES)
 
 _GOOD = frozenset({"ok", "success", "succeeded", "true", "成功"})
 _NO_ERROR = _GOOD | {"", "none", "(none)", "null", "nil", "false", "no error", "n/a", "0", "无"}
 _BROKEN = frozenset({"error", "错误"})
-_FAILED = frozenset(
-    {"failed", "failure", "fail", "timeout", "timed_out", "not_found", "失败", "超时"}
-)
+_LATE = frozenset({"timeout", "timed_out", "超时"})
+_FAILED = _LATE | {"failed", "failure", "fail", "not_found", "失败"}
+_PLAIN = frozenset({str, bool, int, dict, list})
 # A wider structure is a record with an `error` column, or a file of settings or translations.
 _MAX_REPLY_FIELDS = 16
 _code_word = lazy(
@@ -47,42 +44,51 @@ _code_word = lazy(
 )
 
 
-def judge_fields(fields: dict[Any, Any]) -> Verdict | None:
-    """Return the verdict of the first rule that applies, or None if the fields say nothing."""
-    success = _first(fields, _SUCCESS_KEYS)
-    if _first(fields, _FLAG_KEYS) is True:
+def judge_fields(fields: dict[Any, Any]) -> Verdict:
+    """Return the verdict of the first rule that applies."""
+    said: dict[str, Any] = {}
+    for key in fields if len(fields) < len(_ROLES) else _ROLES:
+        if key in _ROLES and (value := fields.get(key)) is not None:
+            said[_ROLES[key]] = value if type(value) in _PLAIN else _plain(value)
+    if not said:
+        return SUCCESS
+    if said.get("flag") is True:
         return _failure("is_error_field", fields)
-    if _first(fields, _TIMEOUT_KEYS) is True:
+    if said.get("timed_out") is True:
         return _failure("timed_out", fields, outcome=Outcome.TIMEOUT)
-    exit_code = _first(fields, _EXIT_KEYS)
-    if exit_code is None and type(metadata := fields.get("metadata")) is dict:
+    success, exit_code = said.get("success"), said.get("exit")
+    if exit_code is None and type(metadata := said.get("metadata")) is dict:
         exit_code = _first(metadata, _EXIT_KEYS)
     if type(exit_code) is int and exit_code and success is not True:
         output = _text(fields, ("stderr", *_ERROR_KEYS, "output", "stdout"))
         return judge_exit(exit_code if exit_code.bit_length() < 64 else 256, output)
-    if (type(success) in (bool, int) and not success) or _word(success) == "false":
+    if type(success) in (bool, int, str) and success in (False, "false", "False"):
         return _failure("success_field", fields)
-    status = _word(_first(fields, _STATUS_KEYS))
-    if status in _BROKEN or (status in _FAILED and not _describes_a_thing(fields)):
-        late = status in ("timeout", "timed_out", "超时")
-        return _failure("status_field", fields, outcome=Outcome.TIMEOUT if late else None)
-    if success is True or type(exit_code) is int or status in _GOOD:
+    status = said.get("status", said.get("result"))
+    word = status[:32].lower() if type(status) is str else None
+    if word in _BROKEN or (word in _FAILED and not _describes_a_thing(fields)):
+        return _failure("status_field", fields, outcome=Outcome.TIMEOUT if word in _LATE else None)
+    if success is True or type(exit_code) is int or word in _GOOD:
         return SUCCESS
-    if len(fields) <= _MAX_REPLY_FIELDS and _reports_error(fields):
+    if "error" in said and len(fields) <= _MAX_REPLY_FIELDS and _reports_error(fields):
         return _failure("error_field", fields)
-    http_status = _first(fields, _HTTP_KEYS)
-    if http_status is None and _text(fields, _MESSAGE_KEYS):
-        http_status = fields.get("code")
+    http_status = said.get("http", said.get("status"))
+    if http_status is None and "code" in said and _text(fields, _MESSAGE_KEYS):
+        http_status = said["code"]
     if type(http_status) is int and 400 <= http_status < 600:
         return _failure("http_status", fields, error_type=f"http_{http_status}")
-    return None
+    return SUCCESS
 
 
 def _reports_error(fields: dict[Any, Any]) -> bool:
-    if any(_is_error(fields.get(key)) for key in _ERROR_KEYS):
+    if any(_is_error(fields[key]) for key in _ERROR_KEYS if key in fields):
         return True
     code = _first(fields, _CODE_KEYS)
-    if _is_error(code) and _word(_first(fields, _MESSAGE_KEYS)) not in _NO_ERROR:
+    if (
+        code is not None
+        and _is_error(code)
+        and _word(_first(fields, _MESSAGE_KEYS)) not in _NO_ERROR
+    ):
         return True
     # Beside data, a list of errors is a partial result, or the findings of a linter.
     errors = fields.get("errors")

@@ -1,5 +1,6 @@
 """Reads a structure back from its JSON or Python text, also when that is long or was cut."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -7,8 +8,8 @@ import msgspec
 from tooltrace._capture.content.lazy_pattern import lazy
 
 WHOLE_CHARS = 8192
-_HEAD_CHARS = 400
-_TAIL_CHARS = 200
+_HEAD_CHARS = 200
+_TAIL_CHARS = 120
 _MAX_TOKENS = 600
 _CONSTANTS = {
     "true": True,
@@ -34,7 +35,8 @@ class Reader:
 
     def __init__(self, keys: frozenset[str]) -> None:
         self._keys = keys
-        self._key = lazy(rf""""(?:{"|".join(sorted(keys))})": ?""")
+        initials = "".join(sorted({key[0] for key in keys}))
+        self._key = lazy(f'"(?=[{initials}])(?:{"|".join(sorted(keys))})":')
 
     def read(self, text: str) -> object:
         """Return as much of the structure as bears on the outcome, or None for other text."""
@@ -44,17 +46,15 @@ class Reader:
                     return {}
                 return msgspec.json.decode(text)
             except (msgspec.DecodeError, UnicodeError, RecursionError):
-                head, tail = text, ""
+                ends = text
         else:
-            head, tail = text[:_HEAD_CHARS], text[-_TAIL_CHARS:]
+            ends = text[:_HEAD_CHARS] + text[-_TAIL_CHARS:]
         if not _opens_a_structure().match(text):
             return None
-        value: object = {}
-        if self._key().search(head.replace("'", '"')):
-            value = _parse(text[:WHOLE_CHARS])[0]
-        if type(value) is dict:
-            if not tail and not value:
-                return value
+        if not self._key().search(ends.replace("'", '"')):
+            return {}
+        value, closed = _parse(text[:WHOLE_CHARS])
+        if type(value) is dict and not closed:
             return value | self._closing_fields(text[-_TAIL_CHARS:])
         return value
 
@@ -67,13 +67,19 @@ class Reader:
         return {}
 
 
+def first_string(text: str) -> str:
+    """Return the value of the string literal that the text opens with."""
+    token = _token().match(text)
+    return _string(token) if token else ""
+
+
 def _parse(text: str) -> tuple[object, bool]:
     """Return the value, and whether it was complete. Text that goes on after it gives None."""
     open_values: list[tuple[str, list[object]]] = []
     # Whether the current item already has its value, as in `Decimal('1')`, which has two tokens.
     filled = False
     for count, token in enumerate(_token().finditer(text)):
-        double_quoted, single_quoted, mark, word = token.groups()
+        mark, word = token.group(3, 4)
         if count > _MAX_TOKENS:
             break
         if mark in ("{", "[", "("):
@@ -90,7 +96,7 @@ def _parse(text: str) -> tuple[object, bool]:
             filled = True
         elif not filled:
             bracket, items = open_values[-1]
-            items.append(_scalar(word) if word else _unescape(double_quoted or single_quoted or ""))
+            items.append(_scalar(word) if word else _string(token))
             filled = bracket != "{" or len(items) % 2 == 0
     value = None
     while open_values:
@@ -110,12 +116,16 @@ def _close(open_values: list[tuple[str, list[object]]]) -> object:
 
 
 def _scalar(word: str) -> object:
-    if word.removeprefix("-").isdecimal() and len(word) < 20:
+    if word.removeprefix("-").isdecimal() and len(word) < 100:
         return int(word)
     return _CONSTANTS.get(word)
 
 
-def _unescape(text: str) -> str:
+def _string(token: re.Match[str]) -> str:
+    text = token[1] or token[2] or ""
+    # The last word of a cut string could be half of a secret, which masking would not know.
+    if token[0][-1] != token[0][0]:
+        text = text.rpartition(" ")[0] + "…"
     return _escape().sub(
         lambda found: (
             chr(int(found[1][1:], 16)) if len(found[1]) > 1 else _ESCAPES.get(found[1], found[1])

@@ -1,7 +1,5 @@
 """Given that a call failed, reads from its message which way, and the error's type."""
 
-import re
-
 from tooltrace._capture.content.lazy_pattern import lazy
 from tooltrace._capture.outcomes import validation
 from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, Verdict
@@ -23,17 +21,20 @@ REFUSAL = (
     r"|the user doesn't want to (?:proceed|take this action)"
     r"|permission (?:to use|for this) [^\n]{1,200} (?:has been|was) denied"
     r"|\w{1,20} requested permissions to |this command requires approval"
-    r"|(?:(?:tool|call|command|action|operation|request|exec|execution|patch) ){0,2}(?:was )?"
-    r"(?:denied|rejected|blocked|refused) by (?:the |a )?(?:user|(?:security |safety )?policy)"
-    r"(?:[:.,;!]| ?\(|$)"
+    r"|(?:(?:tool|call|command|action|operation|request|exec|execution|patch|permission) ){0,2}"
+    r"(?:was )?(?:denied|rejected|blocked|refused) by (?:the |a )?"
+    r"(?:user|(?:security |safety )?policy)(?:[:.,;!]| ?\(|$)"
     r"|(?:安全|策略)(?:拒绝|拦截)[:：]|用户已?拒绝了?(?:执行|[该此本]次?(?:操作|调用)|工具|[:：。]|$)"
     r"|(?:操作|命令|调用)?已?被(?:用户|安全策略|策略)(?:拒绝|拦截|阻止)"
 )
-INTERRUPTION = r"request interrupted by user|tool (?:call|execution) (?:was )?cancell?ed"
+INTERRUPTION = (
+    r"request interrupted by user|aborted by user|tool (?:call|execution) (?:was )?cancell?ed"
+    r"(?! (?:because|due|after))"
+)
 _BAD_ARGUMENTS = (
     r"input ?validation ?(?:error|failed)|^error invoking tool |\d validation errors? for "
-    r"|(?:invalid|missing required|missing|unexpected) (?:tool |input |`\w{1,40}` )?"
-    r"(?:argument|param(?:eter)?)s?\b(?<!22\] invalid argument)(?<!einval: invalid argument)"
+    r"|(?:^\W{0,8}|error\W{1,4})(?:invalid|missing required|missing|unexpected) "
+    r"(?:tool |input |`\w{1,40}` )?(?:argument|param(?:eter)?)s?\b"
     r"|invalid json input|failed to parse (?:function|tool) arguments|mcp error -32602"
     r"|parameter `\w{1,40}` is required|参数(?:校验|验证)失败|参数(?:错误|无效|不合法)"
     r"|缺少必[需要填]的?参数|无效的?参数"
@@ -43,17 +44,21 @@ _TIMEOUT = (
     r"|(?:connect|connection|read|request|gateway|execution|command|operation)[ _]?timeout\b"
     r"(?! (?:must|is|should|value|param))"
     r"|timeout (?:after|while|waiting|reached|occurred|(?:of )?\d{1,9} ?m?s exceeded)"
-    r"|(?:^|: )timeout(?:\W{0,3}$|: )|because it took more than|超时(?!时间|参数|设置|值)"
+    r"|(?:^|: )timeout(?:\W{0,3}$|: )|because it took more than|no new output after"
+    r"|超时(?!时间|参数|设置|值)"
 )
+_timeout = lazy(_TIMEOUT)
 _REASONS = (
     (Outcome.UNKNOWN_TOOL, lazy(rf"{_LABEL}(?:{UNKNOWN_TOOL}|tool \S{{1,100}} not found)", 0)),
     (Outcome.DENIED, lazy(rf"{_LABEL}(?:{REFUSAL})", 0)),
     (Outcome.CANCELLED, lazy(rf"{_LABEL}(?:{INTERRUPTION})", 0)),
     (Outcome.INVALID_ARGS, lazy(_BAD_ARGUMENTS)),
-    (Outcome.TIMEOUT, lazy(_TIMEOUT)),
+    (Outcome.TIMEOUT, _timeout),
 )
 # These say that the body ran, so a validation error in them is the tool's own.
-_from_the_body = lazy(r"failed after \d{1,9} attempts? with |^error executing tool \S+ with kwargs")
+_from_the_body = lazy(
+    r"failed after \d{1,9} attempts? with |^error executing tool \S+ with kwargs|output validation"
+)
 
 CLASS_NAME = r"(?:[A-Z][A-Za-z0-9]{0,50}(?:Error|Exception|Timeout|TimeoutExpired|NotFound))"
 _NAMED_TYPES = (
@@ -96,7 +101,7 @@ def outcome_of(reason: str) -> Outcome:
 
 
 def reports_timeout(text: str) -> bool:
-    return re.search(_TIMEOUT, _reason_in(text).lower(), re.ASCII) is not None
+    return _timeout().search(_reason_in(text).lower()) is not None
 
 
 def _reason_in(message: str) -> str:

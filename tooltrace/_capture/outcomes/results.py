@@ -8,8 +8,9 @@ from tooltrace._capture.outcomes import envelopes
 from tooltrace._capture.outcomes.attributes import stored
 from tooltrace._capture.outcomes.exceptions import judge_exception
 from tooltrace._capture.outcomes.field_rules import RULE_KEYS, judge_fields
-from tooltrace._capture.outcomes.literals import Reader
+from tooltrace._capture.outcomes.literals import Reader, first_string
 from tooltrace._capture.outcomes.reasons import explain
+from tooltrace._capture.outcomes.shell import judge_closing
 from tooltrace._capture.outcomes.text_rules import judge_text
 from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, SUCCESS, Verdict
 from tooltrace._record import Outcome
@@ -30,8 +31,10 @@ _printed_text = lazy(r"TextContent\(type='text', text=")
 def judge_result(result: object) -> Verdict:
     """Apply the built-in rules. The answer is `SUCCESS` itself when none of them fires."""
     try:
-        if type(result) is dict and result.keys().isdisjoint(_KEYS):
-            return SUCCESS
+        if type(result) is str:
+            return _judge_string(result, 0)
+        if type(result) is dict:
+            return _judge_structure(result, 0)
         return _judge(result, 0)
     except Exception:
         # Only the value's own code can raise here, and a value that cannot be read proves nothing.
@@ -41,13 +44,13 @@ def judge_result(result: object) -> Verdict:
 def judge_flagged(result: object) -> Verdict:
     """Judge a result that its framework marked as failed. The text only chooses which way."""
     try:
-        return _judge_flagged(envelopes.result_content(result), 0)
+        parts = envelopes.opened(result) or envelopes.Opened(True, result, None)
+        return _judge_parts(parts._replace(flagged=True), 0)
     except Exception:
         return Verdict(Outcome.ERROR, _FLAG_RULE, RETURNED_ERROR)
 
 
-def _judge_flagged(content: object, depth: int) -> Verdict:
-    verdict = _judge(content, depth)
+def _as_flagged(verdict: Verdict, content: object) -> Verdict:
     if verdict.outcome is Outcome.OK:
         text = envelopes.first_text(content) if type(content) is list else content
         return explain(_FLAG_RULE, text if type(text) is str else "")
@@ -64,10 +67,8 @@ def _judge(value: Any, depth: int) -> Verdict:
         return _judge_structure(value, depth)
     if cls in _SCALARS:
         return SUCCESS
-    if (envelope := envelopes.enclosed(value)) is not None:
-        if envelope["flagged"]:
-            return _judge_flagged(envelope["content"] or envelope["structured"], depth + 1)
-        return _judge_content(envelope["content"], envelope["structured"], depth)
+    if (parts := envelopes.opened(value)) is not None:
+        return _judge_parts(parts, depth)
     if cls is list:
         if (text := envelopes.first_text(value)) is not None:
             return _judge(text, depth + 1)
@@ -88,44 +89,43 @@ def _judge_string(text: str, depth: int) -> Verdict:
     if not text:
         return SUCCESS
     if text[0] in "{[ \n" and (structure := _reader.read(text)) is not None:
-        return _judge(structure, depth + 1)
-    if text.startswith(_PRINTED_RESULT):
+        # A program may print a structure, and its shell tool add the exit code.
+        closing = None if text[-1] == "}" else judge_closing(text)
+        return closing or _judge(structure, depth + 1)
+    if text[0] in "mCr" and text.startswith(_PRINTED_RESULT):
         inner = _printed_text().search(text, 0, 200)
-        blocks = inner and _reader.read(
-            "[{'content': " + text[inner.end() : MAX_MESSAGE].partition(", annotations=")[0] + "}]"
-        )
-        content = blocks[0].get("content") if type(blocks) is list and blocks else None
-        flagged = _printed_flag().search(text[-100:])
-        return _judge_flagged(content, depth + 1) if flagged else _judge(content, depth + 1)
+        content = first_string(text[inner.end() : MAX_MESSAGE]) if inner else None
+        flagged = _printed_flag().search(text[-100:]) is not None
+        return _judge_parts(envelopes.Opened(flagged, content, None), depth)
     return judge_text(text)
 
 
 def _judge_structure(fields: dict[Any, Any], depth: int) -> Verdict:
-    if fields.keys().isdisjoint(_KEYS):
+    keys = fields.keys()
+    if keys.isdisjoint(_KEYS):
         return SUCCESS
-    if envelopes.is_mcp_result(fields):
-        structured = fields.get("structuredContent", fields.get("structured_content"))
-        if fields.get("isError") is True or fields.get("is_error") is True:
-            return _judge_flagged(fields["content"] or structured, depth + 1)
-        return _judge_content(fields["content"], structured, depth)
-    verdict = judge_fields(fields)
-    if verdict is not None and verdict is not SUCCESS:
+    if keys.isdisjoint(_WRAPPER_KEYS):
+        return judge_fields(fields)
+    if (parts := envelopes.opened(fields)) is not None:
+        return _judge_parts(parts, depth)
+    if (verdict := judge_fields(fields)) is not SUCCESS:
         return verdict
     for key in _WRAPPER_KEYS:
-        if key in fields and _is_wrapped(fields[key], alone=len(fields) == 1):
-            return _judge(fields[key], depth + 1)
+        inner = fields.get(key)
+        # Beside other fields, a value is data unless it has the shape of a tool's result.
+        if inner is not None and (len(fields) == 1 or _is_tool_result(inner)):
+            return _judge(inner, depth + 1)
     return SUCCESS
 
 
-def _is_wrapped(inner: object, *, alone: bool) -> bool:
-    """Beside other fields, a value is data unless it has the shape of a tool's result."""
-    if alone:
+def _is_tool_result(value: object) -> bool:
+    if type(value) is dict and value.get("isError") is True:
         return True
-    if type(inner) is dict:
-        return envelopes.is_mcp_result(inner) or inner.get("isError") is True
-    return envelopes.carries_error_flag(inner)
+    return type(value) is not str and envelopes.opened(value) is not None
 
 
-def _judge_content(content: object, structured: object, depth: int) -> Verdict:
-    verdict = _judge(content, depth + 1)
-    return _judge(structured, depth + 1) if verdict is SUCCESS else verdict
+def _judge_parts(parts: envelopes.Opened, depth: int) -> Verdict:
+    verdict = _judge(parts.content, depth + 1)
+    if verdict is SUCCESS:
+        verdict = _judge(parts.structured, depth + 1)
+    return _as_flagged(verdict, parts.content) if parts.flagged else verdict

@@ -1,11 +1,14 @@
 """The output of a program: the exit code that a shell tool states, and Python's tracebacks."""
 
 from tooltrace._capture.content.lazy_pattern import lazy
+from tooltrace._capture.outcomes.cues import may_close
 from tooltrace._capture.outcomes.reasons import CLASS_NAME, explain, reports_timeout
 from tooltrace._capture.outcomes.verdict import SUCCESS, Verdict
 from tooltrace._record import Outcome
 
 TAIL_CHARS = 2000
+_LINE_CHARS = 300
+_CUE_CHARS = 100
 _MAX_FOOTER_LINES = 8
 _GNU_TIMEOUT = 124
 
@@ -13,14 +16,15 @@ _GNU_TIMEOUT = 124
 EXIT_LINE = (
     r"(?:(?:error: )?(?:the )?(?:command|process|script|program|execution)(?: '[^\n]{1,200}')? )?"
     r"(?:(?:exited|finished|completed|failed|ended|terminated) with |returned )?(?:non-zero )?"
-    r"(?:exit[ _-]?(?:code|status)|return[ _]?code|(?<=exited with )(?:code|status)|退出状?态?码|返回码)"
-    r"\W{1,4}?(?P<code>-?\d{1,10})(?![\w]|\.\d)"
+    r"(?:exit[ _-]?(?:code|status)|return[ _]?code|(?<=exited with )(?:code|status)"
+    r"|退出状?态?码|返回码)\*{0,2}[:：=>]?\*{0,2} ?(?P<code>-?\d{1,10})(?![\w]|\.\d)"
     r"(?:[.\])>*`]{0,3}(?:</\w{1,20}>)?[ \r]{0,4}(?:\n|$)|\. ctrl| \(|[,|] | \|)"
 )
 # What shell tools print between the output and the exit code, or after both.
 METADATA = (
     r"(?:chunk id|wall time|duration|elapsed|signal|background pids|process group pgid|cwd|command"
-    r"|(?:current )?(?:working )?directory|python interpreter|open file|original token count): "
+    r"|(?:jupyter )?(?:(?:current )?(?:working )?directory|python interpreter)"
+    r"|open file|original token count): "
 )
 _STALLED = (
     r"(?:the )?(?:command|process|execution) (?:timed out(?: after|\W{0,3}$)"
@@ -31,18 +35,22 @@ _closing_line = lazy(
     rf"|(?P<footer>{METADATA}|/\w{{1,30}}>$|```$|bash-\$$|$)"
     r"|(?P<raised>[\w.]{1,120}+(?:(?<=error)|(?<=exception)|(?<=timeout)|(?<=expired))(?::|$)))"
 )
-_frame = lazy(r'(?m)^ {2}File "[^\n"]{1,300}", line \d')
+_frame = lazy(r'(?m)^ {0,2}(?:File "[^\n"]{1,300}"|Cell In ?\[\d{1,9}\]), line \d')
 _raised = lazy(rf"(?m)^(?:\w{{1,40}}\.){{0,8}}({CLASS_NAME}|[A-Z][A-Za-z]{{2,60}})(?=: |:?\r?$)")
 _timestamp = lazy(r"[^\n]{0,20}?(?:\d{4}[-/]\d\d[-/]\d\d[ T]|\w{3} [ \d]\d )\d\d:\d\d")
 
 
 def judge_closing(text: str) -> Verdict | None:
     """Judge output by its last lines. `SUCCESS` means that they state an exit code of zero."""
-    rest = text[-TAIL_CHARS:]
-    for _ in range(_MAX_FOOTER_LINES):
-        rest, newline, line = rest.rstrip().rpartition("\n")
-        found = _closing_line().match(line[:300].lower())
-        if found is None or not (newline or len(text) <= TAIL_CHARS):
+    tail = text[-TAIL_CHARS:].rstrip()
+    start = tail.rfind("\n") + 1
+    if not may_close(tail[start : start + _CUE_CHARS]):
+        return None
+    rest = _whole_lines(text)
+    for _line in range(_MAX_FOOTER_LINES):
+        rest, _, line = rest.rstrip().rpartition("\n")
+        found = _closing_line().match(line[:_LINE_CHARS].lower())
+        if found is None:
             return None
         if found["code"]:
             return judge_exit(int(found["code"]), rest)
@@ -87,10 +95,8 @@ def _whole_lines(text: str) -> str:
 
 
 def _last_sentence(output: str) -> str:
-    # The first line may be the end of a longer one, when the output was itself cut from a tail.
-    lines = output[-TAIL_CHARS:].splitlines()[len(output) > TAIL_CHARS // 2 :]
-    for line in reversed(lines[-_MAX_FOOTER_LINES:]):
-        found = _closing_line().match(line[:300].lower())
+    for line in reversed(_whole_lines(output).splitlines()[-_MAX_FOOTER_LINES:]):
+        found = _closing_line().match(line[:_LINE_CHARS].lower())
         # A line of one word could be part of a key, and explains nothing.
         if (" " in line.strip() or not line.isascii()) and (
             found is None or found["raised"] or found["stalled"]

@@ -14,6 +14,7 @@ _MAX_PROBLEMS = 50
 _MAX_FIELDS = 10
 _MAX_FIELD_CHARS = 64
 _TYPE_TAGS = frozenset({"int", "str", "float", "bool", "bytes", "none", "decimal", "__root__"})
+_CUSTOM_KINDS = ("value_error", "assertion_error", "type_error")
 _PYDANTIC_ERRORS = frozenset({"pydantic_core.ValidationError", "pydantic.ValidationError"})
 
 _pydantic_entry = lazy(r"(?m)^(?:(\S[^\n]{0,200})\n)?  (\S[^\n]{0,300}?) [\[(]type=")
@@ -34,7 +35,7 @@ _missing_arguments = lazy(r"required (?:positional|keyword-only) arguments?: ([^
 
 def problems_in_error(error: BaseException) -> list[Problem]:
     """Return the problems of a pydantic error, version 1 or 2, and none for any other."""
-    names = lineage(type(error))
+    names = lineage(error)
     if _PYDANTIC_ERRORS.isdisjoint(names):
         return []
     source: Any = error
@@ -42,12 +43,14 @@ def problems_in_error(error: BaseException) -> list[Problem]:
         entries = source.errors(include_url=False, include_context=False, include_input=False)
     else:
         entries = source.errors()
-    return [_problem(entry["loc"], entry["msg"]) for entry in entries[:_MAX_PROBLEMS]]
+    return [
+        _problem(entry["loc"], entry["msg"], entry["type"]) for entry in entries[:_MAX_PROBLEMS]
+    ]
 
 
 def problems_in_schema_error(error: BaseException) -> list[Problem]:
     """Return the problem of a jsonschema error, whose own text quotes the value."""
-    if "jsonschema.ValidationError" not in lineage(type(error)):
+    if "jsonschema.ValidationError" not in lineage(error):
         return []
     held = stored(error)
     place, keyword = list(held["relative_path"]), held["validator"]
@@ -90,11 +93,11 @@ def without_inputs(text: str) -> str:
     return _input_value().sub("]", text) if "input_value=" in text else text
 
 
-def _problem(place: Sequence[object], expected: str) -> Problem:
+def _problem(place: Sequence[object], expected: str, kind: str = "") -> Problem:
     parts = [str(part) for part in place]
     field = ".".join(part for at, part in enumerate(parts) if _is_field(part, outermost=not at))
     # pydantic passes on the words of a custom validator, which often quote the value.
-    if expected.startswith(("Value error, ", "Assertion failed, ")):
+    if kind in _CUSTOM_KINDS or expected.startswith(("Value error, ", "Assertion failed, ")):
         expected = "Rejected by its validator"
     return field[:_MAX_FIELD_CHARS], _quoted_tag().sub("Input tag found", expected)
 
