@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-# Within one severity, findings come in this order.
+# A tool's findings of one severity come in this order.
 Kind = Literal[
     "regression",
     "failing",

@@ -1,0 +1,112 @@
+"""An identical call that repeats in one conversation and gets nowhere."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.health import ToolKey
+from tooltrace._analysis.sql import CONVERSATION, FAILED, within
+from tooltrace._analysis.wording import counted
+
+MIN_REPEATS = 4
+# A tool polls if, this often, a call repeated with one result went on to give another. Its
+# repeats are then a loop only at this many times the longest wait that was rewarded.
+MIN_REWARDED_WAITS = 2
+PATIENCE_FACTOR = 2
+
+# A call that raised has no output, so its error is its result.
+_RESULT = f"coalesce(output_hash, CASE WHEN {FAILED} THEN coalesce(error_message, error_type) END)"
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    if not any(row.calls >= MIN_REPEATS for row in survey.tools.values()):
+        return
+    where, params = within(survey.recent.replace(tool=None))
+    dialect = survey.session.dialect
+    call = "service, tool, conversation, arguments_hash"
+    sql = f"""
+        WITH placed AS (
+            SELECT service, tool, {CONVERSATION} AS conversation, arguments_hash, id,
+                {_RESULT} AS result, CASE WHEN {FAILED} THEN 1 ELSE 0 END AS failed,
+                row_number() OVER (
+                    PARTITION BY service, {CONVERSATION} ORDER BY started_at, id) AS place
+            FROM calls WHERE {where} AND {CONVERSATION} IS NOT NULL
+        ), same_result AS (
+            SELECT {call}, count(*) AS times, sum(failed) AS failed_times,
+                min(place) AS first_place, max(place) AS last_place, max(id) AS example
+            FROM placed WHERE arguments_hash IS NOT NULL AND result IS NOT NULL
+            GROUP BY {call}, result
+        )
+        SELECT service, tool, conversation, count(*), max(times),
+            {dialect.arg_max("times", "last_place")},
+            {dialect.arg_max("failed_times", "last_place")},
+            {dialect.arg_max("last_place - first_place + 1", "last_place")},
+            {dialect.arg_max("example", "last_place")} AS last_example
+        FROM same_result GROUP BY {call} HAVING max(times) > 1 ORDER BY last_example DESC"""
+    repeats = defaultdict(list)
+    for service, tool, *repeat in survey.session.query(sql, params):
+        repeats[service, tool].append(_Repeat(*repeat))
+    for key in survey.tools:
+        if loops := _loops(repeats[key]):
+            yield _finding(key, loops)
+
+
+class _Repeat(NamedTuple):
+    """One call, made again and again in one conversation."""
+
+    conversation: str
+    results: int
+    most_alike: int
+    # These are about the calls that gave its final result.
+    times: int
+    failed_times: int
+    # How many of the conversation's calls there were from the first of them to the last.
+    stretch: int
+    example: str
+
+
+def _loops(repeats: list[_Repeat]) -> list[_Repeat]:
+    waits = [each.most_alike for each in repeats if each.most_alike > each.times]
+    patience = PATIENCE_FACTOR * max(waits) if len(waits) >= MIN_REWARDED_WAITS else 0
+    loops = [
+        each
+        for each in repeats
+        if each.times >= max(MIN_REPEATS, patience)
+        # Looking something up now and then in a long conversation is no loop.
+        and each.stretch <= each.times**2
+    ]
+    return sorted(loops, key=lambda loop: -loop.times)
+
+
+def _finding(key: ToolKey, loops: list[_Repeat]) -> Finding:
+    worst = loops[0]
+    conversations = len({loop.conversation for loop in loops})
+    wasted = sum(loop.times - 1 for loop in loops)
+    wasted_failures = sum(loop.times - 1 for loop in loops if loop.failed_times)
+    if 2 * wasted_failures > wasted:
+        advice = "Make the error say what to change, and that the same call will fail again."
+    else:
+        advice = (
+            "Answer a repeat by saying that nothing has changed and what to do next, and cap "
+            "identical calls in the agent."
+        )
+    return Finding(
+        kind="loop",
+        severity="medium",
+        service=key[0],
+        tool=key[1],
+        summary=f"The same call got the same {'error' if worst.failed_times else 'result'} "
+        f"{worst.times:,} times in conversation {worst.conversation}. Loops wasted "
+        f"{counted(wasted, 'call')} in {counted(conversations, 'conversation')}.",
+        evidence={
+            "conversation_id": worst.conversation,
+            "repeats": worst.times,
+            "conversations": conversations,
+            "wasted_calls": wasted,
+            "wasted_failures": wasted_failures,
+        },
+        advice=advice,
+        examples=tuple(loop.example for loop in loops[:MAX_EXAMPLES]),
+    )

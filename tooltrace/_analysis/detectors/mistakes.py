@@ -1,0 +1,171 @@
+"""Mistakes that the model keeps making: one bad argument, or one invented name."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, MIN_CALLS, Survey
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.health import judged
+from tooltrace._analysis.sql import within
+from tooltrace._analysis.wording import percent, quoted
+from tooltrace._record import UNKNOWN_TOOL, Outcome
+
+# Models slip now and then. A field is at fault when it fails in credibly more calls than this.
+BAD_ARGUMENT_SHARE = 0.02
+MAX_FIELD_SETS = 5_000
+# An invented name is a habit once it is this share of the service's calls.
+INVENTED_SHARE = 0.001
+MAX_INVENTED_NAMES = 5
+# Below this likeness, the nearest real name is unlikely to be what the model meant.
+MIN_LIKENESS = 0.6
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    yield from _bad_arguments(survey)
+    yield from _invented_names(survey)
+
+
+def _bad_arguments(survey: Survey) -> Iterator[Finding]:
+    suspects = {
+        key: row
+        for key, row in survey.tools.items()
+        if survey.is_credibly_over(
+            row.outcomes[Outcome.INVALID_ARGS], judged(row), BAD_ARGUMENT_SHARE
+        )
+    }
+    if not suspects:
+        return
+    where, params = within(survey.scope)
+    dialect = survey.session.dialect
+    sql = f"""
+        SELECT service, tool, invalid_fields, count(*) AS total,
+            {dialect.arg_max("id", "started_at")} AS last_id,
+            {dialect.arg_max("error_message", "started_at")},
+            {dialect.arg_min("id", "started_at")}
+        FROM calls WHERE {where} AND outcome = 'invalid_args' AND tool IN $tools
+        GROUP BY service, tool, invalid_fields
+        ORDER BY total DESC, last_id LIMIT {MAX_FIELD_SETS}"""
+    params["tools"] = {tool for _, tool in suspects}
+    field_sets = defaultdict(list)
+    for service, tool, *rest in survey.session.query(sql, params):
+        field_sets[service, tool].append(_FieldSet(*rest))
+    for key, row in suspects.items():
+        counts: Counter[str] = Counter()
+        for field_set in field_sets[key]:
+            counts.update(dict.fromkeys(field_set.fields, field_set.calls))
+        bad = [
+            field
+            for field, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+            if survey.is_credibly_over(count, judged(row), BAD_ARGUMENT_SHARE)
+        ]
+        if not bad:
+            continue
+        field, *others = bad
+        with_field = [each for each in field_sets[key] if field in each.fields]
+        message = with_field[0].message
+        ids = [each.last_id for each in with_field] + [each.first_id for each in with_field]
+        summary = (
+            f"The argument {quoted(field)} failed validation in {counts[field]:,} of "
+            f"{judged(row):,} calls ({percent(counts[field] / judged(row))})."
+        )
+        if message:
+            summary += f" For example: {quoted(message, 200)}."
+        if others:
+            summary += f" Also failing: {', '.join(map(quoted, others[:3]))}."
+        yield Finding(
+            kind="bad_argument",
+            severity="medium",
+            service=row.service,
+            tool=row.tool,
+            summary=summary,
+            evidence={
+                "calls": judged(row),
+                "failures": sum(each.calls for each in field_sets[key] if {*each.fields} & {*bad}),
+                "field": field,
+                "field_failures": counts[field],
+                "other_fields": others,
+                "error_message": message,
+            },
+            advice=_argument_advice(quoted(field), message or ""),
+            examples=tuple(dict.fromkeys(ids))[:MAX_EXAMPLES],
+        )
+
+
+class _FieldSet(NamedTuple):
+    """The calls in which exactly these fields were invalid."""
+
+    fields: list[str]
+    calls: int
+    last_id: str
+    message: str | None
+    first_id: str
+
+
+def _argument_advice(field: str, message: str) -> str:
+    if re.search(r"unexpected|extra|additional|not permitted", message, re.IGNORECASE):
+        return f"The model expects a parameter {field}. Accept it, or name the right one instead."
+    if re.search(r"required|missing|缺少|必填", message, re.IGNORECASE):
+        return (
+            f"The model leaves {field} out. Give it a default, or mark it as required in the "
+            "schema and show it in an example call in the description."
+        )
+    return (
+        f"Describe {field} in the schema with its format or allowed values and an example, or "
+        "accept the form that the model keeps sending."
+    )
+
+
+def _invented_names(survey: Survey) -> Iterator[Finding]:
+    if not any(row.tool == UNKNOWN_TOOL and row.calls >= MIN_CALLS for row in survey.rows):
+        return
+    where, params = within(survey.scope.replace(tool=None))
+    dialect = survey.session.dialect
+    sql = f"""
+        SELECT service, tool, count(*) AS total,
+            {dialect.arg_max("id", "started_at")}, {dialect.arg_min("id", "started_at")}
+        FROM calls WHERE {where} AND outcome = 'unknown_tool'
+        GROUP BY service, tool HAVING count(*) >= {MIN_CALLS} ORDER BY total DESC, service, tool"""
+    service_calls: Counter[str] = Counter()
+    for row in survey.rows:
+        service_calls[row.service] += row.calls
+    listed: Counter[str] = Counter()
+    for service, name, calls, *ids in survey.session.query(sql, params):
+        if calls < INVENTED_SHARE * service_calls[service] or listed[service] >= MAX_INVENTED_NAMES:
+            continue
+        listed[service] += 1
+        if survey.scope.tool not in (None, UNKNOWN_TOOL, name):
+            continue
+        real = [row.tool for row in survey.real_tools if row.service == service]
+        likeness, nearest = max(((_likeness(name, tool), tool) for tool in real), default=(0, None))
+        advice = f"Remove any mention of {quoted(name)} from the prompt, or add that tool."
+        if nearest == name:
+            advice = (
+                "Some agent is told of this tool but not given it. Add it to that agent's tools."
+            )
+        elif likeness >= MIN_LIKENESS:
+            advice = (
+                f"Look for {quoted(name)} in the prompt and descriptions. If it is not there, "
+                f"rename {nearest} to it, or add it as an alias."
+            )
+        yield Finding(
+            kind="unknown_tool",
+            severity="medium",
+            service=service,
+            tool=UNKNOWN_TOOL,
+            summary=f"The model called {quoted(name)} {calls:,} times, and had no such tool."
+            + (f" The nearest real name is {nearest}." if nearest not in (None, name) else ""),
+            evidence={"calls": calls, "name": name, "nearest": nearest},
+            advice=advice,
+            examples=tuple(dict.fromkeys(ids)),
+        )
+
+
+def _likeness(one: str, other: str) -> float:
+    """Compare letters as written and with the words sorted, so `order_get` is like `getOrder`."""
+    words = [re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+", name) for name in (one, other)]
+    in_order = ["".join(sorted(map(str.lower, each))) for each in words]
+    ratios = (SequenceMatcher(None, a, b).ratio() for a, b in ((one, other), in_order))
+    return max(ratios) + (one == other)

@@ -1,0 +1,125 @@
+"""Results that flood the model's context, or tell it nothing."""
+
+from collections.abc import Iterator
+
+from tooltrace._analysis.confidence import chance_of_at_least
+from tooltrace._analysis.detectors.survey import (
+    MIN_CALLS,
+    Survey,
+    calls_of,
+    each_of,
+    example_ids,
+)
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.health import ToolKey
+from tooltrace._analysis.sql import within
+from tooltrace._analysis.wording import percent
+from tooltrace._record import Outcome
+
+# The P95 is over a limit exactly when more than this share of the results are.
+LARGE_SHARE = 0.05
+# The P95 of fewer results than this is taken as large only if luck is an unlikely cause.
+STEADY_P95_RESULTS = 200
+UNLIKELY = 0.01
+# Empty results are a fault when they are this share, and credibly more than searches often give.
+EMPTY_SHARE = 0.5
+USUAL_EMPTY_SHARE = 0.3
+MIN_EMPTY_RESULTS = 10
+# These tools are a place for the model to write, and answer nothing by design.
+SCRATCHPADS = {"think", "reflect", "scratchpad"}
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    if not survey.tools:
+        return
+    where, params = within(survey.scope)
+    sql = f"""
+        SELECT service, tool, count(*) FILTER (WHERE output_chars > 0),
+            count(*) FILTER (WHERE output_chars = 0 AND outcome = 'ok')
+        FROM calls WHERE {where} AND (output_chars > $large OR output_chars = 0)
+            AND outcome <> 'unknown_tool'
+        GROUP BY service, tool"""
+    rows = survey.session.query(sql, params | {"large": survey.large_output_chars})
+    rows = [row for row in rows if row[:2] in survey.tools]
+    yield from _large(survey, [row[:2] for row in rows if row[2] >= MIN_CALLS])
+    yield from _empty(survey, {row[:2]: row[3] for row in rows})
+
+
+def _large(survey: Survey, suspects: list[ToolKey]) -> Iterator[Finding]:
+    if not suspects:
+        return
+    limit = survey.large_output_chars
+    source, params = calls_of(survey.scope, each_of(suspects))
+    sql = f"""
+        SELECT service, tool, count(output_chars), count(*) FILTER (WHERE output_chars > $large),
+            {survey.session.dialect.quantile("output_chars", 0.95)}, max(output_chars)
+        FROM {source} AND outcome <> 'unknown_tool' GROUP BY service, tool"""
+    large = {
+        (service, tool): (results, over, round(p95), most)
+        for service, tool, results, over, p95, most in survey.session.query(
+            sql, params | {"large": limit}
+        )
+        if over > LARGE_SHARE * results
+        and (
+            results >= STEADY_P95_RESULTS
+            or chance_of_at_least(over, results, LARGE_SHARE / 2) < UNLIKELY
+        )
+    }
+    latest = survey.latest({key: {"large": limit} for key in large}, "output_chars > large")
+    for key, (results, over, p95, most) in large.items():
+        yield Finding(
+            kind="large_output",
+            severity="low",
+            service=key[0],
+            tool=key[1],
+            summary=f"{over:,} of {results:,} results were over {limit:,} characters. The P95 is "
+            f"{p95:,} and the largest {most:,}, all of it read by the model.",
+            evidence={
+                "results": results,
+                "large_results": over,
+                "limit_chars": limit,
+                "p95_output_chars": p95,
+                "max_output_chars": most,
+            },
+            advice="Return less: page the result, or keep only the fields that the model uses and "
+            "give it a way to ask for more.",
+            examples=example_ids(latest[key]),
+        )
+
+
+def _empty(survey: Survey, counts: dict[ToolKey, int]) -> Iterator[Finding]:
+    silent = {}
+    for key, empty in counts.items():
+        row = survey.tools[key]
+        results = row.outcomes[Outcome.OK]
+        if (
+            # A tool that declares side effects is called for those.
+            row.risk in (None, "read")
+            and row.tool.lower().removesuffix("_tool") not in SCRATCHPADS
+            and empty >= max(MIN_EMPTY_RESULTS, EMPTY_SHARE * results)
+            and survey.is_credibly_over(empty, results, USUAL_EMPTY_SHARE)
+        ):
+            silent[key] = (empty, results)
+    latest = survey.latest(each_of(silent), "output_chars = 0 AND outcome = 'ok'")
+    for key, (empty, results) in silent.items():
+        if empty == results and survey.tools[key].risk is None:
+            advice = (
+                "Return a sentence that says what was done or found. Without one the model "
+                "cannot tell that the call worked, and may repeat it."
+            )
+        else:
+            advice = (
+                "In place of nothing, say what was searched and what to try next, and check "
+                "whether the search is stricter than the description suggests."
+            )
+        yield Finding(
+            kind="empty_output",
+            severity="low",
+            service=key[0],
+            tool=key[1],
+            summary=f"{empty:,} of {results:,} successful calls ({percent(empty / results)}) "
+            "returned nothing to the model.",
+            evidence={"results": results, "empty_results": empty},
+            advice=advice,
+            examples=example_ids(latest[key]),
+        )

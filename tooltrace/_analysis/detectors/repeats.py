@@ -1,0 +1,114 @@
+"""Identical calls that succeed: a danger if they write, and a saving to be had if they read."""
+
+from collections.abc import Iterator
+
+from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.sql import CONVERSATION, within
+from tooltrace._analysis.wording import counted, duration, percent
+from tooltrace._record import RISKS
+
+# A cache is worth having if it would answer this many calls, this share of them, and save this
+# long on each.
+MIN_CACHEABLE_CALLS = 10
+CACHEABLE_SHARE = 0.3
+MIN_SAVED_SECONDS = 0.01
+
+_WRITES = RISKS[1:]
+_RAN = "outcome = 'ok' AND NOT coalesce(cache_hit, false) AND arguments_hash IS NOT NULL"
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    yield from _repeated_writes(survey)
+    yield from _cacheable(survey)
+
+
+def _repeated_writes(survey: Survey) -> Iterator[Finding]:
+    if not any(row.risk in _WRITES for row in survey.tools.values()):
+        return
+    where, params = within(survey.recent)
+    arg_max = survey.session.dialect.arg_max
+    sql = f"""
+        SELECT service, tool, count(DISTINCT conversation), sum(times - 1),
+            {arg_max("conversation", "last_at")}, {arg_max("times", "last_at")},
+            {arg_max("last_id", "last_at")}, {arg_max("first_id", "last_at")}
+        FROM (
+            SELECT service, tool, {CONVERSATION} AS conversation, count(*) AS times,
+                max(started_at) AS last_at, min(id) AS first_id, max(id) AS last_id
+            FROM calls WHERE {where} AND {_RAN} AND risk IN $writes AND {CONVERSATION} IS NOT NULL
+            GROUP BY service, tool, conversation, arguments_hash HAVING count(*) > 1
+        ) AS repeated GROUP BY service, tool"""
+    for service, tool, conversations, extra, conversation, times, *ids in survey.session.query(
+        sql, params | {"writes": _WRITES}
+    ):
+        row = survey.tools.get((service, tool))
+        if row is None or row.risk not in _WRITES:
+            continue
+        yield Finding(
+            kind="repeated_write",
+            severity="medium" if row.risk == "write" else "high",
+            service=service,
+            tool=tool,
+            summary=f"It has side effects ({row.risk}), and succeeded {times:,} times with the "
+            f"same arguments in conversation {conversation}. In all: "
+            f"{counted(extra, 'extra call')} in {counted(conversations, 'conversation')}.",
+            evidence={
+                "conversation_id": conversation,
+                "repeats": times,
+                "conversations": conversations,
+                "extra_calls": extra,
+                "risk": row.risk,
+            },
+            advice="Check whether the effect happened twice. Make the tool idempotent, with a key "
+            "made of the conversation and the arguments.",
+            examples=tuple(ids),
+        )
+
+
+def _cacheable(survey: Survey) -> Iterator[Finding]:
+    uncached = {
+        key
+        for key, row in survey.tools.items()
+        if row.risk == "read" and not row.cache_hit_rate and row.calls > MIN_CACHEABLE_CALLS
+    }
+    if not uncached:
+        return
+    where, params = within(survey.recent)
+    # Where a result ever changed, a cache would have given a wrong answer.
+    sql = f"""
+        SELECT service, tool, sum(times), sum(spare),
+            sum(spare * seconds / times), sum(spare * charged / times),
+            {survey.session.dialect.arg_max("last_id", "spare")}
+        FROM (
+            SELECT service, tool, count(*) AS times, max(id) AS last_id,
+                sum(duration_seconds) AS seconds, sum(cost) AS charged,
+                CASE WHEN count(output_hash) = count(*) AND min(output_hash) = max(output_hash)
+                    THEN count(*) - 1 ELSE 0 END AS spare
+            FROM calls WHERE {where} AND {_RAN} AND risk = 'read'
+            GROUP BY service, tool, arguments_hash
+        ) AS repeated GROUP BY service, tool"""
+    for service, tool, calls, spare, seconds, cost, example in survey.session.query(sql, params):
+        if (
+            (service, tool) not in uncached
+            or spare < max(MIN_CACHEABLE_CALLS, CACHEABLE_SHARE * calls)
+            or (seconds or 0) < MIN_SAVED_SECONDS * spare
+        ):
+            continue
+        saving = duration(seconds) + (f" and a cost of {cost:,.4g}" if cost else "")
+        yield Finding(
+            kind="cacheable",
+            severity="low",
+            service=service,
+            tool=tool,
+            summary=f"{spare:,} of {calls:,} successful calls ({percent(spare / calls)}) repeated "
+            f"an earlier one and got the same result. A cache would have saved {saving}.",
+            evidence={
+                "calls": calls,
+                "repeated_calls": spare,
+                "saved_seconds": round(seconds, 6),
+                "saved_cost": cost and round(cost, 9),
+            },
+            advice="Cache it by its arguments, for example with cachetools.cached and a TTLCache "
+            "under @traced, for as long as an answer stays true.",
+            examples=(example,),
+        )

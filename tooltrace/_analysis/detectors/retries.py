@@ -1,0 +1,84 @@
+"""Retries that almost never help."""
+
+from collections.abc import Iterator
+
+from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.survey import Survey, each_of
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.health import ToolKey, failures
+from tooltrace._analysis.sql import FAILED, within
+
+MIN_RETRIED_CALLS = 8
+# Retries are wasted when at most this share succeed, and credibly fewer than half do.
+MAX_HELPED_SHARE = 0.1
+USEFUL_SHARE = 0.5
+
+_KINDS = {"automatic": "attempts > 1", "model": "retry_of IS NOT NULL"}
+_SUMMARIES = {
+    "automatic": "Automatic retries rescued {helped:,} of {calls:,} calls, and took {extra:,} "
+    "extra attempts.",
+    "model": "The model called again after a failure {calls:,} times, and {helped:,} succeeded.",
+}
+_ADVICE = {
+    "automatic": "Stop retrying on this error, so that the call fails at once. Keep retries for "
+    "errors that pass.",
+    "model": "Make the error say what to change, or that trying again will not help.",
+}
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    suspects = {
+        key
+        for key, row in survey.tools.items()
+        if min(round(row.retry_rate * row.calls), failures(row) + 1) >= MIN_RETRIED_CALLS
+    }
+    if not suspects:
+        return
+    where, params = within(survey.scope)
+    wasted: dict[ToolKey, tuple[str, int, int, int]] = {}
+    for kind, is_retried in _KINDS.items():
+        sql = f"""
+            SELECT service, tool, count(*), count(*) FILTER (WHERE outcome = 'ok'),
+                sum(attempts - 1)
+            FROM calls WHERE {where} AND {is_retried} AND (outcome = 'ok' OR {FAILED})
+                AND outcome <> 'unknown_tool'
+            GROUP BY service, tool"""
+        for service, tool, calls, helped, extra in survey.session.query(sql, params):
+            if (service, tool) in suspects and _are_wasted(survey, calls, helped):
+                # If both kinds are wasted, the automatic ones are the ones in the user's hands.
+                wasted.setdefault((service, tool), (kind, calls, helped, extra))
+    for kind, is_retried in _KINDS.items():
+        tools = [key for key in wasted if wasted[key][0] == kind]
+        latest = survey.latest(
+            each_of(tools),
+            f"{is_retried} AND {FAILED}",
+            count=SAMPLED_FAILURES,
+            enough=ENOUGH_FAILURES,
+        )
+        for key in tools:
+            _, calls, helped, extra = wasted[key]
+            cause = commonest_cause(latest[key])
+            summary = _SUMMARIES[kind].format(calls=calls, helped=helped, extra=extra)
+            yield Finding(
+                kind="wasted_retries",
+                severity="medium",
+                service=key[0],
+                tool=key[1],
+                summary=f"{summary} {cause.sentence()}",
+                evidence={
+                    "retries": kind,
+                    "retried_calls": calls,
+                    "helped_calls": helped,
+                    **cause.evidence(),
+                },
+                advice=_ADVICE[kind],
+                examples=cause.examples,
+            )
+
+
+def _are_wasted(survey: Survey, calls: int, helped: int) -> bool:
+    return (
+        calls >= MIN_RETRIED_CALLS
+        and helped <= MAX_HELPED_SHARE * calls
+        and survey.is_credibly_over(calls - helped, calls, 1 - USEFUL_SHARE)
+    )

@@ -1,0 +1,144 @@
+"""Finds where a series of time buckets steps up, and whether it came down again."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from math import log, sqrt
+from typing import NamedTuple
+
+from tooltrace._analysis.confidence import chance_of_gap, chance_of_score
+
+# Neighbouring splits give nearly the same answer, so they count as at most this many tries.
+_INDEPENDENT_SPLITS = 40
+
+
+class Sums(NamedTuple):
+    """Some calls' values: 1 or 0 for failing, or the logarithm of the duration."""
+
+    calls: int
+    total: float
+    squares: float = 0.0
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.calls
+
+    @property
+    def variance(self) -> float:
+        return max(self.squares / self.calls - self.mean**2, 0.0)
+
+
+class Measure(NamedTuple):
+    # The fewest calls on either side of a step.
+    min_calls: int
+    # How well a split explains the values, from the calls and total of each side.
+    fit: Callable[[int, float, int, float], float]
+    # The chance that the first group is so much higher than the second by luck.
+    chance: Callable[[Sums, Sums], float]
+    # Whether the first group is higher by enough to matter.
+    matters: Callable[[Sums, Sums], bool]
+
+
+class Step(NamedTuple):
+    # The first bucket that is high, and the first that is low again, if any.
+    start: int
+    end: int | None
+    before: Sums
+    during: Sums
+
+
+class Series:
+    def __init__(
+        self, buckets: Sequence[Sums], measure: Measure, is_credible: Callable[[float], bool]
+    ) -> None:
+        self._measure = measure
+        self._is_credible = is_credible
+        self._length = len(buckets)
+        self._tries = min(len(buckets), _INDEPENDENT_SPLITS)
+        self._calls = [0, *accumulate(bucket.calls for bucket in buckets)]
+        self._totals = [0.0, *accumulate(bucket.total for bucket in buckets)]
+        self._squares = [0.0, *accumulate(bucket.squares for bucket in buckets)]
+
+    def step(self) -> Step | None:
+        """Return the clearest rise, if it is both credible and large."""
+        length = self._length
+        start = self._split(0, length, rising=True)
+        end = None if start is None else self._fall(start)
+        if end is None and (start is None or not self._is_rise(start, length, self._tries)):
+            # A spell early in the period shows first as a fall.
+            end = self._fall(0)
+            start = None
+        if end is not None:
+            start = self._split(0, end, rising=True)
+            if start is None or not self._is_rise(start, end, self._tries**2):
+                return None
+        if start is None:
+            return None
+        before, during = self._sums(0, start), self._sums(start, end or length)
+        if end is not None and self._is_higher(self._sums(end, length), before, 1):
+            # It eased, but is still worse than it was.
+            end, during = None, self._sums(start, length)
+        return Step(start, end, before, during)
+
+    def _is_rise(self, start: int, end: int, tries: int) -> bool:
+        return self._is_higher(self._sums(start, end), self._sums(0, start), tries)
+
+    def _fall(self, start: int) -> int | None:
+        end = self._split(start, self._length, rising=False)
+        if end is None:
+            return None
+        high, low = self._sums(start, end), self._sums(end, self._length)
+        return end if self._is_higher(high, low, self._tries) else None
+
+    def _is_higher(self, high: Sums, low: Sums, tries: int) -> bool:
+        measure = self._measure
+        return measure.matters(high, low) and self._is_credible(measure.chance(high, low) * tries)
+
+    def _split(self, first: int, last: int, *, rising: bool) -> int | None:
+        calls, totals, fit = self._calls, self._totals, self._measure.fit
+        least = self._measure.min_calls
+        best, best_fit = None, float("-inf")
+        for at in range(first + 1, last):
+            left, right = calls[at] - calls[first], calls[last] - calls[at]
+            if left < least or right < least:
+                continue
+            left_total, right_total = totals[at] - totals[first], totals[last] - totals[at]
+            if (right_total * left > left_total * right) == rising:
+                quality = fit(left, left_total, right, right_total)
+                # Ties go to the later split, so that a step starts at a bucket with calls.
+                if quality >= best_fit:
+                    best, best_fit = at, quality
+        return best
+
+    def _sums(self, first: int, last: int) -> Sums:
+        return Sums(
+            self._calls[last] - self._calls[first],
+            self._totals[last] - self._totals[first],
+            self._squares[last] - self._squares[first],
+        )
+
+
+def fit_of_rates(left: int, left_hits: float, right: int, right_hits: float) -> float:
+    return _log_likelihood(left_hits, left) + _log_likelihood(right_hits, right)
+
+
+def chance_of_rates(high: Sums, low: Sums) -> float:
+    return chance_of_gap(round(high.total), high.calls, round(low.total), low.calls)
+
+
+def fit_of_means(left: int, left_total: float, right: int, right_total: float) -> float:
+    return left_total**2 / left + right_total**2 / right
+
+
+def chance_of_means(high: Sums, low: Sums) -> float:
+    """A t-test. Neither side is taken to vary less than both do, which disarms a few outliers."""
+    freedom = high.calls + low.calls - 2
+    pooled = (high.variance * high.calls + low.variance * low.calls) / freedom
+    error = sum(max(side.variance, pooled, 1e-9) / side.calls for side in (high, low))
+    t_squared = (high.mean - low.mean) ** 2 / error
+    return chance_of_score(sqrt((freedom - 0.5) * log(1 + t_squared / freedom)))
+
+
+def _log_likelihood(hits: float, trials: int) -> float:
+    if not 0 < hits < trials:
+        return 0.0
+    return hits * log(hits / trials) + (trials - hits) * log(1 - hits / trials)

@@ -1,0 +1,101 @@
+"""Tools that hang: a call is running far longer than usual, or callers keep giving up."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey, each_of, example_ids
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, ToolKey
+from tooltrace._analysis.wording import counted, duration, percent
+from tooltrace._journal_format import Started
+from tooltrace._record import TIMED, Outcome
+
+# A call is overdue when it has given no sign of life for this many times its tool's P95.
+OVERDUE_FACTOR = 10
+MIN_OVERDUE_SECONDS = 30
+# With fewer finished calls than this nothing is usual yet, and a fixed time applies.
+MIN_USUAL_CALLS = 5
+UNKNOWN_OVERDUE_SECONDS = 600
+# Users stop runs now and then. A tool's share must be credibly above that.
+USUAL_CANCELLED_SHARE = 0.03
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    now = datetime.now(UTC)
+    overdue = _overdue(survey, now)
+    abandoned = [
+        key
+        for key, row in survey.tools.items()
+        if row.cancelled_share > MAX_CANCELLED_SHARE
+        and survey.is_credibly_over(
+            row.outcomes[Outcome.CANCELLED], row.calls, USUAL_CANCELLED_SHARE
+        )
+    ]
+    latest = survey.latest(each_of(abandoned), "outcome = 'cancelled'")
+    for key in dict.fromkeys([*overdue, *abandoned]):
+        row, running = survey.tools.get(key), overdue.get(key, [])
+        cancelled = row.outcomes[Outcome.CANCELLED] if row else 0
+        usual = _usual_seconds(row)
+        age = (now - running[0].started_at).total_seconds() if running else None
+        sentences = []
+        if running:
+            against = f", against a P95 of {duration(usual)}" if usual is not None else ""
+            sentences.append(
+                f"{counted(len(running), 'call')} still running, for up to "
+                f"{duration(age)}{against}."
+            )
+        if row is not None and key in abandoned:
+            sentences.append(
+                f"The caller stopped waiting for {cancelled:,} of {row.calls:,} calls "
+                f"({percent(row.cancelled_share)})."
+            )
+        yield Finding(
+            kind="stuck",
+            severity="high",
+            service=key[0],
+            tool=key[1],
+            summary=" ".join(sentences),
+            evidence={
+                "running_calls": len(running),
+                "longest_running_seconds": age,
+                "p95_seconds": usual,
+                "calls": row.calls if row else 0,
+                "cancelled_calls": cancelled,
+            },
+            advice="Give the tool a timeout of its own, shorter than its caller's, so that a hang "
+            "becomes an error that the model can act on.",
+            examples=tuple(call.id for call in running[:MAX_EXAMPLES]) or example_ids(latest[key]),
+        )
+
+
+def _overdue(survey: Survey, now: datetime) -> dict[ToolKey, list[Started]]:
+    """Return each tool's overdue calls, oldest first, however long before the scope they began."""
+    scope = survey.scope
+    if scope.until is not None and scope.until < now:
+        return {}
+    rows = {(row.service, row.tool): row for row in survey.real_tools}
+    running = survey.session.running()
+    # A call that waits for a nested one is not the call to blame.
+    waiting = {call.started.parent_id for call in running}
+    overdue = defaultdict(list)
+    for call in running:
+        start = call.started
+        key = (start.service, start.tool)
+        usual = _usual_seconds(rows.get(key))
+        allowed = UNKNOWN_OVERDUE_SECONDS if usual is None else OVERDUE_FACTOR * usual
+        silent = now - (call.progress.at if call.progress else start.started_at)
+        if (
+            silent.total_seconds() > max(allowed, MIN_OVERDUE_SECONDS)
+            and start.id not in waiting
+            and scope.service in (None, start.service)
+            and scope.tool in (None, start.tool)
+        ):
+            overdue[key].append(start)
+    return overdue
+
+
+def _usual_seconds(row: ToolHealth | None) -> float | None:
+    if row is None or sum(row.outcomes[outcome] for outcome in TIMED) < MIN_USUAL_CALLS:
+        return None
+    return row.p95_seconds

@@ -1,0 +1,127 @@
+"""What the detectors share: the scope's figures, one standard of proof, and example calls."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from tooltrace._analysis.confidence import chance_of_at_least
+from tooltrace._analysis.health import ToolHealth, ToolKey
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import within
+from tooltrace._record import UNKNOWN_TOOL
+from tooltrace._store import Session
+
+# The chance that one test raises a false alarm for any tool, were all of them right at its limit.
+FALSE_ALARM_CHANCE = 0.005
+# Fewer calls than this never show a rate to be bad.
+MIN_CALLS = 3
+# Comparing calls with each other is costly, so it is done for only this many, the latest.
+RECENT_CALLS = 100_000
+MAX_EXAMPLES = 3
+
+# For each tool, values that a query can use as columns. All tools have the same names.
+Wanted = Mapping[ToolKey, Mapping[str, object]]
+
+
+class Sample(NamedTuple):
+    id: str
+    outcome: str
+    error_type: str | None
+    error_message: str | None
+    output_chars: int | None
+
+
+class Survey:
+    def __init__(
+        self, session: Session, scope: Scope, rows: list[ToolHealth], large_output_chars: int
+    ) -> None:
+        """`rows` ignores the scope's tool, so that a tool is judged the same alone as in a list."""
+        self.session = session
+        self.scope = scope
+        self.rows = rows
+        self.large_output_chars = large_output_chars
+        self.real_tools = [row for row in rows if row.tool != UNKNOWN_TOOL]
+        self.tools = {
+            (row.service, row.tool): row
+            for row in self.real_tools
+            if scope.tool in (None, row.tool)
+        }
+        self._tested_tools = max(1, sum(row.calls >= MIN_CALLS for row in self.real_tools))
+
+    def is_credible(self, chance: float) -> bool:
+        """Say whether luck is no explanation, given how many tools had the chance to be unlucky."""
+        return chance * self._tested_tools < FALSE_ALARM_CHANCE
+
+    def is_credibly_over(self, hits: int, trials: int, rate: float) -> bool:
+        return hits >= MIN_CALLS and self.is_credible(chance_of_at_least(hits, trials, rate))
+
+    @cached_property
+    def recent(self) -> Scope:
+        """The scope, cut to the latest `RECENT_CALLS` calls of all tools."""
+        if sum(row.calls for row in self.rows) <= RECENT_CALLS:
+            return self.scope
+        where, params = within(self.scope.replace(tool=None))
+        sql = f"""
+            SELECT started_at FROM calls WHERE {where}
+            ORDER BY started_at DESC LIMIT 1 OFFSET {RECENT_CALLS - 1}"""
+        return self.scope.replace(since=self.session.query(sql, params)[0][0])
+
+    def latest(
+        self, wanted: Wanted, condition: str, *, count: int = MAX_EXAMPLES, enough: int = 1
+    ) -> Mapping[ToolKey, list[Sample]]:
+        """Return up to `count` of each tool's calls that meet the condition, the latest first.
+
+        Older calls are read only for tools with fewer than `enough` among the recent ones.
+        """
+        found = self._latest(self.recent, wanted, condition, count) if wanted else {}
+        short = {key: own for key, own in wanted.items() if len(found.get(key, ())) < enough}
+        if short and self.recent != self.scope:
+            found |= self._latest(self.scope, short, condition, count)
+        return defaultdict(list, found)
+
+    def _latest(
+        self, scope: Scope, wanted: Wanted, condition: str, count: int
+    ) -> dict[ToolKey, list[Sample]]:
+        source, params = calls_of(scope, wanted)
+        columns = f"service, tool, {', '.join(Sample._fields)}"
+        sql = f"""
+            SELECT {columns} FROM (
+                SELECT {columns}, row_number() OVER (
+                    PARTITION BY service, tool ORDER BY started_at DESC, id DESC) AS recency
+                FROM {source} AND {condition}
+            ) AS ranked WHERE recency <= {count:d} ORDER BY recency"""
+        found = defaultdict(list)
+        for service, tool, *sample in self.session.query(sql, params):
+            found[service, tool].append(Sample(*sample))
+        return found
+
+
+def calls_of(scope: Scope, wanted: Wanted) -> tuple[str, dict[str, object]]:
+    """Return SQL to follow FROM, ending in a condition: the wanted tools' calls, with their values.
+
+    One join serves any number of tools, where a query for each would read the store each time.
+    """
+    where, params = within(scope)
+    selects = []
+    for number, ((service, tool), own) in enumerate(wanted.items()):
+        values = {"wanted_service": service, "wanted_tool": tool, **own}
+        params |= {f"{name}_{number}": value for name, value in values.items()}
+        selects.append("SELECT " + ", ".join(f"${name}_{number} AS {name}" for name in values))
+    source = f"""calls JOIN ({" UNION ALL ".join(selects)}) AS wanted
+        ON service = wanted_service AND tool = wanted_tool WHERE {where}"""
+    return source, params
+
+
+def each_of(keys: Iterable[ToolKey]) -> Wanted:
+    return {key: {} for key in keys}
+
+
+def example_ids(samples: Iterable[Sample]) -> tuple[str, ...]:
+    return tuple(sample.id for sample in samples)[:MAX_EXAMPLES]
+
+
+def timestamp(at: datetime) -> str:
+    """Return a time as the report's JSON writes all others."""
+    return at.isoformat().replace("+00:00", "Z")
