@@ -46,10 +46,11 @@ _OPENINGS = {
         r"(?:(?:fatal|internal|unexpected|unknown|tool|tool call|tool execution|execution|api|http"
         r"|mcp|server|client|network|connection|database|sql"
         r"|syntax|runtime|request"
-        r"|system|parse|search|authentication|permission|timeout|(?:tool )?(?:input |output )?validation) )?"
+        r"|system|parse|search|authentication|permission|timeout"
+        r"|(?:tool )?(?:input |output )?validation) )?"
         r"(?:error|exception)"
         r"(?: ?[(\[][^\n)\]]{1,60}[)\]]| (?:code:? )?-?\d{1,5}(?: \(\w{1,9}\))?)?"
-        rf"\*{{0,2}}(?: ?[:：](?!:){_NOTHING}|!| [-–—] (?!\d{{4}}-)|\.?\s*$)",
+        rf"\*{{0,2}}(?: ?[:：](?!:){_NOTHING}|!|\. | [-–—] (?!\d{{4}}-)|\.?\s*$)",
         rf"(?:fatal|failed|failure|panic)(?: ?[:：]{_NOTHING}|[.!]?\s*$)",
         rf"(?:发生|出现|系统|执行|参数|网络|请求|未知|内部|工具|调用){{0,2}}(?:错误|异常|失败|出错了?)"
         rf"(?: ?[(（][^\n)）]{{1,40}}[)）])?(?: ?[:：]{_NOTHING}|[!！，]| - |。?\s*$)",
