@@ -14,9 +14,9 @@ from duckdb import DuckDBPyConnection
 from tooltrace._record import CallRecord
 from tooltrace._store import schema
 
-# One of DuckDB's row groups: those go straight into the file, without passing through its log.
+# Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.
 MAX_CALLS = 122_880
-_MAX_BYTES = 256 * 2**20
+_MAX_BYTES = 512 * 2**20
 _SUFFIX = ".batch"
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -38,8 +38,9 @@ class Batch:
         self._bytes = 0
         self._starts: list[datetime] = []
 
-    def is_full(self) -> bool:
-        return len(self.ids) >= MAX_CALLS or self._bytes >= _MAX_BYTES
+    def room(self) -> int:
+        """Return how many more calls it should take."""
+        return max(0, MAX_CALLS - len(self.ids)) if self._bytes < _MAX_BYTES else 0
 
     def extend(self, records: list[CallRecord]) -> None:
         """Add records that `lines.parse` has passed. Of two with one id, the first is kept."""

@@ -73,7 +73,7 @@ class _Loader:
                 for length in self._read(file, segment.name, is_finished=segment in finished):
                     report(min(done, total - 1), total)
                     done += length
-                    if self._batch.is_full():
+                    if not self._batch.room():
                         self._start_commit()
         self._wait()
         self._forget(vanished)
@@ -92,7 +92,7 @@ class _Loader:
         offset, size = file.seek(self._offsets.get(name, 0)), self._sizes[name]
         # Stopping at the size seen earlier keeps a busy writer from holding us for ever.
         while offset < size and (block := file.read(min(MAX_LINE_BYTES, size - offset))):
-            *complete, rest = block.split(b"\n")
+            *complete, rest = block.split(b"\n", self._batch.room())
             if complete:
                 self._take(complete, name)
                 length = len(block) - len(rest)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import duckdb
@@ -79,32 +79,33 @@ class LocalSession(Session):
         return schema.last_sequence(self._database)
 
     def add(self, records: Iterable[CallRecord]) -> int:
-        checked = map(_checked, records)
-        chunk = list(islice(checked, _CHUNK_ROWS))
-        if not chunk:
+        checked: Iterator[CallRecord] = map(_checked, records)
+        if (first := next(checked, None)) is None:
             return 0
-        if not self._is_on_disk:
-            with self._explaining_failures():
+        checked = chain([first], checked)
+        with self._explaining_failures():
+            if not self._is_on_disk:
                 journal_format.create_store(self._folder)
                 self._open()
-            self._is_on_disk = True
+                self._is_on_disk = True
         added = 0
-        batch = Batch(self._folder / database.FOLDER)
         # Closing the cursor rolls back whatever it has not committed.
         with database.little_memory(self._database), closing(self._database.cursor()) as writer:
             writer.begin()
-            while chunk:
-                # Reading the caller's records can fail too, and that is no fault of the store.
-                following = list(islice(checked, _CHUNK_ROWS))
+            while (batch := self._next_batch(checked)).ids:
                 with self._explaining_failures():
-                    batch.extend(chunk)
-                    if batch.is_full() or not following:
-                        added += batch.insert(writer, trust_start_times=False)
-                        batch = Batch(self._folder / database.FOLDER)
-                    if not following:
-                        writer.commit()
-                chunk = following
+                    added += batch.insert(writer, trust_start_times=False)
+            with self._explaining_failures():
+                writer.commit()
         return added
+
+    def _next_batch(self, records: Iterator[CallRecord]) -> Batch:
+        batch = Batch(self._folder / database.FOLDER)
+        # Reading the caller's records can fail too, and that is no fault of the store.
+        while chunk := list(islice(records, min(_CHUNK_ROWS, batch.room()))):
+            with self._explaining_failures():
+                batch.extend(chunk)
+        return batch
 
     def _open(self) -> None:
         with ExitStack() as resources:
