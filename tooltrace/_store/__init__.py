@@ -11,10 +11,8 @@
 `interface` describes a session and its SQL, and `dialect` what the two databases spell differently.
 """
 
-from pathlib import Path
-
 from tooltrace._config import StoreLocation
-from tooltrace._errors import InputError
+from tooltrace._errors import InputError, require_extra
 from tooltrace._store.dialect import Dialect
 from tooltrace._store.interface import Dropped, OnProgress, Params, RunningCall, Session, Store
 
@@ -34,6 +32,12 @@ def open_store(location: StoreLocation) -> Store:
     """Return the store at `location`. Nothing is opened or created before a session needs it."""
     if location is None:
         raise InputError("the store is off: name one with --store or TOOLTRACE_STORE")
+    if isinstance(location, str):
+        require_extra("clickhouse", "clickhouse_connect")
+        from tooltrace._store.clickhouse import ClickHouseStore
+        from tooltrace._store.clickhouse_address import Address
+
+        return ClickHouseStore(Address.parse(location))
     from tooltrace._store.local import LocalStore
 
-    return LocalStore(Path(location))
+    return LocalStore(location)

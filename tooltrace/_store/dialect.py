@@ -90,3 +90,41 @@ class DuckDBDialect(Dialect):
         pointer = f"'/' || replace(replace({key}, '~', '~0'), '/', '~1')"
         value = f"CAST(json_extract({json}, {pointer}) AS VARCHAR)"
         return f"(CASE WHEN json_valid({json}) THEN {value} END)"
+
+
+class ClickHouseDialect(Dialect):
+    def quantile(self, value: str, level: float, where: str = "true") -> str:
+        # Keeping 8 bits of the mantissa errs by under 0.2%, and leaves so few distinct values that
+        # counting them takes little memory, for any number of calls. The rank stays exact.
+        bits = f"reinterpretAsUInt64(toFloat64({value})) + {2**43}"
+        rounded = f"reinterpretAsFloat64(bitAnd({bits}, {2**64 - 2**44}))"
+        # A hair less, so that 0.07 * 100 is not taken for more than 7.
+        level = max(0.0, level - 1e-13)
+        return f"quantileExactWeightedOrNullIf({level!r})({rounded}, 1, {where})"
+
+    def arg_min(self, value: str, by: str, where: str = "true") -> str:
+        return f"argMinOrNullIf({value}, {by}, {where})"
+
+    def arg_max(self, value: str, by: str, where: str = "true") -> str:
+        return f"argMaxOrNullIf({value}, {by}, {where})"
+
+    def epoch(self, time: str) -> str:
+        return f"(toUnixTimestamp64Micro({time}) / 1e6)"
+
+    def contains(self, text: str, part: str) -> str:
+        return f"coalesce(positionCaseInsensitiveUTF8({text}, {part}) > 0, false)"
+
+    def length(self, text: str) -> str:
+        return f"lengthUTF8({text})"
+
+    def replace_all(self, text: str, pattern: str, replacement: str) -> str:
+        return f"replaceRegexpAll({text}, {pattern}, {replacement})"
+
+    def each(self, array: str) -> str:
+        return f"arrayJoin({array})"
+
+    def json_keys(self, json: str) -> str:
+        return f"JSONExtractKeys(coalesce({json}, ''))"
+
+    def json_value(self, json: str, key: str) -> str:
+        return f"nullIf(JSONExtractRaw(coalesce({json}, ''), {key}), '')"

@@ -1,0 +1,147 @@
+"""A fleet's store: the spans that an OpenTelemetry Collector has put into ClickHouse."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+
+import clickhouse_connect
+from clickhouse_connect.driver.client import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from tooltrace._errors import InputError
+from tooltrace._record import CallRecord
+from tooltrace._store.clickhouse_address import Address
+from tooltrace._store.dialect import ClickHouseDialect
+from tooltrace._store.interface import (
+    PARAMETER,
+    Dropped,
+    OnProgress,
+    Row,
+    RunningCall,
+    Session,
+    Store,
+)
+from tooltrace._store.span_columns import SELECT_CALLS, SPANS
+
+# Made by grafana/fleet/clickhouse.sql. Without it, every query takes the spans apart again.
+VIEW = "tooltrace_calls"
+# A filter is only applied before LIMIT BY if it is on these columns, hence more than the id.
+_FROM_SPANS = f"SELECT * FROM ({SELECT_CALLS}) LIMIT 1 BY started_at, service, tool, id"
+_SETTINGS = {
+    "readonly": 2,
+    # The rest make names, NULLs and empty aggregates behave as in standard SQL.
+    "prefer_column_name_to_alias": 1,
+    "aggregate_functions_null_for_empty": 1,
+    "join_use_nulls": 1,
+    "group_by_use_nulls": 1,
+    "cast_keep_nullable": 1,
+    "union_default_mode": "DISTINCT",
+    "output_format_json_escape_forward_slashes": 0,
+}
+_TYPES = {
+    bool: "Bool",
+    int: "Int64",
+    float: "Float64",
+    str: "String",
+    datetime: "DateTime64(6, 'UTC')",
+}
+_CONNECT_TIMEOUT_SECONDS = 5
+_MAX_CAUSE_CHARS = 300
+
+# The driver logs each failure that it also raises, which would print it twice.
+logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
+
+
+class ClickHouseStore(Store):
+    def __init__(self, address: Address) -> None:
+        self._address = address
+
+    def __str__(self) -> str:
+        return str(self._address)
+
+    @contextmanager
+    def session(self, on_progress: OnProgress | None = None) -> Iterator[Session]:
+        address = self._address
+        with _explaining_failures(address):
+            client = clickhouse_connect.get_client(
+                host=address.host,
+                port=address.port,
+                interface="https" if address.secure else "http",
+                username=address.user,
+                password=address.password,
+                database=address.database,
+                settings=_SETTINGS,
+                connect_timeout=_CONNECT_TIMEOUT_SECONDS,
+                # A server-side session would allow only one query at a time.
+                autogenerate_session_id=False,
+            )
+        with closing(client):
+            yield ClickHouseSession(client, address)
+
+
+class ClickHouseSession(Session):
+    dialect = ClickHouseDialect()
+    approximate = True
+
+    def __init__(self, client: Client, address: Address) -> None:
+        self._client = client
+        self._address = address
+        with _explaining_failures(address):
+            tables = {row[0] for row in client.query("SHOW TABLES").result_rows}
+        if not tables & {SPANS, VIEW}:
+            raise InputError(f"{address} has no table {SPANS}: the Collector creates it on start")
+        self._calls = f"SELECT * FROM {VIEW}" if VIEW in tables else _FROM_SPANS
+
+    def running(self) -> list[RunningCall]:
+        return []
+
+    def dropped(self) -> Dropped:
+        return Dropped()
+
+    def add(self, records: Iterable[CallRecord]) -> int:
+        raise InputError(f"{self._address} is only read: send spans to its Collector instead")
+
+    def cursor(self) -> int:
+        raise InputError(f"this needs a local store, and {self._address} is not one")
+
+    def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
+        sql = PARAMETER.sub(lambda name: f"{{{name[1]}:{_type_of(values[name[1]])}}}", sql)
+        sql, had_with = re.subn(r"(?i)^\s*WITH\b", "", sql)
+        sql = f"WITH calls AS ({self._calls}){',' * had_with} {sql}"
+        bound = {name: _times_as_text(value) for name, value in values.items()}
+        with (
+            _explaining_failures(self._address),
+            self._client.query_rows_stream(sql, bound, query_tz=UTC) as rows,
+        ):
+            for row in rows:
+                yield tuple(row)
+
+
+def _type_of(value: object) -> str:
+    if isinstance(value, list):
+        return f"Array({_type_of(value[0]) if value else 'String'})"
+    return "Nullable(String)" if value is None else _TYPES[type(value)]
+
+
+def _times_as_text(value: object) -> object:
+    """The driver would drop the microseconds, and shift the time to the server's zone."""
+    if isinstance(value, list):
+        return [_times_as_text(item) for item in value]
+    return value.isoformat(" ", "microseconds") if isinstance(value, datetime) else value
+
+
+@contextmanager
+def _explaining_failures(address: Address) -> Iterator[None]:
+    try:
+        yield
+    except (ClickHouseError, OSError) as error:
+        root: BaseException = error
+        while (earlier := root.__cause__ or root.__context__) is not None:
+            root = earlier
+        cause = str(root if isinstance(root, OSError) else error)
+        if address.password:
+            cause = cause.replace(address.password, "***")
+        cause = " ".join(cause.split())[:_MAX_CAUSE_CHARS]
+        raise InputError(f"cannot read {address}: {cause}") from None
