@@ -1,6 +1,7 @@
 """Record every tool call an LLM agent makes, and see which tool is unhealthy."""
 
 from tooltrace import testing
+from tooltrace._analysis.reader import read
 from tooltrace._capture.current import conversation, current_call
 from tooltrace._configure import configure, flush
 from tooltrace._instrument import instrument, uninstrument
@@ -15,6 +16,7 @@ __all__ = [
     "current_call",
     "flush",
     "instrument",
+    "read",
     "testing",
     "traced",
     "uninstrument",
