@@ -1,0 +1,64 @@
+"""`tooltrace grafana`: copies the dashboards, rules and server settings out of the package."""
+
+import hashlib
+from collections.abc import Iterator
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+import click
+
+from tooltrace._errors import InputError
+
+# What was last written, in `sha256sum`'s format. It tells an older version from the user's edit.
+_CHECKSUMS = ".tooltrace.sha256"
+
+
+@click.command("grafana")
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def command(folder: Path) -> None:
+    """Write the dashboards, alert rules and provisioning files.
+
+    Run it again after an upgrade. A file that you have changed is kept, and named.
+    """
+    try:
+        _write_all(folder)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from None
+    click.echo(f"\nTo start, in {folder}: GRAFANA_PASSWORD=... docker compose up -d")
+
+
+def _write_all(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    checksums = folder / _CHECKSUMS
+    checksums.touch()
+    lines = checksums.read_text("utf-8", "replace").splitlines()
+    written = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
+    try:
+        for name, content in _shipped(files("tooltrace.grafana")):
+            path = folder / name
+            present = _digest(path.read_bytes()) if path.exists() else None
+            if present == _digest(content):
+                click.echo(f"unchanged  {name}")
+            elif present is None or present == written.get(name):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+                click.echo(f"{'updated' if present else 'wrote':<10} {name}")
+            else:
+                click.echo(f"kept       {name}: it has your changes; delete it to get the original")
+                continue
+            written[name] = _digest(content)
+    finally:
+        checksums.write_text("".join(f"{d}  {name}\n" for name, d in written.items()), "utf-8")
+
+
+def _shipped(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir():
+            yield from _shipped(entry, f"{prefix}{entry.name}/")
+        elif not entry.name.endswith((".py", ".pyc")):
+            yield prefix + entry.name, entry.read_bytes()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
