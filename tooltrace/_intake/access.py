@@ -1,0 +1,66 @@
+"""Who may use the server: the holder of its token or, without one, programs on this machine."""
+
+import hmac
+import ipaddress
+import os
+import re
+import socket
+from collections.abc import Mapping
+
+from starlette.exceptions import HTTPException
+
+from tooltrace._errors import InputError
+
+TOKEN_VARIABLE = "TOOLTRACE_SERVE_TOKEN"
+# No public DNS can answer for these. Docker Desktop's containers reach loopback by the second.
+_LOCAL_NAMES = ("localhost", "host.docker.internal")
+_HOST_HEADER = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
+
+
+def configured_token() -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if token and not re.fullmatch(r"[!-~]+", token):
+        raise InputError(f"{TOKEN_VARIABLE} must be printable ASCII without spaces")
+    return token or None
+
+
+def listen(host: str, port: int, token: str | None) -> socket.socket:
+    """Open the server's port. Any address but loopback takes a token."""
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        if token is None and not _is_loopback(str(address[0])):
+            raise InputError(
+                f"other machines can reach {host}: set {TOKEN_VARIABLE} to a secret, "
+                "which they must send as a bearer token"
+            )
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise InputError(f"cannot listen on {host}, port {port}: {cause}") from None
+
+
+def check(headers: Mapping[str, str], token: str | None) -> None:
+    if token is not None:
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        matches = hmac.compare_digest(given.strip().encode(), token.encode())
+        if not matches or scheme.lower() != "bearer":
+            raise HTTPException(
+                401, "a valid bearer token is required", {"WWW-Authenticate": "Bearer"}
+            )
+        return
+    # Browsers name the page's origin in every POST.
+    if "origin" in headers:
+        raise HTTPException(403, "web pages may not use this server")
+    # A page that has pointed its own name at this machine still sends that name.
+    named = _HOST_HEADER.fullmatch(headers.get("host", "").lower())
+    host = named[1] or named[2] if named else ""
+    if host not in _LOCAL_NAMES and not _is_loopback(host):
+        raise HTTPException(403, f"address this server as localhost, or set {TOKEN_VARIABLE}")
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,53 @@
+"""Takes in a request's body, without holding in memory one that turns out to be too large."""
+
+import asyncio
+import gzip
+import zlib
+from typing import IO
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from tooltrace._intake.otlp import MAX_EXPORT_BYTES
+
+IN_MEMORY_BYTES = 2**20
+_UPLOAD_SECONDS = 60
+
+
+def is_gzipped(request: Request) -> bool:
+    encoding = request.headers.get("content-encoding", "").strip().lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
+        raise HTTPException(415, "Content-Encoding must be gzip, or absent")
+    return encoding.endswith("gzip")
+
+
+async def spool(request: Request, file: IO[bytes]) -> None:
+    _check_size(int(request.headers.get("content-length", 0)))
+    try:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            async for chunk in request.stream():
+                _check_size(file.tell() + len(chunk))
+                file.write(chunk)
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"the body did not arrive within {_UPLOAD_SECONDS} s") from None
+    except OSError as error:
+        raise HTTPException(503, f"cannot keep the body: {error.strerror}") from None
+
+
+def read(file: IO[bytes], *, gzipped: bool) -> bytes:
+    file.seek(0)
+    if not gzipped:
+        return file.read()
+    try:
+        with gzip.GzipFile(fileobj=file, mode="rb") as unzipped:
+            # Seeking unzips and discards, which gives the size at no cost in memory.
+            _check_size(unzipped.seek(MAX_EXPORT_BYTES + 1))
+            unzipped.seek(0)
+            return unzipped.read()
+    except (OSError, EOFError, zlib.error):
+        raise HTTPException(400, "the body is not valid gzip") from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_EXPORT_BYTES:
+        raise HTTPException(413, f"the body is over {MAX_EXPORT_BYTES // 2**20} MiB")

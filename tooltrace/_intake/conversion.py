@@ -1,0 +1,66 @@
+"""Picks the tool calls out of an export's spans."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from tooltrace._errors import InputError
+from tooltrace._intake import dialects, other_spans, own_spans
+from tooltrace._intake.otlp import Span
+from tooltrace._intake.screen import Screen
+from tooltrace._record import CallRecord
+
+_MAX_ANCESTORS = 32
+_MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
+
+
+class Received(msgspec.Struct, gc=False):
+    """A call as one span tells it, before it is compared with any other."""
+
+    record: CallRecord
+    # The ids of the spans above it, nearest first, as far as its export shows them.
+    ancestors: tuple[str, ...] = ()
+    # Equal for calls that the model asked for together.
+    turn: str | None = None
+
+
+class Converted(NamedTuple):
+    calls: list[Received]
+    # The number of spans about something other than a tool.
+    ignored: int
+    # Why each tool span that could not be used was not.
+    rejections: list[str]
+
+
+def convert(export: Iterable[Span], screen: Screen) -> Converted:
+    spans = list(export)
+    by_id = {(span.trace_id, span.span_id): span for span in spans if span.span_id}
+    calls, rejections = [], []
+    for number, span in enumerate(spans, 1):
+        tool = dialects.tool_name(span)
+        if tool is not None or own_spans.is_own(span):
+            try:
+                calls.append(_received(span, tool or "", _ancestors(span, by_id), screen))
+            except InputError as error:
+                rejections.append(f"span {span.span_id or f'number {number}'}: {error}")
+    return Converted(calls, len(spans) - len(calls) - len(rejections), rejections)
+
+
+def _received(span: Span, tool: str, ancestors: list[Span], screen: Screen) -> Received:
+    if not (span.trace_id and span.span_id):
+        raise InputError("it needs a trace id of 16 bytes and a span id of 8, neither all zeros")
+    above = tuple(each.parent_span_id for each in (span, *ancestors) if each.parent_span_id)
+    if own_spans.is_own(span):
+        return Received(own_spans.read(span, screen), above)
+    under_model = ancestors and ancestors[0].text("gen_ai.operation.name") in _MODEL_OPERATIONS
+    record = other_spans.read(span, tool, ancestors, screen)
+    return Received(record, above, span.parent_span_id if under_model else None)
+
+
+def _ancestors(span: Span, by_id: dict[tuple[str, str], Span]) -> list[Span]:
+    found: list[Span] = []
+    while len(found) < _MAX_ANCESTORS and (span.trace_id, span.parent_span_id) in by_id:
+        span = by_id[span.trace_id, span.parent_span_id]
+        found.append(span)
+    return found

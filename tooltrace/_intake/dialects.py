@@ -1,0 +1,123 @@
+"""Where other tracers put a tool's name, arguments and result, and what they wrap them in."""
+
+import ast
+import json
+import re
+import warnings
+from typing import Any, NamedTuple
+
+from tooltrace._capture.judging import NO_RESULT
+from tooltrace._intake.otlp import Span
+
+CALL_ID_KEYS = ("gen_ai.tool.call.id", "ai.toolCall.id", "tool.id", "tool_call.id")
+CONVERSATION_KEYS = (
+    *("gen_ai.conversation.id", "session.id", "ai.telemetry.metadata.sessionId"),
+    "traceloop.association.properties.thread_id",
+    "traceloop.association.properties.session_id",
+)
+AGENT_KEYS = ("gen_ai.agent.name", "agent.name")
+_NAME_KEYS = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
+_ARGUMENT_KEYS = (
+    *("gen_ai.tool.call.arguments", "traceloop.entity.input", "input.value"),
+    *("ai.toolCall.args", "ai.toolCall.input", "tool_arguments", "gcp.vertex.agent.tool_call_args"),
+)
+_RESULT_KEYS = (
+    *("gen_ai.tool.call.result", "traceloop.entity.output", "output.value"),
+    *("ai.toolCall.result", "ai.toolCall.output", "tool_response"),
+    "gcp.vertex.agent.tool_response",
+)
+# Google's ADK sums up parallel calls in one more span, beside their own.
+_SUMMARY = "(merged tools)"
+# OpenInference, when told to hide inputs or outputs.
+_HIDDEN = "__REDACTED__"
+_MAX_LITERAL_CHARS = 100_000
+_PRINTED_MESSAGE = re.compile(
+    r"""(?s)content=('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+") (?:name=\S+ )?(?:id=\S+ )?"""
+    r"tool_call_id='([^']*)'"
+)
+
+
+class Result(NamedTuple):
+    value: object = NO_RESULT
+    # The framework's own message says that the call failed.
+    flagged: bool = False
+    tool_call_id: object = None
+
+
+def tool_name(span: Span) -> str | None:
+    """Return the name of the tool that the span ran, or None if it is about something else."""
+    is_tool = (
+        span.text("gen_ai.operation.name") == "execute_tool"
+        or (span.text("openinference.span.kind") or "").upper() == "TOOL"
+        or span.text("traceloop.span.kind") == "tool"
+        or "ai.toolCall" in (span.name, span.text("ai.operationId"))
+        or (span.name == "running tool" and "gen_ai.tool.name" in span.attributes)
+    )
+    if not is_tool:
+        return None
+    name = span.text(*_NAME_KEYS) or re.sub(r"^(execute_tool|tools/call) |\.tool$", "", span.name)
+    return None if name == _SUMMARY else name
+
+
+def arguments_of(span: Span) -> dict[str, Any] | None:
+    given = _content(span, _ARGUMENT_KEYS)
+    if given is NO_RESULT:
+        return None
+    value = _as_arguments(given)
+    if _is_traceloop(span) and isinstance(value, dict):
+        if "input_str" in value or ("inputs" in value and "kwargs" in value):
+            inputs = value.get("inputs")
+            value = _as_arguments(value.get("input_str")) if inputs is None else inputs
+        elif value.keys() == {"args", "kwargs"} and isinstance(value["kwargs"], dict):
+            value = ({"args": value["args"]} if value["args"] else {}) | value["kwargs"]
+    return value if isinstance(value, dict) else {"input": value}
+
+
+def result_of(span: Span) -> Result:
+    value = _from_json(_content(span, _RESULT_KEYS))
+    if _is_traceloop(span) and isinstance(value, dict) and value.keys() == {"output", "kwargs"}:
+        value = value["output"]
+    if isinstance(value, str) and (printed := _PRINTED_MESSAGE.match(value)):
+        return Result(_literal(printed[1]), value.endswith(" status='error'"), printed[2])
+    if isinstance(value, dict):
+        # LangChain's ToolMessage: dumped, serialised, or from `message_to_dict`.
+        for message in (value, value.get("kwargs"), value.get("data")):
+            if isinstance(message, dict) and message.keys() >= {"content", "tool_call_id"}:
+                flagged = message.get("status") == "error"
+                return Result(message["content"], flagged, message["tool_call_id"])
+    return Result(value)
+
+
+def _is_traceloop(span: Span) -> bool:
+    return "traceloop.span.kind" in span.attributes
+
+
+def _content(span: Span, keys: tuple[str, ...]) -> object:
+    found = (span.attributes.get(key) for key in keys)
+    return next((value for value in found if value is not None and value != _HIDDEN), NO_RESULT)
+
+
+def _as_arguments(given: object) -> object:
+    # Twice, since some tracers encode the JSON text that the model wrote.
+    value = _from_json(_from_json(given))
+    return _literal(value) if isinstance(value, str) and value.startswith("{") else value
+
+
+def _from_json(value: object) -> object:
+    if isinstance(value, str) and (value.startswith(("{", "[", '"')) or value == "null"):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def _literal(text: str) -> object:
+    """Return the value that Python printed as `text`, or else the text."""
+    if len(text) > _MAX_LITERAL_CHARS:
+        return text
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError, OverflowError):
+        return text

@@ -1,0 +1,92 @@
+"""Lays a store's totals out as the metrics that a recording process has."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from math import inf
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from tooltrace._intake.totals import Distribution, Totals
+from tooltrace._record import Outcome
+from tooltrace._sinks.metrics import DURATION_BUCKETS, OUTPUT_BUCKETS, Metrics
+from tooltrace._store import RunningCall
+
+# A store does not know whose calls it lost.
+_NO_SERVICE = "_unknown"
+
+SeriesKey = tuple[str, ...]
+
+
+class Snapshot(Collector):
+    """The metrics at one moment."""
+
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+    def series(self) -> set[SeriesKey]:
+        return {(s.name, *s.labels.values()) for f in self._families for s in f.samples}
+
+    def with_new_series_at_zero(self, shown: set[SeriesKey]) -> "Snapshot":
+        """`increase()` misses whatever a counter holds when Prometheus first sees it."""
+        families = []
+        for family in self._families:
+            copy = Metric(family.name, family.documentation, family.type)
+            copy.samples = [
+                sample
+                if family.type == "gauge" or (sample.name, *sample.labels.values()) in shown
+                else sample._replace(value=0)
+                for sample in family.samples
+            ]
+            families.append(copy)
+        return Snapshot(families)
+
+
+def snapshot(totals: Totals, running: Iterable[RunningCall]) -> Snapshot:
+    families = {family.name.removeprefix("tooltrace_"): family for family in Metrics().describe()}
+
+    def add(name: str, labels: dict[str, str], value: float, suffix: str = "_total") -> None:
+        families[name].add_sample(families[name].name + suffix, labels, value)
+
+    def add_histogram(
+        name: str, labels: dict[str, str], found: Distribution, buckets: Sequence[float]
+    ) -> None:
+        bounds = [*map(float, buckets), inf]
+        counts = list(accumulate(found.counts.get(str(bound), 0) for bound in bounds))
+        for bound, count in zip(bounds, counts, strict=True):
+            add(name, labels | {"le": floatToGoString(bound)}, count, "_bucket")  # type: ignore[no-untyped-call]
+        add(name, labels, counts[-1], "_count")
+        add(name, labels, found.total, "_sum")
+
+    in_flight: Counter[tuple[str, str]] = Counter()
+    for service, tools in totals.services.items():
+        for name, tool in tools.items():
+            labels = {"service": service, "tool": name}
+            in_flight[service, name] = 0
+            for family, label, counts, values in (
+                ("calls", "outcome", tool.outcomes, [outcome.value for outcome in Outcome]),
+                ("errors", "error_type", tool.errors, list(tool.errors)),
+                ("retried_calls", "kind", tool.retried, ["automatic", "model", "both"]),
+                ("cache_lookups", "result", tool.cache, ["hit", "miss"]),
+            ):
+                for value in values:
+                    add(family, labels | {label: value}, counts.get(value, 0))
+            add_histogram("call_duration_seconds", labels, tool.durations, DURATION_BUCKETS)
+            add_histogram("output_chars", labels, tool.outputs, OUTPUT_BUCKETS)
+            add("cost", labels, tool.cost)
+            add("success_objective", labels, tool.objective, "")
+
+    listed = len(in_flight)
+    for started, _, _ in running:
+        key = (started.service, started.tool)
+        in_flight[key if key in in_flight else totals.labels(*key, len(in_flight) - listed)] += 1
+    for (service, name), count in in_flight.items():
+        add("calls_in_flight", {"service": service, "tool": name}, count, "")
+    for sink in ("journal", "spans"):
+        add("dropped_records", {"service": _NO_SERVICE, "sink": sink}, totals.dropped.get(sink, 0))
+    return Snapshot(list(families.values()))

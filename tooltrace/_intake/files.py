@@ -1,0 +1,79 @@
+"""Reads the JSON values in a file: one a line, or spread over many lines."""
+
+import gzip
+import io
+import json
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TextIO
+
+from tooltrace._errors import InputError
+from tooltrace._intake.otlp import MAX_EXPORT_BYTES, parse_json, why_not_json
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_TOO_LARGE = f"over {MAX_EXPORT_BYTES // 2**20} MiB: split it into one smaller object a line"
+_blank = re.compile(r"\s*").match
+
+
+class LineError(InputError):
+    def __init__(self, name: str, line: int, cause: object) -> None:
+        super().__init__(f"{name}, line {line}: {cause}")
+
+
+def values_in(name: str) -> Iterator[tuple[int, object]]:
+    """Yield each value with the line it starts on. `-` is standard input."""
+    try:
+        with ExitStack() as opened:
+            file: Any = (
+                sys.stdin.buffer if name == "-" else opened.enter_context(Path(name).open("rb"))
+            )
+            if file.peek(2).startswith(_GZIP_MAGIC):
+                file = opened.enter_context(gzip.open(file))
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
+            yield from _values(name, text)
+    except UnicodeError:
+        raise InputError(f"{name} is not JSON in UTF-8 or UTF-16") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
+
+
+def _values(name: str, text: TextIO) -> Iterator[tuple[int, object]]:
+    is_first = True
+    for number, line in enumerate(iter(lambda: text.readline(MAX_EXPORT_BYTES + 1), ""), 1):
+        if len(line) > MAX_EXPORT_BYTES:
+            raise LineError(name, number, f"the line is {_TOO_LARGE}")
+        # Joining files leaves their byte order marks in the middle.
+        line = line.removeprefix("\ufeff")
+        if not line.strip():
+            continue
+        try:
+            value = parse_json(line.rstrip())
+        except InputError as error:
+            if not is_first:
+                raise LineError(name, number, error) from None
+            document = line + text.read(MAX_EXPORT_BYTES)
+            if len(document) > MAX_EXPORT_BYTES:
+                cause = f"the line is {error}, and as one document the file is {_TOO_LARGE}"
+                raise LineError(name, number, cause) from None
+            yield from _spread_values(name, document, number)
+            return
+        is_first = False
+        yield number, value
+
+
+def _spread_values(name: str, document: str, first_line: int) -> Iterator[tuple[int, object]]:
+    decode = json.JSONDecoder().raw_decode
+    line, start, end = first_line, 0, 0
+    while (blank := _blank(document, end)) and blank.end() < len(document):
+        line += document.count("\n", start, blank.end())
+        start = blank.end()
+        try:
+            value, end = decode(document, start)
+        except (ValueError, RecursionError) as error:
+            at = first_line + error.lineno - 1 if isinstance(error, json.JSONDecodeError) else line
+            raise LineError(name, at, f"not valid JSON: {why_not_json(error)}") from None
+        yield line, value

@@ -1,0 +1,257 @@
+"""Reads an OTLP trace export, as protobuf or JSON, into plain spans."""
+
+import base64
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+
+from tooltrace._errors import InputError
+
+MAX_EXPORT_BYTES = 64 * 2**20
+# The keys that hold spans in OTLP, in Tempo's two envelopes and in Jaeger's.
+ENVELOPE_KEYS = frozenset({"resourceSpans", "resource_spans", "batches", "trace", "result"})
+_KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}
+_KIND_NAMES = {f"SPAN_KIND_{name.upper()}": name for name in _KINDS.values()}
+_ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
+
+Attributes = dict[str, Any]
+
+
+class Event(NamedTuple):
+    name: str
+    at_ns: int
+    attributes: Attributes
+
+
+class Span(NamedTuple):
+    # Lower-case hex, or empty where an id is missing or malformed.
+    trace_id: str
+    span_id: str
+    parent_span_id: str
+    name: str
+    kind: str
+    start_ns: int
+    end_ns: int
+    attributes: Attributes
+    events: list[Event]
+    is_error: bool
+    status_message: str
+    scope: str
+    resource: Attributes
+
+    def text(self, *keys: str) -> str | None:
+        """Return the first of these attributes that is a number or text other than blank."""
+        for key in keys:
+            value = self.attributes.get(key)
+            if type(value) in (str, int) and str(value).strip():
+                return str(value)
+        return None
+
+
+def spans_in_protobuf(data: bytes) -> Iterator[Span]:
+    try:
+        request = ExportTraceServiceRequest.FromString(data)
+    except DecodeError:
+        raise InputError("the body is not an OTLP trace export in protobuf") from None
+    for batch in request.resource_spans:
+        resource = _protobuf_attributes(batch.resource.attributes)
+        for scoped in batch.scope_spans:
+            for span in scoped.spans:
+                yield Span(
+                    _hex(span.trace_id, 16),
+                    _hex(span.span_id, 8),
+                    _hex(span.parent_span_id, 8),
+                    span.name,
+                    _KINDS.get(span.kind, "internal"),
+                    span.start_time_unix_nano,
+                    span.end_time_unix_nano,
+                    _protobuf_attributes(span.attributes),
+                    [
+                        Event(e.name, e.time_unix_nano, _protobuf_attributes(e.attributes))
+                        for e in span.events
+                    ],
+                    span.status.code in _ERROR_CODES,
+                    span.status.message,
+                    scoped.scope.name,
+                    resource,
+                )
+
+
+def _protobuf_attributes(pairs: Iterable[KeyValue]) -> Attributes:
+    return {pair.key: _protobuf_value(pair.value) for pair in pairs}
+
+
+def _protobuf_value(value: AnyValue) -> object:
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        return [_protobuf_value(item) for item in value.array_value.values]
+    if kind == "kvlist_value":
+        return _protobuf_attributes(value.kvlist_value.values)
+    return getattr(value, kind) if kind else None
+
+
+def _hex(identifier: bytes, size: int) -> str:
+    return identifier.hex() if len(identifier) == size and any(identifier) else ""
+
+
+# In protobuf's JSON, null stands for any field's default.
+class _Message(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class _Value(_Message):
+    string_value: str | None = None
+    bool_value: bool | None = None
+    int_value: int | None = None
+    double_value: float | None = None
+    bytes_value: bytes | None = None
+    array_value: "_Array | None" = None
+    kvlist_value: "_Pairs | None" = None
+
+
+class _Pair(_Message):
+    key: str = ""
+    value: _Value | None = None
+
+
+class _Array(_Message):
+    values: list[_Value | None] | None = None
+
+
+class _Pairs(_Message):
+    values: list[_Pair] | None = None
+
+
+class _Part(_Message):
+    """A resource, a scope or an event."""
+
+    name: str | None = None
+    time_unix_nano: int | None = None
+    attributes: list[_Pair] | None = None
+
+
+class _Status(_Message):
+    code: int | str | None = None
+    message: str | None = None
+
+
+class _Span(_Message):
+    trace_id: str | None = None
+    span_id: str | None = None
+    parent_span_id: str | None = None
+    name: str | None = None
+    kind: int | str | None = None
+    start_time_unix_nano: int | None = None
+    end_time_unix_nano: int | None = None
+    attributes: list[_Pair] | None = None
+    events: list[_Part] | None = None
+    status: _Status | None = None
+
+
+class _Scoped(_Message):
+    scope: _Part | None = None
+    instrumentation_library: _Part | None = None
+    spans: list[_Span] | None = None
+
+
+class _Batch(_Message):
+    resource: _Part | None = None
+    scope_spans: list[_Scoped] | None = None
+    instrumentation_library_spans: list[_Scoped] | None = None
+
+
+class _Export(_Message):
+    resource_spans: list[_Batch] | None = None
+    batches: list[_Batch] | None = None
+    trace: "_Export | None" = None
+    result: "_Export | None" = None
+
+
+def parse_json(text: str | bytes) -> object:
+    """The standard parser, since it takes the half emoji that JavaScript's cut strings end in."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"not valid JSON: {why_not_json(error)}") from None
+
+
+def why_not_json(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"{error.msg.removesuffix(' at')} at column {error.colno}"
+    if isinstance(error, UnicodeError):
+        return "the text is not UTF-8"
+    return (
+        "it is nested too deeply" if isinstance(error, RecursionError) else "a number is too long"
+    )
+
+
+def spans_in_json(document: object) -> Iterator[Span]:
+    # Ignoring it as an unknown field would lose every span in silence.
+    if isinstance(document, dict) and "resource_spans" in document:
+        raise InputError("OTLP JSON has keys in lowerCamelCase: resourceSpans, not resource_spans")
+    try:
+        export = msgspec.convert(document, _Export, strict=False)
+        export = export.trace or export.result or export
+        for batch in export.resource_spans or export.batches or ():
+            resource = _json_attributes(batch.resource.attributes if batch.resource else None)
+            for scoped in batch.scope_spans or batch.instrumentation_library_spans or ():
+                scope = scoped.scope or scoped.instrumentation_library or _Part()
+                for span in scoped.spans or ():
+                    yield _json_span(span, scope.name or "", resource)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"not an OTLP trace export: {error!s:.300}") from None
+    except RecursionError:
+        raise InputError("an attribute is nested too deeply") from None
+
+
+def _json_span(span: _Span, scope: str, resource: Attributes) -> Span:
+    status = span.status or _Status()
+    kind = _KINDS.get(span.kind) if type(span.kind) is int else _KIND_NAMES.get(str(span.kind))
+    return Span(
+        _json_id(span.trace_id, 16),
+        _json_id(span.span_id, 8),
+        _json_id(span.parent_span_id, 8),
+        span.name or "",
+        kind or "internal",
+        span.start_time_unix_nano or 0,
+        span.end_time_unix_nano or 0,
+        _json_attributes(span.attributes),
+        [
+            Event(event.name or "", event.time_unix_nano or 0, _json_attributes(event.attributes))
+            for event in span.events or ()
+        ],
+        status.code in _ERROR_CODES,
+        status.message or "",
+        scope,
+        resource,
+    )
+
+
+def _json_id(text: str | None, size: int) -> str:
+    """OTLP asks for hex and protobuf's own JSON writes base64. Their lengths tell them apart."""
+    text = text or ""
+    try:
+        if len(text) == 2 * size:
+            return _hex(bytes.fromhex(text), size)
+        return _hex(base64.b64decode(text + "=" * (-len(text) % 4), "-_", validate=True), size)
+    except ValueError:
+        return ""
+
+
+def _json_attributes(pairs: list[_Pair] | None) -> Attributes:
+    return {pair.key: _json_value(pair.value) for pair in pairs or ()}
+
+
+def _json_value(value: _Value | None) -> object:
+    if value is None:
+        return None
+    if value.array_value is not None:
+        return [_json_value(item) for item in value.array_value.values or ()]
+    if value.kvlist_value is not None:
+        return _json_attributes(value.kvlist_value.values)
+    return next((held for held in msgspec.structs.astuple(value) if held is not None), None)

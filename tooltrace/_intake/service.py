@@ -1,0 +1,110 @@
+"""What `serve` does with its store, apart from HTTP. Any thread may call it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from tooltrace._errors import InputError
+from tooltrace._intake import exposition, totals
+from tooltrace._intake.conversion import Converted, convert
+from tooltrace._intake.linking import store_calls
+from tooltrace._intake.otlp import Span
+from tooltrace._intake.screen import Screen
+from tooltrace._store import RunningCall, Session
+from tooltrace._store.local import LocalStore
+
+# Exporters and Prometheus give up after 10 s. A request may wait this long twice.
+PATIENCE_SECONDS = 3
+STALE_SECONDS = 60
+_logger = logging.getLogger("tooltrace")
+
+
+class UnavailableError(Exception):
+    """The store cannot be used just now. Trying again may help."""
+
+
+class Service:
+    def __init__(self, store: LocalStore) -> None:
+        """Count what the store holds. One that cannot be used is an InputError."""
+        self._store = store
+        # Decoding takes several times a request's size in memory, so one request at a time.
+        self._decoding = threading.Lock()
+        self._using_store = threading.Lock()
+        self._counting = threading.Lock()
+        self._totals = totals.load(store.folder)
+        self._saved = b""
+        self._running: list[RunningCall] = []
+        self._trouble: str | None = None
+        Screen(store.folder)
+        with store.session() as session:
+            self._count(session)
+        self._shown = self._snapshot().series()
+
+    def receive(self, read_spans: Callable[[], Iterable[Span]]) -> Converted:
+        """Store an export's tool calls. Bad input is an InputError."""
+        with self._decoding:
+            with self._noting_trouble():
+                screen = Screen(self._store.folder)
+            converted = convert(read_spans(), screen)
+        if converted.calls:
+            with self._session() as session:
+                store_calls(session, converted.calls)
+        if converted.rejections:
+            with self._counting:
+                self._totals.count_dropped("spans", len(converted.rejections))
+        return converted
+
+    def refresh(self) -> None:
+        with suppress(UnavailableError), self._session() as session:
+            self._count(session)
+
+    def metrics(self, *, for_prometheus: bool) -> exposition.Snapshot:
+        """Return the metrics as of now or, while the store is busy, as of a little earlier."""
+        self.refresh()
+        if time.monotonic() - self._counted_at > STALE_SECONDS:
+            # A failed scrape shows. Counters that stand still would look like health.
+            raise UnavailableError(self._trouble or "the store is busy")
+        with self._counting:
+            snapshot = self._snapshot()
+            if not for_prometheus:
+                return snapshot
+            shown, self._shown = self._shown, snapshot.series()
+        return snapshot.with_new_series_at_zero(shown)
+
+    def _snapshot(self) -> exposition.Snapshot:
+        return exposition.snapshot(self._totals, self._running)
+
+    def _count(self, session: Session) -> None:
+        with self._counting:
+            self._totals.catch_up(session)
+            self._running = session.running()
+            self._counted_at = time.monotonic()
+            encoded = msgspec.json.encode(self._totals)
+        if encoded != self._saved or not (self._store.folder / totals.FILE).exists():
+            totals.save(self._store.folder, encoded)
+            self._saved = encoded
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        if not self._using_store.acquire(timeout=PATIENCE_SECONDS):
+            raise UnavailableError("the store is busy")
+        try:
+            with self._noting_trouble(), self._store.session() as session:
+                yield session
+            self._trouble = None
+        finally:
+            self._using_store.release()
+
+    @contextmanager
+    def _noting_trouble(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if str(error) != self._trouble:
+                _logger.warning("tooltrace: %s", error)
+            self._trouble = str(error)
+            raise UnavailableError(str(error)) from None

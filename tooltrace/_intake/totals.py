@@ -1,0 +1,178 @@
+"""Running totals of a store's calls, which only grow.
+
+Each load into the store is added once, by its sequence number, so it does not matter who loaded
+it or when it expires. The totals are saved beside the calls: were they recounted after a restart,
+any expiry would look to Prometheus like a reset followed by a whole history of new calls.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from tooltrace._record import DEFAULT_OBJECTIVE, FAILURES, TIMED, UNKNOWN_TOOL
+from tooltrace._sinks.metrics import (
+    DURATION_BUCKETS,
+    MAX_ERROR_TYPES_PER_TOOL,
+    MAX_TOOLS,
+    OTHER,
+    OUTPUT_BUCKETS,
+)
+from tooltrace._store import Session
+
+FILE = "totals.json"
+
+
+class Distribution(msgspec.Struct):
+    # By the least bucket bound that holds them, as text. "inf" is for those past the last.
+    counts: dict[str, float] = {}
+    total: float = 0
+
+
+class ToolTotals(msgspec.Struct):
+    outcomes: dict[str, float] = {}
+    errors: dict[str, float] = {}
+    retried: dict[str, float] = {}
+    cache: dict[str, float] = {}
+    durations: Distribution = msgspec.field(default_factory=Distribution)
+    outputs: Distribution = msgspec.field(default_factory=Distribution)
+    cost: float = 0
+    objective: float = DEFAULT_OBJECTIVE
+
+
+class Totals(msgspec.Struct):
+    cursor: int = 0
+    services: dict[str, dict[str, ToolTotals]] = {}
+    dropped: dict[str, float] = {}
+    # The store's own count when it was last read. That one falls as losses expire.
+    lost_calls: int = 0
+
+    def catch_up(self, session: Session) -> None:
+        """Add what has been loaded since last time. If the store fails, nothing is added."""
+        cursor, lost_calls = session.cursor(), session.dropped().lost_calls
+        if cursor > self.cursor:
+            values = {"cursor": self.cursor, "timed": TIMED, "failures": FAILURES}
+            rows = session.query(_NEW_CALLS, values | {"unknown": UNKNOWN_TOOL, "other": OTHER})
+            # Busiest first, so that those keep their names at the cap; latest objective last.
+            groups = [msgspec.convert(row, _Group) for row in rows]
+            placed = [(group, self._add(group)) for group in groups]
+            for group, tool in sorted(placed, key=lambda pair: pair[0].latest):
+                tool.objective = group.objective
+            self.cursor = cursor
+        self.count_dropped("journal", max(0, lost_calls - self.lost_calls))
+        self.lost_calls = lost_calls
+
+    def count_dropped(self, sink: str, count: int) -> None:
+        _increase(self.dropped, sink, count)
+
+    def labels(self, service: str, tool: str, unlisted: int = 0) -> tuple[str, str]:
+        """Return the labels that a tool counts under, given `unlisted` series besides these."""
+        if tool in self.services.get(service, ()):
+            return service, tool
+        if sum(map(len, self.services.values())) + unlisted < MAX_TOOLS:
+            return service, tool
+        return (
+            service if service in self.services else OTHER,
+            tool if tool == UNKNOWN_TOOL else OTHER,
+        )
+
+    def _add(self, group: "_Group") -> ToolTotals:
+        service, name = self.labels(group.service, group.tool)
+        tool = self.services.setdefault(service, {}).setdefault(name, ToolTotals())
+        error_type = group.error_type
+        is_full = len(tool.errors) >= MAX_ERROR_TYPES_PER_TOOL
+        if error_type is not None and is_full and error_type not in tool.errors:
+            error_type = OTHER
+        for counts, label in (
+            (tool.outcomes, group.outcome),
+            (tool.errors, error_type),
+            (tool.retried, group.retried),
+            (tool.cache, group.cache),
+            (tool.durations.counts, group.duration_bucket),
+            (tool.outputs.counts, group.output_bucket),
+        ):
+            if label is not None:
+                _increase(counts, label, group.calls)
+        tool.durations.total += group.seconds
+        tool.outputs.total += group.chars
+        tool.cost += group.cost
+        return tool
+
+
+def load(folder: Path) -> Totals:
+    """Return the saved totals. Without usable ones, counting starts from what the store holds."""
+    try:
+        return msgspec.json.decode((folder / FILE).read_bytes(), type=Totals)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return Totals()
+
+
+def save(folder: Path, encoded: bytes) -> None:
+    """Failing is harmless: older totals come with their own cursor, and catch up from it."""
+    draft = folder / f"{FILE}.{os.urandom(6).hex()}"
+    with suppress(OSError):
+        try:
+            draft.touch(mode=0o600)
+            draft.write_bytes(encoded)
+            draft.replace(folder / FILE)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+class _Group(msgspec.Struct, array_like=True):
+    """A row of `_NEW_CALLS`: calls that count alike in every metric."""
+
+    service: str
+    tool: str
+    outcome: str
+    error_type: str | None
+    retried: str | None
+    cache: str | None
+    duration_bucket: str | None
+    output_bucket: str | None
+    calls: int
+    seconds: float
+    chars: float
+    cost: float
+    objective: float
+    latest: float
+
+
+def _increase(counts: dict[str, float], label: str, amount: float) -> None:
+    counts[label] = counts.get(label, 0) + amount
+
+
+def _bucket(value: str, bounds: Sequence[float]) -> str:
+    cases = " ".join(f"WHEN {value} <= {bound} THEN '{float(bound)}'" for bound in bounds)
+    return f"CASE {cases} WHEN {value} IS NOT NULL THEN 'inf' END"
+
+
+_NEW_CALLS = f"""
+SELECT
+    service,
+    CASE WHEN outcome = 'unknown_tool' THEN $unknown ELSE tool END,
+    outcome,
+    CASE WHEN outcome IN $failures THEN coalesce(nullif(error_type, ''), $other) END,
+    CASE
+        WHEN attempts > 1 AND retry_of IS NOT NULL THEN 'both'
+        WHEN attempts > 1 THEN 'automatic'
+        WHEN retry_of IS NOT NULL THEN 'model'
+    END,
+    CASE WHEN cache_hit THEN 'hit' WHEN NOT cache_hit THEN 'miss' END,
+    {_bucket("seconds", DURATION_BUCKETS)},
+    {_bucket("output_chars", OUTPUT_BUCKETS)},
+    count(*),
+    coalesce(sum(seconds), 0),
+    coalesce(sum(output_chars), 0),
+    coalesce(sum(greatest(cost, 0)), 0),
+    arg_max(objective, started_at),
+    epoch(max(started_at))
+FROM (
+    SELECT *, CASE WHEN outcome IN $timed THEN duration_seconds END AS seconds
+    FROM calls WHERE load_sequence > $cursor
+)
+GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
+ORDER BY count(*) DESC
+"""

@@ -1,0 +1,82 @@
+"""Applies the outcome rules to another tracer's span."""
+
+import re
+
+from tooltrace._capture.judging import NO_RESULT
+from tooltrace._capture.outcomes import (
+    SUCCESS,
+    Verdict,
+    judge_bad_arguments,
+    judge_exception,
+    judge_flagged,
+    judge_result,
+)
+from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR
+from tooltrace._intake.dialects import Result
+from tooltrace._intake.otlp import Span
+from tooltrace._record import FAILURES, Outcome
+
+_STATUS_RULE = "span_status"
+_CLASS = re.compile(r"(?:([A-Za-z_]\w{0,99})\.(?:\w{1,99}\.){0,9})?([A-Z]\w{0,99})", re.ASCII)
+# The rules know a class by its package too, which some tracers leave off.
+_PACKAGES = {
+    "CancelledError": "asyncio",
+    "GraphInterrupt": "langgraph",
+    "ParentCommand": "langgraph",
+    "ApprovalRequired": "pydantic_ai",
+    "CallDeferred": "pydantic_ai",
+}
+# These only carry a message, so the message chooses the outcome.
+_CARRIERS = frozenset({"Error", "ToolError", "ToolException", "McpError", "MCPError"})
+_BAD_ARGUMENTS = frozenset({"AI_InvalidToolInputError", "AI_InvalidToolArgumentsError"})
+_NO_SUCH_TOOL = "AI_NoSuchToolError"
+
+
+def judge_span(span: Span, tool: str, result: Result) -> Verdict:
+    if span.is_error or span.text("error.type"):
+        return _judge_failure(span, tool, result)
+    if result.flagged:
+        return judge_flagged(result.value)
+    return SUCCESS if result.value is NO_RESULT else judge_result(result.value)
+
+
+def _judge_failure(span: Span, tool: str, result: Result) -> Verdict:
+    raised = [event.attributes for event in span.events if event.name == "exception"]
+    details = span._replace(attributes=span.attributes | (raised[-1] if raised else {}))
+    kind = details.text("exception.type", "error.type")
+    message = (details.text("exception.message") or span.status_message)[:MAX_MESSAGE]
+    named = _CLASS.fullmatch(kind or "")
+    error = _stand_in(named[1], named[2], message) if named else Exception(message)
+    name = named[2] if named else kind
+
+    if name in _BAD_ARGUMENTS or _failed_validation(span, tool, message):
+        return judge_bad_arguments(error)._replace(error_type=name or "ValidationError")
+    if name == _NO_SUCH_TOOL:
+        return Verdict(Outcome.UNKNOWN_TOOL, _STATUS_RULE, name, message or None)
+    if named and name not in _CARRIERS and not name.isupper():  # type: ignore[union-attr]
+        return judge_exception(error)
+
+    verdict = judge_flagged(message or (None if result.value is NO_RESULT else result.value))
+    if verdict.outcome is Outcome.ERROR and name:
+        # A code such as `timeout` or ETIMEDOUT can say what the message does not.
+        is_timeout = judge_flagged(name).outcome is Outcome.TIMEOUT
+        verdict = verdict._replace(outcome=Outcome.TIMEOUT) if is_timeout else verdict
+    if verdict.outcome in FAILURES and name not in (None, "_OTHER"):
+        says_more = name in {*_CARRIERS, "tool_error"} and verdict.error_type != RETURNED_ERROR
+        verdict = verdict if says_more else verdict._replace(error_type=name)
+    return verdict._replace(rule=_STATUS_RULE)
+
+
+def _failed_validation(span: Span, tool: str, message: str) -> bool:
+    """A validation error from the tool's body is about some other model than the tool's own."""
+    if span.text("pydantic_ai.tool.failure_stage") == "validation":
+        return True
+    found = re.search(r"\d validation errors? for (\S+)", message[:200])
+    return found is not None and found[1] in (tool, f"call[{tool}]", f"{tool}Arguments")
+
+
+def _stand_in(package: str | None, name: str, message: str) -> BaseException:
+    """Return an exception that the rules, which go by names, take for the one that was raised."""
+    module = package or _PACKAGES.get(name, "builtins")
+    error: BaseException = type(name, (Exception,), {"__module__": module})(message)
+    return error
