@@ -1,0 +1,92 @@
+"""Who may see the board."""
+
+import hmac
+import os
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import streamlit as st
+from streamlit.errors import StreamlitSecretNotFoundError
+
+from tooltrace._errors import InputError, require_extra
+
+PASSWORD_VARIABLE = "TOOLTRACE_BOARD_PASSWORD"
+SESSION_SECONDS = 12 * 3600
+_LOGIN_COOKIE = "_streamlit_user"
+
+
+@dataclass(frozen=True)
+class Access:
+    host: str
+    # Whether only this machine can connect.
+    is_local: bool
+    password: str | None = field(repr=False)
+    # Whether Streamlit's own OpenID Connect login is required.
+    uses_login: bool
+    _key: bytes = field(default_factory=secrets.token_bytes, repr=False)
+
+    @classmethod
+    def choose(cls, host: str, *, is_local: bool, waived: bool) -> Self:
+        """Return the protection that is set up, or refuse to serve other machines with none."""
+        password = os.environ.get(PASSWORD_VARIABLE, "").strip() or None
+        uses_login = not password and _has_login()
+        if not (is_local or password or uses_login or waived):
+            raise InputError(
+                f"other machines could read the board on {host}: set {PASSWORD_VARIABLE}, "
+                "set up Streamlit's login, or pass --no-auth"
+            )
+        return cls(host, is_local, password, uses_login)
+
+    def is_password(self, given: str) -> bool:
+        # Digests, so that the time taken does not give away the length either.
+        return self.password is not None and self._verify(
+            self._sign("password", given.strip()), "password", self.password
+        )
+
+    def new_session(self) -> str:
+        expiry = str(int(time.time()) + SESSION_SECONDS)
+        return f"{expiry}.{self._sign('session', expiry)}"
+
+    def is_session(self, cookie: str) -> bool:
+        expiry, _, signature = cookie.partition(".")
+        return self._verify(signature, "session", expiry) and int(expiry) > time.time()
+
+    def ticket(self, cookies: Mapping[str, str]) -> str | None:
+        """Vouch for a browser that a page has found logged in, since only pages can tell."""
+        login = cookies.get(_LOGIN_COOKIE)
+        return self._sign("ticket", login) if self.uses_login and login else None
+
+    def may_download(self, cookies: Mapping[str, str], ticket: str) -> bool:
+        return not self.uses_login or self._verify(ticket, "ticket", cookies.get(_LOGIN_COOKIE, ""))
+
+    def _sign(self, purpose: str, text: str) -> str:
+        message = f"{purpose}:{text}".encode(errors="surrogatepass")
+        return hmac.digest(self._key, message, "sha256").hex()
+
+    def _verify(self, signature: str, purpose: str, text: str) -> bool:
+        return signature.isascii() and hmac.compare_digest(signature, self._sign(purpose, text))
+
+
+_LOGIN_KEYS = (
+    "redirect_uri",
+    "cookie_secret",
+    "client_id",
+    "client_secret",
+    "server_metadata_url",
+)
+
+
+def _has_login() -> bool:
+    try:
+        section = st.secrets.get("auth") if st.secrets.load_if_toml_exists() else None
+    except StreamlitSecretNotFoundError:
+        raise InputError("Streamlit's secrets.toml cannot be read as TOML") from None
+    if section is None:
+        return False
+    if missing := [key for key in _LOGIN_KEYS if key not in section]:
+        raise InputError(f"[auth] in Streamlit's secrets.toml lacks {', '.join(missing)}")
+    require_extra("dashboard", "authlib")
+    return True

@@ -1,0 +1,190 @@
+"""Charts over time, as Vega-Lite. Recorded text is only ever data, never part of an expression."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+import streamlit as st
+
+from tooltrace._analysis import wording
+from tooltrace._analysis.changes import Change
+from tooltrace._analysis.views.buckets import Buckets
+from tooltrace.dashboard._html import draw
+
+Spec = dict[str, Any]
+Series = Mapping[str, Sequence[float | None]]
+Unit = Literal["count", "rate", "seconds", "amount"]
+
+# These read on light and dark, and stay apart for the colour-blind.
+_BLUE, _RED, _AMBER, _PURPLE, _GREY = "#5b8def", "#e0483e", "#e5a021", "#a56de2", "#8a93a3"
+_COLOURS = {
+    "ok": "#8fb0ea",
+    "error": _RED,
+    "timeout": _AMBER,
+    "invalid_args": _PURPLE,
+    "unknown_tool": "#d96ba8",
+    "denied": "#5c6675",
+    "cancelled": _GREY,
+    "paused": "#3fb6b2",
+}
+_LINE_COLOURS = (_BLUE, _AMBER, _PURPLE)
+_DASHES = ([1, 0], [6, 3], [2, 2])
+_SHAPES = ("circle", "square", "triangle-up")
+_UNITS: dict[Unit, tuple[Spec, Callable[[float], str]]] = {
+    "count": ({"format": ",~f", "tickMinStep": 1}, lambda value: f"{value:,.0f}"),
+    "rate": ({"format": ".1~%"}, wording.percent),
+    "amount": ({"format": ",.3~r"}, lambda value: f"{value:,.4g}"),
+    "seconds": (
+        {
+            "labelExpr": "datum.value >= 1 ? format(datum.value, ',~f') + ' s'"
+            " : format(datum.value * 1000, '~f') + ' ms'"
+        },
+        wording.duration,
+    ),
+}
+_TIME_LABELS = {"milliseconds": "%H:%M:%S.%L", "seconds": "%H:%M:%S", "minutes": "%H:%M"}
+_TIME_LABELS |= {"hours": "%H:%M", "date": "%b %d", "week": "%b %d", "month": "%b %d"}
+_TOOLTIP = [{"field": name, "type": "nominal"} for name in ("From", "Series", "Value")]
+_LEGEND = {"orient": "bottom", "title": None, "offset": 4, "columnPadding": 10, "columns": 4}
+_MAX_MARKS = 12
+
+
+def bars(
+    title: str, buckets: Buckets, series: Series, unit: Unit, changes: Sequence[Change] = ()
+) -> None:
+    """Draw stacked bars. Failures sit on the axis, so that position tells them apart too."""
+    names = sorted((name for name in series if any(series[name])), key=lambda name: name == "ok")
+    floor = [0.0] * buckets.count
+    rows = []
+    for name in names:
+        for index, value in enumerate(series[name]):
+            if value:
+                row = _row(buckets, index, name, value, unit)
+                margin = buckets.seconds * 430
+                row |= {"left": row["at"] - margin, "right": row["at"] + margin}
+                rows.append(row | {"bottom": floor[index], "y": floor[index] + value})
+                floor[index] += value
+    colours = [_COLOURS.get(name, _BLUE) for name in names]
+    encoding = {
+        "x": _time_axis("left", buckets),
+        "x2": {"field": "right"},
+        "y": _value_axis(unit),
+        "y2": {"field": "bottom"},
+        "color": _by_series(names, colours),
+        "tooltip": _TOOLTIP,
+    }
+    _chart(title, buckets, rows, {"mark": "rect", "encoding": encoding}, changes)
+
+
+def lines(
+    title: str,
+    buckets: Buckets,
+    series: Series,
+    unit: Unit,
+    changes: Sequence[Change] = (),
+    *,
+    objective: float | None = None,
+) -> None:
+    """Draw up to three lines, each with its own colour, dash and point."""
+    rows = [
+        _row(buckets, index, name, value, unit)
+        for name, values in series.items()
+        for index, value in enumerate(values)
+        if value is not None
+    ]
+    names = list(series)
+    shared = {
+        "x": _time_axis("at", buckets),
+        "y": _value_axis(unit),
+        "color": _by_series(names, _LINE_COLOURS),
+    }
+    dashes = _by_series(names, _DASHES) | {"legend": None}
+    layers: list[Spec] = [
+        {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": shared | {"strokeDash": dashes}},
+        {
+            "mark": {"type": "point", "filled": True, "size": 26, "opacity": 1},
+            "encoding": shared | {"shape": _by_series(names, _SHAPES), "tooltip": _TOOLTIP},
+        },
+    ]
+    if objective is not None:
+        layers.append(
+            {
+                "data": {"values": [{"y": objective}]},
+                "mark": {"type": "rule", "color": _RED, "strokeDash": [4, 4]},
+                "encoding": {"y": _value_axis(unit)},
+            }
+        )
+    _chart(title, buckets, rows, {"layer": layers}, changes)
+
+
+def _chart(
+    title: str, buckets: Buckets, rows: list[Spec], layer: Spec, changes: Sequence[Change]
+) -> None:
+    with st.container(border=True, gap=None, height="stretch"):
+        draw("parts.chart_title", title=title, seconds=buckets.seconds, is_empty=not rows)
+        if rows:
+            layers = [layer | {"data": {"values": rows}}, *_marks(changes, buckets)]
+            padding = {"top": 16, "right": 12, "bottom": 2, "left": 2}
+            st.vega_lite_chart({"layer": layers, "padding": padding}, height=205, alt=title)
+
+
+def _marks(changes: Sequence[Change], buckets: Buckets) -> list[Spec]:
+    """Number each change, to match the list beside the charts."""
+    rows = [
+        {
+            "at": _milliseconds(change.at),
+            "number": number,
+            "From": wording.moment(change.at),
+            "Series": change.kind,
+            "Value": f"{change.before} → {change.after}",
+        }
+        for number, change in enumerate(changes, 1)
+    ][-_MAX_MARKS:]
+    # Changes that came together share a line.
+    labels: dict[object, str] = {}
+    for row in rows:
+        row["label"] = labels[row["at"]] = f"{labels.get(row['at'], '')} #{row['number']}".strip()
+    rows = list({row["at"]: row for row in rows}.values())
+    data, encoding = {"values": rows}, {"x": _time_axis("at", buckets), "tooltip": _TOOLTIP}
+    rule = {"type": "rule", "color": _GREY, "strokeWidth": 1.5}
+    label = {"type": "text", "color": _GREY, "y": -7, "fontWeight": "bold"}
+    marks = [
+        {"data": data, "mark": rule, "encoding": encoding},
+        {"data": data, "mark": label, "encoding": encoding | {"text": {"field": "label"}}},
+    ]
+    return marks if rows else []
+
+
+def _row(buckets: Buckets, index: int, name: str, value: float, unit: Unit) -> Spec:
+    start = buckets.start_of(index)
+    return {
+        "at": _milliseconds(start) + buckets.seconds * 500,
+        "y": value,
+        "From": wording.moment(start),
+        "Series": name,
+        "Value": _UNITS[unit][1](value),
+    }
+
+
+def _time_axis(field: str, buckets: Buckets) -> Spec:
+    ends = [_milliseconds(buckets.start_of(index)) for index in (0, buckets.count)]
+    return {
+        "field": field,
+        "type": "temporal",
+        "scale": {"type": "utc", "domain": ends},
+        "axis": {"title": None, "tickCount": 4, "format": _TIME_LABELS, "grid": False},
+    }
+
+
+def _value_axis(unit: Unit) -> Spec:
+    axis = _UNITS[unit][0] | {"title": None, "tickCount": 4}
+    return {"field": "y", "type": "quantitative", "axis": axis, "stack": None}
+
+
+def _by_series(names: Sequence[str], looks: Sequence[object]) -> Spec:
+    scale = {"domain": names, "range": list(looks[: len(names)])}
+    return {"field": "Series", "type": "nominal", "scale": scale, "legend": _LEGEND}
+
+
+def _milliseconds(at: datetime) -> float:
+    return at.timestamp() * 1000

@@ -1,0 +1,115 @@
+"""Checks every request, of any kind, before Streamlit sees it."""
+
+import asyncio
+from urllib.parse import parse_qs, urlsplit
+
+import streamlit as st
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from tooltrace.dashboard._access import SESSION_SECONDS, Access
+from tooltrace.dashboard._html import render
+
+_HEADERS = {
+    # Recorded text is escaped. Should that ever fail, the browser still fetches nothing outside.
+    "Content-Security-Policy": "default-src 'self' data: blob:; style-src 'self' 'unsafe-inline'; "
+    "script-src 'self' 'unsafe-inline' 'wasm-unsafe-eval'; form-action 'self'; "
+    "base-uri 'self'; frame-ancestors 'self'",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_LOCAL_NAMES = {"localhost", "127.0.0.1", "::1"}
+_HEALTH_PATH = "/_stcore/health"
+_MAX_FORM_BYTES = 4096
+_WRONG_GUESS_SECONDS = 0.5
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+        self._one_guess_at_a_time = asyncio.Lock()
+        # Browsers share cookies between ports.
+        self._cookie = f"tooltrace_{st.get_option('server.port')}"
+        self._proxy_names = {name.lower() for name in st.get_option("server.allowedHosts")}
+        self._proxy_origins = set(st.get_option("server.corsAllowedOrigins"))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        connection = HTTPConnection(scope)
+        objection = self._objection(connection)
+        answer: ASGIApp
+        if not objection and self._is_admitted(connection):
+            answer = self._app
+        elif scope["type"] == "websocket":
+            answer = WebSocketClose()
+        elif objection:
+            answer = PlainTextResponse(objection, 403)
+        else:
+            answer = await self._ask_for_password(Request(scope, receive))
+        await answer(scope, receive, send_with_headers)
+
+    def _objection(self, connection: HTTPConnection) -> str | None:
+        host, origin = connection.headers.get("host", ""), connection.headers.get("origin")
+        names = _LOCAL_NAMES | self._proxy_names | {self._access.host.lower()}
+        # A web page can point a name of its own at 127.0.0.1, and so pass for this origin.
+        if self._access.is_local and _host_name(host) not in names:
+            return "Unknown host. Behind a proxy, list its name in STREAMLIT_SERVER_ALLOWED_HOSTS."
+        # To judge another origin, Streamlit would ask an outside service for our public address.
+        if origin not in {None, f"http://{host}", f"https://{host}", *self._proxy_origins}:
+            return "The board answers only its own pages."
+        return None
+
+    def _is_admitted(self, connection: HTTPConnection) -> bool:
+        return (
+            self._access.password is None
+            or connection.scope["path"] == _HEALTH_PATH
+            or self._access.is_session(connection.cookies.get(self._cookie, ""))
+        )
+
+    async def _ask_for_password(self, request: Request) -> Response:
+        is_guess = request.method == "POST"
+        if is_guess and await self._has_password(request):
+            # Relative, so that it leads back to the link that was followed and nowhere else.
+            response = RedirectResponse(f"?{request.url.query}", 303)
+            response.set_cookie(
+                self._cookie,
+                self._access.new_session(),
+                SESSION_SECONDS,
+                httponly=True,
+                secure=request.headers.get("origin", "").startswith("https:"),
+            )
+            return response
+        page = render("password.form", was_wrong=is_guess)
+        return HTMLResponse(page, 401, {"Cache-Control": "no-store"})
+
+    async def _has_password(self, request: Request) -> bool:
+        form = b""
+        async for chunk in request.stream():
+            form += chunk
+            if len(form) > _MAX_FORM_BYTES:
+                return False
+        given = parse_qs(form.decode(errors="replace")).get("password", [""])[0]
+        async with self._one_guess_at_a_time:
+            if self._access.is_password(given):
+                return True
+            await asyncio.sleep(_WRONG_GUESS_SECONDS)
+        return False
+
+
+def _host_name(header: str) -> str | None:
+    try:
+        return urlsplit(f"//{header}").hostname
+    except ValueError:
+        return None

@@ -1,0 +1,81 @@
+"""Draws templates. All recorded text reaches the page through here, and is escaped on the way."""
+
+import re
+from datetime import UTC, datetime
+
+import jinja2
+import msgspec
+import streamlit as st
+from markupsafe import Markup
+
+from tooltrace._analysis import wording
+from tooltrace._analysis.health import judged
+from tooltrace._record import FAILURES, UNKNOWN_TOOL
+from tooltrace.dashboard._address import link, relink
+
+# Controls that would hide or reorder the text around them.
+_INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def render(macro: str, /, **values: object) -> str:
+    """Return the HTML of `file.macro` in the templates folder."""
+    file, name = macro.split(".")
+    return str(getattr(_templates.get_template(f"{file}.html").module, name)(**values))
+
+
+def draw(macro: str, /, **values: object) -> None:
+    if html := render(macro, **values).strip():
+        st.html(html)
+
+
+def _visible(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], value)
+    return wording.NOTHING if value is None else value
+
+
+def _indented(text: str) -> str:
+    try:
+        return msgspec.json.format(text, indent=2)
+    except (msgspec.DecodeError, RecursionError):
+        return text
+
+
+def _age(at: datetime) -> str:
+    return wording.duration(max((datetime.now(UTC) - at).total_seconds(), 0))
+
+
+def _amount(value: float | None) -> str:
+    if value is None:
+        return wording.NOTHING
+    return f"{value:,.2f}" if value >= 1 else f"{value:.2g}"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("tooltrace.dashboard"),
+    autoescape=True,
+    auto_reload=False,
+    finalize=_visible,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(
+    link=link,
+    relink=relink,
+    counted=wording.counted,
+    judged=judged,
+    FAILURES=sorted(FAILURES),
+    UNKNOWN_TOOL=UNKNOWN_TOOL,
+)
+_templates.filters.update(
+    age=_age,
+    amount=_amount,
+    duration=wording.duration,
+    indented=_indented,
+    json=lambda value: msgspec.json.encode(value).decode(),
+    moment=wording.moment,
+    number=lambda value: wording.NOTHING if value is None else f"{value:,.0f}",
+    objective=wording.objective,
+    percent=wording.percent,
+)

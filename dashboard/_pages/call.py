@@ -1,0 +1,19 @@
+"""Everything recorded about one call."""
+
+import streamlit as st
+
+from tooltrace._analysis.calls import CallFilter, calls
+from tooltrace._analysis.scope import Scope
+from tooltrace.dashboard._html import draw
+from tooltrace.dashboard._visit import Visit
+
+
+def show(visit: Visit) -> None:
+    wanted = st.query_params.get("id", "").strip()
+    with visit.session() as session:
+        found = calls(session, Scope(), CallFilter(ids=(wanted,)), limit=1)
+        running = [call for call in session.running() if call.started.id == wanted]
+    if found:
+        draw("call.detail", call=found[0])
+    else:
+        draw("call.unfinished", id=wanted, running=running)

@@ -1,0 +1,37 @@
+"""One conversation as a timeline, or the latest ones to choose from."""
+
+import streamlit as st
+
+from tooltrace._analysis.views.conversation import recent_conversations, timeline
+from tooltrace.dashboard import _controls
+from tooltrace.dashboard._address import page_number
+from tooltrace.dashboard._html import draw
+from tooltrace.dashboard._visit import Visit
+
+_PAGE_STEPS = 100
+
+
+def show(visit: Visit) -> None:
+    wanted = st.query_params.get("id", "")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        draw("conversation.title", id=wanted)
+        _controls.text("Conversation, thread or run id", "id", width=320)
+    if wanted.strip():
+        _show_timeline(visit, wanted)
+        return
+    with visit.session() as session:
+        summaries = recent_conversations(session, visit.scope)
+    draw("conversation.recent", summaries=summaries)
+
+
+def _show_timeline(visit: Visit, wanted: str) -> None:
+    with visit.session() as session:
+        view = timeline(session, wanted, visit.scope.service)
+        if not view.calls and wanted != wanted.strip():
+            view = timeline(session, wanted.strip(), visit.scope.service)
+    focus = st.query_params.get("call")
+    position = next((n for n, step in enumerate(view.steps) if step.call.id == focus), 0)
+    pages = max(-(-len(view.steps) // _PAGE_STEPS), 1)
+    page = min(page_number() or position // _PAGE_STEPS + 1, pages)
+    steps = view.steps[(page - 1) * _PAGE_STEPS : page * _PAGE_STEPS]
+    draw("conversation.timeline", view=view, steps=steps, focus=focus, page=page, pages=pages)

@@ -1,0 +1,80 @@
+"""Runs Streamlit inside this process, so no child can outlive it or show the store's URL."""
+
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import streamlit as st
+import uvicorn
+from starlette.middleware import Middleware
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from streamlit.web.bootstrap import load_config_options
+
+from tooltrace._store import Store
+from tooltrace.dashboard._access import Access
+from tooltrace.dashboard._app import draw_board
+from tooltrace.dashboard._download import download
+from tooltrace.dashboard._gate import Gate
+
+# These win over the user's own Streamlit settings.
+_OPTIONS = {
+    "browser.gatherUsageStats": False,
+    "client.allowedOrigins": [],
+    "client.showErrorDetails": "none",
+    "client.showErrorLinks": False,
+    "client.toolbarMode": "minimal",
+    "global.developmentMode": False,
+    "logger.level": "error",
+    "runner.postScriptGC": False,
+    "server.baseUrlPath": "",
+    "server.fileWatcherType": "none",
+    "server.headless": True,
+    "theme.baseFontSize": 15,
+    "theme.light.primaryColor": "#2f5fd0",
+    "theme.light.secondaryBackgroundColor": "#f3f5f8",
+    "theme.light.textColor": "#1c2330",
+    "theme.dark.primaryColor": "#6f9bff",
+    "theme.dark.backgroundColor": "#10141b",
+    "theme.dark.secondaryBackgroundColor": "#1b212c",
+    "theme.dark.textColor": "#e4e8ef",
+}
+_STOP_SECONDS = 2
+
+
+def serve(
+    store: Store, listener: socket.socket, access: Access, on_ready: Callable[[], None]
+) -> None:
+    """Serve until SIGINT or SIGTERM."""
+    address, port = listener.getsockname()[:2]
+    load_config_options(_OPTIONS | {"server.address": address, "server.port": port})
+
+    def page() -> None:
+        draw_board(store, access)
+
+    @asynccontextmanager
+    async def lifespan(_: st.App) -> AsyncIterator[None]:
+        on_ready()
+        yield
+
+    app = st.App(
+        page,
+        lifespan=lifespan,
+        middleware=[Middleware(Gate, access)],
+        routes=[
+            Route("/export", partial(download, store, access)),
+            Mount("/assets", StaticFiles(directory=Path(__file__).with_name("assets"))),
+        ],
+    )
+    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=_STOP_SECONDS)
+    server = uvicorn.Server(config)
+    # Uvicorn raises the signal again once it has stopped, which would skip the caller's clean-up.
+    earlier = {n: signal.signal(n, server.handle_exit) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        server.run([listener])
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""The data behind each page of the board."""

@@ -1,0 +1,174 @@
+"""What a tool's arguments have to do with its trouble."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from tooltrace._analysis.confidence import chance_of_gap
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import FAILED, IS_TIMED, within
+from tooltrace._store import Session
+
+# Of each of the two groups, this many of the latest calls are compared.
+SAMPLE_CALLS = 3_000
+_MAX_SHOWN = 6
+_MAX_DEPTH = 3
+_MAX_FIELDS = 40
+_MIN_CALLS = 3
+_MIN_GAP = 0.2
+# The chance of showing anything for a tool whose arguments make no difference.
+_FALSE_ALARM = 0.01
+_SLOW_FACTOR = 2
+# A numeric field with more values than this is also split at about as many thresholds.
+_THRESHOLDS = 10
+
+Relation = Literal["=", "≥", "≤", "is missing"]
+# A field, and how it relates to a value, given as JSON.
+_Trait = tuple[str, Relation, str]
+_Fields = dict[str, object]
+
+
+class InvalidField(NamedTuple):
+    field: str
+    calls: int
+    example_id: str
+    example_message: str | None
+
+
+class Contrast(NamedTuple):
+    """A trait that is far commoner among the troubled calls than among the others."""
+
+    field: str
+    relation: Relation
+    value: str
+    hits: int
+    calls: int
+    other_hits: int
+    other_calls: int
+    example_id: str
+
+
+class _Sampled(NamedTuple):
+    id: str
+    fields: _Fields
+    is_complete: bool
+
+
+def invalid_fields(session: Session, scope: Scope) -> list[InvalidField]:
+    """Return the fields that fail validation most."""
+    where, params = within(scope)
+    dialect = session.dialect
+    sql = f"""
+        SELECT field_name, count(*) AS total, {dialect.arg_max("id", "started_at")},
+            {dialect.arg_max("error_message", "started_at")}
+        FROM (
+            SELECT {dialect.each("invalid_fields")} AS field_name, id, started_at, error_message
+            FROM calls WHERE {where} AND outcome = 'invalid_args'
+        ) AS rejected
+        GROUP BY field_name ORDER BY total DESC, field_name LIMIT {_MAX_SHOWN}"""
+    return [InvalidField(*row) for row in session.query(sql, params)]
+
+
+def failing_contrasts(session: Session, scope: Scope) -> list[Contrast]:
+    return _contrasts(session, scope, FAILED, "outcome = 'ok'")
+
+
+def slow_contrasts(session: Session, scope: Scope) -> tuple[float | None, list[Contrast]]:
+    """Return the duration from which a call counts as slow, and what sets those calls apart.
+
+    Slow is the slowest tenth, and at least twice the lower quartile. Cache hits are left out.
+    """
+    where, params = within(scope)
+    ran = f"{IS_TIMED} AND NOT coalesce(cache_hit, false)"
+    levels = ", ".join(session.dialect.quantile("duration_seconds", q) for q in (0.25, 0.9))
+    [(quick, slow)] = session.query(f"SELECT {levels} FROM calls WHERE {where} AND {ran}", params)
+    if slow is None:
+        return None, []
+    limit = max(slow, quick * _SLOW_FACTOR, 0.001)
+    groups = (f"{ran} AND duration_seconds {sign} {limit!r}" for sign in (">=", "<"))
+    return limit, _contrasts(session, scope, *groups)
+
+
+def _contrasts(session: Session, scope: Scope, troubled: str, untroubled: str) -> list[Contrast]:
+    group = _sample(session, scope, troubled)
+    others = _sample(session, scope, untroubled) if len(group) >= _MIN_CALLS else []
+    if not others:
+        return []
+    counts = Counter(name for call in group + others for name in call.fields)
+    names = [name for name, _ in counts.most_common(_MAX_FIELDS)]
+    candidates = [found for name in names for found in _candidates(name, group, others)]
+    tested = [c for c in candidates if c.hits + c.other_hits >= _MIN_CALLS]
+    credible = [
+        c
+        for c in tested
+        if c.hits >= _MIN_CALLS
+        and _gap(c) >= _MIN_GAP
+        and chance_of_gap(c.hits, c.calls, c.other_hits, c.other_calls) < _FALSE_ALARM / len(tested)
+    ]
+    shown: list[Contrast] = []
+    for contrast in sorted(credible, key=lambda c: (-_gap(c), c.relation != "=", c)):
+        # Ranges of one field overlap, so the best stands for them all.
+        earlier = {c.relation for c in shown if c.field == contrast.field}
+        if not earlier or not (earlier | {contrast.relation}) & {"≥", "≤"}:
+            shown.append(contrast)
+    return shown[:_MAX_SHOWN]
+
+
+def _gap(contrast: Contrast) -> float:
+    return contrast.hits / contrast.calls - contrast.other_hits / contrast.other_calls
+
+
+def _candidates(name: str, group: list[_Sampled], others: list[_Sampled]) -> Iterator[Contrast]:
+    numbers = sorted(n for call in group if isinstance(n := call.fields.get(name), int | float))
+    is_range = len(set(numbers)) > _THRESHOLDS
+    cuts = {*numbers[:: len(numbers) // _THRESHOLDS], numbers[-1]} if is_range else set()
+    thresholds = {cut: repr(cut) for cut in cuts}
+    holders: defaultdict[_Trait, list[str]] = defaultdict(list)
+    for call in group:
+        for trait in _traits(name, call, thresholds):
+            holders[trait].append(call.id)
+    elsewhere = Counter(trait for call in others for trait in _traits(name, call, thresholds))
+    for trait, ids in holders.items():
+        yield Contrast(*trait, len(ids), len(group), elsewhere[trait], len(others), ids[0])
+
+
+def _traits(name: str, call: _Sampled, thresholds: dict[float, str]) -> Iterator[_Trait]:
+    if name not in call.fields:
+        # A field can also be absent because the arguments were cut.
+        if call.is_complete:
+            yield name, "is missing", ""
+        return
+    value = call.fields[name]
+    yield name, "=", msgspec.json.encode(value).decode()
+    if isinstance(value, int | float):
+        for threshold, text in thresholds.items():
+            if value >= threshold:
+                yield name, "≥", text
+            if value <= threshold:
+                yield name, "≤", text
+
+
+def _sample(session: Session, scope: Scope, condition: str) -> list[_Sampled]:
+    where, params = within(scope)
+    sql = f"""
+        SELECT id, arguments, arguments_complete FROM calls
+        WHERE {where} AND {condition} AND arguments IS NOT NULL
+        ORDER BY started_at DESC, id DESC LIMIT {SAMPLE_CALLS}"""
+    sample = []
+    for call_id, arguments, is_complete in session.query(sql, params):
+        try:
+            fields = msgspec.json.decode(arguments, type=_Fields)
+        except (msgspec.DecodeError, RecursionError):
+            continue
+        sample.append(_Sampled(call_id, dict(_flattened(fields)), bool(is_complete)))
+    return sample
+
+
+def _flattened(fields: _Fields, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, object]]:
+    for name, value in fields.items():
+        if isinstance(value, dict) and value and depth < _MAX_DEPTH:
+            yield from _flattened(value, f"{prefix}{name}.", depth + 1)
+        else:
+            yield prefix + name, value

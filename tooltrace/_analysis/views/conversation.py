@@ -1,0 +1,136 @@
+"""Conversations, and the chain of calls in one."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from tooltrace._analysis.calls import CallFilter, calls, extent
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import CONVERSATION, FAILED, within
+from tooltrace._record import FAILURES, CallRecord
+from tooltrace._store import RunningCall, Session
+
+MAX_STEPS = 5_000
+# The list of conversations is made from this many of the latest calls.
+RECENT_CALLS = 20_000
+_MAX_LISTED = 100
+_TICK = timedelta(microseconds=1)
+
+
+class Step(NamedTuple):
+    number: int
+    call: CallRecord
+    depth: int
+    # From the start of the first call.
+    offset_seconds: float
+    # The numbers of the failed call that this one retries, and of the first identical call.
+    retries: int | None
+    repeats: int | None
+    has_same_result: bool
+
+
+class Timeline(msgspec.Struct, frozen=True, kw_only=True):
+    steps: list[Step]
+    # More than there are steps, for a conversation past the limit.
+    calls: int
+    failures: int
+    seconds: float
+    services: list[str]
+    running: list[RunningCall]
+
+
+class Summary(NamedTuple):
+    id: str
+    service: str
+    calls: int
+    failures: int
+    tools: int
+    first_at: datetime
+    last_at: datetime
+
+
+def timeline(session: Session, conversation: str, service: str | None = None) -> Timeline:
+    """Return a conversation whatever its age, in order, each nested call under its parent."""
+    scope, matching = Scope(service=service), CallFilter(conversation=conversation)
+    found = extent(session, scope, matching)
+    records = []
+    if found.last_at is not None:
+        during = scope.replace(since=found.first_at, until=found.last_at + _TICK)
+        records = calls(session, during, matching, limit=MAX_STEPS)
+    steps = _steps(records)
+    return Timeline(
+        steps=steps,
+        calls=found.calls,
+        failures=sum(record.outcome in FAILURES for record in records),
+        seconds=max((s.offset_seconds + (s.call.duration_seconds or 0) for s in steps), default=0),
+        services=sorted({record.service for record in records}),
+        running=[
+            call
+            for call in session.running()
+            if (call.started.conversation_id or call.started.run_id) == conversation
+            and service in (None, call.started.service)
+        ],
+    )
+
+
+def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
+    """Return the conversations with the latest calls, and their figures over the scope."""
+    where, params = within(scope)
+    sql = f"""
+        SELECT {CONVERSATION} AS conversation FROM calls
+        WHERE {where} AND {CONVERSATION} IS NOT NULL
+        ORDER BY started_at DESC LIMIT {RECENT_CALLS}"""
+    ids = list(dict.fromkeys(found for (found,) in session.query(sql, params)))[:_MAX_LISTED]
+    if not ids:
+        return []
+    sql = f"""
+        SELECT {CONVERSATION} AS conversation, service, count(*),
+            count(*) FILTER (WHERE {FAILED}), count(DISTINCT tool),
+            min(started_at), max(started_at) AS last_at
+        FROM calls WHERE {where} AND {CONVERSATION} IN $ids
+        GROUP BY conversation, service ORDER BY last_at DESC, conversation"""
+    return [Summary(*row) for row in session.query(sql, params | {"ids": ids})]
+
+
+def _steps(records: list[CallRecord]) -> list[Step]:
+    ordered = _nested(records)
+    numbers = {record.id: number for number, (record, _) in enumerate(ordered, 1)}
+    firsts: dict[tuple[str, str, str], CallRecord] = {}
+    steps = []
+    for record, depth in ordered:
+        first = record
+        if record.arguments_hash is not None:
+            first = firsts.setdefault((record.service, record.tool, record.arguments_hash), record)
+        is_repeat = first is not record
+        steps.append(
+            Step(
+                number=numbers[record.id],
+                call=record,
+                depth=depth,
+                offset_seconds=(record.started_at - records[0].started_at).total_seconds(),
+                retries=numbers.get(record.retry_of or ""),
+                repeats=numbers[first.id] if is_repeat else None,
+                has_same_result=is_repeat
+                and record.output_hash is not None
+                and record.output_hash == first.output_hash,
+            )
+        )
+    return steps
+
+
+def _nested(records: list[CallRecord]) -> list[tuple[CallRecord, int]]:
+    ids = {record.id for record in records}
+    children: defaultdict[str | None, list[CallRecord]] = defaultdict(list)
+    for record in records:
+        children[record.parent_id if record.parent_id in ids else None].append(record)
+    placed: dict[str, tuple[CallRecord, int]] = {}
+    # After the roots come all the calls, since imported ones can be each other's parents.
+    waiting = [(record, 0) for record in reversed(children[None] + records)]
+    while waiting:
+        record, depth = waiting.pop()
+        if record.id not in placed:
+            placed[record.id] = record, depth
+            waiting += [(child, depth + 1) for child in reversed(children[record.id])]
+    return list(placed.values())

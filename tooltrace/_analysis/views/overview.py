@@ -1,0 +1,90 @@
+"""Every tool at a glance."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import msgspec
+
+from tooltrace._analysis.confidence import ratio
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.findings import findings
+from tooltrace._analysis.health import ToolHealth, ToolKey, health, judged
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import IS_TIMED, TOOL_ROW, within
+from tooltrace._analysis.views.buckets import Buckets
+from tooltrace._analysis.views.series import Values, outcome_series, success_series
+from tooltrace._record import FAILURES, UNKNOWN_TOOL, Outcome
+from tooltrace._store import Session
+
+_MAX_TREND_POINTS = 25
+
+
+class TrendPoint(NamedTuple):
+    calls: int
+    failures: int
+
+
+class Overview(msgspec.Struct, frozen=True, kw_only=True):
+    rows: list[ToolHealth]
+    findings: list[Finding]
+    calls: int
+    failures: int
+    tools: int
+    success_rate: float | None
+    trends: dict[ToolKey, list[TrendPoint]]
+    buckets: Buckets
+    outcomes: dict[str, Values]
+    success_rates: Values
+    p95_seconds: Values
+
+
+def overview(session: Session, scope: Scope) -> Overview | None:
+    """Return None if the scope has no calls."""
+    rows = health(session, scope)
+    if not rows:
+        return None
+    buckets = Buckets.covering(
+        min(row.first_call_at for row in rows), max(row.last_call_at for row in rows)
+    )
+    where, params = within(scope)
+    bucket = buckets.sql(session.dialect)
+    counts = session.query(
+        f"""SELECT service, {TOOL_ROW} AS tool_row, {bucket} AS bucket, outcome, count(*)
+        FROM calls WHERE {where} GROUP BY service, tool_row, bucket, outcome""",
+        params,
+    )
+    p95 = dict(
+        session.query(
+            f"""SELECT {bucket} AS bucket, {session.dialect.quantile("duration_seconds", 0.95)}
+            FROM calls WHERE {where} AND {IS_TIMED} GROUP BY bucket""",
+            params,
+        )
+    )
+    outcomes = outcome_series(buckets, (count[2:] for count in counts))
+    succeeded, trials = sum(row.outcomes[Outcome.OK] for row in rows), sum(map(judged, rows))
+    return Overview(
+        rows=rows,
+        findings=findings(session, scope, rows=rows),
+        calls=sum(row.calls for row in rows),
+        failures=trials - succeeded,
+        tools=sum(row.tool != UNKNOWN_TOOL for row in rows),
+        success_rate=ratio(succeeded, trials),
+        trends=_trends(buckets, counts),
+        buckets=buckets,
+        outcomes=outcomes,
+        success_rates=success_series(outcomes),
+        p95_seconds=[p95.get(index) for index in range(buckets.count)],
+    )
+
+
+def _trends(
+    buckets: Buckets, counts: list[tuple[str, str, int, str, int]]
+) -> dict[ToolKey, list[TrendPoint]]:
+    merged = -(-buckets.count // _MAX_TREND_POINTS)
+    calls: defaultdict[ToolKey, Counter[int]] = defaultdict(Counter)
+    failed: defaultdict[ToolKey, Counter[int]] = defaultdict(Counter)
+    for service, tool, bucket, outcome, count in counts:
+        calls[service, tool][bucket // merged] += count
+        failed[service, tool][bucket // merged] += count * (outcome in FAILURES)
+    points = range(-(-buckets.count // merged))
+    return {key: [TrendPoint(calls[key][n], failed[key][n]) for n in points] for key in calls}

@@ -1,0 +1,101 @@
+"""Figures over time. Each series has a value, or None, for every bucket."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from tooltrace._analysis.confidence import ratio
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import IS_TIMED, within
+from tooltrace._analysis.views.buckets import Buckets
+from tooltrace._record import FAILURES, Outcome
+from tooltrace._store import Dialect, Session
+
+Values = list[float | None]
+
+
+class ToolSeries(msgspec.Struct, frozen=True, kw_only=True):
+    outcomes: dict[str, Values]
+    success_rate: Values
+    p50_seconds: Values
+    p95_seconds: Values
+    p99_seconds: Values
+    automatic_retry_rate: Values
+    model_retry_rate: Values
+    cache_hit_rate: Values
+    hit_p50_seconds: Values
+    miss_p50_seconds: Values
+    mean_output_chars: Values
+    p95_output_chars: Values
+    cost: Values
+
+
+class Latency(msgspec.Struct, frozen=True, kw_only=True):
+    """Over the whole scope. P95 is in the tool's health."""
+
+    p50_seconds: float | None
+    p99_seconds: float | None
+    hit_p50_seconds: float | None
+    miss_p50_seconds: float | None
+
+
+def tool_series(session: Session, scope: Scope, buckets: Buckets) -> ToolSeries:
+    where, params = within(scope)
+    bucket = buckets.sql(session.dialect)
+    counts = session.query(
+        f"""SELECT {bucket} AS bucket, outcome, count(*)
+        FROM calls WHERE {where} GROUP BY bucket, outcome""",
+        params,
+    )
+    outcomes = outcome_series(buckets, counts)
+    figures = _figures(session.dialect)
+    sql = f"""
+        SELECT {bucket} AS bucket, {", ".join(figures.values())}
+        FROM calls WHERE {where} GROUP BY bucket"""
+    series: dict[str, Values] = {name: [None] * buckets.count for name in figures}
+    for index, *values in session.query(sql, params):
+        for name, value in zip(figures, values, strict=True):
+            series[name][index] = value
+    return ToolSeries(outcomes=outcomes, success_rate=success_series(outcomes), **series)
+
+
+def latency(session: Session, scope: Scope) -> Latency:
+    where, params = within(scope)
+    figures, names = _figures(session.dialect), Latency.__struct_fields__
+    sql = f"SELECT {', '.join(figures[name] for name in names)} FROM calls WHERE {where}"
+    return Latency(**dict(zip(names, session.query(sql, params)[0], strict=True)))
+
+
+def outcome_series(buckets: Buckets, counts: Iterable[tuple[int, str, int]]) -> dict[str, Values]:
+    """Add up rows of bucket, outcome and count."""
+    series: dict[str, Values] = {outcome.value: [0] * buckets.count for outcome in Outcome}
+    for index, outcome, count in counts:
+        series[outcome][index] = (series[outcome][index] or 0) + count
+    return series
+
+
+def success_series(outcomes: dict[str, Values]) -> Values:
+    columns = zip(outcomes[Outcome.OK], *(outcomes[name] for name in FAILURES), strict=True)
+    return [ratio(counts[0], sum(count or 0 for count in counts)) for counts in columns]
+
+
+def _figures(dialect: Dialect) -> dict[str, str]:
+    def duration(level: float, condition: str = "true") -> str:
+        return dialect.quantile("duration_seconds", level, f"{IS_TIMED} AND {condition}")
+
+    def share(condition: str, whole: str = "count(*)") -> str:
+        return f"sum(CASE WHEN {condition} THEN 1 ELSE 0 END) / nullif({whole}, 0)"
+
+    return {
+        "p50_seconds": duration(0.5),
+        "p95_seconds": duration(0.95),
+        "p99_seconds": duration(0.99),
+        "automatic_retry_rate": share("attempts > 1"),
+        "model_retry_rate": share("retry_of IS NOT NULL"),
+        "cache_hit_rate": share("cache_hit", "count(cache_hit)"),
+        "hit_p50_seconds": duration(0.5, "cache_hit"),
+        "miss_p50_seconds": duration(0.5, "NOT cache_hit"),
+        "mean_output_chars": "avg(output_chars)",
+        "p95_output_chars": dialect.quantile("output_chars", 0.95),
+        "cost": "sum(cost)",
+    }

@@ -1,0 +1,99 @@
+"""`tooltrace board`: the Streamlit board."""
+
+import ipaddress
+import os
+import socket
+
+import click
+
+from tooltrace import _config
+from tooltrace._errors import InputError, require_extra
+
+
+@click.command("board")
+@click.option(
+    "--store",
+    metavar="STORE",
+    help="A store's folder or ClickHouse URL.  [default: the one being written]",
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8501, show_default=True)
+@click.option(
+    "--no-auth",
+    is_flag=True,
+    help="Serve other machines without TOOLTRACE_BOARD_PASSWORD or a Streamlit login.",
+)
+def command(store: str | None, host: str, port: int, no_auth: bool) -> None:
+    """Show tool health in the browser."""
+    serve_board(_config.store_location(store), host, port, open_browser=False, no_auth=no_auth)
+
+
+def check_port_free(host: str, port: int) -> None:
+    """Refuse an address that the board could not listen on."""
+    _listen(host, port).close()
+
+
+def serve_board(
+    store_location: _config.StoreLocation,
+    host: str,
+    port: int,
+    *,
+    open_browser: bool,
+    no_auth: bool = False,
+) -> None:
+    """Serve the board from this process, and return after Ctrl-C or SIGTERM."""
+    require_extra("dashboard", "streamlit", "jinja2")
+    from tooltrace._cli._reading import loaded
+    from tooltrace._store import open_store
+    from tooltrace.dashboard._access import Access
+    from tooltrace.dashboard._server import serve
+
+    store = open_store(store_location)
+    # Before listening, so that a board that is refused is never reachable.
+    is_local = ipaddress.ip_address(_resolve(host, port)[1][0]).is_loopback
+    access = Access.choose(host, is_local=is_local, waived=no_auth)
+    with _listen(host, port) as listener:
+        # A store that cannot be read is refused here, and not on every page.
+        with loaded(store):
+            pass
+        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        url = f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}"
+
+        def announce() -> None:
+            click.echo(f"The board is at {url}  (Ctrl-C stops it)")
+            if open_browser:
+                _open_browser(url)
+
+        serve(store, listener, access, announce)
+
+
+def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[str, int]]:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise InputError(f"--host must be an address or a known name, not {host!r}") from None
+    family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    return family, (str(address[0]), port)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family, address = _resolve(host, port)
+    try:
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0).lower()
+        raise InputError(
+            f"the board cannot listen on {host}, port {port}: {cause} (see --port)"
+        ) from None
+
+
+def _open_browser(url: str) -> None:
+    import threading
+    import webbrowser
+
+    # With no desktop, a text browser would take over the terminal.
+    if os.name == "nt" or os.uname().sysname == "Darwin" or _DESKTOP & os.environ.keys():
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+
+
+_DESKTOP = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}
