@@ -20,6 +20,7 @@ from tooltrace._analysis.detectors.survey import Survey
 from tooltrace._analysis.finding import KINDS, SEVERITIES, Finding, Kind
 from tooltrace._analysis.health import ToolHealth, health
 from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.wording import objective, percent
 from tooltrace._errors import InputError
 from tooltrace._store import Session
 
@@ -110,6 +111,14 @@ _EXPLANATIONS: tuple[tuple[Kind, Kind, Callable[[Finding, Finding], float]], ...
 )
 
 
+def _shortfall(symptom: Finding) -> str:
+    """Return the one thing a dropped finding says that the finding in its place does not."""
+    if symptom.kind != "failing":
+        return ""
+    rate, target = symptom.evidence["success_rate"], symptom.evidence["objective"]
+    return f" Overall success is {percent(rate)}, under the objective of {objective(target)}."
+
+
 def _one_per_cause(found: list[Finding]) -> list[Finding]:
     """Drop each of a tool's findings that another explains. That one takes on its severity."""
     kept = dict(enumerate(found))
@@ -122,6 +131,7 @@ def _one_per_cause(found: list[Finding]) -> list[Finding]:
                 del kept[symptom_at]
                 kept[cause_at] = msgspec.structs.replace(
                     cause,
+                    summary=cause.summary + _shortfall(symptom),
                     severity=min(cause.severity, symptom.severity, key=SEVERITIES.index),
                     covers=(*cause.covers, symptom.kind, *symptom.covers),
                 )

@@ -3,13 +3,13 @@
 import re
 
 # A number, or an id with a digit in it. Python and both stores read this pattern alike.
-NUMBER_OR_ID = r"(?:[A-Za-z0-9_]+-)*[A-Za-z_]*[0-9]\w*(?:-\w+|[.,:/][0-9]\w*)*"
+NUMBER_OR_ID = r"\b(?:[A-Za-z0-9_]+-)*[A-Za-z_]*[0-9]\w*(?:-\w+|[.,:/][0-9]\w*)*"
 
 _MAX_CHARS = 200
-_NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)*([A-Za-z]{0,2})")
+_NUMBER = re.compile(r"[0-9]+(?:,[0-9]+)*(?:\.[0-9]+)?([A-Za-z]{0,2})")
 _DATE = re.compile(r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}(?:T[0-9:.Z]+)?|[0-9]+:[0-9]{2}:[0-9.,]+")
 _NUMBER_OR_ID = re.compile(NUMBER_OR_ID, re.ASCII)
-_URL = re.compile(r"\b[a-z][a-z0-9+]*://[!#-&*+\--;=?-Z_a-z~]*[A-Za-z0-9/]", re.ASCII)
+_URL = re.compile(r"\b[a-z][a-z0-9+]*://[!#-;=?-Z_a-z~]*[A-Za-z0-9/]", re.ASCII)
 _PATH = re.compile(r"(?<![\w>/])(?:[A-Za-z]:|~|\.\.?)?(?:[/\\][\w.@-]*\w){2,}/?", re.ASCII)
 _QUOTED = re.compile(r"""(?<![A-Za-z0-9])(?:'([^']*)'|"([^"]*)"|“([^”]*)”)(?![A-Za-z0-9])""")
 # In quotes, a bare lower-case name is a key or a parameter, and tells one fault from another.

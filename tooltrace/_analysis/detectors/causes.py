@@ -14,7 +14,8 @@ from tooltrace._record import PROCESS_DIED, Outcome
 SAMPLED_FAILURES = 100
 ENOUGH_FAILURES = 20
 
-_RETURNED = "returned_error"
+# These types say only that the tool chose to report a failure.
+_DELIBERATE = {None, "returned_error", "ToolException", "ToolError"}
 _BY_OUTCOME: dict[str, str] = {
     Outcome.TIMEOUT: "Check the service behind it. If that is slow rather than down, raise the "
     "timeout or ask for less in one call.",
@@ -35,6 +36,10 @@ _BY_TEXT = {
     "retry with backoff inside the tool so that the model never sees a brief outage.",
     r"\bno (?:\w+ ){1,2}found\b|\bno (?:results|matches)\b|没有结果|无结果": "Finding nothing is "
     "not a failure. Return it as a normal result that says what was searched and what to try next.",
+    r"validation error|unexpected keyword|参数(?:错误|无效)": _BY_OUTCOME[Outcome.INVALID_ARGS],
+    r"\b(?:call|use|run|open|create)\b.{1,80}\bfirst\b|请先"
+    r"|\bnot?\b.{0,40}\b(?:loaded|opened|initiali[sz]ed|logged in)\b": "It depends on an earlier "
+    "step. Check that the step really works, and name it in the description.",
     r"not found|no such|(?:does not|doesn't) exist|不存在|未找到|找不到": "The model asks for "
     "things that do not exist. Say in the description where valid values come from, and list the "
     "nearest ones in the error.",
@@ -42,8 +47,12 @@ _BY_TEXT = {
     "like a bug in the tool. Run an example's arguments again and fix the line that raises.",
 }
 _REFUSED = (
-    "If the request was at fault, state the rule behind this error in the tool's description, so "
-    "that the model meets it before calling. If not, run an example's arguments again to debug it."
+    "State the rule behind this error in the tool's description, so that the model meets it before "
+    "calling, and have the error say what to send instead."
+)
+_RAISED = (
+    "Run an example's arguments again to see where it fails. If the request is at fault, return an "
+    "error that says what to send instead."
 )
 _fold = lru_cache(maxsize=1024)(fold)
 
@@ -60,15 +69,19 @@ class Cause(NamedTuple):
     def examples(self) -> tuple[str, ...]:
         return example_ids(self.samples)
 
+    def is_same_as(self, other: "Cause") -> bool:
+        return bool(self.message) and self[:3] == other[:3]
+
     def sentence(self) -> str:
         messages = {sample.error_message for sample in self.samples}
         message = (self.samples[0].error_message or "") if len(messages) == 1 else self.message
         if len(message) > len(self.message) + 100:
             message = self.message
-        named = self.error_type not in (None, _RETURNED) and str(self.error_type) not in message
+        named = self.error_type not in _DELIBERATE and str(self.error_type) not in message
         parts = [str(self.error_type) if named else "", quoted(message) if message else ""]
         label = " ".join(filter(None, parts)) or self.error_type or self.outcome
-        return f"Commonest error ({len(self.samples)} of the last {self.sampled}): {label}."
+        stop = "" if label.endswith(('."', '。"')) else "."
+        return f"Commonest error ({len(self.samples)} of the last {self.sampled}): {label}{stop}"
 
     def evidence(self) -> dict[str, object]:
         return {
@@ -80,7 +93,8 @@ class Cause(NamedTuple):
     def advice(self) -> str:
         text = f"{self.error_type}: {self.samples[0].error_message}"
         matching = (cure for sign, cure in _BY_TEXT.items() if re.search(sign, text, re.IGNORECASE))
-        return _BY_OUTCOME.get(self.outcome) or next(matching, _REFUSED)
+        otherwise = _REFUSED if self.error_type in _DELIBERATE else _RAISED
+        return _BY_OUTCOME.get(self.outcome) or next(matching, otherwise)
 
 
 def commonest_cause(failures: list[Sample]) -> Cause:

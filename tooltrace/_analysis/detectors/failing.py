@@ -22,13 +22,27 @@ def find(survey: Survey) -> Iterator[Finding]:
 
 def _failing(survey: Survey) -> Iterator[Finding]:
     failing = {
-        key: row
-        for key, row in survey.tools.items()
+        (row.service, row.tool): row
+        for row in survey.real_tools
         if survey.is_credibly_over(failures(row), judged(row), 1 - row.objective)
     }
+    if failing.keys().isdisjoint(survey.tools):
+        return
     latest = survey.latest(each_of(failing), FAILED, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES)
+    causes = {key: commonest_cause(latest[key]) for key in failing}
     for key, row in failing.items():
-        cause = commonest_cause(latest[key])
+        if key not in survey.tools:
+            continue
+        cause = causes[key]
+        alike = [
+            tool
+            for (service, tool), other in causes.items()
+            if service == row.service and tool != row.tool and cause.is_same_as(other)
+        ]
+        shared = ""
+        if alike:
+            more = f" and {counted(len(alike) - 1, 'other tool')}" if alike[1:] else ""
+            shared = f" The same error is failing {alike[0]}{more}, so one fix may do for all."
         blame = f", {row.model_mistakes:,} by the model's mistake" if row.model_mistakes else ""
         yield Finding(
             kind="failing",
@@ -37,7 +51,7 @@ def _failing(survey: Survey) -> Iterator[Finding]:
             tool=row.tool,
             summary=f"{failures(row):,} of {judged(row):,} calls failed{blame}: success is "
             f"{percent(row.success_rate)}, against an objective of {objective(row.objective)}. "
-            f"{cause.sentence()}",
+            f"{cause.sentence()}{shared}",
             evidence={
                 "calls": judged(row),
                 "failures": failures(row),
@@ -46,6 +60,7 @@ def _failing(survey: Survey) -> Iterator[Finding]:
                 "success_rate": row.success_rate,
                 "objective": row.objective,
                 **cause.evidence(),
+                "tools_with_same_error": alike,
             },
             advice=cause.advice(),
             examples=cause.examples,

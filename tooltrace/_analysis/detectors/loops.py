@@ -15,6 +15,8 @@ MIN_REPEATS = 4
 # repeats are then a loop only at this many times the longest wait that was rewarded.
 MIN_REWARDED_WAITS = 2
 PATIENCE_FACTOR = 2
+# Loops that wasted fewer calls than this are of low severity.
+COSTLY_WASTE = 10
 
 # A call that raised has no output, so its error is its result.
 _RESULT = f"coalesce(output_hash, CASE WHEN {FAILED} THEN coalesce(error_message, error_type) END)"
@@ -32,7 +34,9 @@ def find(survey: Survey) -> Iterator[Finding]:
                 {_RESULT} AS result, CASE WHEN {FAILED} THEN 1 ELSE 0 END AS failed,
                 row_number() OVER (
                     PARTITION BY service, {CONVERSATION} ORDER BY started_at, id) AS place
-            FROM calls WHERE {where} AND {CONVERSATION} IS NOT NULL
+            FROM calls WHERE {where} AND {CONVERSATION} IN (
+                SELECT {CONVERSATION} FROM calls WHERE {where} AND arguments_hash IS NOT NULL
+                GROUP BY {CONVERSATION}, tool, arguments_hash HAVING count(*) > 2)
         ), same_result AS (
             SELECT {call}, count(*) AS times, sum(failed) AS failed_times,
                 min(place) AS first_place, max(place) AS last_place, max(id) AS example
@@ -94,7 +98,7 @@ def _finding(key: ToolKey, loops: list[_Repeat]) -> Finding:
         )
     return Finding(
         kind="loop",
-        severity="medium",
+        severity="medium" if wasted >= COSTLY_WASTE else "low",
         service=key[0],
         tool=key[1],
         summary=f"The same call got the same {'error' if worst.failed_times else 'result'} "

@@ -3,12 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, MIN_CALLS, Survey
+from tooltrace._analysis.detectors.causes import SAMPLED_FAILURES
+from tooltrace._analysis.detectors.survey import MIN_CALLS, Survey, example_ids
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import judged
+from tooltrace._analysis.health import ToolKey, judged
 from tooltrace._analysis.sql import within
 from tooltrace._analysis.wording import percent, quoted
 from tooltrace._record import UNKNOWN_TOOL, Outcome
@@ -28,80 +30,93 @@ def find(survey: Survey) -> Iterator[Finding]:
     yield from _invented_names(survey)
 
 
+class _BadField(NamedTuple):
+    name: str
+    calls: int
+    last_at: datetime
+    others: list[str]
+    # The calls in which this field or any of the others was invalid.
+    failures: int
+
+
 def _bad_arguments(survey: Survey) -> Iterator[Finding]:
+    bad_fields = _bad_fields(survey)
+    latest = survey.latest(
+        {key: {"last_at": field.last_at} for key, field in bad_fields.items()},
+        "outcome = 'invalid_args' AND started_at <= last_at",
+        count=SAMPLED_FAILURES,
+    )
+    for key, field in bad_fields.items():
+        calls = judged(survey.tools[key])
+        samples = [sample for sample in latest[key] if field.name in sample.invalid_fields]
+        message = samples[0].error_message if samples else None
+        summary = (
+            f"The argument {quoted(field.name)} failed validation in {field.calls:,} of "
+            f"{calls:,} calls ({percent(field.calls / calls)})."
+        )
+        if message:
+            summary += f" The latest error: {quoted(message, 200)}."
+        if field.others:
+            summary += f" Also failing: {', '.join(map(quoted, field.others[:3]))}."
+        yield Finding(
+            kind="bad_argument",
+            severity="medium",
+            service=key[0],
+            tool=key[1],
+            summary=summary,
+            evidence={
+                "calls": calls,
+                "failures": field.failures,
+                "field": field.name,
+                "field_failures": field.calls,
+                "other_fields": field.others,
+                "error_message": message,
+            },
+            advice=_argument_advice(quoted(field.name), message or ""),
+            examples=example_ids(samples),
+        )
+
+
+def _bad_fields(survey: Survey) -> dict[ToolKey, _BadField]:
+    """Return the worst field of each tool that has a bad one."""
     suspects = {
-        key: row
+        key: judged(row)
         for key, row in survey.tools.items()
         if survey.is_credibly_over(
             row.outcomes[Outcome.INVALID_ARGS], judged(row), BAD_ARGUMENT_SHARE
         )
     }
     if not suspects:
-        return
+        return {}
     where, params = within(survey.scope)
-    dialect = survey.session.dialect
     sql = f"""
-        SELECT service, tool, invalid_fields, count(*) AS total,
-            {dialect.arg_max("id", "started_at")} AS last_id,
-            {dialect.arg_max("error_message", "started_at")},
-            {dialect.arg_min("id", "started_at")}
+        SELECT service, tool, invalid_fields, count(*) AS total, max(started_at) AS last_at
         FROM calls WHERE {where} AND outcome = 'invalid_args' AND tool IN $tools
         GROUP BY service, tool, invalid_fields
-        ORDER BY total DESC, last_id LIMIT {MAX_FIELD_SETS}"""
+        ORDER BY total DESC, last_at LIMIT {MAX_FIELD_SETS}"""
     params["tools"] = {tool for _, tool in suspects}
     field_sets = defaultdict(list)
-    for service, tool, *rest in survey.session.query(sql, params):
-        field_sets[service, tool].append(_FieldSet(*rest))
-    for key, row in suspects.items():
+    for service, tool, fields, calls, last_at in survey.session.query(sql, params):
+        field_sets[service, tool].append((set(fields), calls, last_at))
+    found = {}
+    for key, trials in suspects.items():
         counts: Counter[str] = Counter()
-        for field_set in field_sets[key]:
-            counts.update(dict.fromkeys(field_set.fields, field_set.calls))
+        for fields, calls, _ in field_sets[key]:
+            counts.update(dict.fromkeys(fields, calls))
         bad = [
-            field
-            for field, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-            if survey.is_credibly_over(count, judged(row), BAD_ARGUMENT_SHARE)
+            name
+            for name in sorted(counts, key=lambda name: (-counts[name], name))
+            if survey.is_credibly_over(counts[name], trials, BAD_ARGUMENT_SHARE)
         ]
-        if not bad:
-            continue
-        field, *others = bad
-        with_field = [each for each in field_sets[key] if field in each.fields]
-        message = with_field[0].message
-        ids = [each.last_id for each in with_field] + [each.first_id for each in with_field]
-        summary = (
-            f"The argument {quoted(field)} failed validation in {counts[field]:,} of "
-            f"{judged(row):,} calls ({percent(counts[field] / judged(row))})."
-        )
-        if message:
-            summary += f" For example: {quoted(message, 200)}."
-        if others:
-            summary += f" Also failing: {', '.join(map(quoted, others[:3]))}."
-        yield Finding(
-            kind="bad_argument",
-            severity="medium",
-            service=row.service,
-            tool=row.tool,
-            summary=summary,
-            evidence={
-                "calls": judged(row),
-                "failures": sum(each.calls for each in field_sets[key] if {*each.fields} & {*bad}),
-                "field": field,
-                "field_failures": counts[field],
-                "other_fields": others,
-                "error_message": message,
-            },
-            advice=_argument_advice(quoted(field), message or ""),
-            examples=tuple(dict.fromkeys(ids))[:MAX_EXAMPLES],
-        )
-
-
-class _FieldSet(NamedTuple):
-    """The calls in which exactly these fields were invalid."""
-
-    fields: list[str]
-    calls: int
-    last_id: str
-    message: str | None
-    first_id: str
+        if bad:
+            found[key] = _BadField(
+                name=bad[0],
+                calls=counts[bad[0]],
+                last_at=max(at for fields, _, at in field_sets[key] if bad[0] in fields),
+                others=bad[1:],
+                failures=sum(calls for fields, calls, _ in field_sets[key] if fields & set(bad)),
+            )
+    return found
 
 
 def _argument_advice(field: str, message: str) -> str:

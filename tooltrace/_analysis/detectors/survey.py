@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     outcome: str
     error_type: str | None
     error_message: str | None
-    output_chars: int | None
+    invalid_fields: list[str]
 
 
 class Survey:
@@ -103,7 +103,7 @@ def calls_of(scope: Scope, wanted: Wanted) -> tuple[str, dict[str, object]]:
 
     One join serves any number of tools, where a query for each would read the store each time.
     """
-    where, params = within(scope)
+    where, params = within(scope.replace(tool=None))
     selects = []
     for number, ((service, tool), own) in enumerate(wanted.items()):
         values = {"wanted_service": service, "wanted_tool": tool, **own}
