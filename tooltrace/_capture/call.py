@@ -132,14 +132,17 @@ class Call:
         group = start.parent_id or start.conversation_id
         if group is None and not origin.standalone:
             group = start.run_id
+        # A server in its client's process has the same tool, and retries of its own.
+        known_as = name if origin.service is None else f"{start.service}/{name}"
         self._past = runtime.history.begin(
-            group, name, start.id, start.arguments_hash, origin.turn, perf_counter_ns() / 1e9
+            group, known_as, start.id, start.arguments_hash, origin.turn, perf_counter_ns() / 1e9
         )
         start.retry_of = self._past.retry_of
 
         spans = self.spans = runtime.providers.spans() if runtime.providers else None
         if spans is not None:
-            span = self.span = origin.span or spans.start(name, start.agent, start.started_at)
+            shared = origin.span if spans.may_borrow(origin.span) else None
+            span = self.span = shared or spans.start(name, start.agent, start.started_at)
             ids = span.get_span_context()
             if ids.is_valid:
                 start.trace_id, start.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"

@@ -10,6 +10,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span, StatusCode, TracerProvider
 
 from tooltrace import _span_format as span_format
+from tooltrace._guard import report_internal
 from tooltrace._record import FAILURES, CallRecord, Outcome
 
 _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -25,7 +26,7 @@ _WRITTEN_APART = {"tool", "agent", "service", "outcome", "output_preview", "attr
 class Spans:
     def __init__(self, provider: TracerProvider) -> None:
         self._tracer = provider.get_tracer(span_format.SCOPE)
-        resource = getattr(provider, "resource", None)
+        resource = self._resource = getattr(provider, "resource", None)
         self._resource_service = resource.attributes.get("service.name") if resource else None
         content = os.environ.get(_CONTENT_VARIABLE, "").strip().upper()
         self._with_messages = content != "NO_CONTENT"
@@ -43,6 +44,10 @@ class Spans:
             attributes=_for_samplers(tool, agent),
             start_time=_nanoseconds(started_at),
         )
+
+    def may_borrow(self, span: Span | None) -> bool:
+        """Say whether a framework's span goes where ours do."""
+        return span is not None and getattr(span, "resource", None) is self._resource
 
     @staticmethod
     def make_current(span: Span) -> Any:
@@ -70,11 +75,31 @@ class Spans:
                     {span_format.EVENT_KEYS[key]: text for key, text in details.items() if text},
                     _nanoseconds(event.at),
                 )
-            if record.outcome in FAILURES:
-                message = record.error_message if self._with_messages else None
-                span.set_status(StatusCode.ERROR, message)
+            self._set_status(span, record)
+            if borrowed:
+                self._have_last_word(span, record)
         if not borrowed:
             span.end(_nanoseconds(record.started_at) + round((record.duration_seconds or 0) * 1e9))
+
+    def _set_status(self, span: Span, record: CallRecord) -> None:
+        if record.outcome in FAILURES:
+            span.set_status(StatusCode.ERROR, record.error_message if self._with_messages else None)
+
+    def _have_last_word(self, span: Any, record: CallRecord) -> None:
+        """The framework goes on to set a vaguer error, and its clock has counted our own work."""
+
+        def end(end_time: int | None = None) -> None:
+            del span.end
+            try:
+                span.set_attributes(_for_samplers(record.tool, record.agent))
+                span.set_attributes(self._attributes(record))
+                self._set_status(span, record)
+                end_time = span.start_time + round((record.duration_seconds or 0) * 1e9)
+            except Exception as fault:
+                report_internal(fault)
+            span.end(end_time)
+
+        span.end = end
 
     def _attributes(self, record: CallRecord) -> dict[str, Any]:
         attributes = {
