@@ -11,10 +11,21 @@ from typing import Any
 from tooltrace._capture import runtime
 from tooltrace._guard import report_internal, warn_once
 
-# The module whose import shows that a framework is in use, and our module for it. Each of ours has
-# `_install()` and `_uninstall()`.
+# Our module for each framework, which has `_install()` and `_uninstall()`; the module whose import
+# shows that the framework is in use; and one that tells it from a program's own of the same name.
 _INTEGRATIONS = {
-    "langchain_core.tools.base": "langchain",
+    "langchain": ("langchain_core.tools.base", "langchain_core"),
+    "mcp": ("mcp", "mcp.shared.exceptions"),
+    "fastmcp": ("fastmcp.server.server", "fastmcp"),
+    "openai_agents": ("agents", "agents.model_settings"),
+    "pydantic_ai": ("pydantic_ai", "pydantic_ai"),
+}
+_PACKAGE = "tooltrace.integrations"
+# A program may import our module first. Then the framework is complete before that module is.
+_WATCHED = {
+    module: name
+    for name, (trigger, _) in _INTEGRATIONS.items()
+    for module in (trigger, f"{_PACKAGE}.{name}")
 }
 
 
@@ -28,7 +39,7 @@ class _ImportWatcher:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _INTEGRATIONS or name in self._finding or name in sys.modules:
+        if name not in _WATCHED or name in self._finding or name in sys.modules:
             return None
         self._finding.add(name)
         try:
@@ -39,13 +50,16 @@ class _ImportWatcher:
             spec.loader = _NotifyingLoader(spec.loader, self)  # type: ignore[assignment]
         return spec
 
-    def install(self, trigger: str) -> None:
-        name = _INTEGRATIONS[trigger]
+    def install(self, name: str) -> None:
         if name in self._installed or self not in sys.meta_path:
+            return
+        ours = sys.modules.get(f"{_PACKAGE}.{name}")
+        is_loading = ours is not None and not hasattr(ours, "_install")
+        if is_loading or not all(module in sys.modules for module in _INTEGRATIONS[name]):
             return
         self._installed[name] = None
         try:
-            integration = self._installed[name] = import_module(f"tooltrace.integrations.{name}")
+            integration = self._installed[name] = import_module(f"{_PACKAGE}.{name}")
             integration._install()
         except Exception as error:
             warn_once(name, f"this version of {name} is not supported, so not recorded: {error!r}")
@@ -71,7 +85,7 @@ class _NotifyingLoader:
         module.__loader__ = module.__spec__.loader = self._loader
         name = module.__spec__.name
         self._loader.exec_module(module)
-        self._watcher.install(name)
+        self._watcher.install(_WATCHED[name])
 
 
 def instrument() -> None:
@@ -84,9 +98,8 @@ def instrument() -> None:
     uninstrument()
     watcher = _ImportWatcher()
     sys.meta_path.insert(0, watcher)
-    for trigger in _INTEGRATIONS:
-        if trigger in sys.modules:
-            watcher.install(trigger)
+    for name in _INTEGRATIONS:
+        watcher.install(name)
     try:
         if runtime.load_settings().metrics_port is not None:
             runtime.current()

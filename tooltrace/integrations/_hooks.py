@@ -1,0 +1,118 @@
+"""Puts our code around a framework's functions, where it has no hook that tells enough.
+
+A hook is called as `hook(proceed, ...)`. Its other parameters name the function's arguments that it
+wants. `proceed()` runs the function as it was called, and `proceed(name=value)` replaces one.
+"""
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from tooltrace._guard import report_internal, warn_once
+
+Proceed = Callable[..., Any]
+_Hook = TypeVar("_Hook", bound=Callable[..., Any])
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+_ORIGINAL = "__tooltrace_original__"
+
+
+def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result | None]:
+    """Make a fault in `function` one warning and an answer of None."""
+
+    @functools.wraps(function)
+    def safe(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result | None:
+        try:
+            return function(*args, **kwargs)
+        except Exception as fault:
+            report_internal(fault)
+            return None
+
+    return safe
+
+
+class Hooks:
+    """One framework's hooks. They stay once attached, since others may have wrapped them since."""
+
+    def __init__(self, distribution: str) -> None:
+        # Whether `instrument()` is in force. Otherwise the hooks serve the explicit form alone.
+        self.everywhere = False
+        self._distribution = distribution
+        self._waiting: list[tuple[str, Callable[..., Any]]] = []
+
+    def around(self, *places: str) -> Callable[[_Hook], _Hook]:
+        """Declare a hook for each place, given as `module:Class.method` or `module:function`."""
+
+        def declare(hook: _Hook) -> _Hook:
+            self._waiting += [(place, hook) for place in places]
+            return hook
+
+        return declare
+
+    def attach(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        moved = []
+        for place, hook in waiting:
+            try:
+                _attach(place, hook)
+            except Exception:
+                moved.append(place.partition(":")[2])
+        if moved:
+            warn_once(
+                self._distribution,
+                f"this version of {self._distribution} is not fully supported, so calls may be "
+                f"missed or recorded less exactly: {', '.join(dict.fromkeys(moved))} changed",
+            )
+
+    def install(self) -> None:
+        self.attach()
+        self.everywhere = True
+
+    def uninstall(self) -> None:
+        self.everywhere = False
+
+
+def _attach(place: str, hook: Callable[..., Any]) -> None:
+    module, _, path = place.partition(":")
+    holder, _, name = path.rpartition(".")
+    owner = pkgutil.resolve_name(f"{module}:{holder}")
+    found = inspect.getattr_static(owner, name)
+    # After a reload, the hook from before is replaced and not wrapped.
+    hooked, original = getattr(found, _ORIGINAL, (None, None))
+    original = original if original and hooked is found else found
+    replacement = functools.wraps(original)(_calling(hook, original))
+    setattr(replacement, _ORIGINAL, (replacement, original))
+    setattr(owner, name, replacement)
+
+
+def _calling(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    """Return a stand-in for `original`, or raise if it is not what the hook was written for."""
+    parameters = inspect.signature(original).parameters
+    kinds = [parameter.kind for parameter in parameters.values()]
+    positional = [p.name for p in parameters.values() if p.kind < p.VAR_POSITIONAL]
+    wanted = list(inspect.signature(hook).parameters)[1:]
+    is_async = inspect.iscoroutinefunction(hook)
+    if (
+        isinstance(original, staticmethod | classmethod)
+        or is_async != inspect.iscoroutinefunction(inspect.unwrap(original))
+        or not (parameters.keys() >= set(wanted) or inspect.Parameter.VAR_KEYWORD in kinds)
+    ):
+        raise TypeError(original)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        by_position = dict(zip(positional, args, strict=False))
+
+        def proceed(**replaced: Any) -> Any:
+            if not replaced:
+                return original(*args, **kwargs)
+            leading = [replaced.pop(name, value) for name, value in by_position.items()]
+            return original(*leading, *args[len(leading) :], **kwargs | replaced)
+
+        return hook(proceed, *map((by_position | kwargs).get, wanted))
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await call(*args, **kwargs)
+
+    return call_async if is_async else call

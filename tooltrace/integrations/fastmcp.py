@@ -1,0 +1,189 @@
+"""FastMCP. Add `ToolTraceMiddleware()` to a server, or use `instrument()`.
+
+Its client is recorded by the integration for the MCP SDK, which it is built on.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from fastmcp.server.middleware import Middleware
+
+from tooltrace._capture import recorder
+from tooltrace._capture.call import NO_ORIGIN, Call, Entered, Origin, running
+from tooltrace._capture.outcomes import judge_bad_arguments
+from tooltrace._capture.tool import NO_OPTIONS, Options, Tool, declared
+from tooltrace.integrations import _observing as observing
+from tooltrace.integrations._hooks import Hooks, Proceed, guarded
+from tooltrace.integrations._mcp_sides import SERVER, service_of
+from tooltrace.integrations._observing import (
+    AWAITING_INPUT,
+    REFUSED,
+    REMOTE,
+    UNKNOWN,
+    Ending,
+    observe,
+    setting,
+)
+
+__all__ = ["ToolTraceMiddleware"]
+
+# A server without a name gets another of these at every start.
+_GENERATED_NAME = r"FastMCP\w*(?:-.+)?-[0-9a-f]{4}"
+_hooks = Hooks("fastmcp")
+_install, _uninstall = _hooks.install, _hooks.uninstall
+
+
+class ToolTraceMiddleware(Middleware):
+    """Records every tool call that a server receives, those for mounted servers included.
+
+    Put it first in the server's `middleware`, so that it also sees what the others refuse or retry.
+    """
+
+    def __init__(self) -> None:
+        _hooks.attach()
+
+    async def on_call_tool(self, context: Any, call_next: Any) -> Any:
+        return await _serve(_request_in(context), partial(call_next, context))
+
+
+class _Attempt(recorder.JoinedCall):
+    def enter(self) -> Entered:
+        """No outer layer has entered the call, so a span of our own is not yet current."""
+        call = self.call
+        return super().enter() if call.span is call.origin.span else call.enter()
+
+
+class _Request:
+    """A call on its way to a tool. Its record begins on arrival, when the tool's options are known.
+
+    Looking the tool up sooner would run the server's providers and its access checks twice.
+    """
+
+    call: Call | None = None
+    reached_tool = False
+
+    def __init__(self, server: Any, name: str, arguments: object) -> None:
+        self.server = server
+        self.name = name
+        self._arguments = observing.parsed(arguments) or {}
+        self._origin = observing.on_tool_span(Origin())
+        self._began = perf_counter() - self._origin.seconds_ago
+        self._caller = running.get()
+
+    @guarded
+    def reach(self, tool: Any) -> recorder.Layer | None:
+        """Return the layer for one run of the tool."""
+        self.reached_tool = True
+        if self.call is None:
+            functions = _functions_of(tool)
+            found = observing.describe(
+                SERVER, self.name, tool.description, tool.parameters, *functions
+            )
+            late = observing.on_tool_span(Origin())
+            if self._origin.span is None and late.span is not None:
+                # Called directly, the server opens its span only now, and ends it with the tool.
+                return self._begin(found, late)
+            self.call = self._begin(found)
+        return _Attempt(self.call, observing.ATTEMPT, NO_ORIGIN)
+
+    @guarded
+    def end(self, ending: Ending) -> None:
+        ending = _interpret(ending, self.reached_tool) or ending
+        if not self.reached_tool:
+            # Middleware answered, so nothing says whose options apply, unless there is no tool.
+            is_unknown = ending.verdict is not None and ending.verdict.rule == UNKNOWN.rule
+            options = NO_OPTIONS if is_unknown else _strictest_privacy()
+            tool = Tool.of_framework(SERVER, self.name, REMOTE, options=options, exists=False)
+            self.call = self._begin(tool)
+        if self.call is not None:
+            observing.end(self.call, ending)
+
+    def _begin(self, tool: Tool, origin: Origin | None = None) -> Call:
+        origin = origin or self._origin._replace(seconds_ago=perf_counter() - self._began)
+        name = getattr(self.server, "name", "")
+        service = service_of(None if re.fullmatch(_GENERATED_NAME, name) else name, self.name)
+        return Call(tool, self._arguments, origin._replace(service=service), self._caller)
+
+
+_request: ContextVar[_Request | None] = ContextVar("tooltrace_fastmcp_request", default=None)
+
+
+async def _serve(request: _Request | None, run: Callable[[], Awaitable[Any]]) -> Any:
+    if request is None:
+        return await run()
+    try:
+        with setting(_request, request):
+            result = await run()
+    except BaseException as error:
+        request.end(Ending(error=error))
+        raise
+    request.end(Ending(result))
+    return result
+
+
+@guarded
+def _request_in(context: Any) -> _Request | None:
+    server = getattr(context.fastmcp_context, "fastmcp", None)
+    return _new_request(server, context.message.name, context.message.arguments)
+
+
+@guarded
+def _new_request(server: Any, name: str, arguments: object) -> _Request | None:
+    """One call passes here again for each layer of ours, and for each server that is mounted."""
+    outer = _request.get()
+    if outer is not None and (outer.server is not server or outer.name == name):
+        return None
+    return _Request(server, name, arguments)
+
+
+def _functions_of(tool: Any) -> list[object]:
+    """A transformed tool has its own function, and that of the tool it was made from."""
+    parent = getattr(tool, "parent_tool", None)
+    return [*([] if parent is None else _functions_of(parent)), getattr(tool, "fn", None)]
+
+
+def _strictest_privacy() -> Options:
+    options = NO_OPTIONS
+    for tool in list(declared.values()):
+        redact, capture_content = tool.options.redact, tool.options.capture_content
+        options = options.over(Options(redact=redact, capture_content=capture_content))
+    return options
+
+
+def _interpret(ending: Ending, reached_tool: bool = True) -> Ending | None:
+    error = ending.error
+    if error is None:
+        asks = type(ending.result).__name__ == "InputRequiredToolResult"
+        return Ending(verdict=AWAITING_INPUT) if asks else None
+    kinds = {cls.__name__ for cls in type(error).__mro__ if cls.__module__.startswith("fastmcp.")}
+    if "ValidationError" in kinds:
+        return Ending(verdict=judge_bad_arguments(error))
+    if not reached_tool and kinds & {"NotFoundError", "DisabledError"}:
+        return Ending(verdict=UNKNOWN._replace(message=str(error)))
+    if not reached_tool and kinds & {"AuthorizationError", "RateLimitError"}:
+        return Ending(verdict=REFUSED._replace(message=str(error)))
+    return None
+
+
+@_hooks.around("fastmcp.server.server:FastMCP.call_tool")
+async def _around_middleware(
+    proceed: Proceed, self: Any, name: str, arguments: object, run_middleware: bool | None
+) -> Any:
+    # The middleware's last step calls this again, perhaps with a name that it has changed.
+    is_last_step = run_middleware is False and _request.get() is not None
+    if is_last_step or not _hooks.everywhere:
+        return await proceed()
+    return await _serve(_new_request(self, name, arguments), proceed)
+
+
+@_hooks.around("fastmcp.tools.base:Tool._run")
+async def _around_tool(proceed: Proceed, self: Any) -> Any:
+    request = _request.get()
+    if request is None:
+        return await proceed()
+    with setting(_request, None):
+        return await observe(request.reach(self), proceed, _interpret)

@@ -1,0 +1,275 @@
+"""The OpenAI Agents SDK. Pass `ToolTraceHooks()` as a run's `hooks`, or use `instrument()`.
+
+The SDK's own hooks get one and the same text for every failure, and nothing for a call that never
+reaches its tool. So the work is done around its internals, all of which are named in this module.
+"""
+
+import uuid
+from contextvars import ContextVar
+from typing import Any, Self
+
+import agents
+
+from tooltrace._capture.call import Origin
+from tooltrace._capture.judging import NO_RESULT
+from tooltrace._capture.outcomes import Verdict, judge_bad_arguments, judge_exception, validation
+from tooltrace._capture.recorder import Layer
+from tooltrace._capture.tool import Tool
+from tooltrace._record import Outcome
+from tooltrace.integrations import _observing as observing
+from tooltrace.integrations._hooks import Hooks, Proceed, guarded
+from tooltrace.integrations._observing import (
+    AWAITING_INPUT,
+    MALFORMED,
+    REFUSED,
+    REMOTE,
+    UNKNOWN,
+    Ending,
+    observe,
+    setting,
+)
+
+__all__ = ["ToolTraceHooks"]
+
+_FRAMEWORK = "openai_agents"
+_EXECUTION = "agents.run_internal.tool_execution"
+_TURNS = "agents.run_internal.turn_resolution"
+_hooks = Hooks("openai-agents")
+_install, _uninstall = _hooks.install, _hooks.uninstall
+
+
+class ToolTraceHooks(agents.RunHooks[Any]):
+    """Records every function tool call of the runs that it is passed to, and of runs inside them.
+
+    To have hooks of your own as well, subclass it. They need not call `super()`.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        _hooks.attach()
+        return super().__new__(cls)
+
+
+class _Run:
+    def __init__(self, conversation_id: str | None, is_explicit: bool) -> None:
+        self.id = str(uuid.uuid4())
+        self.conversation_id = conversation_id
+        self.is_explicit = is_explicit
+        self.turn = 0
+        # The agent whose reply is being acted on.
+        self.agent: Any = None
+
+    def begin(self, tool: Tool, tool_call: Any, agent: Any) -> Layer | None:
+        trace = agents.get_current_trace()
+        origin = Origin(
+            conversation_id=self.conversation_id or getattr(trace, "group_id", None),
+            run_id=self.id,
+            tool_call_id=tool_call.call_id,
+            agent=agent.name,
+            turn=(self.id, self.turn),
+        )
+        return observing.begin_requested(tool, tool_call.arguments, origin)
+
+
+class _ToolCall:
+    """What the SDK did with one call, before it made text of that."""
+
+    error: BaseException | None = None
+    output: object = NO_RESULT
+    ran = False
+
+    def __init__(self, executor: Any, tool: Any, tool_call: Any) -> None:
+        self._executor = executor
+        self._tool = tool
+        self._tool_call = tool_call
+
+    @guarded
+    def begin(self, run: _Run) -> Layer | None:
+        tool = self._tool
+        is_mcp = getattr(getattr(tool, "_tool_origin", None), "mcp_server_name", None) is not None
+        function = REMOTE if is_mcp else getattr(tool, "__wrapped__", tool.on_invoke_tool)
+        described = observing.describe(
+            _FRAMEWORK, tool.qualified_name, tool.description, tool.params_json_schema, function
+        )
+        return run.begin(described, self._tool_call, self._executor.public_agent)
+
+    def interpret(self, ending: Ending) -> Ending | None:
+        result, error = ending.result, self.error or ending.error
+        if error is not None:
+            return Ending(result, error, self._judge(error))
+        if isinstance(result, agents.FunctionToolResult):
+            if isinstance(result.run_item, agents.ToolApprovalItem):
+                return Ending(verdict=AWAITING_INPUT)
+            return Ending(verdict=REFUSED._replace(message=str(result.output)))
+        if self._waits_for_inner_agent():
+            return Ending(verdict=AWAITING_INPUT)
+        tool = self._tool
+        if (tool.tool_input_guardrails and not self.ran) or (
+            tool.tool_output_guardrails and self.ran and result is not self.output
+        ):
+            return Ending(verdict=Verdict(Outcome.DENIED, "guardrail", None, str(result)))
+        return None
+
+    def _judge(self, error: BaseException) -> Verdict | None:
+        if isinstance(error, agents.ToolTimeoutError):
+            return judge_exception(error)  # The body saw only a cancellation.
+        if not isinstance(error, agents.AgentsException):
+            return None
+        text = str(error)
+        if text.startswith("Failed to call tool") and "missing required parameters: " in text:
+            fields = tuple(text.rpartition("parameters: ")[2].rstrip(".").split(", "))
+            return judge_bad_arguments(error)._replace(invalid_fields=fields)
+        if not text.startswith("Invalid JSON input for tool"):
+            return None
+        arguments = observing.parsed(self._tool_call.arguments)
+        if arguments is None:
+            return MALFORMED
+        verdict = judge_bad_arguments(error)
+        if verdict.invalid_fields or not (problems := self._misfits(arguments)):
+            return verdict
+        message, fields = validation.summary_of(problems), validation.fields_of(problems)
+        return verdict._replace(message=message, invalid_fields=fields)
+
+    def _misfits(self, arguments: Any) -> list[validation.Problem]:
+        """By default the SDK drops what failed. Its model would run validators a second time."""
+        from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
+        from referencing import Registry
+
+        schema = self._tool.params_json_schema
+        # A strict schema requires every field and allows no other, but the SDK's check does not.
+        optional = {name for name, field in schema["properties"].items() if "default" in field}
+        required = [name for name in schema.get("required", ()) if name not in optional]
+        lenient = schema | {"required": required, "additionalProperties": True}
+        errors = Draft202012Validator(lenient, registry=Registry()).iter_errors(arguments)
+        return [found for error in errors for found in validation.problems_in_schema_error(error)]
+
+    def _waits_for_inner_agent(self) -> bool:
+        if not getattr(self._tool, "_is_agent_tool", False):
+            return False
+        from agents.agent_tool_state import peek_agent_tool_run_result
+
+        scope = self._executor.tool_state_scope_id
+        inner = peek_agent_tool_run_result(self._tool_call, scope_id=scope)
+        return bool(getattr(inner, "interruptions", None))
+
+
+_run: ContextVar[_Run | None] = ContextVar("tooltrace_openai_run", default=None)
+_tool_call: ContextVar[_ToolCall | None] = ContextVar("tooltrace_openai_call", default=None)
+
+
+def _recorded_run() -> _Run | None:
+    run = _run.get()
+    if _hooks.everywhere:
+        return run or _Run(None, is_explicit=False)
+    return run if run is not None and run.is_explicit else None
+
+
+@guarded
+def _new_run(hooks: object, config: Any, conversation_id: str | None, session: Any) -> _Run:
+    outer = _run.get()
+    group = config.get("group_id") if isinstance(config, dict) else getattr(config, "group_id", "")
+    return _Run(
+        group or conversation_id or getattr(session, "session_id", None),
+        isinstance(hooks, ToolTraceHooks) or (outer is not None and outer.is_explicit),
+    )
+
+
+@guarded
+def _record_unreached(run: _Run, tool_call: Any, agent: Any, verdict: Verdict) -> None:
+    name = ".".join(filter(None, [getattr(tool_call, "namespace", None), tool_call.name]))
+    known = (tool for tool in agent.tools if getattr(tool, "qualified_name", None) == name)
+    function = getattr(next(known, None), "__wrapped__", None)
+    tool = Tool.of_framework(_FRAMEWORK, name, function, exists=False)
+    if (layer := run.begin(tool, tool_call, agent)) is not None:
+        observing.end(layer, Ending(verdict=verdict))
+
+
+@guarded
+def _record_fatal_name(run: _Run, response: Any, error: Exception) -> None:
+    for item in response.output:
+        if item.type == "function_call":
+            name = ".".join(filter(None, [getattr(item, "namespace", None), item.name]))
+            if str(error).startswith(f"Tool {name} not found in agent"):
+                _record_unreached(run, item, run.agent, UNKNOWN._replace(message=str(error)))
+
+
+def _note_error(error: BaseException) -> None:
+    if (call := _tool_call.get()) is not None:
+        call.error = error
+
+
+@_hooks.around("agents.run:AgentRunner.run")
+async def _around_run(
+    proceed: Proceed, hooks: object, run_config: Any, conversation_id: str | None, session: Any
+) -> Any:
+    with setting(_run, _new_run(hooks, run_config, conversation_id, session)):
+        return await proceed()
+
+
+@_hooks.around("agents.run:AgentRunner.run_streamed")
+def _around_streamed_run(
+    proceed: Proceed, hooks: object, run_config: Any, conversation_id: str | None, session: Any
+) -> Any:
+    with setting(_run, _new_run(hooks, run_config, conversation_id, session)):
+        return proceed()
+
+
+@_hooks.around(f"{_TURNS}:process_model_response")
+def _around_reply(proceed: Proceed, agent: Any, response: Any) -> Any:
+    if (run := _recorded_run()) is None:
+        return proceed()
+    run.turn += 1
+    run.agent = agent
+    try:
+        return proceed()
+    except Exception as error:
+        _record_fatal_name(run, response, error)
+        raise
+
+
+@_hooks.around(f"{_TURNS}:_build_tool_not_found_output_items")
+async def _around_unknown_names(proceed: Proceed, agent: Any, calls: Any) -> Any:
+    if (run := _recorded_run()) is not None:
+        for call in calls or ():
+            _record_unreached(run, getattr(call, "tool_call", None), agent, UNKNOWN)
+    return await proceed()
+
+
+@_hooks.around(f"{_TURNS}:function_rejection_item")
+def _around_rejection(proceed: Proceed, agent: Any, tool_call: Any, rejection_message: str) -> Any:
+    if (run := _recorded_run()) is not None:
+        _record_unreached(run, tool_call, agent, REFUSED._replace(message=rejection_message))
+    return proceed()
+
+
+@_hooks.around(f"{_EXECUTION}:_FunctionToolBatchExecutor._run_single_tool")
+async def _around_call(proceed: Proceed, self: Any, func_tool: Any, tool_call: Any) -> Any:
+    run = _recorded_run()
+    call = _ToolCall(self, func_tool, tool_call)
+    with setting(_tool_call, call):
+        return await observe(call.begin(run) if run else None, proceed, call.interpret)
+
+
+@_hooks.around(f"{_EXECUTION}:_invoke_function_tool_with_metadata")
+async def _around_tool(proceed: Proceed) -> Any:
+    if (call := _tool_call.get()) is None:
+        return await proceed()
+    call.ran = True
+    result = await proceed()
+    call.output = getattr(result, "output", result)
+    return result
+
+
+@_hooks.around(
+    "agents.tool:maybe_invoke_function_tool_failure_error_function",
+    f"{_EXECUTION}:maybe_invoke_function_tool_failure_error_function",
+)
+async def _around_failure(proceed: Proceed, error: BaseException) -> Any:
+    _note_error(error)
+    return await proceed()
+
+
+@_hooks.around("agents.exceptions:ToolTimeoutError.__init__")
+def _around_timeout(proceed: Proceed, self: BaseException) -> None:
+    """The SDK makes this error for every timeout, and by default never raises it."""
+    proceed()
+    _note_error(self)

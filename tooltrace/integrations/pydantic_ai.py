@@ -1,0 +1,222 @@
+"""Pydantic AI. Pass `ToolTraceCapability()` among the `capabilities`, or use `instrument()`.
+
+No capability is told of invented names, refusals or the raw result of each attempt, and one added
+to every agent would show in its run context. So this module also stands around the tool manager.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pydantic_ai
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
+
+from tooltrace._capture.call import Origin
+from tooltrace._capture.outcomes import Verdict, judge_bad_arguments, judge_exception, real_cause
+from tooltrace._capture.recorder import Layer
+from tooltrace._capture.tool import Tool
+from tooltrace._record import Outcome
+from tooltrace.integrations import _observing as observing
+from tooltrace.integrations._hooks import Hooks, Proceed, guarded
+from tooltrace.integrations._observing import (
+    AWAITING_INPUT,
+    MALFORMED,
+    REFUSED,
+    REMOTE,
+    UNKNOWN,
+    Ending,
+    attempt_at,
+    observe,
+    setting,
+)
+
+__all__ = ["ToolTraceCapability"]
+
+_FRAMEWORK = "pydantic_ai"
+_MANAGER = "pydantic_ai.tool_manager"
+_INSTRUMENTATION = "pydantic_ai.capabilities.instrumentation"
+_Handler = Callable[[Any], Awaitable[Any]]
+_hooks = Hooks("pydantic-ai")
+_install, _uninstall = _hooks.install, _hooks.uninstall
+
+
+@dataclass
+class ToolTraceCapability(AbstractCapability[Any]):
+    """Records every tool call of the agent or run that it is passed to."""
+
+    def __post_init__(self) -> None:
+        _hooks.attach()
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost", wrapped_by=[Instrumentation])
+
+    async def wrap_tool_execute(
+        self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: _Handler
+    ) -> Any:
+        return await _execute(ctx, call, partial(handler, args))
+
+
+class _Validation:
+    """One check of a call's arguments. Only one that stops the call makes a record."""
+
+    def __init__(self, ctx: Any, call: Any) -> None:
+        self._ctx = ctx
+        self._call = call
+        self._recorded = False
+
+    @guarded
+    def failed(self, error: Exception, *, in_its_span: bool = False) -> None:
+        if self._recorded or isinstance(error, pydantic_ai.exceptions.SkipToolValidation):
+            return
+        self._recorded = True
+        if type(error).__name__ == "_ValidationDeferral":
+            verdict = AWAITING_INPUT
+        elif observing.parsed(self._call.args) is None:
+            verdict = MALFORMED
+        elif type(error).__name__ in {"ValidationError", "ModelRetry", "ToolFailed"}:
+            verdict = judge_bad_arguments(error)
+        else:
+            verdict = judge_exception(error)
+        _record_unreached(self._ctx, self._call, verdict, in_its_span=in_its_span)
+
+    @guarded
+    def passed(self, tool: Any) -> None:
+        if tool.tool_def.defer and not self._ctx.tool_call_approved:
+            _record_unreached(self._ctx, self._call, AWAITING_INPUT)
+
+
+# The model's request that is being carried out, and our layer for it.
+_executing: ContextVar[tuple[Any, Layer | None]] = ContextVar(
+    "tooltrace_pydantic_call", default=(None, None)
+)
+_validating: ContextVar[_Validation | None] = ContextVar("tooltrace_pydantic_check", default=None)
+
+
+async def _execute(ctx: Any, call: Any, run: Callable[[], Awaitable[Any]]) -> Any:
+    if _executing.get()[0] is call:
+        return await run()
+    layer = _begin(ctx, call, in_its_span=_has(ctx, Instrumentation))
+    with setting(_executing, (call, layer)):
+        return await observe(layer, run, _interpret)
+
+
+@guarded
+def _has(ctx: Any, capability: type) -> bool:
+    return any(isinstance(present, capability) for present in ctx.capabilities.values())
+
+
+def _is_recorded(ctx: Any) -> bool:
+    return _hooks.everywhere or bool(_has(ctx, ToolTraceCapability))
+
+
+@guarded
+def _begin(ctx: Any, call: Any, *, in_its_span: bool | None) -> Layer | None:
+    origin = Origin(
+        conversation_id=ctx.conversation_id,
+        run_id=ctx.run_id,
+        tool_call_id=call.tool_call_id,
+        agent=getattr(ctx.agent, "name", None),
+        turn=(ctx.run_id, ctx.run_step),
+    )
+    if in_its_span:
+        origin = observing.on_tool_span(origin)
+    tools = getattr(ctx.tool_manager, "tools", None) or {}
+    return observing.begin_requested(_describe(call.tool_name, tools), call.args, origin)
+
+
+def _describe(name: str, tools: dict[str, Any]) -> Tool:
+    tool: Any = tools.get(name)
+    if tool is None:
+        return Tool.of_framework(_FRAMEWORK, name, exists=False)
+    description, schema = tool.tool_def.description, tool.tool_def.parameters_json_schema
+    while hasattr(tool, "source_tool"):
+        tool = tool.source_tool
+    function_schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    function = getattr(function_schema, "function", REMOTE)
+    return observing.describe(_FRAMEWORK, name, description, schema, function)
+
+
+def _record_unreached(ctx: Any, call: Any, verdict: Verdict, *, in_its_span: bool = False) -> None:
+    if (layer := _begin(ctx, call, in_its_span=in_its_span)) is not None:
+        observing.end(layer, Ending(verdict=verdict))
+
+
+def _interpret(ending: Ending) -> Ending | None:
+    result, error = ending.result, ending.error
+    if isinstance(error, pydantic_ai.exceptions.SkipToolExecution):
+        result, error = error.result, None
+    if error is None:
+        if isinstance(result, pydantic_ai.ToolDenied):
+            return Ending(verdict=REFUSED._replace(message=result.message))
+        return Ending(result.return_value if isinstance(result, pydantic_ai.ToolReturn) else result)
+    if type(error).__name__ == "ToolRetriesExceeded":
+        error = error.__cause__ or error
+    error = real_cause(error)
+    # A tool's own time limit is reworded as a request to try again.
+    if isinstance(error, pydantic_ai.ModelRetry) and error.message.startswith("Timed out after"):
+        timeout = Verdict(Outcome.TIMEOUT, "timeout_exception", "TimeoutError", error.message)
+        return Ending(verdict=timeout)
+    return Ending(error=error)
+
+
+@_hooks.around(f"{_MANAGER}:ToolManager._run_execute_hooks")
+async def _around_capabilities(proceed: Proceed, validated: Any) -> Any:
+    ctx = getattr(validated, "ctx", None)
+    if not _hooks.everywhere or _has(ctx, Instrumentation):
+        return await proceed()
+    return await _execute(ctx, getattr(validated, "call", None), proceed)
+
+
+@_hooks.around(f"{_INSTRUMENTATION}:Instrumentation.wrap_tool_execute")
+async def _inside_span(proceed: Proceed, ctx: Any, call: Any, handler: _Handler) -> Any:
+    if not _hooks.everywhere:
+        return await proceed()
+    return await proceed(handler=lambda args: _execute(ctx, call, partial(handler, args)))
+
+
+@_hooks.around(f"{_MANAGER}:ToolManager._raw_execute")
+async def _around_tool(proceed: Proceed, validated: Any) -> Any:
+    call, layer = _executing.get()
+    is_this_call = call is getattr(validated, "call", None)
+    return await observe(attempt_at(layer) if is_this_call else None, proceed, _interpret)
+
+
+@_hooks.around(f"{_MANAGER}:ToolManager._run_validate_hooks")
+async def _around_validation(proceed: Proceed, call: Any, tool: Any, ctx: Any) -> Any:
+    if not _is_recorded(ctx):
+        return await proceed()
+    validation = _Validation(ctx, call)
+    try:
+        with setting(_validating, validation):
+            arguments = await proceed()
+    except Exception as error:
+        validation.failed(error)
+        raise
+    validation.passed(tool)
+    return arguments
+
+
+@_hooks.around(f"{_INSTRUMENTATION}:_record_retry")
+def _inside_validation_span(proceed: Proceed, error: Exception) -> Any:
+    """The span for bad arguments opens and ends in one function, which calls this one."""
+    if (validation := _validating.get()) is not None:
+        validation.failed(error, in_its_span=True)
+    return proceed()
+
+
+@_hooks.around(f"{_MANAGER}:ToolManager._make_validation_failure")
+def _around_unknown_name(proceed: Proceed, call: Any, ctx: Any, error: Exception) -> Any:
+    if type(error).__name__ in {"_UnknownTool", "_ToolUnavailable"} and _is_recorded(ctx):
+        _record_unreached(ctx, call, UNKNOWN._replace(message=str(error)))
+    return proceed()
+
+
+@_hooks.around(
+    f"{_MANAGER}:record_denied_tool_call", "pydantic_ai._tool_execution:record_denied_tool_call"
+)
+def _around_refusal(proceed: Proceed, ctx: Any, call: Any) -> Any:
+    if _is_recorded(ctx):
+        _record_unreached(ctx, call, REFUSED)
+    return proceed()
