@@ -147,7 +147,10 @@ class Metrics(Collector):
                 series.cache[record.cache_hit].inc()
             if record.cost:
                 series.cost.inc(record.cost)
-            if record.objective != series.objective:
+            # A call that never reached the tool may not know what the tool declares.
+            if record.objective != series.objective and (
+                outcome in TIMED or series.objective is None
+            ):
                 self._set_objective(series, record.objective)
 
     def count_dropped(self, service: str, sink: str, count: int) -> None:
