@@ -6,8 +6,8 @@ scrape_configs:
     # Keeps the metrics' own `service` label where service discovery adds one of that name.
     honor_labels: true
     static_configs:
-      # The program's `metrics_port`, its existing /metrics, or `tooltrace serve`. List a program
-      # or the `tooltrace serve` that reads its store, never both: each call would count twice.
+      # The program's `metrics_port` or existing /metrics, or 127.0.0.1:4318 for `tooltrace serve`.
+      # Never list both a program and the `serve` that reads its store: each call would count twice.
       - targets: ["127.0.0.1:9464"]
 
 rule_files:
