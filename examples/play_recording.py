@@ -4,8 +4,8 @@
     tooltrace board
 
 A recording has one JSON object a line, in order, with `conversation`, `step` (the model's turn),
-`call_id`, `tool`, `args`, `output` and, optionally, `failed` (the source's own error flag). It holds
-no timings, so latencies on the board are those of the playback.
+`call_id`, `tool`, `args`, `output` and, optionally, `failed` (the source's own error flag). It
+holds no timings, so latencies on the board are those of the playback.
 """
 
 import argparse

@@ -7,8 +7,8 @@ from time import perf_counter_ns
 
 from tooltrace._capture.call import MAX_MESSAGE_CHARS, Call, conversation_id, running
 from tooltrace._capture.content import result_text
-from tooltrace._capture.judging import RETURNED_ERROR
 from tooltrace._capture.outcomes import Verdict, judge_exception
+from tooltrace._capture.outcomes.verdict import RETURNED_ERROR
 from tooltrace._capture.runtime import MAX_LABEL_CHARS
 from tooltrace._guard import report_internal
 from tooltrace._record import CallEvent, Outcome

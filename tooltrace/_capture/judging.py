@@ -13,6 +13,7 @@ from tooltrace._capture.outcomes import (
     judge_result,
     result_content,
 )
+from tooltrace._capture.outcomes.verdict import RETURNED_ERROR
 from tooltrace._guard import warn_once
 from tooltrace._record import Outcome
 
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 # The result of an attempt that did not return. None is a result like any other.
 NO_RESULT = object()
-RETURNED_ERROR = "returned_error"
 _ACCEPTED = Verdict(Outcome.OK, "error_if")
 
 

@@ -5,11 +5,9 @@ from __future__ import annotations
 import atexit
 import itertools
 import os
-import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +17,7 @@ from tooltrace._capture.history import History
 from tooltrace._capture.tool import Tool, declared
 from tooltrace._guard import report_internal, warn_once
 from tooltrace._record import DEFAULT_OBJECTIVE, CallRecord
+from tooltrace._sinks.forking import building, in_forked_child
 from tooltrace._sinks.journal import Journal
 from tooltrace._sinks.providers import Providers
 
@@ -54,6 +53,7 @@ class Runtime:
         self.providers: Providers | None = None
         self._prepared: dict[object, tuple[str, Redactor]] = {}
         self._redactor = Redactor(settings.redact)
+        self._hasher: Hasher | None = None
         if records is not None:
             return
         self._open_metrics()
@@ -61,10 +61,15 @@ class Runtime:
             self.journal = Journal(settings.store, partial(self._count_dropped, "journal"))
         self.providers = Providers(settings, partial(self._count_dropped, "spans"))
 
-    @cached_property
+    @property
     def hasher(self) -> Hasher:
-        key = os.environ.get("TOOLTRACE_HASH_KEY") or (self.journal and self.journal.hash_key())
-        return Hasher(os.fsencode(key) if key else _process_key)
+        """Made at the first call, so that configuring creates no store."""
+        if self._hasher is None:
+            with building:
+                key = os.environ.get("TOOLTRACE_HASH_KEY")
+                key = key or (self.journal.hash_key() if self.journal else None)
+                self._hasher = Hasher(os.fsencode(key) if key else _process_key)
+        return self._hasher
 
     def prepare(self, tool: Tool) -> tuple[str, Redactor]:
         """Return the tool's name as recorded, and the redactor for its calls."""
@@ -119,7 +124,6 @@ active: Runtime | None = None
 before_exit: list[Callable[[], None]] = []
 _regular: Runtime | None = None
 _captures: list[Runtime] = []
-_building = threading.RLock()
 _process_key = os.urandom(32)
 
 
@@ -128,14 +132,14 @@ def load_settings() -> _config.Settings:
 
 
 def current() -> Runtime:
-    with _building:
+    with building:
         return active or rebuild()
 
 
 def rebuild() -> Runtime:
     """Put the present settings into force, leaving what they did not change."""
     global _regular
-    with _building:
+    with building:
         previous, settings = _regular, load_settings()
         if previous is not None and previous.settings == settings:
             return previous
@@ -192,12 +196,7 @@ def _activate() -> None:
 def _become_child() -> None:
     global process
     process = Process()
-    _building.release()
 
 
 atexit.register(close)
-if sys.platform != "win32":
-    # Waiting for a build keeps a child from inheriting half-imported modules.
-    os.register_at_fork(
-        before=_building.acquire, after_in_parent=_building.release, after_in_child=_become_child
-    )
+in_forked_child(_become_child)

@@ -12,6 +12,7 @@ from tooltrace import _journal_format as journal_format
 from tooltrace._errors import InputError
 from tooltrace._guard import warn_once
 from tooltrace._record import CallRecord
+from tooltrace._sinks.forking import in_forked_child
 from tooltrace._sinks.journal_cap import enforce_cap
 
 SEGMENT_BYTES = 8 * 2**20
@@ -163,5 +164,4 @@ def _leave_segments_to_parent() -> None:
         journal._start_afresh()
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_leave_segments_to_parent)
+in_forked_child(_leave_segments_to_parent)

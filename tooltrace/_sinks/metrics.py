@@ -1,14 +1,12 @@
 """Counts calls in Prometheus metrics, with every label bounded."""
 
-import os
-import sys
-import threading
 from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 from prometheus_client.registry import Collector
 
 from tooltrace._record import FAILURES, TIMED, UNKNOWN_TOOL, CallRecord, Outcome
+from tooltrace._sinks.forking import collecting_metrics, updating_metrics
 
 MAX_TOOLS = 500
 MAX_ERROR_TYPES_PER_TOOL = 20
@@ -19,11 +17,6 @@ DURATION_BUCKETS = (
 )
 OUTPUT_BUCKETS = (0, 10, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)
 _LABELS = ("service", "tool")
-
-# A fork waits for both, so that a child never inherits one of the client's locks held.
-# They are two so that a call never waits for a scrape.
-_updating = threading.RLock()
-_collecting = threading.RLock()
 
 
 class ToolSeries:
@@ -103,16 +96,16 @@ class Metrics(Collector):
         return [metric for family in self._families for metric in family.describe()]
 
     def collect(self) -> Iterable[Metric]:
-        with _collecting:
+        with collecting_metrics:
             return [metric for family in self._families for metric in family.collect()]
 
     def declare(self, service: str, tool: str, objective: float) -> None:
-        with _updating:
+        with updating_metrics:
             self._set_objective(self._series_of(service, tool), objective)
 
     def started(self, service: str, tool: str, exists: bool) -> ToolSeries | None:
         """Count a call as in flight. A name that may be invented gets no series yet."""
-        with _updating:
+        with updating_metrics:
             series = self._series.get((service, tool))
             if series is None and exists:
                 series = self._series_of(service, tool)
@@ -124,7 +117,7 @@ class Metrics(Collector):
         self, record: CallRecord, in_flight: ToolSeries | None = None, sampled: bool = False
     ) -> None:
         outcome = record.outcome
-        with _updating:
+        with updating_metrics:
             if in_flight is not None:
                 in_flight.in_flight.dec()
             if outcome is Outcome.UNKNOWN_TOOL:
@@ -154,7 +147,7 @@ class Metrics(Collector):
                 self._set_objective(series, record.objective)
 
     def count_dropped(self, service: str, sink: str, count: int) -> None:
-        with _updating:
+        with updating_metrics:
             self.dropped.labels(service, sink).inc(count)
 
     def _series_of(self, service: str, tool: str) -> ToolSeries:
@@ -176,10 +169,3 @@ class Metrics(Collector):
     def _set_objective(self, series: ToolSeries, objective: float) -> None:
         series.objective = objective
         self.objective.labels(*series.labels).set(objective)
-
-
-if sys.platform != "win32":
-    for _lock in (_updating, _collecting):
-        os.register_at_fork(
-            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-        )

@@ -1,12 +1,12 @@
 """The `/metrics` port, for programs that have none of their own."""
 
 import os
-import sys
 from wsgiref.simple_server import WSGIServer
 
 from prometheus_client import CollectorRegistry, multiprocess, start_http_server
 
 from tooltrace._guard import warn_once
+from tooltrace._sinks.forking import in_forked_child
 
 _Address = tuple[str, int, CollectorRegistry]
 _serving: tuple[_Address, WSGIServer | None] | None = None
@@ -49,5 +49,4 @@ def _leave_port_to_parent() -> None:
         _serving = _serving[0], None
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_leave_port_to_parent)
+in_forked_child(_leave_port_to_parent)

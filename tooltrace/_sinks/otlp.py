@@ -20,6 +20,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from tooltrace._guard import warn_once
+from tooltrace._sinks.forking import in_forked_child
 
 EXIT_SECONDS = 1.5
 
@@ -176,5 +177,4 @@ def _leave_spans_to_parent() -> None:
         queue._exporter = None  # Its connection is the parent's.
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_leave_spans_to_parent)
+in_forked_child(_leave_spans_to_parent)

@@ -57,7 +57,10 @@ def opened(folder: Path) -> Iterator[DuckDBPyConnection]:
     # A lock object per session, so that threads exclude each other as processes do.
     lock = filelock.FileLock(folder / FOLDER / "lock", mode=0o600, thread_local=False)
     try:
-        lock.acquire(timeout=LOCK_TIMEOUT_SECONDS, poll_interval=0.01)
+        # Whoever waits holds the queue, so a busy reader cannot keep taking the lock back.
+        queue = filelock.FileLock(folder / FOLDER / "queue", mode=0o600)
+        with queue.acquire(timeout=LOCK_TIMEOUT_SECONDS, poll_interval=0.01):
+            lock.acquire(timeout=LOCK_TIMEOUT_SECONDS, poll_interval=0.01)
     except filelock.Timeout:
         raise InputError(
             f"another reader has held the store {folder} for {LOCK_TIMEOUT_SECONDS} s"

@@ -1,0 +1,98 @@
+"""A generator's call lasts as long as its iteration, and ends once."""
+
+import asyncio
+import gc
+import inspect
+import time
+
+import pytest
+from opentelemetry import trace
+
+from tooltrace import traced
+
+
+@traced
+def talk():
+    try:
+        heard = yield "a"
+        time.sleep(0.01)
+        yield heard
+    except KeyError:
+        yield "caught"
+    return "over"
+
+
+@traced
+async def talk_later():
+    try:
+        heard = yield "a"
+        await asyncio.sleep(0.01)
+        yield heard
+    except KeyError:
+        yield "caught"
+
+
+def test_send_and_the_return_value_pass_through(outputs):
+    assert inspect.isgeneratorfunction(talk)
+    generator = talk()
+    assert [next(generator), generator.send("bcd")] == ["a", "bcd"]
+    with pytest.raises(StopIteration, match="over"):
+        next(generator)
+    record = outputs.one()
+    assert (record.outcome, record.output_chars, record.output_preview) == ("ok", 4, "abcd")
+    assert record.duration_seconds >= 0.009
+
+
+def test_throw_passes_through(outputs):
+    generator = talk()
+    next(generator)
+    assert generator.throw(KeyError()) == "caught"
+    with pytest.raises(OSError, match="thrown"):
+        generator.throw(OSError("thrown"))
+    assert outputs.one().error_type == "OSError"
+
+
+def test_an_abandoned_generator_is_cancelled(outputs):
+    next(talk())
+    gc.collect()
+    assert outputs.one().outcome == "cancelled"
+
+
+def test_an_async_generator_may_be_closed_from_another_task(outputs, caplog):
+    async def main():
+        whole, thrown, closed = talk_later(), talk_later(), talk_later()
+        assert [await anext(whole), await whole.asend("b"), await anext(whole, 0)] == ["a", "b", 0]
+        await anext(thrown)
+        assert await thrown.athrow(KeyError()) == "caught"
+        await anext(thrown, None)
+        await anext(closed)
+        await asyncio.ensure_future(closed.aclose())
+
+    assert inspect.isasyncgenfunction(talk_later)
+    asyncio.run(main())
+    assert [record.outcome for record in outputs.records()] == ["ok", "ok", "cancelled"]
+    assert outputs.records()[0].duration_seconds >= 0.009
+    assert caplog.records == []
+
+
+def test_the_consumer_is_outside_the_call_and_the_body_keeps_its_span(outputs):
+    @traced
+    def rows():
+        with outputs.tracer.start_as_current_span("query") as query:
+            yield 1
+            assert trace.get_current_span() is query
+
+    for _ in rows():
+        assert trace.get_current_span() is trace.INVALID_SPAN
+        traced(lambda: 1)()
+    assert [record.parent_id for record in outputs.records()] == [None, None]
+
+
+def test_a_long_stream_is_measured_whole_and_judged_by_its_last_item(outputs):
+    @traced
+    def build():
+        yield from ["x" * 1000] * 100
+        yield "Error: out of memory"
+
+    list(build())
+    assert (outputs.one().outcome, outputs.one().output_chars) == ("error", 100_020)

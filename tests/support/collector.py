@@ -1,0 +1,68 @@
+"""OTLP receivers on loopback."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import grpc
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as service
+
+
+def spans_in(requests):
+    """Return each span's name, status code and attributes, its resource's among them."""
+
+    def plain(attributes):
+        return {a.key: getattr(a.value, a.value.WhichOneof("value")) for a in attributes}
+
+    return [
+        {"name": span.name, "status": span.status.code}
+        | plain(group.resource.attributes)
+        | plain(span.attributes)
+        for request in requests
+        for group in request.resource_spans
+        for scope in group.scope_spans
+        for span in scope.spans
+    ]
+
+
+@contextmanager
+def http_collector(status=200, delay=0):
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            if self.path == "/v1/traces":
+                requests.append(messages.ExportTraceServiceRequest.FromString(body))
+            time.sleep(delay)
+            self.send_response(status)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()
+
+
+@contextmanager
+def grpc_collector():
+    requests = []
+
+    class Servicer(service.TraceServiceServicer):
+        def Export(self, request, context):
+            requests.append(request)
+            return messages.ExportTraceServiceResponse()
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    service.add_TraceServiceServicer_to_server(Servicer(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    yield f"grpc://127.0.0.1:{port}", requests
+    server.stop(0).wait()
