@@ -28,7 +28,6 @@ _COLOURS = {
     "paused": "#3fb6b2",
 }
 _LINE_COLOURS = (_BLUE, _AMBER, _PURPLE)
-_DASHES = ([1, 0], [6, 3], [2, 2])
 _SHAPES = ("circle", "square", "triangle-up")
 _UNITS: dict[Unit, tuple[Spec, Callable[[float], str]]] = {
     "count": ({"format": ",~f", "tickMinStep": 1}, lambda value: f"{value:,.0f}"),
@@ -66,14 +65,14 @@ def bars(
                 floor[index] += value
     colours = [_COLOURS.get(name, _BLUE) for name in names]
     encoding = {
-        "x": _time_axis("left", buckets),
+        "x": _time_axis("left"),
         "x2": {"field": "right"},
         "y": _value_axis(unit),
         "y2": {"field": "bottom"},
         "color": _by_series(names, colours),
         "tooltip": _TOOLTIP,
     }
-    _chart(title, buckets, rows, {"mark": "rect", "encoding": encoding}, changes)
+    _chart(title, buckets, rows, [{"mark": "rect", "encoding": encoding}], changes)
 
 
 def lines(
@@ -85,7 +84,7 @@ def lines(
     *,
     objective: float | None = None,
 ) -> None:
-    """Draw up to three lines, each with its own colour, dash and point."""
+    """Draw up to three lines, each with its own colour and shape of point."""
     rows = [
         _row(buckets, index, name, value, unit)
         for name, values in series.items()
@@ -94,15 +93,14 @@ def lines(
     ]
     names = list(series)
     shared = {
-        "x": _time_axis("at", buckets),
+        "x": _time_axis("at"),
         "y": _value_axis(unit),
         "color": _by_series(names, _LINE_COLOURS),
     }
-    dashes = _by_series(names, _DASHES) | {"legend": None}
     layers: list[Spec] = [
-        {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": shared | {"strokeDash": dashes}},
+        {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": shared},
         {
-            "mark": {"type": "point", "filled": True, "size": 26, "opacity": 1},
+            "mark": {"type": "point", "filled": True, "size": 34, "opacity": 1},
             "encoding": shared | {"shape": _by_series(names, _SHAPES), "tooltip": _TOOLTIP},
         },
     ]
@@ -114,23 +112,31 @@ def lines(
                 "encoding": {"y": _value_axis(unit)},
             }
         )
-    _chart(title, buckets, rows, {"layer": layers}, changes)
+    _chart(title, buckets, rows, layers, changes)
 
 
 def _chart(
-    title: str, buckets: Buckets, rows: list[Spec], layer: Spec, changes: Sequence[Change]
+    title: str, buckets: Buckets, rows: list[Spec], layers: list[Spec], changes: Sequence[Change]
 ) -> None:
     with st.container(border=True, gap=None, height="stretch"):
         draw("parts.chart_title", title=title, seconds=buckets.seconds, is_empty=not rows)
         if rows:
-            layers = [layer | {"data": {"values": rows}}, *_marks(changes, buckets)]
-            padding = {"top": 16, "right": 12, "bottom": 2, "left": 2}
+            layers = [{"data": {"values": rows}} | layer for layer in layers]
+            layers += [_whole_period(buckets), *_marks(changes)]
+            padding = {"top": 12, "right": 12, "bottom": 2, "left": 2}
             st.vega_lite_chart({"layer": layers, "padding": padding}, height=205, alt=title)
 
 
-def _marks(changes: Sequence[Change], buckets: Buckets) -> list[Spec]:
+def _whole_period(buckets: Buckets) -> Spec:
+    """An unseen layer that gives every chart on a page the same time axis."""
+    ends = [{"at": _milliseconds(buckets.start_of(index))} for index in (0, buckets.count)]
+    mark = {"type": "rule", "opacity": 0, "aria": False}
+    return {"data": {"values": ends}, "mark": mark, "encoding": {"x": _time_axis("at")}}
+
+
+def _marks(changes: Sequence[Change]) -> list[Spec]:
     """Number each change, to match the list beside the charts."""
-    rows = [
+    rows: list[Spec] = [
         {
             "at": _milliseconds(change.at),
             "number": number,
@@ -145,9 +151,9 @@ def _marks(changes: Sequence[Change], buckets: Buckets) -> list[Spec]:
     for row in rows:
         row["label"] = labels[row["at"]] = f"{labels.get(row['at'], '')} #{row['number']}".strip()
     rows = list({row["at"]: row for row in rows}.values())
-    data, encoding = {"values": rows}, {"x": _time_axis("at", buckets), "tooltip": _TOOLTIP}
+    data, encoding = {"values": rows}, {"x": _time_axis("at"), "tooltip": _TOOLTIP}
     rule = {"type": "rule", "color": _GREY, "strokeWidth": 1.5}
-    label = {"type": "text", "color": _GREY, "y": -7, "fontWeight": "bold"}
+    label = {"type": "text", "color": _GREY, "y": -10, "fontWeight": "bold"}
     marks = [
         {"data": data, "mark": rule, "encoding": encoding},
         {"data": data, "mark": label, "encoding": encoding | {"text": {"field": "label"}}},
@@ -166,12 +172,11 @@ def _row(buckets: Buckets, index: int, name: str, value: float, unit: Unit) -> S
     }
 
 
-def _time_axis(field: str, buckets: Buckets) -> Spec:
-    ends = [_milliseconds(buckets.start_of(index)) for index in (0, buckets.count)]
+def _time_axis(field: str) -> Spec:
     return {
         "field": field,
         "type": "temporal",
-        "scale": {"type": "utc", "domain": ends},
+        "scale": {"type": "utc"},
         "axis": {"title": None, "tickCount": 4, "format": _TIME_LABELS, "grid": False},
     }
 
@@ -183,7 +188,9 @@ def _value_axis(unit: Unit) -> Spec:
 
 def _by_series(names: Sequence[str], looks: Sequence[object]) -> Spec:
     scale = {"domain": names, "range": list(looks[: len(names)])}
-    return {"field": "Series", "type": "nominal", "scale": scale, "legend": _LEGEND}
+    # The title names a lone series, unless it is an outcome.
+    legend = _LEGEND if len(names) > 1 or _COLOURS.keys() & names else None
+    return {"field": "Series", "type": "nominal", "scale": scale, "legend": legend}
 
 
 def _milliseconds(at: datetime) -> float:

@@ -4,6 +4,7 @@ Streamlit reads a label as Markdown and an option as text, so recorded text may 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import streamlit as st
 
@@ -20,13 +21,13 @@ def choice(
     width: int = 190,
 ) -> None:
     value = st.query_params.get(name) or default
+    offered = list(dict.fromkeys([*options, value]))
     st.selectbox(
         label,
-        list(dict.fromkeys([*options, value])),
+        offered,
+        offered.index(value),
         format_func=shown,
-        key=_key(name, value),
-        on_change=_write,
-        args=(name, clears),
+        **_bound(name, value, clears),
         accept_new_options=open_ended,
         label_visibility="collapsed",
         width=width,
@@ -35,12 +36,12 @@ def choice(
 
 def choices(label: str, name: str, options: Sequence[str]) -> None:
     given = st.query_params.get(name, "").lower().split(",")
+    chosen = [option for option in dict.fromkeys(given) if option in options]
     st.multiselect(
         label,
         options,
-        key=_key(name, [option for option in given if option in options]),
-        on_change=_write,
-        args=(name,),
+        chosen,
+        **_bound(name, chosen),
         placeholder=label,
         label_visibility="collapsed",
         width=270,
@@ -51,9 +52,8 @@ def text(label: str, name: str, *, width: int | None = None) -> str:
     value = st.query_params.get(name, "")
     st.text_input(
         label,
-        key=_key(name, value),
-        on_change=_write,
-        args=(name,),
+        value,
+        **_bound(name, value),
         placeholder=label,
         label_visibility="collapsed",
         width=width or "stretch",
@@ -64,19 +64,18 @@ def text(label: str, name: str, *, width: int | None = None) -> str:
 def switch(label: str, name: str) -> bool:
     """A switch that is on unless the address says `off`."""
     is_on = st.query_params.get(name) != "off"
-    st.toggle(label, key=_key(name, is_on), on_change=_write, args=(name,))
+    st.toggle(label, is_on, **_bound(name, is_on))
     return is_on
 
 
-def _key(name: str, value: object) -> str:
-    # Setting it needlessly would wipe out what the user is typing.
-    if st.session_state.get(name) != value:
-        st.session_state[name] = value
-    return name
+def _bound(name: str, value: object, clears: Sequence[str] = ()) -> dict[str, Any]:
+    """A new value in the address makes a new widget, so that the two cannot disagree."""
+    key = f"{name}={value}"
+    return {"key": key, "on_change": _write, "args": (key, name, clears)}
 
 
-def _write(name: str, clears: Sequence[str] = ()) -> None:
-    value = st.session_state[name]
+def _write(key: str, name: str, clears: Sequence[str]) -> None:
+    value = st.session_state[key]
     if isinstance(value, bool):
         value = "" if value else "off"
     elif isinstance(value, list):

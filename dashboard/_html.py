@@ -13,6 +13,7 @@ from tooltrace._analysis.health import judged
 from tooltrace._record import FAILURES, UNKNOWN_TOOL
 from tooltrace.dashboard._address import link, relink
 
+_DAY_SECONDS = 86_400
 # Controls that would hide or reorder the text around them.
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -42,7 +43,10 @@ def _indented(text: str) -> str:
 
 
 def _age(at: datetime) -> str:
-    return wording.duration(max((datetime.now(UTC) - at).total_seconds(), 0))
+    seconds = max((datetime.now(UTC) - at).total_seconds(), 0)
+    if seconds >= 2 * _DAY_SECONDS:
+        return f"{seconds / _DAY_SECONDS:,.0f} days"
+    return f"{seconds:.0f} s" if seconds < 120 else wording.duration(seconds)
 
 
 def _amount(value: float | None) -> str:

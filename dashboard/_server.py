@@ -12,6 +12,7 @@ import uvicorn
 from starlette.middleware import Middleware
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from streamlit.logger import set_log_level
 from streamlit.web.bootstrap import load_config_options
 
 from tooltrace._store import Store
@@ -45,12 +46,17 @@ _OPTIONS = {
 _STOP_SECONDS = 2
 
 
+def configure(address: str, port: int) -> None:
+    """Settle Streamlit's options. Call it before anything that reads one."""
+    # Or Streamlit warns that its options have changed since it was imported.
+    set_log_level("error")
+    load_config_options(_OPTIONS | {"server.address": address, "server.port": port})
+
+
 def serve(
     store: Store, listener: socket.socket, access: Access, on_ready: Callable[[], None]
 ) -> None:
     """Serve until SIGINT or SIGTERM."""
-    address, port = listener.getsockname()[:2]
-    load_config_options(_OPTIONS | {"server.address": address, "server.port": port})
 
     def page() -> None:
         draw_board(store, access)

@@ -31,7 +31,7 @@ def show(visit: Visit) -> None:
     draw("overview.summary", view=view)
     limit = None if query.get("findings") == "all" else _FINDINGS_SHOWN
     draw("overview.findings", found=view.findings, limit=limit)
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    with st.container(key="table-title", horizontal=True, vertical_alignment="center"):
         draw("overview.table_title", sort=query.get("sort"))
         is_long = len(view.rows) > _TOOLS_SHOWN or "find" in query
         wanted = _controls.text("Find a tool", "find", width=240).casefold() if is_long else ""

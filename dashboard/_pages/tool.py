@@ -51,8 +51,8 @@ def _charts_for(view: ToolDetail, roughly: str) -> list[partial[None]]:
     charts = [partial(_charts.bars, "Calls by outcome", buckets, series.outcomes, "count")]
     if row.tool == UNKNOWN_TOOL:
         return charts
-    label = f"success (dashed line: objective {wording.objective(row.objective)})"
-    success = lines("Success rate", {label: series.success_rate}, "rate")
+    title = f"Success against {wording.objective(row.objective)}"
+    success = lines(title, {"success": series.success_rate}, "rate")
     latency = {"P50": series.p50_seconds, "P95": series.p95_seconds, "P99": series.p99_seconds}
     retries = {"automatic": series.automatic_retry_rate, "by the model": series.model_retry_rate}
     output = {"mean": series.mean_output_chars, "P95": series.p95_output_chars}

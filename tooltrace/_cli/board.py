@@ -3,11 +3,16 @@
 import ipaddress
 import os
 import socket
+import sys
+import threading
+import webbrowser
 
 import click
 
 from tooltrace import _config
 from tooltrace._errors import InputError, require_extra
+
+_DESKTOP = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}
 
 
 @click.command("board")
@@ -46,11 +51,13 @@ def serve_board(
     from tooltrace._cli._reading import loaded
     from tooltrace._store import open_store
     from tooltrace.dashboard._access import Access
-    from tooltrace.dashboard._server import serve
+    from tooltrace.dashboard._server import configure, serve
 
     store = open_store(store_location)
+    _, (address, _) = _resolve(host, port)
+    configure(address, port)
     # Before listening, so that a board that is refused is never reachable.
-    is_local = ipaddress.ip_address(_resolve(host, port)[1][0]).is_loopback
+    is_local = ipaddress.ip_address(address).is_loopback
     access = Access.choose(host, is_local=is_local, waived=no_auth)
     with _listen(host, port) as listener:
         # A store that cannot be read is refused here, and not on every page.
@@ -88,12 +95,6 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _open_browser(url: str) -> None:
-    import threading
-    import webbrowser
-
     # With no desktop, a text browser would take over the terminal.
-    if os.name == "nt" or os.uname().sysname == "Darwin" or _DESKTOP & os.environ.keys():
+    if sys.platform in ("win32", "darwin") or _DESKTOP & os.environ.keys():
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
-
-
-_DESKTOP = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}

@@ -23,9 +23,10 @@ _FALSE_ALARM = 0.01
 _SLOW_FACTOR = 2
 # A numeric field with more values than this is also split at about as many thresholds.
 _THRESHOLDS = 10
+_KINDS = {str: "text", int: "a number", float: "a number", list: "a list"}
 
-Relation = Literal["=", "≥", "≤", "is missing"]
-# A field, and how it relates to a value, given as JSON.
+Relation = Literal["=", "≥", "≤", "is"]
+# A field, and how it relates to a value in JSON or to a kind of value.
 _Trait = tuple[str, Relation, str]
 _Fields = dict[str, object]
 
@@ -109,9 +110,9 @@ def _contrasts(session: Session, scope: Scope, troubled: str, untroubled: str) -
     ]
     shown: list[Contrast] = []
     for contrast in sorted(credible, key=lambda c: (-_gap(c), c.relation != "=", c)):
-        # Ranges of one field overlap, so the best stands for them all.
+        # Traits of one field overlap, unless they are all values, so the best stands for them.
         earlier = {c.relation for c in shown if c.field == contrast.field}
-        if not earlier or not (earlier | {contrast.relation}) & {"≥", "≤"}:
+        if not earlier or earlier | {contrast.relation} == {"="}:
             shown.append(contrast)
     return shown[:_MAX_SHOWN]
 
@@ -138,10 +139,12 @@ def _traits(name: str, call: _Sampled, thresholds: dict[float, str]) -> Iterator
     if name not in call.fields:
         # A field can also be absent because the arguments were cut.
         if call.is_complete:
-            yield name, "is missing", ""
+            yield name, "is", "missing"
         return
     value = call.fields[name]
     yield name, "=", msgspec.json.encode(value).decode()
+    if type(value) in _KINDS:
+        yield name, "is", _KINDS[type(value)]
     if isinstance(value, int | float):
         for threshold, text in thresholds.items():
             if value >= threshold:
