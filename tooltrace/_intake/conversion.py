@@ -1,6 +1,7 @@
 """Picks the tool calls out of an export's spans."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +12,8 @@ from tooltrace._intake.otlp import Span
 from tooltrace._intake.screen import Screen
 from tooltrace._record import CallRecord
 
+# More than fit in the largest export, unless they are nearly empty.
+MAX_SPANS = 500_000
 _MAX_ANCESTORS = 32
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 
@@ -34,7 +37,9 @@ class Converted(NamedTuple):
 
 
 def convert(export: Iterable[Span], screen: Screen) -> Converted:
-    spans = list(export)
+    spans = list(islice(export, MAX_SPANS + 1))
+    if len(spans) > MAX_SPANS:
+        raise InputError(f"one export may hold at most {MAX_SPANS:,} spans")
     by_id = {(span.trace_id, span.span_id): span for span in spans if span.span_id}
     calls, rejections = [], []
     for number, span in enumerate(spans, 1):

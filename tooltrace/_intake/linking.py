@@ -130,20 +130,35 @@ def _without_echoes(arrivals: list[_Call], stored: list[_Call], by_span: _BySpan
 
 
 def _identity(call: _Call) -> object:
-    """A client and a server that are different services each count the call in their own row."""
-    return call.record.trace_id, call.record.service, call.record.tool
+    return call.record.trace_id, call.record.tool
 
 
 def _same_call(call: _Call, peers: list[_Call], by_span: _BySpan) -> _Call | None:
     above = _enclosing(call, by_span)
-    if above and _identity(above) == _identity(call):
+    if above and _identity(above) == _identity(call) and _on_one_side(call, above):
         # Under a span of its own tracer, the tool has called itself.
         return above if above.tracer != call.tracer else None
-    matches = [peer for peer in peers if call.tracer not in peer.seen_by and _coincide(call, peer)]
-    return min(
-        matches,
-        key=lambda peer: abs(peer.start - call.start) + abs(peer.end - call.end),
-        default=None,
+
+    def distance(peer: _Call) -> float:
+        return abs(peer.start - call.start) + abs(peer.end - call.end)
+
+    unmatched = (peer for peer in peers if call.tracer not in peer.seen_by)
+    matches = [peer for peer in unmatched if _coincide(call, peer) and _on_one_side(call, peer)]
+    return min(matches, key=distance, default=None)
+
+
+def _on_one_side(one: _Call, other: _Call) -> bool:
+    """A client and a server that are different services each count the call in their own row."""
+    if one.record.service == other.record.service:
+        return True
+    # In one process, our service setting may differ from the other tracer's.
+    if {one.tracer[1], other.tracer[1]} != {None, "internal"}:
+        return False
+    call_id = one.record.tool_call_id
+    return (
+        (call_id is not None and call_id == other.record.tool_call_id)
+        or one.record.span_id in other.ancestors[:1]
+        or other.record.span_id in one.ancestors[:1]
     )
 
 

@@ -2,7 +2,8 @@
 
 import json
 import os
-from functools import lru_cache
+import re
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from tooltrace._capture.call import MAX_ERROR_TYPE_CHARS, MAX_EVENTS, MAX_MESSAG
 from tooltrace._capture.content import Hasher, Redactor, capture_arguments
 from tooltrace._capture.content.arguments import MAX_ARGUMENT_CHARS
 from tooltrace._capture.content.output import MAX_PREVIEW_CHARS
+from tooltrace._capture.content.redactor import MAX_ATTRIBUTE_CHARS
+from tooltrace._capture.content.snapshot import REDACTED
 from tooltrace._capture.current import MAX_ATTRIBUTES
 from tooltrace._capture.runtime import MAX_LABEL_CHARS
 from tooltrace._errors import InputError
@@ -21,11 +24,13 @@ from tooltrace._record import AttributeValue, CallEvent, CallRecord
 from tooltrace._store import lines
 
 _MAX_INVALID_FIELDS = 50
-_FINGERPRINT_CHARS = len("#0123456789abcdef")
-_NAMES = ("service", "release", "tool", "outcome_rule", "category", "agent")
+_FINGERPRINT = re.compile(r"#[0-9a-f]{16}\Z")
+# A mask or a cut, or a mask that was cut, and the punctuation after it.
+_MARK = re.compile(r"(?:\[REDACTED\]|(?:\[[REDACT]{0,8})?…)[^\w\s]{0,8}")
+_NAMES = ("service", "release", "tool", "outcome_rule", "category")
 _IDENTIFIERS = (
     *("id", "retry_of", "parent_id", "conversation_id", "run_id", "tool_call_id"),
-    *("trace_id", "span_id", "arguments_hash", "output_hash", "schema_hash"),
+    *("agent", "trace_id", "span_id", "arguments_hash", "output_hash", "schema_hash"),
 )
 
 
@@ -40,11 +45,13 @@ class Screen:
         self.hasher = Hasher(os.fsencode(os.environ.get("TOOLTRACE_HASH_KEY") or key))
         self.redactor = Redactor(settings.redact)
         self.with_content = settings.capture_content
-        self._known_name = lru_cache(maxsize=1024)(self.identifier)
 
     def identifier(self, text: str | None) -> str | None:
         """Return it masked. Two that differ only in what is masked or cut stay different."""
-        if text is None or self.redactor.label(text, MAX_LABEL_CHARS + _FINGERPRINT_CHARS) == text:
+        if text is None or self.redactor.label(text, MAX_LABEL_CHARS) == text:
+            return text
+        shown = _FINGERPRINT.sub("", text)
+        if shown != text and self._text(shown, MAX_LABEL_CHARS) == shown:
             return text
         fingerprint = self.hasher.digest(text.encode(errors="replace"))
         return f"{self.redactor.label(text, MAX_LABEL_CHARS)}#{fingerprint}"
@@ -52,14 +59,24 @@ class Screen:
     def message(self, text: str | None, secrets: tuple[str, ...] = ()) -> str | None:
         if text is None or not self.with_content:
             return None
-        return self.redactor.text(text, MAX_MESSAGE_CHARS, secrets)
+        return self._text(text, MAX_MESSAGE_CHARS, secrets)
 
     def error_type(self, text: str | None, secrets: tuple[str, ...] = ()) -> str | None:
-        return text and self.redactor.text(text, MAX_ERROR_TYPE_CHARS, secrets)
+        return text and self._text(text, MAX_ERROR_TYPE_CHARS, secrets)
+
+    def _label(self, text: str) -> str:
+        is_plain = self.redactor.label(text, MAX_LABEL_CHARS) == text
+        return text if is_plain else self._text(text, MAX_LABEL_CHARS)
+
+    def _text(self, text: str, limit: int, secrets: tuple[str, ...] = ()) -> str:
+        masked = self.redactor.text(text, limit, secrets)
+        if masked == text or len(text) > limit:
+            return masked
+        # With room to spare, since a mask that was cut grows back.
+        return text if _was_masked(text, self.redactor.text(text, 2 * limit, secrets)) else masked
 
     def fields(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        label = self.redactor.label
-        return tuple(label(name, MAX_LABEL_CHARS) for name in names[:_MAX_INVALID_FIELDS])
+        return tuple(map(self._label, names[:_MAX_INVALID_FIELDS]))
 
     def record(self, claimed: dict[str, Any]) -> CallRecord:
         """Return the record with these fields. One that the recorder wrote comes out unchanged."""
@@ -75,8 +92,7 @@ class Screen:
         }
         for key in _NAMES:
             name = getattr(record, key)
-            is_short = name is None or len(name) <= MAX_LABEL_CHARS
-            changes[key] = self._known_name(name) if is_short else self.identifier(name)
+            changes[key] = name and self._label(name)
         arguments, secrets = self._arguments(record.arguments)
         is_whole = self.with_content and arguments == record.arguments
         preview = record.output_preview if self.with_content else None
@@ -88,7 +104,7 @@ class Screen:
                 **changes,
                 arguments=arguments,
                 arguments_complete=record.arguments_complete and is_whole,
-                output_preview=preview and self.redactor.text(preview, MAX_PREVIEW_CHARS, secrets),
+                output_preview=preview and self._text(preview, MAX_PREVIEW_CHARS, secrets),
                 error_type=self.error_type(record.error_type, secrets),
                 error_message=self.message(record.error_message, secrets),
                 invalid_fields=self.fields(record.invalid_fields),
@@ -106,19 +122,23 @@ class Screen:
             given = text
         named = given if isinstance(given, dict) else {"input": given}
         masked = capture_arguments(named, self.redactor, self.hasher)
-        secrets = tuple(secret for secret in masked.secrets if "[REDACTED]" not in secret)
+        secrets = tuple(secret for secret in masked.secrets if not _MARK.fullmatch(secret))
+        if len(text) > MAX_ARGUMENT_CHARS or text.encode(errors="replace").decode() != text:
+            return masked.json, secrets
         # Written anew, the same arguments may be spaced otherwise. A repeated key may hide one.
-        is_same = len(text) <= MAX_ARGUMENT_CHARS and _tokens(text) == _tokens(masked.json)
-        return text if is_same and text.isprintable() else masked.json, secrets
+        is_same = _was_masked(text, masked.json) or _tokens(text) == _tokens(masked.json)
+        return text if is_same else masked.json, secrets
 
     def _attributes(
         self, given: dict[str, AttributeValue], secrets: tuple[str, ...]
     ) -> dict[str, AttributeValue]:
-        redactor = self.redactor
-        return {
-            redactor.label(key, MAX_LABEL_CHARS): redactor.attribute(key, value, secrets)
-            for key, value in list(given.items())[:MAX_ATTRIBUTES]
-        }
+        kept = {}
+        for key, value in islice(given.items(), MAX_ATTRIBUTES):
+            masked = self.redactor.attribute(key, value, secrets)
+            if isinstance(value, str) and masked not in (value, REDACTED):
+                masked = self._text(value, MAX_ATTRIBUTE_CHARS, secrets)
+            kept[self._label(key)] = masked
+        return kept
 
     def _event(self, event: CallEvent, secrets: tuple[str, ...]) -> CallEvent:
         message = self.message(event.message, secrets)
@@ -136,8 +156,13 @@ def storable(record: CallRecord) -> CallRecord:
     return record
 
 
+def _was_masked(text: str, masked_again: str) -> bool:
+    """Say whether masking found nothing in `text` but the marks of an earlier masking."""
+    return text == masked_again or _MARK.split(text) == _MARK.split(masked_again)
+
+
 def _tokens(text: str) -> object:
     try:
-        return json.loads(text, object_pairs_hook=tuple)
+        return repr(json.loads(text, object_pairs_hook=tuple))
     except (ValueError, RecursionError):
         return text

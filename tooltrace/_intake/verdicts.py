@@ -53,7 +53,7 @@ def _judge_failure(span: Span, tool: str, result: Result) -> Verdict:
         return judge_bad_arguments(error)._replace(error_type=name or "ValidationError")
     if name == _NO_SUCH_TOOL:
         return Verdict(Outcome.UNKNOWN_TOOL, _STATUS_RULE, name, message or None)
-    if named and name not in _CARRIERS and not name.isupper():  # type: ignore[union-attr]
+    if named and named[2] not in _CARRIERS and not named[2].isupper():
         return judge_exception(error)
 
     verdict = judge_flagged(message or (None if result.value is NO_RESULT else result.value))
@@ -77,6 +77,7 @@ def _failed_validation(span: Span, tool: str, message: str) -> bool:
 
 def _stand_in(package: str | None, name: str, message: str) -> BaseException:
     """Return an exception that the rules, which go by names, take for the one that was raised."""
-    module = package or _PACKAGES.get(name, "builtins")
+    # They would ask a validation error of pydantic's for details that only its text still has.
+    module = (name != "ValidationError" and package) or _PACKAGES.get(name, "builtins")
     error: BaseException = type(name, (Exception,), {"__module__": module})(message)
     return error

@@ -1,0 +1,132 @@
+"""The metrics that `serve` derives from a store."""
+
+import random
+import shutil
+
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+
+import tooltrace
+from support.otlp import samples, serving, stored, total
+from support.processes import run_python
+from support.stores import fill_store, make_record, write_segment
+from tooltrace import _journal_format as journal_format
+from tooltrace._intake import service as services
+from tooltrace._intake.destination import local_store
+from tooltrace._intake.service import Service, UnavailableError
+from tooltrace._record import Outcome
+from tooltrace._sinks.metrics import MAX_ERROR_TYPES_PER_TOOL, MAX_TOOLS, Metrics
+
+
+def scrape(service, for_prometheus=False):
+    return samples(generate_latest(service.metrics(for_prometheus=for_prometheus)).decode())
+
+
+def calls(number, **fields):
+    return [make_record(**fields) for _ in range(number)]
+
+
+def test_every_series_equals_a_recording_process_s(store):
+    choose = random.Random(1).choice
+    records = [
+        make_record(
+            service=choose(["shop", "desk"]),
+            tool=choose(["search", '天气 "x"\n']),
+            outcome=choose(list(Outcome)),
+            duration_seconds=choose([None, 0, 0.001, 0.0025, 0.1, 0.3, 1, 600, 601]),
+            error_type=choose([None, "KeyError"]),
+            attempts=choose([1, 2]),
+            retry_of=choose([None, "a"]),
+            cache_hit=choose([None, True, False]),
+            output_chars=choose([None, 0, 10, 11, 10**7]),
+            cost=choose([None, 0.25]),
+            objective=0.9,
+        )
+        for _ in range(600)
+    ]
+    registry = CollectorRegistry()
+    for record in records:
+        Metrics.of(registry).finished(record)
+    fill_store(store, records[:300])
+    service = Service(local_store(store))
+    fill_store(store, records[300:])
+    found = {key: value for key, value in scrape(service).items() if "dropped" not in key[0]}
+    assert found == pytest.approx(samples(generate_latest(registry).decode()))
+
+
+def test_short_scripts_and_running_calls_are_served(store):
+    @tooltrace.traced
+    def watch():
+        return samples(server.get("/metrics").text)
+
+    with serving(store) as server:
+        for _ in range(2):
+            run_python("import tooltrace; tooltrace.traced(lambda: 'Error: no', name='job')()")
+        during, after = watch(), samples(server.get("/metrics").text)
+    assert total(during, tool="job", outcome="error") == 2
+    assert total(during, "tooltrace_calls_in_flight", tool="watch") == 1
+    assert (total(after, "tooltrace_calls_in_flight"), total(after)) == (0, 3)
+
+
+def test_counters_outlast_other_readers_expiry_deletion_and_restarts(store, monkeypatch):
+    def lose(count):
+        write_segment(store, journal_format.encode_line(journal_format.Dropped(count)))
+
+    def counts():
+        found = scrape(service)
+        return total(found), total(found, "tooltrace_dropped_records_total")
+
+    fill_store(store, calls(5))
+    service = Service(local_store(store))
+    fill_store(store, calls(2))
+    lose(3)
+    assert len(stored(store)) == 7
+    assert counts() == counts() == (7, 3)
+
+    with monkeypatch.context() as patched:
+        patched.setenv("TOOLTRACE_RETENTION", "0.001s")
+        assert stored(store) == []
+    assert counts() == (7, 3)
+
+    shutil.rmtree(store)
+    assert counts() == (7, 3)
+    fill_store(store, calls(1))
+    lose(1)
+    assert counts() == (8, 4)
+
+    fill_store(store, calls(2))
+    service = Service(local_store(store))
+    assert counts() == (10, 4)
+
+
+def test_prometheus_sees_a_new_series_at_zero_first(store):
+    fill_store(store, calls(5))
+    service = Service(local_store(store))
+    fill_store(store, calls(1) + calls(20, tool="nightly", outcome="error"))
+    assert total(scrape(service), tool="nightly") == 20
+    first, second = scrape(service, True), scrape(service, True)
+    assert first.keys() == second.keys()
+    assert (total(first, tool="search"), total(first, tool="nightly")) == (6, 0)
+    assert total(second, tool="nightly") == 20
+
+
+def test_labels_are_capped_and_totals_stay_right(store):
+    records = [make_record(tool=f"tool{n}") for n in range(MAX_TOOLS + 50)]
+    records += [make_record(outcome="error", error_type=f"E{n // 2}") for n in range(100)]
+    fill_store(store, records)
+    found = scrape(Service(local_store(store)))
+    assert (total(found), total(found, tool="_other")) == (len(records), 51)
+    errors = [value for (name, _), value in found.items() if name == "tooltrace_errors_total"]
+    assert (len(errors), sum(errors)) == (MAX_ERROR_TYPES_PER_TOOL + 1, 100)
+
+
+def test_a_broken_store_gives_the_last_totals_and_then_fails_the_scrape(store, monkeypatch):
+    fill_store(store, calls(2))
+    service = Service(local_store(store))
+    (store / "store.json").write_text("damaged")
+    assert total(scrape(service)) == 2
+    with pytest.raises(UnavailableError, match="damaged"):
+        service.receive(list)
+    monkeypatch.setattr(services, "STALE_SECONDS", 0)
+    with pytest.raises(UnavailableError, match="damaged"):
+        scrape(service)
