@@ -318,3 +318,15 @@ def test_old_faults_keep_their_examples_when_only_recent_calls_are_compared(read
 
 def test_an_empty_store_has_no_findings():
     assert read().findings() == []
+
+
+def test_a_fresh_outage_is_dated_far_closer_than_the_window_suggests(reader_of):
+    down = failing_at(lambda share: share > 0.996)
+    found = reader_of(
+        calls("steady", 4000, outcome=down), calls("new", 100, between=(0.992, 1), outcome=down)
+    ).findings()
+    assert kinds(found) == ["regression", "regression"]
+    for finding in found:
+        started = datetime.fromisoformat(finding.evidence["started_at"])
+        assert abs(started - at(0.996)) < WINDOW / 1000
+        assert finding.evidence["failure_rate_after"] > 0.9

@@ -22,13 +22,16 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     after: str
 
 
-def changes(session: Session, scope: Scope) -> list[Change]:
-    """Return each new release and definition in the scope, oldest first.
+def changes(session: Session, scope: Scope, tools: set[str] | None = None) -> list[Change]:
+    """Return each new release and definition in the scope, oldest first, of `tools` or all.
 
     Only a value's first call counts, so a rolling deploy is one change. A call that does not know
     its release or definition changes nothing.
     """
     where, params = within(scope)
+    if tools is not None:
+        where += " AND tool IN $tools"
+        params["tools"] = tools
     sql = f"""
         SELECT service, tool, release, schema_hash, min(started_at) AS first_at
         FROM calls WHERE {where} AND outcome <> 'unknown_tool'

@@ -1,19 +1,26 @@
-"""Each tool's failures and durations over time, in one reading of the store."""
+"""Each tool's failures and durations over time."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tooltrace._analysis.detectors.steps import Sums
-from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.detectors.survey import Survey, calls_of
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import FAILED, within
 
-BUCKETS = 100
 # A cache hit is not the tool at work, and a failure is often quick or exactly a timeout.
 WORKED = "outcome = 'ok' AND NOT coalesce(cache_hit, false) AND duration_seconds IS NOT NULL"
+TICK = timedelta(microseconds=1)
 # Differences below this are noise, however many times over.
 _SHORTEST_SECONDS = 0.001
+
+
+class Grid(NamedTuple):
+    since: datetime
+    until: datetime
+    width: timedelta
 
 
 class Bucket(NamedTuple):
@@ -23,33 +30,47 @@ class Bucket(NamedTuple):
     log_seconds: Sums
 
 
-class Timeline(NamedTuple):
-    width: timedelta
-    # Only the buckets that have calls, in order.
-    buckets: dict[ToolKey, list[Bucket]]
-
-
-def timeline(survey: Survey) -> Timeline:
-    first = min(row.first_call_at for row in survey.real_tools)
-    span = max(row.last_call_at for row in survey.real_tools) - first
-    width = max(span / BUCKETS, timedelta(microseconds=10))
-    where, params = within(survey.scope)
-    params |= {"width": width.total_seconds(), "origin": first.timestamp()}
+def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, list[Bucket]]:
+    """Return each tool's buckets on its own grid, in order, without those that have no calls."""
+    if not grids:
+        return {}
+    scope = survey.scope.replace(
+        since=min(grid.since for grid in grids.values()),
+        until=max(grid.until for grid in grids.values()),
+    )
+    wanted = {
+        key: {
+            "grid_since": grid.since,
+            "grid_until": grid.until,
+            "origin": grid.since.timestamp(),
+            "width": max(grid.width, TICK).total_seconds(),
+        }
+        for key, grid in grids.items()
+    }
+    if len(set(grids.values())) == 1:
+        # One grid needs no join, which halves the cost.
+        where, params = within(scope)
+        params |= {"tools": {tool for _, tool in grids}, **next(iter(wanted.values()))}
+        source = f"calls WHERE {where} AND tool IN $tools"
+        bucket = survey.session.dialect.bucket("started_at", "$width", "$origin")
+    else:
+        source, params = calls_of(scope, wanted)
+        source += " AND started_at >= grid_since AND started_at < grid_until"
+        bucket = survey.session.dialect.bucket("started_at", "width", "origin")
     sql = f"""
         SELECT service, tool, min(started_at) AS first_at, count(failed), sum(failed),
             count(log_seconds), sum(log_seconds), sum(log_seconds * log_seconds)
         FROM (
-            SELECT service, tool, started_at,
-                {survey.session.dialect.bucket("started_at", "$width", "$origin")} AS bucket,
+            SELECT service, tool, started_at, {bucket} AS bucket,
                 CASE WHEN retry_of IS NOT NULL THEN NULL
                     WHEN outcome = 'ok' THEN 0 WHEN {FAILED} THEN 1 END AS failed,
                 CASE WHEN {WORKED} THEN ln(duration_seconds + {_SHORTEST_SECONDS}) END
                     AS log_seconds
-            FROM calls WHERE {where} AND outcome <> 'unknown_tool'
+            FROM {source} AND outcome <> 'unknown_tool'
         ) AS measured GROUP BY service, tool, bucket ORDER BY first_at"""
     buckets = defaultdict(list)
     for service, tool, at, tries, failed, timed, logs, squares in survey.session.query(sql, params):
         buckets[service, tool].append(
             Bucket(at, Sums(tries, failed or 0), Sums(timed, logs or 0.0, squares or 0.0))
         )
-    return Timeline(width, buckets)
+    return {key: buckets[key] for key in grids}
