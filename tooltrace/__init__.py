@@ -6,11 +6,13 @@ from tooltrace._capture.current import conversation, current_call
 from tooltrace._configure import configure, flush
 from tooltrace._instrument import instrument, uninstrument
 from tooltrace._record import CallRecord, Outcome
+from tooltrace._registry.registry import ToolRegistry
 from tooltrace._traced import traced
 
 __all__ = [
     "CallRecord",
     "Outcome",
+    "ToolRegistry",
     "configure",
     "conversation",
     "current_call",

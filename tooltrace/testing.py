@@ -1,11 +1,20 @@
 """Help for testing agents and their tools."""
 
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 from tooltrace._capture import runtime
 from tooltrace._record import CallRecord
 
-__all__ = ["capture"]
+if TYPE_CHECKING:
+    from tooltrace._registry.checks import Problem
+    from tooltrace._registry.selection import Cases, SelectionScore
+
+__all__ = ["capture", "check", "score_selection"]
 
 
 def capture() -> AbstractContextManager[list[CallRecord]]:
@@ -14,3 +23,37 @@ def capture() -> AbstractContextManager[list[CallRecord]]:
     They reach no store, metric or span.
     """
     return runtime.capturing()
+
+
+def check(
+    tools: object,
+    *,
+    ignore: str | Iterable[str] = (),
+    strict: bool = False,
+    snapshot: str | os.PathLike[str] | None = None,
+    update: bool = False,
+) -> list[Problem]:
+    """Do what `tooltrace check` does to a list, dict or registry of tools.
+
+    Raises AssertionError where the command would fail, and otherwise returns the warnings.
+    """
+    __tracebackhide__ = True
+    from tooltrace._registry.review import as_lines, failing, review
+    from tooltrace._registry.targets import definitions_of
+
+    problems = review(definitions_of(tools), ignore, snapshot, update)
+    if faults := failing(problems, strict=strict):
+        raise AssertionError("\n".join(line for fault in faults for line in as_lines(fault)))
+    return problems
+
+
+def score_selection(tools: object, cases: Cases, model: object) -> SelectionScore:
+    """Ask `model` which of `tools` it would call for each prompt. No tool is run.
+
+    `cases` gives each prompt the name of its tool, or None for no tool. `model` is a LangChain
+    chat model, or a function of the prompt and the OpenAI-format tools that returns a name or None.
+    """
+    from tooltrace._registry.selection import score
+    from tooltrace._registry.targets import definitions_of
+
+    return score(definitions_of(tools), cases, model)

@@ -1,0 +1,51 @@
+"""`MODULE:NAME`: the user's tools, for `check` and `replay`."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from importlib import import_module
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from tooltrace._capture import runtime
+from tooltrace._capture.content import Redactor
+from tooltrace._errors import InputError, require_extra
+
+_Tools = TypeVar("_Tools")
+_MAX_CAUSE_CHARS = 300
+
+
+def load_target(target: str, read: Callable[[object], _Tools]) -> _Tools:
+    """Import the object and `read` its tools. MODULE may also be the path of a .py file."""
+    require_extra("registry", "pydantic")
+    source, _, name = target.rpartition(":")
+    if not source or not name:
+        raise InputError(f"the target must be MODULE:NAME, such as app.tools:TOOLS, not {target!r}")
+    try:
+        # Whatever the module prints or calls is no part of our output, or of the figures.
+        with redirect_stdout(sys.stderr), runtime.capturing():
+            module = _import(source)
+    except (Exception, SystemExit) as error:
+        cause = Redactor().text(str(error), _MAX_CAUSE_CHARS)
+        raise InputError(f"cannot import {source}: {type(error).__name__}: {cause}") from None
+    try:
+        tools = attrgetter(name)(module)
+    except AttributeError:
+        raise InputError(f"{source} has nothing named {name}") from None
+    try:
+        return read(tools)
+    except InputError as error:
+        raise InputError(f"{target}: {error}") from None
+
+
+def _import(source: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))
+    if not source.endswith(".py"):
+        return import_module(source)
+    path = Path(source).resolve(strict=True)
+    # By its full name, so that relative imports in a package work.
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    sys.path.insert(0, str(root))
+    return import_module(".".join(path.relative_to(root).with_suffix("").parts))

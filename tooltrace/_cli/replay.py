@@ -1,0 +1,158 @@
+"""`tooltrace replay`: recorded calls, run again against today's code."""
+
+import sys
+from collections import Counter
+from contextlib import redirect_stdout
+
+import click
+import msgspec
+from click.core import ParameterSource
+from rich.console import Console
+from rich.text import Text
+
+from tooltrace import _config
+from tooltrace._analysis.calls import CallFilter, calls, every_field, extent
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.wording import counted
+from tooltrace._cli import _terminal
+from tooltrace._cli._reading import loaded, reader_options, why_empty
+from tooltrace._cli._target import load_target
+from tooltrace._errors import InputError
+from tooltrace._record import CallRecord, Outcome
+from tooltrace._registry.replay import STATUSES, Replayed, Replayer
+from tooltrace._registry.targets import registry_of
+from tooltrace._store import open_store
+
+# Calls with the other statuses are only counted.
+_STYLES = {"fixed": "green", "still_failing": "red", "newly_failing": "bold red"}
+
+
+@click.command("replay")
+@click.argument("target", metavar="MODULE:NAME")
+@reader_options
+@click.option("--conversation", metavar="ID", help="Only this conversation or thread.")
+@click.option("--outcome", multiple=True, metavar="NAME", help=f"Any of: {', '.join(Outcome)}.")
+@click.option("--id", "ids", multiple=True, metavar="ID", help="Only this call.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    default=100,
+    show_default=True,
+    help="Take the most recent N; 0 is all.",
+)
+@click.option("--allow", multiple=True, metavar="TOOL", help="Run it though its risk is not read.")
+@click.option("--context", metavar="JSON", help="The caller's context, as for dispatch.")
+def command(
+    target: str,
+    store: str | None,
+    since: str,
+    until: str | None,
+    service: str | None,
+    tool: str | None,
+    as_json: bool,
+    conversation: str | None,
+    outcome: tuple[str, ...],
+    ids: tuple[str, ...],
+    limit: int,
+    allow: tuple[str, ...],
+    context: str | None,
+) -> None:
+    """Run recorded calls against today's code, and show what is fixed."""
+    if ids and click.get_current_context().get_parameter_source("since") is ParameterSource.DEFAULT:
+        since = "all"
+    scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+    matching = CallFilter.parse(conversation=conversation, outcome=outcome, id=ids)
+    replayer = Replayer(
+        load_target(target, registry_of),
+        allowed=[name.strip() for names in allow for name in names.split(",")],
+        outcomes=matching.outcomes,
+        context=_parse_context(context),
+    )
+    opened = open_store(_config.store_location(store))
+    with loaded(opened) as session:
+        total = extent(session, scope, matching).calls
+        reasons = [] if total else why_empty(opened, session, scope, matching)
+        records = calls(session, scope, matching, limit=limit)
+    if len(records) < total:
+        _terminal.note(f"Taking the most recent {limit:,} of {total:,} calls: --limit 0 is all.")
+
+    out = _terminal.console()
+    out.file = sys.stdout
+    results: list[Replayed] = []
+    with _terminal.until_pipe_closes():
+        # What the tools print is no part of our output.
+        with redirect_stdout(sys.stderr):
+            for result in replayer.replay(records):
+                results.append(result)
+                if not as_json and result.status in _STYLES:
+                    _print_call(out, result)
+        if as_json:
+            _write_json(results)
+        elif results:
+            _print_summary(results)
+    _terminal.explain(reasons, aside=as_json)
+    ran = {result.status for result in results} - {"skipped"}
+    if not ran:
+        _terminal.note("Failed: no call was replayed, so nothing is known to work.")
+    if not ran or ran & {"still_failing", "newly_failing"}:
+        sys.exit(1)
+
+
+def _parse_context(text: str | None) -> object:
+    try:
+        return None if text is None else msgspec.json.decode(text)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise InputError(f"--context must be JSON: {error}") from None
+
+
+def _print_call(out: Console, result: Replayed) -> None:
+    before = result.before
+    heading = Text.assemble(
+        (result.status.replace("_", " "), _STYLES[result.status]),
+        "  ",
+        (_terminal.plain(before.tool), "bold"),
+        (f"  {_terminal.local_time(before.started_at)}  {_terminal.plain(before.id)}", "dim"),
+    )
+    out.print(heading, soft_wrap=True)
+    _terminal.print_indented(out, f"args  {before.arguments}", 2)
+    _terminal.print_indented(out, f"was   {_ending(before)}", 2)
+    if result.after is not None:
+        _terminal.print_indented(out, f"now   {_ending(result.after)}", 2)
+
+
+def _ending(record: CallRecord) -> str:
+    if record.outcome is Outcome.OK:
+        parts = [record.output_preview]
+    else:
+        is_named = (record.error_type or "") in (record.error_message or "")
+        parts = [None if is_named else record.error_type, record.error_message]
+    return ": ".join(filter(None, [record.outcome.value, *parts]))
+
+
+def _totals(results: list[Replayed]) -> dict[str, int]:
+    return {status: sum(result.status == status for result in results) for status in STATUSES}
+
+
+def _print_summary(results: list[Replayed]) -> None:
+    out = _terminal.console()
+    skipped = Counter((r.before.tool, r.reason) for r in results if r.status == "skipped")
+    for (tool, reason), count in skipped.most_common():
+        line = f"skipped  {counted(count, 'call')} of {tool}: {reason}"
+        out.print(_terminal.plain(line), style="yellow", soft_wrap=True)
+    totals = (f"{count:,} {status.replace('_', ' ')}" for status, count in _totals(results).items())
+    out.print(f"{counted(len(results), 'call')}: {', '.join(totals)}.", soft_wrap=True)
+
+
+def _write_json(results: list[Replayed]) -> None:
+    entries = [
+        {
+            "status": result.status,
+            "tool": result.before.tool,
+            "reason": result.reason,
+            "before": every_field(result.before),
+            "after": None if result.after is None else every_field(result.after),
+        }
+        for result in results
+    ]
+    _terminal.write_json({"summary": _totals(results), "calls": entries}, indent=2)

@@ -1,0 +1,118 @@
+"""A registered tool: what the model is told about it, and how to run it."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
+
+from tooltrace._capture.tool import Options, Tool, hash_definition
+from tooltrace._errors import InputError
+from tooltrace._record import Risk
+
+FRAMEWORK = "registry"
+Schema = dict[str, Any]
+
+
+class ToolInfo(NamedTuple):
+    """A tool, as the `authorize` hook sees it."""
+
+    name: str
+    description: str
+    category: str | None
+    risk: Risk | None
+    cost: float | None
+
+
+Hook = Callable[[ToolInfo, dict[str, Any], Any], object | Awaitable[object]]
+
+
+class Definition(NamedTuple):
+    """What the checks read."""
+
+    name: str
+    description: str
+    schema: Schema
+    risk: Risk | None = None
+    # Parameters that the caller fills in, and the model never sees.
+    hidden: frozenset[str] = frozenset()
+    # Parameters whose author wrote that any value will do.
+    typed_any: frozenset[str] = frozenset()
+
+    def as_function(self) -> Schema:
+        return {"name": self.name, "description": self.description, "parameters": self.schema}
+
+
+class Bound(NamedTuple):
+    """Arguments that passed validation."""
+
+    # The model's own, converted and with defaults, for the hook.
+    validated: dict[str, Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # What was validated, for a tool that insists on validating again.
+    source: dict[str, Any]
+
+
+class Entry:
+    definition: Definition
+    tool: Tool
+    # It can only be awaited.
+    is_async: bool
+    # The model may pass names that the schema does not list.
+    takes_any: bool
+    # The parameters to fill from the context, and whether each is required.
+    wanted: dict[str, bool]
+
+    @property
+    def info(self) -> ToolInfo:
+        options, definition = self.tool.options, self.definition
+        return ToolInfo(
+            definition.name, definition.description, options.category, options.risk, options.cost
+        )
+
+    def bind(
+        self,
+        arguments: dict[str, Any],
+        supplied: Mapping[str, object],
+        call_id: str | None,
+        *,
+        from_json: bool,
+    ) -> Bound:
+        """Validate the model's `arguments`, and add those that the caller `supplied`."""
+        raise NotImplementedError
+
+    def run(self, bound: Bound, call_id: str | None) -> object:
+        raise NotImplementedError
+
+    async def arun(self, bound: Bound, call_id: str | None) -> object:
+        raise NotImplementedError
+
+    def own_wording(self, error: Exception) -> str | None:
+        """Return what the tool's author wants the model to read in place of this error."""
+        return None
+
+    def _define(self, definition: Definition, options: Options, *functions: object) -> None:
+        self.tool = Tool.of_framework(
+            FRAMEWORK,
+            definition.name,
+            *functions,
+            options=options,
+            schema_hash=hash_definition(definition.description, definition.as_function()),
+        )
+        self.definition = definition._replace(risk=self.tool.options.risk)
+
+
+def typed_any(function: Any) -> frozenset[str]:
+    """Read from the text, which is the same whether or not annotations are postponed."""
+    written = r"(typing\.|Annotated\[|Optional\[|Union\[|<class ')*(Any|object)\b"
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-ins have none.
+        return frozenset()
+    return frozenset(p.name for p in parameters if re.match(written, str(p.annotation)))
+
+
+def require_parameters(name: str, from_context: tuple[str, ...], known: Mapping[str, Any]) -> None:
+    for parameter in from_context:
+        if parameter not in known:
+            raise InputError(f"from_context names {parameter!r}, which {name} does not take")

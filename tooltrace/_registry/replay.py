@@ -1,0 +1,107 @@
+"""Runs recorded calls against today's tools, and says what has changed."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple, get_args
+
+from tooltrace._capture import runtime
+from tooltrace._capture.content.snapshot import REDACTED
+from tooltrace._errors import InputError
+from tooltrace._record import FAILURES, CallRecord, Outcome
+from tooltrace._registry.entry import Entry
+from tooltrace._registry.registry import ToolRegistry
+
+Status = Literal["fixed", "still_failing", "newly_failing", "still_ok", "skipped"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+
+class Replayed(NamedTuple):
+    status: Status
+    before: CallRecord
+    after: CallRecord | None = None
+    # Why it was skipped.
+    reason: str | None = None
+
+
+class Replayer:
+    """`allowed` names the tools that may run whatever their risk.
+
+    A call that was refused, paused or cancelled runs only if that outcome is among `outcomes`.
+    """
+
+    def __init__(
+        self,
+        registry: ToolRegistry,
+        *,
+        allowed: Collection[str] = (),
+        outcomes: Collection[str] = (),
+        context: object = None,
+    ) -> None:
+        entries = registry._entries
+        self._registry = registry
+        # `traced(name=...)` records a tool under another name than the model's.
+        self._entries = entries | {entry.tool.name: entry for entry in entries.values()}
+        if unknown := set(allowed) - self._entries.keys():
+            raise InputError(f"--allow names {min(unknown)!r}; the tools are {', '.join(entries)}")
+        self._allowed = {self._entries[name] for name in allowed}
+        self._outcomes = {Outcome.OK, *FAILURES, *outcomes}
+        self._context = context
+
+    def replay(self, records: Iterable[CallRecord]) -> Iterator[Replayed]:
+        # One loop for all calls, since async clients stay bound to the first that they meet.
+        with asyncio.Runner() as runner:
+            for before in records:
+                entry = self._entries.get(before.tool)
+                if entry is None:
+                    yield Replayed("skipped", before, reason="the target has no such tool")
+                elif reason := self._why_not(before, entry):
+                    yield Replayed("skipped", before, reason=reason)
+                else:
+                    yield _compare(before, self._run(before, entry, runner))
+
+    def _why_not(self, before: CallRecord, entry: Entry) -> str | None:
+        risk = entry.definition.risk
+        if risk != "read" and entry not in self._allowed:
+            return f"its risk is {risk or 'undeclared'}: to run it, pass --allow {before.tool}"
+        if before.outcome not in self._outcomes:
+            return f"it was {before.outcome}: to run it, pass --outcome {before.outcome}"
+        if before.arguments is None:
+            return "its arguments were not recorded"
+        if before.arguments_complete:
+            return None
+        if before.outcome_rule == "malformed_arguments":
+            return "its arguments were not a JSON object"
+        if REDACTED in before.arguments:
+            return "its arguments were masked"
+        return "its arguments were cut, or held what JSON cannot"
+
+    def _run(self, before: CallRecord, entry: Entry, runner: asyncio.Runner) -> CallRecord | None:
+        call = (entry.definition.name, before.arguments)
+        call_id, context = before.tool_call_id, self._context
+        # What dispatch lets through, such as a tool's `sys.exit()`, is in the record too.
+        with runtime.capturing() as records, suppress(Exception, SystemExit):
+            if entry.is_async:
+                runner.run(self._registry.adispatch(*call, call_id=call_id, context=context))
+            else:
+                self._registry.dispatch(*call, call_id=call_id, context=context)
+        own = (r for r in reversed(records) if r.parent_id is None and r.tool == entry.tool.name)
+        return next(own, None)
+
+
+def _compare(before: CallRecord, after: CallRecord | None) -> Replayed:
+    if after is None:
+        return Replayed("skipped", before, reason="the replay left no record")
+    if after.authorization == "refused":
+        return Replayed("skipped", before, reason=f"the registry refused it: {_refusal(after)}")
+    if after.outcome is Outcome.PAUSED:
+        return Replayed("skipped", before, reason="it stopped to wait for a person")
+    was_ok = before.outcome is Outcome.OK
+    if after.outcome is Outcome.OK:
+        return Replayed("still_ok" if was_ok else "fixed", before, after)
+    return Replayed("newly_failing" if was_ok else "still_failing", before, after)
+
+
+def _refusal(record: CallRecord) -> str:
+    cause = record.error_message or record.outcome_rule
+    return f"{cause}" if record.outcome_rule == "risk" else f"{cause} (see --context)"

@@ -1,0 +1,233 @@
+"""One call that the model asked for: validated, put to the hook, recorded and answered."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from tooltrace._capture import recorder
+from tooltrace._capture.call import Call, Origin
+from tooltrace._capture.content import Redactor, result_text
+from tooltrace._capture.content.objects import MAX_HASHED_BYTES
+from tooltrace._capture.content.snapshot import Snapshot
+from tooltrace._capture.outcomes import Verdict, judge_exception, judge_result, result_content
+from tooltrace._capture.tool import Tool
+from tooltrace._guard import warn_once
+from tooltrace._record import Authorization, Outcome
+from tooltrace._registry import mistakes, running
+from tooltrace._registry.entry import FRAMEWORK, Bound, Entry, Hook
+from tooltrace._registry.mistakes import Rejection
+
+MAX_ERROR_CHARS = 2000
+_NEEDS_A_HOOK = {"external_write", "irreversible"}
+# Exceptions with these outcomes steer a framework, as LangGraph's `interrupt()` does.
+_CONTROL_FLOW = {Outcome.PAUSED, Outcome.OK}
+_TRACEBACK = "Traceback (most recent call last)"
+_FRAMES = re.compile(
+    rf'(?m)(?:{re.escape(_TRACEBACK)}:|^ +File ".*", line \d+).*\n?(?:[ \t].*\n?)*'
+)
+_ABSENT = object()
+
+
+class Request:
+    """Once it has been put to the hook, either `rejection` is set or `bound` may run."""
+
+    entry: Entry
+    bound: Bound
+    rejection: Rejection | None = None
+    _authorization: Authorization | None = None
+    _call: Call | None = None
+
+    def __init__(
+        self,
+        name: str,
+        entries: Mapping[str, Entry],
+        arguments: object,
+        call_id: str | None,
+        context: object,
+        injected: Mapping[str, object] | None = None,
+    ) -> None:
+        self._name, self._call_id, self._context = name, call_id, context
+        self._supplied = dict(injected or {})
+        parsed = mistakes.parse_arguments(arguments)
+        self._is_parsed = not isinstance(parsed, Rejection)
+        self._arguments = {"_unparsed": arguments} if isinstance(parsed, Rejection) else parsed
+        if name not in entries:
+            self._tool = Tool.of_framework(FRAMEWORK, name or "_unnamed", exists=False)
+            self.rejection = mistakes.unknown_tool(name, entries)
+            return
+        self.entry = entries[name]
+        self._tool = self.entry.tool
+        if isinstance(parsed, Rejection):
+            self.rejection = parsed
+        elif lacking := self._fill_from_context():
+            reason = f"the caller's context has no {', '.join(lacking)}"
+            warn_once(f"context {name}", f"{name} was refused: {reason}")
+            self._refuse("missing_context", reason)
+        else:
+            self._validate(from_json=isinstance(arguments, str | bytes))
+
+    def ask(self, hook: Hook | None) -> None:
+        if self._needs(hook) and hook is not None:
+            with self._asking():
+                self._hear(running.call_blocking(self._question(hook)))
+
+    async def aask(self, hook: Hook | None) -> None:
+        if self._needs(hook) and hook is not None:
+            with self._asking():
+                question = self._question(hook)
+                self._hear(await running.call_awaiting(question, is_async=running.is_async(hook)))
+
+    def dispatch(self, hook: Hook | None) -> dict[str, Any]:
+        self.ask(hook)
+        if self.rejection is not None:
+            return {"ok": False, "error": self.reject(self.rejection)}
+        try:
+            with recorder.Recording(self.begin()) as recording:
+                result = self.entry.run(self.bound, self._call_id)
+                recording.returned(result)
+        except Exception as error:
+            if judge_exception(error).outcome in _CONTROL_FLOW:
+                raise
+            return self._raised(error)
+        return self._returned(result)
+
+    async def adispatch(self, hook: Hook | None) -> dict[str, Any]:
+        await self.aask(hook)
+        if self.rejection is not None:
+            return {"ok": False, "error": self.reject(self.rejection)}
+        try:
+            with recorder.Recording(self.begin()) as recording:
+                result = await self.entry.arun(self.bound, self._call_id)
+                recording.returned(result)
+        except Exception as error:
+            if judge_exception(error).outcome in _CONTROL_FLOW:
+                raise
+            return self._raised(error)
+        return self._returned(result)
+
+    def reject(self, rejection: Rejection) -> str:
+        """Record a call that does not run, and return what to tell the model."""
+        with recorder.Recording(self.begin()) as recording:
+            recording.decided(rejection.verdict)
+        return self._for_model(rejection.explanation)
+
+    def begin(self, *, only_join: bool = False) -> recorder.Layer | None:
+        """Start the record. It comes after the hook, so that waiting for a person is no latency."""
+        origin = Origin(tool_call_id=self._call_id, authorization=self._authorization)
+        layer: recorder.Layer | None
+        if only_join:
+            layer = recorder.join(self._tool, origin)
+        else:
+            layer = recorder.begin(self._tool, self._arguments, origin)
+        call = self._call = layer.call if isinstance(layer, recorder.JoinedCall) else layer
+        if call is not None:
+            # A framework's retry is asked about anew, and the last decision stands.
+            call.start.authorization = self._authorization or call.start.authorization
+            call.start.arguments_complete &= self._is_parsed
+            if self._supplied:
+                call.secrets += self._secrets_in(self._supplied, call.redactor)
+        return layer
+
+    def _fill_from_context(self) -> Collection[str]:
+        context = self._context
+        for name in self.entry.wanted.keys() - self._supplied.keys():
+            if isinstance(context, Mapping):
+                value = context.get(name, _ABSENT)
+            else:
+                value = getattr(context, name, _ABSENT)
+            if value is not _ABSENT:
+                self._supplied[name] = value
+        wanted = self.entry.wanted.items()
+        return [name for name, required in wanted if required and name not in self._supplied]
+
+    def _validate(self, *, from_json: bool) -> None:
+        unknown = mistakes.unknown_names(self.entry, self._arguments)
+        dropped = set(unknown)
+        known = {name: value for name, value in self._arguments.items() if name not in dropped}
+        invalid = None
+        try:
+            self.bound = self.entry.bind(known, self._supplied, self._call_id, from_json=from_json)
+        except Exception as error:
+            if type(error).__name__ == "ValidationError" and hasattr(error, "errors"):
+                invalid = error
+            elif not unknown and known.keys() >= set(
+                self.entry.definition.schema.get("required", ())
+            ):
+                # One of the tool's validators is broken, which is no fault of the model's.
+                verdict = judge_exception(error)
+                self.rejection = Rejection(verdict, _worded(verdict))
+                return
+        self.rejection = mistakes.bad_arguments(self.entry, known, unknown, invalid)
+
+    def _needs(self, hook: Hook | None) -> bool:
+        risk = self._tool.options.risk
+        if self.rejection is None and hook is None and risk in _NEEDS_A_HOOK:
+            self._refuse("risk", f"its risk is {risk}, and no authorize hook is there to allow it")
+        return self.rejection is None
+
+    def _question(self, hook: Hook) -> "partial[object]":
+        return partial(hook, self.entry.info, dict(self.bound.validated), self._context)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            verdict = judge_exception(error)
+            if not isinstance(error, Exception) or verdict.outcome is Outcome.PAUSED:
+                with recorder.Recording(self.begin()):
+                    raise
+            # What went wrong in a policy is for the record, and not for the model.
+            self._refuse("authorize_raised", "it could not be authorized", verdict)
+
+    def _hear(self, answer: object) -> None:
+        if answer is True:
+            self._authorization = "allowed"
+        else:
+            has_reason = isinstance(answer, str) and answer.strip()
+            self._refuse("authorize", str(answer) if has_reason else "it is not authorized")
+
+    def _refuse(self, rule: str, reason: str, cause: Verdict | None = None) -> None:
+        self._authorization = "refused"
+        message = f"the authorize hook raised {_worded(cause)}" if cause else reason
+        verdict = Verdict(Outcome.DENIED, rule, cause.error_type if cause else None, message)
+        self.rejection = Rejection(verdict, f"This call of {self._name} was refused: {reason}")
+
+    def _raised(self, error: Exception) -> dict[str, Any]:
+        try:
+            wording = self.entry.own_wording(error)
+        except Exception:  # The tool's error handler is broken too.
+            wording = None
+        return {"ok": False, "error": self._for_model(wording or _worded(judge_exception(error)))}
+
+    def _returned(self, result: object) -> dict[str, Any]:
+        verdict = (self._call and self._call.verdict) or judge_result(result)
+        if verdict.outcome is Outcome.OK:
+            return {"ok": True, "data": result}
+        # All of the result, since it may hold a hint that the record's message leaves out.
+        content = result_content(result)
+        text = "" if content is None else result_text(content)
+        is_declared = verdict.rule in {"fail", "error_if"}
+        if is_declared or not text or (_TRACEBACK in text and type(content) is not str):
+            text = _worded(verdict)
+        return {"ok": False, "error": self._for_model(text, content)}
+
+    def _for_model(self, text: str, result: object = None) -> str:
+        """Masked whatever `capture_content` says, which is about records alone."""
+        call = self._call
+        redactor = call.redactor if call else Redactor(self._tool.options.redact)
+        known = self._secrets_in([self._arguments, self._supplied, result], redactor)
+        known += call.secrets if call is not None else ()
+        masked = redactor.text(text, 8 * MAX_ERROR_CHARS, known)
+        return redactor.text(_FRAMES.sub("", masked).strip(), MAX_ERROR_CHARS) or "The call failed."
+
+    def _secrets_in(self, value: object, redactor: Redactor) -> tuple[str, ...]:
+        snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
+        snapshot.take(value)
+        return snapshot.secrets()
+
+
+def _worded(verdict: Verdict) -> str:
+    return ": ".join(filter(None, [verdict.error_type, verdict.message])) or verdict.outcome.value

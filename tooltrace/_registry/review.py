@@ -1,0 +1,43 @@
+"""One run of all the checks, as the command and `testing.check` both make it."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tooltrace._errors import InputError
+from tooltrace._registry import snapshots
+from tooltrace._registry.checks import Problem, find_problems, parse_ignored
+from tooltrace._registry.entry import Definition
+
+
+def review(
+    tools: Sequence[Definition],
+    ignore: str | Iterable[str],
+    snapshot: str | os.PathLike[str] | None,
+    update: bool,
+) -> list[Problem]:
+    """Return the problems that are not ignored, errors first."""
+    ignored = parse_ignored(ignore)
+    problems = list(find_problems(tools))
+    if snapshot is None and update:
+        raise InputError("--update needs --snapshot FILE")
+    if snapshot is not None and update:
+        snapshots.update(tools, Path(snapshot))
+    elif snapshot is not None:
+        problems += snapshots.compare(tools, Path(snapshot))
+    kept = [p for p in problems if ignored.isdisjoint({(p.code, None), (p.code, p.tool)})]
+    return sorted(kept, key=lambda problem: problem.severity != "error")
+
+
+def failing(problems: Iterable[Problem], *, strict: bool) -> list[Problem]:
+    return [problem for problem in problems if strict or problem.severity == "error"]
+
+
+def as_lines(problem: Problem) -> list[str]:
+    about = "" if problem.tool is None else f" {problem.tool}:"
+    diff = problem.diff.split("\n") if problem.diff else []
+    return [
+        f"{problem.severity} [{problem.code}]{about} {problem.message}",
+        *(f"    {line}" for line in diff),
+        f"  Fix: {problem.fix}",
+    ]

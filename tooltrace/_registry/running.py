@@ -1,0 +1,57 @@
+"""Calls a sync or async function from sync or async code, and sees its work through."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+
+def call_blocking(function: Callable[[], object]) -> object:
+    """Return the final result. Async work gets an event loop of its own."""
+    result = _drained(function)
+    if not inspect.isawaitable(result) and not inspect.isasyncgen(result):
+        return result
+    if asyncio._get_running_loop() is None:
+        return _run_in_new_loop(result)
+    # This thread's loop is blocked by our caller, and a thread cannot run two.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(contextvars.copy_context().run, _run_in_new_loop, result).result()
+
+
+async def call_awaiting(function: Callable[[], object], *, is_async: bool) -> object:
+    """Return the final result. Sync work gets a thread, so that the loop goes on."""
+    return await _awaited(function() if is_async else await asyncio.to_thread(_in_thread, function))
+
+
+def is_async(function: object) -> bool:
+    return any(
+        inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate)
+        for candidate in (function, type(function).__call__)
+    )
+
+
+def _drained(function: Callable[[], object]) -> object:
+    result = function()
+    return list(result) if inspect.isgenerator(result) else result
+
+
+def _in_thread(function: Callable[[], object]) -> object:
+    try:
+        return _drained(function)
+    except StopIteration as error:
+        # A future cannot hold this one, and would never be done.
+        raise RuntimeError("the function raised StopIteration") from error
+
+
+async def _awaited(result: Any) -> object:
+    if isinstance(result, AsyncGenerator):
+        return [item async for item in result]
+    return await result if inspect.isawaitable(result) else result
+
+
+def _run_in_new_loop(pending: object) -> object:
+    # With a factory, the thread's own default loop is left as it was.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(_awaited(pending))

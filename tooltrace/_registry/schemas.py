@@ -1,0 +1,63 @@
+"""Looks into the JSON Schema of a parameter, through its references and alternatives."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tooltrace._registry.entry import Schema
+
+_TYPING_KEYS = {"type", "enum", "const", "properties", "items", "$ref"}
+
+
+def variants(part: Any, root: Schema, seen: tuple[str, ...] = ()) -> Iterator[Schema]:
+    """Yield each form that the value may take, null aside."""
+    if not isinstance(part, Mapping):
+        yield {}
+    elif isinstance(reference := part.get("$ref"), str) and (target := _find(reference, root)):
+        if reference not in seen:
+            yield from variants(target, root, (*seen, reference))
+    elif isinstance(options := part.get("anyOf") or part.get("oneOf") or part.get("allOf"), list):
+        for option in options:
+            yield from variants(option, root, seen)
+    elif part.get("type") != "null":
+        yield dict(part)
+
+
+def is_untyped(part: Any, root: Schema) -> bool:
+    return any(_TYPING_KEYS.isdisjoint(form) for form in variants(part, root))
+
+
+def is_described(part: Any, root: Schema) -> bool:
+    forms = [part, *variants(part, root)] if isinstance(part, Mapping) else []
+    return any(str(form.get("description") or "").strip() for form in forms)
+
+
+def has_type(part: Any, root: Schema, kind: str) -> bool:
+    return any(kind in str(form.get("type")) for form in variants(part, root))
+
+
+def choices(part: Any, root: Schema) -> list[object]:
+    forms = list(variants(part, root))
+    listed = [value for form in forms for value in form.get("enum") or ()]
+    return listed + [form["const"] for form in forms if "const" in form]
+
+
+def nests_deeper(part: Any, root: Schema, levels: int, steps: int = 12) -> bool:
+    """Say whether it holds more than `levels` of objects. `steps` ends a list of itself."""
+    for form in variants(part, root) if steps else ():
+        if "items" in form and nests_deeper(form["items"], root, levels, steps - 1):
+            return True
+        properties = form.get("properties")
+        inner = list(properties.values()) if isinstance(properties, Mapping) else []
+        if isinstance(values := form.get("additionalProperties"), Mapping):
+            inner.append(values)
+        if inner and (
+            not levels or any(nests_deeper(p, root, levels - 1, steps - 1) for p in inner)
+        ):
+            return True
+    return False
+
+
+def _find(reference: str, root: Any) -> Any:
+    for step in reference.split("/")[1:]:
+        root = root.get(step) if isinstance(root, Mapping) else None
+    return root if reference.startswith("#") else None

@@ -1,0 +1,73 @@
+"""Scores how often a model picks the tool that a prompt calls for. No tool is run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any, NamedTuple
+
+from tooltrace._errors import InputError
+from tooltrace._registry.entry import Definition
+
+# Each prompt with the name of its tool, or None where the model should call none.
+Cases = Mapping[str, str | None] | Iterable[tuple[str, str | None]]
+
+
+class Confusion(NamedTuple):
+    expected: str | None
+    chosen: str | None
+    prompts: tuple[str, ...]
+
+
+class SelectionScore(NamedTuple):
+    accuracy: float
+    cases: int
+    # The most frequent first.
+    confused: tuple[Confusion, ...]
+
+    def __str__(self) -> str:
+        lines = [f"{self.accuracy:.1%} of {self.cases} prompts got the right tool"]
+        for expected, chosen, prompts in self.confused:
+            pair = f"{expected or 'no tool'} -> {chosen or 'no tool'}"
+            lines.append(f"  {pair}: {len(prompts)}, as in {prompts[0]!r}")
+        return "\n".join(lines)
+
+
+def score(tools: Sequence[Definition], cases: Cases, model: Any) -> SelectionScore:
+    pairs = list(cases.items() if isinstance(cases, Mapping) else cases)
+    if not pairs:
+        raise InputError("there are no cases to score")
+    names = [tool.name for tool in tools]
+    for _, expected in pairs:
+        if expected is not None and expected not in names:
+            raise InputError(f"a case expects {expected!r}, and the tools are {', '.join(names)}")
+    choose = _chooser(model, [{"type": "function", "function": t.as_function()} for t in tools])
+    missed: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
+    for prompt, expected in pairs:
+        chosen = choose(prompt)
+        if not isinstance(chosen, str | None):
+            raise InputError(
+                f"model must return a tool's name or None, not {type(chosen).__name__}"
+            )
+        if (chosen or None) != expected:
+            missed[expected, chosen or None].append(prompt)
+    confused = [Confusion(*pair, tuple(prompts)) for pair, prompts in missed.items()]
+    confused.sort(key=lambda confusion: -len(confusion.prompts))
+    right = len(pairs) - sum(map(len, missed.values()))
+    return SelectionScore(right / len(pairs), len(pairs), tuple(confused))
+
+
+def _chooser(model: Any, schemas: list[Any]) -> Callable[[str], object]:
+    if hasattr(model, "bind_tools"):
+        return partial(_first_choice, model.bind_tools(deepcopy(schemas)))
+    if not callable(model):
+        raise InputError("model must be a LangChain chat model, or a function of prompt and tools")
+    from tooltrace._registry.running import call_blocking
+
+    return lambda prompt: call_blocking(partial(model, prompt, deepcopy(schemas)))
+
+
+def _first_choice(bound_model: Any, prompt: str) -> object:
+    reply = bound_model.invoke(prompt)
+    # Bad arguments still show which tool was chosen.
+    return next((call["name"] for call in (*reply.tool_calls, *reply.invalid_tool_calls)), None)

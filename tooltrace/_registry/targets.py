@@ -1,0 +1,55 @@
+"""Reads the tools that are given to a check, a replay or a score, in whatever holds them."""
+
+from collections.abc import Mapping, Set
+from typing import Any
+
+from tooltrace._capture.tool import Options
+from tooltrace._errors import InputError, require_extra
+from tooltrace._registry.entry import Definition
+from tooltrace._registry.registry import ToolRegistry, make_entry, named
+from tooltrace._traced import is_langchain_tool
+
+
+def definitions_of(target: object) -> list[Definition]:
+    """Return what the model is told of each tool. Two of one name are both kept."""
+    if isinstance(target, ToolRegistry) and target:
+        return [entry.definition for entry in target._entries.values()]
+    return [
+        _from_schema(tool)
+        if isinstance(tool, Mapping)
+        else make_entry(tool, Options(name=name).checked()).definition
+        for name, tool in _members(target)
+    ]
+
+
+def registry_of(target: object) -> ToolRegistry:
+    """Return a registry as it is. Bare tools have no policy, so theirs allows every call."""
+    if isinstance(target, ToolRegistry) and target:
+        return target
+    registry = ToolRegistry(authorize=lambda *_: True)
+    for name, tool in _members(target):
+        registry.register(tool, name=name)
+    return registry
+
+
+def _members(target: Any) -> list[tuple[str | None, Any]]:
+    require_extra("registry", "pydantic")
+    if is_langchain_tool(target):
+        return [(None, target)]
+    if not isinstance(target, list | tuple | Set | Mapping | ToolRegistry):
+        raise InputError(f"expected a list, a dict or a ToolRegistry, not {type(target).__name__}")
+    if isinstance(target, ToolRegistry) or not target:
+        raise InputError("there are no tools in it")
+    return named(target)
+
+
+def _from_schema(tool: Mapping[str, Any]) -> Definition:
+    """Read a definition in OpenAI's, Anthropic's or MCP's format."""
+    function = tool.get("function", tool)
+    if isinstance(function, Mapping):
+        name, description = function.get("name"), function.get("description") or ""
+        keys = ("parameters", "input_schema", "inputSchema")
+        schema = next((function[key] for key in keys if function.get(key)), {"type": "object"})
+        if isinstance(name, str) and isinstance(description, str) and isinstance(schema, Mapping):
+            return Definition(name, description, {"properties": {}, **schema})
+    raise InputError("a tool's schema needs a name, a description and an object of parameters")

@@ -1,0 +1,137 @@
+"""Hands a registered tool to LangChain, with the registry's rules inside it.
+
+The rules run within the tool's own run, so callbacks, middleware and retries see one ordinary
+tool, and what the body returns or raises is LangChain's to deal with.
+"""
+
+import functools
+import sys
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool, StructuredTool, Tool
+
+from tooltrace._capture.tool import MARK
+from tooltrace._registry import running
+from tooltrace._registry.entry import Entry, Hook, Schema
+from tooltrace._registry.functions import FunctionEntry
+from tooltrace._registry.langchain_entry import LangChainEntry
+from tooltrace._registry.mistakes import Rejection
+from tooltrace._registry.request import Request
+from tooltrace.integrations.langchain._handler import trace_tool
+
+
+def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
+    if isinstance(entry, FunctionEntry) and entry.injected:
+        entry = _converted(entry)
+    native = entry.native if isinstance(entry, LangChainEntry) else _shell(entry)
+    base: Any = type(native)
+    injected = entry.injected if isinstance(entry, LangChainEntry) else ()
+    name, schema = entry.definition.name, entry.definition.schema
+
+    def open_request(tool_input: str | dict[str, Any], call_id: str | None) -> Request:
+        if isinstance(tool_input, str):
+            tool_input = {next(iter(schema["properties"]), "input"): tool_input}
+        # LangGraph has already dropped whatever the model sent under an injected name.
+        given = {key: value for key, value in tool_input.items() if key in injected}
+        arguments = {key: value for key, value in tool_input.items() if key not in given}
+        return Request(name, {name: entry}, arguments, call_id, _context(), given)
+
+    def answer(request: Request, rejection: Rejection, call_id: str | None) -> object:
+        content: object = request.reject(rejection)
+        if call_id is not None:
+            content = ToolMessage(str(content), tool_call_id=call_id, name=name, status="error")
+        return (content, None) if native.response_format == "content_and_artifact" else content
+
+    class Guarded(base):  # type: ignore[misc]
+        @property
+        def tool_call_schema(self) -> Schema:
+            return deepcopy(schema) | {"title": name, "description": self.description}
+
+        @property
+        def args(self) -> Schema:
+            return dict(self.tool_call_schema["properties"])
+
+        def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
+            return (tool_input, tool_call_id), {}
+
+        # LangChain reads these signatures to decide what to pass as `extras`.
+        @functools.wraps(base._run)
+        def _run(self, tool_input: Any, call_id: str | None, /, **extras: Any) -> object:
+            request = open_request(tool_input, call_id)
+            request.ask(hook)
+            if request.rejection is not None:
+                return answer(request, request.rejection, call_id)
+            _note_decision(request)
+            bound = request.bound
+            if not isinstance(entry, LangChainEntry):
+                return entry.run(bound, call_id)
+            body = native._arun if entry.is_async else native._run
+            call = functools.partial(body, *bound.args, **bound.kwargs | extras)
+            return running.call_blocking(call) if entry.is_async else call()
+
+        @functools.wraps(base._run if base._arun is BaseTool._arun else base._arun)
+        async def _arun(self, tool_input: Any, call_id: str | None, /, **extras: Any) -> object:
+            request = open_request(tool_input, call_id)
+            await request.aask(hook)
+            if request.rejection is not None:
+                return answer(request, request.rejection, call_id)
+            _note_decision(request)
+            bound = request.bound
+            if not isinstance(entry, LangChainEntry):
+                return await entry.arun(bound, call_id)
+            return await native._arun(*bound.args, **bound.kwargs | extras)
+
+    if base.ainvoke in {StructuredTool.ainvoke, Tool.ainvoke}:
+        # Theirs move a sync tool's whole run to a thread, and an async hook off its loop.
+        Guarded.ainvoke = BaseTool.ainvoke
+    guarded = trace_tool(native, entry.tool.options)
+    object.__setattr__(guarded, "__class__", Guarded)
+    return guarded
+
+
+def _note_decision(request: Request) -> None:
+    """The tool's handler holds the record, and judges the result."""
+    if (layer := request.begin(only_join=True)) is not None:
+        layer.finish()
+
+
+def _shell(entry: Entry) -> BaseTool:
+    def body() -> None:
+        raise NotImplementedError("a registered tool runs through invoke or ainvoke")
+
+    # So that the handler and a `traced` on the function know that they see the same call.
+    setattr(body, MARK, entry.tool)
+    name, description, schema = entry.definition[:3]
+    return StructuredTool(name=name, description=description, args_schema=schema, func=body)
+
+
+def _converted(entry: FunctionEntry) -> LangChainEntry:
+    """LangChain fills in a runtime, state or config only for a tool of its own making."""
+    function, (name, description, schema) = entry.function, entry.definition[:3]
+    native = StructuredTool.from_function(
+        func=None if entry.is_async else function,
+        coroutine=function if entry.is_async else None,
+        name=name,
+        description=description,
+    )
+    converted = LangChainEntry(
+        native, entry.tool.options._replace(name=name), None, entry.from_context
+    )
+    converted.definition = converted.definition._replace(schema=schema)
+    converted.tool = entry.tool
+    return converted
+
+
+def _context() -> object:
+    """Return the run's `context`, or else its config's `configurable`. The caller sets both."""
+    graph = sys.modules.get("langgraph.runtime")
+    configurable: Mapping[str, Any] = ensure_config().get("configurable", {})
+    context = getattr(graph.get_runtime(), "context", None) if graph and configurable else None
+    if context is not None:
+        return context
+    own = {k: v for k, v in configurable.items() if not k.startswith(("__", "checkpoint_"))}
+    return own or None
