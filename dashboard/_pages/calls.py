@@ -4,16 +4,15 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from tooltrace._analysis.calls import calls, extent
+from tooltrace._analysis.calls import EVERY_CALL
 from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.views.call_list import call_page
 from tooltrace._analysis.views.names import tool_names
 from tooltrace._record import RISKS, Outcome
 from tooltrace.dashboard import _controls
 from tooltrace.dashboard._address import filter_of, page_number
 from tooltrace.dashboard._html import draw
 from tooltrace.dashboard._visit import Visit
-
-_PAGE_CALLS = 50
 
 
 def show(visit: Visit) -> None:
@@ -24,11 +23,7 @@ def show(visit: Visit) -> None:
     listed = scope.replace(until=before or scope.until)
     with visit.session() as session:
         names = tool_names(session, scope)
-        offset = (page - 1) * _PAGE_CALLS
-        found = calls(session, listed, matching, limit=_PAGE_CALLS + 1, offset=offset)[::-1]
-        has_more = len(found) > _PAGE_CALLS
-        # Counting the matches of a search would read all the text in the period.
-        total = None if matching.search else extent(session, listed, matching).calls
+        view = call_page(session, listed, matching, page)
     draw("calls.title")
     with st.container(horizontal=True, gap="small"):
         _controls.text("Search arguments, results, errors and ids", "search")
@@ -39,14 +34,11 @@ def show(visit: Visit) -> None:
         _controls.choices("Any risk", "risk", RISKS)
     draw(
         "calls.table",
-        records=found[:_PAGE_CALLS],
+        view=view,
         query=query,
-        total=offset + len(found) if found and not has_more else total,
-        offset=offset,
         page=page,
-        has_more=has_more,
         before=listed.until or datetime.now(UTC),
         ticket=visit.access.ticket(st.context.cookies),
     )
-    if not found and not any(name in query for name in ("search", "outcome", "risk", "page")):
+    if view.total == 0 and matching == EVERY_CALL:
         visit.explain_emptiness()

@@ -9,6 +9,7 @@ import msgspec
 from tooltrace._analysis.confidence import chance_of_gap
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import FAILED, IS_TIMED, within
+from tooltrace._analysis.views.latest import latest
 from tooltrace._store import Session
 
 # Of each of the two groups, this many of the latest calls are compared.
@@ -154,7 +155,7 @@ def _traits(name: str, call: _Sampled, thresholds: dict[float, str]) -> Iterator
 
 
 def _sample(session: Session, scope: Scope, condition: str) -> list[_Sampled]:
-    where, params = within(scope)
+    where, params = within(latest(session, scope, SAMPLE_CALLS, condition))
     sql = f"""
         SELECT id, arguments, arguments_complete FROM calls
         WHERE {where} AND {condition} AND arguments IS NOT NULL

@@ -9,6 +9,7 @@ import msgspec
 from tooltrace._analysis.calls import CallFilter, calls, extent
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import CONVERSATION, FAILED, within
+from tooltrace._analysis.views.latest import latest
 from tooltrace._record import FAILURES, CallRecord
 from tooltrace._store import RunningCall, Session
 
@@ -77,7 +78,7 @@ def timeline(session: Session, conversation: str, service: str | None = None) ->
 
 def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
     """Return the conversations with the latest calls, and their figures over the scope."""
-    where, params = within(scope)
+    where, params = within(latest(session, scope, RECENT_CALLS))
     sql = f"""
         SELECT {CONVERSATION} AS conversation FROM calls
         WHERE {where} AND {CONVERSATION} IS NOT NULL
@@ -85,6 +86,7 @@ def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
     ids = list(dict.fromkeys(found for (found,) in session.query(sql, params)))[:_MAX_LISTED]
     if not ids:
         return []
+    where, params = within(scope)
     sql = f"""
         SELECT {CONVERSATION} AS conversation, service, count(*),
             count(*) FILTER (WHERE {FAILED}), count(DISTINCT tool),

@@ -1,0 +1,46 @@
+"""Calls a page at a time, newest first."""
+
+from datetime import datetime
+
+import msgspec
+
+from tooltrace._analysis.calls import CallFilter, calls, condition, extent
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.views.latest import latest
+from tooltrace._record import CallRecord
+from tooltrace._store import Session
+
+PAGE_CALLS = 50
+# A search reads all the text of each call, so it goes back this many calls at a time.
+SEARCHED_CALLS = 250_000
+
+
+class CallPage(msgspec.Struct, frozen=True, kw_only=True):
+    records: list[CallRecord]
+    offset: int
+    has_more: bool
+    # None for a search, until its last page.
+    total: int | None
+    # Where a search stopped, if the scope has calls before that.
+    searched_since: datetime | None
+
+
+def call_page(session: Session, scope: Scope, matching: CallFilter, number: int) -> CallPage:
+    offset = (number - 1) * PAGE_CALLS
+    filtered = condition(session, scope, msgspec.structs.replace(matching, search=None))
+    needed = SEARCHED_CALLS if matching.search else offset + PAGE_CALLS + 1
+    read = latest(session, scope, needed, *filtered)
+    found = calls(session, read, matching, limit=PAGE_CALLS + 1, offset=offset)[::-1]
+    has_more = len(found) > PAGE_CALLS
+    if not matching.search:
+        total, searched_since = extent(session, scope, matching).calls, None
+    else:
+        total = offset + len(found) if found and not has_more else None
+        searched_since = None if read == scope else read.since
+    return CallPage(
+        records=found[:PAGE_CALLS],
+        offset=offset,
+        has_more=has_more,
+        total=total,
+        searched_since=searched_since,
+    )
