@@ -10,7 +10,6 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span, StatusCode, TracerProvider
 
 from tooltrace import _span_format as span_format
-from tooltrace._guard import report_internal
 from tooltrace._record import FAILURES, CallRecord, Outcome
 
 _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -75,31 +74,13 @@ class Spans:
                     {span_format.EVENT_KEYS[key]: text for key, text in details.items() if text},
                     _nanoseconds(event.at),
                 )
-            self._set_status(span, record)
+            if record.outcome in FAILURES:
+                message = record.error_message if self._with_messages else None
+                span.set_status(StatusCode.ERROR, message)
             if borrowed:
-                self._have_last_word(span, record)
+                _have_last_word(span, record)
         if not borrowed:
             span.end(_nanoseconds(record.started_at) + round((record.duration_seconds or 0) * 1e9))
-
-    def _set_status(self, span: Span, record: CallRecord) -> None:
-        if record.outcome in FAILURES:
-            span.set_status(StatusCode.ERROR, record.error_message if self._with_messages else None)
-
-    def _have_last_word(self, span: Any, record: CallRecord) -> None:
-        """The framework goes on to set a vaguer error, and its clock has counted our own work."""
-
-        def end(end_time: int | None = None) -> None:
-            del span.end
-            try:
-                span.set_attributes(_for_samplers(record.tool, record.agent))
-                span.set_attributes(self._attributes(record))
-                self._set_status(span, record)
-                end_time = span.start_time + round((record.duration_seconds or 0) * 1e9)
-            except Exception as fault:
-                report_internal(fault)
-            span.end(end_time)
-
-        span.end = end
 
     def _attributes(self, record: CallRecord) -> dict[str, Any]:
         attributes = {
@@ -117,6 +98,24 @@ class Spans:
         if self._with_result and record.outcome is Outcome.OK and record.output_preview is not None:
             attributes[_KEYS["output_preview"]] = record.output_preview
         return attributes
+
+
+def _have_last_word(span: Any, record: CallRecord) -> None:
+    """Frameworks go on to set a vaguer or a false error, and their clocks count our own work."""
+    set_attributes, end = span.set_attributes, span.end
+    end_time = span.start_time + round((record.duration_seconds or 0) * 1e9)
+
+    def set_others(attributes: Any) -> None:
+        set_attributes({key: attributes[key] for key in attributes if key != _KEYS["error_type"]})
+
+    def end_with_the_call(*args: object, **kwargs: object) -> None:
+        del span.set_attributes, span.set_attribute, span.set_status, span.end
+        end(end_time)
+
+    span.set_attributes = set_others
+    span.set_attribute = lambda key, value: set_others({key: value})
+    span.set_status = lambda *args, **kwargs: None
+    span.end = end_with_the_call
 
 
 def _for_samplers(tool: str, agent: str | None) -> dict[str, str]:
