@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
 from time import perf_counter
+from traceback import walk_tb
 from typing import Any
 
 from fastmcp.server.middleware import Middleware
@@ -92,7 +93,8 @@ class _Request:
 
     @guarded
     def end(self, ending: Ending) -> None:
-        ending = _interpret(ending, self.reached_tool) or ending
+        interpret = _interpret_result if self.reached_tool else _interpret_unreached
+        ending = interpret(ending) or ending
         if not self.reached_tool:
             # Middleware answered, so nothing says whose options apply, unless there is no tool.
             is_unknown = ending.verdict is not None and ending.verdict.rule == UNKNOWN.rule
@@ -154,19 +156,40 @@ def _strictest_privacy() -> Options:
     return options
 
 
-def _interpret(ending: Ending, reached_tool: bool = True) -> Ending | None:
+def _interpret_result(ending: Ending) -> Ending | None:
+    asks = type(ending.result).__name__ == "InputRequiredToolResult"
+    return Ending(verdict=AWAITING_INPUT) if asks else None
+
+
+def _interpret_tool(ending: Ending) -> Ending | None:
     error = ending.error
     if error is None:
-        asks = type(ending.result).__name__ == "InputRequiredToolResult"
-        return Ending(verdict=AWAITING_INPUT) if asks else None
-    kinds = {cls.__name__ for cls in type(error).__mro__ if cls.__module__.startswith("fastmcp.")}
-    if "ValidationError" in kinds:
+        return _interpret_result(ending)
+    if _is(error, "_ToolBodyError"):
+        return Ending(error=error.__cause__ or error)
+    # The tool may have called another, whose bad arguments are then this one's own fault.
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    if _is(error, "ValidationError") and all(f.f_code is not _serve.__code__ for f in frames):
         return Ending(verdict=judge_bad_arguments(error))
-    if not reached_tool and kinds & {"NotFoundError", "DisabledError"}:
+    return None
+
+
+def _interpret_unreached(ending: Ending) -> Ending | None:
+    error = ending.error
+    if error is None:
+        return _interpret_result(ending)
+    if _is(error, "ValidationError"):
+        return Ending(verdict=judge_bad_arguments(error))
+    if _is(error, "NotFoundError", "DisabledError"):
         return Ending(verdict=UNKNOWN._replace(message=str(error)))
-    if not reached_tool and kinds & {"AuthorizationError", "RateLimitError"}:
+    if _is(error, "AuthorizationError", "RateLimitError"):
         return Ending(verdict=REFUSED._replace(message=str(error)))
     return None
+
+
+def _is(error: BaseException, *names: str) -> bool:
+    lineage = type(error).__mro__
+    return any(cls.__name__ in names and cls.__module__.startswith("fastmcp.") for cls in lineage)
 
 
 @_hooks.around("fastmcp.server.server:FastMCP.call_tool")
@@ -186,4 +209,4 @@ async def _around_tool(proceed: Proceed, self: Any) -> Any:
     if request is None:
         return await proceed()
     with setting(_request, None):
-        return await observe(request.reach(self), proceed, _interpret)
+        return await observe(request.reach(self), proceed, _interpret_tool)

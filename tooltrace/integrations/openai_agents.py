@@ -107,7 +107,10 @@ class _ToolCall:
             tool.tool_output_guardrails and self.ran and result is not self.output
         ):
             return Ending(verdict=Verdict(Outcome.DENIED, "guardrail", None, str(result)))
-        return None
+        if isinstance(result, agents.ToolOutputText):
+            return Ending(result.text)
+        is_text_block = type(result) is dict and result.keys() == {"type", "text"}
+        return Ending(result["text"]) if is_text_block and result["type"] == "text" else None
 
     def _judge(self, error: BaseException) -> Verdict | None:
         if isinstance(error, agents.ToolTimeoutError):

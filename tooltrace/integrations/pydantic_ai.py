@@ -36,6 +36,7 @@ __all__ = ["ToolTraceCapability"]
 
 _FRAMEWORK = "pydantic_ai"
 _MANAGER = "pydantic_ai.tool_manager"
+_EXECUTION = "pydantic_ai._tool_execution"
 _INSTRUMENTATION = "pydantic_ai.capabilities.instrumentation"
 _Handler = Callable[[Any], Awaitable[Any]]
 _hooks = Hooks("pydantic-ai")
@@ -143,6 +144,16 @@ def _record_unreached(ctx: Any, call: Any, verdict: Verdict, *, in_its_span: boo
         observing.end(layer, Ending(verdict=verdict))
 
 
+@guarded
+def _record_streamed_deferrals(processor: Any) -> None:
+    """A streamed run hands these calls back without checking them, so no other hook sees them."""
+    ctx, output = processor.tool_manager.ctx, getattr(processor.final_result, "output", None)
+    if isinstance(output, pydantic_ai.DeferredToolRequests) and _is_recorded(ctx):
+        for kind in ("external", "unapproved"):
+            for call in processor.tool_calls_by_kind[kind]:
+                _record_unreached(ctx, call, AWAITING_INPUT)
+
+
 def _interpret(ending: Ending) -> Ending | None:
     result, error = ending.result, ending.error
     if isinstance(error, pydantic_ai.exceptions.SkipToolExecution):
@@ -213,9 +224,13 @@ def _around_unknown_name(proceed: Proceed, call: Any, ctx: Any, error: Exception
     return proceed()
 
 
-@_hooks.around(
-    f"{_MANAGER}:record_denied_tool_call", "pydantic_ai._tool_execution:record_denied_tool_call"
-)
+@_hooks.around(f"{_EXECUTION}:_ToolCallProcessor._collect_deferred_calls")
+def _around_deferral(proceed: Proceed, self: Any) -> Any:
+    _record_streamed_deferrals(self)
+    return proceed()
+
+
+@_hooks.around(f"{_MANAGER}:record_denied_tool_call", f"{_EXECUTION}:record_denied_tool_call")
 def _around_refusal(proceed: Proceed, ctx: Any, call: Any) -> Any:
     if _is_recorded(ctx):
         _record_unreached(ctx, call, REFUSED)

@@ -1,0 +1,74 @@
+"""A framework that has changed costs one warning, and never the program."""
+
+import asyncio
+import importlib
+import sys
+from types import ModuleType
+
+import pytest
+
+import tooltrace
+from support.frameworks import DRIVERS
+from tooltrace._capture.call import Call
+from tooltrace.integrations import _observing
+from tooltrace.integrations._hooks import Hooks
+
+
+@pytest.fixture
+def library(monkeypatch):
+    module = ModuleType("library")
+    module.add = lambda left, right=1, *, scale=1: (left + right) * scale
+    module.renamed = lambda other: other
+    module.now_async = asyncio.sleep
+    monkeypatch.setitem(sys.modules, "library", module)
+    return module
+
+
+def test_what_moved_is_left_alone_and_named_in_one_warning(library, warnings_logged):
+    hooks = Hooks("library")
+    places = ["library:gone", "library:renamed", "library_gone:add", "library:add"]
+    hooks.around(*places)(lambda proceed, left: proceed(left=left * 10))
+    hooks.around("library:now_async")(lambda proceed: None)
+    hooks.install()
+    hooks.install()
+    (warning,) = warnings_logged
+    assert warning.endswith("gone, renamed, add, now_async changed")
+    assert (library.add(2, 3, scale=2), library.add(left=2)) == (46, 21)
+    assert (library.renamed(2), library.now_async) == (2, asyncio.sleep)
+
+
+def test_a_hook_from_before_a_reload_is_replaced(library):
+    for _ in range(2):
+        hooks = Hooks("library")
+        hooks.around("library:add")(lambda proceed: proceed() + 100)
+        hooks.attach()
+    assert library.add(1) == 102
+
+
+@pytest.mark.parametrize("name", ["mcp", "fastmcp", "openai_agents", "pydantic_ai"])
+def test_an_integration_that_cannot_load_is_one_warning(name, monkeypatch, warnings_logged):
+    module = importlib.import_module(f"tooltrace.integrations.{name}")
+    monkeypatch.setattr(module, "_install", lambda: importlib.import_module("moved_away"))
+    tooltrace.instrument()
+    (warning,) = warnings_logged
+    assert f"this version of {name} is not supported" in warning
+
+
+@pytest.mark.parametrize("name", [name for name in DRIVERS if name != "LangChain"])
+@pytest.mark.parametrize(
+    ("owner", "part"),
+    [(Call, "__init__"), (Call, "_record"), (_observing, "parsed")],
+)
+def test_a_fault_of_ours_never_reaches_the_call(name, owner, part, monkeypatch, warnings_logged):
+    def broken(*args, **kwargs):
+        raise RuntimeError("ours")
+
+    def find(order: int):
+        return "shipped"
+
+    monkeypatch.setattr(owner, part, broken)
+    monkeypatch.setattr("tooltrace.integrations._mcp_client.parsed", _observing.parsed)
+    tooltrace.instrument()
+    assert DRIVERS[name]().run([find], ("find", {"order": 7})) == ["shipped"]
+    assert "internal error" in warnings_logged.pop()
+    assert not warnings_logged
