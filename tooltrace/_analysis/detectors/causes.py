@@ -90,10 +90,12 @@ class Cause(NamedTuple):
             "error_share": len(self.samples) / self.sampled,
         }
 
-    def advice(self) -> str:
+    def advice(self, otherwise: str | None = None) -> str:
+        """Return the cure for this error, or `otherwise` if it is not one of the familiar ones."""
         text = f"{self.error_type}: {self.samples[0].error_message}"
         matching = (cure for sign, cure in _BY_TEXT.items() if re.search(sign, text, re.IGNORECASE))
-        otherwise = _REFUSED if self.error_type in _DELIBERATE else _RAISED
+        if otherwise is None:
+            otherwise = _REFUSED if self.message and self.error_type in _DELIBERATE else _RAISED
         return _BY_OUTCOME.get(self.outcome) or next(matching, otherwise)
 
 

@@ -90,7 +90,10 @@ def _errors(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[Tool
                 "failure_rate_after": during.mean,
                 **cause.evidence(),
             },
-            advice=cause.advice(),
+            advice=cause.advice(
+                "No new release or definition was recorded then. Check what changed at that time "
+                "in the service or data behind it, or in the prompt or model."
+            ),
             examples=cause.examples,
         )
         yield key, finding
@@ -133,8 +136,8 @@ def _latency(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[Too
                 "p95_seconds_before": old_p95,
                 "p95_seconds_after": new_p95,
             },
-            advice="No release or definition changed then. Check the service behind it at that "
-            "time, and whether the slow calls ask for more than earlier ones did.",
+            advice="No new release or definition was recorded then. Check the service behind it at "
+            "that time, and whether the slow calls ask for more than earlier ones did.",
             examples=example_ids(latest[key]),
         )
         yield key, finding
