@@ -63,7 +63,9 @@ def _overview() -> Json:
     from_row, from_line = _tool_link("__data.fields"), _tool_link("__field.labels")
     totals = _totals(total)
     invented = services.where('outcome="unknown_tool"').calls()
-    dropped = services.counter("dropped_records_total")
+    # `tooltrace serve` cannot tell whose records were lost.
+    any_owner = Figures('service=~"$service|_unknown"', window="$__range")
+    dropped = any_owner.counter("dropped_records_total")
     alerts = f'ALERTS{{alertname=~"ToolTrace.+", alertstate="firing", {_SERVICES}}}'
 
     def by_tool(title: str, unit: str, query: str) -> Json:

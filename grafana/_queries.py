@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 JUDGED = 'outcome=~"ok|error|timeout|invalid_args|unknown_tool"'
 REAL_TOOL = 'tool!="_unknown"'
+# Only `tooltrace serve` has this series. What it shows at its first scrape is the store's history.
+_FROM_SERVE = 'tooltrace_dropped_records_total{service="_unknown"}'
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Figures:
   last_over_time({series}[{window}])
     unless last_over_time({series}[1h] offset {window})
     unless ignoring (le) {created} < time() - {window}_ms / 1000 - 60
+    unless on (job, instance) last_over_time({_FROM_SERVE}[{window}])
     unless resets({series}[{window}]) > 0
   or increase({series}[{window}])
 """

@@ -1,6 +1,7 @@
 # Every `increase` below has the same form. increase() misses what a series counted before its
 # first scrape, so a series that began inside the window gives its whole value instead. It began
 # there if it had no sample in the hour before, and its `_created` time, if any, is not older.
+# `tooltrace serve`, known by its `_unknown` service, is exempt: it opens with the store's history.
 groups:
   - name: tooltrace.recording
     interval: 1m
@@ -17,6 +18,7 @@ groups:
             last_over_time(tooltrace_calls_total[5m])
               unless last_over_time(tooltrace_calls_total[1h] offset 5m)
               unless tooltrace_calls_created < time() - 300
+              unless on (job, instance) last_over_time(tooltrace_dropped_records_total{service="_unknown"}[5m])
               unless resets(tooltrace_calls_total[5m]) > 0
             or increase(tooltrace_calls_total[5m])
           )
@@ -33,6 +35,7 @@ groups:
             last_over_time(tooltrace_calls_total[30m])
               unless last_over_time(tooltrace_calls_total[1h] offset 30m)
               unless tooltrace_calls_created < time() - 1800
+              unless on (job, instance) last_over_time(tooltrace_dropped_records_total{service="_unknown"}[30m])
               unless resets(tooltrace_calls_total[30m]) > 0
             or increase(tooltrace_calls_total[30m])
           )
@@ -49,6 +52,7 @@ groups:
             last_over_time(tooltrace_calls_total[1h])
               unless last_over_time(tooltrace_calls_total[1h] offset 1h)
               unless tooltrace_calls_created < time() - 3600
+              unless on (job, instance) last_over_time(tooltrace_dropped_records_total{service="_unknown"}[1h])
               unless resets(tooltrace_calls_total[1h]) > 0
             or increase(tooltrace_calls_total[1h])
           )
@@ -65,6 +69,7 @@ groups:
             last_over_time(tooltrace_calls_total[6h])
               unless last_over_time(tooltrace_calls_total[1h] offset 6h)
               unless tooltrace_calls_created < time() - 21600
+              unless on (job, instance) last_over_time(tooltrace_dropped_records_total{service="_unknown"}[6h])
               unless resets(tooltrace_calls_total[6h]) > 0
             or increase(tooltrace_calls_total[6h])
           )
@@ -81,6 +86,7 @@ groups:
             last_over_time(tooltrace_calls_total[1d])
               unless last_over_time(tooltrace_calls_total[1h] offset 1d)
               unless tooltrace_calls_created < time() - 86400
+              unless on (job, instance) last_over_time(tooltrace_dropped_records_total{service="_unknown"}[1d])
               unless resets(tooltrace_calls_total[1d]) > 0
             or increase(tooltrace_calls_total[1d])
           )
@@ -103,6 +109,7 @@ groups:
             last_over_time(tooltrace_retried_calls_total[30m])
               unless last_over_time(tooltrace_retried_calls_total[1h] offset 30m)
               unless tooltrace_retried_calls_created < time() - 1800
+              unless on (job, instance) last_over_time(tooltrace_dropped_records_total{service="_unknown"}[30m])
               unless resets(tooltrace_retried_calls_total[30m]) > 0
             or increase(tooltrace_retried_calls_total[30m])
           )
@@ -116,6 +123,7 @@ groups:
             last_over_time(tooltrace_dropped_records_total[30m])
               unless last_over_time(tooltrace_dropped_records_total[1h] offset 30m)
               unless tooltrace_dropped_records_created < time() - 1800
+              unless on (job, instance) last_over_time(tooltrace_dropped_records_total{service="_unknown"}[30m])
               unless resets(tooltrace_dropped_records_total[30m]) > 0
             or increase(tooltrace_dropped_records_total[30m])
           )
@@ -126,6 +134,7 @@ groups:
             last_over_time(tooltrace_call_duration_seconds_bucket[30m])
               unless last_over_time(tooltrace_call_duration_seconds_bucket[1h] offset 30m)
               unless ignoring (le) tooltrace_call_duration_seconds_created < time() - 1800
+              unless on (job, instance) last_over_time(tooltrace_dropped_records_total{service="_unknown"}[30m])
               unless resets(tooltrace_call_duration_seconds_bucket[30m]) > 0
             or increase(tooltrace_call_duration_seconds_bucket[30m])
           )

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlencode
@@ -49,14 +50,17 @@ def agent_program(port, store):
 class Stack:
     """The shipped files, moved to free ports, scraping and evaluating several times a second."""
 
-    def __init__(self, folder, target_port):
+    def __init__(self, folder, target_port, *, alerting=False):
         run_cli("grafana", folder)
         self.folder = folder
+        self.moment = None
         self.port, self.alertmanager_port = free_port(), free_port()
         ports = {"9090": self.port, "9093": self.alertmanager_port, "9464": target_port}
         for name in ("compose.yaml", "prometheus.yml"):
             self.edit(name, r"(?<=127\.0\.0\.1:)(9090|9093|9464)", lambda m: str(ports[m[0]]))
         self.edit("prometheus.yml", "scrape_interval: 15s", "scrape_interval: 500ms")
+        if not alerting:
+            self.edit("prometheus.yml", r"(?s)\nalerting:.*", "")
         for name in ("rules/recording.yml", "rules/alerts.yml"):
             self.edit(name, "interval: 1m", "interval: 500ms")
 
@@ -81,9 +85,15 @@ class Stack:
         url = f"http://127.0.0.1:{self.port}/api/v1/{path}"
         return json.loads(get(url, urlencode(form).encode() if form else None))["data"]
 
-    def query(self, expression, *labels, **options):
+    def stop_the_clock(self):
+        """Ask about one good scrape from now on, since on a busy machine a later one may fail."""
+        scraped = f"timestamp(up) > {time.time()} and up == 1"
+        self.moment = wait_for(lambda: self.query(scraped))[()]
+
+    def query(self, expression, *labels, later=0):
         """Return each series' value, keyed by its `labels`."""
-        result = self.api("query", query=expression, **options)["result"]
+        moment = (self.moment or time.time()) + later
+        result = self.api("query", query=expression, time=moment)["result"]
         return {
             tuple(series["metric"].get(label) for label in labels): float(series["value"][1])
             for series in result

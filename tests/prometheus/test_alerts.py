@@ -52,7 +52,7 @@ def webhook():
 def test_real_trouble_fires_every_alert_and_reaches_a_webhook(tmp_path, webhook):
     url, received = webhook
     port = free_port()
-    stack = Stack(tmp_path / "grafana", port)
+    stack = Stack(tmp_path / "grafana", port, alerting=True)
     windows = r"(?:(?<=\[)|(?<=offset ))\d+[mhd]"
     stack.edit("rules/recording.yml", windows, lambda window: f"{SHORTENED[window[0]]}s")
     stack.edit("rules/alerts.yml", r"for: \w+", "for: 1s")

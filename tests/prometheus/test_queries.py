@@ -2,14 +2,16 @@
 
 import json
 import re
+import sys
 import time
 from bisect import bisect_left
 from collections import Counter
 
 import pytest
-from prometheus.servers import Stack, agent_program
+from prometheus.servers import Stack, agent_program, get
 
-from support.processes import ROOT, free_port, run_cli, wait_for
+from support.processes import ROOT, free_port, run_cli, running, wait_for
+from tooltrace import configure, traced
 from tooltrace._sinks.metrics import DURATION_BUCKETS
 
 DASHBOARDS = {
@@ -57,6 +59,7 @@ def stack(folder):
             last_rule = stack.rules("recording.yml")[-1]["record"]
             wait_for(lambda: stack.query(f"timestamp({last_rule}) > {scraped}"))
             wait_for(lambda: stack.query('ALERTS{alertstate="firing"}'))
+            stack.stop_the_clock()
             yield stack
 
 
@@ -113,14 +116,13 @@ def test_the_report_holds_the_traffic_that_was_played(report):
 def test_every_query_of_every_panel_returns_numbers(stack, dashboard):
     for panel in DASHBOARDS[dashboard]["panels"]:
         for target in panel["targets"]:
-            query, now = filled(target["expr"], dashboard), time.time()
+            query, now = filled(target["expr"], dashboard), stack.moment
             if target["range"]:
                 found = stack.api("query_range", query=query, start=now - 60, end=now, step=1)
                 values = [value for series in found["result"] for _, value in series["values"]]
             else:
-                values = [
-                    series["value"][1] for series in stack.api("query", query=query)["result"]
-                ]
+                found = stack.api("query", query=query, time=now)
+                values = [series["value"][1] for series in found["result"]]
             assert values, (panel["title"], query)
             assert not {"NaN", "+Inf"} & set(values), (panel["title"], query)
 
@@ -232,7 +234,7 @@ def test_every_recording_rule_returns_data(stack):
         if rule["record"].endswith("baseline"):
             # Its window ends an hour back, so it reaches these calls an hour from now.
             query = rule["expr"].replace(">= 20", ">= 10")
-            assert stack.query(query, time=time.time() + 3600)
+            assert stack.query(query, later=3600)
         else:
             assert stack.query(rule["record"]), rule["record"]
     states = [rule["health"] for group in stack.api("rules")["groups"] for rule in group["rules"]]
@@ -252,3 +254,22 @@ def test_the_recorded_figures_match_the_report(stack, report):
         "service_tool:tooltrace_retried_calls:ratio30m": "retry_rate",
     }.items():
         assert recorded(expression) == reported(report, field)
+
+
+def test_behind_serve_new_calls_count_and_the_stores_history_does_not(tmp_path):
+    configure(service="shop")
+    for _ in range(30):
+        traced(str.strip, name="old")("Error: long ago")
+    port = free_port()
+    stack = Stack(tmp_path / "grafana", port)
+    # The interval is also the timeout, and each of these scrapes opens the store.
+    stack.edit("prometheus.yml", "500ms", "2s")
+    calls = queries("overview", "table", "Tool health")["Calls"]
+    recorded = "service_tool:tooltrace_judged_calls:increase1h"
+    with running(sys.executable, "-m", "tooltrace", "serve", "--port", port):
+        wait_for(lambda: get(f"http://127.0.0.1:{port}/metrics"))
+        with stack.prometheus():
+            assert wait_for(lambda: stack.query(recorded, "tool")) == {("old",): 0}
+            traced(str.strip, name="new")("fine")
+            assert wait_for(lambda: stack.query(calls, "tool")).keys() == {("new",)}
+            assert stack.query(first_query("overview", "stat", "Dropped records", service="shop"))
