@@ -14,6 +14,7 @@ from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tooltrace._capture import runtime as runtimes
+from tooltrace._capture.assembly import assemble
 from tooltrace._capture.content import Output, capture_arguments, capture_output, output_chars
 from tooltrace._capture.judging import NO_RESULT, judge_attempt
 from tooltrace._capture.outcomes import Verdict, result_content
@@ -27,20 +28,15 @@ from tooltrace._record import (
     AttributeValue,
     Authorization,
     CallEvent,
-    CallRecord,
-    Outcome,
 )
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-    from tooltrace._sinks.journal import Segment
-
 MAX_MESSAGE_CHARS = 500
 MAX_ERROR_TYPE_CHARS = 64
 MAX_EVENTS = 20
-_NEVER_RAN = {Outcome.INVALID_ARGS, Outcome.UNKNOWN_TOOL, Outcome.DENIED}
-_ABANDONED = Verdict(Outcome.CANCELLED, "abandoned")
+_NO_ATTRIBUTES: Mapping[str, AttributeValue] = {}
 
 running: ContextVar[Call | None] = ContextVar("tooltrace_call", default=None)
 conversation_id: ContextVar[str | None] = ContextVar("tooltrace_conversation", default=None)
@@ -72,28 +68,34 @@ NO_ORIGIN = Origin()
 
 
 class Call:
-    # Defaults stand on the class, so that a plain call pays nothing for them.
-    finished = True
-    attempts = 1
-    cache_hit: bool | None = None
-    timed = True
-    # How the latest attempt ended, and what the tool or an inner layer said about it.
-    verdict: Verdict | None = None
-    declared_failure: Verdict | None = None
-    inner_verdict: Verdict | None = None
-    last_retried: object = None
-    output: Output | None = None
-    events: tuple[CallEvent, ...] = ()
-    attributes: Mapping[str, AttributeValue] = {}
-    secrets: tuple[str, ...] = ()
-    progress_written_ns = 0
-    span: Span | None = None
-    _sampled = False
-    _segment: Segment | None = None
+    __slots__ = (
+        *("tool", "options", "origin", "layers", "runtime", "redactor", "with_content", "secrets"),
+        *("start", "finished", "timed", "attempts", "cache_hit", "output", "events", "attributes"),
+        *("verdict", "declared_failure", "inner_verdict", "last_retried", "progress_written_ns"),
+        *("spans", "span", "_sampled", "_segment", "_in_flight", "_past", "_process"),
+        *("_began_ns", "_ended_ns"),
+    )
 
     def __init__(
         self, tool: Tool, arguments: Mapping[str, object], origin: Origin, parent: Call | None
     ) -> None:
+        # Until it has fully begun there is nothing to end.
+        self.finished = self.timed = True
+        self.attempts = 1
+        self.cache_hit: bool | None = None
+        # How the latest attempt ended, and what the tool or an inner layer said about it.
+        self.verdict: Verdict | None = None
+        self.declared_failure: Verdict | None = None
+        self.inner_verdict: Verdict | None = None
+        self.last_retried: object = None
+        self.output: Output | None = None
+        self.events: tuple[CallEvent, ...] = ()
+        self.attributes = _NO_ATTRIBUTES
+        self.secrets: tuple[str, ...] = ()
+        self.progress_written_ns = 0
+        self.span: Span | None = None
+        self._sampled = False
+
         runtime = self.runtime = runtimes.active or runtimes.current()
         process = self._process = runtimes.process
         settings = runtime.settings
@@ -104,7 +106,7 @@ class Call:
         name, self.redactor = runtime.prepare(tool)
         self.with_content = settings.capture_content and options.capture_content
         start = self.start = Started(
-            id=f"{process.id_prefix}{next(process.call_numbers):08x}",
+            id=hex(next(process.call_numbers))[2:],
             service=settings.service,
             release=settings.release,
             tool=name,
@@ -145,14 +147,18 @@ class Call:
             span = self.span = shared or spans.start(name, start.agent, start.started_at)
             ids = span.get_span_context()
             if ids.is_valid:
-                start.trace_id, start.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+                start.trace_id, start.span_id = (
+                    ids.trace_id.to_bytes(16).hex(),
+                    ids.span_id.to_bytes(8).hex(),
+                )
                 self._sampled = ids.trace_flags.sampled
-        if runtime.journal is not None:
-            self._segment = runtime.journal.write(start)
+        self._segment = runtime.journal.write(start) if runtime.journal else None
         metrics = runtime.metrics
         self._in_flight = metrics.started(start.service, name, tool.exists) if metrics else None
         self.finished = False
-        self._began_ns = self._ended_ns = perf_counter_ns() - int(origin.seconds_ago * 1e9)
+        self._began_ns = self._ended_ns = perf_counter_ns()
+        if origin.seconds_ago:
+            self._began_ns -= int(origin.seconds_ago * 1e9)
 
     def _inherit(self, parent: Call) -> None:
         start, outer = self.start, parent.start
@@ -169,7 +175,8 @@ class Call:
         if origin is self.origin:
             start.agent = self._identifier(origin.agent) or start.agent
             start.service = self._identifier(origin.service) or start.service
-            start.started_at -= timedelta(seconds=origin.seconds_ago)
+            if origin.seconds_ago:
+                start.started_at -= timedelta(seconds=origin.seconds_ago)
 
     def _identifier(self, given: object) -> str | None:
         if given is None:
@@ -217,7 +224,7 @@ class Call:
                 self._past.failed_at = self._ended_ns / 1e9
             if result is NO_RESULT:
                 return
-            content = result_content(result)
+            content = result if type(result) is str else result_content(result)
             if self.with_content:
                 hasher = self.runtime.hasher
                 self.output = capture_output(content, self.redactor, hasher, self.secrets)
@@ -235,7 +242,10 @@ class Call:
         self.verdict = self.declared_failure = self.inner_verdict = None
         self.output = self._past.failed_at = None
         try:
-            message, error_type = self.recordable(failure.message), self._error_type(failure)
+            message, error_type = (
+                self.recordable(failure.message),
+                self.recordable_type(failure.error_type),
+            )
             self.add_event(CallEvent("failed_attempt", datetime.now(UTC), message, error_type))
         except Exception as fault:
             report_internal(fault)
@@ -255,6 +265,11 @@ class Call:
             return None
         return self.redactor.text(message, MAX_MESSAGE_CHARS, self.secrets)
 
+    def recordable_type(self, error_type: str | None) -> str | None:
+        if error_type is None:
+            return None
+        return self.redactor.text(error_type, MAX_ERROR_TYPE_CHARS, self.secrets)
+
     def finish(self) -> None:
         """Send the record to every output. Only the first call of this does anything."""
         if self.finished or self._process is not runtimes.process:
@@ -262,7 +277,7 @@ class Call:
         self.finished = True
         runtime = self.runtime
         try:
-            record = self._record()
+            record = assemble(self, (self._ended_ns - self._began_ns) / 1e9 if self.timed else None)
             if runtime.records is not None:
                 runtime.records.append(record)
             if runtime.journal is not None:
@@ -276,60 +291,6 @@ class Call:
                 runtime.providers.record_duration(record)
         except Exception as fault:
             report_internal(fault)
-
-    def _record(self) -> CallRecord:
-        start, output, cost = self.start, self.output, self.options.cost
-        verdict = self.verdict or _ABANDONED
-        error_type = message = None
-        fields: tuple[str, ...] = ()
-        if verdict.outcome is not Outcome.OK:
-            error_type, message = self._error_type(verdict), self.recordable(verdict.message)
-            label = self.redactor.label
-            fields = tuple(label(field, MAX_LABEL_CHARS) for field in verdict.invalid_fields)
-        if cost is not None:
-            cost *= self.attempts - (bool(self.cache_hit) or verdict.outcome in _NEVER_RAN)
-        return CallRecord(
-            id=start.id,
-            service=start.service,
-            release=start.release,
-            tool=start.tool,
-            started_at=start.started_at,
-            duration_seconds=(self._ended_ns - self._began_ns) / 1e9 if self.timed else None,
-            outcome=verdict.outcome,
-            error_type=error_type,
-            error_message=message,
-            outcome_rule=verdict.rule,
-            invalid_fields=fields,
-            attempts=self.attempts,
-            retry_of=start.retry_of,
-            cache_hit=self.cache_hit,
-            arguments=start.arguments,
-            arguments_complete=start.arguments_complete,
-            arguments_hash=start.arguments_hash,
-            output_chars=None if output is None else output.chars,
-            output_preview=output.preview if output is not None and self.with_content else None,
-            output_hash=None if output is None else output.hash,
-            conversation_id=start.conversation_id,
-            run_id=start.run_id,
-            tool_call_id=start.tool_call_id,
-            agent=start.agent,
-            parent_id=start.parent_id,
-            trace_id=start.trace_id,
-            span_id=start.span_id,
-            schema_hash=start.schema_hash,
-            category=start.category,
-            risk=start.risk,
-            cost=cost,
-            objective=start.objective,
-            authorization=start.authorization,
-            attributes=dict(self.attributes),
-            events=self.events,
-        )
-
-    def _error_type(self, verdict: Verdict) -> str | None:
-        if verdict.error_type is None:
-            return None
-        return self.redactor.text(verdict.error_type, MAX_ERROR_TYPE_CHARS, self.secrets)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # Whatever dropped the call unfinished, it must not look as if it were still running.

@@ -36,7 +36,7 @@ def judge_attempt(
         return inner_failure if inner_failure and verdict.outcome is Outcome.ERROR else verdict
     if inner_failure is not None:
         return inner_failure
-    if flagged or carries_error_flag(result):
+    if flagged or (type(result) is not str and carries_error_flag(result)):
         return judge_flagged(result)
     if call.declared_failure is not None:
         return call.declared_failure

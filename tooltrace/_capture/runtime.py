@@ -32,8 +32,8 @@ class Process:
     """This process's identity. A forked child gets a new one, and leaves its parent's calls be."""
 
     def __init__(self) -> None:
-        self.id_prefix = os.urandom(8).hex()
-        self.call_numbers = itertools.count(1)
+        # Ids count up from a random number, which has 24 hex digits and room to count.
+        self.call_numbers = itertools.count((int.from_bytes(os.urandom(8)) | 1 << 63) << 32)
 
 
 class Runtime:

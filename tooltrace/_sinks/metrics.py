@@ -1,12 +1,14 @@
 """Counts calls in Prometheus metrics, with every label bounded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, values
 from prometheus_client.registry import Collector
 
 from tooltrace._record import FAILURES, TIMED, UNKNOWN_TOOL, CallRecord, Outcome
 from tooltrace._sinks.forking import collecting_metrics, updating_metrics
+from tooltrace._sinks.tallies import Family
 
 MAX_TOOLS = 500
 MAX_ERROR_TYPES_PER_TOOL = 20
@@ -17,6 +19,17 @@ DURATION_BUCKETS = (
 )
 OUTPUT_BUCKETS = (0, 10, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)
 _LABELS = ("service", "tool")
+_INVENTED = Outcome.UNKNOWN_TOOL
+
+
+def _family(
+    kind: type, name: str, meaning: str, labels: Sequence[str] = _LABELS, **options: Any
+) -> Any:
+    name = f"tooltrace_{name}"
+    if values.ValueClass._multiprocess:
+        # Workers share their counts through the client's files.
+        return kind(name, meaning, labels, registry=None, **options)
+    return Family(kind.__name__.lower(), name, meaning, labels, options.get("buckets", ()))
 
 
 class ToolSeries:
@@ -42,8 +55,8 @@ class ToolSeries:
 
 class Metrics(Collector):
     def __init__(self) -> None:
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"tooltrace_{name}", meaning, labels, registry=None)
+        def counter(name: str, meaning: str, *labels: str) -> Any:
+            return _family(Counter, name, meaning, labels)
 
         self.calls = counter("calls", "Tool calls, by how they ended.", *_LABELS, "outcome")
         self.errors = counter("errors", "Failed calls, by error type.", *_LABELS, "error_type")
@@ -51,33 +64,23 @@ class Metrics(Collector):
         self.cache = counter("cache_lookups", "Calls that consulted a cache.", *_LABELS, "result")
         self.cost = counter("cost", "Declared cost of the attempts that ran.", *_LABELS)
         self.dropped = counter("dropped_records", "Calls that an output lost.", "service", "sink")
-        self.duration = Histogram(
-            "tooltrace_call_duration_seconds",
+        self.duration = _family(
+            Histogram,
+            "call_duration_seconds",
             "Duration of calls, automatic retries included.",
-            _LABELS,
             buckets=DURATION_BUCKETS,
-            registry=None,
         )
-        self.output = Histogram(
-            "tooltrace_output_chars",
-            "Length of results as text.",
-            _LABELS,
-            buckets=OUTPUT_BUCKETS,
-            registry=None,
+        self.output = _family(
+            Histogram, "output_chars", "Length of results as text.", buckets=OUTPUT_BUCKETS
         )
-        self.in_flight = Gauge(
-            "tooltrace_calls_in_flight",
-            "Calls that are running now.",
-            _LABELS,
-            multiprocess_mode="livesum",
-            registry=None,
+        self.in_flight = _family(
+            Gauge, "calls_in_flight", "Calls that are running now.", multiprocess_mode="livesum"
         )
-        self.objective = Gauge(
-            "tooltrace_success_objective",
+        self.objective = _family(
+            Gauge,
+            "success_objective",
             "The tool's target success rate.",
-            _LABELS,
             multiprocess_mode="mostrecent",
-            registry=None,
         )
         self._families = [family for family in vars(self).values() if hasattr(family, "collect")]
         self._series: dict[tuple[str, str], ToolSeries] = {}
@@ -120,7 +123,7 @@ class Metrics(Collector):
         with updating_metrics:
             if in_flight is not None:
                 in_flight.in_flight.dec()
-            if outcome is Outcome.UNKNOWN_TOOL:
+            if outcome is _INVENTED:
                 series = self._series_of(record.service, UNKNOWN_TOOL)
             else:
                 series = in_flight or self._series_of(record.service, record.tool)

@@ -6,6 +6,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tooltrace._config import Settings
@@ -33,6 +35,9 @@ class Providers:
         self._queue: ExportQueue | None = None
         self._duration: Histogram | None = None
         self._attribute_sets: set[tuple[str | None, ...]] = set()
+        if os.environ.get("OTEL_PYTHON_TRACER_PROVIDER"):
+            with suppress(Exception):  # The API installs the provider named there when asked.
+                import_module("opentelemetry.trace").get_tracer_provider()
         if settings.tracer_provider is not None:
             self._use_host(settings.tracer_provider)
         elif self.spans() is None and _wants_export(settings):
@@ -42,6 +47,9 @@ class Providers:
         if self._host_provider is None:
             # While that module is unloaded or half loaded, the host has set no provider.
             trace = sys.modules.get("opentelemetry.trace")
+            # Asking the API reads the environment, at ten times the cost of this first look.
+            if trace is None or getattr(trace, "_TRACER_PROVIDER", True) is None:
+                return self._spans
             if (find := getattr(trace, "get_tracer_provider", None)) is not None:
                 provider = find()
                 if type(provider).__name__ not in {"ProxyTracerProvider", "NoOpTracerProvider"}:

@@ -2,7 +2,6 @@
 
 import os
 from datetime import UTC, datetime, timedelta
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -16,10 +15,7 @@ _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _KEYS = span_format.KEYS
-_DEFAULTS = {
-    field.name: field.default for field in msgspec.structs.fields(CallRecord) if field.name in _KEYS
-}
-_WRITTEN_APART = {"tool", "agent", "service", "outcome", "output_preview", "attributes"}
+_WRITTEN_APART = {"tool", "agent", "service", "output_preview", "attributes"}
 
 
 class Spans:
@@ -33,9 +29,7 @@ class Spans:
         left_off = _WRITTEN_APART | (
             set() if self._with_messages else {"arguments", "error_message"}
         )
-        fields = [field for field in _KEYS if field not in left_off]
-        self._values_of = attrgetter(*fields)
-        self._keys_and_defaults = [(_KEYS[field], _DEFAULTS[field]) for field in fields]
+        self._keys = {field: key for field, key in _KEYS.items() if field not in left_off}
 
     def start(self, tool: str, agent: str | None, started_at: datetime) -> Span:
         return self._tracer.start_span(
@@ -83,14 +77,10 @@ class Spans:
             span.end(_nanoseconds(record.started_at) + round((record.duration_seconds or 0) * 1e9))
 
     def _attributes(self, record: CallRecord) -> dict[str, Any]:
-        attributes = {
-            key: value
-            for (key, default), value in zip(
-                self._keys_and_defaults, self._values_of(record), strict=True
-            )
-            if value is not default and value != default
-        }
-        attributes[_KEYS["outcome"]] = str(record.outcome)
+        keys = self._keys
+        # This leaves out the fields that are at their defaults.
+        present = msgspec.to_builtins(record, builtin_types=(datetime,))
+        attributes = {keys[field]: present[field] for field in present if field in keys}
         if record.service != self._resource_service:
             attributes[_KEYS["service"]] = record.service
         if record.attributes:

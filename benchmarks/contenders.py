@@ -1,0 +1,231 @@
+"""One tracer in a process of its own, timing whichever case `overhead.py` names on stdin.
+
+Every exporter encodes its spans as OTLP and then discards them: nothing leaves the process.
+"""
+
+import asyncio
+import functools
+import inspect
+import json
+import os
+import sys
+import time
+
+from opentelemetry import context, trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+
+PROSE = ("The quick brown fox jumps over the lazy dog, and then takes a rest. " * 1500)[:100_000]
+
+
+class EncodingExporter(SpanExporter):
+    exported = 0
+
+    def export(self, spans):
+        encode_spans(spans).SerializeToString()
+        EncodingExporter.exported += len(spans)
+        return SpanExportResult.SUCCESS
+
+
+def exporting_provider():
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(EncodingExporter()))
+    trace.set_tracer_provider(provider)
+    return provider
+
+
+def around(enter):
+    """Make a decorator of a context manager that is given the call and yields a result taker."""
+
+    def decorate(function):
+        @functools.wraps(function)
+        def wrapper(**arguments):
+            with enter(function.__name__, arguments) as take:
+                take(result := function(**arguments))
+            return result
+
+        @functools.wraps(function)
+        async def async_wrapper(**arguments):
+            with enter(function.__name__, arguments) as take:
+                take(result := await function(**arguments))
+            return result
+
+        return async_wrapper if inspect.iscoroutinefunction(function) else wrapper
+
+    return decorate
+
+
+# Each contender gives its decorator, and a function that sets up LangChain and gives its callbacks.
+
+
+def bare():
+    return (lambda function: function), list
+
+
+def baseline():
+    """What a user writes by hand: a span, a counter and a histogram."""
+    from langchain_core.callbacks import BaseCallbackHandler
+    from prometheus_client import Counter, Histogram
+
+    tracer = exporting_provider().get_tracer("baseline")
+    calls = Counter("calls", "Calls.", ["tool", "status"])
+    latency = Histogram("latency", "Latency.", ["tool"])
+
+    def count(span, name, result, began):
+        span.set_attribute("output.length", len(str(result)))
+        calls.labels(name, "ok").inc()
+        latency.labels(name).observe(time.perf_counter() - began)
+
+    def decorate(function):
+        name = function.__name__
+
+        def wrapper(**arguments):
+            with tracer.start_as_current_span(name) as span:
+                span.set_attribute("arguments", json.dumps(arguments))
+                began = time.perf_counter()
+                count(span, name, result := function(**arguments), began)
+                return result
+
+        async def async_wrapper(**arguments):
+            with tracer.start_as_current_span(name) as span:
+                span.set_attribute("arguments", json.dumps(arguments))
+                began = time.perf_counter()
+                count(span, name, result := await function(**arguments), began)
+                return result
+
+        return async_wrapper if inspect.iscoroutinefunction(function) else wrapper
+
+    running = {}
+
+    class Handler(BaseCallbackHandler):
+        run_inline = True
+
+        def on_tool_start(self, serialized, text, *, run_id, inputs, **_):
+            span = tracer.start_span(serialized["name"])
+            span.set_attribute("arguments", json.dumps(inputs))
+            token = context.attach(trace.set_span_in_context(span))
+            running[run_id] = span, token, serialized["name"], time.perf_counter()
+
+        def on_tool_end(self, output, *, run_id, **_):
+            span, token, name, began = running.pop(run_id)
+            count(span, name, output, began)
+            context.detach(token)
+            span.end()
+
+    return decorate, lambda: [Handler()]
+
+
+def tooltrace_default():
+    import tooltrace
+
+    return tooltrace.traced, lambda: tooltrace.instrument() or []
+
+
+def tooltrace_spans():
+    exporting_provider()
+    return tooltrace_default()
+
+
+def genai():
+    os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
+    from opentelemetry.instrumentation.genai.langchain import LangChainInstrumentor
+    from opentelemetry.util.genai.handler import get_telemetry_handler
+
+    exporting_provider()
+    handler = get_telemetry_handler()
+
+    class Invocation:
+        def __init__(self, name, arguments):
+            self.invocation = handler.tool(name)
+            self.invocation.arguments = arguments
+
+        def __enter__(self):
+            return functools.partial(setattr, self.invocation, "tool_result")
+
+        def __exit__(self, *_):
+            self.invocation.stop()
+
+    return around(Invocation), lambda: LangChainInstrumentor().instrument() or []
+
+
+def openinference():
+    from openinference.instrumentation import OITracer, TraceConfig
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+
+    tracer = OITracer(exporting_provider().get_tracer("peer"), TraceConfig())
+    return tracer.tool, lambda: LangChainInstrumentor().instrument() or []
+
+
+def langfuse():
+    from langfuse import Langfuse, observe
+    from langfuse.langchain import CallbackHandler
+
+    os.environ["LANGFUSE_MEDIA_UPLOAD_ENABLED"] = "false"
+    # Its default host is a hosted service. With this exporter it connects to none.
+    Langfuse(
+        public_key="none",
+        secret_key="none",
+        base_url="http://127.0.0.1:9",
+        span_exporter=EncodingExporter(),
+    )
+    return observe(as_type="tool"), lambda: [CallbackHandler()]
+
+
+def search(query: str, limit: int) -> str:
+    """Search the catalogue."""
+    return "3 results: kettle, desk lamp, rain jacket"
+
+
+def read_page(query: str, limit: int) -> str:
+    """Read a page."""
+    return PROSE
+
+
+async def search_later(query: str, limit: int) -> str:
+    """Search the catalogue."""
+    return "3 results: kettle, desk lamp, rain jacket"
+
+
+def make_case(case, decorate, callbacks):
+    """Return a function that makes a given number of calls."""
+    arguments = {"query": PROSE if case == "large arguments" else "red kettle", "limit": 3}
+    if case == "async":
+        later = decorate(search_later)
+
+        async def calls(count):
+            for _ in range(count):
+                await later(**arguments)
+
+        return lambda count: asyncio.run(calls(count))
+    if case == "langchain":
+        from langchain_core.tools import tool
+
+        call = functools.partial(tool(search).invoke, arguments, {"callbacks": callbacks()})
+    else:
+        call = functools.partial(
+            decorate(read_page if case == "large result" else search), **arguments
+        )
+    return lambda count: [None for _ in range(count) if call() is None]
+
+
+def main(name):
+    import langchain_core.tools  # noqa: F401 - loaded for every contender alike
+
+    decorate, callbacks = globals()[name]()
+    make = functools.cache(lambda case: make_case(case, decorate, callbacks))
+    for line in sys.stdin:
+        case, count = json.loads(line)
+        run, exported = make(case), EncodingExporter.exported
+        thread_began, process_began = time.thread_time(), time.process_time()
+        run(count)
+        thread = time.thread_time() - thread_began
+        getattr(trace.get_tracer_provider(), "force_flush", bool)()
+        process = time.process_time() - process_began
+        spans = 0 if name in {"bare", "tooltrace_default"} else count
+        assert EncodingExporter.exported - exported == spans, f"{name} did not export its spans"
+        print(json.dumps([thread / count * 1e6, process / count * 1e6]), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
