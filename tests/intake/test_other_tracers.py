@@ -229,6 +229,18 @@ def test_overlapping_calls_seen_from_both_sides_count_once_each(load, order):
         assert {record.outcome for record in records} == {"error"}
 
 
+def test_the_server_s_exception_explains_the_client_s_bare_flag(load):
+    client = tool_span(kind=3, error="failed", extra={"error.type": "tool_error"})
+    server = tool_span(kind=2, parent=client, raised=("TimeoutError", "slow"))
+    [record] = load(export(server, client))
+    assert (record.span_id, record.outcome) == (client["spanId"], "timeout")
+
+
+def test_times_may_be_floats_and_a_clock_set_back_leaves_no_duration(store):
+    [record] = converted(store, tool_span(startTimeUnixNano=1.7e18, endTimeUnixNano=1.6e18))
+    assert (record.started_at.timestamp(), record.duration_seconds) == (1.7e9, None)
+
+
 def test_a_server_that_is_another_service_has_its_own_row(load):
     records = load(*mcp_call(server="orders"))
     assert [(r.service, r.outcome) for r in records] == [("shop", "ok"), ("orders", "error")]

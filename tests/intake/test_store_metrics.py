@@ -2,13 +2,15 @@
 
 import random
 import shutil
+from contextlib import suppress
 
+import httpx
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
 import tooltrace
 from support.otlp import samples, serving, stored, total
-from support.processes import run_python
+from support.processes import free_port, require_program, run_python, running, wait_for
 from support.stores import fill_store, make_record, write_segment
 from tooltrace import _journal_format as journal_format
 from tooltrace._intake import service as services
@@ -108,6 +110,34 @@ def test_prometheus_sees_a_new_series_at_zero_first(store):
     assert first.keys() == second.keys()
     assert (total(first, tool="search"), total(first, tool="nightly")) == (6, 0)
     assert total(second, tool="nightly") == 20
+
+
+def test_prometheus_counts_each_new_call_once_across_a_restart(store, tmp_path):
+    port, address = free_port(), f"127.0.0.1:{free_port()}"
+    target = f"{{job_name: serve, static_configs: [{{targets: ['127.0.0.1:{port}']}}]}}"
+    config = tmp_path / "prometheus.yml"
+    config.write_text(f"global: {{scrape_interval: 1s}}\nscrape_configs: [{target}]")
+
+    def ask(query):
+        with suppress(httpx.TransportError):
+            url = f"http://{address}/api/v1/query"
+            reply = httpx.get(url, params={"query": query}, trust_env=False)
+            found = reply.json()["data"]["result"] if reply.is_success else []
+            return float(found[0]["value"][1]) if found else None
+
+    fill_store(store, calls(100))
+    options = (f"--config.file={config}", f"--web.listen-address={address}", "--log.level=error")
+    with running(require_program("prometheus"), *options, cwd=tmp_path):
+        with serving(store, port=port):
+            wait_for(lambda: ask("sum(tooltrace_calls_total)") == 100)
+            fill_store(store, calls(20, tool="nightly", outcome="error"))
+            wait_for(lambda: ask("sum(tooltrace_calls_total)") == 120)
+        fill_store(store, calls(3))
+        with serving(store, {"TOOLTRACE_RETENTION": "1s"}, port):
+            wait_for(lambda: ask("sum(tooltrace_calls_total)") == 123)
+        history = "tooltrace_calls_total[10m]"
+        assert ask(f"sum(max_over_time({history}) - min_over_time({history}))") == 23
+        assert ask(f"sum(resets({history}))") == 0
 
 
 def test_labels_are_capped_and_totals_stay_right(store):

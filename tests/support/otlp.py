@@ -86,9 +86,9 @@ def total(found, name="tooltrace_calls_total", **labels):
 
 
 @contextmanager
-def serving(folder, env=None):
+def serving(folder, env=None, port=0):
     """Yield an HTTP client of a server on this store. `client.pid` is the server's."""
-    command = (sys.executable, "-m", "tooltrace", "serve", "--store", folder, "--port", 0)
+    command = (sys.executable, "-m", "tooltrace", "serve", "--store", folder, "--port", port)
     with running(*command, env=env, stdout=subprocess.PIPE, text=True) as server:
         address = server.stdout.readline().split()[1].removesuffix("/metrics")
         with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:

@@ -13,6 +13,7 @@ import msgspec
 from tooltrace._capture.history import History
 from tooltrace._intake.conversion import Received
 from tooltrace._intake.other_spans import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
+from tooltrace._intake.verdicts import VAGUE_TYPES
 from tooltrace._record import FAILURES, CallRecord, Outcome
 from tooltrace._store import Session
 
@@ -121,12 +122,17 @@ def _without_echoes(arrivals: list[_Call], stored: list[_Call], by_span: _BySpan
             if same.last_echo is None or call.end > same.last_echo.end:
                 same.last_echo = call
     for call in kept:
-        # An outer tracer often misses a failure that was handed back as a result.
         echo = call.last_echo
-        if echo and not call.is_own and call.record.outcome is Outcome.OK:
+        if echo and not call.is_own and _says_more(echo.record, call.record):
             verdict = {field: getattr(echo.record, field) for field in _VERDICT_FIELDS}
             call.record = msgspec.structs.replace(call.record, **verdict)
     return kept
+
+
+def _says_more(inner: CallRecord, outer: CallRecord) -> bool:
+    """An outer tracer often misses a failure that was handed back as a result, or its cause."""
+    is_vague = outer.outcome is Outcome.ERROR and outer.error_type in VAGUE_TYPES
+    return outer.outcome is Outcome.OK or (is_vague and inner.outcome in FAILURES)
 
 
 def _identity(call: _Call) -> object:

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -20,6 +20,8 @@ _KIND_NAMES = {f"SPAN_KIND_{name.upper()}": name for name in _KINDS.values()}
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
 
 Attributes = dict[str, Any]
+# A tool that reads numbers as floats writes them back as floats.
+_Nanoseconds = int | Annotated[float, msgspec.Meta(ge=0, le=1e19)] | None
 
 
 class Event(NamedTuple):
@@ -131,7 +133,7 @@ class _Part(_Message):
     """A resource, a scope or an event."""
 
     name: str | None = None
-    time_unix_nano: int | None = None
+    time_unix_nano: _Nanoseconds = None
     attributes: list[_Pair] | None = None
 
 
@@ -146,8 +148,8 @@ class _Span(_Message):
     parent_span_id: str | None = None
     name: str | None = None
     kind: int | str | None = None
-    start_time_unix_nano: int | None = None
-    end_time_unix_nano: int | None = None
+    start_time_unix_nano: _Nanoseconds = None
+    end_time_unix_nano: _Nanoseconds = None
     attributes: list[_Pair] | None = None
     events: list[_Part] | None = None
     status: _Status | None = None
@@ -218,12 +220,12 @@ def _json_span(span: _Span, scope: str, resource: Attributes) -> Span:
         _json_id(span.parent_span_id, 8),
         span.name or "",
         kind or "internal",
-        span.start_time_unix_nano or 0,
-        span.end_time_unix_nano or 0,
+        int(span.start_time_unix_nano or 0),
+        int(span.end_time_unix_nano or 0),
         _json_attributes(span.attributes),
         [
-            Event(event.name or "", event.time_unix_nano or 0, _json_attributes(event.attributes))
-            for event in span.events or ()
+            Event(e.name or "", int(e.time_unix_nano or 0), _json_attributes(e.attributes))
+            for e in span.events or ()
         ],
         status.code in _ERROR_CODES,
         status.message or "",

@@ -28,6 +28,7 @@ _PACKAGES = {
 }
 # These only carry a message, so the message chooses the outcome.
 _CARRIERS = frozenset({"Error", "ToolError", "ToolException", "McpError", "MCPError"})
+VAGUE_TYPES = _CARRIERS | {"tool_error", RETURNED_ERROR}
 _BAD_ARGUMENTS = frozenset({"AI_InvalidToolInputError", "AI_InvalidToolArgumentsError"})
 _NO_SUCH_TOOL = "AI_NoSuchToolError"
 
@@ -62,7 +63,7 @@ def _judge_failure(span: Span, tool: str, result: Result) -> Verdict:
         is_timeout = judge_flagged(name).outcome is Outcome.TIMEOUT
         verdict = verdict._replace(outcome=Outcome.TIMEOUT) if is_timeout else verdict
     if verdict.outcome in FAILURES and name not in (None, "_OTHER"):
-        says_more = name in {*_CARRIERS, "tool_error"} and verdict.error_type != RETURNED_ERROR
+        says_more = name in VAGUE_TYPES and verdict.error_type != RETURNED_ERROR
         verdict = verdict if says_more else verdict._replace(error_type=name)
     return verdict._replace(rule=_STATUS_RULE)
 
