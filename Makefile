@@ -3,12 +3,14 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 OLDEST_LANGCHAIN_CORE = $(shell sed -n 's/.*"langchain-core>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 
+SCHEMA = tests/prometheus/schema
+
 .PHONY: demo test lint bench test-oldest
 
 demo: $(VENV)/.product
 	$(BIN)/tooltrace demo
 
-test: $(VENV)/.development
+test: $(VENV)/.development $(SCHEMA)/node_modules
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.development
@@ -21,6 +23,7 @@ bench: $(VENV)/.development
 	$(BIN)/python benchmarks/overhead.py --peers
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/store.py
+	$(BIN)/python benchmarks/board.py
 
 # The LangChain tests, on the oldest langchain-core that pyproject.toml allows.
 test-oldest: $(BIN)/uv
@@ -28,6 +31,10 @@ test-oldest: $(BIN)/uv
 	$(BIN)/uv pip install -q --python .venv-oldest -e . langchain pytest pytest-timeout hypothesis \
 		langchain-core==$(OLDEST_LANGCHAIN_CORE)
 	.venv-oldest/bin/pytest -q tests/langchain
+
+# Grafana's schema. Without npm, the tests that need it say so.
+$(SCHEMA)/node_modules: $(SCHEMA)/package.json
+	if command -v npm >/dev/null; then npm install --silent --prefix $(SCHEMA); fi
 
 # uv installs these several times faster than pip.
 $(BIN)/uv:

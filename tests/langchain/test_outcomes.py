@@ -138,6 +138,15 @@ def test_a_handled_error_keeps_its_class(invoke, outputs, request_):
     assert record.error_message == "failure 1"
 
 
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [("Input validation error: 'city' is required", "invalid_args"), ("Timed out.", "timeout")],
+)
+def test_a_handled_errors_text_may_show_a_more_exact_outcome(invoke, outputs, text, outcome):
+    invoke(failing(1, lambda _: ToolException(text), handle_tool_error=True), ask("fetch"))
+    assert outputs.one().outcome == outcome
+
+
 @pytest.mark.parametrize("handled", [False, True])
 def test_arguments_that_fail_the_schema_are_named(invoke, outputs, handled):
     def get_user(user_id: int, limit: int = 1):

@@ -2,7 +2,6 @@
 
 import runpy
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from types import TracebackType
 
@@ -21,8 +20,6 @@ def command(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     _config.load()
     if is_module:
         sys.path[0] = str(Path.cwd())
-        if program.startswith(".") or find_spec(program.partition(".")[0]) is None:
-            raise InputError(f"no module named {program}")
     elif Path(program).exists():
         sys.path[0] = str(Path(program).resolve().parent)
     else:
@@ -39,6 +36,8 @@ def command(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     except (Exception, KeyboardInterrupt) as error:
         # As Python would report it, and not as a mistake in using this command.
         trace = _without_launcher(error.__traceback__)
+        if trace is None and isinstance(error, ImportError):
+            raise InputError(f"cannot run {program}: {error}") from None
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
 

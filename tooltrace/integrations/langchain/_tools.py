@@ -4,17 +4,17 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from tooltrace._capture import recorder
 from tooltrace._capture.call import Call, Entered
 from tooltrace._capture.judging import NO_RESULT
-from tooltrace._capture.outcomes import Verdict, judge_bad_arguments
+from tooltrace._capture.outcomes import Verdict, judge_bad_arguments, judge_exception, judge_flagged
 from tooltrace._capture.parameters import Parameters
 from tooltrace._capture.tool import NO_OPTIONS, Options, Tool, hash_definition
 from tooltrace._guard import report_internal
-from tooltrace._record import FAILURES
+from tooltrace._record import FAILURES, Outcome
 from tooltrace.integrations.langchain import _retries
 from tooltrace.integrations.langchain._internals import Invocation, failed_while_parsing, invocation
 from tooltrace.integrations.langchain._runs import Run, open_runs
@@ -96,7 +96,7 @@ class ToolRun(Run):
             error = self._invocation.handled_error
             if self._invocation.raw_result is not NO_RESULT:
                 output = self._invocation.raw_result
-        verdict = None if error is None else self._judge_arguments(error)
+        verdict = None if error is None else self._judge_error(error)
         layer.end_attempt(output, error, verdict=verdict)
         self._arguments = {}
         failed = isinstance(layer, Call) and layer.verdict and layer.verdict.outcome in FAILURES
@@ -119,9 +119,14 @@ class ToolRun(Run):
         except Exception as fault:
             report_internal(fault)
 
-    def _judge_arguments(self, error: BaseException) -> Verdict | None:
+    def _judge_error(self, error: BaseException) -> Verdict | None:
         if failed_while_parsing(error):
             return judge_bad_arguments(error)
+        if isinstance(error, ToolException) and judge_exception(error).outcome is Outcome.ERROR:
+            # It is how a tool sets the error flag, so its text may show a more exact outcome.
+            worded = judge_flagged(error.args[0] if error.args else "")
+            if worded.outcome is not Outcome.ERROR:
+                return worded
         # A tool with a plain JSON schema is not validated, and fails on its signature instead.
         function = self._tool.function
         is_plain = self._invocation and isinstance(self._invocation.tool.args_schema, dict)

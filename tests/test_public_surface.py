@@ -1,0 +1,148 @@
+"""Everything here is kept in every later release. Add to it with care, and never take away."""
+
+import inspect
+import pkgutil
+from importlib import import_module
+
+import click
+import pytest
+
+import tooltrace
+from tooltrace import _cli, _config, _configure, _traced
+from tooltrace._sinks.metrics import Metrics
+
+NAMES = {
+    "tooltrace": "CallRecord Outcome ToolRegistry configure conversation current_call flush "
+    "instrument read testing traced uninstrument",
+    "tooltrace.testing": "capture check score_selection",
+    "tooltrace.integrations.fastmcp": "ToolTraceMiddleware",
+    "tooltrace.integrations.langchain": "ToolTraceHandler",
+    "tooltrace.integrations.mcp": "ToolTraceClientMiddleware ToolTraceMiddleware",
+    "tooltrace.integrations.openai_agents": "ToolTraceHooks",
+    "tooltrace.integrations.pydantic_ai": "ToolTraceCapability",
+}
+PARAMETERS = {
+    "conversation": "id",
+    "flush": "timeout",
+    "read": "store",
+    "capture": "",
+    "check": "tools ignore strict snapshot update",
+    "score_selection": "tools cases model",
+    "ToolRegistry": "tools authorize",
+    "CurrentCall.cache_hit": "",
+    "CurrentCall.cache_miss": "",
+    "CurrentCall.fail": "error_type message",
+    "CurrentCall.progress": "message",
+    "CurrentCall.retry": "error",
+    "CurrentCall.set": "key value",
+    "Reader.calls": "since until service tool conversation outcome risk error_type search "
+    "id limit offset",
+    "Reader.findings": "since until service tool large_output_chars",
+    "Reader.health": "since until service tool",
+    "ToolRegistry.adispatch": "name arguments call_id context",
+    "ToolRegistry.dispatch": "name arguments call_id context",
+    "ToolRegistry.register": "tool options",
+    "ToolRegistry.select": "category max_risk",
+    "ToolRegistry.to_anthropic": "",
+    "ToolRegistry.to_langchain": "",
+    "ToolRegistry.to_openai": "",
+    "traced": "name error_if redact capture_content category risk cost objective",
+    "configure": "service release store metrics_port metrics_host metrics_registry "
+    "tracer_provider otlp_endpoint capture_content redact",
+}
+FLAGS = {
+    "demo": "--no-board --port --store",
+    "run": "-m",
+    "board": "--host --no-auth --port --store",
+    "report": "--fail-under --json --large-output-chars --service --since --store --tool --until",
+    "calls": "--conversation --error-type --id --json --limit --outcome --risk "
+    "--search --service --since --store --tool --until",
+    "serve": "--host --port --store",
+    "import": "--store",
+    "grafana": "",
+    "check": "--ignore --json --snapshot --strict --update",
+    "replay": "--allow --context --conversation --id --json --limit --outcome "
+    "--service --since --store --tool --until",
+}
+METRICS = {
+    "tooltrace_calls": "service tool outcome",
+    "tooltrace_errors": "service tool error_type",
+    "tooltrace_retried_calls": "service tool kind",
+    "tooltrace_cache_lookups": "service tool result",
+    "tooltrace_cost": "service tool",
+    "tooltrace_dropped_records": "service sink",
+    "tooltrace_call_duration_seconds": "service tool",
+    "tooltrace_output_chars": "service tool",
+    "tooltrace_calls_in_flight": "service tool",
+    "tooltrace_success_objective": "service tool",
+}
+FIELDS = (
+    "id service release tool started_at duration_seconds outcome error_type error_message "
+    "outcome_rule invalid_fields attempts retry_of cache_hit arguments arguments_complete "
+    "arguments_hash output_chars output_preview output_hash conversation_id run_id tool_call_id"
+    " agent parent_id trace_id span_id schema_hash category risk cost objective authorization "
+    "attributes events"
+)
+OUTCOMES = "ok error timeout invalid_args unknown_tool denied cancelled paused"
+
+
+@pytest.mark.parametrize("module", NAMES)
+def test_exported_names(module):
+    assert sorted(import_module(module).__all__) == NAMES[module].split()
+
+
+def test_every_other_module_is_private():
+    def public(package):
+        found = pkgutil.iter_modules(import_module(package).__path__)
+        return {f"{package}.{module.name}" for module in found if not module.name.startswith("_")}
+
+    packages = ("tooltrace", "tooltrace.integrations", "tooltrace.dashboard", "tooltrace.grafana")
+    modules = set().union(*map(public, packages), packages[:1])
+    assert modules == {*NAMES, "tooltrace.auto", "tooltrace.integrations"}
+
+
+def parameters():
+    functions = {name: getattr(tooltrace, name) for name in ("conversation", "flush", "read")}
+    functions |= {name: getattr(tooltrace.testing, name) for name in tooltrace.testing.__all__}
+    functions["ToolRegistry"] = tooltrace.ToolRegistry
+    for owner in (tooltrace.current_call(), tooltrace.read(), tooltrace.ToolRegistry()):
+        for name in dir(type(owner)):
+            if not name.startswith("_"):
+                functions[f"{type(owner).__name__}.{name}"] = getattr(owner, name)
+    return {
+        name: " ".join(inspect.signature(function).parameters) if callable(function) else None
+        for name, function in functions.items()
+    } | {
+        "traced": " ".join(_traced.TraceOptions.__annotations__),
+        "configure": " ".join(_configure._Settings.__annotations__),
+    }
+
+
+def flags():
+    commands = {name: _cli._group.get_command(None, name) for name in _cli._MODULES}
+    return {
+        name: " ".join(sorted(p.opts[0] for p in command.params if isinstance(p, click.Option)))
+        for name, command in commands.items()
+    }
+
+
+def metrics():
+    return {family._header[0]: " ".join(family._labels) for family in Metrics()._families}
+
+
+def test_parameters():
+    assert parameters() == PARAMETERS
+    assert set(_config.Settings._fields) == set(PARAMETERS["configure"].split())
+
+
+def test_commands_and_flags():
+    assert flags() == FLAGS
+
+
+def test_metrics_and_labels():
+    assert metrics() == METRICS
+
+
+def test_record_fields_and_outcomes():
+    assert " ".join(tooltrace.CallRecord.__struct_fields__) == FIELDS
+    assert " ".join(tooltrace.Outcome) == OUTCOMES
