@@ -81,8 +81,11 @@ _LOGIN_KEYS = (
 
 def _has_login() -> bool:
     try:
-        section = st.secrets.get("auth") if st.secrets.load_if_toml_exists() else None
-    except StreamlitSecretNotFoundError:
+        section = st.secrets.get("auth")
+    except StreamlitSecretNotFoundError as error:
+        if error.error_id == "no-secrets-found":
+            return False
+        # It may hold a login, so going on could leave the board open.
         raise InputError("Streamlit's secrets.toml cannot be read as TOML") from None
     if section is None:
         return False

@@ -9,11 +9,12 @@ import streamlit as st
 from tooltrace._analysis.scope import DEFAULT_SINCE
 from tooltrace._errors import InputError
 from tooltrace._store import Store
-from tooltrace.dashboard import _controls
-from tooltrace.dashboard._access import Access
-from tooltrace.dashboard._html import draw
-from tooltrace.dashboard._pages import call, calls, conversation, overview, running, tool
-from tooltrace.dashboard._visit import Visit
+
+from . import _controls
+from ._access import Access
+from ._html import draw
+from ._pages import call, calls, conversation, overview, running, tool
+from ._visit import Visit
 
 _ASSETS = Path(__file__).with_name("assets")
 _PAGES: dict[str, tuple[str, Callable[[Visit], None]]] = {

@@ -9,7 +9,8 @@ import streamlit as st
 from tooltrace._analysis import wording
 from tooltrace._analysis.changes import Change
 from tooltrace._analysis.views.buckets import Buckets
-from tooltrace.dashboard._html import draw
+
+from ._html import draw
 
 Spec = dict[str, Any]
 Series = Mapping[str, Sequence[float | None]]

@@ -9,8 +9,9 @@ from tooltrace._analysis.calls import stream_calls
 from tooltrace._analysis.views.export import as_csv, as_json_lines
 from tooltrace._errors import InputError
 from tooltrace._store import Store
-from tooltrace.dashboard._access import Access
-from tooltrace.dashboard._address import filter_of, scope_of
+
+from ._access import Access
+from ._address import filter_of, scope_of
 
 _FORMATS = {
     "csv": (as_csv, "text/csv", "calls.csv"),

@@ -10,8 +10,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from tooltrace.dashboard._access import SESSION_SECONDS, Access
-from tooltrace.dashboard._html import render
+from ._access import SESSION_SECONDS, Access
+from ._html import render
 
 _HEADERS = {
     # Recorded text is escaped. Should that ever fail, the browser still fetches nothing outside.

@@ -11,7 +11,8 @@ from markupsafe import Markup
 from tooltrace._analysis import wording
 from tooltrace._analysis.health import judged
 from tooltrace._record import FAILURES, UNKNOWN_TOOL
-from tooltrace.dashboard._address import link, relink
+
+from ._address import link, relink
 
 _DAY_SECONDS = 86_400
 # Controls that would hide or reorder the text around them.

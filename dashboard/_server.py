@@ -1,10 +1,12 @@
 """Runs Streamlit inside this process, so no child can outlive it or show the store's URL."""
 
+import logging
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
 
 import streamlit as st
@@ -12,14 +14,15 @@ import uvicorn
 from starlette.middleware import Middleware
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from streamlit.logger import set_log_level
-from streamlit.web.bootstrap import load_config_options
+from streamlit.web.bootstrap import load_config_options, prepare_streamlit_environment
 
+from tooltrace._errors import InputError
 from tooltrace._store import Store
-from tooltrace.dashboard._access import Access
-from tooltrace.dashboard._app import draw_board
-from tooltrace.dashboard._download import download
-from tooltrace.dashboard._gate import Gate
+
+from ._access import Access
+from ._app import draw_board
+from ._download import download
+from ._gate import Gate
 
 # These win over the user's own Streamlit settings.
 _OPTIONS = {
@@ -46,11 +49,18 @@ _OPTIONS = {
 _STOP_SECONDS = 2
 
 
-def configure(address: str, port: int) -> None:
-    """Settle Streamlit's options. Call it before anything that reads one."""
-    # Or Streamlit warns that its options have changed since it was imported.
-    set_log_level("error")
-    load_config_options(_OPTIONS | {"server.address": address, "server.port": port})
+def prepare(host: str, address: str, port: int, *, no_auth: bool) -> Access:
+    """Settle Streamlit's options and who may see the board, or refuse them."""
+    # Streamlit would log each bad setting as well, and a refusal is one line.
+    logging.disable(logging.ERROR)
+    try:
+        load_config_options(_OPTIONS | {"server.address": address, "server.port": port})
+        prepare_streamlit_environment(__file__)
+        return Access.choose(host, is_local=ip_address(address).is_loopback, waived=no_auth)
+    except RuntimeError as error:
+        raise InputError(str(error)) from None
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def serve(

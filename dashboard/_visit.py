@@ -10,10 +10,11 @@ from tooltrace._analysis.calls import extent
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views.names import service_names
 from tooltrace._store import Session, Store
-from tooltrace.dashboard import _controls
-from tooltrace.dashboard._access import Access
-from tooltrace.dashboard._address import scope_of
-from tooltrace.dashboard._html import draw
+
+from . import _controls
+from ._access import Access
+from ._address import scope_of
+from ._html import draw
 
 
 class Visit:

@@ -4,8 +4,9 @@ import streamlit as st
 
 from tooltrace._analysis.calls import CallFilter, calls
 from tooltrace._analysis.scope import Scope
-from tooltrace.dashboard._html import draw
-from tooltrace.dashboard._visit import Visit
+
+from .._html import draw
+from .._visit import Visit
 
 
 def show(visit: Visit) -> None:

@@ -9,10 +9,11 @@ from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views.call_list import call_page
 from tooltrace._analysis.views.names import tool_names
 from tooltrace._record import RISKS, Outcome
-from tooltrace.dashboard import _controls
-from tooltrace.dashboard._address import filter_of, page_number
-from tooltrace.dashboard._html import draw
-from tooltrace.dashboard._visit import Visit
+
+from .. import _controls
+from .._address import filter_of, page_number
+from .._html import draw
+from .._visit import Visit
 
 
 def show(visit: Visit) -> None:

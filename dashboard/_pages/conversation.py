@@ -3,10 +3,11 @@
 import streamlit as st
 
 from tooltrace._analysis.views.conversation import recent_conversations, timeline
-from tooltrace.dashboard import _controls
-from tooltrace.dashboard._address import page_number
-from tooltrace.dashboard._html import draw
-from tooltrace.dashboard._visit import Visit
+
+from .. import _controls
+from .._address import page_number
+from .._html import draw
+from .._visit import Visit
 
 _PAGE_STEPS = 100
 

@@ -4,9 +4,10 @@ import streamlit as st
 
 from tooltrace._analysis.health import ToolHealth
 from tooltrace._analysis.views.overview import overview
-from tooltrace.dashboard import _charts, _controls
-from tooltrace.dashboard._html import draw
-from tooltrace.dashboard._visit import Visit
+
+from .. import _charts, _controls
+from .._html import draw
+from .._visit import Visit
 
 _FINDINGS_SHOWN = 4
 _TOOLS_SHOWN = 25

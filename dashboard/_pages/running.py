@@ -1,7 +1,7 @@
 """Calls in flight, in any process that writes to the store."""
 
-from tooltrace.dashboard._html import draw
-from tooltrace.dashboard._visit import Visit
+from .._html import draw
+from .._visit import Visit
 
 _CALLS_SHOWN = 200
 

@@ -9,9 +9,10 @@ from tooltrace._analysis.views.arguments import SAMPLE_CALLS
 from tooltrace._analysis.views.names import tool_names
 from tooltrace._analysis.views.tool import ToolDetail, tool_detail
 from tooltrace._record import UNKNOWN_TOOL
-from tooltrace.dashboard import _charts, _controls
-from tooltrace.dashboard._html import draw
-from tooltrace.dashboard._visit import Visit
+
+from .. import _charts, _controls
+from .._html import draw
+from .._visit import Visit
 
 _CHARTS_ACROSS = 3
 _GROUPS_SHOWN = 6

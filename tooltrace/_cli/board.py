@@ -1,6 +1,5 @@
 """`tooltrace board`: the Streamlit board."""
 
-import ipaddress
 import os
 import socket
 import sys
@@ -50,15 +49,14 @@ def serve_board(
     require_extra("dashboard", "streamlit", "jinja2")
     from tooltrace._cli._reading import loaded
     from tooltrace._store import open_store
-    from tooltrace.dashboard._access import Access
-    from tooltrace.dashboard._server import configure, serve
+
+    # The package is mapped here on installing, which mypy cannot follow.
+    from tooltrace.dashboard._server import prepare, serve  # type: ignore[import-not-found]
 
     store = open_store(store_location)
     _, (address, _) = _resolve(host, port)
-    configure(address, port)
     # Before listening, so that a board that is refused is never reachable.
-    is_local = ipaddress.ip_address(address).is_loopback
-    access = Access.choose(host, is_local=is_local, waived=no_auth)
+    access = prepare(host, address, port, no_auth=no_auth)
     with _listen(host, port) as listener:
         # A store that cannot be read is refused here, and not on every page.
         with loaded(store):

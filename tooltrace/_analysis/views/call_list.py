@@ -32,6 +32,7 @@ def call_page(session: Session, scope: Scope, matching: CallFilter, number: int)
     read = latest(session, scope, needed, *filtered)
     found = calls(session, read, matching, limit=PAGE_CALLS + 1, offset=offset)[::-1]
     has_more = len(found) > PAGE_CALLS
+    total: int | None
     if not matching.search:
         total, searched_since = extent(session, scope, matching).calls, None
     else:

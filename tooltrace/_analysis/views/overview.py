@@ -53,7 +53,7 @@ def overview(session: Session, scope: Scope) -> Overview | None:
         FROM calls WHERE {where} GROUP BY service, tool_row, bucket, outcome""",
         params,
     )
-    p95 = dict(
+    p95: dict[int, float | None] = dict(
         session.query(
             f"""SELECT {bucket} AS bucket, {session.dialect.quantile("duration_seconds", 0.95)}
             FROM calls WHERE {where} AND {IS_TIMED} GROUP BY bucket""",

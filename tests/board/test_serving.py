@@ -1,0 +1,178 @@
+"""Starting, stopping and protecting the board."""
+
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from support.board import board_of, health_table, new_tab, wait_until_drawn
+from support.identity import identity_provider
+from support.processes import free_port, run_cli, run_python
+from support.stores import fill_store, make_record
+from tooltrace._errors import InputError
+from tooltrace.dashboard._access import SESSION_SECONDS, Access
+
+PASSWORD = "正确 horse&battery"
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    """A board with a password, on a store that does not exist."""
+    env = {
+        "TOOLTRACE_BOARD_PASSWORD": PASSWORD,
+        "STREAMLIT_SERVER_ALLOWED_HOSTS": "proxy.test 127.0.0.1",
+    }
+    with board_of(tmp_path_factory.mktemp("locked") / "store", env=env) as (url, _):
+        yield url
+
+
+def open_stream(url, **headers):
+    with connect(f"ws{url[4:]}/_stcore/stream", additional_headers=headers, proxy=None):
+        pass
+
+
+def refusal(done):
+    [line] = done.stderr.splitlines()
+    return line
+
+
+def test_a_taken_port_is_one_line():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        line = refusal(run_cli("board", "--port", port, expect=2))
+    assert f"port {port}: address already in use" in line
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        ({"TOOLTRACE_STORE": "off"}, "the store is off"),
+        ({"STREAMLIT_SERVER_MAX_UPLOAD_SIZE": "big"}, "STREAMLIT_SERVER_MAX_UPLOAD_SIZE"),
+    ],
+)
+def test_a_bad_setting_is_one_line(env, cause):
+    assert cause in refusal(run_cli("board", "--port", free_port(), env=env, expect=2, timeout=60))
+
+
+def test_a_login_that_cannot_be_read_does_not_leave_the_board_open(tmp_path):
+    (tmp_path / ".streamlit").mkdir()
+    (tmp_path / ".streamlit/secrets.toml").write_text("[auth]\nclient_secret = s3cret words")
+    line = refusal(run_cli("board", "--port", free_port(), cwd=tmp_path, expect=2, timeout=60))
+    assert "secrets.toml" in line
+    assert "s3cret" not in line
+
+
+def test_a_missing_extra_is_one_line():
+    source = "import sys; sys.modules['streamlit'] = None; from tooltrace._cli import main; main()"
+    assert "agent-tooltrace[dashboard]" in refusal(run_python(source, "board", expect=2))
+
+
+def test_other_machines_need_a_password_or_the_waiver(monkeypatch):
+    monkeypatch.setenv("TOOLTRACE_BOARD_PASSWORD", " ")
+    with pytest.raises(InputError, match=r"TOOLTRACE_BOARD_PASSWORD.*--no-auth"):
+        Access.choose("0.0.0.0", is_local=False, waived=False)
+    assert Access.choose("0.0.0.0", is_local=False, waived=True).password is None
+    monkeypatch.setenv("TOOLTRACE_BOARD_PASSWORD", PASSWORD)
+    assert Access.choose("0.0.0.0", is_local=False, waived=True).is_password(PASSWORD)
+
+
+def test_a_session_expires_and_fits_only_its_own_board(monkeypatch):
+    access, other = (Access("host", False, PASSWORD, False) for _ in range(2))
+    cookie = access.new_session()
+    assert access.is_session(cookie)
+    assert not any(map(access.is_session, ["", "9" + cookie, "é.é", other.new_session()]))
+    later = time.time() + SESSION_SECONDS + 1
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert not access.is_session(cookie)
+
+
+def test_nothing_is_served_before_the_password(locked):
+    with httpx.Client(base_url=locked, trust_env=False) as client:
+        assert client.post("/", data={"password": PASSWORD[:-1]}).status_code == 401
+        for path in ("/", "/calls", "/export?format=csv", "/_stcore/metrics", "/media/x"):
+            assert client.get(path).status_code == 401
+        with pytest.raises(InvalidStatus):
+            open_stream(locked)
+        assert client.post("/", data={"password": PASSWORD}).status_code == 303
+        assert client.get("/export?format=csv").text.startswith('\ufeff"id","service"')
+        assert client.get("/export?format=csv&since=never").status_code == 400
+
+
+def test_other_host_names_and_origins_are_refused(locked):
+    with httpx.Client(base_url=locked, trust_env=False) as client:
+        cookie = client.post("/", data={"password": PASSWORD}).headers["set-cookie"].split(";")[0]
+        for host, status in [("localhost", 200), ("proxy.test", 200), ("other.test", 403)]:
+            assert client.get("/", headers={"Host": host, "Cookie": cookie}).status_code == status
+        assert "default-src 'self'" in client.get("/").headers["content-security-policy"]
+    open_stream(locked, Cookie=cookie, Origin=locked)
+    # Streamlit alone would trust any other page served from this machine.
+    with pytest.raises(InvalidStatus):
+        open_stream(locked, Cookie=cookie, Origin="http://127.0.0.1:1")
+
+
+def test_the_password_leads_to_the_shared_link_and_an_empty_board_says_how_to_start(
+    locked, browser
+):
+    page = new_tab(browser)
+    page.goto(f"{locked}/calls?since=7d")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.keyboard.press("Enter")
+    expect(page.locator(".empty")).to_contain_text("import tooltrace.auto")
+    assert page.url == f"{locked}/calls?since=7d"
+    page.close()
+
+
+def test_streamlits_login_guards_pages_and_downloads(browser, store, tmp_path):
+    fill_store(store, [make_record(tool="private")])
+    port = free_port()
+    with identity_provider() as provider:
+        (tmp_path / ".streamlit").mkdir()
+        (tmp_path / ".streamlit/secrets.toml").write_text(
+            f"""[auth]
+            redirect_uri = "http://127.0.0.1:{port}/oauth2callback"
+            cookie_secret = "{"0123456789abcdef" * 4}"
+            client_id = "board"
+            client_secret = "unchecked"
+            server_metadata_url = "{provider}/metadata"
+            """
+        )
+        with board_of(store, port=port, cwd=tmp_path) as (url, _):
+            page = new_tab(browser)
+            page.goto(f"{url}/calls")
+            expect(page.get_by_text("Log in to see this board")).to_be_visible()
+            assert "private" not in page.content()
+            assert page.request.get(f"{url}/export?format=csv").status == 401
+            page.get_by_role("button", name="Log in").click()
+            expect(page.locator("nav.tt")).to_be_visible()
+            wait_until_drawn(page)
+            # Drawn under the content security policy, charts included.
+            page.get_by_role("link", name="Overview").click()
+            wait_until_drawn(page)
+            assert health_table(page)[0]["tool"] == "private"
+            page.get_by_role("link", name="Calls", exact=True).first.click()
+            export = f"{url}/{page.get_by_text('Export CSV').get_attribute('href')}"
+            assert "private" in page.request.get(export).text()
+            assert httpx.get(export, trust_env=False).status_code == 401
+            page.close()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_it_quietly_and_leaves_no_process(store, stop):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with board_of(store, **pipes) as (url, process):
+        with connect(f"ws{url[4:]}/_stcore/stream", proxy=None):
+            process.send_signal(stop)
+            # A child that lived on would keep the pipes open.
+            out, errors = process.communicate(timeout=30)
+        assert (process.returncode, errors) == (0, "")
+        assert out == f"The board is at {url}  (Ctrl-C stops it)\n"
+        with pytest.raises(httpx.ConnectError):
+            httpx.get(url, trust_env=False)

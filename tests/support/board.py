@@ -1,0 +1,84 @@
+"""A real board, and a real browser to read it."""
+
+import subprocess
+import sys
+import urllib.request
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from support.processes import free_port, require_program, running, wait_for
+
+PATIENCE_MILLISECONDS = 60_000
+
+
+@contextmanager
+def board_of(store, port=None, **options):
+    """Yield the address and process of `tooltrace board`, once it answers."""
+    port = port or free_port()
+    command = (sys.executable, "-m", "tooltrace", "board", "--port", port)
+    env = {"TOOLTRACE_STORE": str(store), **options.pop("env", {})}
+    options = {"stdout": subprocess.DEVNULL, "stdin": subprocess.DEVNULL} | options
+    with running(*command, env=env, **options) as process:
+        url = f"http://127.0.0.1:{port}"
+        wait_for(lambda: urllib.request.urlopen(f"{url}/_stcore/health").read())
+        yield url, process
+
+
+@contextmanager
+def chromium():
+    program = require_program("chromium")
+    # With no name resolving, even a fault in the board could not reach beyond this machine.
+    offline = [
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
+    expect.set_options(timeout=PATIENCE_MILLISECONDS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=offline)
+        yield browser
+        browser.close()
+
+
+def new_tab(browser, **options):
+    page = browser.new_page(**{"viewport": {"width": 1280, "height": 800}} | options)
+    page.set_default_timeout(PATIENCE_MILLISECONDS)
+    return page
+
+
+def wait_until_drawn(page):
+    """Wait until the board has drawn all of the page that the address names."""
+    page.wait_for_function(
+        """() => {
+            const drawn = document.querySelector("footer[data-address]")?.dataset.address;
+            const plain = (url) => url.pathname + new URLSearchParams(url.search);
+            return drawn !== undefined
+                && plain(new URL(drawn, location.origin)) === plain(location)
+                && document.querySelector("[data-test-script-state=notRunning]")
+                && [...document.querySelectorAll("[data-testid=stVegaLiteChart]")]
+                    .filter((chart) => chart.querySelector(".marks")).length
+                    === document.querySelectorAll(".chart-title:not(:has(p))").length;
+        }""",
+        polling=30,
+    )
+
+
+def go(page, address):
+    """Move to another page of a board that is already open, as its links do."""
+    page.evaluate(
+        """(address) => {
+            history.pushState({}, "", address);
+            dispatchEvent(new PopStateEvent("popstate"));
+        }""",
+        address,
+    )
+    wait_until_drawn(page)
+
+
+def health_table(page):
+    """Return the overview's rows, in order, each as the text of its figures by name."""
+    return page.locator("#tools tbody tr").evaluate_all(
+        """(rows) => rows.map((row) => Object.fromEntries(
+            [...row.querySelectorAll("[data-figure]")].map((e) => [e.dataset.figure, e.innerText])
+        ))"""
+    )
