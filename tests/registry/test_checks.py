@@ -240,6 +240,13 @@ def test_a_snapshot_still_matches_however_it_was_saved(snapshot, resave):
     assert testing.check([schema(description="查询订单\n状态", id=TEXT)], snapshot=snapshot) == []
 
 
+def test_a_number_that_a_formatter_respelled_is_no_change(snapshot):
+    tools = [schema(ratio=TEXT | {"type": "number", "default": 1.0})]
+    testing.check(tools, snapshot=snapshot, update=True)
+    snapshot.write_text(snapshot.read_text().replace("1.0", "1"))
+    assert testing.check(tools, snapshot=snapshot) == []
+
+
 @pytest.mark.parametrize("update", [False, True])
 @pytest.mark.parametrize("content", ['{"name": "app"}', "<<<<<<< HEAD", '{"format":2,"tools":{}}'])
 def test_another_file_is_refused_and_not_overwritten(snapshot, content, update):

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
 import tooltrace
 from tooltrace import ToolRegistry, testing, traced
@@ -373,3 +373,31 @@ def test_the_model_cannot_override_a_partials_keywords():
     registry = only(traced(functools.partial(get_weather, city="Oslo")))
     assert registry.dispatch("tool", {"days": 2})["data"] == {"city": "Oslo", "days": 2}
     assert "city: no such parameter" in registry.dispatch("tool", {"city": "Rome"})["error"]
+
+
+def test_a_secret_type_is_masked_whatever_its_name(outputs):
+    class Vault(BaseModel):
+        words: list[SecretStr] | None
+
+    def unlock(phrase: SecretStr, vault: Vault):
+        raise ValueError(f"{phrase.get_secret_value()} {vault.words[0].get_secret_value()}")
+
+    arguments = {"phrase": "tulip-garden", "vault": {"words": ["walnut-grove"]}}
+    assert only(unlock).dispatch("tool", arguments)["error"] == "ValueError: [REDACTED] [REDACTED]"
+    assert "tulip" not in outputs.everything()
+    assert "walnut" not in outputs.everything()
+
+
+@pytest.mark.parametrize(
+    "encode", [str, lambda text: {"error": text}, lambda text: json.dumps({"error": text})]
+)
+def test_a_returned_traceback_comes_down_to_its_last_line(encode):
+    assert only(lambda: encode(TRACEBACK)).dispatch("tool")["error"] == "KeyError: 1"
+
+
+def test_null_is_accepted_where_it_is_the_default():
+    def search(city: str = None, limit: int = 5):  # noqa: RUF013
+        return city
+
+    assert only(search).dispatch("tool", '{"city": null}') == {"ok": True, "data": None}
+    assert not only(search).dispatch("tool", '{"limit": null}')["ok"]

@@ -14,7 +14,7 @@ from support.stores import fill_store, make_record
 from tooltrace import ToolRegistry, testing, traced
 from tooltrace._errors import InputError
 from tooltrace._registry.replay import Replayer
-from tooltrace._registry.targets import registry_of
+from tooltrace._registry.targets import runnable_in
 
 SHOP = '''
 import tooltrace
@@ -74,7 +74,7 @@ def test_the_command_filters_prints_text_as_text_and_fails_if_nothing_ran(store,
 
 
 def replay(tools, records, **options):
-    replayed = Replayer(registry_of(tools), **options).replay(records)
+    replayed = Replayer(runnable_in(tools), **options).replay(records)
     return [result.reason or result.status for result in replayed]
 
 
@@ -146,7 +146,7 @@ def test_recorded_json_becomes_the_parameters_types_again(outputs, convert):
     with testing.capture() as records:
         traced(nights, name="hotel_nights")(Stay(start="2026-03-01"), date(2026, 3, 4), {1, 2})
     tooltrace.instrument()
-    today = registry_of([traced(convert(nights), name="hotel_nights", risk="read")])
+    today = runnable_in([traced(convert(nights), name="hotel_nights", risk="read")])
     (result,) = Replayer(today).replay(records)
     assert (result.status, result.after.output_preview) == ("still_ok", "6")
     assert outputs.records() == []
@@ -174,3 +174,22 @@ def test_async_tools_share_one_event_loop():
 
     assert replay(reading(work), [call(), call()]) == ["still_ok"] * 2
     assert len(loops) == 1
+
+
+def test_a_registrys_langchain_tools_bring_their_rules_along():
+    registry = ToolRegistry(
+        reading(lambda n: n), authorize=lambda _, arguments, __: arguments["n"] == 1
+    )
+    records = [call(arguments=arguments) for arguments in ('{"n":1}', '{"n":2}', "{}")]
+    allowed, refused, invalid = replay(registry.to_langchain(), records)
+    assert (allowed, invalid) == ("still_ok", "newly_failing")
+    assert refused.startswith("the registry refused it")
+
+
+def test_what_a_bare_langchain_tool_accepted_is_not_newly_failing():
+    @tool
+    def work(city: str = None):  # noqa: RUF013
+        """Work."""
+
+    records = [call(arguments='{"city":null}'), call(arguments='{"ignored":1}')]
+    assert replay([traced(work, risk="read")], records) == ["still_ok"] * 2

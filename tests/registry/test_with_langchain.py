@@ -236,3 +236,13 @@ def test_the_hook_can_pause_the_graph_to_ask_a_person(run, outputs):
     assert run(graph, HELLO, config) == []
     assert run(graph, Command(resume=True), config)[0].content == "2"
     assert outputs.outcomes() == [("work", "paused"), ("work", "ok")]
+
+
+@pytest.mark.parametrize("target", [double, tool(double)])
+def test_there_is_no_side_door_past_the_rules(target):
+    (guarded,) = only(target, risk="irreversible").to_langchain()
+    with pytest.raises(NotImplementedError):
+        guarded.func(n=1)
+    with pytest.raises(ValueError, match="comes from a registry"):
+        ToolRegistry([guarded])
+    assert "refused" in traced(guarded).run({"n": 1})

@@ -20,7 +20,7 @@ from tooltrace._cli._target import load_target
 from tooltrace._errors import InputError
 from tooltrace._record import CallRecord, Outcome
 from tooltrace._registry.replay import STATUSES, Replayed, Replayer
-from tooltrace._registry.targets import registry_of
+from tooltrace._registry.targets import runnable_in
 from tooltrace._store import open_store
 
 # Calls with the other statuses are only counted.
@@ -64,7 +64,7 @@ def command(
     scope = Scope.parse(since=since, until=until, service=service, tool=tool)
     matching = CallFilter.parse(conversation=conversation, outcome=outcome, id=ids)
     replayer = Replayer(
-        load_target(target, registry_of),
+        load_target(target, runnable_in),
         allowed=[name.strip() for names in allow for name in names.split(",")],
         outcomes=matching.outcomes,
         context=_parse_context(context),

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tooltrace._capture.tool import Options, Tool, hash_definition
@@ -10,6 +10,7 @@ from tooltrace._errors import InputError
 from tooltrace._record import Risk
 
 FRAMEWORK = "registry"
+RULED = "__tooltrace_ruled__"
 Schema = dict[str, Any]
 
 
@@ -92,6 +93,8 @@ class Entry:
         return None
 
     def _define(self, definition: Definition, options: Options, *functions: object) -> None:
+        # The record holds the model's raw values, so it cannot see that one becomes a `SecretStr`.
+        options = options.over(Options(redact=tuple(_passwords(definition.schema))))
         self.tool = Tool.of_framework(
             FRAMEWORK,
             definition.name,
@@ -100,6 +103,36 @@ class Entry:
             schema_hash=hash_definition(definition.description, definition.as_function()),
         )
         self.definition = definition._replace(risk=self.tool.options.risk)
+
+
+class Ruled(NamedTuple):
+    """A tool, with the hook of the registry that it comes from."""
+
+    entry: Entry
+    hook: Hook | None
+
+
+def ruled_by_registry(tool: object) -> Ruled | None:
+    """Return what is behind a tool from `to_langchain`."""
+    ruled = getattr(type(tool), RULED, None)
+    return ruled if isinstance(ruled, Ruled) else None
+
+
+def _passwords(schema: object) -> Iterator[str]:
+    if isinstance(schema, dict):
+        for name, part in schema.items():
+            yield from [name] if _is_password(part) else _passwords(part)
+    elif isinstance(schema, list):
+        for part in schema:
+            yield from _passwords(part)
+
+
+def _is_password(part: object) -> bool:
+    if isinstance(part, list):
+        return any(map(_is_password, part))
+    if not isinstance(part, dict):
+        return False
+    return part.get("format") == "password" or _is_password([part.get("anyOf"), part.get("items")])
 
 
 def typed_any(function: Any) -> frozenset[str]:

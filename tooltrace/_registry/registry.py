@@ -10,7 +10,7 @@ from tooltrace._capture import runtime
 from tooltrace._capture.tool import Options
 from tooltrace._errors import InputError, require_extra
 from tooltrace._record import RISKS, Risk
-from tooltrace._registry.entry import Entry, Hook, ToolInfo
+from tooltrace._registry.entry import Entry, Hook, ToolInfo, ruled_by_registry
 from tooltrace._traced import TraceOptions, is_langchain_tool, parse_options
 
 if TYPE_CHECKING:
@@ -178,6 +178,8 @@ def named(tools: Iterable[Any] | Mapping[str, Any]) -> list[tuple[str | None, An
 def make_entry(
     tool: Any, options: Options, description: str | None = None, from_context: tuple[str, ...] = ()
 ) -> Entry:
+    if ruled_by_registry(tool):
+        raise InputError(f"{tool.name} comes from a registry already: register the original tool")
     if is_langchain_tool(tool):
         from tooltrace._registry.langchain_entry import LangChainEntry
 

@@ -1,7 +1,8 @@
 """Runs recorded calls against today's tools, and says what has changed."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
@@ -9,8 +10,8 @@ from tooltrace._capture import runtime
 from tooltrace._capture.content.snapshot import REDACTED
 from tooltrace._errors import InputError
 from tooltrace._record import FAILURES, CallRecord, Outcome
-from tooltrace._registry.entry import Entry
-from tooltrace._registry.registry import ToolRegistry
+from tooltrace._registry.entry import Entry, Ruled
+from tooltrace._registry.request import Request
 
 Status = Literal["fixed", "still_failing", "newly_failing", "still_ok", "skipped"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -32,19 +33,21 @@ class Replayer:
 
     def __init__(
         self,
-        registry: ToolRegistry,
+        tools: Sequence[Ruled],
         *,
         allowed: Collection[str] = (),
         outcomes: Collection[str] = (),
         context: object = None,
     ) -> None:
-        entries = registry._entries
-        self._registry = registry
+        names = Counter(tool.entry.definition.name for tool in tools)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise InputError(f"the target has several tools named {repeated[0]}")
+        self._tools = dict(zip(names, tools, strict=True))
         # `traced(name=...)` records a tool under another name than the model's.
-        self._entries = entries | {entry.tool.name: entry for entry in entries.values()}
-        if unknown := set(allowed) - self._entries.keys():
-            raise InputError(f"--allow names {min(unknown)!r}; the tools are {', '.join(entries)}")
-        self._allowed = {self._entries[name] for name in allowed}
+        self._tools |= {tool.entry.tool.name: tool for tool in tools}
+        if unknown := set(allowed) - self._tools.keys():
+            raise InputError(f"--allow names {min(unknown)!r}; the tools are {', '.join(names)}")
+        self._allowed = {self._tools[name].entry for name in allowed}
         self._outcomes = {Outcome.OK, *FAILURES, *outcomes}
         self._context = context
 
@@ -52,13 +55,13 @@ class Replayer:
         # One loop for all calls, since async clients stay bound to the first that they meet.
         with asyncio.Runner() as runner:
             for before in records:
-                entry = self._entries.get(before.tool)
-                if entry is None:
+                tool = self._tools.get(before.tool)
+                if tool is None:
                     yield Replayed("skipped", before, reason="the target has no such tool")
-                elif reason := self._why_not(before, entry):
+                elif reason := self._why_not(before, tool.entry):
                     yield Replayed("skipped", before, reason=reason)
                 else:
-                    yield _compare(before, self._run(before, entry, runner))
+                    yield _compare(before, self._run(before, tool, runner))
 
     def _why_not(self, before: CallRecord, entry: Entry) -> str | None:
         risk = entry.definition.risk
@@ -76,15 +79,20 @@ class Replayer:
             return "its arguments were masked"
         return "its arguments were cut, or held what JSON cannot"
 
-    def _run(self, before: CallRecord, entry: Entry, runner: asyncio.Runner) -> CallRecord | None:
-        call = (entry.definition.name, before.arguments)
-        call_id, context = before.tool_call_id, self._context
+    def _run(self, before: CallRecord, tool: Ruled, runner: asyncio.Runner) -> CallRecord | None:
+        entry, name = tool.entry, tool.entry.definition.name
         # What dispatch lets through, such as a tool's `sys.exit()`, is in the record too.
-        with runtime.capturing() as records, suppress(Exception, SystemExit):
+        with (
+            runtime.capturing() as records,
+            suppress(Exception, SystemExit, asyncio.CancelledError),
+        ):
+            call = Request(
+                name, {name: entry}, before.arguments, before.tool_call_id, self._context
+            )
             if entry.is_async:
-                runner.run(self._registry.adispatch(*call, call_id=call_id, context=context))
+                runner.run(call.adispatch(tool.hook))
             else:
-                self._registry.dispatch(*call, call_id=call_id, context=context)
+                call.dispatch(tool.hook)
         own = (r for r in reversed(records) if r.parent_id is None and r.tool == entry.tool.name)
         return next(own, None)
 

@@ -12,6 +12,7 @@ from tooltrace._capture.content import Redactor, result_text
 from tooltrace._capture.content.objects import MAX_HASHED_BYTES
 from tooltrace._capture.content.snapshot import Snapshot
 from tooltrace._capture.outcomes import Verdict, judge_exception, judge_result, result_content
+from tooltrace._capture.outcomes.verdict import RETURNED_ERROR
 from tooltrace._capture.tool import Tool
 from tooltrace._guard import warn_once
 from tooltrace._record import Authorization, Outcome
@@ -49,7 +50,9 @@ class Request:
         injected: Mapping[str, object] | None = None,
     ) -> None:
         self._name, self._call_id, self._context = name, call_id, context
-        self._supplied = dict(injected or {})
+        # What a framework injects may be a whole graph state, too large to search for secrets.
+        self._injected = dict(injected or {})
+        self._supplied: dict[str, object] = {}
         parsed = mistakes.parse_arguments(arguments)
         self._is_parsed = not isinstance(parsed, Rejection)
         self._arguments = {"_unparsed": arguments} if isinstance(parsed, Rejection) else parsed
@@ -132,23 +135,29 @@ class Request:
 
     def _fill_from_context(self) -> Collection[str]:
         context = self._context
-        for name in self.entry.wanted.keys() - self._supplied.keys():
+        for name in self.entry.wanted.keys() - self._injected.keys():
             if isinstance(context, Mapping):
                 value = context.get(name, _ABSENT)
             else:
                 value = getattr(context, name, _ABSENT)
             if value is not _ABSENT:
                 self._supplied[name] = value
-        wanted = self.entry.wanted.items()
-        return [name for name, required in wanted if required and name not in self._supplied]
+        wanted, filled = self.entry.wanted.items(), self._supplied | self._injected
+        return [name for name, required in wanted if required and name not in filled]
 
     def _validate(self, *, from_json: bool) -> None:
         unknown = mistakes.unknown_names(self.entry, self._arguments)
-        dropped = set(unknown)
+        # `city: str = None` shows the model a default of null, which its type would refuse.
+        properties = self.entry.definition.schema["properties"]
+        dropped = set(unknown) | {
+            name
+            for name, part in properties.items()
+            if self._arguments.get(name, _ABSENT) is None and _defaults_to_null(part)
+        }
         known = {name: value for name, value in self._arguments.items() if name not in dropped}
-        invalid = None
+        supplied, invalid = self._supplied | self._injected, None
         try:
-            self.bound = self.entry.bind(known, self._supplied, self._call_id, from_json=from_json)
+            self.bound = self.entry.bind(known, supplied, self._call_id, from_json=from_json)
         except Exception as error:
             if type(error).__name__ == "ValidationError" and hasattr(error, "errors"):
                 invalid = error
@@ -210,7 +219,8 @@ class Request:
         content = result_content(result)
         text = "" if content is None else result_text(content)
         is_declared = verdict.rule in {"fail", "error_if"}
-        if is_declared or not text or (_TRACEBACK in text and type(content) is not str):
+        has_escaped_traceback = f"{_TRACEBACK}:\\n" in text
+        if is_declared or has_escaped_traceback or not text:
             text = _worded(verdict)
         return {"ok": False, "error": self._for_model(text, content)}
 
@@ -229,5 +239,12 @@ class Request:
         return snapshot.secrets()
 
 
+def _defaults_to_null(part: object) -> bool:
+    return isinstance(part, dict) and part.get("default", _ABSENT) is None
+
+
 def _worded(verdict: Verdict) -> str:
-    return ": ".join(filter(None, [verdict.error_type, verdict.message])) or verdict.outcome.value
+    kind, message = verdict.error_type, verdict.message
+    if kind is None or (message and (kind == RETURNED_ERROR or message.startswith(kind))):
+        return message or verdict.outcome.value
+    return f"{kind}: {message}" if message else kind

@@ -31,7 +31,8 @@ def compare(tools: Sequence[Definition], path: Path) -> Iterator[Problem]:
         raise InputError(f"there is no snapshot at {path}: write it with --update")
     for name in sorted(saved.keys() | current.keys()):
         before, after = _lines(saved.get(name)), _lines(current.get(name))
-        if before != after:
+        # By value too, since formatters write 1.0 as 1.
+        if before != after and saved.get(name) != current.get(name):
             change = "is new" if not before else "is gone" if not after else "has changed"
             diff = difflib.unified_diff(before, after, path.name, "now", lineterm="")
             yield problem(

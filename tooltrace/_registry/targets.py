@@ -5,31 +5,35 @@ from typing import Any
 
 from tooltrace._capture.tool import Options
 from tooltrace._errors import InputError, require_extra
-from tooltrace._registry.entry import Definition
+from tooltrace._registry.entry import Definition, Ruled, ruled_by_registry
 from tooltrace._registry.registry import ToolRegistry, make_entry, named
 from tooltrace._traced import is_langchain_tool
 
 
 def definitions_of(target: object) -> list[Definition]:
     """Return what the model is told of each tool. Two of one name are both kept."""
-    if isinstance(target, ToolRegistry) and target:
-        return [entry.definition for entry in target._entries.values()]
+    if isinstance(target, ToolRegistry):
+        return [tool.entry.definition for tool in runnable_in(target)]
     return [
-        _from_schema(tool)
-        if isinstance(tool, Mapping)
-        else make_entry(tool, Options(name=name).checked()).definition
+        _from_schema(tool) if isinstance(tool, Mapping) else _ruled(name, tool).entry.definition
         for name, tool in _members(target)
     ]
 
 
-def registry_of(target: object) -> ToolRegistry:
-    """Return a registry as it is. Bare tools have no policy, so theirs allows every call."""
+def runnable_in(target: object) -> list[Ruled]:
     if isinstance(target, ToolRegistry) and target:
-        return target
-    registry = ToolRegistry(authorize=lambda *_: True)
-    for name, tool in _members(target):
-        registry.register(tool, name=name)
-    return registry
+        return [Ruled(entry, target._authorize) for entry in target._entries.values()]
+    return [_ruled(name, tool) for name, tool in _members(target)]
+
+
+def _ruled(name: str | None, tool: object) -> Ruled:
+    """A bare tool has no policy, so every call of it is allowed."""
+    if ruled := ruled_by_registry(tool):
+        return ruled
+    entry = make_entry(tool, Options(name=name).checked())
+    # Outside a registry, LangChain ignores an argument that it does not know.
+    entry.takes_any |= is_langchain_tool(tool)
+    return Ruled(entry, lambda *_: True)
 
 
 def _members(target: Any) -> list[tuple[str | None, Any]]:

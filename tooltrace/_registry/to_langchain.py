@@ -6,7 +6,7 @@ tool, and what the body returns or raises is LangChain's to deal with.
 
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -16,7 +16,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 
 from tooltrace._capture.tool import MARK
 from tooltrace._registry import running
-from tooltrace._registry.entry import Entry, Hook, Schema
+from tooltrace._registry.entry import RULED, Entry, Hook, Ruled, Schema
 from tooltrace._registry.functions import FunctionEntry
 from tooltrace._registry.langchain_entry import LangChainEntry
 from tooltrace._registry.mistakes import Rejection
@@ -25,6 +25,7 @@ from tooltrace.integrations.langchain._handler import trace_tool
 
 
 def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
+    ruled = Ruled(entry, hook)
     if isinstance(entry, FunctionEntry) and entry.injected:
         entry = _converted(entry)
     native = entry.native if isinstance(entry, LangChainEntry) else _shell(entry)
@@ -88,7 +89,14 @@ def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
     if base.ainvoke in {StructuredTool.ainvoke, Tool.ainvoke}:
         # Theirs move a sync tool's whole run to a thread, and an async hook off its loop.
         Guarded.ainvoke = BaseTool.ainvoke
-    guarded = trace_tool(native, entry.tool.options)
+    setattr(Guarded, RULED, ruled)
+    # Adapters to other frameworks call these directly, which would skip the rules.
+    closed = {
+        field: functools.update_wrapper(_closed(), function)
+        for field in ("func", "coroutine")
+        if callable(function := vars(native).get(field))
+    }
+    guarded = trace_tool(native.model_copy(update=closed), entry.tool.options)
     object.__setattr__(guarded, "__class__", Guarded)
     return guarded
 
@@ -99,10 +107,15 @@ def _note_decision(request: Request) -> None:
         layer.finish()
 
 
-def _shell(entry: Entry) -> BaseTool:
-    def body() -> None:
-        raise NotImplementedError("a registered tool runs through invoke or ainvoke")
+def _closed() -> Callable[..., None]:
+    def body(*args, **kwargs):  # type: ignore[no-untyped-def]  # LangGraph reads annotations.
+        raise NotImplementedError("a registered tool runs only through invoke or ainvoke")
 
+    return body
+
+
+def _shell(entry: Entry) -> BaseTool:
+    body = _closed()
     # So that the handler and a `traced` on the function know that they see the same call.
     setattr(body, MARK, entry.tool)
     name, description, schema = entry.definition[:3]
