@@ -2,7 +2,7 @@
 
     python benchmarks/store.py                    loading, and DuckDB at 1M and 10M calls
     python benchmarks/store.py --calls 1000000    other sizes
-    python benchmarks/store.py --clickhouse       chdb instead; 10M spans take minutes to make
+    python benchmarks/store.py --clickhouse       chdb at 10M, instead
 
 `fill_store`, from `synthetic.py`, gives other benchmarks a store of any size.
 """
@@ -26,6 +26,7 @@ from tooltrace._analysis.reader import read
 from tooltrace._store import open_store
 
 _TEMPLATE_SPANS = 50_000
+_WHOLE_SPANS = 500_000
 
 
 def in_new_process(job: Callable[..., Any], *arguments: object) -> Any:
@@ -70,11 +71,13 @@ def load(folder: Path) -> str:
     )
 
 
-def print_overview(location: Path | str, rounds: int = 5) -> None:
+def print_overview(
+    location: Path | str, note: str = "", periods: tuple[str, ...] = ("all", "24h"), rounds: int = 7
+) -> None:
     """The whole of `read().health()`, opening and closing included."""
-    for since in ("all", "24h"):
+    for since in periods:
         seconds = min(repeat(partial(read(location).health, since=since), number=1, repeat=rounds))
-        print(f"  overview, since {since}: {seconds:.2f} s")
+        print(f"  overview, since {since}: {seconds:.2f} s {note}")
 
 
 def bench_loading() -> None:
@@ -107,8 +110,9 @@ def bench_duckdb(folder: Path, count: int) -> None:
 
 
 def bench_clickhouse(folder: Path, count: int) -> None:
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    from store.fleet_server import export, fleet_in
+    tests = Path(__file__).parents[1] / "tests"
+    sys.path += [str(tests), str(tests / "store")]
+    from fleet_server import export, fleet_in
 
     template = min(count, _TEMPLATE_SPANS)
     copies = count // template
@@ -125,22 +129,32 @@ def bench_clickhouse(folder: Path, count: int) -> None:
 
         fleet.create("otel")
         fleet.add_view("otel")
+        url = fleet.url("otel")
+
+        def copy_into(table: str, numbers: range, time_column: str, new_id: str) -> None:
+            for copy in numbers:
+                earlier = f"toIntervalSecond({PERIOD.total_seconds() * copy // copies:.0f})"
+                fleet.execute(
+                    f"INSERT INTO otel.{table} SELECT * REPLACE ({time_column} - {earlier} AS "
+                    f"{time_column}, {new_id.format(copy)}) FROM seed.{table}"
+                )
+
+        whole = min(copies, _WHOLE_SPANS // template)
+        new_id = "mapUpdate(SpanAttributes, map('tooltrace.id', SpanId || '{}')) AS SpanAttributes"
         began = time.perf_counter()
-        for copy in range(copies):
-            fleet.execute(
-                f"""INSERT INTO otel.otel_traces SELECT * REPLACE (
-                    Timestamp - toIntervalSecond({PERIOD.total_seconds() * copy // copies:.0f})
-                        AS Timestamp,
-                    mapUpdate(SpanAttributes, map('tooltrace.id', hex(sipHash128(SpanId, {copy}))))
-                        AS SpanAttributes
-                ) FROM seed.otel_traces"""
-            )
-        rate = template * copies / (time.perf_counter() - began)
-        print(f"{template * copies:,} spans over 7 days, inserted at {rate:,.0f} a second")
-        print_overview(fleet.url("otel"))
-        fleet.execute("DROP VIEW tooltrace_calls", "otel")
-        print("The same without clickhouse.sql")
-        print_overview(fleet.url("otel"), rounds=1)
+        copy_into("otel_traces", range(whole), "Timestamp", new_id)
+        rate = template * whole / (time.perf_counter() - began)
+        print(f"{template * whole:,} spans, inserted through the view at {rate:,.0f} a second")
+        fleet.execute("RENAME TABLE tooltrace_calls TO hidden", "otel")
+        print_overview(url, "without clickhouse.sql", periods=("all",), rounds=2)
+        fleet.execute("RENAME TABLE hidden TO tooltrace_calls", "otel")
+
+        # With the view, the overview reads nothing else, so the rest go straight into its table.
+        copy_into("tooltrace_call_rows", range(whole, copies), "started_at", "id || '{}' AS id")
+        while int(fleet.execute("SELECT count() FROM system.merges")):
+            time.sleep(1)
+        print(f"{template * copies:,} calls over 7 days")
+        print_overview(url)
 
 
 def main() -> None:

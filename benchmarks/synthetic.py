@@ -9,9 +9,9 @@ from pathlib import Path
 from tooltrace import _journal_format as journal_format
 from tooltrace._record import FAILURES, RISKS, CallEvent, CallRecord, Outcome
 from tooltrace._store import database, open_store
+from tooltrace._store.batch import MAX_CALLS
 
 PERIOD = timedelta(days=7)
-TEMPLATE_CALLS = 100_000
 _SEGMENT_BYTES = 8 * 2**20
 _TOOLS = [
     f"{verb}_{noun}"
@@ -106,28 +106,31 @@ def write_journal(folder: Path, calls: Iterator[CallRecord]) -> None:
 def fill_store(folder: Path, count: int, period: timedelta = PERIOD) -> None:
     """Leave `count` loaded calls in a new store, in time order over the period that ends now.
 
-    Past 100,000, it repeats those inside the database at other times, under other ids.
+    Past one batch, it repeats that batch inside the database at other times, under other ids.
     """
-    template = min(count, TEMPLATE_CALLS)
+    template = min(count, MAX_CALLS)
     step = period * (template / count)
     with open_store(folder).session() as session:
         session.add(synthetic_calls(template, step))
     if count == template:
         return
-    fresh = {"id": 32, "retry_of": 32, "conversation_id": 32, "run_id": 32, "trace_id": 32}
-    fresh |= {"span_id": 16, "tool_call_id": 29, "arguments_hash": 16, "output_hash": 16}
-    renamed = ", ".join(f"left(md5({name} || $copy), {n}) AS {name}" for name, n in fresh.items())
+    ids = ("id", "retry_of", "conversation_id", "run_id", "arguments_hash", "output_hash")
+    renamed = ", ".join(f"$copy || substr({name}, 5) AS {name}" for name in ids)
     copies = -(-count // template)
     with database.opened(folder) as connection:
-        connection.execute("CREATE TEMP TABLE template AS FROM calls; DELETE FROM calls")
+        connection.execute(
+            "CREATE TEMP TABLE template AS FROM calls; DELETE FROM calls; CHECKPOINT"
+        )
         for copy in reversed(range(copies)):
+            # The short copy goes last, so that the others fill whole row groups.
+            skipped = 0 if copy else copies * template - count
             connection.execute(
                 f"""INSERT INTO calls SELECT * REPLACE (
                     {renamed}, started_at - $earlier AS started_at, $release AS release
-                ) FROM template OFFSET {max(0, (copy + 1) * template - count)}""",
+                ) FROM template WHERE rowid >= {skipped}""",
                 {
-                    "copy": str(copy),
-                    "earlier": step * copy,
+                    "copy": f"{copy:04x}",
+                    "earlier": step * copy - step * (-count % template / template) * bool(copy),
                     "release": f"1.{3 - 4 * copy // copies}.0",
                 },
             )

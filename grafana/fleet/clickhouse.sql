@@ -39,7 +39,11 @@ SELECT
     ifNotFinite(toFloat64OrNull(SpanAttributes['tooltrace.cost']), NULL) AS cost,
     coalesce(ifNotFinite(toFloat64OrNull(SpanAttributes['tooltrace.objective']), NULL), 0.95) AS objective,
     toLowCardinality(if(SpanAttributes['tooltrace.authorization'] IN ('allowed', 'refused'), SpanAttributes['tooltrace.authorization'], NULL)) AS authorization,
-    if(JSONType(SpanAttributes['tooltrace.attributes']) = 'Object', SpanAttributes['tooltrace.attributes'], '{}') AS attributes,
+    if(
+        JSONType(SpanAttributes['tooltrace.attributes']) = 'Object' AND NOT arrayExists(
+            pair -> left(pair.2, 1) IN ('{', '['),
+            JSONExtractKeysAndValuesRaw(SpanAttributes['tooltrace.attributes'])),
+        SpanAttributes['tooltrace.attributes'], '{}') AS attributes,
     toJSONString(arrayFilter(
         event -> event['kind'] IN ('failed_attempt', 'progress'),
         arrayMap((time, name, details) -> mapFilter((key, text) -> text != '', map(
@@ -98,7 +102,11 @@ SELECT
     ifNotFinite(toFloat64OrNull(SpanAttributes['tooltrace.cost']), NULL) AS cost,
     coalesce(ifNotFinite(toFloat64OrNull(SpanAttributes['tooltrace.objective']), NULL), 0.95) AS objective,
     toLowCardinality(if(SpanAttributes['tooltrace.authorization'] IN ('allowed', 'refused'), SpanAttributes['tooltrace.authorization'], NULL)) AS authorization,
-    if(JSONType(SpanAttributes['tooltrace.attributes']) = 'Object', SpanAttributes['tooltrace.attributes'], '{}') AS attributes,
+    if(
+        JSONType(SpanAttributes['tooltrace.attributes']) = 'Object' AND NOT arrayExists(
+            pair -> left(pair.2, 1) IN ('{', '['),
+            JSONExtractKeysAndValuesRaw(SpanAttributes['tooltrace.attributes'])),
+        SpanAttributes['tooltrace.attributes'], '{}') AS attributes,
     toJSONString(arrayFilter(
         event -> event['kind'] IN ('failed_attempt', 'progress'),
         arrayMap((time, name, details) -> mapFilter((key, text) -> text != '', map(

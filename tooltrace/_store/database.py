@@ -1,6 +1,7 @@
 """Opens a store's DuckDB file, for one session at a time across all processes and threads.
 
 database/lock             held for the length of a session
+database/queue            held by the reader that is next
 database/calls.v1.duckdb  named for its schema version
 """
 

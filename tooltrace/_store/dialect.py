@@ -98,6 +98,8 @@ class ClickHouseDialect(Dialect):
         # counting them takes little memory, for any number of calls. The rank stays exact.
         bits = f"reinterpretAsUInt64(toFloat64({value})) + {2**43}"
         rounded = f"reinterpretAsFloat64(bitAnd({bits}, {2**64 - 2**44}))"
+        # Sizes and counts have few values anyway, and would look wrong if rounded.
+        rounded = f"if({value} = trunc({value}), toFloat64({value}), {rounded})"
         # A hair less, so that 0.07 * 100 is not taken for more than 7.
         level = max(0.0, level - 1e-13)
         return f"quantileExactWeightedOrNullIf({level!r})({rounded}, 1, {where})"

@@ -41,6 +41,11 @@ _EVENTS = f"""toJSONString(arrayFilter(
             'message', details['{EVENT_KEYS["message"]}'],
             'error_type', details['{EVENT_KEYS["error_type"]}']
         )), Events.Timestamp, Events.Name, Events.Attributes)))"""
+_ATTRIBUTES = f"""if(
+        JSONType({_text("attributes")}) = 'Object' AND NOT arrayExists(
+            pair -> left(pair.2, 1) IN ('{{', '['),
+            JSONExtractKeysAndValuesRaw({_text("attributes")})),
+        {_text("attributes")}, '{{}}')"""
 _LABELS = ("release", "error_type", "outcome_rule", "agent", "schema_hash", "category")
 _COLUMNS = {
     **{field: _optional(field) for field in KEYS},
@@ -62,7 +67,7 @@ _COLUMNS = {
     "authorization": _one_of("authorization", get_args(Authorization)),
     "cost": _number("cost"),
     "objective": f"coalesce({_number('objective')}, {DEFAULT_OBJECTIVE})",
-    "attributes": f"if(JSONType({_text('attributes')}) = 'Object', {_text('attributes')}, '{{}}')",
+    "attributes": _ATTRIBUTES,
     "events": _EVENTS,
 }
 

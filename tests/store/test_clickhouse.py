@@ -1,0 +1,322 @@
+"""The same calls give the same answers from DuckDB and from ClickHouse.
+
+The real recorder writes each call to a journal and exports it over OTLP. ClickHouse is read over
+HTTP, both from the bare spans and through the shipped view.
+"""
+
+import json
+import math
+import random
+import traceback
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import pytest
+import yaml
+from store.fleet_server import PASSWORD, export, fleet_in
+
+from support.processes import ROOT, free_port, run_cli, run_python
+from support.stores import fill_store, make_record
+from tooltrace import read
+from tooltrace._errors import InputError
+from tooltrace._record import FAILURES, CallEvent
+from tooltrace._store import Dropped, open_store
+from tooltrace._store.clickhouse_address import Address
+
+AGENT = """
+    import asyncio, contextlib, functools, tooltrace
+    from tooltrace import current_call, traced
+
+    @traced(risk="read", category="lookup", cost=0.25, objective=0.99)
+    def find_order(order_id, note=None):
+        current_call().set("tenant", "北京")
+        current_call().set("weight", 1.0)
+        if order_id % 3 == 0:
+            return f"Error: no such order {order_id}"
+        if order_id % 10 == 1:
+            current_call().retry(ConnectionError("reset"))
+            current_call().progress('half "way" / there')
+        return {"id": order_id}
+
+    @traced(risk="read", category="lookup")
+    @functools.cache
+    def rate(currency):
+        return "" if currency == "XXX" else 1.1
+
+    @traced(risk="irreversible")
+    def refund(order_id):
+        find_order(order_id * 3 + 1)
+        return "done"
+
+    @traced(name="it's {a:String} %s $tool")
+    def dump():
+        return "x" * 20_000
+
+    @traced
+    async def wait(seconds):
+        if not seconds:
+            raise TimeoutError("no answer")
+        await asyncio.sleep(seconds)
+
+    for number in range(60):
+        tooltrace.configure(service="shop" if number % 4 else "desk", release=f"1.{number // 30}")
+        with tooltrace.conversation(f"chat-{number // 6}"):
+            find_order(number, note="a\\\\b\\t'c'")
+            rate(("EUR", "XXX")[number % 2])
+            refund(7)
+            dump()
+            with contextlib.suppress(TypeError):
+                find_order(id=number)
+            with contextlib.suppress(TimeoutError):
+                asyncio.run(asyncio.wait_for(wait(number % 2 * 9), 0.005))
+    assert tooltrace.flush(60)
+"""
+START = datetime.now(UTC).replace(microsecond=123456) - timedelta(days=3)
+_chance = random.Random(0)
+KNOWN = [
+    make_record(
+        tool=f"tool_{size}",
+        started_at=START + timedelta(seconds=number),
+        duration_seconds=round(_chance.lognormvariate(0, 3) + 1e-6, 9),
+    )
+    for size in (1, 2, 19, 20, 21, 100)
+    for number in range(size)
+]
+ODD = make_record(
+    tool="odd",
+    started_at=START,
+    duration_seconds=None,
+    outcome="invalid_args",
+    error_message="Ärger 100%_ 北京 '; DROP TABLE calls; --\\",
+    invalid_fields=("a", '名"'),
+    arguments='{"a.b":"北/京","c/~":[1,2],"*":null,"n":1.5}',
+    authorization="refused",
+    events=(CallEvent("failed_attempt", START, None, "OSError"),),
+)
+CUT = make_record(tool="odd", started_at=START, arguments='{"cut": "sh', arguments_complete=False)
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with fleet_in(tmp_path_factory.mktemp("clickhouse")) as fleet:
+        yield fleet
+
+
+@pytest.fixture(scope="module")
+def stores(fleet, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    fleet.create("spans")
+    settings = {
+        "TOOLTRACE_STORE": str(folder),
+        "TOOLTRACE_OTLP_ENDPOINT": fleet.otlp_endpoint("spans"),
+        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",
+    }
+    run_python(AGENT, env=settings)
+    fill_store(folder, [*KNOWN, ODD, CUT])
+    export([*KNOWN, ODD, CUT], fleet.otlp_endpoint("spans"))
+
+    # Every span arrives again, beside a copy that is not ours. The view is added halfway.
+    fleet.create("view")
+    fleet.execute("SYSTEM STOP MERGES")
+    copy = "INSERT INTO {}.otel_traces SELECT * {} FROM spans.otel_traces WHERE Duration % 2 {}"
+    foreign = (
+        "REPLACE (mapFilter((k, v) -> k NOT LIKE 'tooltrace.%', SpanAttributes) AS SpanAttributes)"
+    )
+    fleet.execute(copy.format("view", "", "= 0"))
+    fleet.add_view("view")
+    for database, change in (("view", ""), ("view", ""), ("view", foreign)):
+        fleet.execute(copy.format(database, change, "= 1"))
+    for change in ("", foreign):
+        fleet.execute(copy.format("spans", change, ">= 0"))
+    return {"duckdb": folder, "spans": fleet.url("spans"), "view": fleet.url("view")}
+
+
+@pytest.fixture(params=["duckdb", "spans", "view"])
+def session(request, stores):
+    with open_store(stores[request.param]).session() as session:
+        yield session
+
+
+@pytest.fixture(params=["spans", "view"])
+def readers(request, stores):
+    return read(stores["duckdb"]), read(stores[request.param])
+
+
+def assert_alike(exact, approximate, path=""):
+    """Equal, but for floats, which may differ by the 1% that the store admits to."""
+    if isinstance(exact, dict | list):
+        assert len(exact) == len(approximate), path
+        for key in exact if isinstance(exact, dict) else range(len(exact)):
+            assert_alike(exact[key], approximate[key], f"{path}/{key}")
+    elif isinstance(exact, float):
+        assert approximate == pytest.approx(exact, rel=1e-9 if "rate" in path else 0.01), path
+    else:
+        assert exact == approximate, path
+
+
+def test_health_is_the_same(readers):
+    for scope in ({"since": "all"}, {"since": "2d", "service": "shop"}):
+        local, remote = (msgspec.to_builtins(reader.health(**scope)) for reader in readers)
+        assert len(local) >= 5
+        assert_alike(local, remote)
+
+
+def test_calls_are_the_same_but_for_previews_of_failures(readers):
+    for options in ({}, {"search": "NO SUCH", "limit": 5, "offset": 2}, {"conversation": "chat-3"}):
+        local, remote = (reader.calls(since="2d", **options) for reader in readers)
+        assert local
+        assert remote == [
+            msgspec.structs.replace(call, output_preview=None) if call.outcome in FAILURES else call
+            for call in local
+        ]
+
+
+def test_findings_are_the_same(readers):
+    local, remote = (msgspec.to_builtins(reader.findings(since="all")) for reader in readers)
+    assert {"failing", "bad_argument", "repeated_write"} <= {finding["kind"] for finding in local}
+    assert_alike(local, remote)
+
+
+def test_the_report_labels_approximate_percentiles(stores):
+    assert "approx" not in run_cli("report", "--store", stores["duckdb"]).stdout.lower()
+    assert "approx" in run_cli("report", "--store", stores["view"]).stdout.lower()
+
+
+def test_unusual_records_come_back_as_written(session):
+    records = session.records("tool = $tool", {"tool": "odd"})
+    untraced = [msgspec.structs.replace(call, trace_id=None, span_id=None) for call in records]
+    assert untraced == [ODD, CUT]
+
+
+def test_quantiles_are_nearest_rank(session):
+    percents = (7, 50, 95, 99, 100)
+    columns = ", ".join(session.dialect.quantile("duration_seconds", p / 100) for p in percents)
+    rows = session.query(f"SELECT tool, {columns} FROM calls WHERE tool LIKE 'tool%' GROUP BY tool")
+    assert len(rows) == 6
+    for tool, *values in rows:
+        ranked = sorted(call.duration_seconds for call in KNOWN if call.tool == tool)
+        expected = [ranked[math.ceil(len(ranked) * percent / 100) - 1] for percent in percents]
+        assert values == (pytest.approx(expected, rel=0.002) if session.approximate else expected)
+
+
+def test_aggregates_over_no_rows_are_null(session):
+    sql = session.dialect
+    assert session.query(
+        f"""SELECT count(*) FILTER (WHERE false), sum(attempts) FILTER (WHERE false),
+            {sql.quantile("attempts", 0.5, "false")}, {sql.arg_min("id", "started_at", "false")},
+            {sql.arg_max("error_message", "id")}
+        FROM calls WHERE tool IN $tools AND service NOT IN $none""",
+        {"tools": {"odd"}, "none": []},
+    ) == [(0, None, None, None, ODD.error_message)]
+
+
+def test_times_are_utc_to_the_microsecond(session):
+    sql = session.dialect
+    rows = session.query(
+        f"""WITH early AS (SELECT started_at FROM calls WHERE tool = 'tool_20' AND started_at > $at)
+        SELECT {sql.bucket("started_at", 15, "$origin")} AS bucket, count(*), min(started_at),
+            min({sql.epoch("started_at")})
+        FROM early GROUP BY bucket ORDER BY bucket""",
+        {"at": START, "origin": START.timestamp() - 0.5},
+    )
+    firsts = [START + timedelta(seconds=seconds) for seconds in (1, 15)]
+    assert rows == [
+        (0, 14, firsts[0], firsts[0].timestamp()),
+        (1, 5, firsts[1], firsts[1].timestamp()),
+    ]
+
+
+def test_text_stays_text(session):
+    sql = session.dialect
+    for part, matches in {"äRGER": 1, "0%_ 北": 1, "1%0": 0, "'; DROP": 1, "-\\": 1}.items():
+        where = "tool = 'odd' AND " + sql.contains("error_message", "$part")
+        assert len(list(session.records(where, {"part": part}))) == matches, part
+    assert session.query(
+        f"""SELECT {sql.length("error_message")}, {sql.replace_all("error_message", "$from", "$to")}
+        FROM calls WHERE id = $id""",
+        {"id": ODD.id, "from": r"\d+|\s'.*", "to": "#"},
+    ) == [(len(ODD.error_message), "Ärger #%_ 北京#")]
+
+
+def test_arguments_can_be_taken_apart(session):
+    sql = session.dialect
+    rows = session.query(
+        f"""SELECT name, {sql.json_value("arguments", "name")} FROM (
+            SELECT arguments, {sql.each(sql.json_keys("arguments"))} AS name
+            FROM calls WHERE tool = 'odd')"""
+    )
+    assert dict(rows) == {"a.b": '"北/京"', "c/~": "[1,2]", "*": "null", "n": "1.5"}
+    assert {name: json.loads(text) for name, text in rows} == json.loads(ODD.arguments)
+
+
+def test_a_malformed_span_breaks_neither_the_collectors_insert_nor_a_reader(fleet):
+    fleet.create("junk")
+    fleet.add_view("junk")
+    fields = [
+        "attempts",
+        "cost",
+        "objective",
+        "output_chars",
+        "risk",
+        "attributes",
+        "invalid_fields",
+        "cache_hit",
+    ]
+    for number, junk in enumerate(("?", "nan", "[1]", '{"a":{"b":1}}', "")):
+        pairs = ", ".join(f"'tooltrace.{field}', '{junk}'" for field in fields)
+        fleet.execute(
+            f"""INSERT INTO junk.otel_traces (Timestamp, SpanAttributes) SELECT now(),
+            map('tooltrace.id', '{number}', 'tooltrace.outcome', arrayJoin(['ok', '?']), {pairs})"""
+        )
+    calls = read(fleet.url("junk")).calls()
+    assert [(call.attempts, call.cost, call.risk) for call in calls] == [(1, None, None)] * 5
+
+
+def test_a_fleet_is_only_read_and_knows_no_running_calls(stores):
+    with open_store(stores["view"]).session() as session:
+        assert (session.running(), session.dropped()) == ([], Dropped())
+        with pytest.raises(InputError, match="only read"):
+            session.add([make_record()])
+        with pytest.raises(InputError, match="local store"):
+            session.cursor()
+
+
+def test_a_failure_is_one_line_without_the_password(fleet):
+    secret = PASSWORD[:6]
+    signed_in = f"clickhouse://reader:{PASSWORD}@127.0.0.1"
+    for url, cause in {
+        f"{signed_in}:{free_port()}/otel": "refused",
+        f"{signed_in}:{fleet.port}/default": "no table otel_traces",
+        f"{signed_in}:{fleet.port}/nowhere": "nowhere does not exist",
+        fleet.url("default", password=f"{secret}-wrong"): "Authentication failed",
+        fleet.url("default").replace("://", "s://"): "SSL",
+        f"{signed_in}:99999": "must be",
+        f"clickhouse://reader:{secret}": "must be",
+        f"clickhouse://127.0.0.1:{fleet.port}/otel?password=a@{secret}:x": "must be",
+    }.items():
+        with pytest.raises(InputError, match=cause) as refusal:
+            read(url).health()
+        assert "\n" not in str(refusal.value)
+        assert secret not in "".join(traceback.format_exception(refusal.value))
+    reader = read(fleet.url("default"))
+    assert secret not in f"{reader!r} {vars(reader._store)}"
+
+    done = run_cli("report", "--store", f"{signed_in}:{free_port()}/otel", expect=2)
+    assert len(done.stderr.splitlines()) == 1
+    assert secret not in done.stdout + done.stderr
+
+
+def test_an_address_has_defaults_and_takes_no_options():
+    assert Address.parse("clickhouse://db") == Address(False, "default", "", "db", 8123, "default")
+    assert Address.parse("clickhouses://a%40b:p%2F@[::1]/otel/") == (
+        Address(True, "a@b", "p/", "[::1]", 8443, "otel")
+    )
+    for url in ("clickhouse://db:8123/otel?password=a@b", "clickhouse://db/otel?password=a@b"):
+        with pytest.raises(InputError):
+            Address.parse(url)
+
+
+def test_the_collector_config_names_only_components_that_it_defines():
+    config = yaml.safe_load((ROOT / "grafana/fleet/collector.yaml").read_text())
+    for kind, names in config["service"]["pipelines"]["traces"].items():
+        assert set(names) == set(config[kind])
