@@ -1,6 +1,6 @@
 """How soon each page of the board is ready in Chromium, from the click to the last chart.
 
-python benchmarks/board.py [--calls 1000000 10000000] [--keep FOLDER]
+On Linux: python benchmarks/board.py [--calls 1000000 10000000] [--keep FOLDER]
 """
 
 import argparse
@@ -9,6 +9,9 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from synthetic import fill_store
@@ -38,23 +41,42 @@ def addresses(folder: Path) -> dict[str, str]:
     }
 
 
-def measure(folder: Path) -> dict[str, list[float]]:
+def processor_seconds(process_id: int) -> float:
+    fields = Path(f"/proc/{process_id}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(folder: Path) -> dict[str, list[list[float]]]:
+    """Return for each visit the time until ready, and the processor time of board and page."""
     pages = addresses(folder)
-    seconds: dict[str, list[float]] = {name: [] for name in pages}
-    with board_of(folder) as (url, _), chromium() as browser:
+    visits = defaultdict(list)
+    with board_of(folder) as (url, board), chromium() as browser:
         page = new_tab(browser)
-        began = time.perf_counter()
-        page.goto(f"{url}/?since=30d&live=off")
-        wait_until_drawn(page)
-        first = time.perf_counter() - began
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def clocks() -> tuple[float, float, float]:
+            metrics = {
+                m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]
+            }
+            return time.perf_counter(), processor_seconds(board.pid), metrics["TaskDuration"]
+
+        @contextmanager
+        def timed(name: str) -> Iterator[None]:
+            before = clocks()
+            yield
+            visits[name].append([end - start for start, end in zip(before, clocks(), strict=True)])
+            assert not page.locator(".tt[role=alert], [data-testid=stException]").count(), name
+
+        with timed("First visit to a new board"):
+            page.goto(f"{url}/?since=30d&live=off")
+            wait_until_drawn(page)
         go(page, "/running?live=off")
         for _ in range(ROUNDS):
             for name, address in pages.items():
-                began = time.perf_counter()
-                go(page, f"{address}&live=off")
-                seconds[name].append(time.perf_counter() - began)
-                assert not page.locator(".tt[role=alert], [data-testid=stException]").count(), name
-    return seconds | {"First visit to a new board": [first]}
+                with timed(name):
+                    go(page, f"{address}&live=off")
+    return visits
 
 
 def main() -> None:
@@ -68,10 +90,11 @@ def main() -> None:
             if not folder.exists():
                 fill_store(folder, count)
             results = measure(folder)
-        load = f", load average {os.getloadavg()[0]:.1f}" if hasattr(os, "getloadavg") else ""
-        print(f"{count:,} calls{load}: median and best of {ROUNDS}, in seconds")
-        for name, times in results.items():
-            print(f"  {name:<32}{statistics.median(times):6.2f}{min(times):6.2f}", flush=True)
+        print(f"{count:,} calls, load average {os.getloadavg()[0]:.1f}, median seconds of {ROUNDS}")
+        print(f"  {'':<32}{'ready':>11}{'board CPU':>11}{'page CPU':>11}")
+        for name, visits in results.items():
+            medians = (statistics.median(column) for column in zip(*visits, strict=True))
+            print(f"  {name:<32}" + "".join(f"{value:11.2f}" for value in medians), flush=True)
 
 
 if __name__ == "__main__":

@@ -60,9 +60,10 @@ def _charts_for(view: ToolDetail, roughly: str) -> list[partial[None]]:
     charts += [
         partial(success, objective=row.objective),
         lines(f"Latency{roughly}", latency, "seconds"),
-        lines("Retry rate", retries, "rate"),
         lines(f"Output characters{roughly}", output, "count"),
     ]
+    if row.retry_rate:
+        charts.append(lines("Retry rate", retries, "rate"))
     if row.cache_hit_rate is not None:
         cached = {"cache hit": series.hit_p50_seconds, "cache miss": series.miss_p50_seconds}
         charts.append(lines("Cache hit rate", {"hits": series.cache_hit_rate}, "rate"))

@@ -81,7 +81,9 @@ def success_series(outcomes: dict[str, Values]) -> Values:
 
 def _figures(dialect: Dialect) -> dict[str, str]:
     def duration(level: float, condition: str = "true") -> str:
-        return dialect.quantile("duration_seconds", level, f"{IS_TIMED} AND {condition}")
+        # Cheaper than a filtered aggregate.
+        timed = f"CASE WHEN {IS_TIMED} AND {condition} THEN duration_seconds END"
+        return dialect.quantile(timed, level)
 
     def share(condition: str, whole: str = "count(*)") -> str:
         return f"sum(CASE WHEN {condition} THEN 1 ELSE 0 END) / nullif({whole}, 0)"
