@@ -17,6 +17,7 @@ _INTEGRATIONS = {
     "langchain": ("langchain_core.tools.base", "langchain_core"),
     "mcp": ("mcp", "mcp.shared.exceptions"),
     "fastmcp": ("fastmcp.server.server", "fastmcp"),
+    "_fastmcp_client": ("fastmcp.client.client", "fastmcp"),
     "openai_agents": ("agents", "agents.model_settings"),
     "pydantic_ai": ("pydantic_ai", "pydantic_ai"),
 }

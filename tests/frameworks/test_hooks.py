@@ -9,7 +9,8 @@ import pytest
 
 import tooltrace
 from support.frameworks import DRIVERS
-from tooltrace._capture.call import Call
+from tooltrace._capture.history import History
+from tooltrace._sinks.journal import Journal
 from tooltrace.integrations import _observing
 from tooltrace.integrations._hooks import Hooks
 
@@ -57,7 +58,7 @@ def test_an_integration_that_cannot_load_is_one_warning(name, monkeypatch, warni
 @pytest.mark.parametrize("name", [name for name in DRIVERS if name != "LangChain"])
 @pytest.mark.parametrize(
     ("owner", "part"),
-    [(Call, "__init__"), (Call, "_record"), (_observing, "parsed")],
+    [(History, "begin"), (Journal, "write_end"), (_observing, "parsed")],
 )
 def test_a_fault_of_ours_never_reaches_the_call(name, owner, part, monkeypatch, warnings_logged):
     def broken(*args, **kwargs):

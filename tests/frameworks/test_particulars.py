@@ -100,6 +100,14 @@ class TestOpenAIAgents:
         assert caught.value.__cause__ is LOST
         assert outputs.one().error_type == "KeyError"
 
+    def test_a_tool_may_recover_from_one_that_it_invokes_by_hand(self, outputs):
+        async def find(ctx: agents.RunContextWrapper, order: int):
+            await agents.function_tool(lose).on_invoke_tool(ctx, "{}")
+            return "shipped"
+
+        run_openai(agents.function_tool(find), ORDER)
+        assert outputs.outcomes() == [("find", "ok")]
+
     def test_an_invented_name_that_ends_the_run(self, outputs):
         with pytest.raises(agents.ModelBehaviorError):
             run_openai(agents.function_tool(find), ("locate", {}))

@@ -129,7 +129,8 @@ def test_a_stdio_servers_calls_reach_the_readers_and_nothing_reaches_stdout(
     script.write_text(SERVER.format(library))
     # The setting is bad on purpose, so that there is a warning to misplace.
     env = {"TOOLTRACE_STORE": str(store), "TOOLTRACE_METRICS_PORT": "many"}
-    env |= {"FASTMCP_CHECK_FOR_UPDATES": "off"}
+    endpoint = f"http://127.0.0.1:{port}"
+    env |= {"TOOLTRACE_OTLP_ENDPOINT": endpoint, "FASTMCP_CHECK_FOR_UPDATES": "off"}
     command = ["-c", '"$0" "$1" | tee "$2"', sys.executable, str(script), str(wire)]
     transport = StdioTransport("sh", command, env, keep_alive=False, log_file=tmp_path / "stderr")
 
@@ -143,9 +144,10 @@ def test_a_stdio_servers_calls_reach_the_readers_and_nothing_reaches_stdout(
     serve = [sys.executable, "-m", "tooltrace", "serve", "--port", port]
     with running(*serve, stdout=subprocess.DEVNULL):
         wait_for(lambda: scrape(port))
-        tooltrace.configure(service="agent")
+        tooltrace.configure(service="agent", otlp_endpoint=endpoint)
         tooltrace.instrument()
         asyncio.run(use())
+        assert tooltrace.flush(30)
         counted = r'tooltrace_calls_total\{outcome="(ok|error)",service="shop",tool="find"\} 1\.0'
         wait_for(lambda: len(re.findall(counted, scrape(port))) == 2)
 
@@ -159,6 +161,9 @@ def test_a_stdio_servers_calls_reach_the_readers_and_nothing_reaches_stdout(
         ("crash", "error", "process_died"),
     ]
     assert [c.outcome for c in calls if c.service == "agent"] == ["ok", "error", "error"]
+    sent, served = ([c.trace_id for c in calls if c.service == side] for side in ("agent", "shop"))
+    assert sent == served
+    assert len(set(sent)) == 3
 
 
 def scrape(port):

@@ -231,6 +231,13 @@ def test_a_clients_time_limit_is_its_timeout_and_the_servers_cancellation(output
     assert sides(outputs) == [("test", "hang", "timeout"), ("shop", "hang", "cancelled")]
 
 
+def test_a_call_that_the_fastmcp_client_cannot_send_is_an_error(outputs):
+    unconnected = fastmcp.Client(fastmcp_server([find]))
+    with pytest.raises(RuntimeError, match="not connected"):
+        asyncio.run(unconnected.call_tool("find", {"order": 7}))
+    assert sides(outputs) == [("test", "find", "error")]
+
+
 def test_the_clients_response_cache_stays_on():
     listings = []
 

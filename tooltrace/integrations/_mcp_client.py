@@ -1,6 +1,7 @@
 """Records a call on the side that sends it."""
 
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from tooltrace.integrations._observing import (
     REMOTE,
     Ending,
     call_of,
+    end,
     observe,
     on_tool_span,
     parsed,
@@ -25,9 +27,13 @@ from tooltrace.integrations._observing import (
 
 # LangChain tools whose function comes from one of these only pass the call on.
 _ADAPTERS = ("langchain.mcp.", "langchain_mcp_adapters.")
+# Set by a layer further out that needs to know whether its call got as far as here.
+sent_names: ContextVar[set[str] | None] = ContextVar("tooltrace_mcp_sent", default=None)
 
 
 async def record_sent(name: object, arguments: object, send: Callable[[], Awaitable[Any]]) -> Any:
+    if (sent := sent_names.get()) is not None:
+        sent.add(str(name))
     layer = _begin(name, arguments)
     if layer is None:
         return await send()
@@ -38,6 +44,11 @@ async def record_sent(name: object, arguments: object, send: Callable[[], Awaita
         return await observe(layer, send, partial(_interpret, layer))
     finally:
         awaited.pop(layer, None)
+
+
+def record_unsent(name: object, arguments: object, error: Exception) -> None:
+    if (layer := _begin(name, arguments)) is not None:
+        end(layer, Ending(error=error))
 
 
 @guarded

@@ -9,7 +9,7 @@ from time import time_ns
 from typing import Any, NamedTuple, TypeVar
 
 from tooltrace._capture import recorder
-from tooltrace._capture.call import NO_ORIGIN, Call, Origin, running
+from tooltrace._capture.call import NO_ORIGIN, Call, Entered, Origin, running
 from tooltrace._capture.history import Recent
 from tooltrace._capture.judging import NO_RESULT
 from tooltrace._capture.outcomes import Verdict
@@ -54,7 +54,7 @@ async def observe(
     """Await `run()` as the layer's call, and pass on whatever it returns or raises."""
     if layer is None:
         return await run()
-    entered = guarded(layer.enter)()
+    entered = _enter(layer)
     try:
         result = await run()
     except BaseException as error:
@@ -69,10 +69,20 @@ async def observe(
 
 def end(layer: Layer, ending: Ending, interpret: Interpret | None = None) -> None:
     if interpret is not None:
-        ending = guarded(interpret)(ending) or ending
+        ending = _apply(interpret, ending) or ending
     if ending is not NO_NEWS:
         layer.end_attempt(ending.result, ending.error, verdict=ending.verdict)
     layer.finish()
+
+
+@guarded
+def _enter(layer: Layer) -> Entered:
+    return layer.enter()
+
+
+@guarded
+def _apply(interpret: Interpret, ending: Ending) -> Ending | None:
+    return interpret(ending)
 
 
 @guarded

@@ -79,12 +79,12 @@ class _ToolCall:
 
     def __init__(self, executor: Any, tool: Any, tool_call: Any) -> None:
         self._executor = executor
-        self._tool = tool
+        self.tool = tool
         self._tool_call = tool_call
 
     @guarded
     def begin(self, run: _Run) -> Layer | None:
-        tool = self._tool
+        tool = self.tool
         is_mcp = getattr(getattr(tool, "_tool_origin", None), "mcp_server_name", None) is not None
         function = REMOTE if is_mcp else getattr(tool, "__wrapped__", tool.on_invoke_tool)
         described = observing.describe(
@@ -102,7 +102,7 @@ class _ToolCall:
             return Ending(verdict=REFUSED._replace(message=str(result.output)))
         if self._waits_for_inner_agent():
             return Ending(verdict=AWAITING_INPUT)
-        tool = self._tool
+        tool = self.tool
         if (tool.tool_input_guardrails and not self.ran) or (
             tool.tool_output_guardrails and self.ran and result is not self.output
         ):
@@ -137,7 +137,7 @@ class _ToolCall:
         from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
         from referencing import Registry
 
-        schema = self._tool.params_json_schema
+        schema = self.tool.params_json_schema
         # A strict schema requires every field and allows no other, but the SDK's check does not.
         optional = {name for name, field in schema["properties"].items() if "default" in field}
         required = [name for name in schema.get("required", ()) if name not in optional]
@@ -146,7 +146,7 @@ class _ToolCall:
         return [found for error in errors for found in validation.problems_in_schema_error(error)]
 
     def _waits_for_inner_agent(self) -> bool:
-        if not getattr(self._tool, "_is_agent_tool", False):
+        if not getattr(self.tool, "_is_agent_tool", False):
             return False
         from agents.agent_tool_state import peek_agent_tool_run_result
 
@@ -195,8 +195,11 @@ def _record_fatal_name(run: _Run, response: Any, error: Exception) -> None:
                 _record_unreached(run, item, run.agent, UNKNOWN._replace(message=str(error)))
 
 
-def _note_error(error: BaseException) -> None:
-    if (call := _tool_call.get()) is not None:
+@guarded
+def _note_error(error: BaseException, function_tool: Any = None) -> None:
+    """A tool may invoke another by hand and recover, so the error has to be this tool's."""
+    call = _tool_call.get()
+    if call is not None and (function_tool is None or function_tool.name == call.tool.name):
         call.error = error
 
 
@@ -266,8 +269,8 @@ async def _around_tool(proceed: Proceed) -> Any:
     "agents.tool:maybe_invoke_function_tool_failure_error_function",
     f"{_EXECUTION}:maybe_invoke_function_tool_failure_error_function",
 )
-async def _around_failure(proceed: Proceed, error: BaseException) -> Any:
-    _note_error(error)
+async def _around_failure(proceed: Proceed, function_tool: Any, error: BaseException) -> Any:
+    _note_error(error, function_tool)
     return await proceed()
 
 

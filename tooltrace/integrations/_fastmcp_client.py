@@ -1,0 +1,24 @@
+"""FastMCP's client fails by itself once its connection is lost, and the MCP SDK sees no call."""
+
+from typing import Any
+
+from tooltrace.integrations._hooks import Hooks, Proceed
+from tooltrace.integrations._mcp_client import record_unsent, sent_names
+from tooltrace.integrations._observing import setting
+
+_hooks = Hooks("fastmcp")
+_install, _uninstall = _hooks.install, _hooks.uninstall
+
+
+@_hooks.around("fastmcp.client.mixins.tools:ClientToolsMixin.call_tool_mcp")
+async def _around_sending(proceed: Proceed, name: str, arguments: object) -> Any:
+    if not _hooks.everywhere:
+        return await proceed()
+    sent: set[str] = set()
+    try:
+        with setting(sent_names, sent):
+            return await proceed()
+    except Exception as error:
+        if not sent:
+            record_unsent(name, arguments, error)
+        raise
