@@ -22,7 +22,7 @@ from typing import Any
 from synthetic import PERIOD, fill_store, synthetic_calls, write_journal
 
 import tooltrace
-from tooltrace._analysis.reader import read
+from tooltrace import read
 from tooltrace._store import open_store
 
 _TEMPLATE_SPANS = 50_000

@@ -159,6 +159,14 @@ def test_a_damaged_end_is_no_death_and_hides_no_other_process_s(store):
     assert dropped == Dropped(lost_calls=2, bad_lines=2)
 
 
+def test_a_death_after_a_bad_line_is_still_a_death(store):
+    lost = [start_line(make_record()) + b"garbage\n" for _ in range(3)]
+    crashed = make_record()
+    write_segment(store, *lost, start_line(crashed))
+    records, dropped = read(store)
+    assert ([record.id for record in records], dropped) == ([crashed.id], Dropped(3, 3))
+
+
 def test_a_call_whose_segment_the_cap_deleted_did_not_die(store):
     with live_segment(store, start_line(make_record())):
         assert len(running(store)) == 1

@@ -4,6 +4,7 @@ A batch's calls and the offsets that follow them commit together, and a segment 
 after that. So a reader may be killed at any point.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,6 +30,7 @@ MAX_LINE_BYTES = 2**20
 # A writer leaves a segment at this size, so the calls open in it may end in a later one.
 FULL_SEGMENT_BYTES = 8 * 2**20
 _LONG_LOAD_BYTES = 32 * 2**20
+_ID = re.compile(rb'"id":"(\w+)')
 _START_SLACK = timedelta(hours=1)
 
 
@@ -49,6 +51,7 @@ class _Loader:
         self._offsets: dict[str, int] = dict(database.execute("FROM segments").fetchall())
         self._open = open_calls.read(database)
         self._sizes: dict[str, int] = {}
+        self._incomplete: set[str] = set()
         self._batches = (Batch(folder / FOLDER, number) for number in count())
         self._batch = next(self._batches)
         self._losses: Counter[str] = Counter()
@@ -56,12 +59,13 @@ class _Loader:
 
     def load(self, on_progress: OnProgress | None) -> None:
         # The order matters: every end that these segments wait for is written by now.
-        finished = set(filter(_is_finished, journal_format.list_segments(self._folder)))
+        known = journal_format.list_segments(self._folder)
+        finished = set(filter(_is_finished, known))
         segments = journal_format.list_segments(self._folder)
         self._sizes = {segment.name: _size(segment) for segment in segments}
         total = sum(max(0, size - self._offsets.get(name, 0)) for name, size in self._sizes.items())
         report = on_progress if on_progress and total > _LONG_LOAD_BYTES else lambda *_: None
-        vanished = self._offsets.keys() - self._sizes.keys()
+        vanished = {*self._offsets, *(segment.name for segment in known)} - self._sizes.keys()
         done = 0
         for segment in segments:
             try:
@@ -139,11 +143,20 @@ class _Loader:
     def _skip(self, line: bytes, segment: str) -> None:
         """Count a bad line, which may have been the end of a call that is open."""
         self._losses["bad_lines"] += 1
-        for call_id, call in self._open.items():
-            call.in_doubt |= call.segment == segment or call_id.encode() in line
+        for call in reversed(self._open.values()):
+            if call.segment == segment:
+                if call.in_doubt:
+                    break  # So are all before it, since an earlier bad line.
+                call.in_doubt = True
+        named = _ID.search(line)
+        if named and (call_id := named[1].decode()) in self._open:
+            self._open[call_id].in_doubt = True
         self._doubt_calls_that_outlived_their_segment(before=segment)
 
     def _doubt_calls_that_outlived_their_segment(self, *, before: str) -> None:
+        if before in self._incomplete:
+            return
+        self._incomplete.add(before)
         for call in self._open.values():
             if call.segment < before and self._sizes.get(call.segment, 0) >= FULL_SEGMENT_BYTES:
                 call.in_doubt = True
@@ -164,7 +177,7 @@ class _Loader:
             del self._open[call_id]
 
     def _settle(self, finished: set[Path]) -> None:
-        """Close the calls that will never end. One that has after all is not stored twice."""
+        """Close the calls that will never end."""
         segments = {segment.name: segment for segment in finished}
         left = {key: call for key, call in self._open.items() if call.segment in segments}
         stored = schema.stored_ids(self._database, left) if left else set()
