@@ -45,7 +45,7 @@ _UNITS: dict[Unit, tuple[Spec, Callable[[float], str]]] = {
 _TIME_LABELS = {"milliseconds": "%H:%M:%S.%L", "seconds": "%H:%M:%S", "minutes": "%H:%M"}
 _TIME_LABELS |= {"hours": "%H:%M", "date": "%b %d", "week": "%b %d", "month": "%b %d"}
 _TOOLTIP = [{"field": name, "type": "nominal"} for name in ("From", "Series", "Value")]
-_LEGEND = {"orient": "bottom", "title": None, "offset": 4, "columnPadding": 10, "columns": 4}
+_LEGEND = {"orient": "bottom", "title": None, "offset": 4, "columnPadding": 10, "columns": 3}
 _MAX_MARKS = 12
 
 

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 import tooltrace
 from support.board import board_of, go, health_table, new_tab, wait_until_drawn
-from support.processes import free_port, run_python, running
+from support.processes import free_port, run_python, running, wait_for
 from support.stores import fill_store, make_record
 from tooltrace._analysis import wording
 from tooltrace._record import CallEvent
@@ -122,6 +122,13 @@ def follow(page, selector):
     wait_until_drawn(page)
 
 
+def tooltip_of_a_change(page):
+    """Empty if the chart moved from under the pointer, as it does while it settles."""
+    page.mouse.move(0, 0)
+    page.locator(".mark-text.role-mark text").first.hover()
+    return "".join(page.locator("#vg-tooltip-element").all_inner_texts())
+
+
 def query_of(page):
     return dict(parse_qsl(urlsplit(page.url).query))
 
@@ -141,6 +148,8 @@ def test_the_table_agrees_with_the_calls_made(page, folder):
     expect(page.locator("#summary")).to_contain_text(re.compile(r"126.*UTC.*20 failures", re.S))
     assert not page.get_by_text("Deploy").is_visible()
     assert not page.get_by_test_id("stMainMenu").is_visible()
+    follow(page, "th >> text=Retried")
+    assert health_table(page)[0]["tool"] == "ping"
 
 
 def test_three_clicks_lead_from_a_finding_to_its_conversation(page):
@@ -176,10 +185,17 @@ def test_the_controls_change_the_address_and_follow_the_user(page):
     assert query_of(page) == {"since": "7d", "service": "old", "live": "off"}
     expect(page.get_by_role("combobox", name="Time range")).to_have_value("Last 7 days")
     expect(page.locator("#count")).to_contain_text("of 1 call,")
+    page.get_by_text("Live", exact=True).click()
+    expect(page.locator("footer.tt")).to_contain_text("Refreshes every 10 s")
+    page.go_back()
+    expect(page.locator("footer.tt")).not_to_contain_text("Refreshes")
+    expect(page.get_by_label("Live")).not_to_be_checked()
 
 
 def test_calls_are_filtered_paged_and_exported(page):
-    visit(page, "calls", service="shop", risk="irreversible")
+    visit(page, "calls", service="shop")
+    page.get_by_role("combobox", name="Any risk").click()
+    page.get_by_role("option", name="irreversible").click()
     expect(page.locator("#count")).to_contain_text("1 to 50 of 60 calls")
     follow(page, "text=Older")
     expect(page.locator("#calls tbody tr")).to_have_count(10)
@@ -220,8 +236,7 @@ def test_recorded_markup_stays_text(page, path, query):
     visit(page, path, **query)
     assert MARKUP in page.get_by_test_id("stMain").inner_text()
     if path == "tool":
-        page.locator(".mark-text.role-mark text").first.hover()
-        expect(page.locator("#vg-tooltip-element")).to_contain_text(MARKUP)
+        assert MARKUP in wait_for(lambda: tooltip_of_a_change(page))
         page.get_by_role("combobox", name="Service").click()
         expect(page.get_by_role("option").nth(1)).to_have_text(MARKUP)
     assert not page.locator("img:not(nav img), hr").count()
@@ -234,7 +249,7 @@ def test_recorded_markup_stays_text(page, path, query):
         ("", {"since": MARKUP}, "since must be an age"),
         ("calls", {"outcome": "fine"}, "outcome must be one of"),
         ("calls", {"page": "-1"}, "page must be a number"),
-        ("tool", {"tool": "gone"}, "No calls of this service or tool"),
+        ("tool", {"tool": "gone"}, "No finished calls of this service or tool"),
         ("call", {"id": "gone"}, "No call has this id"),
         ("conversation", {"id": "gone"}, "No calls have this id"),
     ],

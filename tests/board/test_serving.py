@@ -43,11 +43,14 @@ def refusal(done):
     return line
 
 
-def test_a_taken_port_is_one_line():
+def test_a_taken_port_or_an_unprotected_address_is_one_line():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         line = refusal(run_cli("board", "--port", port, expect=2))
-    assert f"port {port}: address already in use" in line
+        assert f"port {port}: address already in use" in line
+        # On the taken port, so that a broken check still could not listen.
+        line = refusal(run_cli("board", "--host", "0.0.0.0", "--port", port, expect=2, timeout=60))
+        assert "TOOLTRACE_BOARD_PASSWORD" in line
 
 
 @pytest.mark.parametrize(
@@ -160,7 +163,11 @@ def test_streamlits_login_guards_pages_and_downloads(browser, store, tmp_path):
             export = f"{url}/{page.get_by_text('Export CSV').get_attribute('href')}"
             assert "private" in page.request.get(export).text()
             assert httpx.get(export, trust_env=False).status_code == 401
-            page.close()
+    page.wait_for_function(
+        "() => getComputedStyle(document.querySelector('.stApp'), '::after')"
+        ".content.includes('Disconnected')"
+    )
+    page.close()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

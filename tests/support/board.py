@@ -55,6 +55,7 @@ def wait_until_drawn(page):
             return drawn !== undefined
                 && plain(new URL(drawn, location.origin)) === plain(location)
                 && document.querySelector("[data-test-script-state=notRunning]")
+                && !document.querySelector("[data-testid=stSkeleton]")
                 && [...document.querySelectorAll("[data-testid=stVegaLiteChart]")]
                     .filter((chart) => chart.querySelector(".marks")).length
                     === document.querySelectorAll(".chart-title:not(:has(p))").length;
