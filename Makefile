@@ -25,12 +25,14 @@ bench: $(VENV)/.development
 	$(BIN)/python benchmarks/store.py
 	$(BIN)/python benchmarks/board.py
 
-# The LangChain tests, on the oldest langchain-core that pyproject.toml allows.
+# The LangChain tests, on the oldest langchain-core that pyproject.toml allows. Later releases of
+# LangGraph claim to work with it and do not.
 test-oldest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip install -q --python .venv-oldest -e . langchain pytest pytest-timeout hypothesis \
-		langchain-core==$(OLDEST_LANGCHAIN_CORE)
-	.venv-oldest/bin/pytest -q tests/langchain
+		langchain-core==$(OLDEST_LANGCHAIN_CORE) "langgraph<1.0.6" "langgraph-prebuilt<1.0.6" \
+		"langgraph-checkpoint<4"
+	.venv-oldest/bin/pytest -q tests/langchain tests/registry/test_with_langchain.py
 
 # Grafana's schema. Without npm, the tests that need it say so.
 $(SCHEMA)/node_modules: $(SCHEMA)/package.json

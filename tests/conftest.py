@@ -30,6 +30,7 @@ def store(tmp_path, monkeypatch):
     tooltrace.uninstrument()
     runtime.close()
     tool.declared.clear()
+    tool.privacy_by_name.clear()
     _config.configured.clear()
 
 

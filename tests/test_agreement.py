@@ -57,4 +57,4 @@ def test_all_three_outputs_agree_with_the_calls_made(store, tmp_path):
         wait_until_drawn(page)
         rows = health_table(page)
     assert [(row["tool"], row["calls"]) for row in rows] == [("echo", "5"), ("_unknown", "1")]
-    assert rows[0]["success_rate"] == "60.0%"
+    assert rows[0]["success"] == "60.0%"

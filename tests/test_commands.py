@@ -78,3 +78,15 @@ def test_a_real_recording_gives_its_known_figures():
     assert sum(tool["outcomes"]["error"] for tool in tools) == 73
     worst = [(tool["tool"], round(tool["success_rate"], 3)) for tool in tools[:2]]
     assert worst == [("book_reservation", 0.434), ("update_reservation_flights", 0.596)]
+
+
+@pytest.mark.parametrize("program", [["shows.py"], ["-m", "shows"]])
+def test_a_program_sees_what_it_would_under_python(tmp_path, program):
+    (tmp_path / "shows.py").write_text(
+        "import atexit, pickle, sys\n"
+        "class Job: pass\n"
+        "print(__name__, __file__, __package__, sys.argv, sys.path[0])\n"
+        "atexit.register(lambda: print(pickle.dumps(Job())))\n"
+    )
+    expected = run(sys.executable, *program, "a", cwd=tmp_path).stdout
+    assert run_cli("run", *program, "a", cwd=tmp_path).stdout == expected

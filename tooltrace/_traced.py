@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from time import perf_counter
 from types import ModuleType
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
@@ -81,14 +82,18 @@ def _trace(target: Any, options: Options, key: object = None) -> Any:
         raise TypeError(
             f"traced takes a function, a LangChain tool, or a list or dict of them, not {kind}"
         )
-    return wrap(target, options._replace(name=key) if isinstance(key, str) else options, _locate)
+    return wrap(target, options._replace(name=key) if isinstance(key, str) else options, locate)
 
 
-def _locate(tool: Tool, arguments: Mapping[str, object]) -> Origin:
+def locate(tool: Tool, arguments: Mapping[str, object]) -> Origin:
+    """Say which LangChain run, if any, a call that no callback announces comes from."""
     # Only a program that has loaded LangChain can be inside one of its runs.
     config = sys.modules.get("langchain_core.runnables.config")
     enclosing = getattr(config, "var_child_runnable_config", None)
-    if enclosing is None or (run_config := enclosing.get()) is None:
+    if enclosing is None:
+        return NO_ORIGIN
+    if (run_config := enclosing.get()) is None:
+        tool.ran_unplaced_at = perf_counter()
         return NO_ORIGIN
     origin: Origin = _langchain()._locate(run_config, tool, arguments)
     return origin

@@ -8,6 +8,7 @@ import pickle
 import time
 import typing
 
+import cachetools
 import pydantic
 import pytest
 
@@ -245,3 +246,50 @@ def test_a_bad_option_is_named(options):
 def test_what_is_no_tool_is_refused(target):
     with pytest.raises(TypeError, match="traced takes"):
         traced(target)
+
+
+def test_privacy_holds_behind_partials_and_objects_and_in_nested_calls(outputs):
+    class Lookup:
+        @traced(capture_content=False)
+        def __call__(self, who):
+            return traced(str.upper, name="nested")(who)
+
+    private = traced(lambda who: who, capture_content=False)
+    assert [traced(functools.partial(private))("alice"), traced(Lookup())("alice")] == [
+        "alice",
+        "ALICE",
+    ]
+    assert len(outputs.records()) == 3
+    assert "alice" not in outputs.everything().lower()
+
+
+def test_two_objects_of_one_class_are_two_tools(outputs):
+    class Link:
+        def __init__(self, following):
+            self.following = following
+
+        def search(self):
+            return self.following()
+
+    traced(Link(traced(Link(int).search)).search)()
+    assert len(outputs.records()) == 2
+
+
+class Closing(Adder):
+    def __enter__(self):
+        return "entered"
+
+    def __exit__(self, *_):
+        pass
+
+
+def test_a_callable_object_can_still_be_pickled_and_entered(outputs):
+    copy = pickle.loads(pickle.dumps(traced(Closing(), category="maths")))
+    with copy as entered:
+        assert (entered, copy(1)) == ("entered", 3)
+    assert outputs.one().category == "maths"
+
+
+def test_a_decorator_that_must_be_outermost_is_refused_at_once():
+    with pytest.raises(TypeError, match="put traced below it"):
+        traced(cachetools.cachedmethod(lambda self: {})(add))

@@ -1,6 +1,7 @@
 """A generator's call lasts as long as its iteration, and ends once."""
 
 import asyncio
+import functools
 import gc
 import inspect
 import time
@@ -96,3 +97,33 @@ def test_a_long_stream_is_measured_whole_and_judged_by_its_last_item(outputs):
 
     list(build())
     assert (outputs.one().outcome, outputs.one().output_chars) == ("error", 100_020)
+
+
+def test_a_generator_behind_a_plain_decorator_is_timed_over_its_iteration(outputs):
+    def rows():
+        yield 1
+        raise KeyError
+
+    decorated = traced(functools.wraps(rows)(lambda: rows()))
+    with pytest.raises(KeyError):
+        list(decorated())
+    assert outputs.one().error_type == "KeyError"
+
+
+def test_an_async_generator_left_to_the_loops_shutdown_is_closed_once(outputs, caplog):
+    closed, kept = [], []
+
+    @traced
+    async def rows():
+        try:
+            yield 1
+        finally:
+            await asyncio.sleep(0)
+            closed.append(True)
+
+    async def main():
+        kept.append(rows())
+        await anext(kept[0])
+
+    asyncio.run(main())
+    assert (closed, caplog.records, outputs.one().outcome) == ([True], [], "cancelled")

@@ -1,7 +1,9 @@
 """However a tool is traced, the model sees the same tool and each call is one record."""
 
 import asyncio
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
@@ -78,7 +80,9 @@ def test_the_handler_alone_sees_the_whole_run(outputs):
     graph = agent([echo], ask("echo", id="1", text="a"), ask("shout"), name="helper")
     graph.invoke(HELLO, THREAD | {"callbacks": [ToolTraceHandler()]})
     ran, invented = outputs.records()
-    assert (ran.tool_call_id, ran.agent, invented.outcome) == ("1", "helper", "unknown_tool")
+    assert (ran.tool_call_id, invented.outcome) == ("1", "unknown_tool")
+    # Early versions of create_agent do not pass their name on.
+    assert ran.agent == graph.config.get("metadata", {}).get("lc_agent_name")
     assert ran.run_id == invented.run_id is not None
 
 
@@ -249,3 +253,17 @@ def test_a_private_name_that_moves_is_one_warning(monkeypatch, warnings_logged, 
     assert len(warnings_logged) == 1
     assert "_handle_validation_error" in warnings_logged[0]
     assert outputs.one().outcome == "ok"
+
+
+def test_a_tool_made_for_one_session_goes_with_the_session(outputs):
+    class Session:
+        def __init__(self):
+            self.tool = tool("whoami", description="Say.")(lambda: id(self))
+
+    tooltrace.instrument()
+    session = Session()
+    session.tool.invoke({})
+    watched = weakref.ref(session)
+    del session
+    gc.collect()
+    assert watched() is None

@@ -1,7 +1,9 @@
 """Automatic retries are attempts of one call, and the model's repeats are linked calls."""
 
+import asyncio
+
 import pytest
-from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.middleware import AgentMiddleware, ToolRetryMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -11,7 +13,7 @@ from langgraph.types import RetryPolicy
 from tenacity import retry, stop_after_attempt
 
 import tooltrace
-from support.agents import ScriptedModel, agent, ask
+from support.agents import ScriptedModel, agent, ask, invoke_async
 from support.tools import THREAD, both_ways, echo, failing
 
 AT_ONCE = RetryPolicy(initial_interval=0.05, backoff_factor=1, jitter=False)
@@ -107,3 +109,22 @@ def test_two_conversations_may_reuse_a_call_id(invoke, outputs):
         invoke(graph, config={"configurable": {"thread_id": thread}})
     seen = [(r.conversation_id, r.outcome, r.attempts, r.retry_of) for r in outputs.records()]
     assert seen == [("a", "error", 1, None), ("b", "ok", 1, None)]
+
+
+def test_a_deadline_in_middleware_is_one_call_that_timed_out(outputs):
+    class Deadline(AgentMiddleware):
+        async def awrap_tool_call(self, request, handler):
+            running = asyncio.ensure_future(handler(request))
+            await begun.get()
+            return await asyncio.wait_for(running, 0.01)
+
+    @tool
+    async def hang() -> str:
+        """Never answer."""
+        begun.put_nowait(True)
+        await asyncio.sleep(60)
+
+    begun = asyncio.Queue()
+    tooltrace.instrument()
+    invoke_async(agent([hang], ask("hang"), middleware=[*retrying(), Deadline()]))
+    assert (outputs.one().outcome, outputs.one().attempts) == ("timeout", 3)

@@ -1,5 +1,7 @@
 """Calls that never reach a tool are counted, once each, with no middleware of ours."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from langchain.agents.middleware import (
     AgentMiddleware,
@@ -9,9 +11,10 @@ from langchain.agents.middleware import (
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 import tooltrace
@@ -78,7 +81,7 @@ def test_a_rejection_is_seen_by_the_process_that_resumes(tmp_path):
         import pickle, sys, pathlib, tooltrace.auto
         from langchain.agents.middleware import HumanInTheLoopMiddleware
         from langgraph.checkpoint.memory import InMemorySaver
-        from langgraph.types import Command
+        from langgraph.types import Command, interrupt
         from support.agents import HELLO, agent, ask
         from support.tools import THREAD, echo
 
@@ -131,7 +134,7 @@ def test_middleware_that_answers_is_a_cache_hit(invoke, outputs):
     invoke(agent([priced], *turns, middleware=[Remembering()]))
     hit, ran = outputs.records()
     assert (hit.outcome, hit.cache_hit, hit.output_preview) == ("ok", True, "remembered")
-    assert (hit.cost, ran.cost, ran.cache_hit) == (0, 2, None)
+    assert (hit.cost, ran.cost, ran.cache_hit) == (0, 2, False)
 
 
 def test_a_tools_privacy_holds_for_calls_that_do_not_reach_it(invoke, outputs):
@@ -166,10 +169,19 @@ def test_a_hand_built_tool_node_inside_a_subgraph(invoke, outputs):
     assert len({(record.conversation_id, record.run_id) for record in outputs.records()}) == 1
 
 
+def dispatch(arguments):
+    return tooltrace.ToolRegistry([echo.func]).dispatch("echo", arguments)["data"]
+
+
 @pytest.mark.parametrize(
     "run_tool",
-    [lambda args: echo.invoke(args), lambda args: tooltrace.traced(echo.func)(**args), str],
-    ids=["tool without id", "traced function", "plain function"],
+    [
+        lambda args: echo.invoke(args),
+        lambda args: tooltrace.traced(echo.func)(**args),
+        str,
+        dispatch,
+    ],
+    ids=["tool without id", "traced", "plain", "registry"],
 )
 def test_a_hand_written_node_counts_each_call_once(invoke, outputs, run_tool):
     def node(state):
@@ -186,3 +198,42 @@ def test_a_hand_written_node_counts_each_call_once(invoke, outputs, run_tool):
         ("1", '{"text":"a"}', None, "thread-1"),
         ("2", '{"text":"b"}', None, "thread-1"),
     ]
+
+
+@pytest.mark.parametrize("is_function", [False, True])
+def test_a_node_that_runs_tools_in_its_own_threads_counts_them_once(invoke, outputs, is_function):
+    run = tooltrace.traced(echo.func) if is_function else echo.invoke
+
+    def node(state):
+        (call,) = state["messages"][-1].tool_calls
+        with ThreadPoolExecutor() as pool:
+            answer = pool.submit(run, call["args"]["text"]).result()
+        return {"messages": [ToolMessage(answer, tool_call_id=call["id"])]}
+
+    invoke(graph_of(node), asked(ask("echo", text="a")))
+    assert outputs.outcomes() == [("echo", "ok")]
+
+
+def test_a_tasks_answer_that_is_replayed_after_a_pause_is_not_a_new_call(outputs):
+    tooltrace.instrument()
+
+    @task
+    def run_tool(call):
+        return echo.invoke(call)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(state):
+        answer = run_tool(state["messages"][-1].tool_calls[0]).result()
+        interrupt("go on?")
+        return {"messages": [answer]}
+
+    flow.invoke(asked(ask("echo", text="a")), THREAD)
+    flow.invoke(Command(resume="yes"), THREAD)
+    assert outputs.outcomes() == [("echo", "ok")]
+
+
+def test_a_later_namesake_does_not_undo_a_tools_privacy(invoke, outputs):
+    private = tooltrace.traced(echo, capture_content=False)
+    tooltrace.traced(echo)
+    invoke(agent([private], ask("echo", text="known"), middleware=[Remembering()]))
+    assert outputs.one().arguments is None

@@ -164,7 +164,9 @@ class Call:
         start, outer = self.start, parent.start
         start.parent_id, start.conversation_id = outer.id, outer.conversation_id
         start.run_id, start.agent, start.service = outer.run_id, outer.agent, outer.service
+        # What a private tool passes on to another is still its content.
         self.secrets = parent.secrets
+        self.with_content &= parent.with_content
 
     def note_origin(self, origin: Origin) -> None:
         start = self.start
@@ -249,6 +251,13 @@ class Call:
             self.add_event(CallEvent("failed_attempt", datetime.now(UTC), message, error_type))
         except Exception as fault:
             report_internal(fault)
+
+    def overrule(self, answer: object) -> None:
+        """Judge the latest attempt by the failure that a framework then made of it."""
+        ended_ns = self._ended_ns
+        self.inner_verdict = None
+        self.end_attempt(answer, flagged=True)
+        self._ended_ns = ended_ns
 
     def add_event(self, event: CallEvent, *, write: bool = True) -> None:
         events = self.events

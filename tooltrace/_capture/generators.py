@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncGenerator, Generator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tooltrace._capture.call import Call, Entered
@@ -10,6 +12,7 @@ from tooltrace._capture.content import Output, result_text
 from tooltrace._capture.decorators import Function
 from tooltrace._capture.judging import judge_attempt
 from tooltrace._capture.outcomes import result_content
+from tooltrace._capture.recorder import Layer
 from tooltrace._guard import report_internal
 
 if TYPE_CHECKING:
@@ -21,9 +24,14 @@ _HEAD_CHARS = 8192
 class _Iteration:
     """Is the current call only while the generator runs, never while its consumer does."""
 
-    def __init__(self, traced: Traced, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        self._traced, self._args, self._kwargs = traced, args, kwargs
-        self._call = traced.begin(args, kwargs)
+    def __init__(
+        self,
+        traced: Traced,
+        call: Layer | None,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> None:
+        self._traced, self._call, self._args, self._kwargs = traced, call, args, kwargs
         self._entered: Entered | None = None
         self._span_at_yield: Any = None
         self._last_item: object = None
@@ -73,11 +81,21 @@ class _Iteration:
             call.finish()
 
 
-def wrap_sync(traced: Traced) -> Function:
+def _first_step(generator: AsyncGenerator[Any, Any], value: None) -> Any:
+    """Hide the generator from the event loop, or both it and our wrapper would close it at once."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return generator.asend(value)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+def wrap_sync(traced: Traced, begun: Layer | None = None, made: Any = None) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        iteration = _Iteration(traced, args, kwargs)
+        iteration = _Iteration(traced, begun or traced.begin(args, kwargs), args, kwargs)
         try:
-            generator = traced.function(*args, **kwargs)
+            generator = made or traced.function(*args, **kwargs)
             step, value = generator.send, None
             while True:
                 try:
@@ -104,12 +122,12 @@ def wrap_sync(traced: Traced) -> Function:
     return wrapper
 
 
-def wrap_async(traced: Traced) -> Function:
+def wrap_async(traced: Traced, begun: Layer | None = None, made: Any = None) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        iteration = _Iteration(traced, args, kwargs)
+        iteration = _Iteration(traced, begun or traced.begin(args, kwargs), args, kwargs)
         try:
-            generator = traced.function(*args, **kwargs)
-            step, value = generator.asend, None
+            generator = made or traced.function(*args, **kwargs)
+            step, value = partial(_first_step, generator), None
             while True:
                 try:
                     with iteration:

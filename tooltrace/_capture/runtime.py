@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from tooltrace import _config
 from tooltrace._capture.content import Hasher, Redactor
 from tooltrace._capture.history import History
-from tooltrace._capture.tool import Tool, declared
+from tooltrace._capture.tool import Tool, declared, remember
 from tooltrace._guard import report_internal, warn_once
 from tooltrace._record import DEFAULT_OBJECTIVE, CallRecord
 from tooltrace._sinks.forking import building, in_forked_child
@@ -152,7 +152,7 @@ def rebuild() -> Runtime:
 
 def declare(tool: Tool) -> None:
     """Make a tool known before its first call."""
-    declared[tool.called_as] = declared[tool.name] = tool
+    remember(tool)
     if _regular is not None:
         _regular.declare(tool)
 

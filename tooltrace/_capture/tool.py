@@ -6,6 +6,7 @@ import json
 import math
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from tooltrace._config import RedactRule, check
@@ -77,12 +78,26 @@ class Tool:
         self.called_as = name
         self.name = options.name or name
         self.options = options
-        self.function = _innermost(function)
+        self._function = _weak(_innermost(function))
         self.framework = framework
         self.schema_hash = schema_hash
         self.exists = exists
         # Two layers with one identity are a tool calling itself, and not one call seen twice.
         self.layer: object = framework or object()
+        # The `traced` layers that a call of this one goes through.
+        self.inner_layers: set[object] = set()
+        self.wraps(mark_of(function))
+        # When it last ran where no framework's run could be seen, as in a thread of its own.
+        self.ran_unplaced_at = 0.0
+
+    @property
+    def function(self) -> object:
+        """Held weakly: a description may be cached for as long as the function lives."""
+        return self._function()
+
+    def wraps(self, inner: "Tool | None") -> None:
+        if inner is not None:
+            self.inner_layers |= {inner.layer, *inner.inner_layers}
 
     @classmethod
     def of_framework(
@@ -99,37 +114,54 @@ class Tool:
         marks = [mark for function in functions if (mark := mark_of(function))]
         for mark in marks:
             options = options.over(mark.options)
-        if not marks and (namesake := declared.get(name)):
-            # It may be called further in, when the arguments have been recorded already.
-            privacy = namesake.options
-            options = options.over(
-                Options(redact=privacy.redact, capture_content=privacy.capture_content)
-                if functions
-                else privacy
-            )
-        return cls(
+        if not functions and (namesake := declared.get(name)):
+            options = options.over(namesake.options)
+        if not marks:
+            # A namesake may be called further in, when the arguments have been recorded already.
+            options = options.over(privacy_by_name.get(name, NO_OPTIONS))
+        tool = cls(
             name,
             options,
-            function=marks[0].function if marks else next(iter(functions), None),
+            function=next(iter(functions), None),
             framework=framework,
             schema_hash=schema_hash,
             exists=exists,
         )
+        for mark in marks:
+            tool.wraps(mark)
+        return tool
 
     def is_same_as(self, inner: "Tool") -> bool:
-        if self.function is not None and self.function is inner.function:
+        if inner.layer in self.inner_layers:
             return True
         if self.framework is None and inner.framework is None:
             return False
+        if self.function is not None and self.function is inner.function:
+            return True
         return self.name == inner.name or self.called_as == inner.called_as
 
 
 # The tools given to `traced`, by name, for calls that are refused before they reach one.
 declared: weakref.WeakValueDictionary[str, Tool] = weakref.WeakValueDictionary()
+# The strictest that any tool of the name has asked for, also one that is gone.
+privacy_by_name: dict[str, Options] = {}
+
+
+def remember(tool: Tool) -> None:
+    privacy = Options(redact=tool.options.redact, capture_content=tool.options.capture_content)
+    for name in {tool.called_as, tool.name}:
+        declared[name] = tool
+        if privacy != NO_OPTIONS:
+            privacy_by_name[name] = privacy.over(privacy_by_name.get(name, NO_OPTIONS))
 
 
 def mark_of(function: object) -> Tool | None:
-    mark = getattr(function, MARK, None)
+    """Return the tool of the `traced` that a call of `function` goes through, if there is one."""
+    if isinstance(mark := getattr(function, MARK, None), Tool):
+        return mark
+    if isinstance(function, partial):
+        return mark_of(function.func)
+    mark = getattr(type(function).__call__, MARK, None)
     return mark if isinstance(mark, Tool) else None
 
 
@@ -142,6 +174,13 @@ def hash_definition(description: str | None, schema: object) -> str:
 def _innermost(function: Any) -> object:
     function = getattr(function, "__func__", function)
     return inspect.unwrap(function) if callable(function) else function
+
+
+def _weak(target: object) -> Callable[[], object]:
+    try:
+        return weakref.ref(target)
+    except TypeError:
+        return lambda: target
 
 
 def _number(label: str, value: object, most: float, expected: str) -> float | None:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
-from types import CoroutineType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from tooltrace._capture import generators, runtime
@@ -17,6 +17,11 @@ from tooltrace._guard import report_internal
 # Asks the frameworks in the program where a call of this tool, with these arguments, comes from.
 Locate = Callable[[Tool, Mapping[str, object]], Origin]
 _CACHE_CONTROLS = ("cache_clear", "cache_info", "cache_parameters", "cache_invalidate")
+_GENERATOR_WRAPPERS = {
+    GeneratorType: generators.wrap_sync,
+    AsyncGeneratorType: generators.wrap_async,
+}
+_PROTOCOLS = "enter exit aenter aexit iter aiter len bool contains getitem setitem delitem str"
 
 
 class Traced:
@@ -25,7 +30,7 @@ class Traced:
     def __init__(self, function: Function, options: Options, locate: Locate) -> None:
         if (inner := mark_of(function)) is not None:
             options = options.over(inner.options)
-        self.tool = Tool(_name_of(function), options, function=function)
+        self.tool = Tool(name_of(function), options, function=function)
         self.function = function
         self.probed = with_probes(function)
         self._parameters = Parameters(function)
@@ -55,6 +60,10 @@ class Traced:
 
 
 def wrap(function: Function, options: Options, locate: Locate) -> Function:
+    if hasattr(type(function), "__set_name__"):
+        raise TypeError(
+            f"{name_of(function)} has a decorator that must be the outermost: put traced below it"
+        )
     traced = Traced(function, options, locate)
     has_own_identity = hasattr(function, "__name__")
     is_object = not has_own_identity and not isinstance(function, functools.partial)
@@ -78,11 +87,14 @@ def wrap(function: Function, options: Options, locate: Locate) -> Function:
     vars(wrapper).update({n: getattr(function, n) for n in _CACHE_CONTROLS if hasattr(function, n)})
     vars(wrapper)[MARK] = traced.tool
     runtime.declare(traced.tool)
-    return _standing_in_for(function, wrapper) if is_object else wrapper
+    return _standing_in_for(function, wrapper, (options, locate)) if is_object else wrapper
 
 
 def _wrap_sync(traced: Traced) -> Function:
     begin, function, probed = traced.begin, traced.function, traced.probed
+    # A plain decorator around a generator function hands on a generator that has not yet run.
+    body = body_of(function)
+    body_yields = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
@@ -98,6 +110,8 @@ def _wrap_sync(traced: Traced) -> Function:
             call.leave(entered)
         if type(result) is CoroutineType:
             return _finish_when_awaited(call, result)
+        if body_yields and (wrap_generator := _GENERATOR_WRAPPERS.get(type(result))):
+            return wrap_generator(traced, call, result)()
         call.end_attempt(result)
         call.finish()
         return result
@@ -135,7 +149,7 @@ async def _finish_when_awaited(call: Layer, pending: Coroutine[Any, Any, Any]) -
     return result
 
 
-def _standing_in_for(target: Any, wrapper: Function) -> Function:
+def _standing_in_for(target: Any, wrapper: Function, made_with: tuple[Options, Locate]) -> Function:
     """Return an object that is called as `wrapper`, and is `target` in every other way."""
 
     class TracedObject:
@@ -152,10 +166,17 @@ def _standing_in_for(target: Any, wrapper: Function) -> Function:
         def __repr__(self) -> str:
             return repr(target)
 
+        def __reduce_ex__(self, protocol: object) -> tuple[Function, tuple[object, ...]]:
+            return wrap, (target, *made_with)
+
+    # Python looks these up on the class, where __getattr__ does not reach.
+    for name in (f"__{protocol}__" for protocol in _PROTOCOLS.split()):
+        if hasattr(type(target), name):
+            setattr(TracedObject, name, staticmethod(getattr(target, name)))
     return TracedObject()
 
 
-def _name_of(function: Any) -> str:
+def name_of(function: Any) -> str:
     if not hasattr(function, "__name__") and isinstance(function, functools.partial):
-        return _name_of(function.func)
+        return name_of(function.func)
     return str(getattr(function, "__name__", function.__class__.__name__))

@@ -1,9 +1,11 @@
 """`tooltrace run`: an unchanged program, instrumented."""
 
-import runpy
 import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 import click
 
@@ -18,31 +20,52 @@ from tooltrace._errors import InputError
 def command(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     """Run a Python script or module with its tool calls recorded."""
     _config.load()
-    if is_module:
-        sys.path[0] = str(Path.cwd())
-    elif Path(program).exists():
-        sys.path[0] = str(Path(program).resolve().parent)
-    else:
-        raise InputError(f"no such file: {program}")
+    sys.path[0] = str(Path.cwd() if is_module else Path(program).resolve().parent)
     sys.argv = [program, *arguments]
-    # Until the program starts, the main module is ours and would name the service.
-    sys.modules["__main__"].__file__ = program.replace(".", "_") if is_module else program
+    spec = _module_spec(program) if is_module else _script_spec(program)
+    # Not runpy, which takes the main module away again while the program's threads still run.
+    main = sys.modules["__main__"] = module_from_spec(spec)
+    main.__name__ = "__main__"
+    if is_module:
+        sys.argv[0] = spec.origin or program
+    else:
+        main.__spec__ = main.__package__ = None
     instrument()
+    loader: Any = spec.loader
     try:
-        if is_module:
-            runpy.run_module(program, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(program, run_name="__main__")
+        code = loader.get_code(spec.name) if is_module else _compiled(spec)
+        exec(code, vars(main))
     except (Exception, KeyboardInterrupt) as error:
         # As Python would report it, and not as a mistake in using this command.
         trace = _without_launcher(error.__traceback__)
-        if trace is None and isinstance(error, ImportError):
-            raise InputError(f"cannot run {program}: {error}") from None
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
 
 
+def _script_spec(program: str) -> ModuleSpec:
+    path = str(Path(program).absolute())
+    spec = spec_from_file_location("__main__", path, loader=SourceFileLoader("__main__", path))
+    if spec is None or not Path(path).is_file():
+        raise InputError(f"no such file: {program}")
+    return spec
+
+
+def _compiled(script: ModuleSpec) -> Any:
+    """The loader would leave a bytecode cache beside the script, which Python does not."""
+    return compile(Path(str(script.origin)).read_bytes(), str(script.origin), "exec")
+
+
+def _module_spec(name: str) -> ModuleSpec:
+    try:
+        spec = find_spec(name)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"cannot run {name}: {error}") from None
+    if spec is None:
+        raise InputError(f"no module named {name}")
+    return spec if spec.submodule_search_locations is None else _module_spec(f"{name}.__main__")
+
+
 def _without_launcher(trace: TracebackType | None) -> TracebackType | None:
-    while trace is not None and trace.tb_frame.f_globals.get("__name__") in {__name__, "runpy"}:
+    while trace is not None and trace.tb_frame.f_globals is globals():
         trace = trace.tb_next
     return trace

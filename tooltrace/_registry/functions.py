@@ -15,7 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, JsonSchema
 from tooltrace._capture.decorators import with_probes
 from tooltrace._capture.parameters import Parameters, body_of
 from tooltrace._capture.tool import Options
-from tooltrace._capture.wrappers import _name_of
+from tooltrace._capture.wrappers import name_of
 from tooltrace._errors import InputError
 from tooltrace._registry import running
 from tooltrace._registry.docstrings import split_docstring
@@ -47,7 +47,7 @@ class FunctionEntry(Entry):
         description: str | None,
         from_context: tuple[str, ...],
     ) -> None:
-        name = options.name or _name_of(function)
+        name = options.name or name_of(function)
         self.function = function
         self.from_context = from_context
         self.is_async = running.is_async(function)

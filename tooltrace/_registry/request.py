@@ -14,11 +14,12 @@ from tooltrace._capture.content.snapshot import Snapshot
 from tooltrace._capture.outcomes import Verdict, judge_exception, judge_result, result_content
 from tooltrace._capture.outcomes.verdict import RETURNED_ERROR
 from tooltrace._capture.tool import Tool
-from tooltrace._guard import warn_once
+from tooltrace._guard import report_internal, warn_once
 from tooltrace._record import Authorization, Outcome
 from tooltrace._registry import mistakes, running
 from tooltrace._registry.entry import FRAMEWORK, Bound, Entry, Hook
 from tooltrace._registry.mistakes import Rejection
+from tooltrace._traced import locate
 
 MAX_ERROR_CHARS = 2000
 _NEEDS_A_HOOK = {"external_write", "irreversible"}
@@ -116,6 +117,16 @@ class Request:
             recording.decided(rejection.verdict)
         return self._for_model(rejection.explanation)
 
+    def _placed(self, origin: Origin) -> Origin:
+        """A graph's node may be the one that dispatches."""
+        try:
+            found = locate(self._tool, self._arguments)
+        except Exception as fault:
+            report_internal(fault)
+            return origin
+        call_id = origin.tool_call_id or found.tool_call_id
+        return found._replace(tool_call_id=call_id, authorization=origin.authorization)
+
     def begin(self, *, only_join: bool = False) -> recorder.Layer | None:
         """Start the record. It comes after the hook, so that waiting for a person is no latency."""
         origin = Origin(tool_call_id=self._call_id, authorization=self._authorization)
@@ -123,7 +134,7 @@ class Request:
         if only_join:
             layer = recorder.join(self._tool, origin)
         else:
-            layer = recorder.begin(self._tool, self._arguments, origin)
+            layer = recorder.begin(self._tool, self._arguments, self._placed(origin))
         call = self._call = layer.call if isinstance(layer, recorder.JoinedCall) else layer
         if call is not None:
             # A framework's retry is asked about anew, and the last decision stands.

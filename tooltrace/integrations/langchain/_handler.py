@@ -83,7 +83,7 @@ class ToolTraceHandler(BaseCallbackHandler):
     @_guarded
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := open_runs.pop(run_id, None)) is not None:
-            _retries.chain_ended(run, failed=False)
+            _retries.node_answered(run, outputs)
             if run.unanswered:
                 _unreached.record_answered(run, outputs)
 

@@ -9,6 +9,8 @@ from contextlib import suppress
 
 from tooltrace._capture import runtime
 from tooltrace._capture.call import Call
+from tooltrace._record import Outcome
+from tooltrace.integrations.langchain import _messages
 from tooltrace.integrations.langchain._runs import Held, Run, open_runs
 
 _MAX_HELD_PER_RUN = 100
@@ -41,6 +43,17 @@ def chain_ended(run: Run, *, failed: bool) -> None:
     for held in list(run.held):
         if _take(run, held):
             _hand_to(run.parent if failed else None, held)
+
+
+def node_answered(run: Run, outputs: object) -> None:
+    """A cancelled call that the model is told has failed was stopped by the node's own deadline."""
+    for held in list(run.held):
+        call = held.call
+        if call.verdict and call.verdict.outcome is Outcome.CANCELLED:
+            for answer in _messages.answers(outputs):
+                if answer.status == "error" and answer.tool_call_id == call.origin.tool_call_id:
+                    call.overrule(answer)
+    chain_ended(run, failed=False)
 
 
 def model_answered(model_run: Run) -> None:

@@ -9,11 +9,12 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from langchain_core.messages import ToolCall
 
 from tooltrace._capture.call import Call, Origin
-from tooltrace._capture.history import Recent
+from tooltrace._capture.history import History, Recent
 from tooltrace._capture.tool import Tool
 
 MAX_OPEN_RUNS = 20_000
@@ -68,7 +69,15 @@ class Run:
             run = run.parent
 
     def take_request(self, call_id: str | None, name: str, arguments: object) -> ToolCall | None:
-        """Mark the model's request for this call as taken, and return it."""
+        """Note that a tool is running the model's request for this call, and return the request."""
+        taken = self.close_request(call_id, name, arguments)
+        if call_id := taken["id"] if taken else call_id:
+            for namespace in {run.namespace for run in self.enclosing()} - {None}:
+                calls_taken.put((namespace, call_id), True)
+        return taken
+
+    def close_request(self, call_id: str | None, name: str, arguments: object) -> ToolCall | None:
+        """Keep the enclosing chains from counting the request as one that never reached a tool."""
         taken = None
         for run in self.enclosing():
             if run.unanswered and (request := _match(run.unanswered, call_id, name, arguments)):
@@ -96,6 +105,16 @@ class Run:
 open_runs: dict[UUID, Run] = {}
 # The model run that asked for each (root run, call id).
 model_turns: Recent[UUID] = Recent(10_000)
+# The (node's namespace, call id) of calls that a tool has taken. A resumed node keeps its own.
+calls_taken: Recent[bool] = Recent(10_000)
+# When a tool last ran outside every run, as it does in a thread that a node has started.
+unplaced_runs: Recent[float] = Recent(1_000)
+_answered_by_middleware: WeakKeyDictionary[History, set[str]] = WeakKeyDictionary()
+
+
+def cached_tools(call: Call) -> set[str]:
+    """Return the tools that middleware has answered for, so that their runs are cache misses."""
+    return _answered_by_middleware.setdefault(call.runtime.history, set())
 
 
 def locate(config: Mapping[str, Any], tool: Tool, arguments: Mapping[str, object]) -> Origin:

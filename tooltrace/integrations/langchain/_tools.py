@@ -17,7 +17,7 @@ from tooltrace._guard import report_internal
 from tooltrace._record import FAILURES, Outcome
 from tooltrace.integrations.langchain import _retries
 from tooltrace.integrations.langchain._internals import Invocation, failed_while_parsing, invocation
-from tooltrace.integrations.langchain._runs import Run, open_runs
+from tooltrace.integrations.langchain._runs import Run, cached_tools, open_runs, unplaced_runs
 
 FRAMEWORK = "langchain"
 # By id, since tools cannot be hashed: what the description was made from, and the description.
@@ -82,6 +82,10 @@ class ToolRun(Run):
         self._layer = _retries.resume(self._retry_key, self, self._has_call_id) or recorder.begin(
             tool, self._arguments, origin
         )
+        if self.parent is None:
+            unplaced_runs.put(name, self.began)
+        elif isinstance(self._layer, Call) and name in cached_tools(self._layer):
+            self._layer.cache_hit = False
         self.open()
         # Only where leaving is certain, or the span would leak into the caller's context.
         if self._layer is not None and self._invocation is not None:
@@ -99,12 +103,17 @@ class ToolRun(Run):
         verdict = None if error is None else self._judge_error(error)
         layer.end_attempt(output, error, verdict=verdict)
         self._arguments = {}
-        failed = isinstance(layer, Call) and layer.verdict and layer.verdict.outcome in FAILURES
-        # Without a call id only an exception can bring a retry.
-        if isinstance(layer, Call) and failed and (raised or self._has_call_id):
+        if isinstance(layer, Call) and layer.verdict and self._may_go_on(layer.verdict, raised):
             _retries.hold(layer, self._retry_key, self)
         else:
             layer.finish()
+
+    def _may_go_on(self, verdict: Verdict, raised: bool) -> bool:
+        if verdict.outcome is Outcome.CANCELLED:
+            # Middleware with a deadline cancels the tool, and then retries or reports a failure.
+            return self.parent is not None and self.parent.is_agent_tool_node
+        # Without a call id only an exception can bring a retry.
+        return verdict.outcome in FAILURES and (raised or self._has_call_id)
 
     def _exit(self, error: BaseException | None) -> None:
         try:

@@ -9,19 +9,17 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from tooltrace._capture.call import Call, running
-from tooltrace._capture.outcomes import Verdict
-from tooltrace._capture.tool import Tool
+from tooltrace._capture.tool import Tool, declared
 from tooltrace._record import Outcome
+from tooltrace.integrations._observing import MALFORMED
 from tooltrace.integrations.langchain import _messages
-from tooltrace.integrations.langchain._runs import Run
+from tooltrace.integrations.langchain._runs import Run, cached_tools, calls_taken, unplaced_runs
 from tooltrace.integrations.langchain._tools import FRAMEWORK
 
-_MALFORMED = Verdict(
-    Outcome.INVALID_ARGS, "malformed_arguments", "JSONDecodeError", "the arguments are not JSON"
-)
+_MAX_CACHED_TOOLS = 1_000
 
 
 def record_answered(run: Run, outputs: object) -> None:
@@ -32,7 +30,9 @@ def record_answered(run: Run, outputs: object) -> None:
         if request is None:
             continue
         run.unanswered.remove(request)
-        run.take_request(answer.tool_call_id, request["name"], None)
+        run.close_request(answer.tool_call_id, request["name"], None)
+        if _was_recorded_elsewhere(run, request, answer):
+            continue
         call = _begin(run, request, request["args"], seconds or 0.0)
         call.timed = seconds is not None
         _end_with_answer(call, run, answer)
@@ -43,7 +43,7 @@ def record_blocked(run: Run, error: BaseException) -> None:
     if type(error).__name__ != "ToolCallLimitExceededError":
         return
     for request in run.unanswered:
-        run.take_request(request["id"], request["name"], None)
+        run.close_request(request["id"], request["name"], None)
         call = _begin(run, request, request["args"])
         call.end_attempt(verdict=_messages.LIMIT_REACHED._replace(message=str(error)))
         call.finish()
@@ -53,8 +53,17 @@ def record_malformed(model_run: Run, reply: AIMessage) -> None:
     for request in reply.invalid_tool_calls:
         call = _begin(model_run, request, {"_unparsed": request.get("args")})
         call.start.arguments_complete = False
-        call.end_attempt(verdict=_MALFORMED)
+        call.end_attempt(verdict=MALFORMED)
         call.finish()
+
+
+def _was_recorded_elsewhere(run: Run, request: ToolCall, answer: ToolMessage) -> bool:
+    """A hand-written node may run tools in threads, or replay a task's answer after a pause."""
+    if run.is_agent_tool_node or _messages.refusal(answer, run.name):
+        return False
+    name, function = request["name"], declared.get(request["name"])
+    ran_at = max(unplaced_runs.get(name) or 0.0, function.ran_unplaced_at if function else 0.0)
+    return ran_at >= run.began or bool(calls_taken.get((run.namespace, request["id"])))
 
 
 def _begin(
@@ -73,4 +82,6 @@ def _end_with_answer(call: Call, run: Run, answer: ToolMessage) -> None:
         call.end_attempt(answer.content, flagged=answer.status == "error")
         if run.is_agent_tool_node and call.verdict and call.verdict.outcome is Outcome.OK:
             call.cache_hit = True
+            if len(cached := cached_tools(call)) < _MAX_CACHED_TOOLS:
+                cached.add(call.tool.called_as)
     call.finish()
