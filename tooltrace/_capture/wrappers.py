@@ -17,7 +17,7 @@ from tooltrace._guard import report_internal
 # Asks the frameworks in the program where a call of this tool, with these arguments, comes from.
 Locate = Callable[[Tool, Mapping[str, object]], Origin]
 _CACHE_CONTROLS = ("cache_clear", "cache_info", "cache_parameters", "cache_invalidate")
-_GENERATOR_WRAPPERS = {
+_GENERATOR_WRAPPERS: dict[type, Function] = {
     GeneratorType: generators.wrap_sync,
     AsyncGeneratorType: generators.wrap_async,
 }
