@@ -185,6 +185,10 @@ def test_the_controls_change_the_address_and_follow_the_user(page):
     assert query_of(page) == {"since": "7d", "service": "old", "live": "off"}
     expect(page.get_by_role("combobox", name="Time range")).to_have_value("Last 7 days")
     expect(page.locator("#count")).to_contain_text("of 1 call,")
+    page.get_by_role("combobox", name="Time range").fill("36h")
+    page.keyboard.press("Enter")
+    expect(page.locator("#count")).to_contain_text("No calls match")
+    assert query_of(page)["since"] == "36h"
     page.get_by_text("Live", exact=True).click()
     expect(page.locator("footer.tt")).to_contain_text("Refreshes every 10 s")
     page.go_back()

@@ -20,6 +20,9 @@ from tooltrace._errors import InputError
 from tooltrace.dashboard._access import SESSION_SECONDS, Access
 
 PASSWORD = "正确 horse&battery"
+SAYS_DISCONNECTED = """() =>
+    getComputedStyle(document.querySelector(".stApp"), "::after").content.includes("Disconnected")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -163,10 +166,8 @@ def test_streamlits_login_guards_pages_and_downloads(browser, store, tmp_path):
             export = f"{url}/{page.get_by_text('Export CSV').get_attribute('href')}"
             assert "private" in page.request.get(export).text()
             assert httpx.get(export, trust_env=False).status_code == 401
-    page.wait_for_function(
-        "() => getComputedStyle(document.querySelector('.stApp'), '::after')"
-        ".content.includes('Disconnected')"
-    )
+            assert not page.evaluate(SAYS_DISCONNECTED)
+    page.wait_for_function(SAYS_DISCONNECTED)
     page.close()
 
 
