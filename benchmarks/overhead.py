@@ -13,9 +13,9 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
-CALLS_A_ROUND = 400
+CALLS_A_ROUND = 200
 CASES = ("small", "async", "large result", "large arguments", "langchain")
-OURS = ("bare", "baseline", "tooltrace_default", "tooltrace_spans")
+OURS = ("bare", "baseline", "outputs_alone", "tooltrace_default", "tooltrace_spans")
 PEERS = {
     "genai": "opentelemetry-instrumentation-genai-langchain==1.3b0",
     "openinference": "openinference-instrumentation-langchain==0.1.90",
@@ -47,7 +47,7 @@ def start(name, store):
     env = {key: value for key, value in os.environ.items() if not key.startswith(settings)}
     return subprocess.Popen(
         [peer_python(name) if name in PEERS else sys.executable, HERE / "contenders.py", name],
-        env=env | {"TOOLTRACE_STORE": store},
+        env=env | {"TOOLTRACE_STORE": store, "OTEL_SERVICE_NAME": "benchmark"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -55,6 +55,8 @@ def start(name, store):
 
 
 def best_rounds(workers, case, rounds):
+    if case != "small":
+        workers = {name: worker for name, worker in workers.items() if name != "outputs_alone"}
     timings = {name: [] for name in workers}
     for _ in range(rounds):
         for name, worker in workers.items():

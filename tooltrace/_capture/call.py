@@ -23,7 +23,6 @@ from tooltrace._capture.tool import Tool
 from tooltrace._guard import report_internal
 from tooltrace._journal_format import Happened, Started
 from tooltrace._record import (
-    DEFAULT_OBJECTIVE,
     FAILURES,
     AttributeValue,
     Authorization,
@@ -98,24 +97,18 @@ class Call:
 
         runtime = self.runtime = runtimes.active or runtimes.current()
         process = self._process = runtimes.process
-        settings = runtime.settings
-        options = self.options = tool.options
+        self.options = tool.options
         self.tool = tool
         self.origin = origin
         self.layers = [tool.layer]
-        name, self.redactor = runtime.prepare(tool)
-        self.with_content = settings.capture_content and options.capture_content
-        start = self.start = Started(
-            id=hex(next(process.call_numbers))[2:],
-            service=settings.service,
-            release=settings.release,
-            tool=name,
-            started_at=datetime.now(UTC),
-            schema_hash=tool.schema_hash,
-            category=options.category,
-            risk=options.risk,
-            objective=DEFAULT_OBJECTIVE if options.objective is None else options.objective,
-        )
+        prepared = tool.prepared
+        if prepared is None or prepared[0] is not runtime.settings:
+            prepared = runtime.prepare(tool)
+        _, template, self.redactor, self.with_content = prepared
+        start: Started = template.__copy__()  # type: ignore[attr-defined]
+        start.id = hex(next(process.call_numbers))[2:]
+        start.started_at = datetime.now(UTC)
+        self.start, name = start, start.tool
         if parent is not None:
             self._inherit(parent)
         if origin is not NO_ORIGIN:
@@ -143,7 +136,7 @@ class Call:
 
         spans = self.spans = runtime.providers.spans() if runtime.providers else None
         if spans is not None:
-            shared = origin.span if spans.may_borrow(origin.span) else None
+            shared = origin.span if origin.span and spans.may_borrow(origin.span) else None
             span = self.span = shared or spans.start(name, start.agent, start.started_at)
             ids = span.get_span_context()
             if ids.is_valid:
@@ -170,9 +163,12 @@ class Call:
 
     def note_origin(self, origin: Origin) -> None:
         start = self.start
-        start.conversation_id = start.conversation_id or self._identifier(origin.conversation_id)
-        start.run_id = start.run_id or self._identifier(origin.run_id)
-        start.tool_call_id = start.tool_call_id or self._identifier(origin.tool_call_id)
+        if origin.conversation_id is not None and start.conversation_id is None:
+            start.conversation_id = self._identifier(origin.conversation_id)
+        if origin.run_id is not None and start.run_id is None:
+            start.run_id = self._identifier(origin.run_id)
+        if origin.tool_call_id is not None and start.tool_call_id is None:
+            start.tool_call_id = self._identifier(origin.tool_call_id)
         start.authorization = start.authorization or origin.authorization
         if origin is self.origin:
             start.agent = self._identifier(origin.agent) or start.agent

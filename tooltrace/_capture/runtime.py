@@ -7,15 +7,17 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from datetime import UTC, datetime
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tooltrace import _config
 from tooltrace._capture.content import Hasher, Redactor
 from tooltrace._capture.history import History
-from tooltrace._capture.tool import Tool, declared, remember
+from tooltrace._capture.tool import Prepared, Tool, declared, remember
 from tooltrace._guard import report_internal, warn_once
+from tooltrace._journal_format import Started
 from tooltrace._record import DEFAULT_OBJECTIVE, CallRecord
 from tooltrace._sinks.forking import building, in_forked_child
 from tooltrace._sinks.journal import Journal
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
     from tooltrace._sinks.metrics import Metrics
 
 MAX_LABEL_CHARS = 200
-_MAX_PREPARED_TOOLS = 2000
+_NOT_YET = datetime.fromtimestamp(0, UTC)
+_redactor = lru_cache(256)(Redactor)
 
 
 class Process:
@@ -51,8 +54,6 @@ class Runtime:
         self.journal: Journal | None = None
         self.metrics: Metrics | None = None
         self.providers: Providers | None = None
-        self._prepared: dict[object, tuple[str, Redactor]] = {}
-        self._redactor = Redactor(settings.redact)
         self._hasher: Hasher | None = None
         if records is not None:
             return
@@ -71,26 +72,29 @@ class Runtime:
                 self._hasher = Hasher(os.fsencode(key) if key else _process_key)
         return self._hasher
 
-    def prepare(self, tool: Tool) -> tuple[str, Redactor]:
-        """Return the tool's name as recorded, and the redactor for its calls."""
-        rules = tool.options.redact
-        key = (tool.name, rules) if rules else tool.name
-        prepared = self._prepared.get(key)
-        if prepared is None:
-            if len(self._prepared) >= _MAX_PREPARED_TOOLS:
-                self._prepared.clear()
-            redactor = Redactor(self.settings.redact + rules) if rules else self._redactor
-            prepared = self._prepared[key] = redactor.label(tool.name, MAX_LABEL_CHARS), redactor
+    def prepare(self, tool: Tool) -> Prepared:
+        """Work out what is the same for all calls of the tool, and leave it with the tool."""
+        settings, options = self.settings, tool.options
+        redactor = _redactor(settings.redact + options.redact)
+        start = Started(
+            id="",
+            service=settings.service,
+            release=settings.release,
+            tool=redactor.label(tool.name, MAX_LABEL_CHARS),
+            started_at=_NOT_YET,
+            schema_hash=tool.schema_hash,
+            category=options.category,
+            risk=options.risk,
+            objective=DEFAULT_OBJECTIVE if options.objective is None else options.objective,
+        )
+        with_content = settings.capture_content and options.capture_content
+        prepared = tool.prepared = Prepared(settings, start, redactor, with_content)
         return prepared
 
     def declare(self, tool: Tool) -> None:
         if self.metrics is not None:
-            objective = tool.options.objective
-            self.metrics.declare(
-                self.settings.service,
-                self.prepare(tool)[0],
-                DEFAULT_OBJECTIVE if objective is None else objective,
-            )
+            start = self.prepare(tool).start
+            self.metrics.declare(start.service, start.tool, start.objective)
 
     def _open_metrics(self) -> None:
         # Imported late: the client reads its multiprocess setting when it is first imported.

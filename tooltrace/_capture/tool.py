@@ -9,8 +9,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from tooltrace._config import RedactRule, check
+from tooltrace._capture.content import Redactor
+from tooltrace._config import RedactRule, Settings, check
 from tooltrace._errors import InputError
+from tooltrace._journal_format import Started
 from tooltrace._record import RISKS, Risk
 
 # `traced` leaves its tool here, and `functools.wraps` carries it through later decorators.
@@ -59,6 +61,15 @@ class Options(NamedTuple):
 NO_OPTIONS = Options()
 
 
+class Prepared(NamedTuple):
+    """What all calls of a tool share, for as long as these settings are in force."""
+
+    settings: Settings
+    start: Started
+    redactor: Redactor
+    with_content: bool
+
+
 class Tool:
     """A tool as one layer sees it: a `traced` wrapper, or a framework's hook.
 
@@ -89,6 +100,7 @@ class Tool:
         self.wraps(mark_of(function))
         # When it last ran where no framework's run could be seen, as in a thread of its own.
         self.ran_unplaced_at = 0.0
+        self.prepared: Prepared | None = None
 
     @property
     def function(self) -> object:

@@ -37,11 +37,6 @@ class Segment:
         self._opened = os.fstat(self.descriptor)
         _open_segments.add(self)
 
-    def append(self, line: bytes) -> None:
-        if os.write(self.descriptor, line) != len(line):
-            raise OSError("the disk took only part of a line")
-        self.size += len(line)
-
     def is_intact(self) -> bool:
         status = self._status()
         return status is not None and status.st_nlink > 0
@@ -108,11 +103,12 @@ class Journal:
             segment = self._checked(segment, now)
         if segment is not None and segment.size < SEGMENT_BYTES:
             try:
-                segment.append(line)
+                if os.write(segment.descriptor, line) == len(line):
+                    segment.size += len(line)
+                    return segment
             except OSError:
-                pass  # It may end in a torn line now, so nothing more goes into it.
-            else:
-                return segment
+                pass
+        # It is full, or may end in a torn line, so nothing more goes into it.
         self._segment = None
         return self._append_to_new_segment(line) if now >= self._reopen_at else None
 
@@ -135,7 +131,9 @@ class Journal:
                 raise OSError("a new segment could not be locked")
             lost = self._unreported_losses
             notice = journal_format.encode_line(journal_format.Dropped(lost)) if lost else b""
-            segment.append(notice + line)
+            segment.size = os.write(segment.descriptor, notice + line)
+            if segment.size != len(notice + line):
+                raise OSError("the disk took only part of a line")
         except (OSError, InputError) as error:
             warn_once("journal", f"calls are not being stored in {self.folder}: {error}")
             self._reopen_at = time.monotonic() + _REOPEN_AFTER_SECONDS

@@ -77,10 +77,12 @@ class Spans:
             span.end(_nanoseconds(record.started_at) + round((record.duration_seconds or 0) * 1e9))
 
     def _attributes(self, record: CallRecord) -> dict[str, Any]:
-        keys = self._keys
         # This leaves out the fields that are at their defaults.
         present = msgspec.to_builtins(record, builtin_types=(datetime,))
-        attributes = {keys[field]: present[field] for field in present if field in keys}
+        attributes: dict[Any, Any] = dict(
+            zip(map(self._keys.get, present), present.values(), strict=True)
+        )
+        del attributes[None]  # Where the fields with no key of their own have landed.
         if record.service != self._resource_service:
             attributes[_KEYS["service"]] = record.service
         if record.attributes:

@@ -74,14 +74,15 @@ class ToolRun(Run):
         else:
             tool = Tool.of_framework(FRAMEWORK, name)
         self._tool = tool
-        self._arguments = inputs if isinstance(inputs, Mapping) else self._named(input_text)
+        self._arguments = inputs if isinstance(inputs, dict) else self._named(input_text)
         self._has_call_id = call_id is not None
         self._retry_key = (name, call_id or hash(input_text))
-        request = self.take_request(call_id, name, inputs)
-        origin = self.origin(tool.name, request["id"] if request else call_id)
-        self._layer = _retries.resume(self._retry_key, self, self._has_call_id) or recorder.begin(
-            tool, self._arguments, origin
-        )
+        if self.parent is not None:
+            request = self.take_request(call_id, name, inputs)
+            call_id = request["id"] if request else call_id
+            self._layer = _retries.resume(self._retry_key, self, self._has_call_id)
+        if self._layer is None:
+            self._layer = recorder.begin(tool, self._arguments, self.origin(tool.name, call_id))
         if self.parent is None:
             unplaced_runs.put(name, self.began)
         elif isinstance(self._layer, Call) and name in cached_tools(self._layer):
