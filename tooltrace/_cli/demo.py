@@ -24,7 +24,7 @@ def command(no_board: bool, store: str | None, port: int) -> None:
 
     from tooltrace._cli import board
     from tooltrace._demo.agent import CONVERSATIONS, run_conversations
-    from tooltrace._demo.tools import watch_refunds
+    from tooltrace._demo.tools import watch_until
 
     _config.load()
     if not no_board:
@@ -39,7 +39,7 @@ def command(no_board: bool, store: str | None, port: int) -> None:
         if no_board:
             return
         closing = threading.Event()
-        watcher = threading.Thread(target=watch_refunds, args=(Path(shop), closing.is_set))
+        watcher = threading.Thread(target=watch_until, args=(closing, Path(shop)))
         watcher.start()
         try:
             board.serve_board(folder, _HOST, port, open_browser=True)

@@ -4,7 +4,7 @@ import ast
 import json
 import operator
 import sqlite3
-import time
+import threading
 from collections.abc import Callable
 from contextlib import closing
 from functools import lru_cache
@@ -100,13 +100,17 @@ def shop_tools(folder: Path, rate_port: int) -> list[BaseTool]:
     return [get_order, search_orders, refund_order, read_policy, calculate, exchange_rate]
 
 
-@traced(category="orders", risk="read")
-def watch_refunds(folder: Path, should_stop: Callable[[], bool]) -> None:
+def watch_until(stop: threading.Event, folder: Path) -> None:
     """Keep counting refunds, so that the board has a call in flight to show."""
-    while not should_stop():
-        (row,) = _execute(folder, "SELECT count(*) AS refunds FROM refunds")
-        current_call().progress(f"{row['refunds']} refunds so far, waiting for more")
-        time.sleep(0.5)
+
+    @traced(category="orders", risk="read")
+    def watch_refunds(every_seconds: float) -> None:
+        while not stop.is_set():
+            (row,) = _execute(folder, "SELECT count(*) AS refunds FROM refunds")
+            current_call().progress(f"{row['refunds']} refunds so far, waiting for more")
+            stop.wait(every_seconds)
+
+    watch_refunds(every_seconds=5)
 
 
 def _execute(folder: Path, statement: str, *values: object) -> list[dict[str, Any]]:
