@@ -44,6 +44,8 @@ _OWN_FIELDS = (
 )
 # The span attribute for each field of the record.
 KEYS = _STANDARD_KEYS | {field: f"tooltrace.{field}" for field in _OWN_FIELDS}
+# On a framework's span inside ours that tells of the same call. It holds the call's id.
+PART_OF_KEY = "tooltrace.part_of"
 
 # Each of the record's events is a span event named EVENT_PREFIX + kind, with these attributes.
 EVENT_PREFIX = "tooltrace."

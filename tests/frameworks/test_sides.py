@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from functools import partial
 
 import agents.mcp
 import fastmcp
@@ -12,11 +13,18 @@ from fastmcp.server import create_proxy
 from langchain.mcp import MCPAdapter
 from mcp.client._memory import InMemoryTransport
 from mcp.types import INVALID_PARAMS, InputRequiredResult
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from pydantic_ai.mcp import MCPToolset
 
 import tooltrace
 from support.frameworks import LangChain, OpenAIAgents, PydanticAI, fastmcp_server, sdk_server
+from support.otlp import stored
 from support.processes import free_port
+from tooltrace._intake.conversion import convert
+from tooltrace._intake.destination import local_store
+from tooltrace._intake.linking import store_calls
+from tooltrace._intake.otlp import spans_in_protobuf
+from tooltrace._intake.screen import Screen
 
 
 @pytest.fixture(autouse=True)
@@ -42,10 +50,10 @@ def call(client, name="find", **arguments):
     return asyncio.run(connected())
 
 
-async def through_langchain(server, *orders):
+async def through_langchain(server, *orders, name="shop_find"):
     async with MCPAdapter(fastmcp.Client(server)) as adapter:
         (tool,) = await adapter.list_tools()
-        tool.name = "shop_find"
+        tool.name = name
         await LangChain().arun([], *[(tool.name, {"order": o}) for o in orders], ready=[tool])
 
 
@@ -68,9 +76,10 @@ async def through_openai_agents(server, *orders):
         )
 
 
-async def through_pydantic_ai(server, *orders):
+async def through_pydantic_ai(server, *orders, **driver):
     toolset = MCPToolset(fastmcp.Client(server)).prefixed("shop")
-    await PydanticAI().arun([], *[("shop_find", {"order": o}) for o in orders], toolsets=[toolset])
+    calls = [("shop_find", {"order": order}) for order in orders]
+    await PydanticAI(**driver).arun([], *calls, toolsets=[toolset])
 
 
 @pytest.mark.parametrize("serve", [sdk_server, fastmcp_server])
@@ -95,6 +104,39 @@ def test_bad_arguments_for_an_agents_mcp_tool_are_bad_on_both_sides(through, out
     asyncio.run(through(sdk_server([find]), "seven"))
     found = [(record.outcome, record.invalid_fields) for record in outputs.records()]
     assert found == [("invalid_args", ("order",))] * 2
+
+
+def received(folder, exports):
+    """Return the calls that `serve` and `import` make of these lists of spans."""
+    for spans in exports:
+        calls = convert(spans_in_protobuf(encode_spans(spans).SerializeToString()), Screen(folder))
+        with local_store(folder).session() as session:
+            store_calls(session, calls.calls)
+    return stored(folder)
+
+
+@pytest.mark.parametrize(
+    "through",
+    [partial(through_langchain, name="lookup"), through_openai_agents, through_pydantic_ai],
+)
+def test_a_renamed_mcp_tools_spans_count_once_however_they_are_batched(
+    through, outputs, host_traces, tmp_path
+):
+    asyncio.run(through(fastmcp_server([find]), 8, 7))
+    recorded = sorted(record.id for record in outputs.records())
+    spans = [span for span in outputs.spans() if "gen_ai.tool.name" in span.attributes]
+    for name, exports in {"together": [outputs.spans()], "apart": [[s] for s in spans]}.items():
+        assert sorted(call.id for call in received(tmp_path / name, exports)) == recorded
+
+
+def test_a_prefixed_mcp_tools_spans_count_once_in_the_explicit_form(outputs, host_traces, tmp_path):
+    tooltrace.uninstrument()
+    tooltrace.configure(service=host_traces.resource.attributes["service.name"])
+    asyncio.run(through_pydantic_ai(fastmcp_server([find]), 8, 7, explicit=True))
+    sent = [span for span in outputs.spans() if span.kind.name != "SERVER"]
+    assert sum("gen_ai.tool.name" in span.attributes for span in sent) == 4
+    calls = received(tmp_path / "received", [sent])
+    assert sorted(call.id for call in calls) == sorted(record.id for record in outputs.records())
 
 
 def test_a_second_round_is_the_same_call_to_the_agent(outputs):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tooltrace._capture.judging import NO_RESULT
 from tooltrace._intake.otlp import Span
+from tooltrace._span_format import PART_OF_KEY
 
 CALL_ID_KEYS = ("gen_ai.tool.call.id", "ai.toolCall.id", "tool.id", "tool_call.id")
 CONVERSATION_KEYS = (
@@ -45,7 +46,7 @@ class Result(NamedTuple):
 
 
 def tool_name(span: Span) -> str | None:
-    """Return the name of the tool that the span ran, or None if it is about something else."""
+    """Return the name of the tool that the span ran, or None if it is no call of its own."""
     is_tool = (
         span.text("gen_ai.operation.name") == "execute_tool"
         or (span.text("openinference.span.kind") or "").upper() == "TOOL"
@@ -53,7 +54,7 @@ def tool_name(span: Span) -> str | None:
         or "ai.toolCall" in (span.name, span.text("ai.operationId"))
         or (span.name == "running tool" and "gen_ai.tool.name" in span.attributes)
     )
-    if not is_tool:
+    if not is_tool or PART_OF_KEY in span.attributes:
         return None
     name = span.text(*_NAME_KEYS) or re.sub(r"^(execute_tool|tools/call) |\.tool$", "", span.name)
     return None if name == _SUMMARY else name

@@ -11,6 +11,7 @@ from tooltrace._capture.judging import NO_RESULT
 from tooltrace._capture.outcomes import judge_result
 from tooltrace._capture.recorder import JoinedCall, Layer
 from tooltrace._capture.tool import Tool
+from tooltrace._span_format import PART_OF_KEY
 from tooltrace.integrations._hooks import guarded
 from tooltrace.integrations._mcp_sides import CLIENT, SERVER, awaited, interpret_reply
 from tooltrace.integrations._observing import (
@@ -60,7 +61,12 @@ def _begin(name: object, arguments: object) -> Layer | None:
         if _only_forwards(outer, str(name)):
             name = outer.tool.called_as
     tool = Tool.of_framework(CLIENT, str(name), REMOTE, exists=False)
-    return recorder.begin(tool, parsed(arguments) or {}, on_tool_span())
+    origin = on_tool_span()
+    layer = recorder.begin(tool, parsed(arguments) or {}, origin)
+    if isinstance(layer, JoinedCall) and origin.span is not None and layer.call.span is not None:
+        # The client's span may have another tool name, and is exported before ours.
+        origin.span.set_attribute(PART_OF_KEY, layer.call.start.id)
+    return layer
 
 
 def _only_forwards(call: Call, name: str) -> bool:
