@@ -166,7 +166,7 @@ def test_functions_and_langchain_tools_are_judged_alike(convert):
         """
 
     found = review(definitions_of([convert(store_value)]), (), None, False)
-    assert [p.message for p in found] == ["key has no type", "note has no description"]
+    assert [p.message for p in found] == ["`key` has no type", "`note` has no description"]
 
 
 def test_a_recursive_type_is_too_deep():

@@ -44,33 +44,11 @@ _ACCEPTED_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _SNAKE_CASE = re.compile(r"[a-z][a-z0-9]*(__?[a-z0-9]+)*")
 _PLACEHOLDER = re.compile(r"(?i)\W*(todo|tbd|fixme|n/?a|none|description|待补充|暂无|无)?\W*")
 _OPERATION = re.compile(r"(action|operation|op)(_type|_name)?|操作(类型)?")
-_OPERATIONS = frozenset(
-    [
-        "add",
-        "cancel",
-        "create",
-        "delete",
-        "edit",
-        "get",
-        "insert",
-        "list",
-        "read",
-        "remove",
-        "search",
-        "send",
-        "set",
-        "update",
-        "write",
-        "创建",
-        "删除",
-        "查询",
-        "修改",
-        "更新",
-        "添加",
-        "读取",
-        "写入",
-    ]
-)
+_OPERATIONS = {
+    *("add", "cancel", "create", "delete", "edit", "get", "insert", "list", "read", "remove"),
+    *("search", "send", "set", "update", "write"),
+    *("创建", "删除", "查询", "修改", "更新", "添加", "读取", "写入"),
+}
 _IDENTITY = re.compile(
     r"(current_)?(user|tenant|caller|actor|principal)_?id|(user_|caller_)?role|tenant|is_admin"
     r"|current_user|on_behalf_of|(用户|租户)_?id|角色"
@@ -151,22 +129,22 @@ def _parameters(tool: Definition) -> Iterator[tuple[str, str]]:
         plain = "_".join(words_in(name))
         choices = schemas.choices(part, root)
         if schemas.is_untyped(part, root) and name not in tool.typed_any:
-            yield "untyped-parameter", f"{name} has no type"
+            yield "untyped-parameter", f"`{name}` has no type"
         if not (choices or schemas.is_described(part, root) or _explains(tool.description, name)):
-            yield "undescribed-parameter", f"{name} has no description"
+            yield "undescribed-parameter", f"`{name}` has no description"
         if schemas.nests_deeper(part, root, MAX_LEVELS):
-            yield "nested-parameter", f"{name} holds more than {MAX_LEVELS} levels of objects"
+            yield "nested-parameter", f"`{name}` holds more than {MAX_LEVELS} levels of objects"
         is_free_text = not choices and schemas.has_type(part, root, "string")
         # A `mode` of "driving" or "walking" is a setting, and one of "read" or "delete" is not.
         verbs = sum(not _OPERATIONS.isdisjoint(words_in(str(choice))[:1]) for choice in choices)
         if (_OPERATION.fullmatch(plain) and (is_free_text or len(choices) > 1)) or (
             plain in {"mode", "模式"} and (is_free_text or verbs > 1)
         ):
-            yield "catch-all-parameter", f"{name} makes several tools of one"
+            yield "catch-all-parameter", f"`{name}` makes several tools of one"
         if _IDENTITY.fullmatch(plain):
-            yield "identity-parameter", f"the model chooses {name}, so a prompt can choose it too"
+            yield "identity-parameter", f"the model chooses `{name}`, so a prompt can choose it too"
         if _CONFIRMATION.fullmatch(plain):
-            yield "confirmation-parameter", f"the model can set {name} without asking anyone"
+            yield "confirmation-parameter", f"the model can set `{name}` without asking anyone"
 
 
 def _explains(description: str, name: str) -> bool:

@@ -6,43 +6,11 @@ _HAN = "\u3400-\u4dbf\u4e00-\u9fff"
 _WORD = re.compile(rf"[{_HAN}]+|[^\W_{_HAN}]+")
 _HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ENDING = re.compile(r"(?<=\w{3})(?:ies|ing|es|ed|[sey])$")
-_FILLER = frozenset(
-    [
-        "a",
-        "an",
-        "and",
-        "by",
-        "call",
-        "can",
-        "do",
-        "does",
-        "for",
-        "from",
-        "function",
-        "given",
-        "helper",
-        "in",
-        "is",
-        "it",
-        "of",
-        "on",
-        "or",
-        "some",
-        "specified",
-        "that",
-        "the",
-        "this",
-        "to",
-        "tool",
-        "use",
-        "used",
-        "useful",
-        "when",
-        "will",
-        "with",
-        "you",
-    ]
-)
+_FILLER = {
+    *("a", "an", "and", "by", "call", "can", "do", "does", "for", "from", "function", "given"),
+    *("helper", "in", "is", "it", "of", "on", "or", "some", "specified", "that", "the", "this"),
+    *("to", "tool", "use", "used", "useful", "when", "will", "with", "you"),
+}
 _CHINESE_FILLER = re.compile("这是|这个|一个|用于|用来|可以|工具|函数|功能|指定|的|该|此")
 # Verbs that make no difference to a model that is choosing a tool.
 _SAME_VERB = dict.fromkeys(("fetch", "retrieve", "return", "returns", "lookup", "obtain"), "get")
