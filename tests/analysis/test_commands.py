@@ -1,6 +1,7 @@
 """`tooltrace report` and `tooltrace calls`."""
 
 import json
+import shlex
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -15,6 +16,7 @@ from support.traffic import calls
 from tooltrace import CallRecord, _cli
 from tooltrace import _journal_format as journal_format
 from tooltrace._analysis.reader import read
+from tooltrace._cli._reading import store_flag
 from tooltrace._record import CallEvent
 from tooltrace._store import loader
 
@@ -65,6 +67,27 @@ def test_the_terminal_shows_every_figure_within_80_columns(store, cli):
     assert "30 tool faults; retries 100% automatic, 0% by the model; cost 15.00" in words
     assert "! 查询订单 10 100% 20.0% 1.5 s 0% 100% 200 previous period: 100% of 1" in words
     assert "HIGH failing" in words
+
+
+def test_the_command_under_a_finding_can_be_pasted(tmp_path, cli):
+    folder = tmp_path / "another store"
+    records = calls("broken", 9, outcome="error")
+    fill_store(folder, [msgspec.structs.replace(r, id=f"{r.id}; echo $x") for r in records])
+    report = cli("report", "--store", str(folder))[1]
+    (command,) = [line for line in report.splitlines() if line.startswith("  See: tooltrace ")]
+    assert "tool: broken" in cli(*shlex.split(command)[2:])[1]
+
+
+def test_a_suggested_command_never_repeats_a_stores_password():
+    assert store_flag("clickhouse://reader:tulip@db/otel") == " --store URL"
+
+
+def test_a_long_value_wraps_clear_of_the_field_names(store, cli):
+    record = make_record(outcome="error", error_message="outcome: ok " * 20)
+    fill_store(store, [record])
+    lines = cli("calls", "--id", record.id)[1].splitlines()
+    assert [line for line in lines if line.startswith("  outcome:")] == ["  outcome: error"]
+    assert max(map(len, lines)) <= 80
 
 
 def test_recorded_text_stays_text(store, cli, monkeypatch):

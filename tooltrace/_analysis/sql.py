@@ -1,7 +1,7 @@
 """The pieces of SQL that every query shares. Values are always bound, never written in."""
 
 from tooltrace._analysis.scope import Scope
-from tooltrace._record import FAILURES, MODEL_MISTAKES, TIMED, TOOL_FAULTS, UNKNOWN_TOOL, Outcome
+from tooltrace._record import FAILURES, MODEL_MISTAKES, TIMED, UNKNOWN_TOOL, Outcome
 
 
 def _outcome_in(outcomes: frozenset[Outcome]) -> str:
@@ -9,7 +9,6 @@ def _outcome_in(outcomes: frozenset[Outcome]) -> str:
 
 
 FAILED = _outcome_in(FAILURES)
-TOOL_FAULT = _outcome_in(TOOL_FAULTS)
 MODEL_MISTAKE = _outcome_in(MODEL_MISTAKES)
 IS_TIMED = _outcome_in(TIMED)
 # The name of a call's row in a table.

@@ -43,3 +43,9 @@ def moment(at: datetime) -> str:
 def quoted(text: str, limit: int = 120) -> str:
     text = " ".join(text.split())
     return f'"{text if len(text) <= limit else text[: limit - 1] + "…"}"'
+
+
+def typed_error(error_type: str | None, message: str | None) -> str:
+    """Return the message, after its type unless it names that itself."""
+    is_named = (error_type or "") in (message or "")
+    return ": ".join(filter(None, [None if is_named else error_type, message]))

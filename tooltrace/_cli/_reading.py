@@ -1,10 +1,12 @@
 """What the commands that read a store have in common: options, loading and notices."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 import click
+from click.core import ParameterSource
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from tooltrace._analysis.calls import EVERY_CALL, CallFilter, extent
@@ -40,6 +42,19 @@ def reader_options(command: _Command) -> _Command:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
+
+
+def since_for(ids: tuple[str, ...], since: str) -> str:
+    """A call that is asked for by id is found at any age, unless `--since` was given."""
+    source = click.get_current_context().get_parameter_source("since")
+    return "all" if ids and source is ParameterSource.DEFAULT else since
+
+
+def store_flag(given: str | None) -> str:
+    """Return what a suggested command needs to read this store. A URL may hold a password."""
+    if given is None:
+        return ""
+    return " --store URL" if "://" in given else f" --store {shlex.quote(given)}"
 
 
 @contextmanager

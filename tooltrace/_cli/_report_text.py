@@ -1,5 +1,6 @@
 """The report as a terminal shows it."""
 
+import shlex
 from collections.abc import Iterator
 
 from rich.cells import cell_len
@@ -50,7 +51,7 @@ def print_health(out: Console, rows: list[ToolHealth], scope: Scope, *, approxim
     out.print()
 
 
-def print_findings(out: Console, findings: list[Finding]) -> None:
+def print_findings(out: Console, findings: list[Finding], store_flag: str) -> None:
     out.print(Text(counted(len(findings), "finding") if findings else "No findings.", "bold"))
     for finding in findings:
         out.print()
@@ -63,7 +64,9 @@ def print_findings(out: Console, findings: list[Finding]) -> None:
         print_indented(out, finding.summary, 2)
         print_indented(out, f"Fix: {finding.advice}", 2)
         if finding.examples and not finding.evidence.get("running_calls"):
-            print_indented(out, f"See: tooltrace calls --id {finding.examples[0]}", 2, "dim")
+            # On one line however long, and quoted, since it is pasted into a shell.
+            command = f"tooltrace calls --id {shlex.quote(finding.examples[0])}{store_flag}"
+            out.print(Text(f"  See: {plain(command)}", "dim"), soft_wrap=True)
 
 
 def _heading(rows: list[ToolHealth], scope: Scope, services: set[str]) -> str:

@@ -75,11 +75,13 @@ def local_time(at: datetime) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
-def print_indented(out: Console, text: str, indent: int, style: str = "") -> None:
-    """Print recorded text, wrapped under its own first line."""
-    for line in Text(plain(text), style).wrap(out, max(out.width - indent, 20)):
+def print_indented(out: Console, text: str, indent: int, style: str = "", label: str = "") -> None:
+    """Print recorded text, wrapped under its own first line, so that none passes for a label."""
+    margin = " " * indent + label
+    for line in Text(plain(text), style).wrap(out, max(out.width - len(margin), 20)):
         line.rstrip()
-        out.print(Text(" " * indent) + line, soft_wrap=True)
+        out.print(Text(margin) + line, soft_wrap=True)
+        margin = " " * len(margin)
 
 
 def explain(lines: list[str], *, aside: bool) -> None:

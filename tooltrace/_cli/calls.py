@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import click
 import msgspec
-from click.core import ParameterSource
 from rich.console import Console
 from rich.text import Text
 
@@ -13,7 +12,7 @@ from tooltrace._analysis import wording
 from tooltrace._analysis.calls import CallFilter, every_field, extent, stream_calls
 from tooltrace._analysis.scope import Scope
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import loaded, reader_options, why_empty
+from tooltrace._cli._reading import loaded, reader_options, since_for, why_empty
 from tooltrace._record import FAILURES, RISKS, CallRecord, Outcome
 from tooltrace._store import open_store
 
@@ -50,9 +49,7 @@ def command(
     limit: int | None,
 ) -> None:
     """List recorded calls, oldest first."""
-    if ids and click.get_current_context().get_parameter_source("since") is ParameterSource.DEFAULT:
-        since = "all"
-    scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+    scope = Scope.parse(since=since_for(ids, since), until=until, service=service, tool=tool)
     matching = CallFilter.parse(
         conversation=conversation,
         outcome=outcome,
@@ -95,7 +92,7 @@ def _print_calls(out: Console, records: Iterable[CallRecord], *, in_full: bool) 
         out.print(heading)
         for label, value in (_all_fields if in_full else _main_fields)(record):
             if in_full:
-                _terminal.print_indented(out, f"{label}: {value}", 2)
+                _terminal.print_indented(out, value, 2, label=f"{label}: ")
             else:
                 line = Text.assemble((f"  {label:<7}", "dim"), _terminal.plain(value))
                 out.print(line, no_wrap=True, overflow="ellipsis")
@@ -109,9 +106,7 @@ def _main_fields(record: CallRecord) -> list[tuple[str, str]]:
         record.cache_hit and "cache hit",
         record.conversation_id and f"in {record.conversation_id}",
     ]
-    error = record.error_message or ""
-    if record.error_type and record.error_type not in error:
-        error = f"{record.error_type}: {error}" if error else record.error_type
+    error = wording.typed_error(record.error_type, record.error_message)
     result = "(empty)" if record.output_chars == 0 else record.output_preview
     fields = [
         ("call", ", ".join(note for note in notes if note)),

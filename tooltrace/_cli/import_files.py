@@ -1,7 +1,5 @@
 """`tooltrace import`: calls from files."""
 
-import shlex
-
 import click
 
 
@@ -14,6 +12,7 @@ def command(files: tuple[str, ...], store: str | None) -> None:
     A file may be gzipped, and - is standard input. A call that is already stored is skipped.
     """
     from tooltrace._analysis.wording import counted
+    from tooltrace._cli._reading import store_flag
     from tooltrace._cli._terminal import explain, local_time
     from tooltrace._intake.destination import local_store
     from tooltrace._intake.importing import import_files
@@ -26,7 +25,7 @@ def command(files: tuple[str, ...], store: str | None) -> None:
         return
     repeats = imported.found - imported.new
     skipped = f", and skipped {repeats:,} already counted" if repeats else ""
-    where = "" if store is None else f" --store {shlex.quote(store)}"
+    where = store_flag(store)
     lines = [
         f"Imported {counted(imported.new, 'new call')}{skipped}.{ignored}",
         f"The calls started from {local_time(imported.first)} to {local_time(imported.last)}.",

@@ -6,16 +6,15 @@ from contextlib import redirect_stdout
 
 import click
 import msgspec
-from click.core import ParameterSource
 from rich.console import Console
 from rich.text import Text
 
 from tooltrace import _config
 from tooltrace._analysis.calls import CallFilter, calls, every_field, extent
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import counted, typed_error
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import loaded, reader_options, why_empty
+from tooltrace._cli._reading import loaded, reader_options, since_for, why_empty
 from tooltrace._cli._target import load_target
 from tooltrace._errors import InputError
 from tooltrace._record import CallRecord, Outcome
@@ -59,9 +58,7 @@ def command(
     context: str | None,
 ) -> None:
     """Run recorded calls against today's code, and show what is fixed."""
-    if ids and click.get_current_context().get_parameter_source("since") is ParameterSource.DEFAULT:
-        since = "all"
-    scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+    scope = Scope.parse(since=since_for(ids, since), until=until, service=service, tool=tool)
     matching = CallFilter.parse(conversation=conversation, outcome=outcome, id=ids)
     replayer = Replayer(
         load_target(target, runnable_in),
@@ -115,19 +112,16 @@ def _print_call(out: Console, result: Replayed) -> None:
         (f"  {_terminal.local_time(before.started_at)}  {_terminal.plain(before.id)}", "dim"),
     )
     out.print(heading, soft_wrap=True)
-    _terminal.print_indented(out, f"args  {before.arguments}", 2)
-    _terminal.print_indented(out, f"was   {_ending(before)}", 2)
+    _terminal.print_indented(out, str(before.arguments), 2, label="args  ")
+    _terminal.print_indented(out, _ending(before), 2, label="was   ")
     if result.after is not None:
-        _terminal.print_indented(out, f"now   {_ending(result.after)}", 2)
+        _terminal.print_indented(out, _ending(result.after), 2, label="now   ")
 
 
 def _ending(record: CallRecord) -> str:
-    if record.outcome is Outcome.OK:
-        parts = [record.output_preview]
-    else:
-        is_named = (record.error_type or "") in (record.error_message or "")
-        parts = [None if is_named else record.error_type, record.error_message]
-    return ": ".join(filter(None, [record.outcome.value, *parts]))
+    error = typed_error(record.error_type, record.error_message)
+    detail = record.output_preview if record.outcome is Outcome.OK else error
+    return f"{record.outcome}: {detail}" if detail else record.outcome.value
 
 
 def _totals(results: list[Replayed]) -> dict[str, int]:

@@ -11,7 +11,7 @@ from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, health, judged
 from tooltrace._analysis.scope import Scope
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import loaded, reader_options, why_empty
+from tooltrace._cli._reading import loaded, reader_options, store_flag, why_empty
 from tooltrace._cli._report_text import print_findings, print_health
 from tooltrace._errors import InputError
 from tooltrace._record import UNKNOWN_TOOL, Outcome
@@ -68,7 +68,7 @@ def command(
             out = _terminal.console()
             if rows:
                 print_health(out, rows, scope, approximate=approximate)
-            print_findings(out, found)
+            print_findings(out, found, store_flag(store))
     _terminal.explain(reasons, aside=as_json)
     if required is not None and (objections := _objections(rows, required)):
         for objection in objections:
