@@ -72,12 +72,14 @@ def load(folder: Path) -> str:
 
 
 def print_overview(
-    location: Path | str, note: str = "", periods: tuple[str, ...] = ("all", "24h"), rounds: int = 7
+    location: Path | str, cpu_clock: Callable[[], float] = time.process_time, rounds: int = 7
 ) -> None:
     """The whole of `read().health()`, opening and closing included."""
-    for since in periods:
+    for since in ("all", "24h"):
+        cpu = cpu_clock()
         seconds = min(repeat(partial(read(location).health, since=since), number=1, repeat=rounds))
-        print(f"  overview, since {since}: {seconds:.2f} s {note}")
+        cpu = (cpu_clock() - cpu) / rounds
+        print(f"  overview, since {since}: {seconds:.2f} s, {cpu:.2f} s of CPU")
 
 
 def bench_loading() -> None:
@@ -146,7 +148,8 @@ def bench_clickhouse(folder: Path, count: int) -> None:
         rate = template * whole / (time.perf_counter() - began)
         print(f"{template * whole:,} spans, inserted through the view at {rate:,.0f} a second")
         fleet.execute("RENAME TABLE tooltrace_calls TO hidden", "otel")
-        print_overview(url, "without clickhouse.sql", periods=("all",), rounds=2)
+        print("Without clickhouse.sql")
+        print_overview(url, fleet.cpu_seconds, rounds=2)
         fleet.execute("RENAME TABLE hidden TO tooltrace_calls", "otel")
 
         # With the view, the overview reads nothing else, so the rest go straight into its table.
@@ -154,7 +157,7 @@ def bench_clickhouse(folder: Path, count: int) -> None:
         while int(fleet.execute("SELECT count() FROM system.merges")):
             time.sleep(1)
         print(f"{template * copies:,} calls over 7 days")
-        print_overview(url)
+        print_overview(url, fleet.cpu_seconds)
 
 
 def main() -> None:

@@ -64,6 +64,13 @@ class Fleet:
         with urllib.request.urlopen(request) as response:
             return response.read().decode()
 
+    def cpu_seconds(self):
+        events = "'UserTimeMicroseconds', 'SystemTimeMicroseconds'"
+        return (
+            int(self.execute(f"SELECT sum(value) FROM system.events WHERE name IN ({events})"))
+            / 1e6
+        )
+
     def create(self, database):
         self.execute(f"CREATE DATABASE {database}")
         self.execute(_CREATE_SPANS, database)
