@@ -50,10 +50,10 @@ def call(client, name="find", **arguments):
     return asyncio.run(connected())
 
 
-async def through_langchain(server, *orders, name="shop_find"):
+async def through_langchain(server, *orders):
     async with MCPAdapter(fastmcp.Client(server)) as adapter:
         (tool,) = await adapter.list_tools()
-        tool.name = name
+        tool.name = "shop_find"
         await LangChain().arun([], *[(tool.name, {"order": o}) for o in orders], ready=[tool])
 
 
@@ -76,9 +76,9 @@ async def through_openai_agents(server, *orders):
         )
 
 
-async def through_pydantic_ai(server, *orders, **driver):
-    toolset = MCPToolset(fastmcp.Client(server)).prefixed("shop")
-    calls = [("shop_find", {"order": order}) for order in orders]
+async def through_pydantic_ai(server, *orders, name="shop_find", **driver):
+    toolset = MCPToolset(fastmcp.Client(server)).renamed({name: "find"})
+    calls = [(name, {"order": order}) for order in orders]
     await PydanticAI(**driver).arun([], *calls, toolsets=[toolset])
 
 
@@ -117,7 +117,7 @@ def received(folder, exports):
 
 @pytest.mark.parametrize(
     "through",
-    [partial(through_langchain, name="lookup"), through_openai_agents, through_pydantic_ai],
+    [through_langchain, through_openai_agents, partial(through_pydantic_ai, name="lookup")],
 )
 def test_a_renamed_mcp_tools_spans_count_once_however_they_are_batched(
     through, outputs, host_traces, tmp_path
