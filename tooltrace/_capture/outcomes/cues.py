@@ -12,7 +12,9 @@ _WORDS = (
     " permission proceed action exceeded exceeds unknown such valid invalid missing found exist"
     " exists unable could couldn cannot can unauthorized forbidden unavailable gateway bad many"
     " robots replacement replace edit changes been open enoent eacces eisdir enotdir eperm eexist"
-    " econnrefused econnreset etimedout"
+    " econnrefused econnreset etimedout enotfound errno dumped panicked executed connected must"
+    " authenticated required absolute unrecognized unsupported recognized attribute subscriptable"
+    " callable iterable rule curl sed allowed same opened hang insufficient running"
     # What shell tools put before the output.
     " exit exited exitcode exitstatus return returncode observation execution process command"
     " chunk wall duration elapsed cwd directory module"
@@ -22,7 +24,9 @@ _LOWER_CASE_LETTERS = bytes(
     ord(char.lower()) if char.isascii() and char.isalpha() else ord(" ")
     for char in map(chr, range(256))
 )
-_chinese_cue = lazy("错|失败|异常|超时|拒绝|拦截|阻止|退出|返回码|未|不存在|不到|不足|无法|缺少")
+_chinese_cue = lazy(
+    "错|失败|异常|超时|拒绝|拦截|阻止|退出|返回码|未|不存在|不到|不足|无法|缺少|不支持|无效"
+)
 # The first three letters of an exit code's line, or of what may follow it.
 _CLOSERS = frozenset(
     {"exi", "ret", "non", "the", "err", "com", "pro", "scr", "exe", "fin", "fai", "end", "ter"}
@@ -57,4 +61,6 @@ def has_cue(line: str) -> bool:
         or "timeout" in lower
         or "notfound" in lower
         or "\x1b" in lower
+        # A header that names the call: `[read_file for 'a.py'] Result:`.
+        or (line[:1] == "[" and (" for '" in line or "] result:" in lower))
     )

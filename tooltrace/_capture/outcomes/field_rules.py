@@ -8,6 +8,7 @@ from tooltrace._capture.outcomes.attributes import stored
 from tooltrace._capture.outcomes.envelopes import first_text
 from tooltrace._capture.outcomes.reasons import explain, outcome_of
 from tooltrace._capture.outcomes.shell import judge_exit
+from tooltrace._capture.outcomes.text_rules import judge_text
 from tooltrace._capture.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, SUCCESS, Verdict
 from tooltrace._record import Outcome
 
@@ -36,6 +37,7 @@ _NO_ERROR = _GOOD | {"", "none", "(none)", "null", "nil", "false", "no error", "
 _BROKEN = frozenset({"error", "错误"})
 _LATE = frozenset({"timeout", "timed_out", "超时"})
 _FAILED = _LATE | {"failed", "failure", "fail", "not_found", "失败"}
+_REFUSED = frozenset({"denied", "rejected"})
 _PLAIN = frozenset({str, bool, int, dict, list})
 # A wider structure is a record with an `error` column, or a file of settings or translations.
 _MAX_REPLY_FIELDS = 16
@@ -77,7 +79,21 @@ def judge_fields(fields: dict[Any, Any]) -> Verdict:
         http_status = said["code"]
     if type(http_status) is int and 400 <= http_status < 600:
         return _failure("http_status", fields, error_type=f"http_{http_status}")
+    code = said.get("code", status)
+    # A ticket with the status `open` may well have a message about an error.
+    if type(code) is int or word in _REFUSED or (word and word.isdecimal()):
+        return _judge_message(fields, code)
     return SUCCESS
+
+
+def _judge_message(fields: dict[Any, Any], code: object) -> Verdict:
+    """Each API has its own codes, so the message beside one says what it means."""
+    if type(code) not in _PLAIN or code in (0, 200, "200"):
+        return SUCCESS
+    message = _text(fields, _MESSAGE_KEYS)
+    if not message or judge_text(message) is SUCCESS or _describes_a_thing(fields):
+        return SUCCESS
+    return _failure("message_field", fields)
 
 
 def _reports_error(fields: dict[Any, Any]) -> bool:

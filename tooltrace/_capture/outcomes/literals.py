@@ -10,6 +10,7 @@ from tooltrace._capture.content.lazy_pattern import lazy
 WHOLE_CHARS = 8192
 _HEAD_CHARS = 200
 _TAIL_CHARS = 120
+_BLOCK_CHARS = 1000
 _MAX_TOKENS = 600
 _CONSTANTS = {
     "true": True,
@@ -27,6 +28,7 @@ _token = lazy(
 )
 _escape = lazy(r"\\(u[0-9a-fA-F]{4}|.)")
 _opens_a_structure = lazy(r"""\s{0,50}(?:\[\s{0,50})?\{\s{0,50}["']""")
+_opens_a_text_block = lazy(r"""\[\s{0,50}\{\s{0,50}["']type["']: ?["']text["']""")
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -51,6 +53,8 @@ class Reader:
             ends = text[:_HEAD_CHARS] + text[-_TAIL_CHARS:]
         if not _opens_a_structure().match(text):
             return None
+        if text[0] == "[" and _opens_a_text_block().match(text):
+            return _parse(text[:_BLOCK_CHARS])[0]
         if not self._key().search(ends.replace("'", '"')):
             return {}
         value, closed = _parse(text[:WHOLE_CHARS])

@@ -19,8 +19,13 @@ REFUSAL = (
     r"|(?:the )?user (?:rejected|denied|declined|refused) (?:the |this )?"
     r"(?:tool|operation|command|action|permission)"
     r"|the user doesn't want to (?:proceed|take this action)"
-    r"|permission (?:to use|for this) [^\n]{1,200} (?:has been|was) denied"
+    r"|permission (?:to use|to read|to edit|for this) [^\n]{1,200} (?:has been|was) denied"
+    r"|hook \S{1,100} denied this tool"
     r"|\w{1,20} requested permissions to |this command requires approval"
+    r"|this \w{1,20} command contains multiple operations\. the following parts? requires? approval"
+    r"|\w{1,20} (?:to|in|from) '[^\n]{1,200}' was blocked\. for security"
+    r"|access to \S{1,200} is blocked by the \.\w{1,20}ignore"
+    r"|command substitution [^\n]{0,40}is not allowed|operation cancelled\] reason: user"
     r"|(?:(?:tool|call|command|action|operation|request|exec|execution|patch|permission) ){0,2}"
     r"(?:was )?(?:denied|rejected|blocked|refused) by (?:the |a )?"
     r"(?:user|(?:security |safety )?policy)(?:[:.,;!]| ?\(|$)"
@@ -28,7 +33,8 @@ REFUSAL = (
     r"|(?:操作|命令|调用)?已?被(?:用户|安全策略|策略)(?:拒绝|拦截|阻止)"
 )
 INTERRUPTION = (
-    r"request interrupted by user|aborted by user|tool (?:call|execution) (?:was )?cancell?ed"
+    r"(?:request )?(?:interrupted|aborted) by user"
+    r"|tool (?:call|execution) (?:was )?(?:cancell?ed|aborted)"
     r"(?! (?:because|due|after))"
 )
 _BAD_ARGUMENTS = (
@@ -36,7 +42,8 @@ _BAD_ARGUMENTS = (
     r"|(?:^\W{0,8}|error\W{1,4})(?:invalid|missing required|missing|unexpected) "
     r"(?:tool |input |`\w{1,40}` )?(?:argument|param(?:eter)?)s?\b"
     r"|invalid json input|failed to parse (?:function|tool) arguments|mcp error -32602"
-    r"|parameter `\w{1,40}` is required|参数(?:校验|验证)失败|参数(?:错误|无效|不合法)"
+    r"|parameter `\w{1,40}` is required|^params\S{0,60} must "
+    r"|参数(?:校验|验证)失败|参数(?:错误|无效|不合法)"
     r"|缺少必[需要填]的?参数|无效的?参数"
 )
 _TIMEOUT = (
@@ -67,7 +74,7 @@ _NAMED_TYPES = (
     ("http_{}", lazy(r"(?i)\b(?:http(?: error| status)?|status(?: code)?):? ([45]\d\d)\b")),
     ("code_{}", lazy(r"(?i)(?:\bcode|\berrno|mcp error|错误码)[:：=]? ?(-?\d{1,5})\b")),
 )
-_bare_label = lazy(r"(?i)\W{0,8}(?:observation|(?:tool_use_)?error|错误)\W{0,8}\n", 0)
+_bare_label = lazy(r"(?i)\W{0,8}(?:observation|result|(?:tool_use_)?error|错误)\W{0,8}\n", 0)
 
 
 def explain(

@@ -17,7 +17,8 @@ EXIT_LINE = (
     r"(?:(?:error: )?(?:the )?(?:command|process|script|program|execution)(?: '[^\n]{1,200}')? )?"
     r"(?:(?:exited|finished|completed|failed|ended|terminated) with |returned )?(?:non-zero )?"
     r"(?:exit[ _-]?(?:code|status)|return[ _]?code|(?<=exited with )(?:code|status)"
-    r"|exit code ?=|(?<=[\[(])exit|退出状?态?码|返回码)\*{0,2}[:：=>]?\*{0,2} ?"
+    r"|exit code ?=|(?<=[\[(])exit|exit(?==\d{1,3}\n(?:stdout|stderr|output)\b)"
+    r"|退出状?态?码|返回码)\*{0,2}[:：=>]?\*{0,2} ?"
     r"(?P<code>-?\d{1,10})(?![\w]|\.\d)"
     r"(?:[.\])>*`]{0,3}(?:</\w{1,20}>)?[ \r]{0,4}(?:\n|$)|[.,:;|] | [(|-])"
 )
