@@ -65,6 +65,23 @@ NAMED = [
     "数据库密码是§。",
     '{"密码": "§"}',
     "私钥=§",
+    "mysql -u ann -p§ shop",
+    "mysqldump -p'§' shop",
+    "sshpass -p § ssh db",
+    "docker login -u ann -p § example.com",
+    "redis-cli -h cache -a § ping",
+    "openssl rsa -passin pass:§",
+    "CREATE USER ann IDENTIFIED BY '§';",
+    "ALTER ROLE ann PASSWORD '§';",
+    "Command '['deploy', '--token', '§']' failed",
+    "Command '['curl', '-u', 'ann:§']' failed",
+    'os.getenv("API_KEY", "§")',
+    "ENV API_KEY §\nRUN make",
+    "machine example.com login ann password §",
+    "requirepass §",
+    "export ACME_KEY=§",
+    "Wrong API key provided: §",
+    "https://api.telegram.org/bot12345:§",
     f"{BEGIN}§{END}",
 ]
 KEPT = [
@@ -87,6 +104,12 @@ KEPT = [
     "http://localhost:8080/a?b=c:d task-0123456789abcdef0123 sk-learn-compatible-models",
     "commit 3f786850e387550fdab836ed7e6dc881de23001b, cursor eyJvZmZzZXQiOjEwMCwibiI6NX0",
     "密码错误，请重试。北京",
+    "mysql -u ann -p shop && mkdir -p out && docker run -p 80:80 web",
+    "docker login --password-stdin example.com",
+    "src/secret.py:12:import os\n/etc/passwd:root:x:0:0\nPASS: test_login2",
+    "CACHE_KEY=3f786850e387550fdab8 PRIMARY_KEY=customer_number_2",
+    'password authentication failed for ("password", "email")',
+    "x = a@b.transpose()",
 ]
 
 
@@ -196,6 +219,24 @@ def test_any_mixture_of_syntax_is_handled():
         text = "".join(rng.choices(parts, k=rng.randrange(30)))
         text = rng.choice(NAMED)[: rng.randrange(30)] + text
         assert len(redactor.text(text, 60)) <= 60
+
+
+@pytest.mark.parametrize("rules", [(), (re.compile(r"[A-Z]{6,}"),)], ids=["built-in", "pattern"])
+def test_masking_again_changes_nothing(rules):
+    rng, redactor = random.Random(4), Redactor(rules)
+    texts = [template.replace("§", RANDOM) for template in NAMED] + KEPT + SHAPED
+    for _ in range(3_000):
+        joint, ending = rng.choice([" ", ", ", "\n", ")"]), rng.choice(["", ")", "}", "'", "])."])
+        text = joint.join(rng.sample(texts, 2)) + ending
+        limit = rng.choice([500, rng.randrange(80)])
+        once = redactor.text(text, limit)
+        assert redactor.text(once, limit) == once, text
+
+
+def test_a_mask_keeps_its_punctuation_and_shelters_no_secret():
+    assert mask(f"f(api_key={MASK}).") == f"f(api_key={MASK})."
+    for text in (f"password={MASK}§", f"Cookie: a={MASK}; id=§", "password=§…", "password=…§"):
+        assert "Zq" not in mask(text.replace("§", RANDOM))
 
 
 def test_a_subclass_of_str_runs_no_code_and_comes_back_exact():

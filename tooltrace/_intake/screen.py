@@ -15,8 +15,6 @@ from tooltrace._capture.call import MAX_ERROR_TYPE_CHARS, MAX_EVENTS, MAX_MESSAG
 from tooltrace._capture.content import Hasher, Redactor, capture_arguments
 from tooltrace._capture.content.arguments import MAX_ARGUMENT_CHARS
 from tooltrace._capture.content.output import MAX_PREVIEW_CHARS
-from tooltrace._capture.content.redactor import MAX_ATTRIBUTE_CHARS
-from tooltrace._capture.content.snapshot import REDACTED
 from tooltrace._capture.current import MAX_ATTRIBUTES
 from tooltrace._capture.runtime import MAX_LABEL_CHARS
 from tooltrace._errors import InputError
@@ -25,8 +23,6 @@ from tooltrace._store import lines
 
 _MAX_INVALID_FIELDS = 50
 _FINGERPRINT = re.compile(r"#[0-9a-f]{16}\Z")
-# A mask or a cut, or a mask that was cut, and the punctuation after it.
-_MARK = re.compile(r"(?:\[REDACTED\]|(?:\[[REDACT]{0,8})?…)[^\w\s]{0,8}")
 _NAMES = ("service", "release", "tool", "outcome_rule", "category")
 _IDENTIFIERS = (
     *("id", "retry_of", "parent_id", "conversation_id", "run_id", "tool_call_id"),
@@ -51,7 +47,7 @@ class Screen:
         if text is None or self.redactor.label(text, MAX_LABEL_CHARS) == text:
             return text
         shown = _FINGERPRINT.sub("", text)
-        if shown != text and self._text(shown, MAX_LABEL_CHARS) == shown:
+        if shown != text and self.redactor.text(shown, MAX_LABEL_CHARS) == shown:
             return text
         fingerprint = self.hasher.digest(text.encode(errors="replace"))
         return f"{self.redactor.label(text, MAX_LABEL_CHARS)}#{fingerprint}"
@@ -59,21 +55,13 @@ class Screen:
     def message(self, text: str | None, secrets: tuple[str, ...] = ()) -> str | None:
         if text is None or not self.with_content:
             return None
-        return self._text(text, MAX_MESSAGE_CHARS, secrets)
+        return self.redactor.text(text, MAX_MESSAGE_CHARS, secrets)
 
     def error_type(self, text: str | None, secrets: tuple[str, ...] = ()) -> str | None:
-        return text and self._text(text, MAX_ERROR_TYPE_CHARS, secrets)
+        return text and self.redactor.text(text, MAX_ERROR_TYPE_CHARS, secrets)
 
     def _label(self, text: str) -> str:
-        is_plain = self.redactor.label(text, MAX_LABEL_CHARS) == text
-        return text if is_plain else self._text(text, MAX_LABEL_CHARS)
-
-    def _text(self, text: str, limit: int, secrets: tuple[str, ...] = ()) -> str:
-        masked = self.redactor.text(text, limit, secrets)
-        if masked == text or len(text) > limit:
-            return masked
-        # With room to spare, since a mask that was cut grows back.
-        return text if _was_masked(text, self.redactor.text(text, 2 * limit, secrets)) else masked
+        return self.redactor.label(text, MAX_LABEL_CHARS)
 
     def fields(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(map(self._label, names[:_MAX_INVALID_FIELDS]))
@@ -104,7 +92,7 @@ class Screen:
                 **changes,
                 arguments=arguments,
                 arguments_complete=record.arguments_complete and is_whole,
-                output_preview=preview and self._text(preview, MAX_PREVIEW_CHARS, secrets),
+                output_preview=preview and self.redactor.text(preview, MAX_PREVIEW_CHARS, secrets),
                 error_type=self.error_type(record.error_type, secrets),
                 error_message=self.message(record.error_message, secrets),
                 invalid_fields=self.fields(record.invalid_fields),
@@ -122,22 +110,18 @@ class Screen:
             given = text
         named = given if isinstance(given, dict) else {"input": given}
         masked = capture_arguments(named, self.redactor, self.hasher)
-        secrets = tuple(secret for secret in masked.secrets if not _MARK.fullmatch(secret))
+        secrets = masked.secrets
         if len(text) > MAX_ARGUMENT_CHARS or text.encode(errors="replace").decode() != text:
             return masked.json, secrets
         # Written anew, the same arguments may be spaced otherwise. A repeated key may hide one.
-        is_same = _was_masked(text, masked.json) or _tokens(text) == _tokens(masked.json)
-        return text if is_same else masked.json, secrets
+        return text if _tokens(text) == _tokens(masked.json) else masked.json, secrets
 
     def _attributes(
         self, given: dict[str, AttributeValue], secrets: tuple[str, ...]
     ) -> dict[str, AttributeValue]:
         kept = {}
         for key, value in islice(given.items(), MAX_ATTRIBUTES):
-            masked = self.redactor.attribute(key, value, secrets)
-            if isinstance(value, str) and masked not in (value, REDACTED):
-                masked = self._text(value, MAX_ATTRIBUTE_CHARS, secrets)
-            kept[self._label(key)] = masked
+            kept[self._label(key)] = self.redactor.attribute(key, value, secrets)
         return kept
 
     def _event(self, event: CallEvent, secrets: tuple[str, ...]) -> CallEvent:
@@ -154,11 +138,6 @@ def storable(record: CallRecord) -> CallRecord:
     if record.attempts < 1:
         raise InputError("attempts must be at least 1")
     return record
-
-
-def _was_masked(text: str, masked_again: str) -> bool:
-    """Say whether masking found nothing in `text` but the marks of an earlier masking."""
-    return text == masked_again or _MARK.split(text) == _MARK.split(masked_again)
 
 
 def _tokens(text: str) -> object:

@@ -16,9 +16,9 @@ _NAME_AND_SEPARATOR = lazy(
         (?P<closer>\\{0,7}["']\]?|\]|\*\*|`)? [ \t]{0,40}+
             (?P<separator>:=|=>|:[ ]?str[ ]?=|:(?!:|//)|：|=(?!=)) (?:\*\*(?=[ ]))?
       | (?P<pair>\\{0,7}["']?,?(?:\s|\\n){1,40}\\{0,7}["']?[Vv]alue\\{0,7}["']?:)
-      | (?P<tuple>',(?=[ ]b?'))
+      | (?P<tuple>["'],(?=[ ]b?["']))
       | (?P<tag>>)
-      | (?P<verb>[ ](?:is|was|to):?(?=[ ]))
+      | (?P<verb>[ ](?:is|was|to|provided):?(?=[ ]))
       | (?(dashes)(?P<flag>[ ](?![ -]))|(?!))
     ) [ \t]{0,40}+""",
     re.UNICODE,
@@ -26,6 +26,8 @@ _NAME_AND_SEPARATOR = lazy(
 _CHINESE_SENTENCE = lazy(
     r"""(?:密码|口令|密钥|令牌)(?:是|为|改为|设为)? ?["'“「]?([!#-&(-~]{4,})"""
 )
+# What stands before the colon in a search hit or a test's report is not a setting.
+_FILE_OR_TEST = lazy(r"[\w.-]{1,80}\.[a-z]{1,4}:\d{1,6}:|(?<=/etc/)passwd:|PASS: [Tt]est")
 _PREVIOUS_WORD = lazy(r"[A-Za-z]+ \Z")
 _OPENING_QUOTE = lazy(r"""(?:[bru]|Secret(?:Str)?\()?(\\{0,7})(\"\"\"|'''|["'`“])""")
 _BRACKET_OR_STRING = lazy(r"""[\[\]{}()]|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""")
@@ -63,6 +65,7 @@ _TYPE_NAME = lazy(r"(?:\w+\.)?(?:[A-Z][a-z]{2,}){2,}")
 _STRING_END = lazy(r"\)+(?:[\s.,:]|\Z)|,\s|\r?\n| [+%] ")
 _VARIABLE = lazy(r"[A-Za-z_.]+")
 _LOOKS_RANDOM = lazy(r"(?=.{6})(?=.*\d).*[A-Za-z]|\d{4}|[A-Za-z+/-]{20}")
+_SETTERS = ("getenv(", "setenv(", "environ.get(", "setdefault(", "define(")
 _GLANCE = 100
 
 
@@ -91,6 +94,8 @@ def _judge_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind])
     if is_documentation or is_directory(name, text[found.end() : found.end() + 3].lstrip("\"'")):
         return Kind.HARMLESS
     kind = kind_of(name)
+    if kind and _FILE_OR_TEST().match(text, start):
+        return Kind.HARMLESS
     if kind <= Kind.AMBIGUOUS and name.isalpha() and text.endswith(" ", 0, start):
         # "API key: ...", "Unexpected token: ..."
         previous = _PREVIOUS_WORD().search(text, max(start - 20, 0), start)
@@ -109,7 +114,9 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
         )
     if found["tuple"]:
         is_pair = text.endswith(("[('", "), ('", "(b'"), 0, found.start())
-        if not is_pair or kind is Kind.AMBIGUOUS:
+        is_default = found["name"].isupper() and text.endswith(_SETTERS, 0, found.start() - 1)
+        is_option = found["dashes"] and not text.startswith("-", start + 1)
+        if not (is_option or ((is_pair or is_default) and kind is not Kind.AMBIGUOUS)):
             return None
     if found["verb"] and kind is not Kind.PHRASE and kind is not Kind.KEY:
         return None
@@ -123,7 +130,7 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
         word = _WORD().match(text, start, start + _GLANCE)
         return _unquoted(text, _WORD(), start) if word and _looks_random(word[0]) else None
     if text.startswith(("{", "[", "("), start) and (
-        found["closer"] or text.startswith("'", start + 1)
+        found["closer"] or text.startswith(("'", '"'), start + 1)
     ):
         return _bracketed(text, start)
     if found["separator"] == ":" and (block := _YAML_BLOCK().match(text, start)):

@@ -21,7 +21,10 @@ _find_ending = re.compile(
     f"(?<=(?:{'|'.join({ending[-2:] for ending in _ENDINGS})}):)"
     f"(?:{'|'.join(f'(?<={ending}:)' for ending in _ENDINGS)})"
 ).search
-_find_option = re.compile(r"-(?:-[A-Za-z]|u[ =])").search
+_find_option = re.compile(r"-(?:-[A-Za-z]|u[ =']|(?<= -)pass)").search
+_find_program = re.compile(r"mysql|sshpass|redis-cli| login ").search
+_find_password = re.compile(r"pass(?:w|phrase|code|(?<=requirepass))").search
+_find_token = re.compile(r"token(?:is|was|provided|(?<=authtoken))").search
 
 
 def hints_in(text: str) -> int:
@@ -37,13 +40,14 @@ def hints_in(text: str) -> int:
         hints |= KEYS
     folded = data.translate(_FOLD, _DROPPED).decode()
     if (
-        ("pass" in folded and ("passw" in folded or "passphrase" in folded or "passcode" in folded))
+        ("pass" in folded and _find_password(folded))
         or "secret" in folded
         or "apikey" in folded
         or "bearer" in folded
         or ("V" in text and "PRIVATE KEY" in text)
-        or ("token" in folded and ("tokenis" in folded or "tokenwas" in folded))
-        or ("-" in text and _find_option(text))
+        or ("Y" in text and "IDENTIFIED BY" in text)
+        or ("token" in folded and _find_token(folded))
+        or ("-" in text and (_find_option(text) or (" -" in text and _find_program(text))))
     ):
         return hints | CREDENTIALS | ASSIGNMENTS
     if ":" in folded:

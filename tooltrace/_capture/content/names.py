@@ -37,8 +37,8 @@ _DESCRIBING = _words(
     "filename format found func handler header id ids input label last len length level list "
     "login manager max message method mgr min mode name names needed param path policy prefix "
     "prompt protected provider reason ref regex required requirements reset rules santa scanning "
-    "scope set size source status store strength time ttl type types updated uri url usage valid "
-    "var version"
+    "scope set size source status stdin store strength time ttl type types updated uri url usage "
+    "valid var version"
 )
 # These count as the last word of a name.
 _LAST_WORDS = {

@@ -11,6 +11,7 @@ from tooltrace._capture.content.assignments import find_assigned
 from tooltrace._capture.content.echoes import find_echoes
 from tooltrace._capture.content.fitting import fit
 from tooltrace._capture.content.hints import ASSIGNMENTS, CREDENTIALS, KEYS, hints_in
+from tooltrace._capture.content.lazy_pattern import lazy
 from tooltrace._capture.content.names import Kind
 from tooltrace._capture.content.shapes import MIN_KEY_RUN, UNSEEN, Span, find_credentials, find_keys
 from tooltrace._capture.content.snapshot import CUT, REDACTED, Snapshot
@@ -24,6 +25,11 @@ MAX_ATTRIBUTE_CHARS = 500
 _LOOKAHEAD = 140
 _PATTERN_LOOKAHEAD = 4096
 _MAX_CACHED_NAMES = 4096
+# How far before a cut a value can start and read differently for it, and its name before that.
+_VALUE_REACH, _NAME_REACH = 24, 160
+_MAX_PASSES = 4
+# A mask, a cut or a mask that was cut, and the punctuation after it.
+_MARK = lazy(r"(?:\[REDACTED\]|(?:\[[REDACT]{0,8})?…)[^\w\s\[]{0,8}", re.UNICODE)
 # Too short for a key; a UUID; a provider's call id; a name in snake case.
 _is_identifier = re.compile(
     rf"(?a)[\w-]{{0,{MIN_KEY_RUN - 1}}}|[0-9a-f-]++|(?:call|toolu)_[A-Za-z0-9]++"
@@ -48,20 +54,30 @@ class Redactor:
         """Return `text` masked, in at most `limit` characters that encode as UTF-8.
 
         `known` holds secrets to mask wherever they appear. A cut text ends in an ellipsis.
+        Given its own result, this returns it unchanged.
         """
         if type(text) is not str:
             text = str.__getitem__(text, slice(limit + self._lookahead + 1))
-        if len(text) <= limit and not (known or self._has_rules or hints_in(text)):
-            pass
-        elif len(text) > limit + self._lookahead:
-            spans = self._find(text[: limit + self._lookahead], known, UNSEEN)
+        seen = text[: limit + self._lookahead]
+        hints = hints_in(seen)
+        if not (hints or known or self._has_rules):
+            return text if len(text) <= limit and text.isascii() else _cut(text, limit)
+        if len(text) > len(seen):
+            spans = self._find(seen, known, hints, UNSEEN)
             # What lies past the limit was read only in part, so masking must not pull it in.
-            text = _mask(text[:limit], spans) + CUT
+            masked = _cut(_mask(text[:limit], spans) + CUT, limit)
         else:
-            text = _mask(text, self._find(text, known))
-        if len(text) > limit:
-            text = text[: limit - 1] + CUT if limit > 0 else ""
-        return text if text.isascii() else text.encode("utf-8", "replace").decode()
+            spans = self._find(text, known, hints)
+            masked = _cut(_mask(text, spans), limit)
+        # A mask or a cut changes how its neighbours read: `password: s…` is no longer a type.
+        may_differ = len(text) > limit and (hints & ~KEYS or self._has_rules)
+        if spans or (may_differ and not self.is_clean(_last_lines(masked))):
+            for _ in range(_MAX_PASSES):
+                before = masked
+                masked = _cut(_mask(masked, self._find(masked, known, hints_in(masked))), limit)
+                if masked == before:
+                    break
+        return masked
 
     def label(self, text: str, limit: int) -> str:
         """As `text`, and quicker for names and identifiers."""
@@ -89,7 +105,7 @@ class Redactor:
 
     def is_clean(self, text: str, known: tuple[str, ...] = ()) -> bool:
         """Say whether all of `text` is free of secrets."""
-        return not self._find(text, known)
+        return not self._find(text, known, hints_in(text))
 
     def clears(self, texts: str) -> bool:
         """Say whether a small value can be recorded as it is, given its strings, one a line."""
@@ -130,9 +146,8 @@ class Redactor:
         squeezed = _squeeze(text)
         return any(name in squeezed for name in self._names)
 
-    def _find(self, text: str, known: tuple[str, ...], ending: str = "") -> list[Span]:
+    def _find(self, text: str, known: tuple[str, ...], hints: int, ending: str = "") -> list[Span]:
         spans: list[Span] = []
-        hints = hints_in(text)
         if self._names and self._mentions_users_name(text):
             hints |= ASSIGNMENTS
         if hints:
@@ -146,7 +161,34 @@ class Redactor:
             spans += find_echoes(text, known)
         for pattern in self._patterns:
             spans += (match.span() for match in pattern.finditer(text) if match[0])
+        if spans and (CUT in text or REDACTED in text):
+            return _without_marks(text, spans)
         return spans
+
+
+def _without_marks(text: str, spans: list[Span]) -> list[Span]:
+    """Leave alone what an earlier masking wrote."""
+    last = len(text) - text.endswith(CUT)
+    fresh = []
+    for start, end in spans:
+        mark = _MARK().search(text, max(start - len(REDACTED), 0), start + 2 * len(REDACTED))
+        if mark and mark.end() <= start:
+            mark = _MARK().search(text, mark.end(), start + 2 * len(REDACTED))
+        is_mark = mark and mark.start() <= start and min(end, last) <= mark.end()
+        if start < last and not is_mark:
+            fresh.append((start, min(end, last)))
+    return fresh
+
+
+def _last_lines(text: str) -> str:
+    tail = text[-_NAME_REACH:]
+    return tail[tail.rfind("\n", 0, -_VALUE_REACH) + 1 :]
+
+
+def _cut(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = text[: limit - 1] + CUT if limit > 0 else ""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
 def _squeeze(name: str) -> str:

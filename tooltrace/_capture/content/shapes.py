@@ -28,6 +28,7 @@ _KEYS = (
     r"(?:AKIA|ASIA)[A-Z0-9]{16,}",
     r"(?:AIza|GOCSPX-|pypi-AgE)[\w-]{20,}",
     r"(?:ya29|hvs)\.[\w-]{20}[\w.-]*",
+    r"dapi[0-9a-f]{32}|AGE-SECRET-KEY-1\w{20,}",
     r"SG\.[\w-]{16,32}\.[\w-]{16,}",
 )
 _PROVIDER_KEY = lazy(f"(?=[sgrhnwdlpxtAGyS]){_START}(?:{'|'.join(_KEYS)})")
@@ -41,10 +42,37 @@ _URL_PASSWORD = lazy(
         ( [^\s/"<>]+ (?=@|(?<=[^\s,]{{64}}){UNSEEN}) | [^\s:@"<>]{{1,128}}+ (?=@) )"""
 )
 _URL_USER_TOKEN = lazy(rf"://([\w-]{{20,}}+)[@{UNSEEN}]")
-_WEBHOOK = lazy(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{16,})")
-_URL_SIGNATURE = lazy(r"(?i)[?&](?:key|sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=.-]{16,})")
+_WEBHOOK = lazy(
+    r"(?:hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/"
+    r"|api\.telegram\.org/bot\d{1,16}:)([\w/-]{16,})"
+)
+_URL_SIGNATURE = lazy(r"(?i)[?&](?:key|appid|sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=.-]{16,})")
 _BEARER = lazy(r"(?i:bearer)(?: {1,4}|%20)([\w.~+/%|:-]{6,}=*)")
-_USER_OPTION = lazy(r"""(?<!\S)(?:-u|--user)[ =]["']?[\w.@-]{1,64}:(?![\d$]+\s|/)([^\s"']+)""")
+# `ACME_KEY` could name anything, so its value must be long and random.
+_VENDOR_KEY = lazy(
+    r"""(?x) _KEY (?<!PUBLIC_KEY)(?<!CACHE_KEY)(?<!GPG_KEY)(?<!IDEMPOTENCY_KEY)
+        ["']?[ ]?[=:][ ]?["']? (?=[A-Za-z]{0,32}\d) ([A-Za-z0-9]{16}[\w+/=-]*)"""
+)
+_ARGUMENT = r"""["']?((?<=')[^'\n]+|(?<=")[^"$\n][^"\n]*|[^\s"'$-][^\s"']*)"""
+_OTHER_ARGUMENTS = r"[^\n|;&]{0,160}?"
+# Where a program or statement takes a password with no name beside it, by a word that it needs.
+_COMMANDS = {
+    "curl": lazy(
+        r"""(?<![^\s'])(?:-u|--user)(?:[ =]|', )["']?[\w.@-]{1,64}:(?![\d$]+\s|/)([^\s"']+)"""
+    ),
+    "mysql": lazy(rf"mysql(?:dump|admin)? (?:{_OTHER_ARGUMENTS} )??-p{_ARGUMENT}"),
+    "sshpass": lazy(rf"sshpass -p ?{_ARGUMENT}"),
+    " login ": lazy(rf"(?:docker|podman|az|registry) login{_OTHER_ARGUMENTS} -p {_ARGUMENT}"),
+    "redis-cli": lazy(rf"redis-cli{_OTHER_ARGUMENTS} -a {_ARGUMENT}"),
+    " pass:": lazy(rf"-pass(?:in|out)? pass:{_ARGUMENT}"),
+    " '": lazy(r"(?:IDENTIFIED BY|(?<= )PASSWORD|with password) '([^'\n]+)"),
+}
+# As in a Dockerfile or `.netrc`. A space also follows these words in prose, hence the digit.
+_AFTER_A_SPACE = lazy(
+    r"""(?imx) [ ] (?: (?<=password[ ]) | (?<=requirepass[ ]) | (?<=_access_key[ ])
+        | (?<=api_key[ ]) | (?<=authtoken[ ]) )
+        (?=[a-z]{0,40}\d) (?=\d{0,40}[a-z]) ([\w+/=!@\#%^*-]{8,}+) (?=\r?$|[ ]&&|\U0010ffff)"""
+)
 _DOMAIN = lazy(r"@(?:[A-Za-z0-9À-ɏ-]{1,63}\.){1,8}([A-Za-z]{2,24})")
 # Read backwards from the @, where a match can start only once.
 _MAILBOX_REVERSED = lazy(r"(?:[\wÀ-ɏ.%+-]|'(?=[OoDd](?:\b|[nrt]\\))){1,128}")
@@ -57,6 +85,8 @@ def find_keys(text: str) -> Iterator[Span]:
         yield match.span()
     if "eyJ" in text:
         yield from (match.span() for match in _JWT().finditer(text) if match[1])
+    if "_KEY" in text:
+        yield from (match.span(1) for match in _VENDOR_KEY().finditer(text))
     if "/" in text or "=" in text:
         for pattern in (_URL_USER_TOKEN, _WEBHOOK, _URL_SIGNATURE):
             yield from (match.span(1) for match in pattern().finditer(text))
@@ -72,8 +102,12 @@ def find_credentials(text: str) -> Iterator[Span]:
             is_word = len(token) < 16 and token.replace("-", "").isalpha() and token[1:].islower()
             if not is_word:
                 yield match.start(1), match.start(1) + len(token)
-    if "-u" in text and "curl" in text:
-        yield from (match.span(1) for match in _USER_OPTION().finditer(text))
+    for word, pattern in _COMMANDS.items():
+        if word in text:
+            yield from (match.span(1) for match in pattern().finditer(text))
+    lower = text.lower()
+    if "pass" in lower or "_key " in lower or "token " in lower:
+        yield from (match.span(1) for match in _AFTER_A_SPACE().finditer(text))
     hosts = set()
     if "://" in text:
         for match in _URL_PASSWORD().finditer(text):
@@ -94,5 +128,6 @@ def _find_addresses(text: str, hosts: set[int]) -> Iterator[Span]:
             start += 1
         is_host = text.endswith("://", 0, start) or text[start:at] == "git"
         # A decorator in a diff, `+@pytest.fixture`, has no mailbox.
-        if not is_host and text[start:at].strip("+-."):
+        is_product = text.startswith("()", domain.end())  # `a@b.transpose()`
+        if not (is_host or is_product) and text[start:at].strip("+-."):
             yield start, domain.end()
