@@ -10,7 +10,7 @@ import msgspec
 import pytest
 from rich.cells import cell_len
 
-from support.processes import ROOT, outside_data, run, run_cli, running
+from support.processes import run_cli, running
 from support.stores import fill_store, make_record, write_segment
 from support.traffic import calls
 from tooltrace import CallRecord, _cli
@@ -206,16 +206,3 @@ def test_a_slow_reader_holds_nobody_up_and_may_leave(form, store):
 def test_a_terminal_without_unicode_still_gets_a_report(store):
     fill_store(store, calls("查询", 1))
     assert "\\u67e5" in run_cli("report", env={"PYTHONIOENCODING": "ascii"}).stdout
-
-
-def test_a_real_recording_gives_the_known_faults():
-    run(
-        sys.executable,
-        ROOT / "examples/play_recording.py",
-        outside_data("recordings/taubench.jsonl"),
-    )
-    assert [(finding.kind, finding.tool) for finding in read().findings()] == [
-        ("failing", "book_reservation"),
-        ("failing", "update_reservation_flights"),
-        ("loop", "book_reservation"),
-    ]

@@ -235,7 +235,13 @@ def test_masking_again_changes_nothing(rules):
 
 def test_a_mask_keeps_its_punctuation_and_shelters_no_secret():
     assert mask(f"f(api_key={MASK}).") == f"f(api_key={MASK})."
-    for text in (f"password={MASK}§", f"Cookie: a={MASK}; id=§", "password=§…", "password=…§"):
+    for text in (
+        f"password={MASK}§",
+        f"Cookie: a={MASK}; id=§",
+        f"Cookie: {MASK}; id=§",
+        "password=§…",
+        "password=…§",
+    ):
         assert "Zq" not in mask(text.replace("§", RANDOM))
 
 

@@ -42,6 +42,7 @@ _QUERY_VALUE = lazy(r"""[^\s"'&#<>\\]++""")
 _LINE = lazy(
     r"""(?:[^\r\n\\"' ]|\\(?![nr"'])|(?<==)"(?:[^"\\\n]|\\.){0,999}+"|["'](?=\w)| (?!#))++"""
 )
+_NEXT_COOKIE = lazy(r"; ?[\w.-]+=")
 _TAG_TEXT = lazy(r"[^<]++")
 _LINE_START = lazy(r"(?:\A|\n|\\n)[ \t]*(?:- |export )?\Z")
 _PLACEHOLDER = lazy(
@@ -185,8 +186,12 @@ def _bare(text: str, found: re.Match[str], kind: Kind) -> Span | None:
     start = scheme.end() if scheme else start
     glance = text[start : start + _GLANCE]
     first = _WORD().match(glance)
-    if not first or _NOT_A_VALUE().match(glance) or _PLACEHOLDER().fullmatch(first[0]):
+    if not first or _NOT_A_VALUE().match(glance):
         return None
+    if _PLACEHOLDER().fullmatch(first[0]):
+        # More cookies may follow one that someone else has masked.
+        has_more = kind is Kind.HEADER and _NEXT_COOKIE().match(glance, first.end())
+        return _unquoted(text, _LINE(), start) if has_more else None
     word, following = first[0], glance[first.end() :]
     opens_line = _LINE_START().search(text, max(found.start() - 40, 0), found.start()) is not None
     is_tight = start == found.end("name") + 1 and found["separator"] == "="

@@ -1,9 +1,9 @@
 """The callback handler, and the ways of attaching it."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, ParamSpec
+from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
@@ -13,26 +13,11 @@ from langchain_core.tools import BaseTool
 
 from tooltrace._capture import runtime
 from tooltrace._capture.tool import NO_OPTIONS, Options
-from tooltrace._guard import report_internal
+from tooltrace.integrations._hooks import guarded
 from tooltrace.integrations.langchain import _messages, _retries, _unreached
 from tooltrace.integrations.langchain._internals import watch_tools
 from tooltrace.integrations.langchain._runs import Run, model_turns, open_runs
 from tooltrace.integrations.langchain._tools import ToolRun, describe
-
-_Parameters = ParamSpec("_Parameters")
-
-
-def _guarded(callback: Callable[_Parameters, None]) -> Callable[_Parameters, None]:
-    """LangChain would log our fault with its text, which may hold a secret."""
-
-    @functools.wraps(callback)
-    def guarded(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None:
-        try:
-            callback(*args, **kwargs)
-        except Exception as fault:
-            report_internal(fault)
-
-    return guarded
 
 
 class ToolTraceHandler(BaseCallbackHandler):
@@ -53,7 +38,7 @@ class ToolTraceHandler(BaseCallbackHandler):
     def _is_new(self, run_id: UUID) -> bool:
         return self._enabled and run_id not in open_runs
 
-    @_guarded
+    @guarded
     def on_chain_start(
         self,
         serialized: Any,
@@ -80,20 +65,20 @@ class ToolTraceHandler(BaseCallbackHandler):
                 outer.unanswered = []
         run.open()
 
-    @_guarded
+    @guarded
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := open_runs.pop(run_id, None)) is not None:
             _retries.node_answered(run, outputs)
             if run.unanswered:
                 _unreached.record_answered(run, outputs)
 
-    @_guarded
+    @guarded
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := open_runs.pop(run_id, None)) is not None:
             _retries.chain_ended(run, failed=True)
             _unreached.record_blocked(run, error)
 
-    @_guarded
+    @guarded
     def on_chat_model_start(
         self,
         serialized: Any,
@@ -107,7 +92,7 @@ class ToolTraceHandler(BaseCallbackHandler):
         if self._is_new(run_id):
             Run(run_id, parent_run_id, metadata).open()
 
-    @_guarded
+    @guarded
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := open_runs.pop(run_id, None)) is None:
             return
@@ -120,11 +105,11 @@ class ToolTraceHandler(BaseCallbackHandler):
                     model_turns.put((run.root_id, request.get("id")), run_id)
                 _unreached.record_malformed(run, reply)
 
-    @_guarded
+    @guarded
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         open_runs.pop(run_id, None)
 
-    @_guarded
+    @guarded
     def on_tool_start(
         self,
         serialized: dict[str, Any],
@@ -143,12 +128,12 @@ class ToolTraceHandler(BaseCallbackHandler):
             name = (serialized or {}).get("name") or kwargs.get("name") or "_unnamed"
             run.begin(name, input_str, inputs, kwargs.get("tool_call_id"))
 
-    @_guarded
+    @guarded
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if isinstance(run := open_runs.get(run_id), ToolRun):
             run.end(output)
 
-    @_guarded
+    @guarded
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if isinstance(run := open_runs.get(run_id), ToolRun):
             run.end(error=error)
