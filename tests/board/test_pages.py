@@ -129,6 +129,14 @@ def tooltip_of_a_change(page):
     return "".join(page.locator("#vg-tooltip-element").all_inner_texts())
 
 
+def services_offered(page):
+    """Empty if the menu closed again, as it does while the page is still scrolling up to it."""
+    if not page.get_by_role("option").count():
+        page.get_by_role("combobox", name="Service").click()
+        page.wait_for_timeout(300)
+    return page.get_by_role("option").all_text_contents()
+
+
 def query_of(page):
     return dict(parse_qsl(urlsplit(page.url).query))
 
@@ -241,8 +249,7 @@ def test_recorded_markup_stays_text(page, path, query):
     assert MARKUP in page.get_by_test_id("stMain").inner_text()
     if path == "tool":
         assert MARKUP in wait_for(lambda: tooltip_of_a_change(page))
-        page.get_by_role("combobox", name="Service").click()
-        expect(page.get_by_role("option").nth(1)).to_have_text(MARKUP)
+        assert wait_for(lambda: services_offered(page))[1] == MARKUP
     assert not page.locator("img:not(nav img), hr").count()
     page.keyboard.press("Escape")
 

@@ -29,7 +29,8 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> int:
         try:
             if not journal_format.is_finished(segment):
                 continue
-            calls = segment.read_bytes().count(journal_format.END_PREFIX)
+            with segment.open("rb") as lines:
+                calls = sum(line.startswith(journal_format.END_PREFIX) for line in lines)
             segment.unlink()
             lost += calls
             journal_format.lossy_marker(segment).unlink(missing_ok=True)
