@@ -2,13 +2,17 @@
 
 import copy
 import json
+import re
+from itertools import chain
+from random import Random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tooltrace._capture import outcomes
-from tooltrace._capture.outcomes import SUCCESS, judge_result, results, shell, text_rules
+from tooltrace._capture.outcomes import SUCCESS, judge_result, results, text_rules
+from tooltrace._capture.outcomes.cues import Cues
 from tooltrace._capture.outcomes.field_rules import RULE_KEYS
 from tooltrace._record import FAILURES
 
@@ -52,11 +56,62 @@ def test_a_structure_and_its_text_have_one_outcome(fields):
 
 
 @given(st.lists(TEXT, min_size=20, max_size=20))
-def test_the_quick_checks_change_no_verdict(texts):
+def test_the_cues_change_no_verdict(texts):
     quick = list(map(text_rules.judge_text, texts))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shell, "may_close", lambda line: True)
-        assert list(map(text_rules._match, texts)) == quick
+        patch.setattr(Cues, "found_in", lambda self, text: True)
+        assert list(map(text_rules.judge_text, texts)) == quick
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matching", "spared"),
+    [
+        (r"kaputt(?:gegangen)?: ", ["kaputt: x", "kaputtgegangen: x"], "all is well"),
+        (r"e(?:noent|acces)\b", ["enoent", "eacces: a"], "access granted"),
+        (r"(?:very ){0,3}\w{1,9}oops\d", ["very bigoops1"], "very good"),
+        (r"[^\n]{0,200}\ngave up", ["x" * 150 + "\ngave up"], "carried on"),
+        (r"(?:订单)?已?作废了?(?: ?：|$)", ["已作废", "订单作废了："], "订单已发货"),
+    ],
+)
+def test_a_new_rule_brings_its_own_cues(pattern, matching, spared):
+    cues = Cues([pattern])
+    assert all(re.match(pattern, text) and cues.found_in(text) for text in matching)
+    assert not cues.found_in(spared)
+
+
+def test_a_rule_with_no_word_is_always_tried():
+    assert Cues([r"\d{3}!"]).found_in("500!")
+
+
+def an_example(items, random):
+    """Text that the parsed pattern takes, look-arounds aside."""
+    text = ""
+    for kind, held in ((str(kind), held) for kind, held in items):
+        if kind == "LITERAL":
+            text += chr(held)
+        elif kind == "BRANCH":
+            text += an_example(random.choice(held[1]), random)
+        elif kind == "SUBPATTERN":
+            text += an_example(held[-1], random)
+        elif kind.endswith("_REPEAT"):
+            count = random.randint(held[0], min(held[1], held[0] + 2))
+            text += "".join(an_example(held[2], random) for _ in range(count))
+        elif kind == "IN" and all(str(member) == "LITERAL" for member, _ in held):
+            text += chr(random.choice(held)[1])
+        elif kind in {"IN", "ANY", "NOT_LITERAL"}:
+            text += random.choice("x7 ")
+    return text
+
+
+def test_whatever_a_rule_matches_has_a_cue():
+    random, matched = Random(1), 0
+    for pattern in chain(*text_rules._OPENINGS.values(), *text_rules._SHORT_REPLIES.values()):
+        parsed = re._parser.parse(pattern)
+        examples = (an_example(parsed, random) for _ in range(300))
+        for text in filter(re.compile(pattern).match, examples):
+            matched += 1
+            assert text_rules._cues().found_in(text), text
+    assert matched > 10_000
 
 
 def test_an_objects_own_code_is_not_run():

@@ -1,66 +1,104 @@
-"""Most results are successes, so quick checks spare most lines the patterns.
+"""Finds the words without which a pattern cannot match, so that most text is spared the patterns.
 
-A cue never decides anything. A new pattern may need a new cue, or it will not be reached.
+That saves a fifth of a call's cost. The words are read from the patterns themselves, so a new rule
+needs no change here.
 """
 
-from tooltrace._capture.content.lazy_pattern import lazy
+import re
+from collections.abc import Iterable
+from itertools import groupby
+from re import _parser  # type: ignore[attr-defined]
+from typing import Any
 
-_WORDS = (
-    # Failures.
-    "err fatal failed failure panic traceback wrong timed expired cancelled canceled"
-    " interrupted aborted denied rejected declined refused blocked approved approval permissions"
-    " permission proceed action exceeded exceeds unknown such valid invalid missing found exist"
-    " exists unable could couldn cannot can unauthorized forbidden unavailable gateway bad many"
-    " robots replacement replace edit changes been open enoent eacces eisdir enotdir eperm eexist"
-    " econnrefused econnreset etimedout enotfound errno dumped panicked executed connected must"
-    " authenticated required absolute unrecognized unsupported recognized attribute subscriptable"
-    " callable iterable rule curl sed allowed same opened hang insufficient running"
-    # What shell tools put before the output.
-    " exit exited exitcode exitstatus return returncode observation execution process command"
-    " chunk wall duration elapsed cwd directory module"
-)
-_CUES = frozenset(_WORDS.encode().split())
-_LOWER_CASE_LETTERS = bytes(
-    ord(char.lower()) if char.isascii() and char.isalpha() else ord(" ")
-    for char in map(chr, range(256))
-)
-_chinese_cue = lazy(
-    "错|失败|异常|超时|拒绝|拦截|阻止|退出|返回码|未|不存在|不到|不足|无法|缺少|不支持|无效"
-)
-# The first three letters of an exit code's line, or of what may follow it.
-_CLOSERS = frozenset(
-    {"exi", "ret", "non", "the", "err", "com", "pro", "scr", "exe", "fin", "fai", "end", "ter"}
-    | {"chu", "wal", "dur", "ela", "sig", "bac", "cwd", "jup", "cur", "wor", "dir", "pyt", "ope"}
-    | {"ori", "bas", "```", "退出码", "退出状", "返回码", "命令执"}
-)
+_BREAK, _UNKNOWN = " ", "?"
+_BREAKING = {"CATEGORY_DIGIT", "CATEGORY_SPACE"}
+_LETTERS_ALONE = bytes(byte if 97 <= byte <= 122 else ord(_BREAK) for byte in range(256))
+# A way through a pattern: its most telling word so far, and the word that is being read.
+_Paths = set[tuple[str, str]]
 
 
-def may_close(line: str) -> bool:
-    """Whether a last line could state an exit code, follow one, or name an exception."""
-    return (
-        line.lstrip("[(<*")[:3].lower() in _CLOSERS
-        or "Error" in line
-        or "Exception" in line
-        or "Timeout" in line
-        or line.startswith("</")
-    )
+class Cues:
+    """For patterns that are matched where a word starts."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._cues: set[str] = set()
+        for pattern in sorted(patterns, key=len):
+            paths = self._follow(_parser.parse(pattern), {("", _BREAK)})
+            self._cues |= {best for best, _ in self._read(_UNKNOWN, paths)}
+        self._words = frozenset(cue.strip().encode() for cue in self._cues if _is_whole(cue))
+        parts = {cue.strip() for cue in self._cues if not _is_whole(cue)}
+        parts = {part for part in parts if not any(other in part for other in parts - {part})}
+        self._parts = tuple(part for part in parts if part.isascii())
+        self._find_chinese = re.compile("|".join(parts - set(self._parts)) or "(?!)").search
+
+    def found_in(self, lower: str) -> bool:
+        """Say whether any of the patterns might match in this lower-case text."""
+        for part in self._parts:
+            if part in lower:
+                return True
+        words = lower.encode("ascii", "replace").translate(_LETTERS_ALONE).split()
+        return not self._words.isdisjoint(words) or (
+            not lower.isascii() and self._find_chinese(lower) is not None
+        )
+
+    def _follow(self, items: Iterable[tuple[object, Any]], paths: _Paths) -> _Paths:
+        for kind, run in groupby(items, key=lambda item: str(item[0])):
+            if kind == "LITERAL":
+                paths = self._read("".join(_letter(code) for _, code in run), paths)
+            elif not kind.startswith("ASSERT"):
+                for _, held in run:
+                    paths = paths and self._step(kind, held, paths)
+        return paths
+
+    def _step(self, kind: str, held: Any, paths: _Paths) -> _Paths:
+        if kind == "SUBPATTERN":
+            return self._follow(held[-1], paths)
+        if kind == "BRANCH":
+            return set().union(*(self._follow(branch, paths) for branch in held[1]))
+        if kind.endswith("_REPEAT"):
+            least, most, body = held
+            once = self._follow(body, paths)
+            more = self._follow(body, self._read(_UNKNOWN, once)) if most > 1 else set()
+            if not least and not any(word.strip() for _, word in paths):
+                # A word that may be left out is no cue.
+                return paths | {(best, word) for best, _ in paths for _, word in once | more}
+            return once | more | (set() if least else paths)
+        choices = {_member(*member) for member in held} if kind == "IN" else {_UNKNOWN}
+        choices = {_UNKNOWN} if _UNKNOWN in choices else choices
+        return set().union(*(self._read(_BREAK if kind == "AT" else c, paths) for c in choices))
+
+    def _read(self, text: str, paths: _Paths) -> _Paths:
+        """Return the paths after `text`, less those that have met a cue that is already known."""
+        left = set()
+        for best, word in paths:
+            for char in text:
+                if char not in (_BREAK, _UNKNOWN):
+                    word += char
+                    continue
+                ended, word = word + char.strip(_UNKNOWN), char.strip(_UNKNOWN)
+                if ended in self._cues:
+                    break
+                best = max(best, ended, key=_worth) if ended.strip() else best
+            else:
+                left.add((best, word))
+        return left
 
 
-def has_cue(line: str) -> bool:
-    """Whether a first line has a word that some rule needs."""
-    if not line.isascii() and _chinese_cue().search(line):
-        return True
-    letters = line.encode("ascii", "replace").translate(_LOWER_CASE_LETTERS)
-    if not _CUES.isdisjoint(letters.split()):
-        return True
-    # These also end class names, and a colour code runs into the word after it.
-    lower = line.lower()
-    return (
-        "error" in lower
-        or "exception" in lower
-        or "timeout" in lower
-        or "notfound" in lower
-        or "\x1b" in lower
-        # A header that names the call: `[read_file for 'a.py'] Result:`.
-        or (line[:1] == "[" and (" for '" in line or "] result:" in lower))
-    )
+def _letter(code: int) -> str:
+    return chr(code).lower() if chr(code).isalpha() else _BREAK
+
+
+def _member(kind: object, held: Any) -> str:
+    if str(kind) == "LITERAL":
+        return _letter(held)
+    return _BREAK if str(held) in _BREAKING else _UNKNOWN
+
+
+def _is_whole(cue: str) -> bool:
+    return cue[:1] == cue[-1:] == _BREAK and len(cue) > 2 and cue.isascii()
+
+
+def _worth(cue: str) -> int:
+    """Long words are rare, and whole ones are the quickest to look for."""
+    letters = len(cue.strip().encode())
+    return letters + 20 * (letters > 2 and _is_whole(cue))

@@ -1,14 +1,12 @@
 """The output of a program: the exit code that a shell tool states, and Python's tracebacks."""
 
 from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.outcomes.cues import may_close
 from tooltrace._capture.outcomes.reasons import CLASS_NAME, explain, reports_timeout
 from tooltrace._capture.outcomes.verdict import SUCCESS, Verdict
 from tooltrace._record import Outcome
 
 TAIL_CHARS = 2000
 _LINE_CHARS = 300
-_CUE_CHARS = 100
 _MAX_FOOTER_LINES = 8
 _GNU_TIMEOUT = 124
 
@@ -28,12 +26,12 @@ METADATA = (
     r"|(?:jupyter )?(?:(?:current )?(?:working )?directory|python interpreter)"
     r"|open file|original token count): "
 )
-_STALLED = (
+STALLED = (
     r"(?:the )?(?:command|process|execution) (?:timed out(?: after|\W{0,3}$)"
     r"|has no new output after)|命令执行超时"
 )
 _closing_line = lazy(
-    rf"[\[(<*]{{0,3}}(?:{EXIT_LINE}|(?P<stalled>{_STALLED})"
+    rf"[\[(<*]{{0,3}}(?:{EXIT_LINE}|(?P<stalled>{STALLED})"
     rf"|(?P<footer>{METADATA}|/\w{{1,30}}>$|```$|bash-\$$|$)"
     r"|(?P<raised>[\w.]{1,120}+(?:(?<=error)|(?<=exception)|(?<=timeout)|(?<=expired))(?::|$)))"
 )
@@ -44,10 +42,6 @@ _timestamp = lazy(r"[^\n]{0,20}?(?:\d{4}[-/]\d\d[-/]\d\d[ T]|\w{3} [ \d]\d )\d\d
 
 def judge_closing(text: str) -> Verdict | None:
     """Judge output by its last lines. `SUCCESS` means that they state an exit code of zero."""
-    tail = text[-TAIL_CHARS:].rstrip()
-    start = tail.rfind("\n") + 1
-    if not may_close(tail[start : start + _CUE_CHARS]):
-        return None
     rest = _whole_lines(text)
     for _line in range(_MAX_FOOTER_LINES):
         rest, _, line = rest.rstrip().rpartition("\n")

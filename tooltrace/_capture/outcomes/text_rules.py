@@ -1,8 +1,11 @@
 """The rules for text. A failure announces itself: mentioning one further down is not enough."""
 
+from functools import cache
+from itertools import chain
+
 from tooltrace._capture.content.lazy_pattern import lazy
 from tooltrace._capture.outcomes import shell
-from tooltrace._capture.outcomes.cues import has_cue
+from tooltrace._capture.outcomes.cues import Cues
 from tooltrace._capture.outcomes.reasons import (
     CLASS_NAME,
     INTERRUPTION,
@@ -14,10 +17,8 @@ from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, SUCCESS, Verdict
 from tooltrace._record import Outcome
 
 HEAD_CHARS = 300
-_CUE_CHARS = 64
 # A document may well open with "Cannot" or "Invalid". A result this short is a reply.
 SHORT_CHARS = 500
-_BEFORE_THE_OPENING = (" ", "\t", "\r", "-----", "### Result")
 
 _END = r"[.!。！]? ?(?:\r?\n|$)"
 # "Error: none" and "Failed: 0" report that nothing went wrong, and "Error: 0.03" is a measurement.
@@ -193,10 +194,9 @@ def _any_of(rules: dict[str, tuple[str, ...]]) -> str:
 
 _opening = lazy(f"{_LEAD}{_PREAMBLE}(?:{_any_of(_OPENINGS)})", 0)
 _short_reply = lazy(f"{_LEAD}{_PREAMBLE}(?:{_any_of(_SHORT_REPLIES)})", 0)
+_EXCEPTION = rf"{CLASS_NAME}(?:: |:?\s*$|\(['\"])|Exception\(['\"]"
 _exception_name = lazy(
-    rf"{_LEAD}(?:OBSERVATION:\s+)?(?:[a-z_]\w{{0,40}}+\.){{0,8}}"
-    rf"(?:{CLASS_NAME}(?:: |:?\s*$|\(['\"])|Exception\(['\"])",
-    0,
+    rf"{_LEAD}(?:OBSERVATION:\s+)?(?:[a-z_]\w{{0,40}}+\.){{0,8}}(?:{_EXCEPTION})", 0
 )
 _routine_log_line = lazy(r"\n[^\n]{0,30}?\b(?:INFO|DEBUG)\b")
 # A line that is neither one more complaint, a hint about it, nor a shell tool's footer.
@@ -212,17 +212,17 @@ _passed_check = lazy(
 )
 
 
+@cache
+def _cues() -> Cues:
+    return Cues(chain(*_OPENINGS.values(), *_SHORT_REPLIES.values(), [_EXCEPTION, shell.STALLED]))
+
+
 def judge_text(text: str) -> Verdict:
-    head = text if len(text) <= SHORT_CHARS else text[:_CUE_CHARS]
-    line = head.partition("\n")[0]
-    if has_cue(line) or not line or line.startswith(_BEFORE_THE_OPENING):
-        return _match(text)
-    return SUCCESS if line is text else shell.judge_closing(text) or SUCCESS
-
-
-def _match(text: str) -> Verdict:
     head = text[:MAX_MESSAGE].lstrip()[:HEAD_CHARS]
     lower = head.lower()
+    # A colour code runs into the word after it.
+    if not _cues().found_in(lower) and "\x1b" not in lower:
+        return (shell.judge_closing(text) if "\n" in text[-shell.TAIL_CHARS :] else None) or SUCCESS
     found = _opening().match(lower)
     if found and found["code"]:
         return shell.judge_exit(int(found["code"]), text)
