@@ -5,10 +5,12 @@ best round counts.
 """
 
 import argparse
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -45,6 +47,12 @@ def start(name, store):
     # Without the caller's settings, no contender can export to a real service.
     settings = ("OTEL_", "TOOLTRACE_", "LANGSMITH_", "LANGCHAIN_", "LANGFUSE_")
     env = {key: value for key, value in os.environ.items() if not key.startswith(settings)}
+    name, _, commit = name.partition("@")
+    if commit:
+        env["PYTHONPATH"] = store = str(Path(store, commit))
+        archive = subprocess.check_output(["git", "archive", commit, "tooltrace"], cwd=HERE.parent)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(store, filter="data")
     return subprocess.Popen(
         [peer_python(name) if name in PEERS else sys.executable, HERE / "contenders.py", name],
         env=env | {"TOOLTRACE_STORE": store, "OTEL_SERVICE_NAME": "benchmark"},
@@ -71,7 +79,7 @@ def report(case, best):
     print(f"\n{case}: added µs as thread / process, over a bare {bare_thread:.1f} µs")
     for name, (thread, process) in added.items():
         ratios = (thread / added["baseline"][0], process / added["baseline"][1])
-        line = f"  {name:18} {thread:7.1f} / {process:7.1f}   x{ratios[0]:.2f} / x{ratios[1]:.2f}"
+        line = f"  {name:26} {thread:7.1f} / {process:7.1f}   x{ratios[0]:.2f} / x{ratios[1]:.2f}"
         if target := TARGETS.get((case, name)):
             met = [
                 "met" if ours <= most else "MISSED"
@@ -84,11 +92,15 @@ def report(case, best):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", action="store_true", help="install and run the other tracers")
+    parser.add_argument("--against", metavar="COMMIT", help="also run an earlier tooltrace")
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--case", action="append", choices=CASES)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as store:
-        workers = {name: start(name, store) for name in (*OURS, *(PEERS if options.peers else ()))}
+        names = [*OURS, *(PEERS if options.peers else ())]
+        if options.against:
+            names += [f"{name}@{options.against}" for name in OURS if name.startswith("tooltrace")]
+        workers = {name: start(name, store) for name in names}
         for case in options.case or CASES:
             report(case, best_rounds(workers, case, options.rounds))
         for worker in workers.values():

@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, settings
 import tooltrace
 from support.outputs import Outputs
 from tooltrace import _config, _guard
-from tooltrace._capture import runtime, tool
+from tooltrace._capture import runtime
+from tooltrace._config import tools
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -29,8 +30,8 @@ def store(tmp_path, monkeypatch):
     yield folder
     tooltrace.uninstrument()
     runtime.close()
-    tool.declared.clear()
-    tool.privacy_by_name.clear()
+    tools.declared.clear()
+    tools.privacy_by_name.clear()
     _config.configured.clear()
 
 
@@ -50,4 +51,4 @@ def warnings_logged():
     _guard._warned.clear()
     yield messages
     logging.getLogger("tooltrace").removeHandler(handler)
-    assert not [message for message in messages if "internal error" in message]
+    assert not [message for message in messages if "the tool is unaffected" in message]

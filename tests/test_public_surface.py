@@ -8,13 +8,16 @@ import click
 import pytest
 
 import tooltrace
-from tooltrace import _cli, _config, _configure, _traced
+from tooltrace import _cli
+from tooltrace._config.options import TraceOptions
+from tooltrace._config.settings import DECLARED
 from tooltrace._sinks.metrics import Metrics
 
 NAMES = {
     "tooltrace": "CallRecord Outcome ToolRegistry configure conversation current_call flush "
     "instrument read testing traced uninstrument",
     "tooltrace.testing": "capture check score_selection",
+    "tooltrace.integrations": "start_call",
     "tooltrace.integrations.fastmcp": "ToolTraceMiddleware",
     "tooltrace.integrations.langchain": "ToolTraceHandler",
     "tooltrace.integrations.mcp": "ToolTraceClientMiddleware ToolTraceMiddleware",
@@ -22,7 +25,7 @@ NAMES = {
     "tooltrace.integrations.pydantic_ai": "ToolTraceCapability",
 }
 PARAMETERS = {
-    "conversation": "id",
+    "conversation": "id attributes",
     "flush": "timeout",
     "read": "store",
     "capture": "",
@@ -48,7 +51,7 @@ PARAMETERS = {
     "ToolRegistry.to_openai": "",
     "traced": "name error_if redact capture_content category risk cost objective",
     "configure": "service release store metrics_port metrics_host metrics_registry "
-    "tracer_provider otlp_endpoint capture_content redact",
+    "tracer_provider otlp_endpoint capture_content redact environment hostname skip_integrations",
 }
 FLAGS = {
     "demo": "--no-board --port --store",
@@ -81,7 +84,7 @@ FIELDS = (
     "outcome_rule invalid_fields attempts retry_of cache_hit arguments arguments_complete "
     "arguments_hash output_chars output_preview output_hash conversation_id run_id tool_call_id"
     " agent parent_id trace_id span_id schema_hash category risk cost objective authorization "
-    "attributes events"
+    "attributes events model mcp_server mcp_client environment host output_tokens duration_inferred"
 )
 OUTCOMES = "ok error timeout invalid_args unknown_tool denied cancelled paused"
 
@@ -98,7 +101,7 @@ def test_every_other_module_is_private():
 
     packages = ("tooltrace", "tooltrace.integrations", "tooltrace.dashboard", "tooltrace.grafana")
     modules = set().union(*map(public, packages), packages[:1])
-    assert modules == {*NAMES, "tooltrace.auto", "tooltrace.integrations"}
+    assert modules == {*NAMES, "tooltrace.auto"}
 
 
 def parameters():
@@ -113,8 +116,8 @@ def parameters():
         name: " ".join(inspect.signature(function).parameters) if callable(function) else None
         for name, function in functions.items()
     } | {
-        "traced": " ".join(_traced.TraceOptions.__annotations__),
-        "configure": " ".join(_configure._Settings.__annotations__),
+        "traced": " ".join(TraceOptions.__annotations__),
+        "configure": " ".join(DECLARED),
     }
 
 
@@ -132,7 +135,6 @@ def metrics():
 
 def test_parameters():
     assert parameters() == PARAMETERS
-    assert set(_config.Settings._fields) == set(PARAMETERS["configure"].split())
 
 
 def test_commands_and_flags():

@@ -2,7 +2,8 @@
 
 from tooltrace import testing
 from tooltrace._analysis.reader import read
-from tooltrace._capture.current import conversation, current_call
+from tooltrace._capture.conversations import conversation
+from tooltrace._capture.current import current_call
 from tooltrace._configure import configure, flush
 from tooltrace._instrument import instrument, uninstrument
 from tooltrace._record import CallRecord, Outcome

@@ -1,34 +1,25 @@
 """`configure` and `flush`."""
 
-from __future__ import annotations
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
-import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypedDict, Unpack
-
-from tooltrace import _config
+from tooltrace import _config, _instrument
 from tooltrace._capture import runtime
-from tooltrace._guard import report_internal
+from tooltrace._config.settings import DECLARED
+from tooltrace._guard import guarded
+from tooltrace.integrations._frameworks import require_known
 
-if TYPE_CHECKING:
-    from opentelemetry.trace import TracerProvider
-    from prometheus_client import CollectorRegistry
-
-
-class _Settings(TypedDict, total=False):
-    service: str | None
-    release: str | None
-    store: str | os.PathLike[str] | None
-    metrics_port: int | None
-    metrics_host: str | None
-    metrics_registry: CollectorRegistry | None
-    tracer_provider: TracerProvider | None
-    otlp_endpoint: str | None
-    capture_content: bool | None
-    redact: Iterable[_config.RedactRule] | None
+_Arguments = ParamSpec("_Arguments")
 
 
-def configure(**settings: Unpack[_Settings]) -> None:
+def _typed_as(
+    declaration: Callable[_Arguments, object],
+) -> Callable[[Callable[..., None]], Callable[_Arguments, None]]:
+    return lambda function: function
+
+
+@_typed_as(_config.Settings)
+def configure(**settings: Any) -> None:
     """Change settings. It is optional, and safe to call again.
 
     A setting that is left out stays as it was. None hands it back to its `TOOLTRACE_*` variable
@@ -36,6 +27,7 @@ def configure(**settings: Unpack[_Settings]) -> None:
 
     Settings:
         service, release: name this program and its version in every output.
+        environment, hostname: say where it runs. A hostname of "off" records none.
         store: the folder that calls are kept in, or "off".
         metrics_port, metrics_host: serve `/metrics` there, on 127.0.0.1 unless told otherwise.
         metrics_registry: in place of prometheus-client's default registry.
@@ -43,18 +35,17 @@ def configure(**settings: Unpack[_Settings]) -> None:
         otlp_endpoint: where to export spans when the program has no tracer provider.
         capture_content: false keeps arguments, results and messages out of every output.
         redact: argument names and compiled patterns to mask, besides the built-in ones.
+        skip_integrations: the frameworks that `instrument()` leaves alone.
     """
-    names = _config.Settings._fields
-    if unknown := settings.keys() - names:
-        raise TypeError(f"no setting {min(unknown)!r}; there are {', '.join(names)}")
+    if unknown := settings.keys() - DECLARED.keys():
+        raise TypeError(f"no setting {min(unknown)!r}; there are {', '.join(DECLARED)}")
     checked = _config.check({name: value for name, value in settings.items() if value is not None})
+    require_known(checked.get("skip_integrations", ()))
     for name in settings.keys() - checked.keys():
         _config.configured.pop(name, None)
     _config.configured.update(checked)
-    try:
-        runtime.rebuild()
-    except Exception as fault:
-        report_internal(fault)
+    guarded(runtime.rebuild)()
+    _instrument.follow_settings()
 
 
 def flush(timeout: float = 5.0) -> bool:
@@ -62,8 +53,4 @@ def flush(timeout: float = 5.0) -> bool:
 
     The store and the metrics need no flush.
     """
-    try:
-        return runtime.flush(timeout)
-    except Exception as fault:
-        report_internal(fault)
-        return False
+    return bool(guarded(runtime.flush)(timeout))

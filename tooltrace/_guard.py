@@ -1,7 +1,13 @@
 """What happens when tooltrace itself fails inside a host program: one warning, and no more."""
 
+import functools
 import logging
+from collections.abc import Callable
+from traceback import walk_tb
+from typing import ParamSpec, TypeVar
 
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 _MAX_WARNINGS = 200
 _logger = logging.getLogger("tooltrace")
 _warned: set[str] = set()
@@ -14,10 +20,24 @@ def warn_once(topic: str, message: str) -> None:
         _logger.warning("tooltrace: %s", message)
 
 
-def report_internal(error: Exception) -> None:
-    """Report a swallowed fault of ours by class and place alone: its text may hold a secret."""
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
-    where = f"{trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else "unknown"
-    warn_once(where, f"internal error, the tool is unaffected: {type(error).__name__} at {where}")
+def report_internal(error: Exception, what: str = "internal error") -> None:
+    """Report a swallowed fault by its class and places alone: its text may hold a secret."""
+    frames = [f"{frame.f_code.co_filename}:{line}" for frame, line in walk_tb(error.__traceback__)]
+    kind, where = type(error).__name__, frames[-1] if frames else "unknown"
+    if where not in _warned:
+        warn_once(where, f"{what}, the tool is unaffected: {kind} at {where}")
+        _logger.debug("tooltrace: that %s came through\n  %s", kind, "\n  ".join(frames))
+
+
+def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result | None]:
+    """Make a fault in `function` one warning and an answer of None."""
+
+    @functools.wraps(function)
+    def safe(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result | None:
+        try:
+            return function(*args, **kwargs)
+        except Exception as fault:
+            report_internal(fault)
+            return None
+
+    return safe

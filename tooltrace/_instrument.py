@@ -9,24 +9,16 @@ from types import ModuleType
 from typing import Any
 
 from tooltrace._capture import runtime
-from tooltrace._guard import report_internal, warn_once
+from tooltrace._errors import InputError
+from tooltrace._guard import guarded, warn_once
+from tooltrace.integrations._frameworks import FRAMEWORKS, Framework, require_known
 
-# Our module for each framework, which has `_install()` and `_uninstall()`; the module whose import
-# shows that the framework is in use; and one that tells it from a program's own of the same name.
-_INTEGRATIONS = {
-    "langchain": ("langchain_core.tools.base", "langchain_core"),
-    "mcp": ("mcp", "mcp.shared.exceptions"),
-    "fastmcp": ("fastmcp.server.server", "fastmcp"),
-    "_fastmcp_client": ("fastmcp.client.client", "fastmcp"),
-    "openai_agents": ("agents", "agents.model_settings"),
-    "pydantic_ai": ("pydantic_ai", "pydantic_ai"),
-}
 _PACKAGE = "tooltrace.integrations"
 # A program may import our module first. Then the framework is complete before that module is.
 _WATCHED = {
-    module: name
-    for name, (trigger, _) in _INTEGRATIONS.items()
-    for module in (trigger, f"{_PACKAGE}.{name}")
+    module: framework
+    for framework in FRAMEWORKS
+    for module in (framework.trigger, f"{_PACKAGE}.{framework.module}")
 }
 
 
@@ -34,7 +26,8 @@ class _ImportWatcher:
     """A finder that finds nothing itself. It is on `sys.meta_path` while we are instrumented."""
 
     def __init__(self) -> None:
-        self._installed: dict[str, ModuleType | None] = {}
+        self._installed: dict[Framework, Any] = {}
+        self._skipped: tuple[str, ...] = ()
         self._finding: set[str] = set()
 
     def find_spec(
@@ -51,27 +44,38 @@ class _ImportWatcher:
             spec.loader = _NotifyingLoader(spec.loader, self)  # type: ignore[assignment]
         return spec
 
-    def install(self, name: str) -> None:
-        if name in self._installed or self not in sys.meta_path:
+    def install(self, framework: Framework) -> None:
+        name, module = framework.name, f"{_PACKAGE}.{framework.module}"
+        if framework in self._installed or name in self._skipped or self not in sys.meta_path:
             return
-        ours = sys.modules.get(f"{_PACKAGE}.{name}")
-        is_loading = ours is not None and not hasattr(ours, "_install")
-        if is_loading or not all(module in sys.modules for module in _INTEGRATIONS[name]):
+        is_loading = module in sys.modules and not hasattr(sys.modules[module], "_hooks")
+        needed = (framework.trigger, framework.proof or framework.trigger)
+        if is_loading or not all(each in sys.modules for each in needed):
             return
-        self._installed[name] = None
+        self._installed[framework] = None
         try:
-            integration = self._installed[name] = import_module(f"{_PACKAGE}.{name}")
-            integration._install()
+            hooks = self._installed[framework] = import_module(module)._hooks
+            hooks.install()
         except Exception as error:
-            warn_once(name, f"this version of {name} is not supported, so not recorded: {error!r}")
+            warn_once(
+                module,
+                f"this version of {name} is not supported (tested with {framework.distribution} "
+                f"{framework.versions()}), so not recorded: {error!r}",
+            )
+
+    def skip(self, names: tuple[str, ...]) -> None:
+        """Hook every framework that is in use, apart from these."""
+        self._skipped = names
+        for framework in FRAMEWORKS:
+            if framework.name not in names:
+                self.install(framework)
+            elif hooks := self._installed.pop(framework, None):
+                hooks.uninstall()
 
     def stop_tooltrace(self) -> None:
         sys.meta_path.remove(self)
-        for integration in filter(None, self._installed.values()):
-            try:
-                integration._uninstall()
-            except Exception as fault:
-                report_internal(fault)
+        for hooks in filter(None, self._installed.values()):
+            hooks.uninstall()
 
 
 class _NotifyingLoader:
@@ -97,15 +101,21 @@ def instrument() -> None:
     if any(isinstance(finder, _ImportWatcher) for finder in sys.meta_path):
         return
     uninstrument()
-    watcher = _ImportWatcher()
-    sys.meta_path.insert(0, watcher)
-    for name in _INTEGRATIONS:
-        watcher.install(name)
-    try:
-        if runtime.load_settings().metrics_port is not None:
+    sys.meta_path.insert(0, _ImportWatcher())
+    follow_settings()
+
+
+@guarded
+def follow_settings() -> None:
+    for watcher in [finder for finder in sys.meta_path if isinstance(finder, _ImportWatcher)]:
+        settings = runtime.load_settings()
+        try:
+            require_known(settings.skip_integrations)
+        except InputError as error:
+            warn_once("skip_integrations", str(error))
+        watcher.skip(settings.skip_integrations)
+        if settings.metrics_port is not None:
             runtime.current()
-    except Exception as fault:
-        report_internal(fault)
 
 
 def uninstrument() -> None:

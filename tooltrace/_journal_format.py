@@ -5,7 +5,8 @@
     journal/<same>.v1.lossy          marks a segment whose writer could not write every end
 
 A line is a JSON object whose `line` says what it is: a `Started`, a `Happened`, a `Dropped`, or
-`"end"` with the fields of a `CallRecord`. An end is complete in itself.
+`"end"` with the fields of a `CallRecord`. An end is complete in itself. Released programs go on
+writing this format, so it only ever gains optional fields.
 
 A writer locks its segment before the first byte and keeps the lock until every call that started
 in it has ended. The end may be in a later segment, but is written before that lock is released.
@@ -16,47 +17,30 @@ them, knows that a start in a finished segment with no end anywhere died with it
 import os
 import sys
 import time
-from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
 from tooltrace._errors import InputError
-from tooltrace._record import DEFAULT_OBJECTIVE, Authorization, CallEvent, CallRecord, Risk
+from tooltrace._record import CallEvent, CallRecord, Outcome
 
 FORMAT = 1
 JOURNAL_FOLDER = "journal"
 SEGMENT_SUFFIX = f".v{FORMAT}.jsonl"
 END_PREFIX = b'{"line":"end",'
+# A writer leaves a segment at this size, so the calls open in it may end in a later one.
+SEGMENT_BYTES = 8 * 2**20
 _MANIFEST = "store.json"
 
 
-class Started(
-    msgspec.Struct, kw_only=True, omit_defaults=True, gc=False, tag_field="line", tag="start"
-):
-    """The fields of a `CallRecord` that are known when the call begins."""
+class Started(CallRecord, frozen=True, kw_only=True, gc=False, tag_field="line", tag="start"):
+    """A call as far as it is known when it begins.
 
-    id: str
-    service: str
-    release: str | None = None
-    tool: str
-    started_at: datetime
-    retry_of: str | None = None
-    arguments: str | None = None
-    arguments_complete: bool = True
-    arguments_hash: str | None = None
-    conversation_id: str | None = None
-    run_id: str | None = None
-    tool_call_id: str | None = None
-    agent: str | None = None
-    parent_id: str | None = None
-    trace_id: str | None = None
-    span_id: str | None = None
-    schema_hash: str | None = None
-    category: str | None = None
-    risk: Risk | None = None
-    objective: float = DEFAULT_OBJECTIVE
-    authorization: Authorization | None = None
+    It is written again, with an outcome, when an attempt has ended and the call is held for what
+    its framework does next. That stands as the call's end if the process dies meanwhile.
+    """
+
+    outcome: Outcome | None = None  # type: ignore[assignment]
 
 
 class Happened(msgspec.Struct, tag_field="line", tag="event"):

@@ -2,9 +2,11 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import msgspec
+
+from tooltrace._model.declaration import Field, Text, declared_in
 
 
 class Outcome(StrEnum):
@@ -26,6 +28,7 @@ MODEL_MISTAKES = frozenset({Outcome.INVALID_ARGS, Outcome.UNKNOWN_TOOL})
 FAILURES = TOOL_FAULTS | MODEL_MISTAKES
 # Only for these does the duration say something about the tool's speed.
 TIMED = TOOL_FAULTS | {Outcome.OK, Outcome.CANCELLED}
+NEVER_RAN = MODEL_MISTAKES | {Outcome.DENIED}
 
 Risk = Literal["read", "write", "external_write", "irreversible"]
 RISKS: tuple[Risk, ...] = get_args(Risk)
@@ -36,6 +39,17 @@ DEFAULT_OBJECTIVE = 0.95
 # The row and label that all invented tool names share.
 UNKNOWN_TOOL = "_unknown"
 PROCESS_DIED = "process_died"
+MAX_ATTRIBUTES = 32
+MAX_EVENTS = 20
+
+_LABEL = Field(Text.LABEL, is_shared=True)
+_NAME = Field(Text.IDENTIFIER, is_shared=True)
+_ID = Field(Text.IDENTIFIER)
+_HASH = Field(Text.IDENTIFIER, hashes_content=True)
+_CONTENT = Field(Text.CONTENT, limit=500)
+_ERROR_TYPE = Field(Text.LABEL, "error.type", limit=64, is_shared=True, may_echo=True)
+_ENVIRONMENT_KEYS = ("deployment.environment.name", "deployment.environment")
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
 
 class CallEvent(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,38 +64,66 @@ class CallEvent(msgspec.Struct, frozen=True, omit_defaults=True):
 class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One tool call as the agent experienced it. All text in it is already redacted."""
 
-    id: str
-    service: str
-    release: str | None = None
-    tool: str
+    id: Annotated[str, _ID]
+    service: Annotated[str, _LABEL]
+    release: Annotated[str | None, _NAME._replace(resource_keys=("service.version",))] = None
+    tool: Annotated[str, _LABEL._replace(span_key="gen_ai.tool.name")]
     started_at: datetime
     duration_seconds: float | None = None
     outcome: Outcome
-    error_type: str | None = None
-    error_message: str | None = None
-    outcome_rule: str | None = None
-    invalid_fields: tuple[str, ...] = ()
+    error_type: Annotated[str | None, _ERROR_TYPE] = None
+    error_message: Annotated[str | None, _CONTENT] = None
+    outcome_rule: Annotated[str | None, _LABEL] = None
+    invalid_fields: Annotated[tuple[str, ...], Field(Text.LABEL)] = ()
     attempts: int = 1
-    retry_of: str | None = None
+    retry_of: Annotated[str | None, _ID] = None
     cache_hit: bool | None = None
-    arguments: str | None = None
+    arguments: Annotated[str | None, Field(Text.CONTENT, "gen_ai.tool.call.arguments")] = None
     arguments_complete: bool = True
-    arguments_hash: str | None = None
+    arguments_hash: Annotated[str | None, _HASH] = None
     output_chars: int | None = None
-    output_preview: str | None = None
-    output_hash: str | None = None
-    conversation_id: str | None = None
-    run_id: str | None = None
-    tool_call_id: str | None = None
-    agent: str | None = None
-    parent_id: str | None = None
-    trace_id: str | None = None
-    span_id: str | None = None
-    schema_hash: str | None = None
-    category: str | None = None
+    output_preview: Annotated[str | None, _CONTENT._replace(span_key="gen_ai.tool.call.result")] = (
+        None
+    )
+    output_hash: Annotated[str | None, _HASH] = None
+    conversation_id: Annotated[str | None, Field(Text.IDENTIFIER, "gen_ai.conversation.id")] = None
+    run_id: Annotated[str | None, _ID] = None
+    tool_call_id: Annotated[str | None, Field(Text.IDENTIFIER, "gen_ai.tool.call.id")] = None
+    agent: Annotated[str | None, _NAME._replace(span_key="gen_ai.agent.name")] = None
+    parent_id: Annotated[str | None, _ID] = None
+    trace_id: Annotated[str | None, _ID] = None
+    span_id: Annotated[str | None, _ID] = None
+    schema_hash: Annotated[str | None, _NAME] = None
+    category: Annotated[str | None, _LABEL] = None
     risk: Risk | None = None
     cost: float | None = None
     objective: float = DEFAULT_OBJECTIVE
     authorization: Authorization | None = None
     attributes: dict[str, AttributeValue] = {}
     events: tuple[CallEvent, ...] = ()
+    # A new field goes last and may be None, and gets a step in the store's migrations.
+    model: Annotated[str | None, _NAME._replace(span_key="gen_ai.request.model")] = None
+    mcp_server: Annotated[str | None, _NAME] = None
+    mcp_client: Annotated[str | None, _NAME] = None
+    environment: Annotated[
+        str | None, _NAME._replace(span_key=_ENVIRONMENT_KEYS[0], resource_keys=_ENVIRONMENT_KEYS)
+    ] = None
+    host: Annotated[
+        str | None, _NAME._replace(span_key="host.name", resource_keys=("host.name",))
+    ] = None
+    output_tokens: _Count | None = None
+    duration_inferred: bool | None = None
+
+
+FIELDS = declared_in(CallRecord)
+
+
+def with_event(events: tuple[CallEvent, ...], event: CallEvent) -> tuple[CallEvent, ...]:
+    """Add an event. At the limit old progress goes first, so chatter pushes out no failure."""
+    events = (*events, event)
+    if len(events) <= MAX_EVENTS:
+        return events
+    progress = [at for at, old in enumerate(events) if old.kind == "progress"]
+    failures = [at for at, old in enumerate(events) if old.kind != "progress"]
+    drop = progress[0] if len(progress) > 1 else failures[0]
+    return events[:drop] + events[drop + 1 :]

@@ -4,49 +4,31 @@ The span's own ids, start and end are the record's `trace_id`, `span_id`, `start
 `duration_seconds`. A field at its default is left off, since every attribute costs the host CPU.
 """
 
+from collections.abc import Mapping
+
+from tooltrace._record import FIELDS
+
 SCOPE = "tooltrace"
 OPERATION_KEY = "gen_ai.operation.name"
 OPERATION = "execute_tool"
 
-_STANDARD_KEYS = {
-    "tool": "gen_ai.tool.name",
-    "error_type": "error.type",
-    "arguments": "gen_ai.tool.call.arguments",
-    "output_preview": "gen_ai.tool.call.result",
-    "conversation_id": "gen_ai.conversation.id",
-    "tool_call_id": "gen_ai.tool.call.id",
-    "agent": "gen_ai.agent.name",
-}
-_OWN_FIELDS = (
-    "id",  # on every span of ours, so it marks them
-    "service",  # left off when the resource's service.name says the same
-    "release",
-    "outcome",
-    "error_message",
-    "outcome_rule",
-    "invalid_fields",  # an array of strings
-    "attempts",
-    "retry_of",
-    "cache_hit",
-    "arguments_complete",
-    "arguments_hash",
-    "output_chars",
-    "output_hash",
-    "run_id",
-    "parent_id",
-    "schema_hash",
-    "category",
-    "risk",
-    "cost",
-    "objective",
-    "authorization",
-    "attributes",  # JSON text, so that values keep their types in every backend
-)
-# The span attribute for each field of the record.
-KEYS = _STANDARD_KEYS | {field: f"tooltrace.{field}" for field in _OWN_FIELDS}
+_THE_SPANS_OWN = {"trace_id", "span_id", "started_at", "duration_seconds", "events"}
+# The attribute for each field. That of `id` is on every span of ours, and so marks them. That of
+# `attributes` is JSON text, so that values keep their types in every backend.
+KEYS = {name: str(field.span_key) for name, field in FIELDS.items() if name not in _THE_SPANS_OWN}
 # On a framework's span inside ours that tells of the same call. It holds the call's id.
 PART_OF_KEY = "tooltrace.part_of"
 
 # Each of the record's events is a span event named EVENT_PREFIX + kind, with these attributes.
 EVENT_PREFIX = "tooltrace."
 EVENT_KEYS = {"message": "tooltrace.message", "error_type": "error.type"}
+
+
+def fields_in_resource(resource: Mapping[str, object]) -> dict[str, str]:
+    """Return the fields that a resource's attributes stand in for."""
+    return {
+        name: value
+        for name, field in FIELDS.items()
+        for key in reversed(field.resource_keys)
+        if isinstance(value := resource.get(key), str) and value
+    }

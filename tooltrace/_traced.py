@@ -1,32 +1,15 @@
 """`traced`, in all its forms."""
 
-import sys
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
-from time import perf_counter
-from types import ModuleType
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from collections.abc import Callable
+from typing import Any, TypeVar, Unpack, overload
 
-from tooltrace._capture.call import NO_ORIGIN, Origin
-from tooltrace._capture.tool import Options, Tool
 from tooltrace._capture.wrappers import wrap
-from tooltrace._config import RedactRule
+from tooltrace._config.options import Options, TraceOptions, parse_options
 from tooltrace._errors import InputError
-from tooltrace._record import Risk
+from tooltrace.integrations._langchain_presence import is_langchain_tool, locate
 
 _Target = TypeVar("_Target")
 _NO_TARGET: Any = object()
-
-
-class TraceOptions(TypedDict, total=False):
-    name: str | None
-    error_if: Callable[[Any], object] | None
-    redact: Iterable[RedactRule]
-    capture_content: bool
-    category: str | None
-    risk: Risk | None
-    cost: float | None
-    objective: float | None
 
 
 @overload
@@ -55,17 +38,6 @@ def traced(target: Any = _NO_TARGET, /, **options: Unpack[TraceOptions]) -> Any:
     return _trace(target, checked)
 
 
-def parse_options(options: Mapping[str, Any]) -> Options:
-    if unknown := options.keys() - Options._fields:
-        raise TypeError(f"no option {min(unknown)!r}; there are {', '.join(Options._fields)}")
-    return Options(**options).checked()
-
-
-def is_langchain_tool(target: object) -> bool:
-    tools = sys.modules.get("langchain_core.tools.base")
-    return tools is not None and isinstance(target, tools.BaseTool)
-
-
 def _trace(target: Any, options: Options, key: object = None) -> Any:
     if isinstance(target, list | tuple | dict):
         if options.name is not None:
@@ -74,7 +46,9 @@ def _trace(target: Any, options: Options, key: object = None) -> Any:
             return {key: _trace(tool, options, key) for key, tool in target.items()}
         return (list if isinstance(target, list) else tuple)(_trace(t, options) for t in target)
     if is_langchain_tool(target):
-        return _langchain()._trace_tool(target, options)
+        from tooltrace.integrations.langchain._handler import trace_tool
+
+        return trace_tool(target, options)
     if isinstance(target, staticmethod | classmethod):
         return type(target)(_trace(target.__func__, options))
     if isinstance(target, type) or not callable(target):
@@ -83,24 +57,3 @@ def _trace(target: Any, options: Options, key: object = None) -> Any:
             f"traced takes a function, a LangChain tool, or a list or dict of them, not {kind}"
         )
     return wrap(target, options._replace(name=key) if isinstance(key, str) else options, locate)
-
-
-def locate(tool: Tool, arguments: Mapping[str, object]) -> Origin:
-    """Say which LangChain run, if any, a call that no callback announces comes from."""
-    # Only a program that has loaded LangChain can be inside one of its runs.
-    config = sys.modules.get("langchain_core.runnables.config")
-    enclosing = getattr(config, "var_child_runnable_config", None)
-    if enclosing is None:
-        return NO_ORIGIN
-    if (run_config := enclosing.get()) is None:
-        tool.ran_unplaced_at = perf_counter()
-        return NO_ORIGIN
-    origin: Origin = _langchain()._locate(run_config, tool, arguments)
-    return origin
-
-
-@cache
-def _langchain() -> ModuleType:
-    from tooltrace.integrations import langchain
-
-    return langchain

@@ -127,3 +127,45 @@ def test_an_async_generator_left_to_the_loops_shutdown_is_closed_once(outputs, c
 
     asyncio.run(main())
     assert (closed, caplog.records, outputs.one().outcome) == ([True], [], "cancelled")
+
+
+def rows():
+    yield "one"
+    time.sleep(0.2)
+    raise OSError("gone")
+
+
+async def rows_later():
+    yield "one"
+    await asyncio.sleep(0.2)
+    raise OSError("gone")
+
+
+async def drain(items):
+    return [item async for item in items]
+
+
+@pytest.mark.parametrize(
+    ("function", "read"),
+    [
+        (lambda: rows(), list),
+        (lambda: (row for row in rows()), list),
+        (lambda: rows_later(), lambda items: asyncio.run(drain(items))),
+    ],
+)
+def test_a_new_generator_from_a_plain_function_is_the_calls_work(outputs, function, read):
+    with pytest.raises(OSError, match="gone"):
+        read(traced(function)())
+    assert (outputs.one().outcome, outputs.one().error_type) == ("error", "OSError")
+    assert outputs.one().duration_seconds >= 0.2
+
+
+def test_other_iterators_are_handed_on_as_they_are(outputs):
+    def begun():
+        next(generator := rows())
+        return generator
+
+    for shared in (rows(), iter([1]), rows_later()):
+        assert traced(lambda given: given)(shared) is shared
+    assert traced(begun)().gi_code is rows.__code__
+    assert [record.outcome for record in outputs.records()] == ["ok"] * 4

@@ -84,7 +84,7 @@ def test_tenacity_retrying_on_a_result_keeps_its_own_statistics(outputs):
     retrying = tenacity.retry(retry=tenacity.retry_if_result(lambda text: text != "done"))
     poll = traced(retrying(lambda: answers.pop()))
     assert poll() == "done"
-    assert outputs.one().attempts == poll.statistics["attempt_number"] == 2
+    assert outputs.one().attempts == poll.__wrapped__.statistics["attempt_number"] == 2
     assert outputs.one().events[0].message == "Error: busy"
 
 

@@ -29,7 +29,7 @@ from tooltrace._capture.content import (
     Redactor,
     capture_arguments,
     capture_output,
-    output_chars,
+    measure_output,
     result_text,
 )
 
@@ -69,7 +69,7 @@ def output(value, known=(), rules=()):
     captured = twice(capture_output, value, rules, known)
     assert len(captured.preview) <= 500
     captured.preview.encode()
-    assert captured.chars == output_chars(value)
+    assert captured[:2] == measure_output(value)[:2]
     return captured
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import re
+import socket
 
 import pytest
 from mcp.types import InputRequiredResult
@@ -216,6 +217,12 @@ def test_a_record_says_what_was_asked_and_answered_and_by_whom(driver, outputs):
         assert (record.conversation_id, record.agent) == ("chat", "clerk")
         assert record.run_id
         assert record.tool_call_id
+        assert record.model == "scripted-1"
+    else:
+        assert record.mcp_server == "shop"
+        assert record.mcp_client == ("fastmcp" if "Fast" in type(driver).__name__ else "mcp")
+    assert (record.host, record.duration_inferred) == (socket.gethostname(), False)
+    assert record.output_tokens == 1
 
 
 @pytest.mark.parametrize("options", [{"capture_content": False}, {"redact": ["pin"]}])

@@ -10,9 +10,9 @@ import pytest
 import tooltrace
 from support.frameworks import DRIVERS
 from tooltrace._capture.history import History
+from tooltrace._rules.builder import RecordBuilder
 from tooltrace._sinks.journal import Journal
-from tooltrace.integrations import _observing
-from tooltrace.integrations._hooks import Hooks
+from tooltrace.integrations._patcher import Hooks
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_a_hook_from_before_a_reload_is_replaced(library):
 @pytest.mark.parametrize("name", ["mcp", "fastmcp", "openai_agents", "pydantic_ai"])
 def test_an_integration_that_cannot_load_is_one_warning(name, monkeypatch, warnings_logged):
     module = importlib.import_module(f"tooltrace.integrations.{name}")
-    monkeypatch.setattr(module, "_install", lambda: importlib.import_module("moved_away"))
+    monkeypatch.setattr(module._hooks, "install", lambda: importlib.import_module("moved_away"))
     tooltrace.instrument()
     (warning,) = warnings_logged
     assert f"this version of {name} is not supported" in warning
@@ -58,7 +58,7 @@ def test_an_integration_that_cannot_load_is_one_warning(name, monkeypatch, warni
 @pytest.mark.parametrize("name", [name for name in DRIVERS if name != "LangChain"])
 @pytest.mark.parametrize(
     ("owner", "part"),
-    [(History, "begin"), (Journal, "write_end"), (_observing, "parsed")],
+    [(History, "begin"), (Journal, "end"), (RecordBuilder, "take_arguments")],
 )
 def test_a_fault_of_ours_never_reaches_the_call(name, owner, part, monkeypatch, warnings_logged):
     def broken(*args, **kwargs):
@@ -68,8 +68,7 @@ def test_a_fault_of_ours_never_reaches_the_call(name, owner, part, monkeypatch, 
         return "shipped"
 
     monkeypatch.setattr(owner, part, broken)
-    monkeypatch.setattr("tooltrace.integrations._mcp_client.parsed", _observing.parsed)
     tooltrace.instrument()
     assert DRIVERS[name]().run([find], ("find", {"order": 7})) == ["shipped"]
-    assert "internal error" in warnings_logged.pop()
+    assert "the tool is unaffected" in warnings_logged.pop()
     assert not warnings_logged

@@ -294,3 +294,18 @@ def test_the_clients_response_cache_stays_on():
 
     asyncio.run(list_twice())
     assert len(listings) == 1
+
+
+@pytest.mark.parametrize(("path", "outcome"), [("log", "ok"), ("missing", "error")])
+def test_error_if_on_an_agents_mcp_tool_replaces_the_rules_and_not_the_flag(outputs, path, outcome):
+    def read_file(path: str):
+        return {"log": "Error: disk full"}[path]
+
+    async def main():
+        async with MCPAdapter(fastmcp.Client(fastmcp_server([read_file]))) as adapter:
+            tools = tooltrace.traced(await adapter.list_tools(), error_if=lambda result: False)
+            await LangChain().arun([], ("read_file", {"path": path}), ready=tools)
+
+    asyncio.run(main())
+    (record,) = [record for record in outputs.records() if record.service == "test"]
+    assert (record.outcome, record.mcp_server, record.model) == (outcome, "shop", "scripted-1")

@@ -8,10 +8,9 @@ import pytest
 import tooltrace
 from support.processes import free_port, run_python
 from tooltrace import traced
-from tooltrace._capture import history, recorder, runtime
-from tooltrace._capture.outcomes import Verdict
-from tooltrace._capture.tool import Tool
+from tooltrace._capture import history, runtime
 from tooltrace._sinks import metrics
+from tooltrace.integrations import start_call
 
 echo = traced(lambda text: text, name="echo")
 
@@ -131,9 +130,8 @@ def test_invented_names_error_types_and_conversations_are_bounded(outputs, monke
     for number in range(10_000):
         with tooltrace.conversation(number):
             typed(f"kind_{number}")
-        invented = Tool(f"invented_{number}", framework="test", exists=False)
-        with recorder.Recording(recorder.begin(invented, {})) as recording:
-            recording.decided(Verdict(tooltrace.Outcome.UNKNOWN_TOOL))
+        with start_call(f"invented_{number}") as call:
+            call.rejected("unknown_tool")
     for number in range(600):
         traced(lambda: 1, name=f"real_{number}")()
     families = {family.name: family.samples for family in outputs.registry.collect()}
@@ -141,7 +139,7 @@ def test_invented_names_error_types_and_conversations_are_bounded(outputs, monke
         len({sample.labels["tool"] for sample in families["tooltrace_calls"]})
         <= metrics.MAX_TOOLS + 2
     )
-    assert len({sample.labels["error_type"] for sample in families["tooltrace_errors"]}) == 21
+    assert sum(sample.labels["tool"] == "typed" for sample in families["tooltrace_errors"]) == 21
     assert outputs.total("tooltrace_calls_total") == 20_600
     assert outputs.total("tooltrace_calls_total", tool="_unknown") == 10_000
     assert outputs.total("tooltrace_errors_total", tool="typed") == 10_000

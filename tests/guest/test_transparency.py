@@ -14,6 +14,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 import tooltrace
 from support.outputs import Outputs
+from support.processes import run_python
 from tooltrace import current_call, traced
 
 
@@ -224,3 +225,36 @@ def test_the_hosts_random_sequence_is_undisturbed():
     state = random.getstate()
     traced(lambda: 1)()
     assert random.getstate() == state
+
+
+def test_a_scripts_traced_functions_travel_by_cloudpickle(tmp_path):
+    source = """
+        import subprocess, sys, cloudpickle, tooltrace
+
+        @tooltrace.traced(error_if=lambda result: result == 0, redact=["pin"])
+        def count(n, pin="tulip"):
+            return n and count(n - 1, pin=pin) + 1
+
+        @tooltrace.traced
+        async def later():
+            return "done"
+
+        @tooltrace.traced
+        def items():
+            yield "a"
+
+        count(0)
+        worker = (
+            "import asyncio, pickle, sys; count, later, items = pickle.load(sys.stdin.buffer);"
+            "print(count(1), asyncio.run(later()), list(items()))"
+        )
+        sent = cloudpickle.dumps([count, later, items])
+        subprocess.run([sys.executable, "-c", worker], input=sent)
+    """
+    assert run_python(source).stdout == "1 done ['a']\n"
+    calls = tooltrace.read().calls()
+    assert [(call.tool, call.outcome) for call in calls] == [
+        *(("count", "error"), ("count", "ok"), ("count", "error")),
+        *(("later", "ok"), ("items", "ok")),
+    ]
+    assert "tulip" not in calls[2].arguments

@@ -20,7 +20,7 @@ from tooltrace._intake import conversion, files
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.importing import import_files
 from tooltrace._intake.screen import Screen
-from tooltrace._record import CallEvent, CallRecord
+from tooltrace._record import FIELDS, CallEvent, CallRecord
 from tooltrace.testing import capture
 
 EXPORTS = [export(tool_span("天气", result="Error: no"), span({})), export(tool_span(start=1))]
@@ -71,9 +71,9 @@ def test_real_exports_import_and_the_printed_command_shows_them(store):
 def test_calls_json_then_import_loses_no_field(store, tmp_path):
     at = datetime(2026, 3, 1, 12, 0, 0, 123456, UTC)
     texts = {
-        field.name: f"{field.name} 北京\u2028"
-        for field in msgspec.structs.fields(CallRecord)
-        if field.type in (str, str | None)
+        name: f"{name} 北京\u2028"
+        for name, field in FIELDS.items()
+        if field.type is str and not field.choices
     }
     full = make_record(
         **texts | {"arguments": '{"city": "北京", "password": "[REDACTED]"}'},
@@ -85,6 +85,8 @@ def test_calls_json_then_import_loses_no_field(store, tmp_path):
         cache_hit=False,
         arguments_complete=False,
         output_chars=0,
+        output_tokens=0,
+        duration_inferred=True,
         risk="write",
         cost=0.003,
         objective=0.999,

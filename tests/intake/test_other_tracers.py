@@ -7,12 +7,18 @@ import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import tooltrace
 from support.otlp import TRACE, any_value, export, span, stored, tool_span
 from tooltrace._errors import InputError
 from tooltrace._intake import otlp
 from tooltrace._intake.conversion import convert
+from tooltrace._intake.otlp import spans_in_protobuf
 from tooltrace._intake.screen import Screen
 
 ARGUMENTS = {"city": "北京", "password": "hunter22"}
@@ -299,3 +305,32 @@ def test_any_span_is_a_record_or_a_refusal(store, base, changes, fields):
         )
         assert len(calls) + ignored + len(rejections) == 1
         assert len(msgspec.json.encode(calls)) < 20_000
+
+
+def test_the_model_is_the_one_that_last_answered_beside_the_tool(tmp_path):
+    exporter = InMemorySpanExporter()
+    place = {"service.name": "shop", "deployment.environment.name": "qa", "host.name": "web-1"}
+    provider = TracerProvider(resource=Resource(place), shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+
+    def step(operation, model=None, tool=None):
+        attributes = {"gen_ai.operation.name": operation, "gen_ai.request.model": model}
+        attributes |= {"gen_ai.tool.name": tool, "fastmcp.server.name": tool and "files"}
+        present = {key: value for key, value in attributes.items() if value}
+        return provider.get_tracer("other").start_as_current_span(operation, attributes=present)
+
+    with step("invoke_agent"):
+        with step("execute_tool", tool="unasked"):
+            pass
+        for model in ("small", "large"):
+            with step("node"), step("chat", model):
+                pass
+            with step("embeddings", "embedder"):
+                pass
+            for _ in range(2):
+                with step("node"), step("execute_tool", tool=model), step("chat", "the tool's own"):
+                    pass
+    body = encode_spans(exporter.get_finished_spans()).SerializeToString()
+    records = [call.record for call in convert(spans_in_protobuf(body), Screen(tmp_path)).calls]
+    assert [record.model for record in records] == [None, "small", "small", "large", "large"]
+    assert {(r.environment, r.host, r.mcp_server) for r in records} == {("qa", "web-1", "files")}

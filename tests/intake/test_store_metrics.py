@@ -48,7 +48,7 @@ def test_every_series_equals_a_recording_process_s(store):
     ]
     registry = CollectorRegistry()
     for record in records:
-        Metrics.of(registry).finished(record)
+        Metrics.of(registry).count(record)
     fill_store(store, records[:300])
     service = Service(local_store(store))
     fill_store(store, records[300:])

@@ -11,7 +11,7 @@ import pytest
 from langchain.tools import ToolRuntime
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, InjectedToolCallId, base, tool
+from langchain_core.tools import BaseTool, InjectedToolCallId, tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from opentelemetry import context, trace
 
@@ -20,7 +20,7 @@ from support.agents import HELLO, agent, ask, invoke_async, invoke_sync
 from support.processes import run_python
 from support.tools import THREAD, both_ways, echo
 from tooltrace import traced
-from tooltrace.integrations.langchain import ToolTraceHandler, _internals, _runs
+from tooltrace.integrations.langchain import ToolTraceHandler, _runs
 
 
 def search(
@@ -240,19 +240,20 @@ def test_the_schema_hash_follows_the_definition(invoke, outputs):
     assert first == same != changed
 
 
-def test_the_private_names_are_where_we_expect_them(warnings_logged):
-    _internals.watch_tools.__wrapped__()
-    assert warnings_logged == []
-
-
-def test_a_private_name_that_moves_is_one_warning(monkeypatch, warnings_logged, invoke, outputs):
-    monkeypatch.delattr(base, "_handle_validation_error")
-    _internals.watch_tools.__wrapped__()
-    _internals.watch_tools.__wrapped__()
-    invoke(echo, "a")
-    assert len(warnings_logged) == 1
-    assert "_handle_validation_error" in warnings_logged[0]
-    assert outputs.one().outcome == "ok"
+def test_a_private_name_that_moves_is_one_warning():
+    done = run_python(
+        """
+        from langchain_core.tools import base, tool
+        del base._handle_validation_error
+        import tooltrace.auto
+        tool("echo", description="Echo.")(lambda text: text).invoke("a")
+        print(tooltrace.read().calls()[0].outcome)
+        """
+    )
+    (warning,) = done.stderr.splitlines()
+    assert "(tested with 1.1 to 1.9)" in warning
+    assert "_handle_validation_error changed" in warning
+    assert done.stdout == "ok\n"
 
 
 def test_a_tool_made_for_one_session_goes_with_the_session(outputs):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from support.processes import ROOT, run, run_cli
+from tooltrace._store.clickhouse_script import SCRIPT
 
 
 def contents(folder):
@@ -36,7 +37,8 @@ def test_an_installed_package_writes_every_file_and_upgrades_only_untouched_ones
     package, grafana = installed
     out = tmp_path / "new folder" / "监控"
     grafana(out)
-    assert contents(out) == contents(ROOT / "grafana")
+    script = {"fleet/clickhouse.sql": SCRIPT.encode()}
+    assert contents(out) == contents(ROOT / "grafana") | script
     assert not list(out.rglob("*.py*"))
 
     (out / "prometheus.yml").write_text("mine")
@@ -44,7 +46,7 @@ def test_an_installed_package_writes_every_file_and_upgrades_only_untouched_ones
     for name in ("prometheus.yml", "rules/alerts.yml"):
         (package / name).write_text("newer")
     said = grafana(out)
-    assert contents(out) == contents(package) | {"prometheus.yml": b"mine"}
+    assert contents(out) == contents(package) | script | {"prometheus.yml": b"mine"}
     assert "kept       prometheus.yml" in said
     assert "updated    rules/alerts.yml" in said
     assert "wrote      compose.yaml" in said

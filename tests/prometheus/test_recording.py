@@ -67,16 +67,16 @@ def test_a_meter_provider_gets_the_standard_histogram_whenever_it_is_set(when):
 @pytest.mark.parametrize("outcome", [Outcome.INVALID_ARGS, Outcome.DENIED])
 def test_a_call_that_never_reached_the_tool_leaves_its_objective_alone(outcome):
     sink = metrics.Metrics()
-    sink.finished(record(objective=0.5))
-    sink.finished(record(outcome=outcome))
+    sink.count(record(objective=0.5))
+    sink.count(record(outcome=outcome))
     assert [sample.value for sample in samples(sink, "tooltrace_success_objective")] == [0.5]
 
 
 def test_labels_past_their_caps_share_one_series_and_totals_stay_right():
     sink = metrics.Metrics()
     for number in range(600):
-        sink.finished(record(outcome=Outcome.ERROR, error_type=f"E{number}"))
-        sink.finished(record(tool=f"tool_{number}"))
+        sink.count(record(outcome=Outcome.ERROR, error_type=f"E{number}"))
+        sink.count(record(tool=f"tool_{number}"))
     calls, errors = (samples(sink, f"tooltrace_{name}_total") for name in ("calls", "errors"))
     assert len({sample.labels["tool"] for sample in calls}) == 500 + 1
     assert len(errors) == 20 + 1

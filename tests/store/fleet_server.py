@@ -23,6 +23,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from support.processes import ROOT, free_port, running, wait_for
 from tooltrace._sinks.spans import Spans
+from tooltrace._store.clickhouse_script import SCRIPT
 
 USER, PASSWORD = "reader", "s3cret/p@ss#word"
 _AUTHORIZATION = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
@@ -75,8 +76,8 @@ class Fleet:
         self.execute(f"CREATE DATABASE {database}")
         self.execute(_CREATE_SPANS, database)
 
-    def add_view(self, database):
-        self.execute((ROOT / "grafana/fleet/clickhouse.sql").read_text(), database)
+    def add_view(self, database, script=SCRIPT):
+        self.execute(script, database)
 
 
 @contextmanager

@@ -320,3 +320,24 @@ def test_the_collector_config_names_only_components_that_it_defines():
     config = yaml.safe_load((ROOT / "grafana/fleet/collector.yaml").read_text())
     for kind, names in config["service"]["pipelines"]["traces"].items():
         assert set(names) == set(config[kind])
+
+
+def test_released_views_are_read_and_the_script_upgrades_them(fleet):
+    def send(**fields):
+        export([make_record(**fields)], fleet.otlp_endpoint("released"))
+
+    def found():
+        return [(c.tool, c.model, c.output_tokens) for c in read(fleet.url("released")).calls()]
+
+    fleet.create("released")
+    fleet.add_view("released", (ROOT / "tests/fixtures/clickhouse-v1.sql").read_text())
+    send(tool="expired_as_a_span")
+    fleet.execute("TRUNCATE TABLE otel_traces", "released")
+    send(tool="before", model="m-1", output_tokens=7)
+    assert found() == [("expired_as_a_span", None, None), ("before", None, None)]
+    assert len(read(fleet.url("released")).health()) == 2
+
+    for _ in range(2):
+        fleet.add_view("released")
+    send(tool="after", model="m-2", output_tokens=0)
+    assert found() == [("expired_as_a_span", None, None), ("before", "m-1", 7), ("after", "m-2", 0)]

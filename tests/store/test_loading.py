@@ -15,7 +15,6 @@ from support.stores import fill_store, make_record, start_line, write_segment
 from tooltrace import _journal_format as journal_format
 from tooltrace._journal_format import Happened, encode_end, encode_line
 from tooltrace._record import CallEvent, CallRecord, Outcome
-from tooltrace._sinks import journal
 from tooltrace._store import Dropped, batch, loader, open_store
 
 
@@ -175,8 +174,7 @@ def test_a_call_whose_segment_the_cap_deleted_did_not_die(store):
 
 
 def test_a_long_call_whose_end_the_cap_deleted_did_not_die(store, monkeypatch):
-    assert loader.FULL_SEGMENT_BYTES == journal.SEGMENT_BYTES
-    monkeypatch.setattr(loader, "FULL_SEGMENT_BYTES", 1000)
+    monkeypatch.setattr(loader, "SEGMENT_BYTES", 1000)
     outlived, crashed = make_record(arguments="1" * 1000), make_record()
     write_segment(store, start_line(outlived))
     write_segment(store, start_line(crashed))
@@ -187,7 +185,7 @@ def test_a_long_call_whose_end_the_cap_deleted_did_not_die(store, monkeypatch):
 
 def test_a_segment_may_vanish_in_the_middle_of_a_load(store, monkeypatch):
     monkeypatch.setattr(loader, "_LONG_LOAD_BYTES", 0)
-    monkeypatch.setattr(loader, "FULL_SEGMENT_BYTES", 1)
+    monkeypatch.setattr(loader, "SEGMENT_BYTES", 1)
     first, long, last = make_record(), make_record(), make_record()
     write_segment(store, encode_end(first), start_line(long))
     doomed = write_segment(store, encode_end(long))

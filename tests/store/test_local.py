@@ -72,7 +72,7 @@ def test_duckdb_never_fetches_an_extension(store):
     ("name", "text"),
     [
         ("store.json", '{"format": 2}'),
-        ("database/calls.v2.duckdb", "?"),
+        ("database/version.v99.duckdb", "?"),
         ("journal/1-a.v10.jsonl", "?"),
     ],
 )

@@ -14,7 +14,7 @@ from support.processes import run_python, running
 from support.stores import fill_store, make_record, start_line, write_segment
 from tooltrace._errors import InputError
 from tooltrace._journal_format import encode_end, list_segments
-from tooltrace._store import Dropped, database, open_store
+from tooltrace._store import Dropped, database, migrations, open_store
 
 READER = """
     import os, sys
@@ -52,7 +52,10 @@ def test_a_reader_killed_at_each_step_loses_and_doubles_nothing(store):
         run_python(READER + kill_after_step, expect=-signal.SIGKILL)
     assert counts(store) == (183, 183, 3)
     assert list_segments(store) == []
-    assert [path.name for path in (store / "database").glob("*.*")] == ["calls.v1.duckdb"]
+    assert {path.name for path in (store / "database").glob("*.*")} == {
+        "calls.v1.duckdb",
+        f"version.v{migrations.VERSION}.duckdb",
+    }
 
 
 def test_two_readers_killed_at_random_lose_and_double_nothing(store):

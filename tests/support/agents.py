@@ -21,6 +21,7 @@ class ScriptedModel(BaseChatModel):
     """Each turn is a call, a list of calls or a message. After the last, it answers in words."""
 
     turns: list
+    model: str = "scripted-1"
 
     @property
     def _llm_type(self):

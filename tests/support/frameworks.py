@@ -82,7 +82,9 @@ class LangChain(Driver):
 
 def openai_model(*calls):
     steps = [[scripted.function_call(*call, call_id=f"call_{next(_ids)}")] for call in calls]
-    return scripted.ScriptedModel([*steps, [scripted.assistant_message("done")]])
+    model = scripted.ScriptedModel([*steps, [scripted.assistant_message("done")]])
+    model.model = "scripted-1"
+    return model
 
 
 class OpenAIAgents(Driver):
@@ -103,7 +105,9 @@ class OpenAIAgents(Driver):
 
 def pydantic_model(*calls):
     replies = iter([*(ToolCallPart(*call) for call in calls), TextPart("done")])
-    return FunctionModel(lambda messages, info: ModelResponse([next(replies)]))
+    return FunctionModel(
+        lambda messages, info: ModelResponse([next(replies)]), model_name="scripted-1"
+    )
 
 
 class TryThrice(AbstractCapability):

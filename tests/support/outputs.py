@@ -37,7 +37,7 @@ class Outputs:
         """Return the journal's records as they began, once spans and metrics agree with them."""
         lines = journal_lines(self.store)
         ends = [msgspec.convert(line, CallRecord) for line in lines if line["line"] == "end"]
-        starts = [line["id"] for line in lines if line["line"] == "start"]
+        starts = [s["id"] for s in lines if s["line"] == "start" and "outcome" not in s]
         assert sorted(starts) == sorted(record.id for record in ends)
         self._check_spans(ends)
         self._check_metrics(ends)

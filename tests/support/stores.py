@@ -3,10 +3,17 @@
 import itertools
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import asdict
+
 from tooltrace import _journal_format as journal_format
 from tooltrace._record import CallRecord, Outcome
 from tooltrace._store import open_store
 
+ENDING = {
+    *("outcome", "outcome_rule", "error_type", "error_message", "invalid_fields", "attempts"),
+    *("duration_seconds", "duration_inferred", "cache_hit", "cost", "events", "attributes"),
+    *("output_chars", "output_tokens", "output_preview", "output_hash"),
+}
 _numbers = itertools.count(1)
 
 
@@ -23,8 +30,8 @@ def make_record(**fields):
 
 
 def start_line(record):
-    fields = {name: getattr(record, name) for name in journal_format.Started.__struct_fields__}
-    return journal_format.encode_line(journal_format.Started(**fields))
+    known = {name: value for name, value in asdict(record).items() if name not in ENDING}
+    return journal_format.encode_line(journal_format.Started(**known))
 
 
 def write_segment(folder, *lines):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import fingerprints, is_or_was, within
 from tooltrace._errors import InputError
 from tooltrace._record import RISKS, CallRecord, Outcome
 from tooltrace._store import Session, Store
@@ -27,6 +27,7 @@ _SEARCHED = (
     "conversation_id",
     "id",
 )
+_MAY_BE_MASKED = ("conversation_id", "attributes")
 
 
 class CallFilter(msgspec.Struct, frozen=True, kw_only=True):
@@ -137,10 +138,13 @@ def condition(
 ) -> tuple[str, dict[str, object]]:
     """Return the SQL condition for the matching calls, and its parameters."""
     where, params = within(scope)
-    found_in = (session.dialect.contains(column, "$search") for column in _SEARCHED)
+    found_in = [session.dialect.contains(column, "$search") for column in _SEARCHED]
+    for number, mark in enumerate(fingerprints(session, matching.search)):
+        params[f"search_{number}"] = mark
+        found_in += (session.dialect.contains(c, f"$search_{number}") for c in _MAY_BE_MASKED)
+    params["conversation_marks"] = fingerprints(session, matching.conversation)
     conditions = {
-        "conversation": "(conversation_id = $conversation"
-        " OR (conversation_id IS NULL AND run_id = $conversation))",
+        "conversation": is_or_was("coalesce(conversation_id, run_id)", "conversation"),
         "outcomes": "outcome IN $outcomes",
         "risks": "risk IN $risks",
         "error_type": "error_type = $error_type",

@@ -1,7 +1,9 @@
 """The pieces of SQL that every query shares. Values are always bound, never written in."""
 
 from tooltrace._analysis.scope import Scope
+from tooltrace._capture.content.hasher import FINGERPRINT_CHARS, Hasher
 from tooltrace._record import FAILURES, MODEL_MISTAKES, TIMED, UNKNOWN_TOOL, Outcome
+from tooltrace._store import Session
 
 
 def _outcome_in(outcomes: frozenset[Outcome]) -> str:
@@ -27,3 +29,13 @@ def within(scope: Scope) -> tuple[str, dict[str, object]]:
     }
     params = {name: value for name in conditions if (value := getattr(scope, name)) is not None}
     return " AND ".join(conditions[name] for name in params) or "true", params
+
+
+def fingerprints(session: Session, text: str | None) -> list[str]:
+    """Return what an id or attribute ends with, if it was `text` before it was masked."""
+    return [Hasher(key).fingerprint(text) for key in session.hash_keys()] if text else []
+
+
+def is_or_was(value: str, parameter: str) -> str:
+    """Return the condition that `value` is `$parameter`, or ends in one of `$parameter_marks`."""
+    return f"({value} = ${parameter} OR right({value}, {FINGERPRINT_CHARS}) IN ${parameter}_marks)"

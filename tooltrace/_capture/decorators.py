@@ -50,15 +50,15 @@ def _attempt(call: Call) -> Callable[[object, BaseException | None], None]:
 
 
 def _miss(call: Call) -> None:
-    call.cache_hit = False
+    call.builder.fields["cache_hit"] = False
 
 
 def _hit_unless_missed(call: Call) -> Callable[[object, BaseException | None], None]:
     def after(result: object, error: BaseException | None) -> None:
-        if call.cache_hit is None and error is None:
-            call.cache_hit = True
+        if error is None:
+            call.builder.fields.setdefault("cache_hit", True)
 
-    call.cache_hit = None
+    call.builder.fields.pop("cache_hit", None)
     return after
 
 
@@ -71,9 +71,9 @@ def _compare_totals(
         now = cache_info()
         hits, misses = now.hits - before.hits, now.misses - before.misses
         if hits > 0 and misses == 0 and error is None:
-            call.cache_hit = True
-        elif misses > 0 and hits == 0 and call.cache_hit is None:
-            call.cache_hit = False
+            call.builder.fields["cache_hit"] = True
+        elif misses > 0 and hits == 0:
+            call.builder.fields.setdefault("cache_hit", False)
 
     before = cache_info()
     return after if hasattr(before, "hits") and hasattr(before, "misses") else None

@@ -1,55 +1,43 @@
 """Wraps generator tools, whose call lasts as long as the iteration."""
 
-from __future__ import annotations
-
+import dis
 import sys
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from types import GeneratorType
+from typing import Any
 
-from tooltrace._capture.call import Call, Entered
-from tooltrace._capture.content import Output, result_text
-from tooltrace._capture.decorators import Function
-from tooltrace._capture.judging import judge_attempt
+from tooltrace._capture.content import result_text
+from tooltrace._capture.handle import Handle
 from tooltrace._capture.outcomes import result_content
-from tooltrace._capture.recorder import Layer
 from tooltrace._guard import report_internal
 
-if TYPE_CHECKING:
-    from tooltrace._capture.wrappers import Traced
-
 _HEAD_CHARS = 8192
+_Failed = Callable[[Handle, BaseException], None]
+# Given the arguments: the call, what ends it with an exception, and what makes its generator.
+Begin = Callable[[tuple[object, ...], dict[str, object]], tuple[Handle, _Failed, Callable[[], Any]]]
 
 
 class _Iteration:
     """Is the current call only while the generator runs, never while its consumer does."""
 
-    def __init__(
-        self,
-        traced: Traced,
-        call: Layer | None,
-        args: tuple[object, ...],
-        kwargs: dict[str, object],
-    ) -> None:
-        self._traced, self._call, self._args, self._kwargs = traced, call, args, kwargs
-        self._entered: Entered | None = None
+    def __init__(self, layer: Handle) -> None:
+        self._layer, self._call = layer, layer.call if layer.is_outermost else None
         self._span_at_yield: Any = None
         self._last_item: object = None
         self._head = ""
         self._chars = 0
 
     def __enter__(self) -> None:
-        if (call := self._call) is not None:
-            self._entered = call.enter()
-            if isinstance(call, Call) and call.spans and self._span_at_yield is not None:
-                call.spans.make_current(self._span_at_yield)
+        self._layer.enter()
+        if self._call and self._call.spans and self._span_at_yield is not None:
+            self._call.spans.make_current(self._span_at_yield)
 
     def __exit__(self, *_: object) -> None:
-        if (call := self._call) is not None and self._entered is not None:
-            # A span that the body keeps open across a yield is current again when it resumes.
-            if isinstance(call, Call) and call.spans:
-                self._span_at_yield = call.spans.current()
-            call.leave(self._entered)
+        # A span that the body keeps open across a yield is current again when it resumes.
+        if self._call and self._call.spans:
+            self._span_at_yield = self._call.spans.current()
+        self._layer.leave()
 
     def yielded(self, item: object) -> None:
         try:
@@ -60,25 +48,23 @@ class _Iteration:
         except Exception as fault:
             report_internal(fault)
 
-    def failed(self, error: BaseException) -> None:
-        if self._call is not None:
-            self._traced.end_with_error(self._call, error, self._args, self._kwargs)
-
     def completed(self) -> None:
         """The last item decides the outcome, and all of them together are the output."""
-        call = self._call
-        if isinstance(call, Call):
-            try:
-                verdict = judge_attempt(call, self._last_item, None, False)
-                call.end_attempt(self._head, verdict=verdict)
-                if call.output is not None and self._chars > len(self._head):
-                    call.output = Output(self._chars, call.output.preview, None)
-            except Exception as fault:
-                report_internal(fault)
-        elif call is not None:
-            call.end_attempt(self._last_item)
-        if call is not None:
-            call.finish()
+        self._layer.settle(self._last_item)
+        try:
+            if self._call is not None:
+                self._call.builder.take_head(self._head, self._chars)
+        except Exception as fault:
+            report_internal(fault)
+        self._layer.end()
+
+
+def is_fresh(generator: Any) -> bool:
+    frame = generator.gi_frame if isinstance(generator, GeneratorType) else generator.ag_frame
+    if frame is None:
+        return False
+    steps = frame.f_code.co_code[::2]
+    return frame.f_lasti <= 2 * (steps.index(dis.opmap["RETURN_GENERATOR"]) + 1)
 
 
 def _first_step(generator: AsyncGenerator[Any, Any], value: None) -> Any:
@@ -91,11 +77,12 @@ def _first_step(generator: AsyncGenerator[Any, Any], value: None) -> Any:
         sys.set_asyncgen_hooks(*hooks)
 
 
-def wrap_sync(traced: Traced, begun: Layer | None = None, made: Any = None) -> Function:
+def wrap_sync(begin: Begin) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        iteration = _Iteration(traced, begun or traced.begin(args, kwargs), args, kwargs)
+        layer, failed, make = begin(args, kwargs)
+        iteration = _Iteration(layer)
         try:
-            generator = made or traced.function(*args, **kwargs)
+            generator = make()
             step, value = generator.send, None
             while True:
                 try:
@@ -114,7 +101,7 @@ def wrap_sync(traced: Traced, begun: Layer | None = None, made: Any = None) -> F
                 except BaseException as thrown:
                     step, value = generator.throw, thrown
         except BaseException as error:
-            iteration.failed(error)
+            failed(layer, error)
             raise
         iteration.completed()
         return result
@@ -122,11 +109,12 @@ def wrap_sync(traced: Traced, begun: Layer | None = None, made: Any = None) -> F
     return wrapper
 
 
-def wrap_async(traced: Traced, begun: Layer | None = None, made: Any = None) -> Function:
+def wrap_async(begin: Begin) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        iteration = _Iteration(traced, begun or traced.begin(args, kwargs), args, kwargs)
+        layer, failed, make = begin(args, kwargs)
+        iteration = _Iteration(layer)
         try:
-            generator = made or traced.function(*args, **kwargs)
+            generator = make()
             step, value = partial(_first_step, generator), None
             while True:
                 try:
@@ -144,7 +132,7 @@ def wrap_async(traced: Traced, begun: Layer | None = None, made: Any = None) -> 
                 except BaseException as thrown:
                     step, value = generator.athrow, thrown
         except BaseException as error:
-            iteration.failed(error)
+            failed(layer, error)
             raise
         iteration.completed()
 

@@ -18,7 +18,7 @@ class Recent(Generic[_Value]):
         self._old: dict[Hashable, _Value] = {}
 
     def get(self, key: Hashable) -> _Value | None:
-        return self._young.get(key) or self._old.get(key)
+        return self._young.get(key, self._old.get(key))
 
     def put(self, key: Hashable, value: _Value) -> None:
         if len(self._young) >= self._size:
@@ -43,11 +43,13 @@ class History:
     def __init__(self) -> None:
         self._calls_begun: Recent[int] = Recent(_REMEMBERED)
         self._latest: Recent[PastCall] = Recent(_REMEMBERED)
+        # The tools in whose place something else has answered.
+        self.cached_tools: Recent[bool] = Recent(1_000)
 
     def begin(
         self,
         group: str | None,
-        tool: str,
+        tool: Hashable,
         id: str,
         arguments_hash: str | None,
         turn: Hashable,

@@ -86,6 +86,12 @@ def body_of(function: Any) -> Any:
     return body_of(type(function).__call__)
 
 
+def name_of(function: Any) -> str:
+    if not hasattr(function, "__name__") and isinstance(function, partial):
+        return name_of(function.func)
+    return str(getattr(function, "__name__", function.__class__.__name__))
+
+
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
         return inspect.signature(function, eval_str=True)

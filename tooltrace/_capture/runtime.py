@@ -5,29 +5,31 @@ from __future__ import annotations
 import atexit
 import itertools
 import os
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tooltrace import _config
 from tooltrace._capture.content import Hasher, Redactor
 from tooltrace._capture.history import History
-from tooltrace._capture.tool import Prepared, Tool, declared, remember
-from tooltrace._guard import report_internal, warn_once
-from tooltrace._journal_format import Started
+from tooltrace._config.options import Options
+from tooltrace._config.tools import Tool, declared, remember
+from tooltrace._guard import guarded, warn_once
+from tooltrace._model.declaration import MAX_LABEL_CHARS
 from tooltrace._record import DEFAULT_OBJECTIVE, CallRecord
+from tooltrace._rules.builder import RecordBuilder
+from tooltrace._sinks import providers
+from tooltrace._sinks.durations import Durations
 from tooltrace._sinks.forking import building, in_forked_child
 from tooltrace._sinks.journal import Journal
-from tooltrace._sinks.providers import Providers
+from tooltrace._sinks.sink import Collected, Sink
 
 if TYPE_CHECKING:
     from tooltrace._sinks.metrics import Metrics
 
-MAX_LABEL_CHARS = 200
-_NOT_YET = datetime.fromtimestamp(0, UTC)
 _redactor = lru_cache(256)(Redactor)
 
 
@@ -40,61 +42,68 @@ class Process:
 
 
 class Runtime:
-    """With `records` given, calls go to that list and nowhere else."""
+    """With `only` given, calls go to that sink and nowhere else."""
+
+    _journal: Journal | None = None
+    _metrics: Metrics | None = None
+    _hasher: Hasher | None = None
 
     def __init__(
-        self,
-        settings: _config.Settings,
-        previous: Runtime | None = None,
-        records: list[CallRecord] | None = None,
+        self, settings: _config.Settings, previous: Runtime | None = None, only: Sink | None = None
     ) -> None:
         self.settings = settings
-        self.records = records
         self.history: History = previous.history if previous else History()
-        self.journal: Journal | None = None
-        self.metrics: Metrics | None = None
-        self.providers: Providers | None = None
-        self._hasher: Hasher | None = None
-        if records is not None:
-            return
-        self._open_metrics()
-        if isinstance(settings.store, Path):
-            self.journal = Journal(settings.store, partial(self._count_dropped, "journal"))
-        self.providers = Providers(settings, partial(self._count_dropped, "spans"))
+        self.sinks: tuple[Sink, ...] = (only,) if only else self._open_sinks()
+        if previous is not None:
+            previous._spans.make_way()
 
-    @property
-    def hasher(self) -> Hasher:
-        """Made at the first call, so that configuring creates no store."""
-        if self._hasher is None:
-            with building:
-                key = os.environ.get("TOOLTRACE_HASH_KEY")
-                key = key or (self.journal.hash_key() if self.journal else None)
-                self._hasher = Hasher(os.fsencode(key) if key else _process_key)
-        return self._hasher
-
-    def prepare(self, tool: Tool) -> Prepared:
-        """Work out what is the same for all calls of the tool, and leave it with the tool."""
-        settings, options = self.settings, tool.options
-        redactor = _redactor(settings.redact + options.redact)
-        start = Started(
-            id="",
-            service=settings.service,
-            release=settings.release,
-            tool=redactor.label(tool.name, MAX_LABEL_CHARS),
-            started_at=_NOT_YET,
-            schema_hash=tool.schema_hash,
-            category=options.category,
-            risk=options.risk,
-            objective=DEFAULT_OBJECTIVE if options.objective is None else options.objective,
-        )
-        with_content = settings.capture_content and options.capture_content
-        prepared = tool.prepared = Prepared(settings, start, redactor, with_content)
-        return prepared
+    def builder_for(self, tool: Tool) -> RecordBuilder:
+        """Return a builder with what all calls of the tool share, which is worked out once."""
+        if tool.prepared is None or tool.prepared[0] is not self.settings:
+            settings, options = self.settings, tool.options
+            redactor = _redactor(settings.redact + options.redact)
+            with_content = settings.capture_content and options.capture_content
+            builder = RecordBuilder(redactor, self._hasher or self._make_hasher(), with_content)
+            builder.note(
+                {name: getattr(settings, name) for name in ("service", "release", "environment")}
+                | {"host": _host(settings), "tool": tool.name, "schema_hash": tool.schema_hash}
+                | declared_facts(options)
+            )
+            tool.prepared = settings, builder
+        prepared: RecordBuilder = tool.prepared[1]
+        return prepared.copy()
 
     def declare(self, tool: Tool) -> None:
-        if self.metrics is not None:
-            start = self.prepare(tool).start
-            self.metrics.declare(start.service, start.tool, start.objective)
+        if self._metrics is not None:
+            label = _redactor(self.settings.redact + tool.options.redact).label
+            service, name = (label(n, MAX_LABEL_CHARS) for n in (self.settings.service, tool.name))
+            objective = tool.options.objective
+            self._metrics.declare(
+                service, name, DEFAULT_OBJECTIVE if objective is None else objective
+            )
+
+    def count_dropped(self, sink: str, count: int) -> None:
+        global _spans_were_lost
+        _spans_were_lost |= sink == "spans" and count > 0
+        if self._metrics is not None:
+            guarded(self._metrics.count_dropped)(self.settings.service, sink, count)
+
+    def _make_hasher(self) -> Hasher:
+        """At the first call, so that configuring creates no store."""
+        with building:
+            key = os.environ.get(_config.HASH_KEY_VARIABLE)
+            key = key or (self._journal.hash_key() if self._journal else None)
+            self._hasher = Hasher(key or _process_key)
+        return self._hasher
+
+    def _open_sinks(self) -> tuple[Sink, ...]:
+        self._open_metrics()
+        if isinstance(self.settings.store, Path):
+            self._journal = Journal(self.settings.store, partial(self.count_dropped, "journal"))
+        self._spans = providers.Providers(self.settings, partial(self.count_dropped, "spans"))
+        # Spans go first, since the others record their ids.
+        sinks = (self._spans, self._journal, self._metrics, Durations())
+        return tuple(sink for sink in sinks if sink is not None)
 
     def _open_metrics(self) -> None:
         # Imported late: the client reads its multiprocess setting when it is first imported.
@@ -106,26 +115,34 @@ class Runtime:
         settings = self.settings
         registry = settings.metrics_registry or REGISTRY
         try:
-            self.metrics = Metrics.of(registry)
+            self._metrics = Metrics.of(registry)
             for sink in ("journal", "spans"):
-                self._count_dropped(sink, 0)
+                self.count_dropped(sink, 0)
             for tool in list(declared.values()):
                 self.declare(tool)
         except (OSError, ValueError) as error:
-            self.metrics = None
+            self._metrics = None
             warn_once("metrics", f"metrics are off: {error}")
         serve_metrics(settings.metrics_host, settings.metrics_port, registry)
 
-    def _count_dropped(self, sink: str, count: int) -> None:
-        if self.metrics is not None:
-            self.metrics.count_dropped(self.settings.service, sink, count)
+
+def declared_facts(options: Options) -> dict[str, object]:
+    return {"category": options.category, "risk": options.risk, "objective": options.objective}
+
+
+def _host(settings: _config.Settings) -> str | None:
+    from socket import gethostname
+
+    name = settings.hostname or gethostname()
+    return None if name.lower() == "off" else name
 
 
 process = Process()
 # What calls use: a capture's runtime if one is open, else `_regular`. None until it is needed.
 active: Runtime | None = None
-# Each ends calls that an integration is holding back, in case of a retry.
-before_exit: list[Callable[[], None]] = []
+# Calls that an integration is holding back, in case of a retry.
+held_calls: weakref.WeakSet[Any] = weakref.WeakSet()
+_spans_were_lost = False
 _regular: Runtime | None = None
 _captures: list[Runtime] = []
 _process_key = os.urandom(32)
@@ -147,11 +164,9 @@ def rebuild() -> Runtime:
         previous, settings = _regular, load_settings()
         if previous is not None and previous.settings == settings:
             return previous
-        runtime = _regular = Runtime(settings, previous)
+        _regular = Runtime(settings, previous)
         _activate()
-    if previous is not None and previous.providers is not None:
-        previous.providers.close()
-    return runtime
+        return _regular
 
 
 def declare(tool: Tool) -> None:
@@ -162,17 +177,22 @@ def declare(tool: Tool) -> None:
 
 
 def flush(timeout: float) -> bool:
-    return _regular is None or _regular.providers is None or _regular.providers.flush(timeout)
+    """Say whether every span since the last flush has got through in time."""
+    global _spans_were_lost
+    if not providers.flush(timeout):
+        return False
+    were_lost, _spans_were_lost = _spans_were_lost, False
+    return not were_lost
 
 
 @contextmanager
 def capturing() -> Iterator[list[CallRecord]]:
-    records: list[CallRecord] = []
-    runtime = Runtime(load_settings(), records=records)
+    collected = Collected()
+    runtime = Runtime(load_settings(), only=collected)
     _captures.append(runtime)
     _activate()
     try:
-        yield records
+        yield collected.records
     finally:
         _captures.remove(runtime)
         _activate()
@@ -180,15 +200,11 @@ def capturing() -> Iterator[list[CallRecord]]:
 
 def close() -> None:
     """End what is pending, within a deadline. The next call would start anew."""
-    global _regular
-    try:
-        for end_held_calls in before_exit:
-            end_held_calls()
-        if _regular is not None and _regular.providers is not None:
-            _regular.providers.close()
-    except Exception as error:
-        report_internal(error)
-    _regular = None
+    global _regular, _spans_were_lost
+    for call in list(held_calls):
+        call.finish()
+    guarded(providers.close)()
+    _regular, _spans_were_lost = None, False
     _activate()
 
 

@@ -3,21 +3,25 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
+from sys import getrefcount
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from tooltrace._capture import generators, runtime
-from tooltrace._capture.call import Call, Origin, running
+from tooltrace._capture.call import Call, Origin
 from tooltrace._capture.decorators import Function, with_probes
-from tooltrace._capture.parameters import Parameters, body_of
-from tooltrace._capture.recorder import Layer, Recording, join
-from tooltrace._capture.tool import MARK, Options, Tool, mark_of
-from tooltrace._guard import report_internal
+from tooltrace._capture.handle import Handle, join
+from tooltrace._capture.parameters import Parameters, body_of, name_of
+from tooltrace._config.options import Options
+from tooltrace._config.tools import MARK, Tool
+from tooltrace._guard import guarded, report_internal
 
 # Asks the frameworks in the program where a call of this tool, with these arguments, comes from.
 Locate = Callable[[Tool, Mapping[str, object]], Origin]
+_Args = tuple[object, ...]
+_Kwargs = dict[str, object]
 _CACHE_CONTROLS = ("cache_clear", "cache_info", "cache_parameters", "cache_invalidate")
-_GENERATOR_WRAPPERS: dict[type, Function] = {
+_GENERATOR_WRAPPERS: dict[type, Callable[[generators.Begin], Function]] = {
     GeneratorType: generators.wrap_sync,
     AsyncGeneratorType: generators.wrap_async,
 }
@@ -28,35 +32,35 @@ class Traced:
     """A function, with all that can be known about it before its first call."""
 
     def __init__(self, function: Function, options: Options, locate: Locate) -> None:
-        if (inner := mark_of(function)) is not None:
-            options = options.over(inner.options)
-        self.tool = Tool(name_of(function), options, function=function)
-        self.function = function
+        self.tool = Tool(name_of(function), None, [function], options)
         self.probed = with_probes(function)
+        self._function = function
         self._parameters = Parameters(function)
         self._locate = locate
+        runtime.declare(self.tool)
 
-    def begin(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Layer | None:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """cloudpickle sends a script's functions by value, and the worker prepares them anew."""
+        return Traced, (self._function, self.tool.options, self._locate)
+
+    def begin(self, args: _Args, kwargs: _Kwargs) -> Handle:
         try:
-            parent = running.get()
-            if parent is not None and (joined := join(self.tool)) is not None:
+            if (joined := join(self.tool, {})) is not None:
                 return joined
             arguments = self._parameters.name(args, kwargs)
-            return Call(self.tool, arguments, self._locate(self.tool, arguments), parent)
+            return Handle(Call(self.tool, arguments, self._locate(self.tool, arguments)))
         except Exception as fault:
             report_internal(fault)
-            return None
+            return Handle(None)
 
-    def end_with_error(
-        self, call: Layer, error: BaseException, args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> None:
-        misfit = None
-        try:
-            misfit = self._parameters.judge_misfit(error, args, kwargs)
-        except Exception as fault:
-            report_internal(fault)
-        call.end_attempt(error=error, verdict=misfit)
-        call.finish()
+    def begin_generator(self, args: _Args, kwargs: _Kwargs) -> tuple[Handle, Function, Function]:
+        make = functools.partial(self._function, *args, **kwargs)
+        return self.begin(args, kwargs), functools.partial(self.failed, args, kwargs), make
+
+    def failed(self, args: _Args, kwargs: _Kwargs, layer: Handle, error: BaseException) -> None:
+        misfit = guarded(self._parameters.judge_misfit)(error, args, kwargs)
+        layer.settle(error=error, verdict=misfit)
+        layer.end()
 
 
 def wrap(function: Function, options: Options, locate: Locate) -> Function:
@@ -70,9 +74,9 @@ def wrap(function: Function, options: Options, locate: Locate) -> Function:
     kind = type(function).__call__ if is_object else function
     wrapper: Function
     if inspect.isasyncgenfunction(kind):
-        wrapper = generators.wrap_async(traced)
+        wrapper = generators.wrap_async(traced.begin_generator)
     elif inspect.isgeneratorfunction(kind):
-        wrapper = generators.wrap_sync(traced)
+        wrapper = generators.wrap_sync(traced.begin_generator)
     elif inspect.iscoroutinefunction(kind):
         wrapper = _wrap_async(traced)
     else:
@@ -85,68 +89,75 @@ def wrap(function: Function, options: Options, locate: Locate) -> Function:
         wrapper.__name__ = traced.tool.called_as
         vars(wrapper)["__wrapped__"] = function
     vars(wrapper).update({n: getattr(function, n) for n in _CACHE_CONTROLS if hasattr(function, n)})
-    vars(wrapper)[MARK] = traced.tool
-    runtime.declare(traced.tool)
+    vars(wrapper)[MARK] = traced
     return _standing_in_for(function, wrapper, (options, locate)) if is_object else wrapper
 
 
 def _wrap_sync(traced: Traced) -> Function:
-    begin, function, probed = traced.begin, traced.function, traced.probed
-    # A plain decorator around a generator function hands on a generator that has not yet run.
-    body = body_of(function)
-    body_yields = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
-
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        call = begin(args, kwargs)
-        if call is None:
-            return function(*args, **kwargs)
-        entered = call.enter()
+        layer = traced.begin(args, kwargs)
+        layer.enter()
         try:
-            result = probed(*args, **kwargs)
+            result = traced.probed(*args, **kwargs)
         except BaseException as error:
-            traced.end_with_error(call, error, args, kwargs)
+            traced.failed(args, kwargs, layer, error)
             raise
         finally:
-            call.leave(entered)
+            layer.leave()
         if type(result) is CoroutineType:
-            return _finish_when_awaited(call, result)
-        if body_yields and (wrap_generator := _GENERATOR_WRAPPERS.get(type(result))):
-            return wrap_generator(traced, call, result)()
-        call.end_attempt(result)
-        call.finish()
+            return _finish_when_awaited(layer, result)
+        # `kwargs` is held by this frame alone, so it shows how few references that is.
+        if type(result) in _GENERATOR_WRAPPERS and getrefcount(result) <= getrefcount(kwargs):
+            return _finish_when_read(layer, result)
+        layer.settle(result)
+        layer.end()
         return result
 
     return wrapper
 
 
 def _wrap_async(traced: Traced) -> Function:
-    begin, function, probed = traced.begin, traced.function, traced.probed
-
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        call = begin(args, kwargs)
-        if call is None:
-            return await function(*args, **kwargs)
-        entered = call.enter()
+        layer = traced.begin(args, kwargs)
+        layer.enter()
         try:
-            result = await probed(*args, **kwargs)
+            result = await traced.probed(*args, **kwargs)
         except BaseException as error:
-            traced.end_with_error(call, error, args, kwargs)
+            traced.failed(args, kwargs, layer, error)
             raise
         finally:
-            call.leave(entered)
-        call.end_attempt(result)
-        call.finish()
+            layer.leave()
+        if type(result) in _GENERATOR_WRAPPERS and getrefcount(result) <= getrefcount(kwargs):
+            return _finish_when_read(layer, result)
+        layer.settle(result)
+        layer.end()
         return result
 
     return wrapper
 
 
-async def _finish_when_awaited(call: Layer, pending: Coroutine[Any, Any, Any]) -> Any:
+async def _finish_when_awaited(layer: Handle, pending: Coroutine[Any, Any, Any]) -> Any:
     """A lambda or a plain decorator around an async function has not done the work yet."""
-    with Recording(call) as recording:
+    with layer:
         result = await pending
-        recording.returned(result)
+        layer.settle(result)
     return result
+
+
+def _finish_when_read(layer: Handle, generator: Any) -> Any:
+    """Nor has a function that hands over a new generator. One that others hold is only data."""
+    if not generators.is_fresh(generator):
+        layer.settle(generator)
+        layer.end()
+        return generator
+
+    def failed(layer: Handle, error: BaseException) -> None:
+        layer.raised(error)
+        layer.end()
+
+    wrapper = _GENERATOR_WRAPPERS[type(generator)](lambda *_: (layer, failed, lambda: generator))()
+    wrapper.__name__, wrapper.__qualname__ = generator.__name__, generator.__qualname__
+    return wrapper
 
 
 def _standing_in_for(target: Any, wrapper: Function, made_with: tuple[Options, Locate]) -> Function:
@@ -174,9 +185,3 @@ def _standing_in_for(target: Any, wrapper: Function, made_with: tuple[Options, L
         if hasattr(type(target), name):
             setattr(TracedObject, name, staticmethod(getattr(target, name)))
     return TracedObject()
-
-
-def name_of(function: Any) -> str:
-    if not hasattr(function, "__name__") and isinstance(function, functools.partial):
-        return name_of(function.func)
-    return str(getattr(function, "__name__", function.__class__.__name__))

@@ -9,9 +9,11 @@ from pathlib import Path
 import click
 
 from tooltrace._errors import InputError
+from tooltrace._store.clickhouse_script import SCRIPT
 
 # What was last written, in `sha256sum`'s format. It tells an older version from the user's edit.
 _CHECKSUMS = ".tooltrace.sha256"
+_CLICKHOUSE_SCRIPT = "fleet/clickhouse.sql", SCRIPT.encode()
 
 
 @click.command("grafana")
@@ -35,7 +37,7 @@ def _write_all(folder: Path) -> None:
     lines = checksums.read_text("utf-8", "replace").splitlines()
     written = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
     try:
-        for name, content in _shipped(files("tooltrace.grafana")):
+        for name, content in [*_shipped(files("tooltrace.grafana")), _CLICKHOUSE_SCRIPT]:
             path = folder / name
             present = _digest(path.read_bytes()) if path.exists() else None
             if present == _digest(content):

@@ -8,6 +8,7 @@ import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._intake import dialects, other_spans, own_spans
+from tooltrace._intake.models import Models
 from tooltrace._intake.otlp import Span
 from tooltrace._intake.screen import Screen
 from tooltrace._record import CallRecord
@@ -41,25 +42,28 @@ def convert(export: Iterable[Span], screen: Screen) -> Converted:
     if len(spans) > MAX_SPANS:
         raise InputError(f"one export may hold at most {MAX_SPANS:,} spans")
     by_id = {(span.trace_id, span.span_id): span for span in spans if span.span_id}
+    models = Models(spans, lambda span: _ancestors(span, by_id))
     calls, rejections = [], []
     for number, span in enumerate(spans, 1):
         tool = dialects.tool_name(span)
         if tool is not None or own_spans.is_own(span):
             try:
-                calls.append(_received(span, tool or "", _ancestors(span, by_id), screen))
+                calls.append(_received(span, tool or "", _ancestors(span, by_id), models, screen))
             except InputError as error:
                 rejections.append(f"span {span.span_id or f'number {number}'}: {error}")
     return Converted(calls, len(spans) - len(calls) - len(rejections), rejections)
 
 
-def _received(span: Span, tool: str, ancestors: list[Span], screen: Screen) -> Received:
+def _received(
+    span: Span, tool: str, ancestors: list[Span], models: Models, screen: Screen
+) -> Received:
     if not (span.trace_id and span.span_id):
         raise InputError("it needs a trace id of 16 bytes and a span id of 8, neither all zeros")
     above = tuple(each.parent_span_id for each in (span, *ancestors) if each.parent_span_id)
     if own_spans.is_own(span):
         return Received(own_spans.read(span, screen), above)
     under_model = ancestors and ancestors[0].text("gen_ai.operation.name") in _MODEL_OPERATIONS
-    record = other_spans.read(span, tool, ancestors, screen)
+    record = other_spans.read(span, tool, ancestors, models.asking_for(span, ancestors), screen)
     return Received(record, above, span.parent_span_id if under_model else None)
 
 

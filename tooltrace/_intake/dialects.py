@@ -6,17 +6,28 @@ import re
 import warnings
 from typing import Any, NamedTuple
 
-from tooltrace._capture.judging import NO_RESULT
+from tooltrace._capture.outcomes import NO_RESULT
 from tooltrace._intake.otlp import Span
 from tooltrace._span_format import PART_OF_KEY
 
-CALL_ID_KEYS = ("gen_ai.tool.call.id", "ai.toolCall.id", "tool.id", "tool_call.id")
-CONVERSATION_KEYS = (
-    *("gen_ai.conversation.id", "session.id", "ai.telemetry.metadata.sessionId"),
-    "traceloop.association.properties.thread_id",
-    "traceloop.association.properties.session_id",
+# The fields that a tool's span says itself, and those that a span around it may say.
+_OWN_KEYS = {
+    "tool_call_id": ("gen_ai.tool.call.id", "ai.toolCall.id", "tool.id", "tool_call.id"),
+    "mcp_server": ("mcp.server.name", "fastmcp.server.name"),
+    "mcp_client": ("mcp.client.name",),
+}
+_INHERITED_KEYS = {
+    "conversation_id": (
+        *("gen_ai.conversation.id", "session.id", "ai.telemetry.metadata.sessionId"),
+        "traceloop.association.properties.thread_id",
+        "traceloop.association.properties.session_id",
+    ),
+    "agent": ("gen_ai.agent.name", "agent.name"),
+}
+MODEL_KEYS = (
+    *("gen_ai.request.model", "gen_ai.response.model", "llm.model_name"),
+    *("ai.model.id", "model_name"),
 )
-AGENT_KEYS = ("gen_ai.agent.name", "agent.name")
 _NAME_KEYS = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
 _ARGUMENT_KEYS = (
     *("gen_ai.tool.call.arguments", "traceloop.entity.input", "input.value"),
@@ -58,6 +69,13 @@ def tool_name(span: Span) -> str | None:
         return None
     name = span.text(*_NAME_KEYS) or re.sub(r"^(execute_tool|tools/call) |\.tool$", "", span.name)
     return None if name == _SUMMARY else name
+
+
+def context_of(span: Span, ancestors: list[Span]) -> dict[str, str | None]:
+    return {field: span.text(*keys) for field, keys in _OWN_KEYS.items()} | {
+        field: next(filter(None, (each.text(*keys) for each in (span, *ancestors))), None)
+        for field, keys in _INHERITED_KEYS.items()
+    }
 
 
 def arguments_of(span: Span) -> dict[str, Any] | None:

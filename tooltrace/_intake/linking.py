@@ -67,8 +67,9 @@ def _related(session: Session, received: Sequence[Received]) -> list[CallRecord]
     for started, _, _ in session.running():
         if started.trace_id in traces:
             seconds = _LOOK_AROUND.total_seconds()
-            fields = msgspec.structs.asdict(started)
-            related.append(CallRecord(**fields, duration_seconds=seconds, outcome=Outcome.OK))
+            related.append(
+                msgspec.structs.replace(started, duration_seconds=seconds, outcome=Outcome.OK)
+            )
     return related
 
 

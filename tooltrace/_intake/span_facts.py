@@ -1,9 +1,11 @@
 """What every span says in the same way, whoever wrote it."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from tooltrace._errors import InputError
 from tooltrace._intake.otlp import Span
+from tooltrace._span_format import fields_in_resource
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # From 1973 to 2262. Seconds, milliseconds or microseconds sent by mistake fall short of it.
@@ -16,16 +18,17 @@ def moment(nanoseconds: int) -> datetime:
     return _EPOCH + timedelta(microseconds=nanoseconds // 1000)
 
 
-def timing(span: Span) -> tuple[datetime, float | None]:
-    """Return the start and the seconds taken, which a clock that was set back leaves unknown."""
+def seconds_of(span: Span) -> float | None:
+    """Return the time taken, which a clock that was set back leaves unknown."""
     is_timed = span.start_ns <= span.end_ns < _PLAUSIBLE_NS.stop
-    return moment(span.start_ns), (span.end_ns - span.start_ns) / 1e9 if is_timed else None
+    return (span.end_ns - span.start_ns) / 1e9 if is_timed else None
 
 
-def resource_text(span: Span, key: str) -> str | None:
-    value = span.resource.get(key)
-    return value if isinstance(value, str) and value else None
-
-
-def service_of(span: Span) -> str:
-    return resource_text(span, "service.name") or "unknown_service"
+def common_fields(span: Span) -> dict[str, Any]:
+    service = span.resource.get("service.name")
+    return fields_in_resource(span.resource) | {
+        "service": service if isinstance(service, str) and service else "unknown_service",
+        "started_at": moment(span.start_ns),
+        "trace_id": span.trace_id,
+        "span_id": span.span_id,
+    }

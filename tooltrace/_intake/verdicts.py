@@ -2,8 +2,8 @@
 
 import re
 
-from tooltrace._capture.judging import NO_RESULT
 from tooltrace._capture.outcomes import (
+    NO_RESULT,
     SUCCESS,
     Verdict,
     judge_bad_arguments,

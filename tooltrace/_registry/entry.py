@@ -5,7 +5,8 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tooltrace._capture.tool import Options, Tool, hash_definition
+from tooltrace._config.options import Options
+from tooltrace._config.tools import Tool, hash_definition
 from tooltrace._errors import InputError
 from tooltrace._record import Risk
 
@@ -95,13 +96,8 @@ class Entry:
     def _define(self, definition: Definition, options: Options, *functions: object) -> None:
         # The record holds the model's raw values, so it cannot see that one becomes a `SecretStr`.
         options = options.over(Options(redact=tuple(_passwords(definition.schema))))
-        self.tool = Tool.of_framework(
-            FRAMEWORK,
-            definition.name,
-            *functions,
-            options=options,
-            schema_hash=hash_definition(definition.description, definition.as_function()),
-        )
+        schema_hash = hash_definition(definition.description, definition.as_function())
+        self.tool = Tool(definition.name, FRAMEWORK, functions, options, schema_hash)
         self.definition = definition._replace(risk=self.tool.options.risk)
 
 

@@ -11,7 +11,7 @@ from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import get_fields
 
-from tooltrace._capture.tool import Options
+from tooltrace._config.options import Options
 from tooltrace._errors import InputError
 from tooltrace._registry import running
 from tooltrace._registry.entry import Bound, Definition, Entry, require_parameters, typed_any

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from tooltrace._capture import runtime
-from tooltrace._capture.tool import Options
+from tooltrace._config.options import Options, TraceOptions, parse_options
 from tooltrace._errors import InputError, require_extra
 from tooltrace._record import RISKS, Risk
 from tooltrace._registry.entry import Entry, Hook, ToolInfo, ruled_by_registry
-from tooltrace._traced import TraceOptions, is_langchain_tool, parse_options
+from tooltrace.integrations._calls import declare
+from tooltrace.integrations._langchain_presence import is_langchain_tool
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -83,7 +83,7 @@ class ToolRegistry:
             name = entry.definition.name
             if self._entries.setdefault(name, entry) is not entry:
                 raise InputError(f"a tool named {name} is already registered: pass another name=")
-            runtime.declare(entry.tool)
+            declare(entry.tool)
             return tool
 
         return add if tool is _NO_TOOL else add(tool)

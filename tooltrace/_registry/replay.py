@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
-from tooltrace._capture import runtime
 from tooltrace._capture.content.snapshot import REDACTED
 from tooltrace._errors import InputError
 from tooltrace._record import FAILURES, CallRecord, Outcome
 from tooltrace._registry.entry import Entry, Ruled
 from tooltrace._registry.request import Request
+from tooltrace.integrations._calls import capturing
 
 Status = Literal["fixed", "still_failing", "newly_failing", "still_ok", "skipped"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -83,7 +83,7 @@ class Replayer:
         entry, name = tool.entry, tool.entry.definition.name
         # What dispatch lets through, such as a tool's `sys.exit()`, is in the record too.
         with (
-            runtime.capturing() as records,
+            capturing() as records,
             suppress(Exception, SystemExit, asyncio.CancelledError),
         ):
             call = Request(

@@ -6,20 +6,19 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from tooltrace._capture import recorder
-from tooltrace._capture.call import Call, Origin
 from tooltrace._capture.content import Redactor, result_text
 from tooltrace._capture.content.objects import MAX_HASHED_BYTES
 from tooltrace._capture.content.snapshot import Snapshot
 from tooltrace._capture.outcomes import Verdict, judge_exception, judge_result, result_content
 from tooltrace._capture.outcomes.verdict import RETURNED_ERROR
-from tooltrace._capture.tool import Tool
-from tooltrace._guard import report_internal, warn_once
+from tooltrace._config.tools import Tool
+from tooltrace._guard import guarded, warn_once
 from tooltrace._record import Authorization, Outcome
 from tooltrace._registry import mistakes, running
 from tooltrace._registry.entry import FRAMEWORK, Bound, Entry, Hook
 from tooltrace._registry.mistakes import Rejection
-from tooltrace._traced import locate
+from tooltrace.integrations._calls import NO_ORIGIN, Handle, start_call
+from tooltrace.integrations._langchain_presence import locate
 
 MAX_ERROR_CHARS = 2000
 _NEEDS_A_HOOK = {"external_write", "irreversible"}
@@ -39,7 +38,7 @@ class Request:
     bound: Bound
     rejection: Rejection | None = None
     _authorization: Authorization | None = None
-    _call: Call | None = None
+    _layer: Handle | None = None
 
     def __init__(
         self,
@@ -55,10 +54,10 @@ class Request:
         self._injected = dict(injected or {})
         self._supplied: dict[str, object] = {}
         parsed = mistakes.parse_arguments(arguments)
-        self._is_parsed = not isinstance(parsed, Rejection)
-        self._arguments = {"_unparsed": arguments} if isinstance(parsed, Rejection) else parsed
+        self._arguments = {} if isinstance(parsed, Rejection) else parsed
+        self._recorded = arguments if isinstance(parsed, Rejection) else parsed
         if name not in entries:
-            self._tool = Tool.of_framework(FRAMEWORK, name or "_unnamed", exists=False)
+            self._tool = Tool(name or "_unnamed", FRAMEWORK)
             self.rejection = mistakes.unknown_tool(name, entries)
             return
         self.entry = entries[name]
@@ -88,9 +87,9 @@ class Request:
         if self.rejection is not None:
             return {"ok": False, "error": self.reject(self.rejection)}
         try:
-            with recorder.Recording(self.begin()) as recording:
+            with self.begin() as call:
                 result = self.entry.run(self.bound, self._call_id)
-                recording.returned(result)
+                call.returned(result)
         except Exception as error:
             if judge_exception(error).outcome in _CONTROL_FLOW:
                 raise
@@ -102,9 +101,9 @@ class Request:
         if self.rejection is not None:
             return {"ok": False, "error": self.reject(self.rejection)}
         try:
-            with recorder.Recording(self.begin()) as recording:
+            with self.begin() as call:
                 result = await self.entry.arun(self.bound, self._call_id)
-                recording.returned(result)
+                call.returned(result)
         except Exception as error:
             if judge_exception(error).outcome in _CONTROL_FLOW:
                 raise
@@ -113,35 +112,28 @@ class Request:
 
     def reject(self, rejection: Rejection) -> str:
         """Record a call that does not run, and return what to tell the model."""
-        with recorder.Recording(self.begin()) as recording:
-            recording.decided(rejection.verdict)
+        with self.begin() as call:
+            call.settle(verdict=rejection.verdict)
         return self._for_model(rejection.explanation)
 
-    def _placed(self, origin: Origin) -> Origin:
-        """A graph's node may be the one that dispatches."""
-        try:
-            found = locate(self._tool, self._arguments)
-        except Exception as fault:
-            report_internal(fault)
-            return origin
-        call_id = origin.tool_call_id or found.tool_call_id
-        return found._replace(tool_call_id=call_id, authorization=origin.authorization)
-
-    def begin(self, *, only_join: bool = False) -> recorder.Layer | None:
+    def begin(self, *, only_join: bool = False) -> Handle:
         """Start the record. It comes after the hook, so that waiting for a person is no latency."""
-        origin = Origin(tool_call_id=self._call_id, authorization=self._authorization)
-        layer: recorder.Layer | None
-        if only_join:
-            layer = recorder.join(self._tool, origin)
-        else:
-            layer = recorder.begin(self._tool, self._arguments, self._placed(origin))
-        call = self._call = layer.call if isinstance(layer, recorder.JoinedCall) else layer
-        if call is not None:
-            # A framework's retry is asked about anew, and the last decision stands.
-            call.start.authorization = self._authorization or call.start.authorization
-            call.start.arguments_complete &= self._is_parsed
-            if self._supplied:
-                call.secrets += self._secrets_in(self._supplied, call.redactor)
+        # A graph's node may be the one that dispatches.
+        placed = None if only_join else guarded(locate)(self._tool, self._arguments)
+        origin = placed or NO_ORIGIN
+        origin = origin._replace(
+            facts={**origin.facts, "authorization": self._authorization}
+            | ({"tool_call_id": self._call_id} if self._call_id else {}),
+            framework=FRAMEWORK,
+            tool=self._tool,
+            joins="only" if only_join else "maybe",
+        )
+        layer = self._layer = start_call(self._name, self._recorded, _origin=origin)
+        # A framework's retry is asked about anew, and the last decision stands.
+        layer.note(authorization=self._authorization)
+        if self._supplied and layer.call is not None:
+            builder = layer.call.builder
+            builder.secrets += self._secrets_in(self._supplied, builder.redactor)
         return layer
 
     def _fill_from_context(self) -> Collection[str]:
@@ -197,7 +189,7 @@ class Request:
         except BaseException as error:
             verdict = judge_exception(error)
             if not isinstance(error, Exception) or verdict.outcome is Outcome.PAUSED:
-                with recorder.Recording(self.begin()):
+                with self.begin():
                     raise
             # What went wrong in a policy is for the record, and not for the model.
             self._refuse("authorize_raised", "it could not be authorized", verdict)
@@ -223,7 +215,8 @@ class Request:
         return {"ok": False, "error": self._for_model(wording or _worded(judge_exception(error)))}
 
     def _returned(self, result: object) -> dict[str, Any]:
-        verdict = (self._call and self._call.verdict) or judge_result(result)
+        call = self._layer.call if self._layer else None
+        verdict = (call and call.verdict) or judge_result(result)
         if verdict.outcome is Outcome.OK:
             return {"ok": True, "data": result}
         # All of the result, since it may hold a hint that the record's message leaves out.
@@ -237,10 +230,10 @@ class Request:
 
     def _for_model(self, text: str, result: object = None) -> str:
         """Masked whatever `capture_content` says, which is about records alone."""
-        call = self._call
-        redactor = call.redactor if call else Redactor(self._tool.options.redact)
-        known = self._secrets_in([self._arguments, self._supplied, result], redactor)
-        known += call.secrets if call is not None else ()
+        builder = self._layer.call.builder if self._layer and self._layer.call else None
+        redactor = builder.redactor if builder else Redactor(self._tool.options.redact)
+        known = self._secrets_in([self._recorded, self._supplied, result], redactor)
+        known += builder.secrets if builder else ()
         masked = redactor.text(text, 8 * MAX_ERROR_CHARS, known)
         return redactor.text(_FRAMES.sub("", masked).strip(), MAX_ERROR_CHARS) or "The call failed."
 

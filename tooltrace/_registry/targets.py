@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Set
 from typing import Any
 
-from tooltrace._capture.tool import Options
+from tooltrace._config.options import Options
 from tooltrace._errors import InputError, require_extra
 from tooltrace._registry.entry import Definition, Ruled, ruled_by_registry
 from tooltrace._registry.registry import ToolRegistry, make_entry, named
-from tooltrace._traced import is_langchain_tool
+from tooltrace.integrations._langchain_presence import is_langchain_tool
 
 
 def definitions_of(target: object) -> list[Definition]:

@@ -14,7 +14,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
-from tooltrace._capture.tool import MARK
+from tooltrace._config.tools import MARK
 from tooltrace._registry import running
 from tooltrace._registry.entry import RULED, Entry, Hook, Ruled, Schema
 from tooltrace._registry.functions import FunctionEntry
@@ -103,8 +103,7 @@ def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
 
 def _note_decision(request: Request) -> None:
     """The tool's handler holds the record, and judges the result."""
-    if (layer := request.begin(only_join=True)) is not None:
-        layer.finish()
+    request.begin(only_join=True).end()
 
 
 def _closed() -> Callable[..., None]:
@@ -117,7 +116,7 @@ def _closed() -> Callable[..., None]:
 def _shell(entry: Entry) -> BaseTool:
     body = _closed()
     # So that the handler and a `traced` on the function know that they see the same call.
-    setattr(body, MARK, entry.tool)
+    setattr(body, MARK, entry)
     name, description, schema = entry.definition[:3]
     return StructuredTool(name=name, description=description, args_schema=schema, func=body)
 

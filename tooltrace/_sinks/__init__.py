@@ -1,1 +1,1 @@
-"""The three outputs: spans, metrics and the journal."""
+"""The outputs behind one protocol: spans, the journal and metrics."""

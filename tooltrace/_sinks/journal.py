@@ -8,14 +8,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from tooltrace import _journal_format as journal_format
 from tooltrace._errors import InputError
 from tooltrace._guard import warn_once
-from tooltrace._record import CallRecord
+from tooltrace._journal_format import SEGMENT_BYTES, Happened, Started, encode_line
+from tooltrace._record import CallEvent, CallRecord
 from tooltrace._sinks.forking import in_forked_child
 from tooltrace._sinks.journal_cap import enforce_cap
+from tooltrace._sinks.sink import LiveCall, Sink
 
-SEGMENT_BYTES = 8 * 2**20
 CAP_BYTES = 512 * 2**20
 _CHECK_EVERY_SECONDS = 0.01
 _REOPEN_AFTER_SECONDS = 0.25
@@ -59,7 +62,9 @@ class Segment:
             self.close()
 
 
-class Journal:
+class Journal(Sink):
+    name = "journal"
+
     def __init__(self, folder: Path, count_dropped: Callable[[int], None]) -> None:
         self.folder = folder
         self._count_dropped = count_dropped
@@ -83,10 +88,17 @@ class Journal:
                 self._hash_key = manifest.hash_key or self._hash_key
         return self._hash_key
 
-    def write(self, entry: journal_format.Started | journal_format.Happened) -> Segment | None:
-        return self._append(journal_format.encode_line(entry))
+    def start(self, call: LiveCall, news: None) -> None:
+        call.kept[self] = self._append(encode_line(Started(**call.builder.fields)))
 
-    def write_end(self, record: CallRecord, started_in: Segment | None) -> None:
+    def event(self, call: LiveCall, event: CallEvent) -> None:
+        self._append(encode_line(Happened(call.builder.fields["id"], event)))
+
+    def hold(self, call: LiveCall, record: CallRecord) -> None:
+        self._append(encode_line(Started(**asdict(record))))
+
+    def end(self, call: LiveCall, record: CallRecord) -> None:
+        started_in: Segment | None = call.kept.pop(self)
         if self._append(journal_format.encode_end(record)) is not None:
             self._ends_since_check += 1
             return
@@ -130,7 +142,7 @@ class Journal:
             if not journal_format.try_lock(segment.descriptor, shared=False):
                 raise OSError("a new segment could not be locked")
             lost = self._unreported_losses
-            notice = journal_format.encode_line(journal_format.Dropped(lost)) if lost else b""
+            notice = encode_line(journal_format.Dropped(lost)) if lost else b""
             segment.size = os.write(segment.descriptor, notice + line)
             if segment.size != len(notice + line):
                 raise OSError("the disk took only part of a line")

@@ -6,11 +6,14 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, values
 from prometheus_client.registry import Collector
 
-from tooltrace._record import FAILURES, TIMED, UNKNOWN_TOOL, CallRecord, Outcome
+from tooltrace._record import FAILURES, TIMED, UNKNOWN_TOOL, CallEvent, CallRecord, Outcome
 from tooltrace._sinks.forking import collecting_metrics, updating_metrics
+from tooltrace._sinks.sink import LiveCall, Sink
 from tooltrace._sinks.tallies import Family
 
 MAX_TOOLS = 500
+# Of those, names that were only ever turned away, and so may be invented.
+MAX_UNPROVEN_TOOLS = 20
 MAX_ERROR_TYPES_PER_TOOL = 20
 OTHER = "_other"
 DURATION_BUCKETS = (
@@ -53,7 +56,9 @@ class ToolSeries:
         self.objective: float | None = None
 
 
-class Metrics(Collector):
+class Metrics(Collector, Sink):
+    name = "metrics"
+
     def __init__(self) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Any:
             return _family(Counter, name, meaning, labels)
@@ -84,6 +89,7 @@ class Metrics(Collector):
         )
         self._families = [family for family in vars(self).values() if hasattr(family, "collect")]
         self._series: dict[tuple[str, str], ToolSeries] = {}
+        self._unproven: set[tuple[str, str]] = set()
 
     @classmethod
     def of(cls, registry: CollectorRegistry) -> "Metrics":
@@ -106,24 +112,40 @@ class Metrics(Collector):
         with updating_metrics:
             self._set_objective(self._series_of(service, tool), objective)
 
-    def started(self, service: str, tool: str, exists: bool) -> ToolSeries | None:
+    def start(self, call: LiveCall, news: None = None) -> None:
         """Count a call as in flight. A name that may be invented gets no series yet."""
+        fields = call.builder.fields
+        labels = fields["service"], fields["tool"]
         with updating_metrics:
-            series = self._series.get((service, tool))
-            if series is None and exists:
-                series = self._series_of(service, tool)
-            if series is not None:
+            series = self._series.get(labels) or (self._series_of(*labels) if call.exists else None)
+            if series is not None and self not in call.kept:
                 series.in_flight.inc()
-            return series
+                call.kept[self] = series
 
-    def finished(
-        self, record: CallRecord, in_flight: ToolSeries | None = None, sampled: bool = False
+    def event(self, call: LiveCall, event: CallEvent) -> None:
+        if event.kind == "failed_attempt":
+            self.start(call)
+
+    def hold(self, call: LiveCall, record: CallRecord) -> None:
+        with updating_metrics:
+            if (series := call.kept.pop(self, None)) is not None:
+                series.in_flight.dec()
+
+    def end(self, call: LiveCall, record: CallRecord) -> None:
+        self.count(record, call.kept.pop(self, None), call.is_sampled, call.exists)
+
+    def count(
+        self,
+        record: CallRecord,
+        in_flight: ToolSeries | None = None,
+        sampled: bool = False,
+        exists: bool = True,
     ) -> None:
         outcome = record.outcome
         with updating_metrics:
             if in_flight is not None:
                 in_flight.in_flight.dec()
-            if outcome is _INVENTED:
+            if outcome is _INVENTED or not (exists or self._may_exist(record)):
                 series = self._series_of(record.service, UNKNOWN_TOOL)
             else:
                 series = in_flight or self._series_of(record.service, record.tool)
@@ -152,6 +174,16 @@ class Metrics(Collector):
     def count_dropped(self, service: str, sink: str, count: int) -> None:
         with updating_metrics:
             self.dropped.labels(service, sink).inc(count)
+
+    def _may_exist(self, record: CallRecord) -> bool:
+        labels = record.service, record.tool
+        if record.outcome in TIMED:
+            self._unproven.discard(labels)
+        elif labels not in self._series:
+            if len(self._unproven) >= MAX_UNPROVEN_TOOLS:
+                return False
+            self._unproven.add(labels)
+        return True
 
     def _series_of(self, service: str, tool: str) -> ToolSeries:
         labels = (service, tool)

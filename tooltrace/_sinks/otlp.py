@@ -26,7 +26,12 @@ EXIT_SECONDS = 1.5
 
 
 class ExportQueue(SpanProcessor):
-    """Batches spans for one background thread, which starts with the first span."""
+    """Batches spans for one background thread, which starts with the first span.
+
+    Once the settings have replaced it, it still takes the spans of the calls that were running.
+    """
+
+    is_replaced = False
 
     def __init__(self, endpoint: str | None, count_dropped: Callable[[int], None]) -> None:
         self._endpoint = endpoint
@@ -43,7 +48,6 @@ class ExportQueue(SpanProcessor):
         self._queue: deque[ReadableSpan | threading.Event] = deque()
         self._wake = threading.Event()
         self._worker_claim = threading.Lock()
-        self._lost_since_flush = False
         self._closed = False
 
     def on_end(self, span: ReadableSpan) -> None:
@@ -54,26 +58,26 @@ class ExportQueue(SpanProcessor):
         self._queue.append(span)
         if waiting == self._batch_size:
             self._wake.set()
-        if self._worker_claim.acquire(blocking=False):
-            self._start_worker()
+        self._ensure_worker()
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        """Say whether every span since the last flush has reached the collector in time."""
-        if self._worker_claim.locked():
-            reached = threading.Event()
-            self._queue.append(reached)
-            self._wake.set()
-            if not reached.wait(timeout_millis / 1000):
-                return False
-        lost, self._lost_since_flush = self._lost_since_flush, False
-        return not lost
+        """Say whether every span so far has been sent or given up on, in time."""
+        if self._closed or not self._worker_claim.locked():
+            return True
+        reached = threading.Event()
+        self._queue.append(reached)
+        self._wake.set()
+        self._ensure_worker()
+        return reached.wait(timeout_millis / 1000)
 
-    def shutdown(self) -> None:
-        self.force_flush(EXIT_SECONDS * 1000)
+    def shutdown(self, already_waited: float = 0.0) -> None:
+        self.force_flush(max(0.0, EXIT_SECONDS - already_waited) * 1000)
         self._closed = True
         self._wake.set()
 
-    def _start_worker(self) -> None:
+    def _ensure_worker(self) -> None:
+        if not self._worker_claim.acquire(blocking=False):
+            return
         if self._exporter is None:
             self._exporter = _exporter(self._endpoint)
         try:
@@ -102,6 +106,10 @@ class ExportQueue(SpanProcessor):
                 if len(batch) >= self._batch_size:
                     self._export(batch)
             self._export(batch)
+            if self.is_replaced:
+                self._worker_claim.release()
+                if not (self._queue and self._worker_claim.acquire(blocking=False)):
+                    return
 
     def _export(self, batch: list[ReadableSpan]) -> None:
         if not batch or self._exporter is None:
@@ -115,7 +123,6 @@ class ExportQueue(SpanProcessor):
         batch.clear()
 
     def _drop(self, count: int, cause: str) -> None:
-        self._lost_since_flush = True
         self._count_dropped(count)
         warn_once("spans", f"spans are being dropped: {cause}")
 
@@ -130,8 +137,7 @@ class _PrivateIds(RandomIdGenerator):
         return _random.getrandbits(128) or 1
 
 
-def private_provider(service: str, release: str | None, queue: ExportQueue) -> TracerProvider:
-    identity = {"service.name": service} | ({"service.version": release} if release else {})
+def private_provider(identity: dict[str, str], queue: ExportQueue) -> TracerProvider:
     provider = TracerProvider(
         resource=Resource.create(identity), shutdown_on_exit=False, id_generator=_PrivateIds()
     )

@@ -22,7 +22,8 @@ class Spans:
     def __init__(self, provider: TracerProvider) -> None:
         self._tracer = provider.get_tracer(span_format.SCOPE)
         resource = self._resource = getattr(provider, "resource", None)
-        self._resource_service = resource.attributes.get("service.name") if resource else None
+        self.resource_attributes = resource.attributes if resource else {}
+        self._resource_service = self.resource_attributes.get("service.name")
         content = os.environ.get(_CONTENT_VARIABLE, "").strip().upper()
         self._with_messages = content != "NO_CONTENT"
         self._with_result = content in {"SPAN_ONLY", "SPAN_AND_EVENT"}
@@ -38,9 +39,9 @@ class Spans:
             start_time=_nanoseconds(started_at),
         )
 
-    def may_borrow(self, span: Span | None) -> bool:
+    def may_borrow(self, span: Span) -> bool:
         """Say whether a framework's span goes where ours do."""
-        return span is not None and getattr(span, "resource", None) is self._resource
+        return getattr(span, "resource", None) is self._resource
 
     @staticmethod
     def make_current(span: Span) -> Any:

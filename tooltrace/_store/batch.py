@@ -21,11 +21,12 @@ _SUFFIX = ".batch"
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 _VALUES = ", ".join(
-    f'coalesce("{field}", {schema.DEFAULTS[field]})' if field in schema.DEFAULTS else f'"{field}"'
+    f'coalesce("{field}", {schema.DEFAULTS.get(field, "NULL")}) AS "{field}"'
     for field in schema.TYPES
 )
 _INSERT = f"""
-INSERT INTO calls SELECT {_VALUES}, $sequence, $now FROM read_json(
+INSERT INTO calls BY NAME
+SELECT {_VALUES}, $sequence AS load_sequence, $now AS loaded_at FROM read_json(
     $path, format = 'newline_delimited', compression = 'uncompressed', hive_partitioning = false,
     columns = {schema.TYPES}
 )"""

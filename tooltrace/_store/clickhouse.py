@@ -11,8 +11,9 @@ from clickhouse_connect.driver.client import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from tooltrace._errors import InputError
-from tooltrace._record import CallRecord
+from tooltrace._record import FIELDS, CallRecord
 from tooltrace._store.clickhouse_address import Address
+from tooltrace._store.clickhouse_script import VIEW
 from tooltrace._store.dialect import ClickHouseDialect
 from tooltrace._store.interface import (
     PARAMETER,
@@ -23,10 +24,8 @@ from tooltrace._store.interface import (
     Session,
     Store,
 )
-from tooltrace._store.span_columns import SELECT_CALLS, SPANS
+from tooltrace._store.span_columns import SELECT_CALLS, SPANS, optional_type
 
-# Made by grafana/fleet/clickhouse.sql. Without it, every query takes the spans apart again.
-VIEW = "tooltrace_calls"
 # A filter is only applied before LIMIT BY if it is on these columns, hence more than the id.
 _FROM_SPANS = f"SELECT * FROM ({SELECT_CALLS}) LIMIT 1 BY started_at, service, tool, id"
 _SETTINGS = {
@@ -90,9 +89,11 @@ class ClickHouseSession(Session):
         self._address = address
         with _explaining_failures(address):
             tables = {row[0] for row in client.query("SHOW TABLES").result_rows}
+            described = client.query(f"DESCRIBE {VIEW}").result_rows if VIEW in tables else []
         if not tables & {SPANS, VIEW}:
             raise InputError(f"{address} has no table {SPANS}: the Collector creates it on start")
-        self._calls = f"SELECT * FROM {VIEW}" if VIEW in tables else _FROM_SPANS
+        # Without the view, every query takes the spans apart again.
+        self._calls = _from_view({row[0] for row in described}) if described else _FROM_SPANS
 
     def running(self) -> list[RunningCall]:
         return []
@@ -117,6 +118,12 @@ class ClickHouseSession(Session):
         ):
             for row in rows:
                 yield tuple(row)
+
+
+def _from_view(columns: set[str]) -> str:
+    """A view that an earlier release made lacks the later fields."""
+    lacking = [f"CAST(NULL, '{optional_type(n)}') AS {n}" for n in FIELDS if n not in columns]
+    return f"SELECT {', '.join(['*', *lacking])} FROM {VIEW}"
 
 
 def _type_of(value: object) -> str:

@@ -2,7 +2,7 @@
 
 database/lock             held for the length of a session
 database/queue            held by the reader that is next
-database/calls.v1.duckdb  named for its schema version
+database/calls.v1.duckdb  the database, under this name whatever its version
 """
 
 import re
@@ -16,7 +16,7 @@ from duckdb import DuckDBPyConnection
 
 from tooltrace import _journal_format as journal_format
 from tooltrace._errors import InputError
-from tooltrace._store import schema
+from tooltrace._store import migrations, schema
 
 FOLDER = "database"
 LOCK_TIMEOUT_SECONDS = 120
@@ -34,7 +34,7 @@ def exists(folder: Path) -> bool:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"the store {folder} is a file, and should be a folder")
     journal_format.read_manifest(folder)
-    known = {FOLDER: schema.VERSION, journal_format.JOURNAL_FOLDER: journal_format.FORMAT}
+    known = {FOLDER: migrations.VERSION, journal_format.JOURNAL_FOLDER: journal_format.FORMAT}
     versions = [
         (part, int(match[1]))
         for part in known
@@ -44,17 +44,14 @@ def exists(folder: Path) -> bool:
     ]
     for part, version in versions:
         if version > known[part]:
-            raise InputError(
-                f"the {part} in {folder} has version {version}, and this release knows up to "
-                f"{known[part]}: upgrade agent-tooltrace"
-            )
+            raise migrations.too_new(part, folder, version, known[part])
     return bool(versions)
 
 
 @contextmanager
 def opened(folder: Path) -> Iterator[DuckDBPyConnection]:
     (folder / FOLDER).mkdir(mode=0o700, exist_ok=True)
-    path = folder / FOLDER / f"calls.v{schema.VERSION}.duckdb"
+    path = folder / FOLDER / "calls.v1.duckdb"
     # A lock object per session, so that threads exclude each other as processes do.
     lock = filelock.FileLock(folder / FOLDER / "lock", mode=0o600, thread_local=False)
     try:
@@ -70,6 +67,7 @@ def opened(folder: Path) -> Iterator[DuckDBPyConnection]:
         if not path.exists():
             _create(path)
         with closing(_connect(path)) as database:
+            migrations.migrate(database, path.parent)
             yield database
     finally:
         lock.release()
@@ -97,7 +95,8 @@ def _create(path: Path) -> None:
     for stale in (draft, Path(f"{draft}.wal"), Path(f"{path}.wal")):
         stale.unlink(missing_ok=True)
     with closing(_connect(draft)) as database:
-        database.execute(schema.CREATE).execute("CHECKPOINT")
+        migrations.create(database, path.parent)
+        database.execute("CHECKPOINT")
     draft.chmod(0o600)
     draft.replace(path)
 

@@ -8,14 +8,15 @@ The relation `calls` has one row per call, and a column for each field of `CallR
 
 SQL must run on DuckDB and ClickHouse alike. These do: CTEs, joins on equality, subqueries that are
 not correlated, UNION ALL, GROUP BY, HAVING, CASE, coalesce, nullif, least, greatest, floor, lower,
-`count`, `count(DISTINCT x)`, `sum`, `avg`, `min` and `max`, each with `FILTER (WHERE ...)`, and the
-windows `row_number`, `lag` and `sum`. `/` gives a float. Anything else goes through `Dialect`.
-Name every column of a subquery, and avoid giving an aggregate the name of a column.
+right, `count`, `count(DISTINCT x)`, `sum`, `avg`, `min` and `max`, each with `FILTER (WHERE ...)`,
+and the windows `row_number`, `lag` and `sum`. `/` gives a float. Anything else goes through
+`Dialect`. Name every column of a subquery, and avoid giving an aggregate the name of a column.
 
 `$name` binds a parameter: text, a number, a bool, an aware datetime, or a collection of these for
 `column IN $name`. Parameters that the SQL does not mention are ignored.
 """
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -26,8 +27,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from tooltrace._config import HASH_KEY_VARIABLE
 from tooltrace._journal_format import Started
-from tooltrace._record import CallEvent, CallRecord
+from tooltrace._record import FIELDS, CallEvent, CallRecord
 from tooltrace._store.dialect import Dialect
 
 Params = Mapping[str, object]
@@ -35,7 +37,6 @@ Row = tuple[Any, ...]
 # Takes the bytes of journal loaded so far, and their total.
 OnProgress = Callable[[int, int], None]
 
-FIELDS = CallRecord.__struct_fields__
 PARAMETER = re.compile(r"\$([A-Za-z_]\w*)")
 _RECORD_COLUMNS = ", ".join(f'"{field}"' for field in FIELDS)
 
@@ -88,6 +89,10 @@ class Session(ABC):
             fields["attributes"] = msgspec.json.decode(fields["attributes"])
             fields["events"] = msgspec.json.decode(fields["events"])
             yield msgspec.convert(fields, CallRecord, strict=False)
+
+    def hash_keys(self) -> list[str]:
+        """Return the keys that the calls' hashes and fingerprints may have been made with."""
+        return [key] if (key := os.environ.get(HASH_KEY_VARIABLE)) else []
 
     @abstractmethod
     def running(self) -> list[RunningCall]:

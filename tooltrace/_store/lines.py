@@ -1,7 +1,6 @@
 """Turns a journal line into an entry that is safe to store, or refuses it."""
 
 from datetime import UTC, datetime
-from typing import TypeVar
 
 import msgspec
 
@@ -14,7 +13,6 @@ class Ended(CallRecord, frozen=True, gc=False, tag_field="line", tag="end"):
 
 
 Entry = Started | Ended | Happened | Dropped
-_Call = TypeVar("_Call", Started, Ended)
 # What `parse` raises. msgspec's own errors and bad UTF-8 are ValueErrors.
 BAD_LINE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 
@@ -24,18 +22,7 @@ _decode = msgspec.json.Decoder(Entry).decode
 def parse(line: bytes) -> Entry:
     """Decode a line. Numbers are bounded, so that no column and no sum can overflow."""
     entry: Entry = _decode(line)
-    if type(entry) is Ended:
-        if not (
-            0 <= (entry.duration_seconds or 0) < 1e11
-            and 0 <= entry.attempts < 2**31
-            and 0 <= (entry.output_chars or 0) < 2**53
-            and -1e18 < (entry.cost or 0) < 1e18
-        ):
-            raise ValueError("a number is out of range")
-        for event in entry.events:
-            _in_utc(event.at)
-        return _checked(entry)
-    if type(entry) is Started:
+    if isinstance(entry, CallRecord):
         return _checked(entry)
     if type(entry) is Happened:
         _in_utc(entry.event.at)
@@ -44,7 +31,16 @@ def parse(line: bytes) -> Entry:
     return entry
 
 
-def _checked(call: _Call) -> _Call:
+def _checked(call: Started | Ended) -> Started | Ended:
+    if not (
+        0 <= (call.duration_seconds or 0) < 1e11
+        and 0 <= call.attempts < 2**31
+        and 0 <= (call.output_chars or 0) < 2**53
+        and -1e18 < (call.cost or 0) < 1e18
+    ):
+        raise ValueError("a number is out of range")
+    for event in call.events:
+        _in_utc(event.at)
     if not 0 <= call.objective <= 1:
         raise ValueError("the objective is not between 0 and 1")
     started_at = call.started_at

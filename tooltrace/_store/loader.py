@@ -17,7 +17,7 @@ from typing import BinaryIO
 from duckdb import DuckDBPyConnection
 
 from tooltrace import _journal_format as journal_format
-from tooltrace._journal_format import Dropped, Happened, Started
+from tooltrace._journal_format import SEGMENT_BYTES, Dropped, Happened, Started
 from tooltrace._record import CallRecord
 from tooltrace._store import lines, open_calls, schema
 from tooltrace._store.batch import Batch
@@ -27,8 +27,6 @@ from tooltrace._store.lines import Ended
 from tooltrace._store.open_calls import OpenCall
 
 MAX_LINE_BYTES = 2**20
-# A writer leaves a segment at this size, so the calls open in it may end in a later one.
-FULL_SEGMENT_BYTES = 8 * 2**20
 _LONG_LOAD_BYTES = 32 * 2**20
 _ID = re.compile(rb'"id":"(\w+)')
 _START_SLACK = timedelta(hours=1)
@@ -129,7 +127,9 @@ class _Loader:
                 still_open.pop(entry.id, None)
                 ended.append(entry)
             elif type(entry) is Started:
-                if (call := still_open.get(entry.id)) is None:
+                if entry.outcome is not None:
+                    still_open.setdefault(entry.id, OpenCall(segment)).hold(entry)
+                elif (call := still_open.get(entry.id)) is None:
                     still_open[entry.id] = OpenCall(segment, entry)
                 else:
                     call.segment, call.started = segment, entry
@@ -158,7 +158,7 @@ class _Loader:
             return
         self._incomplete.add(before)
         for call in self._open.values():
-            if call.segment < before and self._sizes.get(call.segment, 0) >= FULL_SEGMENT_BYTES:
+            if call.segment < before and self._sizes.get(call.segment, 0) >= SEGMENT_BYTES:
                 call.in_doubt = True
 
     def _forget(self, vanished: set[str]) -> None:
@@ -181,7 +181,7 @@ class _Loader:
         segments = {segment.name: segment for segment in finished}
         left = {key: call for key, call in self._open.items() if call.segment in segments}
         stored = schema.stored_ids(self._database, left) if left else set()
-        died = []
+        ended = []
         for call_id, call in left.items():
             del self._open[call_id]
             if call.started is None or call_id in stored:
@@ -192,8 +192,8 @@ class _Loader:
             if call.in_doubt or is_lossy:
                 self._losses["unexplained"] += 1
             else:
-                died.append(call.as_died())
-        self._batch.extend(died)
+                ended.append(call.as_ended())
+        self._batch.extend(ended)
 
     def _start_commit(self) -> None:
         state = (schema.as_json(self._offsets), schema.as_json(self._open))

@@ -65,7 +65,7 @@ class LocalSession(Session):
 
     def running(self) -> list[RunningCall]:
         calls = open_calls.read(self._database).values()
-        running = [call.as_running() for call in calls if call.started is not None]
+        running = [call.as_running() for call in calls if call.is_running]
         return sorted(running, key=lambda call: (call.started.started_at, call.started.id))
 
     def dropped(self) -> Dropped:
@@ -74,6 +74,10 @@ class LocalSession(Session):
             "SELECT greatest(sum(reported), sum(unexplained)), sum(bad_lines) FROM losses"
         )
         return Dropped(lost or 0, bad or 0)
+
+    def hash_keys(self) -> list[str]:
+        manifest = journal_format.read_manifest(self._folder)
+        return super().hash_keys() + ([manifest.hash_key] if manifest else [])
 
     def cursor(self) -> int:
         return schema.last_sequence(self._database)

@@ -1,13 +1,14 @@
 """Calls whose start has been loaded, and whose end has not."""
 
+from typing import Any
+
 import msgspec
 from duckdb import DuckDBPyConnection
+from msgspec.structs import asdict
 
 from tooltrace._journal_format import Started
-from tooltrace._record import PROCESS_DIED, CallEvent, CallRecord, Outcome
+from tooltrace._record import PROCESS_DIED, CallEvent, CallRecord, Outcome, with_event
 from tooltrace._store.interface import RunningCall
-
-_MAX_EVENTS = 20
 
 
 class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
@@ -18,16 +19,21 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
     failed_attempts: int = 0
     # Its end may have been written and then lost, so a missing end proves no death.
     in_doubt: bool = False
+    # The latest attempt that ended while the call stayed open.
+    attempt: Started | None = None
 
     def note(self, event: CallEvent) -> None:
         self.failed_attempts += event.kind == "failed_attempt"
-        events = [*self.events, event]
-        if len(events) > _MAX_EVENTS:
-            # Old progress goes first: the failures say more about a death.
-            progress = [old for old in events if old.kind == "progress"]
-            failures = [old for old in events if old.kind != "progress"]
-            events.remove(progress[0] if len(progress) > 1 else failures[0])
-        self.events = tuple(events)
+        self.events = with_event(self.events, event)
+
+    def hold(self, attempt: Started) -> None:
+        if self.attempt is None or attempt.attempts >= self.attempt.attempts:
+            self.attempt = attempt
+
+    @property
+    def is_running(self) -> bool:
+        is_held = self.attempt is not None and self.attempt.attempts > self.failed_attempts
+        return self.started is not None and not is_held
 
     def as_running(self) -> RunningCall:
         assert self.started is not None
@@ -36,17 +42,20 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
             self.started, self.failed_attempts + 1, progress[-1] if progress else None
         )
 
-    def as_died(self) -> CallRecord:
+    def as_ended(self) -> CallRecord:
+        """Return the record of a call whose process is gone."""
         assert self.started is not None
-        return CallRecord(
-            **msgspec.structs.asdict(self.started),
-            outcome=Outcome.ERROR,
-            error_type=PROCESS_DIED,
-            error_message="The process ended during this call.",
-            outcome_rule=PROCESS_DIED,
-            attempts=self.failed_attempts + 1,
-            events=self.events,
-        )
+        if self.attempt is not None and not self.is_running:
+            return CallRecord(**asdict(self.attempt))
+        death: dict[str, Any] = {
+            "outcome": Outcome.ERROR,
+            "error_type": PROCESS_DIED,
+            "error_message": "The process ended during this call.",
+            "outcome_rule": PROCESS_DIED,
+            "attempts": self.failed_attempts + 1,
+            "events": self.events,
+        }
+        return CallRecord(**asdict(self.started) | death)
 
 
 def read(database: DuckDBPyConnection) -> dict[str, OpenCall]:

@@ -6,23 +6,16 @@ from datetime import UTC, datetime
 import msgspec
 from duckdb import DuckDBPyConnection
 
-from tooltrace._record import DEFAULT_OBJECTIVE
-from tooltrace._store.interface import FIELDS
+from tooltrace._record import DEFAULT_OBJECTIVE, FIELDS
 
-# Part of the database's file name, so that a newer one is refused without being opened.
-VERSION = 1
-
-TYPES = dict.fromkeys(FIELDS, "VARCHAR") | {
-    "started_at": "TIMESTAMP",
-    "duration_seconds": "DOUBLE",
-    "invalid_fields": "VARCHAR[]",
-    "attempts": "INTEGER",
-    "cache_hit": "BOOLEAN",
-    "arguments_complete": "BOOLEAN",
-    "output_chars": "BIGINT",
-    "cost": "DOUBLE",
-    "objective": "DOUBLE",
+_SQL_TYPES = {
+    bool: "BOOLEAN",
+    int: "BIGINT",
+    float: "DOUBLE",
+    datetime: "TIMESTAMP",
+    tuple[str, ...]: "VARCHAR[]",
 }
+TYPES = {name: _SQL_TYPES.get(field.type, "VARCHAR") for name, field in FIELDS.items()}
 DEFAULTS = {
     "invalid_fields": "[]",
     "attempts": "1",
@@ -39,11 +32,11 @@ _COMPRESSION = {
     ),
     **dict.fromkeys(("arguments", "output_preview"), "USING COMPRESSION zstd"),
 }
-_COLUMNS = ", ".join(f'"{name}" {TYPES[name]} {_COMPRESSION.get(name, "")}' for name in TYPES)
+COLUMNS = {name: f'"{name}" {TYPES[name]} {_COMPRESSION.get(name, "")}' for name in TYPES}
 
 # `calls` has no key: an index on ids would have to fit in memory, and would slow every load.
 CREATE = f"""
-CREATE TABLE calls ({_COLUMNS}, load_sequence BIGINT, loaded_at TIMESTAMP);
+CREATE TABLE calls ({", ".join(COLUMNS.values())}, load_sequence BIGINT, loaded_at TIMESTAMP);
 CREATE TABLE segments (name VARCHAR, loaded_bytes BIGINT);
 CREATE TABLE open_calls (id VARCHAR, state VARCHAR);
 CREATE TABLE losses (loaded_at TIMESTAMP, reported BIGINT, unexplained BIGINT, bad_lines BIGINT);

@@ -4,33 +4,38 @@ No expression here can fail, whatever a span holds: as a materialised view it ru
 Collector's inserts.
 """
 
-from typing import get_args
-
-from tooltrace._record import DEFAULT_OBJECTIVE, RISKS, Authorization, Outcome
+from tooltrace._record import DEFAULT_OBJECTIVE, FIELDS, Outcome
 from tooltrace._span_format import EVENT_KEYS, EVENT_PREFIX, KEYS
-from tooltrace._store.interface import FIELDS
 
 SPANS = "otel_traces"
+_TYPES = {bool: "Bool", int: "Int64", float: "Float64", str: "String"}
 
 
-def _text(field: str) -> str:
-    return f"SpanAttributes['{KEYS[field]}']"
+def optional_type(name: str) -> str:
+    """Return the type of a field that may be None."""
+    field = FIELDS[name]
+    nullable = f"Nullable({_TYPES[field.type]})"
+    return f"LowCardinality({nullable})" if field.is_shared or field.choices else nullable
 
 
-def _optional(field: str) -> str:
-    return f"if(mapContains(SpanAttributes, '{KEYS[field]}'), {_text(field)}, NULL)"
+def _text(name: str) -> str:
+    return f"SpanAttributes['{KEYS[name]}']"
 
 
-def _label(value: str) -> str:
-    return f"toLowCardinality({value})"
-
-
-def _one_of(field: str, choices: tuple[str, ...]) -> str:
-    return _label(f"if({_text(field)} IN {choices}, {_text(field)}, NULL)")
-
-
-def _number(field: str) -> str:
-    return f"ifNotFinite(toFloat64OrNull({_text(field)}), NULL)"
+def _optional(name: str) -> str:
+    field, text = FIELDS[name], _text(name)
+    if field.type is bool:
+        return f"toBool(nullIf({text}, '') = 'true')"
+    if field.type is int:
+        return f"if(toInt64OrNull({text}) BETWEEN 0 AND {2**53 - 1}, toInt64OrNull({text}), NULL)"
+    if field.type is float:
+        return f"ifNotFinite(toFloat64OrNull({text}), NULL)"
+    if field.choices:
+        return f"toLowCardinality(if({text} IN {field.choices}, {text}, NULL))"
+    otherwise = ", ".join(f"nullIf(ResourceAttributes['{key}'], '')" for key in field.resource_keys)
+    otherwise = f"coalesce({otherwise})" if otherwise else "NULL"
+    value = f"if(mapContains(SpanAttributes, '{KEYS[name]}'), {text}, {otherwise})"
+    return f"toLowCardinality({value})" if field.is_shared else value
 
 
 _EVENTS = f"""toJSONString(arrayFilter(
@@ -46,34 +51,27 @@ _ATTRIBUTES = f"""if(
             pair -> left(pair.2, 1) IN ('{{', '['),
             JSONExtractKeysAndValuesRaw({_text("attributes")})),
         {_text("attributes")}, '{{}}')"""
-_LABELS = ("release", "error_type", "outcome_rule", "agent", "schema_hash", "category")
-_COLUMNS = {
-    **{field: _optional(field) for field in KEYS},
-    **{field: _label(_optional(field)) for field in _LABELS},
+# The fields that are never None, or are no attribute.
+_SPECIAL = {
     "id": _text("id"),
-    "service": _label(f"coalesce(nullIf({_text('service')}, ''), ServiceName)"),
-    "tool": _label(_text("tool")),
-    "outcome": _label(_text("outcome")),
+    "service": f"toLowCardinality(coalesce(nullIf({_text('service')}, ''), ServiceName))",
+    "tool": f"toLowCardinality({_text('tool')})",
+    "outcome": f"toLowCardinality({_text('outcome')})",
     "started_at": "Timestamp",
     "duration_seconds": "nullIf(Duration, 0) / 1e9",
     "invalid_fields": f"JSONExtract({_text('invalid_fields')}, 'Array(String)')",
     "attempts": f"coalesce(toInt32OrNull({_text('attempts')}), 1)",
-    "cache_hit": f"toBool(nullIf({_text('cache_hit')}, '') = 'true')",
     "arguments_complete": f"toBool({_text('arguments_complete')} != 'false')",
-    "output_chars": f"toInt64OrNull({_text('output_chars')})",
     "trace_id": "nullIf(TraceId, '')",
     "span_id": "nullIf(SpanId, '')",
-    "risk": _one_of("risk", RISKS),
-    "authorization": _one_of("authorization", get_args(Authorization)),
-    "cost": _number("cost"),
-    "objective": f"coalesce({_number('objective')}, {DEFAULT_OBJECTIVE})",
+    "objective": f"coalesce({_optional('objective')}, {DEFAULT_OBJECTIVE})",
     "attributes": _ATTRIBUTES,
     "events": _EVENTS,
 }
 
 SELECT_CALLS = (
     "SELECT\n"
-    + ",\n".join(f"    {_COLUMNS[field]} AS {field}" for field in FIELDS)
+    + ",\n".join(f"    {_SPECIAL.get(name) or _optional(name)} AS {name}" for name in FIELDS)
     + f"\nFROM {SPANS}\nWHERE {_text('id')} != ''"
     + f"\n    AND {_text('outcome')} IN {tuple(outcome.value for outcome in Outcome)}"
 )

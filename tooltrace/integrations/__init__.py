@@ -1,1 +1,5 @@
-"""Explicit forms of `tooltrace.instrument()`, one module for each framework."""
+"""`start_call`, for recording from any framework, and a module for each that is built in."""
+
+from tooltrace.integrations._calls import start_call
+
+__all__ = ["start_call"]

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from tooltrace.integrations._hooks import Hooks, Proceed
 from tooltrace.integrations._mcp_client import record_unsent, sent_names
 from tooltrace.integrations._observing import setting
+from tooltrace.integrations._patcher import Hooks, Proceed
 
 _hooks = Hooks("fastmcp")
-_install, _uninstall = _hooks.install, _hooks.uninstall
 
 
 @_hooks.around("fastmcp.client.mixins.tools:ClientToolsMixin.call_tool_mcp")

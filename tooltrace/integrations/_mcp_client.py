@@ -5,26 +5,15 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from tooltrace._capture import recorder
-from tooltrace._capture.call import Call, running
-from tooltrace._capture.judging import NO_RESULT
-from tooltrace._capture.outcomes import judge_result
-from tooltrace._capture.recorder import JoinedCall, Layer
-from tooltrace._capture.tool import Tool
+from tooltrace._capture.outcomes import NO_RESULT, judge_result
+from tooltrace._capture.outcomes.envelopes import opened
+from tooltrace._capture.outcomes.verdict import AWAITING_INPUT
+from tooltrace._config.tools import Tool
+from tooltrace._guard import guarded
 from tooltrace._span_format import PART_OF_KEY
-from tooltrace.integrations._hooks import guarded
-from tooltrace.integrations._mcp_sides import CLIENT, SERVER, awaited, interpret_reply
-from tooltrace.integrations._observing import (
-    AWAITING_INPUT,
-    NO_NEWS,
-    REMOTE,
-    Ending,
-    call_of,
-    end,
-    observe,
-    on_tool_span,
-    parsed,
-)
+from tooltrace.integrations._calls import Handle, Origin, enclosing_call, on_tool_span, start_call
+from tooltrace.integrations._mcp_sides import CLIENT, SERVER, awaited, interpret_reply, name_in
+from tooltrace.integrations._observing import NO_NEWS, REMOTE, Ending, end, observe
 
 # LangChain tools whose function comes from one of these only pass the call on.
 _ADAPTERS = ("langchain.mcp.", "langchain_mcp_adapters.")
@@ -32,14 +21,16 @@ _ADAPTERS = ("langchain.mcp.", "langchain_mcp_adapters.")
 sent_names: ContextVar[set[str] | None] = ContextVar("tooltrace_mcp_sent", default=None)
 
 
-async def record_sent(name: object, arguments: object, send: Callable[[], Awaitable[Any]]) -> Any:
+async def record_sent(
+    session: object, name: object, arguments: object, send: Callable[[], Awaitable[Any]]
+) -> Any:
     if (sent := sent_names.get()) is not None:
         sent.add(str(name))
-    layer = _begin(name, arguments)
-    if layer is None:
+    layer = _begin(session, str(name), arguments)
+    if layer is None or layer.call is None:
         return await send()
     # A proxy's requests go to another server, so they say nothing of who calls this one.
-    if SERVER not in call_of(layer).layers:
+    if SERVER not in layer.call.layers:
         awaited[layer] = str(name)
     try:
         return await observe(layer, send, partial(_interpret, layer))
@@ -48,43 +39,50 @@ async def record_sent(name: object, arguments: object, send: Callable[[], Awaita
 
 
 def record_unsent(name: object, arguments: object, error: Exception) -> None:
-    if (layer := _begin(name, arguments)) is not None:
+    if (layer := _begin(None, str(name), arguments)) is not None:
         end(layer, Ending(error=error))
 
 
 @guarded
-def _begin(name: object, arguments: object) -> Layer | None:
-    outer = running.get()
-    if outer is not None and not outer.finished:
+def _begin(session: object, name: str, arguments: object) -> Handle | None:
+    if (outer := enclosing_call()) is not None:
         if CLIENT in outer.layers:
             return None  # The middleware and `instrument()` both see this request.
-        if _only_forwards(outer, str(name)):
+        if _only_forwards(outer.tool, name):
             name = outer.tool.called_as
-    tool = Tool.of_framework(CLIENT, str(name), REMOTE, exists=False)
-    origin = on_tool_span()
-    layer = recorder.begin(tool, parsed(arguments) or {}, origin)
-    if isinstance(layer, JoinedCall) and origin.span is not None and layer.call.span is not None:
+    origin = on_tool_span(Origin(framework=CLIENT))
+    layer = start_call(
+        name,
+        arguments,
+        function=REMOTE,
+        mcp_server=name_in(getattr(session, "server_info", None)),
+        mcp_client=name_in(getattr(session, "_client_info", None)),
+        _origin=origin,
+    )
+    if origin.span is not None and not layer.is_outermost and layer.call and layer.call.span:
         # The client's span may have another tool name, and is exported before ours.
-        origin.span.set_attribute(PART_OF_KEY, layer.call.start.id)
+        origin.span.set_attribute(PART_OF_KEY, layer.call.builder.fields["id"])
     return layer
 
 
-def _only_forwards(call: Call, name: str) -> bool:
+def _only_forwards(tool: Tool, name: str) -> bool:
     """Say whether the running tool is the MCP tool `name`, perhaps under another name."""
-    tool = call.tool
     if tool.framework == SERVER:
         return tool.function is None and tool.called_as.endswith(name)
     return str(getattr(tool.function, "__module__", "")).startswith(_ADAPTERS)
 
 
-def _interpret(layer: Layer, ending: Ending) -> Ending | None:
+def _interpret(layer: Handle, ending: Ending) -> Ending | None:
     ending = interpret_reply(ending) or ending
-    if not isinstance(layer, JoinedCall):
+    if layer.is_outermost or layer.call is None:
         return ending
     # The outer call goes on through another round, and knows better why it was cancelled.
     if ending.verdict is AWAITING_INPUT or not isinstance(ending.error, Exception | None):
         return NO_NEWS
-    if ending.result is not NO_RESULT:
-        # An `error_if` of the outer tool is written for that tool's result, not for this one.
-        return ending._replace(verdict=judge_result(ending.result))
-    return ending
+    if ending.result is NO_RESULT:
+        return ending
+    # An `error_if` of the outer tool replaces the rules, and is written for that tool's result.
+    reply = opened(ending.result)
+    if layer.call.options.error_if is not None and not (reply and reply.flagged):
+        return NO_NEWS
+    return ending._replace(verdict=judge_result(ending.result))

@@ -3,7 +3,7 @@
 Its client is recorded by the integration for the MCP SDK, which it is built on.
 """
 
-import re
+import sys
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
@@ -13,29 +13,26 @@ from typing import Any
 
 from fastmcp.server.middleware import Middleware
 
-from tooltrace._capture import recorder
-from tooltrace._capture.call import NO_ORIGIN, Call, Entered, Origin, running
 from tooltrace._capture.outcomes import judge_bad_arguments
-from tooltrace._capture.tool import NO_OPTIONS, Options, Tool, declared
-from tooltrace.integrations import _observing as observing
-from tooltrace.integrations._hooks import Hooks, Proceed, guarded
-from tooltrace.integrations._mcp_sides import SERVER, service_of
-from tooltrace.integrations._observing import (
-    AWAITING_INPUT,
-    REFUSED,
-    REMOTE,
-    UNKNOWN,
-    Ending,
-    observe,
-    setting,
+from tooltrace._capture.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
+from tooltrace._config.options import NO_OPTIONS
+from tooltrace._config.tools import Tool, strictest_privacy
+from tooltrace._guard import guarded
+from tooltrace.integrations._calls import (
+    NO_ORIGIN,
+    Handle,
+    Origin,
+    describe,
+    on_tool_span,
+    start_call,
 )
+from tooltrace.integrations._mcp_sides import SERVER, served_by
+from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
 
 __all__ = ["ToolTraceMiddleware"]
 
-# A server without a name gets another of these at every start.
-_GENERATED_NAME = r"FastMCP\w*(?:-.+)?-[0-9a-f]{4}"
 _hooks = Hooks("fastmcp")
-_install, _uninstall = _hooks.install, _hooks.uninstall
 
 
 class ToolTraceMiddleware(Middleware):
@@ -51,45 +48,35 @@ class ToolTraceMiddleware(Middleware):
         return await _serve(_request_in(context), partial(call_next, context))
 
 
-class _Attempt(recorder.JoinedCall):
-    def enter(self) -> Entered:
-        """No outer layer has entered the call, so a span of our own is not yet current."""
-        call = self.call
-        return super().enter() if call.span is call.origin.span else call.enter()
-
-
 class _Request:
     """A call on its way to a tool. Its record begins on arrival, when the tool's options are known.
 
     Looking the tool up sooner would run the server's providers and its access checks twice.
     """
 
-    call: Call | None = None
+    call: Handle | None = None
     reached_tool = False
 
     def __init__(self, server: Any, name: str, arguments: object) -> None:
         self.server = server
         self.name = name
-        self._arguments = observing.parsed(arguments) or {}
-        self._origin = observing.on_tool_span(Origin())
-        self._began = perf_counter() - self._origin.seconds_ago
-        self._caller = running.get()
+        self._arguments = arguments
+        self._origin = on_tool_span(NO_ORIGIN)
+        self._began = perf_counter() - (self._origin.seconds_ago or 0)
 
     @guarded
-    def reach(self, tool: Any) -> recorder.Layer | None:
+    def reach(self, tool: Any) -> Handle:
         """Return the layer for one run of the tool."""
         self.reached_tool = True
         if self.call is None:
             functions = _functions_of(tool)
-            found = observing.describe(
-                SERVER, self.name, tool.description, tool.parameters, *functions
-            )
-            late = observing.on_tool_span(Origin())
+            found = describe(SERVER, self.name, tool.description, tool.parameters, *functions)
+            late = on_tool_span(NO_ORIGIN)
             if self._origin.span is None and late.span is not None:
                 # Called directly, the server opens its span only now, and ends it with the tool.
                 return self._begin(found, late)
             self.call = self._begin(found)
-        return _Attempt(self.call, observing.ATTEMPT, NO_ORIGIN)
+        return self.call.attempt()
 
     @guarded
     def end(self, ending: Ending) -> None:
@@ -98,17 +85,15 @@ class _Request:
         if not self.reached_tool:
             # Middleware answered, so nothing says whose options apply, unless there is no tool.
             is_unknown = ending.verdict is not None and ending.verdict.rule == UNKNOWN.rule
-            options = NO_OPTIONS if is_unknown else _strictest_privacy()
-            tool = Tool.of_framework(SERVER, self.name, REMOTE, options=options, exists=False)
-            self.call = self._begin(tool)
+            options = NO_OPTIONS if is_unknown else strictest_privacy()
+            self.call = self._begin(Tool(self.name, SERVER, [REMOTE], options))
         if self.call is not None:
-            observing.end(self.call, ending)
+            end(self.call, ending)
 
-    def _begin(self, tool: Tool, origin: Origin | None = None) -> Call:
+    def _begin(self, tool: Tool, origin: Origin | None = None) -> Handle:
         origin = origin or self._origin._replace(seconds_ago=perf_counter() - self._began)
-        name = getattr(self.server, "name", "")
-        service = service_of(None if re.fullmatch(_GENERATED_NAME, name) else name, self.name)
-        return Call(tool, self._arguments, origin._replace(service=service), self._caller)
+        origin = served_by(self.server, _session(), self.name, origin._replace(tool=tool))
+        return start_call(self.name, self._arguments, _origin=origin)
 
 
 _request: ContextVar[_Request | None] = ContextVar("tooltrace_fastmcp_request", default=None)
@@ -148,12 +133,9 @@ def _functions_of(tool: Any) -> list[object]:
     return [*([] if parent is None else _functions_of(parent)), getattr(tool, "fn", None)]
 
 
-def _strictest_privacy() -> Options:
-    options = NO_OPTIONS
-    for tool in list(declared.values()):
-        redact, capture_content = tool.options.redact, tool.options.capture_content
-        options = options.over(Options(redact=redact, capture_content=capture_content))
-    return options
+def _session() -> object:
+    context = getattr(sys.modules.get("fastmcp.server.dependencies"), "fastmcp_request_ctx", None)
+    return getattr(context and context.get(None), "session", None)
 
 
 def _interpret_result(ending: Ending) -> Ending | None:

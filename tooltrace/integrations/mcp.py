@@ -7,23 +7,20 @@ from typing import Any
 
 import mcp  # noqa: F401
 
-from tooltrace._capture import recorder
-from tooltrace._capture.call import Origin
 from tooltrace._capture.outcomes import judge_bad_arguments
-from tooltrace._capture.tool import Tool
-from tooltrace.integrations import _observing as observing
-from tooltrace.integrations._hooks import Hooks, Proceed, guarded
+from tooltrace._capture.outcomes.verdict import UNKNOWN
+from tooltrace._guard import guarded
+from tooltrace.integrations._calls import NO_ORIGIN, Handle, on_tool_span, start_call
 from tooltrace.integrations._mcp_client import record_sent
-from tooltrace.integrations._mcp_sides import SERVER, interpret_reply, service_of
-from tooltrace.integrations._observing import UNKNOWN, Ending, attempt_at, observe, setting
+from tooltrace.integrations._mcp_sides import interpret_reply, served_by
+from tooltrace.integrations._observing import Ending, observe, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
 
 __all__ = ["ToolTraceClientMiddleware", "ToolTraceMiddleware"]
 
 _CALL = "tools/call"
-_DEFAULT_NAME = "mcp-server"
 _Next = Callable[[Any], Awaitable[Any]]
 _hooks = Hooks("mcp")
-_install, _uninstall = _hooks.install, _hooks.uninstall
 
 
 class ToolTraceMiddleware:
@@ -49,14 +46,14 @@ class ToolTraceClientMiddleware:
         params = _params_of_call(message)
         if params is None:
             return await call_next(message)
-        send = partial(call_next, message)
-        return await record_sent(params["name"], params.get("arguments"), send)
+        send, session = partial(call_next, message), getattr(message, "context", None)
+        return await record_sent(session, params["name"], params.get("arguments"), send)
 
 
 class _Request:
     """One message to a server. The first of our layers that sees it records it."""
 
-    layer: recorder.Layer | None = None
+    layer: Handle | None = None
 
     def __init__(self, server: Any) -> None:
         self.server = server
@@ -75,7 +72,7 @@ async def _serve(call_next: _Next, ctx: Any) -> Any:
 
 
 @guarded
-def _take(request: _Request, ctx: Any) -> recorder.Layer | None:
+def _take(request: _Request, ctx: Any) -> Handle | None:
     params = _params_of_call(ctx)
     server = request.server
     # FastMCP is built on this server, and its own integration knows more.
@@ -83,7 +80,9 @@ def _take(request: _Request, ctx: Any) -> recorder.Layer | None:
         return None
     # An `MCPServer` hands its low-level server this method of its own.
     owner = getattr(getattr(server, "get_tool_input_schema", None), "__self__", server)
-    request.layer = _begin(owner, params["name"], params.get("arguments"))
+    request.layer = _begin(
+        owner, getattr(ctx, "session", None), params["name"], params.get("arguments")
+    )
     return request.layer
 
 
@@ -94,18 +93,17 @@ def _params_of_call(message: Any) -> Any:
 
 
 @guarded
-def _begin(server: Any, name: str, arguments: object) -> recorder.Layer | None:
-    origin = observing.on_tool_span(Origin())
+def _begin(server: Any, session: object, name: str, arguments: object) -> Handle:
     manager = getattr(server, "_tool_manager", None)
     found = None if manager is None else manager.get_tool(name)
-    if found is None:
-        tool = Tool.of_framework(SERVER, name, exists=False)
-    else:
-        tool = observing.describe(SERVER, name, found.description, found.parameters, found.fn)
-    server_name = getattr(server, "name", None)
-    service = service_of(None if server_name == _DEFAULT_NAME else server_name, name)
-    origin = origin._replace(service=service)
-    return recorder.begin(tool, observing.parsed(arguments) or {}, origin, may_join=False)
+    return start_call(
+        name,
+        arguments,
+        description=getattr(found, "description", None),
+        schema=getattr(found, "parameters", None),
+        function=getattr(found, "fn", None),
+        _origin=served_by(server, session, name, on_tool_span(NO_ORIGIN)),
+    )
 
 
 def _interpret_tool(ending: Ending) -> Ending | None:
@@ -142,15 +140,16 @@ async def _inside_span(proceed: Proceed, call_next: _Next) -> Any:
 async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object) -> Any:
     """Middleware gets only the text of a failure. The exception is still to be had here."""
     request = _request.get()
+    layer: Handle | None
     if request is not None and request.layer is not None:
-        layer = attempt_at(request.layer)
+        layer = request.layer.attempt()
     else:
-        layer = _begin(self, name, arguments) if _hooks.everywhere else None
+        layer = _begin(self, None, name, arguments) if _hooks.everywhere else None
     with setting(_request, None):
         return await observe(layer, proceed, _interpret_tool)
 
 
 @_hooks.around("mcp.client.session:ClientSession.call_tool")
-async def _around_sending(proceed: Proceed, name: str, arguments: object) -> Any:
+async def _around_sending(proceed: Proceed, self: object, name: str, arguments: object) -> Any:
     """Every client ends here, FastMCP's included, and no middleware turns its cache off."""
-    return await (record_sent(name, arguments, proceed) if _hooks.everywhere else proceed())
+    return await (record_sent(self, name, arguments, proceed) if _hooks.everywhere else proceed())

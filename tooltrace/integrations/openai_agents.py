@@ -10,32 +10,26 @@ from typing import Any, Self
 
 import agents
 
-from tooltrace._capture.call import Origin
-from tooltrace._capture.judging import NO_RESULT
-from tooltrace._capture.outcomes import Verdict, judge_bad_arguments, judge_exception, validation
-from tooltrace._capture.recorder import Layer
-from tooltrace._capture.tool import Tool
-from tooltrace._record import Outcome
-from tooltrace.integrations import _observing as observing
-from tooltrace.integrations._hooks import Hooks, Proceed, guarded
-from tooltrace.integrations._observing import (
-    AWAITING_INPUT,
-    MALFORMED,
-    REFUSED,
-    REMOTE,
-    UNKNOWN,
-    Ending,
-    observe,
-    setting,
+from tooltrace._capture.outcomes import (
+    NO_RESULT,
+    Verdict,
+    judge_bad_arguments,
+    judge_exception,
+    validation,
 )
+from tooltrace._capture.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
+from tooltrace._guard import guarded
+from tooltrace._record import Outcome
+from tooltrace._rules.builder import parse_arguments
+from tooltrace.integrations._calls import Handle, Origin, start_call
+from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
 
 __all__ = ["ToolTraceHooks"]
 
-_FRAMEWORK = "openai_agents"
 _EXECUTION = "agents.run_internal.tool_execution"
 _TURNS = "agents.run_internal.turn_resolution"
 _hooks = Hooks("openai-agents")
-_install, _uninstall = _hooks.install, _hooks.uninstall
 
 
 class ToolTraceHooks(agents.RunHooks[Any]):
@@ -50,24 +44,33 @@ class ToolTraceHooks(agents.RunHooks[Any]):
 
 
 class _Run:
-    def __init__(self, conversation_id: str | None, is_explicit: bool) -> None:
+    def __init__(self, conversation_id: str | None, is_explicit: bool, model: Any = None) -> None:
         self.id = str(uuid.uuid4())
         self.conversation_id = conversation_id
         self.is_explicit = is_explicit
+        self.model = model
         self.turn = 0
         # The agent whose reply is being acted on.
         self.agent: Any = None
 
-    def begin(self, tool: Tool, tool_call: Any, agent: Any) -> Layer | None:
+    def begin(self, name: str, tool: Any, tool_call: Any, agent: Any) -> Handle:
+        server = getattr(getattr(tool, "_tool_origin", None), "mcp_server_name", None)
+        function = getattr(tool, "__wrapped__", getattr(tool, "on_invoke_tool", None))
+        model = self.model or agent.model or agents.models.get_default_model()
         trace = agents.get_current_trace()
-        origin = Origin(
+        return start_call(
+            name,
+            tool_call.arguments,
+            description=getattr(tool, "description", None),
+            schema=getattr(tool, "params_json_schema", None),
+            function=function if server is None else REMOTE,
             conversation_id=self.conversation_id or getattr(trace, "group_id", None),
             run_id=self.id,
             tool_call_id=tool_call.call_id,
             agent=agent.name,
-            turn=(self.id, self.turn),
+            model=model if isinstance(model, str) else getattr(model, "model", None),
+            _origin=Origin(framework="openai_agents", turn=(self.id, self.turn)),
         )
-        return observing.begin_requested(tool, tool_call.arguments, origin)
 
 
 class _ToolCall:
@@ -83,14 +86,9 @@ class _ToolCall:
         self._tool_call = tool_call
 
     @guarded
-    def begin(self, run: _Run) -> Layer | None:
+    def begin(self, run: _Run) -> Handle:
         tool = self.tool
-        is_mcp = getattr(getattr(tool, "_tool_origin", None), "mcp_server_name", None) is not None
-        function = REMOTE if is_mcp else getattr(tool, "__wrapped__", tool.on_invoke_tool)
-        described = observing.describe(
-            _FRAMEWORK, tool.qualified_name, tool.description, tool.params_json_schema, function
-        )
-        return run.begin(described, self._tool_call, self._executor.public_agent)
+        return run.begin(tool.qualified_name, tool, self._tool_call, self._executor.public_agent)
 
     def interpret(self, ending: Ending) -> Ending | None:
         result, error = ending.result, self.error or ending.error
@@ -123,7 +121,7 @@ class _ToolCall:
             return judge_bad_arguments(error)._replace(invalid_fields=fields)
         if not text.startswith("Invalid JSON input for tool"):
             return None
-        arguments = observing.parsed(self._tool_call.arguments)
+        arguments = parse_arguments(self._tool_call.arguments)
         if arguments is None:
             return MALFORMED
         verdict = judge_bad_arguments(error)
@@ -169,10 +167,11 @@ def _recorded_run() -> _Run | None:
 @guarded
 def _new_run(hooks: object, config: Any, conversation_id: str | None, session: Any) -> _Run:
     outer = _run.get()
-    group = config.get("group_id") if isinstance(config, dict) else getattr(config, "group_id", "")
+    given = config if isinstance(config, dict) else getattr(config, "__dict__", {})
     return _Run(
-        group or conversation_id or getattr(session, "session_id", None),
+        given.get("group_id") or conversation_id or getattr(session, "session_id", None),
         isinstance(hooks, ToolTraceHooks) or (outer is not None and outer.is_explicit),
+        given.get("model"),
     )
 
 
@@ -180,10 +179,7 @@ def _new_run(hooks: object, config: Any, conversation_id: str | None, session: A
 def _record_unreached(run: _Run, tool_call: Any, agent: Any, verdict: Verdict) -> None:
     name = ".".join(filter(None, [getattr(tool_call, "namespace", None), tool_call.name]))
     known = (tool for tool in agent.tools if getattr(tool, "qualified_name", None) == name)
-    function = getattr(next(known, None), "__wrapped__", None)
-    tool = Tool.of_framework(_FRAMEWORK, name, function, exists=False)
-    if (layer := run.begin(tool, tool_call, agent)) is not None:
-        observing.end(layer, Ending(verdict=verdict))
+    end(run.begin(name, next(known, None), tool_call, agent), Ending(verdict=verdict))
 
 
 @guarded

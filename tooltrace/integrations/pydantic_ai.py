@@ -4,6 +4,7 @@ No capability is told of invented names, refusals or the raw result of each atte
 to every agent would show in its run context. So this module also stands around the tool manager.
 """
 
+import re
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -13,34 +14,23 @@ from typing import Any
 import pydantic_ai
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 
-from tooltrace._capture.call import Origin
 from tooltrace._capture.outcomes import Verdict, judge_bad_arguments, judge_exception, real_cause
-from tooltrace._capture.recorder import Layer
-from tooltrace._capture.tool import Tool
+from tooltrace._capture.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
+from tooltrace._guard import guarded
 from tooltrace._record import Outcome
-from tooltrace.integrations import _observing as observing
-from tooltrace.integrations._hooks import Hooks, Proceed, guarded
-from tooltrace.integrations._observing import (
-    AWAITING_INPUT,
-    MALFORMED,
-    REFUSED,
-    REMOTE,
-    UNKNOWN,
-    Ending,
-    attempt_at,
-    observe,
-    setting,
-)
+from tooltrace._rules.builder import parse_arguments
+from tooltrace.integrations._calls import Handle, Origin, enclosing_call, on_tool_span, start_call
+from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
 
 __all__ = ["ToolTraceCapability"]
 
-_FRAMEWORK = "pydantic_ai"
+_UUID7 = re.compile(r"\w{8}-\w{4}-7\w{3}-\w{4}-\w{12}")
 _MANAGER = "pydantic_ai.tool_manager"
 _EXECUTION = "pydantic_ai._tool_execution"
 _INSTRUMENTATION = "pydantic_ai.capabilities.instrumentation"
 _Handler = Callable[[Any], Awaitable[Any]]
 _hooks = Hooks("pydantic-ai")
-_install, _uninstall = _hooks.install, _hooks.uninstall
 
 
 @dataclass
@@ -74,7 +64,7 @@ class _Validation:
         self._recorded = True
         if type(error).__name__ == "_ValidationDeferral":
             verdict = AWAITING_INPUT
-        elif observing.parsed(self._call.args) is None:
+        elif parse_arguments(self._call.args) is None:
             verdict = MALFORMED
         elif type(error).__name__ in {"ValidationError", "ModelRetry", "ToolFailed"}:
             verdict = judge_bad_arguments(error)
@@ -89,7 +79,7 @@ class _Validation:
 
 
 # The model's request that is being carried out, and our layer for it.
-_executing: ContextVar[tuple[Any, Layer | None]] = ContextVar(
+_executing: ContextVar[tuple[Any, Handle | None]] = ContextVar(
     "tooltrace_pydantic_call", default=(None, None)
 )
 _validating: ContextVar[_Validation | None] = ContextVar("tooltrace_pydantic_check", default=None)
@@ -113,35 +103,42 @@ def _is_recorded(ctx: Any) -> bool:
 
 
 @guarded
-def _begin(ctx: Any, call: Any, *, in_its_span: bool | None) -> Layer | None:
-    origin = Origin(
-        conversation_id=ctx.conversation_id,
+def _begin(ctx: Any, call: Any, *, in_its_span: bool | None) -> Handle:
+    origin = Origin(framework="pydantic_ai", turn=(ctx.run_id, ctx.run_step))
+    tool = (getattr(ctx.tool_manager, "tools", None) or {}).get(call.tool_name)
+    replies = (message for message in reversed(ctx.messages) if message.kind == "response")
+    return start_call(
+        call.tool_name,
+        call.args,
+        description=tool and tool.tool_def.description,
+        schema=tool and tool.tool_def.parameters_json_schema,
+        function=tool and _function_of(tool),
+        conversation_id=_conversation_of(ctx),
         run_id=ctx.run_id,
         tool_call_id=call.tool_call_id,
         agent=getattr(ctx.agent, "name", None),
-        turn=(ctx.run_id, ctx.run_step),
+        model=getattr(next(replies, None), "model_name", None),
+        _origin=on_tool_span(origin) if in_its_span else origin,
     )
-    if in_its_span:
-        origin = observing.on_tool_span(origin)
-    tools = getattr(ctx.tool_manager, "tools", None) or {}
-    return observing.begin_requested(_describe(call.tool_name, tools), call.args, origin)
 
 
-def _describe(name: str, tools: dict[str, Any]) -> Tool:
-    tool: Any = tools.get(name)
-    if tool is None:
-        return Tool.of_framework(_FRAMEWORK, name, exists=False)
-    description, schema = tool.tool_def.description, tool.tool_def.parameters_json_schema
+def _function_of(tool: Any) -> object:
     while hasattr(tool, "source_tool"):
         tool = tool.source_tool
     function_schema = getattr(getattr(tool, "call_func", None), "__self__", None)
-    function = getattr(function_schema, "function", REMOTE)
-    return observing.describe(_FRAMEWORK, name, description, schema, function)
+    return getattr(function_schema, "function", REMOTE)
+
+
+def _conversation_of(ctx: Any) -> object:
+    """A run that is given no id makes up a UUID7. Inside a tool, it is part of the tool's."""
+    outer = enclosing_call()
+    is_nested = outer is not None and outer.builder.fields.get("conversation_id") is not None
+    return None if is_nested and _UUID7.fullmatch(str(ctx.conversation_id)) else ctx.conversation_id
 
 
 def _record_unreached(ctx: Any, call: Any, verdict: Verdict, *, in_its_span: bool = False) -> None:
     if (layer := _begin(ctx, call, in_its_span=in_its_span)) is not None:
-        observing.end(layer, Ending(verdict=verdict))
+        end(layer, Ending(verdict=verdict))
 
 
 @guarded
@@ -191,7 +188,7 @@ async def _inside_span(proceed: Proceed, ctx: Any, call: Any, handler: _Handler)
 async def _around_tool(proceed: Proceed, validated: Any) -> Any:
     call, layer = _executing.get()
     is_this_call = call is getattr(validated, "call", None)
-    return await observe(attempt_at(layer) if is_this_call else None, proceed, _interpret)
+    return await observe(layer.attempt() if layer and is_this_call else None, proceed, _interpret)
 
 
 @_hooks.around(f"{_MANAGER}:ToolManager._run_validate_hooks")

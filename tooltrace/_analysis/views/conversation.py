@@ -8,7 +8,7 @@ import msgspec
 
 from tooltrace._analysis.calls import CallFilter, calls, extent
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import CONVERSATION, FAILED, within
+from tooltrace._analysis.sql import CONVERSATION, FAILED, fingerprints, within
 from tooltrace._analysis.views.latest import latest
 from tooltrace._record import FAILURES, CallRecord
 from tooltrace._store import RunningCall, Session
@@ -60,7 +60,7 @@ def timeline(session: Session, conversation: str, service: str | None = None) ->
     if found.last_at is not None:
         during = scope.replace(since=found.first_at, until=found.last_at + _TICK)
         records = calls(session, during, matching, limit=MAX_STEPS)
-    steps = _steps(records)
+    steps, marks = _steps(records), tuple(fingerprints(session, conversation))
     return Timeline(
         steps=steps,
         calls=found.calls,
@@ -70,7 +70,8 @@ def timeline(session: Session, conversation: str, service: str | None = None) ->
         running=[
             call
             for call in session.running()
-            if (call.started.conversation_id or call.started.run_id) == conversation
+            if (named := call.started.conversation_id or call.started.run_id) is not None
+            and (named == conversation or named.endswith(marks))
             and service in (None, call.started.service)
         ],
     )

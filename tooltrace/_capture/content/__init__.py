@@ -2,7 +2,7 @@
 
 from tooltrace._capture.content.arguments import Arguments, capture_arguments
 from tooltrace._capture.content.hasher import Hasher
-from tooltrace._capture.content.output import Output, capture_output, output_chars, result_text
+from tooltrace._capture.content.output import Output, capture_output, measure_output, result_text
 from tooltrace._capture.content.redactor import Redactor
 
 __all__ = [
@@ -12,6 +12,6 @@ __all__ = [
     "Redactor",
     "capture_arguments",
     "capture_output",
-    "output_chars",
+    "measure_output",
     "result_text",
 ]

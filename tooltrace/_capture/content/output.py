@@ -15,32 +15,32 @@ from tooltrace._capture.content.json_text import (
 )
 from tooltrace._capture.content.redactor import Redactor
 from tooltrace._capture.content.snapshot import CUT, Snapshot, flat_texts
+from tooltrace._capture.content.tokens import MEDIA_TOKENS, estimate_tokens, is_media
+from tooltrace._record import FIELDS
 
-MAX_PREVIEW_CHARS = 500
+MAX_PREVIEW_CHARS = FIELDS["output_preview"].limit
 # Enough to fill a preview.
 _PREVIEW_VALUES = 250
 # How much of each end of a long output is hashed.
 _HASHED_END = 256
 _MAX_FLAT_ITEMS = 32
+_MAX_BLOCKS = 200
 
 
 class Output(NamedTuple):
     chars: int
-    preview: str
-    hash: str | None
-
-
-# Skips the generated constructor, which is a tenth of the time taken by a short result.
-_new = tuple.__new__
+    tokens: int | None
+    preview: str | None = None
+    hash: str | None = None
 
 
 def capture_output(
     result: object, redactor: Redactor, hasher: Hasher, known: tuple[str, ...] = ()
 ) -> Output:
-    """Return the length of a result as text, its masked start, and its fingerprint."""
+    """Return the size of a result as text, its masked start, and its fingerprint."""
     if type(result) is str:
         preview = redactor.text(result, MAX_PREVIEW_CHARS, known)
-        return _new(Output, (len(result), preview, hasher.digest(_ends(result))))
+        return Output(len(result), estimate_tokens(result), preview, hasher.digest(_ends(result)))
     try:
         if type(result) is dict and 0 < len(result) <= _MAX_FLAT_ITEMS and not known:
             flat = result.copy()
@@ -48,20 +48,23 @@ def capture_output(
             if texts is not None and redactor.clears(texts):
                 data = reformat(encode(flat), indent=0)
                 if len(text := data.decode()) <= MAX_PREVIEW_CHARS:
-                    return _new(Output, (len(text), text, hasher.digest(data)))
+                    return Output(len(text), _tokens(flat, text), text, hasher.digest(data))
     except UnicodeEncodeError:
         pass
     try:
         return _capture_any(result, redactor, hasher, known)
     except RecursionError:  # the host's stack is nearly full
-        return Output(1, CUT, None)
+        return Output(1, None, CUT)
 
 
-def output_chars(result: object) -> int:
-    """Return `capture_output(result, ...).chars`."""
-    if type(result) is str or type(result) is bytes or type(result) is bytearray:
-        return len(result)
-    return _measure_alone(result).chars
+def measure_output(result: object) -> Output:
+    """Return the sizes that `capture_output` gives, and nothing of the content."""
+    if type(result) is str:
+        return Output(len(result), estimate_tokens(result))
+    if type(result) is bytes or type(result) is bytearray:
+        return Output(len(result), None)
+    text, chars, _ = _measure_alone(result)
+    return Output(chars, _tokens(result, text, chars))
 
 
 def result_text(result: object) -> str:
@@ -84,10 +87,10 @@ def _capture_any(
     result: object, redactor: Redactor, hasher: Hasher, known: tuple[str, ...]
 ) -> Output:
     if result is None:
-        return Output(0, "", hasher.digest(b"null"))
+        return Output(0, 0, "", hasher.digest(b"null"))
     if type(result) is bytes or type(result) is bytearray:
         ends = b"%d bytes " % len(result) + result[:_HASHED_END] + result[-_HASHED_END:]
-        return Output(len(result), f"<{len(result)} bytes>", hasher.digest(ends))
+        return Output(len(result), None, f"<{len(result)} bytes>", hasher.digest(ends))
     snapshot = Snapshot(redactor, MAX_MEASURED_CHARS, _PREVIEW_VALUES)
     copy = snapshot.take(result)
     text, chars, is_identifiable = _measure(result, copy, snapshot)
@@ -104,7 +107,15 @@ def _capture_any(
     else:
         secrets = known + snapshot.secrets()
         preview, _ = fit(copy, MAX_PREVIEW_CHARS, redactor, secrets, spaced=True)
-    return Output(chars, preview, hasher.digest(_ends(text)) if is_identifiable else None)
+    digest = hasher.digest(_ends(text)) if is_identifiable else None
+    return Output(chars, _tokens(result, text, chars), preview, digest)
+
+
+def _tokens(result: object, text: str, chars: int | None = None) -> int:
+    parts = result if type(result) is list or type(result) is tuple else [result]
+    if len(parts) > _MAX_BLOCKS or not any(map(is_media, parts)):
+        return estimate_tokens(text, chars)
+    return sum(MEDIA_TOKENS if is_media(p) else estimate_tokens(result_text(p)) for p in parts)
 
 
 def _measure_alone(result: object) -> _Measured:

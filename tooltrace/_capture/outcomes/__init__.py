@@ -2,16 +2,20 @@
 
 from tooltrace._capture.outcomes.envelopes import carries_error_flag, result_content
 from tooltrace._capture.outcomes.exceptions import judge_bad_arguments, judge_exception, real_cause
+from tooltrace._capture.outcomes.judging import NO_RESULT, judge_attempt, judge_rejection
 from tooltrace._capture.outcomes.results import judge_flagged, judge_result
 from tooltrace._capture.outcomes.verdict import SUCCESS, Verdict
 
 __all__ = [
+    "NO_RESULT",
     "SUCCESS",
     "Verdict",
     "carries_error_flag",
+    "judge_attempt",
     "judge_bad_arguments",
     "judge_exception",
     "judge_flagged",
+    "judge_rejection",
     "judge_result",
     "real_cause",
     "result_content",

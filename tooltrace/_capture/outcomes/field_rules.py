@@ -3,8 +3,8 @@
 from enum import Enum
 from typing import Any
 
+from tooltrace._capture.content.attributes import stored
 from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.outcomes.attributes import stored
 from tooltrace._capture.outcomes.envelopes import first_text
 from tooltrace._capture.outcomes.reasons import explain, outcome_of
 from tooltrace._capture.outcomes.shell import judge_exit

@@ -3,9 +3,9 @@
 from itertools import islice
 from typing import Any
 
+from tooltrace._capture.content.attributes import stored
 from tooltrace._capture.content.lazy_pattern import lazy
 from tooltrace._capture.outcomes import envelopes
-from tooltrace._capture.outcomes.attributes import stored
 from tooltrace._capture.outcomes.exceptions import judge_exception
 from tooltrace._capture.outcomes.field_rules import RULE_KEYS, judge_fields
 from tooltrace._capture.outcomes.literals import Reader, first_string

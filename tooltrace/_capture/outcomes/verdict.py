@@ -21,3 +21,9 @@ class Verdict(NamedTuple):
 
 
 SUCCESS = Verdict(Outcome.OK)
+AWAITING_INPUT = Verdict(Outcome.PAUSED, "pause")
+REFUSED = Verdict(Outcome.DENIED, "refusal")
+UNKNOWN = Verdict(Outcome.UNKNOWN_TOOL, "unknown_tool", "unknown_tool")
+MALFORMED = Verdict(
+    Outcome.INVALID_ARGS, "malformed_arguments", "JSONDecodeError", "the arguments are not JSON"
+)

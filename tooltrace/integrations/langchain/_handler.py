@@ -11,13 +11,15 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tools import BaseTool
 
-from tooltrace._capture import runtime
-from tooltrace._capture.tool import NO_OPTIONS, Options
-from tooltrace.integrations._hooks import guarded
-from tooltrace.integrations.langchain import _messages, _retries, _unreached
-from tooltrace.integrations.langchain._internals import watch_tools
-from tooltrace.integrations.langchain._runs import Run, model_turns, open_runs
+from tooltrace._config.options import NO_OPTIONS, Options
+from tooltrace._guard import guarded
+from tooltrace.integrations._calls import declare
+from tooltrace.integrations.langchain import _graphs, _messages, _retries, _unreached
+from tooltrace.integrations.langchain._internals import hooks as _hooks
+from tooltrace.integrations.langchain._runs import Run, open_runs
 from tooltrace.integrations.langchain._tools import ToolRun, describe
+
+__all__ = ["ToolTraceHandler", "_hooks", "trace_tool"]
 
 
 class ToolTraceHandler(BaseCallbackHandler):
@@ -29,14 +31,14 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     # In the caller's own context, so that the tool's body is inside our call and span.
     run_inline = True
-    _enabled = True
+    _is_global = False
     _traced_with = NO_OPTIONS
 
     def __init__(self) -> None:
-        watch_tools()
+        _hooks.attach()
 
     def _is_new(self, run_id: UUID) -> bool:
-        return self._enabled and run_id not in open_runs
+        return (_hooks.everywhere or not self._is_global) and run_id not in open_runs
 
     @guarded
     def on_chain_start(
@@ -52,11 +54,15 @@ class ToolTraceHandler(BaseCallbackHandler):
     ) -> None:
         if not self._is_new(run_id):
             return
+        _graphs.watch()
         run = Run(run_id, parent_run_id, metadata)
         run.name = kwargs.get("name") or ""
         run.is_retry = _has_tag(tags, "retry:attempt:")
         sent = _messages.sent_calls(inputs)
-        run.unanswered = sent or _messages.unanswered_calls(inputs)
+        reply, unanswered = (None, sent) if sent else _messages.latest_turn(inputs)
+        run.unanswered = unanswered
+        if reply is not None and unanswered:
+            run.note_reply(reply)
         run.requests_at_start = len(run.unanswered)
         if _has_tag(tags, "graph:step:"):
             run.is_agent_tool_node = bool(sent)
@@ -90,7 +96,9 @@ class ToolTraceHandler(BaseCallbackHandler):
         **kwargs: Any,
     ) -> None:
         if self._is_new(run_id):
-            Run(run_id, parent_run_id, metadata).open()
+            run = Run(run_id, parent_run_id, metadata)
+            run.offered = _messages.offered_names(kwargs.get("invocation_params"))
+            run.open()
 
     @guarded
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
@@ -101,8 +109,7 @@ class ToolTraceHandler(BaseCallbackHandler):
         for candidates in filter(None, response.generations):
             reply = getattr(candidates[0], "message", None)
             if isinstance(reply, AIMessage):
-                for request in (*reply.tool_calls, *reply.invalid_tool_calls):
-                    model_turns.put((run.root_id, request.get("id")), run_id)
+                run.note_reply(reply, is_its_own=True)
                 _unreached.record_malformed(run, reply)
 
     @guarded
@@ -154,24 +161,19 @@ def trace_tool(tool: BaseTool, options: Options) -> BaseTool:
     else:
         callbacks = [*(tool.callbacks or ()), handler]
     copy = tool.model_copy(update={"callbacks": callbacks})
-    runtime.declare(describe(copy))
+    declare(describe(copy))
     return copy
 
 
 @functools.cache
-def _global_handler() -> ToolTraceHandler:
+def _register_everywhere() -> None:
+    """LangChain cannot take this back, so after `uninstrument()` the handler ignores new runs."""
     from langchain_core.tracers.context import register_configure_hook
 
     handler = ToolTraceHandler()
+    handler._is_global = True
     # As the variable's default, and not a value set in it, every thread sees it.
     register_configure_hook(ContextVar("tooltrace_handler", default=handler), inheritable=True)
-    return handler
 
 
-def install() -> None:
-    _global_handler()._enabled = True
-
-
-def uninstall() -> None:
-    """LangChain cannot take a hook back, so the handler stays and ignores new runs."""
-    _global_handler()._enabled = False
+_hooks.register = _register_everywhere

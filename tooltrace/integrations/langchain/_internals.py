@@ -4,7 +4,6 @@ Callbacks get neither the tool, nor its raw result, nor an exception that the to
 get no end at all. These hooks only watch: they do nothing unless one of our handlers sees the run.
 """
 
-import functools
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -14,11 +13,12 @@ from typing import Any
 
 from langchain_core.tools import base
 
-from tooltrace._capture.judging import NO_RESULT
-from tooltrace._guard import warn_once
+from tooltrace._capture.outcomes import NO_RESULT
+from tooltrace.integrations._patcher import Hooks, Proceed
 
-_ORIGINAL = "__tooltrace_original__"
+_BASE = "langchain_core.tools.base"
 _PARSING_METHODS = ("_to_args_and_kwargs", "_parse_input")
+hooks = Hooks("langchain-core")
 
 
 class Invocation:
@@ -29,8 +29,9 @@ class Invocation:
     # Set by the handler that takes the run. Called on the way out, with any exception.
     on_exit: Callable[[BaseException | None], None] | None = None
 
-    def __init__(self, tool: base.BaseTool) -> None:
+    def __init__(self, tool: base.BaseTool, config: Any) -> None:
         self.tool = tool
+        self.config = config
 
     def __enter__(self) -> None:
         self._token = invocation.set(self)
@@ -53,58 +54,30 @@ def failed_while_parsing(error: BaseException) -> bool:
     return any(frame.f_code.co_name in _PARSING_METHODS for frame, _ in frames)
 
 
-@functools.cache
-def watch_tools() -> None:
-    hooks: list[tuple[object, str, Callable[[Any], Any]]] = [
-        (base.BaseTool, "run", _watch_run),
-        (base.BaseTool, "arun", _watch_arun),
-        (base, "_format_output", _keeping_first_argument_as("raw_result")),
-        (base, "_handle_tool_error", _keeping_first_argument_as("handled_error")),
-        (base, "_handle_validation_error", _keeping_first_argument_as("handled_error")),
-    ]
-    moved = [name for name in _PARSING_METHODS if not hasattr(base.BaseTool, name)]
-    for owner, name, hook in hooks:
-        found = getattr(owner, name, None)
-        if found is None:
-            moved.append(name)
-            continue
-        # After a reload, the hook from before is replaced and not wrapped.
-        hooked, original = getattr(found, _ORIGINAL, (None, None))
-        original = original if original and hooked is found else found
-        replacement = functools.wraps(original)(hook(original))
-        setattr(replacement, _ORIGINAL, (replacement, original))
-        setattr(owner, name, replacement)
-    if moved:
-        warn_once(
-            "langchain internals",
-            f"this langchain-core has no {', '.join(moved)}: handled errors and bad arguments "
-            "may be recorded less exactly",
-        )
+@hooks.around(f"{_BASE}:BaseTool.run")
+def _around_run(proceed: Proceed, self: base.BaseTool, config: Any) -> Any:
+    with Invocation(self, config):
+        return proceed()
 
 
-def _watch_run(run: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(self: base.BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-        with Invocation(self):
-            return run(self, *args, **kwargs)
-
-    return watched
+@hooks.around(f"{_BASE}:BaseTool.arun")
+async def _around_arun(proceed: Proceed, self: base.BaseTool, config: Any) -> Any:
+    with Invocation(self, config):
+        return await proceed()
 
 
-def _watch_arun(arun: Callable[..., Any]) -> Callable[..., Any]:
-    async def watched(self: base.BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-        with Invocation(self):
-            return await arun(self, *args, **kwargs)
+@hooks.around(f"{_BASE}:_format_output")
+def _around_result(proceed: Proceed, content: object) -> Any:
+    if (current := invocation.get()) is not None:
+        current.raw_result = content
+    return proceed()
 
-    return watched
+
+@hooks.around(f"{_BASE}:_handle_tool_error", f"{_BASE}:_handle_validation_error")
+def _around_handled_error(proceed: Proceed, e: BaseException) -> Any:
+    if (current := invocation.get()) is not None:
+        current.handled_error = e
+    return proceed()
 
 
-def _keeping_first_argument_as(field: str) -> Callable[[Any], Any]:
-    def hook(function: Callable[..., Any]) -> Callable[..., Any]:
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            if args and (current := invocation.get()) is not None:
-                setattr(current, field, args[0])
-            return function(*args, **kwargs)
-
-        return watched
-
-    return hook
+hooks.rely_on(*(f"{_BASE}:BaseTool.{name}" for name in _PARSING_METHODS))

@@ -21,16 +21,25 @@ def sent_calls(inputs: object) -> list[ToolCall]:
     return []
 
 
-def unanswered_calls(inputs: object) -> list[ToolCall]:
-    """Return the calls of the model's latest turn that have no answer yet."""
+def latest_turn(inputs: object) -> tuple[AIMessage | None, list[ToolCall]]:
+    """Return the model's latest reply, and those of its calls that have no answer yet."""
     answered = set()
     for message in reversed(_messages_in(inputs)):
         if isinstance(message, AIMessage):
-            return [call for call in message.tool_calls if call["id"] not in answered]
+            return message, [call for call in message.tool_calls if call["id"] not in answered]
         if not isinstance(message, ToolMessage):
             break
         answered.add(message.tool_call_id)
-    return []
+    return None, []
+
+
+def offered_names(parameters: object) -> set[str] | None:
+    """Return the names of the tools in a model's request, if they are in a form that we know."""
+    tools = parameters.get("tools") if isinstance(parameters, dict) else None
+    if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
+        return None
+    names = {(tool.get("function") or tool.get("toolSpec") or tool).get("name") for tool in tools}
+    return None if None in names or not names else names
 
 
 def answers(outputs: object) -> Iterator[ToolMessage]:

@@ -9,24 +9,25 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
-from langchain_core.messages import ToolCall
+from langchain_core.messages import AIMessage, ToolCall
 
-from tooltrace._capture.call import Call, Origin
-from tooltrace._capture.history import History, Recent
-from tooltrace._capture.tool import Tool
+from tooltrace._capture.history import Recent
+from tooltrace._config.tools import Tool
+from tooltrace.integrations._calls import NO_ORIGIN, Handle, Origin
 
+FRAMEWORK = "langchain"
 MAX_OPEN_RUNS = 20_000
 
 
 class Held:
-    """A failed call that the framework may yet try again."""
+    """A call whose tool has answered, and which the framework may yet try again or reword."""
 
-    def __init__(self, call: Call, key: Hashable, failed_in: Run) -> None:
+    def __init__(self, call: Handle, key: Hashable, call_id: str | None, ran_in: Run) -> None:
         self.call = call
         self.key = key
-        self.failed_in = failed_in
+        self.call_id = call_id
+        self.namespace = ran_in.namespace
 
 
 class Run:
@@ -39,14 +40,21 @@ class Run:
     # An agent sent it its calls directly, so only middleware can answer in the tool's place.
     is_agent_tool_node = False
     requests_at_start = 0
+    # The tools that a model was offered, or that a graph has.
+    offered: set[str] | None = None
 
     def __init__(
         self, id: UUID, parent_id: UUID | None, metadata: Mapping[str, Any] | None
     ) -> None:
+        # A task that outlives its tool still carries that tool's config.
+        parent_id = None if ended_tools.get(parent_id) else parent_id
         self.parent = open_runs.get(parent_id) if parent_id else None
         self.root_id: UUID | None = (self.parent.root_id or parent_id) if self.parent else parent_id
         self.id = id
         self.metadata = metadata or {}
+        self.thread_id: object = self.metadata.get("thread_id")
+        if self.parent is not None and self.parent.metadata.get("thread_id") == self.thread_id:
+            self.thread_id = self.parent.thread_id
         # The same for every attempt at one graph node.
         self.namespace = self.metadata.get("langgraph_checkpoint_ns")
         self.began = perf_counter()
@@ -60,6 +68,11 @@ class Run:
             with suppress(RuntimeError, KeyError):
                 del open_runs[next(iter(open_runs))]
         open_runs[self.id] = self
+
+    def note_config(self, config: Mapping[str, Any] | None) -> None:
+        """Metadata keeps the thread of an enclosing run, also when this one names its own."""
+        named = ((config or {}).get("configurable") or {}).get("thread_id")
+        self.thread_id = self.thread_id if named is None else named
 
     def enclosing(self) -> Iterator[Run]:
         """Yield the chains around this run, innermost first, as far as the nearest tool."""
@@ -86,49 +99,76 @@ class Run:
                 taken = taken or request
         return taken
 
+    def note_reply(self, reply: AIMessage, *, is_its_own: bool = False) -> None:
+        """Remember who asked for the reply's calls. After a pause, only the state still says."""
+        said = reply.response_metadata
+        model = said.get("model_name") or said.get("model")
+        for request in (*reply.tool_calls, *reply.invalid_tool_calls):
+            if is_its_own:
+                model = model or self.metadata.get("ls_model_name")
+                _model_turns.put((self.root_id, request.get("id")), self.id)
+            if model or is_its_own:
+                _models.put((self._thread(), request.get("id")), model or "")
+
+    def is_invented(self, name: str) -> bool:
+        """Say whether the model's request, or else its graph, is known to lack this tool."""
+        offered = next((run.offered for run in (self, *self.enclosing()) if run.offered), None)
+        return offered is not None and name not in offered
+
     def origin(self, tool: str, call_id: str | None) -> Origin:
         metadata = self.metadata
-        turn: Hashable = model_turns.get((self.root_id, call_id)) if call_id else None
+        turn: Hashable = _model_turns.get((self.root_id, call_id)) if call_id else None
         if turn is None and call_id and self.namespace:
             turn = (self.root_id, self.namespace.rpartition("|")[0], metadata.get("langgraph_step"))
-        return Origin(
-            conversation_id=metadata.get("thread_id"),
-            run_id=str(self.root_id or self.id),
-            tool_call_id=call_id,
-            agent=metadata.get("lc_agent_name"),
-            turn=turn,
-            standalone=self.root_id is None,
-            on_progress=partial(_stream_progress, tool, call_id) if self.namespace else None,
-        )
+        facts = {
+            "conversation_id": self.thread_id,
+            "run_id": str(self.root_id or self.id),
+            "tool_call_id": call_id,
+            "agent": metadata.get("lc_agent_name"),
+            "model": (call_id and _models.get((self._thread(), call_id))) or None,
+        }
+        on_progress = partial(_stream_progress, tool, call_id) if self.namespace else None
+        return Origin(facts, FRAMEWORK, None, turn, self.root_id is None, on_progress=on_progress)
+
+    def _thread(self) -> str:
+        return str(self.thread_id or self.root_id)
 
 
 open_runs: dict[UUID, Run] = {}
-# The model run that asked for each (root run, call id).
-model_turns: Recent[UUID] = Recent(10_000)
+# The model run that asked for each (root run, call id), and the model for each (thread, call id).
+_model_turns: Recent[UUID] = Recent(10_000)
+_models: Recent[str] = Recent(10_000)
 # The (node's namespace, call id) of calls that a tool has taken. A resumed node keeps its own.
 calls_taken: Recent[bool] = Recent(10_000)
+ended_tools: Recent[bool] = Recent(10_000)
 # When a tool last ran outside every run, as it does in a thread that a node has started.
 unplaced_runs: Recent[float] = Recent(1_000)
-_answered_by_middleware: WeakKeyDictionary[History, set[str]] = WeakKeyDictionary()
 
 
-def cached_tools(call: Call) -> set[str]:
-    """Return the tools that middleware has answered for, so that their runs are cache misses."""
-    return _answered_by_middleware.setdefault(call.runtime.history, set())
-
-
-def locate(config: Mapping[str, Any], tool: Tool, arguments: Mapping[str, object]) -> Origin:
-    """Say where the call of a `traced` function comes from, when it runs inside a run."""
+def run_of(config: Mapping[str, Any]) -> Run:
+    """Return a stand-in for a run that begins under `config` and fires no callback."""
     enclosing_id = getattr(config.get("callbacks"), "parent_run_id", None)
-    metadata = dict(config.get("metadata") or {})
-    metadata.setdefault("thread_id", (config.get("configurable") or {}).get("thread_id"))
-    run = Run(enclosing_id or UUID(int=0), enclosing_id, metadata)
+    run = Run(enclosing_id or UUID(int=0), enclosing_id, config.get("metadata"))
+    run.note_config(config)
+    return run
+
+
+def locate(config: Mapping[str, Any] | None, tool: Tool, arguments: Mapping[str, object]) -> Origin:
+    """Say where the call of a `traced` function comes from, when it runs inside a run."""
+    if config is None:
+        for name in (tool.name, tool.called_as):
+            unplaced_runs.put(name, perf_counter())
+        return NO_ORIGIN
+    run = run_of(config)
+    if ended_tools.get(run.id):
+        return NO_ORIGIN
     if run.parent is not None:
         request = run.take_request(None, tool.name, arguments)
         return run.origin(tool.name, request["id"] if request else None)
     # No handler sees the run, so the enclosing one is this tool's own, and groups nothing.
     run.root_id = None
-    return run.origin(tool.name, metadata.get("lc_tool_call_id"))._replace(run_id=None)
+    origin = run.origin(tool.name, run.metadata.get("lc_tool_call_id"))
+    return origin._replace(facts={**origin.facts, "run_id": None})
 
 
 def _match(

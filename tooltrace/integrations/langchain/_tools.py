@@ -7,19 +7,30 @@ from typing import Any
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from tooltrace._capture import recorder
-from tooltrace._capture.call import Call, Entered
-from tooltrace._capture.judging import NO_RESULT
-from tooltrace._capture.outcomes import Verdict, judge_bad_arguments, judge_exception, judge_flagged
+from tooltrace._capture.outcomes import (
+    NO_RESULT,
+    Verdict,
+    judge_bad_arguments,
+    judge_exception,
+    judge_flagged,
+)
 from tooltrace._capture.parameters import Parameters
-from tooltrace._capture.tool import NO_OPTIONS, Options, Tool, hash_definition
-from tooltrace._guard import report_internal
+from tooltrace._config.options import NO_OPTIONS, Options
+from tooltrace._config.tools import Tool, hash_definition
+from tooltrace._guard import guarded
 from tooltrace._record import FAILURES, Outcome
+from tooltrace.integrations._calls import Handle, start_call
 from tooltrace.integrations.langchain import _retries
 from tooltrace.integrations.langchain._internals import Invocation, failed_while_parsing, invocation
-from tooltrace.integrations.langchain._runs import Run, cached_tools, open_runs, unplaced_runs
+from tooltrace.integrations.langchain._runs import (
+    FRAMEWORK,
+    Held,
+    Run,
+    ended_tools,
+    open_runs,
+    unplaced_runs,
+)
 
-FRAMEWORK = "langchain"
 # By id, since tools cannot be hashed: what the description was made from, and the description.
 _described: dict[int, tuple[tuple[object, ...], Tool]] = {}
 
@@ -32,13 +43,8 @@ def describe(tool: BaseTool) -> Tool:
     if known is None:
         weakref.finalize(tool, _described.pop, id(tool), None)
     functions = [getattr(tool, name, None) for name in ("func", "coroutine")]
-    described = Tool.of_framework(
-        FRAMEWORK,
-        tool.name,
-        *(functions if any(functions) else [type(tool)._run, type(tool)._arun]),
-        options=options_of(tool),
-        schema_hash=_schema_hash(tool),
-    )
+    functions = functions if any(functions) else [type(tool)._run, type(tool)._arun]
+    described = Tool(tool.name, FRAMEWORK, functions, options_of(tool), _schema_hash(tool))
     _described[id(tool)] = sources, described
     return described
 
@@ -62,72 +68,65 @@ def _schema_hash(tool: BaseTool) -> str | None:
 class ToolRun(Run):
     is_tool = True
     _invocation: Invocation | None = None
-    _layer: recorder.Layer | None = None
-    _entered: Entered | None = None
 
     def begin(self, name: str, input_text: str, inputs: object, call_id: str | None) -> None:
         current = invocation.get()
         if current is not None and current.on_exit is None and current.tool.name == name:
             self._invocation = current
-            current.on_exit = self._exit
-            tool = describe(current.tool)
+            self._tool = describe(current.tool)
+            self.note_config(current.config)
         else:
-            tool = Tool.of_framework(FRAMEWORK, name)
-        self._tool = tool
+            self._tool = Tool(name, FRAMEWORK)
         self._arguments = inputs if isinstance(inputs, dict) else self._named(input_text)
         self._has_call_id = call_id is not None
         self._retry_key = (name, call_id or hash(input_text))
+        resumed = None
         if self.parent is not None:
             request = self.take_request(call_id, name, inputs)
             call_id = request["id"] if request else call_id
-            self._layer = _retries.resume(self._retry_key, self, self._has_call_id)
-        if self._layer is None:
-            self._layer = recorder.begin(tool, self._arguments, self.origin(tool.name, call_id))
+            resumed = _retries.resume(self._retry_key, self, self._has_call_id)
+        origin = self.origin(self._tool.name, call_id)._replace(tool=self._tool)
+        self._layer: Handle = resumed or start_call(name, self._arguments, _origin=origin)
+        self._call_id = call_id
         if self.parent is None:
             unplaced_runs.put(name, self.began)
-        elif isinstance(self._layer, Call) and name in cached_tools(self._layer):
-            self._layer.cache_hit = False
+        else:
+            self._layer.may_be_cached(was_hit=False)
         self.open()
         # Only where leaving is certain, or the span would leak into the caller's context.
-        if self._layer is not None and self._invocation is not None:
-            self._entered = self._layer.enter()
+        if self._invocation is not None:
+            self._invocation.on_exit = self._exit
+            self._layer.enter()
 
     def end(self, output: object = NO_RESULT, error: BaseException | None = None) -> None:
-        layer = self._layer
-        if open_runs.pop(self.id, None) is None or layer is None:
+        if open_runs.pop(self.id, None) is None:
             return
-        raised = error is not None
+        ended_tools.put(self.id, True)
+        layer, raised = self._layer, error is not None
         if self._invocation is not None and not raised:
             error = self._invocation.handled_error
             if self._invocation.raw_result is not NO_RESULT:
                 output = self._invocation.raw_result
-        verdict = None if error is None else self._judge_error(error)
-        layer.end_attempt(output, error, verdict=verdict)
+        layer.settle(output, error, verdict=None if error is None else self._judge_error(error))
         self._arguments = {}
-        if isinstance(layer, Call) and layer.verdict and self._may_go_on(layer.verdict, raised):
-            _retries.hold(layer, self._retry_key, self)
+        if layer.is_outermost and self._may_go_on(layer.outcome, raised):
+            _retries.hold(Held(layer, self._retry_key, self._call_id, self), self)
         else:
-            layer.finish()
+            layer.end()
 
-    def _may_go_on(self, verdict: Verdict, raised: bool) -> bool:
-        if verdict.outcome is Outcome.CANCELLED:
-            # Middleware with a deadline cancels the tool, and then retries or reports a failure.
+    def _may_go_on(self, outcome: Outcome | None, raised: bool) -> bool:
+        if outcome in (Outcome.OK, Outcome.CANCELLED):
+            # Middleware may offload a result. With a deadline it cancels the tool, and then retries
+            # or reports a failure.
             return self.parent is not None and self.parent.is_agent_tool_node
         # Without a call id only an exception can bring a retry.
-        return verdict.outcome in FAILURES and (raised or self._has_call_id)
+        return outcome in FAILURES and (raised or self._has_call_id)
 
+    @guarded
     def _exit(self, error: BaseException | None) -> None:
-        try:
-            layer, entered = self._layer, self._entered
-            if layer is not None and entered is not None:
-                if isinstance(layer, Call) and layer.spans and layer.spans.current() != layer.span:
-                    # Another handler has put back the context from before ours.
-                    entered = entered[0], None
-                layer.leave(entered)
-            # Another handler's exception, or a cancellation, can keep the end from coming.
-            self.end(error=error)
-        except Exception as fault:
-            report_internal(fault)
+        self._layer.leave(unless_restored=True)
+        # Another handler's exception, or a cancellation, can keep the end from coming.
+        self.end(error=error)
 
     def _judge_error(self, error: BaseException) -> Verdict | None:
         if failed_while_parsing(error):

@@ -11,15 +11,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
-from tooltrace._capture.call import Call, running
-from tooltrace._capture.tool import Tool, declared
+from tooltrace._capture.outcomes import Verdict
+from tooltrace._capture.outcomes.verdict import MALFORMED, UNKNOWN
 from tooltrace._record import Outcome
-from tooltrace.integrations._observing import MALFORMED
+from tooltrace.integrations._calls import Handle, start_call
 from tooltrace.integrations.langchain import _messages
-from tooltrace.integrations.langchain._runs import Run, cached_tools, calls_taken, unplaced_runs
-from tooltrace.integrations.langchain._tools import FRAMEWORK
-
-_MAX_CACHED_TOOLS = 1_000
+from tooltrace.integrations.langchain._runs import Run, calls_taken, unplaced_runs
 
 
 def record_answered(run: Run, outputs: object) -> None:
@@ -31,57 +28,52 @@ def record_answered(run: Run, outputs: object) -> None:
             continue
         run.unanswered.remove(request)
         run.close_request(answer.tool_call_id, request["name"], None)
-        if _was_recorded_elsewhere(run, request, answer):
-            continue
-        call = _begin(run, request, request["args"], seconds or 0.0)
-        call.timed = seconds is not None
-        _end_with_answer(call, run, answer)
+        if not _was_recorded_elsewhere(run, request, answer):
+            record_answer(run, request, answer, seconds)
+
+
+def record_answer(run: Run, request: ToolCall, answer: ToolMessage, seconds: float | None) -> None:
+    if (refusal := _messages.refusal(answer, run.name)) is not None:
+        _record_stopped(run, request, refusal, seconds)
+        return
+    call = _begin(run, request, seconds)
+    call.returned(answer.content, is_error=answer.status == "error")
+    if run.is_agent_tool_node and call.outcome is Outcome.OK:
+        call.may_be_cached(was_hit=True)
+    call.end()
 
 
 def record_blocked(run: Run, error: BaseException) -> None:
     """A call limit that is set to raise stops every call of the turn."""
-    if type(error).__name__ != "ToolCallLimitExceededError":
-        return
-    for request in run.unanswered:
-        run.close_request(request["id"], request["name"], None)
-        call = _begin(run, request, request["args"])
-        call.end_attempt(verdict=_messages.LIMIT_REACHED._replace(message=str(error)))
-        call.finish()
+    if type(error).__name__ == "ToolCallLimitExceededError":
+        for request in run.unanswered:
+            run.close_request(request["id"], request["name"], None)
+            _record_stopped(run, request, _messages.LIMIT_REACHED._replace(message=str(error)))
 
 
 def record_malformed(model_run: Run, reply: AIMessage) -> None:
     for request in reply.invalid_tool_calls:
-        call = _begin(model_run, request, {"_unparsed": request.get("args")})
-        call.start.arguments_complete = False
-        call.end_attempt(verdict=MALFORMED)
-        call.finish()
+        is_invented = model_run.is_invented(request.get("name") or "")
+        _record_stopped(model_run, request, UNKNOWN if is_invented else MALFORMED)
 
 
 def _was_recorded_elsewhere(run: Run, request: ToolCall, answer: ToolMessage) -> bool:
     """A hand-written node may run tools in threads, or replay a task's answer after a pause."""
     if run.is_agent_tool_node or _messages.refusal(answer, run.name):
         return False
-    name, function = request["name"], declared.get(request["name"])
-    ran_at = max(unplaced_runs.get(name) or 0.0, function.ran_unplaced_at if function else 0.0)
+    ran_at = unplaced_runs.get(request["name"]) or 0.0
     return ran_at >= run.began or bool(calls_taken.get((run.namespace, request["id"])))
 
 
-def _begin(
-    run: Run, request: Mapping[str, Any], arguments: Mapping[str, object], seconds_ago: float = 0.0
-) -> Call:
-    name = request.get("name") or "_unnamed"
-    origin = run.origin(name, request.get("id"))._replace(seconds_ago=seconds_ago)
-    return Call(Tool.of_framework(FRAMEWORK, name, exists=False), arguments, origin, running.get())
+def _record_stopped(
+    run: Run, request: Mapping[str, Any], verdict: Verdict, seconds: float | None = 0.0
+) -> None:
+    call = _begin(run, request, seconds)
+    call.settle(verdict=verdict)
+    call.end()
 
 
-def _end_with_answer(call: Call, run: Run, answer: ToolMessage) -> None:
-    refusal = _messages.refusal(answer, run.name)
-    if refusal is not None:
-        call.end_attempt(verdict=refusal)
-    else:
-        call.end_attempt(answer.content, flagged=answer.status == "error")
-        if run.is_agent_tool_node and call.verdict and call.verdict.outcome is Outcome.OK:
-            call.cache_hit = True
-            if len(cached := cached_tools(call)) < _MAX_CACHED_TOOLS:
-                cached.add(call.tool.called_as)
-    call.finish()
+def _begin(run: Run, request: Mapping[str, Any], seconds_ago: float | None) -> Handle:
+    name = request.get("name") or ""
+    origin = run.origin(name, request.get("id"))._replace(seconds_ago=seconds_ago, joins="never")
+    return start_call(name, request.get("args"), _origin=origin)

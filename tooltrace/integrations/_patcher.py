@@ -8,29 +8,14 @@ import functools
 import inspect
 import pkgutil
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
-from tooltrace._guard import report_internal, warn_once
+from tooltrace._guard import warn_once
+from tooltrace.integrations._frameworks import describe_support
 
 Proceed = Callable[..., Any]
 _Hook = TypeVar("_Hook", bound=Callable[..., Any])
-_Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
 _ORIGINAL = "__tooltrace_original__"
-
-
-def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result | None]:
-    """Make a fault in `function` one warning and an answer of None."""
-
-    @functools.wraps(function)
-    def safe(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result | None:
-        try:
-            return function(*args, **kwargs)
-        except Exception as fault:
-            report_internal(fault)
-            return None
-
-    return safe
 
 
 class Hooks:
@@ -40,7 +25,9 @@ class Hooks:
         # Whether `instrument()` is in force. Otherwise the hooks serve the explicit form alone.
         self.everywhere = False
         self._distribution = distribution
-        self._waiting: list[tuple[str, Callable[..., Any]]] = []
+        # Called by `install`, for a framework that has a public hook to register with.
+        self.register: Callable[[], object] = lambda: None
+        self._waiting: list[tuple[str, Callable[..., Any] | None]] = []
 
     def around(self, *places: str) -> Callable[[_Hook], _Hook]:
         """Declare a hook for each place, given as `module:Class.method` or `module:function`."""
@@ -51,23 +38,29 @@ class Hooks:
 
         return declare
 
+    def rely_on(self, *places: str) -> None:
+        """Have these named in the warning too, if they are gone."""
+        self._waiting += [(place, None) for place in places]
+
     def attach(self) -> None:
         waiting, self._waiting = self._waiting, []
         moved = []
         for place, hook in waiting:
             try:
-                _attach(place, hook)
+                _attach(place, hook) if hook else pkgutil.resolve_name(place)
             except Exception:
                 moved.append(place.partition(":")[2])
         if moved:
             warn_once(
                 self._distribution,
-                f"this version of {self._distribution} is not fully supported, so calls may be "
+                f"this version of {self._distribution} is not fully supported"
+                f"{describe_support(self._distribution)}, so calls may be "
                 f"missed or recorded less exactly: {', '.join(dict.fromkeys(moved))} changed",
             )
 
     def install(self) -> None:
         self.attach()
+        self.register()
         self.everywhere = True
 
     def uninstall(self) -> None:
@@ -110,7 +103,7 @@ def _calling(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
             leading = [replaced.pop(name, value) for name, value in by_position.items()]
             return original(*leading, *args[len(leading) :], **kwargs | replaced)
 
-        return hook(proceed, *map((by_position | kwargs).get, wanted))
+        return hook(proceed, *map((kwargs | by_position).get, wanted))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         return await call(*args, **kwargs)

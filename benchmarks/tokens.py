@@ -1,0 +1,51 @@
+"""How far `output_tokens` is from a real tokenizer's count. It needs `pip install tiktoken`.
+
+A `.jsonl` file is a recording, with a `tool` and an `output` on each line, and is scored by each
+tool's total. Any other file is text, and is scored as one tool that returned it page by page.
+"""
+
+import argparse
+import json
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+import tiktoken
+
+from tooltrace._capture.content.tokens import estimate_tokens
+
+PAGE_CHARS = 3000
+# A total below this is a few words, where one token is a large share.
+LEAST_TOKENS = 100
+
+
+def results_by_tool(path):
+    text = path.read_text("utf-8")
+    if path.suffix != ".jsonl":
+        return {path.name: [text[at : at + PAGE_CHARS] for at in range(0, len(text), PAGE_CHARS)]}
+    results = defaultdict(list)
+    for call in map(json.loads, filter(None, text.split("\n"))):
+        results[call["tool"]].append(call["output"] or "")
+    return results
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--encoding", default="o200k_base")
+    options = parser.parse_args()
+    encode = tiktoken.get_encoding(options.encoding).encode_ordinary
+    for path in options.files:
+        errors = []
+        for results in results_by_tool(path).values():
+            if (right := sum(len(encode(result)) for result in results)) >= LEAST_TOKENS:
+                errors.append(sum(map(estimate_tokens, results)) / right - 1)
+        sizes = list(map(abs, errors))
+        print(
+            f"{path.name}: {len(errors)} tools, {sum(size <= 0.25 for size in sizes)} within 25%, "
+            f"median error {statistics.median(sizes):.0%}, worst {max(errors, key=abs):+.0%}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""Settings, from `configure()` first, then `TOOLTRACE_<NAME>`, then defaults."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from urllib.parse import unquote
+
+from tooltrace._config import parsers
+from tooltrace._config.parsers import RedactRule, StoreLocation
+from tooltrace._errors import InputError
+from tooltrace._span_format import fields_in_resource
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+    from prometheus_client import CollectorRegistry
+
+HASH_KEY_VARIABLE = "TOOLTRACE_HASH_KEY"
+_Given = TypeVar("_Given")
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Setting(Generic[_Given, _Value]):
+    """A setting that is given as one type, and read as another."""
+
+    parse: Callable[[object], object]
+    # The value, or a function that finds it.
+    default: object = None
+    has_variable: bool = True
+    # What a mistyped variable gives, where the default would record more than was asked for.
+    if_mistyped: object = ...
+
+    if TYPE_CHECKING:
+
+        def __get__(self, settings: object, owner: object) -> _Value: ...
+        def __set__(self, settings: object, value: _Given | None) -> None: ...
+
+
+def _default_store() -> Path:
+    import platformdirs
+
+    return platformdirs.user_data_path("agent-tooltrace", appauthor=False)
+
+
+def _default_service() -> str:
+    script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "python")
+    name = script.absolute().parent.name if script.stem == "__main__" else script.stem
+    return (_standard_service() or name).encode(errors="replace").decode()
+
+
+def _standard_service() -> str | None:
+    return os.environ.get("OTEL_SERVICE_NAME") or _resource().get("service.name")
+
+
+def _from_resource(field: str) -> Callable[[], str | None]:
+    return lambda: fields_in_resource(_resource()).get(field)
+
+
+def _resource() -> dict[str, str]:
+    pairs = (p.partition("=") for p in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
+    return {key.strip(): unquote(text.strip().encode(errors="replace")) for key, _, text in pairs}
+
+
+@dataclass(kw_only=True, repr=False)
+class Settings:
+    service: Setting[str, str] = Setting(parsers.text, _default_service)
+    release: Setting[str, str | None] = Setting(parsers.text, _from_resource("release"))
+    store: Setting[str | os.PathLike[str], StoreLocation] = Setting(
+        parsers.store, _default_store, if_mistyped=None
+    )
+    metrics_port: Setting[int, int | None] = Setting(parsers.port)
+    metrics_host: Setting[str, str] = Setting(parsers.text, "127.0.0.1")
+    metrics_registry: Setting[CollectorRegistry, CollectorRegistry | None] = Setting(
+        parsers.object_with("register", "a prometheus_client.CollectorRegistry"), has_variable=False
+    )
+    tracer_provider: Setting[TracerProvider, TracerProvider | None] = Setting(
+        parsers.object_with("get_tracer", "an OpenTelemetry TracerProvider"), has_variable=False
+    )
+    otlp_endpoint: Setting[str, str | None] = Setting(parsers.endpoint)
+    capture_content: Setting[bool, bool] = Setting(parsers.switch, True, if_mistyped=False)
+    redact: Setting[Iterable[RedactRule], tuple[RedactRule, ...]] = Setting(parsers.redact, ())
+    environment: Setting[str, str | None] = Setting(parsers.text, _from_resource("environment"))
+    hostname: Setting[str, str | None] = Setting(
+        parsers.text, _from_resource("host"), if_mistyped="off"
+    )
+    skip_integrations: Setting[Iterable[str], tuple[str, ...]] = Setting(parsers.names, ())
+
+
+DECLARED: dict[str, Any] = {field.name: field.default for field in fields(Settings)}
+# What `configure()` was given. Readers share it, so `read()` opens the store being written.
+configured: dict[str, Any] = {}
+
+
+def check(options: Mapping[str, object]) -> dict[str, Any]:
+    """Return the arguments of `configure()` parsed, or refuse the first bad one."""
+    return {name: _parse(name, value, shown_as=name) for name, value in options.items()}
+
+
+def load(on_error: Callable[[InputError], None] | None = None) -> Settings:
+    """Return the settings in force. A bad variable raises, or is reported and left unused."""
+    values = dict(configured)
+    for name, setting in DECLARED.items():
+        if name not in values and setting.has_variable and (text := _variable(name)):
+            try:
+                values[name] = _parse(name, text, shown_as=f"TOOLTRACE_{name.upper()}")
+            except InputError as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+                if setting.if_mistyped is not ...:
+                    values[name] = setting.if_mistyped
+        if name not in values:
+            values[name] = setting.default() if callable(setting.default) else setting.default
+    return Settings(**values)
+
+
+def service_was_chosen() -> bool:
+    return bool("service" in configured or _variable("service") or _standard_service())
+
+
+def store_location(given: str | os.PathLike[str] | None = None) -> StoreLocation:
+    """Return the store that a reader should open: `given`, or else the one being written."""
+    location: StoreLocation = load().store if given is None else check({"store": given})["store"]
+    return location
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(f"TOOLTRACE_{name.upper()}", "").strip()
+
+
+def _parse(name: str, value: object, *, shown_as: str) -> Any:
+    try:
+        return DECLARED[name].parse(value)
+    except ValueError as expected:
+        # An address may hold a password, so it is never echoed.
+        given = "" if "://" in str(value) or "@" in str(value) else f", not {value!r}"
+        raise InputError(f"{shown_as} must be {expected}{given}") from None

@@ -1,0 +1,113 @@
+"""What is known about a tool before any call, worked out once."""
+
+import hashlib
+import inspect
+import json
+import weakref
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+from typing import Any
+
+from tooltrace._config.options import NO_OPTIONS, Options
+
+# `traced` leaves an object with its `tool` here, which `functools.wraps` carries outwards.
+MARK = "__tooltrace__"
+
+
+class Tool:
+    """A tool as one layer sees it: a `traced` wrapper, or a framework's hook."""
+
+    # What the recorder has worked out for all its calls.
+    prepared: Any = None
+    options: Options
+
+    def __init__(
+        self,
+        name: str,
+        framework: str | None = None,
+        functions: Iterable[object] = (),
+        options: Options = NO_OPTIONS,
+        schema_hash: str | None = None,
+    ) -> None:
+        """The options of any `traced` on its functions fill the gaps in `options`."""
+        functions = [function for function in functions if function is not None]
+        marks = [mark for function in functions if (mark := mark_of(function))]
+        for mark in marks:
+            options = options.over(mark.options)
+        if framework and not functions and (namesake := declared.get(name)):
+            options = options.over(namesake.options)
+        if framework and not marks and name in privacy_by_name:
+            # A namesake may be called further in, when the arguments have been recorded already.
+            options = options.over(privacy_by_name[name])
+        self.called_as = name
+        self.name = options.name or name
+        self.options = options
+        self.framework = framework
+        self.schema_hash = schema_hash
+        # Otherwise the name is only the model's word, and may be invented.
+        self.exists = schema_hash is not None or any(map(callable, functions))
+        self._function = _weak(_innermost(next(iter(functions), None)))
+        # Two layers with one identity are a tool calling itself, and not one call seen twice.
+        self.layer: object = framework or object()
+        # The `traced` layers that a call of this one goes through.
+        self.inner_layers: set[object] = {
+            layer for mark in marks for layer in (mark.layer, *mark.inner_layers)
+        }
+
+    @property
+    def function(self) -> object:
+        """Held weakly: a description may be cached for as long as the function lives."""
+        return self._function()
+
+    def is_same_as(self, inner: "Tool") -> bool:
+        if inner.layer in self.inner_layers:
+            return True
+        if self.framework is None and inner.framework is None:
+            return False
+        if self.function is not None and self.function is inner.function:
+            return True
+        return self.name == inner.name or self.called_as == inner.called_as
+
+
+# The tools given to `traced`, by name, for calls that are refused before they reach one.
+declared: weakref.WeakValueDictionary[str, Tool] = weakref.WeakValueDictionary()
+# The strictest that any tool of the name has asked for, also one that is gone.
+privacy_by_name: dict[str, Options] = {}
+
+
+def remember(tool: Tool) -> None:
+    privacy = tool.options.privacy()
+    for name in {tool.called_as, tool.name}:
+        declared[name] = tool
+        if privacy != NO_OPTIONS:
+            privacy_by_name[name] = privacy.over(privacy_by_name.get(name, NO_OPTIONS))
+
+
+def strictest_privacy() -> Options:
+    return reduce(Options.over, (t.options.privacy() for t in list(declared.values())), NO_OPTIONS)
+
+
+def mark_of(function: object) -> Tool | None:
+    """Return the tool of the `traced` that a call of `function` goes through, if there is one."""
+    for holder in (function, type(function).__call__):
+        if isinstance(tool := getattr(getattr(holder, MARK, None), "tool", None), Tool):
+            return tool
+    return mark_of(function.func) if isinstance(function, partial) else None
+
+
+def hash_definition(description: str | None, schema: object) -> str:
+    """Return the `schema_hash` of a definition, the same in every process."""
+    text = json.dumps([description or "", schema], sort_keys=True, default=lambda _: None)
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def _innermost(function: Any) -> object:
+    function = getattr(function, "__func__", function)
+    return inspect.unwrap(function) if callable(function) else function
+
+
+def _weak(target: object) -> Callable[[], object]:
+    try:
+        return weakref.ref(target)
+    except TypeError:
+        return lambda: target

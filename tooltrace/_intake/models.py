@@ -1,0 +1,39 @@
+"""Finds the model that asked for a call. Tracers name it on the model's span, beside the tool's."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable
+
+from tooltrace._intake.dialects import MODEL_KEYS, tool_name
+from tooltrace._intake.otlp import Span
+
+_KIND_KEYS = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type")
+
+
+class Models:
+    def __init__(self, spans: list[Span], ancestors_of: Callable[[Span], list[Span]]) -> None:
+        # For each span, the ends and the models of the requests anywhere below it.
+        self._below: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
+        for span in sorted(spans, key=lambda span: span.end_ns):
+            if (model := span.text(*MODEL_KEYS)) and _writes_replies(span):
+                for inner in (span, *ancestors_of(span)):
+                    if tool_name(inner):
+                        break  # A model that a tool consults asks for nothing outside it.
+                    self._below[span.trace_id, inner.parent_span_id].append((span.end_ns, model))
+
+    def asking_for(self, span: Span, ancestors: list[Span]) -> str | None:
+        """Return the model that last answered in the nearest span around the tool that has one."""
+        for inner in (span, *ancestors):
+            if model := inner.text(*MODEL_KEYS):
+                return model
+            if inner is not span and tool_name(inner):
+                break
+            requests = self._below.get((span.trace_id, inner.parent_span_id), [])
+            at = bisect_right(requests, span.start_ns, key=lambda request: request[0])
+            if at and inner.parent_span_id:
+                return requests[at - 1][1]
+        return None
+
+
+def _writes_replies(span: Span) -> bool:
+    return not (span.text(*_KIND_KEYS) or "").lower().startswith(("embed", "rerank"))

@@ -1,0 +1,1 @@
+"""The record, each field declared once, and the formats that writers and readers share."""

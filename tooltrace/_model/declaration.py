@@ -1,0 +1,48 @@
+"""What a field of the record declares. Its masking, span attribute and column follow from that."""
+
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+MAX_LABEL_CHARS = 200
+_origin: Any = get_origin
+
+
+class Text(Enum):
+    """How a field's text is masked."""
+
+    LABEL = "masked and cut"
+    IDENTIFIER = "as a label, with a fingerprint of what it was, so that it can still be found"
+    CONTENT = "masked and cut, and left out when `capture_content` is off"
+
+
+class Field(NamedTuple):
+    text: Text | None = None
+    # The OpenTelemetry conventions' name for it. The others are `tooltrace.<field>`.
+    span_key: str | None = None
+    # The resource attributes that stand in for it, in order of preference.
+    resource_keys: tuple[str, ...] = ()
+    limit: int = MAX_LABEL_CHARS
+    # Many calls share each value, which lets ClickHouse store it as a number.
+    is_shared: bool = False
+    # Like content, it is left out when that is off.
+    hashes_content: bool = False
+    # Like content, it may repeat a secret argument.
+    may_echo: bool = False
+    # Filled in from the annotation: bool, int, float, str or another, and a Literal's choices.
+    type: Any = None
+    choices: tuple[str, ...] = ()
+
+
+def declared_in(record: type) -> dict[str, Field]:
+    fields = {}
+    for name, hint in record.__annotations__.items():
+        hint, field = get_args(hint) if _origin(hint) is Annotated else (hint, Field())
+        while _origin(hint) in (Union, UnionType, Annotated):
+            hint = next(member for member in get_args(hint) if member is not NoneType)
+        if hint is str and field.text is None:
+            raise TypeError(f"{name} holds text, so it must declare how that is masked")
+        if _origin(hint) is Literal:
+            hint, field = str, field._replace(choices=get_args(hint))
+        fields[name] = field._replace(type=hint, span_key=field.span_key or f"tooltrace.{name}")
+    return fields

@@ -1,0 +1,1 @@
+"""Masking, outcomes, retry links and the record builder. No clock, context or I/O."""

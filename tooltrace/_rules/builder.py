@@ -1,0 +1,232 @@
+"""The one way to make a record, for a live call and an imported one alike.
+
+Whatever is given to a builder is masked and cut as its field declares, before it is kept.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec.structs import asdict
+
+from tooltrace._capture.content import (
+    Hasher,
+    Redactor,
+    capture_arguments,
+    capture_output,
+    measure_output,
+    result_text,
+)
+from tooltrace._capture.content.arguments import MAX_ARGUMENT_CHARS
+from tooltrace._capture.content.names import kind_of
+from tooltrace._capture.content.snapshot import CUT, REDACTED
+from tooltrace._capture.content.tokens import estimate_tokens
+from tooltrace._capture.outcomes import SUCCESS, Verdict, result_content
+from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
+from tooltrace._record import (
+    FIELDS,
+    MAX_ATTRIBUTES,
+    MAX_EVENTS,
+    NEVER_RAN,
+    CallEvent,
+    CallRecord,
+    Outcome,
+    with_event,
+)
+
+_MAX_INVALID_FIELDS = 50
+_FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f]{{16}}")
+
+
+class RecordBuilder:
+    """`fields` holds what is known so far, and `output` what the latest attempt returned."""
+
+    # The arguments were not a JSON object.
+    is_unparsed = False
+
+    def __init__(
+        self,
+        redactor: Redactor,
+        hasher: Hasher,
+        with_content: bool,
+        fields: dict[str, Any] | None = None,
+    ) -> None:
+        self.redactor = redactor
+        self.hasher = hasher
+        self.with_content = with_content
+        self.fields = fields or {}
+        self.output: dict[str, Any] = {}
+        # The values of secret arguments, which are masked wherever the call repeats them.
+        self.secrets: tuple[str, ...] = ()
+
+    def copy(self) -> "RecordBuilder":
+        return RecordBuilder(self.redactor, self.hasher, self.with_content, self.fields.copy())
+
+    def note(self, facts: Mapping[str, Any]) -> None:
+        """Set the fields that `facts` has a value for."""
+        for name, value in facts.items():
+            if value is not None:
+                self.fields[name] = self.masked(name, value)
+
+    def masked(self, name: str, value: Any) -> Any:
+        """Return what the field `name` may hold of `value`."""
+        field = FIELDS[name]
+        if field.text is None or value is None:
+            return value
+        if not self.with_content and (field.text is Text.CONTENT or field.hashes_content):
+            return None
+        if field.type is not str:
+            return tuple(map(self._label, value[:_MAX_INVALID_FIELDS]))
+        text = value if isinstance(value, str) else str(value)
+        if field.text is Text.IDENTIFIER:
+            return self._findable(text, self._label)
+        if field.text is Text.CONTENT or field.may_echo:
+            return self.redactor.text(text, field.limit, self.secrets)
+        return self.redactor.label(text, field.limit)
+
+    def take_arguments(self, given: object) -> None:
+        """Take a mapping or JSON text. Anything else is kept under `_unparsed`."""
+        fields = self.fields
+        arguments = given if type(given) is dict else parse_arguments(given)
+        is_complete = False
+        if self.with_content:
+            named = {"_unparsed": given} if arguments is None else arguments
+            fields["arguments"], is_complete, fields["arguments_hash"], secrets = capture_arguments(
+                named, self.redactor, self.hasher
+            )
+            self.secrets += secrets
+        if arguments is None:
+            self.is_unparsed, is_complete = True, False
+        if not is_complete:
+            fields["arguments_complete"] = False
+
+    def take_result(self, result: object) -> None:
+        content = result if type(result) is str else result_content(result)
+        if self.with_content:
+            output = capture_output(content, self.redactor, self.hasher, self.secrets)
+        else:
+            output = measure_output(content)
+        self.output = {
+            "output_chars": output.chars,
+            "output_tokens": output.tokens,
+            "output_preview": output.preview,
+            "output_hash": output.hash,
+        }
+
+    def take_head(self, head: str, chars: int) -> None:
+        """Take the start of a result that came in pieces, and the length of them all."""
+        self.take_result(head)
+        if chars > len(head):
+            tokens = estimate_tokens(head, chars)
+            self.output |= {"output_chars": chars, "output_tokens": tokens, "output_hash": None}
+
+    def take_shown(self, shown: object) -> None:
+        """Take what the model was given, after a framework has cut or replaced the result."""
+        self.output["output_tokens"] = measure_output(result_content(shown)).tokens
+
+    def set_attribute(self, key: object, value: object) -> None:
+        name, attributes = result_text(key), self.fields.get("attributes", {})
+        label = self._label(name)
+        if label not in attributes and len(attributes) >= MAX_ATTRIBUTES:
+            return
+        kept = self.redactor.attribute(name, value, self.secrets)
+        # Nobody looks calls up by a password.
+        if isinstance(kept, str) and REDACTED in kept and not kind_of(name):
+            text = result_text(value)
+            kept = self._findable(text, lambda part: self._attribute(name, part), kept)
+        self.fields["attributes"] = attributes | {label: kept}
+
+    def add_event(
+        self,
+        kind: Literal["failed_attempt", "progress"],
+        at: datetime,
+        message: str | None,
+        error_type: str | None = None,
+    ) -> CallEvent:
+        texts = self.masked("error_message", message), self.masked("error_type", error_type)
+        event = CallEvent(kind, at, *texts)
+        self.fields["events"] = with_event(self.fields.get("events", ()), event)
+        return event
+
+    def build(
+        self, verdict: Verdict, seconds: float | None, cost: float | None = None
+    ) -> CallRecord:
+        """Return the record. `cost` is the price of each attempt that ran."""
+        fields = self.fields | self.output
+        fields["outcome"] = outcome = verdict.outcome
+        if seconds is not None:
+            fields["duration_seconds"] = seconds
+            fields.setdefault("duration_inferred", False)
+        if cost is not None:
+            was_free = bool(fields.get("cache_hit")) or outcome in NEVER_RAN
+            fields["cost"] = cost * (fields.get("attempts", 1) - was_free)
+        if verdict is not SUCCESS:
+            fields["outcome_rule"] = verdict.rule
+            if outcome is not Outcome.OK:
+                fields["error_type"] = self.masked("error_type", verdict.error_type)
+                fields["error_message"] = self.masked("error_message", verdict.message)
+                fields["invalid_fields"] = self.masked("invalid_fields", verdict.invalid_fields)
+        return CallRecord(**fields)
+
+    def rebuild(self, record: CallRecord) -> CallRecord:
+        """Hold a record from elsewhere to the same rules. One of our own comes out unchanged."""
+        claimed = asdict(record)
+        if (text := claimed.pop("arguments")) is not None:
+            self._take_recorded_arguments(text)
+        for key, value in claimed.pop("attributes").items():
+            self.set_attribute(key, value)
+        for event in claimed.pop("events")[-MAX_EVENTS:]:
+            self.add_event(event.kind, event.at, event.message, event.error_type)
+        is_unchanged = self.with_content and self.fields.get("arguments") == text
+        self.note(claimed | {"arguments_complete": record.arguments_complete and is_unchanged})
+        self.fields["arguments_hash"] = self.masked("arguments_hash", record.arguments_hash)
+        return CallRecord(**self.fields)
+
+    def _take_recorded_arguments(self, text: str) -> None:
+        try:
+            given = json.loads(text)
+        except (ValueError, RecursionError):  # A limit on the length of attributes cuts it.
+            given = text
+        self.take_arguments(given if isinstance(given, dict) else {"input": given})
+        fits = len(text) <= MAX_ARGUMENT_CHARS and text.encode(errors="replace").decode() == text
+        masked = self.fields.get("arguments", text)
+        # Written anew, the same arguments may be spaced otherwise. A repeated key may hide one.
+        if masked != text and fits and _tokens(text) == _tokens(masked):
+            self.fields["arguments"] = text
+
+    def _label(self, text: str) -> str:
+        return self.redactor.label(text, MAX_LABEL_CHARS)
+
+    def _attribute(self, name: str, text: str) -> str:
+        return str(self.redactor.attribute(name, text, self.secrets))
+
+    def _findable(self, text: str, mask: Callable[[str], str], shown: str | None = None) -> str:
+        """Two conversations named by e-mail addresses must not become one."""
+        shown = shown or mask(text)
+        if shown == text:
+            return shown
+        earlier = _FINGERPRINTED.fullmatch(text) if len(text) < 1000 else None
+        if earlier and mask(earlier[1]) == earlier[1]:
+            return text
+        return shown + self.hasher.fingerprint(text)
+
+
+def parse_arguments(given: object) -> Mapping[str, object] | None:
+    """Return the arguments, or None if they are not a JSON object. Nothing at all is none."""
+    if isinstance(given, str | bytes):
+        try:
+            given = json.loads(given.strip() or "{}")
+        except (ValueError, RecursionError):
+            return None
+    elif given is None:
+        return {}
+    return given if isinstance(given, Mapping) else None
+
+
+def _tokens(text: str) -> object:
+    try:
+        return repr(json.loads(text, object_pairs_hook=tuple))
+    except (ValueError, RecursionError):
+        return text

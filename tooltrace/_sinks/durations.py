@@ -1,0 +1,48 @@
+"""The GenAI conventions' own histogram, for a host that has a meter provider."""
+
+import sys
+from typing import Any
+
+from tooltrace._record import TIMED, CallRecord
+from tooltrace._sinks.sink import LiveCall, Sink
+from tooltrace._span_format import KEYS, SCOPE
+
+_STANDARD_BUCKETS = [0.01 * 2**step for step in range(14)]
+_MAX_ATTRIBUTE_SETS = 2000
+
+
+class Durations(Sink):
+    name = "metrics"
+
+    def __init__(self) -> None:
+        self._histogram: Any = None
+        self._attribute_sets: set[tuple[str | None, ...]] = set()
+
+    def end(self, call: LiveCall, record: CallRecord) -> None:
+        # Providers come from the SDK, so a host that has not loaded it has none.
+        if "opentelemetry.sdk.metrics" not in sys.modules:
+            return
+        if record.duration_seconds is None or record.outcome not in TIMED:
+            return
+        values = (record.tool, record.error_type, record.agent)
+        if values not in self._attribute_sets:
+            if len(self._attribute_sets) < _MAX_ATTRIBUTE_SETS:
+                self._attribute_sets.add(values)
+            else:
+                values = ("_other", record.error_type and "_OTHER", None)
+        keys = (KEYS["tool"], KEYS["error_type"], KEYS["agent"])
+        attributes = {key: value for key, value in zip(keys, values, strict=True) if value}
+        self._histogram = self._histogram or _histogram()
+        self._histogram.record(record.duration_seconds, attributes)
+
+
+def _histogram() -> Any:
+    from opentelemetry import metrics
+
+    # Until the host sets a provider this is a stand-in that records nothing.
+    return metrics.get_meter(SCOPE).create_histogram(
+        "gen_ai.execute_tool.duration",
+        unit="s",
+        description="Duration of tool executions.",
+        explicit_bucket_boundaries_advisory=_STANDARD_BUCKETS,
+    )

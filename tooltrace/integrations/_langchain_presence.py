@@ -1,0 +1,28 @@
+"""What `traced` and the registry ask about LangChain, without importing it."""
+
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+
+from tooltrace._config.tools import Tool
+from tooltrace.integrations._calls import NO_ORIGIN, Origin
+
+_RUNS = "tooltrace.integrations.langchain._runs"
+
+
+def is_langchain_tool(target: object) -> bool:
+    tools = sys.modules.get("langchain_core.tools.base")
+    return tools is not None and isinstance(target, tools.BaseTool)
+
+
+def locate(tool: Tool, arguments: Mapping[str, object]) -> Origin:
+    """Say which LangChain run, if any, a call that no callback announces comes from."""
+    # Only a program that has loaded LangChain can be inside one of its runs.
+    config = sys.modules.get("langchain_core.runnables.config")
+    enclosing = getattr(config, "var_child_runnable_config", None)
+    if enclosing is None or (enclosing.get() is None and _RUNS not in sys.modules):
+        return NO_ORIGIN
+    runs = sys.modules.get(_RUNS)
+    find = getattr(runs, "locate", None) or import_module(_RUNS).locate
+    origin: Origin = find(enclosing.get(), tool, arguments)
+    return origin

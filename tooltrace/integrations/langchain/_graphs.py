@@ -1,0 +1,53 @@
+"""What LangGraph tells no callback: a graph's own thread and tools, and an invented name.
+
+The node's output shows that name too, but only once all the calls beside it have ended.
+"""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.runnables.config import var_child_runnable_config
+
+from tooltrace._guard import guarded
+from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations.langchain import _unreached
+from tooltrace.integrations.langchain._runs import open_runs, run_of
+
+_TOOL_NODE = "langgraph.prebuilt.tool_node"
+_hooks = Hooks("langgraph")
+
+
+def watch() -> None:
+    if hasattr(sys.modules.get(_TOOL_NODE), "ToolNode"):
+        _hooks.attach()
+
+
+@_hooks.around("langgraph.pregel._loop:PregelLoop.__init__")
+def _around_graph(proceed: Proceed, nodes: Mapping[str, Any], manager: Any, config: Any) -> Any:
+    _note_graph(nodes, manager, config)
+    return proceed()
+
+
+@guarded
+def _note_graph(nodes: Mapping[str, Any], manager: Any, config: Any) -> None:
+    if manager is not None and (run := open_runs.get(manager.run_id)) is not None:
+        run.note_config(config)
+        kind = sys.modules[_TOOL_NODE].ToolNode
+        bound = [node.bound for node in nodes.values() if isinstance(node.bound, kind)]
+        run.offered = {name for node in bound for name in node.tools_by_name}
+
+
+@_hooks.around(f"{_TOOL_NODE}:ToolNode._validate_tool_call")
+def _around_name_check(proceed: Proceed, call: ToolCall) -> Any:
+    if (refusal := proceed()) is not None:
+        _record_invented(call, refusal)
+    return refusal
+
+
+@guarded
+def _record_invented(call: ToolCall, refusal: ToolMessage) -> None:
+    run = run_of(var_child_runnable_config.get() or {})
+    if run.take_request(call["id"], call["name"], None) is not None:
+        _unreached.record_answer(run, call, refusal, 0.0)
