@@ -68,8 +68,13 @@ def encode_line(entry: Started | Happened | Dropped) -> bytes:
     return _encode(entry) + b"\n"
 
 
+def encode_start(fields: dict[str, object]) -> bytes:
+    """Take the fields of a `Started`."""
+    return b'{"line":"start",%b\n' % _encode(fields)[1:]
+
+
 def encode_end(record: CallRecord) -> bytes:
-    return END_PREFIX + _encode(record)[1:] + b"\n"
+    return b"%b%b\n" % (END_PREFIX, _encode(record)[1:])
 
 
 def read_manifest(folder: Path) -> Manifest | None:

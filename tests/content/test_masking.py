@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooltrace._capture.content import Redactor
+from tooltrace._capture.content import Redactor, capture_attribute
 
 MASK = "[REDACTED]"
 RANDOM = "Zq8Xv3Kd9Wm2Rt7Yb4Nc6Hs1Jf5Lp0Gx"
@@ -265,7 +265,7 @@ def test_labels_keep_names_and_ids_and_mask_secrets():
 
 @pytest.mark.parametrize("value", [None, True, 3, -(2**63), 0.5, "北京"])
 def test_a_plain_attribute_keeps_its_type(value):
-    recorded = Redactor().attribute("rows", value)
+    recorded = capture_attribute("rows", value, Redactor())
     assert (recorded, type(recorded)) == (value, type(value))
 
 

@@ -26,8 +26,10 @@ from hypothesis import strategies as st
 
 from tooltrace._capture.content import (
     Hasher,
+    Output,
     Redactor,
     capture_arguments,
+    capture_attribute,
     capture_output,
     measure_output,
     result_text,
@@ -69,7 +71,7 @@ def output(value, known=(), rules=()):
     captured = twice(capture_output, value, rules, known)
     assert len(captured.preview) <= 500
     captured.preview.encode()
-    assert captured[:2] == measure_output(value)[:2]
+    assert measure_output(value) == Output(captured.chars, captured.tokens)
     return captured
 
 
@@ -285,7 +287,7 @@ def test_an_awkward_value_gives_a_bounded_incomplete_record(name):
     result = capture_output(value, redactor, HASHER)
     assert result.chars > 0
     assert 0 < len(result.preview.encode().decode()) <= 500
-    assert len(redactor.attribute("v", value)) <= 500
+    assert len(capture_attribute("v", value, redactor)) <= 500
 
 
 def test_nothing_is_consumed_and_none_of_the_hosts_code_runs():

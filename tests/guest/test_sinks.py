@@ -34,6 +34,7 @@ def test_a_sampler_that_raises_costs_only_the_spans(outputs, warnings_logged):
 @pytest.mark.parametrize("sink", [Providers, Journal, Metrics])
 def test_any_output_may_fail_at_any_step(outputs, warnings_logged, monkeypatch, sink, step):
     monkeypatch.setattr(sink, step, fail)
+    tooltrace.configure(release="broken")
     echo("a")
     reached = {
         "spans": len(outputs.spans()),

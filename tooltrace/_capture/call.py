@@ -13,17 +13,17 @@ from time import perf_counter, perf_counter_ns
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tooltrace._capture import runtime as runtimes
-from tooltrace._capture.conversations import current_block
+from tooltrace._capture.conversations import Block, current_block
 from tooltrace._capture.outcomes import NO_RESULT, Verdict, judge_attempt
 from tooltrace._capture.outcomes.verdict import MALFORMED
 from tooltrace._config.tools import Tool
 from tooltrace._guard import report_internal
 from tooltrace._record import FAILURES, CallRecord, Outcome
+from tooltrace._sinks.sink import Sink, listeners_among
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-    from tooltrace._sinks.sink import Sink
     from tooltrace._sinks.spans import Spans
 
 _PARSING_ERRORS = {"JSONDecodeError", Outcome.INVALID_ARGS.value}
@@ -57,22 +57,21 @@ NO_ORIGIN = Origin()
 
 
 class Call:
-    # Until it has fully begun there is nothing to end.
-    finished = True
-    # An attempt has ended, and its framework may yet start another.
-    is_held = False
-    # Its outermost layer has made it the current call.
-    was_entered = False
-    # How the latest attempt ended, and what the tool or an inner layer said about it.
-    verdict: Verdict | None = None
-    declared_failure: Verdict | None = None
-    inner_verdict: Verdict | None = None
-    last_retried: object = None
-    progress_told_ns = 0
-    spans: Spans | None = None
-    is_sampled = False
-
     def __init__(self, tool: Tool, arguments: object, origin: Origin) -> None:
+        # Until it has fully begun there is nothing to end.
+        self.finished = True
+        # An attempt has ended, and its framework may yet start another.
+        self.is_held = False
+        # Its outermost layer has made it the current call.
+        self.was_entered = False
+        # How the latest attempt ended, and what the tool or an inner layer said about it.
+        self.verdict: Verdict | None = None
+        self.declared_failure: Verdict | None = None
+        self.inner_verdict: Verdict | None = None
+        self.last_retried: object = None
+        self.progress_told_ns = 0
+        self.spans: Spans | None = None
+        self.is_sampled = False
         self.runtime = runtimes.active or runtimes.current()
         self.tool, self.options, self.exists = tool, tool.options, tool.exists
         self.origin, self.span = origin, origin.span
@@ -84,20 +83,22 @@ class Call:
         fields["started_at"] = datetime.now(UTC)
         if origin.seconds_ago:
             fields["started_at"] -= timedelta(seconds=origin.seconds_ago)
-        attributes = self._place(origin.facts, running.get())
+        block = self._place(origin.facts, running.get())
         self.builder.take_arguments(arguments)
-        for key, value in attributes.items():
-            self.builder.set_attribute(key, value)
+        if block is not None:
+            self.builder.note({"conversation_id": block.id})
+            for key, value in block.attributes.items():
+                self.builder.set_attribute(key, value)
         self._link_retry()
         self.kept: dict[Sink, Any] = {}
-        self._sinks = self.runtime.sinks
+        self._listeners = self.runtime.listeners
         self._tell("start", None)
         self.finished = False
         self._ended_ns = perf_counter_ns()
         self._began_ns = self._ended_ns - int((origin.seconds_ago or 0) * 1e9)
 
-    def _place(self, facts: Mapping[str, object], outer: Call | None) -> Mapping[str, object]:
-        """Say whose call this is, and return the attributes of its conversation."""
+    def _place(self, facts: Mapping[str, object], outer: Call | None) -> Block | None:
+        """Say whose call this is, and return the `conversation` that it is in."""
         builder, fields = self.builder, self.builder.fields
         block = self._block = current_block.get()
         if outer is not None:
@@ -113,11 +114,9 @@ class Call:
                     facts = {**facts, "run_id": None}
             elif block is outer._block and facts.get("conversation_id") is not None:
                 block = None  # A task has outlived the tool that started it, and serves another.
-        builder.note(facts)
-        if block is None:
-            return {}
-        builder.note({"conversation_id": block.id})
-        return block.attributes
+        if facts:
+            builder.note(facts)
+        return block
 
     def _link_retry(self) -> None:
         fields, origin = self.builder.fields, self.origin
@@ -154,8 +153,8 @@ class Call:
         self.builder.note(gaps | runtimes.declared_facts(options))
 
     def judge(self, result: object, error: BaseException | None, flagged: bool) -> Verdict:
-        said = self.declared_failure, self.inner_verdict
-        return judge_attempt(result, error, flagged, self.tool.name, self.options, *said)
+        declared, inner = self.declared_failure, self.inner_verdict
+        return judge_attempt(result, error, flagged, self.tool.name, self.options, declared, inner)
 
     def end_attempt(
         self, result: object, error: BaseException | None, flagged: bool, verdict: Verdict | None
@@ -186,7 +185,7 @@ class Call:
             return
         self.builder.fields["attempts"] = self.builder.fields.get("attempts", 1) + 1
         self.verdict = self.declared_failure = self.inner_verdict = self._past.failed_at = None
-        self.builder.output, self.is_held = {}, False
+        self.builder.output, self.is_held = None, False
         self.add_event("failed_attempt", failure.message, failure.error_type)
 
     def add_event(
@@ -225,13 +224,15 @@ class Call:
     def _tell(self, step: str, news: object) -> None:
         if self._process is not runtimes.process:
             return  # The call is this process's parent's.
-        for sink in self._sinks:
+        for sink, listen in self._listeners[step]:
             try:
-                getattr(sink, step)(self, news)
+                listen(self, news)
             except Exception as fault:
                 report_internal(fault, f"the {sink.name} output failed")
                 if step in ("start", "end"):
-                    self._sinks = tuple(other for other in self._sinks if other is not sink)
+                    self._listeners = listeners_among(
+                        other for other, _ in self._listeners["end"] if other is not sink
+                    )
                     self.runtime.count_dropped(sink.name, 1)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:

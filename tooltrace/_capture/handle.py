@@ -26,12 +26,11 @@ _announced: ContextVar[tuple[weakref.ref[Call], ...]] = ContextVar("tooltrace_be
 class Handle:
     """A call that is being recorded. As a block, it ends the call and records any exception."""
 
-    _has_news = _has_failed = _has_ended = False
-    _entered: tuple[Any, Any] | None = None
-
     def __init__(self, call: Call | None, joined_as: object = None) -> None:
         self.call = call
         self._joined_as = joined_as
+        self._has_news = self._has_failed = self._has_ended = False
+        self._entered: tuple[Any, Any] | None = None
 
     def returned(self, result: object, is_error: bool = False) -> None:
         """Give the tool's result, and the framework's own error flag if it has one."""
@@ -99,17 +98,12 @@ class Handle:
         """Make this the current call, and its span the current span."""
         if (call := self.call) is None:
             return
-        span_token = None
-        try:
+        span_token, is_outermost = None, self._joined_as is None
+        if call.spans is not None and call.span is not None:
             # A layer further out, or the framework, may have done so and opened spans since.
-            is_new = self._joined_as is None or not (
-                call.was_entered or call.span is call.origin.span
-            )
-            if call.spans is not None and call.span is not None and is_new:
-                span_token = call.spans.make_current(call.span)
-        except Exception as fault:
-            report_internal(fault)
-        call.was_entered |= self._joined_as is None
+            is_new = is_outermost or not (call.was_entered or call.span is call.origin.span)
+            span_token = call.spans.make_current(call.span) if is_new else None
+        call.was_entered |= is_outermost
         self._entered = running.set(call), span_token
 
     def leave(self, *, unless_restored: bool = False) -> None:

@@ -18,7 +18,8 @@ class Recent(Generic[_Value]):
         self._old: dict[Hashable, _Value] = {}
 
     def get(self, key: Hashable) -> _Value | None:
-        return self._young.get(key, self._old.get(key))
+        found = self._young.get(key)
+        return self._old.get(key) if found is None else found
 
     def put(self, key: Hashable, value: _Value) -> None:
         if len(self._young) >= self._size:

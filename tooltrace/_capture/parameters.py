@@ -31,7 +31,7 @@ class Parameters:
         self._body = getattr(body_of(function), "__code__", None)
 
     def name(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, object]:
-        named = dict(zip(self._positional, args, strict=False))
+        named = dict(zip(self._positional, args)) if args else {}  # noqa: B905 - lengths differ
         if len(args) > len(self._positional):
             named[self._rest] = args[len(self._positional) :]
         if kwargs:

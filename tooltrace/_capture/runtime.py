@@ -25,7 +25,7 @@ from tooltrace._sinks import providers
 from tooltrace._sinks.durations import Durations
 from tooltrace._sinks.forking import building, in_forked_child
 from tooltrace._sinks.journal import Journal
-from tooltrace._sinks.sink import Collected, Sink
+from tooltrace._sinks.sink import Collected, Sink, listeners_among
 
 if TYPE_CHECKING:
     from tooltrace._sinks.metrics import Metrics
@@ -53,7 +53,7 @@ class Runtime:
     ) -> None:
         self.settings = settings
         self.history: History = previous.history if previous else History()
-        self.sinks: tuple[Sink, ...] = (only,) if only else self._open_sinks()
+        self.listeners = listeners_among((only,) if only else self._open_sinks())
         if previous is not None:
             previous._spans.make_way()
 

@@ -2,39 +2,18 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import NamedTuple
-
-import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._intake import dialects, other_spans, own_spans
 from tooltrace._intake.models import Models
 from tooltrace._intake.otlp import Span
+from tooltrace._intake.received import Converted, Received
 from tooltrace._intake.screen import Screen
-from tooltrace._record import CallRecord
 
 # More than fit in the largest export, unless they are nearly empty.
 MAX_SPANS = 500_000
 _MAX_ANCESTORS = 32
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
-
-
-class Received(msgspec.Struct, gc=False):
-    """A call as one span tells it, before it is compared with any other."""
-
-    record: CallRecord
-    # The ids of the spans above it, nearest first, as far as its export shows them.
-    ancestors: tuple[str, ...] = ()
-    # Equal for calls that the model asked for together.
-    turn: str | None = None
-
-
-class Converted(NamedTuple):
-    calls: list[Received]
-    # The number of spans about something other than a tool.
-    ignored: int
-    # Why each tool span that could not be used was not.
-    rejections: list[str]
 
 
 def convert(export: Iterable[Span], screen: Screen) -> Converted:

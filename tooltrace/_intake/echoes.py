@@ -5,9 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from tooltrace._intake.conversion import Received
-from tooltrace._intake.other_spans import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
-from tooltrace._intake.verdicts import VAGUE_TYPES
+from tooltrace._intake.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, VAGUE_TYPES, Received
 from tooltrace._record import FAILURES, CallRecord, Outcome
 
 # How many calls of one tool in one trace are compared, on each side of a span's start.

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tooltrace._errors import InputError
-from tooltrace._intake.otlp import MAX_EXPORT_BYTES, parse_json, why_not_json
 
+MAX_EXPORT_BYTES = 64 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
 _TOO_LARGE = f"over {MAX_EXPORT_BYTES // 2**20} MiB: split it into one smaller object a line"
 _blank = re.compile(r"\s*").match
@@ -22,6 +22,24 @@ _blank = re.compile(r"\s*").match
 class LineError(InputError):
     def __init__(self, name: str, line: int, cause: object) -> None:
         super().__init__(f"{name}, line {line}: {cause}")
+
+
+def parse_json(text: str | bytes) -> object:
+    """The standard parser, since it takes the half emoji that JavaScript's cut strings end in."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"not valid JSON: {why_not_json(error)}") from None
+
+
+def why_not_json(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"{error.msg.removesuffix(' at')} at column {error.colno}"
+    if isinstance(error, UnicodeError):
+        return "the text is not UTF-8"
+    return (
+        "it is nested too deeply" if isinstance(error, RecursionError) else "a number is too long"
+    )
 
 
 def values_in(name: str) -> Iterator[tuple[int, object]]:

@@ -10,19 +10,16 @@ from typing import IO
 import msgspec
 
 from tooltrace._errors import InputError
-from tooltrace._intake import otlp
-from tooltrace._intake.conversion import Received, convert
 from tooltrace._intake.files import LineError, values_in
+from tooltrace._intake.formats import FORMATS
 from tooltrace._intake.linking import store_calls
+from tooltrace._intake.received import Received
 from tooltrace._intake.screen import Screen
 from tooltrace._record import CallRecord
 from tooltrace._store.local import LocalStore
 
 # Spans are compared with each other in groups of this many.
 _GROUP = 10_000
-_CALL_KEYS = frozenset({"tool", "started_at", "outcome"})
-# A Collector may write every signal to one file.
-_OTHER_SIGNALS = frozenset({"resourceMetrics", "resourceLogs", "resourceProfiles"})
 
 
 @dataclass
@@ -45,17 +42,16 @@ def import_files(store: LocalStore, names: Sequence[str]) -> Imported:
         # Calls wait on disk, already masked, so that memory does not grow with the files.
         with TemporaryFile(dir=store.folder) as records, TemporaryFile(dir=store.folder) as spans:
             for call in _calls_in(names, screen, imported):
-                is_record = isinstance(call, CallRecord)
-                (records if is_record else spans).write(msgspec.json.encode(call) + b"\n")
+                imported.note(call.record)
+                file, held = (records, call.record) if call.is_final else (spans, call)
+                file.write(msgspec.json.encode(held) + b"\n")
             _store(store, records, spans, imported)
     except OSError as error:
         raise InputError(f"cannot use the store {store}: {error}") from None
     return imported
 
 
-def _calls_in(
-    names: Sequence[str], screen: Screen, imported: Imported
-) -> Iterator[CallRecord | Received]:
+def _calls_in(names: Sequence[str], screen: Screen, imported: Imported) -> Iterator[Received]:
     try:
         for name in names:
             for line, value in values_in(name):
@@ -68,25 +64,15 @@ def _calls_in(
         raise InputError(f"{error}. Nothing was imported") from None
 
 
-def _calls_of(value: object, screen: Screen, imported: Imported) -> Iterator[CallRecord | Received]:
-    keys = value.keys() if isinstance(value, dict) else {"not an object"}
-    if isinstance(value, dict) and not _CALL_KEYS.isdisjoint(keys):
-        try:
-            record = screen.record(value)
-        except InputError as error:
-            raise InputError(f"not a valid call: {error}") from None
-        imported.note(record)
-        yield record
-    elif not otlp.ENVELOPE_KEYS.isdisjoint(keys):
-        calls, ignored, rejections = convert(otlp.spans_in_json(value), screen)
-        if rejections:
-            raise InputError(rejections[0])
-        imported.ignored_spans += ignored
-        for call in calls:
-            imported.note(call.record)
-            yield call
-    elif keys and _OTHER_SIGNALS.isdisjoint(keys):
-        raise InputError("neither OTLP JSON nor a call as `tooltrace calls --json` writes it")
+def _calls_of(value: object, screen: Screen, imported: Imported) -> list[Received]:
+    for reader in FORMATS:
+        if isinstance(value, dict) and reader.recognises(value):
+            calls, ignored, rejections = reader.read(value, screen)
+            if rejections:
+                raise InputError(rejections[0])
+            imported.ignored_spans += ignored
+            return calls
+    raise InputError(f"neither {' nor '.join(reader.NAME for reader in FORMATS)}")
 
 
 def _store(store: LocalStore, records: IO[bytes], spans: IO[bytes], imported: Imported) -> None:

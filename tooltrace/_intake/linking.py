@@ -10,9 +10,8 @@ from datetime import timedelta
 import msgspec
 
 from tooltrace._capture.history import History
-from tooltrace._intake.conversion import Received
 from tooltrace._intake.echoes import BySpan, KnownCall, enclosing, without_echoes
-from tooltrace._intake.other_spans import KIND_ATTRIBUTE
+from tooltrace._intake.received import KIND_ATTRIBUTE, Received
 from tooltrace._record import FAILURES, CallRecord, Outcome
 from tooltrace._store import Session
 

@@ -4,14 +4,11 @@ from tooltrace._capture.outcomes import NO_RESULT
 from tooltrace._errors import InputError
 from tooltrace._intake import dialects
 from tooltrace._intake.otlp import Span
+from tooltrace._intake.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
 from tooltrace._intake.screen import Screen, storable
 from tooltrace._intake.span_facts import common_fields, seconds_of
 from tooltrace._intake.verdicts import judge_span
 from tooltrace._record import CallRecord
-
-# These attributes of a record say which tracer saw the call, and from which side.
-SCOPE_ATTRIBUTE = "otel.scope.name"
-KIND_ATTRIBUTE = "otel.span.kind"
 
 
 def read(

@@ -1,7 +1,6 @@
 """Reads an OTLP trace export, as protobuf or JSON, into plain spans."""
 
 import base64
-import json
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, NamedTuple
 
@@ -12,7 +11,6 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from tooltrace._errors import InputError
 
-MAX_EXPORT_BYTES = 64 * 2**20
 # The keys that hold spans in OTLP, in Tempo's two envelopes and in Jaeger's.
 ENVELOPE_KEYS = frozenset({"resourceSpans", "resource_spans", "batches", "trace", "result"})
 _KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}
@@ -172,24 +170,6 @@ class _Export(_Message):
     batches: list[_Batch] | None = None
     trace: "_Export | None" = None
     result: "_Export | None" = None
-
-
-def parse_json(text: str | bytes) -> object:
-    """The standard parser, since it takes the half emoji that JavaScript's cut strings end in."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"not valid JSON: {why_not_json(error)}") from None
-
-
-def why_not_json(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"{error.msg.removesuffix(' at')} at column {error.colno}"
-    if isinstance(error, UnicodeError):
-        return "the text is not UTF-8"
-    return (
-        "it is nested too deeply" if isinstance(error, RecursionError) else "a number is too long"
-    )
 
 
 def spans_in_json(document: object) -> Iterator[Span]:

@@ -22,6 +22,7 @@ from starlette.routing import Route
 
 from tooltrace._errors import InputError
 from tooltrace._intake import access, bodies, otlp
+from tooltrace._intake.files import parse_json
 from tooltrace._intake.service import PATIENCE_SECONDS, Service, UnavailableError
 from tooltrace._store import database
 
@@ -79,7 +80,7 @@ def _application(service: Service, token: str | None) -> Starlette:
             data = bodies.read(file, gzipped=gzipped)
             if media_type == _PROTOBUF:
                 return otlp.spans_in_protobuf(data)
-            return otlp.spans_in_json(otlp.parse_json(data or b"{}"))
+            return otlp.spans_in_json(parse_json(data or b"{}"))
 
         async with uploads:
             with SpooledTemporaryFile(bodies.IN_MEMORY_BYTES) as file:

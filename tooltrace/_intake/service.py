@@ -10,9 +10,10 @@ import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._intake import exposition, totals
-from tooltrace._intake.conversion import Converted, convert
+from tooltrace._intake.conversion import convert
 from tooltrace._intake.linking import store_calls
 from tooltrace._intake.otlp import Span
+from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
 from tooltrace._store import RunningCall, Session
 from tooltrace._store.local import LocalStore

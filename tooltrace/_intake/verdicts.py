@@ -14,6 +14,7 @@ from tooltrace._capture.outcomes import (
 from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR
 from tooltrace._intake.dialects import Result
 from tooltrace._intake.otlp import Span
+from tooltrace._intake.received import CARRIERS, VAGUE_TYPES
 from tooltrace._record import FAILURES, Outcome
 
 _STATUS_RULE = "span_status"
@@ -26,9 +27,6 @@ _PACKAGES = {
     "ApprovalRequired": "pydantic_ai",
     "CallDeferred": "pydantic_ai",
 }
-# These only carry a message, so the message chooses the outcome.
-_CARRIERS = frozenset({"Error", "ToolError", "ToolException", "McpError", "MCPError"})
-VAGUE_TYPES = _CARRIERS | {"tool_error", RETURNED_ERROR}
 _BAD_ARGUMENTS = frozenset({"AI_InvalidToolInputError", "AI_InvalidToolArgumentsError"})
 _NO_SUCH_TOOL = "AI_NoSuchToolError"
 
@@ -54,7 +52,7 @@ def _judge_failure(span: Span, tool: str, result: Result) -> Verdict:
         return judge_bad_arguments(error)._replace(error_type=name or "ValidationError")
     if name == _NO_SUCH_TOOL:
         return Verdict(Outcome.UNKNOWN_TOOL, _STATUS_RULE, name, message or None)
-    if named and named[2] not in _CARRIERS and not named[2].isupper():
+    if named and named[2] not in CARRIERS and not named[2].isupper():
         return judge_exception(error)
 
     verdict = judge_flagged(message or (None if result.value is NO_RESULT else result.value))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
-from tooltrace._capture.content.snapshot import REDACTED
+from tooltrace._capture.content.redactor import REDACTED
 from tooltrace._errors import InputError
 from tooltrace._record import FAILURES, CallRecord, Outcome
 from tooltrace._registry.entry import Entry, Ruled

@@ -13,15 +13,17 @@ from msgspec.structs import asdict
 
 from tooltrace._capture.content import (
     Hasher,
+    Output,
     Redactor,
     capture_arguments,
+    capture_attribute,
     capture_output,
     measure_output,
     result_text,
 )
 from tooltrace._capture.content.arguments import MAX_ARGUMENT_CHARS
 from tooltrace._capture.content.names import kind_of
-from tooltrace._capture.content.snapshot import CUT, REDACTED
+from tooltrace._capture.content.redactor import CUT, REDACTED
 from tooltrace._capture.content.tokens import estimate_tokens
 from tooltrace._capture.outcomes import SUCCESS, Verdict, result_content
 from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
@@ -43,9 +45,6 @@ _FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f
 class RecordBuilder:
     """`fields` holds what is known so far, and `output` what the latest attempt returned."""
 
-    # The arguments were not a JSON object.
-    is_unparsed = False
-
     def __init__(
         self,
         redactor: Redactor,
@@ -57,9 +56,11 @@ class RecordBuilder:
         self.hasher = hasher
         self.with_content = with_content
         self.fields = fields or {}
-        self.output: dict[str, Any] = {}
+        self.output: Output | None = None
         # The values of secret arguments, which are masked wherever the call repeats them.
         self.secrets: tuple[str, ...] = ()
+        # The arguments were not a JSON object.
+        self.is_unparsed = False
 
     def copy(self) -> "RecordBuilder":
         return RecordBuilder(self.redactor, self.hasher, self.with_content, self.fields.copy())
@@ -88,50 +89,39 @@ class RecordBuilder:
 
     def take_arguments(self, given: object) -> None:
         """Take a mapping or JSON text. Anything else is kept under `_unparsed`."""
-        fields = self.fields
         arguments = given if type(given) is dict else parse_arguments(given)
-        is_complete = False
-        if self.with_content:
-            named = {"_unparsed": given} if arguments is None else arguments
-            fields["arguments"], is_complete, fields["arguments_hash"], secrets = capture_arguments(
-                named, self.redactor, self.hasher
-            )
-            self.secrets += secrets
         if arguments is None:
-            self.is_unparsed, is_complete = True, False
-        if not is_complete:
-            fields["arguments_complete"] = False
+            arguments, self.is_unparsed = {"_unparsed": given}, True
+        if self.with_content:
+            captured = capture_arguments(arguments, self.redactor, self.hasher)
+            self.fields["arguments"], self.fields["arguments_hash"] = captured.json, captured.hash
+            self.secrets += captured.secrets
+        if self.is_unparsed or not (self.with_content and captured.complete):
+            self.fields["arguments_complete"] = False
 
     def take_result(self, result: object) -> None:
         content = result if type(result) is str else result_content(result)
         if self.with_content:
-            output = capture_output(content, self.redactor, self.hasher, self.secrets)
+            self.output = capture_output(content, self.redactor, self.hasher, self.secrets)
         else:
-            output = measure_output(content)
-        self.output = {
-            "output_chars": output.chars,
-            "output_tokens": output.tokens,
-            "output_preview": output.preview,
-            "output_hash": output.hash,
-        }
+            self.output = measure_output(content)
 
     def take_head(self, head: str, chars: int) -> None:
         """Take the start of a result that came in pieces, and the length of them all."""
         self.take_result(head)
-        if chars > len(head):
-            tokens = estimate_tokens(head, chars)
-            self.output |= {"output_chars": chars, "output_tokens": tokens, "output_hash": None}
+        if self.output is not None and chars > len(head):
+            self.output = Output(chars, estimate_tokens(head, chars), self.output.preview)
 
     def take_shown(self, shown: object) -> None:
         """Take what the model was given, after a framework has cut or replaced the result."""
-        self.output["output_tokens"] = measure_output(result_content(shown)).tokens
+        self.fields["output_tokens"] = measure_output(result_content(shown)).tokens
 
     def set_attribute(self, key: object, value: object) -> None:
         name, attributes = result_text(key), self.fields.get("attributes", {})
         label = self._label(name)
         if label not in attributes and len(attributes) >= MAX_ATTRIBUTES:
             return
-        kept = self.redactor.attribute(name, value, self.secrets)
+        kept = capture_attribute(name, value, self.redactor, self.secrets)
         # Nobody looks calls up by a password.
         if isinstance(kept, str) and REDACTED in kept and not kind_of(name):
             text = result_text(value)
@@ -154,7 +144,12 @@ class RecordBuilder:
         self, verdict: Verdict, seconds: float | None, cost: float | None = None
     ) -> CallRecord:
         """Return the record. `cost` is the price of each attempt that ran."""
-        fields = self.fields | self.output
+        fields = self.fields.copy()
+        if (output := self.output) is not None:
+            fields["output_chars"] = output.chars
+            fields["output_preview"] = output.preview
+            fields["output_hash"] = output.hash
+            fields.setdefault("output_tokens", output.tokens)
         fields["outcome"] = outcome = verdict.outcome
         if seconds is not None:
             fields["duration_seconds"] = seconds
@@ -200,7 +195,7 @@ class RecordBuilder:
         return self.redactor.label(text, MAX_LABEL_CHARS)
 
     def _attribute(self, name: str, text: str) -> str:
-        return str(self.redactor.attribute(name, text, self.secrets))
+        return str(capture_attribute(name, text, self.redactor, self.secrets))
 
     def _findable(self, text: str, mask: Callable[[str], str], shown: str | None = None) -> str:
         """Two conversations named by e-mail addresses must not become one."""

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from tooltrace import _journal_format as journal_format
 from tooltrace._errors import InputError
 from tooltrace._guard import warn_once
-from tooltrace._journal_format import SEGMENT_BYTES, Happened, Started, encode_line
+from tooltrace._journal_format import SEGMENT_BYTES, Happened, Started, encode_line, encode_start
 from tooltrace._record import CallEvent, CallRecord
 from tooltrace._sinks.forking import in_forked_child
 from tooltrace._sinks.journal_cap import enforce_cap
@@ -89,7 +89,7 @@ class Journal(Sink):
         return self._hash_key
 
     def start(self, call: LiveCall, news: None) -> None:
-        call.kept[self] = self._append(encode_line(Started(**call.builder.fields)))
+        call.kept[self] = self._append(encode_start(call.builder.fields))
 
     def event(self, call: LiveCall, event: CallEvent) -> None:
         self._append(encode_line(Happened(call.builder.fields["id"], event)))

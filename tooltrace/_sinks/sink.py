@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tooltrace._record import CallEvent, CallRecord
@@ -44,6 +45,17 @@ class Sink(Protocol):
 
     def end(self, call: LiveCall, record: CallRecord) -> None:
         """The call has ended for good."""
+
+
+def listeners_among(sinks: Iterable[Sink]) -> dict[str, list[tuple[Sink, Callable[..., None]]]]:
+    """Return, for each step of a call, the sinks that do something then, and what they do."""
+    sinks = list(sinks)
+    return {
+        step: [
+            (s, getattr(s, step)) for s in sinks if getattr(type(s), step) != getattr(Sink, step)
+        ]
+        for step in ("start", "event", "hold", "end")
+    }
 
 
 class Collected(Sink):

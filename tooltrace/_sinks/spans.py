@@ -9,6 +9,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span, StatusCode, TracerProvider
 
 from tooltrace import _span_format as span_format
+from tooltrace._guard import guarded
 from tooltrace._record import FAILURES, CallRecord, Outcome
 
 _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -44,6 +45,7 @@ class Spans:
         return getattr(span, "resource", None) is self._resource
 
     @staticmethod
+    @guarded
     def make_current(span: Span) -> Any:
         return context.attach(trace.set_span_in_context(span))
 

@@ -1,6 +1,6 @@
 """Turns arguments, results and messages into bounded text with the secrets masked."""
 
-from tooltrace._capture.content.arguments import Arguments, capture_arguments
+from tooltrace._capture.content.arguments import Arguments, capture_arguments, capture_attribute
 from tooltrace._capture.content.hasher import Hasher
 from tooltrace._capture.content.output import Output, capture_output, measure_output, result_text
 from tooltrace._capture.content.redactor import Redactor
@@ -11,6 +11,7 @@ __all__ = [
     "Output",
     "Redactor",
     "capture_arguments",
+    "capture_attribute",
     "capture_output",
     "measure_output",
     "result_text",

@@ -1,30 +1,30 @@
-"""What is recorded of a call's arguments."""
+"""What is recorded of a call's arguments and attributes."""
 
+import math
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tooltrace._capture.content.fitting import fit
 from tooltrace._capture.content.hasher import Hasher
 from tooltrace._capture.content.json_text import dump_sorted, encode, encode_sorted
 from tooltrace._capture.content.objects import MAX_HASHED_BYTES
-from tooltrace._capture.content.redactor import Redactor
+from tooltrace._capture.content.redactor import REDACTED, Redactor
 from tooltrace._capture.content.snapshot import Snapshot, flat_texts
+from tooltrace._record import AttributeValue
 
 MAX_ARGUMENT_CHARS = 2_000
+MAX_ATTRIBUTE_CHARS = 500
 _MAX_FLAT_ITEMS = 32
 
 
-class Arguments(NamedTuple):
+class Arguments(Struct, gc=False):
     json: str
     # Nothing was masked, cut or replaced by a description, so the call can be replayed.
     complete: bool
     hash: str | None
     # The values that were masked by name, to be masked in all other text of the call.
     secrets: tuple[str, ...]
-
-
-# Skips the generated constructor, which is a tenth of the time taken by small arguments.
-_new = tuple.__new__
 
 
 def capture_arguments(
@@ -38,13 +38,29 @@ def capture_arguments(
             if texts is not None and redactor.clears(texts):
                 text = encode(flat).decode()
                 if len(text) <= MAX_ARGUMENT_CHARS:
-                    return _new(Arguments, (text, True, hasher.digest(encode_sorted(flat)), ()))
+                    return Arguments(text, True, hasher.digest(encode_sorted(flat)), ())
     except UnicodeEncodeError:
         pass
     try:
         return _capture_any(arguments, redactor, hasher)
     except Exception:  # the mapping failed, or the host's stack is nearly full
         return Arguments("{}", False, None, ())
+
+
+def capture_attribute(
+    key: str, value: object, redactor: Redactor, known: tuple[str, ...] = ()
+) -> AttributeValue:
+    """Return what to record for `current_call().set(key, value)`."""
+    snapshot = Snapshot(redactor, MAX_ATTRIBUTE_CHARS, MAX_ATTRIBUTE_CHARS)
+    copy = snapshot.take_named(key, value)
+    if type(copy) is str:
+        return redactor.text(copy, MAX_ATTRIBUTE_CHARS, known)
+    if copy is None or type(copy) is bool or (type(copy) is float and math.isfinite(copy)):
+        return copy
+    if type(copy) is int and -(2**63) <= copy < 2**63:
+        return copy if redactor.is_clean(str(copy), known) else REDACTED
+    text, _ = fit(copy, MAX_ATTRIBUTE_CHARS, redactor, known + snapshot.secrets(), spaced=True)
+    return text.strip('"')
 
 
 def _hash(copy: object, snapshot: Snapshot, hasher: Hasher) -> str | None:

@@ -1,17 +1,13 @@
 """Writes a snapshot as masked, valid JSON of limited length, sharing the room fairly."""
 
-from __future__ import annotations
-
 import json
 import math
 from json.encoder import encode_basestring as quote
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tooltrace._capture.content.json_text import StandIn
-from tooltrace._capture.content.snapshot import CUT, MAX_DEPTH, REDACTED
-
-if TYPE_CHECKING:
-    from tooltrace._capture.content.redactor import Redactor
+from tooltrace._capture.content.redactor import CUT, REDACTED, Redactor
+from tooltrace._capture.content.snapshot import MAX_DEPTH
 
 _CUT_JSON = quote(CUT)
 # Entries are dropped from the end rather than all cut to less than this.

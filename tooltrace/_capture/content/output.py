@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.json import format as reformat
 
 from tooltrace._capture.content.fitting import fit
@@ -13,8 +14,8 @@ from tooltrace._capture.content.json_text import (
     dump_if_plain,
     encode,
 )
-from tooltrace._capture.content.redactor import Redactor
-from tooltrace._capture.content.snapshot import CUT, Snapshot, flat_texts
+from tooltrace._capture.content.redactor import CUT, Redactor
+from tooltrace._capture.content.snapshot import Snapshot, flat_texts
 from tooltrace._capture.content.tokens import MEDIA_TOKENS, estimate_tokens, is_media
 from tooltrace._record import FIELDS
 
@@ -27,7 +28,7 @@ _MAX_FLAT_ITEMS = 32
 _MAX_BLOCKS = 200
 
 
-class Output(NamedTuple):
+class Output(Struct, gc=False):
     chars: int
     tokens: int | None
     preview: str | None = None

@@ -1,26 +1,18 @@
 """Masks the secrets in a text, and cuts it to length."""
 
-from __future__ import annotations
-
-import math
 import re
-from typing import TYPE_CHECKING
 
 from tooltrace._capture.content import names
 from tooltrace._capture.content.assignments import find_assigned
 from tooltrace._capture.content.echoes import find_echoes
-from tooltrace._capture.content.fitting import fit
 from tooltrace._capture.content.hints import ASSIGNMENTS, CREDENTIALS, KEYS, hints_in
 from tooltrace._capture.content.lazy_pattern import lazy
 from tooltrace._capture.content.names import Kind
 from tooltrace._capture.content.shapes import MIN_KEY_RUN, UNSEEN, Span, find_credentials, find_keys
-from tooltrace._capture.content.snapshot import CUT, REDACTED, Snapshot
+from tooltrace._config import RedactRule
 
-if TYPE_CHECKING:
-    from tooltrace._config import RedactRule
-    from tooltrace._record import AttributeValue
-
-MAX_ATTRIBUTE_CHARS = 500
+REDACTED = "[REDACTED]"
+CUT = "…"
 # How far past a cut to read, to recognise a secret that begins before it.
 _LOOKAHEAD = 140
 _PATTERN_LOOKAHEAD = 4096
@@ -89,19 +81,6 @@ class Redactor:
         ):
             return text
         return self.text(text, limit)
-
-    def attribute(self, key: str, value: object, known: tuple[str, ...] = ()) -> AttributeValue:
-        """Return what to record for `current_call().set(key, value)`."""
-        snapshot = Snapshot(self, MAX_ATTRIBUTE_CHARS, MAX_ATTRIBUTE_CHARS)
-        copy = snapshot.take_named(key, value)
-        if type(copy) is str:
-            return self.text(copy, MAX_ATTRIBUTE_CHARS, known)
-        if copy is None or type(copy) is bool or (type(copy) is float and math.isfinite(copy)):
-            return copy
-        if type(copy) is int and -(2**63) <= copy < 2**63:
-            return copy if self.is_clean(str(copy), known) else REDACTED
-        text, _ = fit(copy, MAX_ATTRIBUTE_CHARS, self, known + snapshot.secrets(), spaced=True)
-        return text.strip('"')
 
     def is_clean(self, text: str, known: tuple[str, ...] = ()) -> bool:
         """Say whether all of `text` is free of secrets."""

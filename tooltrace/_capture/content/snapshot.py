@@ -3,24 +3,18 @@
 The host's objects are read once, here. Everything after that works on the copy.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tooltrace._capture.content.echoes import spellings
 from tooltrace._capture.content.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
 from tooltrace._capture.content.names import MAX_NAME, is_directory
 from tooltrace._capture.content.objects import Concealed, Named, Opaque, describe, unwrap
+from tooltrace._capture.content.redactor import CUT, REDACTED, Redactor
 
-if TYPE_CHECKING:
-    from tooltrace._capture.content.redactor import Redactor
-
-REDACTED = "[REDACTED]"
-CUT = "…"
 MAX_DEPTH = 64
 MAX_VALUES = 500_000
 # Once the allowance is used up, later entries of a dict still get a few values each.

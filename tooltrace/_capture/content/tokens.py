@@ -12,7 +12,8 @@ _MEDIA_TYPES = frozenset(
     | {"document", "binary", "image-url"}
 )
 _PAYLOAD_KEYS = {"data", "base64", "image_url", "input_audio", "source", "file", "file_data"}
-_WINDOWS, _WINDOW_CHARS = 8, 128
+_WINDOWS, _WINDOW_CHARS = 6, 64
+_SAMPLE_CHARS = _WINDOWS * _WINDOW_CHARS
 
 # Hundredths of a token for each byte of UTF-8. A character's first byte carries all its weight.
 _LOWER, _UPPER, _DIGIT = 20, 38, 70
@@ -21,6 +22,7 @@ _WEIGHTS[ord("a") : ord("z") + 1] = [_LOWER] * 26
 _WEIGHTS[ord("A") : ord("Z") + 1] = [_UPPER] * 26
 _WEIGHTS[ord("0") : ord("9") + 1] = [_DIGIT] * 10
 _WEIGHTS[ord(" ")], _WEIGHTS[ord("\n")], _WEIGHTS[ord("\r")] = 4, 110, 0
+_TO_WEIGHTS = bytes(_WEIGHTS)
 # Keys, hashes and base64 break into far more tokens than words do.
 _NEW_CASE, _AFTER_DIGIT = bytes([_LOWER, _UPPER]), bytes([_DIGIT, _LOWER])
 
@@ -28,14 +30,12 @@ _NEW_CASE, _AFTER_DIGIT = bytes([_LOWER, _UPPER]), bytes([_DIGIT, _LOWER])
 def estimate_tokens(text: str, chars: int | None = None) -> int:
     """Estimate from a sample of `text`, which may itself be a sample of `chars` characters."""
     chars = len(text) if chars is None else chars
-    if not chars or not text:
-        return 0
-    if len(text) > _WINDOWS * _WINDOW_CHARS:
+    if len(text) > _SAMPLE_CHARS:
         step = len(text) // _WINDOWS
         text = "".join([text[at : at + _WINDOW_CHARS] for at in range(step // 2, len(text), step)])
-    weights = text.encode(errors="replace").translate(_WEIGHTS)
+    weights = text.encode("utf-8", "replace").translate(_TO_WEIGHTS)
     hundredths = sum(weights) + 158 * weights.count(_NEW_CASE) + 70 * weights.count(_AFTER_DIGIT)
-    return (hundredths * chars // len(text) + 50) // 100 or 1
+    return chars and (round(hundredths * chars / (100 * len(text))) or 1)
 
 
 def is_media(block: object) -> bool:

@@ -1,0 +1,21 @@
+"""The kinds of file that `import` reads. Each is a module here, and an entry in `FORMATS`."""
+
+from typing import Any, Protocol
+
+from tooltrace._intake.formats import calls, otlp
+from tooltrace._intake.received import Converted
+from tooltrace._intake.screen import Screen
+
+
+class Format(Protocol):
+    # As a refusal names it.
+    NAME: str
+
+    def recognises(self, value: dict[str, Any]) -> bool:
+        """Say whether this JSON object is of the format."""
+
+    def read(self, value: dict[str, Any], screen: Screen) -> Converted:
+        """Return its calls, each made by a builder from `screen`."""
+
+
+FORMATS: tuple[Format, ...] = (otlp, calls)

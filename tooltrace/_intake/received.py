@@ -1,0 +1,35 @@
+"""What a format's reader finds."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from tooltrace._capture.outcomes.verdict import RETURNED_ERROR
+from tooltrace._record import CallRecord
+
+# These attributes of a record say which tracer saw the call, and from which side.
+SCOPE_ATTRIBUTE = "otel.scope.name"
+KIND_ATTRIBUTE = "otel.span.kind"
+# Error types that only carry a message, and say nothing of the cause.
+CARRIERS = frozenset({"Error", "ToolError", "ToolException", "McpError", "MCPError"})
+VAGUE_TYPES = CARRIERS | {"tool_error", RETURNED_ERROR}
+
+
+class Received(msgspec.Struct, gc=False):
+    """A call as one span tells it, before it is compared with any other."""
+
+    record: CallRecord
+    # The ids of the spans above it, nearest first, as far as its export shows them.
+    ancestors: tuple[str, ...] = ()
+    # Equal for calls that the model asked for together.
+    turn: str | None = None
+    # Its links to other calls are part of it, and nothing else tells of the same call.
+    is_final: bool = False
+
+
+class Converted(NamedTuple):
+    calls: list[Received]
+    # The number of spans about something other than a tool.
+    ignored: int
+    # Why each tool span that could not be used was not.
+    rejections: list[str]
