@@ -17,8 +17,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tooltrace._capture.outcomes import Verdict, judge_result
-from tooltrace._record import FAILURES, Outcome
+from tooltrace._model.record import FAILURES, Outcome
+from tooltrace._rules.outcomes import Verdict, judge_result
 
 MIN_FOUND = 0.95
 MAX_FALSE_ALARMS = 0.005

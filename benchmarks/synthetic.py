@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from tooltrace import _journal_format as journal_format
-from tooltrace._record import FAILURES, RISKS, CallEvent, CallRecord, Outcome
+from tooltrace._model import journal_format
+from tooltrace._model.record import FAILURES, RISKS, CallEvent, CallRecord, Outcome
 from tooltrace._store import database, open_store
 from tooltrace._store.batch import MAX_CALLS
 

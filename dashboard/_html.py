@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from tooltrace._analysis import wording
 from tooltrace._analysis.health import judged
-from tooltrace._record import FAILURES, UNKNOWN_TOOL
+from tooltrace._model.record import FAILURES, UNKNOWN_TOOL
 
 from ._address import link, relink
 

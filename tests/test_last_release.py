@@ -15,7 +15,7 @@ import tooltrace
 from support import released
 from support.processes import ROOT, run, run_python, running
 from tooltrace._errors import InputError
-from tooltrace._record import FIELDS
+from tooltrace._model.record import FIELDS
 from tooltrace._store import database, migrations, open_store
 
 WRITER = """

@@ -6,7 +6,7 @@ from tooltrace._capture.conversations import conversation
 from tooltrace._capture.current import current_call
 from tooltrace._configure import configure, flush
 from tooltrace._instrument import instrument, uninstrument
-from tooltrace._record import CallRecord, Outcome
+from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._registry.registry import ToolRegistry
 from tooltrace._traced import traced
 

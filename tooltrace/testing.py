@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from tooltrace._capture import runtime
-from tooltrace._record import CallRecord
+from tooltrace._model.record import CallRecord
 
 if TYPE_CHECKING:
     from tooltrace._registry.checks import Problem

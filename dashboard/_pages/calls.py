@@ -8,7 +8,7 @@ from tooltrace._analysis.calls import EVERY_CALL
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views.call_list import call_page
 from tooltrace._analysis.views.names import tool_names
-from tooltrace._record import RISKS, Outcome
+from tooltrace._model.record import RISKS, Outcome
 
 from .. import _controls
 from .._address import filter_of, page_number

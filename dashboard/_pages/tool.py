@@ -8,7 +8,7 @@ from tooltrace._analysis import wording
 from tooltrace._analysis.views.arguments import SAMPLE_CALLS
 from tooltrace._analysis.views.names import tool_names
 from tooltrace._analysis.views.tool import ToolDetail, tool_detail
-from tooltrace._record import UNKNOWN_TOOL
+from tooltrace._model.record import UNKNOWN_TOOL
 
 from .. import _charts, _controls
 from .._html import draw

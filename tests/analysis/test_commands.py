@@ -14,10 +14,10 @@ from support.processes import run_cli, running
 from support.stores import fill_store, make_record, write_segment
 from support.traffic import calls
 from tooltrace import CallRecord, _cli
-from tooltrace import _journal_format as journal_format
 from tooltrace._analysis.reader import read
 from tooltrace._cli._reading import store_flag
-from tooltrace._record import CallEvent
+from tooltrace._model import journal_format
+from tooltrace._model.record import CallEvent
 from tooltrace._store import loader
 
 HOSTILE = "\x1b]0;x\x07\x9b2J\u202e[red]:smile:[/oops]\r\n"

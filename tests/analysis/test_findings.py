@@ -7,14 +7,14 @@ import pytest
 
 from support.stores import make_record, start_line, write_segment
 from support.traffic import WINDOW, at, calls, healthy
-from tooltrace import _journal_format as journal_format
 from tooltrace._analysis.detectors import survey
 from tooltrace._analysis.finding import KINDS
 from tooltrace._analysis.findings import findings
 from tooltrace._analysis.reader import read
 from tooltrace._analysis.scope import Scope
 from tooltrace._errors import InputError
-from tooltrace._record import CallEvent
+from tooltrace._model import journal_format
+from tooltrace._model.record import CallEvent
 from tooltrace._store import open_store
 
 RESET = {

@@ -18,7 +18,7 @@ from support.board import board_of, go, health_table, new_tab, wait_until_drawn
 from support.processes import free_port, run_python, running, wait_for
 from support.stores import fill_store, make_record
 from tooltrace._analysis import wording
-from tooltrace._record import CallEvent
+from tooltrace._model.record import CallEvent
 
 SHOP = """
 import functools, time, tooltrace

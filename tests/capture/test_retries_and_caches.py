@@ -15,7 +15,7 @@ import tenacity
 
 import tooltrace
 from tooltrace import current_call, traced
-from tooltrace._capture.history import History
+from tooltrace._rules.history import History
 
 
 def by_hand(function):

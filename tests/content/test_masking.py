@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooltrace._capture.content import Redactor, capture_attribute
+from tooltrace._rules.content import Redactor, capture_attribute
 
 MASK = "[REDACTED]"
 RANDOM = "Zq8Xv3Kd9Wm2Rt7Yb4Nc6Hs1Jf5Lp0Gx"

@@ -24,7 +24,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tooltrace._capture.content import (
+from tooltrace._rules.content import (
     Hasher,
     Output,
     Redactor,

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 import tooltrace
 from support.frameworks import DRIVERS, NotOffered, OverMCP
 from support.processes import ROOT
-from tooltrace._record import FAILURES
+from tooltrace._model.record import FAILURES
 
 ORDER = ("find", {"order": 7})
 SITUATIONS = {}

@@ -9,8 +9,8 @@ import pytest
 
 import tooltrace
 from support.frameworks import DRIVERS
-from tooltrace._capture.history import History
 from tooltrace._rules.builder import RecordBuilder
+from tooltrace._rules.history import History
 from tooltrace._sinks.journal import Journal
 from tooltrace.integrations._patcher import Hooks
 

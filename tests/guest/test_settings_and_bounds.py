@@ -8,7 +8,8 @@ import pytest
 import tooltrace
 from support.processes import free_port, run_python
 from tooltrace import traced
-from tooltrace._capture import history, runtime
+from tooltrace._capture import runtime
+from tooltrace._rules import history
 from tooltrace._sinks import metrics
 from tooltrace.integrations import start_call
 

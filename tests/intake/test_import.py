@@ -20,7 +20,7 @@ from tooltrace._intake import conversion, files
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.importing import import_files
 from tooltrace._intake.screen import Screen
-from tooltrace._record import FIELDS, CallEvent, CallRecord
+from tooltrace._model.record import FIELDS, CallEvent, CallRecord
 from tooltrace.testing import capture
 
 EXPORTS = [export(tool_span("天气", result="Error: no"), span({})), export(tool_span(start=1))]

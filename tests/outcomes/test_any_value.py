@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooltrace._capture import outcomes
-from tooltrace._capture.outcomes import SUCCESS, judge_result, results, text_rules
-from tooltrace._capture.outcomes.cues import Cues
-from tooltrace._capture.outcomes.field_rules import RULE_KEYS
-from tooltrace._record import FAILURES
+from tooltrace._model.record import FAILURES
+from tooltrace._rules import outcomes
+from tooltrace._rules.outcomes import SUCCESS, judge_result, results, text_rules
+from tooltrace._rules.outcomes.cues import Cues
+from tooltrace._rules.outcomes.field_rules import RULE_KEYS
 
 PIECES = st.sampled_from(
     [

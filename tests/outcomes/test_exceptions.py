@@ -19,7 +19,7 @@ from langgraph.errors import GraphDrained, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, SkipToolExecution
 
-from tooltrace._capture.outcomes import judge_bad_arguments, judge_exception, real_cause
+from tooltrace._rules.outcomes import judge_bad_arguments, judge_exception, real_cause
 
 
 def raised_by(function, *arguments, **options):

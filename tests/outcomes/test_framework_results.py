@@ -13,7 +13,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from mcp.types import CallToolResult, TextContent
 
-from tooltrace._capture.outcomes import (
+from tooltrace._rules.outcomes import (
     SUCCESS,
     carries_error_flag,
     judge_flagged,

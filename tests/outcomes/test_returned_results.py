@@ -12,7 +12,7 @@ import msgspec
 import pydantic
 import pytest
 
-from tooltrace._capture.outcomes import SUCCESS, judge_result
+from tooltrace._rules.outcomes import SUCCESS, judge_result
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    f()\n'
 OUTPUT = "collected another line of output\n" * 3000

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from support.processes import ROOT, outside_data, run
-from tooltrace._capture.outcomes import exceptions, text_rules
+from tooltrace._rules.outcomes import exceptions, text_rules
 
 
 def score(*recordings, files=ROOT / "tooltrace", expect=0):
@@ -41,7 +41,7 @@ def test_a_false_alarm_on_a_file_fails_the_command(tmp_path):
 def test_the_docs_list_every_rule():
     rules = {*text_rules._OPENINGS, *text_rules._SHORT_REPLIES}
     rules |= {rule for _, rule in exceptions._CLASSES.values()}
-    for path in (ROOT / "tooltrace" / "_capture" / "outcomes").glob("*.py"):
+    for path in (ROOT / "tooltrace" / "_rules" / "outcomes").glob("*.py"):
         rules.update(
             re.findall(r'(?:explain\(\s*|_failure\(|rule=)"(\w+)"', path.read_text("utf-8"))
         )

@@ -19,7 +19,7 @@ from support.processes import ROOT, free_port, run_cli, run_python
 from support.stores import fill_store, make_record
 from tooltrace import read
 from tooltrace._errors import InputError
-from tooltrace._record import FAILURES, CallEvent
+from tooltrace._model.record import FAILURES, CallEvent
 from tooltrace._store import Dropped, open_store
 from tooltrace._store.clickhouse_address import Address
 

@@ -12,9 +12,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from support.stores import fill_store, make_record, start_line, write_segment
-from tooltrace import _journal_format as journal_format
-from tooltrace._journal_format import Happened, encode_end, encode_line
-from tooltrace._record import CallEvent, CallRecord, Outcome
+from tooltrace._model import journal_format
+from tooltrace._model.journal_format import Happened, encode_end, encode_line
+from tooltrace._model.record import CallEvent, CallRecord, Outcome
 from tooltrace._store import Dropped, batch, loader, open_store
 
 

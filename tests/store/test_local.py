@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support.processes import ROOT, run_python
 from support.stores import fill_store, make_record
 from tooltrace._errors import InputError
-from tooltrace._record import CallEvent, CallRecord, Outcome
+from tooltrace._model.record import CallEvent, CallRecord, Outcome
 from tooltrace._store import Dropped, batch, open_store, schema
 
 

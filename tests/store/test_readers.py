@@ -13,7 +13,7 @@ import pytest
 from support.processes import run_python, running
 from support.stores import fill_store, make_record, start_line, write_segment
 from tooltrace._errors import InputError
-from tooltrace._journal_format import encode_end, list_segments
+from tooltrace._model.journal_format import encode_end, list_segments
 from tooltrace._store import Dropped, database, migrations, open_store
 
 READER = """

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import asdict
 
-from tooltrace import _journal_format as journal_format
-from tooltrace._record import CallRecord, Outcome
+from tooltrace._model import journal_format
+from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._store import open_store
 
 ENDING = {

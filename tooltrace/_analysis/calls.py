@@ -9,7 +9,7 @@ import msgspec
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import fingerprints, is_or_was, within
 from tooltrace._errors import InputError
-from tooltrace._record import RISKS, CallRecord, Outcome
+from tooltrace._model.record import RISKS, CallRecord, Outcome
 from tooltrace._store import Session, Store
 
 # One value, several, or several in one string with commas between them.

@@ -9,7 +9,7 @@ import msgspec
 from tooltrace._analysis.folding import NUMBER_OR_ID, fold
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import FAILED, TOOL_ROW, within
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
 from tooltrace._store import Session
 
 # The store folds ids and numbers. Only the commonest of what remains is folded further.

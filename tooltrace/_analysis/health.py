@@ -9,7 +9,14 @@ import msgspec
 from tooltrace._analysis.confidence import chance_of_at_least, lower_bound, ratio
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_TIMED, within
-from tooltrace._record import FAILURES, MODEL_MISTAKES, TOOL_FAULTS, UNKNOWN_TOOL, Outcome, Risk
+from tooltrace._model.record import (
+    FAILURES,
+    MODEL_MISTAKES,
+    TOOL_FAULTS,
+    UNKNOWN_TOOL,
+    Outcome,
+    Risk,
+)
 from tooltrace._store import Session
 
 # A caller's deadline arrives as a cancellation, so above this share a tool is taken to hang.

@@ -8,7 +8,7 @@ from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import ToolHealth, health
 from tooltrace._analysis.scope import DEFAULT_SINCE, Moment, Scope
-from tooltrace._record import CallRecord
+from tooltrace._model.record import CallRecord
 from tooltrace._store import Store, open_store
 
 

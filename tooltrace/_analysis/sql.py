@@ -1,8 +1,8 @@
 """The pieces of SQL that every query shares. Values are always bound, never written in."""
 
 from tooltrace._analysis.scope import Scope
-from tooltrace._capture.content.hasher import FINGERPRINT_CHARS, Hasher
-from tooltrace._record import FAILURES, MODEL_MISTAKES, TIMED, UNKNOWN_TOOL, Outcome
+from tooltrace._model.record import FAILURES, MODEL_MISTAKES, TIMED, UNKNOWN_TOOL, Outcome
+from tooltrace._rules.content.hasher import FINGERPRINT_CHARS, Hasher
 from tooltrace._store import Session
 
 

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tooltrace._capture import runtime as runtimes
 from tooltrace._capture.conversations import Block, current_block
-from tooltrace._capture.outcomes import NO_RESULT, Verdict, judge_attempt
-from tooltrace._capture.outcomes.verdict import MALFORMED
 from tooltrace._config.tools import Tool
 from tooltrace._guard import report_internal
-from tooltrace._record import FAILURES, CallRecord, Outcome
+from tooltrace._model.record import FAILURES, CallRecord, Outcome
+from tooltrace._rules.outcomes import NO_RESULT, Verdict, judge_attempt
+from tooltrace._rules.outcomes.verdict import MALFORMED
 from tooltrace._sinks.sink import Sink, listeners_among
 
 if TYPE_CHECKING:

@@ -3,11 +3,11 @@
 from time import perf_counter_ns
 
 from tooltrace._capture.call import Call, running
-from tooltrace._capture.content import result_text
-from tooltrace._capture.outcomes import Verdict, judge_exception
-from tooltrace._capture.outcomes.verdict import RETURNED_ERROR
 from tooltrace._guard import guarded
-from tooltrace._record import FIELDS, Outcome
+from tooltrace._model.record import FIELDS, Outcome
+from tooltrace._rules.content import result_text
+from tooltrace._rules.outcomes import Verdict, judge_exception
+from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 
 _PROGRESS_EVERY_NS = 10**9
 

@@ -12,8 +12,8 @@ from types import CellType, FunctionType
 from typing import Any
 
 from tooltrace._capture.call import Call, running
-from tooltrace._capture.outcomes import judge_exception, judge_result
 from tooltrace._guard import report_internal
+from tooltrace._rules.outcomes import judge_exception, judge_result
 
 Function = Callable[..., Any]
 # Called before the function. What it returns is called after it, with the result and the error.

@@ -7,10 +7,10 @@ from functools import partial
 from types import GeneratorType
 from typing import Any
 
-from tooltrace._capture.content import result_text
 from tooltrace._capture.handle import Handle
-from tooltrace._capture.outcomes import result_content
 from tooltrace._guard import report_internal
+from tooltrace._rules.content import result_text
+from tooltrace._rules.outcomes import result_content
 
 _HEAD_CHARS = 8192
 _Failed = Callable[[Handle, BaseException], None]

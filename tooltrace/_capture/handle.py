@@ -12,10 +12,10 @@ from types import TracebackType
 from typing import Any, Self
 
 from tooltrace._capture.call import NO_ORIGIN, Call, Origin, running
-from tooltrace._capture.outcomes import NO_RESULT, Verdict, judge_flagged, judge_rejection
 from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded, report_internal
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
+from tooltrace._rules.outcomes import NO_RESULT, Verdict, judge_flagged, judge_rejection
 
 _ATTEMPT = Tool("attempt")
 _MAX_ANNOUNCED = 64

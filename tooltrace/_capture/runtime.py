@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tooltrace import _config
-from tooltrace._capture.content import Hasher, Redactor
-from tooltrace._capture.history import History
 from tooltrace._config.options import Options
 from tooltrace._config.tools import Tool, declared, remember
 from tooltrace._guard import guarded, warn_once
 from tooltrace._model.declaration import MAX_LABEL_CHARS
-from tooltrace._record import DEFAULT_OBJECTIVE, CallRecord
+from tooltrace._model.record import DEFAULT_OBJECTIVE, CallRecord
 from tooltrace._rules.builder import RecordBuilder
+from tooltrace._rules.content import Hasher, Redactor
+from tooltrace._rules.history import History
 from tooltrace._sinks import providers
 from tooltrace._sinks.durations import Durations
 from tooltrace._sinks.forking import building, in_forked_child

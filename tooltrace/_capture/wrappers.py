@@ -11,10 +11,10 @@ from tooltrace._capture import generators, runtime
 from tooltrace._capture.call import Call, Origin
 from tooltrace._capture.decorators import Function, with_probes
 from tooltrace._capture.handle import Handle, join
-from tooltrace._capture.parameters import Parameters, body_of, name_of
 from tooltrace._config.options import Options
 from tooltrace._config.tools import MARK, Tool
 from tooltrace._guard import guarded, report_internal
+from tooltrace._rules.parameters import Parameters, body_of, name_of
 
 # Asks the frameworks in the program where a call of this tool, with these arguments, comes from.
 Locate = Callable[[Tool, Mapping[str, object]], Origin]

@@ -12,7 +12,7 @@ from tooltrace._analysis.health import Status, ToolHealth
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.wording import NOTHING, counted, duration, objective, percent
 from tooltrace._cli._terminal import local_time, plain, print_indented
-from tooltrace._record import DEFAULT_OBJECTIVE, UNKNOWN_TOOL, Outcome
+from tooltrace._model.record import DEFAULT_OBJECTIVE, UNKNOWN_TOOL, Outcome
 
 _MARKS: dict[Status | None, tuple[str, str]] = {"unhealthy": ("!", "red"), "watch": ("?", "yellow")}
 _SEVERITY_STYLES = {"high": "bold red", "medium": "bold yellow", "low": "bold"}

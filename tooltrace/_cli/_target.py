@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import TypeVar
 
 from tooltrace._capture import runtime
-from tooltrace._capture.content import Redactor
 from tooltrace._errors import InputError, require_extra
+from tooltrace._rules.content import Redactor
 
 _Tools = TypeVar("_Tools")
 _MAX_CAUSE_CHARS = 300

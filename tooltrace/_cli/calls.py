@@ -13,7 +13,7 @@ from tooltrace._analysis.calls import CallFilter, every_field, extent, stream_ca
 from tooltrace._analysis.scope import Scope
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import loaded, reader_options, since_for, why_empty
-from tooltrace._record import FAILURES, RISKS, CallRecord, Outcome
+from tooltrace._model.record import FAILURES, RISKS, CallRecord, Outcome
 from tooltrace._store import open_store
 
 _DEFAULT_LIMIT = 50

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
-from tooltrace import _config, _journal_format
+from tooltrace import _config
 from tooltrace._errors import InputError, require_extra
+from tooltrace._model import journal_format as _journal_format
 
 _HOST = "127.0.0.1"
 

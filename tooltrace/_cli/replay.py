@@ -17,7 +17,7 @@ from tooltrace._cli import _terminal
 from tooltrace._cli._reading import loaded, reader_options, since_for, why_empty
 from tooltrace._cli._target import load_target
 from tooltrace._errors import InputError
-from tooltrace._record import CallRecord, Outcome
+from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._registry.replay import STATUSES, Replayed, Replayer
 from tooltrace._registry.targets import runnable_in
 from tooltrace._store import open_store

@@ -14,7 +14,7 @@ from tooltrace._cli import _terminal
 from tooltrace._cli._reading import loaded, reader_options, store_flag, why_empty
 from tooltrace._cli._report_text import print_findings, print_health
 from tooltrace._errors import InputError
-from tooltrace._record import UNKNOWN_TOOL, Outcome
+from tooltrace._model.record import UNKNOWN_TOOL, Outcome
 from tooltrace._store import open_store
 
 

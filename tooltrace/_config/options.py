@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 from tooltrace._config.parsers import RedactRule
 from tooltrace._config.settings import check
 from tooltrace._errors import InputError
-from tooltrace._record import RISKS, Risk
+from tooltrace._model.record import RISKS, Risk
 
 
 class TraceOptions(TypedDict, total=False):

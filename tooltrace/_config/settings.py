@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from tooltrace._config import parsers
 from tooltrace._config.parsers import RedactRule, StoreLocation
 from tooltrace._errors import InputError
-from tooltrace._span_format import fields_in_resource
+from tooltrace._model.span_format import fields_in_resource
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

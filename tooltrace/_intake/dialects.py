@@ -6,9 +6,9 @@ import re
 import warnings
 from typing import Any, NamedTuple
 
-from tooltrace._capture.outcomes import NO_RESULT
 from tooltrace._intake.otlp import Span
-from tooltrace._span_format import PART_OF_KEY
+from tooltrace._model.span_format import PART_OF_KEY
+from tooltrace._rules.outcomes import NO_RESULT
 
 # The fields that a tool's span says itself, and those that a span around it may say.
 _OWN_KEYS = {

@@ -6,7 +6,7 @@ from collections import defaultdict
 import msgspec
 
 from tooltrace._intake.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, VAGUE_TYPES, Received
-from tooltrace._record import FAILURES, CallRecord, Outcome
+from tooltrace._model.record import FAILURES, CallRecord, Outcome
 
 # How many calls of one tool in one trace are compared, on each side of a span's start.
 _NEIGHBOURS = 50

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from tooltrace._intake.totals import Distribution, Totals
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
 from tooltrace._sinks.metrics import DURATION_BUCKETS, OUTPUT_BUCKETS, Metrics
 from tooltrace._store import RunningCall
 

@@ -15,7 +15,7 @@ from tooltrace._intake.formats import FORMATS
 from tooltrace._intake.linking import store_calls
 from tooltrace._intake.received import Received
 from tooltrace._intake.screen import Screen
-from tooltrace._record import CallRecord
+from tooltrace._model.record import CallRecord
 from tooltrace._store.local import LocalStore
 
 # Spans are compared with each other in groups of this many.

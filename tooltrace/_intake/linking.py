@@ -9,10 +9,10 @@ from datetime import timedelta
 
 import msgspec
 
-from tooltrace._capture.history import History
 from tooltrace._intake.echoes import BySpan, KnownCall, enclosing, without_echoes
 from tooltrace._intake.received import KIND_ATTRIBUTE, Received
-from tooltrace._record import FAILURES, CallRecord, Outcome
+from tooltrace._model.record import FAILURES, CallRecord, Outcome
+from tooltrace._rules.history import History
 from tooltrace._store import Session
 
 _LOOK_AROUND = timedelta(hours=1)

@@ -1,6 +1,5 @@
 """Makes a record of a tool span that another tracer wrote."""
 
-from tooltrace._capture.outcomes import NO_RESULT
 from tooltrace._errors import InputError
 from tooltrace._intake import dialects
 from tooltrace._intake.otlp import Span
@@ -8,7 +7,8 @@ from tooltrace._intake.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
 from tooltrace._intake.screen import Screen, storable
 from tooltrace._intake.span_facts import common_fields, seconds_of
 from tooltrace._intake.verdicts import judge_span
-from tooltrace._record import CallRecord
+from tooltrace._model.record import CallRecord
+from tooltrace._rules.outcomes import NO_RESULT
 
 
 def read(

@@ -1,11 +1,11 @@
 """Reads a record back from a span that tooltrace wrote."""
 
-from tooltrace import _span_format as span_format
 from tooltrace._intake.files import parse_json
 from tooltrace._intake.otlp import Span
 from tooltrace._intake.screen import Screen
 from tooltrace._intake.span_facts import common_fields, moment, seconds_of
-from tooltrace._record import CallRecord
+from tooltrace._model import span_format
+from tooltrace._model.record import CallRecord
 
 _EVENT_KINDS = {span_format.EVENT_PREFIX + kind: kind for kind in ("failed_attempt", "progress")}
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._capture.outcomes.verdict import RETURNED_ERROR
-from tooltrace._record import CallRecord
+from tooltrace._model.record import CallRecord
+from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 
 # These attributes of a record say which tracer saw the call, and from which side.
 SCOPE_ATTRIBUTE = "otel.scope.name"

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from tooltrace import _config
-from tooltrace import _journal_format as journal_format
-from tooltrace._capture.content import Hasher, Redactor
 from tooltrace._errors import InputError
-from tooltrace._record import CallRecord
+from tooltrace._model import journal_format
+from tooltrace._model.record import CallRecord
 from tooltrace._rules.builder import RecordBuilder
+from tooltrace._rules.content import Hasher, Redactor
 from tooltrace._store import lines
 
 

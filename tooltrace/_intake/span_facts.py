@@ -5,7 +5,7 @@ from typing import Any
 
 from tooltrace._errors import InputError
 from tooltrace._intake.otlp import Span
-from tooltrace._span_format import fields_in_resource
+from tooltrace._model.span_format import fields_in_resource
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # From 1973 to 2262. Seconds, milliseconds or microseconds sent by mistake fall short of it.

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from tooltrace._record import DEFAULT_OBJECTIVE, FAILURES, TIMED, UNKNOWN_TOOL
+from tooltrace._model.record import DEFAULT_OBJECTIVE, FAILURES, TIMED, UNKNOWN_TOOL
 from tooltrace._sinks.metrics import (
     DURATION_BUCKETS,
     MAX_ERROR_TYPES_PER_TOOL,

@@ -2,7 +2,11 @@
 
 import re
 
-from tooltrace._capture.outcomes import (
+from tooltrace._intake.dialects import Result
+from tooltrace._intake.otlp import Span
+from tooltrace._intake.received import CARRIERS, VAGUE_TYPES
+from tooltrace._model.record import FAILURES, Outcome
+from tooltrace._rules.outcomes import (
     NO_RESULT,
     SUCCESS,
     Verdict,
@@ -11,11 +15,7 @@ from tooltrace._capture.outcomes import (
     judge_flagged,
     judge_result,
 )
-from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR
-from tooltrace._intake.dialects import Result
-from tooltrace._intake.otlp import Span
-from tooltrace._intake.received import CARRIERS, VAGUE_TYPES
-from tooltrace._record import FAILURES, Outcome
+from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR
 
 _STATUS_RULE = "span_status"
 _CLASS = re.compile(r"(?:([A-Za-z_]\w{0,99})\.(?:\w{1,99}\.){0,9})?([A-Z]\w{0,99})", re.ASCII)

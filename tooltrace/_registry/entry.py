@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tooltrace._config.options import Options
 from tooltrace._config.tools import Tool, hash_definition
 from tooltrace._errors import InputError
-from tooltrace._record import Risk
+from tooltrace._model.record import Risk
 
 FRAMEWORK = "registry"
 RULED = "__tooltrace_ruled__"

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tooltrace._capture.outcomes import Verdict, judge_bad_arguments
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
 from tooltrace._registry.entry import Entry, Schema
+from tooltrace._rules.outcomes import Verdict, judge_bad_arguments
 
 _MAX_PROBLEMS = 10
 _MAX_NAMES = 30

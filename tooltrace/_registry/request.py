@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from tooltrace._capture.content import Redactor, result_text
-from tooltrace._capture.content.objects import MAX_HASHED_BYTES
-from tooltrace._capture.content.snapshot import Snapshot
-from tooltrace._capture.outcomes import Verdict, judge_exception, judge_result, result_content
-from tooltrace._capture.outcomes.verdict import RETURNED_ERROR
 from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded, warn_once
-from tooltrace._record import Authorization, Outcome
+from tooltrace._model.record import Authorization, Outcome
 from tooltrace._registry import mistakes, running
 from tooltrace._registry.entry import FRAMEWORK, Bound, Entry, Hook
 from tooltrace._registry.mistakes import Rejection
+from tooltrace._rules.content import Redactor, result_text
+from tooltrace._rules.content.objects import MAX_HASHED_BYTES
+from tooltrace._rules.content.snapshot import Snapshot
+from tooltrace._rules.outcomes import Verdict, judge_exception, judge_result, result_content
+from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 from tooltrace.integrations._calls import NO_ORIGIN, Handle, start_call
 from tooltrace.integrations._langchain_presence import locate
 

@@ -11,23 +11,8 @@ from typing import Any, Literal
 
 from msgspec.structs import asdict
 
-from tooltrace._capture.content import (
-    Hasher,
-    Output,
-    Redactor,
-    capture_arguments,
-    capture_attribute,
-    capture_output,
-    measure_output,
-    result_text,
-)
-from tooltrace._capture.content.arguments import MAX_ARGUMENT_CHARS
-from tooltrace._capture.content.names import kind_of
-from tooltrace._capture.content.redactor import CUT, REDACTED
-from tooltrace._capture.content.tokens import estimate_tokens
-from tooltrace._capture.outcomes import SUCCESS, Verdict, result_content
 from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
-from tooltrace._record import (
+from tooltrace._model.record import (
     FIELDS,
     MAX_ATTRIBUTES,
     MAX_EVENTS,
@@ -37,6 +22,21 @@ from tooltrace._record import (
     Outcome,
     with_event,
 )
+from tooltrace._rules.content import (
+    Hasher,
+    Output,
+    Redactor,
+    capture_arguments,
+    capture_attribute,
+    capture_output,
+    measure_output,
+    result_text,
+)
+from tooltrace._rules.content.arguments import MAX_ARGUMENT_CHARS
+from tooltrace._rules.content.names import kind_of
+from tooltrace._rules.content.redactor import CUT, REDACTED
+from tooltrace._rules.content.tokens import estimate_tokens
+from tooltrace._rules.outcomes import SUCCESS, Verdict, result_content
 
 _MAX_INVALID_FIELDS = 50
 _FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f]{{16}}")

@@ -3,9 +3,9 @@
 import sys
 from typing import Any
 
-from tooltrace._record import TIMED, CallRecord
+from tooltrace._model.record import TIMED, CallRecord
+from tooltrace._model.span_format import KEYS, SCOPE
 from tooltrace._sinks.sink import LiveCall, Sink
-from tooltrace._span_format import KEYS, SCOPE
 
 _STANDARD_BUCKETS = [0.01 * 2**step for step in range(14)]
 _MAX_ATTRIBUTE_SETS = 2000

@@ -10,11 +10,17 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from tooltrace import _journal_format as journal_format
 from tooltrace._errors import InputError
 from tooltrace._guard import warn_once
-from tooltrace._journal_format import SEGMENT_BYTES, Happened, Started, encode_line, encode_start
-from tooltrace._record import CallEvent, CallRecord
+from tooltrace._model import journal_format
+from tooltrace._model.journal_format import (
+    SEGMENT_BYTES,
+    Happened,
+    Started,
+    encode_line,
+    encode_start,
+)
+from tooltrace._model.record import CallEvent, CallRecord
 from tooltrace._sinks.forking import in_forked_child
 from tooltrace._sinks.journal_cap import enforce_cap
 from tooltrace._sinks.sink import LiveCall, Sink

@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from tooltrace import _journal_format as journal_format
 from tooltrace._guard import warn_once
+from tooltrace._model import journal_format
 
 _BLOCK_BYTES = 4096
 _FILES_WEIGHED_ON_AVERAGE = 1000

@@ -6,7 +6,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, values
 from prometheus_client.registry import Collector
 
-from tooltrace._record import FAILURES, TIMED, UNKNOWN_TOOL, CallEvent, CallRecord, Outcome
+from tooltrace._model.record import FAILURES, TIMED, UNKNOWN_TOOL, CallEvent, CallRecord, Outcome
 from tooltrace._sinks.forking import collecting_metrics, updating_metrics
 from tooltrace._sinks.sink import LiveCall, Sink
 from tooltrace._sinks.tallies import Family

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from tooltrace._config import Settings
 from tooltrace._guard import warn_once
-from tooltrace._record import FIELDS, CallRecord
+from tooltrace._model.record import FIELDS, CallRecord
+from tooltrace._model.span_format import fields_in_resource
 from tooltrace._sinks.sink import LiveCall, Sink
-from tooltrace._span_format import fields_in_resource
 
 if TYPE_CHECKING:
     from tooltrace._sinks.otlp import ExportQueue

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tooltrace._record import CallEvent, CallRecord
+from tooltrace._model.record import CallEvent, CallRecord
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span

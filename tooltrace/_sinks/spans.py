@@ -8,9 +8,9 @@ import msgspec
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, StatusCode, TracerProvider
 
-from tooltrace import _span_format as span_format
 from tooltrace._guard import guarded
-from tooltrace._record import FAILURES, CallRecord, Outcome
+from tooltrace._model import span_format
+from tooltrace._model.record import FAILURES, CallRecord, Outcome
 
 _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from duckdb import DuckDBPyConnection
 
-from tooltrace._record import CallRecord
+from tooltrace._model.record import CallRecord
 from tooltrace._store import schema
 
 # Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.

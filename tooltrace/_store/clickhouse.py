@@ -11,7 +11,7 @@ from clickhouse_connect.driver.client import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from tooltrace._errors import InputError
-from tooltrace._record import FIELDS, CallRecord
+from tooltrace._model.record import FIELDS, CallRecord
 from tooltrace._store.clickhouse_address import Address
 from tooltrace._store.clickhouse_script import VIEW
 from tooltrace._store.dialect import ClickHouseDialect

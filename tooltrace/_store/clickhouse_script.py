@@ -1,6 +1,6 @@
 """The script that sets up ClickHouse's views, and upgrades those of an earlier release."""
 
-from tooltrace._record import FIELDS
+from tooltrace._model.record import FIELDS
 from tooltrace._store.span_columns import SELECT_CALLS, optional_type
 
 VIEW = "tooltrace_calls"

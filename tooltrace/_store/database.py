@@ -14,8 +14,8 @@ import duckdb
 import filelock
 from duckdb import DuckDBPyConnection
 
-from tooltrace import _journal_format as journal_format
 from tooltrace._errors import InputError
+from tooltrace._model import journal_format
 from tooltrace._store import migrations, schema
 
 FOLDER = "database"

@@ -28,8 +28,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tooltrace._config import HASH_KEY_VARIABLE
-from tooltrace._journal_format import Started
-from tooltrace._record import FIELDS, CallEvent, CallRecord
+from tooltrace._model.journal_format import Started
+from tooltrace._model.record import FIELDS, CallEvent, CallRecord
 from tooltrace._store.dialect import Dialect
 
 Params = Mapping[str, object]

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from tooltrace._journal_format import Dropped, Happened, Started
-from tooltrace._record import CallRecord
+from tooltrace._model.journal_format import Dropped, Happened, Started
+from tooltrace._model.record import CallRecord
 
 
 class Ended(CallRecord, frozen=True, gc=False, tag_field="line", tag="end"):

@@ -16,9 +16,9 @@ from typing import BinaryIO
 
 from duckdb import DuckDBPyConnection
 
-from tooltrace import _journal_format as journal_format
-from tooltrace._journal_format import SEGMENT_BYTES, Dropped, Happened, Started
-from tooltrace._record import CallRecord
+from tooltrace._model import journal_format
+from tooltrace._model.journal_format import SEGMENT_BYTES, Dropped, Happened, Started
+from tooltrace._model.record import CallRecord
 from tooltrace._store import lines, open_calls, schema
 from tooltrace._store.batch import Batch
 from tooltrace._store.database import FOLDER

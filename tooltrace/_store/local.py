@@ -8,9 +8,9 @@ from pathlib import Path
 
 import duckdb
 
-from tooltrace import _journal_format as journal_format
 from tooltrace._errors import InputError
-from tooltrace._record import CallRecord
+from tooltrace._model import journal_format
+from tooltrace._model.record import CallRecord
 from tooltrace._store import database, lines, loader, open_calls, retention, schema
 from tooltrace._store.batch import Batch, remove_leftovers
 from tooltrace._store.dialect import DuckDBDialect

@@ -6,8 +6,8 @@ import msgspec
 from duckdb import DuckDBPyConnection
 from msgspec.structs import asdict
 
-from tooltrace._journal_format import Started
-from tooltrace._record import PROCESS_DIED, CallEvent, CallRecord, Outcome, with_event
+from tooltrace._model.journal_format import Started
+from tooltrace._model.record import PROCESS_DIED, CallEvent, CallRecord, Outcome, with_event
 from tooltrace._store.interface import RunningCall
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 from duckdb import DuckDBPyConnection
 
-from tooltrace._record import DEFAULT_OBJECTIVE, FIELDS
+from tooltrace._model.record import DEFAULT_OBJECTIVE, FIELDS
 
 _SQL_TYPES = {
     bool: "BOOLEAN",

@@ -4,8 +4,8 @@ No expression here can fail, whatever a span holds: as a materialised view it ru
 Collector's inserts.
 """
 
-from tooltrace._record import DEFAULT_OBJECTIVE, FIELDS, Outcome
-from tooltrace._span_format import EVENT_KEYS, EVENT_PREFIX, KEYS
+from tooltrace._model.record import DEFAULT_OBJECTIVE, FIELDS, Outcome
+from tooltrace._model.span_format import EVENT_KEYS, EVENT_PREFIX, KEYS
 
 SPANS = "otel_traces"
 _TYPES = {bool: "Bool", int: "Int64", float: "Float64", str: "String"}

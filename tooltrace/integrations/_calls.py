@@ -10,12 +10,12 @@ from tooltrace._capture import runtime
 from tooltrace._capture.call import NO_ORIGIN, Call, Origin, running
 from tooltrace._capture.decorators import with_probes
 from tooltrace._capture.handle import Handle, begin
-from tooltrace._capture.history import Recent
 from tooltrace._capture.runtime import capturing, declare
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._config.tools import Tool, hash_definition
 from tooltrace._guard import report_internal
-from tooltrace._span_format import KEYS, OPERATION, OPERATION_KEY
+from tooltrace._model.span_format import KEYS, OPERATION, OPERATION_KEY
+from tooltrace._rules.history import Recent
 
 __all__ = ["NO_ORIGIN", "Handle", "Origin", "capturing", "declare", "start_call", "with_probes"]
 

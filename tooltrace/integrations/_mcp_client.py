@@ -5,12 +5,12 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from tooltrace._capture.outcomes import NO_RESULT, judge_result
-from tooltrace._capture.outcomes.envelopes import opened
-from tooltrace._capture.outcomes.verdict import AWAITING_INPUT
 from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded
-from tooltrace._span_format import PART_OF_KEY
+from tooltrace._model.span_format import PART_OF_KEY
+from tooltrace._rules.outcomes import NO_RESULT, judge_result
+from tooltrace._rules.outcomes.envelopes import opened
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
 from tooltrace.integrations._calls import Handle, Origin, enclosing_call, on_tool_span, start_call
 from tooltrace.integrations._mcp_sides import CLIENT, SERVER, awaited, interpret_reply, name_in
 from tooltrace.integrations._observing import NO_NEWS, REMOTE, Ending, end, observe

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from tooltrace._capture.outcomes import judge_flagged
-from tooltrace._capture.outcomes.verdict import AWAITING_INPUT
 from tooltrace._config.settings import service_was_chosen
+from tooltrace._rules.outcomes import judge_flagged
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
 from tooltrace.integrations._calls import Origin, configured_service, enclosing_call
 from tooltrace.integrations._observing import Ending
 

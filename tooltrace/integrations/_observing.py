@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from tooltrace._capture.outcomes import NO_RESULT, Verdict
 from tooltrace._guard import guarded
+from tooltrace._rules.outcomes import NO_RESULT, Verdict
 from tooltrace.integrations._calls import Handle
 
 _Value = TypeVar("_Value")

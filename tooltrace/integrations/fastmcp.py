@@ -13,11 +13,11 @@ from typing import Any
 
 from fastmcp.server.middleware import Middleware
 
-from tooltrace._capture.outcomes import judge_bad_arguments
-from tooltrace._capture.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
 from tooltrace._config.options import NO_OPTIONS
 from tooltrace._config.tools import Tool, strictest_privacy
 from tooltrace._guard import guarded
+from tooltrace._rules.outcomes import judge_bad_arguments
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
 from tooltrace.integrations._calls import (
     NO_ORIGIN,
     Handle,

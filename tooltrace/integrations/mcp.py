@@ -7,9 +7,9 @@ from typing import Any
 
 import mcp  # noqa: F401
 
-from tooltrace._capture.outcomes import judge_bad_arguments
-from tooltrace._capture.outcomes.verdict import UNKNOWN
 from tooltrace._guard import guarded
+from tooltrace._rules.outcomes import judge_bad_arguments
+from tooltrace._rules.outcomes.verdict import UNKNOWN
 from tooltrace.integrations._calls import NO_ORIGIN, Handle, on_tool_span, start_call
 from tooltrace.integrations._mcp_client import record_sent
 from tooltrace.integrations._mcp_sides import interpret_reply, served_by

@@ -10,17 +10,17 @@ from typing import Any, Self
 
 import agents
 
-from tooltrace._capture.outcomes import (
+from tooltrace._guard import guarded
+from tooltrace._model.record import Outcome
+from tooltrace._rules.builder import parse_arguments
+from tooltrace._rules.outcomes import (
     NO_RESULT,
     Verdict,
     judge_bad_arguments,
     judge_exception,
     validation,
 )
-from tooltrace._capture.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
-from tooltrace._guard import guarded
-from tooltrace._record import Outcome
-from tooltrace._rules.builder import parse_arguments
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
 from tooltrace.integrations._calls import Handle, Origin, start_call
 from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed

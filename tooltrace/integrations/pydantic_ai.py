@@ -14,11 +14,11 @@ from typing import Any
 import pydantic_ai
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 
-from tooltrace._capture.outcomes import Verdict, judge_bad_arguments, judge_exception, real_cause
-from tooltrace._capture.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
 from tooltrace._guard import guarded
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
 from tooltrace._rules.builder import parse_arguments
+from tooltrace._rules.outcomes import Verdict, judge_bad_arguments, judge_exception, real_cause
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
 from tooltrace.integrations._calls import Handle, Origin, enclosing_call, on_tool_span, start_call
 from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tooltrace._analysis.detectors.survey import Sample, example_ids
 from tooltrace._analysis.folding import fold
 from tooltrace._analysis.wording import quoted
-from tooltrace._record import PROCESS_DIED, Outcome
+from tooltrace._model.record import PROCESS_DIED, Outcome
 
 # How many of a tool's latest failures are read, and how few are too few.
 SAMPLED_FAILURES = 100

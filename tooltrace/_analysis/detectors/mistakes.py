@@ -13,7 +13,7 @@ from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey, judged
 from tooltrace._analysis.sql import within
 from tooltrace._analysis.wording import percent, quoted
-from tooltrace._record import UNKNOWN_TOOL, Outcome
+from tooltrace._model.record import UNKNOWN_TOOL, Outcome
 
 # Models slip now and then. A field is at fault when it fails in credibly more calls than this.
 BAD_ARGUMENT_SHARE = 0.02

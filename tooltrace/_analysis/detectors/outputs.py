@@ -14,7 +14,7 @@ from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import within
 from tooltrace._analysis.wording import percent
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
 
 # The P95 is over a limit exactly when more than this share of the results are.
 LARGE_SHARE = 0.05

@@ -6,7 +6,7 @@ from tooltrace._analysis.detectors.survey import Survey
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.sql import CONVERSATION, within
 from tooltrace._analysis.wording import counted, duration, percent
-from tooltrace._record import RISKS
+from tooltrace._model.record import RISKS
 
 # A cache is worth having if it would answer this many calls, this share of them, and save this
 # long on each.

@@ -8,8 +8,8 @@ from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey, each_of, 
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, ToolKey
 from tooltrace._analysis.wording import counted, duration, percent
-from tooltrace._journal_format import Started
-from tooltrace._record import TIMED, Outcome
+from tooltrace._model.journal_format import Started
+from tooltrace._model.record import TIMED, Outcome
 
 # A call is overdue when it has given no sign of life for this many times its tool's P95.
 OVERDUE_FACTOR = 10

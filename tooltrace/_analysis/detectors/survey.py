@@ -10,7 +10,7 @@ from tooltrace._analysis.confidence import chance_of_at_least
 from tooltrace._analysis.health import ToolHealth, ToolKey
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import within
-from tooltrace._record import UNKNOWN_TOOL
+from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._store import Session
 
 # The chance that one test raises a false alarm for any tool, were all of them right at its limit.

@@ -7,7 +7,7 @@ import msgspec
 from tooltrace._analysis.calls import CallFilter, calls, condition, extent
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views.latest import latest
-from tooltrace._record import CallRecord
+from tooltrace._model.record import CallRecord
 from tooltrace._store import Session
 
 PAGE_CALLS = 50

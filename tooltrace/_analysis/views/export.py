@@ -9,7 +9,7 @@ from itertools import islice
 import msgspec
 
 from tooltrace._analysis.calls import every_field
-from tooltrace._record import CallRecord
+from tooltrace._model.record import CallRecord
 
 _PIECE_CALLS = 1_000
 # What a spreadsheet would run. Some also take the full-width signs.

@@ -2,7 +2,7 @@
 
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import within
-from tooltrace._record import UNKNOWN_TOOL
+from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._store import Session
 
 MAX_NAMES = 2_000

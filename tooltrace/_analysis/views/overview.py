@@ -13,7 +13,7 @@ from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_TIMED, TOOL_ROW, within
 from tooltrace._analysis.views.buckets import Buckets
 from tooltrace._analysis.views.series import Values, outcome_series, success_series
-from tooltrace._record import FAILURES, UNKNOWN_TOOL, Outcome
+from tooltrace._model.record import FAILURES, UNKNOWN_TOOL, Outcome
 from tooltrace._store import Session
 
 _MAX_TREND_POINTS = 25

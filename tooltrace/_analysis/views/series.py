@@ -8,7 +8,7 @@ from tooltrace._analysis.confidence import ratio
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_TIMED, within
 from tooltrace._analysis.views.buckets import Buckets
-from tooltrace._record import FAILURES, Outcome
+from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._store import Dialect, Session
 
 Values = list[float | None]

@@ -14,7 +14,7 @@ from tooltrace._analysis.sql import within
 from tooltrace._analysis.views import arguments
 from tooltrace._analysis.views.buckets import Buckets
 from tooltrace._analysis.views.series import Latency, ToolSeries, latency, tool_series
-from tooltrace._record import UNKNOWN_TOOL, Outcome
+from tooltrace._model.record import UNKNOWN_TOOL, Outcome
 from tooltrace._store import Session
 
 _MAX_INVENTED_NAMES = 20

@@ -13,7 +13,7 @@ from typing import Any
 
 from langchain_core.tools import base
 
-from tooltrace._capture.outcomes import NO_RESULT
+from tooltrace._rules.outcomes import NO_RESULT
 from tooltrace.integrations._patcher import Hooks, Proceed
 
 _BASE = "langchain_core.tools.base"

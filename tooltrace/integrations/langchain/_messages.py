@@ -5,8 +5,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
-from tooltrace._capture.outcomes import Verdict
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
+from tooltrace._rules.outcomes import Verdict
 
 _LIMIT_NODE = "ToolCallLimitMiddleware"
 LIMIT_REACHED = Verdict(Outcome.DENIED, "call_limit")

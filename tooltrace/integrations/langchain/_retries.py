@@ -8,7 +8,7 @@ ends when that can no longer happen.
 from collections.abc import Hashable
 from contextlib import suppress
 
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
 from tooltrace.integrations._calls import Handle
 from tooltrace.integrations.langchain import _messages
 from tooltrace.integrations.langchain._runs import Held, Run, open_runs

@@ -12,8 +12,8 @@ from uuid import UUID
 
 from langchain_core.messages import AIMessage, ToolCall
 
-from tooltrace._capture.history import Recent
 from tooltrace._config.tools import Tool
+from tooltrace._rules.history import Recent
 from tooltrace.integrations._calls import NO_ORIGIN, Handle, Origin
 
 FRAMEWORK = "langchain"

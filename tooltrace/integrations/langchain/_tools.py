@@ -7,18 +7,18 @@ from typing import Any
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from tooltrace._capture.outcomes import (
+from tooltrace._config.options import NO_OPTIONS, Options
+from tooltrace._config.tools import Tool, hash_definition
+from tooltrace._guard import guarded
+from tooltrace._model.record import FAILURES, Outcome
+from tooltrace._rules.outcomes import (
     NO_RESULT,
     Verdict,
     judge_bad_arguments,
     judge_exception,
     judge_flagged,
 )
-from tooltrace._capture.parameters import Parameters
-from tooltrace._config.options import NO_OPTIONS, Options
-from tooltrace._config.tools import Tool, hash_definition
-from tooltrace._guard import guarded
-from tooltrace._record import FAILURES, Outcome
+from tooltrace._rules.parameters import Parameters
 from tooltrace.integrations._calls import Handle, start_call
 from tooltrace.integrations.langchain import _retries
 from tooltrace.integrations.langchain._internals import Invocation, failed_while_parsing, invocation

@@ -11,9 +11,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
-from tooltrace._capture.outcomes import Verdict
-from tooltrace._capture.outcomes.verdict import MALFORMED, UNKNOWN
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
+from tooltrace._rules.outcomes import Verdict
+from tooltrace._rules.outcomes.verdict import MALFORMED, UNKNOWN
 from tooltrace.integrations._calls import Handle, start_call
 from tooltrace.integrations.langchain import _messages
 from tooltrace.integrations.langchain._runs import Run, calls_taken, unplaced_runs

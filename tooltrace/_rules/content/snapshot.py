@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from tooltrace._capture.content.echoes import spellings
-from tooltrace._capture.content.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
-from tooltrace._capture.content.names import MAX_NAME, is_directory
-from tooltrace._capture.content.objects import Concealed, Named, Opaque, describe, unwrap
-from tooltrace._capture.content.redactor import CUT, REDACTED, Redactor
+from tooltrace._rules.content.echoes import spellings
+from tooltrace._rules.content.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
+from tooltrace._rules.content.names import MAX_NAME, is_directory
+from tooltrace._rules.content.objects import Concealed, Named, Opaque, describe, unwrap
+from tooltrace._rules.content.redactor import CUT, REDACTED, Redactor
 
 MAX_DEPTH = 64
 MAX_VALUES = 500_000

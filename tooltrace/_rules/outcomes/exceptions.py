@@ -3,12 +3,12 @@
 from functools import lru_cache
 from typing import Any
 
-from tooltrace._capture.content.attributes import class_lineage, lineage, stored
-from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.outcomes import validation
-from tooltrace._capture.outcomes.reasons import reports_timeout
-from tooltrace._capture.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, Verdict
-from tooltrace._record import FAILURES, Outcome
+from tooltrace._model.record import FAILURES, Outcome
+from tooltrace._rules.content.attributes import class_lineage, lineage, stored
+from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.outcomes import validation
+from tooltrace._rules.outcomes.reasons import reports_timeout
+from tooltrace._rules.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, Verdict
 
 _MAX_WRAPPERS = 8
 _RAISED = (Outcome.ERROR, "exception")

@@ -2,14 +2,14 @@
 
 import re
 
-from tooltrace._capture.content import names
-from tooltrace._capture.content.assignments import find_assigned
-from tooltrace._capture.content.echoes import find_echoes
-from tooltrace._capture.content.hints import ASSIGNMENTS, CREDENTIALS, KEYS, hints_in
-from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.content.names import Kind
-from tooltrace._capture.content.shapes import MIN_KEY_RUN, UNSEEN, Span, find_credentials, find_keys
 from tooltrace._config import RedactRule
+from tooltrace._rules.content import names
+from tooltrace._rules.content.assignments import find_assigned
+from tooltrace._rules.content.echoes import find_echoes
+from tooltrace._rules.content.hints import ASSIGNMENTS, CREDENTIALS, KEYS, hints_in
+from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.content.names import Kind
+from tooltrace._rules.content.shapes import MIN_KEY_RUN, UNSEEN, Span, find_credentials, find_keys
 
 REDACTED = "[REDACTED]"
 CUT = "…"

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from tooltrace._capture.content.lazy_pattern import lazy
+from tooltrace._rules.content.lazy_pattern import lazy
 
 # Longer names are judged by their end.
 MAX_NAME = 80

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.json import format as reformat
 
-from tooltrace._capture.content.fitting import fit
-from tooltrace._capture.content.hasher import Hasher
-from tooltrace._capture.content.json_text import (
+from tooltrace._model.record import FIELDS
+from tooltrace._rules.content.fitting import fit
+from tooltrace._rules.content.hasher import Hasher
+from tooltrace._rules.content.json_text import (
     MAX_MEASURED_CHARS,
     StandIn,
     dump,
     dump_if_plain,
     encode,
 )
-from tooltrace._capture.content.redactor import CUT, Redactor
-from tooltrace._capture.content.snapshot import Snapshot, flat_texts
-from tooltrace._capture.content.tokens import MEDIA_TOKENS, estimate_tokens, is_media
-from tooltrace._record import FIELDS
+from tooltrace._rules.content.redactor import CUT, Redactor
+from tooltrace._rules.content.snapshot import Snapshot, flat_texts
+from tooltrace._rules.content.tokens import MEDIA_TOKENS, estimate_tokens, is_media
 
 MAX_PREVIEW_CHARS = FIELDS["output_preview"].limit
 # Enough to fill a preview.

@@ -1,9 +1,9 @@
 """The output of a program: the exit code that a shell tool states, and Python's tracebacks."""
 
-from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.outcomes.reasons import CLASS_NAME, explain, reports_timeout
-from tooltrace._capture.outcomes.verdict import SUCCESS, Verdict
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
+from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.outcomes.reasons import CLASS_NAME, explain, reports_timeout
+from tooltrace._rules.outcomes.verdict import SUCCESS, Verdict
 
 TAIL_CHARS = 2000
 _LINE_CHARS = 300

@@ -6,7 +6,7 @@ characters starts, or cannot fail once it has begun.
 
 from collections.abc import Iterator
 
-from tooltrace._capture.content.lazy_pattern import lazy
+from tooltrace._rules.content.lazy_pattern import lazy
 
 Span = tuple[int, int]
 

@@ -6,7 +6,7 @@ The span's own ids, start and end are the record's `trace_id`, `span_id`, `start
 
 from collections.abc import Mapping
 
-from tooltrace._record import FIELDS
+from tooltrace._model.record import FIELDS
 
 SCOPE = "tooltrace"
 OPERATION_KEY = "gen_ai.operation.name"

@@ -22,7 +22,7 @@ from pathlib import Path
 import msgspec
 
 from tooltrace._errors import InputError
-from tooltrace._record import CallEvent, CallRecord, Outcome
+from tooltrace._model.record import CallEvent, CallRecord, Outcome
 
 FORMAT = 1
 JOURNAL_FOLDER = "journal"

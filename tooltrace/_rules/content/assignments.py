@@ -7,9 +7,9 @@ it keeps, so it takes linear time.
 import re
 from collections.abc import Callable, Iterator
 
-from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.content.names import MAX_NAME, Kind, is_directory
-from tooltrace._capture.content.shapes import Span
+from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.content.names import MAX_NAME, Kind, is_directory
+from tooltrace._rules.content.shapes import Span
 
 _NAME_AND_SEPARATOR = lazy(
     r"""(?x) (?<![\w.-]) (?=(?P<dashes>--)?) (?P<name>[\w.-]++) (?:

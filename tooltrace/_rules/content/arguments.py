@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from tooltrace._capture.content.fitting import fit
-from tooltrace._capture.content.hasher import Hasher
-from tooltrace._capture.content.json_text import dump_sorted, encode, encode_sorted
-from tooltrace._capture.content.objects import MAX_HASHED_BYTES
-from tooltrace._capture.content.redactor import REDACTED, Redactor
-from tooltrace._capture.content.snapshot import Snapshot, flat_texts
-from tooltrace._record import AttributeValue
+from tooltrace._model.record import AttributeValue
+from tooltrace._rules.content.fitting import fit
+from tooltrace._rules.content.hasher import Hasher
+from tooltrace._rules.content.json_text import dump_sorted, encode, encode_sorted
+from tooltrace._rules.content.objects import MAX_HASHED_BYTES
+from tooltrace._rules.content.redactor import REDACTED, Redactor
+from tooltrace._rules.content.snapshot import Snapshot, flat_texts
 
 MAX_ARGUMENT_CHARS = 2_000
 MAX_ATTRIBUTE_CHARS = 500

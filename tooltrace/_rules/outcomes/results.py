@@ -3,17 +3,17 @@
 from itertools import islice
 from typing import Any
 
-from tooltrace._capture.content.attributes import stored
-from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.outcomes import envelopes
-from tooltrace._capture.outcomes.exceptions import judge_exception
-from tooltrace._capture.outcomes.field_rules import RULE_KEYS, judge_fields
-from tooltrace._capture.outcomes.literals import Reader, first_string
-from tooltrace._capture.outcomes.reasons import explain
-from tooltrace._capture.outcomes.shell import judge_closing
-from tooltrace._capture.outcomes.text_rules import judge_text
-from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, SUCCESS, Verdict
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
+from tooltrace._rules.content.attributes import stored
+from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.outcomes import envelopes
+from tooltrace._rules.outcomes.exceptions import judge_exception
+from tooltrace._rules.outcomes.field_rules import RULE_KEYS, judge_fields
+from tooltrace._rules.outcomes.literals import Reader, first_string
+from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.shell import judge_closing
+from tooltrace._rules.outcomes.text_rules import judge_text
+from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, SUCCESS, Verdict
 
 _FLAG_RULE = "error_flag"
 _MAX_DEPTH = 8

@@ -1,14 +1,14 @@
 """Who decides an attempt's outcome: a framework's flag, the tool, `error_if`, then the rules."""
 
-from tooltrace._capture.content import result_text
-from tooltrace._capture.outcomes.envelopes import carries_error_flag, result_content
-from tooltrace._capture.outcomes.exceptions import judge_bad_arguments, judge_exception
-from tooltrace._capture.outcomes.reasons import explain
-from tooltrace._capture.outcomes.results import judge_flagged, judge_result
-from tooltrace._capture.outcomes.verdict import RETURNED_ERROR, SUCCESS, Verdict
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._guard import warn_once
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
+from tooltrace._rules.content import result_text
+from tooltrace._rules.outcomes.envelopes import carries_error_flag, result_content
+from tooltrace._rules.outcomes.exceptions import judge_bad_arguments, judge_exception
+from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.results import judge_flagged, judge_result
+from tooltrace._rules.outcomes.verdict import RETURNED_ERROR, SUCCESS, Verdict
 
 # The result of an attempt that did not return. None is a result like any other.
 NO_RESULT = object()

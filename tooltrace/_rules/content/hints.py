@@ -3,7 +3,7 @@
 import re
 import string
 
-from tooltrace._capture.content import names, shapes
+from tooltrace._rules.content import names, shapes
 
 KEYS, CREDENTIALS, ASSIGNMENTS = 1, 2, 4
 

@@ -3,18 +3,18 @@
 from functools import cache
 from itertools import chain
 
-from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.outcomes import shell
-from tooltrace._capture.outcomes.cues import Cues
-from tooltrace._capture.outcomes.reasons import (
+from tooltrace._model.record import Outcome
+from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.outcomes import shell
+from tooltrace._rules.outcomes.cues import Cues
+from tooltrace._rules.outcomes.reasons import (
     CLASS_NAME,
     INTERRUPTION,
     REFUSAL,
     UNKNOWN_TOOL,
     explain,
 )
-from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, SUCCESS, Verdict
-from tooltrace._record import Outcome
+from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, SUCCESS, Verdict
 
 HEAD_CHARS = 300
 # A document may well open with "Cannot" or "Invalid". A result this short is a reply.

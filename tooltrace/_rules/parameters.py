@@ -7,8 +7,8 @@ from functools import partial
 from traceback import walk_tb
 from typing import Any
 
-from tooltrace._capture.outcomes import Verdict, judge_bad_arguments
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
+from tooltrace._rules.outcomes import Verdict, judge_bad_arguments
 
 # Types that a framework fills in, and the model never sees.
 _INJECTED = re.compile(

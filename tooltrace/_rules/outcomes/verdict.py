@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
 
 RETURNED_ERROR = "returned_error"
 MAX_ERROR_TYPE = 64

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from urllib.parse import quote, quote_plus
 
-from tooltrace._capture.content.shapes import Span
+from tooltrace._rules.content.shapes import Span
 
 MAX_SECRETS = 32
 _MIN_LENGTH = 4

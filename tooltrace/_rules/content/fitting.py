@@ -5,9 +5,9 @@ import math
 from json.encoder import encode_basestring as quote
 from typing import Any
 
-from tooltrace._capture.content.json_text import StandIn
-from tooltrace._capture.content.redactor import CUT, REDACTED, Redactor
-from tooltrace._capture.content.snapshot import MAX_DEPTH
+from tooltrace._rules.content.json_text import StandIn
+from tooltrace._rules.content.redactor import CUT, REDACTED, Redactor
+from tooltrace._rules.content.snapshot import MAX_DEPTH
 
 _CUT_JSON = quote(CUT)
 # Entries are dropped from the end rather than all cut to less than this.

@@ -3,7 +3,7 @@
 The weights were fitted to `o200k_base`. `benchmarks/tokens.py` measures their error.
 """
 
-from tooltrace._capture.content.attributes import stored
+from tooltrace._rules.content.attributes import stored
 
 # Providers charge for an image by its size. This is about a megapixel.
 MEDIA_TOKENS = 1_000

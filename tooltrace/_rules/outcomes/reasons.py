@@ -1,9 +1,9 @@
 """Given that a call failed, reads from its message which way, and the error's type."""
 
-from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.outcomes import validation
-from tooltrace._capture.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, Verdict
-from tooltrace._record import FAILURES, Outcome
+from tooltrace._model.record import FAILURES, Outcome
+from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.outcomes import validation
+from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, Verdict
 
 _REASON_CHARS = 300
 _LABEL = r"^\W{0,8}(?:(?:tool_use_)?error\W{1,4}|错误\W{1,4}|mcp error -\d{1,5}: ){0,2}"

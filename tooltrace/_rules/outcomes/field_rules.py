@@ -3,14 +3,14 @@
 from enum import Enum
 from typing import Any
 
-from tooltrace._capture.content.attributes import stored
-from tooltrace._capture.content.lazy_pattern import lazy
-from tooltrace._capture.outcomes.envelopes import first_text
-from tooltrace._capture.outcomes.reasons import explain, outcome_of
-from tooltrace._capture.outcomes.shell import judge_exit
-from tooltrace._capture.outcomes.text_rules import judge_text
-from tooltrace._capture.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, SUCCESS, Verdict
-from tooltrace._record import Outcome
+from tooltrace._model.record import Outcome
+from tooltrace._rules.content.attributes import stored
+from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.outcomes.envelopes import first_text
+from tooltrace._rules.outcomes.reasons import explain, outcome_of
+from tooltrace._rules.outcomes.shell import judge_exit
+from tooltrace._rules.outcomes.text_rules import judge_text
+from tooltrace._rules.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, SUCCESS, Verdict
 
 _EXIT_KEYS = ("returncode", "return_code", "returnCode", "exit_code", "exitCode", "exit_status")
 _ERROR_KEYS = ("error", "Error", "error_message", "errorMessage", "error_msg", "err", "错误")

@@ -1,0 +1,18 @@
+"""Turns arguments, results and messages into bounded text with the secrets masked."""
+
+from tooltrace._rules.content.arguments import Arguments, capture_arguments, capture_attribute
+from tooltrace._rules.content.hasher import Hasher
+from tooltrace._rules.content.output import Output, capture_output, measure_output, result_text
+from tooltrace._rules.content.redactor import Redactor
+
+__all__ = [
+    "Arguments",
+    "Hasher",
+    "Output",
+    "Redactor",
+    "capture_arguments",
+    "capture_attribute",
+    "capture_output",
+    "measure_output",
+    "result_text",
+]
