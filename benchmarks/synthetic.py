@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tooltrace._model import journal_format
 from tooltrace._model.record import FAILURES, RISKS, CallEvent, CallRecord, Outcome
-from tooltrace._store import database, open_store
-from tooltrace._store.batch import MAX_CALLS
+from tooltrace._store import open_store
+from tooltrace._store.local import database
+from tooltrace._store.local.batch import MAX_CALLS
 
 PERIOD = timedelta(days=7)
 _SEGMENT_BYTES = 8 * 2**20

@@ -16,7 +16,8 @@ from support import released
 from support.processes import ROOT, run, run_python, running
 from tooltrace._errors import InputError
 from tooltrace._model.record import FIELDS
-from tooltrace._store import database, migrations, open_store
+from tooltrace._store import open_store
+from tooltrace._store.local import database, migrations
 
 WRITER = """
     import sys, tooltrace
@@ -111,7 +112,7 @@ def test_every_field_has_its_migration(released_store, store, tmp_path):
 def test_a_migration_killed_after_any_statement_loses_nothing(released_store, store, tmp_path):
     killed_after = """
         import os, sys, tooltrace
-        from tooltrace._store import migrations
+        from tooltrace._store.local import migrations
 
         class Dying:
             def __init__(self, database):

@@ -18,7 +18,7 @@ from tooltrace._analysis.reader import read
 from tooltrace._cli._reading import store_flag
 from tooltrace._model import journal_format
 from tooltrace._model.record import CallEvent
-from tooltrace._store import loader
+from tooltrace._store.local import loader
 
 HOSTILE = "\x1b]0;x\x07\x9b2J\u202e[red]:smile:[/oops]\r\n"
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from support.processes import ROOT, run, run_cli
-from tooltrace._store.clickhouse_script import SCRIPT
+from tooltrace._store.clickhouse.script import SCRIPT
 
 
 def contents(folder):

@@ -23,7 +23,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from support.processes import ROOT, free_port, running, wait_for
 from tooltrace._sinks.spans import Spans
-from tooltrace._store.clickhouse_script import SCRIPT
+from tooltrace._store.clickhouse.script import SCRIPT
 
 USER, PASSWORD = "reader", "s3cret/p@ss#word"
 _AUTHORIZATION = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()

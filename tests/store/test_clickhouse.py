@@ -21,7 +21,7 @@ from tooltrace import read
 from tooltrace._errors import InputError
 from tooltrace._model.record import FAILURES, CallEvent
 from tooltrace._store import Dropped, open_store
-from tooltrace._store.clickhouse_address import Address
+from tooltrace._store.clickhouse.address import Address
 
 AGENT = """
     import asyncio, contextlib, functools, tooltrace

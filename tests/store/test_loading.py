@@ -15,7 +15,8 @@ from support.stores import fill_store, make_record, start_line, write_segment
 from tooltrace._model import journal_format
 from tooltrace._model.journal_format import Happened, encode_end, encode_line
 from tooltrace._model.record import CallEvent, CallRecord, Outcome
-from tooltrace._store import Dropped, batch, loader, open_store
+from tooltrace._store import Dropped, open_store
+from tooltrace._store.local import batch, loader
 
 
 def read(folder):

@@ -15,7 +15,8 @@ from support.processes import ROOT, run_python
 from support.stores import fill_store, make_record
 from tooltrace._errors import InputError
 from tooltrace._model.record import CallEvent, CallRecord, Outcome
-from tooltrace._store import Dropped, batch, open_store, schema
+from tooltrace._store import Dropped, open_store
+from tooltrace._store.local import batch, schema
 
 
 def stored(folder):

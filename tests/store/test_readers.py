@@ -14,12 +14,16 @@ from support.processes import run_python, running
 from support.stores import fill_store, make_record, start_line, write_segment
 from tooltrace._errors import InputError
 from tooltrace._model.journal_format import encode_end, list_segments
-from tooltrace._store import Dropped, database, migrations, open_store
+from tooltrace._store import Dropped, open_store
+from tooltrace._store.local import database, migrations
 
 READER = """
     import os, sys
     from pathlib import Path
-    from tooltrace._store import batch, loader, open_store, schema
+    from tooltrace._store.local import batch
+    from tooltrace._store.local import loader
+    from tooltrace._store import open_store
+    from tooltrace._store.local import schema
     store = open_store(Path(os.environ["TOOLTRACE_STORE"]))
     batch.MAX_CALLS = 50
 """

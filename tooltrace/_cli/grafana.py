@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from tooltrace._errors import InputError
-from tooltrace._store.clickhouse_script import SCRIPT
+from tooltrace._store.clickhouse.script import SCRIPT
 
 # What was last written, in `sha256sum`'s format. It tells an older version from the user's edit.
 _CHECKSUMS = ".tooltrace.sha256"

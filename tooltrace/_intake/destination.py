@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tooltrace import _config
 from tooltrace._errors import InputError
-from tooltrace._store import database
-from tooltrace._store.local import LocalStore
+from tooltrace._store.local import database
+from tooltrace._store.local.store import LocalStore
 
 
 def local_store(given: str | None) -> LocalStore:

@@ -16,7 +16,7 @@ from tooltrace._intake.linking import store_calls
 from tooltrace._intake.received import Received
 from tooltrace._intake.screen import Screen
 from tooltrace._model.record import CallRecord
-from tooltrace._store.local import LocalStore
+from tooltrace._store.local.store import LocalStore
 
 # Spans are compared with each other in groups of this many.
 _GROUP = 10_000

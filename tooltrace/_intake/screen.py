@@ -12,7 +12,7 @@ from tooltrace._model import journal_format
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.builder import RecordBuilder
 from tooltrace._rules.content import Hasher, Redactor
-from tooltrace._store import lines
+from tooltrace._store.local import lines
 
 
 class Screen:

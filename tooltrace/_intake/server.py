@@ -24,7 +24,7 @@ from tooltrace._errors import InputError
 from tooltrace._intake import access, bodies, otlp
 from tooltrace._intake.files import parse_json
 from tooltrace._intake.service import PATIENCE_SECONDS, Service, UnavailableError
-from tooltrace._store import database
+from tooltrace._store.local import database
 
 _PROTOBUF = "application/x-protobuf"
 _JSON = "application/json"

@@ -16,7 +16,7 @@ from tooltrace._intake.otlp import Span
 from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
 from tooltrace._store import RunningCall, Session
-from tooltrace._store.local import LocalStore
+from tooltrace._store.local.store import LocalStore
 
 # Exporters and Prometheus give up after 10 s. A request may wait this long twice.
 PATIENCE_SECONDS = 3

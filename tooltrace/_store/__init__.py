@@ -34,10 +34,10 @@ def open_store(location: StoreLocation) -> Store:
         raise InputError("the store is off: name one with --store or TOOLTRACE_STORE")
     if isinstance(location, str):
         require_extra("clickhouse", "clickhouse_connect")
-        from tooltrace._store.clickhouse import ClickHouseStore
-        from tooltrace._store.clickhouse_address import Address
+        from tooltrace._store.clickhouse.address import Address
+        from tooltrace._store.clickhouse.store import ClickHouseStore
 
         return ClickHouseStore(Address.parse(location))
-    from tooltrace._store.local import LocalStore
+    from tooltrace._store.local.store import LocalStore
 
     return LocalStore(location)

@@ -7,7 +7,7 @@ from datetime import timedelta
 from duckdb import DuckDBPyConnection
 
 from tooltrace._errors import InputError
-from tooltrace._store import schema
+from tooltrace._store.local import schema
 
 _VARIABLE = "TOOLTRACE_RETENTION"
 _DEFAULT = "30d"

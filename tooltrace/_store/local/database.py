@@ -16,7 +16,7 @@ from duckdb import DuckDBPyConnection
 
 from tooltrace._errors import InputError
 from tooltrace._model import journal_format
-from tooltrace._store import migrations, schema
+from tooltrace._store.local import migrations, schema
 
 FOLDER = "database"
 LOCK_TIMEOUT_SECONDS = 120

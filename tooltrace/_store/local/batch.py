@@ -12,7 +12,7 @@ import msgspec
 from duckdb import DuckDBPyConnection
 
 from tooltrace._model.record import CallRecord
-from tooltrace._store import schema
+from tooltrace._store.local import schema
 
 # Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.
 MAX_CALLS = 122_880

@@ -1,7 +1,7 @@
 """The script that sets up ClickHouse's views, and upgrades those of an earlier release."""
 
 from tooltrace._model.record import FIELDS
-from tooltrace._store.span_columns import SELECT_CALLS, optional_type
+from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, optional_type
 
 VIEW = "tooltrace_calls"
 _FIRST_ADDED = list(FIELDS).index("model")

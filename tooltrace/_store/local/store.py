@@ -11,10 +11,10 @@ import duckdb
 from tooltrace._errors import InputError
 from tooltrace._model import journal_format
 from tooltrace._model.record import CallRecord
-from tooltrace._store import database, lines, loader, open_calls, retention, schema
-from tooltrace._store.batch import Batch, remove_leftovers
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.interface import Dropped, OnProgress, Row, RunningCall, Session, Store
+from tooltrace._store.local import database, lines, loader, open_calls, retention, schema
+from tooltrace._store.local.batch import Batch, remove_leftovers
 
 _CHUNK_ROWS = 2048
 

@@ -12,8 +12,9 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from tooltrace._errors import InputError
 from tooltrace._model.record import FIELDS, CallRecord
-from tooltrace._store.clickhouse_address import Address
-from tooltrace._store.clickhouse_script import VIEW
+from tooltrace._store.clickhouse.address import Address
+from tooltrace._store.clickhouse.script import VIEW
+from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, SPANS, optional_type
 from tooltrace._store.dialect import ClickHouseDialect
 from tooltrace._store.interface import (
     PARAMETER,
@@ -24,7 +25,6 @@ from tooltrace._store.interface import (
     Session,
     Store,
 )
-from tooltrace._store.span_columns import SELECT_CALLS, SPANS, optional_type
 
 # A filter is only applied before LIMIT BY if it is on these columns, hence more than the id.
 _FROM_SPANS = f"SELECT * FROM ({SELECT_CALLS}) LIMIT 1 BY started_at, service, tool, id"

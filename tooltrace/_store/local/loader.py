@@ -19,12 +19,12 @@ from duckdb import DuckDBPyConnection
 from tooltrace._model import journal_format
 from tooltrace._model.journal_format import SEGMENT_BYTES, Dropped, Happened, Started
 from tooltrace._model.record import CallRecord
-from tooltrace._store import lines, open_calls, schema
-from tooltrace._store.batch import Batch
-from tooltrace._store.database import FOLDER
 from tooltrace._store.interface import OnProgress
-from tooltrace._store.lines import Ended
-from tooltrace._store.open_calls import OpenCall
+from tooltrace._store.local import lines, open_calls, schema
+from tooltrace._store.local.batch import Batch
+from tooltrace._store.local.database import FOLDER
+from tooltrace._store.local.lines import Ended
+from tooltrace._store.local.open_calls import OpenCall
 
 MAX_LINE_BYTES = 2**20
 _LONG_LOAD_BYTES = 32 * 2**20

@@ -10,7 +10,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from tooltrace._errors import InputError
-from tooltrace._store import schema
+from tooltrace._store.local import schema
 
 
 def _add_columns(*fields: str) -> str:

@@ -1,0 +1,1 @@
+"""The store in a folder: its journal, loading, database and migrations."""
