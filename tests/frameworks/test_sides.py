@@ -20,10 +20,10 @@ import tooltrace
 from support.frameworks import LangChain, OpenAIAgents, PydanticAI, fastmcp_server, sdk_server
 from support.otlp import stored
 from support.processes import free_port
-from tooltrace._intake.conversion import convert
 from tooltrace._intake.destination import local_store
+from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
 from tooltrace._intake.linking import store_calls
-from tooltrace._intake.otlp import spans_in_protobuf
 from tooltrace._intake.screen import Screen
 
 

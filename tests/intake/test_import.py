@@ -16,8 +16,9 @@ from support.otlp import export, span, stored, tool_span
 from support.processes import outside_data, run_cli
 from support.stores import fill_store, make_record
 from tooltrace._errors import InputError
-from tooltrace._intake import conversion, files
+from tooltrace._intake import files
 from tooltrace._intake.destination import local_store
+from tooltrace._intake.formats.otlp import conversion
 from tooltrace._intake.importing import import_files
 from tooltrace._intake.screen import Screen
 from tooltrace._model.record import FIELDS, CallEvent, CallRecord

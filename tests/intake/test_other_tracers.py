@@ -16,9 +16,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import tooltrace
 from support.otlp import TRACE, any_value, export, span, stored, tool_span
 from tooltrace._errors import InputError
-from tooltrace._intake import otlp
-from tooltrace._intake.conversion import convert
-from tooltrace._intake.otlp import spans_in_protobuf
+from tooltrace._intake.formats.otlp import decoding as otlp
+from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
 from tooltrace._intake.screen import Screen
 
 ARGUMENTS = {"city": "北京", "password": "hunter22"}
@@ -259,7 +259,7 @@ def test_another_tracers_span_of_a_call_in_the_journal_is_not_counted(
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
     from tooltrace._intake.destination import local_store
-    from tooltrace._intake.service import Service
+    from tooltrace._services.serve.service import Service
 
     def send():
         theirs = [each for each in outputs.spans() if each.name == "theirs"]

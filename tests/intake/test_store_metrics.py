@@ -12,11 +12,11 @@ import tooltrace
 from support.otlp import samples, serving, stored, total
 from support.processes import free_port, require_program, run_python, running, wait_for
 from support.stores import fill_store, make_record, write_segment
-from tooltrace._intake import service as services
 from tooltrace._intake.destination import local_store
-from tooltrace._intake.service import Service, UnavailableError
 from tooltrace._model import journal_format
 from tooltrace._model.record import Outcome
+from tooltrace._services.serve import service as services
+from tooltrace._services.serve.service import Service, UnavailableError
 from tooltrace._sinks.metrics import MAX_ERROR_TYPES_PER_TOOL, MAX_TOOLS, Metrics
 
 

@@ -24,9 +24,9 @@ def command(store: str | None, host: str, port: int) -> None:
     """Serve a store's /metrics, and take OTLP/HTTP spans into it."""
     require_extra("serve", "starlette", "uvicorn")
     from tooltrace._cli._terminal import explain
-    from tooltrace._intake import access, server
     from tooltrace._intake.destination import local_store
-    from tooltrace._intake.service import Service
+    from tooltrace._services.serve import access, server
+    from tooltrace._services.serve.service import Service
 
     opened, token = local_store(store), access.configured_token()
     with access.listen(host, port, token) as listener:

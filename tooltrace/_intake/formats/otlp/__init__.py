@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tooltrace._intake.conversion import convert
-from tooltrace._intake.otlp import ENVELOPE_KEYS, spans_in_json
+from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.decoding import ENVELOPE_KEYS, spans_in_json
 from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
 

@@ -9,8 +9,8 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from tooltrace._intake.totals import Distribution, Totals
 from tooltrace._model.record import Outcome
+from tooltrace._services.serve.totals import Distribution, Totals
 from tooltrace._sinks.metrics import DURATION_BUCKETS, OUTPUT_BUCKETS, Metrics
 from tooltrace._store import RunningCall
 

@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any, NamedTuple
 
-from tooltrace._intake.otlp import Span
+from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._model.span_format import PART_OF_KEY
 from tooltrace._rules.outcomes import NO_RESULT
 

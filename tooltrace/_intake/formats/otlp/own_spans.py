@@ -1,9 +1,9 @@
 """Reads a record back from a span that tooltrace wrote."""
 
 from tooltrace._intake.files import parse_json
-from tooltrace._intake.otlp import Span
+from tooltrace._intake.formats.otlp.decoding import Span
+from tooltrace._intake.formats.otlp.span_facts import common_fields, moment, seconds_of
 from tooltrace._intake.screen import Screen
-from tooltrace._intake.span_facts import common_fields, moment, seconds_of
 from tooltrace._model import span_format
 from tooltrace._model.record import CallRecord
 

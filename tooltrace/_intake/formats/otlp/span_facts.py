@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from tooltrace._errors import InputError
-from tooltrace._intake.otlp import Span
+from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._model.span_format import fields_in_resource
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from tooltrace._errors import InputError
-from tooltrace._intake import exposition, totals
-from tooltrace._intake.conversion import convert
+from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.linking import store_calls
-from tooltrace._intake.otlp import Span
 from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
+from tooltrace._services.serve import exposition, totals
 from tooltrace._store import RunningCall, Session
 from tooltrace._store.local.store import LocalStore
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from itertools import islice
 
 from tooltrace._errors import InputError
-from tooltrace._intake import dialects, other_spans, own_spans
-from tooltrace._intake.models import Models
-from tooltrace._intake.otlp import Span
+from tooltrace._intake.formats.otlp import dialects, other_spans, own_spans
+from tooltrace._intake.formats.otlp.decoding import Span
+from tooltrace._intake.formats.otlp.models import Models
 from tooltrace._intake.received import Converted, Received
 from tooltrace._intake.screen import Screen
 

@@ -1,12 +1,12 @@
 """Makes a record of a tool span that another tracer wrote."""
 
 from tooltrace._errors import InputError
-from tooltrace._intake import dialects
-from tooltrace._intake.otlp import Span
+from tooltrace._intake.formats.otlp import dialects
+from tooltrace._intake.formats.otlp.decoding import Span
+from tooltrace._intake.formats.otlp.span_facts import common_fields, seconds_of
+from tooltrace._intake.formats.otlp.verdicts import judge_span
 from tooltrace._intake.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
 from tooltrace._intake.screen import Screen, storable
-from tooltrace._intake.span_facts import common_fields, seconds_of
-from tooltrace._intake.verdicts import judge_span
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.outcomes import NO_RESULT
 

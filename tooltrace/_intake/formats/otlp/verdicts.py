@@ -2,8 +2,8 @@
 
 import re
 
-from tooltrace._intake.dialects import Result
-from tooltrace._intake.otlp import Span
+from tooltrace._intake.formats.otlp.decoding import Span
+from tooltrace._intake.formats.otlp.dialects import Result
 from tooltrace._intake.received import CARRIERS, VAGUE_TYPES
 from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._rules.outcomes import (

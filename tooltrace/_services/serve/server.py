@@ -21,9 +21,10 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from tooltrace._errors import InputError
-from tooltrace._intake import access, bodies, otlp
 from tooltrace._intake.files import parse_json
-from tooltrace._intake.service import PATIENCE_SECONDS, Service, UnavailableError
+from tooltrace._intake.formats.otlp import decoding as otlp
+from tooltrace._services.serve import access, bodies
+from tooltrace._services.serve.service import PATIENCE_SECONDS, Service, UnavailableError
 from tooltrace._store.local import database
 
 _PROTOBUF = "application/x-protobuf"

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 
-from tooltrace._intake.dialects import MODEL_KEYS, tool_name
-from tooltrace._intake.otlp import Span
+from tooltrace._intake.formats.otlp.decoding import Span
+from tooltrace._intake.formats.otlp.dialects import MODEL_KEYS, tool_name
 
 _KIND_KEYS = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type")
 
