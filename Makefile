@@ -32,7 +32,7 @@ test-oldest: $(BIN)/uv
 	$(BIN)/uv pip install -q --python .venv-oldest -e . langchain pytest pytest-timeout hypothesis \
 		langchain-core==$(OLDEST_LANGCHAIN_CORE) "langgraph<1.0.6" "langgraph-prebuilt<1.0.6" \
 		"langgraph-checkpoint<4"
-	.venv-oldest/bin/pytest -q tests/langchain tests/registry/test_with_langchain.py
+	.venv-oldest/bin/pytest -q tests/integrations/langchain tests/registry/test_with_langchain.py
 
 # Grafana's schema. Without npm, the tests that need it say so.
 $(SCHEMA)/node_modules: $(SCHEMA)/package.json
