@@ -5,6 +5,7 @@ import random
 import re
 import string
 import uuid
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -270,7 +271,7 @@ def test_a_plain_attribute_keeps_its_type(value):
 
 
 def test_other_attributes_become_masked_bounded_text():
-    attribute = Redactor().attribute
+    attribute = partial(capture_attribute, redactor=Redactor())
     assert attribute("api_key", 12345) == MASK
     assert attribute("note", "saw hunter22", ("hunter22",)) == f"saw {MASK}"
     assert json.loads(attribute("db", {"password": "x"})) == {"password": MASK}
