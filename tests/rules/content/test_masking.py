@@ -273,7 +273,7 @@ def test_a_plain_attribute_keeps_its_type(value):
 def test_other_attributes_become_masked_bounded_text():
     attribute = partial(capture_attribute, redactor=Redactor())
     assert attribute("api_key", 12345) == MASK
-    assert attribute("note", "saw hunter22", ("hunter22",)) == f"saw {MASK}"
+    assert attribute("note", "saw hunter22", known=("hunter22",)) == f"saw {MASK}"
     assert json.loads(attribute("db", {"password": "x"})) == {"password": MASK}
     assert attribute("n", 2**63) == str(2**63)
     assert attribute("n", float("nan")) == "NaN"
