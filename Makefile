@@ -3,15 +3,21 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 OLDEST_LANGCHAIN_CORE = $(shell sed -n 's/.*"langchain-core>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 
+FRAMEWORKS_VENV ?= .venv-frameworks
+
 SCHEMA = tests/prometheus/schema
 
-.PHONY: demo test lint bench test-oldest
+.PHONY: demo test lint bench test-frameworks test-oldest
 
 demo: $(VENV)/.product
 	$(BIN)/tooltrace demo
 
 test: $(VENV)/.development $(SCHEMA)/node_modules
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# The frameworks whose pins clash with those of `make test`, in an environment of their own.
+test-frameworks: $(FRAMEWORKS_VENV)/.installed
+	$(FRAMEWORKS_VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile tests/frameworks
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -50,4 +56,9 @@ $(VENV)/.product: pyproject.toml | $(BIN)/uv
 $(VENV)/.development: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e ".[all]" \
 		--group test --group lint
+	touch $@
+
+$(FRAMEWORKS_VENV)/.installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python $(FRAMEWORKS_VENV)
+	$(BIN)/uv pip install -q --python $(FRAMEWORKS_VENV) -e . --group frameworks
 	touch $@

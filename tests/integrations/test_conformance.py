@@ -1,166 +1,24 @@
 """Every framework in every situation gives what the table in docs/frameworks.md says."""
 
-import asyncio
 import itertools
-import re
 import socket
 
 import pytest
-from mcp.types import InputRequiredResult
-from pydantic import TypeAdapter
 
 import tooltrace
-from support.frameworks import DRIVERS, NotOffered, OverMCP
-from support.processes import ROOT
-from tooltrace._model.record import FAILURES
-
-ORDER = ("find", {"order": 7})
-SITUATIONS = {}
-
-
-def situation(row):
-    return lambda function: SITUATIONS.setdefault(row, function)
-
-
-def finder(*answers):
-    """A tool that gives these answers in turn, raising those that are exceptions."""
-    left = list(answers)
-
-    async def find(order: int):
-        """Find an order."""
-        answer = left.pop(0)
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    return find
-
-
-@situation("Returns a result")
-def success(driver):
-    return driver.run([finder("shipped")], ORDER)
-
-
-@situation("Raises `KeyError`")
-def raised(driver):
-    return driver.run([finder(KeyError("gone"))], ORDER)
-
-
-@situation("Raises `TimeoutError`")
-def timed_out(driver):
-    return driver.run([finder(TimeoutError())], ORDER)
-
-
-@situation("Fails a validation of its own")
-def fails_inside(driver):
-    with pytest.raises(ValueError, match="validation error") as caught:
-        TypeAdapter(int).validate_python("seven")
-    find = finder(caught.value)
-    return driver.run([find], ORDER)
-
-
-@situation('Returns `"Error: ..."`')
-def returned_failure(driver):
-    return driver.run([finder("Error: no such order")], ORDER)
-
-
-@situation("Bad arguments")
-def bad_arguments(driver):
-    return driver.run([finder()], ("find", {"order": "seven"}))
-
-
-@situation("Arguments are not JSON")
-def malformed(driver):
-    return driver.run([finder()], ("find", '{"order": '))
-
-
-@situation("Invented name")
-def unknown_tool(driver):
-    return driver.run([finder()], ("locate", {"order": 7}))
-
-
-@situation("The caller cancels")
-def cancellation(driver):
-    started, stopped = asyncio.Event(), asyncio.Event()
-
-    async def find(order: int):
-        """Find an order."""
-        started.set()
-        try:
-            await asyncio.sleep(60)
-        finally:
-            stopped.set()
-
-    async def cancel():
-        task = asyncio.create_task(driver.arun([find], ORDER))
-        await started.wait()
-        task.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await task
-        await stopped.wait()
-
-    asyncio.run(cancel())
-
-
-@situation("Fails, and is called again")
-def model_retry(driver):
-    return driver.run([finder("Error: busy", "shipped")], ORDER, ORDER)
-
-
-@situation("Middleware retries twice")
-def automatic_retry(driver):
-    return driver.run([finder(OSError("busy"), OSError("busy"), "shipped")], ORDER, retry=True)
-
-
-@situation("A person approves")
-def approved(driver):
-    return driver.run([finder("shipped")], ORDER, approve=True)
-
-
-@situation("A person rejects")
-def rejected(driver):
-    driver.run([finder()], ORDER, approve=False)
-
-
-@situation("Asks its client for input")
-def asks_for_input(driver):
-    if not isinstance(driver, OverMCP):
-        raise NotOffered
-    return driver.run([finder(InputRequiredResult(request_state="asked"), "shipped")], ORDER)
-
-
-@situation("`@traced` inside")
-def traced_inside(driver):
-    return driver.run([tooltrace.traced(finder("shipped"))], ORDER)
-
-
-def read_table():
-    section = (ROOT / "docs/frameworks.md").read_text("utf-8").partition("## What is recorded")[2]
-    lines = re.search(r"(?m)(^\|.*\n)+", section)[0].splitlines()
-    head, _, *rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-    return {
-        (row[0], name): cell for row in rows for name, cell in zip(head[1:], row[1:], strict=True)
-    }
-
-
-def as_cell(records):
-    cells = []
-    for before, record in itertools.pairwise([None, *records]):
-        notes = list(record.invalid_fields)
-        if record.outcome in {"error", "timeout"}:
-            notes.append(record.error_type)
-        if record.attempts > 1:
-            notes.append(f"{record.attempts} attempts")
-        if record.retry_of:
-            assert record.retry_of == before.id
-            notes.append("retry")
-        assert (record.error_type is not None) == (record.outcome in FAILURES)
-        cells.append(f"`{record.outcome}`" + (f" ({', '.join(notes)})" if notes else ""))
-    return ", ".join(cells)
-
-
-def own_side(outputs):
-    return [record for record in outputs.records() if record.service == "test"]
+from support.frameworks import DRIVERS, OverMCP
+from support.situations import (
+    ORDER,
+    SITUATIONS,
+    bad_arguments,
+    cell_for,
+    finder,
+    own_side,
+    raised,
+    read_table,
+    success,
+    unknown_tool,
+)
 
 
 @pytest.fixture(params=["instrument", "explicit", "both"])
@@ -188,13 +46,7 @@ def test_the_table_has_a_cell_for_each_case_of_the_suite_and_no_other():
 
 @pytest.mark.parametrize("row", SITUATIONS, ids=[f.__name__ for f in SITUATIONS.values()])
 def test_the_records_are_those_in_the_table(row, name, driver, outputs):
-    try:
-        SITUATIONS[row](driver)
-    except NotOffered:
-        cell = "n/a"
-    else:
-        cell = as_cell(own_side(outputs))
-    assert cell == read_table()[row, name].removesuffix(" †")
+    assert cell_for(row, driver, outputs) == read_table()[row, name].removesuffix(" †")
 
 
 @pytest.mark.parametrize("play", [success, raised, bad_arguments, unknown_tool])

@@ -1,6 +1,5 @@
 """Each framework behind one interface, with the real library and a scripted model."""
 
-import asyncio
 import itertools
 from contextlib import suppress
 
@@ -24,6 +23,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
 
 from support import agents as langchain_agents
+from support.situations import Driver, NotOffered
 from tooltrace.integrations import fastmcp as for_fastmcp
 from tooltrace.integrations import mcp as for_mcp
 from tooltrace.integrations.langchain import ToolTraceHandler
@@ -34,25 +34,6 @@ agents.set_trace_processors([])
 agents.set_tracing_disabled(True)
 _ids = itertools.count()
 _REPLY = TypeAdapter(types.InputRequiredResult | types.CallToolResult)
-
-
-class NotOffered(Exception):
-    """The framework has no such thing."""
-
-
-class Driver:
-    """`run` makes the calls, each a name and arguments, in turn. It returns what the model read.
-
-    `approve` puts the tools behind a person who answers that way. `retry` adds the framework's
-    means of trying a failed call three times.
-    """
-
-    def __init__(self, explicit=False, provider=None):
-        self.explicit = explicit
-        self.provider = provider
-
-    def run(self, functions, *calls, **options):
-        return asyncio.run(self.arun(functions, *calls, **options))
 
 
 class LangChain(Driver):
@@ -187,6 +168,9 @@ class OverMCP(Driver):
 
     async def call(self, client, name, arguments):
         return await client.call_tool(name, arguments)
+
+    def request_for_input(self):
+        return types.InputRequiredResult(request_state="asked")
 
 
 class ServerSide(OverMCP):
