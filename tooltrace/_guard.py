@@ -1,14 +1,25 @@
-"""What happens when tooltrace itself fails inside a host program: one warning, and no more."""
+"""What happens when tooltrace itself fails inside a host program: one warning, and no more.
+
+A host's signal handler may raise on any of our lines, as a task queue's time limit does, and that
+is not ours to swallow. So whatever catches an exception in a host uses `guarded` or `ignoring`, or
+starts its `except` block with `report_internal` or `reraise_interrupt`. That goes for `OSError`
+too, since `TimeoutError` is one.
+"""
 
 import functools
 import logging
+import signal
 from collections.abc import Callable
+from inspect import getargvalues
+from itertools import pairwise
 from traceback import walk_tb
+from types import CodeType, FrameType
 from typing import ParamSpec, TypeVar
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 _MAX_WARNINGS = 200
+_SIGNALS = tuple(signal.valid_signals())
 _logger = logging.getLogger("tooltrace")
 _warned: set[str] = set()
 
@@ -20,8 +31,56 @@ def warn_once(topic: str, message: str) -> None:
         _logger.warning("tooltrace: %s", message)
 
 
+def reraise_interrupt(error: BaseException) -> None:
+    """Raise `error` again if it came out of one of the host's signal handlers."""
+    if is_interrupt(error):
+        raise error
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Say whether a signal handler's frame is in the traceback of `error`."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if len(frames) < 2:
+        return False
+    handlers = {_code_of(handler) for handler in map(signal.getsignal, _SIGNALS)}
+    return any(
+        frame.f_code in handlers or _was_handed(frame, below) for below, frame in pairwise(frames)
+    )
+
+
+def _code_of(handler: object) -> CodeType | None:
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    if not callable(handler):
+        return None
+    return getattr(handler, "__code__", None) or getattr(type(handler).__call__, "__code__", None)
+
+
+def _was_handed(frame: FrameType, below: FrameType) -> bool:
+    """A handler that has unregistered itself is known by its arguments: a signal and a frame."""
+    names, rest, _, values = getargvalues(frame)
+    given = [values.get(name) for name in names]
+    if rest is not None and type(values.get(rest)) is tuple:
+        given += values[rest]
+    return any(type(number) is int and stopped is below for number, stopped in pairwise(given))
+
+
+class ignoring:
+    """Like `contextlib.suppress`, but the host's interrupts go on."""
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        return isinstance(error, self._kinds) and not is_interrupt(error)
+
+
 def report_internal(error: Exception, what: str = "internal error") -> None:
     """Report a swallowed fault by its class and places alone: its text may hold a secret."""
+    reraise_interrupt(error)
     frames = [f"{frame.f_code.co_filename}:{line}" for frame, line in walk_tb(error.__traceback__)]
     kind, where = type(error).__name__, frames[-1] if frames else "unknown"
     if where not in _warned:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tooltrace._capture import runtime
 from tooltrace._errors import InputError
-from tooltrace._guard import guarded, warn_once
+from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace.integrations._frameworks import FRAMEWORKS, Framework, require_known
 
 _PACKAGE = "tooltrace.integrations"
@@ -57,6 +57,7 @@ class _ImportWatcher:
             hooks = self._installed[framework] = import_module(module)._hooks
             hooks.install()
         except Exception as error:
+            reraise_interrupt(error)
             warn_once(
                 module,
                 f"this version of {name} is not supported (tested with {framework.distribution} "

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from tooltrace import _config
 from tooltrace._config.options import Options
 from tooltrace._config.tools import Tool, declared, remember
-from tooltrace._guard import guarded, warn_once
+from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace._model.declaration import MAX_LABEL_CHARS
 from tooltrace._model.record import DEFAULT_OBJECTIVE, CallRecord
 from tooltrace._rules.builder import RecordBuilder
@@ -121,6 +121,7 @@ class Runtime:
             for tool in list(declared.values()):
                 self.declare(tool)
         except (OSError, ValueError) as error:
+            reraise_interrupt(error)
             self._metrics = None
             warn_once("metrics", f"metrics are off: {error}")
         serve_metrics(settings.metrics_host, settings.metrics_port, registry)

@@ -22,6 +22,7 @@ from pathlib import Path
 import msgspec
 
 from tooltrace._errors import InputError
+from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import CallEvent, CallRecord, Outcome
 
 FORMAT = 1
@@ -111,7 +112,8 @@ def create_store(folder: Path, hash_key: str | None = None) -> Manifest:
             os.link(draft, folder / _MANIFEST)
         except FileExistsError:
             pass
-        except OSError:  # Some mounted volumes have no links.
+        except OSError as fault:  # Some mounted volumes have no links.
+            reraise_interrupt(fault)
             draft.replace(folder / _MANIFEST)
     finally:
         draft.unlink(missing_ok=True)
@@ -150,7 +152,8 @@ if sys.platform == "win32":
         os.lseek(descriptor, 2**30, os.SEEK_SET)
         try:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except OSError:
+        except OSError as fault:
+            reraise_interrupt(fault)
             return False
         return True
 

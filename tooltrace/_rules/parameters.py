@@ -7,6 +7,7 @@ from functools import partial
 from traceback import walk_tb
 from typing import Any
 
+from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import Outcome
 from tooltrace._rules.outcomes import Verdict, judge_bad_arguments
 
@@ -95,7 +96,8 @@ def name_of(function: Any) -> str:
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
         return inspect.signature(function, eval_str=True)
-    except Exception:  # An annotation may name what exists only for type checkers.
+    except Exception as fault:  # An annotation may name what exists only for type checkers.
+        reraise_interrupt(fault)
         try:
             return inspect.signature(function)
         except (TypeError, ValueError):  # Some built-ins have none.

@@ -5,13 +5,12 @@ import sys
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import asdict
 
 from tooltrace._errors import InputError
-from tooltrace._guard import warn_once
+from tooltrace._guard import ignoring, reraise_interrupt, warn_once
 from tooltrace._model import journal_format
 from tooltrace._model.journal_format import (
     SEGMENT_BYTES,
@@ -57,7 +56,7 @@ class Segment:
 
     def _status(self) -> os.stat_result | None:
         # A host that closes all descriptors, as daemons do, may have reused this number.
-        with suppress(OSError):
+        with ignoring(OSError):
             if os.path.samestat(status := os.fstat(self.descriptor), self._opened):
                 return status
         self.descriptor = -1
@@ -89,7 +88,7 @@ class Journal(Sink):
         """Return the store's key, or one that the store will take once it can be made."""
         if self._hash_key is None:
             self._hash_key = os.urandom(32).hex()
-            with suppress(OSError, InputError):  # The first write reports it.
+            with ignoring(OSError, InputError):  # The first write reports it.
                 manifest = journal_format.create_store(self.folder, self._hash_key)
                 self._hash_key = manifest.hash_key or self._hash_key
         return self._hash_key
@@ -111,7 +110,7 @@ class Journal(Sink):
         self._lose(1)
         if started_in is not None:
             # An empty file fits on a full disk, and stops readers from inventing a death.
-            with suppress(OSError):
+            with ignoring(OSError):
                 journal_format.lossy_marker(started_in.path).touch(mode=0o600)
 
     def _append(self, line: bytes) -> Segment | None:
@@ -124,8 +123,8 @@ class Journal(Sink):
                 if os.write(segment.descriptor, line) == len(line):
                     segment.size += len(line)
                     return segment
-            except OSError:
-                pass
+            except OSError as fault:
+                reraise_interrupt(fault)
         # It is full, or may end in a torn line, so nothing more goes into it.
         self._segment = None
         return self._append_to_new_segment(line) if now >= self._reopen_at else None
@@ -153,9 +152,10 @@ class Journal(Sink):
             if segment.size != len(notice + line):
                 raise OSError("the disk took only part of a line")
         except (OSError, InputError) as error:
+            reraise_interrupt(error)
             warn_once("journal", f"calls are not being stored in {self.folder}: {error}")
             self._reopen_at = time.monotonic() + _REOPEN_AFTER_SECONDS
-            with suppress(OSError):
+            with ignoring(OSError):
                 path.unlink()
             return None
         self._unreported_losses -= lost

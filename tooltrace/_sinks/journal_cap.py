@@ -1,10 +1,9 @@
 """Keeps a journal that nobody reads from filling the disk."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
-from tooltrace._guard import warn_once
+from tooltrace._guard import ignoring, warn_once
 from tooltrace._model import journal_format
 
 _BLOCK_BYTES = 4096
@@ -19,7 +18,7 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> int:
         return 0
     sizes: dict[Path, int] = {}
     for segment in journal_format.list_segments(folder):
-        with suppress(OSError):
+        with ignoring(OSError):
             sizes[segment] = max(segment.stat().st_size, _BLOCK_BYTES)
     excess = sum(sizes.values()) - cap_bytes
     lost = 0

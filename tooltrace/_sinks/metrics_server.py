@@ -5,7 +5,7 @@ from wsgiref.simple_server import WSGIServer
 
 from prometheus_client import CollectorRegistry, multiprocess, start_http_server
 
-from tooltrace._guard import warn_once
+from tooltrace._guard import reraise_interrupt, warn_once
 from tooltrace._sinks.forking import in_forked_child
 
 _Address = tuple[str, int, CollectorRegistry]
@@ -28,6 +28,7 @@ def serve_metrics(host: str, port: int | None, registry: CollectorRegistry) -> N
     try:
         server, _ = start_http_server(port, host, _with_other_workers(registry))
     except (OSError, ValueError) as error:
+        reraise_interrupt(error)
         warn_once(f"metrics port {port}", f"cannot serve metrics on {host}:{port}: {error}")
     else:
         _serving = (host, port, registry), server

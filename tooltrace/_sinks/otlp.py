@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-from tooltrace._guard import warn_once
+from tooltrace._guard import reraise_interrupt, warn_once
 from tooltrace._sinks.forking import in_forked_child
 
 EXIT_SECONDS = 1.5
@@ -116,7 +116,8 @@ class ExportQueue(SpanProcessor):
             return
         try:
             delivered = self._exporter.export(batch) is SpanExportResult.SUCCESS
-        except Exception:
+        except Exception as fault:
+            reraise_interrupt(fault)
             delivered = False
         if not delivered:
             self._drop(len(batch), "the collector did not take them")

@@ -8,12 +8,11 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tooltrace._config import Settings
-from tooltrace._guard import warn_once
+from tooltrace._guard import ignoring, reraise_interrupt, warn_once
 from tooltrace._model.record import FIELDS, CallRecord
 from tooltrace._model.span_format import fields_in_resource
 from tooltrace._sinks.sink import LiveCall, Sink
@@ -42,7 +41,7 @@ class Providers(Sink):
         self._spans: Spans | None = None
         self._queue: ExportQueue | None = None
         if os.environ.get("OTEL_PYTHON_TRACER_PROVIDER"):
-            with suppress(Exception):  # The API installs the provider named there when asked.
+            with ignoring(Exception):  # The API installs the provider named there when asked.
                 import_module("opentelemetry.trace").get_tracer_provider()
         if settings.tracer_provider is None and not _global_provider() and _wants_export(settings):
             self._use_private(count_dropped)
@@ -103,6 +102,7 @@ class Providers(Sink):
             self._spans = Spans(private_provider(identity, self._queue))
             _queues.add(self._queue)
         except Exception as error:
+            reraise_interrupt(error)
             warn_once("exporter", f"an OTEL_* setting is unusable: {type(error).__name__}")
 
 

@@ -10,7 +10,7 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tooltrace._guard import warn_once
+from tooltrace._guard import reraise_interrupt, warn_once
 from tooltrace.integrations._frameworks import describe_support
 
 Proceed = Callable[..., Any]
@@ -48,7 +48,8 @@ class Hooks:
         for place, hook in waiting:
             try:
                 _attach(place, hook) if hook else pkgutil.resolve_name(place)
-            except Exception:
+            except Exception as fault:
+                reraise_interrupt(fault)
                 moved.append(place.partition(":")[2])
         if moved:
             warn_once(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import AttributeValue
 from tooltrace._rules.content.fitting import fit
 from tooltrace._rules.content.hasher import Hasher
@@ -43,7 +44,8 @@ def capture_arguments(
         pass
     try:
         return _capture_any(arguments, redactor, hasher)
-    except Exception:  # the mapping failed, or the host's stack is nearly full
+    except Exception as fault:  # the mapping failed, or the host's stack is nearly full
+        reraise_interrupt(fault)
         return Arguments("{}", False, None, ())
 
 

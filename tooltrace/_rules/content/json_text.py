@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from tooltrace._guard import reraise_interrupt
+
 # Between these, msgspec writes a float as the json module does.
 MIN_FLOAT, MAX_FLOAT = 1e-4, 1e16
 # Past these limits a structure is not written out to be measured.
@@ -68,7 +70,8 @@ def dump_if_plain(value: object) -> str | None:
     """
     try:
         return _dump_if_plain(value)
-    except Exception:  # a huge integer, or a change by another thread
+    except Exception as fault:  # a huge integer, or a change by another thread
+        reraise_interrupt(fault)
         return None
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from tooltrace._guard import reraise_interrupt
 from tooltrace._rules.content.echoes import spellings
 from tooltrace._rules.content.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
 from tooltrace._rules.content.names import MAX_NAME, is_directory
@@ -133,7 +134,8 @@ class Snapshot:
                 copy = self._copy_list(value, depth)
             else:
                 copy = self._convert(value, depth, room)
-        except Exception:  # a value may be half built, or change while it is read
+        except Exception as fault:  # a value may be half built, or change while it is read
+            reraise_interrupt(fault)
             copy = self._stand_in(describe(value))
         self._seen[id(value)] = (value, copy, self.values - values, self.chars - chars)
         return copy

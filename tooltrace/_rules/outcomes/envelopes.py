@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from tooltrace._guard import reraise_interrupt
 from tooltrace._rules.content.attributes import class_lineage, lineage, stored
 
 _Kind = Literal["message", "command", "mcp_result"]
@@ -37,7 +38,8 @@ def carries_error_flag(result: object) -> bool:
     try:
         envelope = _envelope(result)
         return envelope is not None and _is_flagged(envelope)
-    except Exception:
+    except Exception as fault:
+        reraise_interrupt(fault)
         return False
 
 
@@ -52,7 +54,8 @@ def result_content(result: object) -> object:
         if type(parts.content) is list and not parts.content and parts.structured is not None:
             return parts.structured
         return _joined(parts.content)
-    except Exception:
+    except Exception as fault:
+        reraise_interrupt(fault)
         return result
 
 

@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
+from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._rules.content.attributes import class_lineage, lineage, stored
 from tooltrace._rules.content.lazy_pattern import lazy
@@ -65,7 +66,8 @@ def judge_exception(error: BaseException) -> Verdict:
     error = real_cause(error)
     try:
         outcome, rule = _classify(error)
-    except Exception:
+    except Exception as fault:
+        reraise_interrupt(fault)
         outcome, rule = _RAISED
     if outcome not in FAILURES:
         return Verdict(outcome, rule, None, _describe(error) if outcome is Outcome.DENIED else None)
@@ -87,7 +89,8 @@ def judge_bad_arguments(error: BaseException) -> Verdict:
             fields, message = validation.fields_of(problems), validation.summary_of(problems)
         else:
             fields = validation.fields_in_prose(message or "")
-    except Exception:
+    except Exception as fault:
+        reraise_interrupt(fault)
         fields, message = (), None
     return Verdict(Outcome.INVALID_ARGS, "bad_arguments", _class_name(error), message, fields)
 
@@ -97,7 +100,8 @@ def real_cause(error: BaseException) -> BaseException:
     for _ in range(_MAX_WRAPPERS):
         try:
             inner = _wrapped(error)
-        except Exception:
+        except Exception as fault:
+            reraise_interrupt(fault)
             break
         if inner is None:
             break
@@ -154,5 +158,6 @@ def _describe(error: BaseException) -> str | None:
         if problems := validation.problems_in_error(error):
             return validation.summary_of(problems)
         return validation.without_inputs(str.__str__(str(error))[:MAX_MESSAGE]) or None
-    except Exception:
+    except Exception as fault:
+        reraise_interrupt(fault)
         return None

@@ -1,7 +1,7 @@
 """Who decides an attempt's outcome: a framework's flag, the tool, `error_if`, then the rules."""
 
 from tooltrace._config.options import NO_OPTIONS, Options
-from tooltrace._guard import warn_once
+from tooltrace._guard import reraise_interrupt, warn_once
 from tooltrace._model.record import Outcome
 from tooltrace._rules.content import result_text
 from tooltrace._rules.outcomes.envelopes import carries_error_flag, result_content
@@ -44,6 +44,7 @@ def judge_attempt(
         try:
             return _as_verdict(options.error_if(result), result)
         except Exception as fault:
+            reraise_interrupt(fault)
             warn_once(
                 f"error_if {tool}",
                 f"error_if of {tool} raised {type(fault).__name__}: using the built-in rules",

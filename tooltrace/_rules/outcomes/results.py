@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Any
 
+from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import Outcome
 from tooltrace._rules.content.attributes import stored
 from tooltrace._rules.content.lazy_pattern import lazy
@@ -36,7 +37,8 @@ def judge_result(result: object) -> Verdict:
         if type(result) is dict:
             return _judge_structure(result, 0)
         return _judge(result, 0)
-    except Exception:
+    except Exception as fault:
+        reraise_interrupt(fault)
         # Only the value's own code can raise here, and a value that cannot be read proves nothing.
         return SUCCESS
 
@@ -46,7 +48,8 @@ def judge_flagged(result: object) -> Verdict:
     try:
         parts = envelopes.opened(result) or envelopes.Opened(True, result, None)
         return _judge_parts(parts._replace(flagged=True), 0)
-    except Exception:
+    except Exception as fault:
+        reraise_interrupt(fault)
         return Verdict(Outcome.ERROR, _FLAG_RULE, RETURNED_ERROR)
 
 

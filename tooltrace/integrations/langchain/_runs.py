@@ -13,6 +13,7 @@ from uuid import UUID
 from langchain_core.messages import AIMessage, ToolCall
 
 from tooltrace._config.tools import Tool
+from tooltrace._guard import ignoring
 from tooltrace._rules.history import Recent
 from tooltrace.integrations._calls import NO_ORIGIN, Handle, Origin
 
@@ -179,7 +180,7 @@ def _match(
     if call_id is not None:
         return next((request for request in requests if request["id"] == call_id), None)
     named = [request for request in requests if request["name"] == name]
-    with suppress(Exception):  # Comparing runs the user's own __eq__.
+    with ignoring(Exception):  # Comparing runs the user's own __eq__.
         for request in named or requests:
             if request["args"] == arguments:
                 return request

@@ -9,7 +9,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._config.tools import Tool, hash_definition
-from tooltrace._guard import guarded
+from tooltrace._guard import guarded, reraise_interrupt
 from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._rules.outcomes import (
     NO_RESULT,
@@ -61,7 +61,8 @@ def options_of(tool: BaseTool) -> Options:
 def _schema_hash(tool: BaseTool) -> str | None:
     try:
         return hash_definition(tool.description, convert_to_openai_tool(tool)["function"])
-    except Exception:  # Some argument types have no JSON schema.
+    except Exception as fault:  # Some argument types have no JSON schema.
+        reraise_interrupt(fault)
         return None
 
 
@@ -147,6 +148,7 @@ class ToolRun(Run):
         """A plain string goes to the tool's first parameter."""
         try:
             names = list(self._invocation.tool.args) if self._invocation else []
-        except Exception:  # Some argument types have no JSON schema.
+        except Exception as fault:  # Some argument types have no JSON schema.
+            reraise_interrupt(fault)
             names = []
         return {names[0] if names else "input": input_text}
