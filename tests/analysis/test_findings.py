@@ -228,7 +228,7 @@ def test_a_tool_is_held_to_its_own_objective(reader_of):
     ("error_type", "message", "advice"),
     [
         ("HTTPError", "HTTP 429 Too Many Requests", "rate-limited"),
-        ("returned_error", "Error: total is 429, but paid 401", "rule behind this error"),
+        ("returned_error", "Error: total is 429, but paid 401", "does not show its cause"),
         ("returned_error", "错误：订单不存在", "do not exist"),
         ("ValueError", "No emails found.", "not a failure"),
         ("KeyError", "'id'", "a bug in the tool"),
