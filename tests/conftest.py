@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tooltrace
+from support.config_file import config_file  # noqa: F401 - a fixture
 from support.outputs import Outputs
 from tooltrace import _config, _guard
 from tooltrace._capture import runtime
@@ -20,6 +21,7 @@ for variable in list(os.environ):
     if variable.startswith(("TOOLTRACE_", "OTEL_", "LANGSMITH_", "LANGCHAIN_", "PROMETHEUS_")):
         del os.environ[variable]
 os.environ["TOOLTRACE_STORE"] = "off"
+os.environ["TOOLTRACE_CONFIG"] = "off"
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,8 @@
-"""Each setting declared once, for argument and variable; and what is declared about a tool."""
+"""Each setting declared once, for argument, variable and file; and what is said about a tool."""
 
+from tooltrace._config.file import NO_FILE, ConfigFile, Mute, ToolRules
+from tooltrace._config.file_finding import load_file
+from tooltrace._config.file_lines import mute_lines, tool_lines
 from tooltrace._config.parsers import RedactRule, StoreLocation
 from tooltrace._config.settings import (
     HASH_KEY_VARIABLE,
@@ -12,11 +15,18 @@ from tooltrace._config.settings import (
 
 __all__ = [
     "HASH_KEY_VARIABLE",
+    "NO_FILE",
+    "ConfigFile",
+    "Mute",
     "RedactRule",
     "Settings",
     "StoreLocation",
+    "ToolRules",
     "check",
     "configured",
     "load",
+    "load_file",
+    "mute_lines",
     "store_location",
+    "tool_lines",
 ]

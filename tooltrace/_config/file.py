@@ -1,0 +1,95 @@
+"""What a `tooltrace.toml` says: settings, rules for tools, and mutes."""
+
+from collections.abc import Mapping
+from datetime import date
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tooltrace._config.parsers import RedactRule
+from tooltrace._model.record import Outcome, Risk
+
+# The outcomes that have a list, in the order in which they are tried.
+LISTED = (Outcome.OK, Outcome.DENIED, Outcome.INVALID_ARGS, Outcome.TIMEOUT, Outcome.ERROR)
+
+
+class ToolRules(NamedTuple):
+    """The keys of a `[tools.NAME]` table."""
+
+    record: bool = True
+    text_rules: bool = True
+    ok: tuple[str, ...] = ()
+    denied: tuple[str, ...] = ()
+    invalid_args: tuple[str, ...] = ()
+    timeout: tuple[str, ...] = ()
+    error: tuple[str, ...] = ()
+    category: str | None = None
+    risk: Risk | None = None
+    cost: float | None = None
+    objective: float | None = None
+    # In seconds.
+    p95_objective: float | None = None
+    redact: tuple[RedactRule, ...] = ()
+    capture_content: bool = True
+
+
+NO_RULES = ToolRules()
+
+
+class Mute(NamedTuple):
+    """A `[[mute]]` table. What it leaves out may be anything."""
+
+    reason: str
+    tool: str | None = None
+    service: str | None = None
+    kind: str | None = None
+    key: str | None = None
+    # The last day on which it holds.
+    until: date | None = None
+
+    def has_expired(self, on: date) -> bool:
+        return self.until is not None and on > self.until
+
+
+class ConfigFile(NamedTuple):
+    path: Path | None = None
+    settings: Mapping[str, Any] = {}
+    # Each name or glob with the keys that it sets, in the file's order.
+    tools: Mapping[str, Mapping[str, Any]] = {}
+    mutes: tuple[Mute, ...] = ()
+    # One line each. What they concern is left out of the above.
+    mistakes: tuple[str, ...] = ()
+
+    def rules_for(self, *names: str) -> ToolRules:
+        """Return the rules of the tool with these names: `NO_RULES` itself if no table matches.
+
+        For each key the last match wins, and for privacy the strictest.
+        """
+        rules = NO_RULES
+        for pattern, keys in self.tools.items():
+            if any(matches(pattern, name) for name in names):
+                rules = rules._replace(**keys)._replace(
+                    redact=tuple(dict.fromkeys(rules.redact + keys.get("redact", ()))),
+                    capture_content=rules.capture_content and keys.get("capture_content", True),
+                )
+        return rules
+
+    def mute_reason(self, *, tool: str, service: str, kind: str, key: str, on: date) -> str | None:
+        """Return why such a finding is muted on that day, or None if it is not."""
+        for mute in reversed(self.mutes):
+            if (
+                (mute.tool is None or matches(mute.tool, tool))
+                and mute.service in (None, service)
+                and mute.kind in (None, kind)
+                and mute.key in (None, key)
+                and not mute.has_expired(on)
+            ):
+                return mute.reason
+        return None
+
+
+NO_FILE = ConfigFile()
+
+
+def matches(pattern: str, name: str) -> bool:
+    return pattern == name or fnmatchcase(name, pattern)

@@ -1,0 +1,206 @@
+"""Checks a `tooltrace.toml`. A mistake names its key, and repeats no value: it may be a secret."""
+
+import math
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import date, datetime
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from tooltrace._config import parsers
+from tooltrace._config.file import LISTED, ConfigFile, Mute
+from tooltrace._config.file_lines import toml_key
+from tooltrace._model.finding_kinds import KINDS
+from tooltrace._model.record import RISKS
+
+_Parser = Callable[[Any], object]
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+) ?(ms|s|m|min|h)", re.IGNORECASE)
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+_SELECTORS = ("tool", "service", "kind", "key")
+# A file may have come with a cloned repository, so it never says where data goes.
+_VARIABLES_ONLY = (
+    *("store", "otlp_endpoint", "metrics_port", "metrics_host", "hostname"),
+    *("notify", "hash_key", "serve_token"),
+)
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, list) or not all(isinstance(t, str) and t.strip() for t in given):
+        raise ValueError('a list of texts, none of them empty, such as ["no such column"]')
+    return tuple(given)
+
+
+def _names(value: object) -> tuple[object, ...]:
+    with suppress(ValueError):
+        if isinstance(value, str | list):
+            return tuple(str(name).strip() for name in parsers.redact(value))
+    raise ValueError("a list of names in quotes")
+
+
+def _number(most: float, expected: str) -> _Parser:
+    def parse(value: Any) -> float:
+        if type(value) not in (int, float) or not 0 <= value <= most:
+            raise ValueError(f"a number {expected}, without quotes")
+        return float(value)
+
+    return parse
+
+
+def _seconds(value: object) -> float:
+    found = _DURATION.fullmatch(value.strip()) if isinstance(value, str) else None
+    if not found or not 0 < float(found[1]) < math.inf:
+        raise ValueError('a duration with its unit, such as "2s" or "500ms"')
+    return float(found[1]) * _UNIT_SECONDS[found[2].lower()]
+
+
+def _day(value: Any) -> date:
+    try:
+        return datetime.fromisoformat(str(value).strip()).date()
+    except ValueError:
+        raise ValueError("a date, such as 2027-01-31") from None
+
+
+def _one_of(choices: tuple[str, ...]) -> _Parser:
+    def parse(value: object) -> str:
+        if (choice := str(value).strip().lower()) not in choices:
+            raise ValueError(f"one of {', '.join(choices)}{_suggestion(choice, choices)}")
+        return choice
+
+    return parse
+
+
+def _sentence(value: object) -> str:
+    return parsers.text(" ".join(value.split()) if isinstance(value, str) else value)
+
+
+def _label(value: object) -> str:
+    return parsers.text(value).strip()
+
+
+SETTING_KEYS: dict[str, _Parser] = {
+    "service": _label,
+    "release": _label,
+    "environment": _label,
+    "capture_content": parsers.switch,
+    "redact": _names,
+    "skip_integrations": lambda value: parsers.names(_names(value)),
+}
+TOOL_KEYS: dict[str, _Parser] = {
+    "record": parsers.switch,
+    "text_rules": parsers.switch,
+    **{outcome.value: _texts for outcome in LISTED},
+    "category": _label,
+    "risk": _one_of(RISKS),
+    "cost": _number(1e15, "of zero or more"),
+    "objective": _number(1, "from 0 to 1, such as 0.9"),
+    "p95_objective": _seconds,
+    "redact": _names,
+    "capture_content": parsers.switch,
+}
+MUTE_KEYS: dict[str, _Parser] = {
+    "tool": _label,
+    "service": _label,
+    "kind": _one_of(KINDS),
+    "key": _label,
+    "until": _day,
+    "reason": _sentence,
+}
+_HOMES = {
+    "above the first table": SETTING_KEYS,
+    "under [tools.NAME]": TOOL_KEYS,
+    "under [[mute]]": MUTE_KEYS,
+}
+
+
+def parse(path: Path, content: bytes) -> ConfigFile:
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        return ConfigFile(path, mistakes=(f"{path} is not UTF-8 text: save it as UTF-8",))
+    except (ValueError, RecursionError) as error:
+        hint = ". Put a tool's keys in one table" if str(error).startswith("Cannot declare") else ""
+        return ConfigFile(path, mistakes=(f"{path} is not valid TOML: {error!s:.200}{hint}",))
+    checker = _Checker()
+    tools, mutes = document.pop("tools", {}), document.pop("mute", [])
+    settings = checker.table(document, SETTING_KEYS, "{}", also=("tools", "mute"))
+    file = ConfigFile(path, settings, checker.tools(tools), checker.mutes(mutes))
+    return file._replace(mistakes=tuple(f"{path}: {mistake}" for mistake in checker.mistakes))
+
+
+class _Checker:
+    """Keeps what is valid, and notes the rest."""
+
+    def __init__(self) -> None:
+        self.mistakes: list[str] = []
+
+    def table(
+        self,
+        given: dict[str, Any],
+        keys: Mapping[str, _Parser],
+        place: str,
+        also: Iterable[str] = (),
+    ) -> dict[str, Any]:
+        parsed = {}
+        for key, value in given.items():
+            shown = place.replace("{}", toml_key(key[:80]), 1)
+            if key not in keys:
+                self.mistakes.append(f"{shown} {_why_unknown(key, value, [*keys, *also])}")
+                continue
+            try:
+                parsed[key] = keys[key](value)
+            except ValueError as expected:
+                quotes = ", in quotes" if keys[key] in (_label, _sentence) else ""
+                self.mistakes.append(f"{shown} must be {expected}{quotes}")
+        return parsed
+
+    def tools(self, given: object) -> dict[str, dict[str, Any]]:
+        if not isinstance(given, dict):
+            self.mistakes.append("tools must be a table for each tool, written [tools.NAME]")
+            return {}
+        tools = {}
+        for pattern, table in given.items():
+            name = f"tools.{toml_key(pattern[:200])}"
+            if not isinstance(table, dict):
+                self.mistakes.append(f'{name} must be under a tool: [tools.NAME], or [tools."*"]')
+            elif inner := [key for key in table.keys() - TOOL_KEYS if type(table[key]) is dict]:
+                whole = toml_key(f"{pattern}.{min(inner)}"[:200])
+                self.mistakes.append(f"a tool's name with a dot needs quotes: [tools.{whole}]")
+            else:
+                tools[pattern] = self.table(table, TOOL_KEYS, f"{{}} in [{name}]")
+        return tools
+
+    def mutes(self, given: object) -> tuple[Mute, ...]:
+        if not isinstance(given, list) or not all(isinstance(table, dict) for table in given):
+            self.mistakes.append("mute must be written with two pairs of brackets: [[mute]]")
+            return ()
+        mutes = []
+        for number, table in enumerate(given, 1):
+            name = f"[[mute]] number {number}"
+            keys = self.table(table, MUTE_KEYS, f"{{}} in {name}")
+            if len(keys) < len(table):
+                continue  # Without its mistaken key, it would mute more than was meant.
+            if keys.keys().isdisjoint(_SELECTORS):
+                self.mistakes.append(f"{name} needs at least one of {', '.join(_SELECTORS)}")
+            elif "reason" not in keys:
+                self.mistakes.append(f'{name} needs a reason, such as reason = "Expected"')
+            else:
+                mutes.append(Mute(**keys))
+        return tuple(mutes)
+
+
+def _why_unknown(key: str, value: object, valid: list[str]) -> str:
+    if key in _VARIABLES_ONLY:
+        return f"cannot be set in this file: set TOOLTRACE_{key.upper()}"
+    for home, keys in _HOMES.items():
+        if key in keys and not isinstance(value, dict):
+            return f"belongs {home}"
+    return f"is not a key{_suggestion(key, valid) or '. There are ' + ', '.join(valid)}"
+
+
+def _suggestion(given: str, valid: Iterable[str]) -> str:
+    nearest = get_close_matches(given[:80].lower(), list(valid), n=1)
+    return f". Did you mean {nearest[0]}?" if nearest else ""
