@@ -38,10 +38,10 @@ PARAMETERS = {
     "CurrentCall.progress": "message",
     "CurrentCall.retry": "error",
     "CurrentCall.set": "key value",
-    "Reader.calls": "since until service tool conversation outcome risk error_type search "
+    "Reader.calls": "since until service tool where conversation outcome risk error_type search "
     "id limit offset",
-    "Reader.findings": "since until service tool large_output_chars",
-    "Reader.health": "since until service tool",
+    "Reader.findings": "since until service tool where large_output_chars",
+    "Reader.health": "since until service tool where",
     "ToolRegistry.adispatch": "name arguments call_id context",
     "ToolRegistry.dispatch": "name arguments call_id context",
     "ToolRegistry.register": "tool options",
@@ -57,15 +57,16 @@ FLAGS = {
     "demo": "--no-board --port --store",
     "run": "-m",
     "board": "--host --no-auth --port --store",
-    "report": "--fail-under --json --large-output-chars --service --since --store --tool --until",
+    "report": "--fail-under --json --large-output-chars "
+    "--service --since --store --tool --until --where",
     "calls": "--conversation --error-type --id --json --limit --outcome --risk "
-    "--search --service --since --store --tool --until",
+    "--search --service --since --store --tool --until --where",
     "serve": "--host --port --store",
     "import": "--store",
     "grafana": "",
     "check": "--ignore --json --snapshot --strict --update",
     "replay": "--allow --context --conversation --id --json --limit --outcome "
-    "--service --since --store --tool --until",
+    "--service --since --store --tool --until --where",
 }
 METRICS = {
     "tooltrace_calls": "service tool outcome",

@@ -137,7 +137,7 @@ def condition(
     session: Session, scope: Scope, matching: CallFilter
 ) -> tuple[str, dict[str, object]]:
     """Return the SQL condition for the matching calls, and its parameters."""
-    where, params = within(scope)
+    where, params = within(session, scope)
     found_in = [session.dialect.contains(column, "$search") for column in _SEARCHED]
     for number, mark in enumerate(fingerprints(session, matching.search)):
         params[f"search_{number}"] = mark

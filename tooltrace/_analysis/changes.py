@@ -28,7 +28,7 @@ def changes(session: Session, scope: Scope, tools: set[str] | None = None) -> li
     Only a value's first call counts, so a rolling deploy is one change. A call that does not know
     its release or definition changes nothing.
     """
-    where, params = within(scope)
+    where, params = within(session, scope)
     if tools is not None:
         where += " AND tool IN $tools"
         params["tools"] = tools

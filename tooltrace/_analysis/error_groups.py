@@ -44,7 +44,7 @@ class _Variant(NamedTuple):
 
 def error_groups(session: Session, scope: Scope) -> list[ErrorGroup]:
     """Return the scope's failures in groups, the largest first."""
-    where, params = within(scope)
+    where, params = within(session, scope)
     dialect = session.dialect
     shape = dialect.replace_all("error_message", "$pattern", "'0'")
     sql = f"""

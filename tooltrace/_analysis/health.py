@@ -89,7 +89,7 @@ def health(session: Session, scope: Scope, *, compare: bool = True) -> list[Tool
 
     `compare` fills in `previous`, which reads the period before the scope as well.
     """
-    where, params = within(scope)
+    where, params = within(session, scope)
     # Few aggregates over many groups cost far less than a filtered aggregate for each figure.
     alike = """service, tool, outcome, attempts > 1, retry_of IS NOT NULL, cache_hit,
         objective, category, risk"""
@@ -195,7 +195,7 @@ def _worst_first(row: ToolHealth) -> tuple[bool, bool, float, int, str, str]:
 
 
 def _p95(session: Session, scope: Scope) -> dict[ToolKey, float | None]:
-    where, params = within(scope)
+    where, params = within(session, scope)
     sql = f"""
         SELECT service, tool, {session.dialect.quantile("duration_seconds", 0.95)}
         FROM calls WHERE {where} AND {IS_TIMED} GROUP BY service, tool"""
@@ -203,7 +203,7 @@ def _p95(session: Session, scope: Scope) -> dict[ToolKey, float | None]:
 
 
 def _previous(session: Session, scope: Scope) -> dict[ToolKey, PreviousPeriod]:
-    where, params = within(scope)
+    where, params = within(session, scope)
     sql = f"""
         SELECT service, tool, outcome, count(*)
         FROM calls WHERE {where} GROUP BY service, tool, outcome"""

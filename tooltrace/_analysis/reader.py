@@ -7,7 +7,7 @@ from tooltrace._analysis.calls import CallFilter, Choice, calls
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import ToolHealth, health
-from tooltrace._analysis.scope import DEFAULT_SINCE, Moment, Scope
+from tooltrace._analysis.scope import DEFAULT_SINCE, Moment, Scope, Where
 from tooltrace._model.record import CallRecord
 from tooltrace._store import Store, open_store
 
@@ -16,6 +16,7 @@ class Reader:
     """Answers questions about one store. It holds nothing open, and each answer is up to date.
 
     `since` and `until` take an age ("15m", "24h", "7d" or a timedelta), a date or time, or "all".
+    `where` maps a field such as "release", or an attribute's name, to a value or a list of them.
     """
 
     def __init__(self, store: Store) -> None:
@@ -31,9 +32,10 @@ class Reader:
         until: Moment = None,
         service: str | None = None,
         tool: str | None = None,
+        where: Where = None,
     ) -> list[ToolHealth]:
         """Return each tool's figures, worst tool first."""
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
         with self._store.session() as session:
             return health(session, scope)
 
@@ -44,10 +46,11 @@ class Reader:
         until: Moment = None,
         service: str | None = None,
         tool: str | None = None,
+        where: Where = None,
         large_output_chars: int = LARGE_OUTPUT_CHARS,
     ) -> list[Finding]:
         """Return what is wrong and what to do about it, the most severe first."""
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
         with self._store.session() as session:
             return findings(session, scope, large_output_chars=large_output_chars)
 
@@ -58,6 +61,7 @@ class Reader:
         until: Moment = None,
         service: str | None = None,
         tool: str | None = None,
+        where: Where = None,
         conversation: str | None = None,
         outcome: Choice = None,
         risk: Choice = None,
@@ -71,7 +75,7 @@ class Reader:
 
         `limit` keeps the most recent ones, after `offset` has skipped the most recent.
         """
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
         matching = CallFilter.parse(
             conversation=conversation,
             outcome=outcome,

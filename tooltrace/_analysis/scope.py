@@ -1,6 +1,7 @@
 """Which calls a question is about."""
 
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 from typing import Self
@@ -11,7 +12,13 @@ from tooltrace._errors import InputError
 
 # "15m", "24h", "7d", "all", an ISO date or time, or the Python values for those.
 Moment = str | datetime | timedelta | None
+# {"release": "1.2", "host": ["a", "b"]}, or KEY=VALUE texts as on a command line.
+Where = Mapping[str, object] | Iterable[str] | None
+# Each key, with the values that it may have.
+Conditions = tuple[tuple[str, tuple[str, ...]], ...]
 
+# The fields that calls are filtered and grouped by. Any other key is an attribute's name.
+SEGMENT_FIELDS = ("release", "model", "environment", "host", "agent", "mcp_server", "mcp_client")
 DEFAULT_SINCE = "24h"
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdwSHDW])")  # "M" could be months.
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -30,6 +37,7 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
     until: datetime | None = None
     service: str | None = None
     tool: str | None = None
+    where: Conditions = ()
 
     @classmethod
     def parse(
@@ -39,6 +47,7 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
         until: Moment = None,
         service: str | None = None,
         tool: str | None = None,
+        where: Where = None,
         now: datetime | None = None,
     ) -> Self:
         """Return the scope that a user's options mean, or refuse them."""
@@ -49,9 +58,9 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
                 f"since ({start:%Y-%m-%d %H:%M:%S} UTC) must be before "
                 f"until ({end:%Y-%m-%d %H:%M:%S} UTC)"
             )
-        return cls(since=start, until=end, service=service, tool=tool)
+        return cls(since=start, until=end, service=service, tool=tool, where=_parse_where(where))
 
-    def replace(self, **changes: datetime | str | None) -> Self:
+    def replace(self, **changes: datetime | str | Conditions | None) -> Self:
         return msgspec.structs.replace(self, **changes)
 
     def previous(self) -> Self | None:
@@ -62,6 +71,33 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
         if length <= timedelta(0):
             return None
         return self.replace(since=max(self.since - length, _EARLIEST), until=self.since)
+
+
+def as_text(value: object) -> str:
+    """Return a value as the stores compare it: text as it is, and the rest as in JSON."""
+    return msgspec.json.encode(value).decode() if isinstance(value, int | float) else str(value)
+
+
+def _parse_where(given: Where) -> Conditions:
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        pairs = [_split(text) for text in ([given] if isinstance(given, str) else given or ())]
+    conditions: dict[str, tuple[str, ...]] = {}
+    for key, value in pairs:
+        values = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+        # An unset variable in a script must not widen what is read, or erased.
+        if not key or not values or None in values or "" in values:
+            raise InputError(f"where needs both a key and a value, not {key!r} and {value!r}")
+        conditions[str(key)] = (*conditions.get(str(key), ()), *map(as_text, values))
+    return tuple(conditions.items())
+
+
+def _split(text: str) -> tuple[str, object]:
+    key, equals, value = str(text).partition("=")
+    if not equals or key.endswith(("!", "<", ">")):
+        raise InputError(f"where must be KEY=VALUE, such as release=1.4, not {text!r}")
+    return key.strip(), value.strip()
 
 
 def _parse_moment(name: str, given: Moment, now: datetime) -> datetime | None:

@@ -1,7 +1,14 @@
 """The pieces of SQL that every query shares. Values are always bound, never written in."""
 
-from tooltrace._analysis.scope import Scope
-from tooltrace._model.record import FAILURES, MODEL_MISTAKES, TIMED, UNKNOWN_TOOL, Outcome
+from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope, as_text
+from tooltrace._model.record import (
+    FAILURES,
+    MODEL_MISTAKES,
+    TIMED,
+    UNKNOWN_TOOL,
+    CallRecord,
+    Outcome,
+)
 from tooltrace._rules.content.hasher import FINGERPRINT_CHARS, Hasher
 from tooltrace._store import Session
 
@@ -19,7 +26,7 @@ TOOL_ROW = f"CASE WHEN outcome = 'unknown_tool' THEN '{UNKNOWN_TOOL}' ELSE tool 
 CONVERSATION = "coalesce(conversation_id, run_id)"
 
 
-def within(scope: Scope) -> tuple[str, dict[str, object]]:
+def within(session: Session, scope: Scope) -> tuple[str, dict[str, object]]:
     """Return the condition that picks the scope's calls, and its parameters."""
     conditions = {
         "since": "started_at >= $since",
@@ -28,7 +35,33 @@ def within(scope: Scope) -> tuple[str, dict[str, object]]:
         "tool": f"{TOOL_ROW} = $tool" if scope.tool == UNKNOWN_TOOL else "tool = $tool",
     }
     params = {name: value for name in conditions if (value := getattr(scope, name)) is not None}
-    return " AND ".join(conditions[name] for name in params) or "true", params
+    parts = [conditions[name] for name in params]
+    for number, (key, values) in enumerate(scope.where):
+        name = f"where_{number}"
+        value = value_of(session, key, f"{name}_key")
+        marks = [mark for text in values for mark in fingerprints(session, text)]
+        params |= {name: values, f"{name}_key": key, f"{name}_marks": marks}
+        parts.append(f"({value} IN ${name} OR {_fingerprint(value)} IN ${name}_marks)")
+    return " AND ".join(parts) or "true", params
+
+
+def value_of(session: Session, key: str, parameter: str) -> str:
+    """Return a call's value for a field or attribute, as text. Bind `key` to `parameter`."""
+    return (
+        key if key in SEGMENT_FIELDS else session.dialect.json_text("attributes", f"${parameter}")
+    )
+
+
+def is_within(session: Session, scope: Scope, call: CallRecord) -> bool:
+    """Say what `within` would of a call that is not stored yet, whenever it began."""
+    if scope.service not in (None, call.service) or scope.tool not in (None, call.tool):
+        return False
+    for key, values in scope.where:
+        own = getattr(call, key) if key in SEGMENT_FIELDS else call.attributes.get(key)
+        marks = tuple(mark for text in values for mark in fingerprints(session, text))
+        if own is None or not (as_text(own) in values or as_text(own).endswith(marks)):
+            return False
+    return True
 
 
 def fingerprints(session: Session, text: str | None) -> list[str]:
@@ -38,4 +71,8 @@ def fingerprints(session: Session, text: str | None) -> list[str]:
 
 def is_or_was(value: str, parameter: str) -> str:
     """Return the condition that `value` is `$parameter`, or ends in one of `$parameter_marks`."""
-    return f"({value} = ${parameter} OR right({value}, {FINGERPRINT_CHARS}) IN ${parameter}_marks)"
+    return f"({value} = ${parameter} OR {_fingerprint(value)} IN ${parameter}_marks)"
+
+
+def _fingerprint(value: str) -> str:
+    return f"right({value}, {FINGERPRINT_CHARS})"

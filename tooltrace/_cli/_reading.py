@@ -10,7 +10,8 @@ from click.core import ParameterSource
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from tooltrace._analysis.calls import EVERY_CALL, CallFilter, extent
-from tooltrace._analysis.scope import DEFAULT_SINCE, Scope
+from tooltrace._analysis.scope import DEFAULT_SINCE, SEGMENT_FIELDS, Scope
+from tooltrace._analysis.sql import value_of
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._terminal import console, local_time, note
 from tooltrace._store import Session, Store
@@ -33,12 +34,18 @@ _OPTIONS = (
     click.option("--until", metavar="WHEN", help="Only calls that started before this."),
     click.option("--service", metavar="NAME", help="Only this service."),
     click.option("--tool", metavar="NAME", help="Only this tool; _unknown for invented names."),
+    click.option(
+        "--where",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help=f"Only calls with this value. KEY is {', '.join(SEGMENT_FIELDS)} or an attribute.",
+    ),
     click.option("--json", "as_json", is_flag=True, help="Write JSON."),
 )
 
 
 def reader_options(command: _Command) -> _Command:
-    """Give a command `store`, `since`, `until`, `service`, `tool` and `as_json`."""
+    """Give a command `store`, `since`, `until`, `service`, `tool`, `where` and `as_json`."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -117,4 +124,23 @@ def why_empty(
             names = ", ".join(known for (known,) in session.query(sql))
             busiest = [f"The busiest {column}s are: {names}"] if names else []
             return [f"No calls of the {column} {name!r} have been recorded.", *busiest]
+    for key, values in scope.where:
+        if not extent(session, Scope(where=((key, values),))).calls:
+            return _why_no_value(session, key, values)
     return ["No calls match these filters."]
+
+
+def _why_no_value(session: Session, key: str, values: tuple[str, ...]) -> list[str]:
+    sql = f"""
+        SELECT known FROM (SELECT {value_of(session, key, "key")} AS known FROM calls) AS valued
+        WHERE known IS NOT NULL GROUP BY known ORDER BY count(*) DESC, known LIMIT {_NAMES_SHOWN}"""
+    if known := ", ".join(value for (value,) in session.query(sql, {"key": key})):
+        wanted = " or ".join(map(repr, values))
+        return [f"No call has the {key} {wanted}.", f"The commonest values are: {known}"]
+    return [no_such_key(key)]
+
+
+def no_such_key(key: str) -> str:
+    if key in SEGMENT_FIELDS:
+        return f"No call has its {key} recorded."
+    return f"No call has an attribute {key!r}. The other keys are: {', '.join(SEGMENT_FIELDS)}"

@@ -39,6 +39,7 @@ def command(
     until: str | None,
     service: str | None,
     tool: str | None,
+    where: tuple[str, ...],
     as_json: bool,
     conversation: str | None,
     outcome: tuple[str, ...],
@@ -49,7 +50,9 @@ def command(
     limit: int | None,
 ) -> None:
     """List recorded calls, oldest first."""
-    scope = Scope.parse(since=since_for(ids, since), until=until, service=service, tool=tool)
+    scope = Scope.parse(
+        since=since_for(ids, since), until=until, service=service, tool=tool, where=where
+    )
     matching = CallFilter.parse(
         conversation=conversation,
         outcome=outcome,

@@ -49,6 +49,7 @@ def command(
     until: str | None,
     service: str | None,
     tool: str | None,
+    where: tuple[str, ...],
     as_json: bool,
     conversation: str | None,
     outcome: tuple[str, ...],
@@ -58,7 +59,9 @@ def command(
     context: str | None,
 ) -> None:
     """Run recorded calls against today's code, and show what is fixed."""
-    scope = Scope.parse(since=since_for(ids, since), until=until, service=service, tool=tool)
+    scope = Scope.parse(
+        since=since_for(ids, since), until=until, service=service, tool=tool, where=where
+    )
     matching = CallFilter.parse(conversation=conversation, outcome=outcome, id=ids)
     replayer = Replayer(
         load_target(target, runnable_in),

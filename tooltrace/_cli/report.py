@@ -39,12 +39,13 @@ def command(
     until: str | None,
     service: str | None,
     tool: str | None,
+    where: tuple[str, ...],
     as_json: bool,
     fail_under: str | None,
     large_output_chars: int,
 ) -> None:
     """Show each tool's health, worst first, and what to fix."""
-    scope = Scope.parse(since=since, until=until, service=service, tool=tool)
+    scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
     required = None if fail_under is None else _parse_rate(fail_under)
     opened = open_store(_config.store_location(store))
     with loaded(opened) as session:

@@ -56,6 +56,10 @@ class Dialect(ABC):
     def json_value(self, json: str, key: str) -> str:
         """The value under a top-level key as JSON text, so a string is quoted. NULL if absent."""
 
+    @abstractmethod
+    def json_text(self, json: str, key: str) -> str:
+        """As `json_value`, but a string is not quoted, and null is NULL."""
+
 
 class DuckDBDialect(Dialect):
     def quantile(self, value: str, level: float, where: str = "true") -> str:
@@ -90,6 +94,9 @@ class DuckDBDialect(Dialect):
         pointer = f"'/' || replace(replace({key}, '~', '~0'), '/', '~1')"
         value = f"CAST(json_extract({json}, {pointer}) AS VARCHAR)"
         return f"(CASE WHEN json_valid({json}) THEN {value} END)"
+
+    def json_text(self, json: str, key: str) -> str:
+        return f"json_extract_string({self.json_value(json, key)}, '$')"
 
 
 class ClickHouseDialect(Dialect):
@@ -130,3 +137,7 @@ class ClickHouseDialect(Dialect):
 
     def json_value(self, json: str, key: str) -> str:
         return f"nullIf(JSONExtractRaw(coalesce({json}, ''), {key}), '')"
+
+    def json_text(self, json: str, key: str) -> str:
+        value = f"nullIf({self.json_value(json, key)}, 'null')"
+        return f"if(startsWith({value}, '\"'), JSONExtractString({value}), {value})"

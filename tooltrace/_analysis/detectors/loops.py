@@ -25,7 +25,7 @@ _RESULT = f"coalesce(output_hash, CASE WHEN {FAILED} THEN coalesce(error_message
 def find(survey: Survey) -> Iterator[Finding]:
     if not any(row.calls >= MIN_REPEATS for row in survey.tools.values()):
         return
-    where, params = within(survey.recent.replace(tool=None))
+    where, params = within(survey.session, survey.recent.replace(tool=None))
     dialect = survey.session.dialect
     call = "service, tool, conversation, arguments_hash"
     sql = f"""

@@ -88,7 +88,7 @@ def _bad_fields(survey: Survey) -> dict[ToolKey, _BadField]:
     }
     if not suspects:
         return {}
-    where, params = within(survey.scope)
+    where, params = within(survey.session, survey.scope)
     sql = f"""
         SELECT service, tool, invalid_fields, count(*) AS total, max(started_at) AS last_at
         FROM calls WHERE {where} AND outcome = 'invalid_args' AND tool IN $tools
@@ -136,7 +136,7 @@ def _argument_advice(field: str, message: str) -> str:
 def _invented_names(survey: Survey) -> Iterator[Finding]:
     if not any(row.tool == UNKNOWN_TOOL and row.calls >= MIN_CALLS for row in survey.rows):
         return
-    where, params = within(survey.scope.replace(tool=None))
+    where, params = within(survey.session, survey.scope.replace(tool=None))
     dialect = survey.session.dialect
     sql = f"""
         SELECT service, tool, count(*) AS total,

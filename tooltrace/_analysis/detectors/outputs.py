@@ -32,7 +32,7 @@ SCRATCHPADS = {"think", "reflect", "scratchpad"}
 def find(survey: Survey) -> Iterator[Finding]:
     if not survey.tools:
         return
-    where, params = within(survey.scope)
+    where, params = within(survey.session, survey.scope)
     sql = f"""
         SELECT service, tool, count(*) FILTER (WHERE output_chars > 0),
             count(*) FILTER (WHERE output_chars = 0 AND outcome = 'ok')
@@ -49,7 +49,7 @@ def _large(survey: Survey, suspects: list[ToolKey]) -> Iterator[Finding]:
     if not suspects:
         return
     limit = survey.large_output_chars
-    source, params = calls_of(survey.scope, each_of(suspects))
+    source, params = calls_of(survey.session, survey.scope, each_of(suspects))
     sql = f"""
         SELECT service, tool, count(output_chars), count(*) FILTER (WHERE output_chars > $large),
             {survey.session.dialect.quantile("output_chars", 0.95)}, max(output_chars)

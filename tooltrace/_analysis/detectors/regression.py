@@ -103,7 +103,7 @@ def _latency(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[Too
     if not spells:
         return
     wanted = {key: _columns(spell) for key, spell in spells.items()}
-    source, params = calls_of(survey.scope, wanted)
+    source, params = calls_of(survey.session, survey.scope, wanted)
     quantile = partial(survey.session.dialect.quantile, "duration_seconds")
     sql = f"""
         SELECT service, tool, started_at >= spell_start AS is_after,

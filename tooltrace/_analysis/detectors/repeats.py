@@ -26,7 +26,7 @@ def find(survey: Survey) -> Iterator[Finding]:
 def _repeated_writes(survey: Survey) -> Iterator[Finding]:
     if not any(row.risk in _WRITES for row in survey.tools.values()):
         return
-    where, params = within(survey.recent)
+    where, params = within(survey.session, survey.recent)
     arg_max = survey.session.dialect.arg_max
     sql = f"""
         SELECT service, tool, count(DISTINCT conversation), sum(times - 1),
@@ -73,7 +73,7 @@ def _cacheable(survey: Survey) -> Iterator[Finding]:
     }
     if not uncached:
         return
-    where, params = within(survey.recent)
+    where, params = within(survey.session, survey.recent)
     # Where a result ever changed, a cache would have given a wrong answer.
     sql = f"""
         SELECT service, tool, sum(times), sum(spare),

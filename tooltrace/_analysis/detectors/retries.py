@@ -34,7 +34,7 @@ def find(survey: Survey) -> Iterator[Finding]:
     }
     if not suspects:
         return
-    where, params = within(survey.scope)
+    where, params = within(survey.session, survey.scope)
     wasted: dict[ToolKey, tuple[str, int, int, int]] = {}
     for kind, is_retried in _KINDS.items():
         sql = f"""

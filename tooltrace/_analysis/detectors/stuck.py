@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey, each_of, example_ids
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, ToolKey
+from tooltrace._analysis.sql import is_within
 from tooltrace._analysis.wording import counted, duration, percent
 from tooltrace._model.journal_format import Started
 from tooltrace._model.record import TIMED, Outcome
@@ -88,8 +89,7 @@ def _overdue(survey: Survey, now: datetime) -> dict[ToolKey, list[Started]]:
         if (
             silent.total_seconds() > max(allowed, MIN_OVERDUE_SECONDS)
             and start.id not in waiting
-            and scope.service in (None, start.service)
-            and scope.tool in (None, start.tool)
+            and is_within(survey.session, scope, start)
         ):
             overdue[key].append(start)
     return overdue

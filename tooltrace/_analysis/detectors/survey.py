@@ -62,7 +62,7 @@ class Survey:
         """The scope, cut to the latest `RECENT_CALLS` calls of all tools."""
         if sum(row.calls for row in self.rows) <= RECENT_CALLS:
             return self.scope
-        where, params = within(self.scope.replace(tool=None))
+        where, params = within(self.session, self.scope.replace(tool=None))
         sql = f"""
             SELECT started_at FROM calls WHERE {where}
             ORDER BY started_at DESC LIMIT 1 OFFSET {RECENT_CALLS - 1}"""
@@ -84,7 +84,7 @@ class Survey:
     def _latest(
         self, scope: Scope, wanted: Wanted, condition: str, count: int
     ) -> dict[ToolKey, list[Sample]]:
-        source, params = calls_of(scope, wanted)
+        source, params = calls_of(self.session, scope, wanted)
         columns = f"service, tool, {', '.join(Sample._fields)}"
         sql = f"""
             SELECT {columns} FROM (
@@ -98,12 +98,12 @@ class Survey:
         return found
 
 
-def calls_of(scope: Scope, wanted: Wanted) -> tuple[str, dict[str, object]]:
+def calls_of(session: Session, scope: Scope, wanted: Wanted) -> tuple[str, dict[str, object]]:
     """Return SQL to follow FROM, ending in a condition: the wanted tools' calls, with their values.
 
     One join serves any number of tools, where a query for each would read the store each time.
     """
-    where, params = within(scope.replace(tool=None))
+    where, params = within(session, scope.replace(tool=None))
     selects = []
     for number, ((service, tool), own) in enumerate(wanted.items()):
         values = {"wanted_service": service, "wanted_tool": tool, **own}

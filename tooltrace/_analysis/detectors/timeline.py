@@ -49,12 +49,12 @@ def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, li
     }
     if len(set(grids.values())) == 1:
         # One grid needs no join, which halves the cost.
-        where, params = within(scope)
+        where, params = within(survey.session, scope)
         params |= {"tools": {tool for _, tool in grids}, **next(iter(wanted.values()))}
         source = f"calls WHERE {where} AND tool IN $tools"
         bucket = survey.session.dialect.bucket("started_at", "$width", "$origin")
     else:
-        source, params = calls_of(scope, wanted)
+        source, params = calls_of(survey.session, scope, wanted)
         source += " AND started_at >= grid_since AND started_at < grid_until"
         bucket = survey.session.dialect.bucket("started_at", "width", "origin")
     sql = f"""

@@ -60,7 +60,7 @@ class _Sampled(NamedTuple):
 
 def invalid_fields(session: Session, scope: Scope) -> list[InvalidField]:
     """Return the fields that fail validation most."""
-    where, params = within(scope)
+    where, params = within(session, scope)
     dialect = session.dialect
     sql = f"""
         SELECT field_name, count(*) AS total, {dialect.arg_max("id", "started_at")},
@@ -82,7 +82,7 @@ def slow_contrasts(session: Session, scope: Scope) -> tuple[float | None, list[C
 
     Slow is the slowest tenth, and at least twice the lower quartile. Cache hits are left out.
     """
-    where, params = within(scope)
+    where, params = within(session, scope)
     ran = f"{IS_TIMED} AND NOT coalesce(cache_hit, false)"
     levels = ", ".join(session.dialect.quantile("duration_seconds", q) for q in (0.25, 0.9))
     [(quick, slow)] = session.query(f"SELECT {levels} FROM calls WHERE {where} AND {ran}", params)
@@ -155,7 +155,7 @@ def _traits(name: str, call: _Sampled, thresholds: dict[float, str]) -> Iterator
 
 
 def _sample(session: Session, scope: Scope, condition: str) -> list[_Sampled]:
-    where, params = within(latest(session, scope, SAMPLE_CALLS, condition))
+    where, params = within(session, latest(session, scope, SAMPLE_CALLS, condition))
     sql = f"""
         SELECT id, arguments, arguments_complete FROM calls
         WHERE {where} AND {condition} AND arguments IS NOT NULL

@@ -79,7 +79,7 @@ def timeline(session: Session, conversation: str, service: str | None = None) ->
 
 def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
     """Return the conversations with the latest calls, and their figures over the scope."""
-    where, params = within(latest(session, scope, RECENT_CALLS))
+    where, params = within(session, latest(session, scope, RECENT_CALLS))
     sql = f"""
         SELECT {CONVERSATION} AS conversation FROM calls
         WHERE {where} AND {CONVERSATION} IS NOT NULL
@@ -87,7 +87,7 @@ def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
     ids = list(dict.fromkeys(found for (found,) in session.query(sql, params)))[:_MAX_LISTED]
     if not ids:
         return []
-    where, params = within(scope)
+    where, params = within(session, scope)
     sql = f"""
         SELECT {CONVERSATION} AS conversation, service, count(*),
             count(*) FILTER (WHERE {FAILED}), count(DISTINCT tool),

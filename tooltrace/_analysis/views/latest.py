@@ -16,7 +16,7 @@ def latest(
 
     Calls that started at one moment stay together, so a few more than `count` may remain.
     """
-    where, bounds = within(scope)
+    where, bounds = within(session, scope)
     sql = f"""
         SELECT started_at FROM calls WHERE {where} AND {condition}
         ORDER BY started_at DESC LIMIT 2 OFFSET {count - 1:d}"""

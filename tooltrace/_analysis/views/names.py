@@ -19,7 +19,7 @@ def tool_names(session: Session, scope: Scope) -> list[str]:
 
 
 def _names(session: Session, scope: Scope, column: str, condition: str) -> list[str]:
-    where, params = within(scope)
+    where, params = within(session, scope)
     sql = f"""
         SELECT {column} FROM calls WHERE {where} AND {condition}
         GROUP BY {column} ORDER BY {column} LIMIT {MAX_NAMES}"""

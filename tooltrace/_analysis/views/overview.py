@@ -46,7 +46,7 @@ def overview(session: Session, scope: Scope) -> Overview | None:
     buckets = Buckets.covering(
         min(row.first_call_at for row in rows), max(row.last_call_at for row in rows)
     )
-    where, params = within(scope)
+    where, params = within(session, scope)
     bucket = buckets.sql(session.dialect)
     counts = session.query(
         f"""SELECT service, {TOOL_ROW} AS tool_row, {bucket} AS bucket, outcome, count(*)

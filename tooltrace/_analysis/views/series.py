@@ -40,7 +40,7 @@ class Latency(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def tool_series(session: Session, scope: Scope, buckets: Buckets) -> ToolSeries:
-    where, params = within(scope)
+    where, params = within(session, scope)
     bucket = buckets.sql(session.dialect)
     counts = session.query(
         f"""SELECT {bucket} AS bucket, outcome, count(*)
@@ -60,7 +60,7 @@ def tool_series(session: Session, scope: Scope, buckets: Buckets) -> ToolSeries:
 
 
 def latency(session: Session, scope: Scope) -> Latency:
-    where, params = within(scope)
+    where, params = within(session, scope)
     figures, names = _figures(session.dialect), Latency.__struct_fields__
     sql = f"SELECT {', '.join(figures[name] for name in names)} FROM calls WHERE {where}"
     return Latency(**dict(zip(names, session.query(sql, params)[0], strict=True)))

@@ -71,7 +71,7 @@ def tool_detail(session: Session, scope: Scope) -> ToolDetail | None:
 
 
 def _invented_names(session: Session, scope: Scope) -> list[InventedName]:
-    where, params = within(scope)
+    where, params = within(session, scope)
     sql = f"""
         SELECT tool, count(*) AS total, {session.dialect.arg_max("id", "started_at")}
         FROM calls WHERE {where}
