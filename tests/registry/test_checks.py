@@ -202,6 +202,18 @@ def test_only_errors_fail_and_any_code_can_be_ignored():
         testing.check(tools, ignore="missing")
 
 
+def test_ignoring_a_tool_that_does_not_exist_is_a_mistake(tmp_path):
+    path = tmp_path / "tools.json"
+    with pytest.raises(InputError, match="no tool 'pign' to ignore; did you mean 'ping'"):
+        testing.check([schema("ping")], ignore="invalid-name:pign", snapshot=path, update=True)
+    assert not path.exists()
+
+
+def test_a_tool_that_is_gone_since_the_snapshot_can_be_ignored(snapshot):
+    ignored = f"definition-changed:ping,definition-changed:{schema()['name']}"
+    assert testing.check([schema("ping")], ignore=ignored, snapshot=snapshot) == []
+
+
 @pytest.fixture
 def snapshot(tmp_path):
     path = tmp_path / "new" / "tools.json"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 from tooltrace._errors import InputError
@@ -21,12 +22,21 @@ def review(
     problems = list(find_problems(tools))
     if snapshot is None and update:
         raise InputError("--update needs --snapshot FILE")
+    if snapshot is not None and not update:
+        problems += snapshots.compare(tools, Path(snapshot))
+    # A tool that is gone since the snapshot is still named by a problem.
+    _require_known(ignored, {tool.name for tool in tools} | {p.tool for p in problems if p.tool})
     if snapshot is not None and update:
         snapshots.update(tools, Path(snapshot))
-    elif snapshot is not None:
-        problems += snapshots.compare(tools, Path(snapshot))
     kept = [p for p in problems if ignored.isdisjoint({(p.code, None), (p.code, p.tool)})]
     return sorted(kept, key=lambda problem: problem.severity != "error")
+
+
+def _require_known(ignored: set[tuple[str, str | None]], names: set[str]) -> None:
+    if unknown := {tool for _, tool in ignored if tool} - names:
+        nearest = get_close_matches(name := min(unknown), names, 1)
+        hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+        raise InputError(f"there is no tool {name!r} to ignore{hint}")
 
 
 def failing(problems: Iterable[Problem], *, strict: bool) -> list[Problem]:
