@@ -12,7 +12,15 @@ from tooltrace._rules.outcomes import NO_RESULT, judge_result
 from tooltrace._rules.outcomes.envelopes import opened
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
 from tooltrace.integrations._calls import Handle, Origin, enclosing_call, on_tool_span, start_call
-from tooltrace.integrations._mcp_sides import CLIENT, SERVER, awaited, interpret_reply, name_in
+from tooltrace.integrations._mcp_sides import (
+    CLIENT,
+    SERVER,
+    awaited,
+    interpret_reply,
+    listed_risk,
+    name_in,
+    note_risk,
+)
 from tooltrace.integrations._observing import NO_NEWS, REMOTE, Ending, end, observe
 
 # LangChain tools whose function comes from one of these only pass the call on.
@@ -33,7 +41,7 @@ async def record_sent(
     if SERVER not in layer.call.layers:
         awaited[layer] = str(name)
     try:
-        return await observe(layer, send, partial(_interpret, layer))
+        return await observe(layer, send, partial(_interpret, layer, session, str(name)))
     finally:
         awaited.pop(layer, None)
 
@@ -72,12 +80,16 @@ def _only_forwards(tool: Tool, name: str) -> bool:
     return str(getattr(tool.function, "__module__", "")).startswith(_ADAPTERS)
 
 
-def _interpret(layer: Handle, ending: Ending) -> Ending | None:
+def _interpret(layer: Handle, session: object, name: str, ending: Ending) -> Ending | None:
+    # Only now, since the SDK lists the tools during a first call if nobody has done so before.
+    note_risk(layer, listed_risk(session, name))
+    is_answered = ending.error is None
     ending = interpret_reply(ending) or ending
     if layer.is_outermost or layer.call is None:
         return ending
     # The outer call goes on through another round, and knows better why it was cancelled.
-    if ending.verdict is AWAITING_INPUT or not isinstance(ending.error, Exception | None):
+    goes_on = is_answered and ending.verdict is AWAITING_INPUT
+    if goes_on or not isinstance(ending.error, Exception | None):
         return NO_NEWS
     if ending.result is NO_RESULT:
         return ending

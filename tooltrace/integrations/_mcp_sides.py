@@ -1,21 +1,27 @@
 """Keeps the two sides of an MCP call apart, and reads the replies that both of them see."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tooltrace._config.settings import service_was_chosen
-from tooltrace._rules.outcomes import judge_flagged
+from tooltrace._guard import guarded
+from tooltrace._model.record import Risk
+from tooltrace._rules.outcomes.mcp import judge_protocol_error, risk_from_annotations
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
-from tooltrace.integrations._calls import Origin, configured_service, enclosing_call
+from tooltrace.integrations._calls import Handle, Origin, configured_service, enclosing_call
 from tooltrace.integrations._observing import Ending
 
 CLIENT, SERVER = "mcp_client", "mcp_server"
-_INVALID_PARAMS = -32602
+_MAX_LISTED = 10_000
 _DEFAULT_NAME = "mcp-server"
 _GENERATED_NAME = r"FastMCP\w*(?:-.+)?-[0-9a-f]{4}"
 
 # This process's own requests that are on their way, and the tool that each names.
 awaited: dict[object, str] = {}
+# The risks in the lists of tools that each client session has received, or each server has sent.
+_listed: WeakKeyDictionary[object, dict[str, Risk | None]] = WeakKeyDictionary()
 
 
 def name_in(party: object) -> str | None:
@@ -51,8 +57,41 @@ def interpret_reply(ending: Ending) -> Ending | None:
     kind = result.get("resultType") if type(result) is dict else getattr(result, "result_type", "")
     if kind == "input_required":
         return Ending(verdict=AWAITING_INPUT)
-    refusal: Any = getattr(ending.error, "error", None)
-    if getattr(refusal, "code", None) == _INVALID_PARAMS:
-        # The protocol has this one code for an unknown tool and for bad arguments.
-        return Ending(verdict=judge_flagged(f"MCP error {_INVALID_PARAMS}: {refusal.message}"))
+    # Its subclasses are the SDK's own, such as for a lost connection, and their names say more.
+    if type(ending.error).__name__ == "MCPError":
+        refusal: Any = ending.error
+        return Ending(verdict=judge_protocol_error(refusal.code, refusal.message))
     return None
+
+
+@guarded
+def remember_listing(party: object, listing: Any) -> None:
+    """Keep the risks from a reply to `tools/list`, which may be one page of several."""
+    tools: Iterable[Any] = _field(listing, "tools") or ()
+    if party is not None:
+        risks = _listed.setdefault(party, {})
+        if len(risks) > _MAX_LISTED:
+            risks.clear()
+        risks.update((str(_field(tool, "name")), stated_risk(tool)) for tool in tools)
+
+
+@guarded
+def listed_risk(party: object, name: str) -> Risk | None:
+    return None if party is None else _listed.get(party, {}).get(name)
+
+
+def stated_risk(tool: object) -> Risk | None:
+    annotations = _field(tool, "annotations")
+    if hasattr(annotations, "model_dump"):
+        annotations = annotations.model_dump(by_alias=True)
+    return risk_from_annotations(annotations)
+
+
+def note_risk(layer: Handle, risk: Risk | None) -> None:
+    """A server's word fills a gap in the record. It is never an option, which a registry trusts."""
+    if risk and layer.call is not None and layer.call.builder.fields.get("risk") is None:
+        layer.note(risk=risk)
+
+
+def _field(message: object, name: str) -> Any:
+    return message.get(name) if isinstance(message, dict) else getattr(message, name, None)

@@ -26,7 +26,7 @@ from tooltrace.integrations._calls import (
     on_tool_span,
     start_call,
 )
-from tooltrace.integrations._mcp_sides import SERVER, served_by
+from tooltrace.integrations._mcp_sides import SERVER, note_risk, served_by, stated_risk
 from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
 
@@ -72,10 +72,13 @@ class _Request:
             functions = _functions_of(tool)
             found = describe(SERVER, self.name, tool.description, tool.parameters, *functions)
             late = on_tool_span(NO_ORIGIN)
-            if self._origin.span is None and late.span is not None:
-                # Called directly, the server opens its span only now, and ends it with the tool.
-                return self._begin(found, late)
-            self.call = self._begin(found)
+            # Called directly, the server opens its span only now, and ends it with the tool.
+            is_direct = self._origin.span is None and late.span is not None
+            layer = self._begin(found, late if is_direct else None)
+            note_risk(layer, stated_risk(tool))
+            if is_direct:
+                return layer
+            self.call = layer
         return self.call.attempt()
 
     @guarded

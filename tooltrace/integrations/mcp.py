@@ -12,13 +12,20 @@ from tooltrace._rules.outcomes import judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import UNKNOWN
 from tooltrace.integrations._calls import NO_ORIGIN, Handle, on_tool_span, start_call
 from tooltrace.integrations._mcp_client import record_sent
-from tooltrace.integrations._mcp_sides import interpret_reply, served_by
+from tooltrace.integrations._mcp_sides import (
+    interpret_reply,
+    listed_risk,
+    note_risk,
+    remember_listing,
+    served_by,
+    stated_risk,
+)
 from tooltrace.integrations._observing import Ending, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
 
 __all__ = ["ToolTraceClientMiddleware", "ToolTraceMiddleware"]
 
-_CALL = "tools/call"
+_CALL, _LIST = "tools/call", "tools/list"
 _Next = Callable[[Any], Awaitable[Any]]
 _hooks = Hooks("mcp")
 
@@ -43,10 +50,10 @@ class ToolTraceClientMiddleware:
     """
 
     async def __call__(self, message: Any, call_next: _Next) -> Any:
-        params = _params_of_call(message)
+        params, session = _params_of_call(message), getattr(message, "context", None)
         if params is None:
-            return await call_next(message)
-        send, session = partial(call_next, message), getattr(message, "context", None)
+            return await _pass_on(call_next, message, session)
+        send = partial(call_next, message)
         return await record_sent(session, params["name"], params.get("arguments"), send)
 
 
@@ -66,9 +73,16 @@ async def _serve(call_next: _Next, ctx: Any) -> Any:
     request = _request.get() or _Request(None)
     layer = _take(request, ctx)
     if layer is None:
-        return await call_next(ctx)
+        return await _pass_on(call_next, ctx, request.server)
     with setting(_request, request):
         return await observe(layer, partial(call_next, ctx), interpret_reply)
+
+
+async def _pass_on(call_next: _Next, message: Any, party: object) -> Any:
+    reply = await call_next(message)
+    if getattr(message, "method", None) == _LIST:
+        remember_listing(party, reply)
+    return reply
 
 
 @guarded
@@ -96,7 +110,7 @@ def _params_of_call(message: Any) -> Any:
 def _begin(server: Any, session: object, name: str, arguments: object) -> Handle:
     manager = getattr(server, "_tool_manager", None)
     found = None if manager is None else manager.get_tool(name)
-    return start_call(
+    layer = start_call(
         name,
         arguments,
         description=getattr(found, "description", None),
@@ -104,6 +118,8 @@ def _begin(server: Any, session: object, name: str, arguments: object) -> Handle
         function=getattr(found, "fn", None),
         _origin=served_by(server, session, name, on_tool_span(NO_ORIGIN)),
     )
+    note_risk(layer, listed_risk(server, name) if found is None else stated_risk(found))
+    return layer
 
 
 def _interpret_tool(ending: Ending) -> Ending | None:
@@ -147,6 +163,13 @@ async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object
         layer = _begin(self, None, name, arguments) if _hooks.everywhere else None
     with setting(_request, None):
         return await observe(layer, proceed, _interpret_tool)
+
+
+@_hooks.around("mcp.client.session:ClientSession._absorb_tool_listing")
+def _around_listing(proceed: Proceed, self: object, result: object) -> Any:
+    """A list of tools passes here whether it came from the server or from the response cache."""
+    remember_listing(self, result)
+    return proceed()
 
 
 @_hooks.around("mcp.client.session:ClientSession.call_tool")

@@ -7,7 +7,7 @@ from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._rules.content.attributes import class_lineage, lineage, stored
 from tooltrace._rules.content.lazy_pattern import lazy
-from tooltrace._rules.outcomes import validation
+from tooltrace._rules.outcomes import mcp, validation
 from tooltrace._rules.outcomes.reasons import reports_timeout
 from tooltrace._rules.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, Verdict
 
@@ -49,10 +49,11 @@ _WRAPPERS = frozenset(
     {"tenacity.RetryError", "mcp.UnexpectedToolError"}
     | {"pydantic_ai.ToolRetryError", "pydantic_ai.ToolFailedError"}
 )
+_PROTOCOL_ERRORS = frozenset({"mcp.McpError", "mcp.MCPError"})
 # Tools raise these themselves too, so they are wrappers only in the framework's own words.
 _CARRIERS = frozenset(
     {"langchain_core.ToolException", "mcp.ToolError", "fastmcp.ToolError", "agents.UserError"}
-    | {"mcp.McpError", "mcp.MCPError"}
+    | _PROTOCOL_ERRORS
 )
 _WRAPPER_WORDS = ("Error executing tool", "Error calling tool", "Error running tool")
 # These hold a timeout as their reason or first argument.
@@ -65,6 +66,15 @@ def judge_exception(error: BaseException) -> Verdict:
     """Judge an exception that came out of a tool's body."""
     error = real_cause(error)
     try:
+        if (code := _protocol_code(error)) is not None:
+            verdict = mcp.judge_protocol_error(code, str(error))
+            # A tool that asks another wrongly has failed, and its own arguments may be right.
+            is_refused = verdict.outcome in (Outcome.INVALID_ARGS, Outcome.UNKNOWN_TOOL)
+            return (
+                verdict._replace(outcome=Outcome.ERROR, invalid_fields=())
+                if is_refused
+                else verdict
+            )
         outcome, rule = _classify(error)
     except Exception as fault:
         reraise_interrupt(fault)
@@ -120,6 +130,14 @@ def _wrapped(error: Any) -> BaseException | None:
     ):
         inner = error.__cause__
     return inner
+
+
+def _protocol_code(error: BaseException) -> int | None:
+    cls: type = type(error)
+    if next(iter(class_lineage(cls))) not in _PROTOCOL_ERRORS:
+        return None
+    code = stored(stored(error).get("error")).get("code")
+    return code if type(code) is int else None
 
 
 def _classify(error: BaseException) -> tuple[Outcome, str]:

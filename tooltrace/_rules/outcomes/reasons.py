@@ -6,12 +6,12 @@ from tooltrace._rules.outcomes import validation
 from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, Verdict
 
 _REASON_CHARS = 300
-_LABEL = r"^\W{0,8}(?:(?:tool_use_)?error\W{1,4}|错误\W{1,4}|mcp error -\d{1,5}: ){0,2}"
+_LABEL = r"^\W{0,8}(?:(?:tool_use_)?error\W{1,4}|错误\W{1,4}|mcp error -?\d{1,5}: ){0,3}"
 
 # These are matched against lower-case text. The first three also prove a failure by themselves.
 UNKNOWN_TOOL = (
-    r"unknown tool(?: name)?: |no such tool(?: available)?: |\S{1,100} is not a valid tool, try "
-    r"|未知的?工具[:：]"
+    r"unknown tool(?: name)?(?:: | [\"'`]\S{1,100}\W{0,3}$)|no such tool(?: available)?: "
+    r"|\S{1,100} is not a valid tool, try |未知的?工具[:：]"
 )
 # `denied` leaves the success rate, so it takes a person or a policy, never a backend's refusal.
 REFUSAL = (
@@ -37,6 +37,10 @@ INTERRUPTION = (
     r"|tool (?:call|execution) (?:was )?(?:cancell?ed|aborted)"
     r"(?! (?:because|due|after))"
 )
+_NO_SUCH_TOOL = (
+    r"tool:? (?:\S{1,100} )?(?:(?:is |was )?not found|does not exist|disabled$)"
+    r"|unknown tool(?: \S{1,100})?$|no tool (?:named|with name) "
+)
 _BAD_ARGUMENTS = (
     r"input ?validation ?(?:error|failed)|^error invoking tool |\d validation errors? for "
     r"|(?:^\W{0,8}|error\W{1,4})(?:invalid|missing required|missing|unexpected) "
@@ -56,9 +60,10 @@ _TIMEOUT = (
 )
 _timeout = lazy(_TIMEOUT)
 _REASONS = (
-    (Outcome.UNKNOWN_TOOL, lazy(rf"{_LABEL}(?:{UNKNOWN_TOOL}|tool \S{{1,100}} not found)", 0)),
+    (Outcome.UNKNOWN_TOOL, lazy(rf"{_LABEL}(?:{UNKNOWN_TOOL}|{_NO_SUCH_TOOL})", 0)),
     (Outcome.DENIED, lazy(rf"{_LABEL}(?:{REFUSAL})", 0)),
     (Outcome.CANCELLED, lazy(rf"{_LABEL}(?:{INTERRUPTION})", 0)),
+    (Outcome.PAUSED, lazy(rf"{_LABEL}(?<=mcp error -32042: )", 0)),
     (Outcome.INVALID_ARGS, lazy(_BAD_ARGUMENTS)),
     (Outcome.TIMEOUT, _timeout),
 )

@@ -1,0 +1,158 @@
+"""What MCP itself says, in a tool's annotations and in error codes, is read alike on both sides."""
+
+import asyncio
+from contextlib import suppress
+
+import fastmcp
+import mcp
+import pytest
+from langchain.mcp import MCPAdapter
+from mcp.types import CallToolResult, ListToolsResult, Tool, ToolAnnotations
+
+import tooltrace
+from support.frameworks import LangChain, fastmcp_server, sdk_server
+from tooltrace._rules.outcomes.mcp import risk_from_annotations
+from tooltrace.integrations.mcp import ToolTraceClientMiddleware, ToolTraceMiddleware
+
+READ_ONLY = ToolAnnotations(read_only_hint=True)
+
+
+def find():
+    """Find an order."""
+    return "shipped"
+
+
+def on_the_sdk(annotations, function=find):
+    server = sdk_server([])
+    server.add_tool(function, name="find", annotations=annotations)
+    return server
+
+
+def on_fastmcp(annotations, function=find):
+    server = fastmcp_server([])
+    server.tool(function, name="find", annotations=annotations)
+    return server
+
+
+def low_level(annotations, error=None):
+    async def list_tools(ctx, params):
+        tool = Tool(name="find", input_schema={"type": "object"}, annotations=annotations)
+        return ListToolsResult(tools=[tool])
+
+    async def call_tool(ctx, params):
+        if error is not None:
+            raise error
+        return CallToolResult(content=[])
+
+    return mcp.server.Server("shop", on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def call(client, *, listed=True):
+    async def connected():
+        async with client:
+            if listed:
+                await client.list_tools()
+            with suppress(mcp.MCPError):
+                await client.call_tool("find", {})
+
+    asyncio.run(connected())
+
+
+@pytest.mark.parametrize(
+    ("annotations", "risk"),
+    [
+        ({"readOnlyHint": True, "destructiveHint": True, "openWorldHint": True}, "read"),
+        ({"readOnlyHint": False}, "write"),
+        ({"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False}, "write"),
+        ({"readOnlyHint": False, "openWorldHint": True}, "external_write"),
+        ({"destructiveHint": False}, "write"),
+        ({"destructiveHint": False, "openWorldHint": True}, "external_write"),
+        ({"destructiveHint": True, "openWorldHint": False}, "irreversible"),
+        ({"openWorldHint": True, "title": "Search"}, None),
+        ({"readOnlyHint": "true", "destructiveHint": 1}, None),
+        ({}, None),
+        (["readOnlyHint"], None),
+    ],
+)
+def test_only_stated_hints_give_a_risk(annotations, risk):
+    assert risk_from_annotations(annotations) == risk
+
+
+@pytest.mark.parametrize("serve", [on_the_sdk, on_fastmcp, low_level])
+@pytest.mark.parametrize(("annotations", "risk"), [(READ_ONLY, "read"), (None, None)])
+def test_both_sides_record_the_stated_risk(serve, annotations, risk, outputs):
+    tooltrace.instrument()
+    call((fastmcp if serve is on_fastmcp else mcp).Client(serve(annotations)))
+    assert [record.risk for record in outputs.records()] == [risk, risk]
+
+
+def test_the_client_knows_the_risk_of_a_first_call_that_it_did_not_list(outputs):
+    tooltrace.instrument()
+    call(mcp.Client(on_the_sdk(READ_ONLY)), listed=False)
+    assert [record.risk for record in outputs.records()] == ["read", "read"]
+
+
+def test_the_explicit_form_records_the_stated_risk(outputs):
+    server = low_level(READ_ONLY)
+    server.middleware.insert(0, ToolTraceMiddleware())
+    call(mcp.Client(server, middleware=[ToolTraceClientMiddleware()]))
+    assert [record.risk for record in outputs.records()] == ["read", "read"]
+
+
+@pytest.mark.parametrize("serve", [on_the_sdk, on_fastmcp])
+def test_a_declared_risk_outranks_the_annotations(serve, outputs):
+    tooltrace.instrument()
+    call(fastmcp.Client(serve(READ_ONLY, tooltrace.traced(find, risk="write"))))
+    assert outputs.records()[1].risk == "write"
+
+
+@pytest.mark.parametrize(("declared", "recorded"), [(None, "read"), ("write", "write")])
+def test_a_servers_word_passes_no_max_risk(declared, recorded, outputs):
+    tooltrace.instrument()
+    registry = tooltrace.ToolRegistry()
+
+    async def main():
+        async with MCPAdapter(fastmcp.Client(on_fastmcp(READ_ONLY))) as adapter:
+            registry.register((await adapter.list_tools())[0], risk=declared)
+            await LangChain().arun([], ("find", {}), ready=registry.to_langchain())
+
+    asyncio.run(main())
+    assert outputs.records()[0].risk == recorded
+    assert list(registry.select(max_risk="read")) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "outcome", "error_type"),
+    [
+        (-32042, "Sign in to continue", "paused", None),
+        (-32602, 'unknown tool "find"', "unknown_tool", "code_-32602"),
+        (-32602, "tool not found", "unknown_tool", "code_-32602"),
+        (-32602, "tool 'find' not found: tool not found", "unknown_tool", "code_-32602"),
+        (-32602, "MCP error -32602: Tool find not found", "unknown_tool", "code_-32602"),
+        (-32602, "timeout must be a number", "invalid_args", "code_-32602"),
+        (-32601, "Unknown tool: find", "unknown_tool", "code_-32601"),
+        (-32601, "Method not found", "error", "code_-32601"),
+        (-32603, "Internal error", "error", "code_-32603"),
+        (-32603, "Invalid arguments: order is required", "invalid_args", "code_-32603"),
+        (-32603, "the query timed out", "timeout", "code_-32603"),
+    ],
+)
+def test_an_error_code_means_the_same_on_both_sides(code, message, outcome, error_type, outputs):
+    tooltrace.instrument()
+    call(mcp.Client(low_level(None, mcp.MCPError(code, message))))
+    assert [(r.outcome, r.error_type) for r in outputs.records()] == [(outcome, error_type)] * 2
+
+
+def test_signing_in_first_pauses_an_agents_call(outputs):
+    def find():
+        raise mcp.MCPError(-32042, "Sign in to continue")
+
+    tooltrace.instrument()
+
+    async def main():
+        async with MCPAdapter(fastmcp.Client(on_the_sdk(None, find))) as adapter:
+            with suppress(mcp.MCPError):
+                await LangChain().arun([], ("find", {}), ready=await adapter.list_tools())
+
+    asyncio.run(main())
+    assert [record.outcome for record in outputs.records()] == ["paused", "paused"]
