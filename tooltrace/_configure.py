@@ -32,7 +32,7 @@ def configure(**settings: Any) -> None:
         metrics_port, metrics_host: serve `/metrics` there, on 127.0.0.1 unless told otherwise.
         metrics_registry: in place of prometheus-client's default registry.
         tracer_provider: in place of the global one.
-        otlp_endpoint: where to export spans when the program has no tracer provider.
+        otlp_endpoint: where to export spans, beside any tracer provider of the program's.
         capture_content: false keeps arguments, results and messages out of every output.
         redact: argument names and compiled patterns to mask, besides the built-in ones.
         skip_integrations: the frameworks that `instrument()` leaves alone.

@@ -125,7 +125,12 @@ def test_an_unsampled_trace_is_still_counted_and_stored(outputs):
     [
         ("", {"argument", "message"}),
         ("SPAN_ONLY", {"argument", "message", "result"}),
+        ("SPAN_AND_EVENT", {"argument", "message", "result"}),
+        ("True", {"argument", "message", "result"}),
         ("no_content", set()),
+        ("false", set()),
+        ("EVENT_ONLY", set()),
+        ("flase", set()),
     ],
 )
 def test_the_standard_content_variable_decides_what_spans_carry(store, monkeypatch, setting, shown):

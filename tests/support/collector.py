@@ -28,19 +28,33 @@ def spans_in(requests):
     ]
 
 
+class Requests(list):
+    """What a collector was sent, and the headers that came with it."""
+
+    def __init__(self):
+        self.headers = {}
+
+
+def reply(rejected):
+    return messages.ExportTraceServiceResponse(partial_success={"rejected_spans": rejected})
+
+
 @contextmanager
-def http_collector(status=200, delay=0):
-    requests = []
+def http_collector(status=200, delay=0, rejected=0, path="/v1/traces"):
+    requests = Requests()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            if self.path == "/v1/traces":
+            if self.path == path:
+                requests.headers |= {name.lower(): text for name, text in self.headers.items()}
                 requests.append(messages.ExportTraceServiceRequest.FromString(body))
             time.sleep(delay)
             self.send_response(status)
-            self.send_header("Content-Length", "0")
+            answer = reply(rejected).SerializeToString()
+            self.send_header("Content-Length", str(len(answer)))
             self.end_headers()
+            self.wfile.write(answer)
 
         def log_message(self, *_):
             pass
@@ -52,13 +66,14 @@ def http_collector(status=200, delay=0):
 
 
 @contextmanager
-def grpc_collector():
-    requests = []
+def grpc_collector(rejected=0):
+    requests = Requests()
 
     class Servicer(service.TraceServiceServicer):
         def Export(self, request, context):
             requests.append(request)
-            return messages.ExportTraceServiceResponse()
+            requests.headers |= dict(context.invocation_metadata())
+            return reply(rejected)
 
     server = grpc.server(ThreadPoolExecutor(1))
     service.add_TraceServiceServicer_to_server(Servicer(), server)

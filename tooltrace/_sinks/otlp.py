@@ -1,4 +1,4 @@
-"""A private tracer provider that exports over OTLP, for a host that has none of its own.
+"""A private tracer provider that exports over OTLP, to the collector that the user named.
 
 The SDK's batch processor cannot be used: its flush ignores the timeout and reports success after a
 failed export, it does not count what it drops, and a dead collector holds up exit for 30 s.
@@ -11,16 +11,18 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from urllib.parse import urlsplit
 
 from opentelemetry import context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from tooltrace._guard import reraise_interrupt, warn_once
+from tooltrace._sinks.exporters import Collector
 from tooltrace._sinks.forking import in_forked_child
+from tooltrace._sinks.spans import copied_ids
 
 EXIT_SECONDS = 1.5
 
@@ -33,13 +35,13 @@ class ExportQueue(SpanProcessor):
 
     is_replaced = False
 
-    def __init__(self, endpoint: str | None, count_dropped: Callable[[int], None]) -> None:
-        self._endpoint = endpoint
+    def __init__(self, collector: Collector, count_dropped: Callable[[int], None]) -> None:
+        self.collector = collector
         self._count_dropped = count_dropped
         self._capacity = _positive_setting("OTEL_BSP_MAX_QUEUE_SIZE", 8192)
         self._batch_size = _positive_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)
         self._delay_seconds = _positive_setting("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
-        self._exporter: SpanExporter | None = _exporter(endpoint)
+        self._exporter: SpanExporter | None = collector.exporter(self._rejected)
         self._start_afresh()
         _queues.add(self)
 
@@ -79,10 +81,11 @@ class ExportQueue(SpanProcessor):
         if not self._worker_claim.acquire(blocking=False):
             return
         if self._exporter is None:
-            self._exporter = _exporter(self._endpoint)
+            self._exporter = self.collector.exporter(self._rejected)
         try:
             threading.Thread(target=self._work, name="tooltrace-otlp", daemon=True).start()
-        except RuntimeError:  # The process is exiting, or has run out of threads.
+        except RuntimeError as fault:  # The process is exiting, or has run out of threads.
+            reraise_interrupt(fault)
             self._worker_claim.release()
         workers = sys.modules.get("multiprocessing.util")
         if workers and workers.process.parent_process() is not None:
@@ -123,6 +126,10 @@ class ExportQueue(SpanProcessor):
             self._drop(len(batch), "the collector did not take them")
         batch.clear()
 
+    def _rejected(self, count: int) -> None:
+        if count > 0:
+            self._drop(count, "the collector rejected them")
+
     def _drop(self, count: int, cause: str) -> None:
         self._count_dropped(count)
         warn_once("spans", f"spans are being dropped: {cause}")
@@ -132,36 +139,23 @@ class _PrivateIds(RandomIdGenerator):
     """The SDK's own ids come from `random`, and would disturb a host that has seeded it."""
 
     def generate_span_id(self) -> int:
-        return _random.getrandbits(64) or 1
+        return copied_ids.get().span_id or _random.getrandbits(64) or 1
 
     def generate_trace_id(self) -> int:
-        return _random.getrandbits(128) or 1
+        return copied_ids.get().trace_id or _random.getrandbits(128) or 1
 
 
 def private_provider(identity: dict[str, str], queue: ExportQueue) -> TracerProvider:
+    # An endpoint given to tooltrace gets every call, whatever a caller chose for its own trace.
+    wants_all = queue.collector.endpoint and not os.environ.get("OTEL_TRACES_SAMPLER")
     provider = TracerProvider(
-        resource=Resource.create(identity), shutdown_on_exit=False, id_generator=_PrivateIds()
+        sampler=ALWAYS_ON if wants_all else None,
+        resource=Resource.create(identity),
+        shutdown_on_exit=False,
+        id_generator=_PrivateIds(),
     )
     provider.add_span_processor(queue)
     return provider
-
-
-def _exporter(endpoint: str | None) -> SpanExporter:
-    """With no endpoint of ours, the exporters read the standard variables themselves."""
-    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
-        "OTEL_EXPORTER_OTLP_PROTOCOL"
-    )
-    if endpoint and endpoint.startswith("grpc"):
-        protocol, endpoint = "grpc", endpoint.replace("grpc", "http", 1)
-    if protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
-
-        return over_grpc.OTLPSpanExporter(endpoint=endpoint)
-    from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
-
-    if endpoint and (address := urlsplit(endpoint)).path in {"", "/"}:
-        endpoint = address._replace(path="/v1/traces").geturl()
-    return over_http.OTLPSpanExporter(endpoint=endpoint)
 
 
 def _positive_setting(variable: str, default: int) -> int:

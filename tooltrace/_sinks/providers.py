@@ -15,6 +15,7 @@ from tooltrace._config import Settings
 from tooltrace._guard import ignoring, reraise_interrupt, warn_once
 from tooltrace._model.record import FIELDS, CallRecord
 from tooltrace._model.span_format import fields_in_resource
+from tooltrace._sinks.forking import building
 from tooltrace._sinks.sink import LiveCall, Sink
 
 if TYPE_CHECKING:
@@ -23,11 +24,17 @@ if TYPE_CHECKING:
 
 # All that may hold spans, those of earlier settings included: a call outlasts `configure()`.
 _queues: weakref.WeakSet[ExportQueue] = weakref.WeakSet()
-_host_providers: weakref.WeakSet[Any] = weakref.WeakSet()
+# By identity, since a provider may be unhashable, as Logfire's is.
+_host_providers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# The `service.name` of providers that a library installs to report to its own makers.
+_VENDOR_SERVICES = ("crewAI-telemetry",)
 
 
 class Providers(Sink):
-    """The host's provider wins, also when it sets one after our first call."""
+    """Spans are the host's provider's, also when it sets one after our first call.
+
+    An endpoint that was given to tooltrace then gets a copy of each.
+    """
 
     name = "spans"
 
@@ -39,37 +46,41 @@ class Providers(Sink):
         self._from_resource: dict[str, str] = {}
         self._host_provider: Any = None
         self._spans: Spans | None = None
+        self._copies: Spans | None = None
         self._queue: ExportQueue | None = None
+        self._count_dropped = count_dropped
         if os.environ.get("OTEL_PYTHON_TRACER_PROVIDER"):
             with ignoring(Exception):  # The API installs the provider named there when asked.
                 import_module("opentelemetry.trace").get_tracer_provider()
-        if settings.tracer_provider is None and not _global_provider() and _wants_export(settings):
-            self._use_private(count_dropped)
+        if host_provider(settings) is None and wants_export(settings):
+            self._spans = self._open_private(is_beside_host=False)
 
     def start(self, call: LiveCall, news: None) -> None:
         offered, call.span = call.span, None
-        if self._host_provider is None and (
-            provider := self._settings.tracer_provider or _global_provider()
-        ):
+        if self._host_provider is None and (provider := host_provider(self._settings)):
             self._use_host(provider)
         if (spans := self._spans) is None:
             return
         call.builder.note(self._from_resource)
         fields = call.builder.fields
-        if offered is not None and spans.may_borrow(offered):
-            span = offered
-        else:
-            span = spans.start(fields["tool"], fields.get("agent"), fields["started_at"])
-        ids = span.get_span_context()
+        known = fields["tool"], fields.get("agent"), fields["started_at"]
+        span = offered if offered is not None and spans.may_borrow(offered) else spans.start(*known)
+        borrowed = span is offered
+        copy = self._copies and self._copies.start_copy(span, *known, borrowed=borrowed)
+        ids = (copy or span).get_span_context()
         if ids.is_valid:
             fields["trace_id"] = ids.trace_id.to_bytes(16).hex()
             fields["span_id"] = ids.span_id.to_bytes(8).hex()
             call.is_sampled = ids.trace_flags.sampled
-        call.span, call.spans, call.kept[self] = span, spans, span is offered
+        call.span, call.spans, call.kept[self] = span, spans, (borrowed, copy)
 
     def end(self, call: LiveCall, record: CallRecord) -> None:
-        if call.spans is not None and call.span is not None:
-            call.spans.finish(call.span, record, borrowed=call.kept[self])
+        if call.spans is None or call.span is None:
+            return
+        borrowed, copy = call.kept[self]
+        if copy is not None and self._copies is not None:
+            self._copies.finish(copy, record, borrowed=False)
+        call.spans.finish(call.span, record, borrowed=borrowed)
 
     def make_way(self) -> None:
         """Other settings are in force from now on."""
@@ -79,16 +90,31 @@ class Providers(Sink):
     def _use_host(self, provider: Any) -> None:
         from tooltrace._sinks.spans import Spans
 
-        self._spans = Spans(provider)
-        found = fields_in_resource(self._spans.resource_attributes)
-        self._from_resource = {name: found[name] for name in found if not self._chosen.get(name)}
-        self._host_provider = provider
-        if hasattr(provider, "force_flush"):
-            _host_providers.add(provider)
-        if self._settings.otlp_endpoint:
-            warn_once("endpoint", "otlp_endpoint is unused: spans go to the program's own provider")
+        with building:
+            if self._host_provider is not None:
+                return
+            spans = Spans(provider)
+            found = fields_in_resource(spans.resource_attributes)
+            self._from_resource = {n: found[n] for n in found if not self._chosen.get(n)}
+            self.make_way()
+            if self._needs_copies(provider):
+                self._copies = self._open_private(is_beside_host=True)
+            if hasattr(provider, "force_flush"):
+                _host_providers[id(provider)] = provider
+            self._spans, self._host_provider = spans, provider
 
-    def _use_private(self, count_dropped: Callable[[int], None]) -> None:
+    def _needs_copies(self, provider: Any) -> bool:
+        if not (self._settings.otlp_endpoint and wants_export(self._settings)):
+            return False
+        from opentelemetry.trace import NoOpTracerProvider
+
+        from tooltrace._sinks.exporters import Collector
+
+        is_off = isinstance(provider, NoOpTracerProvider)
+        return not (is_off or Collector(self._settings.otlp_endpoint).is_fed_by(provider))
+
+    def _open_private(self, *, is_beside_host: bool) -> Spans | None:
+        from tooltrace._sinks.exporters import Collector
         from tooltrace._sinks.otlp import ExportQueue, private_provider
         from tooltrace._sinks.spans import Spans
 
@@ -98,17 +124,19 @@ class Providers(Sink):
             if value and (name, value.lower()) != ("host", "off")
         }
         try:
-            self._queue = ExportQueue(self._settings.otlp_endpoint, count_dropped)
-            self._spans = Spans(private_provider(identity, self._queue))
+            collector = Collector(self._settings.otlp_endpoint, is_beside_host)
+            self._queue = ExportQueue(collector, self._count_dropped)
             _queues.add(self._queue)
+            return Spans(private_provider(identity, self._queue))
         except Exception as error:
             reraise_interrupt(error)
             warn_once("exporter", f"an OTEL_* setting is unusable: {type(error).__name__}")
+            return None
 
 
 def flush(timeout: float) -> bool:
     deadline = time.monotonic() + timeout
-    holders = list(_host_providers)
+    holders = list(_host_providers.values())
     answers: list[bool] = []
     # The SDK's flush ignores its timeout, so each gets a thread that can be left behind.
     threads = [
@@ -136,6 +164,32 @@ def close() -> None:
     _host_providers.clear()
 
 
+def host_provider(settings: Settings) -> Any:
+    """Return the tracer provider that the user chose, if there is one."""
+    provider = settings.tracer_provider or _global_provider()
+    if provider is None:
+        return None
+    attributes = getattr(getattr(provider, "resource", None), "attributes", {})
+    if (service := attributes.get("service.name")) not in _VENDOR_SERVICES:
+        return provider
+    if settings.tracer_provider is not None:
+        warn_once("vendor", f"tracer_provider is unused: it is a library's own, {service}")
+    return None
+
+
+def wants_export(settings: Settings) -> bool:
+    """Say whether an endpoint is named, to tooltrace or in the standard variables."""
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        if settings.otlp_endpoint:
+            warn_once("endpoint", "otlp_endpoint gets no spans, since OTEL_SDK_DISABLED is true")
+        return False
+    if settings.otlp_endpoint:
+        return True
+    exporters = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() or "otlp"
+    variables = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    return "otlp" in exporters and any(map(os.environ.get, variables))
+
+
 def _global_provider() -> Any:
     # While that module is unloaded or half loaded, the host has set no provider.
     trace = sys.modules.get("opentelemetry.trace")
@@ -143,14 +197,5 @@ def _global_provider() -> Any:
     if trace is None or getattr(trace, "_TRACER_PROVIDER", True) is None:
         return None
     provider = getattr(trace, "get_tracer_provider", lambda: None)()
-    is_stand_in = type(provider).__name__ in {"ProxyTracerProvider", "NoOpTracerProvider"}
-    return None if is_stand_in else provider
-
-
-def _wants_export(settings: Settings) -> bool:
-    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
-        return False
-    if settings.otlp_endpoint:
-        return True
-    variables = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-    return os.environ.get("OTEL_TRACES_EXPORTER") != "none" and any(map(os.environ.get, variables))
+    # Not by name: Logfire's real provider is a `ProxyTracerProvider` too.
+    return None if type(provider).__module__ == trace.__name__ else provider

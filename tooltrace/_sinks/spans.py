@@ -1,6 +1,7 @@
 """Writes a call as an OpenTelemetry span, by the GenAI conventions."""
 
 import os
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -8,15 +9,20 @@ import msgspec
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, StatusCode, TracerProvider
 
-from tooltrace._guard import guarded
+from tooltrace._guard import guarded, warn_once
 from tooltrace._model import span_format
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
 
 _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_ALL_CONTENT = {"TRUE", "SPAN_ONLY", "SPAN_AND_EVENT"}
+_NO_CONTENT = {"FALSE", "NO_CONTENT", "EVENT_ONLY"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _KEYS = span_format.KEYS
 _WRITTEN_APART = {"tool", "agent", "service", "output_preview", "attributes"}
+
+# The ids that our own provider gives to the span that it starts next, if they are valid.
+copied_ids = ContextVar("tooltrace_copied_ids", default=trace.INVALID_SPAN_CONTEXT)
 
 
 class Spans:
@@ -26,19 +32,47 @@ class Spans:
         self.resource_attributes = resource.attributes if resource else {}
         self._resource_service = self.resource_attributes.get("service.name")
         content = os.environ.get(_CONTENT_VARIABLE, "").strip().upper()
-        self._with_messages = content != "NO_CONTENT"
-        self._with_result = content in {"SPAN_ONLY", "SPAN_AND_EVENT"}
+        self._with_result = content in _ALL_CONTENT
+        self._with_messages = self._with_result or not content
+        if not (self._with_messages or content in _NO_CONTENT):
+            warn_once(
+                _CONTENT_VARIABLE,
+                f"{_CONTENT_VARIABLE} has an unknown value, so spans carry no content",
+            )
         left_off = _WRITTEN_APART | (
             set() if self._with_messages else {"arguments", "error_message"}
         )
         self._keys = {field: key for field, key in _KEYS.items() if field not in left_off}
 
-    def start(self, tool: str, agent: str | None, started_at: datetime) -> Span:
+    def start(
+        self,
+        tool: str,
+        agent: str | None,
+        started_at: datetime,
+        within: context.Context | None = None,
+    ) -> Span:
         return self._tracer.start_span(
             f"{span_format.OPERATION} {tool}",
+            within,
             attributes=_for_samplers(tool, agent),
             start_time=_nanoseconds(started_at),
         )
+
+    def start_copy(
+        self, span: Span, tool: str, agent: str | None, started_at: datetime, *, borrowed: bool
+    ) -> Span:
+        """Start a span with the ids and parent of `span`, which is another provider's."""
+        ids, parent = span.get_span_context(), self.current().get_span_context()
+        if borrowed:
+            parent = getattr(span, "parent", None) or trace.INVALID_SPAN_CONTEXT
+        elif ids == parent:  # A provider that records nothing hands back the current span.
+            return self.start(tool, agent, started_at)
+        within = trace.set_span_in_context(trace.NonRecordingSpan(parent))
+        token = copied_ids.set(ids)
+        try:
+            return self.start(tool, agent, started_at, within)
+        finally:
+            copied_ids.reset(token)
 
     def may_borrow(self, span: Span) -> bool:
         """Say whether a framework's span goes where ours do."""
