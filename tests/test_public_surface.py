@@ -62,6 +62,7 @@ FLAGS = {
     "calls": "--conversation --error-type --id --json --limit --outcome --risk "
     "--search --service --since --store --tool --until --where",
     "serve": "--host --port --store",
+    "mcp": "--store",
     "import": "--store",
     "grafana": "",
     "check": "--ignore --json --snapshot --strict --update",

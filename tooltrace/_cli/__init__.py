@@ -15,6 +15,7 @@ _MODULES = {
     "report": "report",
     "calls": "calls",
     "serve": "serve",
+    "mcp": "mcp",
     "import": "import_files",
     "grafana": "grafana",
     "check": "check",

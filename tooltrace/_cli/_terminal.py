@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -13,22 +12,10 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-# Controls, invisible formatting (which includes bidi overrides), surrogates and line breaks.
-_UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+from tooltrace._rules.content.plain import plain as plain
+
 # JSON escapes the C0 controls itself, but not the C1 controls, bidi controls or line separators.
 _UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
-
-
-def plain(text: str) -> str:
-    """Return text on one line, with whatever a terminal would act on spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(
-        ascii(character)[1:-1]
-        if unicodedata.category(character) in _UNSAFE_CATEGORIES
-        else character
-        for character in text
-    )
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -1,0 +1,1 @@
+"""`tooltrace mcp`: health, findings and calls, for a coding assistant to read."""

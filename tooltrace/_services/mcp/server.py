@@ -1,0 +1,59 @@
+"""Offers the tools over MCP."""
+
+from collections.abc import Callable
+from functools import wraps
+from importlib.metadata import version
+from inspect import getdoc
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+from tooltrace._errors import InputError
+from tooltrace._instrument import uninstrument
+from tooltrace._services.mcp.replies import NOTICE
+from tooltrace._services.mcp.tools import Tools
+from tooltrace._store import Store
+
+_READ_ONLY = ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False)
+
+
+def serve(store: Store) -> None:
+    """Answer on standard input and output until the client leaves."""
+    # A sitecustomize may have turned recording on, and these calls would pass for the agent's.
+    uninstrument()
+    server = MCPServer(
+        "tooltrace",
+        version=version("agent-tooltrace"),
+        instructions="Shows how an LLM agent's tools behaved, from its recorded calls. Begin with "
+        f"list_findings, and follow an example with get_call. {NOTICE}",
+        log_level="WARNING",
+    )
+    tools = Tools(store)
+    for tool in (
+        tools.list_findings,
+        tools.list_tool_health,
+        tools.list_errors,
+        tools.list_calls,
+        tools.get_call,
+    ):
+        server.add_tool(
+            _explaining(tool),
+            description=getdoc(tool),
+            annotations=_READ_ONLY,
+            structured_output=False,
+        )
+    server.run()
+
+
+def _explaining(tool: Callable[..., str]) -> Callable[..., str]:
+    """The SDK hides the message of any exception but its own."""
+
+    @wraps(tool)
+    def explained(**arguments: object) -> str:
+        try:
+            return tool(**arguments)
+        except InputError as error:
+            raise ToolError(str(error)[:500]) from None
+
+    return explained

@@ -1,0 +1,155 @@
+"""The questions that an assistant can ask. Docstrings and annotations here are read by a model."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tooltrace._analysis.calls import CallFilter, calls, extent
+from tooltrace._analysis.error_groups import error_groups
+from tooltrace._analysis.findings import findings
+from tooltrace._analysis.health import health
+from tooltrace._analysis.scope import DEFAULT_SINCE, Scope
+from tooltrace._analysis.wording import moment
+from tooltrace._errors import InputError
+from tooltrace._model.record import CallRecord, Outcome
+from tooltrace._services.mcp.replies import reply
+from tooltrace._store import Session, Store
+
+MAX_ITEMS = 50
+_LISTED_FIELDS = (
+    *("id", "service", "tool", "started_at", "outcome", "duration_seconds", "conversation_id"),
+    *("error_type", "error_message", "arguments", "output_preview"),
+)
+
+Since = Annotated[str, Field(description="An age (15m, 24h, 7d), an ISO date or time, or 'all'.")]
+Until = Annotated[str | None, Field(description="Only calls before this age, date or time.")]
+Service = Annotated[str | None, Field(description="Only the service with this name.")]
+Tool = Annotated[str | None, Field(description="Only this tool; _unknown for invented names.")]
+Where = Annotated[
+    list[str] | None,
+    Field(description='Conditions on a field or attribute, such as ["release=1.4", "host=a"].'),
+]
+Limit = Annotated[int, Field(ge=1, le=MAX_ITEMS, description="The most entries to return.")]
+
+
+class Tools:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def list_findings(
+        self,
+        since: Since = DEFAULT_SINCE,
+        until: Until = None,
+        service: Service = None,
+        tool: Tool = None,
+        where: Where = None,
+        limit: Limit = 10,
+    ) -> str:
+        """Say what is wrong with the agent's tools and what to fix, the most severe first.
+
+        Start here. Each finding has evidence, advice, and `examples`: ids to pass to get_call.
+        """
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
+        with self._store.session() as session:
+            found = findings(session, scope)
+            hint = None if found else _why_none(session, scope, "Nothing is credibly wrong.")
+        return reply(found[:limit], total=len(found), text_chars=1000, hint=hint)
+
+    def list_tool_health(
+        self,
+        since: Since = DEFAULT_SINCE,
+        until: Until = None,
+        service: Service = None,
+        tool: Tool = None,
+        where: Where = None,
+        limit: Limit = 20,
+    ) -> str:
+        """Give each tool's status, success rate, P95 latency, retries and tokens, worst first.
+
+        Use it to compare periods or releases, or to check that a fix worked. Rates run from 0 to 1.
+        """
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
+        with self._store.session() as session:
+            rows = health(session, scope)
+            hint = None if rows else _why_none(session, scope)
+        return reply(rows[:limit], total=len(rows), text_chars=300, hint=hint)
+
+    def list_errors(
+        self,
+        since: Since = DEFAULT_SINCE,
+        until: Until = None,
+        service: Service = None,
+        tool: Tool = None,
+        where: Where = None,
+        limit: Limit = 10,
+    ) -> str:
+        """Group failures by their message, with counts and example ids, the commonest first.
+
+        Use it when one tool fails in several ways, or too rarely for a finding.
+        """
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
+        with self._store.session() as session:
+            groups = error_groups(session, scope)
+            hint = None if groups else _why_none(session, scope, "No call failed.")
+        return reply(groups[:limit], total=len(groups), text_chars=500, hint=hint)
+
+    def list_calls(
+        self,
+        since: Since = DEFAULT_SINCE,
+        until: Until = None,
+        service: Service = None,
+        tool: Tool = None,
+        where: Where = None,
+        outcome: Annotated[
+            str | None, Field(description=f"Any of {', '.join(Outcome)}, with commas between.")
+        ] = None,
+        conversation: Annotated[str | None, Field(description="A conversation's id.")] = None,
+        search: Annotated[
+            str | None, Field(description="Text to find in the arguments, result or error.")
+        ] = None,
+        limit: Limit = 10,
+    ) -> str:
+        """Search recorded calls, the latest first, with the start of their arguments and results.
+
+        Use it to see what happened around a failure in its conversation.
+        """
+        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
+        matching = CallFilter.parse(conversation=conversation, outcome=outcome, search=search)
+        with self._store.session() as session:
+            total = extent(session, scope, matching).calls
+            latest = calls(session, scope, matching, limit=limit)[::-1]
+            hint = None if total else _why_none(session, scope)
+        return reply(list(map(_in_brief, latest)), total=total, text_chars=200, hint=hint)
+
+    def get_call(
+        self, id: Annotated[str, Field(description="A call's id, as in a finding's examples.")]
+    ) -> str:
+        """Show everything recorded about one call: arguments, result, error, attempts, release.
+
+        Use it on an example, to reproduce the problem.
+        """
+        with self._store.session() as session:
+            # Running calls are examples too, in a finding about a tool that hangs.
+            found = [
+                *calls(session, Scope(), CallFilter(ids=(id.strip(),)), limit=1),
+                *(call._asdict() for call in session.running() if call.started.id == id.strip()),
+            ]
+        if not found:
+            raise InputError("no call has this id: take one from list_findings or list_calls")
+        hint = None if isinstance(found[0], CallRecord) else "This call is still running."
+        return reply(found[:1], total=1, text_chars=8000, hint=hint)
+
+
+def _in_brief(record: CallRecord) -> dict[str, object]:
+    return {name: getattr(record, name) for name in _LISTED_FIELDS}
+
+
+def _why_none(session: Session, scope: Scope, usually: str = "No call matches.") -> str:
+    """An empty answer must not pass for good health when there was nothing to judge."""
+    if extent(session, scope).calls:
+        return usually
+    if last_at := extent(session, scope.replace(since=None, until=None)).last_at:
+        return f"No calls in this period. The latest was at {moment(last_at)}: try since='all'."
+    if extent(session, Scope()).calls:
+        return "No call matches these filters. list_tool_health gives the services and tools."
+    return "No calls have been recorded in this store."

@@ -1,0 +1,1 @@
+"""`tooltrace watch`: tells people when a problem opens, and when it ends."""
