@@ -1,0 +1,80 @@
+"""Anthropic's Messages, where calls and results are blocks of a message's content."""
+
+from collections.abc import Iterator, Sequence
+
+from tooltrace._model.record import Outcome
+from tooltrace._rules.messages.parts import (
+    UNLISTED,
+    Answer,
+    Asked,
+    Fields,
+    Offer,
+    Part,
+    content_of,
+    each,
+    fields,
+    listed,
+    offer,
+    qualified,
+    text,
+)
+from tooltrace._rules.outcomes import Verdict
+
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_OUTCOMES = {
+    "invalid_tool_input": Outcome.INVALID_ARGS,
+    "query_too_long": Outcome.INVALID_ARGS,
+    "execution_time_exceeded": Outcome.TIMEOUT,
+    "max_uses_exceeded": Outcome.DENIED,
+    "url_not_allowed": Outcome.DENIED,
+}
+
+
+def read(message: Fields) -> Iterator[Part]:
+    return (part for block in each(message.get("content")) if (part := _part(block)) is not None)
+
+
+def history(request: Fields) -> Sequence[object]:
+    return listed(request.get("messages"))
+
+
+def offers(request: Fields) -> Iterator[Offer]:
+    for tool in each(request.get("tools")):
+        # A toolset has no name, and its members are not listed.
+        yield offer(tool, tool.get("input_schema")) if tool.get("name") else UNLISTED
+
+
+class reader:
+    def __init__(self) -> None:
+        self._growing: dict[str | None, Asked] = {}
+
+    def feed(self, data: Fields) -> Iterator[Part]:
+        kind = data.get("type")
+        if kind == "content_block_delta":
+            call = self._growing.get(text(data.get("index")))
+            if call and (more := text(fields(data.get("delta")).get("partial_json"))):
+                call.pieces.append(more)
+        elif kind == "content_block_start":
+            part = _part(fields(data.get("content_block")))
+            if isinstance(part, Asked):
+                self._growing[text(data.get("index"))] = part
+            if part is not None:
+                yield part
+        else:
+            yield from read(fields(data.get("message")) or data)
+
+
+def _part(block: Fields) -> Part | None:
+    kind = text(block.get("type")) or ""
+    if kind in _CALLS:
+        name = qualified(block.get("toolset_name"), block.get("name"))
+        server = text(block.get("server_name"))
+        return Asked(text(block.get("id")), name, block.get("input"), kind != "tool_use", server)
+    if not kind.endswith("tool_result"):
+        return None
+    id, content = text(block.get("tool_use_id")), block.get("content")
+    if kind != "tool_result" and (code := text(fields(content).get("error_code"))):
+        message = text(fields(content).get("error_message")) or code
+        verdict = Verdict(_OUTCOMES.get(code, Outcome.ERROR), "error_flag", code, message)
+        return Answer(id, content, True, verdict=verdict)
+    return Answer(id, content_of(content), block.get("is_error") is True)

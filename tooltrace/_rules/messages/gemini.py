@@ -1,0 +1,130 @@
+"""Gemini's `generateContent`. Its keys come in camel or snake case, and ids are optional."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tooltrace._model.record import Outcome
+from tooltrace._rules.messages.parts import (
+    UNLISTED,
+    Answer,
+    Asked,
+    Fields,
+    Offer,
+    Part,
+    each,
+    fields,
+    listed,
+    offer,
+    text,
+)
+from tooltrace._rules.outcomes import Verdict
+
+_CODE, _SEARCH = "code_execution", "google_search"
+_TOO_SLOW = Verdict(Outcome.TIMEOUT, "error_flag", "deadline_exceeded")
+
+
+def read(content: Fields) -> Iterator[Part]:
+    for part in each(content.get("parts")):
+        if call := fields(_get(part, "functionCall", "function_call")):
+            yield Asked(text(call.get("id")), text(call.get("name")) or "", call.get("args"))
+        elif result := fields(_get(part, "functionResponse", "function_response")):
+            yield _answer(result, text(result.get("name")))
+        elif code := fields(_get(part, "executableCode", "executable_code")):
+            yield Asked(text(code.get("id")), _CODE, {"code": code.get("code")}, True)
+        elif ran := fields(_get(part, "codeExecutionResult", "code_execution_result")):
+            outcome, output = ran.get("outcome"), ran.get("output") or ""
+            verdict = _TOO_SLOW if outcome == "OUTCOME_DEADLINE_EXCEEDED" else None
+            yield Answer(text(ran.get("id")), output, outcome == "OUTCOME_FAILED", _CODE, verdict)
+        elif call := fields(_get(part, "toolCall", "tool_call")):
+            yield Asked(text(call.get("id")), _hosted_name(call), call.get("args"), True)
+        elif result := fields(_get(part, "toolResponse", "tool_response")):
+            yield _answer(result, _hosted_name(result))
+
+
+def history(request: Fields) -> Sequence[object]:
+    return listed(request.get("contents"))
+
+
+def offers(request: Fields) -> Iterator[Offer]:
+    if _get(request, "cachedContent", "cached_content"):
+        yield UNLISTED
+    for tool in each(request.get("tools")):
+        for function in each(_get(tool, "functionDeclarations", "function_declarations")):
+            schema = _get(function, "parametersJsonSchema", "parameters_json_schema")
+            yield offer(function, schema or function.get("parameters"))
+        if any(_get(tool, *keys) is not None for keys in _BRING_MORE):
+            yield UNLISTED
+
+
+_BRING_MORE = (("computerUse", "computer_use"), ("mcpServers", "mcp_servers"))
+
+
+class reader:
+    def __init__(self) -> None:
+        self._has_searched = False
+        self._growing: Asked | None = None
+
+    def feed(self, data: Fields) -> Iterator[Part]:
+        for candidate in each(data.get("candidates")):
+            for part in each(fields(candidate.get("content")).get("parts")):
+                yield from self._read(part)
+            # Unless it is asked to list its own calls, the provider shows a search only here.
+            queries = fields(candidate.get("groundingMetadata")).get("webSearchQueries")
+            if queries and not self._has_searched:
+                self._has_searched = True
+                yield Asked(None, _SEARCH, {"queries": queries}, True)
+                yield Answer(None, name=_SEARCH)
+
+    def _read(self, part: Fields) -> Iterator[Part]:
+        call = fields(part.get("functionCall"))
+        if call.get("name") or "functionCall" not in part:
+            for found in read({"parts": [part]}):
+                self._has_searched |= found.name == _SEARCH
+                if call and isinstance(found, Asked):
+                    self._growing, found.given = found, dict(fields(found.given))
+                yield found
+        if self._growing is not None:
+            for piece in each(call.get("partialArgs")):
+                _add(self._growing.given, piece)
+
+
+def _add(holder: Any, piece: Fields) -> None:
+    """Put a streamed value at its path, such as `$.rows[0].name`. A string comes in pieces."""
+    found = re.findall(r"\[(\d+)\]|\.([^.\[]+)|\['([^']*)'\]", text(piece.get("jsonPath")) or "")
+    steps = [int(index) if index else name or quoted for index, name, quoted in found]
+    value = next(
+        (piece[k] for k in ("stringValue", "numberValue", "boolValue") if k in piece), None
+    )
+    for step, following in zip(steps, [*steps[1:], None], strict=False):
+        if isinstance(holder, list) and isinstance(step, int) and step <= len(holder):
+            holder += [None] * (step == len(holder))
+        elif isinstance(holder, dict):
+            holder.setdefault(step, None)
+        else:
+            return
+        if following is None:
+            goes_on = isinstance(holder[step], str) and isinstance(value, str)
+            holder[step] = holder[step] + value if goes_on else value
+        elif holder[step] is None:
+            holder[step] = [] if isinstance(following, int) else {}
+        holder = holder[step]
+
+
+def _answer(result: Fields, name: str | None) -> Answer:
+    id, response = text(result.get("id")), fields(result.get("response"))
+    if len(response) == 1:
+        # The API takes only an object, so this key is the program's wrapping and not the tool's.
+        ((key, value),) = response.items()
+        if key in ("result", "output") or (key == "error" and value):
+            return Answer(id, value, key == "error", name)
+    return Answer(id, response, name=name)
+
+
+def _hosted_name(part: Fields) -> str:
+    name = (text(_get(part, "toolType", "tool_type")) or "").lower()
+    return _SEARCH if name.startswith(_SEARCH) else name
+
+
+def _get(holder: Fields, camel: str, snake: str) -> Any:
+    return holder.get(camel, holder.get(snake))

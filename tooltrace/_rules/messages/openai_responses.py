@@ -1,0 +1,135 @@
+"""OpenAI's Responses, where each call and each result is an item of its own."""
+
+from collections.abc import Iterator, Sequence
+
+from tooltrace._rules.messages.parts import (
+    UNLISTED,
+    Answer,
+    Asked,
+    Fields,
+    Offer,
+    Part,
+    content_of,
+    each,
+    fields,
+    listed,
+    offer,
+    qualified,
+    text,
+)
+from tooltrace._rules.outcomes import NO_RESULT
+from tooltrace._rules.outcomes.verdict import REFUSED
+
+# The tools that the provider runs: where their item has the arguments, and where the result.
+_HOSTED = {
+    "web_search_call": ("action", "results"),
+    "file_search_call": ("queries", "results"),
+    "code_interpreter_call": ("code", "outputs"),
+    "image_generation_call": ("revised_prompt", None),
+    "mcp_call": ("arguments", "output"),
+}
+# The provider's own tools that a later item answers, and where they have their arguments.
+_BUILT_IN = {
+    "shell_call": "action",
+    "local_shell_call": "action",
+    "computer_call": "action",
+    "apply_patch_call": "operation",
+}
+_ANSWERS = {f"{kind}_output" for kind in (*_BUILT_IN, "function_call", "custom_tool_call")}
+_FAILED = ("failed", "incomplete")
+
+
+def read(item: Fields) -> Iterator[Part]:
+    kind, id = text(item.get("type")) or "", text(item.get("call_id") or item.get("id"))
+    name = qualified(item.get("namespace"), item.get("name"))
+    if kind == "function_call":
+        yield Asked(id, name, item.get("arguments"))
+    elif kind == "custom_tool_call":
+        yield Asked(id, name, {"input": item.get("input")})
+    elif kind in _BUILT_IN:
+        key = "actions" if item.get("actions") else _BUILT_IN[kind]
+        yield Asked(id, kind.removesuffix("_call"), _arguments(item, key))
+    elif kind in _ANSWERS:
+        yield Answer(id, _output(kind, item.get("output")), item.get("status") == "failed")
+    elif kind in _HOSTED:
+        yield from _hosted(kind, id, name, item)
+    elif kind == "mcp_approval_request":
+        # If it is approved, the call follows as an `mcp_call` with an id of its own.
+        yield Asked(id, name, item.get("arguments"), mcp_server=text(item.get("server_label")))
+    elif kind == "mcp_approval_response" and item.get("approve") is False:
+        refusal = REFUSED._replace(message=text(item.get("reason")))
+        yield Answer(text(item.get("approval_request_id")), verdict=refusal)
+
+
+def history(request: Fields) -> Sequence[object]:
+    return listed(request.get("input"))
+
+
+def offers(request: Fields) -> Iterator[Offer]:
+    if request.get("prompt"):
+        yield UNLISTED
+    for tool in each(request.get("tools")):
+        kind = text(tool.get("type")) or ""
+        if kind == "namespace":
+            inner = each(tool.get("tools"))
+            yield from (offer(one, one.get("parameters"), tool.get("name")) for one in inner)
+        elif kind in ("function", "custom"):
+            yield offer(tool, tool.get("parameters"))
+        elif kind == "tool_search":
+            yield UNLISTED
+        else:
+            yield Offer("computer" if kind.startswith("computer") else kind)
+
+
+class reader:
+    """A stream gives each item when it is done, and all of them again at its end."""
+
+    def __init__(self) -> None:
+        self._seen: set[object] = set()
+
+    def feed(self, data: Fields) -> Iterator[Part]:
+        if data.get("type") == "response.output_item.done":
+            items = [fields(data.get("item"))]
+        else:
+            response = fields(data.get("response")) or data
+            is_running = response.get("status") in ("queued", "in_progress")
+            items = [] if is_running else list(each(response.get("output")))
+        known = self._seen.copy()
+        for item in items:
+            key = repr([item.get(name) for name in ("type", "id", "call_id", "name", "arguments")])
+            self._seen.add(key)
+            if key not in known or data.get("item"):
+                yield from read(item)
+
+
+def _hosted(kind: str, id: str | None, name: str, item: Fields) -> Iterator[Part]:
+    given, result = _HOSTED[kind]
+    arguments = item.get(given) if kind == "mcp_call" else _arguments(item, given)
+    server, status = text(item.get("server_label")), item.get("status")
+    yield Asked(id, name or kind.removesuffix("_call"), arguments, True, server)
+    if error := item.get("error"):
+        told = fields(error).get("message") or fields(error).get("content") or error
+        yield Answer(id, content_of(told), is_error=True)
+    elif status in _FAILED:
+        yield Answer(id, f"The provider reports the call as {status}", is_error=True)
+    elif status in (None, "completed"):
+        content = item.get(result or "")
+        yield Answer(id, NO_RESULT if content is None else content)
+
+
+def _arguments(item: Fields, key: str) -> Fields:
+    given = fields(item.get(key)) or ({key: item[key]} if item.get(key) else {})
+    return {name: value for name, value in given.items() if value is not None and name != "sources"}
+
+
+def _output(kind: str, output: object) -> object:
+    if kind != "shell_call_output" or not (runs := list(each(output))):
+        return content_of(output)
+    # One call runs several commands. The first that failed speaks for it.
+    for run in runs:
+        outcome = fields(run.get("outcome"))
+        if outcome.get("type") == "timeout":
+            return "Error: the command timed out"
+        if code := outcome.get("exit_code"):
+            return {"exit_code": code, "stdout": run.get("stdout"), "stderr": run.get("stderr")}
+    return {"exit_code": 0, "stdout": "".join(text(run.get("stdout")) or "" for run in runs)}

@@ -1,0 +1,107 @@
+"""What every provider's parser finds. A parser passes over whatever it does not know."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from tooltrace._rules.content.attributes import stored
+from tooltrace._rules.outcomes import NO_RESULT, Verdict
+
+Fields = Mapping[str, Any]
+
+
+@dataclass(slots=True, eq=False)
+class Asked:
+    """A call that the model made. Some providers give no id, and some the same one every time."""
+
+    id: str | None
+    name: str
+    given: object = None
+    # The provider runs it, and answers it in a response.
+    is_hosted: bool = False
+    mcp_server: str | None = None
+    # The arguments so far, while a stream is read.
+    pieces: list[str] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> object:
+        """A mapping, or the JSON text that the model wrote."""
+        return "".join(self.pieces) if self.pieces else self.given
+
+
+class Answer(NamedTuple):
+    """A call's result. Without a verdict, the rules judge the content and the error flag."""
+
+    id: str | None
+    content: object = NO_RESULT
+    is_error: bool = False
+    name: str | None = None
+    verdict: Verdict | None = None
+
+
+class Offer(NamedTuple):
+    """A tool as the model was shown it. No name stands for tools that the request does not list."""
+
+    name: str | None
+    description: str | None = None
+    schema: Fields | None = None
+
+
+Part = Asked | Answer
+UNLISTED = Offer(None)
+
+
+class Reader(Protocol):
+    """Reads one response, whole or event by event."""
+
+    def feed(self, data: Fields) -> Iterable[Part]:
+        """Yield each call once, as soon as it has a name. Later events add to its arguments."""
+
+
+class Provider(Protocol):
+    """What each parser's module has."""
+
+    def read(self, message: Fields) -> Iterable[Part]: ...
+    def history(self, request: Fields) -> Sequence[object]: ...
+    def offers(self, request: Fields) -> Iterable[Offer]: ...
+    def reader(self) -> Reader: ...
+
+
+def fields(value: object) -> Fields:
+    """Programs put an SDK's own objects among their dicts. Those are read, and never run."""
+    if isinstance(value, dict):
+        return value
+    if not hasattr(type(value), "model_fields"):
+        return {}
+    return stored(value) | (getattr(value, "__pydantic_extra__", None) or {})
+
+
+def listed(value: object) -> Sequence[object]:
+    """An iterator is left alone, since reading it would take it from its owner."""
+    return value if isinstance(value, list | tuple) else ()
+
+
+def each(value: object) -> Iterator[Fields]:
+    return map(fields, listed(value))
+
+
+def text(value: object) -> str | None:
+    return str(value) if isinstance(value, str | int) and value != "" else None
+
+
+def offer(definition: Fields, schema: object, prefix: object = None) -> Offer:
+    name = qualified(prefix, definition.get("name"))
+    return Offer(name or None, text(definition.get("description")), fields(schema) or None)
+
+
+def qualified(*names: object) -> str:
+    return ".".join(filter(None, map(text, names)))
+
+
+def content_of(value: object) -> object:
+    """Blocks of text alone are their text, whatever each provider adds to a block."""
+    blocks = list(each(value))
+    kinds = ("text", "input_text", "output_text")
+    if blocks and all(b.get("type") in kinds and isinstance(b.get("text"), str) for b in blocks):
+        return "\n".join(block["text"] for block in blocks)
+    return "" if value is None else value
