@@ -16,6 +16,7 @@ for variable in list(os.environ):
         del os.environ[variable]
 os.environ.update(
     HOME=_home.name,
+    TOOLTRACE_CONFIG="off",
     XDG_CONFIG_HOME=_home.name,
     XDG_DATA_HOME=_home.name,
     AGNO_TELEMETRY="false",

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _PARSING_ERRORS = {"JSONDecodeError", Outcome.INVALID_ARGS.value}
 _ABANDONED = Verdict(Outcome.CANCELLED, "abandoned")
+_NOBODY = listeners_among(())
 
 running: ContextVar[Call | None] = ContextVar("tooltrace_call", default=None)
 
@@ -91,7 +92,7 @@ class Call:
                 self.builder.set_attribute(key, value)
         self._link_retry()
         self.kept: dict[Sink, Any] = {}
-        self._listeners = self.runtime.listeners
+        self._listeners = self.runtime.listeners if self.builder.rules.record else _NOBODY
         self._tell("start", None)
         self.finished = False
         self._ended_ns = perf_counter_ns()
@@ -108,7 +109,8 @@ class Call:
             fields["service"] = outer.builder.fields["service"]
             if outer.is_running:
                 enclosing = outer.builder.fields
-                fields["parent_id"] = enclosing["id"]
+                is_recorded = outer.builder.rules.record
+                fields["parent_id"] = enclosing["id"] if is_recorded else enclosing.get("parent_id")
                 fields |= {n: enclosing.get(n) for n in ("conversation_id", "run_id", "agent")}
                 if fields["run_id"]:
                     facts = {**facts, "run_id": None}
@@ -175,9 +177,12 @@ class Call:
                 and self.verdict.rule != MALFORMED.rule
             ):
                 self.verdict = MALFORMED
-            self._past.failed_at = self._ended_ns / 1e9
         if result is not NO_RESULT:
             self.builder.take_result(result)
+        self.builder.has_declared_failure = self.declared_failure is not None
+        # Integrations act on `verdict`, so the file corrects only what is recorded.
+        if self.builder.correct(self.verdict).outcome in FAILURES:
+            self._past.failed_at = self._ended_ns / 1e9
 
     def begin_attempt(self) -> None:
         """Count another attempt, if the call has had one already."""
@@ -185,7 +190,7 @@ class Call:
             return
         self.builder.fields["attempts"] = self.builder.fields.get("attempts", 1) + 1
         self.verdict = self.declared_failure = self.inner_verdict = self._past.failed_at = None
-        self.builder.output, self.is_held = None, False
+        self.builder.output, self.builder.ends, self.is_held = None, ("", ""), False
         self.add_event("failed_attempt", failure.message, failure.error_type)
 
     def add_event(

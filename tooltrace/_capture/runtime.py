@@ -8,7 +8,7 @@ import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +18,8 @@ from tooltrace._config.tools import Tool, declared, remember
 from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace._model.declaration import MAX_LABEL_CHARS
 from tooltrace._model.record import DEFAULT_OBJECTIVE, CallRecord
-from tooltrace._rules.builder import RecordBuilder
-from tooltrace._rules.content import Hasher, Redactor
+from tooltrace._rules.builder import RecordBuilder, redactor_for
+from tooltrace._rules.content import Hasher
 from tooltrace._rules.history import History
 from tooltrace._sinks import providers
 from tooltrace._sinks.durations import Durations
@@ -29,8 +29,6 @@ from tooltrace._sinks.sink import Collected, Sink, listeners_among
 
 if TYPE_CHECKING:
     from tooltrace._sinks.metrics import Metrics
-
-_redactor = lru_cache(256)(Redactor)
 
 
 class Process:
@@ -49,7 +47,7 @@ class Runtime:
     _hasher: Hasher | None = None
 
     def __init__(
-        self, settings: _config.Settings, previous: Runtime | None = None, only: Sink | None = None
+        self, settings: _config.InForce, previous: Runtime | None = None, only: Sink | None = None
     ) -> None:
         self.settings = settings
         self.history: History = previous.history if previous else History()
@@ -61,9 +59,10 @@ class Runtime:
         """Return a builder with what all calls of the tool share, which is worked out once."""
         if tool.prepared is None or tool.prepared[0] is not self.settings:
             settings, options = self.settings, tool.options
-            redactor = _redactor(settings.redact + options.redact)
+            redactor = redactor_for(settings.redact + options.redact)
             with_content = settings.capture_content and options.capture_content
-            builder = RecordBuilder(redactor, self._hasher or self._make_hasher(), with_content)
+            hasher = self._hasher or self._make_hasher()
+            builder = RecordBuilder(redactor, hasher, with_content, file=settings.file)
             builder.note(
                 {name: getattr(settings, name) for name in ("service", "release", "environment")}
                 | {"host": _host(settings), "tool": tool.name, "schema_hash": tool.schema_hash}
@@ -74,10 +73,13 @@ class Runtime:
         return prepared.copy()
 
     def declare(self, tool: Tool) -> None:
-        if self._metrics is not None:
-            label = _redactor(self.settings.redact + tool.options.redact).label
+        rules = self.settings.file.rules_for(tool.name)
+        if self._metrics is not None and rules.record:
+            label = redactor_for(self.settings.redact + tool.options.redact).label
             service, name = (label(n, MAX_LABEL_CHARS) for n in (self.settings.service, tool.name))
-            objective = tool.options.objective
+            objective = (
+                rules.objective if tool.options.objective is None else tool.options.objective
+            )
             self._metrics.declare(
                 service, name, DEFAULT_OBJECTIVE if objective is None else objective
             )
@@ -149,7 +151,7 @@ _captures: list[Runtime] = []
 _process_key = os.urandom(32)
 
 
-def load_settings() -> _config.Settings:
+def load_settings() -> _config.InForce:
     return _config.load(on_error=lambda error: warn_once(str(error), str(error)))
 
 

@@ -20,6 +20,8 @@ def command(files: tuple[str, ...], store: str | None) -> None:
     imported = import_files(local_store(store), files)
     others = counted(imported.ignored_spans, "span")
     ignored = f" Ignored {others} not about a tool." if imported.ignored_spans else ""
+    if imported.unwanted:
+        ignored += f" Left out {counted(imported.unwanted, 'call')} that tooltrace.toml excludes."
     if imported.first is None or imported.last is None:
         explain([f"Found no tool calls.{ignored}"], aside=False)
         return

@@ -6,6 +6,7 @@ from tooltrace._config.file_lines import mute_lines, tool_lines
 from tooltrace._config.parsers import RedactRule, StoreLocation
 from tooltrace._config.settings import (
     HASH_KEY_VARIABLE,
+    InForce,
     Settings,
     check,
     configured,
@@ -17,6 +18,7 @@ __all__ = [
     "HASH_KEY_VARIABLE",
     "NO_FILE",
     "ConfigFile",
+    "InForce",
     "Mute",
     "RedactRule",
     "Settings",

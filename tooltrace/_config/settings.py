@@ -1,4 +1,4 @@
-"""Settings, from `configure()` first, then `TOOLTRACE_<NAME>`, then defaults."""
+"""Settings, from `configure()` first, then `TOOLTRACE_<NAME>`, then the file, then defaults."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import unquote
 
 from tooltrace._config import parsers
+from tooltrace._config.file import ConfigFile
+from tooltrace._config.file_finding import load_file, read_file
 from tooltrace._config.parsers import RedactRule, StoreLocation
 from tooltrace._errors import InputError
 from tooltrace._model.span_format import fields_in_resource
@@ -91,6 +93,12 @@ class Settings:
     skip_integrations: Setting[Iterable[str], tuple[str, ...]] = Setting(parsers.names, ())
 
 
+@dataclass(kw_only=True, repr=False)
+class InForce(Settings):
+    file: ConfigFile
+    service_was_chosen: bool
+
+
 DECLARED: dict[str, Any] = {field.name: field.default for field in fields(Settings)}
 # What `configure()` was given. Readers share it, so `read()` opens the store being written.
 configured: dict[str, Any] = {}
@@ -101,8 +109,11 @@ def check(options: Mapping[str, object]) -> dict[str, Any]:
     return {name: _parse(name, value, shown_as=name) for name, value in options.items()}
 
 
-def load(on_error: Callable[[InputError], None] | None = None) -> Settings:
-    """Return the settings in force. A bad variable raises, or is reported and left unused."""
+def load(on_error: Callable[[InputError], None] | None = None) -> InForce:
+    """Return the settings in force. A mistake raises, or is reported and left unused."""
+    file = load_file() if on_error is None else read_file()
+    if on_error is not None and file.mistakes:
+        on_error(InputError(f"{file.mistakes[0]} (no content is recorded until that is put right)"))
     values = dict(configured)
     for name, setting in DECLARED.items():
         if name not in values and setting.has_variable and (text := _variable(name)):
@@ -114,19 +125,37 @@ def load(on_error: Callable[[InputError], None] | None = None) -> Settings:
                 on_error(error)
                 if setting.if_mistyped is not ...:
                     values[name] = setting.if_mistyped
+        if name not in values and name in file.settings and not _standard_variable(name):
+            values[name] = file.settings[name]
         if name not in values:
             values[name] = setting.default() if callable(setting.default) else setting.default
-    return Settings(**values)
+    # The strictest wins, and a file with a mistake may have asked for masking.
+    values["capture_content"] &= file.settings.get("capture_content", True) and not file.mistakes
+    values["redact"] = tuple(dict.fromkeys(values["redact"] + file.settings.get("redact", ())))
+    is_named = bool("service" in configured or sources_of("service", file))
+    return InForce(**values, file=file, service_was_chosen=is_named)
 
 
-def service_was_chosen() -> bool:
-    return bool("service" in configured or _variable("service") or _standard_service())
+def sources_of(name: str, file: ConfigFile) -> list[str]:
+    """Name the variables and the file that give this setting, the strongest first."""
+    own = f"TOOLTRACE_{name.upper()}" if _variable(name) else None
+    in_file = file.path.name if file.path and name in file.settings else None
+    return [source for source in (own, _standard_variable(name), in_file) if source]
 
 
 def store_location(given: str | os.PathLike[str] | None = None) -> StoreLocation:
     """Return the store that a reader should open: `given`, or else the one being written."""
+    load_file()  # Whichever store it is, the file's mistakes are refused before any work.
     location: StoreLocation = load().store if given is None else check({"store": given})["store"]
     return location
+
+
+def _standard_variable(name: str) -> str | None:
+    """Name the variable of OpenTelemetry's that gives this setting, if one does."""
+    if name == "service" and os.environ.get("OTEL_SERVICE_NAME"):
+        return "OTEL_SERVICE_NAME"
+    given = {"service": _standard_service(), **fields_in_resource(_resource())}
+    return "OTEL_RESOURCE_ATTRIBUTES" if given.get("host" if name == "hostname" else name) else None
 
 
 def _variable(name: str) -> str:

@@ -27,6 +27,8 @@ class Imported:
     found: int = 0
     new: int = 0
     ignored_spans: int = 0
+    # Calls of tools that have `record = false`.
+    unwanted: int = 0
     first: datetime | None = None
     last: datetime | None = None
 
@@ -71,7 +73,9 @@ def _calls_of(value: object, screen: Screen, imported: Imported) -> list[Receive
             if rejections:
                 raise InputError(rejections[0])
             imported.ignored_spans += ignored
-            return calls
+            wanted = screen.wanted(calls)
+            imported.unwanted += len(calls) - len(wanted)
+            return wanted
     raise InputError(f"neither {' nor '.join(reader.NAME for reader in FORMATS)}")
 
 

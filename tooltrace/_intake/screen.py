@@ -8,6 +8,7 @@ import msgspec
 
 from tooltrace import _config
 from tooltrace._errors import InputError
+from tooltrace._intake.received import Received
 from tooltrace._model import journal_format
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.builder import RecordBuilder
@@ -24,10 +25,15 @@ class Screen:
         except OSError as error:
             raise InputError(f"cannot use the store {folder}: {error}") from None
         hasher = Hasher(os.environ.get(_config.HASH_KEY_VARIABLE) or key)
-        self._blank = RecordBuilder(Redactor(settings.redact), hasher, settings.capture_content)
+        redactor, self._file = Redactor(settings.redact), settings.file
+        self._blank = RecordBuilder(redactor, hasher, settings.capture_content, file=self._file)
 
     def builder(self) -> RecordBuilder:
         return self._blank.copy()
+
+    def wanted(self, calls: list[Received]) -> list[Received]:
+        """Leave out the calls of tools that have `record = false`."""
+        return [call for call in calls if self._file.rules_for(call.record.tool).record]
 
     def record(self, claimed: dict[str, Any]) -> CallRecord:
         """Return the record with these fields. One that the recorder wrote comes out unchanged."""

@@ -1,18 +1,22 @@
 """The one way to make a record, for a live call and an imported one alike.
 
 Whatever is given to a builder is masked and cut as its field declares, before it is kept.
+From the moment that it is told the tool's name, that tool's rules in `tooltrace.toml` apply.
 """
 
 import json
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from tooltrace._config.file import NO_FILE, NO_RULES, ConfigFile
 from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
 from tooltrace._model.record import (
+    DEFAULT_OBJECTIVE,
     FIELDS,
     MAX_ATTRIBUTES,
     MAX_EVENTS,
@@ -37,7 +41,9 @@ from tooltrace._rules.content.names import kind_of
 from tooltrace._rules.content.redactor import CUT, REDACTED
 from tooltrace._rules.content.tokens import estimate_tokens
 from tooltrace._rules.outcomes import SUCCESS, Verdict, result_content
+from tooltrace._rules.outcomes.corrections import corrected, ends_of, has_lists, verdict_of
 
+redactor_for = lru_cache(256)(Redactor)
 _MAX_INVALID_FIELDS = 50
 _FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f]{{16}}")
 
@@ -45,17 +51,25 @@ _FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f
 class RecordBuilder:
     """`fields` holds what is known so far, and `output` what the latest attempt returned."""
 
+    rules = NO_RULES
+    # The head and tail of the result, unmasked, for the tool's outcome lists.
+    ends = ("", "")
+    # The tool itself said that it failed, which outranks the file.
+    has_declared_failure = False
+
     def __init__(
         self,
         redactor: Redactor,
         hasher: Hasher,
         with_content: bool,
         fields: dict[str, Any] | None = None,
+        file: ConfigFile = NO_FILE,
     ) -> None:
         self.redactor = redactor
         self.hasher = hasher
         self.with_content = with_content
         self.fields = fields or {}
+        self.file = file
         self.output: Output | None = None
         # The values of secret arguments, which are masked wherever the call repeats them.
         self.secrets: tuple[str, ...] = ()
@@ -63,10 +77,15 @@ class RecordBuilder:
         self.is_unparsed = False
 
     def copy(self) -> "RecordBuilder":
-        return RecordBuilder(self.redactor, self.hasher, self.with_content, self.fields.copy())
+        fields = self.fields.copy()
+        twin = RecordBuilder(self.redactor, self.hasher, self.with_content, fields, self.file)
+        twin.rules = self.rules
+        return twin
 
     def note(self, facts: Mapping[str, Any]) -> None:
-        """Set the fields that `facts` has a value for."""
+        """Set the fields that `facts` has a value for. Give `tool` before any content."""
+        if "tool" in facts and self.file.tools:
+            self._follow_rules_of(str(facts["tool"]))
         for name, value in facts.items():
             if value is not None:
                 self.fields[name] = self.masked(name, value)
@@ -101,6 +120,8 @@ class RecordBuilder:
 
     def take_result(self, result: object) -> None:
         content = result if type(result) is str else result_content(result)
+        if self.rules is not NO_RULES and has_lists(self.rules):
+            self.ends = ends_of(content)
         if self.with_content:
             self.output = capture_output(content, self.redactor, self.hasher, self.secrets)
         else:
@@ -140,26 +161,33 @@ class RecordBuilder:
         self.fields["events"] = with_event(self.fields.get("events", ()), event)
         return event
 
+    def correct(self, verdict: Verdict) -> Verdict:
+        """Return the verdict on the latest attempt that stands under the tool's rules."""
+        if self.rules is NO_RULES or self.has_declared_failure:
+            return verdict
+        return corrected(verdict, self.rules, self.ends)
+
     def build(
         self, verdict: Verdict, seconds: float | None, cost: float | None = None
     ) -> CallRecord:
         """Return the record. `cost` is the price of each attempt that ran."""
         fields = self.fields.copy()
+        if self.rules is not NO_RULES:
+            verdict, cost = self.correct(verdict), self.rules.cost if cost is None else cost
         if (output := self.output) is not None:
             fields["output_chars"] = output.chars
             fields["output_preview"] = output.preview
             fields["output_hash"] = output.hash
             fields.setdefault("output_tokens", output.tokens)
-        fields["outcome"] = outcome = verdict.outcome
+        fields["outcome"] = verdict.outcome
         if seconds is not None:
             fields["duration_seconds"] = seconds
             fields.setdefault("duration_inferred", False)
         if cost is not None:
-            was_free = bool(fields.get("cache_hit")) or outcome in NEVER_RAN
-            fields["cost"] = cost * (fields.get("attempts", 1) - was_free)
+            fields["cost"] = _cost_of(fields, cost)
         if verdict is not SUCCESS:
             fields["outcome_rule"] = verdict.rule
-            if outcome is not Outcome.OK:
+            if verdict.outcome is not Outcome.OK:
                 fields["error_type"] = self.masked("error_type", verdict.error_type)
                 fields["error_message"] = self.masked("error_message", verdict.message)
                 fields["invalid_fields"] = self.masked("invalid_fields", verdict.invalid_fields)
@@ -167,6 +195,9 @@ class RecordBuilder:
 
     def rebuild(self, record: CallRecord) -> CallRecord:
         """Hold a record from elsewhere to the same rules. One of our own comes out unchanged."""
+        if self.file.tools:
+            self._follow_rules_of(record.tool)
+            record = self._as_ruled(record)
         claimed = asdict(record)
         if (text := claimed.pop("arguments")) is not None:
             self._take_recorded_arguments(text)
@@ -178,6 +209,29 @@ class RecordBuilder:
         self.note(claimed | {"arguments_complete": record.arguments_complete and is_unchanged})
         self.fields["arguments_hash"] = self.masked("arguments_hash", record.arguments_hash)
         return CallRecord(**self.fields)
+
+    def _follow_rules_of(self, tool: str) -> None:
+        """What the caller notes about the tool outranks the file, and the stricter privacy wins."""
+        rules = self.rules = self.file.rules_for(tool)
+        self.with_content &= rules.capture_content
+        if rules.redact:
+            self.redactor = redactor_for(self.redactor.rules + rules.redact)
+        declared = {"category": rules.category, "risk": rules.risk, "objective": rules.objective}
+        self.note({name: value for name, value in declared.items() if name not in self.fields})
+
+    def _as_ruled(self, record: CallRecord) -> CallRecord:
+        """Return a finished record as the tool's rules judge what is left of its text."""
+        before = verdict_of(record)
+        after = corrected(before, self.rules, ends_of(record.output_preview or ""))
+        if after is not before:
+            outcome, rule, kind, message, names = after[:5]
+            details = {"error_type": kind, "error_message": message, "invalid_fields": names}
+            record = replace(record, outcome=outcome, outcome_rule=rule, **details)
+        if record.cost is None and self.rules.cost is not None:
+            record = replace(record, cost=_cost_of(asdict(record), self.rules.cost))
+        if record.objective == DEFAULT_OBJECTIVE and self.rules.objective is not None:
+            record = replace(record, objective=self.rules.objective)
+        return record
 
     def _take_recorded_arguments(self, text: str) -> None:
         try:
@@ -218,6 +272,12 @@ def parse_arguments(given: object) -> Mapping[str, object] | None:
     elif given is None:
         return {}
     return given if isinstance(given, Mapping) else None
+
+
+def _cost_of(fields: Mapping[str, Any], price: float) -> float:
+    was_free = bool(fields.get("cache_hit")) or fields["outcome"] in NEVER_RAN
+    attempts: int = fields.get("attempts", 1)
+    return price * (attempts - was_free)
 
 
 def _tokens(text: str) -> object:

@@ -112,5 +112,9 @@ def enclosing_call() -> Call | None:
     return call if call is not None and call.is_running else None
 
 
+def service_was_chosen() -> bool:
+    return (runtime.active or runtime.current()).settings.service_was_chosen
+
+
 def configured_service() -> str:
     return (runtime.active or runtime.current()).settings.service

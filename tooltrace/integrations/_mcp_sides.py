@@ -5,12 +5,17 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tooltrace._config.settings import service_was_chosen
 from tooltrace._guard import guarded
 from tooltrace._model.record import Risk
 from tooltrace._rules.outcomes.mcp import judge_protocol_error, risk_from_annotations
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
-from tooltrace.integrations._calls import Handle, Origin, configured_service, enclosing_call
+from tooltrace.integrations._calls import (
+    Handle,
+    Origin,
+    configured_service,
+    enclosing_call,
+    service_was_chosen,
+)
 from tooltrace.integrations._observing import Ending
 
 CLIENT, SERVER = "mcp_client", "mcp_server"

@@ -45,7 +45,7 @@ ENVELOPES = [
 def test_a_flag_is_never_ok_and_the_text_chooses_the_outcome(wrap):
     assert carries_error_flag(wrap("all good", True))
     assert result_content(wrap("all good", True)) == "all good"
-    expected = ("error", "error_flag", "returned_error", "all good", ())
+    expected = ("error", "error_flag", "returned_error", "all good", (), False)
     assert judge_flagged(wrap("all good", True)) == expected
     assert judge_flagged(wrap("Exit code 0", True)).outcome == "error"
     assert judge_flagged(wrap("the upstream read timed out", True)).outcome == "timeout"

@@ -33,6 +33,7 @@ class Redactor:
     """The built-in rules and the user's. Safe to share between threads."""
 
     def __init__(self, rules: tuple[RedactRule, ...] = ()) -> None:
+        self.rules = rules
         self._patterns = tuple(rule for rule in rules if isinstance(rule, re.Pattern))
         self._names = frozenset(_squeeze(rule) for rule in rules if isinstance(rule, str))
         self.has_patterns = bool(self._patterns)

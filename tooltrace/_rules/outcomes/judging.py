@@ -27,12 +27,15 @@ def judge_attempt(
     """`declared` is the failure that the tool stated, and `inner` an inner layer's verdict."""
     # An inner layer saw the real exception or the raw result, before a framework reworded it.
     inner_failure = inner if inner is not None and inner.outcome is not Outcome.OK else None
+    is_flagged = flagged or (type(result) is not str and carries_error_flag(result))
+    if inner_failure is not None and (is_flagged or error is not None):
+        inner_failure = inner_failure._replace(is_guess=False)
     if error is not None:
         verdict = judge_exception(error)
         return inner_failure if inner_failure and verdict.outcome is Outcome.ERROR else verdict
     if inner_failure is not None:
         return inner_failure
-    if flagged or (type(result) is not str and carries_error_flag(result)):
+    if is_flagged:
         return judge_flagged(result)
     if declared is not None:
         return declared

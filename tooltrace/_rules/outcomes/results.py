@@ -33,10 +33,15 @@ def judge_result(result: object) -> Verdict:
     """Apply the built-in rules. The answer is `SUCCESS` itself when none of them fires."""
     try:
         if type(result) is str:
-            return _judge_string(result, 0)
-        if type(result) is dict:
-            return _judge_structure(result, 0)
-        return _judge(result, 0)
+            verdict = _judge_string(result, 0)
+        elif type(result) is dict:
+            verdict = _judge_structure(result, 0)
+        else:
+            verdict = _judge(result, 0)
+        if verdict is SUCCESS or issubclass(type(result), BaseException):
+            return verdict
+        parts = envelopes.opened(result)
+        return verdict._replace(is_guess=not (parts and parts.flagged))
     except Exception as fault:
         reraise_interrupt(fault)
         # Only the value's own code can raise here, and a value that cannot be read proves nothing.

@@ -18,6 +18,8 @@ class Verdict(NamedTuple):
     error_type: str | None = None
     message: str | None = None
     invalid_fields: tuple[str, ...] = ()
+    # It rests only on what the result says, and on no exception or flag.
+    is_guess: bool = False
 
 
 SUCCESS = Verdict(Outcome.OK)

@@ -51,9 +51,9 @@ class Service:
             with self._noting_trouble():
                 screen = Screen(self._store.folder)
             converted = convert(read_spans(), screen)
-        if converted.calls:
+        if wanted := screen.wanted(converted.calls):
             with self._session() as session:
-                store_calls(session, converted.calls)
+                store_calls(session, wanted)
         if converted.rejections:
             with self._counting:
                 self._totals.count_dropped("spans", len(converted.rejections))
