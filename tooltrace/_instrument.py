@@ -11,12 +11,12 @@ from typing import Any
 from tooltrace._capture import runtime
 from tooltrace._errors import InputError
 from tooltrace._guard import guarded, reraise_interrupt, warn_once
-from tooltrace.integrations._frameworks import FRAMEWORKS, Framework, require_known
+from tooltrace.integrations._frameworks import FRAMEWORKS, Framework, require_known, warn_of_version
 
 _PACKAGE = "tooltrace.integrations"
 # A program may import our module first. Then the framework is complete before that module is.
 _WATCHED = {
-    module: framework
+    module
     for framework in FRAMEWORKS
     for module in (framework.trigger, f"{_PACKAGE}.{framework.module}")
 }
@@ -54,15 +54,12 @@ class _ImportWatcher:
             return
         self._installed[framework] = None
         try:
-            hooks = self._installed[framework] = import_module(module)._hooks
-            hooks.install()
+            if framework.is_for_installed_version():
+                hooks = self._installed[framework] = import_module(module)._hooks
+                hooks.install()
         except Exception as error:
             reraise_interrupt(error)
-            warn_once(
-                module,
-                f"this version of {name} is not supported (tested with {framework.distribution} "
-                f"{framework.versions()}), so not recorded: {error!r}",
-            )
+            warn_of_version(framework.distribution, f"the integration failed: {error!r}")
 
     def skip(self, names: tuple[str, ...]) -> None:
         """Hook every framework that is in use, apart from these."""
@@ -91,7 +88,9 @@ class _NotifyingLoader:
         module.__loader__ = module.__spec__.loader = self._loader
         name = module.__spec__.name
         self._loader.exec_module(module)
-        self._watcher.install(_WATCHED[name])
+        for framework in FRAMEWORKS:
+            if name in (framework.trigger, f"{_PACKAGE}.{framework.module}"):
+                self._watcher.install(framework)
 
 
 def instrument() -> None:

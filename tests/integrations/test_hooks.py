@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import re
 import sys
 from types import ModuleType
 
@@ -12,6 +13,7 @@ from support.frameworks import DRIVERS
 from tooltrace._rules.builder import RecordBuilder
 from tooltrace._rules.history import History
 from tooltrace._sinks.journal import Journal
+from tooltrace.integrations._frameworks import FRAMEWORKS
 from tooltrace.integrations._patcher import Hooks
 
 
@@ -25,17 +27,37 @@ def library(monkeypatch):
     return module
 
 
-def test_what_moved_is_left_alone_and_named_in_one_warning(library, warnings_logged):
+def test_what_moved_is_left_alone_and_named_in_the_debug_log(library, warnings_logged, caplog):
+    caplog.set_level("DEBUG", "tooltrace")
     hooks = Hooks("library")
     places = ["library:gone", "library:renamed", "library_gone:add", "library:add"]
     hooks.around(*places)(lambda proceed, left: proceed(left=left * 10))
     hooks.around("library:now_async")(lambda proceed: None)
     hooks.install()
     hooks.install()
-    (warning,) = warnings_logged
-    assert warning.endswith("gone, renamed, add, now_async changed")
+    warning, detail = warnings_logged
+    assert "this version of library is not fully covered" in warning
+    assert detail.endswith("gone, renamed, add, now_async changed")
     assert (library.add(2, 3, scale=2), library.add(left=2)) == (46, 21)
     assert (library.renamed(2), library.now_async) == (2, asyncio.sleep)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_warning_waits_until_the_missed_part_is_used(is_async, library, warnings_logged):
+    hooks = Hooks("library", used_by="library:now_async" if is_async else "library:add")
+    hooks.rely_on("library:gone")
+    hooks.install()
+    assert warnings_logged == []
+    for _ in range(2):
+        assert (asyncio.run(library.now_async(0, 3)) if is_async else library.add(2)) == 3
+    assert len(warnings_logged) == 1
+
+
+def test_the_warning_comes_at_once_if_use_cannot_be_seen(library, warnings_logged):
+    hooks = Hooks("library", used_by="library:gone_too")
+    hooks.rely_on("library:gone")
+    hooks.install()
+    assert len(warnings_logged) == 1
 
 
 def test_a_hook_from_before_a_reload_is_replaced(library):
@@ -48,11 +70,17 @@ def test_a_hook_from_before_a_reload_is_replaced(library):
 
 @pytest.mark.parametrize("name", ["mcp", "fastmcp", "openai_agents", "pydantic_ai"])
 def test_an_integration_that_cannot_load_is_one_warning(name, monkeypatch, warnings_logged):
+    for framework in FRAMEWORKS:
+        if framework.module == name:
+            importlib.import_module(framework.trigger)
     module = importlib.import_module(f"tooltrace.integrations.{name}")
     monkeypatch.setattr(module._hooks, "install", lambda: importlib.import_module("moved_away"))
     tooltrace.instrument()
     (warning,) = warnings_logged
-    assert f"this version of {name} is not supported" in warning
+    remedy = r"Install \1 \d.*, upgrade tooltrace, or put @tooltrace.traced on your tools"
+    assert re.search(
+        rf"({name.replace('_', '-')}\S*) \d\S+ is not fully covered.* {remedy}", warning
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in DRIVERS if name != "LangChain"])

@@ -10,8 +10,8 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tooltrace._guard import reraise_interrupt, warn_once
-from tooltrace.integrations._frameworks import describe_support
+from tooltrace._guard import guarded, ignoring, reraise_interrupt
+from tooltrace.integrations._frameworks import warn_of_version
 
 Proceed = Callable[..., Any]
 _Hook = TypeVar("_Hook", bound=Callable[..., Any])
@@ -19,12 +19,17 @@ _ORIGINAL = "__tooltrace_original__"
 
 
 class Hooks:
-    """One framework's hooks. They stay once attached, since others may have wrapped them since."""
+    """One framework's hooks. They stay once attached, since others may have wrapped them since.
 
-    def __init__(self, distribution: str) -> None:
+    `used_by` is a long-lived public function that any program needing these hooks calls. If some
+    cannot be attached, the warning waits for it, so a program that only imports them hears nothing.
+    """
+
+    def __init__(self, distribution: str, *, used_by: str | None = None) -> None:
         # Whether `instrument()` is in force. Otherwise the hooks serve the explicit form alone.
         self.everywhere = False
         self._distribution = distribution
+        self._used_by = used_by
         # Called by `install`, for a framework that has a public hook to register with.
         self.register: Callable[[], object] = lambda: None
         self._waiting: list[tuple[str, Callable[..., Any] | None]] = []
@@ -39,7 +44,7 @@ class Hooks:
         return declare
 
     def rely_on(self, *places: str) -> None:
-        """Have these named in the warning too, if they are gone."""
+        """Warn also if one of these is gone."""
         self._waiting += [(place, None) for place in places]
 
     def attach(self) -> None:
@@ -52,17 +57,30 @@ class Hooks:
                 reraise_interrupt(fault)
                 moved.append(place.partition(":")[2])
         if moved:
-            warn_once(
-                self._distribution,
-                f"this version of {self._distribution} is not fully supported"
-                f"{describe_support(self._distribution)}, so calls may be "
-                f"missed or recorded less exactly: {', '.join(dict.fromkeys(moved))} changed",
-            )
+            self._warn_when_used(f"{', '.join(dict.fromkeys(moved))} changed")
+
+    def _warn_when_used(self, cause: str) -> None:
+        warn = functools.cache(guarded(lambda: warn_of_version(self._distribution, cause)))
+
+        def hook(proceed: Proceed) -> Any:
+            if self.everywhere:
+                warn()
+            return proceed()
+
+        async def async_hook(proceed: Proceed) -> Any:
+            return await hook(proceed)
+
+        if self._used_by is not None and self.everywhere:
+            with ignoring(Exception):
+                is_async = inspect.iscoroutinefunction(pkgutil.resolve_name(self._used_by))
+                _attach(self._used_by, async_hook if is_async else hook)
+                return
+        warn()
 
     def install(self) -> None:
+        self.everywhere = True
         self.attach()
         self.register()
-        self.everywhere = True
 
     def uninstall(self) -> None:
         self.everywhere = False
@@ -73,12 +91,14 @@ def _attach(place: str, hook: Callable[..., Any]) -> None:
     holder, _, name = path.rpartition(".")
     owner = pkgutil.resolve_name(f"{module}:{holder}")
     found = inspect.getattr_static(owner, name)
+    is_static = isinstance(found, staticmethod)
+    found = found.__func__ if is_static else found
     # After a reload, the hook from before is replaced and not wrapped.
     hooked, original = getattr(found, _ORIGINAL, (None, None))
     original = original if original and hooked is found else found
     replacement = functools.wraps(original)(_calling(hook, original))
     setattr(replacement, _ORIGINAL, (replacement, original))
-    setattr(owner, name, replacement)
+    setattr(owner, name, staticmethod(replacement) if is_static else replacement)
 
 
 def _calling(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
@@ -89,7 +109,7 @@ def _calling(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
     wanted = list(inspect.signature(hook).parameters)[1:]
     is_async = inspect.iscoroutinefunction(hook)
     if (
-        isinstance(original, staticmethod | classmethod)
+        isinstance(original, classmethod)
         or is_async != inspect.iscoroutinefunction(inspect.unwrap(original))
         or not (parameters.keys() >= set(wanted) or inspect.Parameter.VAR_KEYWORD in kinds)
     ):
