@@ -11,6 +11,7 @@ from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_TIMED, within
 from tooltrace._model.record import (
     FAILURES,
+    INTERRUPTED,
     MODEL_MISTAKES,
     TOOL_FAULTS,
     UNKNOWN_TOOL,
@@ -21,6 +22,7 @@ from tooltrace._store import Session
 
 # A caller's deadline arrives as a cancellation, so above this share a tool is taken to hang.
 MAX_CANCELLED_SHARE = 0.10
+GIVEN_UP = f"(outcome = 'cancelled' AND coalesce(outcome_rule, '') != '{INTERRUPTED}')"
 _CREDIBLE_CHANCE = 0.025
 
 # "watch" is under its objective, but by no more than luck could explain.
@@ -70,6 +72,7 @@ class Tally(NamedTuple):
     service: str
     tool: str
     outcome: str
+    given_up: bool
     retried_automatically: bool
     retried_by_model: bool
     cache_hit: bool | None
@@ -91,7 +94,7 @@ def health(session: Session, scope: Scope, *, compare: bool = True) -> list[Tool
     """
     where, params = within(session, scope)
     # Few aggregates over many groups cost far less than a filtered aggregate for each figure.
-    alike = """service, tool, outcome, attempts > 1, retry_of IS NOT NULL, cache_hit,
+    alike = f"""service, tool, outcome, {GIVEN_UP}, attempts > 1, retry_of IS NOT NULL, cache_hit,
         objective, category, risk"""
     sql = f"""
         SELECT {alike}, count(*), count(output_chars), sum(output_chars), sum(cost),
@@ -113,6 +116,11 @@ def failures(row: ToolHealth) -> int:
     return row.tool_faults + row.model_mistakes
 
 
+def given_up(row: ToolHealth) -> int:
+    """Return how many calls are behind the cancelled share."""
+    return round(row.cancelled_share * row.calls)
+
+
 def judged(row: ToolHealth) -> int:
     """Return how many calls count for or against the success rate."""
     return row.outcomes[Outcome.OK] + failures(row)
@@ -128,7 +136,7 @@ def _row(
     outcomes = {outcome.value: 0 for outcome in Outcome}
     for tally in tallies:
         outcomes[tally.outcome] += tally.calls
-    calls, cancelled = sum(outcomes.values()), outcomes[Outcome.CANCELLED]
+    calls, cancelled = sum(outcomes.values()), sum(t.calls for t in tallies if t.given_up)
     failed = sum(outcomes[outcome] for outcome in FAILURES)
     trials = outcomes[Outcome.OK] + failed
     hanging = cancelled if cancelled / calls > MAX_CANCELLED_SHARE else 0

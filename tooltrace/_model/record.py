@@ -36,6 +36,8 @@ Authorization = Literal["allowed", "refused"]
 AttributeValue = str | int | float | bool | None
 
 DEFAULT_OBJECTIVE = 0.95
+# The rule of a call that a person or its agent stopped, which is no sign that the tool hangs.
+INTERRUPTED = "interrupted"
 # The row and label that all invented tool names share.
 UNKNOWN_TOOL = "_unknown"
 PROCESS_DIED = "process_died"

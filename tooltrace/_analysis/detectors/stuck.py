@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey, each_of, example_ids
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, ToolKey
+from tooltrace._analysis.health import GIVEN_UP, MAX_CANCELLED_SHARE, ToolHealth, ToolKey, given_up
 from tooltrace._analysis.sql import is_within
 from tooltrace._analysis.wording import counted, duration, percent
 from tooltrace._model.journal_format import Started
-from tooltrace._model.record import TIMED, Outcome
+from tooltrace._model.record import TIMED
 
 # A call is overdue when it has given no sign of life for this many times its tool's P95.
 OVERDUE_FACTOR = 10
@@ -29,14 +29,12 @@ def find(survey: Survey) -> Iterator[Finding]:
         key
         for key, row in survey.tools.items()
         if row.cancelled_share > MAX_CANCELLED_SHARE
-        and survey.is_credibly_over(
-            row.outcomes[Outcome.CANCELLED], row.calls, USUAL_CANCELLED_SHARE
-        )
+        and survey.is_credibly_over(given_up(row), row.calls, USUAL_CANCELLED_SHARE)
     ]
-    latest = survey.latest(each_of(abandoned), "outcome = 'cancelled'")
+    latest = survey.latest(each_of(abandoned), GIVEN_UP)
     for key in dict.fromkeys([*overdue, *abandoned]):
         row, running = survey.tools.get(key), overdue.get(key, [])
-        cancelled = row.outcomes[Outcome.CANCELLED] if row else 0
+        cancelled = given_up(row) if row else 0
         usual = _usual_seconds(row)
         age = (now - running[0].started_at).total_seconds() if running else None
         sentences = []

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from tooltrace._guard import reraise_interrupt
-from tooltrace._model.record import FAILURES, Outcome
+from tooltrace._model.record import FAILURES, INTERRUPTED, Outcome
 from tooltrace._rules.content.attributes import class_lineage, lineage, stored
 from tooltrace._rules.content.lazy_pattern import lazy
 from tooltrace._rules.outcomes import mcp, validation
@@ -24,7 +24,7 @@ _CLASSES = {
     "concurrent.CancelledError": _CANCELLED,
     "trio.Cancelled": _CANCELLED,
     "builtins.GeneratorExit": _CANCELLED,
-    "builtins.KeyboardInterrupt": _CANCELLED,
+    "builtins.KeyboardInterrupt": (Outcome.CANCELLED, INTERRUPTED),
     "langgraph.GraphDrained": _CANCELLED,
     "pydantic_ai.RunCancelled": _CANCELLED,
     "agents.MCPToolCancellationError": _CANCELLED,

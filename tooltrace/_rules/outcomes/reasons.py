@@ -1,6 +1,6 @@
 """Given that a call failed, reads from its message which way, and the error's type."""
 
-from tooltrace._model.record import FAILURES, Outcome
+from tooltrace._model.record import FAILURES, INTERRUPTED, Outcome
 from tooltrace._rules.content.lazy_pattern import lazy
 from tooltrace._rules.outcomes import validation
 from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, Verdict
@@ -89,6 +89,8 @@ def explain(
     message = text[:MAX_MESSAGE].strip()
     reason = _reason_in(message)
     outcome = outcome or outcome_of(reason)
+    if outcome is Outcome.CANCELLED and outcome_of(reason) is outcome:
+        rule = INTERRUPTED
     if outcome not in FAILURES:
         return Verdict(outcome, rule, None, message or None)
     error_type = error_type or _named_type(reason)
