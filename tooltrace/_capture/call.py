@@ -17,7 +17,7 @@ from tooltrace._capture.conversations import Block, current_block
 from tooltrace._config.tools import Tool
 from tooltrace._guard import report_internal
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
-from tooltrace._rules.outcomes import NO_RESULT, Verdict, judge_attempt
+from tooltrace._rules.outcomes import NO_RESULT, Verdict, judge_attempt, result_content
 from tooltrace._rules.outcomes.verdict import MALFORMED
 from tooltrace._sinks.sink import Sink, listeners_among
 
@@ -103,9 +103,7 @@ class Call:
         builder, fields = self.builder, self.builder.fields
         block = self._block = current_block.get()
         if outer is not None:
-            # What a private tool passes on to another is still its content.
-            builder.secrets = outer.builder.secrets
-            builder.with_content &= outer.builder.with_content
+            builder.nest_in(outer.builder)
             fields["service"] = outer.builder.fields["service"]
             if outer.is_running:
                 enclosing = outer.builder.fields
@@ -178,11 +176,17 @@ class Call:
             ):
                 self.verdict = MALFORMED
         if result is not NO_RESULT:
-            self.builder.take_result(result)
+            self.builder.take_result(result, has_message=self.verdict.message is not None)
         self.builder.has_declared_failure = self.declared_failure is not None
         # Integrations act on `verdict`, so the file corrects only what is recorded.
         if self.builder.correct(self.verdict).outcome in FAILURES:
             self._past.failed_at = self._ended_ns / 1e9
+
+    def end_inner_attempt(self, verdict: Verdict, result: object) -> None:
+        """Take a verdict from further in, whose result may never reach the outermost layer."""
+        self.verdict = verdict
+        if verdict.message is not None and result is not NO_RESULT:
+            self.builder.learn_from(result_content(result))
 
     def begin_attempt(self) -> None:
         """Count another attempt, if the call has had one already."""

@@ -5,7 +5,6 @@ from time import perf_counter_ns
 from tooltrace._capture.call import Call, running
 from tooltrace._guard import guarded
 from tooltrace._model.record import FIELDS, Outcome
-from tooltrace._rules.content import result_text
 from tooltrace._rules.outcomes import Verdict, judge_exception
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 
@@ -35,21 +34,23 @@ class CurrentCall:
             if isinstance(error, BaseException):
                 call.verdict, call.last_retried = judge_exception(error), error
             else:
-                call.verdict = Verdict(Outcome.ERROR, message=_text_or_none(error))
+                call.verdict = Verdict(Outcome.ERROR, message=_text_or_none(call, error))
             call.begin_attempt()
 
     @guarded
     def fail(self, error_type: str = RETURNED_ERROR, message: str | None = None) -> None:
         """Count the call as an error, whatever it goes on to return."""
         if call := self._open_call():
-            kind = _text_or_none(error_type) or RETURNED_ERROR
-            call.declared_failure = Verdict(Outcome.ERROR, "fail", kind, _text_or_none(message))
+            kind = _text_or_none(call, error_type) or RETURNED_ERROR
+            call.declared_failure = Verdict(
+                Outcome.ERROR, "fail", kind, _text_or_none(call, message)
+            )
 
     @guarded
     def progress(self, message: str) -> None:
         """Say how far the call has come. The board shows the latest message while it runs."""
         if call := self._open_call():
-            text, now = result_text(message), perf_counter_ns()
+            text, now = call.builder.text_of(message), perf_counter_ns()
             if is_due := now - call.progress_told_ns >= _PROGRESS_EVERY_NS:
                 call.progress_told_ns = now
             call.add_event("progress", text, tell=is_due)
@@ -72,5 +73,5 @@ def current_call() -> CurrentCall:
     return CurrentCall(running.get())
 
 
-def _text_or_none(value: object) -> str | None:
-    return None if value is None else result_text(value)
+def _text_or_none(call: Call, value: object) -> str | None:
+    return None if value is None else call.builder.text_of(value)

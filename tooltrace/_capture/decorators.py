@@ -43,7 +43,8 @@ def with_probes(function: Function) -> Function:
 
 def _attempt(call: Call) -> Callable[[object, BaseException | None], None]:
     def after(result: object, error: BaseException | None) -> None:
-        call.verdict = judge_result(result) if error is None else judge_exception(error)
+        verdict = judge_result(result) if error is None else judge_exception(error)
+        call.end_inner_attempt(verdict, result)
 
     call.begin_attempt()
     return after

@@ -41,10 +41,10 @@ class _Iteration:
 
     def yielded(self, item: object) -> None:
         try:
-            text = result_text(result_content(item))
-            self._last_item = item
-            self._chars += len(text)
-            self._head += text[: _HEAD_CHARS - len(self._head)]
+            self._last_item, content = item, result_content(item)
+            self._chars += len(result_text(content))
+            if self._call is not None and (room := _HEAD_CHARS - len(self._head)) > 0:
+                self._head += self._call.builder.text_of(content)[:room]
         except Exception as fault:
             report_internal(fault)
 

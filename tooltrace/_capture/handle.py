@@ -90,7 +90,8 @@ class Handle:
             if self._joined_as is None:
                 call.end_attempt(result, error, flagged, verdict)
             else:
-                call.verdict = call.inner_verdict = verdict or call.judge(result, error, flagged)
+                call.inner_verdict = verdict or call.judge(result, error, flagged)
+                call.end_inner_attempt(call.inner_verdict, result)
         except Exception as fault:
             report_internal(fault)
 

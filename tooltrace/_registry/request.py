@@ -12,7 +12,7 @@ from tooltrace._model.record import Authorization, Outcome
 from tooltrace._registry import mistakes, running
 from tooltrace._registry.entry import FRAMEWORK, Bound, Entry, Hook
 from tooltrace._registry.mistakes import Rejection
-from tooltrace._rules.content import Redactor, result_text
+from tooltrace._rules.content import Redactor, message_text
 from tooltrace._rules.content.objects import MAX_HASHED_BYTES
 from tooltrace._rules.content.snapshot import Snapshot
 from tooltrace._rules.outcomes import Verdict, judge_exception, judge_result, result_content
@@ -133,7 +133,7 @@ class Request:
         layer.note(authorization=self._authorization)
         if self._supplied and layer.call is not None:
             builder = layer.call.builder
-            builder.secrets += self._secrets_in(self._supplied, builder.redactor)
+            builder.learn(self._secrets_in(self._supplied, builder.redactor))
         return layer
 
     def _fill_from_context(self) -> Collection[str]:
@@ -221,7 +221,7 @@ class Request:
             return {"ok": True, "data": result}
         # All of the result, since it may hold a hint that the record's message leaves out.
         content = result_content(result)
-        text = "" if content is None else result_text(content)
+        text = "" if content is None else message_text(content)
         is_declared = verdict.rule in {"fail", "error_if"}
         has_escaped_traceback = f"{_TRACEBACK}:\\n" in text
         if is_declared or has_escaped_traceback or not text:

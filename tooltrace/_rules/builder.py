@@ -30,10 +30,12 @@ from tooltrace._rules.content import (
     Hasher,
     Output,
     Redactor,
+    SecretKeeper,
     capture_arguments,
     capture_attribute,
     capture_output,
     measure_output,
+    message_text,
     result_text,
 )
 from tooltrace._rules.content.arguments import MAX_ARGUMENT_CHARS
@@ -48,11 +50,11 @@ _MAX_INVALID_FIELDS = 50
 _FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f]{{16}}")
 
 
-class RecordBuilder:
+class RecordBuilder(SecretKeeper):
     """`fields` holds what is known so far, and `output` what the latest attempt returned."""
 
     rules = NO_RULES
-    # The head and tail of the result, unmasked, for the tool's outcome lists.
+    # The head and tail of the result, for the tool's outcome lists.
     ends = ("", "")
     # The tool itself said that it failed, which outranks the file.
     has_declared_failure = False
@@ -71,8 +73,6 @@ class RecordBuilder:
         self.fields = fields or {}
         self.file = file
         self.output: Output | None = None
-        # The values of secret arguments, which are masked wherever the call repeats them.
-        self.secrets: tuple[str, ...] = ()
         # The arguments were not a JSON object.
         self.is_unparsed = False
 
@@ -112,25 +112,35 @@ class RecordBuilder:
         if arguments is None:
             arguments, self.is_unparsed = {"_unparsed": given}, True
         if self.with_content:
-            captured = capture_arguments(arguments, self.redactor, self.hasher)
+            captured = capture_arguments(arguments, self.redactor, self.hasher, self.secrets)
             self.fields["arguments"], self.fields["arguments_hash"] = captured.json, captured.hash
-            self.secrets += captured.secrets
+            if captured.secrets:
+                self.learn(captured.secrets)
+        else:
+            self.learn_from(arguments)
         if self.is_unparsed or not (self.with_content and captured.complete):
             self.fields["arguments_complete"] = False
 
-    def take_result(self, result: object) -> None:
+    def take_result(self, result: object, *, has_message: bool = False) -> None:
+        """`has_message` says that the call has a message, which may repeat the result's secrets."""
         content = result if type(result) is str else result_content(result)
+        if has_message:
+            self.learn_from(content)
         if self.rules is not NO_RULES and has_lists(self.rules):
-            self.ends = ends_of(content)
+            head, tail = ends_of(content)
+            # The head may become the message.
+            self.ends = head if type(content) in (str, bytes) else self.text_of(content), tail
         if self.with_content:
             self.output = capture_output(content, self.redactor, self.hasher, self.secrets)
+            if type(content) is not str and REDACTED in (self.output.preview or ""):
+                self.learn_from(content)
         else:
             self.output = measure_output(content)
 
     def take_head(self, head: str, chars: int) -> None:
         """Take the start of a result that came in pieces, and the length of them all."""
         self.take_result(head)
-        if self.output is not None and chars > len(head):
+        if self.output is not None and chars != len(head):
             self.output = Output(chars, estimate_tokens(head, chars), self.output.preview)
 
     def take_shown(self, shown: object) -> None:
@@ -138,11 +148,13 @@ class RecordBuilder:
         self.fields["output_tokens"] = measure_output(result_content(shown)).tokens
 
     def set_attribute(self, key: object, value: object) -> None:
-        name, attributes = result_text(key), self.fields.get("attributes", {})
+        name, attributes = message_text(key), self.fields.get("attributes", {})
         label = self._label(name)
         if label not in attributes and len(attributes) >= MAX_ATTRIBUTES:
             return
         kept = capture_attribute(name, value, self.redactor, self.secrets)
+        if isinstance(kept, str) and REDACTED in kept:
+            self.learn_from({name: value})
         # Nobody looks calls up by a password.
         if isinstance(kept, str) and REDACTED in kept and not kind_of(name):
             text = result_text(value)

@@ -2,6 +2,7 @@
 
 from tooltrace._rules.content.arguments import Arguments, capture_arguments, capture_attribute
 from tooltrace._rules.content.hasher import Hasher
+from tooltrace._rules.content.messages import SecretKeeper, message_text
 from tooltrace._rules.content.output import Output, capture_output, measure_output, result_text
 from tooltrace._rules.content.redactor import Redactor
 
@@ -10,9 +11,11 @@ __all__ = [
     "Hasher",
     "Output",
     "Redactor",
+    "SecretKeeper",
     "capture_arguments",
     "capture_attribute",
     "capture_output",
     "measure_output",
+    "message_text",
     "result_text",
 ]

@@ -29,11 +29,11 @@ class Arguments(Struct, gc=False):
 
 
 def capture_arguments(
-    arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher
+    arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher, known: tuple[str, ...] = ()
 ) -> Arguments:
     """Return the arguments as they are now, as a masked JSON object of bounded length."""
     try:
-        if type(arguments) is dict and len(arguments) <= _MAX_FLAT_ITEMS:
+        if type(arguments) is dict and len(arguments) <= _MAX_FLAT_ITEMS and not known:
             flat = arguments.copy()
             texts = flat_texts(flat, redactor)
             if texts is not None and redactor.clears(texts):
@@ -43,7 +43,7 @@ def capture_arguments(
     except UnicodeEncodeError:
         pass
     try:
-        return _capture_any(arguments, redactor, hasher)
+        return _capture_any(arguments, redactor, hasher, known)
     except Exception as fault:  # the mapping failed, or the host's stack is nearly full
         reraise_interrupt(fault)
         return Arguments("{}", False, None, ())
@@ -77,7 +77,9 @@ def _hash(copy: object, snapshot: Snapshot, hasher: Hasher) -> str | None:
     return hasher.digest(data) if len(data) <= MAX_HASHED_BYTES else None
 
 
-def _capture_any(arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher) -> Arguments:
+def _capture_any(
+    arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher, known: tuple[str, ...]
+) -> Arguments:
     snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
     copy = snapshot.take(arguments if type(arguments) is dict else dict(arguments))
     if type(copy) is not dict:
@@ -87,6 +89,7 @@ def _capture_any(arguments: Mapping[str, object], redactor: Redactor, hasher: Ha
     if (
         snapshot.is_plain
         and is_small
+        and not known
         and not snapshot.has_odd_floats
         and redactor.clears("\n".join(snapshot.texts))
     ):
@@ -97,5 +100,5 @@ def _capture_any(arguments: Mapping[str, object], redactor: Redactor, hasher: Ha
         except UnicodeEncodeError:
             pass
     secrets = snapshot.secrets()
-    text, is_faithful = fit(copy, MAX_ARGUMENT_CHARS, redactor, secrets, spaced=False)
+    text, is_faithful = fit(copy, MAX_ARGUMENT_CHARS, redactor, known + secrets, spaced=False)
     return Arguments(text, is_faithful and not snapshot.has_renamed_keys, digest, secrets)

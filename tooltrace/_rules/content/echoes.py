@@ -8,6 +8,7 @@ from urllib.parse import quote, quote_plus
 from tooltrace._rules.content.shapes import Span
 
 MAX_SECRETS = 32
+_MAX_SPELLINGS = 400
 _MIN_LENGTH = 4
 # Shorter secrets are masked only as whole words: a PIN may also be the middle of an order number.
 _DISTINCT_LENGTH = 8
@@ -35,6 +36,14 @@ def spellings(secrets: Iterable[str]) -> tuple[str, ...]:
         )
         found.update((form, None) for form in forms if len(form) >= _MIN_LENGTH)
     return tuple(found)
+
+
+def merged(known: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
+    """Add to a call's secrets. Of too many, keep the first, which are its own, and the latest."""
+    half, fresh = _MAX_SPELLINGS // 2, set(new)
+    later = (secret for secret in known[half:] if secret not in fresh)
+    both = tuple(dict.fromkeys((*known[:half], *later, *new)))
+    return both if len(both) <= _MAX_SPELLINGS else both[:half] + both[-half:]
 
 
 def find_echoes(text: str, known: tuple[str, ...]) -> Iterator[Span]:

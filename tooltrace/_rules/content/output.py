@@ -69,7 +69,7 @@ def measure_output(result: object) -> Output:
 
 
 def result_text(result: object) -> str:
-    """Return a result as text, with nothing masked."""
+    """Return a result as text, with nothing masked. What is recorded takes `message_text`."""
     if type(result) is str:
         return result
     if type(result) is bytes or type(result) is bytearray:

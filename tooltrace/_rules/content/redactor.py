@@ -5,7 +5,7 @@ import re
 from tooltrace._config import RedactRule
 from tooltrace._rules.content import names
 from tooltrace._rules.content.assignments import find_assigned
-from tooltrace._rules.content.echoes import find_echoes
+from tooltrace._rules.content.echoes import find_echoes, spellings
 from tooltrace._rules.content.hints import ASSIGNMENTS, CREDENTIALS, KEYS, hints_in
 from tooltrace._rules.content.lazy_pattern import lazy
 from tooltrace._rules.content.names import Kind
@@ -20,6 +20,8 @@ _MAX_CACHED_NAMES = 4096
 # How far before a cut a value can start and read differently for it, and its name before that.
 _VALUE_REACH, _NAME_REACH = 24, 160
 _MAX_PASSES = 4
+# How far to look for secrets that a message may repeat. A shorter value may be a word of prose.
+_NAMED_REACH, _MIN_NAMED = 8_000, 6
 # A mask, a cut or a mask that was cut, and the punctuation after it.
 _MARK = lazy(r"(?:\[REDACTED\]|(?:\[[REDACT]{0,8})?…)[^\w\s\[]{0,8}", re.UNICODE)
 # Too short for a key; a UUID; a provider's call id; a name in snake case.
@@ -86,6 +88,14 @@ class Redactor:
     def is_clean(self, text: str, known: tuple[str, ...] = ()) -> bool:
         """Say whether all of `text` is free of secrets."""
         return not self._find(text, known, hints_in(text))
+
+    def named_in(self, text: str) -> tuple[str, ...]:
+        """Return the values that the start of `text` gives to secret names."""
+        text = text[:_NAMED_REACH]
+        if not (self._names or hints_in(text) & ASSIGNMENTS):
+            return ()
+        spans = find_assigned(text, self.kind_of)
+        return spellings(text[start:end] for start, end in spans if end - start >= _MIN_NAMED)
 
     def clears(self, texts: str) -> bool:
         """Say whether a small value can be recorded as it is, given its strings, one a line."""

@@ -28,6 +28,7 @@ def read(
         builder.note({"arguments_complete": False})
     else:
         builder.take_arguments(arguments)
+    verdict = judge_span(span, tool, result)
     if result.value is not NO_RESULT:
-        builder.take_result(result.value)
-    return storable(builder.build(judge_span(span, tool, result), seconds_of(span)))
+        builder.take_result(result.value, has_message=verdict.message is not None)
+    return storable(builder.build(verdict, seconds_of(span)))
