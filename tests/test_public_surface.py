@@ -65,6 +65,7 @@ FLAGS = {
     "mcp": "--store",
     "import": "--store",
     "grafana": "",
+    "doctor": "--store",
     "check": "--ignore --json --snapshot --strict --update",
     "replay": "--allow --context --conversation --id --json --limit --outcome "
     "--service --since --store --tool --until --where",

@@ -4,6 +4,8 @@ import streamlit as st
 
 from tooltrace._analysis.calls import CallFilter, calls
 from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.views.verdict import explain_verdict
+from tooltrace._config.file_finding import read_file
 
 from .._html import draw
 from .._visit import Visit
@@ -15,6 +17,6 @@ def show(visit: Visit) -> None:
         found = calls(session, Scope(), CallFilter(ids=(wanted,)), limit=1)
         running = [call for call in session.running() if call.started.id == wanted]
     if found:
-        draw("call.detail", call=found[0])
+        draw("call.detail", call=found[0], verdict=explain_verdict(found[0], read_file()))
     else:
         draw("call.unfinished", id=wanted, running=running)

@@ -20,6 +20,7 @@ _MODULES = {
     "grafana": "grafana",
     "check": "check",
     "replay": "replay",
+    "doctor": "doctor",
 }
 
 

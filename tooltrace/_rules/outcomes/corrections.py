@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from tooltrace._config.file import LISTED, ToolRules
+from tooltrace._config.file import LISTED, NO_RULES, ToolRules
 from tooltrace._config.file_lines import tool_lines
 from tooltrace._model.record import FAILURES, FIELDS, CallRecord, Outcome
 from tooltrace._rules.content import result_text
@@ -72,17 +72,26 @@ def first_listed(
 
 
 def verdict_of(record: CallRecord) -> Verdict:
-    """Return a stored call's verdict. Only for `error` does the rule's name rule out a flag."""
-    rule = record.outcome_rule
-    is_guess = record.outcome is Outcome.ERROR and rule is not None and rule not in _STATED_RULES
-    details = record.error_type, record.error_message, record.invalid_fields
-    return Verdict(record.outcome, rule, *details, is_guess=is_guess)
+    verdict = stored_verdict(record.outcome, record.outcome_rule, record.error_message)
+    return verdict._replace(error_type=record.error_type, invalid_fields=record.invalid_fields)
 
 
-def correction_lines(tool: str, outcome: Outcome, recorded: str | None) -> str | None:
-    """Return the lines that give `outcome` to calls with this recorded message or preview."""
+def stored_verdict(outcome: Outcome, rule: str | None, message: str | None) -> Verdict:
+    """Only an `error` is surely a guess: other outcomes name a text rule under a flag too."""
+    is_guess = outcome is Outcome.ERROR and rule is not None and rule not in _STATED_RULES
+    return Verdict(outcome, rule, None, message, is_guess=is_guess)
+
+
+def correction_lines(
+    tool: str, outcome: Outcome, recorded: str | None, rules: ToolRules = NO_RULES
+) -> str | None:
+    """Return the lines that give `outcome` to calls with this recorded message or preview.
+
+    The list that the tool has in `rules` is repeated, since these lines will replace it.
+    """
     phrase = phrase_in(recorded or "")
-    return tool_lines(tool, **{outcome.value: [phrase]}) if phrase else None
+    phrases = list(dict.fromkeys([*getattr(rules, outcome.value), phrase]))
+    return tool_lines(tool, **{outcome.value: phrases}) if phrase else None
 
 
 def phrase_in(recorded: str) -> str | None:

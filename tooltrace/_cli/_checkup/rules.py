@@ -1,0 +1,121 @@
+"""Holds the file's tables and mutes against the stored calls."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from difflib import get_close_matches
+
+from tooltrace._analysis.rule_effects import (
+    MAX_COMPARED,
+    VERDICT_KEYS,
+    Effect,
+    Effects,
+    tables_in_force,
+)
+from tooltrace._analysis.wording import counted
+from tooltrace._cli._checkup.line import Line
+from tooltrace._config import InForce, Mute
+from tooltrace._config.file import matches
+from tooltrace._config.file_lines import toml_key, toml_value
+from tooltrace._model.record import UNKNOWN_TOOL
+from tooltrace._rules.content import Redactor
+
+_NAMES_SHOWN = 5
+_EXAMPLE_CHARS = 100
+
+
+def rule_lines(settings: InForce, effects: Effects) -> Iterator[Line]:
+    for pattern in settings.file.tools:
+        yield from _table_lines(pattern, settings, effects)
+    for number, mute in enumerate(settings.file.mutes, 1):
+        yield _mute_line(f"[[mute]] number {number}", mute, effects)
+    if any(effect.differing for effect in effects.of.values()):
+        yield Line(
+            "Stored calls keep their verdicts. A program follows the file from its next start."
+        )
+    if effects.without_text:
+        yield Line(
+            f"No list could be tried on {counted(effects.without_text, 'call')} without text."
+        )
+    if effects.is_partial:
+        yield Line(f"Only the latest {MAX_COMPARED:,} different results were compared.")
+
+
+def _table_lines(pattern: str, settings: InForce, effects: Effects) -> Iterator[Line]:
+    header, keys = f"[tools.{toml_key(pattern)}]", settings.file.tools[pattern]
+    tools = [tool for tool in effects.calls_by_tool if matches(pattern, tool)]
+    if not tools and keys.get("record") is False:
+        yield Line(
+            f"{header} is not recorded, and matches no stored tool.{_guess(pattern, effects)}"
+        )
+    elif not tools:
+        yield _unmatched(header, pattern, effects)
+    else:
+        calls = counted(sum(effects.calls_by_tool[tool] for tool in tools), "stored call")
+        yield Line(f"{header} matches {_listed(tools)}: {calls}")
+    for key, value in keys.items() if tools else ():
+        winners = {tables_in_force(settings.file, tool)[key] for tool in tools}
+        if pattern not in winners and key not in ("redact", "capture_content"):
+            later = _listed(f"[tools.{toml_key(winner)}]" for winner in sorted(winners))
+            yield Line(f"{key} has no effect, since {later} sets it later.", "warning", 1)
+        elif key == "record" and not value:
+            yield Line("record = false leaves out their new calls.", depth=1)
+        elif key in VERDICT_KEYS and value not in (True, ()):
+            phrases = value if isinstance(value, tuple) else ()
+            yield from _effect_lines(key, phrases, effects.of[pattern, key], settings)
+
+
+def _effect_lines(
+    key: str, phrases: tuple[str, ...], effect: Effect, settings: InForce
+) -> Iterator[Line]:
+    differing = counted(effect.differing, "stored call") if effect.differing else "no stored call"
+    decided = f" has decided {counted(effect.decided, 'call')}, and" if effect.decided else ""
+    rule = f"The list {key}" if phrases else f"{key} = false"
+    yield Line(f"{rule}{decided} would judge {differing} differently.", depth=1)
+    if effect.doubtful:
+        calls = counted(effect.doubtful, "other call")
+        yield Line(f"{calls} would be ok, unless a framework flagged the result.", depth=2)
+    if example := effect.example:
+        rules = settings.file.rules_for(example.tool)
+        said = f"For example {example.id}, from {example.before} to {example.after}"
+        if example.text and settings.capture_content and rules.capture_content:
+            # It may have been stored before these names were to be masked.
+            text = Redactor(settings.redact + rules.redact).text(example.text, _EXAMPLE_CHARS)
+            said += f": {' '.join(text.split())}"
+        yield Line(said, depth=2)
+    # A call that it decided may have had the phrase in text that is not kept.
+    unfound = [] if effect.decided else [p for p in phrases if p not in effect.phrases_found]
+    if unfound:
+        shown = _listed(toml_value(Redactor().text(phrase, _EXAMPLE_CHARS)) for phrase in unfound)
+        yield Line(f"No stored call would be decided by {shown}.", depth=2)
+
+
+def _mute_line(header: str, mute: Mute, effects: Effects) -> Line:
+    if mute.has_expired(datetime.now(UTC).astimezone().date()):
+        return Line(f"{header} ended on {mute.until}.", "warning")
+    is_invented = mute.tool == UNKNOWN_TOOL or mute.kind == "unknown_tool"
+    if (
+        mute.tool
+        and not is_invented
+        and not any(matches(mute.tool, tool) for tool in effects.calls_by_tool)
+    ):
+        return _unmatched(f"{header}, for {toml_value(mute.tool)},", mute.tool, effects)
+    until = f" until {mute.until}" if mute.until else ""
+    return Line(f"{header} holds{until}: {Redactor().text(mute.reason, 200)}")
+
+
+def _unmatched(header: str, pattern: str, effects: Effects) -> Line:
+    return Line(f"{header} matches no stored tool.{_guess(pattern, effects)}", "warning")
+
+
+def _guess(pattern: str, effects: Effects) -> str:
+    by_lower_case = {tool.lower(): tool for tool in effects.calls_by_tool}
+    # A framework may put a server's name in front.
+    nearest = [name for name in by_lower_case if name.endswith(pattern.lower())]
+    nearest = nearest or get_close_matches(pattern.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -1,0 +1,168 @@
+"""The settings, the file, the outputs and the frameworks that a program started here would have."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from difflib import get_close_matches
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tooltrace._analysis.wording import counted
+from tooltrace._cli._checkup.line import Line
+from tooltrace._config import ConfigFile, InForce
+from tooltrace._config.file_finding import FILE_NAME, FILE_VARIABLE
+from tooltrace._config.settings import DECLARED, sources_of
+from tooltrace._errors import InputError
+from tooltrace._rules.content import Redactor
+from tooltrace._sinks.providers import wants_export
+from tooltrace._store import open_store
+from tooltrace.integrations._frameworks import FRAMEWORKS, require_known
+
+_SETTINGS = [name for name, setting in DECLARED.items() if setting.has_variable]
+_OTHER_VARIABLES = (
+    *("CONFIG", "RETENTION", "NOTIFY", "OTLP_HEADERS"),
+    *("HASH_KEY", "SERVE_TOKEN", "BOARD_PASSWORD"),
+)
+_PREFIX = "TOOLTRACE_"
+_ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+_WHEN_UNSET = {"service": "the script's name", "hostname": "the machine's name"}
+
+
+def settings_lines(settings: InForce, errors: list[InputError]) -> Iterator[Line]:
+    for name in _SETTINGS:
+        sources = sources_of(name, settings.file)
+        value = _WHEN_UNSET[name] if name in _WHEN_UNSET and not sources else _shown(name, settings)
+        yield Line(f"{name:<18} {value}  ({_origin(name, sources, settings)})")
+    yield Line("A program's own configure() outranks these, and cannot be seen from here.")
+    for error in errors:
+        if str(error).startswith(_PREFIX):
+            # What was given may be a secret in the wrong place.
+            yield Line(str(error).partition(", not ")[0], "mistake")
+    try:
+        require_known(settings.skip_integrations)
+    except InputError as error:
+        yield Line(str(error), "mistake")
+    yield from _variable_lines()
+
+
+def file_lines(file: ConfigFile) -> Iterator[Line]:
+    is_named = bool(os.environ.get(FILE_VARIABLE, "").strip())
+    if file.path is not None:
+        yield Line(f"{file.path}  ({FILE_VARIABLE if is_named else 'the nearest'})")
+    elif is_named:
+        yield Line(f"None, since {FILE_VARIABLE} is off.")
+    else:
+        yield Line(f"There is no {FILE_NAME} in the working folder or above it.")
+    yield from (Line(mistake, "mistake") for mistake in file.mistakes)
+    if file.mistakes:
+        yield Line("Until that is put right, programs record no content and commands refuse.")
+
+
+def output_lines(settings: InForce) -> Iterator[Line]:
+    variable = next(filter(os.environ.get, _ENDPOINT_VARIABLES), None)
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        yield Line("No spans are exported, since OTEL_SDK_DISABLED is true.", "warning")
+    elif settings.otlp_endpoint:
+        address = _address(settings.otlp_endpoint)
+        yield Line(f"Spans go to {address}, and to the program's tracer provider if it has one.")
+    elif variable and wants_export(settings):
+        address = f"{_address(os.environ[variable])} ({variable})"
+        yield Line(f"Spans go to the program's tracer provider or, if it has none, to {address}.")
+    else:
+        why = "OTEL_TRACES_EXPORTER leaves out otlp" if variable else "no endpoint is set"
+        yield Line(f"Spans go only to the program's tracer provider, if it has one: {why}.")
+    if settings.metrics_port is None:
+        yield Line("Metrics go to the program's Prometheus registry, and no port serves them.")
+    else:
+        port, host = settings.metrics_port, settings.metrics_host
+        yield Line(f"Metrics are served on port {port} of {host}.")
+
+
+def framework_lines(settings: InForce) -> Iterator[Line]:
+    yield Line(f"In {sys.executable}:")
+    missing = []
+    for framework in {(row.name, row.distribution): row for row in FRAMEWORKS}.values():
+        try:
+            installed = version(framework.distribution)
+        except PackageNotFoundError:
+            missing.append(framework.distribution)
+            continue
+        said = f"{framework.name:<18} {framework.distribution} {installed}"
+        oldest, newest = map(_numbers, framework.tested)
+        tested = f"the tested {framework.versions()}"
+        if framework.name in settings.skip_integrations:
+            yield Line(f"{said}, left alone by skip_integrations")
+        elif _numbers(installed)[: len(oldest)] < oldest:
+            yield Line(f"{said} is older than {tested}, so calls may be missed", "warning")
+        elif _numbers(installed)[: len(newest)] > newest:
+            yield Line(f"{said} is newer than {tested}, so calls may be missed", "warning")
+        else:
+            yield Line(f"{said}, covered")
+    if missing:
+        yield Line(f"Not installed: {', '.join(dict.fromkeys(missing))}")
+
+
+def _shown(name: str, settings: InForce) -> str:
+    value = getattr(settings, name)
+    if name == "store":
+        return _store_name(value)
+    if value is None or value == ():
+        return "none"
+    if name == "otlp_endpoint":
+        return _address(value)
+    if name == "redact":  # People put the secret itself there.
+        return counted(len(value), "name")
+    if isinstance(value, bool):
+        return str(value).lower()
+    return Redactor().label(", ".join(value) if isinstance(value, tuple) else str(value), 200)
+
+
+def _store_name(location: Path | str | None) -> str:
+    try:
+        return "off" if location is None else str(open_store(location))
+    except InputError:
+        return "a ClickHouse URL"
+
+
+def _origin(name: str, sources: list[str], settings: InForce) -> str:
+    if name == "capture_content" and settings.file.mistakes:
+        return "the file has a mistake"
+    if name in ("capture_content", "redact") and sources[1:]:
+        return f"the strictest of {' and '.join(sources)}"
+    return ", over ".join(sources) or "default"
+
+
+def _variable_lines() -> Iterator[Line]:
+    settings = [name.upper() for name in _SETTINGS]
+    given = [name.removeprefix(_PREFIX) for name in sorted(os.environ) if name.startswith(_PREFIX)]
+    others = []
+    for name in given:
+        nearest = get_close_matches(name, [*settings, *_OTHER_VARIABLES], n=1, cutoff=0.75)
+        if nearest and nearest != [name]:
+            yield Line(
+                f"{_PREFIX}{name} is not read. Did you mean {_PREFIX}{nearest[0]}?", "warning"
+            )
+        elif name not in (*settings, "CONFIG"):
+            others.append(_PREFIX + name)
+    if others:
+        yield Line(f"Also set: {', '.join(others)}")
+
+
+def _address(url: str) -> str:
+    """Return a URL's scheme, host and port. Any other part of it may be a secret."""
+    try:
+        parts = urlsplit(url.strip() if "://" in url else f"//{url.strip()}")
+        # A password with a slash in it would pass for the host.
+        if parts.hostname and "@" not in parts.path + parts.query + parts.fragment:
+            host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+            port = f":{parts.port}" if parts.port else ""
+            return f"{parts.scheme}://{host}{port}".removeprefix("://")
+    except ValueError:
+        pass
+    return "an unreadable address"
+
+
+def _numbers(release: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", release)))

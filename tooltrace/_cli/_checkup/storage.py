@@ -1,0 +1,42 @@
+"""Whether calls can reach the store, and whether they do."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tooltrace._analysis.wording import counted
+from tooltrace._cli._checkup.line import Line
+from tooltrace._cli._terminal import local_time
+from tooltrace._store import Session
+
+_SERVICES_SHOWN = 8
+
+
+def writing_lines(location: Path | str) -> Iterator[Line]:
+    if isinstance(location, str):
+        yield Line("Programs do not write to ClickHouse: a Collector fills it from their spans.")
+        return
+    nearest = next(folder for folder in (location, *location.parents) if os.path.lexists(folder))
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):  # noqa: PTH112
+        yield Line(f"no call can be stored: {nearest} is not a writable folder", "mistake")
+    elif nearest != location:
+        yield Line("It does not exist yet. The first call will create it.")
+
+
+def content_lines(session: Session) -> Iterator[Line]:
+    services = session.query(
+        """SELECT service, count(*), max(started_at) FROM calls
+        GROUP BY service ORDER BY max(started_at) DESC, service"""
+    )
+    for service, calls, latest in services[:_SERVICES_SHOWN]:
+        yield Line(f"{service}: {counted(calls, 'call')}, the latest at {local_time(latest)}")
+    if others := services[_SERVICES_SHOWN:]:
+        yield Line(f"And {counted(len(others), 'other service')}.")
+    if running := session.running():
+        yield Line(f"{counted(len(running), 'call')} started and will show on ending.")
+    elif not services:
+        yield Line("It holds no calls.", "warning")
+        yield Line(
+            "Start the program with `tooltrace run`, or add `import tooltrace.auto`.", depth=1
+        )
+        yield Line("If it has that, check that it has the same user and TOOLTRACE_STORE.", depth=1)
