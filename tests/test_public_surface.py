@@ -41,7 +41,7 @@ PARAMETERS = {
     "Reader.calls": "since until service tool where conversation outcome risk error_type search "
     "id limit offset",
     "Reader.findings": "since until service tool where large_output_chars",
-    "Reader.health": "since until service tool where",
+    "Reader.health": "since until service tool where by",
     "ToolRegistry.adispatch": "name arguments call_id context",
     "ToolRegistry.dispatch": "name arguments call_id context",
     "ToolRegistry.register": "tool options",

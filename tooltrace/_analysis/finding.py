@@ -39,3 +39,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     examples: tuple[str, ...] = ()
     # Other kinds that hold for this tool through the same cause, and so are not listed.
     covers: tuple[Kind, ...] = ()
+    # Whether the tool's latest calls still show it. The detector decides.
+    ongoing: bool = True
+    # `findings` fills in these two: the same text for the same problem, and a mute's reason.
+    key: str = ""
+    muted: str | None = None

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from datetime import UTC, datetime
 from itertools import product
 
 import msgspec
 
+from tooltrace import _config
 from tooltrace._analysis.detectors import (
     failing,
     loops,
@@ -18,7 +20,8 @@ from tooltrace._analysis.detectors import (
 )
 from tooltrace._analysis.detectors.survey import Survey
 from tooltrace._analysis.finding import KINDS, SEVERITIES, Finding, Kind
-from tooltrace._analysis.health import ToolHealth, health
+from tooltrace._analysis.health import ToolHealth, measure
+from tooltrace._analysis.identity import key_of, mute_reason
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.wording import objective, percent
 from tooltrace._errors import InputError
@@ -28,7 +31,9 @@ LARGE_OUTPUT_CHARS = 10_000
 # One finding accounts for another when it explains at least this share of the other's calls.
 EXPLAINED_SHARE = 2 / 3
 
-_DETECTORS = (regression, failing, stuck, mistakes, loops, repeats, retries, outputs)
+# Each of these can raise a high finding, or one that covers a high one.
+_URGENT = (regression, failing, stuck, mistakes, repeats)
+_DETECTORS = (*_URGENT, loops, retries, outputs)
 
 
 def findings(
@@ -36,33 +41,69 @@ def findings(
     scope: Scope,
     *,
     rows: list[ToolHealth] | None = None,
+    now: datetime | None = None,
     large_output_chars: int = LARGE_OUTPUT_CHARS,
+    only_urgent: bool = False,
 ) -> list[Finding]:
-    """Return what is wrong in the scope: the most severe first, then the worst tool's.
+    """Return what is wrong in the scope: the most severe first, and what is muted last.
 
-    Pass the scope's `health` as `rows` if you have it, which saves reading the calls again.
+    Pass what `measure` gives for the scope as `rows` if you have it, which saves reading the calls
+    again. With `now`, the answer is as it would have been at that time. `only_urgent` may leave
+    out findings that are not high.
     """
     if not isinstance(large_output_chars, int) or not 0 < large_output_chars < 2**53:
         raise InputError(
             f"the size of a large output must be a positive number of characters, "
             f"not {large_output_chars!r}"
         )
+    scope, now = scope.as_of(now), now or datetime.now(UTC)
     if rows is None or scope.tool is not None:
-        rows = health(session, scope.replace(tool=None), compare=False)
-    survey = Survey(session, scope, rows, large_output_chars)
+        rows = measure(session, scope.replace(tool=None), compare=False)
+    survey = Survey(session, scope, rows, large_output_chars, now)
     by_tool = defaultdict(list)
-    for detector in _DETECTORS:
+    for detector in _URGENT if only_urgent else _DETECTORS:
         for finding in detector.find(survey):
             by_tool[finding.service, finding.tool].append(finding)
+    file, today = _config.load_file(), now.astimezone().date()
+    listed = [
+        msgspec.structs.replace(finding, muted=mute_reason(finding, file, today))
+        for tool, own in by_tool.items()
+        for finding in _with_keys(_one_per_cause(own), survey.tools.get(tool))
+    ]
     rank = {(row.service, row.tool): place for place, row in enumerate(rows)}
     return sorted(
-        (finding for own in by_tool.values() for finding in _one_per_cause(own)),
+        listed,
         key=lambda finding: (
+            finding.muted is not None,
             SEVERITIES.index(finding.severity),
+            not finding.ongoing,
             rank.get((finding.service, finding.tool), -1),
             KINDS.index(finding.kind),
         ),
     )
+
+
+def _with_keys(found: list[Finding], row: ToolHealth | None) -> list[Finding]:
+    """A missed objective keeps one key, whichever finding tells of it."""
+    taken = {finding.kind for finding in found}
+    keyed = []
+    for finding in found:
+        kind = _objective_told_of(finding, row) if row else None
+        is_free = kind is not None and kind not in taken
+        keyed.append(
+            msgspec.structs.replace(finding, key=key_of(finding, kind if is_free else None))
+        )
+        taken.add(kind or finding.kind)
+    return keyed
+
+
+def _objective_told_of(finding: Finding, row: ToolHealth) -> Kind | None:
+    """A step has that key from the start, before it has pulled the average down."""
+    if finding.kind != "regression":
+        return "failing" if "failing" in finding.covers else None
+    if finding.evidence["measure"] == "errors":
+        return "failing" if 1 - finding.evidence["failure_rate_before"] >= row.objective else None
+    return None
 
 
 def _share_of_failures(cause: Finding, symptom: Finding) -> float:
@@ -119,6 +160,12 @@ def _shortfall(symptom: Finding) -> str:
     return f" Overall success is {percent(rate)}, under the objective of {objective(target)}."
 
 
+def _would_hide(cause: Finding, symptom: Finding) -> bool:
+    """What is over must not hide what is urgent. A step knows best when its symptom ended."""
+    is_urgent = symptom.ongoing and symptom.severity == "high"
+    return is_urgent and not cause.ongoing and cause.kind != "regression"
+
+
 def _one_per_cause(found: list[Finding]) -> list[Finding]:
     """Drop each of a tool's findings that another explains. That one takes on its severity."""
     kept = dict(enumerate(found))
@@ -127,7 +174,9 @@ def _one_per_cause(found: list[Finding]) -> list[Finding]:
         symptoms = [at for at, finding in kept.items() if finding.kind == symptom_kind]
         for cause_at, symptom_at in product(causes, symptoms):
             cause, symptom = kept[cause_at], kept.get(symptom_at)
-            if symptom is not None and share_explained(cause, symptom) >= EXPLAINED_SHARE:
+            if symptom is None or _would_hide(cause, symptom):
+                continue
+            if share_explained(cause, symptom) >= EXPLAINED_SHARE:
                 del kept[symptom_at]
                 kept[cause_at] = msgspec.structs.replace(
                     cause,

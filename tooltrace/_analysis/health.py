@@ -1,4 +1,4 @@
-"""The health table: one row for each tool, worst first."""
+"""Each tool's figures over a period. `assessment` adds what its findings say of the present."""
 
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -6,10 +6,14 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from tooltrace import _config
+from tooltrace._analysis import wording
 from tooltrace._analysis.confidence import chance_of_at_least, lower_bound, ratio
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import IS_TIMED, within
+from tooltrace._analysis.sql import IS_INFERRED, IS_TIMED, value_of, within
+from tooltrace._errors import InputError
 from tooltrace._model.record import (
+    DEFAULT_OBJECTIVE,
     FAILURES,
     INTERRUPTED,
     MODEL_MISTAKES,
@@ -28,6 +32,8 @@ _CREDIBLE_CHANCE = 0.025
 # "watch" is under its objective, but by no more than luck could explain.
 Status = Literal["unhealthy", "watch", "healthy"]
 ToolKey = tuple[str, str]
+# A tool, and a value of the key that rows are split by.
+_RowKey = tuple[str, str, str | None]
 
 
 class PreviousPeriod(msgspec.Struct, frozen=True, kw_only=True):
@@ -64,6 +70,21 @@ class ToolHealth(msgspec.Struct, frozen=True, kw_only=True):
     first_call_at: datetime
     last_call_at: datetime
     previous: PreviousPeriod | None = None
+    # Why it is unhealthy, in a sentence.
+    reason: str | None = None
+    # The value of the key that the rows were split by.
+    group: str | None = None
+    output_tokens: int | None = None
+    p95_objective: float | None = None
+    # Whether `p95_seconds` is only an upper bound.
+    duration_inferred: bool = False
+    # The servers whose tools of this name the row adds together.
+    mcp_servers: tuple[str, ...] = ()
+
+
+class _P95(NamedTuple):
+    seconds: float | None = None
+    is_inferred: bool = False
 
 
 class Tally(NamedTuple):
@@ -71,45 +92,56 @@ class Tally(NamedTuple):
 
     service: str
     tool: str
+    group: str | None
     outcome: str
     given_up: bool
     retried_automatically: bool
     retried_by_model: bool
     cache_hit: bool | None
+    mcp_server: str | None
     objective: float
     category: str | None
     risk: Risk | None
     calls: int
     returned: int
     output_chars: int | None
+    output_tokens: int | None
     cost: float | None
     first_call_at: datetime
     last_call_at: datetime
 
 
-def health(session: Session, scope: Scope, *, compare: bool = True) -> list[ToolHealth]:
-    """Return each tool's figures, worst first and `_unknown` last.
+def measure(
+    session: Session, scope: Scope, *, by: str | None = None, compare: bool = True
+) -> list[ToolHealth]:
+    """Return each tool's figures, with a status that rests on them alone, worst first.
 
     `compare` fills in `previous`, which reads the period before the scope as well.
     """
-    where, params = within(session, scope)
+    if by is not None and not (isinstance(by, str) and by.strip()):
+        raise InputError(f"by must be a field such as release, or an attribute's name, not {by!r}")
+    file = _config.load_file()
+    row, source, params = _rows_of(session, scope, by)
     # Few aggregates over many groups cost far less than a filtered aggregate for each figure.
-    alike = f"""service, tool, outcome, {GIVEN_UP}, attempts > 1, retry_of IS NOT NULL, cache_hit,
+    alike = f"""outcome, {GIVEN_UP}, attempts > 1, retry_of IS NOT NULL, cache_hit, mcp_server,
         objective, category, risk"""
     sql = f"""
-        SELECT {alike}, count(*), count(output_chars), sum(output_chars), sum(cost),
-            min(started_at), max(started_at)
-        FROM calls WHERE {where} GROUP BY {alike}"""
-    tallies: defaultdict[ToolKey, list[Tally]] = defaultdict(list)
+        SELECT {row}, {alike}, count(*), count(output_chars), sum(output_chars),
+            sum(output_tokens), sum(cost), min(started_at), max(started_at)
+        FROM {source} GROUP BY service, tool, row_group, {alike}"""
+    tallies: defaultdict[_RowKey, list[Tally]] = defaultdict(list)
     for tally in map(Tally._make, session.query(sql, params)):
-        tallies[_row_key(tally.service, tally.tool, tally.outcome)].append(tally)
+        tallies[_row_key(*tally[:4])].append(tally)
     if not tallies:
         return []
-    p95 = _p95(session, scope)
+    p95 = _p95(session, scope, by)
     earlier = scope.previous() if compare else None
-    previous = _previous(session, earlier) if earlier else {}
-    rows = [_row(key, group, p95.get(key), previous.get(key)) for key, group in tallies.items()]
-    return sorted(rows, key=_worst_first)
+    previous = _previous(session, earlier, by, p95) if earlier else {}
+    rows = [
+        _row(key, alike, p95.get(key, _P95()), previous.get(key), file.rules_for(key[1]))
+        for key, alike in tallies.items()
+    ]
+    return sorted(rows, key=worst_first)
 
 
 def failures(row: ToolHealth) -> int:
@@ -126,12 +158,23 @@ def judged(row: ToolHealth) -> int:
     return row.outcomes[Outcome.OK] + failures(row)
 
 
-def _row_key(service: str, tool: str, outcome: str) -> ToolKey:
-    return service, UNKNOWN_TOOL if outcome == Outcome.UNKNOWN_TOOL else tool
+def _rows_of(session: Session, scope: Scope, by: str | None) -> tuple[str, str, dict[str, object]]:
+    """Return the SQL to select a row's key, the SQL to follow FROM, and their parameters."""
+    where, params = within(session, scope)
+    group = "nullif('', '')" if by is None else value_of(session, by, "by")
+    return f"service, tool, {group} AS row_group", f"calls WHERE {where}", params | {"by": by}
+
+
+def _row_key(service: str, tool: str, group: str | None, outcome: str) -> _RowKey:
+    return service, UNKNOWN_TOOL if outcome == Outcome.UNKNOWN_TOOL else tool, group
 
 
 def _row(
-    key: ToolKey, tallies: list[Tally], p95: float | None, previous: PreviousPeriod | None
+    key: _RowKey,
+    tallies: list[Tally],
+    p95: _P95,
+    previous: PreviousPeriod | None,
+    rules: _config.ToolRules,
 ) -> ToolHealth:
     outcomes = {outcome.value: 0 for outcome in Outcome}
     for tally in tallies:
@@ -143,8 +186,12 @@ def _row(
     # A call that never reached the tool may not know what the tool declares.
     latest = sorted(tallies, key=_reached_and_recent, reverse=True)
     costs = [tally.cost for tally in tallies if tally.cost is not None]
+    tokens = [tally.output_tokens for tally in tallies if tally.output_tokens is not None]
+    # What the code declared wins over the file.
     objective = latest[0].objective
-    return ToolHealth(
+    if objective == DEFAULT_OBJECTIVE and rules.objective is not None:
+        objective = rules.objective
+    row = ToolHealth(
         service=key[0],
         tool=key[1],
         status=None if key[1] == UNKNOWN_TOOL else _status(failed, trials, hanging, objective),
@@ -155,7 +202,7 @@ def _row(
         tool_faults=sum(outcomes[outcome] for outcome in TOOL_FAULTS),
         model_mistakes=sum(outcomes[outcome] for outcome in MODEL_MISTAKES),
         cancelled_share=cancelled / calls,
-        p95_seconds=p95,
+        p95_seconds=p95.seconds,
         retry_rate=sum(t.calls for t in tallies if t.retried_automatically or t.retried_by_model)
         / calls,
         automatic_retry_rate=sum(t.calls for t in tallies if t.retried_automatically) / calls,
@@ -170,11 +217,29 @@ def _row(
         # Rounded, because the order of a parallel sum changes its last digits.
         cost=float(f"{sum(costs):.10g}") if costs else None,
         outcomes=outcomes,
-        category=next((tally.category for tally in latest if tally.category), None),
+        category=next((tally.category for tally in latest if tally.category), rules.category),
         risk=next((tally.risk for tally in latest if tally.risk), None),
         first_call_at=min(tally.first_call_at for tally in tallies),
         last_call_at=max(tally.last_call_at for tally in tallies),
         previous=previous,
+        group=key[2],
+        output_tokens=sum(tokens) if tokens else None,
+        p95_objective=rules.p95_objective,
+        duration_inferred=p95.is_inferred,
+        mcp_servers=tuple(sorted({tally.mcp_server for tally in tallies if tally.mcp_server})),
+    )
+    return msgspec.structs.replace(row, reason=_reason(row)) if row.status == "unhealthy" else row
+
+
+def _reason(row: ToolHealth) -> str:
+    if row.cancelled_share > MAX_CANCELLED_SHARE:
+        return (
+            f"The caller stopped waiting for {given_up(row):,} of "
+            f"{wording.counted(row.calls, 'call')}, so it may be hanging."
+        )
+    return (
+        f"{failures(row):,} of {wording.counted(judged(row), 'call')} failed, against an "
+        f"objective of {wording.objective(row.objective)} success."
     )
 
 
@@ -191,7 +256,7 @@ def _status(failed: int, trials: int, hanging: int, objective: float) -> Status 
     return "watch" if (trials - failed) / trials < objective else "healthy"
 
 
-def _worst_first(row: ToolHealth) -> tuple[bool, bool, float, int, str, str]:
+def worst_first(row: ToolHealth) -> tuple[bool, bool, float, int, str, str, str]:
     return (
         row.tool == UNKNOWN_TOOL,
         row.status != "unhealthy",
@@ -199,26 +264,36 @@ def _worst_first(row: ToolHealth) -> tuple[bool, bool, float, int, str, str]:
         -row.calls,
         row.service,
         row.tool,
+        row.group or "",
     )
 
 
-def _p95(session: Session, scope: Scope) -> dict[ToolKey, float | None]:
-    where, params = within(session, scope)
+def _p95(session: Session, scope: Scope, by: str | None) -> dict[_RowKey, _P95]:
+    row, source, params = _rows_of(session, scope, by)
     sql = f"""
-        SELECT service, tool, {session.dialect.quantile("duration_seconds", 0.95)}
-        FROM calls WHERE {where} AND {IS_TIMED} GROUP BY service, tool"""
-    return {(service, tool): p95 for service, tool, p95 in session.query(sql, params)}
+        SELECT {row}, {session.dialect.quantile("duration_seconds", 0.95)}, max({IS_INFERRED})
+        FROM {source} AND {IS_TIMED} GROUP BY service, tool, row_group"""
+    return {
+        (service, tool, group): _P95(seconds, bool(is_inferred))
+        for service, tool, group, seconds, is_inferred in session.query(sql, params)
+    }
 
 
-def _previous(session: Session, scope: Scope) -> dict[ToolKey, PreviousPeriod]:
-    where, params = within(session, scope)
+def _previous(
+    session: Session, scope: Scope, by: str | None, later: dict[_RowKey, _P95]
+) -> dict[_RowKey, PreviousPeriod]:
+    row, source, params = _rows_of(session, scope, by)
     sql = f"""
-        SELECT service, tool, outcome, count(*)
-        FROM calls WHERE {where} GROUP BY service, tool, outcome"""
-    outcomes: defaultdict[ToolKey, Counter[str]] = defaultdict(Counter)
-    for service, tool, outcome, calls in session.query(sql, params):
-        outcomes[_row_key(service, tool, outcome)][outcome] += calls
-    p95 = _p95(session, scope) if outcomes else {}
+        SELECT {row}, outcome, count(*) FROM {source} GROUP BY service, tool, row_group, outcome"""
+    outcomes: defaultdict[_RowKey, Counter[str]] = defaultdict(Counter)
+    for service, tool, group, outcome, calls in session.query(sql, params):
+        outcomes[_row_key(service, tool, group, outcome)][outcome] += calls
+    # An upper bound and a measurement cannot be compared.
+    p95 = {
+        key: earlier.seconds
+        for key, earlier in (_p95(session, scope, by) if outcomes else {}).items()
+        if earlier.is_inferred == later.get(key, earlier).is_inferred
+    }
     return {
         key: PreviousPeriod(
             calls=counts.total(),

@@ -3,10 +3,11 @@
 import os
 
 from tooltrace import _config
+from tooltrace._analysis.assessment import health
 from tooltrace._analysis.calls import CallFilter, Choice, calls
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
-from tooltrace._analysis.health import ToolHealth, health
+from tooltrace._analysis.health import ToolHealth
 from tooltrace._analysis.scope import DEFAULT_SINCE, Moment, Scope, Where
 from tooltrace._model.record import CallRecord
 from tooltrace._store import Store, open_store
@@ -33,11 +34,12 @@ class Reader:
         service: str | None = None,
         tool: str | None = None,
         where: Where = None,
+        by: str | None = None,
     ) -> list[ToolHealth]:
-        """Return each tool's figures, worst tool first."""
+        """Return each tool's figures, worst first. `by` splits them by a field or an attribute."""
         scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
         with self._store.session() as session:
-            return health(session, scope)
+            return health(session, scope, by=by)
 
     def findings(
         self,

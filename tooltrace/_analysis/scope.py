@@ -38,6 +38,8 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
     service: str | None = None
     tool: str | None = None
     where: Conditions = ()
+    # Calls with any of these values of a field are left out.
+    without: Conditions = ()
 
     @classmethod
     def parse(
@@ -62,6 +64,12 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
 
     def replace(self, **changes: datetime | str | Conditions | None) -> Self:
         return msgspec.structs.replace(self, **changes)
+
+    def as_of(self, now: datetime | None) -> Self:
+        """Return the scope without the calls that started after `now`, if that is given."""
+        if now is None:
+            return self
+        return self.replace(until=min(self.until or _LATEST, now + timedelta(microseconds=1)))
 
     def previous(self) -> Self | None:
         """Return the period of the same length just before this one, if there is one."""

@@ -19,6 +19,9 @@ def _outcome_in(outcomes: frozenset[Outcome]) -> str:
 
 FAILED = _outcome_in(FAILURES)
 MODEL_MISTAKE = _outcome_in(MODEL_MISTAKES)
+# These count for or against the success rate.
+JUDGED = f"(outcome <> 'unknown_tool' AND {_outcome_in(FAILURES | {Outcome.OK})})"
+IS_INFERRED = "coalesce(duration_inferred, false)"
 IS_TIMED = _outcome_in(TIMED)
 # The name of a call's row in a table.
 TOOL_ROW = f"CASE WHEN outcome = 'unknown_tool' THEN '{UNKNOWN_TOOL}' ELSE tool END"
@@ -42,6 +45,9 @@ def within(session: Session, scope: Scope) -> tuple[str, dict[str, object]]:
         marks = [mark for text in values for mark in fingerprints(session, text)]
         params |= {name: values, f"{name}_key": key, f"{name}_marks": marks}
         parts.append(f"({value} IN ${name} OR {_fingerprint(value)} IN ${name}_marks)")
+    for number, (field, values) in enumerate(scope.without):
+        params[f"without_{number}"] = values
+        parts.append(f"({field} IS NULL OR {field} NOT IN $without_{number})")
     return " AND ".join(parts) or "true", params
 
 

@@ -32,8 +32,19 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
+def bounded_duration(seconds: float | None, is_inferred: bool | None) -> str:
+    """Return a duration, marked if it is only an upper bound."""
+    text = duration(seconds)
+    return f"≤{text}" if is_inferred and text[0].isdigit() else text
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def about_tokens(number: int) -> str:
+    """Token counts are estimates, so only three digits are given."""
+    return f"about {counted(int(float(f'{number:.3g}')), 'token')}"
 
 
 def moment(at: datetime) -> str:

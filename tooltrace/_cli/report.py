@@ -7,8 +7,9 @@ import click
 
 from tooltrace import _config
 from tooltrace._analysis import wording
-from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
-from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, health, judged
+from tooltrace._analysis.assessment import assess
+from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS
+from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, judged
 from tooltrace._analysis.scope import Scope
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import loaded, reader_options, store_flag, why_empty
@@ -49,8 +50,7 @@ def command(
     required = None if fail_under is None else _parse_rate(fail_under)
     opened = open_store(_config.store_location(store))
     with loaded(opened) as session:
-        rows = health(session, scope)
-        found = findings(session, scope, rows=rows, large_output_chars=large_output_chars)
+        rows, found = assess(session, scope, large_output_chars=large_output_chars)
         reasons = [] if rows else why_empty(opened, session, scope)
         approximate, dropped = session.approximate, session.dropped()
     with _terminal.until_pipe_closes():

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from tooltrace._analysis.confidence import chance_of_gap
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
 from tooltrace._analysis.detectors.survey import MIN_CALLS, Survey, each_of, example_ids
+from tooltrace._analysis.detectors.tails import Rates, recoveries
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolHealth, failures, judged
-from tooltrace._analysis.sql import FAILED, MODEL_MISTAKE
+from tooltrace._analysis.sql import FAILED, JUDGED, MODEL_MISTAKE
 from tooltrace._analysis.wording import counted, objective, percent
 
 # A tool is clearly under its peers when it fails this much more often, by both measures.
@@ -30,6 +31,10 @@ def _failing(survey: Survey) -> Iterator[Finding]:
         return
     latest = survey.latest(each_of(failing), FAILED, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES)
     causes = {key: commonest_cause(latest[key]) for key in failing}
+    rates = {
+        key: Rates(failures(row) / judged(row), 1 - row.objective) for key, row in failing.items()
+    }
+    over = recoveries(survey, rates, JUDGED, FAILED)
     for key, row in failing.items():
         if key not in survey.tools:
             continue
@@ -64,6 +69,7 @@ def _failing(survey: Survey) -> Iterator[Finding]:
             },
             advice=cause.advice(),
             examples=cause.examples,
+            ongoing=key not in over,
         )
 
 
@@ -82,9 +88,16 @@ def _below_peers(survey: Survey) -> Iterator[Finding]:
         if peers and _is_clearly_under(survey, row, peers):
             laggards[key] = peers
     latest = survey.latest(each_of(laggards), MODEL_MISTAKE)
+    rates = {
+        key: Rates(
+            survey.tools[key].model_mistakes / judged(survey.tools[key]),
+            sum(map(failures, peers)) / sum(map(judged, peers)),
+        )
+        for key, peers in laggards.items()
+    }
+    over = recoveries(survey, rates, JUDGED, MODEL_MISTAKE)
     for key, peers in laggards.items():
-        row = survey.tools[key]
-        peer_rate = 1 - sum(map(failures, peers)) / sum(map(judged, peers))
+        row, peer_rate = survey.tools[key], 1 - rates[key].usual
         best = min(peers, key=lambda peer: ((failures(peer) + 1) / (judged(peer) + 2), peer.tool))
         yield Finding(
             kind="below_peers",
@@ -106,6 +119,7 @@ def _below_peers(survey: Survey) -> Iterator[Finding]:
             advice="Its description or parameters are the likely cause. Rewrite them after the "
             f"pattern of {best.tool}, which the model calls correctly.",
             examples=example_ids(latest[key]),
+            ongoing=key not in over,
         )
 
 

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey
+from tooltrace._analysis.detectors.tails import gone_quiet
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import CONVERSATION, FAILED, within
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import about_tokens, counted
 
 MIN_REPEATS = 4
 # A tool polls if, this often, a call repeated with one result went on to give another. Its
@@ -31,6 +33,7 @@ def find(survey: Survey) -> Iterator[Finding]:
     sql = f"""
         WITH placed AS (
             SELECT service, tool, {CONVERSATION} AS conversation, arguments_hash, id,
+                started_at, output_tokens,
                 {_RESULT} AS result, CASE WHEN {FAILED} THEN 1 ELSE 0 END AS failed,
                 row_number() OVER (
                     PARTITION BY service, {CONVERSATION} ORDER BY started_at, id) AS place
@@ -39,7 +42,8 @@ def find(survey: Survey) -> Iterator[Finding]:
                 GROUP BY {CONVERSATION}, tool, arguments_hash HAVING count(*) > 2)
         ), same_result AS (
             SELECT {call}, count(*) AS times, sum(failed) AS failed_times,
-                min(place) AS first_place, max(place) AS last_place, max(id) AS example
+                min(place) AS first_place, max(place) AS last_place, max(id) AS example,
+                max(started_at) AS last_at, coalesce(avg(output_tokens), 0) AS tokens
             FROM placed WHERE arguments_hash IS NOT NULL AND result IS NOT NULL
             GROUP BY {call}, result
         )
@@ -47,14 +51,16 @@ def find(survey: Survey) -> Iterator[Finding]:
             {dialect.arg_max("times", "last_place")},
             {dialect.arg_max("failed_times", "last_place")},
             {dialect.arg_max("last_place - first_place + 1", "last_place")},
+            {dialect.arg_max("tokens", "last_place")}, max(last_at),
             {dialect.arg_max("example", "last_place")} AS last_example
         FROM same_result GROUP BY {call} HAVING max(times) > 1 ORDER BY last_example DESC"""
     repeats = defaultdict(list)
     for service, tool, *repeat in survey.session.query(sql, params):
         repeats[service, tool].append(_Repeat(*repeat))
-    for key in survey.tools:
-        if loops := _loops(repeats[key]):
-            yield _finding(key, loops)
+    found = {key: loops for key in survey.tools if (loops := _loops(repeats[key]))}
+    over = gone_quiet(survey, {key: max(loop.last_at for loop in found[key]) for key in found})
+    for key, loops in found.items():
+        yield _finding(key, loops, ongoing=key not in over)
 
 
 class _Repeat(NamedTuple):
@@ -68,6 +74,8 @@ class _Repeat(NamedTuple):
     failed_times: int
     # How many of the conversation's calls there were from the first of them to the last.
     stretch: int
+    tokens_each: float
+    last_at: datetime
     example: str
 
 
@@ -84,11 +92,13 @@ def _loops(repeats: list[_Repeat]) -> list[_Repeat]:
     return sorted(loops, key=lambda loop: -loop.times)
 
 
-def _finding(key: ToolKey, loops: list[_Repeat]) -> Finding:
+def _finding(key: ToolKey, loops: list[_Repeat], *, ongoing: bool) -> Finding:
     worst = loops[0]
     conversations = len({loop.conversation for loop in loops})
     wasted = sum(loop.times - 1 for loop in loops)
     wasted_failures = sum(loop.times - 1 for loop in loops if loop.failed_times)
+    tokens = round(sum((loop.times - 1) * loop.tokens_each for loop in loops))
+    cost = f" and {about_tokens(tokens)}" if tokens else ""
     if 2 * wasted_failures > wasted:
         advice = "Make the error say what to change, and that the same call will fail again."
     else:
@@ -103,14 +113,16 @@ def _finding(key: ToolKey, loops: list[_Repeat]) -> Finding:
         tool=key[1],
         summary=f"The same call got the same {'error' if worst.failed_times else 'result'} "
         f"{worst.times:,} times in conversation {worst.conversation}. Loops wasted "
-        f"{counted(wasted, 'call')} in {counted(conversations, 'conversation')}.",
+        f"{counted(wasted, 'call')}{cost} in {counted(conversations, 'conversation')}.",
         evidence={
             "conversation_id": worst.conversation,
             "repeats": worst.times,
             "conversations": conversations,
             "wasted_calls": wasted,
             "wasted_failures": wasted_failures,
+            "saved_tokens": tokens or None,
         },
         advice=advice,
         examples=tuple(loop.example for loop in loops[:MAX_EXAMPLES]),
+        ongoing=ongoing,
     )

@@ -7,11 +7,13 @@ from datetime import datetime
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from tooltrace._analysis.calls import extent
 from tooltrace._analysis.detectors.causes import SAMPLED_FAILURES
 from tooltrace._analysis.detectors.survey import MIN_CALLS, Survey, example_ids
+from tooltrace._analysis.detectors.tails import QUIET_CALLS, Rates, recoveries
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey, judged
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import JUDGED, within
 from tooltrace._analysis.wording import percent, quoted
 from tooltrace._model.record import UNKNOWN_TOOL, Outcome
 
@@ -21,6 +23,8 @@ MAX_FIELD_SETS = 5_000
 # An invented name is a habit once it is this share of the service's calls.
 INVENTED_SHARE = 0.001
 MAX_INVENTED_NAMES = 5
+# The habit is over once it would have shown this many times, and has not.
+MISSED_CHANCES = 9
 # Below this likeness, the nearest real name is unlikely to be what the model meant.
 MIN_LIKENESS = 0.6
 
@@ -41,11 +45,14 @@ class _BadField(NamedTuple):
 
 def _bad_arguments(survey: Survey) -> Iterator[Finding]:
     bad_fields = _bad_fields(survey)
-    latest = survey.latest(
-        {key: {"last_at": field.last_at} for key, field in bad_fields.items()},
-        "outcome = 'invalid_args' AND started_at <= last_at",
-        count=SAMPLED_FAILURES,
-    )
+    wanted = {key: {"last_at": field.last_at} for key, field in bad_fields.items()}
+    rejected = "outcome = 'invalid_args' AND started_at <= last_at"
+    latest = survey.latest(wanted, rejected, count=SAMPLED_FAILURES)
+    rates = {
+        key: Rates(field.failures / judged(survey.tools[key]), BAD_ARGUMENT_SHARE)
+        for key, field in bad_fields.items()
+    }
+    over = recoveries(survey, rates, JUDGED, rejected, wanted)
     for key, field in bad_fields.items():
         calls = judged(survey.tools[key])
         samples = [sample for sample in latest[key] if field.name in sample.invalid_fields]
@@ -74,6 +81,7 @@ def _bad_arguments(survey: Survey) -> Iterator[Finding]:
             },
             advice=_argument_advice(quoted(field.name), message or ""),
             examples=example_ids(samples),
+            ongoing=key not in over,
         )
 
 
@@ -139,7 +147,7 @@ def _invented_names(survey: Survey) -> Iterator[Finding]:
     where, params = within(survey.session, survey.scope.replace(tool=None))
     dialect = survey.session.dialect
     sql = f"""
-        SELECT service, tool, count(*) AS total,
+        SELECT service, tool, count(*) AS total, max(started_at),
             {dialect.arg_max("id", "started_at")}, {dialect.arg_min("id", "started_at")}
         FROM calls WHERE {where} AND outcome = 'unknown_tool'
         GROUP BY service, tool HAVING count(*) >= {MIN_CALLS} ORDER BY total DESC, service, tool"""
@@ -147,7 +155,7 @@ def _invented_names(survey: Survey) -> Iterator[Finding]:
     for row in survey.rows:
         service_calls[row.service] += row.calls
     listed: Counter[str] = Counter()
-    for service, name, calls, *ids in survey.session.query(sql, params):
+    for service, name, calls, last_at, *ids in survey.session.query(sql, params):
         if calls < INVENTED_SHARE * service_calls[service] or listed[service] >= MAX_INVENTED_NAMES:
             continue
         listed[service] += 1
@@ -175,7 +183,13 @@ def _invented_names(survey: Survey) -> Iterator[Finding]:
             evidence={"calls": calls, "name": name, "nearest": nearest},
             advice=advice,
             examples=tuple(dict.fromkeys(ids)),
+            ongoing=_is_still_invented(survey, service, last_at, calls / service_calls[service]),
         )
+
+
+def _is_still_invented(survey: Survey, service: str, last_at: datetime, share: float) -> bool:
+    later = survey.scope.replace(since=last_at, service=service, tool=None)
+    return extent(survey.session, later).calls <= max(QUIET_CALLS, MISSED_CHANCES / share)
 
 
 def _likeness(one: str, other: str) -> float:

@@ -10,10 +10,11 @@ from tooltrace._analysis.detectors.survey import (
     each_of,
     example_ids,
 )
+from tooltrace._analysis.detectors.tails import Rates, recoveries
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import within
-from tooltrace._analysis.wording import percent
+from tooltrace._analysis.wording import about_tokens, percent
 from tooltrace._model.record import Outcome
 
 # The P95 is over a limit exactly when more than this share of the results are.
@@ -52,11 +53,18 @@ def _large(survey: Survey, suspects: list[ToolKey]) -> Iterator[Finding]:
     source, params = calls_of(survey.session, survey.scope, each_of(suspects))
     sql = f"""
         SELECT service, tool, count(output_chars), count(*) FILTER (WHERE output_chars > $large),
-            {survey.session.dialect.quantile("output_chars", 0.95)}, max(output_chars)
+            {survey.session.dialect.quantile("output_chars", 0.95)}, max(output_chars),
+            sum(output_tokens * (1 - $large / output_chars)) FILTER (WHERE output_chars > $large)
         FROM {source} AND outcome <> 'unknown_tool' GROUP BY service, tool"""
     large = {
-        (service, tool): (results, over, round(p95), most)
-        for service, tool, results, over, p95, most in survey.session.query(
+        (service, tool): (
+            results,
+            over,
+            round(p95),
+            most,
+            None if tokens is None else round(tokens),
+        )
+        for service, tool, results, over, p95, most, tokens in survey.session.query(
             sql, params | {"large": limit}
         )
         if over > LARGE_SHARE * results
@@ -65,25 +73,31 @@ def _large(survey: Survey, suspects: list[ToolKey]) -> Iterator[Finding]:
             or chance_of_at_least(over, results, LARGE_SHARE / 2) < UNLIKELY
         )
     }
-    latest = survey.latest({key: {"large": limit} for key in large}, "output_chars > large")
-    for key, (results, over, p95, most) in large.items():
+    wanted = {key: {"large": limit} for key in large}
+    latest = survey.latest(wanted, "output_chars > large")
+    rates = {key: Rates(over / results, LARGE_SHARE) for key, (results, over, *_) in large.items()}
+    ended = recoveries(survey, rates, "output_chars IS NOT NULL", "output_chars > large", wanted)
+    for key, (results, over, p95, most, tokens) in large.items():
+        saving = f" Cutting them to that size would save {about_tokens(tokens)}." if tokens else ""
         yield Finding(
             kind="large_output",
             severity="low",
             service=key[0],
             tool=key[1],
             summary=f"{over:,} of {results:,} results were over {limit:,} characters. The P95 is "
-            f"{p95:,} and the largest {most:,}, all of it read by the model.",
+            f"{p95:,} and the largest {most:,}, all of it read by the model.{saving}",
             evidence={
                 "results": results,
                 "large_results": over,
                 "limit_chars": limit,
                 "p95_output_chars": p95,
                 "max_output_chars": most,
+                "saved_tokens": tokens,
             },
             advice="Return less: page the result, or keep only the fields that the model uses and "
             "give it a way to ask for more.",
             examples=example_ids(latest[key]),
+            ongoing=key not in ended,
         )
 
 
@@ -101,6 +115,8 @@ def _empty(survey: Survey, counts: dict[ToolKey, int]) -> Iterator[Finding]:
         ):
             silent[key] = (empty, results)
     latest = survey.latest(each_of(silent), "output_chars = 0 AND outcome = 'ok'")
+    rates = {key: Rates(empty / calls, USUAL_EMPTY_SHARE) for key, (empty, calls) in silent.items()}
+    ended = recoveries(survey, rates, "outcome = 'ok'", "output_chars = 0")
     for key, (empty, results) in silent.items():
         if empty == results and survey.tools[key].risk is None:
             advice = (
@@ -122,4 +138,5 @@ def _empty(survey: Survey, counts: dict[ToolKey, int]) -> Iterator[Finding]:
             evidence={"results": results, "empty_results": empty},
             advice=advice,
             examples=example_ids(latest[key]),
+            ongoing=key not in ended,
         )

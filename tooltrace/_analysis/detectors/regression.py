@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 
 import msgspec
@@ -10,11 +11,12 @@ from tooltrace._analysis.changes import Change, changes
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
 from tooltrace._analysis.detectors.spells import Spell, find_spells
 from tooltrace._analysis.detectors.survey import Survey, calls_of, example_ids, timestamp
+from tooltrace._analysis.detectors.tails import Rates, recoveries
 from tooltrace._analysis.detectors.timeline import WORKED
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import FAILED
-from tooltrace._analysis.wording import duration, moment, percent
+from tooltrace._analysis.sql import FAILED, IS_INFERRED
+from tooltrace._analysis.wording import bounded_duration, moment, percent
 
 # Latency stepped up if the median or the P95 grew by its factor, and by at least this long.
 MEDIAN_FACTOR = 1.5
@@ -24,7 +26,10 @@ MIN_CALLS_FOR_P95 = 40
 # Load comes and goes, so a slow spell that is over must have been this much worse again.
 PAST_SPELL_FACTOR = 2
 
+# A percentile may be approximate.
+_JUST_UNDER = 0.98
 _DURING = "started_at >= spell_start AND started_at < spell_end"
+_COMPARABLE = f"{WORKED} AND {IS_INFERRED} = spell_is_inferred"
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -39,6 +44,7 @@ def find(survey: Survey) -> Iterator[Finding]:
         earliest, latest = failing[key].near
         if key in slower and earliest <= slow[key].start <= latest:
             also = slower.pop(key).evidence
+            duration = partial(bounded_duration, is_inferred=slow[key].is_inferred)
             finding = msgspec.structs.replace(
                 finding,
                 summary=f"{finding.summary} Its P95 went from "
@@ -51,7 +57,11 @@ def find(survey: Survey) -> Iterator[Finding]:
 
 
 def _columns(spell: Spell) -> dict[str, object]:
-    return {"spell_start": spell.start, "spell_end": spell.until}
+    return {
+        "spell_start": spell.start,
+        "spell_end": spell.until,
+        "spell_is_inferred": spell.is_inferred,
+    }
 
 
 def _period(spell: Spell) -> str:
@@ -82,7 +92,8 @@ def _errors(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[Tool
             service=key[0],
             tool=key[1],
             summary=f"Failures rose from {percent(before.mean)} to {percent(during.mean)} of "
-            f"first tries {_period(spell)}. {cause.sentence()}",
+            f"{'calls' if spell.has_retries else 'first tries'} {_period(spell)}. "
+            f"{cause.sentence()}",
             evidence={
                 "measure": "errors",
                 **_evidence(spell),
@@ -95,6 +106,7 @@ def _errors(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[Tool
                 "in the service or data behind it, or in the prompt or model."
             ),
             examples=cause.examples,
+            ongoing=spell.end is None,
         )
         yield key, finding
 
@@ -108,18 +120,20 @@ def _latency(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[Too
     sql = f"""
         SELECT service, tool, started_at >= spell_start AS is_after,
             {quantile(0.5)}, {quantile(0.95)}
-        FROM {source} AND {WORKED} AND started_at < spell_end GROUP BY service, tool, is_after"""
+        FROM {source} AND {_COMPARABLE} AND started_at < spell_end
+        GROUP BY service, tool, is_after"""
     figures = {(row[:2], bool(row[2])): row[3:] for row in survey.session.query(sql, params)}
     slower = {
         key: wanted[key] | {"slow_seconds": figures[key, True][1]}
         for key, spell in spells.items()
         if _is_slower(spell, figures[key, False], figures[key, True])
     }
-    # Just under the P95, which may be approximate.
-    is_slow = f"{_DURING} AND {WORKED} AND duration_seconds >= 0.98 * slow_seconds"
+    is_slow = f"{_DURING} AND {_COMPARABLE} AND duration_seconds >= {_JUST_UNDER} * slow_seconds"
     latest = survey.latest(slower, is_slow)
+    ended = _sped_up(survey, {key: spells[key] for key in slower}, figures)
     for key in slower:
-        spell = spells[key]
+        spell = spells[key]._replace(end=ended.get(key, spells[key].end))
+        duration = partial(bounded_duration, is_inferred=spell.is_inferred)
         (old_p50, old_p95), (new_p50, new_p95) = figures[key, False], figures[key, True]
         finding = Finding(
             kind="regression",
@@ -139,8 +153,29 @@ def _latency(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[Too
             advice="No new release or definition was recorded then. Check the service behind it at "
             "that time, and whether the slow calls ask for more than earlier ones did.",
             examples=example_ids(latest[key]),
+            ongoing=spell.end is None,
         )
         yield key, finding
+
+
+def _sped_up(
+    survey: Survey,
+    spells: dict[ToolKey, Spell],
+    figures: dict[tuple[ToolKey, bool], tuple[float, ...]],
+) -> dict[ToolKey, datetime]:
+    """Return the ends that are too recent for buckets to show."""
+    rates, wanted = {}, {}
+    for key, spell in spells.items():
+        if spell.end is None:
+            (old_p50, old_p95), (new_p50, new_p95) = figures[key, False], figures[key, True]
+            # Half of the spell's calls were over its median, and a twentieth over its P95.
+            if new_p50 >= MEDIAN_FACTOR * old_p50:
+                rates[key], limit = Rates(0.5, 0.05 if new_p50 > old_p95 else 0.25), new_p50
+            else:
+                rates[key], limit = Rates(0.05, 0.025), new_p95
+            wanted[key] = _columns(spell) | {"slow_seconds": _JUST_UNDER * limit}
+    among = f"{_COMPARABLE} AND started_at >= spell_start"
+    return recoveries(survey, rates, among, "duration_seconds >= slow_seconds", wanted)
 
 
 def _is_slower(spell: Spell, old: tuple[float, ...], new: tuple[float, ...]) -> bool:

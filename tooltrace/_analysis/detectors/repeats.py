@@ -1,11 +1,14 @@
 """Identical calls that succeed: a danger if they write, and a saving to be had if they read."""
 
 from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
 
 from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.detectors.tails import gone_quiet
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.sql import CONVERSATION, within
-from tooltrace._analysis.wording import counted, duration, percent
+from tooltrace._analysis.sql import CONVERSATION, IS_INFERRED, within
+from tooltrace._analysis.wording import about_tokens, counted, duration, percent
 from tooltrace._model.record import RISKS
 
 # A cache is worth having if it would answer this many calls, this share of them, and save this
@@ -29,7 +32,7 @@ def _repeated_writes(survey: Survey) -> Iterator[Finding]:
     where, params = within(survey.session, survey.recent)
     arg_max = survey.session.dialect.arg_max
     sql = f"""
-        SELECT service, tool, count(DISTINCT conversation), sum(times - 1),
+        SELECT service, tool, max(last_at), count(DISTINCT conversation), sum(times - 1),
             {arg_max("conversation", "last_at")}, {arg_max("times", "last_at")},
             {arg_max("last_id", "last_at")}, {arg_max("first_id", "last_at")}
         FROM (
@@ -38,9 +41,9 @@ def _repeated_writes(survey: Survey) -> Iterator[Finding]:
             FROM calls WHERE {where} AND {_RAN} AND risk IN $writes AND {CONVERSATION} IS NOT NULL
             GROUP BY service, tool, conversation, arguments_hash HAVING count(*) > 1
         ) AS repeated GROUP BY service, tool"""
-    for service, tool, conversations, extra, conversation, times, *ids in survey.session.query(
-        sql, params | {"writes": _WRITES}
-    ):
+    found = survey.session.query(sql, params | {"writes": _WRITES})
+    over = gone_quiet(survey, {repeat[:2]: repeat[2] for repeat in found})
+    for service, tool, _, conversations, extra, conversation, times, *ids in found:
         row = survey.tools.get((service, tool))
         if row is None or row.risk not in _WRITES:
             continue
@@ -62,7 +65,21 @@ def _repeated_writes(survey: Survey) -> Iterator[Finding]:
             advice="Check whether the effect happened twice. Make the tool idempotent, with a key "
             "made of the conversation and the arguments.",
             examples=tuple(ids),
+            ongoing=(service, tool) not in over,
         )
+
+
+class _Repeats(NamedTuple):
+    service: str
+    tool: str
+    calls: int
+    # The calls that a cache would have answered. The other fields are about these.
+    spare: int
+    seconds: float
+    cost: float | None
+    tokens: float | None
+    last_at: datetime
+    example: str
 
 
 def _cacheable(survey: Survey) -> Iterator[Finding]:
@@ -78,37 +95,45 @@ def _cacheable(survey: Survey) -> Iterator[Finding]:
     sql = f"""
         SELECT service, tool, sum(times), sum(spare),
             sum(spare * seconds / times), sum(spare * charged / times),
+            sum(spare * tokens / times), max(last_at) FILTER (WHERE spare > 0),
             {survey.session.dialect.arg_max("last_id", "spare")}
         FROM (
             SELECT service, tool, count(*) AS times, max(id) AS last_id,
-                sum(duration_seconds) AS seconds, sum(cost) AS charged,
+                sum(duration_seconds) FILTER (WHERE NOT {IS_INFERRED}) AS seconds,
+                sum(cost) AS charged, sum(output_tokens) AS tokens, max(started_at) AS last_at,
                 CASE WHEN count(output_hash) = count(*) AND min(output_hash) = max(output_hash)
                     THEN count(*) - 1 ELSE 0 END AS spare
             FROM calls WHERE {where} AND {_RAN} AND risk = 'read'
             GROUP BY service, tool, arguments_hash
         ) AS repeated GROUP BY service, tool"""
-    for service, tool, calls, spare, seconds, cost, example in survey.session.query(sql, params):
-        if (
-            (service, tool) not in uncached
-            or spare < max(MIN_CACHEABLE_CALLS, CACHEABLE_SHARE * calls)
-            or (seconds or 0) < MIN_SAVED_SECONDS * spare
-        ):
-            continue
+    repeats = (_Repeats(*row) for row in survey.session.query(sql, params))
+    found = {
+        (each.service, each.tool): each
+        for each in repeats
+        if (each.service, each.tool) in uncached
+        and each.spare >= max(MIN_CACHEABLE_CALLS, CACHEABLE_SHARE * each.calls)
+        and (each.seconds or 0) >= MIN_SAVED_SECONDS * each.spare
+    }
+    over = gone_quiet(survey, {key: each.last_at for key, each in found.items()})
+    for service, tool, calls, spare, seconds, cost, tokens, _, example in found.values():
         saving = duration(seconds) + (f" and a cost of {cost:,.4g}" if cost else "")
+        repeated = f" The repeated results came to {about_tokens(round(tokens))}." if tokens else ""
         yield Finding(
             kind="cacheable",
             severity="low",
             service=service,
             tool=tool,
             summary=f"{spare:,} of {calls:,} successful calls ({percent(spare / calls)}) repeated "
-            f"an earlier one and got the same result. A cache would have saved {saving}.",
+            f"an earlier one and got the same result. A cache would have saved {saving}.{repeated}",
             evidence={
                 "calls": calls,
                 "repeated_calls": spare,
                 "saved_seconds": round(seconds, 6),
                 "saved_cost": cost and round(cost, 9),
+                "saved_tokens": tokens and round(tokens),
             },
             advice="Cache it by its arguments, for example with cachetools.cached and a TTLCache "
             "under @traced, for as long as an answer stays true.",
             examples=(example,),
+            ongoing=(service, tool) not in over,
         )

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
 from tooltrace._analysis.detectors.survey import Survey, each_of
+from tooltrace._analysis.detectors.tails import Rates, recoveries
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import ToolKey, failures
-from tooltrace._analysis.sql import FAILED, within
+from tooltrace._analysis.health import ToolKey, failures, judged
+from tooltrace._analysis.sql import FAILED, JUDGED, within
 
 MIN_RETRIED_CALLS = 8
 # Retries are wasted when at most this share succeed, and credibly fewer than half do.
@@ -55,6 +56,11 @@ def find(survey: Survey) -> Iterator[Finding]:
             count=SAMPLED_FAILURES,
             enough=ENOUGH_FAILURES,
         )
+        rates = {
+            key: Rates((wasted[key][1] - wasted[key][2]) / judged(survey.tools[key]), 0)
+            for key in tools
+        }
+        over = recoveries(survey, rates, JUDGED, f"{is_retried} AND {FAILED}")
         for key in tools:
             _, calls, helped, extra = wasted[key]
             cause = commonest_cause(latest[key])
@@ -73,6 +79,7 @@ def find(survey: Survey) -> Iterator[Finding]:
                 },
                 advice=_ADVICE[kind],
                 examples=cause.examples,
+                ongoing=key not in over,
             )
 
 

@@ -1,7 +1,7 @@
 """Finds where a series of time buckets steps up, and whether it came down again."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import log, sqrt
 from typing import NamedTuple
 
@@ -78,6 +78,40 @@ class Series:
             # It eased, but is still worse than it was.
             end, during = None, self._sums(start, length)
         return Step(start, end, before, during)
+
+    def last_step(self) -> tuple[int, Step] | None:
+        """Return the latest rise, and the bucket from which the level before it had held."""
+        edges = [0, *self._edges(0, self._length), self._length]
+        levels = [self._sums(*pair) for pair in pairwise(edges)]
+        rises = [at for at in range(1, len(levels)) if levels[at].mean > levels[at - 1].mean]
+        if not rises:
+            return None
+        high = rises[-1]
+        # The bucket in which a rise begins is high only in part, and is no level of its own.
+        if high - 1 in rises and edges[high] - edges[high - 1] == 1:
+            high -= 1
+        start, before = edges[high], levels[high - 1]
+        lower = (
+            at for at in range(high + 1, len(levels)) if not self._is_higher(levels[at], before, 1)
+        )
+        end = next((edges[at] for at in lower), None)
+        during = self._sums(start, end or self._length)
+        if not self._is_higher(during, before, self._tries):
+            return None
+        return edges[high - 1], Step(start, end, before, during)
+
+    def _edges(self, first: int, last: int) -> list[int]:
+        """Return each place between these buckets at which the level moves, up or down."""
+        moves = []
+        for rising in (True, False):
+            if at := self._split(first, last, rising=rising):
+                left, right = self._sums(first, at), self._sums(at, last)
+                if self._is_higher(*((right, left) if rising else (left, right)), self._tries):
+                    moves.append((self._measure.fit(*left[:2], *right[:2]), at))
+        if not moves:
+            return []
+        _, at = max(moves)
+        return [*self._edges(first, at), at, *self._edges(at, last)]
 
     def _is_rise(self, start: int, end: int, tries: int) -> bool:
         return self._is_higher(self._sums(start, end), self._sums(0, start), tries)

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 
 from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey, each_of, example_ids
+from tooltrace._analysis.detectors.tails import Rates, recoveries
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import GIVEN_UP, MAX_CANCELLED_SHARE, ToolHealth, ToolKey, given_up
 from tooltrace._analysis.sql import is_within
@@ -23,7 +24,7 @@ USUAL_CANCELLED_SHARE = 0.03
 
 
 def find(survey: Survey) -> Iterator[Finding]:
-    now = datetime.now(UTC)
+    now = survey.now
     overdue = _overdue(survey, now)
     abandoned = [
         key
@@ -32,6 +33,10 @@ def find(survey: Survey) -> Iterator[Finding]:
         and survey.is_credibly_over(given_up(row), row.calls, USUAL_CANCELLED_SHARE)
     ]
     latest = survey.latest(each_of(abandoned), GIVEN_UP)
+    rates = {
+        key: Rates(survey.tools[key].cancelled_share, USUAL_CANCELLED_SHARE) for key in abandoned
+    }
+    over = recoveries(survey, rates, "true", GIVEN_UP)
     for key in dict.fromkeys([*overdue, *abandoned]):
         row, running = survey.tools.get(key), overdue.get(key, [])
         cancelled = given_up(row) if row else 0
@@ -65,6 +70,7 @@ def find(survey: Survey) -> Iterator[Finding]:
             advice="Give the tool a timeout of its own, shorter than its caller's, so that a hang "
             "becomes an error that the model can act on.",
             examples=tuple(call.id for call in running[:MAX_EXAMPLES]) or example_ids(latest[key]),
+            ongoing=bool(running) or key not in over,
         )
 
 

@@ -15,6 +15,8 @@ from tooltrace._store import Session
 
 # The chance that one test raises a false alarm for any tool, were all of them right at its limit.
 FALSE_ALARM_CHANCE = 0.005
+# A test of the latest calls meets new luck at every look, so it is this much stricter.
+REPEATED_LOOKS = 1_000
 # Fewer calls than this never show a rate to be bad.
 MIN_CALLS = 3
 # Comparing calls with each other is costly, so it is done for only this many, the latest.
@@ -35,12 +37,18 @@ class Sample(NamedTuple):
 
 class Survey:
     def __init__(
-        self, session: Session, scope: Scope, rows: list[ToolHealth], large_output_chars: int
+        self,
+        session: Session,
+        scope: Scope,
+        rows: list[ToolHealth],
+        large_output_chars: int,
+        now: datetime,
     ) -> None:
         """`rows` ignores the scope's tool, so that a tool is judged the same alone as in a list."""
         self.session = session
         self.scope = scope
         self.rows = rows
+        self.now = now
         self.large_output_chars = large_output_chars
         self.real_tools = [row for row in rows if row.tool != UNKNOWN_TOOL]
         self.tools = {
@@ -67,6 +75,23 @@ class Survey:
             SELECT started_at FROM calls WHERE {where}
             ORDER BY started_at DESC LIMIT 1 OFFSET {RECENT_CALLS - 1}"""
         return self.scope.replace(since=self.session.query(sql, params)[0][0])
+
+    @cached_property
+    def _recent_calls(self) -> dict[ToolKey, int]:
+        where, params = within(self.session, self.recent)
+        sql = f"SELECT service, tool, count(*) FROM calls WHERE {where} GROUP BY service, tool"
+        return {(service, tool): calls for service, tool, calls in self.session.query(sql, params)}
+
+    def latest_calls(self, wanted: Wanted, count: int) -> tuple[str, dict[str, object]]:
+        """As `calls_of`, but older calls may be left out of a tool that has `count` recent ones."""
+        source, params = calls_of(self.session, self.scope, wanted)
+        if self.recent == self.scope:
+            return source, params
+        quiet = {key[1] for key in wanted if self._recent_calls.get(key, 0) < count}
+        if not quiet:
+            return calls_of(self.session, self.recent, wanted)
+        source += " AND (started_at >= $recent OR tool IN $quiet)"
+        return source, params | {"recent": self.recent.since, "quiet": quiet}
 
     def latest(
         self, wanted: Wanted, condition: str, *, count: int = MAX_EXAMPLES, enough: int = 1

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from tooltrace._analysis.detectors.steps import Sums
 from tooltrace._analysis.detectors.survey import Survey, calls_of
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import FAILED, within
+from tooltrace._analysis.sql import FAILED, IS_INFERRED, within
 
 # A cache hit is not the tool at work, and a failure is often quick or exactly a timeout.
 WORKED = "outcome = 'ok' AND NOT coalesce(cache_hit, false) AND duration_seconds IS NOT NULL"
 TICK = timedelta(microseconds=1)
 # Differences below this are noise, however many times over.
-_SHORTEST_SECONDS = 0.001
+SHORTEST_SECONDS = 0.001
+LOG_SECONDS = f"ln(duration_seconds + {SHORTEST_SECONDS})"
 
 
 class Grid(NamedTuple):
@@ -28,6 +29,8 @@ class Bucket(NamedTuple):
     # The model's retries are left out, since they fail together with the call they repeat.
     first_tries: Sums
     log_seconds: Sums
+    # Durations that are only upper bounds are compared with each other alone.
+    log_bounds: Sums
 
 
 def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, list[Bucket]]:
@@ -59,18 +62,20 @@ def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, li
         bucket = survey.session.dialect.bucket("started_at", "width", "origin")
     sql = f"""
         SELECT service, tool, min(started_at) AS first_at, count(failed), sum(failed),
-            count(log_seconds), sum(log_seconds), sum(log_seconds * log_seconds)
+            count(log_seconds), sum(log_seconds), sum(log_seconds * log_seconds),
+            count(log_bound), sum(log_bound), sum(log_bound * log_bound)
         FROM (
             SELECT service, tool, started_at, {bucket} AS bucket,
                 CASE WHEN retry_of IS NOT NULL THEN NULL
                     WHEN outcome = 'ok' THEN 0 WHEN {FAILED} THEN 1 END AS failed,
-                CASE WHEN {WORKED} THEN ln(duration_seconds + {_SHORTEST_SECONDS}) END
-                    AS log_seconds
+                CASE WHEN {WORKED} AND NOT {IS_INFERRED} THEN {LOG_SECONDS} END AS log_seconds,
+                CASE WHEN {WORKED} AND {IS_INFERRED} THEN {LOG_SECONDS} END AS log_bound
             FROM {source} AND outcome <> 'unknown_tool'
         ) AS measured GROUP BY service, tool, bucket ORDER BY first_at"""
     buckets = defaultdict(list)
-    for service, tool, at, tries, failed, timed, logs, squares in survey.session.query(sql, params):
+    for service, tool, at, *figures in survey.session.query(sql, params):
+        sums = [figure or 0 for figure in figures]
         buckets[service, tool].append(
-            Bucket(at, Sums(tries, failed or 0), Sums(timed, logs or 0.0, squares or 0.0))
+            Bucket(at, Sums(*sums[:2]), Sums(*sums[2:5]), Sums(*sums[5:]))
         )
     return {key: buckets[key] for key in grids}

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from tooltrace._analysis.assessment import assess
 from tooltrace._analysis.confidence import ratio
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.findings import findings
-from tooltrace._analysis.health import ToolHealth, ToolKey, health, judged
+from tooltrace._analysis.health import ToolHealth, ToolKey, judged
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_TIMED, TOOL_ROW, within
 from tooltrace._analysis.views.buckets import Buckets
@@ -40,7 +40,7 @@ class Overview(msgspec.Struct, frozen=True, kw_only=True):
 
 def overview(session: Session, scope: Scope) -> Overview | None:
     """Return None if the scope has no calls."""
-    rows = health(session, scope)
+    rows, found = assess(session, scope)
     if not rows:
         return None
     buckets = Buckets.covering(
@@ -64,7 +64,7 @@ def overview(session: Session, scope: Scope) -> Overview | None:
     succeeded, trials = sum(row.outcomes[Outcome.OK] for row in rows), sum(map(judged, rows))
     return Overview(
         rows=rows,
-        findings=findings(session, scope, rows=rows),
+        findings=found,
         calls=sum(row.calls for row in rows),
         failures=trials - succeeded,
         tools=sum(row.tool != UNKNOWN_TOOL for row in rows),

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from tooltrace._analysis.assessment import assess
 from tooltrace._analysis.changes import Change, changes
 from tooltrace._analysis.error_groups import ErrorGroup, error_groups
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.findings import findings
-from tooltrace._analysis.health import ToolHealth, health
+from tooltrace._analysis.health import ToolHealth
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import within
 from tooltrace._analysis.views import arguments
@@ -45,7 +45,7 @@ class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
 
 def tool_detail(session: Session, scope: Scope) -> ToolDetail | None:
     """Return the scope's worst tool, or None if it has no calls."""
-    rows = health(session, scope)
+    rows, found = assess(session, scope)
     if not rows:
         return None
     row = rows[0]
@@ -56,7 +56,7 @@ def tool_detail(session: Session, scope: Scope) -> ToolDetail | None:
     return ToolDetail(
         health=row,
         other_services=[other.service for other in rows[1:] if other.tool == row.tool],
-        findings=findings(session, scope, rows=[row]),
+        findings=[each for each in found if (each.service, each.tool) == (row.service, row.tool)],
         latency=latency(session, scope),
         buckets=buckets,
         series=tool_series(session, scope, buckets),

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from tooltrace._analysis.assessment import health
 from tooltrace._analysis.calls import CallFilter, calls, extent
 from tooltrace._analysis.error_groups import error_groups
 from tooltrace._analysis.findings import findings
-from tooltrace._analysis.health import health
 from tooltrace._analysis.scope import DEFAULT_SINCE, Scope
 from tooltrace._analysis.wording import moment
 from tooltrace._errors import InputError

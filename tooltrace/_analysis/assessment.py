@@ -1,0 +1,111 @@
+"""Each tool's figures and findings together, which give it a status that tells the present."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
+from tooltrace._analysis.health import ToolHealth, ToolKey, measure, worst_first
+from tooltrace._analysis.scope import Scope
+from tooltrace._store import Session
+
+
+class Assessment(NamedTuple):
+    # Worst first, and `_unknown` last.
+    rows: list[ToolHealth]
+    findings: list[Finding]
+
+
+def assess(
+    session: Session,
+    scope: Scope,
+    *,
+    by: str | None = None,
+    now: datetime | None = None,
+    large_output_chars: int = LARGE_OUTPUT_CHARS,
+    only_urgent: bool = False,
+) -> Assessment:
+    """Return the health table and the findings. `by` gives a row for each value of that key.
+
+    With `now`, the answer is as it would have been at that time.
+    """
+    scope = scope.as_of(now)
+    rows = measure(session, scope, compare=by is None)
+    found = findings(
+        session,
+        scope,
+        rows=rows,
+        now=now,
+        large_output_chars=large_output_chars,
+        only_urgent=only_urgent,
+    )
+    if by is not None:
+        rows = measure(session, scope, by=by)
+    by_tool: defaultdict[ToolKey, list[Finding]] = defaultdict(list)
+    for finding in found:
+        by_tool[finding.service, finding.tool].append(finding)
+    alarms: dict[tuple[str, str, str | None], Finding] = {}
+    for finding in filter(is_alarm, found):
+        for group in _groups_hit(session, scope, by, finding, rows):
+            alarms.setdefault((finding.service, finding.tool, group), finding)
+    rows = [
+        _with_status(
+            row, alarms.get((row.service, row.tool, row.group)), by_tool[row.service, row.tool]
+        )
+        for row in rows
+    ]
+    rows.sort(key=lambda row: ((row.service, row.tool, row.group) not in alarms, worst_first(row)))
+    return Assessment(rows, found)
+
+
+def health(
+    session: Session, scope: Scope, *, by: str | None = None, now: datetime | None = None
+) -> list[ToolHealth]:
+    """Return the rows that `assess` does, for less work."""
+    return assess(session, scope, by=by, now=now, only_urgent=True).rows
+
+
+def is_alarm(finding: Finding) -> bool:
+    """Say whether the finding makes its tool unhealthy, whatever the tool's average."""
+    return finding.severity == "high" and finding.ongoing and finding.muted is None
+
+
+def _groups_hit(
+    session: Session, scope: Scope, by: str | None, finding: Finding, rows: list[ToolHealth]
+) -> list[str | None]:
+    """Return the groups of the finding's tool that it is about."""
+    if by is None:
+        return [None]
+    if finding.kind == "segment" and finding.evidence["field"] == by:
+        return [finding.evidence["value"]]
+    if finding.kind == "regression":
+        since = datetime.fromisoformat(finding.evidence["started_at"])
+        rows = measure(session, scope.replace(since=since, tool=finding.tool), by=by, compare=False)
+    is_about_failures = finding.kind in ("regression", "segment") or _is_failing(finding)
+    return [
+        row.group
+        for row in rows
+        if (row.service, row.tool) == (finding.service, finding.tool)
+        and (row.status == "unhealthy" or not is_about_failures)
+    ]
+
+
+def _is_failing(finding: Finding) -> bool:
+    return "failing" in (finding.kind, *finding.covers)
+
+
+def _with_status(row: ToolHealth, alarm: Finding | None, own: list[Finding]) -> ToolHealth:
+    if alarm is not None:
+        headline = alarm.summary.partition(". ")[0].removesuffix(".")
+        return msgspec.structs.replace(row, status="unhealthy", reason=f"{headline}.")
+    cause = next(filter(_is_failing, own), None)
+    if row.reason is None or cause is None:
+        return row
+    if cause.muted is not None:
+        return msgspec.structs.replace(row, reason=f"{row.reason} Muted: {cause.muted}")
+    if not cause.ongoing:
+        return msgspec.structs.replace(row, reason=f"{row.reason} Its latest calls are fine.")
+    return row

@@ -1,0 +1,37 @@
+"""What makes a finding the same problem from one run to the next, and whether it is muted."""
+
+from datetime import date
+
+from tooltrace._analysis.finding import Finding, Kind
+from tooltrace._config import ConfigFile
+
+# The evidence that tells one tool's findings of a kind apart.
+_TOLD_APART_BY: dict[Kind, tuple[str, ...]] = {
+    "regression": ("measure",),
+    "segment": ("measure", "field", "value"),
+    "unknown_tool": ("name",),
+}
+
+
+def key_of(finding: Finding, kind: Kind | None = None) -> str:
+    """Return the finding's own key, or the one that a finding of `kind` in its place would have."""
+    kind = kind or finding.kind
+    details = (finding.evidence.get(name, "") for name in _TOLD_APART_BY.get(kind, ()))
+    parts = (finding.service, finding.tool, kind, *details)
+    return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
+
+
+def every_key(finding: Finding) -> set[str]:
+    """Return each key under which this problem may have been listed earlier, or may be later."""
+    return {finding.key, key_of(finding), *(key_of(finding, kind) for kind in finding.covers)}
+
+
+def mute_reason(finding: Finding, file: ConfigFile, on: date) -> str | None:
+    """A finding that has taken over another's key is muted by whatever mutes that one, too."""
+    for kind, key in ((finding.kind, key_of(finding)), (finding.key.split("/")[2], finding.key)):
+        reason = file.mute_reason(
+            tool=finding.tool, service=finding.service, kind=kind, key=key, on=on
+        )
+        if reason is not None:
+            return reason
+    return None
