@@ -14,6 +14,7 @@ from support.outputs import journal_lines
 from support.processes import run_python
 from tooltrace import traced
 from tooltrace._sinks import journal
+from tooltrace._store import open_store
 
 work = traced(lambda key: key, name="work")
 REOPEN = journal._REOPEN_AFTER_SECONDS + 0.05
@@ -76,21 +77,26 @@ def test_a_full_disk_invents_no_death_and_tears_no_neighbour():
     assert (done.stdout, done.stderr.count("\n")) == ("2.0\n", 1)
 
 
-def test_a_reused_descriptor_is_never_written_to(tmp_path):
-    run_python(
+@pytest.mark.parametrize("mode", ["ab", "wb"])
+def test_a_reused_descriptor_is_never_written_to_and_no_call_is_lost(store, tmp_path, mode):
+    done = run_python(
         """
-        import os, sys, time, tooltrace
+        import os, sys, tooltrace
+        from tooltrace._sinks import journal
+        journal._CHECK_EVERY_SECONDS = 3600
         work = tooltrace.traced(lambda key: key)
-        work(0)
+        work(0), work(1)
         os.closerange(3, 100)
-        files = [open(sys.argv[1], "ab") for _ in range(10)]
-        time.sleep(0.02)
-        work(1)
+        files = [open(sys.argv[1], sys.argv[2]) for _ in range(10)]
+        work(2)
         assert all(os.fstat(file.fileno()).st_size == 0 for file in files)
         """,
         tmp_path / "the host's file",
+        mode,
     )
-    assert stored_keys() == [0, 1]
+    assert (stored_keys(), done.stderr) == ([0, 1, 2], "")
+    with open_store(store).session() as session:
+        assert session.dropped().lost_calls == 0
 
 
 def test_an_unread_journal_levels_off_and_counts_what_it_drops(outputs, store, monkeypatch):

@@ -9,11 +9,11 @@ import sys
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
-from time import perf_counter, perf_counter_ns
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tooltrace._capture import runtime as runtimes
 from tooltrace._capture.conversations import Block, current_block
+from tooltrace._clock import perf_counter, perf_counter_ns
 from tooltrace._config.tools import Tool
 from tooltrace._guard import report_internal
 from tooltrace._model.record import FAILURES, CallRecord, Outcome

@@ -1,8 +1,7 @@
 """What a tool can say about its own call."""
 
-from time import perf_counter_ns
-
 from tooltrace._capture.call import Call, running
+from tooltrace._clock import perf_counter_ns
 from tooltrace._guard import guarded
 from tooltrace._model.record import FIELDS, Outcome
 from tooltrace._rules.outcomes import Verdict, judge_exception

@@ -1,12 +1,13 @@
 """The store's folder and journal: all that writers and readers have to agree on.
 
     store.json                       the format version and the hash key
+    loaded.json                      see `loaded_offsets`
     journal/<time>-<random>.v1.jsonl a segment, appended to by one process
     journal/<same>.v1.lossy          marks a segment whose writer could not write every end
 
 A line is a JSON object whose `line` says what it is: a `Started`, a `Happened`, a `Dropped`, or
 `"end"` with the fields of a `CallRecord`. An end is complete in itself. Released programs go on
-writing this format, so it only ever gains optional fields.
+writing this format, so it only ever gains optional fields. A line of spaces has been erased.
 
 A writer locks its segment before the first byte and keeps the lock until every call that started
 in it has ended. The end may be in a later segment, but is written before that lock is released.
@@ -14,15 +15,18 @@ So a reader that first notes which segments are finished, and only then lists an
 them, knows that a start in a finished segment with no end anywhere died with its process.
 """
 
+import codecs
 import os
 import sys
-import time
+from datetime import datetime
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
+from tooltrace._clock import time_ns
 from tooltrace._errors import InputError
-from tooltrace._guard import reraise_interrupt
+from tooltrace._guard import ignoring, reraise_interrupt, warn_once
 from tooltrace._model.record import CallEvent, CallRecord, Outcome
 
 FORMAT = 1
@@ -31,7 +35,7 @@ SEGMENT_SUFFIX = f".v{FORMAT}.jsonl"
 END_PREFIX = b'{"line":"end",'
 # A writer leaves a segment at this size, so the calls open in it may end in a later one.
 SEGMENT_BYTES = 8 * 2**20
-_MANIFEST = "store.json"
+MANIFEST = "store.json"
 
 
 class Started(CallRecord, frozen=True, kw_only=True, gc=False, tag_field="line", tag="start"):
@@ -57,12 +61,29 @@ class Dropped(msgspec.Struct, tag_field="line", tag="dropped"):
     count: int
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Head(msgspec.Struct, gc=False):
+    """As much of any line as says what it is about."""
+
+    line: str
+    id: str | None = None
+    count: Annotated[int, msgspec.Meta(ge=0, lt=2**40)] = 0
+
+
+class _Versioned(msgspec.Struct, frozen=True):
     format: int
+
+
+class Manifest(_Versioned, frozen=True):
     hash_key: str = ""
 
 
-_encode = msgspec.json.Encoder().encode
+def _frozen_time(value: datetime) -> str:
+    """msgspec takes no subclass of datetime, such as freezegun's."""
+    return value.isoformat()
+
+
+_encode = msgspec.json.Encoder(enc_hook=_frozen_time).encode
+_decode_head = msgspec.json.Decoder(Head).decode
 
 
 def encode_line(entry: Started | Happened | Dropped) -> bytes:
@@ -78,50 +99,66 @@ def encode_end(record: CallRecord) -> bytes:
     return b"%b%b\n" % (END_PREFIX, _encode(record)[1:])
 
 
-def read_manifest(folder: Path) -> Manifest | None:
-    """Return the store's manifest, if it has one yet. A newer format is refused."""
-    path = folder / _MANIFEST
+def head_of(line: bytes) -> Head | None:
+    """Return None for a line that is blank or damaged."""
     try:
-        manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
+        return _decode_head(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """Return the store's manifest, if it has one that can be read. A newer format is refused."""
+    path = folder / MANIFEST
+    try:
+        text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        if (found := msgspec.json.decode(text, type=_Versioned).format) <= FORMAT:
+            return msgspec.json.decode(text, type=Manifest)
     except FileNotFoundError:
         return None
     except (msgspec.DecodeError, UnicodeDecodeError):
-        raise InputError(f"{path} is damaged: delete it, and the calls are kept") from None
-    if manifest.format > FORMAT:
-        raise InputError(
-            f"the store {folder} has format {manifest.format}, and this release knows up to "
-            f"{FORMAT}: upgrade agent-tooltrace"
+        warn_once(
+            "manifest",
+            f"{path} is damaged, and the next program that records will replace it. No call is "
+            "lost, but ids that were masked may no longer be found by their original value",
         )
-    return manifest
+        return None
+    raise InputError(
+        f"the store {folder} has format {found}, and this release knows up to {FORMAT}: "
+        "upgrade agent-tooltrace"
+    )
 
 
 def create_store(folder: Path, hash_key: str | None = None) -> Manifest:
-    """Make whatever is missing of the store, readable by its owner alone."""
+    """Make whatever is missing or damaged of the store, readable by its owner alone."""
     manifest = read_manifest(folder)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / JOURNAL_FOLDER).mkdir(mode=0o700, exist_ok=True)
     if manifest is not None:
         return manifest
-    manifest = Manifest(FORMAT, hash_key or os.urandom(32).hex())
-    draft = folder / f"{_MANIFEST}.{os.urandom(6).hex()}"
+    manifest, path = Manifest(FORMAT, hash_key or os.urandom(32).hex()), folder / MANIFEST
+    draft = folder / f"{MANIFEST}.{os.urandom(6).hex()}"
     try:
         draft.touch(mode=0o600)
         draft.write_bytes(_encode(manifest))
+        if path.exists() and read_manifest(folder) is None:
+            with ignoring(FileNotFoundError):  # It is kept, since the key may still be in it.
+                path.replace(folder / f"{MANIFEST}.damaged")
         try:
             # A link appears whole and never overwrites, so racing processes agree on one key.
-            os.link(draft, folder / _MANIFEST)
+            os.link(draft, path)
         except FileExistsError:
             pass
-        except OSError as fault:  # Some mounted volumes have no links.
-            reraise_interrupt(fault)
-            draft.replace(folder / _MANIFEST)
+        except OSError as error:  # Some mounted volumes have no links.
+            reraise_interrupt(error)
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
     return read_manifest(folder) or manifest
 
 
 def new_segment_path(folder: Path) -> Path:
-    return folder / JOURNAL_FOLDER / f"{time.time_ns():020d}-{os.urandom(6).hex()}{SEGMENT_SUFFIX}"
+    return folder / JOURNAL_FOLDER / f"{time_ns():020d}-{os.urandom(6).hex()}{SEGMENT_SUFFIX}"
 
 
 def list_segments(folder: Path) -> list[Path]:
@@ -140,7 +177,8 @@ def is_finished(segment: Path) -> bool:
         status = os.fstat(file.fileno())
         if status.st_size == 0:
             # Its writer may be just about to lock it, and a probe would get in the way.
-            return time.time() - status.st_mtime > 3600 and try_lock(file.fileno(), shared=True)
+            is_old = time_ns() / 1e9 - status.st_mtime > 3600
+            return is_old and try_lock(file.fileno(), shared=True)
         return try_lock(file.fileno(), shared=True)
 
 
@@ -157,6 +195,10 @@ if sys.platform == "win32":
             return False
         return True
 
+    def unlock(descriptor: int) -> None:
+        os.lseek(descriptor, 2**30, os.SEEK_SET)
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
 else:
     import fcntl
 
@@ -166,3 +208,6 @@ else:
         except BlockingIOError:
             return False
         return True
+
+    def unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)

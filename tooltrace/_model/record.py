@@ -1,11 +1,11 @@
 """The one description of a finished tool call, which every output and reader shares."""
 
-from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal, get_args
 
 import msgspec
 
+from tooltrace._clock import datetime
 from tooltrace._model.declaration import Field, Text, declared_in
 
 

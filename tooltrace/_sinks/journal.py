@@ -1,16 +1,17 @@
 """Appends calls to the store's journal: one `write` a line, with no thread, queue or wait."""
 
+import atexit
 import os
 import sys
-import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import asdict
 
+from tooltrace._clock import perf_counter
 from tooltrace._errors import InputError
-from tooltrace._guard import ignoring, reraise_interrupt, warn_once
+from tooltrace._guard import guarded, ignoring, reraise_interrupt, warn_once
 from tooltrace._model import journal_format
 from tooltrace._model.journal_format import (
     SEGMENT_BYTES,
@@ -45,22 +46,33 @@ class Segment:
         self._opened = os.fstat(self.descriptor)
         _open_segments.add(self)
 
-    def is_intact(self) -> bool:
-        status = self._status()
-        return status is not None and status.st_nlink > 0
+    def is_where_we_left_it(self) -> bool:
+        """A quick sign that the descriptor is still ours. `status` is the proof."""
+        try:
+            return os.lseek(self.descriptor, 0, os.SEEK_CUR) == self.size
+        except OSError as fault:
+            reraise_interrupt(fault)
+            return False
 
     def close(self) -> None:
-        if self._status() is not None:
+        if self.status() is not None:
             os.close(self.descriptor)
         self.descriptor = -1
 
-    def _status(self) -> os.stat_result | None:
-        # A host that closes all descriptors, as daemons do, may have reused this number.
+    def status(self) -> os.stat_result | None:
+        """Return None if the host has closed the descriptor, as daemons do, and maybe reused it."""
         with ignoring(OSError):
-            if os.path.samestat(status := os.fstat(self.descriptor), self._opened):
+            status = os.fstat(self.descriptor)
+            # Once a closed segment is loaded and deleted, a new file may get its inode too.
+            if os.path.samestat(status, self._opened) and (
+                status.st_size == self.size or not status.st_nlink or self._has_its_name(status)
+            ):
                 return status
         self.descriptor = -1
         return None
+
+    def _has_its_name(self, status: os.stat_result) -> bool:
+        return os.path.samestat(status, self.path.stat())
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():
@@ -74,6 +86,7 @@ class Journal(Sink):
         self.folder = folder
         self._count_dropped = count_dropped
         self._hash_key: str | None = None
+        self._has_lost = False
         self._start_afresh()
         _journals.add(self)
 
@@ -115,13 +128,13 @@ class Journal(Sink):
 
     def _append(self, line: bytes) -> Segment | None:
         segment = self._segment
-        now = time.monotonic()
-        if segment is not None and now >= self._check_at:
+        now = perf_counter()
+        if segment is not None and (now >= self._check_at or not segment.is_where_we_left_it()):
             segment = self._checked(segment, now)
         if segment is not None and segment.size < SEGMENT_BYTES:
             try:
-                if os.write(segment.descriptor, line) == len(line):
-                    segment.size += len(line)
+                if (length := os.write(segment.descriptor, line)) == len(line):
+                    segment.size += length
                     return segment
             except OSError as fault:
                 reraise_interrupt(fault)
@@ -132,33 +145,40 @@ class Journal(Sink):
     def _checked(self, segment: Segment, now: float) -> Segment | None:
         self._check_at = now + _CHECK_EVERY_SECONDS
         unconfirmed, self._ends_since_check = self._ends_since_check, 0
-        if segment.is_intact():
+        if (status := segment.status()) is None:
+            return None  # What was written before it was closed is safe.
+        if status.st_nlink:
+            segment.size = status.st_size
             return segment
-        warn_once("journal", f"the journal in {self.folder} was deleted or closed; starting anew")
+        warn_once("journal", f"the journal in {self.folder} was deleted; starting anew")
         self._lose(unconfirmed)
         return None
 
     def _append_to_new_segment(self, line: bytes) -> Segment | None:
-        path = journal_format.new_segment_path(self.folder)
+        path, lost = journal_format.new_segment_path(self.folder), 0
         try:
             journal_format.create_store(self.folder, self._hash_key)
-            self._lose(enforce_cap(self.folder, CAP_BYTES - SEGMENT_BYTES, SEGMENT_BYTES))
+            for loss in enforce_cap(self.folder, CAP_BYTES - SEGMENT_BYTES, SEGMENT_BYTES):
+                self._unreported_losses += loss.noticed
+                self._lose(loss.calls)
             segment = Segment(path)
             if not journal_format.try_lock(segment.descriptor, shared=False):
                 raise OSError("a new segment could not be locked")
-            lost = self._unreported_losses
+            # Taken at once, or two threads that both open a segment would both report them.
+            lost, self._unreported_losses = self._unreported_losses, 0
             notice = encode_line(journal_format.Dropped(lost)) if lost else b""
             segment.size = os.write(segment.descriptor, notice + line)
             if segment.size != len(notice + line):
                 raise OSError("the disk took only part of a line")
         except (OSError, InputError) as error:
+            self._unreported_losses += lost
             reraise_interrupt(error)
-            warn_once("journal", f"calls are not being stored in {self.folder}: {error}")
-            self._reopen_at = time.monotonic() + _REOPEN_AFTER_SECONDS
+            if line:  # The last try at exit has nothing new to say.
+                warn_once("journal", f"calls are not being stored in {self.folder}: {error}")
+            self._reopen_at = perf_counter() + _REOPEN_AFTER_SECONDS
             with ignoring(OSError):
                 path.unlink()
             return None
-        self._unreported_losses -= lost
         self._segment = segment
         return segment
 
@@ -166,6 +186,14 @@ class Journal(Sink):
         if count:
             self._unreported_losses += count
             self._count_dropped(count)
+            if not self._has_lost:
+                self._has_lost = True
+                atexit.register(guarded(self._report_losses))
+
+    def _report_losses(self) -> None:
+        """Try once more to tell the store, which may have recovered since the last call."""
+        if self._unreported_losses:
+            self._append_to_new_segment(b"")
 
 
 _open_segments: weakref.WeakSet[Segment] = weakref.WeakSet()

@@ -1,48 +1,84 @@
 """Keeps a journal that nobody reads from filling the disk."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from tooltrace._guard import ignoring, warn_once
-from tooltrace._model import journal_format
+from tooltrace._model import journal_format, loaded_offsets
 
 _BLOCK_BYTES = 4096
 _FILES_WEIGHED_ON_AVERAGE = 1000
 
 
-def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> int:
-    """Delete the oldest finished segments past the cap, and return how many calls they held."""
+class Loss(NamedTuple):
+    """What went with one segment, and had not been loaded."""
+
+    calls: int
+    # The calls that its notices said were lost before. Another notice must take their place.
+    noticed: int
+
+
+def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Loss]:
+    """Delete the oldest finished segments past the cap."""
     files = len(os.listdir(folder / journal_format.JOURNAL_FOLDER))  # noqa: PTH208 - 10x faster
     # Short scripts leave a small file each. With very many, writers take turns at weighing them.
     if files * segment_bytes <= cap_bytes or _random_below(files) >= _FILES_WEIGHED_ON_AVERAGE:
-        return 0
+        return
     sizes: dict[Path, int] = {}
     for segment in journal_format.list_segments(folder):
         with ignoring(OSError):
             sizes[segment] = max(segment.stat().st_size, _BLOCK_BYTES)
     excess = sum(sizes.values()) - cap_bytes
-    lost = 0
-    for segment, size in sizes.items():
-        if excess <= 0:
-            break
-        try:
-            if not journal_format.is_finished(segment):
+    if excess <= 0:
+        return
+    with loaded_offsets.opened(folder) as loaded:
+        # Whoever has the lock is making room, unless they have been at it for far too long.
+        if not loaded.is_locked and excess < cap_bytes:
+            return
+        for segment, size in sizes.items():
+            if excess <= 0:
+                break
+            with ignoring(FileNotFoundError):  # A reader or another writer got there first.
+                if not journal_format.is_finished(segment):
+                    continue
+                loss = _loss_in(segment, loaded.by_segment.get(segment.name, 0), segment_bytes)
+                segment.unlink()
+                yield loss
+                journal_format.lossy_marker(segment).unlink(missing_ok=True)
+                if loss.calls:
+                    _warn(folder)
+            excess -= size
+
+
+def _loss_in(segment: Path, loaded_bytes: int, segment_bytes: int) -> Loss:
+    calls = noticed = offset = 0
+    unended = set()
+    with segment.open("rb") as lines:
+        for line in lines:
+            offset += len(line)
+            if (head := journal_format.head_of(line)) is None:
                 continue
-            with segment.open("rb") as lines:
-                calls = sum(line.startswith(journal_format.END_PREFIX) for line in lines)
-            segment.unlink()
-            lost += calls
-            journal_format.lossy_marker(segment).unlink(missing_ok=True)
-        except FileNotFoundError:
-            pass  # A reader or another writer got there first.
-        excess -= size
-    if lost:
-        warn_once(
-            "journal cap",
-            f"nothing has read the journal in {folder}, so its oldest calls are being deleted: "
-            "run `tooltrace report` now and then, or set TOOLTRACE_STORE=off",
-        )
-    return lost
+            if head.line == "start":
+                unended.add(head.id)
+            elif head.line == "end":
+                unended.discard(head.id)
+            if offset > loaded_bytes:
+                calls += head.line == "end"
+                noticed += head.count
+    # These died with their process, unless their writer went on elsewhere or counted them itself.
+    if offset < segment_bytes and not journal_format.lossy_marker(segment).exists():
+        calls += len(unended)
+    return Loss(calls, noticed)
+
+
+def _warn(folder: Path) -> None:
+    warn_once(
+        "journal cap",
+        f"nothing has read the journal in {folder}, so its oldest calls are being deleted: "
+        "run `tooltrace report` now and then, or set TOOLTRACE_STORE=off",
+    )
 
 
 def _random_below(bound: int) -> int:

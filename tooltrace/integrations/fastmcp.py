@@ -7,12 +7,12 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
-from time import perf_counter
 from traceback import walk_tb
 from typing import Any
 
 from fastmcp.server.middleware import Middleware
 
+from tooltrace._clock import perf_counter
 from tooltrace._config.options import NO_OPTIONS
 from tooltrace._config.tools import Tool, strictest_privacy
 from tooltrace._guard import guarded

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from time import perf_counter
 from typing import Any
 from uuid import UUID
 
 from langchain_core.messages import AIMessage, ToolCall
 
+from tooltrace._clock import perf_counter
 from tooltrace._config.tools import Tool
 from tooltrace._guard import ignoring
 from tooltrace._rules.history import Recent

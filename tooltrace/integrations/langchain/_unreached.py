@@ -6,11 +6,11 @@ another process resumes the graph, and an old answer in a long history is never 
 """
 
 from collections.abc import Mapping
-from time import perf_counter
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
+from tooltrace._clock import perf_counter
 from tooltrace._model.record import Outcome
 from tooltrace._rules.outcomes import Verdict
 from tooltrace._rules.outcomes.verdict import MALFORMED, UNKNOWN

@@ -1,0 +1,36 @@
+"""The machine's own clocks, which go on while a host's tests have frozen time.
+
+A call's start is the time that its program believes in, as in its logs. Durations, and when the
+store loads and expires calls, must be true.
+"""
+
+import datetime as dates
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+
+def _real(module: object, name: str) -> Any:
+    # If time is frozen already, only freezegun still has the original.
+    return getattr(sys.modules.get("freezegun.api"), f"real_{name}", getattr(module, name))
+
+
+if TYPE_CHECKING:
+    from datetime import datetime as datetime
+else:
+    # The class for a record's fields. msgspec could not decode into freezegun's.
+    datetime = _real(dates, "datetime")
+
+# freezegun replaces the originals in every module that holds them, and does not look in these.
+perf_counter: Callable[[], float] = partial(_real(time, "perf_counter"))
+perf_counter_ns: Callable[[], int] = partial(_real(time, "perf_counter_ns"))
+time_ns: Callable[[], int] = partial(_real(time, "time_ns"))
+utc_now: Callable[[], datetime] = partial(datetime.now, dates.UTC)
+_combine = datetime.combine
+
+
+def as_utc(naive: datetime) -> datetime:
+    """Return a plain datetime in UTC, whichever subclass a database's driver made."""
+    return _combine(naive, naive.time(), dates.UTC)
