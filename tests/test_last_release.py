@@ -129,7 +129,7 @@ def test_a_migration_killed_after_any_statement_loses_nothing(released_store, st
         migrations.migrate = lambda database, folder: migrate(Dying(database), folder)
         tooltrace.read().calls()
     """
-    for statements in (0, 1, 4, 9, 10):
+    for statements in (0, 1, 4, 10, 11):
         copy = shutil.copytree(store, tmp_path / str(statements))
         env = {"TOOLTRACE_STORE": str(copy)}
         run_python(killed_after, statements, env=env, expect=-signal.SIGKILL)

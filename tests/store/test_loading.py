@@ -60,7 +60,6 @@ BAD_LINES = {
     "time out of range": end_with(started_at="0001-01-01T00:00:00+23:00"),
     "negative duration": end_with(duration_seconds=-1),
     "huge integer": end_with(output_chars=10**30),
-    "huge cost": end_with(cost=1e308),
     "negative loss": b'{"line":"dropped","count":-5}',
     "deeply nested": b'{"line":"end","other":' + b"[" * 100_000,
     "huge": end_with(arguments="x" * 3 * loader.MAX_LINE_BYTES),

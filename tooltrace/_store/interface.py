@@ -27,6 +27,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from tooltrace._clock import as_utc
 from tooltrace._config import HASH_KEY_VARIABLE
 from tooltrace._model.journal_format import Started
 from tooltrace._model.record import FIELDS, CallEvent, CallRecord
@@ -123,10 +124,8 @@ class Session(ABC):
         """Run SQL whose times, in and out, are naive UTC."""
 
     def _stream(self, sql: str, params: Params | None) -> Iterator[Row]:
-        given = params or {}
-        values = {name: _plain(given[name]) for name in PARAMETER.findall(sql) if name in given}
-        for row in self._execute(sql, values):
-            yield tuple([v.replace(tzinfo=UTC) if type(v) is datetime else v for v in row])
+        for row in self._execute(sql, bound_by(sql, params)):
+            yield tuple([as_utc(v) if isinstance(v, datetime) else v for v in row])
 
 
 class Store(ABC):
@@ -140,6 +139,12 @@ class Store(ABC):
         draw afterwards. A store that does not exist has no calls, and is not created. One that
         cannot be read is an InputError. `on_progress` is called only during a long load.
         """
+
+
+def bound_by(sql: str, params: Params | None) -> dict[str, object]:
+    """Return the parameters that `sql` mentions, as a database takes them."""
+    given = params or {}
+    return {name: _plain(given[name]) for name in PARAMETER.findall(sql) if name in given}
 
 
 def _plain(value: object) -> object:

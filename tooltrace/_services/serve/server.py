@@ -21,6 +21,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from tooltrace._errors import InputError
+from tooltrace._guard import guarded
 from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp import decoding as otlp
 from tooltrace._services.serve import access, bodies
@@ -100,7 +101,8 @@ def _application(service: Service, token: str | None) -> Starlette:
         async def refresh() -> None:
             while True:
                 await asyncio.sleep(_REFRESH_SECONDS)
-                await run_in_threadpool(service.refresh)
+                # Nothing may end this loop, or the journal would grow unread.
+                await run_in_threadpool(guarded(service.refresh))
 
         task = asyncio.create_task(refresh())
         yield

@@ -15,8 +15,8 @@ from tooltrace._intake.linking import store_calls
 from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
 from tooltrace._services.serve import exposition, totals
-from tooltrace._store import RunningCall, Session
-from tooltrace._store.local.store import LocalStore
+from tooltrace._store import RunningCall
+from tooltrace._store.local.store import LocalSession, LocalStore
 
 # Exporters and Prometheus give up after 10 s. A request may wait this long twice.
 PATIENCE_SECONDS = 3
@@ -79,7 +79,7 @@ class Service:
     def _snapshot(self) -> exposition.Snapshot:
         return exposition.snapshot(self._totals, self._running)
 
-    def _count(self, session: Session) -> None:
+    def _count(self, session: LocalSession) -> None:
         with self._counting:
             self._totals.catch_up(session)
             self._running = session.running()
@@ -90,7 +90,7 @@ class Service:
             self._saved = encoded
 
     @contextmanager
-    def _session(self) -> Iterator[Session]:
+    def _session(self) -> Iterator[LocalSession]:
         if not self._using_store.acquire(timeout=PATIENCE_SECONDS):
             raise UnavailableError("the store is busy")
         try:

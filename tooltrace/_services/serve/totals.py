@@ -8,6 +8,7 @@ any expiry would look to Prometheus like a reset followed by a whole history of 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -20,7 +21,7 @@ from tooltrace._sinks.metrics import (
     OTHER,
     OUTPUT_BUCKETS,
 )
-from tooltrace._store import Session
+from tooltrace._store.local.store import LocalSession
 
 FILE = "totals.json"
 
@@ -48,8 +49,9 @@ class Totals(msgspec.Struct):
     dropped: dict[str, float] = {}
     # The store's own count when it was last read. That one falls as losses expire.
     lost_calls: int = 0
+    forgotten_at: datetime | None = None
 
-    def catch_up(self, session: Session) -> None:
+    def catch_up(self, session: LocalSession) -> None:
         """Add what has been loaded since last time. If the store fails, nothing is added."""
         cursor, lost_calls = session.cursor(), session.dropped().lost_calls
         if cursor > self.cursor:
@@ -63,6 +65,9 @@ class Totals(msgspec.Struct):
             self.cursor = cursor
         self.count_dropped("journal", max(0, lost_calls - self.lost_calls))
         self.lost_calls = lost_calls
+        if (forgotten_at := session.forgotten_at()) not in (None, self.forgotten_at):
+            self._drop_names_that_no_call_has(session)
+            self.forgotten_at = forgotten_at
 
     def count_dropped(self, sink: str, count: int) -> None:
         _increase(self.dropped, sink, count)
@@ -77,6 +82,19 @@ class Totals(msgspec.Struct):
             service if service in self.services else OTHER,
             tool if tool == UNKNOWN_TOOL else OTHER,
         )
+
+    def _drop_names_that_no_call_has(self, session: LocalSession) -> None:
+        """A name may be the very thing that was to be forgotten."""
+        rows = session.query("SELECT DISTINCT service, tool, error_type FROM calls")
+        services, tools, errors = ({OTHER, UNKNOWN_TOOL, *(r[n] for r in rows)} for n in range(3))
+        self.services = {
+            service: {name: tool for name, tool in known.items() if name in tools}
+            for service, known in self.services.items()
+            if service in services
+        }
+        for known in self.services.values():
+            for tool in known.values():
+                tool.errors = {name: n for name, n in tool.errors.items() if name in errors}
 
     def _add(self, group: "_Group") -> ToolTotals:
         service, name = self.labels(group.service, group.tool)
@@ -119,6 +137,16 @@ def save(folder: Path, encoded: bytes) -> None:
             draft.replace(folder / FILE)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def follow_forgetting(folder: Path, session: LocalSession) -> None:
+    """Bring the saved totals up to date, since `serve` may not be running."""
+    for draft in folder.glob(f"{FILE}.{'[0-9a-f]' * 12}"):
+        draft.unlink(missing_ok=True)
+    if (folder / FILE).exists():
+        totals = load(folder)
+        totals.catch_up(session)
+        save(folder, msgspec.json.encode(totals))
 
 
 class _Group(msgspec.Struct, array_like=True):

@@ -4,6 +4,7 @@ from tooltrace._model.record import FIELDS
 from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, optional_type
 
 VIEW = "tooltrace_calls"
+ROWS = "tooltrace_call_rows"
 _FIRST_ADDED = list(FIELDS).index("model")
 _ADD_COLUMNS = ",\n".join(
     f"    ADD COLUMN IF NOT EXISTS {name} {optional_type(name)}"

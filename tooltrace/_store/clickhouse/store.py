@@ -12,14 +12,16 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from tooltrace._errors import InputError
 from tooltrace._model.record import FIELDS, CallRecord
+from tooltrace._model.span_format import KEYS
 from tooltrace._store.clickhouse.address import Address
-from tooltrace._store.clickhouse.script import VIEW
+from tooltrace._store.clickhouse.script import ROWS, VIEW
 from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, SPANS, optional_type
 from tooltrace._store.dialect import ClickHouseDialect
 from tooltrace._store.interface import (
     PARAMETER,
     Dropped,
     OnProgress,
+    Params,
     Row,
     RunningCall,
     Session,
@@ -48,6 +50,8 @@ _TYPES = {
 }
 _CONNECT_TIMEOUT_SECONDS = 5
 _MAX_CAUSE_CHARS = 300
+# ClickHouse takes a statement of up to 256 KiB.
+_IDS_PER_STATEMENT = 4000
 
 # The driver logs each failure that it also raises, which would print it twice.
 logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
@@ -92,6 +96,7 @@ class ClickHouseSession(Session):
             described = client.query(f"DESCRIBE {VIEW}").result_rows if VIEW in tables else []
         if not tables & {SPANS, VIEW}:
             raise InputError(f"{address} has no table {SPANS}: the Collector creates it on start")
+        self._tables = tables
         # Without the view, every query takes the spans apart again.
         self._calls = _from_view({row[0] for row in described}) if described else _FROM_SPANS
 
@@ -106,6 +111,26 @@ class ClickHouseSession(Session):
 
     def cursor(self) -> int:
         raise InputError(f"this needs a local store, and {self._address} is not one")
+
+    def erasing(self, where: str, params: Params) -> tuple[int, list[str]]:
+        """Return how many calls match, and the statements that would erase them.
+
+        They name calls by id, since ClickHouse logs a statement and whatever is in it.
+        """
+        # Either table may keep a call for longer than the other.
+        sources = [f"({_FROM_SPANS}) AS spans"] * (SPANS in self._tables)
+        sources += ["calls"] * (VIEW in self._tables)
+        found = (self.query(f"SELECT id FROM {source} WHERE {where}", params) for source in sources)
+        ids = sorted({call_id for rows in found for (call_id,) in rows})
+        id_in = {SPANS: f"SpanAttributes['{KEYS['id']}']", ROWS: "id"}
+        return len(ids), [
+            f"ALTER TABLE {_quoted(self._address.database, '`')}.{table} DELETE WHERE {column} IN "
+            f"({', '.join(map(_quoted, ids[at : at + _IDS_PER_STATEMENT]))}) "
+            "SETTINGS mutations_sync = 2;"
+            for table, column in id_in.items()
+            if table in self._tables
+            for at in range(0, len(ids), _IDS_PER_STATEMENT)
+        ]
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
         sql = PARAMETER.sub(lambda name: f"{{{name[1]}:{_type_of(values[name[1]])}}}", sql)
@@ -124,6 +149,12 @@ def _from_view(columns: set[str]) -> str:
     """A view that an earlier release made lacks the later fields."""
     lacking = [f"CAST(NULL, '{optional_type(n)}') AS {n}" for n in FIELDS if n not in columns]
     return f"SELECT {', '.join(['*', *lacking])} FROM {VIEW}"
+
+
+def _quoted(text: str, quote: str = "'") -> str:
+    """Whoever sent a span chose its id, so all but letters and digits is escaped."""
+    escaped = re.sub(rb"\W", lambda byte: b"\\x%02x" % ord(byte[0]), text.encode())
+    return f"{quote}{escaped.decode()}{quote}"
 
 
 def _type_of(value: object) -> str:

@@ -17,7 +17,7 @@ from tooltrace._store.local import schema
 # Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.
 MAX_CALLS = 122_880
 _MAX_BYTES = 512 * 2**20
-_SUFFIX = ".batch"
+SUFFIX = ".batch"
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 _VALUES = ", ".join(
@@ -35,7 +35,9 @@ SELECT {_VALUES}, $sequence AS load_sequence, $now AS loaded_at FROM read_json(
 class Batch:
     def __init__(self, folder: Path, number: int = 0) -> None:
         self.ids: set[str] = set()
-        self._path = folder / f"{number}{_SUFFIX}"
+        self._path = folder / f"{number}{SUFFIX}"
+        # Its calls were loaded before, into a database that has since been replaced.
+        self.is_reload = False
         self._bytes = 0
         self._starts: list[datetime] = []
 
@@ -70,7 +72,11 @@ class Batch:
             # Following the clock keeps it growing even if the store is deleted and made anew.
             clock = int(now.replace(tzinfo=UTC).timestamp() * 1e6)
             sequence = max(schema.last_sequence(database) + 1, clock)
-            database.execute("UPDATE last_load SET load_sequence = ?", [sequence])
+            if self.is_reload:
+                sequence = 1  # Behind the cursor of whoever has counted anything.
+            database.execute(
+                "UPDATE last_load SET load_sequence = greatest(load_sequence, ?)", [sequence]
+            )
             sql = _INSERT
             values = {"path": glob.escape(str(self._path)), "sequence": sequence, "now": now}
             if stored:
@@ -79,8 +85,3 @@ class Batch:
             database.execute(sql, values)
         self._path.unlink()
         return len(self.ids) - len(stored)
-
-
-def remove_leftovers(folder: Path) -> None:
-    for path in folder.glob(f"*{_SUFFIX}"):
-        path.unlink()

@@ -3,11 +3,14 @@
 database/lock             held for the length of a session
 database/queue            held by the reader that is next
 database/calls.v1.duckdb  the database, under this name whatever its version
+database/draft.duckdb     the file that is about to take its place
 """
 
+import os
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -16,16 +19,17 @@ from duckdb import DuckDBPyConnection
 
 from tooltrace._errors import InputError
 from tooltrace._model import journal_format
-from tooltrace._store.local import migrations, schema
+from tooltrace._store.local import batch, migrations, schema
 
 FOLDER = "database"
+FILE = "calls.v1.duckdb"
+_DRAFT = "draft.duckdb"
 LOCK_TIMEOUT_SECONDS = 120
 _VERSIONED_NAME = re.compile(r"\.v([0-9]+)\.(?:duckdb|jsonl)$")
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
-    "write_buffer_row_group_count": 1,
 }
 
 
@@ -33,6 +37,12 @@ def exists(folder: Path) -> bool:
     """Say whether there is anything to read. A store of a newer release is refused, untouched."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"the store {folder} is a file, and should be a folder")
+    if str(folder).encode(errors="replace").decode() != str(folder):
+        shown = os.fsencode(folder).decode(errors="backslashreplace")
+        raise InputError(
+            f"DuckDB cannot open the store {shown}, whose path is not UTF-8: rename or move the "
+            "folder, and its calls are kept"
+        )
     journal_format.read_manifest(folder)
     known = {FOLDER: migrations.VERSION, journal_format.JOURNAL_FOLDER: journal_format.FORMAT}
     versions = [
@@ -49,9 +59,8 @@ def exists(folder: Path) -> bool:
 
 
 @contextmanager
-def opened(folder: Path) -> Iterator[DuckDBPyConnection]:
+def locked(folder: Path) -> Iterator[None]:
     (folder / FOLDER).mkdir(mode=0o700, exist_ok=True)
-    path = folder / FOLDER / "calls.v1.duckdb"
     # A lock object per session, so that threads exclude each other as processes do.
     lock = filelock.FileLock(folder / FOLDER / "lock", mode=0o600, thread_local=False)
     try:
@@ -64,13 +73,38 @@ def opened(folder: Path) -> Iterator[DuckDBPyConnection]:
             f"another reader has held the store {folder} for {LOCK_TIMEOUT_SECONDS} s"
         ) from None
     try:
-        if not path.exists():
-            _create(path)
-        with closing(_connect(path)) as database:
-            migrations.migrate(database, path.parent)
-            yield database
+        yield
     finally:
         lock.release()
+
+
+def connect(folder: Path) -> DuckDBPyConnection:
+    """Open the database, made or migrated if need be. The caller holds the lock."""
+    path = folder / FOLDER / FILE
+    _remove_leftovers(path.parent)
+    if not path.exists():
+        _put_in_place(_draft(path.parent), path)
+    with ExitStack() as on_failure:
+        database = on_failure.enter_context(closing(_connect(path)))
+        migrations.migrate(database, path.parent)
+        on_failure.pop_all()
+    return database
+
+
+@contextmanager
+def replacement(database: DuckDBPyConnection, folder: Path) -> Iterator[str]:
+    """Yield the name of an empty database, which then takes the place of this one, closed."""
+    try:
+        with closing(database), little_memory(database):
+            draft = _draft(folder / FOLDER)
+            quoted = str(draft).replace("'", "''")
+            database.execute(f"ATTACH '{quoted}' AS draft")
+            yield "draft"
+            # Neither file may need its log once they have changed places.
+            database.execute("CHECKPOINT draft; DETACH draft; CHECKPOINT")
+        _put_in_place(draft, folder / FOLDER / FILE)
+    finally:
+        _remove_leftovers(folder / FOLDER)
 
 
 @contextmanager
@@ -89,17 +123,32 @@ def empty() -> DuckDBPyConnection:
     return _connect(":memory:").execute(schema.CREATE)
 
 
-def _create(path: Path) -> None:
-    """The file appears whole, so that a reader killed here leaves no broken store."""
-    draft = path.with_name("draft.duckdb")
-    for stale in (draft, Path(f"{draft}.wal"), Path(f"{path}.wal")):
-        stale.unlink(missing_ok=True)
+def _draft(place: Path) -> Path:
+    """A file is made under another name, so that a reader killed meanwhile breaks nothing."""
+    draft = place / _DRAFT
     with closing(_connect(draft)) as database:
-        migrations.create(database, path.parent)
+        migrations.create(database, place)
         database.execute("CHECKPOINT")
     draft.chmod(0o600)
+    return draft
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    Path(f"{path}.wal").unlink(missing_ok=True)
     draft.replace(path)
 
 
+def _remove_leftovers(place: Path) -> None:
+    """Remove what a killed reader was working on: a draft, a batch, or rows that DuckDB spilled."""
+    for path in list(place.iterdir()):
+        if path.suffix == ".tmp" and path.is_dir():
+            shutil.rmtree(path)
+        elif path.name.startswith(_DRAFT) or path.suffix == batch.SUFFIX:
+            path.unlink()
+
+
 def _connect(path: Path | str) -> DuckDBPyConnection:
-    return duckdb.connect(path, config=_SETTINGS).execute("SET enable_progress_bar = false")
+    database = duckdb.connect(str(path), config=_SETTINGS)
+    with suppress(duckdb.CatalogException):  # It saves memory, in the releases that have it.
+        database.execute("SET write_buffer_row_group_count = 1")
+    return database.execute("SET enable_progress_bar = false")

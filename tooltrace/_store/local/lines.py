@@ -16,6 +16,9 @@ Entry = Started | Ended | Happened | Dropped
 # What `parse` raises. msgspec's own errors and bad UTF-8 are ValueErrors.
 BAD_LINE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 
+# A program may declare any cost. Past this it is left out, and the call is kept.
+_MAX_COST = 1e290
+
 _decode = msgspec.json.Decoder(Entry).decode
 
 
@@ -36,9 +39,10 @@ def _checked(call: Started | Ended) -> Started | Ended:
         0 <= (call.duration_seconds or 0) < 1e11
         and 0 <= call.attempts < 2**31
         and 0 <= (call.output_chars or 0) < 2**53
-        and -1e18 < (call.cost or 0) < 1e18
     ):
         raise ValueError("a number is out of range")
+    if call.cost and abs(call.cost) > _MAX_COST:
+        call = msgspec.structs.replace(call, cost=None)
     for event in call.events:
         _in_utc(event.at)
     if not 0 <= call.objective <= 1:

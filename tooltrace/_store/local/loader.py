@@ -16,11 +16,11 @@ from typing import BinaryIO
 
 from duckdb import DuckDBPyConnection
 
-from tooltrace._model import journal_format
+from tooltrace._model import journal_format, loaded_offsets
 from tooltrace._model.journal_format import SEGMENT_BYTES, Dropped, Happened, Started
 from tooltrace._model.record import CallRecord
 from tooltrace._store.interface import OnProgress
-from tooltrace._store.local import lines, open_calls, schema
+from tooltrace._store.local import blanking, lines, open_calls, schema
 from tooltrace._store.local.batch import Batch
 from tooltrace._store.local.database import FOLDER
 from tooltrace._store.local.lines import Ended
@@ -29,13 +29,20 @@ from tooltrace._store.local.open_calls import OpenCall
 MAX_LINE_BYTES = 2**20
 _LONG_LOAD_BYTES = 32 * 2**20
 _ID = re.compile(rb'"id":"(\w+)')
+_CAP_WAIT_SECONDS = 2
 _START_SLACK = timedelta(hours=1)
 
 
 def load(database: DuckDBPyConnection, folder: Path, on_progress: OnProgress | None) -> None:
     # DuckDB stores one batch in the background while this thread checks the next.
-    with ThreadPoolExecutor(1, "tooltrace-load") as background:
-        _Loader(database, folder, background).load(on_progress)
+    with (
+        loaded_offsets.opened(folder, wait_seconds=_CAP_WAIT_SECONDS) as published,
+        ThreadPoolExecutor(1, "tooltrace-load") as background,
+    ):
+        loader = _Loader(database, folder, background)
+        loader.reload(published.by_segment)
+        loader.load(on_progress)
+        published.save(loader.offsets)
 
 
 class _Loader:
@@ -46,14 +53,28 @@ class _Loader:
         self._folder = folder
         self._background = background
         self._committing: Future[None] | None = None
-        self._offsets: dict[str, int] = dict(database.execute("FROM segments").fetchall())
+        self.offsets: dict[str, int] = dict(database.execute("FROM segments").fetchall())
         self._open = open_calls.read(database)
+        self._forgotten = {key for key, call in self._open.items() if call.is_forgotten}
         self._sizes: dict[str, int] = {}
         self._incomplete: set[str] = set()
         self._batches = (Batch(folder / FOLDER, number) for number in count())
         self._batch = next(self._batches)
         self._losses: Counter[str] = Counter()
-        self._saved = (schema.as_json(self._offsets), schema.as_json(self._open))
+        self._saved = (schema.as_json(self.offsets), schema.as_json(self._open))
+
+    def reload(self, loaded_before: dict[str, int]) -> None:
+        """Take in what an earlier database had, apart, so that nobody counts it as new."""
+        for name, end in loaded_before.items():
+            if end <= self.offsets.get(name, 0):
+                continue
+            segment = self._folder / journal_format.JOURNAL_FOLDER / name
+            self._sizes[name] = min(end, _size(segment))
+            with suppress(FileNotFoundError), segment.open("rb") as file:
+                for _ in self._read(file, name, is_finished=False):
+                    if not self._batch.room():
+                        self._start_commit(is_reload=True)
+        self._start_commit(is_reload=True)
 
     def load(self, on_progress: OnProgress | None) -> None:
         # The order matters: every end that these segments wait for is written by now.
@@ -61,9 +82,9 @@ class _Loader:
         finished = set(filter(_is_finished, known))
         segments = journal_format.list_segments(self._folder)
         self._sizes = {segment.name: _size(segment) for segment in segments}
-        total = sum(max(0, size - self._offsets.get(name, 0)) for name, size in self._sizes.items())
+        total = sum(max(0, size - self.offsets.get(name, 0)) for name, size in self._sizes.items())
         report = on_progress if on_progress and total > _LONG_LOAD_BYTES else lambda *_: None
-        vanished = {*self._offsets, *(segment.name for segment in known)} - self._sizes.keys()
+        vanished = {*self.offsets, *(segment.name for segment in known)} - self._sizes.keys()
         done = 0
         for segment in segments:
             try:
@@ -91,7 +112,7 @@ class _Loader:
 
     def _read(self, file: BinaryIO, name: str, *, is_finished: bool) -> Iterator[int]:
         """Take in a segment's new lines, yielding the number of bytes after each block."""
-        offset, size = file.seek(self._offsets.get(name, 0)), self._sizes[name]
+        offset, size = file.seek(self.offsets.get(name, 0)), self._sizes[name]
         # Stopping at the size seen earlier keeps a busy writer from holding us for ever.
         while offset < size and (block := file.read(min(MAX_LINE_BYTES, size - offset))):
             *complete, rest = block.split(b"\n", self._batch.room())
@@ -108,11 +129,14 @@ class _Loader:
                 length = len(rest)
             else:
                 return  # Its writer is in the middle of this line.
-            offset = self._offsets[name] = file.seek(offset + length)
+            if self._forgotten:
+                segment = self._folder / journal_format.JOURNAL_FOLDER / name
+                blanking.blank(segment, offset, offset + length, self._forgotten.__contains__)
+            offset = self.offsets[name] = file.seek(offset + length)
             yield length
 
     def _take(self, block: list[bytes], segment: str, *, is_tail: bool = False) -> None:
-        still_open, parse = self._open, lines.parse
+        still_open, forgotten, parse = self._open, self._forgotten, lines.parse
         ended: list[CallRecord] = []
         for line in block:
             try:
@@ -123,7 +147,10 @@ class _Loader:
                 elif line.strip():
                     self._skip(line, segment)
                 continue
-            if type(entry) is Ended:
+            if forgotten and not isinstance(entry, Dropped) and entry.id in forgotten:
+                if type(entry) is Ended:
+                    still_open.pop(entry.id, None)
+            elif type(entry) is Ended:
                 still_open.pop(entry.id, None)
                 ended.append(entry)
             elif type(entry) is Started:
@@ -165,7 +192,7 @@ class _Loader:
         """The ends of calls open in a segment that was deleted may have gone with it."""
         for name in vanished:
             self._doubt_calls_that_outlived_their_segment(before=name)
-            self._offsets.pop(name, None)
+            self.offsets.pop(name, None)
         self._open = {key: call for key, call in self._open.items() if call.segment not in vanished}
 
     def _close_those_that_ended_first(self) -> None:
@@ -195,10 +222,11 @@ class _Loader:
                 ended.append(call.as_ended())
         self._batch.extend(ended)
 
-    def _start_commit(self) -> None:
-        state = (schema.as_json(self._offsets), schema.as_json(self._open))
+    def _start_commit(self, *, is_reload: bool = False) -> None:
+        state = (schema.as_json(self.offsets), schema.as_json(self._open))
         if state != self._saved:
             self._wait()
+            self._batch.is_reload = is_reload
             self._committing = self._background.submit(
                 _commit, self._database, self._batch, self._losses, *state
             )
@@ -212,7 +240,7 @@ class _Loader:
         for segment in finished:
             with suppress(OSError):  # Its offset is kept, so it is only tried again.
                 segment.unlink(missing_ok=True)
-                self._offsets.pop(segment.name, None)
+                self.offsets.pop(segment.name, None)
                 journal_format.lossy_marker(segment).unlink(missing_ok=True)
 
 

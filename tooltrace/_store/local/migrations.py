@@ -22,7 +22,8 @@ STEPS = {
     2: _add_columns(
         *("model", "mcp_server", "mcp_client", "environment", "host"),
         *("output_tokens", "duration_inferred"),
-    ),
+    )
+    + f";{schema.CREATE_UPKEEP}",
 }
 VERSION = max(STEPS)
 

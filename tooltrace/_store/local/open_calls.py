@@ -21,6 +21,8 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
     in_doubt: bool = False
     # The latest attempt that ended while the call stayed open.
     attempt: Started | None = None
+    # It was erased while it ran, so whatever else is written of it must go too.
+    is_forgotten: bool = False
 
     def note(self, event: CallEvent) -> None:
         self.failed_attempts += event.kind == "failed_attempt"

@@ -1,18 +1,19 @@
 """The local database's tables."""
 
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
 from duckdb import DuckDBPyConnection
 
+from tooltrace._clock import utc_now
 from tooltrace._model.record import DEFAULT_OBJECTIVE, FIELDS
 
 _SQL_TYPES = {
     bool: "BOOLEAN",
     int: "BIGINT",
     float: "DOUBLE",
-    datetime: "TIMESTAMP",
+    FIELDS["started_at"].type: "TIMESTAMP",
     tuple[str, ...]: "VARCHAR[]",
 }
 TYPES = {name: _SQL_TYPES.get(field.type, "VARCHAR") for name, field in FIELDS.items()}
@@ -34,6 +35,12 @@ _COMPRESSION = {
 }
 COLUMNS = {name: f'"{name}" {TYPES[name]} {_COMPRESSION.get(name, "")}' for name in TYPES}
 
+# One row: when calls last expired and were last forgotten, and whether a release that remembered no
+# retention was evidently given a longer one than the default.
+CREATE_UPKEEP = """CREATE TABLE upkeep AS SELECT
+    CAST(NULL AS TIMESTAMP) AS expired_at, CAST(NULL AS TIMESTAMP) AS forgotten_at,
+    coalesce(max(loaded_at) > min(loaded_at) + INTERVAL 31 DAY, false) AS was_kept_longer
+FROM calls"""
 # `calls` has no key: an index on ids would have to fit in memory, and would slow every load.
 CREATE = f"""
 CREATE TABLE calls ({", ".join(COLUMNS.values())}, load_sequence BIGINT, loaded_at TIMESTAMP);
@@ -41,13 +48,14 @@ CREATE TABLE segments (name VARCHAR, loaded_bytes BIGINT);
 CREATE TABLE open_calls (id VARCHAR, state VARCHAR);
 CREATE TABLE losses (loaded_at TIMESTAMP, reported BIGINT, unexplained BIGINT, bad_lines BIGINT);
 CREATE TABLE last_load AS SELECT CAST(0 AS BIGINT) AS load_sequence;
+{CREATE_UPKEEP}
 """
 ID_LIST = """(SELECT unnest(from_json($ids, '["VARCHAR"]')))"""
 
 
 def now() -> datetime:
     """The time as the tables hold it: naive UTC, because zoned columns would need pytz."""
-    return datetime.now(UTC).replace(tzinfo=None)
+    return utc_now().replace(tzinfo=None)
 
 
 def as_json(value: object) -> str:

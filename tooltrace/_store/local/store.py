@@ -3,18 +3,36 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 
-import duckdb
-
 from tooltrace._errors import InputError
+from tooltrace._guard import warn_once
 from tooltrace._model import journal_format
 from tooltrace._model.record import CallRecord
 from tooltrace._store.dialect import DuckDBDialect
-from tooltrace._store.interface import Dropped, OnProgress, Row, RunningCall, Session, Store
-from tooltrace._store.local import database, lines, loader, open_calls, retention, schema
-from tooltrace._store.local.batch import Batch, remove_leftovers
+from tooltrace._store.interface import (
+    Dropped,
+    OnProgress,
+    Params,
+    Row,
+    RunningCall,
+    Session,
+    Store,
+    bound_by,
+)
+from tooltrace._store.local import (
+    database,
+    erasing,
+    failures,
+    lines,
+    loader,
+    open_calls,
+    retention,
+    schema,
+)
+from tooltrace._store.local.batch import Batch
 
 _CHUNK_ROWS = 2048
 
@@ -27,7 +45,7 @@ class LocalStore(Store):
         return str(self.folder)
 
     @contextmanager
-    def session(self, on_progress: OnProgress | None = None) -> Iterator[Session]:
+    def session(self, on_progress: OnProgress | None = None) -> Iterator["LocalSession"]:
         # A thread that opens a session inside another shares it, or it would wait for itself.
         key = (threading.get_ident(), self.folder.resolve())
         session = _sessions.get(key) or LocalSession(self.folder, on_progress)
@@ -52,19 +70,22 @@ class LocalSession(Session):
         self._on_progress = on_progress
         self._retention = retention.configured_period()
         self._resources = ExitStack()
-        with self._explaining_failures():
+        with failures.explained(self._folder):
             self._is_on_disk = database.exists(folder)
             if self._is_on_disk:
                 self._open()
             else:
                 self._database = self._resources.enter_context(closing(database.empty()))
+                if (folder / journal_format.MANIFEST).exists():
+                    retention.remember(folder, self._retention)
 
     def close(self) -> None:
-        with self._explaining_failures():
+        with failures.explained(self._folder):
             self._resources.close()
 
     def running(self) -> list[RunningCall]:
-        calls = open_calls.read(self._database).values()
+        with failures.explained(self._folder):
+            calls = open_calls.read(self._database).values()
         running = [call.as_running() for call in calls if call.is_running]
         return sorted(running, key=lambda call: (call.started.started_at, call.started.id))
 
@@ -80,14 +101,14 @@ class LocalSession(Session):
         return super().hash_keys() + ([manifest.hash_key] if manifest else [])
 
     def cursor(self) -> int:
-        return schema.last_sequence(self._database)
+        return int(self.query("SELECT load_sequence FROM last_load")[0][0])
 
     def add(self, records: Iterable[CallRecord]) -> int:
         checked: Iterator[CallRecord] = map(_checked, records)
         if (first := next(checked, None)) is None:
             return 0
         checked = chain([first], checked)
-        with self._explaining_failures():
+        with failures.explained(self._folder):
             if not self._is_on_disk:
                 journal_format.create_store(self._folder)
                 self._open()
@@ -97,9 +118,9 @@ class LocalSession(Session):
         with database.little_memory(self._database), closing(self._database.cursor()) as writer:
             writer.begin()
             while (batch := self._next_batch(checked)).ids:
-                with self._explaining_failures():
+                with failures.explained(self._folder):
                     added += batch.insert(writer, trust_start_times=False)
-            with self._explaining_failures():
+            with failures.explained(self._folder):
                 writer.commit()
         return added
 
@@ -107,35 +128,68 @@ class LocalSession(Session):
         batch = Batch(self._folder / database.FOLDER)
         # Reading the caller's records can fail too, and that is no fault of the store.
         while chunk := list(islice(records, min(_CHUNK_ROWS, batch.room()))):
-            with self._explaining_failures():
+            with failures.explained(self._folder):
                 batch.extend(chunk)
         return batch
 
+    def forgettable(self, where: str, params: Params) -> int:
+        """Return how many calls `forget` would erase, those still running included."""
+        selection = erasing.Selection(where, bound_by(where, params))
+        [(ended,)] = self.query(f"SELECT count(*) FROM calls WHERE {where}", params)
+        with failures.explained(self._folder):
+            return int(ended) + len(erasing.unended(self._database, self._folder, selection))
+
+    def forget(self, where: str, params: Params) -> None:
+        """Erase the matching calls from every file. What is left of earlier ones goes too."""
+        if not self._is_on_disk:
+            return
+        selection = erasing.Selection(where, bound_by(where, params))
+        with failures.explained(self._folder):
+            erasing.erase(self._database, self._folder, selection, "forgotten")
+            self._database = database.connect(self._folder)
+            self._load()  # A call that was running may have written more meanwhile.
+
+    def forgotten_at(self) -> datetime | None:
+        """Return when `forget` last ran."""
+        moment: datetime | None = self.query("SELECT forgotten_at FROM upkeep")[0][0]
+        return moment
+
     def _open(self) -> None:
         with ExitStack() as resources:
-            connection = resources.enter_context(database.opened(self._folder))
-            remove_leftovers(self._folder / database.FOLDER)
-            with database.little_memory(connection):
-                loader.load(connection, self._folder, self._on_progress)
+            resources.enter_context(database.locked(self._folder))
+            self._database = database.connect(self._folder)
+            # Erasing replaces the connection.
+            resources.callback(lambda: self._database.close())
+            self._load()
             # After loading: a late start must still find its end, or it would pass for a death.
-            retention.expire(connection, self._retention)
-            self._database = connection
+            if cutoff := retention.due(self._database, self._folder, self._retention):
+                self._expire(cutoff)
             self._resources.push(resources.pop_all())
+
+    def _load(self) -> None:
+        with database.little_memory(self._database):
+            loader.load(self._database, self._folder, self._on_progress)
+
+    def _expire(self, cutoff: datetime) -> None:
+        expired = erasing.Selection("loaded_at < $cutoff", {"cutoff": cutoff})
+        try:
+            with closing(self._database), failures.explained(self._folder):
+                erasing.erase(self._database, self._folder, expired, "expired")
+        except InputError as error:
+            # With no room for a copy the store must still be read, and must stop growing.
+            self._database = database.connect(self._folder)
+            self._database.execute(f"DELETE FROM calls WHERE {expired.where}", expired.values)
+            self._database.execute("UPDATE upkeep SET expired_at = ?", [schema.now()])
+            warn_once("expiry", f"the text of expired calls stays on disk for now: {error}")
+        else:
+            self._database = database.connect(self._folder)
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
         # A cursor of its own, so that other queries can run while this one is being read.
-        with self._explaining_failures(), closing(self._database.cursor()) as reader:
+        with failures.explained(self._folder), closing(self._database.cursor()) as reader:
             reader.execute(sql, values)
             while rows := reader.fetchmany(_CHUNK_ROWS):
                 yield from rows
-
-    @contextmanager
-    def _explaining_failures(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, duckdb.OperationalError, duckdb.FatalException) as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"cannot use the store {self._folder}: {cause}") from None
 
 
 _sessions: dict[tuple[int, Path], LocalSession] = {}

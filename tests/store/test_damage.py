@@ -1,0 +1,123 @@
+"""A store that cannot be read says why in one line, and can be put right."""
+
+import asyncio
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from prometheus_client import generate_latest
+
+import tooltrace
+from support.otlp import samples, stored, total
+from support.processes import run_cli, run_python
+from support.stores import fill_store, make_record
+from tooltrace._errors import InputError
+from tooltrace._intake.destination import local_store
+from tooltrace._services.serve import server
+from tooltrace._services.serve.service import Service
+
+DATABASE = "database/calls.v1.duckdb"
+work = tooltrace.traced(lambda key: key, name="work")
+
+
+def overwrite(path, at, data=b"\xa5" * 64):
+    with path.open("r+b") as file:
+        file.seek(at)
+        file.write(data)
+
+
+def test_overwritten_bytes_anywhere_are_harmless_or_named_as_damage(store):
+    calls = [make_record() for _ in range(100)]
+    fill_store(store, calls)
+    expected, intact, refusals = stored(store), (store / DATABASE).read_bytes(), set()
+    for at in (0, 100, 4096, 8192, *range(12_400, len(intact), 2**18)):
+        (store / DATABASE).write_bytes(intact)
+        overwrite(store / DATABASE, at)
+        try:
+            found = stored(store)
+        except InputError as error:
+            refusals.add(str(error))
+        else:
+            assert found == expected
+    [refusal] = refusals
+    assert f"damaged. Move {store / DATABASE} aside" in refusal
+
+
+def test_serve_recovers_once_the_file_is_moved_aside_and_counts_no_call_twice(store, tmp_path):
+    def counted():
+        return total(samples(generate_latest(service.metrics(for_prometheus=False)).decode()))
+
+    for key in range(100):
+        work(key)
+    service = Service(local_store(store))
+    overwrite(store / DATABASE, 100)
+    [line] = run_cli("report", expect=2).stderr.splitlines()
+    work(100)
+    assert counted() == 100
+    Path(re.search("Move (.*) aside", line)[1]).rename(tmp_path / "damaged")
+    assert (counted(), len(stored(store))) == (101, 101)
+    work(101)
+    assert counted() == 102
+    (store / "totals.json").unlink()
+    service = Service(local_store(store))
+    assert counted() == 102
+
+
+def test_no_fault_ends_serve_s_refreshing(store, monkeypatch, warnings_logged):
+    tries = []
+
+    def fail():
+        tries.append(1)
+        raise RuntimeError
+
+    async def serve_for_three_tries():
+        application = server._application(service, None)
+        async with application.router.lifespan_context(application), asyncio.timeout(30):
+            while len(tries) < 3:
+                await asyncio.sleep(0.01)
+
+    service = Service(local_store(store))
+    monkeypatch.setattr(service, "refresh", fail)
+    monkeypatch.setattr(server, "_REFRESH_SECONDS", 0)
+    asyncio.run(serve_for_three_tries())
+    assert "RuntimeError" in warnings_logged.pop()
+
+
+def test_a_newer_duckdb_s_database_is_named_and_left_untouched(store):
+    fill_store(store, [make_record()])
+    stored(store)
+    overwrite(store / DATABASE, 12, (5000).to_bytes(8, "little"))
+    # The header's checksum, as DuckDB makes it, so that the file is sound but for its version.
+    header, checksum = (store / DATABASE).read_bytes()[8:4096], 5381
+    for at in range(0, len(header), 8):
+        checksum ^= int.from_bytes(header[at : at + 8], "little") * 0xBF58476D1CE4E5B9 % 2**64
+    overwrite(store / DATABASE, 0, checksum.to_bytes(8, "little"))
+    work(1)
+    before = {path: path.read_bytes() for path in store.rglob("*.*")}
+    [line] = run_cli("report", expect=2).stderr.splitlines()
+    assert "a newer DuckDB" in line
+    assert {path: path.read_bytes() for path in store.rglob("*.*")} == before
+
+
+@pytest.mark.parametrize("text", [b"", b"\0" * 90, b'{"format": 1, "hash_k', b"\xff", b"[]"])
+def test_a_damaged_manifest_stops_no_writer_and_no_reader(store, text, warnings_logged):
+    fill_store(store, [make_record()])
+    (store / "store.json").write_bytes(text)
+    assert len(stored(store)) == 1
+    with tooltrace.conversation("bob@example.com"):
+        work(1)
+    assert len(tooltrace.read().calls(conversation="bob@example.com")) == 1
+    assert (store / "store.json.damaged").read_bytes() == text
+    assert ["damaged" in message for message in warnings_logged] == [True]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes")
+def test_a_path_that_is_not_utf8_is_one_line_and_its_calls_are_kept(tmp_path):
+    env = {"TOOLTRACE_STORE": os.fsdecode(bytes(tmp_path) + b"/caf\xe9")}
+    run_python("import tooltrace; tooltrace.traced(lambda: 1, name='job')()", env=env)
+    for command in (["report"], ["serve", "--port", "0"], ["import", "-"]):
+        [line] = run_cli(*command, env=env, expect=2, input="").stderr.splitlines()
+        assert "caf\\xe9, whose path is not UTF-8" in line
+    assert len(stored(Path(env["TOOLTRACE_STORE"]).rename(tmp_path / "renamed"))) == 1

@@ -1,0 +1,45 @@
+"""Erases lines from a segment that its writer may still have open.
+
+They are overwritten with spaces where they lie. A writer of any release only appends, so it notices
+nothing, and no other line or offset moves.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tooltrace._model.journal_format import head_of
+
+
+def ids_in(segment: Path, end: int) -> set[str]:
+    """Return the calls that the segment tells of before the offset `end`."""
+    with suppress(FileNotFoundError), segment.open("rb") as file:
+        heads = (head_of(line) for _, line in _lines(file, 0, end))
+        return {head.id for head in heads if head and head.id is not None}
+    return set()
+
+
+def blank(segment: Path, start: int, end: int, goes: Callable[[str], bool]) -> None:
+    """Erase the lines of the calls whose id `goes`, and damaged lines, which may be theirs."""
+    with suppress(FileNotFoundError), segment.open("r+b") as file:
+        doomed = [
+            (offset, len(line.removesuffix(b"\n")))
+            for offset, line in _lines(file, start, end)
+            if line.strip()
+            and ((head := head_of(line)) is None or (head.id is not None and goes(head.id)))
+        ]
+        for offset, length in doomed:
+            file.seek(offset)
+            file.write(b" " * length)
+        if doomed:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _lines(file: BinaryIO, offset: int, end: int) -> Iterator[tuple[int, bytes]]:
+    file.seek(offset)
+    while offset < end and (line := file.readline(end - offset)):
+        yield offset, line
+        offset += len(line)

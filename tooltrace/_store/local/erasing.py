@@ -1,0 +1,95 @@
+"""Takes calls out of every file of the store.
+
+Deleted rows stay in DuckDB's file, so the others are copied to a new one, which takes its place.
+That comes last: until then the calls can still be found, and erasing again finishes the job.
+"""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from tooltrace._model import journal_format, loaded_offsets
+from tooltrace._store.local import blanking, database, open_calls, retention, schema
+from tooltrace._store.local.batch import Batch
+from tooltrace._store.local.open_calls import OpenCall
+
+_COPIED_WHOLE = ("segments", "losses", "last_load", "upkeep")
+_OWN_FILES = (
+    *(journal_format.MANIFEST, loaded_offsets.FILE, retention.FILE, "totals.json"),
+    *("journal/*.jsonl", "journal/*.lossy", "database/lock", "database/queue"),
+    *(f"database/{database.FILE}", f"database/{database.FILE}.wal", "database/version.v*.duckdb"),
+)
+
+
+class Selection(NamedTuple):
+    """A condition on `calls`, and exactly the values that it binds."""
+
+    where: str
+    values: dict[str, object]
+
+    def others(self) -> str:
+        return f"NOT coalesce({self.where}, false)"
+
+
+def unended(connection: DuckDBPyConnection, folder: Path, selection: Selection) -> set[str]:
+    """Return the calls still open that match, as far as is known of them."""
+    known = [call.as_ended() for call in open_calls.read(connection).values() if call.started]
+    if not known:
+        return set()
+    batch = Batch(folder / database.FOLDER)
+    batch.extend(known)
+    with closing(database.empty()) as scratch:
+        batch.insert(scratch, trust_start_times=False)
+        found = scratch.execute(f"SELECT id FROM calls WHERE {selection.where}", selection.values)
+        return {call_id for (call_id,) in found.fetchall()}
+
+
+def erase(
+    connection: DuckDBPyConnection,
+    folder: Path,
+    selection: Selection,
+    cause: Literal["expired", "forgotten"],
+) -> None:
+    """Erase the selected calls from a store that has just been loaded, and close `connection`."""
+    still_open = open_calls.read(connection)
+    if cause == "forgotten":
+        for call_id in unended(connection, folder, selection):
+            still_open[call_id] = OpenCall(still_open[call_id].segment, is_forgotten=True)
+    running = {call_id for call_id, call in still_open.items() if not call.is_forgotten}
+    _blank_journal(connection, folder, selection, running)
+    with database.replacement(connection, folder) as new:
+        connection.execute(
+            f"INSERT INTO {new}.calls BY NAME SELECT * FROM calls WHERE {selection.others()}",
+            selection.values,
+        )
+        for table in _COPIED_WHOLE:
+            connection.execute(f"DELETE FROM {new}.{table}")
+            connection.execute(f"INSERT INTO {new}.{table} SELECT * FROM {table}")
+        schema.replace_rows(connection, f"{new}.open_calls", schema.as_json(still_open))
+        connection.execute(f"UPDATE {new}.upkeep SET {cause}_at = ?", [schema.now()])
+
+
+def foreign_files(folder: Path) -> list[Path]:
+    """Return what else lies in the store, such as a copy of the database. It is never changed."""
+    own = {path for pattern in _OWN_FILES for path in folder.glob(pattern)}
+    parts = [folder, folder / journal_format.JOURNAL_FOLDER, folder / database.FOLDER]
+    return sorted({path for part in parts for path in part.glob("*")} - own - set(parts))
+
+
+def _blank_journal(
+    connection: DuckDBPyConnection, folder: Path, selection: Selection, running: set[str]
+) -> None:
+    offsets = {
+        folder / journal_format.JOURNAL_FOLDER / name: offset
+        for name, offset in connection.execute("FROM segments").fetchall()
+    }
+    told_of = set().union(*(blanking.ids_in(segment, end) for segment, end in offsets.items()))
+    stored = connection.execute(
+        f"SELECT id FROM calls WHERE id IN {schema.ID_LIST} AND {selection.others()}",
+        selection.values | {"ids": schema.as_json(told_of)},
+    )
+    kept = running | {call_id for (call_id,) in stored.fetchall()}
+    for segment, end in offsets.items():
+        blanking.blank(segment, 0, end, lambda call_id: call_id not in kept)

@@ -1,0 +1,42 @@
+"""Says in one line why a local store cannot be used, and what to do about it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from tooltrace._errors import InputError
+from tooltrace._store.local import database
+
+# DuckDB's classes do not tell these apart, and differ between its releases.
+_TOO_NEW = re.compile(r"(?i)newer (version of )?DuckDB|read a database file with .*version")
+_DAMAGE = re.compile(
+    r"(?i)corrupt|checksum|not a valid DuckDB|could not read (enough|all)|serializ|replaying WAL"
+)
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.ProgrammingError:
+        raise  # The fault is in our SQL.
+    except (OSError, duckdb.Error) as error:
+        raise InputError(f"cannot use the store {folder}: {_cause(error, folder)}") from None
+
+
+def _cause(error: Exception, folder: Path) -> str:
+    text = str(error).replace(str(folder), "")
+    if _TOO_NEW.search(text):
+        return (
+            f"a newer DuckDB than this one, {duckdb.__version__}, wrote its database. That is left "
+            "untouched, and programs can still record: upgrade duckdb to read it"
+        )
+    if _DAMAGE.search(text):
+        return (
+            f"its database is damaged. Move {folder / database.FOLDER / database.FILE} aside, to "
+            "another folder, and a new one will start from what is still in the journal"
+        )
+    return str(error).partition("\n")[0]
