@@ -64,6 +64,7 @@ FLAGS = {
     "serve": "--host --port --store",
     "mcp": "--store",
     "import": "--store",
+    "forget": "--conversation --service --since --store --tool --until --where --yes",
     "grafana": "",
     "doctor": "--store",
     "check": "--ignore --json --snapshot --strict --update",

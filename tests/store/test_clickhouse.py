@@ -341,3 +341,21 @@ def test_released_views_are_read_and_the_script_upgrades_them(fleet):
         fleet.add_view("released")
     send(tool="after", model="m-2", output_tokens=0)
     assert found() == [("expired_as_a_span", None, None), ("before", "m-1", 7), ("after", "m-2", 0)]
+
+
+def test_forget_prints_the_statements_that_erase_from_every_table(fleet):
+    fleet.create("erased")
+    fleet.add_view("erased")
+    ids = ("plain", "x') OR 1 --\\", "北京")
+    going = [make_record(id=name, attributes={"customer": "Zebediah"}) for name in ids]
+    export([*going, kept := make_record()], fleet.otlp_endpoint("erased"))
+    # As when the rows have a shorter life than the spans.
+    fleet.execute("DELETE FROM tooltrace_call_rows WHERE id = 'plain'", "erased")
+    done = run_cli("forget", "--store", fleet.url("erased"), "--where", "customer=Zebediah")
+    assert "erase 3 calls" in done.stderr
+    assert "Zebediah" not in done.stdout
+    assert len(read(fleet.url("erased")).calls()) == 3
+    for statement in done.stdout.splitlines():
+        fleet.execute(statement)
+    assert [call.id for call in read(fleet.url("erased")).calls()] == [kept.id]
+    assert fleet.execute("SELECT count() FROM otel_traces", "erased").strip() == "1"

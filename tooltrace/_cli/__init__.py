@@ -17,6 +17,7 @@ _MODULES = {
     "serve": "serve",
     "mcp": "mcp",
     "import": "import_files",
+    "forget": "forget",
     "grafana": "grafana",
     "check": "check",
     "replay": "replay",
