@@ -94,6 +94,11 @@ PLANTED = {
         calls("t", 41, risk="read", arguments_hash="a", output_hash="o", duration_seconds=0.5),
         {"repeated_calls": 40, "saved_seconds": 20},
     ),
+    "same_output": (
+        calls("t", 60, between=(0, 0.5))
+        + calls("t", 30, between=(0.5, 1), output_hash="o", output_preview="Back soon"),
+        {"result": "Back soon", "different_arguments": 30},
+    ),
     "stuck": (
         calls("t", 70) + calls("t", 30, seed=1, outcome="cancelled"),
         {"cancelled_calls": 30, "running_calls": 0},

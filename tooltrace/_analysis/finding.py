@@ -8,6 +8,7 @@ import msgspec
 Kind = Literal[
     "regression",
     "failing",
+    "same_output",
     "stuck",
     "repeated_write",
     "bad_argument",

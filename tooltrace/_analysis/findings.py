@@ -16,6 +16,7 @@ from tooltrace._analysis.detectors import (
     regression,
     repeats,
     retries,
+    same_output,
     stuck,
 )
 from tooltrace._analysis.detectors.survey import Survey
@@ -32,7 +33,7 @@ LARGE_OUTPUT_CHARS = 10_000
 EXPLAINED_SHARE = 2 / 3
 
 # Each of these can raise a high finding, or one that covers a high one.
-_URGENT = (regression, failing, stuck, mistakes, repeats)
+_URGENT = (regression, failing, same_output, stuck, mistakes, repeats)
 _DETECTORS = (*_URGENT, loops, retries, outputs)
 
 
@@ -44,12 +45,13 @@ def findings(
     now: datetime | None = None,
     large_output_chars: int = LARGE_OUTPUT_CHARS,
     only_urgent: bool = False,
+    is_repeated: bool = False,
 ) -> list[Finding]:
     """Return what is wrong in the scope: the most severe first, and what is muted last.
 
     Pass what `measure` gives for the scope as `rows` if you have it, which saves reading the calls
     again. With `now`, the answer is as it would have been at that time. `only_urgent` may leave
-    out findings that are not high.
+    out findings that are not high. `is_repeated` asks for more proof, as one who looks often must.
     """
     if not isinstance(large_output_chars, int) or not 0 < large_output_chars < 2**53:
         raise InputError(
@@ -59,7 +61,7 @@ def findings(
     scope, now = scope.as_of(now), now or datetime.now(UTC)
     if rows is None or scope.tool is not None:
         rows = measure(session, scope.replace(tool=None), compare=False)
-    survey = Survey(session, scope, rows, large_output_chars, now)
+    survey = Survey(session, scope, rows, large_output_chars, now, is_repeated)
     by_tool = defaultdict(list)
     for detector in _URGENT if only_urgent else _DETECTORS:
         for finding in detector.find(survey):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tooltrace._analysis.detectors import steps
 from tooltrace._analysis.detectors.steps import Measure, Series, Step, Sums
-from tooltrace._analysis.detectors.survey import REPEATED_LOOKS, Survey, each_of
+from tooltrace._analysis.detectors.survey import Survey, each_of
 from tooltrace._analysis.detectors.tails import Tail, tails
 from tooltrace._analysis.detectors.timeline import TICK, Bucket, Grid, timelines
 from tooltrace._analysis.health import ToolHealth, ToolKey, failures, judged
@@ -147,7 +147,7 @@ def _later_spell(
     """Return the latest spell if it came after the clearest one, and else that."""
     times, sums = zip(*_call_by_call(coarse, tail), strict=True)
     measure = _errors(survey.tools[key])
-    found = Series(sums, measure, lambda c: survey.is_credible(c * REPEATED_LOOKS)).last_step()
+    found = Series(sums, measure, partial(survey.is_credible, is_repeated=True)).last_step()
     if found is None:
         return clearest
     level_from, step = found
@@ -187,7 +187,7 @@ def _unbroken_run(survey: Survey, key: ToolKey, grid: Grid, tail: Tail) -> Spell
     before, during = Sums(judged(row) - length, failures(row) - length), Sums(length, length)
     if length < UNBROKEN_FAILURES or not 0 <= before.total < before.calls:
         return None
-    if not survey.is_credible(steps.chance_of_rates(during, before) * REPEATED_LOOKS):
+    if not survey.is_credible(steps.chance_of_rates(during, before), is_repeated=True):
         return None
     start = run[0].at
     return Spell(start, None, grid.until, before, during, _near(start, grid), has_retries=True)

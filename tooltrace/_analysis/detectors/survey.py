@@ -15,7 +15,8 @@ from tooltrace._store import Session
 
 # The chance that one test raises a false alarm for any tool, were all of them right at its limit.
 FALSE_ALARM_CHANCE = 0.005
-# A test of the latest calls meets new luck at every look, so it is this much stricter.
+# A test of the latest calls meets new luck at every look, and so does each test in a watcher.
+# Those are this much stricter.
 REPEATED_LOOKS = 1_000
 # Fewer calls than this never show a rate to be bad.
 MIN_CALLS = 3
@@ -43,12 +44,14 @@ class Survey:
         rows: list[ToolHealth],
         large_output_chars: int,
         now: datetime,
+        is_repeated: bool = False,
     ) -> None:
         """`rows` ignores the scope's tool, so that a tool is judged the same alone as in a list."""
         self.session = session
         self.scope = scope
         self.rows = rows
         self.now = now
+        self._is_repeated = is_repeated
         self.large_output_chars = large_output_chars
         self.real_tools = [row for row in rows if row.tool != UNKNOWN_TOOL]
         self.tools = {
@@ -58,9 +61,10 @@ class Survey:
         }
         self._tested_tools = max(1, sum(row.calls >= MIN_CALLS for row in self.real_tools))
 
-    def is_credible(self, chance: float) -> bool:
+    def is_credible(self, chance: float, *, is_repeated: bool = False) -> bool:
         """Say whether luck is no explanation, given how many tools had the chance to be unlucky."""
-        return chance * self._tested_tools < FALSE_ALARM_CHANCE
+        looks = REPEATED_LOOKS if is_repeated or self._is_repeated else 1
+        return chance * self._tested_tools * looks < FALSE_ALARM_CHANCE
 
     def is_credibly_over(self, hits: int, trials: int, rate: float) -> bool:
         return hits >= MIN_CALLS and self.is_credible(chance_of_at_least(hits, trials, rate))

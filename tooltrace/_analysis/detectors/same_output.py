@@ -1,0 +1,169 @@
+"""Tools whose results used to vary, and are now all one: an outage in words that no rule knows."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from tooltrace._analysis.detectors.survey import Survey, Wanted, calls_of, example_ids, timestamp
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.health import ToolKey
+from tooltrace._analysis.sql import within
+from tooltrace._analysis.wording import moment, quoted
+from tooltrace._config.file_lines import tool_lines
+
+# The one result went to this many different arguments, and as many calls came before it.
+MIN_ARGUMENTS = 10
+MIN_EARLIER_RESULTS = 5
+# One call in this many may still get another result, as from a replica that works.
+STRAY_EVERY = 5
+# Results come in streaks, so a repeat is taken to be at least this likely, and likelier still
+# for a result that the tool gave before, such as "no matches".
+NEW_REPEAT_CHANCE = 0.3
+KNOWN_REPEAT_CHANCE = 0.75
+
+# A cache goes on giving the old results.
+_ANSWERED = "outcome = 'ok' AND output_hash IS NOT NULL AND NOT coalesce(cache_hit, false)"
+_LATEST_FIRST = "PARTITION BY service, tool ORDER BY started_at DESC, id DESC"
+# What a preview has in place of the result's own text.
+_ALTERED = re.compile(r"\[REDACTED\]|…|\\(?:u\w{4}|.)|\n")
+_NOT_PROSE = re.compile(rf"{_ALTERED.pattern}|<[^>]*>|[^\w ,.!?'，。！？-]")
+# A shorter phrase would be found in good results too.
+_MIN_PHRASE_BYTES = 8
+_MAX_PHRASE_CHARS = 60
+
+
+class _Streak(NamedTuple):
+    since: datetime
+    calls: int
+    repeats: int
+    arguments: int
+    earlier_calls: int
+    earlier_repeats: int
+    earlier_results: int
+    preview: str | None
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    wanted = _with_starts(survey, _once_varied(survey, _repeating(survey)))
+    streaks = {key: own for key, own in _streaks(survey, wanted) if _is_outage(survey, own)}
+    latest = survey.latest(
+        {key: wanted[key] for key in streaks}, f"{_ANSWERED} AND output_hash = repeated"
+    )
+    for key, streak in streaks.items():
+        phrase = _phrase(streak.preview or "")
+        lines = tool_lines(key[1], error=[phrase]) if phrase else None
+        result = f": {quoted(streak.preview)}" if streak.preview else ", which is empty"
+        yield Finding(
+            kind="same_output",
+            severity="high",
+            service=key[0],
+            tool=key[1],
+            summary=f"Its results used to vary, but since {moment(streak.since)}, "
+            f"{streak.repeats:,} of {streak.calls:,} calls with {streak.arguments:,} different "
+            f"arguments got one result{result}. They count as successes.",
+            evidence={
+                "started_at": timestamp(streak.since),
+                "calls": streak.calls,
+                "same_results": streak.repeats,
+                "different_arguments": streak.arguments,
+                "calls_before": streak.earlier_calls,
+                "different_results_before": streak.earlier_results,
+                "result": streak.preview,
+                "config_lines": lines,
+            },
+            advice=f"Check the service or data behind it. {_how_to_count_it(lines)}",
+            examples=example_ids(latest[key]),
+        )
+
+
+def _repeating(survey: Survey) -> Wanted:
+    """Return the tools whose latest calls nearly all got one result, with that result's hash."""
+    tools = {tool for (_, tool), row in survey.tools.items() if row.calls >= 2 * MIN_ARGUMENTS}
+    if not tools:
+        return {}
+    where, params = within(survey.session, survey.recent)
+    sql = f"""
+        SELECT service, tool, output_hash FROM (
+            SELECT service, tool, output_hash, row_number() OVER ({_LATEST_FIRST}) AS recency
+            FROM calls WHERE {where} AND {_ANSWERED} AND tool IN $tools
+        ) AS ranked WHERE recency <= {MIN_ARGUMENTS} GROUP BY service, tool, output_hash
+        HAVING count(*) >= {MIN_ARGUMENTS - MIN_ARGUMENTS // STRAY_EVERY}"""
+    rows = survey.session.query(sql, params | {"tools": tools})
+    return {row[:2]: {"repeated": row[2]} for row in rows if row[:2] in survey.tools}
+
+
+def _once_varied(survey: Survey, wanted: Wanted) -> Wanted:
+    """Drop the tools that always say the same, before anything costly is asked about them."""
+    if not wanted:
+        return {}
+    source, params = calls_of(survey.session, survey.scope, wanted)
+    sql = f"""
+        SELECT service, tool FROM {source} AND {_ANSWERED} AND output_hash <> repeated
+        GROUP BY service, tool HAVING count(*) >= {MIN_EARLIER_RESULTS}"""
+    return {key: wanted[key] for key in survey.session.query(sql, params)}
+
+
+def _with_starts(survey: Survey, wanted: Wanted) -> Wanted:
+    """Going back in time, a streak starts where its repeats most outweigh the other results."""
+    if not wanted:
+        return {}
+    source, params = calls_of(survey.session, survey.scope, wanted)
+    # The last term gives a tie to the later start, in both stores.
+    sql = f"""
+        SELECT service, tool, {survey.session.dialect.arg_max("started_at", "score")} FROM (
+            SELECT service, tool, started_at,
+                sum(CASE WHEN output_hash = repeated THEN 1 ELSE {1 - STRAY_EVERY} END)
+                    OVER ({_LATEST_FIRST} ROWS UNBOUNDED PRECEDING)
+                - row_number() OVER ({_LATEST_FIRST}) / 1e9 AS score
+            FROM {source} AND {_ANSWERED}
+        ) AS scored GROUP BY service, tool"""
+    rows = survey.session.query(sql, params)
+    return {row[:2]: {**wanted[row[:2]], "streak_start": row[2]} for row in rows}
+
+
+def _streaks(survey: Survey, wanted: Wanted) -> Iterator[tuple[ToolKey, _Streak]]:
+    if not wanted:
+        return
+    source, params = calls_of(survey.session, survey.scope, wanted)
+    during, before = "started_at >= streak_start", "started_at < streak_start"
+    same = "output_hash = repeated"
+    sql = f"""
+        SELECT service, tool, min(streak_start),
+            count(*) FILTER (WHERE {during}), count(*) FILTER (WHERE {during} AND {same}),
+            count(DISTINCT arguments_hash) FILTER (WHERE {during} AND {same}),
+            count(*) FILTER (WHERE {before}), count(*) FILTER (WHERE {before} AND {same}),
+            count(DISTINCT output_hash) FILTER (WHERE {before}),
+            {survey.session.dialect.arg_max("output_preview", "started_at", same)}
+        FROM {source} AND {_ANSWERED} GROUP BY service, tool"""
+    for service, tool, *figures in survey.session.query(sql, params):
+        yield (service, tool), _Streak(*figures)
+
+
+def _is_outage(survey: Survey, streak: _Streak) -> bool:
+    if (
+        min(streak.arguments, streak.earlier_calls) < MIN_ARGUMENTS
+        or streak.earlier_results < MIN_EARLIER_RESULTS
+        or streak.earlier_repeats > streak.earlier_calls / 2
+    ):
+        return False
+    usual = KNOWN_REPEAT_CHANCE if streak.earlier_repeats else NEW_REPEAT_CHANCE
+    # Asking the same again proves nothing, so only different arguments count.
+    others = (streak.calls - streak.repeats) * streak.arguments // streak.repeats
+    return survey.is_credibly_over(streak.arguments, streak.arguments + others, usual)
+
+
+def _phrase(preview: str) -> str | None:
+    """Return text to know the result by: its longest sentence, or else its longest stretch."""
+    for breaks, least in ((_NOT_PROSE, 2 * _MIN_PHRASE_BYTES), (_ALTERED, _MIN_PHRASE_BYTES)):
+        longest: str = max(map(str.strip, breaks.split(preview)), key=len)
+        if len(longest.encode()) >= least:
+            return longest[:_MAX_PHRASE_CHARS].rstrip()
+    return None
+
+
+def _how_to_count_it(lines: str | None) -> str:
+    if lines is None:
+        return "If this result is a failure, have the tool raise an error in its place."
+    table, rule = lines.splitlines()
+    return f"To count this result as a failure, put {rule} under {table} in tooltrace.toml."
