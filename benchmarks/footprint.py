@@ -51,7 +51,7 @@ def measure(source, **settings):
     with tempfile.TemporaryDirectory() as store:
         env = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "TOOLTRACE_"))}
         env.pop("PYTHONDONTWRITEBYTECODE", None)
-        env |= {"TOOLTRACE_STORE": store, **settings}
+        env |= {"TOOLTRACE_STORE": store, "TOOLTRACE_CONFIG": "off", **settings}
         done = subprocess.run(
             [sys.executable, "-c", source], env=env, capture_output=True, check=True
         )

@@ -47,6 +47,7 @@ def start(name, store):
     # Without the caller's settings, no contender can export to a real service.
     settings = ("OTEL_", "TOOLTRACE_", "LANGSMITH_", "LANGCHAIN_", "LANGFUSE_")
     env = {key: value for key, value in os.environ.items() if not key.startswith(settings)}
+    env["TOOLTRACE_CONFIG"] = "off"
     name, _, commit = name.partition("@")
     if commit:
         env["PYTHONPATH"] = store = str(Path(store, commit))

@@ -61,6 +61,20 @@ def test_imported_spans(config_file, store, tmp_path):
     check(stored(store))
 
 
+def test_a_call_that_two_tracers_saw_is_corrected_if_either_has_the_text(
+    config_file, store, tmp_path
+):
+    config_file(FILE)
+    exports = []
+    for start, (outside, inside) in enumerate([("no rows", "failed"), ("failed", "no rows")]):
+        outer = tool_span("sql", error=outside, start=start * 10)
+        inner = tool_span("sql", error=inside, start=start * 10, seconds=0.4, parent=outer)
+        exports += [export(outer, scope="one"), export(inner, scope="other")]
+    (tmp_path / "spans.json").write_text("\n".join(map(json.dumps, exports)))
+    run_cli("import", tmp_path / "spans.json")
+    assert [call.outcome for call in stored(store)] == ["ok", "ok"]
+
+
 def test_imported_records(config_file, store, tmp_path):
     config_file(FILE)
 

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tooltrace._analysis import finding
 from tooltrace._config import NO_FILE, load_file, mute_lines, tool_lines
 from tooltrace._config.file import NO_RULES, Mute, ToolRules
 from tooltrace._config.file_parsing import MUTE_KEYS, TOOL_KEYS, parse
@@ -57,6 +58,16 @@ def test_the_last_match_wins_for_each_key_and_the_strictest_for_privacy():
     assert parsed(SAMPLE).rules_for("reader") is NO_RULES
 
 
+def test_a_reason_may_have_several_lines_and_any_emoji():
+    text = '[[mute]]\nkind = "loop"\nreason = """\nIt polls\n  👩\u200d💻\n"""'
+    assert parsed(text).mutes[0].reason == "It polls 👩\u200d💻"
+
+
+def test_every_kind_of_finding_can_be_muted():
+    for kind in finding.KINDS:
+        assert not parsed(mute_lines(kind=kind, reason="Known")).mistakes
+
+
 def test_every_key_has_a_parser():
     assert set(TOOL_KEYS) == set(ToolRules._fields)
     assert set(MUTE_KEYS) == set(Mute._fields)
@@ -79,6 +90,7 @@ def test_a_mute_holds_for_what_it_names_until_its_last_day():
     [
         "\ufeff" + SAMPLE,
         SAMPLE.replace("\n", "\r\n"),
+        SAMPLE.replace("0.9", '"0.9"'),
         SAMPLE.replace("2027-01-31", '"2027-01-31"'),
         SAMPLE.replace("2027-01-31", "2027-01-31T18:00:00Z"),
         SAMPLE.replace('["path"]', '"path"').replace("= false", '= "no"'),
@@ -117,7 +129,15 @@ def test_other_ways_to_save_or_type_it_mean_the_same(saved):
         ('[[mute]]\nkind = "failng"\nreason = "a"', "Did you mean failing?"),
         ('[[mute]]\ntool = "a"\nuntil = "01/02/2027"\nreason = "a"', "until in [[mute]] number 1"),
         ("[tools.a]\n[tools.a]", "Put a tool's keys in one table"),
-        ("\nservice = hunter2", "not valid TOML: Invalid value (at line 2"),
+        ("\nservice = hunter2", "service is not valid TOML: Invalid value (at line 2"),
+        ("[tools.a]\np95_objective = 2s", "p95_objective is not valid TOML"),
+        ("[tools.a]\nerror = [closed]\n", "Put text in quotes"),
+        ("[tools.a]\nrecord = False", "in lower case"),
+        ("[tools.a]\nerror = [“closed”]", "Use straight quotes"),
+        ('[tools.a]\nerror = ["C:\\Windows"]', "in single quotes"),
+        ('[tools.a]\nok = ["a"]\nok = ["b"]', "Give each key once"),
+        ("[tools.read_*]", 'in quotes: [tools."read_*"]'),
+        ('service =\u00a0"a"', "special space"),
         ("a = " + "[" * 5000, "not valid TOML"),
     ],
     ids=lambda text: text[:30],

@@ -22,7 +22,7 @@ LISTS = """
     invalid_args = ["No Such  Column"]
     denied = ["read-only mode"]
     timeout = ["gave up"]
-    error = ["try later", "gave up", "服务繁忙", 'table "users" is locked']
+    error = ["try later", "gave up", "服务繁忙", "fermé", 'table "users" is locked']
 """
 FILLER = "a row\n" * 5000
 
@@ -51,6 +51,7 @@ def call(answer, name="sql_query", **options):
         ("Error: no rows, try later", "ok", "config"),
         (LookupError("no rows"), "ok", "config"),
         (TimeoutError("no such column: timeout"), "invalid_args", "config"),
+        ("FERME\u0301", "error", "config"),
         ("we gave up", "timeout", "config"),
         ("in read-only mode", "denied", "config"),
         ("Error: disk full", "error", "error_label"),
@@ -92,6 +93,14 @@ def test_retries_are_linked_by_the_corrected_verdict(config_file, outputs):
             call(answer)
     first, second, third = outputs.records()
     assert (second.retry_of, third.retry_of) == (first.id, None)
+
+
+def test_a_generators_first_and_last_items_are_looked_at(config_file, outputs):
+    config_file(LISTS)
+    stream = tooltrace.traced(name="sql_rows")(lambda items: (yield from items))
+    for items in ([FILLER, "try later"], ["try later", FILLER], [FILLER, "try later", FILLER]):
+        list(stream(items))
+    assert [outcome for _, outcome in outputs.outcomes()] == ["error", "error", "ok"]
 
 
 def test_code_outranks_the_file(config_file, outputs):

@@ -129,6 +129,7 @@ def test_a_stdio_servers_calls_reach_the_readers_and_nothing_reaches_stdout(
     script.write_text(SERVER.format(library))
     # The setting is bad on purpose, so that there is a warning to misplace.
     env = {"TOOLTRACE_STORE": str(store), "TOOLTRACE_METRICS_PORT": "many"}
+    env["TOOLTRACE_CONFIG"] = "off"
     endpoint = f"http://127.0.0.1:{port}"
     env |= {"TOOLTRACE_OTLP_ENDPOINT": endpoint, "FASTMCP_CHECK_FOR_UPDATES": "off"}
     command = ["-c", '"$0" "$1" | tee "$2"', sys.executable, str(script), str(wire)]

@@ -9,6 +9,7 @@ from datetime import date, datetime
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from tooltrace._config import parsers
 from tooltrace._config.file import LISTED, ConfigFile, Mute
@@ -42,10 +43,11 @@ def _names(value: object) -> tuple[object, ...]:
 
 
 def _number(most: float, expected: str) -> _Parser:
-    def parse(value: Any) -> float:
-        if type(value) not in (int, float) or not 0 <= value <= most:
-            raise ValueError(f"a number {expected}, without quotes")
-        return float(value)
+    def parse(value: object) -> float:
+        with suppress(ValueError):
+            if 0 <= (number := float(str(value))) <= most:
+                return number
+        raise ValueError(f"a number {expected}")
 
     return parse
 
@@ -74,7 +76,9 @@ def _one_of(choices: tuple[str, ...]) -> _Parser:
 
 
 def _sentence(value: object) -> str:
-    return parsers.text(" ".join(value.split()) if isinstance(value, str) else value)
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("non-empty text")
+    return " ".join(normalize("NFC", value).split())
 
 
 def _label(value: object) -> str:
@@ -114,16 +118,26 @@ _HOMES = {
     "under [tools.NAME]": TOOL_KEYS,
     "under [[mute]]": MUTE_KEYS,
 }
+# Each is looked for in the parser's message, a line break, and the line at fault.
+_SYNTAX_HINTS = (
+    (r"^Cannot declare", ". Put a tool's keys in one table"),
+    (r"^Cannot overwrite", ". Give each key once"),
+    (r"^Unescaped|^Invalid hex", ". Put text that has a backslash in single quotes"),
+    (r"\n\s*\[tools\.[^\"']", '. Put a glob or an unusual name in quotes: [tools."read_*"]'),
+    (r"\n[^\"']*[“”‘’]", ". Use straight quotes"),
+    (r"\n[^\"']*[\u00a0\u3000]", ". It has a special space: type a plain one"),
+    (r"\n.*=\s*(?:True|False)\b", ". Write true and false in lower case"),
+    (r"\n\s*\w+\s*=\s*\[?\s*[\w.]*[^\W\d]", ". Put text in quotes"),
+)
 
 
 def parse(path: Path, content: bytes) -> ConfigFile:
     try:
-        document = tomllib.loads(content.decode("utf-8-sig"))
+        document = tomllib.loads(text := content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         return ConfigFile(path, mistakes=(f"{path} is not UTF-8 text: save it as UTF-8",))
     except (ValueError, RecursionError) as error:
-        hint = ". Put a tool's keys in one table" if str(error).startswith("Cannot declare") else ""
-        return ConfigFile(path, mistakes=(f"{path} is not valid TOML: {error!s:.200}{hint}",))
+        return ConfigFile(path, mistakes=(f"{path}: {_why_not_toml(str(error), text)}",))
     checker = _Checker()
     tools, mutes = document.pop("tools", {}), document.pop("mute", [])
     settings = checker.table(document, SETTING_KEYS, "{}", also=("tools", "mute"))
@@ -190,6 +204,17 @@ class _Checker:
             else:
                 mutes.append(Mute(**keys))
         return tuple(mutes)
+
+
+def _why_not_toml(error: str, text: str) -> str:
+    """Add the key and the likely cause to the parser's message, which has only a position."""
+    lines, number = text.rstrip().split("\n"), re.search(r"at line (\d+)", error)
+    line = lines[min(int(number[1]), len(lines)) - 1] if number else lines[-1]
+    first_word = re.match(r"\s*(\w*)", line, re.ASCII)
+    key = first_word[1] if first_word else ""
+    is_known = any(key in keys for keys in _HOMES.values())
+    hints = (hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, f"{error}\n{line}"))
+    return f"{f'{key} is ' * is_known}not valid TOML: {error:.200}{next(hints, '')}"
 
 
 def _why_unknown(key: str, value: object, valid: list[str]) -> str:

@@ -7,6 +7,7 @@ import msgspec
 
 from tooltrace._intake.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, VAGUE_TYPES, Received
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
+from tooltrace._rules.outcomes.corrections import CONFIG_RULE
 
 # How many calls of one tool in one trace are compared, on each side of a span's start.
 _NEIGHBOURS = 50
@@ -70,6 +71,8 @@ def without_echoes(
 
 def _says_more(inner: CallRecord, outer: CallRecord) -> bool:
     """An outer tracer often misses a failure that was handed back as a result, or its cause."""
+    if CONFIG_RULE in (inner.outcome_rule, outer.outcome_rule):
+        return outer.outcome_rule != CONFIG_RULE
     is_vague = outer.outcome is Outcome.ERROR and outer.error_type in VAGUE_TYPES
     return outer.outcome is Outcome.OK or (is_vague and inner.outcome in FAILURES)
 

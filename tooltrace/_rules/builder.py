@@ -139,7 +139,9 @@ class RecordBuilder(SecretKeeper):
 
     def take_head(self, head: str, chars: int) -> None:
         """Take the start of a result that came in pieces, and the length of them all."""
+        last_piece = self.ends[1]
         self.take_result(head)
+        self.ends = self.ends[0], last_piece
         if self.output is not None and chars != len(head):
             self.output = Output(chars, estimate_tokens(head, chars), self.output.preview)
 

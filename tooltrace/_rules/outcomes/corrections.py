@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from unicodedata import normalize
 
 from tooltrace._config.file import LISTED, NO_RULES, ToolRules
 from tooltrace._config.file_lines import tool_lines
@@ -126,7 +127,7 @@ def _listed(outcome: Outcome, phrase: str, before: Verdict, head: str) -> Verdic
 
 
 def _folded(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(normalize("NFC", text).casefold().split())
 
 
 _folded_phrase = lru_cache(1024)(_folded)
