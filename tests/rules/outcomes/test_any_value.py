@@ -14,13 +14,14 @@ from tooltrace._model.record import FAILURES
 from tooltrace._rules import outcomes
 from tooltrace._rules.outcomes import SUCCESS, judge_result, results, text_rules
 from tooltrace._rules.outcomes.cues import Cues
-from tooltrace._rules.outcomes.field_rules import RULE_KEYS
+from tooltrace._rules.outcomes.field_rules import BODY_KEYS, RULE_KEYS
 
 PIECES = st.sampled_from(
     [
         *("Error", "error", "failed", "Failed to x", "timed out", "not found", "KeyError", "File"),
         *("Exit code", "exited with code", "command", "The", "0", "1", "Wall time", "Unable to x"),
         *("错误", "失败", "超时", "请求", "❌", "\ud800", "\x1b[0m", '"ok"', "'error'", "False"),
+        *("Command: ", "$ ", "<title>", "</title>", "502", "Bad Gateway", "Output:", "truncated"),
         *" \n:.,{}[]()<>\"'\\",
         *(": ", " ", " "),
     ]
@@ -30,7 +31,7 @@ VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-2, 600) | st.just(10**30) | st.just(0.5) | TEXT,
     lambda inner: (
         st.lists(inner, max_size=2)
-        | st.dictionaries(st.sampled_from([*sorted(RULE_KEYS), "content", "message"]), inner)
+        | st.dictionaries(st.sampled_from([*sorted(RULE_KEYS | BODY_KEYS), "content"]), inner)
     ),
     max_leaves=6,
 )
@@ -105,7 +106,7 @@ def an_example(items, random):
 
 def test_whatever_a_rule_matches_has_a_cue():
     random, matched = Random(1), 0
-    for pattern in chain(*text_rules._OPENINGS.values(), *text_rules._SHORT_REPLIES.values()):
+    for pattern in chain(*text_rules.OPENINGS.values(), *text_rules.SHORT_REPLIES.values()):
         parsed = re._parser.parse(pattern)
         examples = (an_example(parsed, random) for _ in range(300))
         for text in filter(re.compile(pattern).match, examples):

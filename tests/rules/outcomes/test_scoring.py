@@ -39,7 +39,7 @@ def test_a_false_alarm_on_a_file_fails_the_command(tmp_path):
 
 
 def test_the_docs_list_every_rule():
-    rules = {*text_rules._OPENINGS, *text_rules._SHORT_REPLIES}
+    rules = {*text_rules.OPENINGS, *text_rules.SHORT_REPLIES}
     rules |= {rule for _, rule in exceptions._CLASSES.values()}
     for path in (ROOT / "tooltrace" / "_rules" / "outcomes").glob("*.py"):
         rules.update(

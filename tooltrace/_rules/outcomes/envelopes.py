@@ -21,6 +21,7 @@ _MCP_KEYS = frozenset(
     {"content", "isError", "is_error", "structuredContent", "structured_content"}
     | {"meta", "_meta", "resultType"}
 )
+_STATUS_RESULT_KEYS = _MCP_KEYS | {"status", "toolUseId", "tool_use_id"}
 _MAX_ITEMS = 32
 _MAX_BLOCKS = 1000
 
@@ -86,6 +87,19 @@ def opened(result: object) -> Opened | None:
         return None
     structured = envelope.get("structured_content", envelope.get("structuredContent"))
     return Opened(_is_flagged(envelope), envelope.get("content"), structured)
+
+
+def opened_with_status(fields: dict[Any, Any]) -> Opened | None:
+    """Open a result in the shape of Bedrock and Strands, where `success` means nothing raised."""
+    content = fields.get("content")
+    if type(content) is not list or not content or not fields.keys() <= _STATUS_RESULT_KEYS:
+        return None
+    if fields.get("status", "success") not in ("success", "error"):
+        return None
+    block = content[0]
+    if type(block) is not dict or not block.keys() <= {"type", "text", "json"}:
+        return None
+    return Opened(_is_flagged(fields), block.get("text", block.get("json")), None)
 
 
 @lru_cache(maxsize=512)

@@ -3,9 +3,10 @@
 from enum import Enum
 from typing import Any
 
-from tooltrace._model.record import Outcome
+from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._rules.content.attributes import stored
 from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.outcomes import validation
 from tooltrace._rules.outcomes.envelopes import first_text
 from tooltrace._rules.outcomes.reasons import explain, outcome_of
 from tooltrace._rules.outcomes.shell import judge_exit
@@ -15,7 +16,9 @@ from tooltrace._rules.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, SUCCE
 _EXIT_KEYS = ("returncode", "return_code", "returnCode", "exit_code", "exitCode", "exit_status")
 _ERROR_KEYS = ("error", "Error", "error_message", "errorMessage", "error_msg", "err", "错误")
 _CODE_KEYS = ("errcode", "error_code", "errorCode")
-_MESSAGE_KEYS = ("message", "msg", "errmsg", "detail", "reason", "error_description", "stderr")
+_MESSAGE_KEYS = (
+    *("message", "Message", "msg", "errmsg", "detail", "reason", "error_description", "stderr"),
+)
 _TYPE_KEYS = ("error_type", "errorType", *_CODE_KEYS, "code")
 _KEYS_BY_ROLE = {
     "flag": ("isError", "is_error"),
@@ -31,6 +34,13 @@ _KEYS_BY_ROLE = {
 }
 _ROLES = {key: role for role, keys in _KEYS_BY_ROLE.items() for key in keys}
 RULE_KEYS = frozenset(_ROLES)
+
+# An API's error body has only these. With any other field, a message is about some data.
+BODY_MESSAGE_KEYS = frozenset({"message", "Message", "detail", "fault"})
+BODY_KEYS = BODY_MESSAGE_KEYS | (
+    {"description", "code", "type", "__type", "errors", "hint"}
+    | {"details", "documentation_url", "request_id", "requestId", "trace_id", "traceId"}
+)
 
 _GOOD = frozenset({"ok", "success", "succeeded", "true", "成功"})
 _NO_ERROR = _GOOD | {"", "none", "(none)", "null", "nil", "false", "no error", "n/a", "0", "无"}
@@ -83,7 +93,22 @@ def judge_fields(fields: dict[Any, Any]) -> Verdict:
     # A ticket with the status `open` may well have a message about an error.
     if type(code) is int or word in _REFUSED or (word and word.isdecimal()):
         return _judge_message(fields, code)
-    return SUCCESS
+    return judge_body(fields) if fields.keys() <= BODY_KEYS else SUCCESS
+
+
+def judge_body(fields: dict[Any, Any]) -> Verdict:
+    """Judge a structure that is only a message, by the rules for text."""
+    detail, fault = fields.get("detail"), fields.get("fault")
+    if type(detail) is list and (problems := validation.problems_in_entries(detail)):
+        message, names = validation.summary_of(problems), validation.fields_of(problems)
+        return Verdict(Outcome.INVALID_ARGS, "message_field", "http_422", message, names)
+    if type(fault) is dict and (message := _text(fault, ("faultstring",))):
+        return explain("message_field", message)
+    verdict = judge_text(_text(fields, _MESSAGE_KEYS))
+    if verdict.outcome not in FAILURES:
+        return SUCCESS
+    error_type = _as_error_type(fields.get("code")) or verdict.error_type
+    return verdict._replace(rule="message_field", error_type=error_type)
 
 
 def _judge_message(fields: dict[Any, Any], code: object) -> Verdict:

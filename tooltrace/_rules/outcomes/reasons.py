@@ -25,17 +25,49 @@ REFUSAL = (
     r"|this \w{1,20} command contains multiple operations\. the following parts? requires? approval"
     r"|\w{1,20} (?:to|in|from) '[^\n]{1,200}' was blocked\. for security"
     r"|access to \S{1,200} is blocked by the \.\w{1,20}ignore"
-    r"|command substitution [^\n]{0,40}is not allowed|operation cancelled\] reason: user"
+    r"|command substitution [^\n]{0,40}is not allowed"
+    r"|operation cancelled\] (?:reason: )?user (?:denied|did not allow|rejected)"
     r"|(?:(?:tool|call|command|action|operation|request|exec|execution|patch|permission) ){0,2}"
     r"(?:was )?(?:denied|rejected|blocked|refused) by (?:the |a )?"
     r"(?:user|(?:security |safety )?policy)(?:[:.,;!]| ?\(|$)"
     r"|(?:安全|策略)(?:拒绝|拦截)[:：]|用户已?拒绝了?(?:执行|[该此本]次?(?:操作|调用)|工具|[:：。]|$)"
     r"|(?:操作|命令|调用)?已?被(?:用户|安全策略|策略)(?:拒绝|拦截|阻止)"
 )
+# An order or a booking that its user cancelled is data.
+_WORK = r"(?:the )?(?:command|operation|execution|tool(?: call| use| execution)?) (?:was )?"
 INTERRUPTION = (
-    r"(?:request )?(?:interrupted|aborted) by user"
-    r"|tool (?:call|execution) (?:was )?(?:cancell?ed|aborted)"
-    r"(?! (?:because|due|after))"
+    rf"(?:request |{_WORK})?(?:interrupted|aborted) by (?:the )?user\b"
+    rf"|{_WORK}(?:cancell?ed|stopped) by (?:the )?user\b"
+    r"|(?:the )?user (?:cancell?ed|interrupted|aborted|stopped) (?:the |this )?"
+    r"(?:tool|command|operation|execution)\b"
+    r"|tool (?:call|execution) (?:was )?(?:cancell?ed|aborted)(?! (?:because|due|after))"
+    r"|operation cancelled\](?![^\n]{0,80}(?:timeout|timed out|denied|did not allow|rejected))"
+    r"|command was aborted before completion"
+    # Its agent stopped it, because of another call or message.
+    r"|sibling tool call (?:errored|failed)|cancelled: parallel tool call "
+    r"|tool call \S{1,100} with id \S{1,100} (?:was cancelled|did not complete) - "
+)
+# The call itself was refused, in words that no result opens with.
+BAD_CALL = (
+    r"(?:tool )?(?:arguments?|parameters?|params|args) validation (?:error|failed)"
+    r"(?:[:.!]| for | in tool| - |\s*(?:\n|$))"
+    r"|received tool input did not match expected schema|failed to deserialize parameters"
+    r"|invalid (?:arguments|input|parameters) for tool |validating \"arguments\": "
+    r"|tool call \S{1,100} with id \S{1,100} could not be executed - arguments "
+)
+# A query that the model wrote is its argument. Each line is one database's wording.
+BAD_QUERY = (
+    r"no such (?:column|table|function): |near \"[^\n]{0,80}\": syntax error|unrecognized token: "
+    r"|ambiguous column name|table \S{1,80} has (?:no column named|\d{1,4} columns but)"
+    r"|syntax error at (?:or near|end of input)|column reference \S{1,80} is ambiguous"
+    r"|(?:column|relation) (?:\"[^\n\"]{1,130}\"|\w{1,64}\.\w{1,64})"
+    r"(?: of relation \S{1,80})? does not exist"
+    r"|you have an error in your sql syntax|unknown column '[^\n']{1,130}' in '"
+    r"|table '\w{1,64}\.\w{1,64}' doesn't exist"
+    r"|incorrect syntax near |invalid (?:column|object) name '"
+    r"|ora-009\d\d: |sql compilation error|unrecognized name: \S{1,80} at \["
+    r"|binder error: |catalog error: [\w ]{1,30} with name \S{1,80} does not exist"
+    r"|db::exception: (?:syntax error|unknown (?:expression |table expression )?identifier)"
 )
 _NO_SUCH_TOOL = (
     r"tool:? (?:\S{1,100} )?(?:(?:is |was )?not found|does not exist|disabled$)"
@@ -46,26 +78,33 @@ _BAD_ARGUMENTS = (
     r"|(?:^\W{0,8}|error\W{1,4})(?:invalid|missing required|missing|unexpected) "
     r"(?:tool |input |`\w{1,40}` )?(?:argument|param(?:eter)?)s?\b"
     r"|invalid json input|failed to parse (?:function|tool) arguments|mcp error -32602"
+    rf"|{BAD_CALL}|(?:^|\W)(?:{BAD_QUERY})|sqlite3\.operationalerror\) incomplete input"
     r"|parameter `\w{1,40}` is required|^params\S{0,60} must "
     r"|参数(?:校验|验证)失败|参数(?:错误|无效|不合法)"
     r"|缺少必[需要填]的?参数|无效的?参数"
 )
 _TIMEOUT = (
     r"timed[ _-]?out|deadline[ _]?exceeded|timeout ?(?:error|exception|expired|exceeded)"
-    r"|(?:connect|connection|read|request|gateway|execution|command|operation)[ _]?timeout\b"
+    r"|(?:connect|connection|read|request|gateway|execution|command|operation)[ _]?time-?out\b"
     r"(?! (?:must|is|should|value|param))"
     r"|timeout (?:after|while|waiting|reached|occurred|(?:of )?\d{1,9} ?m?s exceeded)"
     r"|(?:^|: )timeout(?:\W{0,3}$|: )|because it took more than|no new output after"
     r"|超时(?!时间|参数|设置|值)"
 )
 _timeout = lazy(_TIMEOUT)
+# A column, key, option or file may well be called `timeout`.
+_name = lazy(
+    r"(?:(?:no such|unknown|unrecognized|undefined|missing)(?: \w{1,20}){1,3}"
+    r"|not found|not exist): \S+"
+    r"|(?:column|table|field|key|keyerror|attribute|option|argument|parameter|property|name|named"
+    r"|file|directory|open|near|reading):? [`'\"][^\s`'\"]{1,200}"
+)
 _REASONS = (
     (Outcome.UNKNOWN_TOOL, lazy(rf"{_LABEL}(?:{UNKNOWN_TOOL}|{_NO_SUCH_TOOL})", 0)),
     (Outcome.DENIED, lazy(rf"{_LABEL}(?:{REFUSAL})", 0)),
     (Outcome.CANCELLED, lazy(rf"{_LABEL}(?:{INTERRUPTION})", 0)),
     (Outcome.PAUSED, lazy(rf"{_LABEL}(?<=mcp error -32042: )", 0)),
     (Outcome.INVALID_ARGS, lazy(_BAD_ARGUMENTS)),
-    (Outcome.TIMEOUT, _timeout),
 )
 # These say that the body ran, so a validation error in them is the tool's own.
 _from_the_body = lazy(
@@ -77,8 +116,10 @@ _NAMED_TYPES = (
     ("{}", lazy(rf"\b({CLASS_NAME})(?:[:()\]]|$)")),
     ("{}", lazy(r"\b(E(?!RROR|XCEPTION)[A-Z]{3,12}): ")),
     ("http_{}", lazy(r"(?i)\b(?:http(?: error| status)?|status(?: code)?):? ([45]\d\d)\b")),
+    ("http_500", lazy(r"(?i)^(internal server error)\b")),
     ("code_{}", lazy(r"(?i)(?:\bcode|\berrno|mcp error|错误码)[:：=]? ?(-?\d{1,5})\b")),
 )
+_bad_query = lazy(BAD_QUERY)
 _bare_label = lazy(r"(?i)\W{0,8}(?:observation|result|(?:tool_use_)?error|错误)\W{0,8}\n", 0)
 
 
@@ -98,7 +139,7 @@ def explain(
     if outcome is Outcome.INVALID_ARGS:
         if problems := validation.problems_in_text(message):
             fields, message = validation.fields_of(problems), validation.summary_of(problems)
-        else:
+        elif not _bad_query().search(reason.lower()):
             message = message.partition(" with kwargs ")[0]
             fields = validation.fields_in_prose(message)
     return Verdict(outcome, rule, error_type, validation.without_inputs(message) or None, fields)
@@ -111,11 +152,12 @@ def outcome_of(reason: str) -> Outcome:
             outcome is Outcome.INVALID_ARGS and _from_the_body().search(reason)
         ):
             return outcome
-    return Outcome.ERROR
+    return Outcome.TIMEOUT if reports_timeout(reason) else Outcome.ERROR
 
 
 def reports_timeout(text: str) -> bool:
-    return _timeout().search(_reason_in(text).lower()) is not None
+    reason = _reason_in(text).lower()
+    return bool(_timeout().search(reason) and _timeout().search(_name().sub("", reason)))
 
 
 def _reason_in(message: str) -> str:

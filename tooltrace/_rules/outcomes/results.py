@@ -9,7 +9,13 @@ from tooltrace._rules.content.attributes import stored
 from tooltrace._rules.content.lazy_pattern import lazy
 from tooltrace._rules.outcomes import envelopes
 from tooltrace._rules.outcomes.exceptions import judge_exception
-from tooltrace._rules.outcomes.field_rules import RULE_KEYS, judge_fields
+from tooltrace._rules.outcomes.field_rules import (
+    BODY_KEYS,
+    BODY_MESSAGE_KEYS,
+    RULE_KEYS,
+    judge_body,
+    judge_fields,
+)
 from tooltrace._rules.outcomes.literals import Reader, first_string
 from tooltrace._rules.outcomes.reasons import explain
 from tooltrace._rules.outcomes.shell import judge_closing
@@ -19,10 +25,11 @@ from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, SUCCE
 _FLAG_RULE = "error_flag"
 _MAX_DEPTH = 8
 _MAX_FIELDS = 200
+_END_BYTES = 32_000
 _WRAPPER_KEYS = ("result", "output", "response", "content")
 _KEYS = RULE_KEYS.union(_WRAPPER_KEYS)
-_SCALARS = frozenset({type(None), bool, int, float, bytes})
-_reader = Reader(_KEYS)
+_SCALARS = frozenset({type(None), bool, int, float})
+_reader = Reader(_KEYS | BODY_MESSAGE_KEYS)
 # Some proxies pass on the `str` or `repr` of the MCP result that they got.
 _PRINTED_RESULT = ("meta=None ", "CallToolResult(", "root=CallToolResult(")
 _printed_flag = lazy(r"\b(?:isError|is_error)=True\b[^'\"]{0,40}(?:'\w{1,20}'\)?)?$")
@@ -75,6 +82,9 @@ def _judge(value: Any, depth: int) -> Verdict:
         return _judge_structure(value, depth)
     if cls in _SCALARS:
         return SUCCESS
+    if cls is bytes or cls is bytearray:
+        ends = value if len(value) <= 2 * _END_BYTES else value[:_END_BYTES] + value[-_END_BYTES:]
+        return _judge_string(ends.decode(errors="replace"), depth)
     if (parts := envelopes.opened(value)) is not None:
         return _judge_parts(parts, depth)
     if cls is list:
@@ -111,10 +121,12 @@ def _judge_string(text: str, depth: int) -> Verdict:
 def _judge_structure(fields: dict[Any, Any], depth: int) -> Verdict:
     keys = fields.keys()
     if keys.isdisjoint(_KEYS):
-        return SUCCESS
+        return judge_body(fields) if fields and keys <= BODY_KEYS else SUCCESS
     if keys.isdisjoint(_WRAPPER_KEYS):
         return judge_fields(fields)
     if (parts := envelopes.opened(fields)) is not None:
+        return _judge_parts(parts, depth)
+    if (parts := envelopes.opened_with_status(fields)) is not None:
         return _judge_parts(parts, depth)
     if (verdict := judge_fields(fields)) is not SUCCESS:
         return verdict

@@ -29,7 +29,13 @@ _named_in_prose = lazy(
     r"|(?:[Pp]arameter|[Aa]rgument|field) [`']([\w.]{1,64})[`']"
     r"|Invalid `(\w{1,64})` parameter"
     r"|at `\$\.([\w.]{1,64})"
+    r"|required (?:property|argument) [\"']([\w.]{1,64})[\"']|^params/(\w{1,64}) must "
+    r"|validating /properties/(\w{1,64})"
 )
+# zod, as the TypeScript MCP SDK has printed it: at the end of each line, or as JSON.
+_zod_path = lazy(r'(?m) at ([A-Za-z_$][\w$.\[\]-]{0,200})\r?$|"path": \[\s*("[^\]]{1,300})\]')
+_zod_step = lazy(r"(?<![\w$-])[A-Za-z_$][\w$-]*")
+_missing_properties = lazy(r"(?:missing|additional) properties:? \[([^\]\n]{1,500})")
 _missing_arguments = lazy(r"required (?:positional|keyword-only) arguments?: ([^\n]{1,500})")
 
 
@@ -60,6 +66,17 @@ def problems_in_schema_error(error: BaseException) -> list[Problem]:
     return [_problem(place, f"Input should match {keyword} {held['validator_value']!r:.200}")]
 
 
+def problems_in_entries(entries: list[Any]) -> list[Problem]:
+    """Return the problems of a pydantic error that was sent as JSON, as FastAPI sends it."""
+    return [
+        _problem([str(part) for part in place[1:] or place if type(part) is str], expected)
+        for entry in entries[:_MAX_PROBLEMS]
+        if type(entry) is dict
+        and type(place := entry.get("loc")) in (list, tuple)
+        and type(expected := entry.get("msg")) is str
+    ]
+
+
 def problems_in_text(text: str) -> list[Problem]:
     """Return the problems that pydantic or LangGraph wrote into a message."""
     if text.startswith("Error invoking tool"):
@@ -73,7 +90,12 @@ def problems_in_text(text: str) -> list[Problem]:
 
 
 def fields_in_prose(text: str) -> tuple[str, ...]:
-    """Return the fields that a sentence names, as Python, jsonschema and msgspec word it."""
+    """Return the fields that a sentence names, as the common validators word it."""
+    if ("nvalid arguments" in text or "→ at " in text) and (paths := _zod_path().findall(text)):
+        steps = (_zod_step().findall("".join(path)) for path in paths)
+        return _bounded(".".join(names)[:_MAX_FIELD_CHARS] for names in steps)
+    if missing := _missing_properties().search(text):
+        return _bounded(re.findall(r'"(\w{1,64})"', missing[1]))
     if missing := _missing_arguments().search(text):
         return _bounded(re.findall(r"'(\w+)'", missing[1]))
     return _bounded("".join(groups) for groups in _named_in_prose().findall(text))
