@@ -6,13 +6,14 @@ OLDEST_LANGCHAIN_CORE = $(shell sed -n 's/.*"langchain-core>=\([0-9.]*\),.*/\1/p
 FRAMEWORKS_VENV ?= .venv-frameworks
 
 SCHEMA = tests/prometheus/schema
+SERVERS = tests/integrations/servers
 
 .PHONY: demo test lint bench test-frameworks test-oldest
 
 demo: $(VENV)/.product
 	$(BIN)/tooltrace demo
 
-test: $(VENV)/.development $(SCHEMA)/node_modules
+test: $(VENV)/.development $(SCHEMA)/node_modules $(SERVERS)/node_modules
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 # The frameworks whose pins clash with those of `make test`, in an environment of their own.
@@ -40,9 +41,9 @@ test-oldest: $(BIN)/uv
 		"langgraph-checkpoint<4"
 	.venv-oldest/bin/pytest -q tests/integrations/langchain tests/registry/test_with_langchain.py
 
-# Grafana's schema. Without npm, the tests that need it say so.
-$(SCHEMA)/node_modules: $(SCHEMA)/package.json
-	if command -v npm >/dev/null; then npm install --silent --prefix $(SCHEMA); fi
+# Grafana's schema, and an MCP server in TypeScript. Without npm, the tests that need them say so.
+%/node_modules: %/package.json
+	if command -v npm >/dev/null; then npm install --silent --prefix $*; fi
 
 # uv installs these several times faster than pip.
 $(BIN)/uv:
