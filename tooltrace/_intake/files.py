@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tooltrace._errors import InputError
+from tooltrace._intake.density import TooDenseError, check_json
 
 MAX_EXPORT_BYTES = 64 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -27,7 +28,12 @@ class LineError(InputError):
 def parse_json(text: str | bytes) -> object:
     """The standard parser, since it takes the half emoji that JavaScript's cut strings end in."""
     try:
+        if isinstance(text, bytes):
+            text = text.decode(json.detect_encoding(text), "surrogatepass")
+        check_json(text)
         return json.loads(text)
+    except TooDenseError:
+        raise
     except (ValueError, RecursionError) as error:
         raise InputError(f"not valid JSON: {why_not_json(error)}") from None
 
@@ -71,7 +77,7 @@ def _values(name: str, text: TextIO) -> Iterator[tuple[int, object]]:
         try:
             value = parse_json(line.rstrip())
         except InputError as error:
-            if not is_first:
+            if not is_first or isinstance(error, TooDenseError):
                 raise LineError(name, number, error) from None
             document = line + text.read(MAX_EXPORT_BYTES)
             if len(document) > MAX_EXPORT_BYTES:
@@ -84,6 +90,10 @@ def _values(name: str, text: TextIO) -> Iterator[tuple[int, object]]:
 
 
 def _spread_values(name: str, document: str, first_line: int) -> Iterator[tuple[int, object]]:
+    try:
+        check_json(document)
+    except TooDenseError as error:
+        raise LineError(name, first_line, error) from None
     decode = json.JSONDecoder().raw_decode
     line, start, end = first_line, 0, 0
     while (blank := _blank(document, end)) and blank.end() < len(document):

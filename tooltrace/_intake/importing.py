@@ -64,6 +64,8 @@ def _calls_in(names: Sequence[str], screen: Screen, imported: Imported) -> Itera
                     raise LineError(name, line, error) from None
     except InputError as error:
         raise InputError(f"{error}. Nothing was imported") from None
+    except MemoryError:
+        raise InputError(f"there is too little memory for {name}. Nothing was imported") from None
 
 
 def _calls_of(value: object, screen: Screen, imported: Imported) -> list[Received]:

@@ -8,6 +8,7 @@ import msgspec
 
 from tooltrace import _config
 from tooltrace._errors import InputError
+from tooltrace._intake.density import check_field
 from tooltrace._intake.received import Received
 from tooltrace._model import journal_format
 from tooltrace._model.record import CallRecord
@@ -42,6 +43,7 @@ class Screen:
         except (msgspec.ValidationError, UnicodeError) as error:
             # The message can quote a value.
             raise InputError(self._blank.redactor.text(str(error), 200)) from None
+        check_field(record.arguments)
         if not (record.id and record.tool):
             raise InputError("its id or its tool is empty")
         return storable(self.builder().rebuild(record))

@@ -50,7 +50,10 @@ class Service:
         with self._decoding:
             with self._noting_trouble():
                 screen = Screen(self._store.folder)
-            converted = convert(read_spans(), screen)
+            try:
+                converted = convert(read_spans(), screen)
+            except MemoryError:
+                raise InputError("there is too little memory for this export") from None
         if wanted := screen.wanted(converted.calls):
             with self._session() as session:
                 store_calls(session, wanted)

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from itertools import islice
 
 from tooltrace._errors import InputError
+from tooltrace._intake.density import MAX_SPANS, TooDenseError
 from tooltrace._intake.formats.otlp import dialects, other_spans, own_spans
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.models import Models
 from tooltrace._intake.received import Converted, Received
 from tooltrace._intake.screen import Screen
 
-# More than fit in the largest export, unless they are nearly empty.
-MAX_SPANS = 500_000
 _MAX_ANCESTORS = 32
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 
@@ -19,7 +18,7 @@ _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 def convert(export: Iterable[Span], screen: Screen) -> Converted:
     spans = list(islice(export, MAX_SPANS + 1))
     if len(spans) > MAX_SPANS:
-        raise InputError(f"one export may hold at most {MAX_SPANS:,} spans")
+        raise TooDenseError(MAX_SPANS, "spans")
     by_id = {(span.trace_id, span.span_id): span for span in spans if span.span_id}
     models = Models(spans, lambda span: _ancestors(span, by_id))
     calls, rejections = [], []

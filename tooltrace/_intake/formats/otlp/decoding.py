@@ -10,6 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from tooltrace._errors import InputError
+from tooltrace._intake.density import TooDenseError, check_field, check_protobuf
 
 # The keys that hold spans in OTLP, in Tempo's two envelopes and in Jaeger's.
 ENVELOPE_KEYS = frozenset({"resourceSpans", "resource_spans", "batches", "trace", "result"})
@@ -55,8 +56,11 @@ class Span(NamedTuple):
 
 def spans_in_protobuf(data: bytes) -> Iterator[Span]:
     try:
+        check_protobuf(data, ExportTraceServiceRequest.DESCRIPTOR)
         request = ExportTraceServiceRequest.FromString(data)
-    except DecodeError:
+    except TooDenseError:
+        raise
+    except (DecodeError, ValueError, IndexError):
         raise InputError("the body is not an OTLP trace export in protobuf") from None
     for batch in request.resource_spans:
         resource = _protobuf_attributes(batch.resource.attributes)
@@ -92,7 +96,8 @@ def _protobuf_value(value: AnyValue) -> object:
         return [_protobuf_value(item) for item in value.array_value.values]
     if kind == "kvlist_value":
         return _protobuf_attributes(value.kvlist_value.values)
-    return getattr(value, kind) if kind else None
+    check_field(held := getattr(value, kind) if kind else None)
+    return held
 
 
 def _hex(identifier: bytes, size: int) -> str:
@@ -236,4 +241,5 @@ def _json_value(value: _Value | None) -> object:
         return [_json_value(item) for item in value.array_value.values or ()]
     if value.kvlist_value is not None:
         return _json_attributes(value.kvlist_value.values)
+    check_field(value.string_value)
     return next((held for held in msgspec.structs.astuple(value) if held is not None), None)
