@@ -54,9 +54,8 @@ class _ImportWatcher:
             return
         self._installed[framework] = None
         try:
-            if framework.is_for_installed_version():
-                hooks = self._installed[framework] = import_module(module)._hooks
-                hooks.install()
+            hooks = self._installed[framework] = import_module(module)._hooks
+            hooks.install()
         except Exception as error:
             reraise_interrupt(error)
             warn_of_version(framework.distribution, f"the integration failed: {error!r}")

@@ -57,3 +57,15 @@ def no_network():
     yield
     tried, _refused[:] = list(_refused), []
     assert not tried
+
+
+@pytest.fixture
+def host_traces(outputs, monkeypatch):
+    """Have the frameworks open their own spans, on the test's provider."""
+    from google.adk.flows.llm_flows.tools import _batch_executor
+    from google.adk.telemetry import tracing
+    from strands.telemetry.tracer import get_tracer
+
+    for holder in (tracing, _batch_executor, get_tracer()):
+        monkeypatch.setattr(holder, "tracer", outputs.provider.get_tracer("framework"))
+    return outputs.provider

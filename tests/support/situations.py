@@ -26,6 +26,9 @@ class Driver:
     means of trying a failed call three times.
     """
 
+    # Otherwise a tool is run with arguments of the wrong type.
+    checks_types = True
+
     def __init__(self, explicit=False, provider=None):
         self.explicit = explicit
         self.provider = provider

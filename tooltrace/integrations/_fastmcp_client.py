@@ -6,10 +6,10 @@ from tooltrace.integrations._mcp_client import record_unsent, sent_names
 from tooltrace.integrations._observing import setting
 from tooltrace.integrations._patcher import Hooks, Proceed
 
-_hooks = Hooks("fastmcp")
+_hooks = Hooks("fastmcp", used_by="fastmcp.client.client:Client.__aenter__")
 
 
-@_hooks.around("fastmcp.client.mixins.tools:ClientToolsMixin.call_tool_mcp")
+@_hooks.around("fastmcp.client.client:Client.call_tool_mcp")
 async def _around_sending(proceed: Proceed, name: str, arguments: object) -> Any:
     if not _hooks.everywhere:
         return await proceed()

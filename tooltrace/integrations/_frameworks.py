@@ -7,8 +7,6 @@ from typing import NamedTuple
 from tooltrace._errors import InputError
 from tooltrace._guard import warn_once
 
-_LATEST = 9999
-
 
 class Framework(NamedTuple):
     # As in `skip_integrations`.
@@ -22,27 +20,39 @@ class Framework(NamedTuple):
     trigger: str
     # One that tells it from a program's own module of that name.
     proof: str | None = None
-    # Where each generation of a framework has a module: the major versions that are this one's.
-    majors: range | None = None
 
     def versions(self) -> str:
         return " to ".join(dict.fromkeys(self.tested))
-
-    def is_for_installed_version(self) -> bool:
-        if self.majors is None:
-            return True
-        # A frozen program may have no metadata, and is taken to be recent.
-        major = (installed_version(self.distribution) or "").partition(".")[0]
-        return (int(major) if major.isdigit() else _LATEST) in self.majors
 
 
 FRAMEWORKS = (
     Framework(
         "langchain", "langchain", "langchain-core", ("1.1", "1.9"), "langchain_core.tools.base"
     ),
-    Framework("mcp", "mcp", "mcp", ("2.4", "2.4"), "mcp", "mcp.shared.exceptions"),
-    Framework("mcp", "_fastmcp_client", "fastmcp", ("4.2", "4.2"), "fastmcp.client.client"),
-    Framework("fastmcp", "fastmcp", "fastmcp", ("4.2", "4.2"), "fastmcp.server.server"),
+    Framework("mcp", "_mcp_sending", "mcp", ("1.30", "2.4"), "mcp", "mcp.shared.exceptions"),
+    Framework("mcp", "mcp", "mcp", ("1.30", "2.4"), "mcp", "mcp.shared.exceptions"),
+    Framework("mcp", "_fastmcp_client", "fastmcp", ("2.14", "4.2"), "fastmcp.client.client"),
+    Framework("fastmcp", "fastmcp", "fastmcp", ("2.14", "4.2"), "fastmcp.server.server"),
+    Framework("google_adk", "_google_adk", "google-adk", ("2.17", "2.17"), "google.adk.runners"),
+    Framework("crewai", "_crewai", "crewai", ("1.15", "1.15"), "crewai", "crewai.crew"),
+    Framework(
+        "llama_index",
+        "_llama_index",
+        "llama-index-core",
+        ("0.14", "0.14"),
+        "llama_index.core.agent.workflow",
+    ),
+    Framework(
+        "strands", "_strands", "strands-agents", ("1.70", "1.70"), "strands", "strands.agent.agent"
+    ),
+    Framework(
+        "claude_agent_sdk",
+        "_claude_agent_sdk",
+        "claude-agent-sdk",
+        ("0.2", "0.2"),
+        "claude_agent_sdk",
+        "claude_agent_sdk.types",
+    ),
     Framework(
         "openai_agents",
         "openai_agents",
@@ -71,12 +81,18 @@ def installed_version(distribution: str) -> str | None:
         return None
 
 
+def is_older(distribution: str, major: int) -> bool:
+    """A frozen program may have no metadata, and is taken to be recent."""
+    installed = (installed_version(distribution) or "").partition(".")[0]
+    return installed.isdigit() and int(installed) < major
+
+
 def warn_of_version(distribution: str, cause: str) -> None:
     """Say once that the program uses something that is not recorded, and what to do about it."""
     version = installed_version(distribution)
     installed = f"{distribution} {version}" if version else f"this version of {distribution}"
-    tested = sorted({f.versions() for f in FRAMEWORKS if f.distribution == distribution})
-    install = f"Install {distribution} {' or '.join(tested)}, upgrade" if tested else "Upgrade"
+    tested = next((f.versions() for f in FRAMEWORKS if f.distribution == distribution), None)
+    install = f"Install {distribution} {tested}, upgrade" if tested else "Upgrade"
     warn_once(
         distribution,
         f"{installed} is not fully covered, so its tool calls may be missed or recorded less "

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded
@@ -27,6 +28,8 @@ from tooltrace.integrations._observing import NO_NEWS, REMOTE, Ending, end, obse
 _ADAPTERS = ("langchain.mcp.", "langchain_mcp_adapters.")
 # Set by a layer further out that needs to know whether its call got as far as here.
 sent_names: ContextVar[set[str] | None] = ContextVar("tooltrace_mcp_sent", default=None)
+# The server that each session has met. Before version 2, the SDK does not keep it.
+servers: WeakKeyDictionary[object, object] = WeakKeyDictionary()
 
 
 async def record_sent(
@@ -63,7 +66,9 @@ def _begin(session: object, name: str, arguments: object) -> Handle | None:
         name,
         arguments,
         function=REMOTE,
-        mcp_server=name_in(getattr(session, "server_info", None)),
+        mcp_server=name_in(
+            getattr(session, "server_info", None) or (session and servers.get(session))
+        ),
         mcp_client=name_in(getattr(session, "_client_info", None)),
         _origin=origin,
     )

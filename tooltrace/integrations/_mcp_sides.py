@@ -38,7 +38,8 @@ def name_in(party: object) -> str | None:
 def served_by(server: object, session: object, tool: str, origin: Origin) -> Origin:
     """Return the origin of a call that `server` has received over `session`."""
     name = name_in(server)
-    client = getattr(getattr(session, "client_params", None), "client_info", None)
+    greeting = getattr(session, "client_params", None)
+    client = getattr(greeting, "client_info", None) or getattr(greeting, "clientInfo", None)
     service = _service_of(None if name == _DEFAULT_NAME else name, tool)
     facts = {"service": service, "mcp_server": name, "mcp_client": name_in(client)}
     return origin._replace(facts=facts, framework=SERVER, joins="never")
@@ -63,8 +64,8 @@ def interpret_reply(ending: Ending) -> Ending | None:
     if kind == "input_required":
         return Ending(verdict=AWAITING_INPUT)
     # Its subclasses are the SDK's own, such as for a lost connection, and their names say more.
-    if type(ending.error).__name__ == "MCPError":
-        refusal: Any = ending.error
+    if type(ending.error).__name__ in ("MCPError", "McpError"):
+        refusal: Any = getattr(ending.error, "error", ending.error)
         return Ending(verdict=judge_protocol_error(refusal.code, refusal.message))
     return None
 

@@ -26,13 +26,17 @@ from tooltrace.integrations._calls import (
     on_tool_span,
     start_call,
 )
+from tooltrace.integrations._frameworks import is_older
 from tooltrace.integrations._mcp_sides import SERVER, note_risk, served_by, stated_risk
 from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
 
 __all__ = ["ToolTraceMiddleware"]
 
-_hooks = Hooks("fastmcp")
+_SERVER = "fastmcp.server.server:FastMCP"
+_since_3 = Hooks("fastmcp", used_by=f"{_SERVER}.__init__")
+_before_3 = Hooks("fastmcp", used_by=f"{_SERVER}.__init__")
+_hooks = _before_3 if is_older("fastmcp", 3) else _since_3
 
 
 class ToolTraceMiddleware(Middleware):
@@ -66,11 +70,14 @@ class _Request:
 
     @guarded
     def reach(self, tool: Any) -> Handle:
-        """Return the layer for one run of the tool."""
+        """Return the layer for one run of the tool, which is None if it could not be had."""
         self.reached_tool = True
         if self.call is None:
-            functions = _functions_of(tool)
-            found = describe(SERVER, self.name, tool.description, tool.parameters, *functions)
+            if tool is None:
+                found = Tool(self.name, SERVER, [REMOTE], strictest_privacy())
+            else:
+                functions = _functions_of(tool)
+                found = describe(SERVER, self.name, tool.description, tool.parameters, *functions)
             late = on_tool_span(NO_ORIGIN)
             # Called directly, the server opens its span only now, and ends it with the tool.
             is_direct = self._origin.span is None and late.span is not None
@@ -138,6 +145,7 @@ def _functions_of(tool: Any) -> list[object]:
 
 def _session() -> object:
     context = getattr(sys.modules.get("fastmcp.server.dependencies"), "fastmcp_request_ctx", None)
+    context = context or getattr(sys.modules.get("mcp.server.lowlevel.server"), "request_ctx", None)
     return getattr(context and context.get(None), "session", None)
 
 
@@ -154,7 +162,12 @@ def _interpret_tool(ending: Ending) -> Ending | None:
         return Ending(error=error.__cause__ or error)
     # The tool may have called another, whose bad arguments are then this one's own fault.
     frames = (frame for frame, _ in walk_tb(error.__traceback__))
-    if _is(error, "ValidationError") and all(f.f_code is not _serve.__code__ for f in frames):
+    # Before version 4 the error is pydantic's own, and its title names the function's call.
+    is_of_arguments = _is(error, "ValidationError") or (
+        type(error).__name__ == "ValidationError"
+        and str(getattr(error, "title", "")).startswith("call[")
+    )
+    if is_of_arguments and all(f.f_code is not _serve.__code__ for f in frames):
         return Ending(verdict=judge_bad_arguments(error))
     return None
 
@@ -177,7 +190,7 @@ def _is(error: BaseException, *names: str) -> bool:
     return any(cls.__name__ in names and cls.__module__.startswith("fastmcp.") for cls in lineage)
 
 
-@_hooks.around("fastmcp.server.server:FastMCP.call_tool")
+@_since_3.around(f"{_SERVER}.call_tool")
 async def _around_middleware(
     proceed: Proceed, self: Any, name: str, arguments: object, run_middleware: bool | None
 ) -> Any:
@@ -188,10 +201,22 @@ async def _around_middleware(
     return await _serve(_new_request(self, name, arguments), proceed)
 
 
-@_hooks.around("fastmcp.tools.base:Tool._run")
+@_since_3.around("fastmcp.tools:Tool._run")
 async def _around_tool(proceed: Proceed, self: Any) -> Any:
     request = _request.get()
     if request is None:
         return await proceed()
     with setting(_request, None):
         return await observe(request.reach(self), proceed, _interpret_tool)
+
+
+@_before_3.around(f"{_SERVER}._apply_middleware")
+async def _around_middleware_before_3(proceed: Proceed, context: Any) -> Any:
+    is_call = _hooks.everywhere and getattr(context, "method", None) == "tools/call"
+    return await _serve(_request_in(context) if is_call else None, proceed)
+
+
+@_before_3.around("fastmcp.tools.tool_manager:ToolManager.call_tool")
+async def _around_tool_before_3(proceed: Proceed, self: Any, key: str) -> Any:
+    # Not `get_tool`, which for a proxy asks the other server again.
+    return await _around_tool(proceed, getattr(self, "_tools", {}).get(key))

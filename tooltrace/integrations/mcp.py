@@ -10,15 +10,14 @@ import mcp  # noqa: F401
 from tooltrace._guard import guarded
 from tooltrace._rules.outcomes import judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import UNKNOWN
-from tooltrace.integrations._calls import NO_ORIGIN, Handle, on_tool_span, start_call
+from tooltrace.integrations import _mcp1
+from tooltrace.integrations._calls import Handle
+from tooltrace.integrations._frameworks import is_older
 from tooltrace.integrations._mcp_client import record_sent
+from tooltrace.integrations._mcp_server import begin_served, is_recorded_elsewhere
 from tooltrace.integrations._mcp_sides import (
     interpret_reply,
-    listed_risk,
-    note_risk,
     remember_listing,
-    served_by,
-    stated_risk,
 )
 from tooltrace.integrations._observing import Ending, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
@@ -27,7 +26,8 @@ __all__ = ["ToolTraceClientMiddleware", "ToolTraceMiddleware"]
 
 _CALL, _LIST = "tools/call", "tools/list"
 _Next = Callable[[Any], Awaitable[Any]]
-_hooks = Hooks("mcp")
+_since_2 = Hooks("mcp", used_by="mcp.server:Server.create_initialization_options")
+_hooks = _mcp1.hooks if is_older("mcp", 2) else _since_2
 
 
 class ToolTraceMiddleware:
@@ -89,12 +89,11 @@ async def _pass_on(call_next: _Next, message: Any, party: object) -> Any:
 def _take(request: _Request, ctx: Any) -> Handle | None:
     params = _params_of_call(ctx)
     server = request.server
-    # FastMCP is built on this server, and its own integration knows more.
-    if params is None or request.layer or type(server).__module__.startswith("fastmcp."):
+    if params is None or request.layer or is_recorded_elsewhere(server):
         return None
     # An `MCPServer` hands its low-level server this method of its own.
     owner = getattr(getattr(server, "get_tool_input_schema", None), "__self__", server)
-    request.layer = _begin(
+    request.layer = begin_served(
         owner, getattr(ctx, "session", None), params["name"], params.get("arguments")
     )
     return request.layer
@@ -104,22 +103,6 @@ def _take(request: _Request, ctx: Any) -> Handle | None:
 def _params_of_call(message: Any) -> Any:
     params = message.params if message.method == _CALL else None
     return params if params and isinstance(params.get("name"), str) else None
-
-
-@guarded
-def _begin(server: Any, session: object, name: str, arguments: object) -> Handle:
-    manager = getattr(server, "_tool_manager", None)
-    found = None if manager is None else manager.get_tool(name)
-    layer = start_call(
-        name,
-        arguments,
-        description=getattr(found, "description", None),
-        schema=getattr(found, "parameters", None),
-        function=getattr(found, "fn", None),
-        _origin=served_by(server, session, name, on_tool_span(NO_ORIGIN)),
-    )
-    note_risk(layer, listed_risk(server, name) if found is None else stated_risk(found))
-    return layer
 
 
 def _interpret_tool(ending: Ending) -> Ending | None:
@@ -133,7 +116,7 @@ def _interpret_tool(ending: Ending) -> Ending | None:
     return interpret_reply(ending) if error is None else None
 
 
-@_hooks.around("mcp.server.runner:ServerRunner._compose_server_middleware")
+@_since_2.around("mcp.server.runner:ServerRunner._compose_server_middleware")
 def _around_middleware(proceed: Proceed, self: Any, inner: _Next) -> _Next:
     """Tell the layers which server this is. The innermost records if none further out did."""
     chain = proceed(inner=partial(_serve, inner)) if _hooks.everywhere else proceed()
@@ -146,13 +129,13 @@ def _around_middleware(proceed: Proceed, self: Any, inner: _Next) -> _Next:
     return handle
 
 
-@_hooks.around("mcp.server._otel:OpenTelemetryMiddleware.__call__")
+@_since_2.around("mcp.server._otel:OpenTelemetryMiddleware.__call__")
 async def _inside_span(proceed: Proceed, call_next: _Next) -> Any:
     """This is the outermost place that is still inside the SDK's span."""
     return await (proceed(call_next=partial(_serve, call_next)) if _hooks.everywhere else proceed())
 
 
-@_hooks.around("mcp.server.mcpserver.server:MCPServer.call_tool")
+@_since_2.around("mcp.server.mcpserver.server:MCPServer.call_tool")
 async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object) -> Any:
     """Middleware gets only the text of a failure. The exception is still to be had here."""
     request = _request.get()
@@ -160,19 +143,6 @@ async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object
     if request is not None and request.layer is not None:
         layer = request.layer.attempt()
     else:
-        layer = _begin(self, None, name, arguments) if _hooks.everywhere else None
+        layer = begin_served(self, None, name, arguments) if _hooks.everywhere else None
     with setting(_request, None):
         return await observe(layer, proceed, _interpret_tool)
-
-
-@_hooks.around("mcp.client.session:ClientSession._absorb_tool_listing")
-def _around_listing(proceed: Proceed, self: object, result: object) -> Any:
-    """A list of tools passes here whether it came from the server or from the response cache."""
-    remember_listing(self, result)
-    return proceed()
-
-
-@_hooks.around("mcp.client.session:ClientSession.call_tool")
-async def _around_sending(proceed: Proceed, self: object, name: str, arguments: object) -> Any:
-    """Every client ends here, FastMCP's included, and no middleware turns its cache off."""
-    return await (record_sent(self, name, arguments, proceed) if _hooks.everywhere else proceed())
