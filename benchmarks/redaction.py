@@ -37,6 +37,7 @@ HOSTILE = [
     *("sk-", "sk-a-b ", "://a:b/", "token:\n a\n", "<token>a", "token=''"),
     *("password", "password=", "password: ", 'password="', "password=a,", "password: |\n "),
     *('"token":[', "<password>", "password is ", "Bearer ", "--token ", "token: a ", "?key="),
+    *("\x1b[m", "mysql', '-", "a:@tcp(", "?code=abcd", "form-data; name=a ", "' code=a"),
     "-----BEGIN " + "PRIVATE KEY-----",
 ]
 TRIGGER = "curl -u secret @ :// eyJ_xxxxxxxxxxxxxxxx\n"

@@ -84,6 +84,32 @@ NAMED = [
     "Wrong API key provided: §",
     "https://api.telegram.org/bot12345:§",
     f"{BEGIN}§{END}",
+    "\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K=§\nPORT=1",
+    "\x1b[35m.env\x1b[m\x1b[36m:\x1b[mAPI_\x1b[1mTOKEN\x1b(B\x1b[m=§",
+    r'"\u001b[1mpassword\u001b[0m: \u001b[32m§\u001b[0m"',
+    r"b'\x1b[1mapi_key\x1b[0m=§'",
+    "Command '['mysql', '-u', 'ann', '-p§', 'shop']' returned non-zero exit status 1.",
+    "Command '('/usr/bin/mysqldump', PosixPath('a'), '-p§')' timed out",
+    "Command '['docker', 'login', '-p', '§']' failed",
+    '["curl","-s","-u","ann:§","https://example.com"]',
+    r'{"text": "[\"redis-cli\", \"-a\", \"§\"]"}',
+    '[\n  "sshpass",\n  "-p",\n  "§"\n]',
+    '["deploy","--token","§"]',
+    "curl -suann:§ https://example.com",
+    "mongosh db -u ann -p § --quiet",
+    "sqlcmd -S db -P §",
+    "unzip -P § a.zip",
+    '(b"authorization", b"§")',
+    "('Cookie', '§')",
+    '[["accept","*/*"],["x-api-key","§"]]',
+    "jdbc:oracle:thin:ann/§@db:1521/shop",
+    '{"selector":"#password","value":"§"}',
+    """{"selector": "input[name='password']", "text": "§"}""",
+    '--b\r\nContent-Disposition: form-data; name="password"\r\n\r\n§\r\n--b--',
+    r"""b'Content-Disposition: form-data; name="token"\r\nContent-Type: a/b\r\n\r\n§\r\n--b'""",
+    "https://example.com/callback?code=§&state=xyz",
+    "GET /?state=xyz&code=§ HTTP/1.1",
+    "code=§&grant_type=authorization_code",
 ]
 KEPT = [
     "login expired, try again",
@@ -111,6 +137,14 @@ KEPT = [
     "CACHE_KEY=3f786850e387550fdab8 PRIMARY_KEY=customer_number_2",
     'password authentication failed for ("password", "email")',
     "x = a@b.transpose()",
+    "\x1b[32mPASSED\x1b[0m test_login \x1b[1mpassword\x1b[0m: str",
+    "Command '['mkdir', '-p', 'out']' failed",
+    "['mysql', '-p', 'shop'] then ['mkdir', '-pv', 'out'], ['docker', 'run', '-p', '80:80']",
+    "curl -O a.zip && docker run -u 1000:1000 web && tar cf a.zip -P b",
+    'Content-Disposition: form-data; name="user"\r\n\r\nann\r\n--b--',
+    '{"selector": "#email", "value": "ann"}, {"type": "token", "text": "hello"}',
+    "https://example.com/a?code=US&b=1 /shop?code=SAVE20&state=CA /callback?code=404 code=1",
+    "web:1.2@sha256:12345abcdef ssh://git@example.com:22/a.git",
 ]
 
 
@@ -124,7 +158,9 @@ def test_only_the_secret_is_masked(template):
 
 
 @pytest.mark.parametrize("secret", SHAPED, ids=range(len(SHAPED)))
-@pytest.mark.parametrize("template", ["§", "use § now", "('§')", r"a\n§", "发给§了"])
+@pytest.mark.parametrize(
+    "template", ["§", "use § now", "('§')", r"a\n§", "发给§了", "\x1b[32m§\x1b[0m", r"\033[1m§"]
+)
 def test_a_secret_with_a_form_of_its_own_needs_no_name(secret, template):
     assert mask(template.replace("§", secret)) == template.replace("§", MASK)
 
@@ -146,6 +182,12 @@ def test_a_secret_with_a_form_of_its_own_needs_no_name(secret, template):
         ("Set-Cookie: §\nA: b", "id=abc; theme=dark"),
         ("?token=§&a=1", "abc"),
         ("token: §\n", "abcdef"),
+        ("['mysql', '-p§', 'shop']", "$a b;c"),
+        ("curl -u ann:§ https://example.com", "4821"),
+        ("app:§@tcp(db)/shop", "p@ss:w/rd"),
+        ("/oauth/done?code=§", "abc123"),
+        ("key\x1b[32m§\x1b[0m", "ghp_" + RANDOM),
+        ("\x1b[31m§", "ghp_\x1b[m" + RANDOM),
     ],
 )
 def test_an_awkward_secret_is_masked_whole(template, secret):
@@ -166,6 +208,21 @@ def test_no_part_of_a_named_secret_survives_a_cut_at_any_position(template, secr
         recorded = redactor.text(text, limit)
         assert len(recorded) <= limit
         assert "Zq" not in recorded
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "dial app:§@tcp(db:3306)/shop",
+        "DSN=app:§@unix(/run/mysql.sock)/shop",
+        "app:§@/shop",
+        "app:§@db.example.com:5432/shop",
+    ],
+)
+def test_a_password_that_only_the_address_after_it_reveals_is_masked_across_a_cut(template):
+    text = template.replace("§", RANDOM * 4)
+    assert mask(text) == template.replace("§", MASK)
+    assert not any("Zq" in mask(text + " and more" * 40, limit) for limit in range(len(text)))
 
 
 def test_no_part_of_a_planted_secret_survives_among_other_secrets():

@@ -15,8 +15,9 @@ _NAME_AND_SEPARATOR = lazy(
     r"""(?x) (?<![\w.-]) (?=(?P<dashes>--)?) (?P<name>[\w.-]++) (?:
         (?P<closer>\\{0,7}["']\]?|\]|\*\*|`)? [ \t]{0,40}+
             (?P<separator>:=|=>|:[ ]?str[ ]?=|:(?!:|//)|：|=(?!=)) (?:\*\*(?=[ ]))?
-      | (?P<pair>\\{0,7}["']?,?(?:\s|\\n){1,40}\\{0,7}["']?[Vv]alue\\{0,7}["']?:)
-      | (?P<tuple>["'],(?=[ ]b?["']))
+      | (?P<pair>[\\"'\]]{0,12}(?:,(?:\s|\\n){0,40}|(?:\s|\\n){1,40})
+            \\{0,7}["']?(?:[Vv]alue|(?P<typed>text))\\{0,7}["']?:)
+      | (?P<tuple>\\{0,7}["'],(?=[ ]?b?\\{0,7}["']))
       | (?P<tag>>)
       | (?P<verb>[ ](?:is|was|to|provided):?(?=[ ]))
       | (?(dashes)(?P<flag>[ ](?![ -]))|(?!))
@@ -66,6 +67,14 @@ _TYPE_NAME = lazy(r"(?:\w+\.)?(?:[A-Z][a-z]{2,}){2,}")
 _STRING_END = lazy(r"\)+(?:[\s.,:]|\Z)|,\s|\r?\n| [+%] ")
 _VARIABLE = lazy(r"[A-Za-z_.]+")
 _LOOKS_RANDOM = lazy(r"(?=.{6})(?=.*\d).*[A-Za-z]|\d{4}|[A-Za-z+/-]{20}")
+_PAIR_OPENING = lazy(r"""(?P<listed>\[|[)\]], ?)?[(\[](?P<raw>b)?\\{0,7}["']\Z""")
+_IN_SELECTOR = lazy(r"selector[^,{}]*\Z")
+_NEWLINE = r"(?:\r?\n|(?:\\{1,4}r)?\\{1,4}n)"
+_FORM_FIELD = lazy(
+    rf"""(?x) form-data;[ ]?name=[\\"']{{0,8}} ([\w.\[\]-]{{1,80}}) [^\r\n]{{0,120}}? {_NEWLINE}
+        (?: (?i:content-) [^\r\n\\]{{1,120}} {_NEWLINE} ){{0,3}} {_NEWLINE}"""
+)
+_FORM_BOUNDARY = lazy(rf"{_NEWLINE}--(?!---(?:BEGIN|END) )")
 _SETTERS = ("getenv(", "setenv(", "environ.get(", "setdefault(", "define(")
 _GLANCE = 100
 
@@ -81,6 +90,8 @@ def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
             start, position = span
             if start < position and not _PLACEHOLDER().fullmatch(text, start, position):
                 yield span
+    if "form-data;" in text:
+        yield from _find_form_fields(text, kind_of)
     if "密" in text or "令" in text:
         for match in _CHINESE_SENTENCE().finditer(text):
             if match[1][0] not in ":=" and _looks_random(match[1]):
@@ -114,11 +125,17 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
             content.span() if content and text[content.end() : content.end() + 2] in "</" else None
         )
     if found["tuple"]:
-        is_pair = text.endswith(("[('", "), ('", "(b'"), 0, found.start())
+        is_pair = _opens_pair(text, found.start(), kind)
         is_default = found["name"].isupper() and text.endswith(_SETTERS, 0, found.start() - 1)
-        is_option = found["dashes"] and not text.startswith("-", start + 1)
+        is_option = found["dashes"] and not text[start : start + 10].lstrip("b\\\"'").startswith(
+            "-"
+        )
         if not (is_option or ((is_pair or is_default) and kind is not Kind.AMBIGUOUS)):
             return None
+    if found["typed"] and not _IN_SELECTOR().search(
+        text, max(found.start() - _GLANCE, 0), found.start()
+    ):
+        return None
     if found["verb"] and kind is not Kind.PHRASE and kind is not Kind.KEY:
         return None
     if quote := _OPENING_QUOTE().match(text, start):
@@ -137,6 +154,24 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
     if found["separator"] == ":" and (block := _YAML_BLOCK().match(text, start)):
         return _indented(text, found, block, kind)
     return _bare(text, found, kind)
+
+
+def _opens_pair(text: str, start: int, kind: Kind) -> bool:
+    """Tell a header and its value from two names, as in `("password", "email")`."""
+    opening = _PAIR_OPENING().search(text, max(start - 16, 0), start)
+    return opening is not None and bool(opening["listed"] or opening["raw"] or kind is Kind.HEADER)
+
+
+def _find_form_fields(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
+    position = 0
+    while field := _FORM_FIELD().search(text, position):
+        position = field.end()
+        if kind_of(field[1]):
+            boundary = _FORM_BOUNDARY().search(text, position)
+            position = boundary.start() if boundary else len(text.rstrip())
+            if position > field.end():
+                yield field.end(), position
+            position = max(position, field.end())
 
 
 def _quoted(text: str, quote: re.Match[str], kind: Kind) -> Span:

@@ -5,8 +5,9 @@ import re
 from tooltrace._config import RedactRule
 from tooltrace._rules.content import names
 from tooltrace._rules.content.assignments import find_assigned
+from tooltrace._rules.content.colours import CODE, blanked, find_behind_codes
 from tooltrace._rules.content.echoes import find_echoes, spellings
-from tooltrace._rules.content.hints import ASSIGNMENTS, CREDENTIALS, KEYS, hints_in
+from tooltrace._rules.content.hints import ASSIGNMENTS, COLOURS, CREDENTIALS, KEYS, hints_in
 from tooltrace._rules.content.lazy_pattern import lazy
 from tooltrace._rules.content.names import Kind
 from tooltrace._rules.content.shapes import MIN_KEY_RUN, UNSEEN, Span, find_credentials, find_keys
@@ -91,7 +92,7 @@ class Redactor:
 
     def named_in(self, text: str) -> tuple[str, ...]:
         """Return the values that the start of `text` gives to secret names."""
-        text = text[:_NAMED_REACH]
+        text = CODE().sub("", text[:_NAMED_REACH]) if "[" in text else text[:_NAMED_REACH]
         if not (self._names or hints_in(text) & ASSIGNMENTS):
             return ()
         spans = find_assigned(text, self.kind_of)
@@ -137,6 +138,21 @@ class Redactor:
         return any(name in squeezed for name in self._names)
 
     def _find(self, text: str, known: tuple[str, ...], hints: int, ending: str = "") -> list[Span]:
+        if not hints & COLOURS:
+            spans = self._search(text, known, hints, ending)
+        else:
+            spans = [
+                *find_behind_codes(
+                    text, lambda bare: self._search(bare, known, hints_in(bare), ending)
+                ),
+                *find_keys(blanked(text) + ending),
+                *find_echoes(blanked(text), known),
+            ]
+        if spans and (CUT in text or REDACTED in text):
+            return _without_marks(text, spans)
+        return spans
+
+    def _search(self, text: str, known: tuple[str, ...], hints: int, ending: str) -> list[Span]:
         spans: list[Span] = []
         if self._names and self._mentions_users_name(text):
             hints |= ASSIGNMENTS
@@ -151,8 +167,6 @@ class Redactor:
             spans += find_echoes(text, known)
         for pattern in self._patterns:
             spans += (match.span() for match in pattern.finditer(text) if match[0])
-        if spans and (CUT in text or REDACTED in text):
-            return _without_marks(text, spans)
         return spans
 
 

@@ -6,6 +6,7 @@ characters starts, or cannot fail once it has begun.
 
 from collections.abc import Iterator
 
+from tooltrace._rules.content.commands import find_in_commands
 from tooltrace._rules.content.lazy_pattern import lazy
 
 Span = tuple[int, int]
@@ -42,6 +43,15 @@ _URL_PASSWORD = lazy(
         ( [^\s/"<>]+ (?=@|(?<=[^\s,]{{64}}){UNSEEN}) | [^\s:@"<>]{{1,128}}+ (?=@) )"""
 )
 _URL_USER_TOKEN = lazy(rf"://([\w-]{{20,}}+)[@{UNSEEN}]")
+# With no scheme, as Go's drivers have it: `app:secret@tcp(db:3306)/shop`.
+_DSN_ADDRESS = lazy(r"@(?:(?:tcp[46]?|unix|cloudsql)?\(|/\w|[\w.-]{1,80}:\d{2,5}\b)")
+# Read backwards from the @. The password may hold a colon, so it runs to the first one.
+_DSN_LOGIN_REVERSED = lazy(r"""([^\s"'`]{1,128}):[\w.-]""")
+_ORACLE_PASSWORD = lazy(r"jdbc:oracle:\w{1,8}:\w{1,64}/([^\s@]++)")
+_CODE_PARAMETER = lazy(
+    r"""(?:[?&#;]|(?<![^\s"'])(?=code=(?:[^\s&]{1,99}&|[^\s&]{100})))code=(?!\d{1,4}\b|\[)([^\s"'&#<>\\]{4,})"""
+)
+_OAUTH_WORD = lazy(r"(?i)callback|oauth|oidc|/(?:auth|cb|sso|login|signin)\b|grant_type=|redirect")
 _WEBHOOK = lazy(
     r"(?:hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/"
     r"|api\.telegram\.org/bot\d{1,16}:)([\w/-]{16,})"
@@ -53,20 +63,6 @@ _VENDOR_KEY = lazy(
     r"""(?x) _KEY (?<!PUBLIC_KEY)(?<!CACHE_KEY)(?<!GPG_KEY)(?<!IDEMPOTENCY_KEY)
         ["']?[ ]?[=:][ ]?["']? (?=[A-Za-z]{0,32}\d) ([A-Za-z0-9]{16}[\w+/=-]*)"""
 )
-_ARGUMENT = r"""["']?((?<=')[^'\n]+|(?<=")[^"$\n][^"\n]*|[^\s"'$-][^\s"']*)"""
-_OTHER_ARGUMENTS = r"[^\n|;&]{0,160}?"
-# Where a program or statement takes a password with no name beside it, by a word that it needs.
-_COMMANDS = {
-    "curl": lazy(
-        r"""(?<![^\s'])(?:-u|--user)(?:[ =]|', )["']?[\w.@-]{1,64}:(?![\d$]+\s|/)([^\s"']+)"""
-    ),
-    "mysql": lazy(rf"mysql(?:dump|admin)? (?:{_OTHER_ARGUMENTS} )??-p{_ARGUMENT}"),
-    "sshpass": lazy(rf"sshpass -p ?{_ARGUMENT}"),
-    " login ": lazy(rf"(?:docker|podman|az|registry) login{_OTHER_ARGUMENTS} -p {_ARGUMENT}"),
-    "redis-cli": lazy(rf"redis-cli{_OTHER_ARGUMENTS} -a {_ARGUMENT}"),
-    " pass:": lazy(rf"-pass(?:in|out)? pass:{_ARGUMENT}"),
-    " '": lazy(r"(?:IDENTIFIED BY|(?<= )PASSWORD|with password) '([^'\n]+)"),
-}
 # As in a Dockerfile or `.netrc`. A space also follows these words in prose, hence the digit.
 _AFTER_A_SPACE = lazy(
     r"""(?imx) [ ] (?: (?<=password[ ]) | (?<=requirepass[ ]) | (?<=_access_key[ ])
@@ -102,9 +98,10 @@ def find_credentials(text: str) -> Iterator[Span]:
             is_word = len(token) < 16 and token.replace("-", "").isalpha() and token[1:].islower()
             if not is_word:
                 yield match.start(1), match.start(1) + len(token)
-    for word, pattern in _COMMANDS.items():
-        if word in text:
-            yield from (match.span(1) for match in pattern().finditer(text))
+    yield from find_in_commands(text)
+    yield from (match.span(1) for match in _ORACLE_PASSWORD().finditer(text))
+    if "code=" in text:
+        yield from _find_oauth_codes(text)
     lower = text.lower()
     if "pass" in lower or "_key " in lower or "token " in lower:
         yield from (match.span(1) for match in _AFTER_A_SPACE().finditer(text))
@@ -114,7 +111,29 @@ def find_credentials(text: str) -> Iterator[Span]:
             hosts.add(match.end(1))
             yield match.span(1)
     if "@" in text:
+        for start, end in _find_dsn_passwords(text):
+            hosts.add(end)
+            yield start, end
         yield from _find_addresses(text, hosts)
+
+
+def _find_dsn_passwords(text: str) -> Iterator[Span]:
+    for address in _DSN_ADDRESS().finditer(text):
+        at = address.start()
+        login = _DSN_LOGIN_REVERSED().match(text[max(at - 130, 0) : at][::-1])
+        # In a URL or in Oracle's form, the first colon is not the password's.
+        if login and "//" not in login[1] and not text.startswith("oracle:", at - login.end(1)):
+            yield at - login.end(1), at
+
+
+def _find_oauth_codes(text: str) -> Iterator[Span]:
+    """`code` also names countries, coupons and errors, so its URL or its length must tell."""
+    for code in _CODE_PARAMETER().finditer(text):
+        around = text[max(code.start() - 200, 0) : code.start()].rpartition(" ")[2]
+        around += text[code.end() : code.end() + 200].partition(" ")[0]
+        is_random = len(code[1]) >= 20 and any(map(str.isdigit, code[1]))
+        if is_random or _OAUTH_WORD().search(around) or (len(code[1]) >= 8 and "state=" in around):
+            yield code.span(1)
 
 
 def _find_addresses(text: str, hosts: set[int]) -> Iterator[Span]:

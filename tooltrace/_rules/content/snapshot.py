@@ -10,11 +10,13 @@ from itertools import islice
 from typing import Any
 
 from tooltrace._guard import reraise_interrupt
+from tooltrace._rules.content.commands import find_in_arguments
 from tooltrace._rules.content.echoes import spellings
 from tooltrace._rules.content.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
-from tooltrace._rules.content.names import MAX_NAME, is_directory
+from tooltrace._rules.content.names import MAX_NAME, Kind, is_directory
 from tooltrace._rules.content.objects import Concealed, Named, Opaque, describe, unwrap
 from tooltrace._rules.content.redactor import CUT, REDACTED, Redactor
+from tooltrace._rules.content.siblings import DEPENDENT_KEYS, secret_keys
 
 MAX_DEPTH = 64
 MAX_VALUES = 500_000
@@ -22,9 +24,7 @@ MAX_VALUES = 500_000
 _ENTRY_RESERVE = 50
 _RESERVE = 1_000
 _MAX_INTEGER_BITS = 2_000
-# In {"name": "DB_PASSWORD", "value": ...} one entry names the other.
-_VALUE_KEYS = ("value", "Value")
-_NAME_KEYS = ("name", "key", "Name", "Key")
+_MAX_COMMAND_WORDS = 200
 # Inside `credentials`, these are masked with the rest, but may appear elsewhere in the call.
 _PUBLIC_KEYS = frozenset({"type", "scheme", "method", "user", "username", "name", "host", "region"})
 
@@ -48,7 +48,7 @@ def flat_texts(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
                 return None
         elif cls is not bool and value is not None:
             return None
-    if ("value" in mapping or "Value" in mapping) and _names_secret(mapping, redactor):
+    if not DEPENDENT_KEYS.isdisjoint(mapping) and secret_keys(mapping, redactor):
         return None
     return texts
 
@@ -166,9 +166,10 @@ class Snapshot:
             chars += len(key)
             copy[key] = item
         self.chars += chars
-        for key in _VALUE_KEYS:
-            if key in copy and self._redactor and _names_secret(copy, self._redactor):
-                copy[key] = self._hide(copy[key])
+        if self._redactor and not DEPENDENT_KEYS.isdisjoint(copy):
+            copy |= {key: self._hide(copy[key]) for key in secret_keys(copy, self._redactor)}
+        if "args" in copy and type(copy["args"]) is list and type(copy.get("command")) is str:
+            copy["args"] = self._as_command([copy["command"], *copy["args"]])[1:]
         if is_cut:
             copy[CUT] = self._cut()
         return copy
@@ -200,7 +201,7 @@ class Snapshot:
 
     def _copy_list(self, value: Any, depth: int) -> list[Any]:
         copy: list[Any] = []
-        after_flag = False
+        after_flag = has_option = False
         for item in value:
             is_too_long = self.chars > self._max_chars and len(copy) > _RESERVE
             if self.values >= self._allowance or is_too_long:
@@ -209,7 +210,8 @@ class Snapshot:
             self.values += 1
             item = self._copy(item, depth)
             if type(item) is str:
-                is_flag = item[:2] == "--"
+                has_option |= item[:1] == "-"
+                is_flag = has_option and item[:2] == "--"
                 copy.append(self._hide(item) if after_flag and not is_flag else item)
                 after_flag = is_flag and self._is_secret_word(item)
                 continue
@@ -217,7 +219,26 @@ class Snapshot:
                 item = [item[0], self._hide(item[1])]  # a header, as a pair
             copy.append(item)
             after_flag = False
+        if len(copy) == 2 and self._names_header(value[0]):
+            copy[1] = self._hide(copy[1])
+        return self._as_command(copy) if has_option else copy
+
+    def _as_command(self, copy: list[Any]) -> list[Any]:
+        """Hide the passwords in a list that is a program and its arguments."""
+        if self._redactor:
+            words = [item if type(item) is str else "-" for item in copy[:_MAX_COMMAND_WORDS]]
+            for index, start in find_in_arguments(words):
+                self._hide(words[index][start:])
+                copy[index] = StandIn(words[index][:start] + REDACTED, copy[index])
         return copy
+
+    def _names_header(self, first: object) -> bool:
+        """Outside a list of pairs, two strings may be two names, as ("password", "email") are."""
+        if self._redactor and type(first) is bytes and len(first) <= MAX_NAME:
+            return self._is_secret_word(first.decode("latin-1"))
+        if self._redactor and type(first) is str and self._is_secret_word(first):
+            return self._redactor.kind_of(first) is Kind.HEADER
+        return False
 
     def _convert(self, value: Any, depth: int, room: int) -> Any:
         self.conversions.add(describe(value).description)
@@ -258,13 +279,11 @@ class Snapshot:
         # That a password is missing is no secret, and is often the reason for a failure.
         if copy is None or type(copy) is bool or copy in ("", [], {}):
             return copy
+        if type(copy) is StandIn and copy.shown is REDACTED:
+            return copy
         self.is_plain = False
         self._hidden.append(copy)
         return StandIn(REDACTED, copy)
-
-
-def _names_secret(entry: dict[Any, Any], redactor: Redactor) -> bool:
-    return any(type(name := entry.get(key)) is str and redactor.kind_of(name) for key in _NAME_KEYS)
 
 
 def _shown(stand_in: StandIn) -> str:
