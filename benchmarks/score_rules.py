@@ -88,6 +88,9 @@ def score_recording(path: Path) -> Score:
         if call.get("failed"):
             counts["flagged"] += 1
             missed[entry(verdict, text)] += not fired
+            if not plainly_failed(text):
+                counts["unprefixed"] += 1
+                counts["unprefixed found"] += fired
         elif plainly_failed(text):
             (plain if fired else plain_missed)[entry(verdict, text)] += 1
         else:
@@ -97,6 +100,7 @@ def score_recording(path: Path) -> Score:
     found = counts["flagged"] - missed.total()
     print(f"{path.name}: {len(calls)} calls, {counts['against']} against the success rate")
     print(f"  flagged failures found: {share(found, counts['flagged'])}")
+    print(f"  of those with no prefix: {share(counts['unprefixed found'], counts['unprefixed'])}")
     print(f"  false alarms: {share(alarms.total(), counts['successes'])}")
     for heading, entries in listed.items():
         show(heading, entries)

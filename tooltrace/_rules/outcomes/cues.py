@@ -13,6 +13,11 @@ from typing import Any
 _BREAK, _UNKNOWN = " ", "?"
 _BREAKING = {"CATEGORY_DIGIT", "CATEGORY_SPACE"}
 _LETTERS_ALONE = bytes(byte if 97 <= byte <= 122 else ord(_BREAK) for byte in range(256))
+# Successful results are full of these, so any other whole word makes a better cue.
+_EVERYDAY = frozenset(
+    {"please", "content", "service", "there", "your", "none", "null", "not", "key", "the", "was"}
+    | {"password", "token", "client", "read", "file", "request", "has", "have", "been"}
+)
 # A way through a pattern: its most telling word so far, and the word that is being read.
 _Paths = set[tuple[str, str]]
 
@@ -100,5 +105,7 @@ def _is_whole(cue: str) -> bool:
 
 def _worth(cue: str) -> int:
     """Long words are rare, and whole ones are the quickest to look for."""
+    if cue.strip() in _EVERYDAY and _is_whole(cue):
+        return 20
     letters = len(cue.strip().encode())
     return letters + 20 * (letters > 2 and _is_whole(cue))

@@ -36,7 +36,7 @@ _ROLES = {key: role for role, keys in _KEYS_BY_ROLE.items() for key in keys}
 RULE_KEYS = frozenset(_ROLES)
 
 # An API's error body has only these. With any other field, a message is about some data.
-BODY_MESSAGE_KEYS = frozenset({"message", "Message", "detail", "fault"})
+BODY_MESSAGE_KEYS = frozenset({"message", "Message", "detail", "title", "fault"})
 BODY_KEYS = BODY_MESSAGE_KEYS | (
     {"description", "code", "type", "__type", "errors", "hint"}
     | {"details", "documentation_url", "request_id", "requestId", "trace_id", "traceId"}
@@ -104,7 +104,11 @@ def judge_body(fields: dict[Any, Any]) -> Verdict:
         return Verdict(Outcome.INVALID_ARGS, "message_field", "http_422", message, names)
     if type(fault) is dict and (message := _text(fault, ("faultstring",))):
         return explain("message_field", message)
-    verdict = judge_text(_text(fields, _MESSAGE_KEYS))
+    # A book or a ticket has a title too, so one counts only if it opens with a status's number.
+    title = _text(fields, ("title",))
+    if title and not title[:3].isdecimal():
+        return SUCCESS
+    verdict = judge_text(title or _text(fields, _MESSAGE_KEYS))
     if verdict.outcome not in FAILURES:
         return SUCCESS
     error_type = _as_error_type(fields.get("code")) or verdict.error_type

@@ -47,7 +47,8 @@ NOTICES = (
     r"(?:no available server|default backend - 404|rbac: access denied)\s*$",
     r"error code: (?:5|10)\d\d\s*$",
     r"jwt (?:is (?:missing|expired)|verification fails|expired|malformed)",
-    r"bad credentials|requires authentication\W*$|resource not accessible by ",
+    r"(?:malformed request|requires authentication)\W*$",
+    r"bad credentials|resource not accessible by ",
     r"(?:api |secondary )rate limit exceeded",
     r"you have exceeded (?:a secondary rate|your (?:current )?quota)",
     r"rate limit is exceeded|request was throttled|rate exceeded\W*$",
@@ -59,7 +60,7 @@ NOTICES = (
     r"an invalid response was received from the upstream|the upstream server is timing out",
     r"failure to get a peer from the ring-balancer|the given data was invalid",
     r"a server error (?:has )?occurred|an error occurred with your deployment",
-    r"the (?:deployment could not be found|service is (?:currently )?unavailable)",
+    r"the (?:deployment could not be found|service is (?:currently )?unavailable)\b",
 )
 # A short reply that opens with the status. Under a heading, only a server's signature may follow.
 BARE_STATUS = (

@@ -28,6 +28,8 @@ OPENINGS = {
     "traceback": (r"traceback \(most recent call last\)", r"-{20,99}\s+\w+ +traceback \("),
     "crash": (
         r'exception in thread "|(?:segmentation fault|aborted) \(core dumped\)',
+        # Node shows the line that threw, with a mark under it, and then the error.
+        r"(?:node:|file://|/|eval\])[^\n]{0,200}:\d{1,6}\n[^\n]{1,200}\n *\^+\n\n\w{0,30}error\b",
         r"thread '[^\n']{1,80}' (?:\(\d{1,9}\) )?panicked at ",
     ),
     "unknown_tool": (UNKNOWN_TOOL,),

@@ -21,6 +21,17 @@ _PROGRAM = (
     r"|output|echo|sent|expected|example|user|assistant|customer|agent):)"
     r"(?:[\w./-]{0,60}/bin/)?[a-z][a-z0-9+_-]{1,30}+(?:\.\d{1,2})?(?:\[\d{1,3}\])?: "
 )
+# These print their own name only to complain, or to say what they did.
+_UTILITY = (
+    r"(?:[gm]?awk|sed|grep|rg|tar|gzip|gunzip|xz|zip|unzip|patch|git|curl|wget|ssh|scp|rsync"
+    r"|node|npx|chmod|chown|mkdir|rmdir|rm|cp|mv|ln|ls|wc|xargs|sudo|bash|zsh|docker|psql): "
+)
+_WENT_WRONG = (
+    r"(?![^\n]{0,200}warning)(?=[^\n]{0,200}(?:\b(?:cannot|can't|not|never|no such|bad|missing"
+    r"|unknown|invalid|illegal|unable|failed|failure|unexpected)\b|\*\*\*))"
+)
+# SQLAlchemy puts the driver's class in brackets, the first of which has been skipped.
+_DRIVER_CLASS = r"(?<=\()[\w.]{1,60}\.\w{1,40}error\) "
 _QUOTED = r"[`'\"‘]"
 _COMPLAINT = (
     r"(?:fatal )?error(?:: | \(at )|fatal: |(?:invalid|unrecognized|unknown|illegal|unsupported)"
@@ -33,7 +44,7 @@ _COMPLAINT = (
     r"|\w{1,20} '[^\n']{1,100}' is not installed\b"
 )
 # What a message is about: a name, an expression or a quoted value, perhaps after its kind.
-_THING = rf"(?:(?:{SUBJECT})|[^\s:]{{1,120}}+ )"
+_THING = rf"(?:(?:{SUBJECT})|(?:[^\s:]|(?<=intermediate) ){{1,120}}+ )"
 _NAMES = r"(?:[\w'`\"-]{1,40}+,? ){1,5}?"
 
 # Each pattern is matched at the start of the lower-case text. The first match names the rule.
@@ -46,10 +57,11 @@ SHORT_REPLIES = {
         r"(?!如何|怎|为什么|什么)\w{0,10}(?:请求|连接|执行|操作|调用|查询|响应|命令)已?超时"
         r"(?:[:：，,。！]| ?[(（]|$)",
     ),
-    "sql_error": (rf"(?:\([\w.]{{1,60}}error\) |\(\d{{4}}, ['\"])?(?:{BAD_QUERY})",),
+    "sql_error": (rf"(?:{_DRIVER_CLASS}|\d{{4}}, ['\"])?(?:{BAD_QUERY})",),
     "not_found": (
-        rf"(?:{SUBJECT})(?:was |is )?(?:not found|does not exist|doesn't exist)"
-        r"(?:[:.,!](?:\s|$)| (?:in|at|for) | [`']|\s*$)",
+        rf"(?:(?:file|path|directory): )?(?:{SUBJECT})(?:was |is )?"
+        r"(?:not found|does not exist|doesn't exist)"
+        r"(?:[:.,!](?:\s|$)| (?:in|at|for|on) | [`']|\s*$)",
         r"no such (?:file|directory|user|key|host|container|image|bucket|module|element)\b",
         rf"not found(?:: {NOTHING}|\.?\s*$)",
         # A search may find nothing, but an id is expected to name something.
@@ -66,6 +78,8 @@ SHORT_REPLIES = {
         rf"(?:{HTTP_REASON}|(?:the )?(?:operation|request) was aborted|socket hang up"
         r"|authentication required|insufficient (?:funds|permissions))(?:: |\.?\s*$)",
         rf"(?:{SUBJECT})was not (?:updated|created|deleted|saved|sent|applied) because ",
+        r"(?:\w{1,20} )?authentication (?:is )?required (?:for|to) [^\n]{1,80}\. please ",
+        r"(?!no )[^\n]{1,120}[.,] please (?:try again\b|provide a valid )",
         r"too many redirects|(?:mcp server|task|shell) \S{1,80} is not (?:connected|running)",
         r"not (?:connected|authenticated)(?:\.? please |\. (?:call|run|use) |\.?\s*$)",
         r"'\w{1,40}' object (?:has no attribute|is not (?:subscriptable|callable|iterable))",
@@ -77,10 +91,15 @@ SHORT_REPLIES = {
         r"权限不足|(?:命令|操作|访问|请求)被拒绝(?:[:：，。]|$)",
     ),
     "wrong_input": (
-        rf"invalid (?:\w{{1,20}} ){{1,3}}?{_QUOTED}|invalid (?:\w{{1,20}} ){{0,2}}\w{{1,20}}: \S",
+        rf"invalid (?:\w{{1,20}} ){{1,3}}?{_QUOTED}",
+        r"invalid (?:\w{1,20} ){0,2}\w{1,20}: (?!\d)\S",
+        r"invalid (?:[\w-]{1,20} ){0,2}\w{1,20}\. (?:please|use|must|expected|available|valid)\b",
+        r"(?:unsupported (?:\w{1,20} ){0,2}\w{1,20}|(?:unknown|unexpected) (?:\w{1,20} ){0,2}"
+        r"(?:type|format)): (?!\d)\S",
         rf"(?:unknown|unrecognized|unsupported) (?:\w{{1,20}} ){{0,2}}\w{{1,20}}:? {_QUOTED}",
         rf"{_THING}is not (?:a )?valid(?: \w{{1,20}}){{0,3}}(?:[:.,]|\s*$)",
-        r"(?:file|table|index|relation) \S{1,200} already exists\.?\s*$|file already exists at ",
+        r"(?:file|table|index|relation) \S{1,200} already exists\.?\s*$",
+        r"\w{1,20} already exists(?:: | at )(?![^\n]*(?:skip|using|nothing))",
         r"invalid (?:\w{1,20} ){0,2}?"
         r"(?:argument|param|input|request|path|url|api key|token|id\b|format|line number)",
         r"missing required |(?:parameter|argument) \S{1,60} (?:is required|must )",
@@ -96,15 +115,15 @@ SHORT_REPLIES = {
         r"no (?!(?:description|comments?|notes?|details|summary|reason|message|answer|information"
         r"|changes|feedback|output)\b)(?:[\w-]{1,30} ){1,3}(?:was |were )?"
         r"(?:provided|specified|supplied)(?:\.?\s*$|\. please )",
-        rf"(?:{_NAMES})(?:(?:cannot|can't|must not) be (?:empty|blank|null|none)"
-        r"|must be (?:provided|specified|supplied))\b",
+        rf"(?:{_NAMES})(?:(?:cannot|can't) be (?:empty|blank|null|none)"
+        r"|must not be empty|must be (?:provided|specified|supplied))\b",
         r"(?:\w{1,30} ){0,3}(?:\w{0,40}key|token|credentials|client|service|environment variable"
         r"(?: \S{1,60})?|password) (?:is |are )?"
         r"(?:not (?:set|provided|configured|initiali[sz]ed)|required|missing)(?:[.:] |\.?\s*$)",
         rf"{_NAMES}not provided\.?\s*$",
         r"\w{1,30}_\w{1,30} (?:parameter )?is required(?:[.:] |\.?\s*$)",
         r"please (?:provide|specify) (?:a valid|either|at least"
-        r"|(?:an?|the) (?:\w{1,20} )?(?:key|token|query|url|path|prompt))\b[^\n]{0,100}$",
+        r"|(?:\w{1,20} ){0,4}(?:key|token|credentials|query|url|path|prompt))\b[^\n]{0,100}$",
         r"[^\n.]{1,80} (?:not (?:provided|configured)|set)\. please (?:provide|set|configure) ",
     ),
     "shell_error": (
@@ -113,6 +132,7 @@ SHORT_REPLIES = {
         r"|(?:(?:command )?not found|no such file or directory|permission denied"
         r"|is a directory|not a directory)(?:\r?\n|$|: ))",
         rf"{_PROGRAM}(?:[^\n]{{1,200}}?: )?(?:{_SYSTEM_ERROR})\.?(?:\r?\n|$)",
+        rf"{_UTILITY}{_WENT_WRONG}[^\n]*+",
         rf"{_PROGRAM}(?:fatal )?error: (?s:.)*+",
         rf"{_PROGRAM}(?:[^\n:]{{1,80}}: ){{0,3}}(?:{_COMPLAINT})[^\n]*+",
         r"(?:make: entering directory [^\n]{1,200}\n)?make(?:\[\d\])?: \*\*\* ",
@@ -145,7 +165,8 @@ SHORT_REPLIES = {
         r"|takes (?:\w{1,20} ){1,5}arguments?\b|argument (?:\S{1,40} )?must be )",
         r"'[\w-]{1,20}' codec can't (?:de|en)code ",
         # Parsers and validators say where the fault is, or what they expected.
-        r"(?:expecting|unterminated|extra data|invalid|illegal)[^\n]{0,80}"
+        r"(?:expecting|unterminated|extra data|unclosed|mismatched|not well-formed|invalid"
+        r"|illegal)[^\n]{0,80}"
         r": line \d{1,9},? column \d",
         r"[^\n]{1,120} (?:in|after) json at position \d|unexpected (?:end of|token|eof|character) ",
         r"(?:missing|unterminated|unbalanced|nothing to repeat|bad escape)[^\n]{0,60}"
@@ -164,7 +185,7 @@ SHORT_REPLIES = {
         r"connection (?:closed|aborted|lost|terminated)(?: unexpectedly)?\.?\s*$",
         r"ssl: certificate_verify_failed|request url is missing an ",
         r"connection to server (?:at|on) ",
-        r"\([\w.]{1,60}\.\w{1,40}error\) |database (?:is locked|disk image is malformed)",
+        rf"{_DRIVER_CLASS}|database (?:is locked|disk image is malformed)",
         r"file is not a database|duplicate key value violates |deadlock detected\s*(?:\n|$)",
     ),
 }
