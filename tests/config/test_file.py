@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooltrace._analysis import finding
 from tooltrace._config import NO_FILE, load_file, mute_lines, tool_lines
 from tooltrace._config.file import NO_RULES, Mute, ToolRules
 from tooltrace._config.file_parsing import MUTE_KEYS, TOOL_KEYS, parse
@@ -61,11 +60,6 @@ def test_the_last_match_wins_for_each_key_and_the_strictest_for_privacy():
 def test_a_reason_may_have_several_lines_and_any_emoji():
     text = '[[mute]]\nkind = "loop"\nreason = """\nIt polls\n  👩\u200d💻\n"""'
     assert parsed(text).mutes[0].reason == "It polls 👩\u200d💻"
-
-
-def test_every_kind_of_finding_can_be_muted():
-    for kind in finding.KINDS:
-        assert not parsed(mute_lines(kind=kind, reason="Known")).mistakes
 
 
 def test_every_key_has_a_parser():

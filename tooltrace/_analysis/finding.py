@@ -4,23 +4,9 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-# A tool's findings of one severity come in this order.
-Kind = Literal[
-    "regression",
-    "failing",
-    "same_output",
-    "stuck",
-    "repeated_write",
-    "bad_argument",
-    "below_peers",
-    "unknown_tool",
-    "loop",
-    "wasted_retries",
-    "large_output",
-    "empty_output",
-    "cacheable",
-]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+from tooltrace._model.finding_kinds import KINDS as KINDS
+from tooltrace._model.finding_kinds import Kind as Kind
+
 Severity = Literal["high", "medium", "low"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 

@@ -1,6 +1,9 @@
 """The kinds of finding, which detectors raise and mutes name."""
 
-KINDS = (
+from typing import Literal, get_args
+
+# A tool's findings of one severity come in this order.
+Kind = Literal[
     "regression",
     "failing",
     "segment",
@@ -16,4 +19,5 @@ KINDS = (
     "large_output",
     "empty_output",
     "cacheable",
-)
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -61,7 +61,7 @@ def explain_verdict(call: CallRecord, file: ConfigFile) -> Explanation:
     found = first_listed(rules, verdict.message or "", preview)
     now = found[0] if found else corrected(verdict, rules).outcome
     # A list that is tried later than the one that matches would never be reached.
-    is_listed = found or (verdict.rule == CONFIG_RULE and getattr(rules, now.value, ()))
+    is_listed = found or (verdict.rule == CONFIG_RULE and getattr(rules, now.value, None))
     reachable = LISTED[: LISTED.index(now)] if is_listed else LISTED
     likeliest = Outcome.ERROR if now is Outcome.OK else Outcome.OK
     corrections = [

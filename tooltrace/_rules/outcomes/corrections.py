@@ -90,9 +90,10 @@ def correction_lines(
 
     The list that the tool has in `rules` is repeated, since these lines will replace it.
     """
-    phrase = phrase_in(recorded or "")
+    if (phrase := phrase_in(recorded or "")) is None:
+        return None
     phrases = list(dict.fromkeys([*getattr(rules, outcome.value), phrase]))
-    return tool_lines(tool, **{outcome.value: phrases}) if phrase else None
+    return tool_lines(tool, **{outcome.value: phrases})
 
 
 def phrase_in(recorded: str) -> str | None:
