@@ -72,7 +72,7 @@ def problems_in_entries(entries: list[Any]) -> list[Problem]:
         _problem([str(part) for part in place[1:] or place if type(part) is str], expected)
         for entry in entries[:_MAX_PROBLEMS]
         if type(entry) is dict
-        and type(place := entry.get("loc")) in (list, tuple)
+        and isinstance(place := entry.get("loc"), list | tuple)
         and type(expected := entry.get("msg")) is str
     ]
 
