@@ -45,8 +45,10 @@ def _group() -> None:
 
 
 def main() -> None:
+    # On Windows click expands globs and variables, which would change another program's arguments.
+    expands = sys.argv[1:2] not in (["run"], ["proxy"])
     try:
-        sys.exit(_group(prog_name="tooltrace", standalone_mode=False))
+        sys.exit(_group(prog_name="tooltrace", standalone_mode=False, windows_expand_args=expands))
     except click.exceptions.NoArgsIsHelpError as help_page:
         click.echo(help_page.format_message())
     except click.ClickException as error:

@@ -1,15 +1,19 @@
 """`tooltrace run`: an unchanged program, instrumented."""
 
+import re
 import sys
+import sysconfig
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Any
 
 import click
 
-from tooltrace import _config, instrument
+from tooltrace import _config, _workers
+from tooltrace._config.settings import program_name
 from tooltrace._errors import InputError
 
 
@@ -18,10 +22,25 @@ from tooltrace._errors import InputError
 @click.argument("program")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def command(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
-    """Run a Python script or module with its tool calls recorded."""
+    """Run a Python script, module or installed command with its tool calls recorded."""
     _config.load()
-    sys.path[0] = str(Path.cwd() if is_module else Path(program).resolve().parent)
     sys.argv = [program, *arguments]
+    if is_module or Path(program).is_file():
+        run, name = _prepare_source(program, is_module), program_name()
+    else:
+        run, name = _prepare_command(program)
+    _workers.start(name)
+    try:
+        run()
+    except (Exception, KeyboardInterrupt) as error:
+        # As Python would report it, and not as a mistake in using this command.
+        trace = _without_launcher(error.__traceback__)
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def _prepare_source(program: str, is_module: bool) -> Callable[[], None]:
+    sys.path[0] = str(Path.cwd() if is_module else Path(program).resolve().parent)
     spec = _module_spec(program) if is_module else _script_spec(program)
     # Not runpy, which takes the main module away again while the program's threads still run.
     main = sys.modules["__main__"] = module_from_spec(spec)
@@ -30,22 +49,32 @@ def command(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
         sys.argv[0] = spec.origin or program
     else:
         main.__spec__ = main.__package__ = None
-    instrument()
     loader: Any = spec.loader
-    try:
-        code = loader.get_code(spec.name) if is_module else _compiled(spec)
-        exec(code, vars(main))
-    except (Exception, KeyboardInterrupt) as error:
-        # As Python would report it, and not as a mistake in using this command.
-        trace = _without_launcher(error.__traceback__)
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
-        sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+    return lambda: exec(loader.get_code(spec.name) if is_module else _compiled(spec), vars(main))
+
+
+def _prepare_command(program: str) -> tuple[Callable[[], None], str]:
+    """Find a console script by its entry point, since on Windows its file is no Python."""
+    from importlib.metadata import entry_points
+
+    name = program.removesuffix(".exe")
+    entry = next(iter(entry_points(group="console_scripts", name=name)), None)
+    if entry is None:
+        if re.fullmatch(r"py|python[\d.]*", name):
+            raise InputError(f"leave out {program}: give the script, or -m and the module")
+        raise InputError(
+            f"{program} is not a file, nor a command installed in the same environment as tooltrace"
+        )
+    sys.path[0] = sysconfig.get_path("scripts")
+    sys.argv[0] = str(Path(sys.path[0], name))
+    sys.modules["__main__"] = ModuleType("__main__")
+    return lambda: sys.exit(entry.load()()), name
 
 
 def _script_spec(program: str) -> ModuleSpec:
     path = str(Path(program).absolute())
     spec = spec_from_file_location("__main__", path, loader=SourceFileLoader("__main__", path))
-    if spec is None or not Path(path).is_file():
+    if spec is None:
         raise InputError(f"no such file: {program}")
     return spec
 

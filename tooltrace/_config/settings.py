@@ -49,9 +49,17 @@ def _default_store() -> Path:
     return platformdirs.user_data_path("agent-tooltrace", appauthor=False)
 
 
-def _default_service() -> str:
+# Set by `tooltrace run`, since a worker or a console script may have no main script.
+launched_as: str | None = None
+
+
+def program_name() -> str:
     script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "python")
-    name = script.absolute().parent.name if script.stem == "__main__" else script.stem
+    return script.absolute().parent.name if script.stem == "__main__" else script.stem
+
+
+def _default_service() -> str:
+    name = launched_as or program_name()
     return (_standard_service() or name).encode(errors="replace").decode()
 
 
