@@ -34,7 +34,10 @@ def warn_once(topic: str, message: str) -> None:
 def reraise_interrupt(error: BaseException) -> None:
     """Raise `error` again if it came out of one of the host's signal handlers."""
     if is_interrupt(error):
-        raise error
+        try:
+            raise error
+        finally:
+            del error  # A cycle through this frame would keep an unfinished call alive.
 
 
 def is_interrupt(error: BaseException) -> bool:
@@ -80,7 +83,9 @@ class ignoring:
 
 def report_internal(error: Exception, what: str = "internal error") -> None:
     """Report a swallowed fault by its class and places alone: its text may hold a secret."""
-    reraise_interrupt(error)
+    if is_interrupt(error):
+        del error
+        raise  # Its callers are all in an `except` block.
     frames = [f"{frame.f_code.co_filename}:{line}" for frame, line in walk_tb(error.__traceback__)]
     kind, where = type(error).__name__, frames[-1] if frames else "unknown"
     if where not in _warned:

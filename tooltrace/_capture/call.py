@@ -58,9 +58,10 @@ NO_ORIGIN = Origin()
 
 
 class Call:
+    # Until the outputs are about to hear of it, there is nothing to end.
+    finished = True
+
     def __init__(self, tool: Tool, arguments: object, origin: Origin) -> None:
-        # Until it has fully begun there is nothing to end.
-        self.finished = True
         # An attempt has ended, and its framework may yet start another.
         self.is_held = False
         # Its outermost layer has made it the current call.
@@ -71,6 +72,8 @@ class Call:
         self.inner_verdict: Verdict | None = None
         self.last_retried: object = None
         self.progress_told_ns = 0
+        # How many outputs have heard of its end, once it has ended.
+        self._told = 0
         self.spans: Spans | None = None
         self.is_sampled = False
         self.runtime = runtimes.active or runtimes.current()
@@ -93,10 +96,15 @@ class Call:
         self._link_retry()
         self.kept: dict[Sink, Any] = {}
         self._listeners = self.runtime.listeners if self.builder.rules.record else _NOBODY
-        self._tell("start", None)
+        self._began_ns = self._ended_ns = 0
         self.finished = False
-        self._ended_ns = perf_counter_ns()
-        self._began_ns = self._ended_ns - int((origin.seconds_ago or 0) * 1e9)
+        try:
+            self._tell("start", None)
+            now = perf_counter_ns()
+            self._began_ns, self._ended_ns = now - int((origin.seconds_ago or 0) * 1e9), now
+        except BaseException:
+            self.finish()
+            raise
 
     def _place(self, facts: Mapping[str, object], outer: Call | None) -> Block | None:
         """Say whose call this is, and return the `conversation` that it is in."""
@@ -219,9 +227,18 @@ class Call:
         """Send the record to every output. Only the first call of this does anything."""
         if self.finished:
             return
-        self.finished = True
+        self.finished, self._told = True, 0
         try:
-            self._tell("end", self._record())
+            self._tell_the_end()
+        except BaseException:  # The host was interrupted, and the rest must hear all the same.
+            self._tell_the_end()
+            raise
+        finally:
+            self.__class__ = _FinishedCall
+
+    def _tell_the_end(self) -> None:
+        try:
+            self._tell("end", self._record(), self._told)
         except Exception as fault:
             report_internal(fault)
 
@@ -230,10 +247,10 @@ class Call:
         seconds = (self._ended_ns - self._began_ns) / 1e9 if is_timed else None
         return self.builder.build(self.verdict or _ABANDONED, seconds, self.options.cost)
 
-    def _tell(self, step: str, news: object) -> None:
+    def _tell(self, step: str, news: object, skip: int = 0) -> None:
         if self._process is not runtimes.process:
             return  # The call is this process's parent's.
-        for sink, listen in self._listeners[step]:
+        for sink, listen in self._listeners[step][skip:]:
             try:
                 listen(self, news)
             except Exception as fault:
@@ -243,6 +260,8 @@ class Call:
                         other for other, _ in self._listeners["end"] if other is not sink
                     )
                     self.runtime.count_dropped(sink.name, 1)
+            else:
+                self._told += 1
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # Whatever dropped the call unfinished, it must not look as if it were still running.
@@ -250,3 +269,9 @@ class Call:
             if self.verdict is None:
                 self._ended_ns = perf_counter_ns()
             self.finish()
+
+
+class _FinishedCall(Call):
+    """Runs no Python when it is freed, since a Ctrl-C that lands in a finalizer is lost."""
+
+    __del__ = staticmethod(tuple)  # type: ignore[assignment]

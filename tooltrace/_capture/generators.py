@@ -80,8 +80,8 @@ def _first_step(generator: AsyncGenerator[Any, Any], value: None) -> Any:
 def wrap_sync(begin: Begin) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         layer, failed, make = begin(args, kwargs)
-        iteration = _Iteration(layer)
         try:
+            iteration = _Iteration(layer)
             generator = make()
             step, value = generator.send, None
             while True:
@@ -100,10 +100,13 @@ def wrap_sync(begin: Begin) -> Callable[..., Any]:
                     raise
                 except BaseException as thrown:
                     step, value = generator.throw, thrown
+            iteration.completed()
         except BaseException as error:
-            failed(layer, error)
+            try:
+                failed(layer, error)
+            finally:
+                layer.abandon(error)
             raise
-        iteration.completed()
         return result
 
     return wrapper
@@ -112,8 +115,8 @@ def wrap_sync(begin: Begin) -> Callable[..., Any]:
 def wrap_async(begin: Begin) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         layer, failed, make = begin(args, kwargs)
-        iteration = _Iteration(layer)
         try:
+            iteration = _Iteration(layer)
             generator = make()
             step, value = partial(_first_step, generator), None
             while True:
@@ -131,9 +134,12 @@ def wrap_async(begin: Begin) -> Callable[..., Any]:
                     raise
                 except BaseException as thrown:
                     step, value = generator.athrow, thrown
+            iteration.completed()
         except BaseException as error:
-            failed(layer, error)
+            try:
+                failed(layer, error)
+            finally:
+                layer.abandon(error)
             raise
-        iteration.completed()
 
     return wrapper

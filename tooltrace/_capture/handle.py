@@ -30,7 +30,8 @@ class Handle:
         self.call = call
         self._joined_as = joined_as
         self._has_news = self._has_failed = self._has_ended = False
-        self._entered: tuple[Any, Any] | None = None
+        self._call_token: Any = None
+        self._span_token: Any = None
 
     def returned(self, result: object, is_error: bool = False) -> None:
         """Give the tool's result, and the framework's own error flag if it has one."""
@@ -53,27 +54,42 @@ class Handle:
         call = self.call
         if call is None or self._has_ended:
             return
-        self._has_ended = True
         if self._joined_as is None:
             if not self._has_news:
                 self.settle()
             call.finish()
         elif self._joined_as in call.layers:
             call.layers.remove(self._joined_as)
+        self._has_ended = True
 
     def __enter__(self) -> Self:
-        self.enter()
+        try:
+            self.enter()
+        except BaseException as interrupt:
+            self.abandon(interrupt)
+            raise
         return self
 
     def __exit__(
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if error is not None and not self._has_news:
-            self.settle(error=error)
-        self.leave()
-        self.end()
+        try:
+            if error is not None and not self._has_news:
+                self.settle(error=error)
+            self.leave()
+            self.end()
+        except BaseException as interrupt:
+            self.abandon(interrupt)
+            raise
 
     # The rest is for tooltrace's own wrappers and integrations, and may change.
+
+    def abandon(self, error: BaseException) -> None:
+        """Do whatever is left to do, wherever a Ctrl-C or a deadline may have stopped us."""
+        if not self._has_news:
+            self.settle(error=error)
+        self.leave(unless_restored=True)
+        self.end()
 
     def settle(
         self,
@@ -99,27 +115,33 @@ class Handle:
         """Make this the current call, and its span the current span."""
         if (call := self.call) is None:
             return
-        span_token, is_outermost = None, self._joined_as is None
+        is_outermost = self._joined_as is None
         if call.spans is not None and call.span is not None:
             # A layer further out, or the framework, may have done so and opened spans since.
             is_new = is_outermost or not (call.was_entered or call.span is call.origin.span)
-            span_token = call.spans.make_current(call.span) if is_new else None
+            self._span_token = call.spans.make_current(call.span) if is_new else None
         call.was_entered |= is_outermost
-        self._entered = running.set(call), span_token
+        outer = running.get()
+        try:
+            self._call_token = running.set(call)
+        except BaseException:  # An interrupt can land between the change and our keeping the token.
+            running.set(outer)
+            raise
 
     def leave(self, *, unless_restored: bool = False) -> None:
         """Among callbacks, another handler may have put back the span from before ours."""
-        if self._entered is None:
-            return
-        (call_token, span_token), self._entered = self._entered, None
-        try:
-            running.reset(call_token)
-        except ValueError:
-            return  # A coroutine is being closed from elsewhere; its own context is gone.
-        if span_token is None or (call := self.call) is None or call.spans is None:
+        if self._call_token is not None:
+            token, self._call_token = self._call_token, None
+            try:
+                running.reset(token)
+            except ValueError:
+                # A coroutine is being closed from elsewhere; its own context is gone.
+                self._span_token = None
+        if self._span_token is None or (call := self.call) is None or call.spans is None:
             return
         if not unless_restored or call.spans.current() is call.span:
-            call.spans.restore(span_token)
+            call.spans.restore(self._span_token)
+        self._span_token = None
 
     @property
     def is_outermost(self) -> bool:

@@ -60,6 +60,7 @@ class Traced:
     def failed(self, args: _Args, kwargs: _Kwargs, layer: Handle, error: BaseException) -> None:
         misfit = guarded(self._parameters.judge_misfit)(error, args, kwargs)
         layer.settle(error=error, verdict=misfit)
+        layer.leave()
         layer.end()
 
 
@@ -96,21 +97,23 @@ def wrap(function: Function, options: Options, locate: Locate) -> Function:
 def _wrap_sync(traced: Traced) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         layer = traced.begin(args, kwargs)
-        layer.enter()
         try:
+            layer.enter()
             result = traced.probed(*args, **kwargs)
-        except BaseException as error:
-            traced.failed(args, kwargs, layer, error)
-            raise
-        finally:
             layer.leave()
-        if type(result) is CoroutineType:
-            return _finish_when_awaited(layer, result)
-        # `kwargs` is held by this frame alone, so it shows how few references that is.
-        if type(result) in _GENERATOR_WRAPPERS and getrefcount(result) <= getrefcount(kwargs):
-            return _finish_when_read(layer, result)
-        layer.settle(result)
-        layer.end()
+            if type(result) is CoroutineType:
+                return _finish_when_awaited(layer, result)
+            # `kwargs` is held by this frame alone, so it shows how few references that is.
+            if type(result) in _GENERATOR_WRAPPERS and getrefcount(result) <= getrefcount(kwargs):
+                return _finish_when_read(layer, result)
+            layer.settle(result)
+            layer.end()
+        except BaseException as error:
+            try:
+                traced.failed(args, kwargs, layer, error)
+            finally:
+                layer.abandon(error)
+            raise
         return result
 
     return wrapper
@@ -119,18 +122,20 @@ def _wrap_sync(traced: Traced) -> Function:
 def _wrap_async(traced: Traced) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         layer = traced.begin(args, kwargs)
-        layer.enter()
         try:
+            layer.enter()
             result = await traced.probed(*args, **kwargs)
-        except BaseException as error:
-            traced.failed(args, kwargs, layer, error)
-            raise
-        finally:
             layer.leave()
-        if type(result) in _GENERATOR_WRAPPERS and getrefcount(result) <= getrefcount(kwargs):
-            return _finish_when_read(layer, result)
-        layer.settle(result)
-        layer.end()
+            if type(result) in _GENERATOR_WRAPPERS and getrefcount(result) <= getrefcount(kwargs):
+                return _finish_when_read(layer, result)
+            layer.settle(result)
+            layer.end()
+        except BaseException as error:
+            try:
+                traced.failed(args, kwargs, layer, error)
+            finally:
+                layer.abandon(error)
+            raise
         return result
 
     return wrapper

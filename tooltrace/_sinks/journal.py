@@ -116,7 +116,7 @@ class Journal(Sink):
         self._append(encode_line(Started(**asdict(record))))
 
     def end(self, call: LiveCall, record: CallRecord) -> None:
-        started_in: Segment | None = call.kept.pop(self)
+        started_in: Segment | None = call.kept.pop(self, None)
         if self._append(journal_format.encode_end(record)) is not None:
             self._ends_since_check += 1
             return

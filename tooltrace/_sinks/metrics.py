@@ -23,6 +23,7 @@ DURATION_BUCKETS = (
 OUTPUT_BUCKETS = (0, 10, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)
 _LABELS = ("service", "tool")
 _INVENTED = Outcome.UNKNOWN_TOOL
+_COUNTED: Any = object()
 
 
 def _family(
@@ -128,27 +129,32 @@ class Metrics(Collector, Sink):
 
     def hold(self, call: LiveCall, record: CallRecord) -> None:
         with updating_metrics:
-            if (series := call.kept.pop(self, None)) is not None:
+            if (series := call.kept.get(self)) is not None:
                 series.in_flight.dec()
+                del call.kept[self]
 
     def end(self, call: LiveCall, record: CallRecord) -> None:
-        self.count(record, call.kept.pop(self, None), call.is_sampled, call.exists)
+        with updating_metrics:
+            if (series := call.kept.get(self)) is _COUNTED:
+                return
+            if series is not None:
+                series.in_flight.dec()
+            call.kept[self] = _COUNTED
+        self.count(record, series, call.is_sampled, call.exists)
 
     def count(
         self,
         record: CallRecord,
-        in_flight: ToolSeries | None = None,
+        started_in: ToolSeries | None = None,
         sampled: bool = False,
         exists: bool = True,
     ) -> None:
         outcome = record.outcome
         with updating_metrics:
-            if in_flight is not None:
-                in_flight.in_flight.dec()
             if outcome is _INVENTED or not (exists or self._may_exist(record)):
                 series = self._series_of(record.service, UNKNOWN_TOOL)
             else:
-                series = in_flight or self._series_of(record.service, record.tool)
+                series = started_in or self._series_of(record.service, record.tool)
             series.calls[outcome].inc()
             if record.duration_seconds is not None and outcome in TIMED:
                 exemplar = {"trace_id": record.trace_id} if sampled and record.trace_id else None

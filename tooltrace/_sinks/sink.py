@@ -44,7 +44,10 @@ class Sink(Protocol):
         return
 
     def end(self, call: LiveCall, record: CallRecord) -> None:
-        """The call has ended for good."""
+        """The call has ended for good.
+
+        If the host is interrupted, this may come twice, or with no `start` before it.
+        """
 
 
 def listeners_among(sinks: Iterable[Sink]) -> dict[str, list[tuple[Sink, Callable[..., None]]]]:

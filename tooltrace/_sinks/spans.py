@@ -9,7 +9,7 @@ import msgspec
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, StatusCode, TracerProvider
 
-from tooltrace._guard import guarded, warn_once
+from tooltrace._guard import report_internal, warn_once
 from tooltrace._model import span_format
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
 
@@ -79,9 +79,16 @@ class Spans:
         return getattr(span, "resource", None) is self._resource
 
     @staticmethod
-    @guarded
     def make_current(span: Span) -> Any:
-        return context.attach(trace.set_span_in_context(span))
+        before = context.get_current()
+        try:
+            return context.attach(trace.set_span_in_context(span, before))
+        except BaseException as fault:
+            context.attach(before)  # An interrupt may have cost us the token.
+            if not isinstance(fault, Exception):
+                raise
+            report_internal(fault)
+            return None
 
     @staticmethod
     def restore(token: Any) -> None:
@@ -138,7 +145,8 @@ def _have_last_word(span: Any, record: CallRecord) -> None:
         set_attributes({key: attributes[key] for key in attributes if key != _KEYS["error_type"]})
 
     def end_with_the_call(*args: object, **kwargs: object) -> None:
-        del span.set_attributes, span.set_attribute, span.set_status, span.end
+        for name in ("set_attributes", "set_attribute", "set_status", "end"):
+            vars(span).pop(name, None)
         end(end_time)
 
     span.set_attributes = set_others

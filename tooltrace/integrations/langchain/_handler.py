@@ -31,6 +31,8 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     # In the caller's own context, so that the tool's body is inside our call and span.
     run_inline = True
+    # Every callback is guarded, so all that can come out is the host's own deadline.
+    raise_error = True
     _is_global = False
     _traced_with = NO_OPTIONS
 

@@ -29,20 +29,27 @@ class Invocation:
     # Set by the handler that takes the run. Called on the way out, with any exception.
     on_exit: Callable[[BaseException | None], None] | None = None
 
-    def __init__(self, tool: base.BaseTool, config: Any) -> None:
+    def __init__(self, tool: base.BaseTool, config: Any, call_id: str | None) -> None:
         self.tool = tool
         self.config = config
+        # Callbacks are told it only from langchain-core 1.1.2.
+        self.call_id = call_id
 
     def __enter__(self) -> None:
         self._token = invocation.set(self)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        with suppress(ValueError):  # A coroutine may be closed from another context.
-            invocation.reset(self._token)
         on_exit, self.on_exit = self.on_exit, None
         self.raw_result, self.handled_error = NO_RESULT, None
-        if on_exit is not None:
-            on_exit(error)
+        try:
+            with suppress(ValueError):  # A coroutine may be closed from another context.
+                invocation.reset(self._token)
+            if on_exit is not None:
+                on_exit(error)
+        except BaseException as interrupt:
+            if on_exit is not None:
+                on_exit(interrupt)
+            raise
 
 
 invocation: ContextVar[Invocation | None] = ContextVar("tooltrace_invocation", default=None)
@@ -55,14 +62,16 @@ def failed_while_parsing(error: BaseException) -> bool:
 
 
 @hooks.around(f"{_BASE}:BaseTool.run")
-def _around_run(proceed: Proceed, self: base.BaseTool, config: Any) -> Any:
-    with Invocation(self, config):
+def _around_run(proceed: Proceed, self: base.BaseTool, config: Any, tool_call_id: Any) -> Any:
+    with Invocation(self, config, tool_call_id):
         return proceed()
 
 
 @hooks.around(f"{_BASE}:BaseTool.arun")
-async def _around_arun(proceed: Proceed, self: base.BaseTool, config: Any) -> Any:
-    with Invocation(self, config):
+async def _around_arun(
+    proceed: Proceed, self: base.BaseTool, config: Any, tool_call_id: Any
+) -> Any:
+    with Invocation(self, config, tool_call_id):
         return await proceed()
 
 

@@ -73,7 +73,7 @@ class ToolRun(Run):
     def begin(self, name: str, input_text: str, inputs: object, call_id: str | None) -> None:
         current = invocation.get()
         if current is not None and current.on_exit is None and current.tool.name == name:
-            self._invocation = current
+            self._invocation, call_id = current, call_id or current.call_id
             self._tool = describe(current.tool)
             self.note_config(current.config)
         else:
@@ -93,11 +93,11 @@ class ToolRun(Run):
             unplaced_runs.put(name, self.began)
         else:
             self._layer.may_be_cached(was_hit=False)
-        self.open()
         # Only where leaving is certain, or the span would leak into the caller's context.
         if self._invocation is not None:
             self._invocation.on_exit = self._exit
             self._layer.enter()
+        self.open()
 
     def end(self, output: object = NO_RESULT, error: BaseException | None = None) -> None:
         if open_runs.pop(self.id, None) is None:
