@@ -1,12 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-OLDEST_LANGCHAIN_CORE = $(shell sed -n 's/.*"langchain-core>=\([0-9.]*\),.*/\1/p' pyproject.toml)
-
 FRAMEWORKS_VENV ?= .venv-frameworks
 
 SCHEMA = tests/prometheus/schema
 SERVERS = tests/integrations/servers
+ON_OLDEST = tests/sinks tests/capture/test_functions.py tests/intake/test_import.py \
+	$(addprefix tests/store/test_,damage.py erasing.py local.py retention.py) \
+	$(addprefix tests/analysis/test_,calls.py commands.py findings.py health.py) \
+	tests/integrations/langchain/test_every_version.py
 
 .PHONY: demo test lint bench test-frameworks test-oldest
 
@@ -32,14 +34,12 @@ bench: $(VENV)/.development
 	$(BIN)/python benchmarks/store.py
 	$(BIN)/python benchmarks/board.py
 
-# The LangChain tests, on the oldest langchain-core that pyproject.toml allows. Later releases of
-# LangGraph claim to work with it and do not.
+# Recording, the store and the readers, on the lowest versions that pyproject.toml allows.
 test-oldest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-oldest
-	$(BIN)/uv pip install -q --python .venv-oldest -e . langchain pytest pytest-timeout hypothesis \
-		langchain-core==$(OLDEST_LANGCHAIN_CORE) "langgraph<1.0.6" "langgraph-prebuilt<1.0.6" \
-		"langgraph-checkpoint<4"
-	.venv-oldest/bin/pytest -q tests/integrations/langchain tests/registry/test_with_langchain.py
+	$(BIN)/uv pip install -q --compile-bytecode --python .venv-oldest --resolution lowest-direct \
+		-e ".[langchain,serve]" --group oldest
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ON_OLDEST)
 
 # Grafana's schema, and an MCP server in TypeScript. Without npm, the tests that need them say so.
 %/node_modules: %/package.json

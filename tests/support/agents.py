@@ -3,10 +3,20 @@
 import asyncio
 import itertools
 
-from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+
+try:
+    from langchain.agents import create_agent
+except ImportError:  # LangChain 0.3. Its agent is set up to behave as the later one does.
+    from langgraph.prebuilt import ToolNode, create_react_agent
+    from pydantic import ValidationError
+
+    def create_agent(model, tools, **options):
+        node = ToolNode(tools, handle_tool_errors=(ValidationError,))
+        return create_react_agent(model, node, **options)
+
 
 _ids = itertools.count()
 HELLO = {"messages": [("user", "hello")]}

@@ -48,9 +48,8 @@ def main() -> None:
     # On Windows click expands globs and variables, which would change another program's arguments.
     expands = sys.argv[1:2] not in (["run"], ["proxy"])
     try:
-        sys.exit(_group(prog_name="tooltrace", standalone_mode=False, windows_expand_args=expands))
-    except click.exceptions.NoArgsIsHelpError as help_page:
-        click.echo(help_page.format_message())
+        arguments = None if sys.argv[1:] else ["--help"]
+        sys.exit(_group(arguments, "tooltrace", standalone_mode=False, windows_expand_args=expands))
     except click.ClickException as error:
         _refuse(error.format_message())
     except InputError as error:

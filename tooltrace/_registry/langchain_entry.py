@@ -6,7 +6,8 @@ from copy import deepcopy
 from typing import Any
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
+from langchain_core.tools import BaseTool, ToolException
+from langchain_core.tools.base import InjectedToolCallId
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import get_fields
@@ -112,7 +113,9 @@ def _injected(tool: BaseTool, function: Any) -> tuple[dict[str, bool], str | Non
         required = {
             p.name: p.default is p.empty for p in inspect.signature(function).parameters.values()
         }
-    injected = {name: required.get(name, False) for name in tool._injected_args_keys}
+    # Before LangChain 1.0 they are all in the schema.
+    hidden = getattr(tool, "_injected_args_keys", ())
+    injected = {name: required.get(name, False) for name in hidden}
     shown = tool.tool_call_schema
     if not isinstance(shown, dict):
         model = tool.get_input_schema()

@@ -34,9 +34,10 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Lo
     if excess <= 0:
         return
     with loaded_offsets.opened(folder) as loaded:
-        # Whoever has the lock is making room, unless they have been at it for far too long.
-        if not loaded.is_locked and excess < cap_bytes:
-            return
+        if not loaded.is_locked:
+            # Whoever has the lock is making room, unless they have been at it for far too long.
+            # They may have loaded the oldest segments by then, and cannot have seen the newest.
+            excess, sizes = excess - cap_bytes, dict(reversed(sizes.items()))
         for segment, size in sizes.items():
             if excess <= 0:
                 break

@@ -27,7 +27,7 @@ class Framework(NamedTuple):
 
 FRAMEWORKS = (
     Framework(
-        "langchain", "langchain", "langchain-core", ("1.1", "1.9"), "langchain_core.tools.base"
+        "langchain", "langchain", "langchain-core", ("0.3", "1.9"), "langchain_core.tools.base"
     ),
     Framework("mcp", "_mcp_sending", "mcp", ("1.30", "2.4"), "mcp", "mcp.shared.exceptions"),
     Framework("mcp", "mcp", "mcp", ("1.30", "2.4"), "mcp", "mcp.shared.exceptions"),

@@ -3,6 +3,7 @@
 The node's output shows that name too, but only once all the calls beside it have ended.
 """
 
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -11,11 +12,14 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.runnables.config import var_child_runnable_config
 
 from tooltrace._guard import guarded
+from tooltrace.integrations._frameworks import installed_version
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations.langchain import _unreached
 from tooltrace.integrations.langchain._runs import open_runs, run_of
 
 _TOOL_NODE = "langgraph.prebuilt.tool_node"
+_IS_BEFORE_0_6 = re.match(r"0\.[0-5]\.", installed_version("langgraph") or "")
+_LOOP = "langgraph.pregel.loop" if _IS_BEFORE_0_6 else "langgraph.pregel._loop"
 _hooks = Hooks("langgraph")
 
 
@@ -24,7 +28,7 @@ def watch() -> None:
         _hooks.attach()
 
 
-@_hooks.around("langgraph.pregel._loop:PregelLoop.__init__")
+@_hooks.around(f"{_LOOP}:PregelLoop.__init__")
 def _around_graph(proceed: Proceed, nodes: Mapping[str, Any], manager: Any, config: Any) -> Any:
     _note_graph(nodes, manager, config)
     return proceed()
