@@ -93,6 +93,7 @@ TEXTS = {
         "No URL provided",
         "Email subject cannot be empty.",
         "API key not set",
+        "Image path is required.",
         "Please provide a valid query",
     ],
 }
@@ -122,6 +123,7 @@ HARMLESS = [
     "mkdir: created directory 'out'",
     "No flights found. Please try again with other dates.",
     "Invalid rows: 0",
+    "A reservation is required.",
     "No description provided.",
     "Please provide the receipt when you collect the parcel",
     "usage: ship [-h] order\n\nShips an order.",

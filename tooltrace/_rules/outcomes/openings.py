@@ -43,7 +43,8 @@ OPENINGS = {
     ),
     "error_label": (
         r"(?:(?:fatal|internal|unexpected|unknown|tool|tool call|tool execution|execution|http"
-        r"|(?:\w{1,20} )?api|pretooluse:\S{1,80} hook|mcp|server|client|network|connection|database"
+        r"|(?:\w{1,20} ){0,2}api|pretooluse:\S{1,80} hook|mcp|server|client|network|connection"
+        r"|database|webhook|cmake|got(?: an)?"
         r"|sql|query|syntax|runtime|request|system|parse|search|authentication|permission|timeout"
         r"|python|compil(?:e|ation)|internal server|(?:file )?(?:read|write)|file"
         r"|parser|binder|catalog|conversion|constraint|io|i/o|invalid input|sql compilation"
@@ -58,9 +59,10 @@ OPENINGS = {
     "error_sentence": (
         rf"(?:(?:http|api|unexpected|network|database|connection) )?error (?!{_TOPIC})"
         r"(?:[a-z]{2,20}ing|while|during|when|occurred|from \w+)\b",
-        rf"error in [^\n:]{{1,60}}: {NOTHING}",
+        rf"(?:unexpected |internal )?error in [^\n:]{{1,60}}: {NOTHING}",
         rf"(?:{SUBJECT})(?:encountered|raised|resulted in) an (?:error|exception)(?:: | while )",
-        r"(?:an? )?(?:unexpected |unknown |internal )?(?:error|exception) (?:has )?occurred",
+        r"(?:an? )?(?:unexpected |unknown |internal )?(?:http |api |network )?"
+        r"(?:error|exception) (?:(?:has )?occurr?ed\b|(?:was )?(?:returned|raised) by )",
         r"(?:there was|encountered) an error|something went wrong(?:[.:!,]|$| wh)",
         r"(?:client|server) error '[45]\d\d |(?<=\[)(?:errno|winerror) -?\d{1,5}\] ",
         r"\d{1,4} validation errors? for |npm err(?:!|or )",
@@ -71,7 +73,7 @@ OPENINGS = {
     ),
     "failed_to": (r"failed to [a-z]", r"failed in sandbox"),
     "editor_error": (
-        r"no replacement was performed|your proposed edit has introduced new syntax error",
+        r"no replacement (?:was )?performed|your proposed edit has introduced new syntax error",
         r"string to replace not found|found \d{1,6} matches of the string to replace",
         r"file has (?:not been read yet|been (?:unexpectedly )?modified)|no file open(?:ed)?\.",
         r"(?:file content|mcp tool \S{1,100} response) \([^)]{1,30}\) exceeds maximum",

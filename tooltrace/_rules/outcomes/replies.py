@@ -40,12 +40,21 @@ _COMPLAINT = (
     rf"|(?:cannot|can't|could not|couldn't|unable to|failed to)(?: \w{{1,20}}){{1,3}} {_QUOTED}"
     r"|missing (?:\w{1,20} )?(?:operand|argument|url)|option requires an argument|extra operand\b"
     r"|you must specify |unexpected (?:eof|end of file)|unmatched [(\[{]|unbound variable"
+    r"|file format not recognized\b|no such (?:user|group)\b|invalid (?:input|number)\b"
     r"|bad substitution|not a valid identifier\b|division by (?:0|zero)\b|too many arguments\b"
     r"|\w{1,20} '[^\n']{1,100}' is not installed\b"
+    r"|no \w{1,20} found (?:matching|named) "
 )
 # What a message is about: a name, an expression or a quoted value, perhaps after its kind.
 _THING = rf"(?:(?:{SUBJECT})|(?:[^\s:]|(?<=intermediate) ){{1,120}}+ )"
 _NAMES = r"(?:[\w'`\"-]{1,40}+,? ){1,5}?"
+# Prose makes claims about things. A library quotes the value that it was given.
+_VALUE = rf"(?:[a-z]{{1,20}}:? ){{0,3}}{_QUOTED}[^\n'\"`’]{{1,120}}[`'\"’] "
+# What a program calls an argument. "Children must be at least 5" is somebody's rule.
+_ARGUMENT = (
+    r"(?:\w{1,20} ){0,3}(?:\w{1,30}_\w{1,30}|['\"`]\w{1,40}['\"`]|values?|index|argument|parameter"
+    r"|input|limit|offset|size|count) "
+)
 
 # Each pattern is matched at the start of the lower-case text. The first match names the rule.
 SHORT_REPLIES = {
@@ -61,8 +70,11 @@ SHORT_REPLIES = {
     "not_found": (
         rf"(?:(?:file|path|directory): )?(?:{SUBJECT})(?:was |is )?"
         r"(?:not found|does not exist|doesn't exist)"
-        r"(?:[:.,!](?:\s|$)| (?:in|at|for|on) | [`']|\s*$)",
+        r"(?:[:.,!](?:\s|$)| (?:in|at|for|on|with) | [`']|\s*$)",
         r"no such (?:file|directory|user|key|host|container|image|bucket|module|element)\b",
+        rf"no (?:\w{{1,20}} ){{1,2}}(?:named|with (?:the )?(?:name|id|key)) {_QUOTED}",
+        r"(?:the )?(?:node|key|item|element|column|label|index|source|target|value) "
+        r"\S{1,80} (?:is )?not in (?:the )?\w{1,20}\.?\s*$",
         rf"not found(?:: {NOTHING}|\.?\s*$)",
         # A search may find nothing, but an id is expected to name something.
         r"no (?:\w{1,20} ){1,2}found (?:with id\b|for \w{0,20}id: )",
@@ -73,7 +85,7 @@ SHORT_REPLIES = {
     "could_not": (
         r"(?:sorry, (?:i |we )?(?:was |am )?|claude code is |this tool |we (?=cannot invoke))?"
         r"(?:unable to|could not|couldn't|cannot|can't) "
-        r"(?!find any|wait to|believe|reproduce)[a-z]",
+        r"(?!find any|wait to|believe|reproduce|be )[a-z]",
         rf"(?:{SUBJECT})could not be (?:found|opened|read|parsed|loaded|created|completed)\b",
         rf"(?:{HTTP_REASON}|(?:the )?(?:operation|request) was aborted|socket hang up"
         r"|authentication required|insufficient (?:funds|permissions))(?:: |\.?\s*$)",
@@ -97,8 +109,22 @@ SHORT_REPLIES = {
         r"(?:unsupported (?:\w{1,20} ){0,2}\w{1,20}|(?:unknown|unexpected) (?:\w{1,20} ){0,2}"
         r"(?:type|format)): (?!\d)\S",
         rf"(?:unknown|unrecognized|unsupported) (?:\w{{1,20}} ){{0,2}}\w{{1,20}}:? {_QUOTED}",
+        # One thing is named. "Unknown callers: Bob" heads a list.
+        r"(?:unknown|undefined|unrecognized) (?:\w{1,20} )?\w{1,20}(?<!s): "
+        rf"{NOTHING}(?:{_QUOTED}|\S{{1,120}}\s*$)",
+        r"invalid (?:\w{1,20} ){0,2}(?:index|level|value|character|type|name|number|range|key)"
+        r"(?:[.:] | for | \W )",
+        r"[^\n]{1,80}, invalid (?:type|value) for ",
+        rf"(?!name ){_VALUE}(?:is )?not (?:defined|recognized|supported|allowed|understood)\b",
+        rf"{_ARGUMENT}(?:must|should) (?:not )?be (?:at (?:least|most)|between|one of|greater|less"
+        r"|positive|non-|an? (?:positive|non-|valid|integer|string|number|list)|[<>])",
+        r"(?:\w{1,30} ){1,3}must be (?:in|within) (?:the )?(?:range\b|\[)",
+        r"[^\n]{1,120} (?:must|should) [^\n]{1,120}[,;.] \(?(?:but )?(?:got|received):? \S",
+        r"[^\n]{0,40}does not support [^\n]{1,160}[.,;] (?:please|supported|use) ",
+        r"wrong (?:#|number of) arg|(?:text|message|query|content|input) must not exceed \d",
         rf"{_THING}is not (?:a )?valid(?: \w{{1,20}}){{0,3}}(?:[:.,]|\s*$)",
-        r"(?:file|table|index|relation) \S{1,200} already exists\.?\s*$",
+        rf"{_THING}is not supported[.;,] (?:allowed|supported|use|please)\b",
+        r"(?:file|table|index|relation) \S{1,200} already exists(?:\.?\s*$| and overwrite)",
         r"\w{1,20} already exists(?:: | at )(?![^\n]*(?:skip|using|nothing))",
         r"invalid (?:\w{1,20} ){0,2}?"
         r"(?:argument|param|input|request|path|url|api key|token|id\b|format|line number)",
@@ -121,7 +147,9 @@ SHORT_REPLIES = {
         r"(?: \S{1,60})?|password) (?:is |are )?"
         r"(?:not (?:set|provided|configured|initiali[sz]ed)|required|missing)(?:[.:] |\.?\s*$)",
         rf"{_NAMES}not provided\.?\s*$",
-        r"\w{1,30}_\w{1,30} (?:parameter )?is required(?:[.:] |\.?\s*$)",
+        r"(?:\w{1,20} ){0,3}(?:\w{1,30}_\w{1,30}|path|url|query|prompt|parameter|argument)"
+        r" is required(?:[.:] |\.?\s*$)",
+        r"[^\n]{1,100} (?:is required[^\n.]{0,40}|not installed)\. (?:please )?install ",
         r"please (?:provide|specify) (?:a valid|either|at least"
         r"|(?:\w{1,20} ){0,4}(?:key|token|credentials|query|url|path|prompt))\b[^\n]{0,100}$",
         r"[^\n.]{1,80} (?:not (?:provided|configured)|set)\. please (?:provide|set|configure) ",
@@ -131,10 +159,14 @@ SHORT_REPLIES = {
         r"(?:no module named |syntax error[: ]"
         r"|(?:(?:command )?not found|no such file or directory|permission denied"
         r"|is a directory|not a directory)(?:\r?\n|$|: ))",
-        rf"{_PROGRAM}(?:[^\n]{{1,200}}?: )?(?:{_SYSTEM_ERROR})\.?(?:\r?\n|$)",
+        rf"{_PROGRAM}(?:[^\n]{{1,200}}?: )?(?:{_SYSTEM_ERROR})(?:\.| \(\d{{1,3}}\))?(?:\r?\n|$)",
         rf"{_UTILITY}{_WENT_WRONG}[^\n]*+",
         rf"{_PROGRAM}(?:fatal )?error: (?s:.)*+",
         rf"{_PROGRAM}(?:[^\n:]{{1,80}}: ){{0,3}}(?:{_COMPLAINT})[^\n]*+",
+        # After its progress or its warnings, a program ends with the reason why it stopped.
+        r"(?:(?![^\n]{0,20}\d\d:\d\d)[^\n]{1,200}\n){1,6}"
+        rf"(?:{_PROGRAM}(?:[^\n:]{{1,80}}: )?(?:unable to|cannot|can't|could not|failed to) "
+        r"|e: unable to |syntax error: )[^\n]*+\s*$",
         r"(?:make: entering directory [^\n]{1,200}\n)?make(?:\[\d\])?: \*\*\* ",
         r"\S{1,80}:\d{1,6}: \*\*\* [^\n]{1,200}\.  stop\.",
         r"curl: \(\d{1,2}\) |sed: -e expression #|e: (?:unable to|invalid operation|no packages) ",
@@ -161,6 +193,8 @@ SHORT_REPLIES = {
         r"unsupported operand type|can only concatenate |object of type \S{1,60} has no len",
         r"(?:module|type object) '[\w.]{1,80}' has no attribute|'\S{1,2}' not supported between ",
         r"(?:not enough|too many) values to unpack|math domain error",
+        r"(?:\w{1,20} )?(?:size|shape|dimension|length|type) mismatch(?:: | in | for )(?!\d+\s*$)",
+        r"(?:stream|file|input|data) (?:has )?ended (?:unexpectedly|prematurely|before)",
         r"\S{1,120}\(\) (?:missing \d{1,3} required|got an unexpected keyword|got multiple values"
         r"|takes (?:\w{1,20} ){1,5}arguments?\b|argument (?:\S{1,40} )?must be )",
         r"'[\w-]{1,20}' codec can't (?:de|en)code ",

@@ -53,13 +53,13 @@ _routine_log_line = lazy(r"\n[^\n]{0,30}?\b(?:INFO|DEBUG)\b")
 # A line that is neither one more complaint, a hint about it, nor a shell tool's footer.
 _ordinary_line = lazy(
     r"\n(?![\w./()-]{1,80}:(?:\d{1,5}:)? |\s|$|try |use |see |did you |operable "
-    rf"|compilation terminated|call log|bash-\$|[\[(<]|{shell.METADATA})"
+    rf"|\w{{1,20}} error: |compilation terminated|call log|bash-\$|[\[(<]|{shell.METADATA})"
 )
 # However long the choices, the hint or the stack after it, the first line is the whole reply.
 _appendix = lazy(
     r"[^\n]{1,250}?(?:[.,;!]?\s+(?:the (?:only )?)?(?:available|valid|allowed|supported|known)"
     r"(?: \w{1,20}){0,3}(?::| are\b)|\s(?:did you mean|try one of|(?:must be|expected) one of)\b"
-    r"|\n\s*usage: |\n {2,8}at \S|\n\[sql: )"
+    r"|\n\s*usage: |\n {2,8}at \S|\n\[sql: |\n[0-9a-f]{8,16}:error:)"
 )
 _title = lazy(r"\W{0,8}(?:Unable to|Cannot|Can't) [A-Z][a-z]{2}")
 # A script that checks error handling prints the failures that it wanted.
@@ -92,6 +92,9 @@ def judge_text(text: str) -> Verdict:
     if found is None:
         if _exception_name().match(head):
             return explain("exception_name", text)
+        # `str(KeyError(...))` puts the whole message in quotes.
+        if lower.count("'") == 2 and lower[0] == lower[-1] == "'":
+            lower = lower[1:-1]
         is_reply = len(text) <= SHORT_CHARS or _appendix().match(lower)
         if not is_reply or (found := _short_reply().match(lower)) is None:
             return SUCCESS
