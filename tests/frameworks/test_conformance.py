@@ -16,11 +16,12 @@ def name(request):
 
 
 @pytest.fixture(params=["own spans off", "own spans on"])
-def driver(name, outputs, request):
+def driver(name, outputs, request, warnings_logged):
     tooltrace.instrument()
     has_spans = request.param == "own spans on"
     provider = request.getfixturevalue("host_traces") if has_spans else None
-    return DRIVERS[name](explicit=has_spans, provider=provider)
+    yield DRIVERS[name](explicit=has_spans, provider=provider)
+    assert not [message for message in warnings_logged if "not fully covered" in message]
 
 
 class TestEveryFramework(Conformance):

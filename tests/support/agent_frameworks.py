@@ -106,13 +106,17 @@ class CrewModel(crewai.BaseLLM):
 
 class CrewAI(Driver):
     is_native = True
+    agent_options = ()
+
+    def agent(self, tools, *calls):
+        model = CrewModel(model="scripted-1", turns=in_turns(calls), is_native=self.is_native)
+        about = {"role": "clerk", "goal": "Help.", "backstory": "None.", **dict(self.agent_options)}
+        return crewai.Agent(llm=model, tools=tools, **about)
 
     def run(self, functions, *calls, approve=None, retry=False, ready=(), **options):
         if retry:
             raise NotOffered
-        model = CrewModel(model="scripted-1", turns=in_turns(calls), is_native=self.is_native)
-        tools = [*map(crewai_tool, functions), *ready]
-        agent = crewai.Agent(role="clerk", goal="Help.", backstory="None.", llm=model, tools=tools)
+        agent = self.agent([*map(crewai_tool, functions), *ready], *calls)
         task = crewai.Task(description="hello", expected_output="An answer.", agent=agent)
 
         def ask_a_person(context):
@@ -123,7 +127,7 @@ class CrewAI(Driver):
             crewai.Crew(agents=[agent], tasks=[task], **options).kickoff()
         finally:
             unregister_before_tool_call_hook(ask_a_person)
-        return [message["content"] for message in model.heard[2:]]
+        return [message["content"] for message in agent.llm.heard[2:]]
 
     def arun(self, *args, **options):
         """A crew runs its tools in threads, which nothing can cancel."""

@@ -17,7 +17,7 @@ from tooltrace.integrations._observing import hosted, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._request import Definition
 
-_hooks = Hooks("claude-agent-sdk")
+_hooks = Hooks("claude-agent-sdk", used_by="claude_agent_sdk:ClaudeAgentOptions.__init__")
 # The tasks that answer Claude Code, and so the handlers, inherit it from the task that reads.
 _session: ContextVar[Session | None] = ContextVar("tooltrace_claude_session", default=None)
 

@@ -5,6 +5,7 @@ later, on other threads. So this stands around the functions that carry out a ca
 """
 
 import re
+import sys
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
@@ -24,6 +25,11 @@ from tooltrace.integrations._request import Definition, Request, function_of, or
 
 _BAD_ARGUMENTS = re.compile(r"(?:Tool '.*' a|A)rguments validation failed")
 _REFUSAL = re.compile(r"Tool execution blocked|Tool '.*' has reached its|I tried reusing the same")
+# Within 1.15 the executor left `experimental`, and the one that it had replaced was removed.
+_FORMER = "crewai.agents.crew_agent_executor"
+_HAS_FORMER = _FORMER in sys.modules and "crewai.agents.agent_executor" not in sys.modules
+_EXECUTOR = f"crewai.{'experimental' if _HAS_FORMER else 'agents'}.agent_executor"
+_OF_ACTIONS = [_EXECUTOR, "crewai.agents.step_executor", "crewai.lite_agent"]
 _hooks = Hooks("crewai", used_by="crewai:Agent.__init__")
 
 
@@ -103,7 +109,7 @@ def _carry_out(proceed: Proceed, asked: Any, tools: Any, agent: Any, turn: objec
     return answer
 
 
-@_hooks.around("crewai.agents.agent_executor:AgentExecutor._execute_single_native_tool_call")
+@_hooks.around(f"{_EXECUTOR}:AgentExecutor._execute_single_native_tool_call")
 def _around_native_call(proceed: Proceed, self: Any, tool_call: Any) -> Any:
     tools, agent = getattr(self, "original_tools", None), getattr(self, "agent", None)
     return _carry_out(proceed, tool_call, tools, agent, (id(self), getattr(self, "iterations", 0)))
@@ -114,12 +120,18 @@ def _around_planned_call(proceed: Proceed, tool_call: Any, original_tools: Any, 
     return _carry_out(proceed, tool_call, original_tools, agent)
 
 
-@_hooks.around(
-    *(
-        f"crewai.{module}:execute_tool_and_check_finality"
-        for module in ("agents.agent_executor", "agents.step_executor", "lite_agent")
-    )
-)
+if _HAS_FORMER:
+    _OF_ACTIONS.append(_FORMER)
+
+    @_hooks.around(f"{_FORMER}:CrewAgentExecutor._execute_single_native_tool_call")
+    def _around_former_call(
+        proceed: Proceed, self: Any, call_id: str, func_name: str, func_args: object
+    ) -> Any:
+        asked = {"id": call_id, "function": {"name": func_name, "arguments": func_args}}
+        return _around_native_call(proceed, self, asked)
+
+
+@_hooks.around(*(f"{module}:execute_tool_and_check_finality" for module in _OF_ACTIONS))
 def _around_action(proceed: Proceed, agent_action: Any, tools: Any, agent: Any) -> Any:
     return _carry_out(proceed, agent_action, tools, agent)
 

@@ -29,8 +29,8 @@ FRAMEWORKS = (
     Framework(
         "langchain", "langchain", "langchain-core", ("0.3", "1.9"), "langchain_core.tools.base"
     ),
-    Framework("mcp", "_mcp_sending", "mcp", ("1.30", "2.4"), "mcp", "mcp.shared.exceptions"),
-    Framework("mcp", "mcp", "mcp", ("1.30", "2.4"), "mcp", "mcp.shared.exceptions"),
+    Framework("mcp", "_mcp_sending", "mcp", ("1.28", "2.4"), "mcp", "mcp.shared.exceptions"),
+    Framework("mcp", "mcp", "mcp", ("1.28", "2.4"), "mcp", "mcp.shared.exceptions"),
     Framework("mcp", "_fastmcp_client", "fastmcp", ("2.14", "4.2"), "fastmcp.client.client"),
     Framework("fastmcp", "fastmcp", "fastmcp", ("2.14", "4.2"), "fastmcp.server.server"),
     Framework("google_adk", "_google_adk", "google-adk", ("2.17", "2.17"), "google.adk.runners"),

@@ -123,8 +123,8 @@ async def _serve(request: _Request | None, run: Callable[[], Awaitable[Any]]) ->
 
 
 @guarded
-def _request_in(context: Any) -> _Request | None:
-    server = getattr(context.fastmcp_context, "fastmcp", None)
+def _request_in(context: Any, server: Any = None) -> _Request | None:
+    server = server or getattr(context.fastmcp_context, "fastmcp", None)
     return _new_request(server, context.message.name, context.message.arguments)
 
 
@@ -211,9 +211,10 @@ async def _around_tool(proceed: Proceed, self: Any) -> Any:
 
 
 @_before_3.around(f"{_SERVER}._apply_middleware")
-async def _around_middleware_before_3(proceed: Proceed, context: Any) -> Any:
+async def _around_middleware_before_3(proceed: Proceed, self: Any, context: Any) -> Any:
     is_call = _hooks.everywhere and getattr(context, "method", None) == "tools/call"
-    return await _serve(_request_in(context) if is_call else None, proceed)
+    # For a mounted server, the context names the one that it is mounted on.
+    return await _serve(_request_in(context, self) if is_call else None, proceed)
 
 
 @_before_3.around("fastmcp.tools.tool_manager:ToolManager.call_tool")
