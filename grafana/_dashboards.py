@@ -44,6 +44,7 @@ _MEANING = {
     "calling again after a failure. A call that was both counts once, and in each part.",
     "Cache hits": "Hits over the calls that consulted a cache.",
     "Output chars": "Mean length of the result as text, over the calls that returned.",
+    "Tokens": "An estimate of the tokens in the results, as the model received them.",
     "Cost": "The declared `cost` of each attempt that ran, in the unit it was declared in.",
     "In flight": "Calls that were running at the moment of each scrape.",
     "Error types": "Failed calls by exception class, or by the code in a returned failure. "
@@ -59,6 +60,7 @@ def _overview() -> Json:
     labels = f'{_SERVICES}, tool=~"$tool"'
     total, now = Figures(labels, window="$__range"), Figures(labels)
     each = now.where(REAL_TOOL).per("service", "tool")
+    step = Figures(labels, each.by, "$__interval")
     services = Figures(_SERVICES, window="$__range")
     from_row, from_line = _tool_link("__data.fields"), _tool_link("__field.labels")
     totals = _totals(total)
@@ -98,12 +100,8 @@ def _overview() -> Json:
         [
             by_tool("Output chars", COUNT, each.mean_output()),
             by_tool("Cache hits", SHARE, each.cache_hit_rate()),
-            bars(
-                "Cost",
-                _MEANING["Cost"],
-                {_EACH_TOOL: Figures(labels, each.by, "$__interval").cost()},
-                from_line,
-            ),
+            bars("Tokens", _MEANING["Tokens"], {_EACH_TOOL: step.tokens()}, from_line),
+            bars("Cost", _MEANING["Cost"], {_EACH_TOOL: step.cost()}, from_line),
         ],
         [
             _error_table(total.per("service", "tool"), from_row),
@@ -137,7 +135,7 @@ def _tool() -> Json:
     }
     output = {"mean": now.mean_output(), "P95": now.quantile(0.95, "output_chars")}
     rows = [
-        [_stat(column) for column in _totals(total).values()],
+        [_stat(column) for name, column in _totals(total).items() if name != "Output chars"],
         [
             _outcomes(now),
             graph(
@@ -165,6 +163,7 @@ def _tool() -> Json:
         ],
         [
             graph("In flight", _MEANING["In flight"], COUNT, {"running": now.in_flight()}),
+            bars("Tokens", _MEANING["Tokens"], {"tokens": step.tokens()}),
             bars("Cost", _MEANING["Cost"], {"cost": step.cost()}),
         ],
     ]
@@ -180,6 +179,7 @@ def _totals(figures: Figures) -> dict[str, Column]:
         Column("Retry rate", figures.retry_rate(), SHARE),
         Column("Cache hits", figures.cache_hit_rate(), SHARE),
         Column("Output chars", figures.mean_output()),
+        Column("Tokens", figures.tokens(), decimals=0),
         Column("Cost", figures.cost()),
     ]
     return {column.title: column for column in columns}

@@ -70,6 +70,9 @@ class Figures:
     def errors(self) -> str:
         return f"{self.per('error_type').counter('errors_total')} > 0"
 
+    def tokens(self) -> str:
+        return self.counter("output_tokens_total")
+
     def cost(self) -> str:
         return f"{self.counter('cost_total')} > 0"
 

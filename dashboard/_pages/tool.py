@@ -5,7 +5,7 @@ from functools import partial
 import streamlit as st
 
 from tooltrace._analysis import wording
-from tooltrace._analysis.views.arguments import SAMPLE_CALLS
+from tooltrace._analysis.arguments import SAMPLE_CALLS
 from tooltrace._analysis.views.names import tool_names
 from tooltrace._analysis.views.tool import ToolDetail, tool_detail
 from tooltrace._model.record import UNKNOWN_TOOL

@@ -65,7 +65,8 @@ def test_the_terminal_shows_every_figure_within_80_columns(store, cli):
     words = " ".join(report.split())
     assert f"! {name} 30 0% 0%" in words
     assert "30 tool faults; retries 100% automatic, 0% by the model; cost 15.00" in words
-    assert "! 查询订单 10 100% 20.0% 1.5 s 0% 100% 200 previous period: 100% of 1" in words
+    assert "! 查询订单 10 100% 20.0% 1.5 s 0% 100% 200 The caller stopped waiting for 2" in words
+    assert "previous period: 100% of 1" in words
     assert "HIGH failing" in words
 
 

@@ -99,6 +99,14 @@ PLANTED = {
         + calls("t", 30, between=(0.5, 1), output_hash="o", output_preview="Back soon"),
         {"result": "Back soon", "different_arguments": 30},
     ),
+    "segment": (
+        calls("t", 400, host="a") + calls("t", 40, seed=1, host="b", **RESET),
+        {"field": "host", "value": "b", "failure_rate": 1, "other_failure_rate": 0},
+    ),
+    "slow": (
+        calls("t", 160, duration_seconds=1) + calls("t", 40, seed=1, duration_seconds=3),
+        {"slow_calls": 40, "p95_seconds": 3, "p95_objective": 2},
+    ),
     "stuck": (
         calls("t", 70) + calls("t", 30, seed=1, outcome="cancelled"),
         {"cancelled_calls": 30, "running_calls": 0},
@@ -107,7 +115,8 @@ PLANTED = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_planted_fault_is_the_only_finding_in_healthy_traffic(kind, reader_of):
+def test_a_planted_fault_is_the_only_finding_in_healthy_traffic(kind, reader_of, config_file):
+    config_file('[tools.t]\np95_objective = "2s"')
     planted, evidence = PLANTED[kind]
     reader = reader_of(healthy(5), planted)
     [finding] = reader.findings()

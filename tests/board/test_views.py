@@ -14,10 +14,10 @@ from store.fleet_server import export, fleet_in
 
 from support.board import board_of, health_table, new_tab, wait_until_drawn
 from support.stores import fill_store, make_record
+from tooltrace._analysis.arguments import failing_contrasts, slow_contrasts
 from tooltrace._analysis.calls import CallFilter
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views import call_list
-from tooltrace._analysis.views.arguments import failing_contrasts, slow_contrasts
 from tooltrace._analysis.views.buckets import MAX_BUCKETS, Buckets
 from tooltrace._analysis.views.conversation import recent_conversations, timeline
 from tooltrace._analysis.views.export import as_csv

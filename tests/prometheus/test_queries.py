@@ -31,6 +31,7 @@ FIELDS = {
     "Retry rate": "retry_rate",
     "Cache hits": "cache_hit_rate",
     "Output chars": "mean_output_chars",
+    "Tokens": "output_tokens",
     "Cost": "cost",
 }
 RETRY_PARTS = {"Automatic": "automatic_retry_rate", "By the model": "model_retry_rate"}

@@ -82,6 +82,17 @@ KNOWN = [
     for size in (1, 2, 19, 20, 21, 100)
     for number in range(size)
 ]
+CANARY = [
+    make_record(
+        tool="pay",
+        started_at=START + timedelta(seconds=number),
+        release="2.0" if is_canary else "1.0",
+        arguments='{"currency":"JPY"}' if number % 3 == 0 else '{"currency":"EUR"}',
+        **({"outcome": "error", "error_type": "OSError"} if is_canary and number % 3 else {}),
+    )
+    for number in range(400)
+    for is_canary in [100 < number < 300 and number % 5 == 0]
+]
 ODD = make_record(
     tool="odd",
     started_at=START,
@@ -112,8 +123,8 @@ def stores(fleet, tmp_path_factory):
         "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",
     }
     run_python(AGENT, env=settings)
-    fill_store(folder, [*KNOWN, ODD, CUT])
-    export([*KNOWN, ODD, CUT], fleet.otlp_endpoint("spans"))
+    fill_store(folder, [*KNOWN, *CANARY, ODD, CUT])
+    export([*KNOWN, *CANARY, ODD, CUT], fleet.otlp_endpoint("spans"))
 
     # Every span arrives again, beside a copy that is not ours. The view is added halfway.
     fleet.create("view")
@@ -155,7 +166,7 @@ def assert_alike(exact, approximate, path=""):
 
 
 def test_health_is_the_same(readers):
-    for scope in ({"since": "all"}, {"since": "2d", "service": "shop"}):
+    for scope in ({"since": "all"}, {"since": "2d", "service": "shop", "by": "release"}):
         local, remote = (msgspec.to_builtins(reader.health(**scope)) for reader in readers)
         assert len(local) >= 5
         assert_alike(local, remote)
@@ -173,7 +184,7 @@ def test_calls_are_the_same_but_for_previews_of_failures(readers):
 
 def test_findings_are_the_same(readers):
     local, remote = (msgspec.to_builtins(reader.findings(since="all")) for reader in readers)
-    assert {"failing", "bad_argument", "repeated_write"} <= {finding["kind"] for finding in local}
+    assert {"failing", "bad_argument", "repeated_write", "segment"} <= {f["kind"] for f in local}
     assert_alike(local, remote)
 
 

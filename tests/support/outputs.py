@@ -97,6 +97,8 @@ class Outputs:
                 expected["tooltrace_call_duration_seconds_count", tool] += 1
             if record.output_chars is not None:
                 expected["tooltrace_output_chars_count", tool] += 1
+            if record.output_tokens:
+                expected["tooltrace_output_tokens_total", tool] += record.output_tokens
             if record.cache_hit is not None:
                 result = "hit" if record.cache_hit else "miss"
                 expected["tooltrace_cache_lookups_total", tool, result] += 1

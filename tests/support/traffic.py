@@ -37,17 +37,20 @@ def calls(tool, count, *, seed=0, between=(0, 1), **fields):
 def healthy(seed, service="shop"):
     """Conversations with paging, polling, heavy-tailed latency, rare errors and helpful retries.
 
-    The seed also sets the number of tools and calls, and whether load and releases change.
+    The seed also sets the number of tools, calls and hosts, and how load and releases change.
     """
     chance = random.Random(seed)
     tools = [_Tool(number, chance) for number in range(chance.choice((3, 7, 12, 40)))]
     weights = [1 / (number + 1) for number in range(len(tools))]
     chance.shuffle(weights)
     released, load = chance.random(), chance.choice((1, 2, 0.5))
+    placing = random.Random(f"placing {seed}")
+    places = {"host": "abcde"[: placing.choice((1, 2, 5))], "model": ["big"] * 3 + ["small"]}
     records = []
     for number in range(chance.choice((8, 40, 100, 250))):
         share = chance.random() ** load
         clock = at(share)
+        placed = {name: placing.choice(values) for name, values in places.items()}
         for tool in chance.choices(tools, weights, k=chance.randint(1, 6)):
             retry_of = None
             for fields in tool.use():
@@ -57,7 +60,7 @@ def healthy(seed, service="shop"):
                     conversation_id=f"{service}-{number}",
                     started_at=clock,
                     retry_of=retry_of,
-                    **fields,
+                    **fields | placed,
                 )
                 records.append(record)
                 retry_of = record.id if record.error_type else None

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
+from math import inf
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +12,14 @@ from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import ToolHealth, ToolKey, measure, worst_first
 from tooltrace._analysis.scope import Scope
 from tooltrace._store import Session
+
+SORTS = {
+    "calls": ("calls", -1),
+    "success": ("success_rate", 1),
+    "p95": ("p95_seconds", -1),
+    "retries": ("retry_rate", -1),
+    "tokens": ("output_tokens", -1),
+}
 
 
 class Assessment(NamedTuple):
@@ -66,6 +75,12 @@ def health(
 ) -> list[ToolHealth]:
     """Return the rows that `assess` does, for less work."""
     return assess(session, scope, by=by, now=now, only_urgent=True).rows
+
+
+def sorted_by(rows: list[ToolHealth], column: str) -> list[ToolHealth]:
+    """Return the rows with the worst or largest first, and those with no such figure last."""
+    field, sign = SORTS[column]
+    return sorted(rows, key=lambda row: inf if (n := getattr(row, field)) is None else sign * n)
 
 
 def is_alarm(finding: Finding) -> bool:

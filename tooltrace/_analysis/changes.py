@@ -1,14 +1,23 @@
 """When a tool's release or definition changed."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import within
 from tooltrace._store import Session
+
+_BUCKETS = 500
+# A value had been withdrawn if a pause so long would be this unlikely while it ran.
+_UNLIKELY_PAUSE = 1e-5
+_COLUMNS: dict[Literal["release", "definition"], str] = {
+    "release": "release",
+    "definition": "schema_hash",
+}
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,36 +29,89 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     # Releases, or schema hashes.
     before: str
     after: str
+    is_rollback: bool = False
+
+
+class _Stretch(NamedTuple):
+    """One value's calls in one bucket of time."""
+
+    value: str
+    first_at: datetime
+    last_at: datetime
+    calls: int
 
 
 def changes(session: Session, scope: Scope, tools: set[str] | None = None) -> list[Change]:
-    """Return each new release and definition in the scope, oldest first, of `tools` or all.
+    """Return each change of release and definition in the scope, oldest first, of `tools` or all.
 
-    Only a value's first call counts, so a rolling deploy is one change. A call that does not know
-    its release or definition changes nothing.
+    A value is new at its first call, and again when it comes back after it was withdrawn. So a
+    rolling deploy or a canary is one change. A call that does not know the value changes nothing.
     """
     where, params = within(session, scope)
-    if tools is not None:
-        where += " AND tool IN $tools"
-        params["tools"] = tools
-    sql = f"""
-        SELECT service, tool, release, schema_hash, min(started_at) AS first_at
-        FROM calls WHERE {where} AND outcome <> 'unknown_tool'
-        GROUP BY service, tool, release, schema_hash
-        ORDER BY first_at, service, tool, release, schema_hash"""
-    seen: defaultdict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
+    where += " AND outcome <> 'unknown_tool'" + (" AND tool IN $tools" if tools else "")
+    params["tools"] = tools
+    varies = ", ".join(f"min({column}) <> max({column})" for column in _COLUMNS.values())
+    [(first, last, *flags)] = session.query(
+        f"SELECT min(started_at), max(started_at), {varies} FROM calls WHERE {where}", params
+    )
     found = []
-    for service, tool, release, schema_hash, at in session.query(sql, params):
-        values: dict[Literal["release", "definition"], str | None]
-        values = {"release": release, "definition": schema_hash}
-        for kind, value in values.items():
-            earlier = seen[service, tool, kind]
-            if value is None or value in earlier:
-                continue
-            if earlier:
-                before = next(reversed(earlier))
-                found.append(
-                    Change(service=service, tool=tool, kind=kind, at=at, before=before, after=value)
-                )
-            earlier[value] = None
-    return found
+    for kind in (kind for kind, flag in zip(_COLUMNS, flags, strict=True) if flag):
+        width = max((last - first).total_seconds() / _BUCKETS, 1e-6)
+        bucket, column = session.dialect.bucket("started_at", "$width", "$origin"), _COLUMNS[kind]
+        sql = f"""
+            SELECT service, tool, {column}, min(started_at) AS first_at, max(started_at), count(*)
+            FROM calls WHERE {where} AND {column} IS NOT NULL
+            GROUP BY service, tool, {column}, {bucket} ORDER BY first_at, {column}"""
+        by_tool = defaultdict(list)
+        grid = {"width": width, "origin": first.timestamp()}
+        for service, tool, *stretch in session.query(sql, params | grid):
+            by_tool[service, tool].append(_Stretch(*stretch))
+        found += [
+            Change(
+                service=service,
+                tool=tool,
+                kind=kind,
+                at=arrival.first_at,
+                before=before,
+                after=arrival.value,
+                is_rollback=is_rollback,
+            )
+            for (service, tool), stretches in by_tool.items()
+            for arrival, before, is_rollback in _arrivals(stretches)
+        ]
+    return sorted(found, key=lambda change: (change.at, change.service, change.tool))
+
+
+def _arrivals(stretches: list[_Stretch]) -> Iterator[tuple[_Stretch, str, bool]]:
+    """Yield where a value arrives, the value that arrived before it, and whether it is older."""
+    first_seen: dict[str, int] = {}
+    # Where each value's stretches are, since it last arrived. The latest arrival comes last.
+    running: dict[str, list[int]] = {}
+    for place, stretch in enumerate(stretches):
+        value = stretch.value
+        if value in running and not _was_withdrawn(stretches, running[value], place):
+            running[value].append(place)
+            continue
+        running.pop(value, None)
+        first_seen.setdefault(value, place)
+        if running:
+            before = next(reversed(running))
+            yield stretch, before, first_seen[value] < first_seen[before]
+        running[value] = [place]
+
+
+def _was_withdrawn(stretches: list[_Stretch], own: list[int], place: int) -> bool:
+    left, back = stretches[own[-1]].last_at, stretches[place].first_at
+    between = stretches[own[-1] + 1 : place]
+    pause = sum(each.calls for each in between if left < each.first_at and each.last_at < back)
+    if not pause:
+        return False
+    calls = sum(stretches[at].calls for at in own)
+    others = sum(each.calls for each in stretches[own[0] : own[-1] + 1]) - calls
+    # The chance of no call of its own in the pause, over all the shares that its past allows.
+    chance = 1.0
+    for call in range(min(pause, calls)):
+        chance *= (others + 1 + call) / (others + 1 + call + max(pause, calls))
+        if chance < _UNLIKELY_PAUSE:
+            return True
+    return False

@@ -11,6 +11,10 @@ Severity = Literal["high", "medium", "low"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 
+def is_at_least(severity: Severity, least: Severity) -> bool:
+    return SEVERITIES.index(severity) <= SEVERITIES.index(least)
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """The text in a finding quotes recorded text: show it as text, never as markup."""
 

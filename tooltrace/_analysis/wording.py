@@ -47,6 +47,17 @@ def about_tokens(number: int) -> str:
     return f"about {counted(int(float(f'{number:.3g}')), 'token')}"
 
 
+def compact(number: int | None) -> str:
+    """Return a count in at most five characters or so, as 950, 12.3k or 4.1M."""
+    if number is None:
+        return NOTHING
+    rounded = float(f"{number:.3g}")
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if rounded >= size:
+            return f"{rounded / size:g}{suffix}"
+    return str(number)
+
+
 def moment(at: datetime) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 

@@ -10,7 +10,15 @@ from rich.text import Text
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import Status, ToolHealth
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.wording import NOTHING, counted, duration, objective, percent
+from tooltrace._analysis.wording import (
+    NOTHING,
+    bounded_duration,
+    compact,
+    counted,
+    duration,
+    objective,
+    percent,
+)
 from tooltrace._cli._terminal import local_time, plain, print_indented
 from tooltrace._model.record import DEFAULT_OBJECTIVE, UNKNOWN_TOOL, Outcome
 
@@ -19,15 +27,16 @@ _SEVERITY_STYLES = {"high": "bold red", "medium": "bold yellow", "low": "bold"}
 _INDENT = 4
 
 
-def print_health(out: Console, rows: list[ToolHealth], scope: Scope, *, approximate: bool) -> None:
+def print_health(
+    out: Console, rows: list[ToolHealth], scope: Scope, by: str | None, *, approximate: bool
+) -> None:
     services = {row.service for row in rows}
     print_indented(out, _heading(rows, scope, services), 0, "bold")
     out.print()
     columns = _columns(rows, approximate)
     widths = [max(map(len, cells)) + 2 for cells in columns]
-    names = ["Tool"] + [
-        plain(row.tool if len(services) == 1 else f"{row.tool} ({row.service})") for row in rows
-    ]
+    names = [plain(f"Tool, {by}" if by else "Tool")]
+    names += [plain(_name(row, by, with_service=len(services) > 1)) for row in rows]
     room = max(min(max(map(cell_len, names)), out.width - sum(widths) - 2), 0)
     for name, row, *cells in zip(names, [None, *rows], *columns, strict=True):
         mark, style = (" ", "bold") if row is None else _MARKS.get(row.status, (" ", ""))
@@ -38,6 +47,8 @@ def print_health(out: Console, rows: list[ToolHealth], scope: Scope, *, approxim
         figures = "".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
         line = f"{mark} {name}{' ' * (room - cell_len(name))}{figures}"
         out.print(Text(line, style), soft_wrap=True)
+        if row is not None and row.reason:
+            print_indented(out, row.reason, _INDENT)
         if row is not None and (details := "; ".join(_details(row))):
             print_indented(out, details, _INDENT, "dim")
     legend = {
@@ -45,6 +56,7 @@ def print_health(out: Console, rows: list[ToolHealth], scope: Scope, *, approxim
         "watch": "? under its objective, maybe by chance",
     }
     notes = [text for status, text in legend.items() if any(row.status == status for row in rows)]
+    notes += ["≤ an upper bound"] if any(row.duration_inferred for row in rows) else []
     if notes := notes + (["~ approximate"] if approximate else []):
         out.print()
         print_indented(out, "   ".join(notes), 0, "dim")
@@ -52,13 +64,16 @@ def print_health(out: Console, rows: list[ToolHealth], scope: Scope, *, approxim
 
 
 def print_findings(out: Console, findings: list[Finding], store_flag: str) -> None:
-    out.print(Text(counted(len(findings), "finding") if findings else "No findings.", "bold"))
-    for finding in findings:
+    muted = [finding for finding in findings if finding.muted is not None]
+    shown = [finding for finding in findings if finding.muted is None]
+    out.print(Text(counted(len(shown), "finding") if shown else "No findings.", "bold"))
+    for finding in shown:
         out.print()
         heading = Text.assemble(
             (finding.severity.upper(), _SEVERITY_STYLES[finding.severity]),
             (f" {finding.kind}: {plain(finding.tool)}", "bold"),
             f" ({plain(finding.service)})",
+            ("" if finding.ongoing else ", ended", "dim"),
         )
         out.print(heading, overflow="fold")
         print_indented(out, finding.summary, 2)
@@ -67,11 +82,21 @@ def print_findings(out: Console, findings: list[Finding], store_flag: str) -> No
             # On one line however long, and quoted, since it is pasted into a shell.
             command = f"tooltrace calls --id {shlex.quote(finding.examples[0])}{store_flag}"
             out.print(Text(f"  See: {plain(command)}", "dim"), soft_wrap=True)
+    if muted:
+        out.print()
+    for finding in muted:
+        line = f"Muted: {finding.kind} in {finding.tool} ({finding.service}). {finding.muted}"
+        print_indented(out, line, 0, "dim")
+
+
+def _name(row: ToolHealth, by: str | None, *, with_service: bool) -> str:
+    name = f"{row.tool} ({row.service})" if with_service else row.tool
+    return f"{name}, {'(none)' if row.group is None else row.group}" if by else name
 
 
 def _heading(rows: list[ToolHealth], scope: Scope, services: set[str]) -> str:
     calls = counted(sum(row.calls for row in rows), "call")
-    tools = counted(sum(row.tool != UNKNOWN_TOOL for row in rows), "tool")
+    tools = counted(len({(r.service, r.tool) for r in rows if r.tool != UNKNOWN_TOOL}), "tool")
     owner = rows[0].service if len(services) == 1 else counted(len(services), "service")
     since = local_time(scope.since or min(row.first_call_at for row in rows))
     until = f" until {local_time(scope.until)}" if scope.until else ""
@@ -83,14 +108,25 @@ def _columns(rows: list[ToolHealth], approximate: bool) -> list[list[str]]:
     columns = [
         ["Calls", *(f"{row.calls:,}" for row in rows)],
         ["Success", *(percent(row.success_rate) for row in rows)],
-        ["~P95" if approximate else "P95", *(duration(row.p95_seconds) for row in rows)],
+        [
+            "~P95" if approximate else "P95",
+            *(bounded_duration(row.p95_seconds, row.duration_inferred) for row in rows),
+        ],
         ["Retry", *(percent(row.retry_rate) for row in rows)],
         ["Cache", *(percent(row.cache_hit_rate) for row in rows)],
         ["Output", *(_characters(row.mean_output_chars) for row in rows)],
     ]
+    if all(row.cache_hit_rate is None for row in rows):
+        del columns[4]
+    if total := sum(row.output_tokens or 0 for row in rows):
+        columns.append(["Tokens", *(_tokens(row.output_tokens, total) for row in rows)])
     if any(row.cancelled_share for row in rows):
         columns.insert(2, ["Cancelled", *(percent(row.cancelled_share) for row in rows)])
     return columns
+
+
+def _tokens(tokens: int | None, total: int) -> str:
+    return NOTHING if tokens is None else f"{compact(tokens)} {tokens / total:4.0%}"
 
 
 def _characters(mean: float | None) -> str:
@@ -112,6 +148,10 @@ def _details(row: ToolHealth) -> Iterator[str]:
         yield f"retries {automatic} automatic, {model} by the model"
     if row.objective != DEFAULT_OBJECTIVE:
         yield f"objective {objective(row.objective)}"
+    if row.p95_objective is not None:
+        yield f"P95 objective {duration(row.p95_objective)}"
+    if len(row.mcp_servers) > 1:
+        yield f"on the servers {', '.join(row.mcp_servers)}: see --by mcp_server"
     if row.cost:
         yield f"cost {row.cost:,.2f}" if row.cost >= 1 else f"cost {row.cost:.2g}"
     if (before := row.previous) is not None:

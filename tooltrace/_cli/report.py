@@ -7,20 +7,38 @@ import click
 
 from tooltrace import _config
 from tooltrace._analysis import wording
-from tooltrace._analysis.assessment import assess
+from tooltrace._analysis.assessment import SORTS, assess, sorted_by
+from tooltrace._analysis.finding import SEVERITIES, Finding, Severity, is_at_least
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS
-from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, judged
-from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, judged, measure
+from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import loaded, reader_options, store_flag, why_empty
+from tooltrace._cli._reading import loaded, no_such_key, reader_options, store_flag, why_empty
 from tooltrace._cli._report_text import print_findings, print_health
 from tooltrace._errors import InputError
 from tooltrace._model.record import UNKNOWN_TOOL, Outcome
 from tooltrace._store import open_store
 
+_NO_CALLS = "there are no calls to judge"
+
 
 @click.command("report")
 @reader_options
+@click.option(
+    "--by",
+    metavar="KEY",
+    help=f"A row for each tool and value of KEY: {', '.join(SEGMENT_FIELDS)} or an attribute.",
+)
+@click.option(
+    "--sort",
+    type=click.Choice(list(SORTS), case_sensitive=False),
+    help="Put the largest first, or the lowest success.  [default: the least healthy]",
+)
+@click.option(
+    "--fail-on",
+    type=click.Choice(SEVERITIES, case_sensitive=False),
+    help="Exit with 1 on a finding this severe or worse that is not muted, or on no calls.",
+)
 @click.option(
     "--fail-under",
     metavar="RATE",
@@ -42,6 +60,9 @@ def command(
     tool: str | None,
     where: tuple[str, ...],
     as_json: bool,
+    by: str | None,
+    sort: str | None,
+    fail_on: Severity | None,
     fail_under: str | None,
     large_output_chars: int,
 ) -> None:
@@ -50,9 +71,14 @@ def command(
     required = None if fail_under is None else _parse_rate(fail_under)
     opened = open_store(_config.store_location(store))
     with loaded(opened) as session:
-        rows, found = assess(session, scope, large_output_chars=large_output_chars)
+        rows, found = assess(session, scope, by=by, large_output_chars=large_output_chars)
         reasons = [] if rows else why_empty(opened, session, scope)
         approximate, dropped = session.approximate, session.dropped()
+        # The gate is about whole tools, however the table is split.
+        tools = measure(session, scope, compare=False) if by and required is not None else rows
+    if by is not None and rows and all(row.group is None for row in rows):
+        _terminal.note(no_such_key(by))
+    rows = sorted_by(rows, sort) if sort else rows
     with _terminal.until_pipe_closes():
         if as_json:
             report = {
@@ -68,13 +94,24 @@ def command(
         elif rows or found:
             out = _terminal.console()
             if rows:
-                print_health(out, rows, scope, approximate=approximate)
+                print_health(out, rows, scope, by, approximate=approximate)
             print_findings(out, found, store_flag(store))
     _terminal.explain(reasons, aside=as_json)
-    if required is not None and (objections := _objections(rows, required)):
-        for objection in objections:
-            _terminal.note(f"Failed: {objection}.")
+    objections = [] if required is None else _objections(tools, required)
+    if fail_on is not None:
+        objections += _severe(found, fail_on) if rows or found else [_NO_CALLS]
+    for objection in dict.fromkeys(objections):
+        _terminal.note(f"Failed: {objection}.")
+    if objections:
         sys.exit(1)
+
+
+def _severe(found: list[Finding], least: Severity) -> list[str]:
+    return [
+        f"{finding.tool} ({finding.service}) has a {finding.severity} finding, {finding.key}"
+        for finding in found
+        if finding.muted is None and is_at_least(finding.severity, least)
+    ]
 
 
 def _parse_rate(text: str) -> float:
@@ -105,5 +142,5 @@ def _objections(rows: list[ToolHealth], required: float) -> list[str]:
                 f"{name} had {wording.percent(row.cancelled_share)} of its calls cancelled"
             )
     if not objections and not any(map(judged, real)):
-        return ["there are no calls to judge"]
+        return [_NO_CALLS]
     return objections

@@ -44,7 +44,7 @@ def stock_shop(folder: Path) -> None:
         database.executemany("INSERT INTO orders VALUES (?, ?, ?, ?)", rows)
 
 
-def shop_tools(folder: Path, rate_port: int) -> list[BaseTool]:
+def shop_tools(folder: Path, policies: Path, rate_port: int) -> list[BaseTool]:
     direct = build_opener(ProxyHandler({}))
 
     @tool
@@ -74,8 +74,8 @@ def shop_tools(folder: Path, rate_port: int) -> list[BaseTool]:
     @traced(category="files", risk="read")
     def read_policy(name: str) -> str:
         """Read one of the shop's policy files."""
-        path = (folder / name).resolve()
-        if path.parent != folder.resolve():
+        path = (policies / name).resolve()
+        if path.parent != policies.resolve():
             return "安全拒绝: 路径不在允许的目录内"
         return path.read_text(encoding="utf-8") if path.exists() else f"File not found: {name}"
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
-from langchain_core.tools.base import InjectedToolCallId
-from langchain_core.tools.base import get_all_basemodel_annotations
+from langchain_core.tools.base import InjectedToolCallId, get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import get_fields
 

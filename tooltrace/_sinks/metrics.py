@@ -53,6 +53,7 @@ class ToolSeries:
         self.output = metrics.output.labels(*labels)
         self.in_flight = metrics.in_flight.labels(*labels)
         self.cost = metrics.cost.labels(*labels)
+        self.tokens = metrics.tokens.labels(*labels)
         self.errors: dict[str, Counter] = {}
         self.objective: float | None = None
 
@@ -69,6 +70,7 @@ class Metrics(Collector, Sink):
         self.retried = counter("retried_calls", "Calls that were retries.", *_LABELS, "kind")
         self.cache = counter("cache_lookups", "Calls that consulted a cache.", *_LABELS, "result")
         self.cost = counter("cost", "Declared cost of the attempts that ran.", *_LABELS)
+        self.tokens = counter("output_tokens", "Estimated tokens of results.", *_LABELS)
         self.dropped = counter("dropped_records", "Calls that an output lost.", "service", "sink")
         self.duration = _family(
             Histogram,
@@ -161,6 +163,8 @@ class Metrics(Collector, Sink):
                 series.duration.observe(record.duration_seconds, exemplar)
             if record.output_chars is not None:
                 series.output.observe(record.output_chars)
+            if record.output_tokens:
+                series.tokens.inc(record.output_tokens)
             if outcome in FAILURES:
                 self._errors_of(series, record.error_type or OTHER).inc()
             if record.attempts > 1:

@@ -22,8 +22,11 @@ def test_an_agent_s_calls_are_one_record_each(invoke, outputs, warnings_logged):
     invoke(agent([echo, find], together, *later), HELLO, THREAD)
     calls = {record.tool_call_id: record for record in outputs.records()}
     assert {key: call.outcome for key, call in calls.items()} == {
-        **{"1": "ok", "2": "ok"},
-        **{"3": "error", "4": "invalid_args", "5": "unknown_tool"},
+        "1": "ok",
+        "2": "ok",
+        "3": "error",
+        "4": "invalid_args",
+        "5": "unknown_tool",
     }
     assert (calls["2"].arguments, calls["3"].category) == ('{"text":"b"}', "shop")
     assert calls["4"].retry_of == calls["3"].id

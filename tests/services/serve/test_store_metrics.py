@@ -42,6 +42,7 @@ def test_every_series_equals_a_recording_process_s(store):
             retry_of=choose([None, "a"]),
             cache_hit=choose([None, True, False]),
             output_chars=choose([None, 0, 10, 11, 10**7]),
+            output_tokens=choose([None, 0, 7]),
             cost=choose([None, 0.25]),
             objective=0.9,
         )

@@ -195,7 +195,10 @@ def _with_changes(finding: Finding, spell: Spell, changed: list[Change]) -> Find
     release = next((change for change in near if change.kind == "release"), None)
     definition = next((change for change in near if change.kind == "definition"), None)
     summary, advice = finding.summary, finding.advice
-    if release is not None:
+    if release is not None and release.is_rollback:
+        summary += f" Release {release.before} was rolled back to {release.after} at that point."
+        advice = f"Check what {release.before} changed that {release.after} cannot work with."
+    elif release is not None:
         summary += f" Release {release.after} replaced {release.before} at that point."
         advice = f"Compare release {release.after} with {release.before} for this tool"
         advice += ", or roll it back." if spell.end is None else "."
@@ -203,6 +206,12 @@ def _with_changes(finding: Finding, spell: Spell, changed: list[Change]) -> Find
         summary += " The tool's description or schema changed at that point."
         advice = "Compare the tool's description and schema with the previous ones"
         advice += ", or restore those." if spell.end is None else "."
+    if spell.end is not None:
+        slack = spell.near[1] - spell.start
+        cures = (c for c in changed if c.kind == "release" and c.at > spell.start and c != release)
+        if cure := next((c for c in cures if abs(c.at - spell.end) <= slack), None):
+            how = "the rollback to" if cure.is_rollback else "release"
+            summary += f" It ended with {how} {cure.after}."
     evidence = finding.evidence | {
         "release": release and release.after,
         "previous_release": release and release.before,

@@ -1,13 +1,13 @@
 """What the detectors share: the scope's figures, one standard of proof, and example calls."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
 from tooltrace._analysis.confidence import chance_of_at_least
-from tooltrace._analysis.health import ToolHealth, ToolKey
+from tooltrace._analysis.health import ToolHealth, ToolKey, measure
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import within
 from tooltrace._model.record import UNKNOWN_TOOL
@@ -60,6 +60,16 @@ class Survey:
             if scope.tool in (None, row.tool)
         }
         self._tested_tools = max(1, sum(row.calls >= MIN_CALLS for row in self.real_tools))
+
+    def without(self, field: str, value: str, tools: Collection[ToolKey]) -> "Survey":
+        """Return a survey of these tools alone, as if their calls with the value were not there."""
+        scope = self.scope.replace(without=(*self.scope.without, (field, (value,))))
+        rows = measure(self.session, scope.replace(tool=None), compare=False)
+        rest = Survey(
+            self.session, scope, rows, self.large_output_chars, self.now, self._is_repeated
+        )
+        rest.tools = {key: row for key, row in rest.tools.items() if key in tools}
+        return rest
 
     def is_credible(self, chance: float, *, is_repeated: bool = False) -> bool:
         """Say whether luck is no explanation, given how many tools had the chance to be unlucky."""

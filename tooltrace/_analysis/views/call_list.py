@@ -5,8 +5,8 @@ from datetime import datetime
 import msgspec
 
 from tooltrace._analysis.calls import CallFilter, calls, condition, extent
+from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.views.latest import latest
 from tooltrace._model.record import CallRecord
 from tooltrace._store import Session
 

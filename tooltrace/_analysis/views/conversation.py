@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from tooltrace._analysis.calls import CallFilter, calls, extent
+from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import CONVERSATION, FAILED, fingerprints, within
-from tooltrace._analysis.views.latest import latest
 from tooltrace._model.record import FAILURES, CallRecord
 from tooltrace._store import RunningCall, Session
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from tooltrace._analysis import arguments
 from tooltrace._analysis.assessment import assess
 from tooltrace._analysis.changes import Change, changes
 from tooltrace._analysis.error_groups import ErrorGroup, error_groups
@@ -11,7 +12,6 @@ from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolHealth
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import within
-from tooltrace._analysis.views import arguments
 from tooltrace._analysis.views.buckets import Buckets
 from tooltrace._analysis.views.series import Latency, ToolSeries, latency, tool_series
 from tooltrace._model.record import UNKNOWN_TOOL, Outcome

@@ -39,6 +39,7 @@ class ToolTotals(msgspec.Struct):
     cache: dict[str, float] = {}
     durations: Distribution = msgspec.field(default_factory=Distribution)
     outputs: Distribution = msgspec.field(default_factory=Distribution)
+    tokens: float = 0
     cost: float = 0
     objective: float = DEFAULT_OBJECTIVE
 
@@ -115,6 +116,7 @@ class Totals(msgspec.Struct):
                 _increase(counts, label, group.calls)
         tool.durations.total += group.seconds
         tool.outputs.total += group.chars
+        tool.tokens += group.tokens
         tool.cost += group.cost
         return tool
 
@@ -163,6 +165,7 @@ class _Group(msgspec.Struct, array_like=True):
     calls: int
     seconds: float
     chars: float
+    tokens: float
     cost: float
     objective: float
     latest: float
@@ -194,6 +197,7 @@ SELECT
     count(*),
     coalesce(sum(seconds), 0),
     coalesce(sum(output_chars), 0),
+    coalesce(sum(greatest(output_tokens, 0)), 0),
     coalesce(sum(greatest(cost, 0)), 0),
     arg_max(objective, started_at),
     epoch(max(started_at))

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from tooltrace._analysis.confidence import chance_of_gap
+from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import FAILED, IS_TIMED, within
-from tooltrace._analysis.views.latest import latest
 from tooltrace._store import Session
 
 # Of each of the two groups, this many of the latest calls are compared.
@@ -73,8 +73,8 @@ def invalid_fields(session: Session, scope: Scope) -> list[InvalidField]:
     return [InvalidField(*row) for row in session.query(sql, params)]
 
 
-def failing_contrasts(session: Session, scope: Scope) -> list[Contrast]:
-    return _contrasts(session, scope, FAILED, "outcome = 'ok'")
+def failing_contrasts(session: Session, scope: Scope, calls: int = SAMPLE_CALLS) -> list[Contrast]:
+    return _contrasts(session, scope, calls, FAILED, "outcome = 'ok'")
 
 
 def slow_contrasts(session: Session, scope: Scope) -> tuple[float | None, list[Contrast]]:
@@ -90,12 +90,14 @@ def slow_contrasts(session: Session, scope: Scope) -> tuple[float | None, list[C
         return None, []
     limit = max(slow, quick * _SLOW_FACTOR, 0.001)
     groups = (f"{ran} AND duration_seconds {sign} {limit!r}" for sign in (">=", "<"))
-    return limit, _contrasts(session, scope, *groups)
+    return limit, _contrasts(session, scope, SAMPLE_CALLS, *groups)
 
 
-def _contrasts(session: Session, scope: Scope, troubled: str, untroubled: str) -> list[Contrast]:
-    group = _sample(session, scope, troubled)
-    others = _sample(session, scope, untroubled) if len(group) >= _MIN_CALLS else []
+def _contrasts(
+    session: Session, scope: Scope, calls: int, troubled: str, untroubled: str
+) -> list[Contrast]:
+    group = _sample(session, scope, calls, troubled)
+    others = _sample(session, scope, calls, untroubled) if len(group) >= _MIN_CALLS else []
     if not others:
         return []
     counts = Counter(name for call in group + others for name in call.fields)
@@ -154,12 +156,12 @@ def _traits(name: str, call: _Sampled, thresholds: dict[float, str]) -> Iterator
                 yield name, "≤", text
 
 
-def _sample(session: Session, scope: Scope, condition: str) -> list[_Sampled]:
-    where, params = within(session, latest(session, scope, SAMPLE_CALLS, condition))
+def _sample(session: Session, scope: Scope, calls: int, condition: str) -> list[_Sampled]:
+    where, params = within(session, latest(session, scope, calls, condition))
     sql = f"""
         SELECT id, arguments, arguments_complete FROM calls
         WHERE {where} AND {condition} AND arguments IS NOT NULL
-        ORDER BY started_at DESC, id DESC LIMIT {SAMPLE_CALLS}"""
+        ORDER BY started_at DESC, id DESC LIMIT {calls:d}"""
     sample = []
     for call_id, arguments, is_complete in session.query(sql, params):
         try:

@@ -1,0 +1,208 @@
+"""A tool that fails, or is slow, in one release, model, environment, host, agent or MCP peer."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from math import sqrt
+from typing import NamedTuple
+
+from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.regression import MEDIAN_FACTOR, MIN_SLOWDOWN_SECONDS
+from tooltrace._analysis.detectors.side_by_side import Comparison, Segment, compare
+from tooltrace._analysis.detectors.spells import MIN_TIMED_CALLS, errors_matter
+from tooltrace._analysis.detectors.survey import REPEATED_LOOKS, Sample, Survey, example_ids
+from tooltrace._analysis.detectors.tails import Rates, Tail, recoveries, tails
+from tooltrace._analysis.detectors.timeline import WORKED
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.health import ToolHealth, ToolKey
+from tooltrace._analysis.sql import FAILED, JUDGED
+from tooltrace._analysis.wording import duration, percent, quoted
+
+MAX_SEGMENTS = 3
+# A switch from one value to another mixes one block, and the switch back a second.
+MIN_BLOCKS = 3
+# A value's absence is judged among this many of the tool's latest calls.
+_ABSENCE_CALLS = 5_000
+# It is withdrawn once the tool has gone this many of its usual gaps without it.
+_MISSED_TURNS = 10
+
+_NOUNS = {"mcp_server": "MCP server", "mcp_client": "MCP client"}
+_ADVICE = {
+    "release": "Compare release {} with the others for this tool, or take it out of service.",
+    "model": "Compare the arguments that {} sends with those of the other models, and make the "
+    "description spell out what it gets wrong.",
+    "environment": "Compare the settings, credentials and services of {} with the other "
+    "environments.",
+    "host": "Check the host {}: its settings, its load and what it can reach. Take it out of "
+    "service meanwhile.",
+    "agent": "Compare the prompt of {} and the arguments that it sends with the other agents'.",
+    "mcp_server": "Check the server {}. The other servers' tool of this name is not affected.",
+    "mcp_client": "Compare the requests and credentials of {} with those of the other clients.",
+}
+_SLOW_MODEL = "Compare the arguments that {} sends with the other models': it may ask for more."
+
+
+class Split(NamedTuple):
+    """Some tools' segments, the clearest first, and a survey of the calls that are in none."""
+
+    found: dict[ToolKey, list[Finding]]
+    rest: Survey
+
+
+class _Suspect(NamedTuple):
+    fails: bool
+    explained: float
+    segment: Segment
+    comparison: Comparison
+    # Other fields whose value picks out the very same calls.
+    twins: dict[str, str]
+
+
+def split(survey: Survey, room: int = MAX_SEGMENTS) -> Iterator[Split]:
+    """Take each tool's clearest segment away before looking for another, so none is told twice."""
+    by_value: defaultdict[tuple[str, str], dict[ToolKey, _Suspect]] = defaultdict(dict)
+    for key, segments in compare(survey).items():
+        if suspect := _clearest(survey, survey.tools[key], segments):
+            by_value[suspect.segment[:2]][key] = suspect
+    for (field, value), suspects in by_value.items():
+        found = dict(_findings(survey, field, value, suspects))
+        rest = survey.without(field, value, suspects)
+        for further in split(rest, room - 1) if room > 1 else ():
+            more = {key: [found.pop(key), *later] for key, later in further.found.items()}
+            yield Split(more, further.rest)
+        if found:
+            yield Split({key: [finding] for key, finding in found.items()}, rest)
+
+
+def _clearest(survey: Survey, row: ToolHealth, segments: list[Segment]) -> _Suspect | None:
+    suspects = []
+    for segment in segments:
+        for each in segment.comparisons:
+            tries = 2 * len(segments) * (1 if each is segment.comparisons[-1] else REPEATED_LOOKS)
+            if (
+                each.worse_blocks >= MIN_BLOCKS
+                and not segment.is_one_conversation
+                and errors_matter(row, each.own_tries, each.other_tries)
+                and survey.is_credible(each.chance_of_failures * tries)
+            ):
+                suspects.append(_Suspect(True, each.failures_explained, segment, each, {}))
+            elif _is_slower(each, MEDIAN_FACTOR) and survey.is_credible(
+                each.chance_of_slowness * tries
+            ):
+                suspects.append(_Suspect(False, each.slowness_explained, segment, each, {}))
+    if not suspects:
+        return None
+    # Rounded, so that of fields that move together the same one always wins.
+    best = max(suspects, key=lambda suspect: (suspect.fails, float(f"{suspect.explained:.6g}")))
+    twins = {
+        other.segment.field: other.segment.value
+        for other in suspects
+        if other.segment.field != best.segment.field and other.comparison[:4] == best.comparison[:4]
+    }
+    return best._replace(twins=twins)
+
+
+def _is_slower(comparison: Comparison, factor: float) -> bool:
+    if comparison.timed_calls < MIN_TIMED_CALLS or comparison.slower_blocks < MIN_BLOCKS:
+        return False
+    own, other = comparison.seconds
+    return own >= max(other * factor, other + MIN_SLOWDOWN_SECONDS)
+
+
+def _findings(
+    survey: Survey, field: str, value: str, suspects: Mapping[ToolKey, _Suspect]
+) -> Iterator[tuple[ToolKey, Finding]]:
+    is_in = f"{field} = segment_value"
+    wanted = {key: {"segment_value": value} for key in suspects}
+    failing = {key: wanted[key] for key, suspect in suspects.items() if suspect.fails}
+    slow = {
+        key: wanted[key] | {"slow_seconds": 0.98 * suspect.comparison.seconds[0]}
+        for key, suspect in suspects.items()
+        if not suspect.fails
+    }
+    failed = survey.latest(
+        failing, f"{is_in} AND {FAILED}", count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
+    )
+    slowest = survey.latest(slow, f"{is_in} AND {WORKED} AND duration_seconds >= slow_seconds")
+    rates = {key: _rates(survey.tools[key], suspects[key].comparison) for key in failing}
+    recovered = recoveries(survey, rates, f"{JUDGED} AND {is_in}", FAILED, failing)
+    presence = tails(survey, wanted, JUDGED, is_in, _ABSENCE_CALLS)
+    for key, suspect in suspects.items():
+        is_over = key in recovered if suspect.fails else _has_sped_up(suspect)
+        samples = failed[key] if suspect.fails else slowest[key]
+        ongoing = not is_over and not _is_withdrawn(presence[key])
+        yield key, _finding(survey.tools[key], suspect, samples, ongoing=ongoing)
+
+
+def _rates(row: ToolHealth, comparison: Comparison) -> Rates:
+    return Rates(comparison.own_tries.mean, max(comparison.other_tries.mean, 1 - row.objective))
+
+
+def _has_sped_up(suspect: _Suspect) -> bool:
+    enough = (c for c in suspect.segment.comparisons if c.timed_calls >= MIN_TIMED_CALLS)
+    own, other = next(enough).seconds
+    return own < other * sqrt(MEDIAN_FACTOR)
+
+
+def _is_withdrawn(tail: Tail) -> bool:
+    """Say whether the tool has gone on without the value for far longer than it ever did."""
+    places = [hit.place for hit in tail.hits]
+    if len(places) < 2:
+        return not places
+    gaps = [later - earlier for earlier, later in pairwise(places)]
+    return tail.calls - places[-1] > max(2 * max(gaps), _MISSED_TURNS * sum(gaps) / len(gaps))
+
+
+def _finding(
+    row: ToolHealth, suspect: _Suspect, samples: list[Sample], *, ongoing: bool
+) -> Finding:
+    (field, value, *_), comparison = suspect.segment, suspect.comparison
+    evidence: dict[str, object] = {
+        "measure": "errors" if suspect.fails else "latency",
+        "field": field,
+        "value": value,
+        "same_calls": suspect.twins,
+        "calls": comparison.calls,
+        "other_calls": comparison.other_calls,
+    }
+    where, advice = _named(field, value), _ADVICE[field]
+    rate, other_rate = comparison.own_tries.mean, comparison.other_tries.mean
+    if suspect.fails:
+        cause = commonest_cause(samples)
+        summary = (
+            f"With {where}, {comparison.failures:,} of {comparison.calls:,} first tries failed "
+            f"({percent(rate)}), against {percent(other_rate)} of the others at the same time."
+        )
+        evidence |= {
+            "failures": comparison.failures,
+            "failure_rate": rate,
+            "other_failure_rate": other_rate,
+            **cause.evidence(),
+        }
+        samples = cause.samples
+    else:
+        own, other = comparison.seconds
+        summary = (
+            f"With {where}, a call typically takes {duration(own)}, against {duration(other)} "
+            "for the others at the same time."
+        )
+        evidence |= {"typical_seconds": own, "other_typical_seconds": other}
+        advice = _SLOW_MODEL if field == "model" else advice
+    if suspect.twins:
+        twins = " and ".join(_named(*twin) for twin in suspect.twins.items())
+        summary += f" These are also the calls with {twins}."
+    return Finding(
+        kind="segment",
+        severity="high" if suspect.fails and 1 - rate < row.objective else "medium",
+        service=row.service,
+        tool=row.tool,
+        summary=f"{summary} {cause.sentence()}" if suspect.fails else summary,
+        evidence=evidence,
+        advice=advice.format(quoted(value)),
+        examples=example_ids(samples),
+        ongoing=ongoing,
+    )
+
+
+def _named(field: str, value: str) -> str:
+    return f"{_NOUNS.get(field, field)} {quoted(value)}"
