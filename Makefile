@@ -33,6 +33,7 @@ bench: $(VENV)/.development
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/store.py
 	$(BIN)/python benchmarks/board.py
+	$(BIN)/python benchmarks/watch.py
 
 # Recording, the store and the readers, on the lowest versions that pyproject.toml allows.
 test-oldest: $(BIN)/uv

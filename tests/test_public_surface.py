@@ -57,12 +57,14 @@ FLAGS = {
     "demo": "--no-board --port --store",
     "run": "-m",
     "board": "--host --no-auth --port --store",
-    "report": "--fail-under --json --large-output-chars "
-    "--service --since --store --tool --until --where",
+    "report": "--by --fail-on --fail-under --json --large-output-chars "
+    "--service --since --sort --store --tool --until --where",
     "calls": "--conversation --error-type --id --json --limit --outcome --risk "
     "--search --service --since --store --tool --until --where",
     "serve": "--host --port --store",
     "mcp": "--store",
+    "watch": "--board-url --every --min-severity --notify --once "
+    "--service --store --test --tool --where",
     "import": "--store",
     "forget": "--conversation --service --since --store --tool --until --where --yes",
     "grafana": "",
@@ -76,6 +78,7 @@ METRICS = {
     "tooltrace_errors": "service tool error_type",
     "tooltrace_retried_calls": "service tool kind",
     "tooltrace_cache_lookups": "service tool result",
+    "tooltrace_output_tokens": "service tool",
     "tooltrace_cost": "service tool",
     "tooltrace_dropped_records": "service sink",
     "tooltrace_call_duration_seconds": "service tool",

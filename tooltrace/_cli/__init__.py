@@ -14,6 +14,7 @@ _MODULES = {
     "board": "board",
     "report": "report",
     "calls": "calls",
+    "watch": "watch",
     "serve": "serve",
     "mcp": "mcp",
     "import": "import_files",

@@ -17,7 +17,7 @@ from tooltrace._store.local.open_calls import OpenCall
 
 _COPIED_WHOLE = ("segments", "losses", "last_load", "upkeep")
 _OWN_FILES = (
-    *(journal_format.MANIFEST, loaded_offsets.FILE, retention.FILE, "totals.json"),
+    *(journal_format.MANIFEST, loaded_offsets.FILE, retention.FILE, "totals.json", "watch"),
     *("journal/*.jsonl", "journal/*.lossy", "database/lock", "database/queue"),
     *(f"database/{database.FILE}", f"database/{database.FILE}.wal", "database/version.v*.duckdb"),
 )

@@ -1,0 +1,78 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+import pytest
+
+
+class Request(NamedTuple):
+    path: str
+    headers: dict
+    body: dict
+
+
+class Hook:
+    """A real HTTP server on loopback, which keeps the POSTs that it accepts."""
+
+    def __init__(self):
+        self.status, self.requests, hook = 200, [], self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                if hook.status == 200:
+                    hook.requests.append(Request(self.path, dict(self.headers), body))
+                self.answer(hook.status)
+
+            def do_GET(self):
+                self.answer(200)
+
+            def answer(self, status):
+                self.send_response(status)
+                self.send_header("Location", "/login")
+                self.send_header("Content-Length", "2")
+                self.end_headers()
+                self.wfile.write(b"{}")
+
+            def log_message(self, *_):
+                pass
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.host = f"127.0.0.1:{self.server.server_port}"
+        self.url = f"http://{self.host}/hook/s3cret"
+
+    @property
+    def bodies(self):
+        return [request.body for request in self.requests]
+
+    @property
+    def events(self):
+        return [body["event"] for body in self.bodies]
+
+
+@pytest.fixture
+def make_hook():
+    hooks = []
+
+    def make():
+        hooks.append(Hook())
+        threading.Thread(target=hooks[-1].server.serve_forever, args=(0.01,)).start()
+        return hooks[-1]
+
+    yield make
+    for hook in hooks:
+        hook.server.shutdown()
+        hook.server.server_close()
+
+
+@pytest.fixture
+def hook(make_hook):
+    return make_hook()
+
+
+@pytest.fixture(autouse=True)
+def state_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return tmp_path / "state"

@@ -1,0 +1,142 @@
+"""`tooltrace watch`: tells people when a problem opens, and when it ends."""
+
+import os
+import re
+import signal
+import sys
+import time
+from datetime import UTC, datetime
+from functools import partial
+from threading import Event
+
+import click
+
+from tooltrace import _config
+from tooltrace._analysis.finding import SEVERITIES, Severity
+from tooltrace._analysis.scope import Scope
+from tooltrace._cli._terminal import explain, local_time, note
+from tooltrace._errors import InputError
+from tooltrace._services.watch import messages
+from tooltrace._services.watch.destinations import (
+    NOTIFY_VARIABLE,
+    DeliveryError,
+    Destination,
+    Printer,
+    parse_destinations,
+)
+from tooltrace._services.watch.watcher import Watcher
+from tooltrace._store import open_store
+
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+# A stray argument is likely an address, which click's own refusal would print.
+@click.command("watch", context_settings={"allow_extra_args": True})
+@click.option(
+    "--notify",
+    multiple=True,
+    metavar="URL",
+    help=f"A webhook or an Apprise URL; may be repeated.  [default: {NOTIFY_VARIABLE}, or print]",
+)
+@click.option(
+    "--min-severity",
+    type=click.Choice(SEVERITIES, case_sensitive=False),
+    default="high",
+    show_default=True,
+    help="The least severe finding to tell of.",
+)
+@click.option(
+    "--every", metavar="TIME", default="30s", show_default=True, help="How often to look."
+)
+@click.option("--once", is_flag=True, help="Look once and exit, for cron.")
+@click.option("--test", "is_test", is_flag=True, help="Send a test message and exit.")
+@click.option("--board-url", metavar="URL", help="The board's address, for links in messages.")
+@click.option(
+    "--store",
+    metavar="STORE",
+    help="A store's folder or ClickHouse URL.  [default: the one being written]",
+)
+@click.option("--service", metavar="NAME", help="Only this service.")
+@click.option("--tool", metavar="NAME", help="Only this tool.")
+@click.option("--where", multiple=True, metavar="KEY=VALUE", help="Only calls with this value.")
+def command(
+    notify: tuple[str, ...],
+    min_severity: Severity,
+    every: str,
+    once: bool,
+    is_test: bool,
+    board_url: str | None,
+    store: str | None,
+    service: str | None,
+    tool: str | None,
+    where: tuple[str, ...],
+) -> None:
+    """Send a message when a tool breaks, and another when it recovers."""
+    if click.get_current_context().args:
+        raise InputError("watch takes no arguments: put --notify before each address")
+    seconds = _parse_interval(every)
+    board_url = board_url and messages.parse_board_url(board_url)
+    destinations = parse_destinations(notify or os.environ.get(NOTIFY_VARIABLE, "").split())
+    if is_test:
+        sys.exit(_send_test(destinations, board_url))
+    _config.load()
+    opened = open_store(_config.store_location(store))
+    watcher = Watcher(
+        opened,
+        destinations or [Printer(partial(explain, aside=False))],
+        filters=Scope.parse(since=None, service=service, tool=tool, where=where),
+        min_severity=min_severity,
+        board_url=board_url,
+        log=_log,
+        # One failed look may be a restart of the database, or an agent that is just starting.
+        patience=0 if once else 1,
+    )
+    if once:
+        done = watcher.run_once(datetime.now(UTC))
+        if done.unreadable:
+            raise InputError(done.unreadable)
+        sys.exit(1 if done.undelivered else 0)
+    told = ", ".join(destination.name for destination in destinations) or "this terminal"
+    note(f"Watching {opened} every {seconds:g} s. Messages go to {told}.")
+    _keep_watching(watcher, seconds)
+
+
+def _keep_watching(watcher: Watcher, seconds: float) -> None:
+    # A stop waits for the round, or a message that was sent but not yet noted would be repeated.
+    stop = Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    unreadable = None
+    while not stop.is_set():
+        started = time.monotonic()
+        earlier, unreadable = unreadable, watcher.run_once(datetime.now(UTC)).unreadable
+        if unreadable != earlier:
+            _log(f"Cannot read the store: {unreadable}" if unreadable else "The store is readable.")
+        # However slow a look is, other readers get their turn at the store.
+        spent = time.monotonic() - started
+        stop.wait(max(seconds - spent, min(spent, seconds)))
+
+
+def _send_test(destinations: list[Destination], board_url: str | None) -> int:
+    if not destinations:
+        raise InputError(f"--test needs somewhere to send to: give --notify or {NOTIFY_VARIABLE}")
+    status = 0
+    for destination in destinations:
+        try:
+            destination.send(messages.trial(board_url))
+            note(f"Sent a test message to {destination.name}.")
+        except DeliveryError as error:
+            note(f"Could not tell {destination.name}: {error}.")
+            status = 1
+    return status
+
+
+def _parse_interval(text: str) -> float:
+    given = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smh]?)", text.strip().lower())
+    seconds = float(given[1]) * _UNIT_SECONDS[given[2]] if given else 0
+    if not 0 < seconds <= 86_400:
+        raise InputError(f"--every must be a time such as 30s or 5m, up to 24h, not {text!r}")
+    return seconds
+
+
+def _log(line: str) -> None:
+    note(f"{local_time(datetime.now(UTC))}  {line}")

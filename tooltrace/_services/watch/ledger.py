@@ -1,0 +1,102 @@
+"""What one destination has been told, kept from run to run.
+
+It holds digests, times and counts, and no recorded text, so erasing calls leaves nothing here.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from hashlib import blake2b
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from tooltrace._analysis.finding import Kind, Severity
+from tooltrace._errors import InputError
+from tooltrace._services.watch.messages import Event
+
+_LOCK_SECONDS = 300
+# The least time before each further message of a burst. What comes up meanwhile goes out as one.
+_PAUSES = tuple(timedelta(minutes=minutes) for minutes in (0, 2, 5, 10))
+_BURST_ENDS = timedelta(minutes=15)
+
+
+class Problem(msgspec.Struct, kw_only=True):
+    # The digest of its service and tool.
+    tool: str
+    kind: Kind
+    severity: Severity
+    opened_at: datetime
+    # The latest look that showed it, the tool's latest call then, and the share that was failing.
+    seen_at: datetime
+    last_call_at: datetime
+    failure_rate: float | None = None
+    ended_at: datetime | None = None
+    has_come_back: bool = False
+    # How many times in a row it came back soon after it had ended.
+    relapses: int = 0
+    told: Event | None = None
+    # Shared by the problems that were announced in one message.
+    incident: str = ""
+
+
+class Burst(msgspec.Struct):
+    messages: int
+    last_at: datetime
+
+
+class Ledger(msgspec.Struct, kw_only=True):
+    # By the digest of a finding's key.
+    problems: dict[str, Problem] = {}
+    # The calls that started up to this time have been looked at.
+    looked_until: datetime | None = None
+    bursts: dict[Event, Burst] = {}
+
+    def may_send(self, event: Event, now: datetime) -> bool:
+        burst = self.bursts.get(event)
+        # A clock that was set back must not silence anything.
+        if burst is None or now < burst.last_at:
+            return True
+        return now - burst.last_at >= _PAUSES[min(burst.messages, len(_PAUSES)) - 1]
+
+    def note_sent(self, event: Event, now: datetime) -> None:
+        burst = self.bursts.get(event)
+        earlier = burst.messages if burst and now - burst.last_at < _BURST_ENDS else 0
+        self.bursts[event] = Burst(earlier + 1, now)
+
+
+def digest(*parts: object) -> str:
+    return blake2b(ascii(parts).encode(), digest_size=12).hexdigest()
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Keep other watchers out of a folder of ledgers, so that runs which overlap tell once."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with filelock.FileLock(folder / "lock", mode=0o600, timeout=_LOCK_SECONDS):
+            yield
+    except filelock.Timeout:
+        raise InputError(f"another watcher has held {folder} for {_LOCK_SECONDS} s") from None
+    except OSError as error:
+        raise InputError(f"cannot keep notes in {folder}: {error.strerror}") from None
+
+
+def load(path: Path) -> Ledger:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Ledger)
+    except (FileNotFoundError, msgspec.DecodeError):
+        # Telling an open problem twice is better than never telling one again.
+        return Ledger()
+
+
+def save(path: Path, ledger: Ledger) -> None:
+    draft = path.with_suffix(".draft")
+    draft.touch(mode=0o600)
+    with draft.open("wb") as stream:
+        stream.write(msgspec.json.encode(ledger))
+        stream.flush()
+        os.fsync(stream.fileno())
+    draft.replace(path)

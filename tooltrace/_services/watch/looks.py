@@ -1,0 +1,123 @@
+"""What the store showed at one moment, now or in the past."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from itertools import groupby
+
+from tooltrace._analysis.confidence import chance_of_at_least
+from tooltrace._analysis.detectors.timeline import TICK
+from tooltrace._analysis.finding import Finding, Severity
+from tooltrace._analysis.findings import findings
+from tooltrace._analysis.health import ToolHealth, measure
+from tooltrace._analysis.identity import every_key
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import FAILED, within
+from tooltrace._model.record import UNKNOWN_TOOL
+from tooltrace._services.watch.ledger import digest
+from tooltrace._store import Session
+
+PERIOD = timedelta(hours=24)
+LONGEST_PERIOD = timedelta(days=7)
+
+# A longer pause between looks could hide a whole outage.
+_SHORT_PAUSE = timedelta(minutes=2)
+_BUCKETS = 500
+_MIN_SPELL_FAILURES = 5
+_UNLIKELY_SPELL = 1e-5
+_MAX_SPELLS = 24
+_MIN_STEP = timedelta(minutes=10)
+_MAX_STEPS = 12
+
+
+def keys_of(finding: Finding) -> list[str]:
+    """Return the digests of the keys that a finding's problem may be known by, its own first."""
+    return [digest(key) for key in (finding.key, *sorted(every_key(finding) - {finding.key}))]
+
+
+class Look:
+    def __init__(
+        self, session: Session, scope: Scope, min_severity: Severity, *, is_strict: bool = True
+    ) -> None:
+        assert scope.until is not None
+        self.at, self.min_severity = scope.until - TICK, min_severity
+        self._session, self._scope = session, scope
+        rows = measure(session, scope, compare=False)
+        self.findings = findings(
+            session,
+            scope,
+            rows=rows,
+            now=self.at,
+            only_urgent=min_severity == "high",
+            is_repeated=is_strict,
+        )
+        # Both are by digest, as a ledger knows them.
+        self.rows = {digest(row.service, row.tool): row for row in rows}
+        self.by_key = {key: finding for finding in self.findings for key in keys_of(finding)}
+        self.by_key |= {digest(finding.key): finding for finding in self.findings}
+
+    def reaching_back(self, to: datetime) -> "Look":
+        """Return this look as a report would give it, over a period that starts before `to`."""
+        scope = self._scope.replace(since=max(to - PERIOD, self.at - LONGEST_PERIOD))
+        return Look(self._session, scope, self.min_severity, is_strict=False)
+
+    def outcomes_after(self, row: ToolHealth, moment: datetime) -> tuple[int, int]:
+        """Return how many of a tool's later calls succeeded, and how many failed."""
+        tool = None if row.tool == UNKNOWN_TOOL else row.tool
+        scope = self._scope.replace(since=moment + TICK, service=row.service, tool=tool)
+        where, params = within(self._session, scope)
+        sql = f"""
+            SELECT count(*) FILTER (WHERE outcome = 'ok'), count(*) FILTER (WHERE {FAILED})
+            FROM calls WHERE {where}"""
+        [(succeeded, failed)] = self._session.query(sql, params)
+        return succeeded, failed
+
+
+class Looks:
+    """Takes each look once, however many destinations and problems ask for it."""
+
+    def __init__(self, session: Session, filters: Scope, min_severity: Severity) -> None:
+        self._min_severity = min_severity
+        self.session = session
+        self._filters = filters
+        self._taken: dict[datetime, Look] = {}
+
+    def period_before(self, moment: datetime) -> Scope:
+        return self._filters.replace(since=moment - PERIOD, until=moment + TICK)
+
+    def at(self, moment: datetime) -> Look:
+        if moment not in self._taken:
+            scope = self.period_before(moment)
+            self._taken[moment] = Look(self.session, scope, self._min_severity)
+        return self._taken[moment]
+
+    def missed(self, since: datetime | None, now: datetime) -> list[datetime]:
+        """Return the moments of a pause at which a problem that is over by now would show."""
+        if since is None or now - since <= _SHORT_PAUSE:
+            return []
+        since = max(since, now - LONGEST_PERIOD)
+        steps = min(_MAX_STEPS, (now - since) // _MIN_STEP)
+        evenly = [since + (now - since) * step / steps for step in range(1, steps)]
+        return sorted({*evenly, *self._ends_of_spells(since, now)})
+
+    def _ends_of_spells(self, since: datetime, now: datetime) -> list[datetime]:
+        """Return when the worst runs of failures ended, which even steps could fall between."""
+        where, params = within(self.session, self._filters.replace(since=since, until=now))
+        width = max((now - since) / _BUCKETS, timedelta(seconds=30)).total_seconds()
+        bucket = self.session.dialect.bucket("started_at", width, since.timestamp())
+        sql = f"""
+            SELECT service, tool, {bucket} AS bucket, count(*), count(*) FILTER (WHERE {FAILED}),
+                min(objective), max(started_at) FILTER (WHERE {FAILED})
+            FROM calls WHERE {where} AND (outcome = 'ok' OR {FAILED})
+            GROUP BY service, tool, bucket ORDER BY bucket"""
+        buckets = defaultdict(list)
+        for service, tool, _, *figures in self.session.query(sql, params):
+            buckets[service, tool].append(figures)
+        chances = {}
+        for own in buckets.values():
+            for is_bad, run in groupby(own, lambda each: each[1] > each[0] * (1 - each[2])):
+                calls, failures, objectives, ends = zip(*run, strict=True)
+                if is_bad and sum(failures) >= _MIN_SPELL_FAILURES:
+                    chance = chance_of_at_least(sum(failures), sum(calls), 1 - objectives[-1])
+                    chances[ends[-1]] = chance
+        worst = sorted(chances, key=chances.__getitem__)[:_MAX_SPELLS]
+        return [end for end in worst if chances[end] < _UNLIKELY_SPELL]
