@@ -89,6 +89,12 @@ def test_an_outage_shows_within_a_minute_and_its_end_within_two(history, look_at
         assert alarms(look(seconds).findings) == []
 
 
+def test_stray_failures_after_an_outage_do_not_bring_it_back(look_at):
+    strays = (6246, 6266, 6284)
+    look = look_at(steady("t", 6400, lambda s: 0.9 if 6000 < s < 6240 else s in strays or 0.01))
+    assert not any(alarms(look(seconds).findings) for seconds in range(6270, 6400, 10))
+
+
 def test_a_tool_that_went_quiet_has_not_recovered(look_at):
     look = look_at(steady("t", 700, lambda second: second > 600))
     assert len(alarms(look(80_000).findings)) == 1

@@ -120,7 +120,7 @@ def _up_to_date(
         spell = _later_spell(survey, key, grids[key], coarse[key], tail, spells.get(key))
         if spell is not None and spell.end is None:
             usual = max(spell.before.mean, 1 - survey.tools[key].objective)
-            ended = tail.recovery(spell.during.mean, usual)
+            ended = tail.since(spell.start).recovery(spell.during.mean, usual)
             if ended is not None and ended > spell.start:
                 spell = spell._replace(end=ended, until=ended)
         if spell is not None:

@@ -38,6 +38,15 @@ class Tail(NamedTuple):
     first_at: datetime
     hits: list[Hit]
 
+    def since(self, start: datetime) -> "Tail":
+        """Return the part of the tail that begins with its first hit at or after `start`."""
+        hits = [hit for hit in self.hits if hit.at >= start]
+        if start <= self.first_at or not hits:
+            return self
+        skipped = hits[0].place - 1
+        moved = [hit._replace(place=hit.place - skipped) for hit in hits]
+        return Tail(self.calls - skipped, hits[0].at, moved)
+
     def recovery(self, rate: float, usual: float) -> datetime | None:
         """Return when a problem that hit calls at `rate` ended, or None if it has not.
 
