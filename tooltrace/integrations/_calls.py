@@ -1,15 +1,16 @@
 """`start_call`, and the little else that an integration may ask of the recorder."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from time import time_ns
 from typing import Any
 
 from tooltrace._capture import runtime
 from tooltrace._capture.call import NO_ORIGIN, Call, Origin, running
+from tooltrace._capture.conversations import current_block
 from tooltrace._capture.decorators import with_probes
-from tooltrace._capture.handle import Handle, begin
+from tooltrace._capture.handle import Handle, begin, join
 from tooltrace._capture.runtime import capturing, declare
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._config.tools import Tool, hash_definition
@@ -20,6 +21,8 @@ from tooltrace._rules.history import Recent
 __all__ = ["NO_ORIGIN", "Handle", "Origin", "capturing", "declare", "start_call", "with_probes"]
 
 _hashes: Recent[tuple[object, str | None]] = Recent(1000)
+# Adds what the model's response said about a call. It is set once a model SDK is hooked.
+serve: Callable[[Tool, object, Origin], Origin | None] | None = None
 
 
 def start_call(
@@ -64,6 +67,11 @@ def start_call(
         }
         origin = origin._replace(facts={**facts, **origin.facts})
         tool = origin.tool or describe(origin.framework, name, description, schema, function)
+        if serve is not None and origin.joins != "only":
+            # A layer that only joins must not take the model's next call of this tool.
+            if origin.joins == "maybe" and (joined := join(tool, origin.facts)):
+                return joined
+            origin = serve(tool, arguments, origin) or origin
         return begin(tool, arguments, origin)
     except Exception as fault:
         report_internal(fault)
@@ -114,6 +122,11 @@ def enclosing_call() -> Call | None:
 
 def service_was_chosen() -> bool:
     return (runtime.active or runtime.current()).settings.service_was_chosen
+
+
+def current_conversation() -> str | None:
+    block = current_block.get()
+    return None if block is None else block.id
 
 
 def configured_service() -> str:

@@ -62,6 +62,19 @@ FRAMEWORKS = (
         "agents.model_settings",
     ),
     Framework("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", ("2.82", "2.82"), "pydantic_ai"),
+    Framework("openai", "_openai", "openai", ("3.76", "3.76"), "openai._base_client"),
+    Framework("anthropic", "_anthropic", "anthropic", ("2.25", "2.25"), "anthropic._base_client"),
+    Framework(
+        "anthropic",
+        "_anthropic_runner",
+        "anthropic",
+        ("2.25", "2.25"),
+        "anthropic.lib.tools._beta_runner",
+    ),
+    Framework(
+        "google_genai", "_google_genai", "google-genai", ("3.12", "3.12"), "google.genai.models"
+    ),
+    Framework("litellm", "_litellm", "litellm", ("1.114", "1.114"), "litellm", "litellm.main"),
 )
 
 

@@ -13,6 +13,8 @@ import agents
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
 from tooltrace._rules.builder import parse_arguments
+from tooltrace._rules.history import Recent
+from tooltrace._rules.messages import pair
 from tooltrace._rules.outcomes import (
     NO_RESULT,
     Verdict,
@@ -21,7 +23,9 @@ from tooltrace._rules.outcomes import (
     validation,
 )
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
+from tooltrace.integrations import _waiting
 from tooltrace.integrations._calls import Handle, Origin, start_call
+from tooltrace.integrations._exchange import hosted_are_taken, record
 from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
 
@@ -29,11 +33,12 @@ __all__ = ["ToolTraceHooks"]
 
 _EXECUTION = "agents.run_internal.tool_execution"
 _TURNS = "agents.run_internal.turn_resolution"
+_hosted: Recent[bool] = Recent(1000)
 _hooks = Hooks("openai-agents")
 
 
 class ToolTraceHooks(agents.RunHooks[Any]):
-    """Records every function tool call of the runs that it is passed to, and of runs inside them.
+    """Records the function and hosted tool calls of the runs that it is given to, and inner runs.
 
     To have hooks of your own as well, subclass it. They need not call `super()`.
     """
@@ -56,21 +61,26 @@ class _Run:
     def begin(self, name: str, tool: Any, tool_call: Any, agent: Any) -> Handle:
         server = getattr(getattr(tool, "_tool_origin", None), "mcp_server_name", None)
         function = getattr(tool, "__wrapped__", getattr(tool, "on_invoke_tool", None))
-        model = self.model or agent.model or agents.models.get_default_model()
-        trace = agents.get_current_trace()
         return start_call(
             name,
             tool_call.arguments,
             description=getattr(tool, "description", None),
             schema=getattr(tool, "params_json_schema", None),
             function=function if server is None else REMOTE,
-            conversation_id=self.conversation_id or getattr(trace, "group_id", None),
-            run_id=self.id,
             tool_call_id=tool_call.call_id,
-            agent=agent.name,
-            model=model if isinstance(model, str) else getattr(model, "model", None),
-            _origin=Origin(framework="openai_agents", turn=(self.id, self.turn)),
+            _origin=self.origin(agent),
         )
+
+    def origin(self, agent: Any) -> Origin:
+        model = self.model or agent.model or agents.models.get_default_model()
+        trace = agents.get_current_trace()
+        facts = {
+            "conversation_id": self.conversation_id or getattr(trace, "group_id", None),
+            "run_id": self.id,
+            "agent": agent.name,
+            "model": model if isinstance(model, str) else getattr(model, "model", None),
+        }
+        return Origin(facts, "openai_agents", turn=(self.id, self.turn))
 
 
 class _ToolCall:
@@ -192,6 +202,21 @@ def _record_fatal_name(run: _Run, response: Any, error: Exception) -> None:
 
 
 @guarded
+def _record_hosted(run: _Run, response: Any) -> None:
+    """A resumed run may read its last response again."""
+    for asked, answer, _ in pair(response.output):
+        if not _hosted.get((asked.id, response.response_id)):
+            _hosted.put((asked.id, response.response_id), bool(response.response_id))
+            record(asked, answer, run.origin(run.agent)._replace(seconds_ago=None))
+
+
+@guarded
+def _leave_out_handoffs(processed: Any) -> None:
+    for handoff in processed.handoffs:
+        _waiting.leave_out(handoff.tool_call.call_id)
+
+
+@guarded
 def _note_error(error: BaseException, function_tool: Any = None) -> None:
     """A tool may invoke another by hand and recover, so the error has to be this tool's."""
     call = _tool_call.get()
@@ -221,11 +246,21 @@ def _around_reply(proceed: Proceed, agent: Any, response: Any) -> Any:
         return proceed()
     run.turn += 1
     run.agent = agent
+    _record_hosted(run, response)
     try:
-        return proceed()
+        processed = proceed()
     except Exception as error:
         _record_fatal_name(run, response, error)
         raise
+    _leave_out_handoffs(processed)
+    return processed
+
+
+@_hooks.around("agents.models.openai_responses:OpenAIResponsesModel._fetch_response")
+async def _around_request(proceed: Proceed) -> Any:
+    """The run knows whose calls the provider's are, and the model SDK does not."""
+    with setting(hosted_are_taken, _recorded_run() is not None):
+        return await proceed()
 
 
 @_hooks.around(f"{_TURNS}:_build_tool_not_found_output_items")

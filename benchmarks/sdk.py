@@ -1,0 +1,85 @@
+"""What recording adds to a model request, beside the bare SDK against a mock on loopback.
+
+    python benchmarks/sdk.py
+
+Each request answers one tool call and gets another. Bare and recorded take turns round by round,
+each in a process of its own, and each one's best round counts.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+ROUNDS = 12
+# Messages of history, and requests in a round.
+CASES = ((10, 50), (1_000, 3))
+SCHEMA = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
+TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": SCHEMA}}
+    for name in ("find", "cancel", "refund", "ship", "track")
+]
+
+
+def turn(call_id):
+    function = {"name": "find", "arguments": '{"order": 7}'}
+    call = {"id": call_id, "type": "function", "function": function}
+    return [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call_id, "content": "shipped on Monday"},
+    ]
+
+
+def contend(url, is_recorded):
+    import openai
+
+    if is_recorded:
+        import tooltrace.auto
+    create = openai.OpenAI(base_url=url, api_key="none").chat.completions.create
+    call_id, answered = "call_none", -1
+    for line in sys.stdin:
+        messages, requests = json.loads(line)
+        old = [message for n in range(messages // 2 - 1) for message in turn(f"call_old_{n:08}")]
+        began = time.perf_counter()
+        for _ in range(requests):
+            reply = create(model="mock", tools=TOOLS, messages=[*old, *turn(call_id)])
+            call_id, answered = reply.choices[0].message.tool_calls[0].id, answered + 1
+        print((time.perf_counter() - began) / requests, flush=True)
+    assert not is_recorded or len(tooltrace.read().calls()) == answered
+
+
+def main():
+    from support.model_api import ModelAPI
+
+    with ModelAPI() as api, tempfile.TemporaryDirectory() as store:
+        api.next_turn = lambda _: api.requests.clear() or [("find", {"order": 7})]
+        env = {key: os.environ[key] for key in os.environ if not key.startswith("OTEL_")}
+        env |= {"TOOLTRACE_STORE": store, "TOOLTRACE_CONFIG": "off", "TOOLTRACE_OTLP_ENDPOINT": ""}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": env}
+        workers = [
+            subprocess.Popen([sys.executable, __file__, api.url, name], **pipes)
+            for name in ("bare", "recorded")
+        ]
+        for case in CASES:
+            seconds = [[], []]
+            for _ in range(ROUNDS):
+                for worker, own in zip(workers, seconds, strict=True):
+                    print(json.dumps(case), file=worker.stdin, flush=True)
+                    own.append(float(worker.stdout.readline()))
+            bare, recorded = map(min, seconds)
+            print(
+                f"{case[0]:5,} messages: bare {bare * 1e3:.2f} ms, "
+                f"recorded {recorded * 1e3:.2f} ms, {recorded / bare - 1:+.1%}"
+            )
+        for worker in workers:
+            worker.communicate()
+    return max(worker.returncode for worker in workers)
+
+
+if __name__ == "__main__":
+    sys.exit(contend(sys.argv[1], sys.argv[2] == "recorded") if sys.argv[1:] else main())

@@ -1,0 +1,112 @@
+"""litellm, and frameworks with no integration, are recorded through the model SDKs."""
+
+import asyncio
+import warnings
+
+import litellm
+import pytest
+import smolagents
+from agno.agent import Agent
+from agno.models.openai import OpenAIChat
+
+import tooltrace
+from support.loops import MODES, Chat, Responses, as_sync
+from support.model_api import MODEL, ModelAPI
+from support.situations import ORDER, Driver, cell_for, finder, read_table
+
+TABLE = read_table("sdks.md")
+ROWS = [row for row, column in TABLE if column == "Agno"]
+
+
+@pytest.fixture
+def api(outputs):
+    tooltrace.instrument()
+    with ModelAPI() as api, warnings.catch_warnings(action="ignore"):
+        yield api
+
+
+class LiteLLM(Chat):
+    vendor = "openai"
+
+    def connect(self):
+        return None
+
+    def create(self, **request):
+        send = litellm.acompletion if self.is_async else litellm.completion
+        model = f"{self.vendor}/{MODEL}"
+        reply = send(model=model, api_base=self.api.url, api_key="none", **request)
+        # Its streams offer both kinds of iteration, and only one works.
+        return list(reply) if self.is_streamed and not self.is_async else reply
+
+
+class LiteLLMOnAnthropic(LiteLLM):
+    vendor, takes_text = "anthropic", False
+
+
+class LiteLLMResponses(Responses):
+    def connect(self):
+        return None
+
+    def create(self, **request):
+        send = litellm.aresponses if self.is_async else litellm.responses
+        return send(model=f"openai/{MODEL}", api_base=self.api.url, api_key="none", **request)
+
+
+class OnTheMock(Driver):
+    def __init__(self, api):
+        super().__init__()
+        self.api = api
+
+    async def arun(self, functions, *calls, approve=None, retry=False):
+        self.api.play(*([call] for call in calls), *self.last_turns)
+        return await self.converse(functions)
+
+
+class Agno(OnTheMock):
+    last_turns = ()
+
+    async def converse(self, functions):
+        model = OpenAIChat(id=MODEL, base_url=self.api.url, api_key="none")
+        await Agent(model=model, tools=functions, telemetry=False).arun("hello")
+
+
+class Smolagents(OnTheMock):
+    last_turns = ([("final_answer", {"answer": "done"})],)
+
+    def run(self, functions, *calls):
+        class Find(smolagents.Tool):
+            name, description, output_type = "find", "Find an order.", "string"
+            inputs = {"order": {"type": "integer", "description": "Its number."}}  # noqa: RUF012
+
+            def forward(self, order):
+                return as_sync(functions[0])(order)
+
+        self.api.play(*([call] for call in calls), *self.last_turns)
+        model = smolagents.OpenAIModel(MODEL, api_base=self.api.url, api_key="none")
+        smolagents.ToolCallingAgent([Find()], model, verbosity_level=-1).run("hello")
+
+
+@pytest.mark.parametrize("row", ROWS)
+@pytest.mark.parametrize("kind", [LiteLLM, LiteLLMOnAnthropic, LiteLLMResponses])
+def test_a_loop_on_litellm_gives_the_tables_records(row, kind, api, outputs):
+    modes = MODES[1::2] if "cancels" in row else MODES
+    cell = cell_for(row, kind(api, modes[ROWS.index(row) % len(modes)]), outputs)
+    is_impossible = "not JSON" in row and not kind.takes_text
+    expected = "n/a" if is_impossible else TABLE[row, "Your own loop"].removesuffix(" †")
+    assert (cell or "nothing") == expected
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_litellm_and_the_openai_client_under_it_make_one_record(mode, api, outputs):
+    api.play([ORDER, ("find", {"order": 8})])
+    asyncio.run(LiteLLM(api, mode).converse({"find": finder("first", "second")}))
+    assert [(r.output_preview, r.model) for r in outputs.records()] == [
+        (preview, f"openai/{MODEL}") for preview in ("first", "second")
+    ]
+
+
+@pytest.mark.parametrize("row", ROWS)
+@pytest.mark.parametrize(("name", "kind"), [("Agno", Agno), ("smolagents", Smolagents)])
+def test_a_framework_with_no_integration_gives_the_tables_records(row, name, kind, api, outputs):
+    if (expected := TABLE[row, name].removesuffix(" †")) != "n/a":
+        assert (cell_for(row, kind(api), outputs) or "nothing") == expected

@@ -1,0 +1,29 @@
+import pytest
+
+import tooltrace
+from support.loops import Chat, Gemini, Messages, Responses
+from support.model_api import ModelAPI
+from tooltrace._rules.messages.waiting import Ledger
+from tooltrace.integrations import _waiting
+
+
+@pytest.fixture(scope="module")
+def server():
+    with ModelAPI() as api:
+        yield api
+
+
+@pytest.fixture
+def api(server, outputs, monkeypatch):
+    """The mock API, with tooltrace on and knowing of no call, as in a new process."""
+    monkeypatch.setattr(_waiting, "ledger", Ledger())
+    token = _waiting.latest.set(None)
+    tooltrace.instrument()
+    server.play()
+    yield server
+    _waiting.latest.reset(token)
+
+
+@pytest.fixture(params=[Chat, Responses, Messages, Gemini])
+def kind(request):
+    return request.param

@@ -1,0 +1,166 @@
+"""Says which of the model's open calls a tool that is starting to run is serving."""
+
+from collections.abc import Callable, Iterator, Mapping
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from itertools import islice
+from pathlib import PurePath
+from typing import NamedTuple
+from uuid import UUID
+
+from tooltrace._rules.builder import parse_arguments
+from tooltrace._rules.content.attributes import stored
+from tooltrace._rules.messages.misfits import is_like
+from tooltrace._rules.messages.waiting import Ledger, Reply, Waiting
+
+# A call of another name, or with other arguments, is looked for only among recent ones.
+_RECENT_SECONDS = 300
+_RECENT_CALLS = 64
+_MAX_TOLD_APART = 512
+
+
+class Run(NamedTuple):
+    """A tool that is starting."""
+
+    names: tuple[str, ...]
+    arguments: Mapping[str, object]
+    tool_call_id: str | None
+    # The last reply in its thread or task.
+    latest: Reply | None
+    # The id of the call that it runs in, if the model asked for that one too.
+    inside: str | None
+    now: float
+    # Whether it was called by a function of this name, and whether a traced one has the name.
+    is_helper_of: Callable[[str], bool]
+    is_declared: Callable[[str], bool]
+
+
+def claim(ledger: Ledger, run: Run) -> Waiting | None:
+    """Return the call that `run` serves. One that it only may serve is just not recorded again."""
+    call = _by_id(ledger, run) or _by_name(ledger, run)
+    if call is None and run.tool_call_id is None:
+        call = _by_arguments(ledger, run)
+    if call is None:
+        return None
+    call.is_recorded = True
+    ledger.unclaimed.remove(call.asked.name, call)
+    return call
+
+
+def _by_id(ledger: Ledger, run: Run) -> Waiting | None:
+    group = ledger.by_id.under(run.tool_call_id) if run.tool_call_id else {}
+    calls = [call for call in group if call in ledger.unclaimed.under(call.asked.name)]
+    return max(
+        calls,
+        key=lambda call: (
+            call.asked.name in run.names,
+            _has_its_arguments(run, call),
+            call.reply is run.latest,
+            call.reply.at,
+        ),
+        default=None,
+    )
+
+
+def _by_name(ledger: Ledger, run: Run) -> Waiting | None:
+    unsure = None
+    for call in _candidates(ledger, run, run.names, _MAX_TOLD_APART):
+        if _has_its_arguments(run, call, may_lack=True):
+            return call
+        if unsure is None and not call.is_recorded and _is_near(run, call):
+            unsure = call
+    if unsure is not None:
+        unsure.is_recorded = True  # The loop may have changed the arguments.
+    return None
+
+
+def _by_arguments(ledger: Ledger, run: Run) -> Waiting | None:
+    """Find a call that the loop has mapped to a function of another name."""
+    names = tuple(name for name in ledger.unclaimed.groups if name and name not in run.names)
+    for call in _candidates(ledger, run, names[-_RECENT_CALLS:], _RECENT_CALLS, only_near=True):
+        asked, reply = call.asked, call.reply
+        if any(name in reply.offers for name in run.names) or not _has_its_arguments(run, call):
+            continue
+        if not parse_arguments(asked.arguments) and run.arguments and reply is not run.latest:
+            continue  # Nothing at all links the two.
+        if run.is_helper_of(asked.name):
+            continue
+        # The program may only be using its structured output, or may yet call the namesake.
+        if not (reply.was_forced or run.is_declared(asked.name)):
+            return call
+        if not call.is_recorded:
+            call.is_recorded = True
+            return None
+    return None
+
+
+def _candidates(
+    ledger: Ledger, run: Run, names: tuple[str, ...], most: int, only_near: bool = False
+) -> Iterator[Waiting]:
+    """Yield the run's own context's calls, then others' by turn from the latest back."""
+    calls = [call for call in run.latest.calls if call.asked.name in names] if run.latest else []
+    others = []
+    for name in names:
+        for call in islice(reversed(ledger.unclaimed.under(name)), most):
+            if only_near and not _is_near(run, call):
+                break
+            others.append(call)
+    calls += sorted(others[::-1], key=lambda call: -call.reply.at)
+    for call in calls:
+        # What a tool does on its way is not the model's next call, unless the tool is an agent.
+        is_beside = run.inside in (None, call.reply.parent_id)
+        if is_beside and call in ledger.unclaimed.under(call.asked.name):
+            yield call
+
+
+def _is_near(run: Run, call: Waiting) -> bool:
+    return call.reply is run.latest or run.now - call.reply.at < _RECENT_SECONDS
+
+
+def _has_its_arguments(run: Run, call: Waiting, may_lack: bool = False) -> bool:
+    """The loop may add arguments of its own, or pass the model's as one dict, object or text."""
+    asked = parse_arguments(call.asked.arguments)
+    if asked is None:
+        return may_lack or call.asked.arguments in _texts(run.arguments)
+    if _holds(run.arguments, asked):
+        return True
+    wrapped = (
+        parse_arguments(v) if isinstance(v, str) else _held(v) for v in run.arguments.values()
+    )
+    if any(inner and _holds(inner, asked) for inner in wrapped):
+        return True
+    shared = {key: value for key, value in asked.items() if key in run.arguments}
+    return may_lack and _holds(run.arguments, shared)
+
+
+def _texts(arguments: Mapping[str, object]) -> list[str]:
+    return [value for value in arguments.values() if isinstance(value, str)]
+
+
+def _held(value: object) -> Mapping[str, object]:
+    return value if isinstance(value, dict) else stored(value)
+
+
+def _holds(given: Mapping[str, object], asked: Mapping[str, object]) -> bool:
+    return all(_is_same(value, given.get(key)) for key, value in asked.items() if value is not None)
+
+
+def _is_same(asked: object, given: object) -> bool:
+    """`given` is the program's own object, so none of its comparisons is run."""
+    if isinstance(asked, dict):
+        return _holds(_held(given), asked)
+    if isinstance(asked, list):
+        if isinstance(given, set | frozenset):
+            return len(given) <= len(asked)
+        is_as_long = isinstance(given, list | tuple) and len(given) == len(asked)
+        return is_as_long and all(map(_is_same, asked, given))  # type: ignore[call-overload]
+    if isinstance(given, Enum):
+        given = given.value
+    if isinstance(given, date):
+        return str(asked)[:10] == given.isoformat()[:10]
+    if isinstance(given, PurePath | UUID | Decimal):
+        given = str(given)
+    if type(asked) is str and type(given) is str:
+        return asked.strip().casefold() == given.strip().casefold()
+    return type(given) in (str, int, float, bool, type(None)) and is_like(asked, given)

@@ -1,0 +1,58 @@
+"""Results that are told to the model as a user's text and not as results, as smolagents does."""
+
+import re
+from collections.abc import Sequence
+
+from tooltrace._rules.messages.parts import Answer, Asked, content_of, fields
+from tooltrace._rules.outcomes import NO_RESULT
+
+# A plan, and the order to follow it, may come after the results.
+_MESSAGES_BACK = 3
+_CALLS, _RESULTS, _NEXT_TASK = "Calling tools:\n", "Observation:\n", "\nNew task:\n"
+_ERROR, _ADVICE = "Error:\n", "\nNow let's retry: take care not to repeat previous errors!"
+_RAISED = re.compile(
+    r"(?s)Error executing tool '([^']{1,200})' with arguments .*?\}: (\w{1,64}: .*)\nPlease try"
+)
+
+
+def answers(history: Sequence[object], calls: Sequence[Asked]) -> list[tuple[Asked, Answer]]:
+    """Return what the end of `history` says of the calls that the model has just made."""
+    for at in reversed(range(max(0, len(history) - _MESSAGES_BACK), len(history))):
+        if fields(history[at]).get("role") != "user":
+            continue
+        said, advice, _ = _text(history[at]).rpartition(_ADVICE)
+        if advice:
+            # Messages of one role are run together, so the text before this may be the task.
+            return _failure(f"\n{said}".rpartition(f"\n{_ERROR}")[2], calls)
+        _, heading, listed = _text(history[at - 1]).rpartition(_CALLS) if at else ("", "", "")
+        said = _text(history[at])
+        if heading and said.startswith(_RESULTS):
+            named = [call for call in calls if repr(call.name) in listed]
+            return _results(said.removeprefix(_RESULTS).partition(_NEXT_TASK)[0], named)
+    return []
+
+
+def _results(said: str, calls: list[Asked]) -> list[tuple[Asked, Answer]]:
+    """Several results are joined by line breaks, in the order of their ids."""
+    calls = sorted(calls, key=lambda call: call.id or "")
+    results: Sequence[object] = said.split("\n") if len(calls) > 1 else [said]
+    if len(results) != len(calls):
+        results = [NO_RESULT] * len(calls)
+    found = zip(calls, results, strict=True)
+    return [
+        (call, Answer(call.id, result)) for call, result in found if call.name != "final_answer"
+    ]
+
+
+def _failure(said: str, calls: Sequence[Asked]) -> list[tuple[Asked, Answer]]:
+    """Only the first failure of a turn is told, and nothing of the other calls."""
+    if raised := _RAISED.match(said):
+        calls, said = [call for call in calls if call.name == raised[1]], raised[2]
+    elif said.startswith("Unknown tool "):
+        calls = [call for call in calls if said.startswith(f"Unknown tool {call.name},")]
+    return [(calls[0], Answer(calls[0].id, said, is_error=True))] if len(calls) == 1 else []
+
+
+def _text(message: object) -> str:
+    content = content_of(fields(message).get("content"))
+    return content if isinstance(content, str) else ""
