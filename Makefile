@@ -33,6 +33,9 @@ bench: $(VENV)/.development
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/store.py
 	$(BIN)/python benchmarks/board.py
+	$(BIN)/python benchmarks/sdk.py
+	$(BIN)/python benchmarks/proxy.py
+	$(BIN)/python benchmarks/transcripts.py
 	$(BIN)/python benchmarks/watch.py
 
 # Recording, the store and the readers, on the lowest versions that pyproject.toml allows.

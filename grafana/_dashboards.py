@@ -133,9 +133,11 @@ def _tool() -> Json:
         "automatic": now.retry_rate("automatic|both"),
         "by the model": now.retry_rate("model|both"),
     }
+    stats = [_stat(column) for column in _totals(total).values()]
     output = {"mean": now.mean_output(), "P95": now.quantile(0.95, "output_chars")}
     rows = [
-        [_stat(column) for name, column in _totals(total).items() if name != "Output chars"],
+        stats[:5],
+        stats[5:],
         [
             _outcomes(now),
             graph(

@@ -71,7 +71,7 @@ class Figures:
         return f"{self.per('error_type').counter('errors_total')} > 0"
 
     def tokens(self) -> str:
-        return self.counter("output_tokens_total")
+        return f"{self.counter('output_tokens_total')} > 0"
 
     def cost(self) -> str:
         return f"{self.counter('cost_total')} > 0"

@@ -56,6 +56,7 @@ PARAMETERS = {
 FLAGS = {
     "demo": "--no-board --port --store",
     "run": "-m",
+    "proxy": "--service --store",
     "board": "--host --no-auth --port --store",
     "report": "--by --fail-on --fail-under --json --large-output-chars "
     "--service --since --sort --store --tool --until --where",
@@ -65,7 +66,7 @@ FLAGS = {
     "mcp": "--store",
     "watch": "--board-url --every --min-severity --notify --once "
     "--service --store --test --tool --where",
-    "import": "--store",
+    "import": "--service --store",
     "forget": "--conversation --service --since --store --tool --until --where --yes",
     "grafana": "",
     "doctor": "--store",

@@ -140,7 +140,7 @@ CALL = msgspec.to_builtins(make_record())
     [
         (LINES + '\n{"resourceSpans": [\n' + LINES, "line 4: not valid JSON"),
         (DOCUMENT.replace('"scopeSpans"', "scopeSpans"), "line 14: not valid JSON"),
-        (LINES + '{"tools": []}', "line 3: neither OTLP JSON nor"),
+        (LINES + '{"tools": []}', "line 3: not in a format .* OTLP JSON, .* Claude Code"),
         (LINES + '{"resourceSpans": 1}', "line 3: .*resourceSpans"),
         (LINES + '{"resource_spans": []}', "line 3: .*lowerCamelCase"),
         (LINES + json.dumps(export(tool_span(traceId="12"))), "line 3: span .*trace id"),

@@ -60,6 +60,8 @@ NO_ORIGIN = Origin()
 class Call:
     # Until the outputs are about to hear of it, there is nothing to end.
     finished = True
+    # When it ended, if that is noticed only later.
+    stopped_ns = 0
 
     def __init__(self, tool: Tool, arguments: object, origin: Origin) -> None:
         # An attempt has ended, and its framework may yet start another.
@@ -169,7 +171,7 @@ class Call:
     ) -> None:
         """Stop the clock and judge the attempt. `finish`, `hold` or `begin_attempt` comes next."""
         if not self.is_held:
-            self._ended_ns = perf_counter_ns()
+            self._ended_ns = max(self.stopped_ns or perf_counter_ns(), self._began_ns)
         if error is not None and error is self.last_retried:
             # A loop announced a retry after its last try, and then gave up.
             self.builder.fields["attempts"] -= 1

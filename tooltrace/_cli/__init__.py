@@ -11,6 +11,7 @@ from tooltrace._errors import InputError
 _MODULES = {
     "demo": "demo",
     "run": "run",
+    "proxy": "proxy",
     "board": "board",
     "report": "report",
     "calls": "calls",

@@ -7,13 +7,12 @@ from typing import TypeVar
 
 import click
 from click.core import ParameterSource
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from tooltrace._analysis.calls import EVERY_CALL, CallFilter, extent
 from tooltrace._analysis.scope import DEFAULT_SINCE, SEGMENT_FIELDS, Scope
 from tooltrace._analysis.sql import value_of
 from tooltrace._analysis.wording import counted
-from tooltrace._cli._terminal import console, local_time, note
+from tooltrace._cli._terminal import local_time, note, progress_bar
 from tooltrace._store import Session, Store
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -67,25 +66,9 @@ def store_flag(given: str | None) -> str:
 @contextmanager
 def loaded(store: Store) -> Iterator[Session]:
     """Open a session. Standard error shows a long load's progress, and anything that was lost."""
-    errors = console(stderr=True)
-    columns = ("Loading new calls", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
-    bar = Progress(*columns, console=errors, transient=True, redirect_stdout=False)
-
-    def show(done: int, total: int) -> None:
-        if not bar.task_ids:
-            bar.add_task("")
-            if errors.is_terminal:
-                bar.start()
-            else:
-                note(f"Loading {total / 2**20:,.0f} MiB of new calls...")
-        bar.update(bar.task_ids[0], completed=done, total=total)
-
     with ExitStack() as resources:
-        try:
+        with progress_bar("Loading new calls") as show:
             session = resources.enter_context(store.session(show))
-        finally:
-            if bar.live.is_started:
-                bar.stop()
         lost, skipped = session.dropped()
         missing = [f"lost at least {counted(lost, 'call')}"] if lost else []
         missing += [f"skipped {counted(skipped, 'unreadable journal line')}"] if skipped else []

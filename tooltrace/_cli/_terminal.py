@@ -3,13 +3,14 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from io import TextIOWrapper
 
 import msgspec
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 from rich.text import Text
 
 from tooltrace._rules.content.plain import plain as plain
@@ -35,6 +36,29 @@ class _Console(Console):
 def note(message: str) -> None:
     """Tell the user something that is no part of the output."""
     console(stderr=True).print(plain(message), soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(title: str, notable_bytes: int = 0) -> Iterator[Callable[[int, int], None]]:
+    """Yield what takes the bytes done and their total. Off a terminal, it is one line."""
+    errors = console(stderr=True)
+    columns = (title, BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=errors, transient=True, redirect_stdout=False)
+
+    def show(done: int, total: int) -> None:
+        if not bar.task_ids:
+            bar.add_task("")
+            if errors.is_terminal:
+                bar.start()
+            elif total >= notable_bytes:
+                note(f"{title}: {total / 2**20:,.0f} MiB...")
+        bar.update(bar.task_ids[0], completed=done, total=total)
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
 
 @contextmanager

@@ -17,12 +17,23 @@ from tooltrace._intake.density import TooDenseError, check_json
 MAX_EXPORT_BYTES = 64 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
 _TOO_LARGE = f"over {MAX_EXPORT_BYTES // 2**20} MiB: split it into one smaller object a line"
+_TABLE_HEADER = re.compile(r'(?:"?\w{1,50}"?[,;\t]){3}')
 _blank = re.compile(r"\s*").match
 
 
 class LineError(InputError):
     def __init__(self, name: str, line: int, cause: object) -> None:
         super().__init__(f"{name}, line {line}: {cause}")
+
+
+class CutLineError(LineError):
+    """The file ends in the middle of a line."""
+
+
+class NotJsonError(LineError):
+    def __init__(self, name: str, line: int, text: str) -> None:
+        self.is_a_table = _TABLE_HEADER.match(text) is not None
+        super().__init__(name, line, "this is a CSV table" if self.is_a_table else "not JSON")
 
 
 def parse_json(text: str | bytes) -> object:
@@ -50,6 +61,7 @@ def why_not_json(error: Exception) -> str:
 
 def values_in(name: str) -> Iterator[tuple[int, object]]:
     """Yield each value with the line it starts on. `-` is standard input."""
+    last_line = 0
     try:
         with ExitStack() as opened:
             file: Any = (
@@ -58,8 +70,13 @@ def values_in(name: str) -> Iterator[tuple[int, object]]:
             if file.peek(2).startswith(_GZIP_MAGIC):
                 file = opened.enter_context(gzip.open(file))
             text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
-            yield from _values(name, text)
-    except UnicodeError:
+            for last_line, value in _values(name, text):
+                yield last_line, value
+    except UnicodeError as error:
+        if getattr(error, "reason", "") in ("unexpected end of data", "truncated data"):
+            raise CutLineError(
+                name, last_line + 1, "it ends in the middle of a character"
+            ) from None
         raise InputError(f"{name} is not JSON in UTF-8 or UTF-16") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
@@ -74,11 +91,17 @@ def _values(name: str, text: TextIO) -> Iterator[tuple[int, object]]:
         line = line.removeprefix("\ufeff")
         if not line.strip():
             continue
+        if is_first and not line.lstrip().startswith(("{", "[")):
+            raise NotJsonError(name, number, line)
         try:
             value = parse_json(line.rstrip())
         except InputError as error:
-            if not is_first or isinstance(error, TooDenseError):
+            if isinstance(error, TooDenseError):
                 raise LineError(name, number, error) from None
+            if not is_first:
+                raise (CutLineError if _is_at_end(text) else LineError)(
+                    name, number, error
+                ) from None
             document = line + text.read(MAX_EXPORT_BYTES)
             if len(document) > MAX_EXPORT_BYTES:
                 cause = f"the line is {error}, and as one document the file is {_TOO_LARGE}"
@@ -87,6 +110,11 @@ def _values(name: str, text: TextIO) -> Iterator[tuple[int, object]]:
             return
         is_first = False
         yield number, value
+
+
+def _is_at_end(text: TextIO) -> bool:
+    """An editor, or a copy, may have put line breaks after the last line."""
+    return not text.read(1024).strip() and not text.read(1)
 
 
 def _spread_values(name: str, document: str, first_line: int) -> Iterator[tuple[int, object]]:
@@ -103,5 +131,6 @@ def _spread_values(name: str, document: str, first_line: int) -> Iterator[tuple[
             value, end = decode(document, start)
         except (ValueError, RecursionError) as error:
             at = first_line + error.lineno - 1 if isinstance(error, json.JSONDecodeError) else line
-            raise LineError(name, at, f"not valid JSON: {why_not_json(error)}") from None
+            kind = LineError if "\n" in document else CutLineError
+            raise kind(name, at, f"not valid JSON: {why_not_json(error)}") from None
         yield line, value

@@ -62,7 +62,7 @@ FRAMEWORKS = (
         "agents.model_settings",
     ),
     Framework("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", ("2.82", "2.82"), "pydantic_ai"),
-    Framework("openai", "_openai", "openai", ("3.76", "3.76"), "openai._base_client"),
+    Framework("openai", "_openai", "openai", ("2.54", "3.76"), "openai._base_client"),
     Framework("anthropic", "_anthropic", "anthropic", ("2.25", "2.25"), "anthropic._base_client"),
     Framework(
         "anthropic",

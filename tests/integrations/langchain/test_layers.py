@@ -251,7 +251,7 @@ def test_a_private_name_that_moves_is_one_warning():
         """
     )
     (warning,) = done.stderr.splitlines()
-    assert "Install langchain-core 1.1 to 1.9," in warning
+    assert "Install langchain-core 0.3 to 1.9," in warning
     assert "is not fully covered" in warning
     assert done.stdout == "ok\n"
 

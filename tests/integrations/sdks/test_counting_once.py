@@ -171,7 +171,7 @@ def test_a_framework_and_the_sdk_under_it_make_one_record(run, api, outputs):
     api.play([ORDER, OTHER], [("find", {"order": "x"})], [ORDER])
     run(api)
     records = outputs.records()
-    assert [record.outcome for record in records] == ["ok", "ok", "invalid_args", "ok"]
+    assert sorted(record.outcome for record in records) == ["invalid_args", "ok", "ok", "ok"]
     assert not any(record.duration_inferred for record in records)
 
 

@@ -1,8 +1,11 @@
-"""The kinds of file that `import` reads. Each is a module here, and an entry in `FORMATS`."""
+"""The kinds of file that `import` reads. Each is a module here, and an entry in `FORMATS`.
+
+In these, each JSON object stands alone. `transcripts` has those in which it does not.
+"""
 
 from typing import Any, Protocol
 
-from tooltrace._intake.formats import calls, otlp
+from tooltrace._intake.formats import calls, jaeger, langfuse, otlp
 from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
 
@@ -18,4 +21,4 @@ class Format(Protocol):
         """Return its calls, each made by a builder from `screen`."""
 
 
-FORMATS: tuple[Format, ...] = (otlp, calls)
+FORMATS: tuple[Format, ...] = (otlp, jaeger, langfuse, calls)

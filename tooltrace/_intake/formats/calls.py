@@ -6,12 +6,12 @@ from tooltrace._errors import InputError
 from tooltrace._intake.received import Converted, Received
 from tooltrace._intake.screen import Screen
 
-NAME = "a call as `tooltrace calls --json` writes it"
+NAME = "the output of `tooltrace calls --json`"
 _KEYS = frozenset({"tool", "started_at", "outcome"})
 
 
 def recognises(value: dict[str, Any]) -> bool:
-    return not _KEYS.isdisjoint(value)
+    return len(_KEYS.intersection(value)) > 1
 
 
 def read(value: dict[str, Any], screen: Screen) -> Converted:

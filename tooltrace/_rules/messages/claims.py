@@ -106,7 +106,8 @@ def _candidates(
             if only_near and not _is_near(run, call):
                 break
             others.append(call)
-    calls += sorted(others[::-1], key=lambda call: -call.reply.at)
+    others.reverse()  # The sort is stable, so calls of one turn stay in their order.
+    calls += sorted(others, key=lambda call: -call.reply.at)
     for call in calls:
         # What a tool does on its way is not the model's next call, unless the tool is an agent.
         is_beside = run.inside in (None, call.reply.parent_id)

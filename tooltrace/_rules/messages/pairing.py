@@ -40,15 +40,19 @@ class Pairing(Generic[_Note]):
         pairs = []
         for part in parts:
             if isinstance(part, Asked):
-                self._open.append((self._turn, part, note))
-            elif (found := self._take(part)) is not None:
+                self.ask(part, note)
+            elif (found := self.answer(part)) is not None:
                 pairs.append(found)
         return pairs
+
+    def ask(self, asked: Asked, note: _Note) -> None:
+        self._open.append((self._turn, asked, note))
 
     def unanswered(self) -> list[tuple[Asked, _Note]]:
         return [(asked, note) for _, asked, note in self._open]
 
-    def _take(self, answer: Answer) -> Pair[_Note] | None:
+    def answer(self, answer: Answer) -> Pair[_Note] | None:
+        """Close the call that this answers, if there is one."""
         self._turn += 1
         fitting: list[tuple[int, Asked, _Note]] = []
         for entry in reversed(self._open):

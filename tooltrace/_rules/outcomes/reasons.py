@@ -113,7 +113,7 @@ _from_the_body = lazy(
 
 CLASS_NAME = r"(?:[A-Z][A-Za-z0-9]{0,50}(?:Error|Exception|Timeout|TimeoutExpired|NotFound))"
 _NAMED_TYPES = (
-    ("{}", lazy(rf"\b({CLASS_NAME})(?:[:()\]]|$)")),
+    ("{}", lazy(rf"\b({CLASS_NAME})(?:[:()\]]| - |$)")),
     ("{}", lazy(r"\b(E(?!RROR|XCEPTION)[A-Z]{3,12}): ")),
     ("http_{}", lazy(r"(?i)\b(?:http(?: error| status)?|status(?: code)?):? ([45]\d\d)\b")),
     ("http_500", lazy(r"(?i)^(internal server error)\b")),

@@ -3,17 +3,22 @@
 from typing import Any
 
 from tooltrace._intake.formats.otlp.conversion import convert
-from tooltrace._intake.formats.otlp.decoding import ENVELOPE_KEYS, spans_in_json
+from tooltrace._intake.formats.otlp.decoding import spans_in_json
 from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
 
 NAME = "OTLP JSON"
 # A Collector may write every signal to one file.
-_KEYS = ENVELOPE_KEYS | {"resourceMetrics", "resourceLogs", "resourceProfiles"}
+_KEYS = frozenset(
+    {"resourceSpans", "resource_spans", "batches"}
+    | {"resourceMetrics", "resourceLogs", "resourceProfiles"}
+)
 
 
 def recognises(value: dict[str, Any]) -> bool:
-    return not value or ("tool" not in value and not _KEYS.isdisjoint(value))
+    # Tempo and Jaeger's own API each put an envelope around it.
+    held = (value, value.get("trace"), value.get("result"))
+    return not value or any(isinstance(one, dict) and not _KEYS.isdisjoint(one) for one in held)
 
 
 def read(value: dict[str, Any], screen: Screen) -> Converted:

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -12,8 +13,6 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from tooltrace._errors import InputError
 from tooltrace._intake.density import TooDenseError, check_field, check_protobuf
 
-# The keys that hold spans in OTLP, in Tempo's two envelopes and in Jaeger's.
-ENVELOPE_KEYS = frozenset({"resourceSpans", "resource_spans", "batches", "trace", "result"})
 _KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}
 _KIND_NAMES = {f"SPAN_KIND_{name.upper()}": name for name in _KINDS.values()}
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
@@ -112,9 +111,9 @@ class _Message(msgspec.Struct, rename="camel", gc=False):
 class _Value(_Message):
     string_value: str | None = None
     bool_value: bool | None = None
-    int_value: int | None = None
+    int_value: int | float | None = None
     double_value: float | None = None
-    bytes_value: bytes | None = None
+    bytes_value: str | None = None
     array_value: "_Array | None" = None
     kvlist_value: "_Pairs | None" = None
 
@@ -200,9 +199,9 @@ def _json_span(span: _Span, scope: str, resource: Attributes) -> Span:
     status = span.status or _Status()
     kind = _KINDS.get(span.kind) if type(span.kind) is int else _KIND_NAMES.get(str(span.kind))
     return Span(
-        _json_id(span.trace_id, 16),
-        _json_id(span.span_id, 8),
-        _json_id(span.parent_span_id, 8),
+        hex_id(span.trace_id, 16),
+        hex_id(span.span_id, 8),
+        hex_id(span.parent_span_id, 8),
         span.name or "",
         kind or "internal",
         int(span.start_time_unix_nano or 0),
@@ -219,15 +218,20 @@ def _json_span(span: _Span, scope: str, resource: Attributes) -> Span:
     )
 
 
-def _json_id(text: str | None, size: int) -> str:
+def hex_id(text: str | None, size: int) -> str:
     """OTLP asks for hex and protobuf's own JSON writes base64. Their lengths tell them apart."""
     text = text or ""
     try:
         if len(text) == 2 * size:
             return _hex(bytes.fromhex(text), size)
-        return _hex(base64.b64decode(text + "=" * (-len(text) % 4), "-_", validate=True), size)
+        return _hex(_base64(text), size)
     except ValueError:
         return ""
+
+
+def _base64(text: str) -> bytes:
+    """Protobuf's JSON allows either alphabet, with or without padding."""
+    return base64.b64decode(text + "=" * (-len(text) % 4), "-_", validate=True)
 
 
 def _json_attributes(pairs: list[_Pair] | None) -> Attributes:
@@ -241,5 +245,10 @@ def _json_value(value: _Value | None) -> object:
         return [_json_value(item) for item in value.array_value.values or ()]
     if value.kvlist_value is not None:
         return _json_attributes(value.kvlist_value.values)
+    if value.bytes_value is not None:
+        with suppress(ValueError):
+            return _base64(value.bytes_value)
+    if isinstance(value.int_value, float) and value.int_value.is_integer():
+        return int(value.int_value)
     check_field(value.string_value)
     return next((held for held in msgspec.structs.astuple(value) if held is not None), None)

@@ -4,10 +4,12 @@ import ast
 import json
 import re
 import warnings
+from itertools import chain
 from typing import Any, NamedTuple
 
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._model.span_format import PART_OF_KEY
+from tooltrace._rules.messages.parts import each
 from tooltrace._rules.outcomes import NO_RESULT
 
 # The fields that a tool's span says itself, and those that a span around it may say.
@@ -26,18 +28,26 @@ _INHERITED_KEYS = {
 }
 MODEL_KEYS = (
     *("gen_ai.request.model", "gen_ai.response.model", "llm.model_name"),
-    *("ai.model.id", "model_name"),
+    *("ai.model.id", "model_name", "langfuse.observation.model.name"),
 )
-_NAME_KEYS = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
+_NAME_KEYS = (
+    *("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name"),
+    "mcp.tool.name",
+)
 _ARGUMENT_KEYS = (
     *("gen_ai.tool.call.arguments", "traceloop.entity.input", "input.value"),
     *("ai.toolCall.args", "ai.toolCall.input", "tool_arguments", "gcp.vertex.agent.tool_call_args"),
+    *("langfuse.observation.input", "gen_ai.prompt"),
 )
 _RESULT_KEYS = (
     *("gen_ai.tool.call.result", "traceloop.entity.output", "output.value"),
     *("ai.toolCall.result", "ai.toolCall.output", "tool_response"),
-    "gcp.vertex.agent.tool_response",
+    *("gcp.vertex.agent.tool_response", "langfuse.observation.output", "gen_ai.completion"),
 )
+# Strands has the content in events: each event's name and key, and the key in a message's part.
+_DETAILS = "gen_ai.client.inference.operation.details"
+_ARGUMENT_EVENTS = {("gen_ai.tool.message", "content"), (_DETAILS, "gen_ai.input.messages")}
+_RESULT_EVENTS = {("gen_ai.choice", "message"), (_DETAILS, "gen_ai.output.messages")}
 # Google's ADK sums up parallel calls in one more span, beside their own.
 _SUMMARY = "(merged tools)"
 # OpenInference, when told to hide inputs or outputs.
@@ -62,6 +72,9 @@ def tool_name(span: Span) -> str | None:
         span.text("gen_ai.operation.name") == "execute_tool"
         or (span.text("openinference.span.kind") or "").upper() == "TOOL"
         or span.text("traceloop.span.kind") == "tool"
+        or span.text("langfuse.observation.type") == "tool"
+        or span.text("mcp.method.name") == "tools/call"
+        or span.name.startswith("tools/call ")
         or "ai.toolCall" in (span.name, span.text("ai.operationId"))
         or (span.name == "running tool" and "gen_ai.tool.name" in span.attributes)
     )
@@ -73,17 +86,19 @@ def tool_name(span: Span) -> str | None:
 
 def context_of(span: Span, ancestors: list[Span]) -> dict[str, str | None]:
     return {field: span.text(*keys) for field, keys in _OWN_KEYS.items()} | {
-        field: next(filter(None, (each.text(*keys) for each in (span, *ancestors))), None)
+        field: next(filter(None, (one.text(*keys) for one in (span, *ancestors))), None)
         for field, keys in _INHERITED_KEYS.items()
     }
 
 
 def arguments_of(span: Span) -> dict[str, Any] | None:
-    given = _content(span, _ARGUMENT_KEYS)
+    given = _content(span, _ARGUMENT_KEYS, _ARGUMENT_EVENTS)
     if given is NO_RESULT:
         return None
     value = _as_arguments(given)
-    if _is_traceloop(span) and isinstance(value, dict):
+    if (_is_traceloop(span) or "langfuse.observation.type" in span.attributes) and isinstance(
+        value, dict
+    ):
         if "input_str" in value or ("inputs" in value and "kwargs" in value):
             inputs = value.get("inputs")
             value = _as_arguments(value.get("input_str")) if inputs is None else inputs
@@ -93,7 +108,11 @@ def arguments_of(span: Span) -> dict[str, Any] | None:
 
 
 def result_of(span: Span) -> Result:
-    value = _from_json(_content(span, _RESULT_KEYS))
+    value = _from_json(_content(span, _RESULT_KEYS, _RESULT_EVENTS))
+    if "langsmith.span.kind" in span.attributes and isinstance(value, dict):
+        value = value["output"] if value.keys() == {"output"} else value or NO_RESULT
+    if "gen_ai.tool.status" in span.attributes:
+        return Result(_from_blocks(value), span.text("gen_ai.tool.status") == "error")
     if _is_traceloop(span) and isinstance(value, dict) and value.keys() == {"output", "kwargs"}:
         value = value["output"]
     if isinstance(value, str) and (printed := _PRINTED_MESSAGE.match(value)):
@@ -111,9 +130,30 @@ def _is_traceloop(span: Span) -> bool:
     return "traceloop.span.kind" in span.attributes
 
 
-def _content(span: Span, keys: tuple[str, ...]) -> object:
+def _content(span: Span, keys: tuple[str, ...], events: set[tuple[str, str]]) -> object:
     found = (span.attributes.get(key) for key in keys)
-    return next((value for value in found if value is not None and value != _HIDDEN), NO_RESULT)
+    in_events = (
+        _in_first_part(value) if event.name == _DETAILS else value
+        for event in span.events
+        for key, value in event.attributes.items()
+        if (event.name, key) in events
+    )
+    given = (value for value in chain(found, in_events) if value is not None and value != _HIDDEN)
+    return next(given, NO_RESULT)
+
+
+def _in_first_part(messages: object) -> object:
+    parts = (part for message in each(_from_json(messages)) for part in each(message.get("parts")))
+    part = next(parts, {})
+    return part.get("arguments", part.get("response"))
+
+
+def _from_blocks(value: object) -> object:
+    """Bedrock's blocks have no type: each is one key, such as `text` or `json`."""
+    blocks = list(each(value))
+    if blocks and all(isinstance(block.get("text"), str) for block in blocks):
+        return "\n".join(block["text"] for block in blocks)
+    return blocks[0].get("json", value) if len(blocks) == 1 else value
 
 
 def _as_arguments(given: object) -> object:

@@ -15,6 +15,7 @@ from tooltrace._rules.outcomes import (
     judge_flagged,
     judge_result,
 )
+from tooltrace._rules.outcomes.mcp import judge_protocol_error
 from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR
 
 _STATUS_RULE = "span_status"
@@ -29,10 +30,20 @@ _PACKAGES = {
 }
 _BAD_ARGUMENTS = frozenset({"AI_InvalidToolInputError", "AI_InvalidToolArgumentsError"})
 _NO_SUCH_TOOL = "AI_NoSuchToolError"
+_RPC_CODE_KEYS = ("rpc.response.status_code", "rpc.status_code", "rpc.jsonrpc.error_code")
+_RPC_SUCCESS = ("0", "OK", "200")
+# LangSmith calls every error an `Exception`, whose message is the real one's repr and traceback.
+_PRINTED_ERROR = re.compile(
+    r"""(?s)([A-Z]\w{1,99})\((['"]?)(.{0,8000}?)\2\)(?:\s*Traceback \(most recent call|\s*$)"""
+)
 
 
 def judge_span(span: Span, tool: str, result: Result) -> Verdict:
-    if span.is_error or span.text("error.type"):
+    code = span.text(*_RPC_CODE_KEYS) or "0"
+    if re.fullmatch(r"-\d{1,9}", code):
+        return judge_protocol_error(int(code), span.status_message[:MAX_MESSAGE])
+    is_error = span.is_error or span.text("langfuse.observation.level") == "ERROR"
+    if is_error or span.text("error.type") or code.upper() not in _RPC_SUCCESS:
         return _judge_failure(span, tool, result)
     if result.flagged:
         return judge_flagged(result.value)
@@ -43,7 +54,11 @@ def _judge_failure(span: Span, tool: str, result: Result) -> Verdict:
     raised = [event.attributes for event in span.events if event.name == "exception"]
     details = span._replace(attributes=span.attributes | (raised[-1] if raised else {}))
     kind = details.text("exception.type", "error.type")
-    message = (details.text("exception.message") or span.status_message)[:MAX_MESSAGE]
+    said = details.text("exception.message", "langfuse.observation.status_message")
+    message = said or span.status_message
+    if kind in (None, "Exception") and (printed := _PRINTED_ERROR.match(message)):
+        kind, message = printed[1], printed[3]
+    message = message[:MAX_MESSAGE]
     named = _CLASS.fullmatch(kind or "")
     error = _stand_in(named[1], named[2], message) if named else Exception(message)
     name = named[2] if named else kind

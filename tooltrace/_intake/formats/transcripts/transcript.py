@@ -1,0 +1,154 @@
+"""What the readers of transcripts share: a call's identity, its time and its record."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from hashlib import blake2b
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from tooltrace._intake.screen import Screen, storable
+from tooltrace._model.record import FAILURES, INTERRUPTED, CallRecord, Outcome
+from tooltrace._rules.history import History
+from tooltrace._rules.messages import Answer, Asked, Pairing
+from tooltrace._rules.messages.parts import Fields
+from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Verdict, judge_flagged, judge_result
+
+STOPPED = Verdict(Outcome.CANCELLED, INTERRUPTED)
+_MCP_NAME = re.compile(r"mcp__(.+?)__.")
+# Some servers number their calls, as `call_0` or `functions.read:3`, afresh in each conversation.
+_RANDOM = re.compile(r"^toolu_|[A-Za-z0-9]{16}|[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
+_YEARS = range(1971, 2262)
+
+
+class Source(NamedTuple):
+    screen: Screen
+    # None for standard input.
+    path: Path | None
+    modified_at: datetime
+
+
+class Asking(NamedTuple):
+    """What is known of a call when the model makes it."""
+
+    id: str
+    at: datetime
+    # Fields of the record.
+    facts: Mapping[str, object]
+    # Equal for calls that the model asked for together.
+    turn: object
+
+
+class Transcript(ABC):
+    """Reads one file. A line of a kind that it does not know is passed over."""
+
+    # As a refusal names it.
+    NAME: ClassVar[str]
+    SERVICE: ClassVar[str]
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.pairing: Pairing[Asking] = Pairing()
+        self._history = History()
+        self._recorded = 0
+
+    @staticmethod
+    @abstractmethod
+    def recognises(value: Fields) -> bool:
+        """Say whether a file with this JSON object in it is of the format."""
+
+    @abstractmethod
+    def read(self, value: Fields) -> Iterable[CallRecord]:
+        """Take the next object, and yield the calls that it ends."""
+
+    def finish(self) -> Iterable[CallRecord]:
+        return ()
+
+    def unanswered(self) -> set[str]:
+        """Return the ids of the calls that have no result yet."""
+        return {asking.id for _, asking in self.pairing.unanswered()}
+
+    def record(
+        self,
+        asked: Asked,
+        answer: Answer,
+        asking: Asking,
+        ended_at: datetime | None = None,
+        measured_seconds: float | None = None,
+    ) -> CallRecord:
+        builder, verdict = self.source.screen.builder(), judge(answer)
+        name = asked.name or "_unnamed"
+        server = asked.mcp_server or (found[1] if (found := _MCP_NAME.match(name)) else None)
+        facts = {"tool": name, "service": self.SERVICE, "mcp_server": server}
+        builder.note(facts | {"id": asking.id, "started_at": asking.at, "tool_call_id": asked.id})
+        builder.note(asking.facts)
+        builder.take_arguments(asked.arguments)
+        if answer.content is not NO_RESULT:
+            builder.take_result(answer.content, has_message=verdict.message is not None)
+        seconds = measured_seconds
+        if verdict.outcome in (Outcome.DENIED, Outcome.CANCELLED):
+            seconds = None  # That is how long a person took.
+        elif seconds is None and ended_at is not None and ended_at >= asking.at:
+            seconds = (ended_at - asking.at).total_seconds()
+            builder.note({"duration_inferred": True})
+        fields = builder.fields
+        self._recorded += 1
+        past = self._history.begin(
+            f"{fields.get('conversation_id')} {fields.get('run_id')}",
+            fields["tool"],
+            asking.id,
+            fields.get("arguments_hash"),
+            asking.turn,
+            self._recorded,
+        )
+        if past.retry_of != asking.id:
+            builder.note({"retry_of": past.retry_of})
+        record = storable(builder.build(verdict, seconds))
+        past.failed_at = self._recorded if record.outcome in FAILURES else None
+        return record
+
+
+class Trail:
+    """Gives each call of a conversation an id that a copy of the conversation gives it too."""
+
+    def __init__(self, screen: Screen) -> None:
+        # Keyed, since what went before includes prompts.
+        self._before = blake2b(screen.builder().hasher.fingerprint("trail").encode())
+        self._seen: set[str] = set()
+
+    def add(self, said: object) -> None:
+        self._before.update(ascii(said).encode())
+
+    def id_of(self, asked: Asked) -> str:
+        """A call's own id serves if it is random and new. Otherwise what went before it does."""
+        self.add((asked.id, asked.name, asked.arguments))
+        if asked.id is None or asked.id in self._seen or not is_random(asked.id):
+            return self._before.hexdigest()[:24]
+        self._seen.add(asked.id)
+        return record_id(asked.id, asked.name)
+
+
+def judge(answer: Answer) -> Verdict:
+    if answer.verdict is not None:
+        return answer.verdict
+    if answer.is_error:
+        return judge_flagged(answer.content)
+    return SUCCESS if answer.content is NO_RESULT else judge_result(answer.content)
+
+
+def is_random(call_id: str | None) -> bool:
+    return bool(_RANDOM.search(call_id or ""))
+
+
+def record_id(*parts: object) -> str:
+    return blake2b(ascii(parts).encode(), digest_size=12).hexdigest()
+
+
+def moment(given: object) -> datetime | None:
+    with suppress(ValueError, TypeError):
+        at = datetime.fromisoformat(given)  # type: ignore[arg-type]
+        if at.year in _YEARS:
+            return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
+    return None
