@@ -64,7 +64,7 @@ def main():
         subprocess.run(command, env=os.environ | {"TOOLTRACE_CONFIG": "off"}, check=True)
         seconds = time.perf_counter() - began
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
-    print(f"{size / 1e6:,.0f} MB in {seconds:.1f} s, with a peak of {peak:,.0f} MB")
+    print(f"{size / 1e6:,.0f} MB in {seconds:.1f} s, and {peak:,.0f} MB in the largest process")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import tooltrace
 from support.otlp import stored
 from support.processes import outside_data, run_cli
 from tooltrace._errors import InputError
+from tooltrace._intake import staging
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.importing import import_files
 
@@ -178,6 +179,23 @@ def test_a_folder_of_sessions_with_all_that_gathers_in_one(store, tmp_path):
     assert "Nothing was imported" in run_cli("import", bad, expect=2).stderr
 
 
+def test_several_processes_read_a_large_folder_as_one_would(tmp_path, monkeypatch):
+    folder = tmp_path / "projects"
+    for number in range(12):
+        calls = [("copied", "Read", DONE), (number, "Bash", flagged("Exit code 1"))]
+        write(
+            folder / f"{number:02}.jsonl", claude(*calls, session=f"s{number}") * (1 + number % 2)
+        )
+    (folder / "bad.json").write_text("{\n,")
+    monkeypatch.setenv("TOOLTRACE_HASH_KEY", "shared")
+    alone = import_files(local_store(tmp_path / "alone"), [str(folder)])
+    monkeypatch.setattr(staging, "_SHARED_FROM_BYTES", 0)
+    monkeypatch.setattr(staging, "_MAX_SHARED_FILE_BYTES", (folder / "01.jsonl").stat().st_size - 1)
+    assert import_files(local_store(tmp_path / "shared"), [str(folder)]) == alone
+    assert stored(tmp_path / "shared") == stored(tmp_path / "alone")
+    assert (alone.new, len(alone.bad_files)) == (13, 1)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     write(tmp_path / "projects/a.jsonl", claude(("a", "Read", DONE)))
@@ -244,7 +262,10 @@ def test_gemini_clis_last_copy_of_a_message_wins_in_either_kind_of_file(load):
     load(GEMINI, *waiting, *messages, {"$rewindTo": "a"}, {"$set": {"messages": messages[:1]}})
     calls = {call.tool_call_id[-1]: call for call in load(GEMINI | {"messages": messages})}
     assert {id: call.outcome for id, call in calls.items()} == {
-        "a": "error", "b": "denied", "c": "cancelled", "d": "error"
+        "a": "error",
+        "b": "denied",
+        "c": "cancelled",
+        "d": "error",
     }
     assert (calls["d"].mcp_server, calls["d"].model) == ("wiki", "flash")
 

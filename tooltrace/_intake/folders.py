@@ -8,9 +8,15 @@ from typing import NamedTuple
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
 
+class Listed(NamedTuple):
+    name: str
+    size: int
+    # Otherwise it was found in a folder.
+    was_named: bool
+
+
 class Listing(NamedTuple):
-    # Each file, and whether it was named outright.
-    files: list[tuple[str, bool]]
+    files: list[Listed]
     # How many files in the folders have names that show them to be something else.
     unrelated: int
     # Why each folder that could not be listed could not.
@@ -19,7 +25,7 @@ class Listing(NamedTuple):
 
 def list_files(names: Sequence[str], store: Path) -> Listing:
     """Folders give their files in the order of their names, which for most agents is by age."""
-    files: list[tuple[str, bool]] = []
+    files: list[Listed] = []
     unrelated, failures = 0, []
 
     def note(error: OSError) -> None:
@@ -27,7 +33,7 @@ def list_files(names: Sequence[str], store: Path) -> Listing:
 
     for name in names:
         if name == "-" or not Path(name).is_dir():
-            files.append((name, True))
+            files.append(Listed(name, _size(name), was_named=True))
             continue
         found = []
         for folder, inner, leaves in os.walk(name, onerror=note):
@@ -35,8 +41,15 @@ def list_files(names: Sequence[str], store: Path) -> Listing:
             found += [Path(folder, leaf) for leaf in leaves]
         wanted = sorted(filter(_may_hold_calls, found), key=lambda path: (path.name, path))
         unrelated += len(found) - len(wanted)
-        files += [(str(path), False) for path in wanted]
+        files += [Listed(str(path), _size(path), was_named=False) for path in wanted]
     return Listing(files, unrelated, failures)
+
+
+def _size(name: str | Path) -> int:
+    try:
+        return Path(name).stat().st_size
+    except OSError:
+        return 0  # Reading it will say why.
 
 
 def _may_hold_calls(path: Path) -> bool:

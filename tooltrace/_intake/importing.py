@@ -1,11 +1,9 @@
 """Loads files into a local store. All of them are checked before any call is stored."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -14,9 +12,9 @@ import msgspec
 from tooltrace._errors import InputError
 from tooltrace._intake.folders import list_files
 from tooltrace._intake.linking import store_calls
-from tooltrace._intake.reading import FileReader, NotUnderstoodError
 from tooltrace._intake.received import Received
 from tooltrace._intake.screen import Screen
+from tooltrace._intake.staging import Contents, Staged, stage
 from tooltrace._model.record import CallRecord
 from tooltrace._store.local.store import LocalStore
 
@@ -40,49 +38,16 @@ class Imported:
     first: datetime | None = None
     last: datetime | None = None
 
-    def note(self, record: CallRecord) -> None:
-        self.found += 1
-        self.first = min(self.first or record.started_at, record.started_at)
-        self.last = max(self.last or record.started_at, record.started_at)
-
-
-class _Staging:
-    """Calls wait on disk, already masked, so that memory does not grow with the files."""
-
-    def __init__(self, screen: Screen, service: str | None, *files: IO[bytes]) -> None:
-        self.imported = Imported()
-        self.records, self.spans = files
-        self._screen = screen
-        self._service = screen.builder().masked("service", service)
-
-    def add_file(self, name: str) -> None:
-        """Stage all of the file's calls, or raise and stage none."""
-        reader, imported = FileReader(name, self._screen), copy(self.imported)
-        sizes = {file: file.tell() for file in (self.records, self.spans)}
-        try:
-            for call in reader.calls():
-                self._add(call, imported)
-        except (InputError, MemoryError) as error:
-            for file, size in sizes.items():
-                file.truncate(file.seek(size))
-            if isinstance(error, MemoryError):
-                raise InputError(f"there is too little memory for {name}") from None
-            raise
-        imported.ignored_spans += reader.ignored_spans
-        imported.unanswered |= reader.unanswered()
-        imported.understood_files += reader.is_understood
-        imported.passed_over_files += not reader.is_understood
-        self.imported = imported
-
-    def _add(self, call: Received, imported: Imported) -> None:
-        if not self._screen.wanted([call]):
-            imported.unwanted += 1
-            return
-        if self._service is not None:
-            call.record = msgspec.structs.replace(call.record, service=self._service)
-        imported.note(call.record)
-        file, held = (self.records, call.record) if call.is_final else (self.spans, call)
-        file.write(msgspec.json.encode(held) + b"\n")
+    def add(self, file: Contents) -> None:
+        self.found += file.calls
+        self.ignored_spans += file.ignored_spans
+        self.unwanted += file.unwanted
+        self.unanswered |= file.unanswered
+        self.understood_files += file.is_understood
+        self.passed_over_files += not (file.is_understood or file.fault)
+        self.bad_files += [file.fault] if file.fault else []
+        self.first = min(filter(None, (self.first, file.first)), default=None)
+        self.last = max(filter(None, (self.last, file.last)), default=None)
 
 
 def import_files(
@@ -92,42 +57,22 @@ def import_files(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Imported:
     """A file that is named must be wholly good. One that is found in a folder may be left out."""
-    screen, listing = Screen(store.folder), list_files(names, store.folder)
+    screen, (files, unrelated, failures) = Screen(store.folder), list_files(names, store.folder)
+    imported = Imported(passed_over_files=unrelated, bad_files=failures)
+    done, total = 0, sum(file.size for file in files)
+    on_progress(done, total)
     try:
         with TemporaryFile(dir=store.folder) as records, TemporaryFile(dir=store.folder) as spans:
-            staging = _Staging(screen, service, records, spans)
-            staging.imported.passed_over_files = listing.unrelated
-            staging.imported.bad_files = listing.failures
-            sizes = [_size(name) for name, _ in listing.files]
-            done, total = 0, sum(sizes)
-            for (name, was_named), size in zip(listing.files, sizes, strict=True):
-                on_progress(done, total)
-                _stage(staging, name, was_named=was_named)
-                done += size
-            on_progress(total, total)
-            _store(store, records, spans, staging.imported)
+            read = stage(files, screen, service, Staged(records, spans))
+            for file, contents in zip(files, read, strict=True):
+                if contents.fault and file.was_named:
+                    raise InputError(f"{contents.fault}. Nothing was imported")
+                imported.add(contents)
+                on_progress(done := done + file.size, total)
+            _store(store, records, spans, imported)
     except OSError as error:
         raise InputError(f"cannot use the store {store}: {error}") from None
-    return staging.imported
-
-
-def _stage(staging: _Staging, name: str, *, was_named: bool) -> None:
-    try:
-        staging.add_file(name)
-    except InputError as error:
-        if was_named:
-            raise InputError(f"{error}. Nothing was imported") from None
-        if isinstance(error, NotUnderstoodError):
-            staging.imported.passed_over_files += 1
-        else:
-            staging.imported.bad_files.append(str(error))
-
-
-def _size(name: str) -> int:
-    try:
-        return Path(name).stat().st_size
-    except OSError:
-        return 0  # Reading it will say why.
+    return imported
 
 
 def _store(store: LocalStore, records: IO[bytes], spans: IO[bytes], imported: Imported) -> None:

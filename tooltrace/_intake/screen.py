@@ -20,7 +20,7 @@ from tooltrace._store.local import lines
 class Screen:
     def __init__(self, folder: Path) -> None:
         """Take the settings in force, and the key of the store in `folder`, made if need be."""
-        settings = _config.load()
+        settings, self.folder = _config.load(), folder
         try:
             key = journal_format.create_store(folder).hash_key
         except OSError as error:

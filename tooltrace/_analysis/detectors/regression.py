@@ -137,7 +137,8 @@ def _latency(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[Too
         (old_p50, old_p95), (new_p50, new_p95) = figures[key, False], figures[key, True]
         finding = Finding(
             kind="regression",
-            severity="medium" if spell.end is None else "low",
+            # An upper bound also grows when a person takes longer to approve.
+            severity="medium" if spell.end is None and not spell.is_inferred else "low",
             service=key[0],
             tool=key[1],
             summary=f"It slowed down {_period(spell)}: the median went from {duration(old_p50)} "

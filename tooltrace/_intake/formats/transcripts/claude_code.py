@@ -22,6 +22,7 @@ from tooltrace._rules.outcomes import SUCCESS
 _OWN_KEYS = frozenset({"parentUuid", "leafUuid", "isSnapshotUpdate", "parent_tool_use_id"})
 # These flag each failure of their own, and otherwise return a file or a program's output.
 _ALWAYS_FLAG = ("Bash", "PowerShell", "Read", "Grep", "Glob")
+_OWN_WORDS = ("<tool_use_error>", "[Request interrupted")
 _MAX_META_BYTES = 2**16
 
 
@@ -77,10 +78,9 @@ class ClaudeCode(Transcript):
 
 
 def _judged(asked: Asked, answer: Answer, details: Fields) -> Answer:
-    verdict = judge(answer)
+    is_output = asked.name in _ALWAYS_FLAG and not answer.is_error
+    is_own_word = isinstance(answer.content, str) and answer.content.startswith(_OWN_WORDS)
+    verdict = SUCCESS if is_output and not is_own_word else judge(answer)
     if details.get("interrupted") is True and verdict.outcome in (Outcome.OK, Outcome.ERROR):
         verdict = STOPPED
-    elif asked.name in _ALWAYS_FLAG and not answer.is_error:
-        is_own_word = str(answer.content).startswith(("<tool_use_error>", "[Request interrupted"))
-        verdict = verdict if is_own_word else SUCCESS
     return answer._replace(verdict=verdict)
