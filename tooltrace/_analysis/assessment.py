@@ -53,6 +53,17 @@ def assess(
     )
     if by is not None:
         rows = measure(session, scope, by=by)
+    return Assessment(with_statuses(session, scope, rows, found, by), found)
+
+
+def with_statuses(
+    session: Session,
+    scope: Scope,
+    rows: list[ToolHealth],
+    found: list[Finding],
+    by: str | None = None,
+) -> list[ToolHealth]:
+    """Return what `measure` gave for the scope and `by`, as the scope's findings judge it."""
     by_tool: defaultdict[ToolKey, list[Finding]] = defaultdict(list)
     for finding in found:
         by_tool[finding.service, finding.tool].append(finding)
@@ -67,7 +78,7 @@ def assess(
         for row in rows
     ]
     rows.sort(key=lambda row: ((row.service, row.tool, row.group) not in alarms, worst_first(row)))
-    return Assessment(rows, found)
+    return rows
 
 
 def health(

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import fingerprints, is_or_was, within
+from tooltrace._analysis.scope import Scope, as_text
+from tooltrace._analysis.sql import fingerprints, is_or_was, is_within, within
 from tooltrace._errors import InputError
 from tooltrace._model.record import RISKS, CallRecord, Outcome
-from tooltrace._store import Session, Store
+from tooltrace._store import RunningCall, Session, Store
 
 # One value, several, or several in one string with commas between them.
 Choice = str | Iterable[str] | None
@@ -25,9 +25,17 @@ _SEARCHED = (
     "error_type",
     "error_message",
     "conversation_id",
+    "run_id",
+    "tool_call_id",
+    "trace_id",
     "id",
 )
-_MAY_BE_MASKED = ("conversation_id", "attributes")
+# These hold JSON. Each pattern matches what was not recorded as text, such as keys.
+_SEARCHED_JSON = {
+    "attributes": r'^\{\}$|[{,]"(?:[^"\\]|\\.)*":',
+    "events": r'^\[\]$|"(?:kind|at)":"[^"]*"|"(?:message|error_type)":',
+}
+_MAY_BE_MASKED = ("conversation_id", "run_id", "tool_call_id", "attributes")
 
 
 class CallFilter(msgspec.Struct, frozen=True, kw_only=True):
@@ -138,17 +146,15 @@ def condition(
 ) -> tuple[str, dict[str, object]]:
     """Return the SQL condition for the matching calls, and its parameters."""
     where, params = within(session, scope)
-    found_in = [session.dialect.contains(column, "$search") for column in _SEARCHED]
-    for number, mark in enumerate(fingerprints(session, matching.search)):
-        params[f"search_{number}"] = mark
-        found_in += (session.dialect.contains(c, f"$search_{number}") for c in _MAY_BE_MASKED)
+    found, bound = _search(session, matching.search or "")
+    params |= bound
     params["conversation_marks"] = fingerprints(session, matching.conversation)
     conditions = {
         "conversation": is_or_was("coalesce(conversation_id, run_id)", "conversation"),
         "outcomes": "outcome IN $outcomes",
         "risks": "risk IN $risks",
         "error_type": "error_type = $error_type",
-        "search": f"({' OR '.join(found_in)})",
+        "search": found,
         "ids": "id IN $ids",
     }
     for name, value in msgspec.structs.asdict(matching).items():
@@ -158,10 +164,60 @@ def condition(
     return where, params
 
 
+def running_calls(
+    session: Session, scope: Scope, matching: CallFilter = EVERY_CALL
+) -> list[RunningCall]:
+    """Return the matching calls in flight, oldest first. None began too early for the scope."""
+    if matching.outcomes or matching.error_type is not None:
+        return []
+    marks = tuple(fingerprints(session, matching.conversation))
+    sought = [(matching.search or "").lower(), *fingerprints(session, matching.search)]
+
+    def matches(call: CallRecord, progress: str | None) -> bool:
+        conversation = call.conversation_id or call.run_id or ""
+        values = [*(getattr(call, name) for name in _SEARCHED), *call.attributes.values(), progress]
+        texts = [as_text(value).lower() for value in values if value is not None]
+        return (
+            (scope.until is None or call.started_at < scope.until)
+            and (matching.conversation in (None, conversation) or conversation.endswith(marks))
+            and (not matching.risks or call.risk in matching.risks)
+            and (not matching.ids or call.id in matching.ids)
+            and any(part in text for part in sought for text in texts)
+            and is_within(session, scope, call)
+        )
+
+    return [
+        call
+        for call in session.running()
+        if matches(call.started, call.progress.message if call.progress else None)
+    ]
+
+
 def every_field(record: CallRecord) -> dict[str, Any]:
     """Return the record ready for JSON, with the fields that hold their default too."""
     events = [msgspec.structs.asdict(event) for event in record.events]
     return msgspec.structs.asdict(record) | {"events": events}
+
+
+def _search(session: Session, text: str) -> tuple[str, dict[str, object]]:
+    """Return the condition that a call holds `$search`, and its other parameters."""
+    dialect = session.dialect
+    as_json = msgspec.json.encode(text).decode()[1:-1]
+    # ClickHouse escapes a slash, which JSON allows.
+    spellings = {f"json_{n}": s for n, s in enumerate({as_json, as_json.replace("/", "\\/")})}
+    params: dict[str, object] = {**spellings}
+    found_in = [dialect.contains(column, "$search") for column in _SEARCHED]
+    for column, not_text in _SEARCHED_JSON.items():
+        params[f"{column}_not_text"] = not_text
+        values = dialect.replace_all(column, f"${column}_not_text", "' '")
+        # The first test is cheap, and spares most calls the second.
+        for name in spellings:
+            tests = (dialect.contains(json, f"${name}") for json in (column, values))
+            found_in.append("CASE WHEN {} THEN {} ELSE false END".format(*tests))
+    for number, mark in enumerate(fingerprints(session, text)):
+        params[f"search_{number}"] = mark
+        found_in += (dialect.contains(column, f"$search_{number}") for column in _MAY_BE_MASKED)
+    return f"({' OR '.join(found_in)})", params
 
 
 def _listed(given: Choice) -> tuple[str, ...]:

@@ -1,17 +1,15 @@
 """Which calls a question is about."""
 
-import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Self
 
 import msgspec
 
+from tooltrace._analysis.moments import EARLIEST, LATEST, parse_moment
+from tooltrace._analysis.moments import Moment as Moment
 from tooltrace._errors import InputError
 
-# "15m", "24h", "7d", "all", an ISO date or time, or the Python values for those.
-Moment = str | datetime | timedelta | None
 # {"release": "1.2", "host": ["a", "b"]}, or KEY=VALUE texts as on a command line.
 Where = Mapping[str, object] | Iterable[str] | None
 # Each key, with the values that it may have.
@@ -20,11 +18,6 @@ Conditions = tuple[tuple[str, tuple[str, ...]], ...]
 # The fields that calls are filtered and grouped by. Any other key is an attribute's name.
 SEGMENT_FIELDS = ("release", "model", "environment", "host", "agent", "mcp_server", "mcp_client")
 DEFAULT_SINCE = "24h"
-_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdwSHDW])")  # "M" could be months.
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-# Both stores can hold any time between these.
-_EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
-_LATEST = datetime(2200, 1, 1, tzinfo=UTC)
 
 
 class Scope(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,7 +47,7 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
     ) -> Self:
         """Return the scope that a user's options mean, or refuse them."""
         now = now or datetime.now(UTC)
-        start, end = _parse_moment("since", since, now), _parse_moment("until", until, now)
+        start, end = parse_moment("since", since, now), parse_moment("until", until, now)
         if start is not None and end is not None and start >= end:
             raise InputError(
                 f"since ({start:%Y-%m-%d %H:%M:%S} UTC) must be before "
@@ -69,7 +62,7 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
         """Return the scope without the calls that started after `now`, if that is given."""
         if now is None:
             return self
-        return self.replace(until=min(self.until or _LATEST, now + timedelta(microseconds=1)))
+        return self.replace(until=min(self.until or LATEST, now + timedelta(microseconds=1)))
 
     def previous(self) -> Self | None:
         """Return the period of the same length just before this one, if there is one."""
@@ -78,7 +71,7 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
         length = (self.until or datetime.now(UTC)) - self.since
         if length <= timedelta(0):
             return None
-        return self.replace(since=max(self.since - length, _EARLIEST), until=self.since)
+        return self.replace(since=max(self.since - length, EARLIEST), until=self.since)
 
 
 def as_text(value: object) -> str:
@@ -106,31 +99,3 @@ def _split(text: str) -> tuple[str, object]:
     if not equals or key.endswith(("!", "<", ">")):
         raise InputError(f"where must be KEY=VALUE, such as release=1.4, not {text!r}")
     return key.strip(), value.strip()
-
-
-def _parse_moment(name: str, given: Moment, now: datetime) -> datetime | None:
-    if given is None or str(given).strip().lower() == "all":
-        return None
-    try:
-        moment = now - given if isinstance(given, timedelta) else _read(str(given).strip(), now)
-        # A time without a zone is local, as on the user's clock.
-        return min(max(moment.astimezone(UTC), _EARLIEST), _LATEST)
-    except (ValueError, OverflowError, OSError):
-        raise InputError(
-            f"{name} must be an age (15m, 24h, 7d), a date or time (2026-03-01, "
-            f"2026-03-01T14:30, 14:30) or 'all', not {given!r}"
-        ) from None
-
-
-def _read(text: str, now: datetime) -> datetime:
-    if age := _AGE.fullmatch(text):
-        return now - timedelta(seconds=float(age[1]) * _UNIT_SECONDS[age[2].lower()])
-    # Findings write their times this way, so they can be pasted back.
-    text = re.sub(r" ?(UTC|Z)$", "+00:00", text.upper())
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
-    if ":" not in text:
-        raise ValueError(text)
-    clock = time.fromisoformat(re.sub(r"^(\d):", r"0\1:", text))
-    today = datetime.combine(now.astimezone(clock.tzinfo).date(), clock)
-    return today if today.astimezone(UTC) <= now else today - timedelta(days=1)

@@ -63,7 +63,7 @@ def _related(session: Session, received: Sequence[Received]) -> list[CallRecord]
         for held, *row in rows
     ]
     # A call still running here will reach the store through the journal.
-    for started, _, _ in session.running():
+    for started in (call.started for call in session.running()):
         if started.trace_id in traces:
             seconds = _LOOK_AROUND.total_seconds()
             related.append(

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from tooltrace._errors import InputError
 from tooltrace._intake.files import CutLineError, LineError, NotJsonError, values_in
-from tooltrace._intake.formats import FORMATS
+from tooltrace._intake.formats import FORMATS, format_of
 from tooltrace._intake.formats.transcripts import TRANSCRIPTS
 from tooltrace._intake.formats.transcripts.message_lists import are_messages
 from tooltrace._intake.formats.transcripts.transcript import Source, Transcript
 from tooltrace._intake.received import Received
 from tooltrace._intake.screen import Screen
 
-_NAMES = [kind.NAME for kind in (*FORMATS, *TRANSCRIPTS)]
+_NAMES = [kind.NAME for kind in FORMATS] + [kind.NAME for kind in TRANSCRIPTS]
 _READABLE = f"It reads {', '.join(_NAMES[:-1])} or {_NAMES[-1]}"
 # A transcript may open with lines of kinds that are newer than we are.
 _MAX_UNKNOWN_VALUES = 1_000
@@ -69,7 +69,7 @@ class FileReader:
             self.is_understood = True
             records = () if held is None else self._transcript.read(held)
             yield from (Received(record, is_final=True) for record in records)
-        elif held is not None and (reader := next((f for f in FORMATS if f.recognises(held)), 0)):
+        elif held is not None and (reader := format_of(held)):
             self.is_understood = True
             calls, ignored, rejections = reader.read(held, self._screen)
             if rejections:

@@ -158,7 +158,14 @@ def create_store(folder: Path, hash_key: str | None = None) -> Manifest:
 
 
 def new_segment_path(folder: Path) -> Path:
-    return folder / JOURNAL_FOLDER / f"{time_ns():020d}-{os.urandom(6).hex()}{SEGMENT_SUFFIX}"
+    name = f"{time_ns():020d}-{os.urandom(6).hex()}-{os.getpid()}"
+    return folder / JOURNAL_FOLDER / f"{name}{SEGMENT_SUFFIX}"
+
+
+def process_id_of(segment_name: str) -> int | None:
+    """Return the id of the process that wrote a segment, which older writers did not give."""
+    last = segment_name.removesuffix(SEGMENT_SUFFIX).split("-")[2:]
+    return int(last[0]) if last and last[0].isdecimal() else None
 
 
 def list_segments(folder: Path) -> list[Path]:

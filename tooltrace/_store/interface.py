@@ -48,6 +48,7 @@ class RunningCall(NamedTuple):
     started: Started  # id, service, tool, started_at, arguments, conversation_id and so on
     attempts: int  # counting the one under way
     progress: CallEvent | None  # its latest progress message
+    process_id: int | None = None  # as the process itself knows it, inside any container
 
 
 class Dropped(NamedTuple):

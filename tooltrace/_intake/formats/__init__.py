@@ -22,3 +22,7 @@ class Format(Protocol):
 
 
 FORMATS: tuple[Format, ...] = (otlp, jaeger, langfuse, calls)
+
+
+def format_of(value: dict[str, Any]) -> Format | None:
+    return next((kind for kind in FORMATS if kind.recognises(value)), None)

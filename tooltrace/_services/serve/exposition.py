@@ -83,8 +83,8 @@ def snapshot(totals: Totals, running: Iterable[RunningCall]) -> Snapshot:
             add("success_objective", labels, tool.objective, "")
 
     listed = len(in_flight)
-    for started, _, _ in running:
-        key = (started.service, started.tool)
+    for call in running:
+        key = (call.started.service, call.started.tool)
         in_flight[key if key in in_flight else totals.labels(*key, len(in_flight) - listed)] += 1
     for (service, name), count in in_flight.items():
         add("calls_in_flight", {"service": service, "tool": name}, count, "")

@@ -6,7 +6,7 @@ import msgspec
 from duckdb import DuckDBPyConnection
 from msgspec.structs import asdict
 
-from tooltrace._model.journal_format import Started
+from tooltrace._model.journal_format import Started, process_id_of
 from tooltrace._model.record import PROCESS_DIED, CallEvent, CallRecord, Outcome, with_event
 from tooltrace._store.interface import RunningCall
 
@@ -41,7 +41,10 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
         assert self.started is not None
         progress = [event for event in self.events if event.kind == "progress"]
         return RunningCall(
-            self.started, self.failed_attempts + 1, progress[-1] if progress else None
+            self.started,
+            self.failed_attempts + 1,
+            progress[-1] if progress else None,
+            process_id_of(self.segment),
         )
 
     def as_ended(self) -> CallRecord:
