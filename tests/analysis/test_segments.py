@@ -151,6 +151,16 @@ def test_a_rollback_is_a_change_and_a_canary_is_only_one(store, reader_of):
     assert "Release 2.0 was rolled back to 1.0" in summaries["broken"]
 
 
+def test_a_canary_whose_first_calls_come_in_a_row_is_no_rollback(store, reader_of):
+    def release(chance, share):
+        is_new = 0.7 <= share < 0.705 or (share >= 0.705 and chance.random() < 0.3)
+        return "2.0" if is_new else "1.0"
+
+    reader_of(calls("pay", 1200, release=release))
+    with open_store(store).session() as session:
+        assert [(c.before, c.after) for c in changes(session, Scope())] == [("1.0", "2.0")]
+
+
 def test_the_gate_fails_on_a_finding_that_the_average_passes(reader_of, config_file):
     assert "no calls" in run_cli("report", "--fail-on", "high", expect=1).stderr
     reader_of(canary(), calls("big", 30, output_chars=50_000))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
+from math import exp, lgamma
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -14,6 +15,8 @@ from tooltrace._store import Session
 _BUCKETS = 500
 # A value had been withdrawn if a pause so long would be this unlikely while it ran.
 _UNLIKELY_PAUSE = 1e-5
+_UNLIKELY_IN_HINDSIGHT = 1e-3
+_CALLS_AHEAD = 200
 _COLUMNS: dict[Literal["release", "definition"], str] = {
     "release": "release",
     "definition": "schema_hash",
@@ -106,12 +109,27 @@ def _was_withdrawn(stretches: list[_Stretch], own: list[int], place: int) -> boo
     pause = sum(each.calls for each in between if left < each.first_at and each.last_at < back)
     if not pause:
         return False
+    # A canary's first calls may come in a row, which only the mix that follows can excuse.
+    later, calls_ahead = [], 0
+    for at in range(place, len(stretches)):
+        if stretches[at].value == stretches[place].value:
+            later.append(at)
+        calls_ahead += stretches[at].calls
+        if calls_ahead > max(_CALLS_AHEAD, 5 * stretches[place].calls):
+            break
+    return (
+        _chance_of(pause, stretches, own) < _UNLIKELY_PAUSE
+        and _chance_of(pause, stretches, later) < _UNLIKELY_IN_HINDSIGHT
+    )
+
+
+def _chance_of(pause: int, stretches: list[_Stretch], own: list[int]) -> float:
+    """Return the chance of a pause so long, over all the shares that a value's stretches allow."""
     calls = sum(stretches[at].calls for at in own)
     others = sum(each.calls for each in stretches[own[0] : own[-1] + 1]) - calls
-    # The chance of no call of its own in the pause, over all the shares that its past allows.
-    chance = 1.0
-    for call in range(min(pause, calls)):
-        chance *= (others + 1 + call) / (others + 1 + call + max(pause, calls))
-        if chance < _UNLIKELY_PAUSE:
-            return True
-    return False
+    return exp(
+        lgamma(others + pause + 1)
+        - lgamma(others + 1)
+        + lgamma(others + calls + 1)
+        - lgamma(others + calls + pause + 1)
+    )
