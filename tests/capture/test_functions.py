@@ -290,6 +290,9 @@ def test_a_callable_object_can_still_be_pickled_and_entered(outputs):
     assert outputs.one().category == "maths"
 
 
+@pytest.mark.skipif(
+    inspect.isfunction(cachetools.cachedmethod(dict)(add)), reason="this cachetools can be wrapped"
+)
 def test_a_decorator_that_must_be_outermost_is_refused_at_once():
     with pytest.raises(TypeError, match="put traced below it"):
         traced(cachetools.cachedmethod(lambda self: {})(add))

@@ -95,6 +95,9 @@ def first_query(*panel, **chosen):
 
 def reported(report, field, *, ranked=False):
     values = {key: row[field] for key, row in report.items() if row[field] is not None}
+    if field == "output_tokens":
+        # Whatever used tokens is shown, invented names too, and nothing else.
+        return pytest.approx({key: tokens for key, tokens in values.items() if tokens})
     return pytest.approx({k: v for k, v in values.items() if not (ranked and "_unknown" in k)})
 
 

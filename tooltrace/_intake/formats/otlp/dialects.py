@@ -73,7 +73,8 @@ def tool_name(span: Span) -> str | None:
         or (span.text("openinference.span.kind") or "").upper() == "TOOL"
         or span.text("traceloop.span.kind") == "tool"
         or span.text("langfuse.observation.type") == "tool"
-        or span.text("mcp.method.name") == "tools/call"
+        # The Python SDK's span for sending the request names no tool, and never sees a failure.
+        or (span.text("mcp.method.name") == "tools/call" and span.text(*_NAME_KEYS))
         or span.name.startswith("tools/call ")
         or "ai.toolCall" in (span.name, span.text("ai.operationId"))
         or (span.name == "running tool" and "gen_ai.tool.name" in span.attributes)
