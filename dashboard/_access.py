@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+import click
 import streamlit as st
 from streamlit.errors import StreamlitSecretNotFoundError
 
@@ -16,6 +17,7 @@ from tooltrace._errors import InputError, require_extra
 PASSWORD_VARIABLE = "TOOLTRACE_BOARD_PASSWORD"
 SESSION_SECONDS = 12 * 3600
 _LOGIN_COOKIE = "_streamlit_user"
+_LOGIN_SECONDS = 30 * 86_400  # The life of that cookie.
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Access:
     # Whether Streamlit's own OpenID Connect login is required.
     uses_login: bool
     _key: bytes = field(default_factory=secrets.token_bytes, repr=False)
+    _logged_out: set[str] = field(default_factory=set, repr=False)
 
     @classmethod
     def choose(cls, host: str, *, is_local: bool, waived: bool) -> Self:
@@ -38,6 +41,9 @@ class Access:
                 f"other machines could read the board on {host}: set {PASSWORD_VARIABLE}, "
                 "set up Streamlit's login, or pass --no-auth"
             )
+        if not (password or uses_login) and PASSWORD_VARIABLE in os.environ:
+            warning = f"{PASSWORD_VARIABLE} is blank, so the board asks for no password"
+            click.echo(f"Warning: {warning}", err=True)
         return cls(host, is_local, password, uses_login)
 
     def is_password(self, given: str) -> bool:
@@ -47,12 +53,25 @@ class Access:
         )
 
     def new_session(self) -> str:
-        expiry = str(int(time.time()) + SESSION_SECONDS)
-        return f"{expiry}.{self._sign('session', expiry)}"
+        session = f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}"
+        return f"{session}.{self._sign('session', session)}"
 
     def is_session(self, cookie: str) -> bool:
-        expiry, _, signature = cookie.partition(".")
-        return self._verify(signature, "session", expiry) and int(expiry) > time.time()
+        session, _, signature = cookie.rpartition(".")
+        return (
+            self._verify(signature, "session", session)
+            and int(session.partition(".")[0]) > time.time()
+            and cookie not in self._logged_out
+        )
+
+    def admits(self, cookies: Mapping[str, str]) -> bool:
+        """Say whether the browser has given the password, if there is one."""
+        return self.password is None or self.is_session(cookies.get(session_cookie(), ""))
+
+    def log_out(self, cookies: Mapping[str, str]) -> None:
+        """End the session in every tab. Each open one keeps the cookie that it connected with."""
+        if self.is_session(cookie := cookies.get(session_cookie(), "")):
+            self._logged_out.add(cookie)
 
     def ticket(self, cookies: Mapping[str, str]) -> str | None:
         """Vouch for a browser that a page has found logged in, since only pages can tell."""
@@ -68,6 +87,18 @@ class Access:
 
     def _verify(self, signature: str, purpose: str, text: str) -> bool:
         return signature.isascii() and hmac.compare_digest(signature, self._sign(purpose, text))
+
+
+def session_cookie() -> str:
+    # Browsers share cookies between ports.
+    return f"tooltrace_{st.get_option('server.port')}"
+
+
+def is_logged_in() -> bool:
+    """Say whether Streamlit's login holds. Streamlit itself checks only when a tab connects."""
+    issued = st.user.get("iat")
+    is_old = isinstance(issued, int | float) and issued + _LOGIN_SECONDS < time.time()
+    return bool(st.user.is_logged_in) and not is_old
 
 
 _LOGIN_KEYS = (

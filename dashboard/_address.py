@@ -1,27 +1,48 @@
 """A page's whole state is in its address, so every view can be shared."""
 
+import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from urllib.parse import quote, urlencode
 
 import streamlit as st
 
 from tooltrace._analysis.calls import CallFilter
+from tooltrace._analysis.moments import parse_moment
 from tooltrace._analysis.scope import DEFAULT_SINCE, Scope
 from tooltrace._errors import InputError
 
-# What follows the user from page to page.
-_KEPT = ("since", "until", "service", "live")
+# `where.release=1.4` keeps the calls of that release.
+WHERE = "where."
+# What follows the user from page to page, beside those.
+_KEPT = ("since", "until", "service", "live", "tz")
+_DEFAULT_LENGTH = timedelta(hours=24)
+# In an address, a plus sign that was not escaped arrives as a space.
+_LOST_PLUS = re.compile(r"(T[\d:.]+) (\d\d(:?\d\d)?)$", re.IGNORECASE)
+
+Changes = Mapping[str, object]
 
 
-def scope_of(query: Mapping[str, str]) -> Scope:
+def scope_of(query: Mapping[str, str], now: datetime) -> Scope:
     """`in` names the service of one page's subject, and leaves the user's own filter alone."""
+    since, until = (
+        parse_moment(name, _LOST_PLUS.sub(r"\1+\2", query.get(name) or default), now)
+        for name, default in (("since", DEFAULT_SINCE), ("until", "all"))
+    )
+    if not query.get("since") and since and until and until <= since:
+        since = until - _DEFAULT_LENGTH
     return Scope.parse(
-        since=query.get("since") or DEFAULT_SINCE,
-        until=query.get("until") or None,
+        since=since,
+        until=until,
         service=query.get("in") or query.get("service") or None,
         tool=query.get("tool") or None,
+        where=conditions_of(query),
     )
+
+
+def conditions_of(query: Mapping[str, str]) -> dict[str, str]:
+    named = {name: value for name, value in query.items() if name.startswith(WHERE) and value}
+    return {name.removeprefix(WHERE): value for name, value in named.items()}
 
 
 def filter_of(query: Mapping[str, str]) -> CallFilter:
@@ -42,8 +63,10 @@ def page_number() -> int | None:
 
 
 def link(path: str, /, **values: object) -> str:
-    """Return the address of a page, with the time range and service kept."""
-    return _address(path, {name: st.query_params.get(name) for name in _KEPT} | values)
+    """Return the address of a page, with the period, zone and filters kept."""
+    query = st.query_params.to_dict()
+    kept = {name: query[name] for name in query if name in _KEPT or name.startswith(WHERE)}
+    return _address(path, kept | values)
 
 
 def relink(path: str = "", /, **changes: object) -> str:
@@ -51,12 +74,22 @@ def relink(path: str = "", /, **changes: object) -> str:
     return _address(path, st.query_params.to_dict() | changes)
 
 
-def _address(path: str, values: Mapping[str, object]) -> str:
+def changed(changes: Changes) -> dict[str, str]:
+    """Return this page's parameters, changed, and back at the start of any list."""
+    return _as_texts(st.query_params.to_dict() | {"page": None, "before": None} | dict(changes))
+
+
+def _address(path: str, values: Changes) -> str:
+    return f"{path}?{urlencode(_as_texts(values), quote_via=quote, safe=',:')}"
+
+
+def _as_texts(values: Changes) -> dict[str, str]:
     # `in` is a keyword, so callers say `within`.
     named = {"in" if name == "within" else name: value for name, value in values.items()}
-    query = {
-        name: value.isoformat() if isinstance(value, datetime) else value
-        for name, value in named.items()
-        if value not in (None, "")
-    }
-    return f"{path}?{urlencode(query, quote_via=quote, safe=',:')}"
+    return {name: _as_text(value) for name, value in named.items() if value not in (None, "")}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).isoformat().replace("+00:00", "Z")
+    return str(value)

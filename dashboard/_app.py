@@ -1,4 +1,4 @@
-"""What surrounds every page: login, navigation, the time range and service, and refreshing."""
+"""What surrounds every page: login, navigation and refreshing."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,12 +6,11 @@ from pathlib import Path
 
 import streamlit as st
 
-from tooltrace._analysis.scope import DEFAULT_SINCE
 from tooltrace._errors import InputError
 from tooltrace._store import Store
 
 from . import _controls
-from ._access import Access
+from ._access import Access, is_logged_in
 from ._html import draw
 from ._pages import call, calls, conversation, overview, running, tool
 from ._visit import Visit
@@ -24,15 +23,6 @@ _PAGES: dict[str, tuple[str, Callable[[Visit], None]]] = {
     "calls": ("Calls", calls.show),
     "call": ("Call", call.show),
     "running": ("Running now", running.show),
-}
-_RANGES = {
-    "15m": "Last 15 minutes",
-    "1h": "Last hour",
-    "6h": "Last 6 hours",
-    "24h": "Last 24 hours",
-    "7d": "Last 7 days",
-    "30d": "Last 30 days",
-    "all": "All time",
 }
 _REFRESH_SECONDS = 10
 _RUNNING_REFRESH_SECONDS = 2
@@ -54,26 +44,26 @@ def draw_board(store: Store, access: Access) -> None:
 
 def _draw_page(path: str, store: Store, access: Access) -> None:
     st.html(_ASSETS / "board.css")
-    if access.uses_login and not st.user.is_logged_in:
+    st.html('<script type="module" src="assets/board.js"></script>', unsafe_allow_javascript=True)
+    # The gate checks a tab only when it connects.
+    if not access.admits(st.context.cookies):
+        draw("frame.expired")
+        return
+    if access.uses_login and not is_logged_in():
         draw("frame.login")
         st.button("Log in", on_click=st.login, type="primary")
         return
     with st.container(key="top", horizontal=True, vertical_alignment="center", gap="small"):
         draw("frame.navigation", current=path)
-        _controls.choice(
-            "Time range",
-            "since",
-            _RANGES,
-            default=DEFAULT_SINCE,
-            shown=lambda since: _RANGES.get(since, f"Since {since}"),
-            clears=["until"],
-            open_ended=True,
-            width=165,
-        )
-        service_slot = st.container(width=165)
         is_live = _controls.switch("Live", "live")
         st.button("Refresh", key="refresh", type="tertiary")
-    visit = Visit(store, access, st.empty(), service_slot)
+        if access.uses_login:
+            st.button("Log out", on_click=st.logout, type="tertiary")
+        elif access.password is not None:
+            with st.container(width="content"):
+                draw("frame.log_out")
+    visit = Visit(store, access)
+    visit.draw_controls()
     # A key for each page, or Streamlit would leave one page's parts showing in the next.
     with st.container(key=f"page-{path}"):
         try:
@@ -82,4 +72,3 @@ def _draw_page(path: str, store: Store, access: Access) -> None:
             draw("frame.refusal", cause=str(error))
     seconds = _RUNNING_REFRESH_SECONDS if path == "running" else _REFRESH_SECONDS
     draw("frame.footer", store=str(store), path=path, refresh_seconds=seconds if is_live else 0)
-    st.html('<script type="module" src="assets/board.js"></script>', unsafe_allow_javascript=True)

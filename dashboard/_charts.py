@@ -10,6 +10,7 @@ from tooltrace._analysis import wording
 from tooltrace._analysis.changes import Change
 from tooltrace._analysis.views.buckets import Buckets
 
+from . import _zone
 from ._html import draw
 
 Spec = dict[str, Any]
@@ -120,7 +121,7 @@ def _chart(
     title: str, buckets: Buckets, rows: list[Spec], layers: list[Spec], changes: Sequence[Change]
 ) -> None:
     with st.container(border=True, gap=None, height="stretch"):
-        draw("parts.chart_title", title=title, seconds=buckets.seconds, is_empty=not rows)
+        draw("parts.chart_title", title=title, buckets=buckets, is_empty=not rows)
         if rows:
             layers = [{"data": {"values": rows}} | layer for layer in layers]
             layers += [_whole_period(buckets), *_marks(changes)]
@@ -129,10 +130,11 @@ def _chart(
 
 
 def _whole_period(buckets: Buckets) -> Spec:
-    """An unseen layer that gives every chart on a page the same time axis."""
+    """An unseen layer that gives every chart the same time axis, and tells a drag where it is."""
     ends = [{"at": _milliseconds(buckets.start_of(index))} for index in (0, buckets.count)]
     mark = {"type": "rule", "opacity": 0, "aria": False}
-    return {"data": {"values": ends}, "mark": mark, "encoding": {"x": _time_axis("at")}}
+    encoding = {"x": _time_axis("at")}
+    return {"name": "period", "data": {"values": ends}, "mark": mark, "encoding": encoding}
 
 
 def _marks(changes: Sequence[Change]) -> list[Spec]:
@@ -141,8 +143,8 @@ def _marks(changes: Sequence[Change]) -> list[Spec]:
         {
             "at": _milliseconds(change.at),
             "number": number,
-            "From": wording.moment(change.at),
-            "Series": change.kind,
+            "From": _zone.moment(change.at),
+            "Series": "rollback" if change.is_rollback else change.kind,
             "Value": f"{change.before} → {change.after}",
         }
         for number, change in enumerate(changes, 1)
@@ -167,7 +169,7 @@ def _row(buckets: Buckets, index: int, name: str, value: float, unit: Unit) -> S
     return {
         "at": _milliseconds(start) + buckets.seconds * 500,
         "y": value,
-        "From": wording.moment(start),
+        "From": _zone.moment(start),
         "Series": name,
         "Value": _UNITS[unit][1](value),
     }
@@ -177,7 +179,8 @@ def _time_axis(field: str) -> Spec:
     return {
         "field": field,
         "type": "temporal",
-        "scale": {"type": "utc"},
+        # Vega knows two zones: UTC, and the browser's.
+        "scale": {"type": "utc" if _zone.is_utc() else "time"},
         "axis": {"title": None, "tickCount": 4, "format": _TIME_LABELS, "grid": False},
     }
 

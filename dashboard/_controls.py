@@ -1,34 +1,50 @@
-"""Widgets that show a query parameter and change it.
+"""Widgets that show the address and change it.
 
 Streamlit reads a label as Markdown and an option as text, so recorded text may only be an option.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 import streamlit as st
 
+from tooltrace._errors import InputError
 
-def choice(
+from ._address import Changes, changed
+
+# What is kept of a long option, which then fits a phone.
+_HEAD_CHARS, _TAIL_CHARS = 12, 22
+_REFUSAL = "refusal"
+_REFUSALS = "refusals"
+
+
+def menu(
     label: str,
-    name: str,
-    options: Iterable[str],
+    options: Mapping[str, Changes],
+    current: str | None,
     *,
-    default: str = "",
-    shown: Callable[[str], str] = str,
-    clears: Sequence[str] = (),
-    open_ended: bool = False,
-    width: int = 190,
+    typed: Callable[[str], Changes] | None = None,
+    width: int | Literal["stretch"] = 190,
 ) -> None:
-    value = st.query_params.get(name) or default
-    offered = list(dict.fromkeys([*options, value]))
+    """Each option is what it does to the address. `typed` does the same for any other text."""
+    offered = dict(options)
+    if current is not None:
+        offered.setdefault(current, {})
+    by_text = dict(zip(_shortened(list(offered)), offered.values(), strict=True))
+
+    def changes_for(text: str | None) -> Changes:
+        if text in by_text:
+            return by_text[text]
+        return typed(text) if typed and text else {}
+
     st.selectbox(
         label,
-        offered,
-        offered.index(value),
-        format_func=shown,
-        **_bound(name, value, clears),
-        accept_new_options=open_ended,
+        list(by_text),
+        None if current is None else list(offered).index(current),
+        **_bound(label, current, changes_for),
+        accept_new_options=typed is not None,
+        placeholder=label,
         label_visibility="collapsed",
         width=width,
     )
@@ -41,19 +57,20 @@ def choices(label: str, name: str, options: Sequence[str]) -> None:
         label,
         options,
         chosen,
-        **_bound(name, chosen),
+        **_bound(name, chosen, lambda values: {name: ",".join(values)}),
         placeholder=label,
         label_visibility="collapsed",
         width=270,
+        wrap=True,
     )
 
 
-def text(label: str, name: str, *, width: int | None = None) -> str:
+def text(label: str, name: str, *, clears: Sequence[str] = (), width: int | None = None) -> str:
     value = st.query_params.get(name, "")
     st.text_input(
         label,
         value,
-        **_bound(name, value),
+        **_bound(name, value, lambda typed: {name: typed, **dict.fromkeys(clears)}),
         placeholder=label,
         label_visibility="collapsed",
         width=width or "stretch",
@@ -64,22 +81,39 @@ def text(label: str, name: str, *, width: int | None = None) -> str:
 def switch(label: str, name: str) -> bool:
     """A switch that is on unless the address says `off`."""
     is_on = st.query_params.get(name) != "off"
-    st.toggle(label, is_on, **_bound(name, is_on))
+    st.toggle(label, is_on, **_bound(name, is_on, lambda now_on: {name: None if now_on else "off"}))
     return is_on
 
 
-def _bound(name: str, value: object, clears: Sequence[str] = ()) -> dict[str, Any]:
-    """A new value in the address makes a new widget, so that the two cannot disagree."""
-    key = f"{name}={value}"
-    return {"key": key, "on_change": _write, "args": (key, name, clears)}
+def apply(find_changes: Callable[[], Changes]) -> bool:
+    """Change the address. If that is refused, leave the page as it is and keep the cause."""
+    try:
+        st.query_params.from_dict(changed(find_changes()))
+    except InputError as error:
+        st.session_state[_REFUSAL] = (st.query_params.to_dict(), str(error))
+        st.session_state[_REFUSALS] = st.session_state.get(_REFUSALS, 0) + 1
+        return False
+    st.session_state.pop(_REFUSAL, None)
+    return True
 
 
-def _write(key: str, name: str, clears: Sequence[str]) -> None:
-    value = st.session_state[key]
-    if isinstance(value, bool):
-        value = "" if value else "off"
-    elif isinstance(value, list):
-        value = ",".join(value)
-    query = st.query_params.to_dict() | {name: value}
-    stale = {"page", "before", *clears}
-    st.query_params.from_dict({k: v for k, v in query.items() if v and k not in stale})
+def refusal() -> str | None:
+    """Return why the latest change was refused, until the address moves on."""
+    query, cause = st.session_state.get(_REFUSAL, (None, None))
+    if query != st.query_params.to_dict():
+        st.session_state.pop(_REFUSAL, None)
+        return None
+    return str(cause)
+
+
+def _bound(name: str, value: object, changes_for: Callable[[Any], Changes]) -> dict[str, Any]:
+    """A new value or a refusal makes a new widget, so that it cannot disagree with the address."""
+    key = f"{name}={value}#{st.session_state.get(_REFUSALS, 0)}"
+    return {"key": key, "on_change": lambda: apply(lambda: changes_for(st.session_state[key]))}
+
+
+def _shortened(texts: list[str]) -> list[str]:
+    """A menu cuts off the end, which is often all that tells long names apart."""
+    short = [min(text, f"{text[:_HEAD_CHARS]}…{text[-_TAIL_CHARS:]}", key=len) for text in texts]
+    uses = Counter(short)
+    return [cut if uses[cut] == 1 else whole for whole, cut in zip(texts, short, strict=True)]

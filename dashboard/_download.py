@@ -1,5 +1,6 @@
 """The export behind the Calls page, streamed so that its size needs no limit."""
 
+from datetime import UTC, datetime
 from itertools import chain, islice
 
 from starlette.requests import Request
@@ -27,7 +28,7 @@ def download(store: Store, access: Access, request: Request) -> Response:
         return PlainTextResponse("format must be csv or json", 400)
     encode, media_type, name = _FORMATS[query["format"]]
     try:
-        records = stream_calls(store, scope_of(query), filter_of(query))
+        records = stream_calls(store, scope_of(query, datetime.now(UTC)), filter_of(query))
         # Once the answer has begun, it is too late to refuse.
         first = list(islice(records, 1))
     except InputError as error:

@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from ._access import SESSION_SECONDS, Access
+from ._access import SESSION_SECONDS, Access, session_cookie
 from ._html import render
 
 _HEADERS = {
@@ -32,8 +32,6 @@ class Gate:
         self._app = app
         self._access = access
         self._one_guess_at_a_time = asyncio.Lock()
-        # Browsers share cookies between ports.
-        self._cookie = f"tooltrace_{st.get_option('server.port')}"
         self._proxy_names = {name.lower() for name in st.get_option("server.allowedHosts")}
         self._proxy_origins = set(st.get_option("server.corsAllowedOrigins"))
 
@@ -50,7 +48,9 @@ class Gate:
         connection = HTTPConnection(scope)
         objection = self._objection(connection)
         answer: ASGIApp
-        if not objection and self._is_admitted(connection):
+        if not objection and (scope.get("method"), scope["path"]) == ("POST", "/logout"):
+            answer = self._log_out(connection)
+        elif not objection and self._is_admitted(connection):
             answer = self._app
         elif scope["type"] == "websocket":
             answer = WebSocketClose()
@@ -72,11 +72,13 @@ class Gate:
         return None
 
     def _is_admitted(self, connection: HTTPConnection) -> bool:
-        return (
-            self._access.password is None
-            or connection.scope["path"] == _HEALTH_PATH
-            or self._access.is_session(connection.cookies.get(self._cookie, ""))
-        )
+        return connection.scope["path"] == _HEALTH_PATH or self._access.admits(connection.cookies)
+
+    def _log_out(self, connection: HTTPConnection) -> Response:
+        self._access.log_out(connection.cookies)
+        response = RedirectResponse("./", 303)
+        response.delete_cookie(session_cookie())
+        return response
 
     async def _ask_for_password(self, request: Request) -> Response:
         is_guess = request.method == "POST"
@@ -84,7 +86,7 @@ class Gate:
             # Relative, so that it leads back to the link that was followed and nowhere else.
             response = RedirectResponse(f"?{request.url.query}", 303)
             response.set_cookie(
-                self._cookie,
+                session_cookie(),
                 self._access.new_session(),
                 SESSION_SECONDS,
                 httponly=True,

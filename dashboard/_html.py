@@ -1,7 +1,7 @@
 """Draws templates. All recorded text reaches the page through here, and is escaped on the way."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import jinja2
 import msgspec
@@ -9,12 +9,17 @@ import streamlit as st
 from markupsafe import Markup
 
 from tooltrace._analysis import wording
+from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import judged
+from tooltrace._analysis.views.silence import silent_seconds
+from tooltrace._config import mute_lines
 from tooltrace._model.record import FAILURES, UNKNOWN_TOOL
 
+from . import _zone
 from ._address import link, relink
 
 _DAY_SECONDS = 86_400
+_MUTE_LASTS = timedelta(days=7)
 # Controls that would hide or reorder the text around them.
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -44,10 +49,18 @@ def _indented(text: str) -> str:
 
 
 def _age(at: datetime) -> str:
-    seconds = max((datetime.now(UTC) - at).total_seconds(), 0)
+    return _lapse(max((datetime.now(UTC) - at).total_seconds(), 0))
+
+
+def _lapse(seconds: float) -> str:
     if seconds >= 2 * _DAY_SECONDS:
         return f"{seconds / _DAY_SECONDS:,.0f} days"
     return f"{seconds:.0f} s" if seconds < 120 else wording.duration(seconds)
+
+
+def _mute(finding: Finding) -> str:
+    until = (datetime.now(UTC) + _MUTE_LASTS).astimezone(_zone.zone()).date()
+    return mute_lines(key=finding.key, until=until, reason="Say why here")
 
 
 def _amount(value: float | None) -> str:
@@ -70,17 +83,25 @@ _templates.globals.update(
     relink=relink,
     counted=wording.counted,
     judged=judged,
+    silent_seconds=silent_seconds,
+    zone_name=_zone.name,
     FAILURES=sorted(FAILURES),
     UNKNOWN_TOOL=UNKNOWN_TOOL,
 )
 _templates.filters.update(
     age=_age,
     amount=_amount,
+    bounded=wording.bounded_duration,
+    compact=wording.compact,
     duration=wording.duration,
+    in_zone=_zone.converted,
     indented=_indented,
     json=lambda value: msgspec.json.encode(value).decode(),
-    moment=wording.moment,
+    lapse=_lapse,
+    moment=_zone.moment,
+    mute=_mute,
     number=lambda value: wording.NOTHING if value is None else f"{value:,.0f}",
     objective=wording.objective,
     percent=wording.percent,
+    period=_zone.period,
 )

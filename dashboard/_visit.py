@@ -1,67 +1,85 @@
-"""One drawing of one page, and its way to the store."""
+"""One drawing of one page: its period and filters, and its way to the store."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
-from tooltrace._analysis.calls import extent
+from tooltrace._analysis.calls import extent, running_calls
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.views.names import service_names
+from tooltrace._analysis.views.names import segment_values, service_names
+from tooltrace._errors import InputError
 from tooltrace._store import Session, Store
 
-from . import _controls
+from . import _controls, _filters, _period, _zone
 from ._access import Access
-from ._address import scope_of
+from ._address import conditions_of, scope_of
 from ._html import draw
 
 
 class Visit:
-    def __init__(
-        self, store: Store, access: Access, notices: DeltaGenerator, service_slot: DeltaGenerator
-    ) -> None:
+    def __init__(self, store: Store, access: Access) -> None:
         self.access = access
         self.approximate = False
+        # Whole seconds keep links short. Rounded up, so that every call on the page is earlier.
+        self.now = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
         self._store = store
-        self._notices = notices
-        self._service_slot = service_slot
 
     @property
     def scope(self) -> Scope:
-        return scope_of(st.query_params.to_dict())
+        return scope_of(st.query_params.to_dict(), self.now)
+
+    def draw_controls(self) -> None:
+        """They are drawn for a bad address too, so that it can be put right."""
+        scope = None
+        with suppress(InputError):
+            scope = self.scope
+        with st.container(
+            key="controls", horizontal=True, vertical_alignment="center", gap="small"
+        ):
+            _period.range_menu(self.now)
+            _period.picker(scope or Scope(), self.now)
+            self._service_slot = st.container(key="service", width=165)
+            self._filter_slot = st.popover("Filter", key="filter", on_change="rerun")
+            if scope is not None:
+                draw("frame.period", scope=scope, now=self.now, own_zone=str(_zone.own_zone()))
+        conditions = conditions_of(st.query_params.to_dict())
+        # One element, whatever it holds, or the page below would be built anew.
+        with st.container(key="remarks"):
+            draw("frame.remarks", refusal=_controls.refusal(), conditions=conditions)
+            self._notices = st.empty()
 
     @contextmanager
     def session(self) -> Iterator[Session]:
         """Open the store, once for a page. Other readers wait, so draw after the block."""
-        period = self.scope.replace(service=None, tool=None)
+        period = self.scope.replace(service=None, tool=None, where=())
         with self._store.session(self._show_progress) as session:
             self.approximate = session.approximate
             services, dropped = service_names(session, period), session.dropped()
+            is_filtering = self._filter_slot.open
+            values = segment_values(session, self.scope.replace(where=())) if is_filtering else {}
             yield session
         with self._service_slot:
-            _controls.choice(
-                "Service",
-                "service",
-                ["", *services],
-                shown=lambda name: name or "All services",
-                clears=["in"],
-            )
+            _filters.service_menu(services)
+        if is_filtering:
+            with self._filter_slot:
+                _filters.value_menu(values)
         self._notices.empty()
         with self._notices:
-            draw("frame.notices", dropped=dropped, until=period.until)
+            draw("frame.notices", dropped=dropped)
 
     def explain_emptiness(self) -> None:
-        """Say why there are no calls to show, and what to do about it."""
+        """Say why there are no finished calls to show, and what to do about it."""
+        scope = self.scope
         with self._store.session() as session:
-            scope = self.scope
-            latest = extent(session, Scope(service=scope.service, tool=scope.tool)).last_at
-            has_calls = bool(latest or extent(session, Scope()).calls)
-            running = len(session.running())
-        if has_calls:
-            draw("frame.no_match", latest=latest)
+            found = extent(session, scope.replace(since=None, until=None))
+            running = running_calls(session, scope.replace(until=None))
+            is_new = not (found.calls or session.running() or extent(session, Scope()).calls)
+        if is_new:
+            draw("frame.welcome", store=str(self._store), port=st.get_option("server.port"))
         else:
-            draw("frame.welcome", store=str(self._store), running=running)
+            draw("frame.no_match", latest=found.last_at, running=running)
 
     def _show_progress(self, done: int, total: int) -> None:
         label = f"Loading new calls: {done / 2**20:,.0f} of {total / 2**20:,.0f} MiB"

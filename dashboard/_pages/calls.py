@@ -1,16 +1,16 @@
 """Search, filter and export calls."""
 
-from datetime import UTC, datetime
+from datetime import timedelta
 
 import streamlit as st
 
 from tooltrace._analysis.calls import EVERY_CALL
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.views.call_list import call_page
-from tooltrace._analysis.views.names import tool_names
+from tooltrace._analysis.views.call_list import call_page, elsewhere
+from tooltrace._analysis.views.names import tool_keys
 from tooltrace._model.record import RISKS, Outcome
 
-from .. import _controls
+from .. import _controls, _filters
 from .._address import filter_of, page_number
 from .._html import draw
 from .._visit import Visit
@@ -23,22 +23,26 @@ def show(visit: Visit) -> None:
     before = Scope.parse(since="all", until=query.get("before") or None).until
     listed = scope.replace(until=before or scope.until)
     with visit.session() as session:
-        names = tool_names(session, scope)
+        keys = tool_keys(session, scope)
         view = call_page(session, listed, matching, page)
+        is_unmatched = not view.records and page == 1 and matching != EVERY_CALL
+        others = elsewhere(session, listed, matching) if is_unmatched else None
     draw("calls.title")
-    with st.container(horizontal=True, gap="small"):
+    with st.container(key="search", horizontal=True, gap="small"):
         _controls.text("Search arguments, results, errors and ids", "search")
-        _controls.choice(
-            "Tool", "tool", ["", *names], shown=lambda name: name or "All tools", width=220
-        )
+        _filters.any_tool_menu(keys)
         _controls.choices("Any outcome", "outcome", [outcome.value for outcome in Outcome])
         _controls.choices("Any risk", "risk", RISKS)
+    # Another machine's clock may be ahead of ours.
+    ends = [visit.now, *(call.started_at + timedelta(microseconds=1) for call in view.records)]
     draw(
         "calls.table",
         view=view,
         query=query,
         page=page,
-        before=listed.until or datetime.now(UTC),
+        since=scope.since or "all",
+        before=listed.until or max(ends),
+        others=others,
         ticket=visit.access.ticket(st.context.cookies),
     )
     if view.total == 0 and matching == EVERY_CALL:

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from tooltrace._analysis.views.conversation import recent_conversations, timeline
+from tooltrace._analysis.views.conversation import find_timeline, recent_conversations
 
 from .. import _controls
 from .._address import page_number
@@ -16,7 +16,7 @@ def show(visit: Visit) -> None:
     wanted = st.query_params.get("id", "")
     with st.container(horizontal=True, vertical_alignment="center"):
         draw("conversation.title", id=wanted)
-        _controls.text("Conversation, thread or run id", "id", width=320)
+        _controls.text("Conversation, thread or run id", "id", clears=["in", "call"], width=320)
     if wanted.strip():
         _show_timeline(visit, wanted)
         return
@@ -27,9 +27,7 @@ def show(visit: Visit) -> None:
 
 def _show_timeline(visit: Visit, wanted: str) -> None:
     with visit.session() as session:
-        view = timeline(session, wanted, visit.scope.service)
-        if not view.calls and wanted != wanted.strip():
-            view = timeline(session, wanted.strip(), visit.scope.service)
+        view = find_timeline(session, wanted, visit.scope.service)
     focus = st.query_params.get("call")
     position = next((n for n, step in enumerate(view.steps) if step.call.id == focus), 0)
     pages = max(-(-len(view.steps) // _PAGE_STEPS), 1)

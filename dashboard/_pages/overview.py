@@ -1,5 +1,7 @@
 """Findings first, then every tool, worst first."""
 
+from operator import attrgetter
+
 import streamlit as st
 
 from tooltrace._analysis.health import ToolHealth
@@ -11,14 +13,16 @@ from .._visit import Visit
 
 _FINDINGS_SHOWN = 4
 _TOOLS_SHOWN = 25
-# Each column's worse end comes first.
-_DIRECTIONS = {
-    "calls": -1,
-    "success_rate": 1,
-    "p95_seconds": -1,
-    "retry_rate": -1,
-    "cache_hit_rate": 1,
-    "mean_output_chars": -1,
+# The order that puts each column's worse end first.
+_ORDERS = {
+    "calls": "descending",
+    "success_rate": "ascending",
+    "p95_seconds": "descending",
+    "retry_rate": "descending",
+    "cache_hit_rate": "ascending",
+    "mean_output_chars": "descending",
+    "output_tokens": "descending",
+    "last_call_at": "ascending",
 }
 
 
@@ -29,20 +33,24 @@ def show(visit: Visit) -> None:
         visit.explain_emptiness()
         return
     query = st.query_params
+    sort = query["sort"] if query.get("sort") in _ORDERS else ""
+    order = query["order"] if query.get("order") in _ORDERS.values() else _ORDERS.get(sort)
     draw("overview.summary", view=view)
     limit = None if query.get("findings") == "all" else _FINDINGS_SHOWN
-    draw("overview.findings", found=view.findings, limit=limit)
+    draw("parts.findings", found=view.findings, limit=limit)
     with st.container(key="table-title", horizontal=True, vertical_alignment="center"):
-        draw("overview.table_title", sort=query.get("sort"))
+        draw("overview.table_title", sort=sort)
         is_long = len(view.rows) > _TOOLS_SHOWN or "find" in query
         wanted = _controls.text("Find a tool", "find", width=240).casefold() if is_long else ""
     rows = [row for row in view.rows if wanted in row.tool.casefold()]
     draw(
         "overview.table",
         view=view,
-        rows=_sorted(rows, query.get("sort", "")),
+        rows=_sorted(rows, sort, order == "descending") if sort else rows,
         limit=None if query.get("tools") == "all" else _TOOLS_SHOWN,
-        sort=query.get("sort"),
+        sort=sort,
+        order=order,
+        scope=visit.scope,
         approximate=visit.approximate,
     )
     first, second, third = st.columns(3)
@@ -55,12 +63,7 @@ def show(visit: Visit) -> None:
         _charts.lines(title, view.buckets, {"all tools": view.p95_seconds}, "seconds")
 
 
-def _sorted(rows: list[ToolHealth], column: str) -> list[ToolHealth]:
-    if column not in _DIRECTIONS:
-        return rows
-
-    def rank(row: ToolHealth) -> tuple[bool, float]:
-        value = getattr(row, column)
-        return value is None, (value or 0) * _DIRECTIONS[column]
-
-    return sorted(rows, key=rank)
+def _sorted(rows: list[ToolHealth], column: str, is_descending: bool) -> list[ToolHealth]:
+    figure = attrgetter(column)
+    known = sorted((r for r in rows if figure(r) is not None), key=figure, reverse=is_descending)
+    return known + [row for row in rows if figure(row) is None]

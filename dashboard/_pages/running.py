@@ -1,5 +1,7 @@
 """Calls in flight, in any process that writes to the store."""
 
+from tooltrace._analysis.calls import running_calls
+
 from .._html import draw
 from .._visit import Visit
 
@@ -8,7 +10,5 @@ _CALLS_SHOWN = 200
 
 def show(visit: Visit) -> None:
     with visit.session() as session:
-        running = session.running()
-    service = visit.scope.service
-    mine = [call for call in running if service in (None, call.started.service)]
-    draw("running.page", running=mine, limit=_CALLS_SHOWN, is_fleet=visit.approximate)
+        running = running_calls(session, visit.scope.replace(until=None))
+    draw("running.page", running=running, limit=_CALLS_SHOWN, is_fleet=visit.approximate)

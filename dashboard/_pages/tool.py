@@ -6,32 +6,38 @@ import streamlit as st
 
 from tooltrace._analysis import wording
 from tooltrace._analysis.arguments import SAMPLE_CALLS
-from tooltrace._analysis.views.names import tool_names
+from tooltrace._analysis.calls import running_calls
+from tooltrace._analysis.views.names import tool_keys
 from tooltrace._analysis.views.tool import ToolDetail, tool_detail
 from tooltrace._model.record import UNKNOWN_TOOL
 
-from .. import _charts, _controls
+from .. import _charts, _controls, _filters
 from .._html import draw
 from .._visit import Visit
 
 _CHARTS_ACROSS = 3
 _GROUPS_SHOWN = 6
+_VALUES_SHOWN = 25
 
 
 def show(visit: Visit) -> None:
     scope = visit.scope
     with visit.session() as session:
-        view = tool_detail(session, scope)
-        names = tool_names(session, scope.replace(service=st.query_params.get("service") or None))
+        view = tool_detail(session, scope, st.query_params.get("by", "").strip() or None)
+        keys = tool_keys(session, scope.replace(service=st.query_params.get("service") or None))
+        shown = scope.replace(service=view.health.service, tool=view.health.tool) if view else scope
+        running = running_calls(session, shown)
     with st.container(horizontal=True, vertical_alignment="center"):
-        draw("tool.title", view=view, name=scope.tool)
-        shown = view.health.tool if view else names[0]
-        _controls.choice("Tool", "tool", names, default=shown, clears=["in"], width=280)
+        draw("tool.title", view=view, scope=scope)
+        _filters.one_tool_menu(keys, shown.service, shown.tool)
     if view is None:
         visit.explain_emptiness()
         return
-    draw("tool.figures", view=view, approximate=visit.approximate)
-    draw("tool.findings", view=view)
+    draw("tool.figures", view=view, scope=scope, approximate=visit.approximate)
+    if view.findings:
+        draw("parts.findings", found=view.findings, in_full=True)
+    draw("tool.running", running=running)
+    _compare(view, visit.approximate)
     limit = None if st.query_params.get("errors") == "all" else _GROUPS_SHOWN
     draw("tool.errors", view=view, limit=limit)
     draw("tool.arguments", view=view, sample_calls=SAMPLE_CALLS)
@@ -41,6 +47,15 @@ def show(visit: Visit) -> None:
         for column, chart in zip(st.columns(_CHARTS_ACROSS), charts[start:], strict=False):
             with column:
                 chart(changes=view.changes)
+
+
+def _compare(view: ToolDetail, approximate: bool) -> None:
+    keys, by, rows = view.comparison
+    with st.container(key="compare-title", horizontal=True, vertical_alignment="center"):
+        draw("tool.compare_title")
+        options = {key: {"by": key} for key in keys}
+        _controls.menu("Compare by", options, by, typed=lambda key: {"by": key}, width=240)
+    draw("tool.comparison", by=by, rows=rows, limit=_VALUES_SHOWN, approximate=approximate)
 
 
 def _charts_for(view: ToolDetail, roughly: str) -> list[partial[None]]:
@@ -59,7 +74,7 @@ def _charts_for(view: ToolDetail, roughly: str) -> list[partial[None]]:
     output = {"mean": series.mean_output_chars, "P95": series.p95_output_chars}
     charts += [
         partial(success, objective=row.objective),
-        lines(f"Latency{roughly}", latency, "seconds"),
+        lines(f"Latency{', at most' * row.duration_inferred}{roughly}", latency, "seconds"),
         lines(f"Output characters{roughly}", output, "count"),
     ]
     if row.retry_rate:

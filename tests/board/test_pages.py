@@ -8,13 +8,13 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 import tooltrace
-from support.board import board_of, go, health_table, new_tab, wait_until_drawn
+from support.board import board_of, follow, health_table, new_tab, query_of, visit, wait_until_drawn
 from support.processes import free_port, run_python, running, wait_for
 from support.stores import fill_store, make_record
 from tooltrace._analysis import wording
@@ -113,15 +113,6 @@ def page(tab):
     assert fetched == {urlsplit(tab.url).netloc}
 
 
-def visit(page, path="", /, **query):
-    go(page, f"/{path}?{urlencode({'live': 'off'} | query)}")
-
-
-def follow(page, selector):
-    page.locator(selector).first.click()
-    wait_until_drawn(page)
-
-
 def tooltip_of_a_change(page):
     """Empty if the chart moved from under the pointer, as it does while it settles."""
     page.mouse.move(0, 0)
@@ -137,15 +128,12 @@ def services_offered(page):
     return page.get_by_role("option").all_text_contents()
 
 
-def query_of(page):
-    return dict(parse_qsl(urlsplit(page.url).query))
-
-
 def test_the_table_agrees_with_the_calls_made(page, folder):
     visit(page, service="shop")
     rows = health_table(page)
     p95 = {row.tool: row.p95_seconds for row in tooltrace.read(folder).health(service="shop")}
     assert [row.pop("p95") for row in rows] == [wording.duration(p95[r["tool"]]) for r in rows]
+    assert all(int(row.pop("tokens")) >= int(row["calls"]) for row in rows)
     assert [list(row.values()) for row in rows] == [
         # tool, calls, success, retried, cache hits, output
         ["退款", "60", "66.7%", "0%", "-", "7"],
@@ -249,7 +237,7 @@ def test_recorded_markup_stays_text(page, path, query):
     assert MARKUP in page.get_by_test_id("stMain").inner_text()
     if path == "tool":
         assert MARKUP in wait_for(lambda: tooltip_of_a_change(page))
-        assert wait_for(lambda: services_offered(page))[1] == MARKUP
+        assert wait_for(lambda: services_offered(page))[1].endswith(MARKUP[-20:])
     assert not page.locator("img:not(nav img), hr").count()
     page.keyboard.press("Escape")
 
@@ -260,7 +248,7 @@ def test_recorded_markup_stays_text(page, path, query):
         ("", {"since": MARKUP}, "since must be an age"),
         ("calls", {"outcome": "fine"}, "outcome must be one of"),
         ("calls", {"page": "-1"}, "page must be a number"),
-        ("tool", {"tool": "gone"}, "No finished calls of this service or tool"),
+        ("tool", {"tool": "gone"}, "No calls of this service, tool or filter"),
         ("call", {"id": "gone"}, "No call has this id"),
         ("conversation", {"id": "gone"}, "No calls have this id"),
     ],

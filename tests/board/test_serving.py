@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -16,12 +17,18 @@ from support.board import board_of, health_table, new_tab, wait_until_drawn
 from support.identity import identity_provider
 from support.processes import free_port, run_cli, run_python
 from support.stores import fill_store, make_record
+from support.tls import tls_proxy
 from tooltrace._errors import InputError
 from tooltrace.dashboard._access import SESSION_SECONDS, Access
 
 PASSWORD = "正确 horse&battery"
 SAYS_DISCONNECTED = """() =>
     getComputedStyle(document.querySelector(".stApp"), "::after").content.includes("Disconnected")
+"""
+A_DAY_LATER = """
+import os, time
+later, real = os.path.join(os.path.dirname(__file__), "later"), time.time
+time.time = lambda: real() + 86_400 * os.path.exists(later)
 """
 
 
@@ -89,6 +96,14 @@ def test_other_machines_need_a_password_or_the_waiver(monkeypatch):
     assert Access.choose("0.0.0.0", is_local=False, waived=True).is_password(PASSWORD)
 
 
+def test_a_blank_password_is_warned_of(monkeypatch, capsys):
+    Access.choose("127.0.0.1", is_local=True, waived=False)
+    assert not capsys.readouterr().err
+    monkeypatch.setenv("TOOLTRACE_BOARD_PASSWORD", " ")
+    Access.choose("127.0.0.1", is_local=True, waived=False)
+    assert "TOOLTRACE_BOARD_PASSWORD is blank" in capsys.readouterr().err
+
+
 def test_a_session_expires_and_fits_only_its_own_board(monkeypatch):
     access, other = (Access("host", False, PASSWORD, False) for _ in range(2))
     cookie = access.new_session()
@@ -132,7 +147,58 @@ def test_the_password_leads_to_the_shared_link_and_an_empty_board_says_how_to_st
     page.keyboard.press("Enter")
     expect(page.locator(".empty")).to_contain_text("import tooltrace.auto")
     assert page.url == f"{locked}/calls?since=7d"
+    for way in ("@tooltrace.traced", "tooltrace proxy", "tooltrace import", "demo --port"):
+        expect(page.locator(".empty")).to_contain_text(way)
+    assert f"--port {urlsplit(locked).port}" not in page.content()
     page.close()
+
+
+def log_in(page, address):
+    page.goto(address)
+    page.get_by_label("Password").fill(PASSWORD)
+    page.keyboard.press("Enter")
+    wait_until_drawn(page)
+
+
+def test_logging_out_ends_every_tab_of_that_browser_and_no_other(locked, browser):
+    context, elsewhere = browser.new_context(), new_tab(browser)
+    first, second = context.new_page(), context.new_page()
+    log_in(elsewhere, f"{locked}/calls")
+    log_in(first, f"{locked}/calls")
+    second.goto(f"{locked}/running")
+    wait_until_drawn(second)
+    [cookie] = [each for each in context.cookies() if each["name"].startswith("tooltrace")]
+    first.get_by_role("button", name="Log out").click()
+    for page in (first, second):
+        expect(page.get_by_label("Password")).to_be_visible()
+    assert second.url == f"{locked}/running"
+    kept = {cookie["name"]: cookie["value"]}
+    assert httpx.get(locked, cookies=kept, trust_env=False).status_code == 401
+    assert elsewhere.request.get(f"{locked}/export?format=csv").ok
+    context.close()
+    elsewhere.close()
+
+
+def test_behind_a_tls_proxy_a_tab_works_until_its_login_expires(browser, store, tmp_path):
+    fill_store(store, [make_record(tool="private")])
+    clock = tmp_path / "clock"
+    clock.mkdir()
+    (clock / "sitecustomize.py").write_text(A_DAY_LATER)
+    env = {"TOOLTRACE_BOARD_PASSWORD": PASSWORD, "PYTHONPATH": str(clock)}
+    with board_of(store, env=env) as (url, _), tls_proxy(url, tmp_path) as public:
+        page = new_tab(browser, ignore_https_errors=True)
+        log_in(page, f"{public}/calls?since=7d")
+        assert page.url == f"{public}/calls?since=7d"
+        cookies = [each for each in page.context.cookies() if each["name"].startswith("tooltrace")]
+        assert [each["secure"] for each in cookies] == [True]
+        with page.expect_download() as download:
+            page.get_by_text("Export JSON").click()
+        assert '"private"' in download.value.path().read_text()
+        (clock / "later").touch()
+        page.get_by_role("button", name="Refresh").click()
+        expect(page.get_by_label("Password")).to_be_visible()
+        assert "private" not in page.content()
+        page.close()
 
 
 def test_streamlits_login_guards_pages_and_downloads(browser, store, tmp_path):
@@ -166,6 +232,11 @@ def test_streamlits_login_guards_pages_and_downloads(browser, store, tmp_path):
             export = f"{url}/{page.get_by_text('Export CSV').get_attribute('href')}"
             assert "private" in page.request.get(export).text()
             assert httpx.get(export, trust_env=False).status_code == 401
+            page.get_by_role("button", name="Log out").click()
+            expect(page.get_by_text("Log in to see this board")).to_be_visible()
+            assert page.request.get(export).status == 401
+            page.get_by_role("button", name="Log in").click()
+            wait_until_drawn(page)
             assert not page.evaluate(SAYS_DISCONNECTED)
     page.wait_for_function(SAYS_DISCONNECTED)
     page.close()

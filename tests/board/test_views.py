@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from store.fleet_server import export, fleet_in
 
-from support.board import board_of, health_table, new_tab, wait_until_drawn
+from support.board import board_of, go, health_table, new_tab, wait_until_drawn
 from support.stores import fill_store, make_record
 from tooltrace._analysis.arguments import failing_contrasts, slow_contrasts
 from tooltrace._analysis.calls import CallFilter
@@ -21,7 +21,7 @@ from tooltrace._analysis.views import call_list
 from tooltrace._analysis.views.buckets import MAX_BUCKETS, Buckets
 from tooltrace._analysis.views.conversation import recent_conversations, timeline
 from tooltrace._analysis.views.export import as_csv
-from tooltrace._analysis.views.names import service_names, tool_names
+from tooltrace._analysis.views.names import segment_values, service_names, tool_keys
 from tooltrace._analysis.views.overview import overview
 from tooltrace._analysis.views.tool import tool_detail
 from tooltrace._store import open_store
@@ -194,6 +194,8 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
             "invalid_fields": ("where",) * fails,
             "duration_seconds": 2.0 if arguments["limit"] > 800 else 0.25,
             "cache_hit": chance.choice([True, False, None]),
+            "release": f"1.{arguments['limit'] % 2}",
+            "attributes": {"seats": arguments["limit"] % 3},
             "conversation_id": f"c{arguments['limit'] % 3}",
         }
 
@@ -210,7 +212,8 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
                     [record.id for record in listed.records],
                     [step.call.id for step in timeline(session, "c1").steps],
                     recent_conversations(session, EVERYTHING),
-                    service_names(session, EVERYTHING) + tool_names(session, EVERYTHING),
+                    service_names(session, EVERYTHING) + tool_keys(session, EVERYTHING),
+                    [segment_values(session, EVERYTHING), detail.releases, detail.comparison],
                 ]
             )
 
@@ -226,5 +229,15 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
             wait_until_drawn(page)
             assert health_table(page)[0]["calls"] == "240"
             assert "P95, approximate" in page.locator("#tools").inner_text()
-            assert "s3cret" not in page.content()
+            for address, shown in {
+                "/tool?by=seats": "#compare tbody tr:nth-child(3)",
+                "/calls?search=中国&where.release=1.1": "#calls",
+                "/conversation": "#conversations",
+                "/conversation?id=c1": "#steps",
+                f"/call?id={records[0].id}": ".record",
+                "/running": "text=ClickHouse knows only finished calls",
+            }.items():
+                go(page, address)
+                page.locator(shown).wait_for()
+                assert "s3cret" not in page.content()
             page.close()

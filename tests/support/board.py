@@ -4,12 +4,14 @@ import subprocess
 import sys
 import urllib.request
 from contextlib import contextmanager
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
 from support.processes import free_port, require_program, running, wait_for
 
 PATIENCE_MILLISECONDS = 60_000
+PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 
 
 @contextmanager
@@ -83,3 +85,24 @@ def health_table(page):
             [...row.querySelectorAll("[data-figure]")].map((e) => [e.dataset.figure, e.innerText])
         ))"""
     )
+
+
+def visit(page, path="", /, **query):
+    go(page, f"/{path}?{urlencode({'live': 'off'} | query)}")
+
+
+def follow(page, selector):
+    page.locator(selector).first.click()
+    wait_until_drawn(page)
+
+
+def query_of(page):
+    return dict(parse_qsl(urlsplit(page.url).query))
+
+
+def choose(page, menu, option):
+    before = page.url
+    page.get_by_role("combobox", name=menu).click()
+    page.get_by_role("option", name=option, exact=True).click()
+    page.wait_for_url(lambda url: url != before)
+    wait_until_drawn(page)

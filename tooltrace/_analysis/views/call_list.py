@@ -1,14 +1,15 @@
 """Calls a page at a time, newest first."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.calls import CallFilter, calls, condition, extent
+from tooltrace._analysis.calls import CallFilter, calls, condition, extent, running_calls
 from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
 from tooltrace._model.record import CallRecord
-from tooltrace._store import Session
+from tooltrace._store import RunningCall, Session
 
 PAGE_CALLS = 50
 # A search reads all the text of each call, so it goes back this many calls at a time.
@@ -44,4 +45,23 @@ def call_page(session: Session, scope: Scope, matching: CallFilter, number: int)
         has_more=has_more,
         total=total,
         searched_since=searched_since,
+    )
+
+
+class Elsewhere(NamedTuple):
+    """Calls that match, but are not in the period or not finished."""
+
+    older: CallRecord | None
+    newer: CallRecord | None
+    running: list[RunningCall]
+
+
+def elsewhere(session: Session, scope: Scope, matching: CallFilter) -> Elsewhere:
+    def latest_of(period: Scope) -> CallRecord | None:
+        return next(iter(call_page(session, period, matching, 1).records), None)
+
+    return Elsewhere(
+        latest_of(scope.replace(since=None, until=scope.since)) if scope.since else None,
+        latest_of(scope.replace(since=scope.until, until=None)) if scope.until else None,
+        running_calls(session, scope.replace(until=None), matching),
     )

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from datetime import datetime, timedelta
+from itertools import product
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.calls import CallFilter, calls, extent
+from tooltrace._analysis.calls import CallFilter, calls, extent, running_calls
 from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import CONVERSATION, FAILED, fingerprints, within
+from tooltrace._analysis.sql import CONVERSATION, FAILED, within
 from tooltrace._model.record import FAILURES, CallRecord
 from tooltrace._store import RunningCall, Session
 
@@ -60,21 +62,26 @@ def timeline(session: Session, conversation: str, service: str | None = None) ->
     if found.last_at is not None:
         during = scope.replace(since=found.first_at, until=found.last_at + _TICK)
         records = calls(session, during, matching, limit=MAX_STEPS)
-    steps, marks = _steps(records), tuple(fingerprints(session, conversation))
+    running = running_calls(session, scope, matching)
+    # A running call is a step too, or its finished children would have no parent.
+    every = sorted([*records, *(call.started for call in running)], key=attrgetter("started_at"))
+    steps = _steps(every)
     return Timeline(
         steps=steps,
-        calls=found.calls,
+        calls=found.calls + len(running),
         failures=sum(record.outcome in FAILURES for record in records),
         seconds=max((s.offset_seconds + (s.call.duration_seconds or 0) for s in steps), default=0),
-        services=sorted({record.service for record in records}),
-        running=[
-            call
-            for call in session.running()
-            if (named := call.started.conversation_id or call.started.run_id) is not None
-            and (named == conversation or named.endswith(marks))
-            and service in (None, call.started.service)
-        ],
+        services=sorted({record.service for record in every}),
+        running=running,
     )
+
+
+def find_timeline(session: Session, typed: str, service: str | None) -> Timeline:
+    """Forgive spaces around the id, and look in every service if the given one has no such id."""
+    for where, conversation in dict.fromkeys(product([service, None], [typed, typed.strip()])):
+        if (found := timeline(session, conversation, where)).calls:
+            break
+    return found
 
 
 def recent_conversations(session: Session, scope: Scope) -> list[Summary]:

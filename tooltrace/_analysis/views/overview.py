@@ -13,6 +13,7 @@ from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_TIMED, TOOL_ROW, within
 from tooltrace._analysis.views.buckets import Buckets
 from tooltrace._analysis.views.series import Values, outcome_series, success_series
+from tooltrace._analysis.views.silence import Vanished, vanished
 from tooltrace._model.record import FAILURES, UNKNOWN_TOOL, Outcome
 from tooltrace._store import Session
 
@@ -26,6 +27,7 @@ class TrendPoint(NamedTuple):
 
 class Overview(msgspec.Struct, frozen=True, kw_only=True):
     rows: list[ToolHealth]
+    vanished: list[Vanished]
     findings: list[Finding]
     calls: int
     failures: int
@@ -64,6 +66,7 @@ def overview(session: Session, scope: Scope) -> Overview | None:
     succeeded, trials = sum(row.outcomes[Outcome.OK] for row in rows), sum(map(judged, rows))
     return Overview(
         rows=rows,
+        vanished=vanished(session, scope, rows),
         findings=found,
         calls=sum(row.calls for row in rows),
         failures=trials - succeeded,

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import msgspec
 
 from tooltrace._analysis import arguments
-from tooltrace._analysis.assessment import assess
-from tooltrace._analysis.changes import Change, changes
+from tooltrace._analysis.assessment import assess, with_statuses
+from tooltrace._analysis.changes import Change
 from tooltrace._analysis.error_groups import ErrorGroup, error_groups
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import ToolHealth
-from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.health import ToolHealth, measure
+from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
 from tooltrace._analysis.sql import within
 from tooltrace._analysis.views.buckets import Buckets
+from tooltrace._analysis.views.names import segment_values
+from tooltrace._analysis.views.releases import Release, releases_and_changes
 from tooltrace._analysis.views.series import Latency, ToolSeries, latency, tool_series
 from tooltrace._model.record import UNKNOWN_TOOL, Outcome
 from tooltrace._store import Session
@@ -26,6 +28,13 @@ class InventedName(NamedTuple):
     example_id: str
 
 
+class Comparison(NamedTuple):
+    # Every key that the tool's calls have, and the one that `rows` are split by.
+    keys: list[str]
+    by: str | None
+    rows: list[ToolHealth]
+
+
 class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
     health: ToolHealth
     # Services that have a tool of the same name.
@@ -34,7 +43,9 @@ class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
     latency: Latency
     buckets: Buckets
     series: ToolSeries
+    releases: list[Release]
     changes: list[Change]
+    comparison: Comparison
     error_groups: list[ErrorGroup]
     invalid_fields: list[arguments.InvalidField]
     failing: list[arguments.Contrast]
@@ -43,8 +54,8 @@ class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
     invented_names: list[InventedName]
 
 
-def tool_detail(session: Session, scope: Scope) -> ToolDetail | None:
-    """Return the scope's worst tool, or None if it has no calls."""
+def tool_detail(session: Session, scope: Scope, by: str | None = None) -> ToolDetail | None:
+    """Return the scope's worst tool, or None if it has no calls. `by` is the key to compare by."""
     rows, found = assess(session, scope)
     if not rows:
         return None
@@ -53,14 +64,18 @@ def tool_detail(session: Session, scope: Scope) -> ToolDetail | None:
     buckets = Buckets.covering(row.first_call_at, row.last_call_at)
     slow_from_seconds, slow = arguments.slow_contrasts(session, scope)
     was_rejected = row.outcomes[Outcome.INVALID_ARGS] > 0
+    own = [each for each in found if (each.service, each.tool) == (row.service, row.tool)]
+    releases, changes = releases_and_changes(session, scope)
     return ToolDetail(
         health=row,
         other_services=[other.service for other in rows[1:] if other.tool == row.tool],
-        findings=[each for each in found if (each.service, each.tool) == (row.service, row.tool)],
+        findings=own,
         latency=latency(session, scope),
         buckets=buckets,
         series=tool_series(session, scope, buckets),
-        changes=changes(session, scope),
+        releases=releases,
+        changes=changes,
+        comparison=_comparison(session, scope, own, by),
         error_groups=error_groups(session, scope),
         invalid_fields=arguments.invalid_fields(session, scope) if was_rejected else [],
         failing=arguments.failing_contrasts(session, scope),
@@ -68,6 +83,18 @@ def tool_detail(session: Session, scope: Scope) -> ToolDetail | None:
         slow_from_seconds=slow_from_seconds,
         invented_names=_invented_names(session, scope) if row.tool == UNKNOWN_TOOL else [],
     )
+
+
+def _comparison(session: Session, scope: Scope, found: list[Finding], by: str | None) -> Comparison:
+    """With no key given, take the one that a finding blames, or else the first that varies."""
+    values = segment_values(session, scope)
+    blamed = (each.evidence["field"] for each in found if each.kind == "segment")
+    varied = (key for key in SEGMENT_FIELDS if len(values.get(key, ())) > 1)
+    by = by or next(blamed, None) or next(varied, None)
+    if by is None:
+        return Comparison(list(values), None, [])
+    rows = measure(session, scope, by=by, compare=False)
+    return Comparison(list(values), by, with_statuses(session, scope, rows, found, by))
 
 
 def _invented_names(session: Session, scope: Scope) -> list[InventedName]:

@@ -1,0 +1,48 @@
+"""Which release a tool is running, however long ago that began."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from tooltrace._analysis.changes import Change, changes
+from tooltrace._analysis.latest import latest
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import within
+from tooltrace._store import Session
+
+# A release is running if it made one of this many latest calls, since the last change.
+_RECENT_CALLS = 100
+_HAS_RELEASE = "release IS NOT NULL"
+
+
+class Release(NamedTuple):
+    name: str
+    first_seen: datetime
+    # When it last arrived, if that was in the period.
+    arrival: Change | None
+
+
+def releases_and_changes(session: Session, scope: Scope) -> tuple[list[Release], list[Change]]:
+    """Return one tool's running releases, the newest first, and its changes in the period."""
+    where, params = within(session, scope.replace(since=None))
+    sql = f"""
+        SELECT release, min(started_at) FROM calls WHERE {where} AND {_HAS_RELEASE}
+        GROUP BY release"""
+    first_seen: dict[str, datetime] = dict(session.query(sql, params))
+    # The release that came back may have had its first run before the period.
+    found = [
+        msgspec.structs.replace(each, is_rollback=first_seen[each.after] < first_seen[each.before])
+        if each.kind == "release"
+        else each
+        for each in changes(session, scope)
+    ]
+    arrivals = {change.after: change for change in found if change.kind == "release"}
+    lately = scope.replace(since=max((c.at for c in arrivals.values()), default=scope.since))
+    where, params = within(session, latest(session, lately, _RECENT_CALLS, _HAS_RELEASE))
+    sql = f"SELECT DISTINCT release FROM calls WHERE {where} AND {_HAS_RELEASE}"
+    running = [
+        Release(name, first_seen[name], arrivals.get(name))
+        for (name,) in session.query(sql, params)
+    ]
+    return sorted(running, key=lambda release: release.first_seen, reverse=True), found

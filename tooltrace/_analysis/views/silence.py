@@ -1,0 +1,41 @@
+"""Tools that are no longer called. Their figures describe the past, however good they are."""
+
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from tooltrace._analysis.health import ToolHealth
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import within
+from tooltrace._store import Session
+
+_SHORTEST_SILENCE = timedelta(minutes=30)
+_MISSED_CALLS = 20
+
+
+class Vanished(NamedTuple):
+    service: str
+    tool: str
+    calls: int
+    last_call_at: datetime
+
+
+def silent_seconds(row: ToolHealth, until: datetime | None) -> float | None:
+    """Return how long before the period's end the calls stopped, if that is unlike their pace."""
+    now = datetime.now(UTC)
+    silence = min(until or now, now) - row.last_call_at
+    usual_gap = (row.last_call_at - row.first_call_at) / max(row.calls - 1, 1)
+    is_silent = row.calls > 1 and silence >= max(_SHORTEST_SILENCE, usual_gap * _MISSED_CALLS)
+    return silence.total_seconds() if is_silent else None
+
+
+def vanished(session: Session, scope: Scope, rows: list[ToolHealth]) -> list[Vanished]:
+    """Return the tools that have calls only in the period before, the busiest first."""
+    if (earlier := scope.previous()) is None:
+        return []
+    where, params = within(session, earlier)
+    sql = f"""
+        SELECT service, tool, count(*) AS total, max(started_at) FROM calls
+        WHERE {where} AND outcome <> 'unknown_tool'
+        GROUP BY service, tool ORDER BY total DESC, tool"""
+    present = {(row.service, row.tool) for row in rows}
+    return [Vanished(*row) for row in session.query(sql, params) if row[:2] not in present]
