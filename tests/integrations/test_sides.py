@@ -23,8 +23,8 @@ from support.processes import free_port
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
-from tooltrace._intake.linking import store_calls
 from tooltrace._intake.screen import Screen
+from tooltrace._store.local.linking import store_calls
 
 
 @pytest.fixture(autouse=True)

@@ -11,11 +11,11 @@ import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._intake.folders import list_files
-from tooltrace._intake.linking import store_calls
-from tooltrace._intake.received import Received
 from tooltrace._intake.screen import Screen
 from tooltrace._intake.staging import Contents, Staged, stage
 from tooltrace._model.record import CallRecord
+from tooltrace._rules.received import Received
+from tooltrace._store.local.linking import store_calls
 from tooltrace._store.local.store import LocalStore
 
 # Spans are compared with each other in groups of this many.

@@ -10,8 +10,8 @@ from tooltrace._intake.formats import FORMATS, format_of
 from tooltrace._intake.formats.transcripts import TRANSCRIPTS
 from tooltrace._intake.formats.transcripts.message_lists import are_messages
 from tooltrace._intake.formats.transcripts.transcript import Source, Transcript
-from tooltrace._intake.received import Received
 from tooltrace._intake.screen import Screen
+from tooltrace._rules.received import Received
 
 _NAMES = [kind.NAME for kind in FORMATS] + [kind.NAME for kind in TRANSCRIPTS]
 _READABLE = f"It reads {', '.join(_NAMES[:-1])} or {_NAMES[-1]}"

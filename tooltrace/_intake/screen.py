@@ -9,11 +9,11 @@ import msgspec
 from tooltrace import _config
 from tooltrace._errors import InputError
 from tooltrace._intake.density import check_field
-from tooltrace._intake.received import Received
 from tooltrace._model import journal_format
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.builder import RecordBuilder
 from tooltrace._rules.content import Hasher, Redactor
+from tooltrace._rules.received import Received
 from tooltrace._store.local import lines
 
 

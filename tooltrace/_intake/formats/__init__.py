@@ -6,8 +6,8 @@ In these, each JSON object stands alone. `transcripts` has those in which it doe
 from typing import Any, Protocol
 
 from tooltrace._intake.formats import calls, jaeger, langfuse, otlp
-from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
+from tooltrace._rules.received import Converted
 
 
 class Format(Protocol):

@@ -3,8 +3,8 @@
 from typing import Any
 
 from tooltrace._errors import InputError
-from tooltrace._intake.received import Converted, Received
 from tooltrace._intake.screen import Screen
+from tooltrace._rules.received import Converted, Received
 
 NAME = "the output of `tooltrace calls --json`"
 _KEYS = frozenset({"tool", "started_at", "outcome"})

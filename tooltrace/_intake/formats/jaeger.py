@@ -5,9 +5,9 @@ from typing import Any
 
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import Event, Span, hex_id
-from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
 from tooltrace._rules.messages.parts import Fields, each, fields, text
+from tooltrace._rules.received import Converted
 
 NAME = "a download from Jaeger"
 

@@ -8,9 +8,9 @@ from typing import Any
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import Span, hex_id
 from tooltrace._intake.formats.transcripts.transcript import moment
-from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
 from tooltrace._rules.messages.parts import Fields, each, fields, text
+from tooltrace._rules.received import Converted
 
 NAME = "a download from Langfuse"
 

@@ -11,11 +11,11 @@ import msgspec
 from tooltrace._errors import InputError
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import Span
-from tooltrace._intake.linking import store_calls
-from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
+from tooltrace._rules.received import Converted
 from tooltrace._services.serve import exposition, totals
 from tooltrace._store import RunningCall
+from tooltrace._store.local.linking import store_calls
 from tooltrace._store.local.store import LocalSession, LocalStore
 
 # Exporters and Prometheus give up after 10 s. A request may wait this long twice.

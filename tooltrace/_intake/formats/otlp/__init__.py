@@ -4,8 +4,8 @@ from typing import Any
 
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import spans_in_json
-from tooltrace._intake.received import Converted
 from tooltrace._intake.screen import Screen
+from tooltrace._rules.received import Converted
 
 NAME = "OTLP JSON"
 # A Collector may write every signal to one file.

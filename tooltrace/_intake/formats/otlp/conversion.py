@@ -8,8 +8,8 @@ from tooltrace._intake.density import MAX_SPANS, TooDenseError
 from tooltrace._intake.formats.otlp import dialects, other_spans, own_spans
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.models import Models
-from tooltrace._intake.received import Converted, Received
 from tooltrace._intake.screen import Screen
+from tooltrace._rules.received import Converted, Received
 
 _MAX_ANCESTORS = 32
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")

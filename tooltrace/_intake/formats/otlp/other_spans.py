@@ -5,10 +5,10 @@ from tooltrace._intake.formats.otlp import dialects
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.span_facts import common_fields, seconds_of
 from tooltrace._intake.formats.otlp.verdicts import judge_span
-from tooltrace._intake.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
 from tooltrace._intake.screen import Screen, storable
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.outcomes import NO_RESULT
+from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
 
 
 def read(

@@ -4,7 +4,6 @@ import re
 
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.dialects import Result
-from tooltrace._intake.received import CARRIERS, VAGUE_TYPES
 from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._rules.outcomes import (
     NO_RESULT,
@@ -17,6 +16,7 @@ from tooltrace._rules.outcomes import (
 )
 from tooltrace._rules.outcomes.mcp import judge_protocol_error
 from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR
+from tooltrace._rules.received import CARRIERS, VAGUE_TYPES
 
 _STATUS_RULE = "span_status"
 _CLASS = re.compile(r"(?:([A-Za-z_]\w{0,99})\.(?:\w{1,99}\.){0,9})?([A-Z]\w{0,99})", re.ASCII)

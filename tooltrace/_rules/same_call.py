@@ -5,9 +5,9 @@ from collections import defaultdict
 
 import msgspec
 
-from tooltrace._intake.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, VAGUE_TYPES, Received
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
 from tooltrace._rules.outcomes.corrections import CONFIG_RULE
+from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, VAGUE_TYPES, Received
 
 # How many calls of one tool in one trace are compared, on each side of a span's start.
 _NEIGHBOURS = 50

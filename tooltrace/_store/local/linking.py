@@ -9,11 +9,11 @@ from datetime import timedelta
 
 import msgspec
 
-from tooltrace._intake.echoes import BySpan, KnownCall, enclosing, without_echoes
-from tooltrace._intake.received import KIND_ATTRIBUTE, Received
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
 from tooltrace._rules.history import History
-from tooltrace._store import Session
+from tooltrace._rules.received import KIND_ATTRIBUTE, Received
+from tooltrace._rules.same_call import BySpan, KnownCall, enclosing, without_echoes
+from tooltrace._store.interface import Session
 
 _LOOK_AROUND = timedelta(hours=1)
 _MAX_STORED = 20_000
