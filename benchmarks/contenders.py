@@ -116,38 +116,21 @@ def baseline():
     return decorate, lambda: [Handler()]
 
 
-def outputs_alone():
-    """The least that our outputs can cost: two writes and a span, with nothing worked out."""
-    tracer = exporting_provider().get_tracer("outputs")
-    journal = os.open(f"{os.environ['TOOLTRACE_STORE']}/alone", os.O_WRONLY | os.O_CREAT)
-    first = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "search"}
-    later = dict.fromkeys(["id", "outcome", "arguments", "arguments_hash", "output_hash"], "x" * 16)
-    later["output_chars"] = 41
-
-    def decorate(function):
-        def wrapper(**arguments):
-            span = tracer.start_span("execute_tool search", attributes=first)
-            os.write(journal, b"x" * 280)
-            token = context.attach(trace.set_span_in_context(span))
-            result = function(**arguments)
-            context.detach(token)
-            os.write(journal, b"x" * 420)
-            span.set_attributes(later)
-            span.end()
-            return result
-
-        return wrapper
-
-    return decorate, list
-
-
 def tooltrace_default():
     import tooltrace
 
     return tooltrace.traced, lambda: tooltrace.instrument() or []
 
 
-def tooltrace_spans():
+def tooltrace_exporter():
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+    OTLPSpanExporter.export = EncodingExporter.export
+    os.environ["TOOLTRACE_OTLP_ENDPOINT"] = "http://127.0.0.1:9"
+    return tooltrace_default()
+
+
+def tooltrace_provider():
     exporting_provider()
     return tooltrace_default()
 
@@ -246,6 +229,8 @@ def main(name):
         run(count)
         thread = time.thread_time() - thread_began
         getattr(trace.get_tracer_provider(), "force_flush", bool)()
+        if name == "tooltrace_exporter":
+            sys.modules["tooltrace"].flush()
         process = time.process_time() - process_began
         spans = 0 if name in {"bare", "tooltrace_default"} else count
         assert EncodingExporter.exported - exported == spans, f"{name} did not export its spans"

@@ -1,11 +1,10 @@
-"""A private tracer provider that exports over OTLP, to the collector that the user named.
+"""The queue of spans that we export ourselves, over OTLP, to the collector that the user named.
 
 The SDK's batch processor cannot be used: its flush ignores the timeout and reports success after a
 failed export, it does not count what it drops, and a dead collector holds up exit for 30 s.
 """
 
 import os
-import random
 import sys
 import threading
 import weakref
@@ -13,18 +12,15 @@ from collections import deque
 from collections.abc import Callable
 
 from opentelemetry import context
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from tooltrace._guard import reraise_interrupt, warn_once
+from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace._sinks.exporters import Collector
 from tooltrace._sinks.forking import in_forked_child
-from tooltrace._sinks.spans import copied_ids
 
 EXIT_SECONDS = 1.5
+BuildSpan = Callable[[], ReadableSpan]
 
 
 class ExportQueue(SpanProcessor):
@@ -47,17 +43,20 @@ class ExportQueue(SpanProcessor):
 
     def _start_afresh(self) -> None:
         # An event in the queue is a flush, waiting for all the spans ahead of it.
-        self._queue: deque[ReadableSpan | threading.Event] = deque()
+        self._queue: deque[BuildSpan | threading.Event] = deque()
         self._wake = threading.Event()
         self._worker_claim = threading.Lock()
         self._closed = False
 
     def on_end(self, span: ReadableSpan) -> None:
+        self.put(lambda: span)
+
+    def put(self, build: BuildSpan) -> None:
         waiting = len(self._queue)
         if waiting >= self._capacity or self._closed:
             self._drop(1, "spans arrive faster than the collector takes them")
             return
-        self._queue.append(span)
+        self._queue.append(build)
         if waiting == self._batch_size:
             self._wake.set()
         self._ensure_worker()
@@ -98,7 +97,7 @@ class ExportQueue(SpanProcessor):
         while not self._closed:
             self._wake.wait(self._delay_seconds)
             self._wake.clear()
-            batch: list[ReadableSpan] = []
+            batch: list[BuildSpan] = []
             while self._queue:
                 item = self._queue.popleft()
                 if isinstance(item, threading.Event):
@@ -114,11 +113,12 @@ class ExportQueue(SpanProcessor):
                 if not (self._queue and self._worker_claim.acquire(blocking=False)):
                     return
 
-    def _export(self, batch: list[ReadableSpan]) -> None:
+    def _export(self, batch: list[BuildSpan]) -> None:
         if not batch or self._exporter is None:
             return
+        spans = [span for build in batch if (span := guarded(build)()) is not None]
         try:
-            delivered = self._exporter.export(batch) is SpanExportResult.SUCCESS
+            delivered = self._exporter.export(spans) is SpanExportResult.SUCCESS
         except Exception as fault:
             reraise_interrupt(fault)
             delivered = False
@@ -135,29 +135,6 @@ class ExportQueue(SpanProcessor):
         warn_once("spans", f"spans are being dropped: {cause}")
 
 
-class _PrivateIds(RandomIdGenerator):
-    """The SDK's own ids come from `random`, and would disturb a host that has seeded it."""
-
-    def generate_span_id(self) -> int:
-        return copied_ids.get().span_id or _random.getrandbits(64) or 1
-
-    def generate_trace_id(self) -> int:
-        return copied_ids.get().trace_id or _random.getrandbits(128) or 1
-
-
-def private_provider(identity: dict[str, str], queue: ExportQueue) -> TracerProvider:
-    # An endpoint given to tooltrace gets every call, whatever a caller chose for its own trace.
-    wants_all = queue.collector.endpoint and not os.environ.get("OTEL_TRACES_SAMPLER")
-    provider = TracerProvider(
-        sampler=ALWAYS_ON if wants_all else None,
-        resource=Resource.create(identity),
-        shutdown_on_exit=False,
-        id_generator=_PrivateIds(),
-    )
-    provider.add_span_processor(queue)
-    return provider
-
-
 def _positive_setting(variable: str, default: int) -> int:
     text = os.environ.get(variable, "").strip()
     if text.isdecimal() and int(text) > 0:
@@ -167,12 +144,10 @@ def _positive_setting(variable: str, default: int) -> int:
     return default
 
 
-_random = random.Random()
 _queues: weakref.WeakSet[ExportQueue] = weakref.WeakSet()
 
 
 def _leave_spans_to_parent() -> None:
-    _random.seed()
     for queue in list(_queues):
         queue._start_afresh()
         queue._exporter = None  # Its connection is the parent's.

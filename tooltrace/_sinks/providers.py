@@ -19,6 +19,7 @@ from tooltrace._sinks.forking import building
 from tooltrace._sinks.sink import LiveCall, Sink
 
 if TYPE_CHECKING:
+    from tooltrace._sinks.deferred_spans import DeferredSpans
     from tooltrace._sinks.otlp import ExportQueue
     from tooltrace._sinks.spans import Spans
 
@@ -46,7 +47,7 @@ class Providers(Sink):
         self._from_resource: dict[str, str] = {}
         self._host_provider: Any = None
         self._spans: Spans | None = None
-        self._copies: Spans | None = None
+        self._copies: DeferredSpans | None = None
         self._queue: ExportQueue | None = None
         self._count_dropped = count_dropped
         if os.environ.get("OTEL_PYTHON_TRACER_PROVIDER"):
@@ -113,10 +114,10 @@ class Providers(Sink):
         is_off = isinstance(provider, NoOpTracerProvider)
         return not (is_off or Collector(self._settings.otlp_endpoint).is_fed_by(provider))
 
-    def _open_private(self, *, is_beside_host: bool) -> Spans | None:
+    def _open_private(self, *, is_beside_host: bool) -> DeferredSpans | None:
+        from tooltrace._sinks.deferred_spans import DeferredSpans
         from tooltrace._sinks.exporters import Collector
-        from tooltrace._sinks.otlp import ExportQueue, private_provider
-        from tooltrace._sinks.spans import Spans
+        from tooltrace._sinks.otlp import ExportQueue
 
         identity = {"service.name": self._settings.service} | {
             FIELDS[name].resource_keys[0]: value
@@ -127,7 +128,7 @@ class Providers(Sink):
             collector = Collector(self._settings.otlp_endpoint, is_beside_host)
             self._queue = ExportQueue(collector, self._count_dropped)
             _queues.add(self._queue)
-            return Spans(private_provider(identity, self._queue))
+            return DeferredSpans(identity, self._queue)
         except Exception as error:
             reraise_interrupt(error)
             warn_once("exporter", f"an OTEL_* setting is unusable: {type(error).__name__}")

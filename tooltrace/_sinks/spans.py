@@ -1,13 +1,13 @@
 """Writes a call as an OpenTelemetry span, by the GenAI conventions."""
 
 import os
-from contextvars import ContextVar
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 from opentelemetry import context, trace
-from opentelemetry.trace import Span, StatusCode, TracerProvider
+from opentelemetry.trace import Span, Status, StatusCode, TracerProvider
 
 from tooltrace._guard import report_internal, warn_once
 from tooltrace._model import span_format
@@ -20,9 +20,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _KEYS = span_format.KEYS
 _WRITTEN_APART = {"tool", "agent", "service", "output_preview", "attributes"}
-
-# The ids that our own provider gives to the span that it starts next, if they are valid.
-copied_ids = ContextVar("tooltrace_copied_ids", default=trace.INVALID_SPAN_CONTEXT)
+_UNSET = Status()
 
 
 class Spans:
@@ -44,35 +42,10 @@ class Spans:
         )
         self._keys = {field: key for field, key in _KEYS.items() if field not in left_off}
 
-    def start(
-        self,
-        tool: str,
-        agent: str | None,
-        started_at: datetime,
-        within: context.Context | None = None,
-    ) -> Span:
+    def start(self, tool: str, agent: str | None, started_at: datetime) -> Span:
         return self._tracer.start_span(
-            f"{span_format.OPERATION} {tool}",
-            within,
-            attributes=_for_samplers(tool, agent),
-            start_time=_nanoseconds(started_at),
+            name_of(tool), attributes=for_samplers(tool, agent), start_time=nanoseconds(started_at)
         )
-
-    def start_copy(
-        self, span: Span, tool: str, agent: str | None, started_at: datetime, *, borrowed: bool
-    ) -> Span:
-        """Start a span with the ids and parent of `span`, which is another provider's."""
-        ids, parent = span.get_span_context(), self.current().get_span_context()
-        if borrowed:
-            parent = getattr(span, "parent", None) or trace.INVALID_SPAN_CONTEXT
-        elif ids == parent:  # A provider that records nothing hands back the current span.
-            return self.start(tool, agent, started_at)
-        within = trace.set_span_in_context(trace.NonRecordingSpan(parent))
-        token = copied_ids.set(ids)
-        try:
-            return self.start(tool, agent, started_at, within)
-        finally:
-            copied_ids.reset(token)
 
     def may_borrow(self, span: Span) -> bool:
         """Say whether a framework's span goes where ours do."""
@@ -102,23 +75,31 @@ class Spans:
         """Describe the call on its span. A borrowed span is its framework's to end."""
         if span.is_recording():
             if borrowed:
-                span.set_attributes(_for_samplers(record.tool, record.agent))
+                span.set_attributes(for_samplers(record.tool, record.agent))
             span.set_attributes(self._attributes(record))
-            for event in record.events:
-                details = {"error_type": event.error_type}
-                details["message"] = event.message if self._with_messages else None
-                span.add_event(
-                    span_format.EVENT_PREFIX + event.kind,
-                    {span_format.EVENT_KEYS[key]: text for key, text in details.items() if text},
-                    _nanoseconds(event.at),
-                )
+            for event in self._events(record):
+                span.add_event(*event)
             if record.outcome in FAILURES:
-                message = record.error_message if self._with_messages else None
-                span.set_status(StatusCode.ERROR, message)
+                span.set_status(self._status(record))
             if borrowed:
                 _have_last_word(span, record)
         if not borrowed:
-            span.end(_nanoseconds(record.started_at) + round((record.duration_seconds or 0) * 1e9))
+            span.end(times_of(record)[1])
+
+    def _events(self, record: CallRecord) -> Iterator[tuple[str, dict[str, str], int]]:
+        for event in record.events:
+            details = {"error_type": event.error_type}
+            details["message"] = event.message if self._with_messages else None
+            yield (
+                span_format.EVENT_PREFIX + event.kind,
+                {span_format.EVENT_KEYS[key]: text for key, text in details.items() if text},
+                nanoseconds(event.at),
+            )
+
+    def _status(self, record: CallRecord) -> Status:
+        if record.outcome not in FAILURES:
+            return _UNSET
+        return Status(StatusCode.ERROR, record.error_message if self._with_messages else None)
 
     def _attributes(self, record: CallRecord) -> dict[str, Any]:
         # This leaves out the fields that are at their defaults.
@@ -155,12 +136,21 @@ def _have_last_word(span: Any, record: CallRecord) -> None:
     span.end = end_with_the_call
 
 
-def _for_samplers(tool: str, agent: str | None) -> dict[str, str]:
+def name_of(tool: str) -> str:
+    return f"{span_format.OPERATION} {tool}"
+
+
+def times_of(record: CallRecord) -> tuple[int, int]:
+    start = nanoseconds(record.started_at)
+    return start, start + round((record.duration_seconds or 0) * 1e9)
+
+
+def for_samplers(tool: str, agent: str | None) -> dict[str, str]:
     attributes = {span_format.OPERATION_KEY: span_format.OPERATION, _KEYS["tool"]: tool}
     if agent is not None:
         attributes[_KEYS["agent"]] = agent
     return attributes
 
 
-def _nanoseconds(moment: datetime) -> int:
+def nanoseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND * 1000
