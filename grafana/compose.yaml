@@ -1,4 +1,5 @@
-# GRAFANA_PASSWORD=... docker compose up -d, then open http://127.0.0.1:3000 as `admin`.
+# Put GRAFANA_PASSWORD=... in a file named .env beside this one, and run `docker compose up -d`.
+# Then open http://127.0.0.1:3000 as `admin`. Grafana reads that password at its first start only.
 #
 # The containers share the host's network, because a bridged one cannot reach a program that
 # listens on 127.0.0.1. Each listens on 127.0.0.1 only. On Docker Desktop, first turn on
@@ -40,7 +41,7 @@ services:
     restart: unless-stopped
     environment:
       GF_SERVER_HTTP_ADDR: 127.0.0.1
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?choose a password for Grafana's admin}
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?put a password for Grafana's admin in .env}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/overview.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
     volumes:

@@ -27,7 +27,7 @@ def test_each_alert_has_a_severity_a_summary_a_runbook_entry_and_cases(name):
     assert rule["labels"]["severity"] in {"critical", "warning", "info"}
     assert "$labels.service" in rule["annotations"]["summary"]
     assert anchor == name.lower()
-    assert f"\n## {name}\n" in (ROOT / page).read_text()
+    assert f"\n## {name}\n" in (ROOT / "grafana" / page).read_text()
     assert name in (HERE / "alert_cases.yml").read_text()
 
 

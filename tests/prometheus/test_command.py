@@ -65,3 +65,11 @@ def test_a_file_in_a_folders_place_is_refused_in_one_line(tmp_path, given):
     (line,) = run_cli("grafana", given, cwd=tmp_path, expect=2).stderr.splitlines()
     assert "rules" in line
     assert (tmp_path / "rules").read_text() == "mine"
+
+
+def test_containers_can_read_the_files_whatever_the_umask_and_the_terminal(tmp_path):
+    out = tmp_path / "监控"
+    said = run_cli("grafana", out, umask=0o077, env={"PYTHONIOENCODING": "cp1252"}).stdout
+    assert ".env" in said
+    for path in (out, *out.rglob("*")):
+        assert path.stat().st_mode & 0o777 == (0o755 if path.is_dir() else 0o644)

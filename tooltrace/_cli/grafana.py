@@ -1,6 +1,7 @@
 """`tooltrace grafana`: copies the dashboards, rules and server settings out of the package."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from tooltrace._cli._terminal import explain
 from tooltrace._errors import InputError
 from tooltrace._store.clickhouse.script import SCRIPT
 
@@ -23,11 +25,16 @@ def command(folder: Path) -> None:
 
     Run it again after an upgrade. A file that you have changed is kept, and named.
     """
+    # The containers run as other users, and none of these files holds a secret.
+    umask = os.umask(0o022)
     try:
         _write_all(folder)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from None
-    click.echo(f"\nTo start, in {folder}: GRAFANA_PASSWORD=... docker compose up -d")
+    finally:
+        os.umask(umask)
+    start = f"To start, put GRAFANA_PASSWORD=... in {folder / '.env'}. Then, in that folder:"
+    explain(["", start, "docker compose up -d"], aside=False)
 
 
 def _write_all(folder: Path) -> None:
