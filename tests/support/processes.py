@@ -15,19 +15,23 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
+def _skip_unless_in_ci(why):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+
+
 def require_program(name):
     """Return the program's path. A missing one skips the test, or fails it in CI."""
     path = shutil.which(name)
     if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        _skip_unless_in_ci(f"{name} is not installed")
     return path
 
 
 def outside_data(relative):
-    """Return a file of the public data kept beside the checkout, or skip."""
+    """Return a file of the public data kept beside the checkout. Missing, it is as above."""
     path = ROOT.parent / "shared" / relative
     if not path.exists():
-        pytest.skip(f"{relative} is outside data, and is not beside this checkout")
+        _skip_unless_in_ci(f"{relative} is outside data, and is not beside this checkout")
     return path
 
 
