@@ -33,6 +33,7 @@ bench: $(VENV)/.development
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/store.py
 	$(BIN)/python benchmarks/board.py
+	$(BIN)/python benchmarks/intake.py
 	$(BIN)/python benchmarks/sdk.py
 	$(BIN)/python benchmarks/proxy.py
 	$(BIN)/python benchmarks/transcripts.py

@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -118,7 +119,7 @@ def fill_store(folder: Path, count: int, period: timedelta = PERIOD) -> None:
     ids = ("id", "retry_of", "conversation_id", "run_id", "arguments_hash", "output_hash")
     renamed = ", ".join(f"$copy || substr({name}, 5) AS {name}" for name in ids)
     copies = -(-count // template)
-    with database.opened(folder) as connection:
+    with database.locked(folder), closing(database.connect(folder)) as connection:
         connection.execute(
             "CREATE TEMP TABLE template AS FROM calls; DELETE FROM calls; CHECKPOINT"
         )

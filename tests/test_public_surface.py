@@ -62,7 +62,7 @@ FLAGS = {
     "--service --since --sort --store --tool --until --where",
     "calls": "--conversation --error-type --id --json --limit --outcome --risk "
     "--search --service --since --store --tool --until --where",
-    "serve": "--host --port --store",
+    "serve": "--grpc-port --host --port --store",
     "mcp": "--store",
     "watch": "--board-url --every --min-severity --notify --once "
     "--service --store --test --tool --where",

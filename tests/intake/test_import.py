@@ -16,7 +16,7 @@ from support.otlp import export, span, stored, tool_span
 from support.processes import outside_data, run_cli
 from support.stores import fill_store, make_record
 from tooltrace._errors import InputError
-from tooltrace._intake import files
+from tooltrace._intake import files, staging
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.formats.otlp import conversion
 from tooltrace._intake.importing import import_files
@@ -186,7 +186,41 @@ def test_a_file_of_lines_is_never_held_whole(store):
     data = gzip.compress(line * 200, 1)
     tracemalloc.start()
     try:
-        assert import_bytes(store, data).found == 200
+        assert import_bytes(store, data).calls == 200
         assert tracemalloc.get_traced_memory()[1] < len(line) * 200 / 5
     finally:
         tracemalloc.stop()
+
+
+MANY = "".join(
+    msgspec.json.encode(make_record(id=f"call{n}", tool=f"tool{n}")).decode() + "\n"
+    for n in range(30)
+)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        (MANY + LINES).encode(),
+        (MANY + LINES).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        MANY.encode("utf-16"),
+        (MANY + '{"tool": "late", "outcome": "fine"}\n' + LINES).encode(),
+        (MANY + LINES)[:-9].encode(),
+        MANY.encode() + b"\xff\n",
+        DOCUMENT.encode(),
+    ],
+    ids=["clean", "windows", "utf-16", "bad call", "cut", "bad byte", "document"],
+)
+def test_a_file_shared_among_processes_gives_what_one_process_gives(tmp_path, monkeypatch, data):
+    def outcome(store):
+        (tmp_path / "in.json").write_bytes(data)
+        try:
+            return import_files(local_store(store), [str(tmp_path / "in.json")]), stored(store)
+        except InputError as error:
+            return str(error), stored(store)
+
+    monkeypatch.setenv("TOOLTRACE_HASH_KEY", "shared")
+    alone = outcome(tmp_path / "alone")
+    monkeypatch.setattr(staging, "_SHARED_FROM_BYTES", 0)
+    monkeypatch.setattr(staging, "_PART_BYTES", 1000)
+    assert outcome(tmp_path / "shared") == alone

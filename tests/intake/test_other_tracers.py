@@ -264,7 +264,9 @@ def test_another_tracers_span_of_a_call_in_the_journal_is_not_counted(
     def send():
         theirs = [each for each in outputs.spans() if each.name == "theirs"]
         data = encode_spans(theirs).SerializeToString()
-        assert Service(local_store(store)).receive(lambda: otlp.spans_in_protobuf(data)).calls
+        Service(local_store(store)).receive(lambda: data, otlp.spans_in_protobuf)
+        assert (store / "inbox/new.v1.jsonl").exists()
+        stored(store)
 
     @tooltrace.traced
     def weather():

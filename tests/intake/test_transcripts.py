@@ -326,7 +326,7 @@ def test_a_field_of_any_other_type_is_no_crash(tmp_path, monkeypatch, sample, od
     holder, key = data.draw(st.sampled_from(list(places_in(lines))))
     holder[key] = odd
     write(tmp_path / "in/odd.jsonl", lines)
-    assert import_files(local_store(tmp_path / "store"), [str(tmp_path / "in")]).found <= 1
+    assert import_files(local_store(tmp_path / "store"), [str(tmp_path / "in")]).calls <= 1
 
 
 @pytest.mark.parametrize(

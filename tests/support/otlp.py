@@ -1,5 +1,6 @@
 """OTLP exports as other tracers send them, and a real `tooltrace serve` to send them to."""
 
+import base64
 import itertools
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import time
 from contextlib import contextmanager
 
 import httpx
+from google.protobuf.json_format import ParseDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.processes import running
@@ -66,6 +69,15 @@ def export(*spans, service="shop", scope="tracer"):
     return {"resourceSpans": [{"resource": resource, "scopeSpans": [scoped]}]}
 
 
+def in_protobuf(*spans, **options):
+    def encoded(made):
+        ids = ("traceId", "spanId", "parentSpanId")
+        return made | {key: base64.b64encode(bytes.fromhex(made[key])).decode() for key in ids}
+
+    document = export(*map(encoded, spans), **options)
+    return ParseDict(document, ExportTraceServiceRequest()).SerializeToString()
+
+
 def stored(folder, where="true", **values):
     with open_store(folder).session() as session:
         return list(session.records(where, values))
@@ -86,11 +98,14 @@ def total(found, name="tooltrace_calls_total", **labels):
 
 
 @contextmanager
-def serving(folder, env=None, port=0):
+def serving(folder, env=None, port=0, *, with_grpc=False):
     """Yield an HTTP client of a server on this store. `client.pid` is the server's."""
     command = (sys.executable, "-m", "tooltrace", "serve", "--store", folder, "--port", port)
+    command += ("--grpc-port", 0) * with_grpc
     with running(*command, env=env, stdout=subprocess.PIPE, text=True) as server:
         address = server.stdout.readline().split()[1].removesuffix("/metrics")
         with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
-            client.pid = server.pid
+            client.pid, client.process = server.pid, server
+            if with_grpc:
+                client.grpc = [server.stdout.readline() for _ in range(3)][-1].split()[1]
             yield client

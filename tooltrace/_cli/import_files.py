@@ -44,7 +44,7 @@ def command(paths: tuple[str, ...], store: str | None, service: str | None) -> N
     if imported.first is None or imported.last is None:
         explain([f"Found no tool calls. {asides}".rstrip()], aside=False)
         return
-    repeats = imported.found - imported.new
+    repeats = imported.calls - imported.new
     skipped = f", and skipped {repeats:,} already counted" if repeats else ""
     since = f"{imported.first.astimezone():%Y-%m-%d}"
     lines = [

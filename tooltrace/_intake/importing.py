@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from itertools import islice
 from tempfile import TemporaryFile
 from typing import IO
@@ -15,39 +14,25 @@ from tooltrace._intake.screen import Screen
 from tooltrace._intake.staging import Contents, Staged, stage
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
-from tooltrace._store.local.linking import store_calls
+from tooltrace._store.local.linking import GROUP, store_calls
 from tooltrace._store.local.store import LocalStore
-
-# Spans are compared with each other in groups of this many.
-_GROUP = 10_000
 
 
 @dataclass
-class Imported:
-    found: int = 0
+class Imported(Contents):
+    """What was in all the files."""
+
     new: int = 0
-    ignored_spans: int = 0
-    # Calls of tools that have `record = false`.
-    unwanted: int = 0
-    # The ids of the calls that their transcript has no result for yet.
-    unanswered: set[str] = field(default_factory=set)
     understood_files: int = 0
     # Of those in folders: the empty and unrelated ones, and what is wrong with the bad ones.
     passed_over_files: int = 0
     bad_files: list[str] = field(default_factory=list)
-    first: datetime | None = None
-    last: datetime | None = None
 
-    def add(self, file: Contents) -> None:
-        self.found += file.calls
-        self.ignored_spans += file.ignored_spans
-        self.unwanted += file.unwanted
-        self.unanswered |= file.unanswered
-        self.understood_files += file.is_understood
-        self.passed_over_files += not (file.is_understood or file.fault)
-        self.bad_files += [file.fault] if file.fault else []
-        self.first = min(filter(None, (self.first, file.first)), default=None)
-        self.last = max(filter(None, (self.last, file.last)), default=None)
+    def add(self, part: Contents) -> None:
+        super().add(part)
+        self.understood_files += part.is_understood
+        self.passed_over_files += not (part.is_understood or part.fault)
+        self.bad_files += [part.fault] if part.fault else []
 
 
 def import_files(
@@ -88,7 +73,7 @@ def _store(store: LocalStore, records: IO[bytes], spans: IO[bytes], imported: Im
                     "SELECT id FROM calls WHERE id IN $ids", {"ids": imported.unanswered}
                 )
                 imported.unanswered -= {call_id for (call_id,) in known}
-        while group := list(islice(received, _GROUP)):
+        while group := list(islice(received, GROUP)):
             # A session each, so that other readers get their turn.
             with store.session() as session:
                 imported.new += store_calls(session, group)

@@ -1,11 +1,11 @@
 """Reads the calls in one file, whichever format it is in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 from tooltrace._errors import InputError
-from tooltrace._intake.files import CutLineError, LineError, NotJsonError, values_in
+from tooltrace._intake.files import CutLineError, LineError, NotJsonError
 from tooltrace._intake.formats import FORMATS, format_of
 from tooltrace._intake.formats.transcripts import TRANSCRIPTS
 from tooltrace._intake.formats.transcripts.message_lists import are_messages
@@ -25,16 +25,20 @@ class NotUnderstoodError(InputError):
 
 
 class FileReader:
-    def __init__(self, name: str, screen: Screen) -> None:
+    def __init__(self, name: str, values: Iterable[tuple[int, object]], screen: Screen) -> None:
         self.is_understood = False
         self.ignored_spans = 0
-        self._name, self._screen = name, screen
+        self._name, self._values, self._screen = name, values, screen
         self._transcript: Transcript | None = None
         self._unknown_lines: list[int] = []
 
+    @property
+    def is_transcript(self) -> bool:
+        return self._transcript is not None
+
     def calls(self) -> Iterator[Received]:
         try:
-            for line, value in values_in(self._name):
+            for line, value in self._values:
                 try:
                     for item in _items(value):
                         yield from self._read(item, line)

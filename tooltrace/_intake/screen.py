@@ -11,8 +11,8 @@ from tooltrace._errors import InputError
 from tooltrace._intake.density import check_field
 from tooltrace._model import journal_format
 from tooltrace._model.record import CallRecord
-from tooltrace._rules.builder import RecordBuilder
-from tooltrace._rules.content import Hasher, Redactor
+from tooltrace._rules.builder import RecordBuilder, redactor_for
+from tooltrace._rules.content import Hasher
 from tooltrace._rules.received import Received
 from tooltrace._store.local import lines
 
@@ -26,7 +26,7 @@ class Screen:
         except OSError as error:
             raise InputError(f"cannot use the store {folder}: {error}") from None
         hasher = Hasher(os.environ.get(_config.HASH_KEY_VARIABLE) or key)
-        redactor, self._file = Redactor(settings.redact), settings.file
+        redactor, self._file = redactor_for(settings.redact), settings.file
         self._blank = RecordBuilder(redactor, hasher, settings.capture_content, file=self._file)
 
     def builder(self) -> RecordBuilder:

@@ -1,21 +1,22 @@
 """Checks and masks the calls in files, and keeps them on disk until all have been read."""
 
 import io
-import multiprocessing
-import os
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import msgspec
 
 from tooltrace._errors import InputError
+from tooltrace._intake import workers
+from tooltrace._intake.files import parse_json, values_in
 from tooltrace._intake.folders import Listed
 from tooltrace._intake.reading import FileReader, NotUnderstoodError
 from tooltrace._intake.screen import Screen
@@ -23,7 +24,7 @@ from tooltrace._intake.screen import Screen
 # Other processes help with this much, in files small enough for their calls to fit in memory.
 _SHARED_FROM_BYTES = 32 * 2**20
 _MAX_SHARED_FILE_BYTES = 64 * 2**20
-_MAX_WORKERS = 3
+_PART_BYTES = 2 * 2**20
 
 
 class Staged(NamedTuple):
@@ -49,55 +50,106 @@ class Contents:
     # Why none of it could be used.
     fault: str | None = None
 
+    def add(self, part: "Contents") -> None:
+        self.calls += part.calls
+        self.ignored_spans += part.ignored_spans
+        self.unwanted += part.unwanted
+        self.unanswered |= part.unanswered
+        self.is_understood |= part.is_understood
+        self.first = min(filter(None, (self.first, part.first)), default=None)
+        self.last = max(filter(None, (self.last, part.last)), default=None)
+
+
+_InMemory = tuple[Contents, bytes, bytes]
+_screen_of = cache(Screen)
+
 
 def stage(
     files: Sequence[Listed], screen: Screen, service: str | None, staged: Staged
 ) -> Iterator[Contents]:
     """Stage each file in turn, wholly or not at all."""
-    shared = [f for f in files if f.size <= _MAX_SHARED_FILE_BYTES and not f.was_named]
-    workers = min(_MAX_WORKERS, os.cpu_count() or 1, len(shared))
-    if workers < 2 or sum(file.size for file in shared) < _SHARED_FROM_BYTES:
+    if workers.COUNT < 2 or sum(file.size for file in files) < _SHARED_FROM_BYTES:
         yield from (_stage_file(file, screen, service, staged) for file in files)
         return
-    waiting, futures = deque(shared), deque[Future[tuple[Contents, bytes, bytes]]]()
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        for file in files:
-            while waiting and len(futures) < 4 * workers:
-                futures.append(pool.submit(_stage_apart, waiting.popleft(), screen.folder, service))
-            if file.size > _MAX_SHARED_FILE_BYTES or file.was_named:
-                yield _stage_file(file, screen, service, staged)
-                continue
-            try:
-                contents, *parts = futures.popleft().result()
-            except BrokenProcessPool:
-                raise InputError("a process that reads files was killed") from None
-            for target, part in zip(staged, parts, strict=True):
-                target.write(part)
-            yield contents
+    try:
+        with workers.pool() as pool:
+            small = [file for file in files if _is_small(file)]
+            done = workers.in_order(pool, partial(_stage_apart, screen.folder, service), small)
+            for file in files:
+                if _is_small(file):
+                    yield _put(next(done), staged)
+                else:
+                    in_parts = _stage_in_parts(pool, file, screen.folder, service, staged)
+                    yield in_parts or _stage_file(file, screen, service, staged)
+    except BrokenProcessPool:
+        raise InputError("a process that reads files was killed") from None
 
 
-def _stage_apart(file: Listed, store: Path, service: str | None) -> tuple[Contents, bytes, bytes]:
+def _is_small(file: Listed) -> bool:
+    return not file.was_named and file.size <= _MAX_SHARED_FILE_BYTES
+
+
+def _stage_file(file: Listed, screen: Screen, service: str | None, staged: Staged) -> Contents:
+    try:
+        with _undone_on_failure(staged):
+            reader = FileReader(file.name, values_in(file.name), screen)
+            return _read(reader, screen, service, staged)
+    except NotUnderstoodError as error:
+        return Contents(fault=str(error) if file.was_named else None)
+    except InputError as error:
+        return Contents(fault=str(error))
+    except MemoryError:
+        return Contents(fault=f"there is too little memory for {file.name}")
+
+
+def _stage_in_parts(
+    pool: ProcessPoolExecutor, file: Listed, store: Path, service: str | None, staged: Staged
+) -> Contents | None:
+    """Share out a file whose lines stand alone. With None, it has to be read from end to end."""
+    if file.name == "-" or file.size < _PART_BYTES:  # A pipe has no size, and is read only once.
+        return None
+    work, found = partial(_stage_lines, store, service), Contents()
+    with suppress(InputError, OSError), _undone_on_failure(staged), Path(file.name).open("rb") as f:
+        parts = iter(lambda: f.read(_PART_BYTES) + f.readline(_PART_BYTES), b"")
+        for part in chain([work(next(parts))], workers.in_order(pool, work, parts)):
+            found.add(_put(part, staged))
+        return found
+    return None
+
+
+def _stage_apart(store: Path, service: str | None, file: Listed) -> _InMemory:
     records, spans = io.BytesIO(), io.BytesIO()
     contents = _stage_file(file, _screen_of(store), service, Staged(records, spans))
     return contents, records.getvalue(), spans.getvalue()
 
 
-_screen_of = cache(Screen)
+def _stage_lines(store: Path, service: str | None, lines: bytes) -> _InMemory:
+    records, spans, screen = io.BytesIO(), io.BytesIO(), _screen_of(store)
+    values = (parse_json(line.decode("utf-8-sig")) for line in lines.splitlines() if line.strip())
+    reader = FileReader("-", enumerate(values), screen)
+    with suppress(InputError, UnicodeError, MemoryError):
+        contents = _read(reader, screen, service, Staged(records, spans))
+        if not reader.is_transcript:
+            return contents, records.getvalue(), spans.getvalue()
+    raise InputError("these lines do not stand alone")
 
 
-def _stage_file(file: Listed, screen: Screen, service: str | None, staged: Staged) -> Contents:
+def _put(done: _InMemory, staged: Staged) -> Contents:
+    contents, records, spans = done
+    staged.records.write(records)
+    staged.spans.write(spans)
+    return contents
+
+
+@contextmanager
+def _undone_on_failure(staged: Staged) -> Iterator[None]:
     sizes = [target.tell() for target in staged]
     try:
-        return _read(FileReader(file.name, screen), screen, service, staged)
-    except NotUnderstoodError as error:
-        fault = str(error) if file.was_named else None
-    except InputError as error:
-        fault = str(error)
-    except MemoryError:
-        fault = f"there is too little memory for {file.name}"
-    for target, size in zip(staged, sizes, strict=True):
-        target.truncate(target.seek(size))
-    return Contents(fault=fault)
+        yield
+    except Exception:
+        for target, size in zip(staged, sizes, strict=True):
+            target.truncate(target.seek(size))
+        raise
 
 
 def _read(reader: FileReader, screen: Screen, service: str | None, staged: Staged) -> Contents:

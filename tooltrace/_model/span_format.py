@@ -22,13 +22,15 @@ PART_OF_KEY = "tooltrace.part_of"
 # Each of the record's events is a span event named EVENT_PREFIX + kind, with these attributes.
 EVENT_PREFIX = "tooltrace."
 EVENT_KEYS = {"message": "tooltrace.message", "error_type": "error.type"}
+_RESOURCE_KEYS = [
+    (name, key) for name, field in FIELDS.items() for key in field.resource_keys[::-1]
+]
 
 
 def fields_in_resource(resource: Mapping[str, object]) -> dict[str, str]:
     """Return the fields that a resource's attributes stand in for."""
     return {
         name: value
-        for name, field in FIELDS.items()
-        for key in reversed(field.resource_keys)
+        for name, key in _RESOURCE_KEYS
         if isinstance(value := resource.get(key), str) and value
     }

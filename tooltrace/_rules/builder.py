@@ -101,7 +101,8 @@ class RecordBuilder(SecretKeeper):
             return tuple(map(self._label, value[:_MAX_INVALID_FIELDS]))
         text = value if isinstance(value, str) else str(value)
         if field.text is Text.IDENTIFIER:
-            return self._findable(text, self._label)
+            shown = self.redactor.label(text, MAX_LABEL_CHARS)
+            return shown if shown is text else self._findable(text, self._label, shown)
         if field.text is Text.CONTENT or field.may_echo:
             return self.redactor.text(text, field.limit, self.secrets)
         return self.redactor.label(text, field.limit)

@@ -154,14 +154,11 @@ def test_a_body_past_the_limit_is_refused_without_being_held(server):
     assert post(server, at_the_limit, content_encoding="gzip").status_code == 200
 
 
-def test_a_busy_store_is_a_503_and_the_resend_is_stored(server):
+def test_a_busy_store_holds_up_no_export(server):
     sent = export(tool_span(), service="busy")
     post(server, export(tool_span()))
     with open_store(server.folder).session():
-        reply = post(server, sent)
-    assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
-    assert calls_of(server, "busy") == []
-    assert post(server, sent).status_code == 200
+        assert [post(server, sent).status_code for _ in range(2)] == [200, 200]
     assert len(calls_of(server, "busy")) == 1
 
 

@@ -9,11 +9,10 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
 import tooltrace
-from support.otlp import export, samples, serving, stored, tool_span, total
+from support.otlp import samples, serving, stored, total
 from support.processes import free_port, require_program, run_python, running, wait_for
 from support.stores import fill_store, make_record, write_segment
 from tooltrace._intake.destination import local_store
-from tooltrace._intake.formats.otlp.decoding import spans_in_json
 from tooltrace._model import journal_format
 from tooltrace._model.record import Outcome
 from tooltrace._services.serve import service as services
@@ -157,8 +156,6 @@ def test_a_broken_store_gives_the_last_totals_and_then_fails_the_scrape(store, m
     service = Service(local_store(store))
     (store / "database/calls.v1.duckdb").write_text("damaged")
     assert total(scrape(service)) == 2
-    with pytest.raises(UnavailableError, match="damaged"):
-        service.receive(lambda: spans_in_json(export(tool_span())))
     monkeypatch.setattr(services, "STALE_SECONDS", 0)
     with pytest.raises(UnavailableError, match="damaged"):
         scrape(service)

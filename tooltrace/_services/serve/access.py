@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from tooltrace._errors import InputError
 
 TOKEN_VARIABLE = "TOOLTRACE_SERVE_TOKEN"
+NEEDS_TOKEN = "a valid bearer token is required"
 # No public DNS can answer for these. Docker Desktop's containers reach loopback by the second.
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
 _HOST_HEADER = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
@@ -34,7 +35,10 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
                 f"other machines can reach {host}: set {TOKEN_VARIABLE} to a secret, "
                 "which they must send as a bearer token"
             )
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
+        # Connections inherit this. Without it, a reply with a body takes 40 ms longer.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise InputError(f"cannot listen on {host}, port {port}: {cause}") from None
@@ -42,12 +46,8 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 def check(headers: Mapping[str, str], token: str | None) -> None:
     if token is not None:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        matches = hmac.compare_digest(given.strip().encode(), token.encode())
-        if not matches or scheme.lower() != "bearer":
-            raise HTTPException(
-                401, "a valid bearer token is required", {"WWW-Authenticate": "Bearer"}
-            )
+        if not is_bearer_of(token, headers.get("authorization", "")):
+            raise HTTPException(401, NEEDS_TOKEN, {"WWW-Authenticate": "Bearer"})
         return
     # Browsers name the page's origin in every POST.
     if "origin" in headers:
@@ -57,6 +57,12 @@ def check(headers: Mapping[str, str], token: str | None) -> None:
     host = named[1] or named[2] if named else ""
     if host not in _LOCAL_NAMES and not _is_loopback(host):
         raise HTTPException(403, f"address this server as localhost, or set {TOKEN_VARIABLE}")
+
+
+def is_bearer_of(token: str, authorization: str) -> bool:
+    scheme, _, given = authorization.partition(" ")
+    matches = hmac.compare_digest(given.strip().encode(), token.encode())
+    return matches and scheme.lower() == "bearer"
 
 
 def _is_loopback(address: str) -> bool:

@@ -1,9 +1,11 @@
 """The HTTP side of `serve`: /metrics, and OTLP/HTTP at /v1/traces."""
 
 import asyncio
+import signal
 import socket
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+import sys
+from collections.abc import Iterable, Mapping
+from functools import partial
 from tempfile import SpooledTemporaryFile
 
 import uvicorn
@@ -11,7 +13,6 @@ from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from google.rpc import code_pb2  # type: ignore[import-untyped]
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -21,19 +22,16 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from tooltrace._errors import InputError
-from tooltrace._guard import guarded
 from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp import decoding as otlp
 from tooltrace._services.serve import access, bodies
-from tooltrace._services.serve.service import PATIENCE_SECONDS, Service, UnavailableError
+from tooltrace._services.serve.accepting import UnavailableError
+from tooltrace._services.serve.service import MAX_WAITING, PATIENCE_SECONDS, Service
 from tooltrace._store.local import database
 
 _PROTOBUF = "application/x-protobuf"
 _JSON = "application/json"
 _TRACES = "/v1/traces"
-_MAX_UPLOADS = 32
-# Unscraped, it still empties the journal and counts calls before they can expire.
-_REFRESH_SECONDS = 15
 _RPC_CODES = {
     401: code_pb2.UNAUTHENTICATED,
     403: code_pb2.PERMISSION_DENIED,
@@ -57,11 +55,14 @@ def run(service: Service, listener: socket.socket, token: str | None) -> None:
         ws="none",
         timeout_graceful_shutdown=10,
     )
-    uvicorn.Server(config).run([listener])
+    # uvicorn ends by raising the signal again, which would skip our own cleaning up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with service.loading():
+        uvicorn.Server(config).run([listener])
 
 
 def _application(service: Service, token: str | None) -> Starlette:
-    uploads = asyncio.Semaphore(_MAX_UPLOADS)
+    uploads = asyncio.Semaphore(MAX_WAITING)
 
     def metrics(request: Request) -> Response:
         access.check(request.headers, token)
@@ -77,42 +78,22 @@ def _application(service: Service, token: str | None) -> Starlette:
             raise HTTPException(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
         if uploads.locked():
             raise UnavailableError("too many exports are waiting")
-
-        def read_spans() -> Iterable[otlp.Span]:
-            data = bodies.read(file, gzipped=gzipped)
-            if media_type == _PROTOBUF:
-                return otlp.spans_in_protobuf(data)
-            return otlp.spans_in_json(parse_json(data or b"{}"))
-
+        decode = otlp.spans_in_protobuf if media_type == _PROTOBUF else _spans_in_json
         async with uploads:
             with SpooledTemporaryFile(bodies.IN_MEMORY_BYTES) as file:
                 await bodies.spool(request, file)
-                calls, _, rejections = await run_in_threadpool(service.receive, read_spans)
-        reply = ExportTraceServiceResponse()
-        if rejections and not calls:
-            raise InputError(rejections[0])
-        if rejections:
-            reply.partial_success.rejected_spans = len(rejections)
-            reply.partial_success.error_message = rejections[0]
+                read = partial(bodies.read, file, gzipped=gzipped)
+                reply = await run_in_threadpool(service.receive, read, decode)
         return _reply(request, reply)
-
-    @asynccontextmanager
-    async def refreshing(_: Starlette) -> AsyncIterator[None]:
-        async def refresh() -> None:
-            while True:
-                await asyncio.sleep(_REFRESH_SECONDS)
-                # Nothing may end this loop, or the journal would grow unread.
-                await run_in_threadpool(guarded(service.refresh))
-
-        task = asyncio.create_task(refresh())
-        yield
-        task.cancel()
 
     return Starlette(
         routes=[Route("/metrics", metrics), Route(_TRACES, traces, methods=["POST"])],
         exception_handlers=dict.fromkeys((HTTPException, InputError, UnavailableError), _refusal),
-        lifespan=refreshing,
     )
+
+
+def _spans_in_json(data: bytes) -> Iterable[otlp.Span]:
+    return otlp.spans_in_json(parse_json(data or b"{}"))
 
 
 async def _refusal(request: Request, error: Exception) -> Response:

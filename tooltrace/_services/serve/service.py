@@ -1,39 +1,39 @@
-"""What `serve` does with its store, apart from HTTP. Any thread may call it."""
+"""What `serve` does with its store, whatever the protocol. Any thread may call it."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import msgspec
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from tooltrace._errors import InputError
-from tooltrace._intake.formats.otlp.conversion import convert
-from tooltrace._intake.formats.otlp.decoding import Span
+from tooltrace._guard import guarded
 from tooltrace._intake.screen import Screen
-from tooltrace._rules.received import Converted
 from tooltrace._services.serve import exposition, totals
+from tooltrace._services.serve.accepting import Acceptor, Decode, UnavailableError
 from tooltrace._store import RunningCall
-from tooltrace._store.local.linking import store_calls
 from tooltrace._store.local.store import LocalSession, LocalStore
 
-# Exporters and Prometheus give up after 10 s. A request may wait this long twice.
+# Exporters and Prometheus give up after 10 s. A scrape may wait this long twice.
 PATIENCE_SECONDS = 3
 STALE_SECONDS = 60
+# Exports being read or decoded, on each port.
+MAX_WAITING = 32
+_REFRESH_SECONDS = 15
+_LOAD_FROM_BYTES = 16 * 2**20
 _logger = logging.getLogger("tooltrace")
-
-
-class UnavailableError(Exception):
-    """The store cannot be used just now. Trying again may help."""
 
 
 class Service:
     def __init__(self, store: LocalStore) -> None:
         """Count what the store holds. One that cannot be used is an InputError."""
         self._store = store
-        # Decoding takes several times a request's size in memory, so one request at a time.
-        self._decoding = threading.Lock()
+        self._acceptor = Acceptor(store.folder)
+        self._is_due = threading.Event()
         self._using_store = threading.Lock()
         self._counting = threading.Lock()
         self._totals = totals.load(store.folder)
@@ -45,22 +45,41 @@ class Service:
             self._count(session)
         self._shown = self._snapshot().series()
 
-    def receive(self, read_spans: Callable[[], Iterable[Span]]) -> Converted:
-        """Store an export's tool calls. Bad input is an InputError."""
-        with self._decoding:
-            with self._noting_trouble():
-                screen = Screen(self._store.folder)
-            try:
-                converted = convert(read_spans(), screen)
-            except MemoryError:
-                raise InputError("there is too little memory for this export") from None
-        if wanted := screen.wanted(converted.calls):
-            with self._session() as session:
-                store_calls(session, wanted)
-        if converted.rejections:
+    def receive(self, read: Callable[[], bytes], decode: Decode) -> ExportTraceServiceResponse:
+        """Put an export's tool calls on disk. Bad input is an InputError."""
+        with self._noting_trouble(UnavailableError):
+            calls, rejections, inbox_bytes = self._acceptor.accept(read, decode)
+        if inbox_bytes >= _LOAD_FROM_BYTES:
+            self._is_due.set()
+        reply = ExportTraceServiceResponse()
+        if rejections:
             with self._counting:
-                self._totals.count_dropped("spans", len(converted.rejections))
-        return converted
+                self._totals.count_dropped("spans", len(rejections))
+            if not calls:
+                raise InputError(rejections[0])
+            reply.partial_success.rejected_spans = len(rejections)
+            reply.partial_success.error_message = rejections[0]
+        return reply
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Unscraped, the journal and the inbox must still empty, and calls count before expiry."""
+        stopped = threading.Event()
+
+        def keep_loading() -> None:
+            while not stopped.is_set():
+                self._is_due.wait(_REFRESH_SECONDS)
+                self._is_due.clear()
+                guarded(self.refresh)()
+
+        with ThreadPoolExecutor(1, "tooltrace-load") as background:
+            try:
+                background.submit(keep_loading)
+                yield
+            finally:
+                self._acceptor.close()
+                stopped.set()
+                self._is_due.set()
 
     def refresh(self) -> None:
         with suppress(UnavailableError), self._session() as session:
@@ -97,17 +116,17 @@ class Service:
         if not self._using_store.acquire(timeout=PATIENCE_SECONDS):
             raise UnavailableError("the store is busy")
         try:
-            with self._noting_trouble(), self._store.session() as session:
+            with self._noting_trouble(InputError), self._store.session() as session:
                 yield session
             self._trouble = None
         finally:
             self._using_store.release()
 
     @contextmanager
-    def _noting_trouble(self) -> Iterator[None]:
+    def _noting_trouble(self, kind: type[Exception]) -> Iterator[None]:
         try:
             yield
-        except InputError as error:
+        except kind as error:
             if str(error) != self._trouble:
                 _logger.warning("tooltrace: %s", error)
             self._trouble = str(error)

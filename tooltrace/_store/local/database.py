@@ -19,7 +19,7 @@ from duckdb import DuckDBPyConnection
 
 from tooltrace._errors import InputError
 from tooltrace._model import journal_format
-from tooltrace._store.local import batch, migrations, schema
+from tooltrace._store.local import batch, inbox, migrations, schema
 
 FOLDER = "database"
 FILE = "calls.v1.duckdb"
@@ -44,7 +44,11 @@ def exists(folder: Path) -> bool:
             "folder, and its calls are kept"
         )
     journal_format.read_manifest(folder)
-    known = {FOLDER: migrations.VERSION, journal_format.JOURNAL_FOLDER: journal_format.FORMAT}
+    known = {
+        FOLDER: migrations.VERSION,
+        journal_format.JOURNAL_FOLDER: journal_format.FORMAT,
+        inbox.FOLDER: inbox.FORMAT,
+    }
     versions = [
         (part, int(match[1]))
         for part in known

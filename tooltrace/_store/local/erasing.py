@@ -11,13 +11,14 @@ from typing import Literal, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from tooltrace._model import journal_format, loaded_offsets
-from tooltrace._store.local import blanking, database, open_calls, retention, schema
+from tooltrace._store.local import blanking, database, inbox, open_calls, retention, schema
 from tooltrace._store.local.batch import Batch
 from tooltrace._store.local.open_calls import OpenCall
 
 _COPIED_WHOLE = ("segments", "losses", "last_load", "upkeep")
 _OWN_FILES = (
-    *(journal_format.MANIFEST, loaded_offsets.FILE, retention.FILE, "totals.json", "watch"),
+    *(journal_format.MANIFEST, loaded_offsets.FILE, retention.FILE, "totals.json"),
+    *("watch", inbox.FOLDER),
     *("journal/*.jsonl", "journal/*.lossy", "database/lock", "database/queue"),
     *(f"database/{database.FILE}", f"database/{database.FILE}.wal", "database/version.v*.duckdb"),
 )

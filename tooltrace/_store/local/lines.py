@@ -1,6 +1,7 @@
 """Turns a journal line into an entry that is safe to store, or refuses it."""
 
 from datetime import UTC, datetime
+from typing import TypeVar
 
 import msgspec
 
@@ -18,6 +19,7 @@ BAD_LINE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 
 # A program may declare any cost. Past this it is left out, and the call is kept.
 _MAX_COST = 1e290
+_Call = TypeVar("_Call", bound=CallRecord)
 
 _decode = msgspec.json.Decoder(Entry).decode
 
@@ -26,7 +28,7 @@ def parse(line: bytes) -> Entry:
     """Decode a line. Numbers are bounded, so that no column and no sum can overflow."""
     entry: Entry = _decode(line)
     if isinstance(entry, CallRecord):
-        return _checked(entry)
+        return checked(entry)
     if type(entry) is Happened:
         _in_utc(entry.event.at)
     elif type(entry) is Dropped and not 0 <= entry.count < 2**40:
@@ -34,7 +36,7 @@ def parse(line: bytes) -> Entry:
     return entry
 
 
-def _checked(call: Started | Ended) -> Started | Ended:
+def checked(call: _Call) -> _Call:
     if not (
         0 <= (call.duration_seconds or 0) < 1e11
         and 0 <= call.attempts < 2**31

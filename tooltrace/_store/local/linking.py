@@ -15,6 +15,8 @@ from tooltrace._rules.received import KIND_ATTRIBUTE, Received
 from tooltrace._rules.same_call import BySpan, KnownCall, enclosing, without_echoes
 from tooltrace._store.interface import Session
 
+# Spans are compared with each other in groups of this many.
+GROUP = 20_000
 _LOOK_AROUND = timedelta(hours=1)
 _MAX_STORED = 20_000
 _COLUMNS = (

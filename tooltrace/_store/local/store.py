@@ -26,7 +26,9 @@ from tooltrace._store.local import (
     database,
     erasing,
     failures,
+    inbox,
     lines,
+    linking,
     loader,
     open_calls,
     retention,
@@ -71,8 +73,8 @@ class LocalSession(Session):
         self._retention = retention.configured_period()
         self._resources = ExitStack()
         with failures.explained(self._folder):
-            self._is_on_disk = database.exists(folder)
-            if self._is_on_disk:
+            self._is_on_disk = False
+            if database.exists(folder):
                 self._open()
             else:
                 self._database = self._resources.enter_context(closing(database.empty()))
@@ -112,7 +114,6 @@ class LocalSession(Session):
             if not self._is_on_disk:
                 journal_format.create_store(self._folder)
                 self._open()
-                self._is_on_disk = True
         added = 0
         # Closing the cursor rolls back whatever it has not committed.
         with database.little_memory(self._database), closing(self._database.cursor()) as writer:
@@ -160,15 +161,26 @@ class LocalSession(Session):
             self._database = database.connect(self._folder)
             # Erasing replaces the connection.
             resources.callback(lambda: self._database.close())
+            self._is_on_disk = True
             self._load()
             # After loading: a late start must still find its end, or it would pass for a death.
             if cutoff := retention.due(self._database, self._folder, self._retention):
                 self._expire(cutoff)
             self._resources.push(resources.pop_all())
 
-    def _load(self) -> None:
+    def _load_journal(self) -> None:
         with database.little_memory(self._database):
             loader.load(self._database, self._folder, self._on_progress)
+
+    def _load(self) -> None:
+        self._load_journal()
+        for group in inbox.take(self._folder, linking.GROUP):
+            self._load_journal()  # These spans may repeat calls that it has gained meanwhile.
+            calls = [call for call in group if call is not None]
+            linking.store_calls(self, calls)
+            if damaged := len(group) - len(calls):
+                row = [schema.now(), damaged]
+                self._database.execute("INSERT INTO losses VALUES (?, 0, 0, ?)", row)
 
     def _expire(self, cutoff: datetime) -> None:
         expired = erasing.Selection("loaded_at < $cutoff", {"cutoff": cutoff})

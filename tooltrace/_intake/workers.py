@@ -1,0 +1,45 @@
+"""Other processes, which check and mask calls while this one reads and stores."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import TypeVar
+
+# With more, the one process that stores the calls could not keep up.
+COUNT = min(3, os.cpu_count() or 1)
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def pool() -> ProcessPoolExecutor:
+    """No process starts until there is work for it."""
+    return ProcessPoolExecutor(COUNT, multiprocessing.get_context("spawn"), _follow_parent)
+
+
+def in_order(
+    workers: ProcessPoolExecutor, work: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> Iterator[_Result]:
+    """As `Executor.map`, but only a few items ahead, so that memory stays flat."""
+    ahead = deque[Future[_Result]]()
+    for item in items:
+        ahead.append(workers.submit(work, item))
+        if len(ahead) > 4 * COUNT:
+            yield ahead.popleft().result()
+    while ahead:
+        yield ahead.popleft().result()
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(0)
+
+    threading.Thread(target=wait, daemon=True).start()

@@ -1,0 +1,76 @@
+"""Takes one export from its bytes to the inbox, in this process or, under load, in another."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from tooltrace._errors import InputError
+from tooltrace._intake import workers
+from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.decoding import Span
+from tooltrace._intake.screen import Screen
+from tooltrace._store.local import failures, inbox
+
+# Decoding takes several times an export's size in memory, so larger ones go one at a time.
+_MAX_SHARED_BYTES = 2 * 2**20
+Decode = Callable[[bytes], Iterable[Span]]
+
+
+class UnavailableError(Exception):
+    """The same request may succeed later."""
+
+
+class Accepted(NamedTuple):
+    calls: int
+    rejections: list[str]
+    inbox_bytes: int
+
+
+class Acceptor:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._reading = threading.Lock()
+        self._decoding = threading.Lock()
+        self._workers = workers.pool()
+
+    def accept(self, read: Callable[[], bytes], decode: Decode) -> Accepted:
+        """Bad input is an InputError, and trouble of ours an UnavailableError."""
+        with self._reading:
+            work = partial(_accept, self._folder, decode, data := read())
+            if len(data) > _MAX_SHARED_BYTES:
+                return work()
+        if self._decoding.acquire(blocking=workers.COUNT < 2):
+            try:
+                return work()
+            finally:
+                self._decoding.release()
+        try:
+            return self._workers.submit(work).result()
+        except BrokenProcessPool:
+            self._workers = workers.pool()
+            raise UnavailableError("a process that reads exports was killed") from None
+
+    def close(self) -> None:
+        self._workers.shutdown()
+
+
+def _accept(folder: Path, decode: Decode, data: bytes) -> Accepted:
+    try:
+        screen = Screen(folder)
+    except InputError as error:
+        raise UnavailableError(str(error)) from None
+    try:
+        calls, _, rejections = convert(decode(data), screen)
+    except MemoryError:
+        raise InputError("there is too little memory for this export") from None
+    except InputError as error:
+        raise InputError(str(error)) from None  # Its subclasses do not survive pickling.
+    wanted = screen.wanted(calls)
+    try:
+        with failures.explained(folder):
+            return Accepted(len(calls), rejections, inbox.append(folder, wanted) if wanted else 0)
+    except InputError as error:
+        raise UnavailableError(str(error)) from None
