@@ -19,7 +19,7 @@ from synthetic import fill_store
 import tooltrace
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.board import board_of, chromium, go, new_tab, wait_until_drawn
+from support.board import MOVE, board_of, chromium, go, new_tab, wait_until_drawn
 
 ROUNDS = 3
 
@@ -76,6 +76,12 @@ def measure(folder: Path) -> dict[str, list[list[float]]]:
             for name, address in pages.items():
                 with timed(name):
                     go(page, f"{address}&live=off")
+        for _ in range(ROUNDS):
+            with timed("Overview, its first table"):
+                page.evaluate(MOVE, "/?since=30d&live=off")
+                page.wait_for_selector("#draft, #tools")
+            wait_until_drawn(page)
+            go(page, "/running?live=off")
     return visits
 
 

@@ -14,15 +14,19 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from timeit import repeat
 from typing import Any
 
 from synthetic import PERIOD, fill_store, synthetic_calls, write_journal
+from watch import Inbox
 
 import tooltrace
 from tooltrace import read
+from tooltrace._analysis.scope import Scope
+from tooltrace._services.watch.watcher import Watcher
 from tooltrace._store import open_store
 
 _TEMPLATE_SPANS = 50_000
@@ -97,6 +101,9 @@ def bench_duckdb(folder: Path, count: int) -> None:
     fill_store(folder, count)
     print(f"DuckDB, {count:,} calls over 7 days: {megabytes(folder) * 1e6 / count:.0f} bytes each")
     print_overview(folder)
+    watcher = Watcher(open_store(folder), [Inbox()], filters=Scope(), log=print)
+    seconds = min(repeat(lambda: watcher.run_once(datetime.now(UTC)), number=1, repeat=5))
+    print(f"  one look by watch: {seconds:.2f} s")
     seeds = iter(range(1, 100))
 
     def take_100(*, as_spans: bool) -> None:

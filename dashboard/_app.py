@@ -62,7 +62,7 @@ def _draw_page(path: str, store: Store, access: Access) -> None:
         elif access.password is not None:
             with st.container(width="content"):
                 draw("frame.log_out")
-    visit = Visit(store, access)
+    visit = Visit(path, store, access)
     visit.draw_controls()
     # A key for each page, or Streamlit would leave one page's parts showing in the next.
     with st.container(key=f"page-{path}"):

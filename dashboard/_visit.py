@@ -19,7 +19,10 @@ from ._html import draw
 
 
 class Visit:
-    def __init__(self, store: Store, access: Access) -> None:
+    def __init__(self, path: str, store: Store, access: Access) -> None:
+        address = path, st.query_params.to_dict()
+        self.is_refresh = st.session_state.get("drawn-address") == address
+        st.session_state["drawn-address"] = address
         self.access = access
         self.approximate = False
         # Whole seconds keep links short. Rounded up, so that every call on the page is earlier.

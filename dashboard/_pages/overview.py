@@ -13,6 +13,7 @@ from .._visit import Visit
 
 _FINDINGS_SHOWN = 4
 _TOOLS_SHOWN = 25
+_DRAFT_FROM_CALLS = 500_000
 # The order that puts each column's worse end first.
 _ORDERS = {
     "calls": "descending",
@@ -27,8 +28,17 @@ _ORDERS = {
 
 
 def show(visit: Visit) -> None:
+    draft = st.empty()
+
+    def draw_draft(rows: list[ToolHealth]) -> None:
+        """Findings take seconds on a large store. A refresh keeps the page that it has."""
+        if not visit.is_refresh and sum(row.calls for row in rows) >= _DRAFT_FROM_CALLS:
+            with draft:
+                draw("overview.draft", rows=rows[:_TOOLS_SHOWN])
+
     with visit.session() as session:
-        view = overview(session, visit.scope)
+        view = overview(session, visit.scope, draw_draft)
+    draft.empty()
     if view is None:
         visit.explain_emptiness()
         return

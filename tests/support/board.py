@@ -11,6 +11,10 @@ from playwright.sync_api import expect, sync_playwright
 from support.processes import free_port, require_program, running, wait_for
 
 PATIENCE_MILLISECONDS = 60_000
+MOVE = """(address) => {
+    history.pushState({}, "", address);
+    dispatchEvent(new PopStateEvent("popstate"));
+}"""
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 
 
@@ -68,13 +72,7 @@ def wait_until_drawn(page):
 
 def go(page, address):
     """Move to another page of a board that is already open, as its links do."""
-    page.evaluate(
-        """(address) => {
-            history.pushState({}, "", address);
-            dispatchEvent(new PopStateEvent("popstate"));
-        }""",
-        address,
-    )
+    page.evaluate(MOVE, address)
     wait_until_drawn(page)
 
 

@@ -116,7 +116,8 @@ def _varying_fields(survey: Survey) -> Iterator[tuple[ToolKey, list[str]]]:
     """A field also varies if only some calls have it, as when staging alone is named."""
     if not any(row.calls > 2 * BLOCK_CALLS for row in survey.tools.values()):
         return
-    where, params = within(survey.session, survey.scope)
+    since = min(survey.reach(key, REACHES[0]) for key in survey.tools)
+    where, params = within(survey.session, survey.scope.replace(since=since))
     varies = (
         f"count({name}) > 0 AND (count({name}) < count(*) OR min({name}) <> max({name}))"
         for name in SEGMENT_FIELDS

@@ -1,6 +1,6 @@
 """What the detectors share: the scope's figures, one standard of proof, and example calls."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
@@ -59,6 +59,7 @@ class Survey:
             for row in self.real_tools
             if scope.tool in (None, row.tool)
         }
+        self._counted: dict[datetime, Counter[ToolKey]] = {}
         self._tested_tools = max(1, sum(row.calls >= MIN_CALLS for row in self.real_tools))
 
     def without(self, field: str, value: str, tools: Collection[ToolKey]) -> "Survey":
@@ -84,28 +85,47 @@ class Survey:
         """The scope, cut to the latest `RECENT_CALLS` calls of all tools."""
         if sum(row.calls for row in self.rows) <= RECENT_CALLS:
             return self.scope
-        where, params = within(self.session, self.scope.replace(tool=None))
+        since = next(at for at in self._reaches if self._calls_since(at).total() >= RECENT_CALLS)
+        where, params = within(self.session, self.scope.replace(since=since, tool=None))
         sql = f"""
             SELECT started_at FROM calls WHERE {where}
             ORDER BY started_at DESC LIMIT 1 OFFSET {RECENT_CALLS - 1}"""
         return self.scope.replace(since=self.session.query(sql, params)[0][0])
 
     @cached_property
-    def _recent_calls(self) -> dict[ToolKey, int]:
-        where, params = within(self.session, self.recent)
-        sql = f"SELECT service, tool, count(*) FROM calls WHERE {where} GROUP BY service, tool"
-        return {(service, tool): calls for service, tool, calls in self.session.query(sql, params)}
+    def _reaches(self) -> list[datetime]:
+        """Ever earlier times, back to the first call. Counting calls costs less than sorting."""
+        first = min(row.first_call_at for row in self.rows)
+        last = max(row.last_call_at for row in self.rows)
+        return [first + (last - first) * (1 - 1 / part) for part in (64, 16, 4, 1)]
+
+    def _calls_since(self, since: datetime) -> Counter[ToolKey]:
+        if since == self._reaches[-1]:
+            return Counter({(row.service, row.tool): row.calls for row in self.rows})
+        if since not in self._counted:
+            where, params = within(self.session, self.scope.replace(since=since, tool=None))
+            sql = f"SELECT service, tool, count(*) FROM calls WHERE {where} GROUP BY service, tool"
+            self._counted[since] = Counter({r[:2]: r[2] for r in self.session.query(sql, params)})
+        return self._counted[since]
+
+    def reach(self, tool: ToolKey, count: int) -> datetime:
+        """Return a time since which the tool has `count` calls, or all of them."""
+        first = self._reaches[-1]
+        if self.recent == self.scope or (recent := self.recent.since) is None:
+            return first
+        enough = min(count, self._calls_since(first)[tool])
+        earlier = (recent, *(at for at in self._reaches if at < recent))
+        return next((at for at in earlier if self._calls_since(at)[tool] >= enough), first)
 
     def latest_calls(self, wanted: Wanted, count: int) -> tuple[str, dict[str, object]]:
-        """As `calls_of`, but older calls may be left out of a tool that has `count` recent ones."""
-        source, params = calls_of(self.session, self.scope, wanted)
+        """As `calls_of`, but it may leave out what is older than a tool's latest `count` calls."""
         if self.recent == self.scope:
-            return source, params
-        quiet = {key[1] for key in wanted if self._recent_calls.get(key, 0) < count}
-        if not quiet:
-            return calls_of(self.session, self.recent, wanted)
-        source += " AND (started_at >= $recent OR tool IN $quiet)"
-        return source, params | {"recent": self.recent.since, "quiet": quiet}
+            return calls_of(self.session, self.scope, wanted)
+        reaches = {key: self.reach(key, count) for key in wanted}
+        reaching = {key: {**wanted[key], "reach": reaches[key]} for key in wanted}
+        scope = self.scope.replace(since=min(reaches.values()))
+        source, params = calls_of(self.session, scope, reaching)
+        return f"{source} AND started_at >= reach", params
 
     def latest(
         self, wanted: Wanted, condition: str, *, count: int = MAX_EXAMPLES, enough: int = 1

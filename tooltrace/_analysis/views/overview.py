@@ -1,14 +1,16 @@
 """Every tool at a glance."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.assessment import assess
+from tooltrace._analysis.assessment import with_statuses
 from tooltrace._analysis.confidence import ratio
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import ToolHealth, ToolKey, judged
+from tooltrace._analysis.findings import findings
+from tooltrace._analysis.health import ToolHealth, ToolKey, judged, measure
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_TIMED, TOOL_ROW, within
 from tooltrace._analysis.views.buckets import Buckets
@@ -40,11 +42,17 @@ class Overview(msgspec.Struct, frozen=True, kw_only=True):
     p95_seconds: Values
 
 
-def overview(session: Session, scope: Scope) -> Overview | None:
-    """Return None if the scope has no calls."""
-    rows, found = assess(session, scope)
-    if not rows:
+def overview(
+    session: Session,
+    scope: Scope,
+    on_figures: Callable[[list[ToolHealth]], None] = lambda rows: None,
+) -> Overview | None:
+    """Return None if the scope has no calls. `on_figures` gets the rows before they are judged."""
+    if not (rows := measure(session, scope)):
         return None
+    on_figures(rows)
+    found = findings(session, scope, rows=rows)
+    rows = with_statuses(session, scope, rows, found)
     buckets = Buckets.covering(
         min(row.first_call_at for row in rows), max(row.last_call_at for row in rows)
     )
