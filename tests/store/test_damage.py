@@ -1,6 +1,5 @@
 """A store that cannot be read says why in one line, and can be put right."""
 
-import asyncio
 import os
 import re
 import sys
@@ -11,11 +10,10 @@ from prometheus_client import generate_latest
 
 import tooltrace
 from support.otlp import samples, stored, total
-from support.processes import run_cli, run_python
+from support.processes import run_cli, run_python, wait_for
 from support.stores import fill_store, make_record
 from tooltrace._errors import InputError
 from tooltrace._intake.destination import local_store
-from tooltrace._services.serve import server
 from tooltrace._services.serve.service import Service
 
 DATABASE = "database/calls.v1.duckdb"
@@ -72,16 +70,11 @@ def test_no_fault_ends_serve_s_refreshing(store, monkeypatch, warnings_logged):
         tries.append(1)
         raise RuntimeError
 
-    async def serve_for_three_tries():
-        application = server._application(service, None)
-        async with application.router.lifespan_context(application), asyncio.timeout(30):
-            while len(tries) < 3:
-                await asyncio.sleep(0.01)
-
     service = Service(local_store(store))
     monkeypatch.setattr(service, "refresh", fail)
-    monkeypatch.setattr(server, "_REFRESH_SECONDS", 0)
-    asyncio.run(serve_for_three_tries())
+    monkeypatch.setattr("tooltrace._services.serve.service._REFRESH_SECONDS", 0.01)
+    with service.loading():
+        wait_for(lambda: len(tries) >= 3)
     assert "RuntimeError" in warnings_logged.pop()
 
 
