@@ -65,7 +65,7 @@ def exit_seconds(**settings):
 
 def main():
     imported, first_call = min(measure(IMPORT) for _ in range(10))
-    print(f"import: {imported * 1e3:.0f} ms (target 150); first call: {first_call * 1e3:.0f} ms")
+    print(f"import: {imported * 1e3:.0f} ms; first call: {first_call * 1e3:.0f} ms")
     early, late = measure(MEMORY)
     print(f"peak memory, a conversation a call: {early:.1f} MiB at 100,000, {late:.1f} MiB at 1M")
     for label, settings in [("the journal", {}), ("no store", {"TOOLTRACE_STORE": "off"})]:
@@ -74,7 +74,7 @@ def main():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
         longer = exit_seconds(TOOLTRACE_OTLP_ENDPOINT=endpoint) - exit_seconds()
-    print(f"exit with a collector that never answers: {longer:.2f} s longer (target 2)")
+    print(f"exit with a collector that never answers: {longer:.2f} s longer")
 
 
 if __name__ == "__main__":

@@ -123,7 +123,7 @@ def hold(scratch, seconds):
         while not done.wait(10):
             began = time.perf_counter()
             counted, scraped = scrape(port), time.perf_counter()
-            tooltrace.health(store=store)
+            tooltrace.read(store).health()
             memory = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
             print(
                 f"  {counted:10,.0f} calls, scrape {scraped - began:.1f} s, "

@@ -330,6 +330,25 @@ def test_old_faults_keep_their_examples_when_only_recent_calls_are_compared(read
     assert all(finding.examples for finding in found)
 
 
+def test_a_busy_tool_does_not_crowd_out_a_quiet_ones_findings(reader_of, monkeypatch):
+    early = {"between": (0, 0.4)}
+    reader = reader_of(
+        calls("busy", 2000, between=(0.5, 1)),
+        calls("down", 200, outcome=failing_at(lambda share: share > 0.3), **early),
+        calls("mended", 400, outcome=failing_at(lambda share: 0.1 < share < 0.2), **early),
+        calls("canary", 200, release="1", **early),
+        calls("canary", 40, release="2", **RESET, **early),
+    )
+    everything = reader.findings()
+    assert {(found.tool, found.kind, found.ongoing) for found in everything} == {
+        ("down", "regression", True),
+        ("mended", "regression", False),
+        ("canary", "segment", True),
+    }
+    monkeypatch.setattr(survey, "RECENT_CALLS", 50)
+    assert reader.findings() == everything
+
+
 def test_an_empty_store_has_no_findings():
     assert read().findings() == []
 

@@ -6,6 +6,7 @@ out as the Collector's ClickHouse exporter does.
 """
 
 import base64
+import email
 import json
 import sys
 import urllib.request
@@ -162,9 +163,20 @@ class _Handler(BaseHTTPRequestHandler):
                 given = base64.b64decode(self.headers.get("Authorization", "")[6:])
                 self._reply(403, b"Code: 516. Authentication failed\nfor " + given)
             else:
-                self._reply(200, self._run(body.decode(), dict(parse_qsl(address.query, True))))
+                options = dict(parse_qsl(address.query, True)) | self._form(body)
+                self._reply(200, self._run(options.pop("query", body.decode()), options))
         except RuntimeError as error:
             self._reply(500, str(error).encode())
+
+    def _form(self, body):
+        """The driver sends a form when the parameters are too long for an address."""
+        form = email.message_from_bytes(f"{self.headers}".encode() + body)
+        return {
+            part.get_param("name", header="Content-Disposition"): part.get_payload(
+                decode=True
+            ).decode()
+            for part in (form.get_payload() if form.is_multipart() else ())
+        }
 
     def _run(self, sql, options):
         params = {name[6:]: text for name, text in options.items() if name.startswith("param_")}

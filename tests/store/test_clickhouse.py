@@ -18,6 +18,8 @@ from store.fleet_server import PASSWORD, export, fleet_in
 from support.processes import ROOT, free_port, run_cli, run_python
 from support.stores import fill_store, make_record
 from tooltrace import read
+from tooltrace._analysis.detectors.survey import calls_of
+from tooltrace._analysis.scope import Scope
 from tooltrace._errors import InputError
 from tooltrace._model.record import FAILURES, CallEvent
 from tooltrace._store import Dropped, open_store
@@ -186,6 +188,13 @@ def test_findings_are_the_same(readers):
     local, remote = (msgspec.to_builtins(reader.findings(since="all")) for reader in readers)
     assert {"failing", "bad_argument", "repeated_write", "segment"} <= {f["kind"] for f in local}
     assert_alike(local, remote)
+
+
+def test_one_query_serves_thousands_of_tools(session):
+    wanted = {("shop", f"tool_{size}"): {"size": size, "first_at": START} for size in range(3000)}
+    source, params = calls_of(session, Scope(), wanted)
+    sql = f"SELECT size, count(*) FROM {source} AND started_at >= first_at GROUP BY size ORDER BY size"
+    assert session.query(sql, params) == [(size, size) for size in (1, 2, 19, 20, 21, 100)]
 
 
 def test_the_report_labels_approximate_percentiles(stores):

@@ -13,7 +13,7 @@ and the windows `row_number`, `lag` and `sum`. `/` gives a float. Anything else 
 `Dialect`. Name every column of a subquery, and avoid giving an aggregate the name of a column.
 
 `$name` binds a parameter: text, a number, a bool, an aware datetime, or a collection of these for
-`column IN $name`. Parameters that the SQL does not mention are ignored.
+`column IN $name` or `$name[1]`. Parameters that the SQL does not mention are ignored.
 """
 
 import os

@@ -24,7 +24,7 @@ MIN_CALLS = 3
 RECENT_CALLS = 100_000
 MAX_EXAMPLES = 3
 
-# For each tool, values that a query can use as columns. All tools have the same names.
+# For each tool, values that a query can use as columns. All tools have the same names and types.
 Wanted = Mapping[ToolKey, Mapping[str, object]]
 
 
@@ -163,12 +163,13 @@ def calls_of(session: Session, scope: Scope, wanted: Wanted) -> tuple[str, dict[
     One join serves any number of tools, where a query for each would read the store each time.
     """
     where, params = within(session, scope.replace(tool=None))
-    selects = []
-    for number, ((service, tool), own) in enumerate(wanted.items()):
-        values = {"wanted_service": service, "wanted_tool": tool, **own}
-        params |= {f"{name}_{number}": value for name, value in values.items()}
-        selects.append("SELECT " + ", ".join(f"${name}_{number} AS {name}" for name in values))
-    source = f"""calls JOIN ({" UNION ALL ".join(selects)}) AS wanted
+    rows = [{"wanted_service": s, "wanted_tool": t, **own} for (s, t), own in wanted.items()]
+    # A list for each column, since ClickHouse limits a query's length and its number of parameters.
+    params |= {f"all_{name}": [row[name] for row in rows] for name in rows[0]}
+    params["wanted_places"] = list(range(1, len(rows) + 1))
+    columns = ", ".join(f"$all_{name}[place] AS {name}" for name in rows[0])
+    places = f"SELECT {session.dialect.each('$wanted_places')} AS place"
+    source = f"""calls JOIN (SELECT {columns} FROM ({places}) AS places) AS wanted
         ON service = wanted_service AND tool = wanted_tool WHERE {where}"""
     return source, params
 
