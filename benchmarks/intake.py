@@ -69,7 +69,8 @@ def serving(store, env):
 def scrape(port):
     connection = http.client.HTTPConnection("127.0.0.1", port)
     connection.request("GET", "/metrics")
-    page = connection.getresponse().read().decode()
+    page = (reply := connection.getresponse()).read().decode()
+    assert reply.status == 200, page
     return sum(map(float, re.findall(r"(?m)^tooltrace_calls_total\{.*\} (\S+)", page)))
 
 

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import threading
 from contextlib import suppress
 
 import httpx
@@ -18,6 +19,7 @@ from tooltrace._model.record import Outcome
 from tooltrace._services.serve import service as services
 from tooltrace._services.serve.service import Service, UnavailableError
 from tooltrace._sinks.metrics import MAX_ERROR_TYPES_PER_TOOL, MAX_TOOLS, Metrics
+from tooltrace._store.local import inbox
 
 
 def scrape(service, for_prometheus=False):
@@ -26,6 +28,17 @@ def scrape(service, for_prometheus=False):
 
 def calls(number, **fields):
     return [make_record(**fields) for _ in range(number)]
+
+
+def test_a_scrape_does_not_wait_for_a_long_load(store, monkeypatch):
+    fill_store(store, calls(2))
+    service, released, take = Service(local_store(store)), threading.Event(), inbox.take
+    fill_store(store, calls(3))
+    monkeypatch.setattr(services, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(inbox, "take", lambda *given: released.wait(30) and take(*given))
+    assert total(scrape(service)) == 2
+    released.set()
+    wait_for(lambda: total(scrape(service)) == 5)
 
 
 def test_every_series_equals_a_recording_process_s(store):

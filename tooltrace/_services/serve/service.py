@@ -24,6 +24,7 @@ STALE_SECONDS = 60
 # Exports being read or decoded, on each port.
 MAX_WAITING = 32
 _REFRESH_SECONDS = 15
+_QUIET_SECONDS = 300
 _LOAD_FROM_BYTES = 16 * 2**20
 _logger = logging.getLogger("tooltrace")
 
@@ -33,6 +34,7 @@ class Service:
         """Count what the store holds. One that cannot be used is an InputError."""
         self._store = store
         self._acceptor = Acceptor(store.folder)
+        self._refreshing = ThreadPoolExecutor(thread_name_prefix="tooltrace-refresh")
         self._is_due = threading.Event()
         self._using_store = threading.Lock()
         self._counting = threading.Lock()
@@ -40,6 +42,7 @@ class Service:
         self._saved = b""
         self._running: list[RunningCall] = []
         self._trouble: str | None = None
+        self._logged_at: dict[str, float] = {}
         Screen(store.folder)
         with store.session() as session:
             self._count(session)
@@ -87,7 +90,9 @@ class Service:
 
     def metrics(self, *, for_prometheus: bool) -> exposition.Snapshot:
         """Return the metrics as of now or, while the store is busy, as of a little earlier."""
-        self.refresh()
+        # Under a flood, loading the inbox takes longer than Prometheus waits.
+        with suppress(TimeoutError):
+            self._refreshing.submit(self.refresh).result(2 * PATIENCE_SECONDS)
         if time.monotonic() - self._counted_at > STALE_SECONDS:
             # A failed scrape shows. Counters that stand still would look like health.
             raise UnavailableError(self._trouble or "the store is busy")
@@ -128,6 +133,14 @@ class Service:
             yield
         except kind as error:
             if str(error) != self._trouble:
-                _logger.warning("tooltrace: %s", error)
+                self._log(str(error))
             self._trouble = str(error)
             raise UnavailableError(str(error)) from None
+
+    def _log(self, trouble: str) -> None:
+        """Under a flood the same trouble comes and goes every few seconds."""
+        now = time.monotonic()
+        recent = {text: at for text, at in self._logged_at.items() if now - at < _QUIET_SECONDS}
+        if trouble not in recent:
+            _logger.warning("tooltrace: %s", trouble)
+        self._logged_at = {trouble: now} | recent
