@@ -29,11 +29,14 @@ lint: $(VENV)/.development
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.development
-	$(BIN)/python benchmarks/overhead.py --peers
+	$(BIN)/python benchmarks/overhead.py --peers --rounds 15
 	$(BIN)/python benchmarks/footprint.py
+	$(BIN)/python benchmarks/redaction.py
 	$(BIN)/python benchmarks/store.py
+	$(BIN)/python benchmarks/store.py --clickhouse
 	$(BIN)/python benchmarks/board.py
 	$(BIN)/python benchmarks/intake.py
+	$(BIN)/python benchmarks/intake.py --hold 300
 	$(BIN)/python benchmarks/sdk.py
 	$(BIN)/python benchmarks/proxy.py
 	$(BIN)/python benchmarks/transcripts.py

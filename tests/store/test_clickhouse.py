@@ -193,7 +193,8 @@ def test_findings_are_the_same(readers):
 def test_one_query_serves_thousands_of_tools(session):
     wanted = {("shop", f"tool_{size}"): {"size": size, "first_at": START} for size in range(3000)}
     source, params = calls_of(session, Scope(), wanted)
-    sql = f"SELECT size, count(*) FROM {source} AND started_at >= first_at GROUP BY size ORDER BY size"
+    sql = f"""SELECT size, count(*) FROM {source} AND started_at >= first_at
+        GROUP BY size ORDER BY size"""
     assert session.query(sql, params) == [(size, size) for size in (1, 2, 19, 20, 21, 100)]
 
 
@@ -262,8 +263,9 @@ def test_arguments_can_be_taken_apart(session):
     sql = session.dialect
     rows = session.query(
         f"""SELECT name, {sql.json_value("arguments", "name")} FROM (
-            SELECT arguments, {sql.each(sql.json_keys("arguments"))} AS name
-            FROM calls WHERE tool = 'odd')"""
+            SELECT arguments, {sql.each("$names")} AS name
+            FROM calls WHERE id = $id)""",
+        {"id": ODD.id, "names": list(json.loads(ODD.arguments))},
     )
     assert dict(rows) == {"a.b": '"北/京"', "c/~": "[1,2]", "*": "null", "n": "1.5"}
     assert {name: json.loads(text) for name, text in rows} == json.loads(ODD.arguments)

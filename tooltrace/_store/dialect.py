@@ -49,10 +49,6 @@ class Dialect(ABC):
         """One row per element. Use it once in a subquery's SELECT list, and aggregate outside."""
 
     @abstractmethod
-    def json_keys(self, json: str) -> str:
-        """The array of an object's top-level keys. Empty for NULL or anything else."""
-
-    @abstractmethod
     def json_value(self, json: str, key: str) -> str:
         """The value under a top-level key as JSON text, so a string is quoted. NULL if absent."""
 
@@ -85,9 +81,6 @@ class DuckDBDialect(Dialect):
 
     def each(self, array: str) -> str:
         return f"unnest({array})"
-
-    def json_keys(self, json: str) -> str:
-        return f"(CASE WHEN json_valid({json}) THEN json_keys({json}) ELSE [] END)"
 
     def json_value(self, json: str, key: str) -> str:
         # A JSON pointer, because a path would give meaning to dots and stars in the key.
@@ -131,9 +124,6 @@ class ClickHouseDialect(Dialect):
 
     def each(self, array: str) -> str:
         return f"arrayJoin({array})"
-
-    def json_keys(self, json: str) -> str:
-        return f"JSONExtractKeys(coalesce({json}, ''))"
 
     def json_value(self, json: str, key: str) -> str:
         return f"nullIf(JSONExtractRaw(coalesce({json}, ''), {key}), '')"

@@ -57,11 +57,11 @@ FRAMEWORKS = (
         "openai_agents",
         "openai_agents",
         "openai-agents",
-        ("0.28", "0.28"),
+        ("0.28", "0.30"),
         "agents",
         "agents.model_settings",
     ),
-    Framework("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", ("2.82", "2.82"), "pydantic_ai"),
+    Framework("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", ("2.82", "2.84"), "pydantic_ai"),
     Framework("openai", "_openai", "openai", ("2.54", "3.76"), "openai._base_client"),
     Framework("anthropic", "_anthropic", "anthropic", ("2.25", "2.25"), "anthropic._base_client"),
     Framework(
@@ -74,7 +74,7 @@ FRAMEWORKS = (
     Framework(
         "google_genai", "_google_genai", "google-genai", ("3.12", "3.12"), "google.genai.models"
     ),
-    Framework("litellm", "_litellm", "litellm", ("1.114", "1.114"), "litellm", "litellm.main"),
+    Framework("litellm", "_litellm", "litellm", ("1.114", "1.115"), "litellm", "litellm.main"),
 )
 
 
