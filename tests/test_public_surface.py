@@ -9,9 +9,13 @@ import pytest
 
 import tooltrace
 from tooltrace import _cli
+from tooltrace._analysis.finding import KINDS, Finding
+from tooltrace._analysis.health import ToolHealth
+from tooltrace._config.file_parsing import MUTE_KEYS, SETTING_KEYS, TOOL_KEYS
 from tooltrace._config.options import TraceOptions
 from tooltrace._config.settings import DECLARED
 from tooltrace._sinks.metrics import Metrics
+from tooltrace.integrations import start_call
 
 NAMES = {
     "tooltrace": "CallRecord Outcome ToolRegistry configure conversation current_call flush "
@@ -29,6 +33,12 @@ PARAMETERS = {
     "flush": "timeout",
     "read": "store",
     "capture": "",
+    "start_call": "name arguments tool_call_id model description schema function conversation_id "
+    "run_id agent mcp_server mcp_client",
+    "call.returned": "result is_error",
+    "call.raised": "error",
+    "call.rejected": "outcome reason",
+    "call.end": "",
     "check": "tools ignore strict snapshot update",
     "score_selection": "tools cases model",
     "ToolRegistry": "tools authorize",
@@ -94,6 +104,25 @@ FIELDS = (
     " agent parent_id trace_id span_id schema_hash category risk cost objective authorization "
     "attributes events model mcp_server mcp_client environment host output_tokens duration_inferred"
 )
+HEALTH_FIELDS = (
+    "service tool status calls success_rate objective failure_lower_bound tool_faults "
+    "model_mistakes cancelled_share p95_seconds retry_rate automatic_retry_rate model_retry_rate "
+    "cache_hit_rate mean_output_chars cost outcomes category risk first_call_at last_call_at "
+    "previous reason group output_tokens p95_objective duration_inferred mcp_servers"
+)
+FINDING_FIELDS = (
+    "kind severity service tool summary evidence advice examples covers ongoing key muted"
+)
+FINDING_KINDS = (
+    "regression failing segment same_output stuck slow repeated_write bad_argument below_peers "
+    "unknown_tool loop wasted_retries large_output empty_output cacheable"
+)
+FILE_KEYS = [
+    "service release environment capture_content redact skip_integrations",
+    "record text_rules ok denied invalid_args timeout error category risk cost objective "
+    "p95_objective redact capture_content",
+    "tool service kind key until reason",
+]
 OUTCOMES = "ok error timeout invalid_args unknown_tool denied cancelled paused"
 
 
@@ -116,12 +145,16 @@ def parameters():
     functions = {name: getattr(tooltrace, name) for name in ("conversation", "flush", "read")}
     functions |= {name: getattr(tooltrace.testing, name) for name in tooltrace.testing.__all__}
     functions["ToolRegistry"] = tooltrace.ToolRegistry
+    functions["start_call"] = start_call
+    with start_call("tool") as call:
+        for name in ("returned", "raised", "rejected", "end"):
+            functions[f"call.{name}"] = getattr(call, name)
     for owner in (tooltrace.current_call(), tooltrace.read(), tooltrace.ToolRegistry()):
         for name in dir(type(owner)):
             if not name.startswith("_"):
                 functions[f"{type(owner).__name__}.{name}"] = getattr(owner, name)
     return {
-        name: " ".join(inspect.signature(function).parameters) if callable(function) else None
+        name: " ".join(p for p in inspect.signature(function).parameters if not p.startswith("_"))
         for name, function in functions.items()
     } | {
         "traced": " ".join(TraceOptions.__annotations__),
@@ -151,6 +184,16 @@ def test_commands_and_flags():
 
 def test_metrics_and_labels():
     assert metrics() == METRICS
+
+
+def test_the_reports_fields_and_kinds():
+    assert " ".join(ToolHealth.__struct_fields__) == HEALTH_FIELDS
+    assert " ".join(Finding.__struct_fields__) == FINDING_FIELDS
+    assert " ".join(KINDS) == FINDING_KINDS
+
+
+def test_the_keys_of_the_file():
+    assert [" ".join(keys) for keys in (SETTING_KEYS, TOOL_KEYS, MUTE_KEYS)] == FILE_KEYS
 
 
 def test_record_fields_and_outcomes():
