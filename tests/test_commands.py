@@ -58,8 +58,8 @@ def test_the_demo_notices_a_taken_port_before_it_runs():
 
 
 def test_the_demo_really_fails_retries_and_hits_caches(store, tmp_path):
-    folder = tmp_path / "demo"
-    assert "scripted" in run_cli("demo", "--no-board", "--store", folder).stdout
+    folder, narrow = tmp_path / "演示", {"PYTHONIOENCODING": "cp1252"}
+    assert "scripted" in run_cli("demo", "--no-board", "--store", folder, env=narrow).stdout
     calls = list(tooltrace.read(folder).calls(limit=0))
     outcomes = {"ok", "error", "timeout", "invalid_args", "unknown_tool", "denied"}
     assert {call.outcome for call in calls} == outcomes

@@ -24,6 +24,7 @@ def command(no_board: bool, store: str | None, port: int) -> None:
     from rich.progress import track
 
     from tooltrace._cli import board
+    from tooltrace._cli._terminal import explain
     from tooltrace._demo.agent import CONVERSATIONS, run_conversations
     from tooltrace._demo.tools import watch_until
 
@@ -36,7 +37,8 @@ def command(no_board: bool, store: str | None, port: int) -> None:
     with tempfile.TemporaryDirectory() as shop:
         for _ in track(run_conversations(Path(shop), folder), "Conversations", CONVERSATIONS):
             pass
-        click.echo(f"In the terminal: tooltrace report --store {shlex.quote(str(folder))}")
+        report = f"tooltrace report --store {shlex.quote(str(folder))}"
+        explain([f"In the terminal: {report}"], aside=False)
         if no_board:
             return
         closing = threading.Event()
