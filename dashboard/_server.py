@@ -3,6 +3,7 @@
 import logging
 import signal
 import socket
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -46,6 +47,7 @@ _OPTIONS = {
     "theme.dark.secondaryBackgroundColor": "#1b212c",
     "theme.dark.textColor": "#e4e8ef",
 }
+_QUERY_SECONDS = 8
 _STOP_SECONDS = 2
 
 
@@ -91,6 +93,10 @@ def serve(
     earlier = {n: signal.signal(n, server.handle_exit) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
         server.run([listener])
+        # Exiting while a page's thread is inside DuckDB would abort the process.
+        for thread in threading.enumerate():
+            if thread.name.startswith("ScriptRunner"):
+                thread.join(_QUERY_SECONDS)
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

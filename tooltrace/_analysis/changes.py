@@ -13,7 +13,7 @@ from tooltrace._analysis.sql import within
 from tooltrace._store import Session
 
 _BUCKETS = 500
-# A value had been withdrawn if a pause so long would be this unlikely while it ran.
+# A gap in a value's calls means that it was withdrawn, if chance explains it less often than this.
 _UNLIKELY_PAUSE = 1e-5
 _UNLIKELY_IN_HINDSIGHT = 1e-3
 _CALLS_AHEAD = 200
@@ -109,7 +109,7 @@ def _was_withdrawn(stretches: list[_Stretch], own: list[int], place: int) -> boo
     pause = sum(each.calls for each in between if left < each.first_at and each.last_at < back)
     if not pause:
         return False
-    # A canary's first calls may come in a row, which only the mix that follows can excuse.
+    # A canary's first calls may come in a row. Only later calls show that it was no switch.
     later, calls_ahead = [], 0
     for at in range(place, len(stretches)):
         if stretches[at].value == stretches[place].value:

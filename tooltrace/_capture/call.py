@@ -43,7 +43,7 @@ class Origin(NamedTuple):
     tool: Tool | None = None
     # Equal for calls that the model asked for together.
     turn: Hashable = None
-    # The run is this call alone, so it does not group calls.
+    # The tool was invoked outside any agent, so its run id cannot link a retry to it.
     standalone: bool = False
     # The framework's own tool span, to add to rather than opening another.
     span: Span | None = None
@@ -58,7 +58,7 @@ NO_ORIGIN = Origin()
 
 
 class Call:
-    # Until the outputs are about to hear of it, there is nothing to end.
+    # True at first, so that a call whose construction fails is never ended.
     finished = True
     # When it ended, if that is noticed only later.
     stopped_ns = 0

@@ -103,7 +103,7 @@ def _wrap_sync(traced: Traced) -> Function:
             layer.leave()
             if type(result) is CoroutineType:
                 return _finish_when_awaited(layer, result)
-            # `kwargs` is held by this frame alone, so it shows how few references that is.
+            # Only this frame holds `kwargs`, so it shows the count of an unshared object.
             if type(result) in _GENERATOR_WRAPPERS and getrefcount(result) <= getrefcount(kwargs):
                 return _finish_when_read(layer, result)
             layer.settle(result)

@@ -16,14 +16,14 @@ class Loss(NamedTuple):
     """What went with one segment, and had not been loaded."""
 
     calls: int
-    # The calls that its notices said were lost before. Another notice must take their place.
+    # Earlier losses that the deleted segment reported. A new segment must report them again.
     noticed: int
 
 
 def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Loss]:
     """Delete the oldest finished segments past the cap."""
     files = len(os.listdir(folder / journal_format.JOURNAL_FOLDER))  # noqa: PTH208 - 10x faster
-    # Short scripts leave a small file each. With very many, writers take turns at weighing them.
+    # Short scripts leave a small file each. With very many, only some writers add up their sizes.
     if files * segment_bytes <= cap_bytes or _random_below(files) >= _FILES_WEIGHED_ON_AVERAGE:
         return
     sizes: dict[Path, int] = {}

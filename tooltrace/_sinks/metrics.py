@@ -12,7 +12,7 @@ from tooltrace._sinks.sink import LiveCall, Sink
 from tooltrace._sinks.tallies import Family
 
 MAX_TOOLS = 500
-# Of those, names that were only ever turned away, and so may be invented.
+# How many of those may be names that never reached a tool, since a model may have invented them.
 MAX_UNPROVEN_TOOLS = 20
 MAX_ERROR_TYPES_PER_TOOL = 20
 OTHER = "_other"

@@ -13,8 +13,8 @@ from tooltrace._analysis.sql import CONVERSATION, FAILED, within
 from tooltrace._analysis.wording import about_tokens, counted
 
 MIN_REPEATS = 4
-# A tool polls if, this often, a call repeated with one result went on to give another. Its
-# repeats are then a loop only at this many times the longest wait that was rewarded.
+# Repeating a call is polling if the result changes in the end. Once that has happened this often,
+# a tool's repeats count as a loop only when they last this many times its longest such wait.
 MIN_REWARDED_WAITS = 2
 PATIENCE_FACTOR = 2
 # Loops that wasted fewer calls than this are of low severity.

@@ -23,7 +23,7 @@ MAX_FIELD_SETS = 5_000
 # An invented name is a habit once it is this share of the service's calls.
 INVENTED_SHARE = 0.001
 MAX_INVENTED_NAMES = 5
-# The habit is over once it would have shown this many times, and has not.
+# The habit is over when, at its old rate, this many more calls were due and none came.
 MISSED_CHANCES = 9
 # Below this likeness, the nearest real name is unlikely to be what the model meant.
 MIN_LIKENESS = 0.6

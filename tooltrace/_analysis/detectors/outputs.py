@@ -107,7 +107,7 @@ def _empty(survey: Survey, counts: dict[ToolKey, int]) -> Iterator[Finding]:
         row = survey.tools[key]
         results = row.outcomes[Outcome.OK]
         if (
-            # A tool that declares side effects is called for those.
+            # A tool with side effects may rightly return nothing.
             row.risk in (None, "read")
             and row.tool.lower().removesuffix("_tool") not in SCRATCHPADS
             and empty >= max(MIN_EMPTY_RESULTS, EMPTY_SHARE * results)

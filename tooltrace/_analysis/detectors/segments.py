@@ -19,7 +19,7 @@ from tooltrace._analysis.sql import FAILED, JUDGED
 from tooltrace._analysis.wording import duration, percent, quoted
 
 MAX_SEGMENTS = 3
-# A switch from one value to another mixes one block, and the switch back a second.
+# A plain release and its rollback each put two values in one block. A real canary mixes more.
 MIN_BLOCKS = 3
 # A value's absence is judged among this many of the tool's latest calls.
 _ABSENCE_CALLS = 5_000

@@ -19,7 +19,7 @@ from tooltrace._analysis.scope import SEGMENT_FIELDS
 from tooltrace._analysis.sql import CONVERSATION, FAILED, IS_INFERRED, JUDGED, within
 
 BLOCK_CALLS = 10
-# So many of a tool's latest calls are compared. The shorter reaches show what has just begun.
+# How many of a tool's latest calls are compared. The smaller counts catch what has just begun.
 REACHES = (200, 2_000, 20_000)
 
 

@@ -13,10 +13,10 @@ from tooltrace._analysis.sql import within
 from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._store import Session
 
-# The chance that one test raises a false alarm for any tool, were all of them right at its limit.
+# The most that one kind of test may risk a false alarm, over all tools together.
 FALSE_ALARM_CHANCE = 0.005
-# A test of the latest calls meets new luck at every look, and so does each test in a watcher.
-# Those are this much stricter.
+# A test that is run again and again, as by a watcher, has many chances to be unlucky. It must be
+# this much stricter.
 REPEATED_LOOKS = 1_000
 # Fewer calls than this never show a rate to be bad.
 MIN_CALLS = 3

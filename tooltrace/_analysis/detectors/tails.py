@@ -14,7 +14,7 @@ TAIL_CALLS = 1_000
 # A rare problem needs a longer tail, one that would hold this many cases of it.
 _EXPECTED_HITS = 100
 _LONGEST_TAIL = 50_000
-# A problem ends, or comes back, once the calls favour that by these odds, as a logarithm.
+# The logarithm of the odds that the calls must give for a problem to end, or to come back.
 _DECISIVE = log(10_000)
 # A tool that is down may still get a call through, so one success proves little.
 _WORST_RATE = 0.9

@@ -17,7 +17,7 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
     started: Started | None = None
     events: tuple[CallEvent, ...] = ()
     failed_attempts: int = 0
-    # Its end may have been written and then lost, so a missing end proves no death.
+    # Its end line may have been lost, so the lack of one does not mean that its process died.
     in_doubt: bool = False
     # The latest attempt that ended while the call stayed open.
     attempt: Started | None = None

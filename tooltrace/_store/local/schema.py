@@ -35,8 +35,8 @@ _COMPRESSION = {
 }
 COLUMNS = {name: f'"{name}" {TYPES[name]} {_COMPRESSION.get(name, "")}' for name in TYPES}
 
-# One row: when calls last expired and were last forgotten, and whether a release that remembered no
-# retention was evidently given a longer one than the default.
+# One row. Version 1 did not store its retention, so `was_kept_longer` notes that a migrated store
+# holds more than the default period, and must not start expiring calls.
 CREATE_UPKEEP = """CREATE TABLE upkeep AS SELECT
     CAST(NULL AS TIMESTAMP) AS expired_at, CAST(NULL AS TIMESTAMP) AS forgotten_at,
     coalesce(max(loaded_at) > min(loaded_at) + INTERVAL 31 DAY, false) AS was_kept_longer
