@@ -164,6 +164,24 @@ def test_labels_are_capped_and_totals_stay_right(store):
     assert (len(errors), sum(errors)) == (MAX_ERROR_TYPES_PER_TOOL + 1, 100)
 
 
+def test_trouble_that_comes_and_goes_is_logged_once_in_a_while(store, monkeypatch, warnings_logged):
+    def break_and_mend():
+        sound = database.read_bytes()
+        database.write_text("damaged")
+        service.refresh()
+        database.write_bytes(sound)
+        service.refresh()
+
+    fill_store(store, calls(2))
+    service, database = Service(local_store(store)), store / "database/calls.v1.duckdb"
+    for _ in range(3):
+        break_and_mend()
+    assert ["damaged" in message for message in warnings_logged] == [True]
+    monkeypatch.setattr(services, "_QUIET_SECONDS", 0)
+    break_and_mend()
+    assert len(warnings_logged) == 2
+
+
 def test_a_broken_store_gives_the_last_totals_and_then_fails_the_scrape(store, monkeypatch):
     fill_store(store, calls(2))
     service = Service(local_store(store))
