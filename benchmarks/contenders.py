@@ -4,12 +4,14 @@ Every exporter encodes its spans as OTLP and then discards them: nothing leaves 
 """
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import json
 import os
 import sys
 import time
+from pathlib import Path
 
 from opentelemetry import context, trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -17,6 +19,15 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 PROSE = ("The quick brown fox jumps over the lazy dog, and then takes a rest. " * 1500)[:100_000]
+ROWS = {
+    "rows": [
+        {"id": 1000 + n, "name": f"Desk lamp {n}", "price": 19.5 + n, "in_stock": n % 3 > 0}
+        for n in range(10)
+    ],
+    "total": 10,
+}
+# Few enough that no exporter's queue overflows before the flush.
+CALLS_A_BATCH = 200
 
 
 class EncodingExporter(SpanExporter):
@@ -190,52 +201,103 @@ def read_page(query: str, limit: int) -> str:
     return PROSE
 
 
+def list_rows(query: str, limit: int) -> dict:
+    """List the products."""
+    return ROWS
+
+
+def find_order(query: str, limit: int) -> str:
+    """Find an order."""
+    return "Error: no such order"
+
+
 async def search_later(query: str, limit: int) -> str:
     """Search the catalogue."""
     return "3 results: kettle, desk lamp, rain jacket"
 
 
-def make_case(case, decorate, callbacks):
-    """Return a function that makes a given number of calls."""
+def recorded_calls(decorate, paths):
+    """Return the calls of these recordings, whose JSON results become dicts and lists."""
+    results = {}
+
+    @functools.cache
+    def tool_named(name):
+        def tool(**arguments):
+            return results["next"]
+
+        tool.__name__ = name
+        return decorate(tool)
+
+    def play(tool, arguments, result):
+        results["next"] = result
+        tool(**arguments)
+
+    calls = []
+    for path in paths:
+        for row in map(json.loads, Path(path).read_bytes().splitlines()):
+            result = row["output"]
+            with contextlib.suppress(ValueError):
+                result = json.loads(result) if result.startswith(("{", "[")) else result
+            calls.append(functools.partial(play, tool_named(row["tool"]), row["args"], result))
+    return calls
+
+
+def make_case(case, decorate, callbacks, recordings):
+    """Return the calls of one round, as functions that take no argument."""
     arguments = {"query": PROSE if case == "large arguments" else "red kettle", "limit": 3}
-    if case == "async":
-        later = decorate(search_later)
-
-        async def calls(count):
-            for _ in range(count):
-                await later(**arguments)
-
-        return lambda count: asyncio.run(calls(count))
+    if case == "recordings":
+        return recorded_calls(decorate, recordings)
     if case == "langchain":
         from langchain_core.tools import tool
 
         call = functools.partial(tool(search).invoke, arguments, {"callbacks": callbacks()})
     else:
-        call = functools.partial(
-            decorate(read_page if case == "large result" else search), **arguments
-        )
-    return lambda count: [None for _ in range(count) if call() is None]
+        functions = {
+            "async": search_later,
+            "large result": read_page,
+            "structured result": list_rows,
+            "failure": find_order,
+        }
+        call = functools.partial(decorate(functions.get(case, search)), **arguments)
+    return [call] * CALLS_A_BATCH
 
 
-def main(name):
+async def await_each(calls):
+    for call in calls:
+        await call()
+
+
+def time_batch(name, case, calls):
+    """Return the CPU seconds of this thread and of the process, once the spans are exported."""
+    exported = EncodingExporter.exported
+    thread_began, process_began = time.thread_time(), time.process_time()
+    if case == "async":
+        asyncio.run(await_each(calls))
+    else:
+        for call in calls:
+            call()
+    thread = time.thread_time() - thread_began
+    getattr(trace.get_tracer_provider(), "force_flush", bool)()
+    if name == "tooltrace_exporter":
+        sys.modules["tooltrace"].flush()
+    process = time.process_time() - process_began
+    spans = 0 if name in {"bare", "tooltrace_default"} else len(calls)
+    assert EncodingExporter.exported - exported == spans, f"{name} did not export its spans"
+    return thread, process
+
+
+def main(name, *recordings):
     import langchain_core.tools  # noqa: F401 - loaded for every contender alike
 
     decorate, callbacks = globals()[name]()
-    make = functools.cache(lambda case: make_case(case, decorate, callbacks))
+    make = functools.cache(lambda case: make_case(case, decorate, callbacks, recordings))
     for line in sys.stdin:
-        case, count = json.loads(line)
-        run, exported = make(case), EncodingExporter.exported
-        thread_began, process_began = time.thread_time(), time.process_time()
-        run(count)
-        thread = time.thread_time() - thread_began
-        getattr(trace.get_tracer_provider(), "force_flush", bool)()
-        if name == "tooltrace_exporter":
-            sys.modules["tooltrace"].flush()
-        process = time.process_time() - process_began
-        spans = 0 if name in {"bare", "tooltrace_default"} else count
-        assert EncodingExporter.exported - exported == spans, f"{name} did not export its spans"
-        print(json.dumps([thread / count * 1e6, process / count * 1e6]), flush=True)
+        calls = make(case := line.strip())
+        starts = range(0, len(calls), CALLS_A_BATCH)
+        timings = [time_batch(name, case, calls[at : at + CALLS_A_BATCH]) for at in starts]
+        microseconds = [sum(side) / len(calls) * 1e6 for side in zip(*timings, strict=True)]
+        print(json.dumps(microseconds), flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -15,8 +15,12 @@ from pathlib import Path
 from earlier import environment
 
 HERE = Path(__file__).parent
-CALLS_A_ROUND = 200
-CASES = ("small", "async", "large result", "large arguments", "langchain")
+CASES = (
+    *("small", "async", "failure", "structured result", "large result", "large arguments"),
+    *("recordings", "langchain"),
+)
+# A round of the recordings has thousands of calls, so a few rounds are enough.
+RECORDING_ROUNDS = 3
 OURS = ("bare", "baseline", "tooltrace_default", "tooltrace_exporter", "tooltrace_provider")
 PEERS = {
     "genai": "opentelemetry-instrumentation-genai-langchain==1.3b0",
@@ -36,11 +40,12 @@ def peer_python(name):
     return folder / ("Scripts" if os.name == "nt" else "bin") / "python"
 
 
-def start(name, scratch):
+def start(name, scratch, recordings):
     name, _, commit = name.partition("@")
     own = {"TOOLTRACE_STORE": tempfile.mkdtemp(dir=scratch), "OTEL_SERVICE_NAME": "benchmark"}
+    python = peer_python(name) if name in PEERS else sys.executable
     return subprocess.Popen(
-        [peer_python(name) if name in PEERS else sys.executable, HERE / "contenders.py", name],
+        [python, HERE / "contenders.py", name, *recordings],
         env=environment(scratch, commit) | own,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -52,34 +57,44 @@ def best_rounds(workers, case, rounds):
     timings = {name: [] for name in workers}
     for _ in range(rounds):
         for name, worker in workers.items():
-            print(json.dumps([case, CALLS_A_ROUND]), file=worker.stdin, flush=True)
+            print(case, file=worker.stdin, flush=True)
             timings[name].append(json.loads(worker.stdout.readline()))
     return {name: [min(side) for side in zip(*t, strict=True)] for name, t in timings.items()}
 
 
-def report(case, best):
+def report(case, best, against):
     bare_thread, bare_process = best.pop("bare")
     added = {name: (t - bare_thread, p - bare_process) for name, (t, p) in best.items()}
     print(f"\n{case}: added µs as thread / process, over a bare {bare_thread:.1f} µs")
     for name, (thread, process) in added.items():
         ratios = (thread / added["baseline"][0], process / added["baseline"][1])
-        print(f"  {name:28} {thread:7.1f} / {process:7.1f}   x{ratios[0]:.2f} / x{ratios[1]:.2f}")
+        line = f"  {name:28} {thread:7.1f} / {process:7.1f}   x{ratios[0]:.2f} / x{ratios[1]:.2f}"
+        if earlier := added.get(f"{name}@{against}"):
+            line += f"   of {against}: {thread / earlier[0]:.2f} / {process / earlier[1]:.2f}"
+        print(line)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "recordings", nargs="*", metavar="RECORDING", help="real calls, for the case of that name"
+    )
     parser.add_argument("--peers", action="store_true", help="install and run the other tracers")
     parser.add_argument("--against", metavar="COMMIT", help="also run an earlier tooltrace")
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--case", action="append", choices=CASES)
     options = parser.parse_args()
+    cases = options.case or [case for case in CASES if options.recordings or case != "recordings"]
+    if "recordings" in cases and not options.recordings:
+        parser.error("the case of recordings needs at least one RECORDING")
     with tempfile.TemporaryDirectory() as scratch:
         names = [*OURS, *(PEERS if options.peers else ())]
         if options.against:
             names += [f"{name}@{options.against}" for name in OURS if name.startswith("tooltrace")]
-        workers = {name: start(name, scratch) for name in names}
-        for case in options.case or CASES:
-            report(case, best_rounds(workers, case, options.rounds))
+        workers = {name: start(name, scratch, options.recordings) for name in names}
+        for case in cases:
+            rounds = RECORDING_ROUNDS if case == "recordings" else options.rounds
+            report(case, best_rounds(workers, case, rounds), options.against)
         for worker in workers.values():
             worker.communicate()
 
