@@ -9,7 +9,7 @@ from functools import partial
 from pydoc_data.topics import topics
 from timeit import Timer
 
-from tooltrace._rules.content import Hasher, Redactor, capture_arguments, capture_output
+from tooltrace._rules.masking import Hasher, Redactor, capture_arguments, capture_output
 
 REDACTOR, HASHER = Redactor(), Hasher(b"benchmark")
 PROSE = (topics["execmodel"] * 20)[:100_000]

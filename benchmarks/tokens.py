@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tiktoken
 
-from tooltrace._rules.content.tokens import estimate_tokens
+from tooltrace._rules.masking.tokens import estimate_tokens
 
 PAGE_CHARS = 3000
 # A total below this is a few words, where one token is a large share.

@@ -12,7 +12,7 @@ import tooltrace
 from support.processes import run_python
 from tooltrace import Outcome
 from tooltrace._config import ToolRules
-from tooltrace._rules.content import Redactor
+from tooltrace._rules.masking import Redactor
 from tooltrace._rules.outcomes.corrections import ends_of, first_listed, phrase_in
 from tooltrace.integrations import start_call
 

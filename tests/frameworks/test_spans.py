@@ -8,14 +8,16 @@ from support.agent_frameworks import DRIVERS
 from support.situations import automatic_retry, bad_arguments, finder, raised, success, unknown_tool
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 
 TOGETHER = [("find", {"order": 7}), ("find", {"order": 8})]
 
 
 def imported(outputs):
     export = encode_spans(outputs.spans()).SerializeToString()
-    return [call.record for call in convert(spans_in_protobuf(export), Screen(outputs.store)).calls]
+    return [
+        call.record for call in convert(spans_in_protobuf(export), Sanitizer(outputs.store)).calls
+    ]
 
 
 @pytest.mark.parametrize("play", [success, raised, bad_arguments, unknown_tool])

@@ -20,7 +20,7 @@ from tooltrace._intake import files, staging
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.formats.otlp import conversion
 from tooltrace._intake.importing import import_files
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model.record import FIELDS, CallEvent, CallRecord
 from tooltrace.testing import capture
 
@@ -129,7 +129,7 @@ def test_what_the_recorder_masked_or_cut_is_not_changed_again(store, secret, pad
 
     with capture() as records, tooltrace.conversation(text):
         echo(text)
-    assert [Screen(store).record(msgspec.to_builtins(records[0]))] == records
+    assert [Sanitizer(store).record(msgspec.to_builtins(records[0]))] == records
 
 
 CALL = msgspec.to_builtins(make_record())

@@ -19,7 +19,7 @@ from tooltrace._errors import InputError
 from tooltrace._intake.formats.otlp import decoding as otlp
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 
 ARGUMENTS = {"city": "北京", "password": "hunter22"}
 FAILURE = "Error: hunter22 is wrong"
@@ -62,7 +62,7 @@ DIALECTS = {
 
 
 def converted(store, *spans):
-    calls, _, rejections = convert(otlp.spans_in_json(export(*spans)), Screen(store))
+    calls, _, rejections = convert(otlp.spans_in_json(export(*spans)), Sanitizer(store))
     assert not rejections
     return [call.record for call in calls]
 
@@ -300,10 +300,10 @@ VALUES = st.recursive(
     ),
 )
 def test_any_span_is_a_record_or_a_refusal(store, base, changes, fields):
-    screen = Screen(store)
+    sanitizer = Sanitizer(store)
     with suppress(InputError):
         calls, ignored, rejections = convert(
-            otlp.spans_in_json(export(span(base | changes) | fields)), screen
+            otlp.spans_in_json(export(span(base | changes) | fields)), sanitizer
         )
         assert len(calls) + ignored + len(rejections) == 1
         assert len(msgspec.json.encode(calls)) < 20_000
@@ -333,6 +333,6 @@ def test_the_model_is_the_one_that_last_answered_beside_the_tool(tmp_path):
                 with step("node"), step("execute_tool", tool=model), step("chat", "the tool's own"):
                     pass
     body = encode_spans(exporter.get_finished_spans()).SerializeToString()
-    records = [call.record for call in convert(spans_in_protobuf(body), Screen(tmp_path)).calls]
+    records = [call.record for call in convert(spans_in_protobuf(body), Sanitizer(tmp_path)).calls]
     assert [record.model for record in records] == [None, "small", "small", "large", "large"]
     assert {(r.environment, r.host, r.mcp_server) for r in records} == {("qa", "web-1", "files")}

@@ -199,10 +199,10 @@ def test_several_processes_read_a_large_folder_as_one_would(tmp_path, monkeypatc
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     write(tmp_path / "projects/a.jsonl", claude(("a", "Read", DONE)))
-    screen, terminal = os.openpty()
+    sanitizer, terminal = os.openpty()
     command = (sys.executable, "-m", "tooltrace", "import", tmp_path / "projects")
     subprocess.run(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
-    assert b"Reading files" in os.read(screen, 10_000)
+    assert b"Reading files" in os.read(sanitizer, 10_000)
 
 
 def test_codexs_results(load):

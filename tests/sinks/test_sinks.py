@@ -10,7 +10,7 @@ from support.processes import run_python
 from tooltrace import traced
 from tooltrace._sinks.journal import Journal
 from tooltrace._sinks.metrics import Metrics
-from tooltrace._sinks.providers import Providers
+from tooltrace._sinks.spans.providers import Providers
 
 echo = traced(lambda text: text, name="echo")
 

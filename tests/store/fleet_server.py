@@ -23,7 +23,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from support.processes import ROOT, free_port, running, wait_for
-from tooltrace._sinks.spans import Spans
+from tooltrace._sinks.spans.writer import Spans
 from tooltrace._store.clickhouse.script import SCRIPT
 
 USER, PASSWORD = "reader", "s3cret/p@ss#word"

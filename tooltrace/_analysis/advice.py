@@ -3,7 +3,7 @@
 from enum import Enum
 
 from tooltrace._model.record import PROCESS_DIED, Outcome
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.lazy_pattern import lazy
 
 
 class Diagnosis(Enum):

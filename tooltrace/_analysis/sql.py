@@ -9,7 +9,7 @@ from tooltrace._model.record import (
     CallRecord,
     Outcome,
 )
-from tooltrace._rules.content.hasher import FINGERPRINT_CHARS, Hasher
+from tooltrace._rules.masking.hasher import FINGERPRINT_CHARS, Hasher
 from tooltrace._store import Session
 
 

@@ -24,7 +24,7 @@ from tooltrace._sinks.sink import Sink, listeners_among
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-    from tooltrace._sinks.spans import Spans
+    from tooltrace._sinks.spans.writer import Spans
 
 _PARSING_ERRORS = {"JSONDecodeError", Outcome.INVALID_ARGS.value}
 _ABANDONED = Verdict(Outcome.CANCELLED, "abandoned")

@@ -9,7 +9,7 @@ from typing import Any
 
 from tooltrace._capture.handle import Handle
 from tooltrace._guard import report_internal
-from tooltrace._rules.content import result_text
+from tooltrace._rules.masking import result_text
 from tooltrace._rules.outcomes import result_content
 
 _HEAD_CHARS = 8192

@@ -19,13 +19,13 @@ from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace._model.declaration import MAX_LABEL_CHARS
 from tooltrace._model.record import DEFAULT_OBJECTIVE, CallRecord
 from tooltrace._rules.builder import RecordBuilder, redactor_for
-from tooltrace._rules.content import Hasher
 from tooltrace._rules.history import History
-from tooltrace._sinks import providers
+from tooltrace._rules.masking import Hasher
 from tooltrace._sinks.durations import Durations
 from tooltrace._sinks.forking import building, in_forked_child
 from tooltrace._sinks.journal import Journal
 from tooltrace._sinks.sink import Collected, Sink, listeners_among
+from tooltrace._sinks.spans import providers
 
 if TYPE_CHECKING:
     from tooltrace._sinks.metrics import Metrics
@@ -47,7 +47,10 @@ class Runtime:
     _hasher: Hasher | None = None
 
     def __init__(
-        self, settings: _config.InForce, previous: Runtime | None = None, only: Sink | None = None
+        self,
+        settings: _config.ResolvedSettings,
+        previous: Runtime | None = None,
+        only: Sink | None = None,
     ) -> None:
         self.settings = settings
         self.history: History = previous.history if previous else History()
@@ -151,7 +154,7 @@ _captures: list[Runtime] = []
 _process_key = os.urandom(32)
 
 
-def load_settings() -> _config.InForce:
+def load_settings() -> _config.ResolvedSettings:
     return _config.load(on_error=lambda error: warn_once(str(error), str(error)))
 
 

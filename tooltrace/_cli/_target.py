@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from tooltrace._capture import runtime
 from tooltrace._errors import InputError, require_extra
-from tooltrace._rules.content import Redactor
+from tooltrace._rules.masking import Redactor
 
 _Tools = TypeVar("_Tools")
 _MAX_CAUSE_CHARS = 300

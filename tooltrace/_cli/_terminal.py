@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 from rich.text import Text
 
-from tooltrace._rules.content.plain import plain as plain
+from tooltrace._rules.masking.plain import plain as plain
 
 # JSON escapes the C0 controls itself, but not the C1 controls, bidi controls or line separators.
 _UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")

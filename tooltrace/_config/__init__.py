@@ -6,7 +6,7 @@ from tooltrace._config.file_lines import mute_lines, tool_lines
 from tooltrace._config.parsers import RedactRule, StoreLocation
 from tooltrace._config.settings import (
     HASH_KEY_VARIABLE,
-    InForce,
+    ResolvedSettings,
     Settings,
     check,
     configured,
@@ -18,9 +18,9 @@ __all__ = [
     "HASH_KEY_VARIABLE",
     "NO_FILE",
     "ConfigFile",
-    "InForce",
     "Mute",
     "RedactRule",
+    "ResolvedSettings",
     "Settings",
     "StoreLocation",
     "ToolRules",

@@ -102,7 +102,7 @@ class Settings:
 
 
 @dataclass(kw_only=True, repr=False)
-class InForce(Settings):
+class ResolvedSettings(Settings):
     file: ConfigFile
     service_was_chosen: bool
 
@@ -117,7 +117,7 @@ def check(options: Mapping[str, object]) -> dict[str, Any]:
     return {name: _parse(name, value, shown_as=name) for name, value in options.items()}
 
 
-def load(on_error: Callable[[InputError], None] | None = None) -> InForce:
+def load(on_error: Callable[[InputError], None] | None = None) -> ResolvedSettings:
     """Return the settings in force. A mistake raises, or is reported and left unused."""
     file = load_file() if on_error is None else read_file()
     if on_error is not None and file.mistakes:
@@ -141,7 +141,7 @@ def load(on_error: Callable[[InputError], None] | None = None) -> InForce:
     values["capture_content"] &= file.settings.get("capture_content", True) and not file.mistakes
     values["redact"] = tuple(dict.fromkeys(values["redact"] + file.settings.get("redact", ())))
     is_named = bool("service" in configured or sources_of("service", file))
-    return InForce(**values, file=file, service_was_chosen=is_named)
+    return ResolvedSettings(**values, file=file, service_was_chosen=is_named)
 
 
 def sources_of(name: str, file: ConfigFile) -> list[str]:

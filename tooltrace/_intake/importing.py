@@ -10,7 +10,7 @@ import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._intake.folders import list_files
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._intake.staging import Contents, Staged, stage
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
@@ -42,13 +42,16 @@ def import_files(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Imported:
     """A file that is named must be wholly good. One that is found in a folder may be left out."""
-    screen, (files, unrelated, failures) = Screen(store.folder), list_files(names, store.folder)
+    sanitizer, (files, unrelated, failures) = (
+        Sanitizer(store.folder),
+        list_files(names, store.folder),
+    )
     imported = Imported(passed_over_files=unrelated, bad_files=failures)
     done, total = 0, sum(file.size for file in files)
     on_progress(done, total)
     try:
         with TemporaryFile(dir=store.folder) as records, TemporaryFile(dir=store.folder) as spans:
-            read = stage(files, screen, service, Staged(records, spans))
+            read = stage(files, sanitizer, service, Staged(records, spans))
             for file, contents in zip(files, read, strict=True):
                 if contents.fault and file.was_named:
                     raise InputError(f"{contents.fault}. Nothing was imported")

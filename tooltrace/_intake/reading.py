@@ -10,7 +10,7 @@ from tooltrace._intake.formats import FORMATS, format_of
 from tooltrace._intake.formats.transcripts import TRANSCRIPTS
 from tooltrace._intake.formats.transcripts.message_lists import are_messages
 from tooltrace._intake.formats.transcripts.transcript import Source, Transcript
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.received import Received
 
 _NAMES = [kind.NAME for kind in FORMATS] + [kind.NAME for kind in TRANSCRIPTS]
@@ -25,10 +25,12 @@ class NotUnderstoodError(InputError):
 
 
 class FileReader:
-    def __init__(self, name: str, values: Iterable[tuple[int, object]], screen: Screen) -> None:
+    def __init__(
+        self, name: str, values: Iterable[tuple[int, object]], sanitizer: Sanitizer
+    ) -> None:
         self.is_understood = False
         self.ignored_spans = 0
-        self._name, self._values, self._screen = name, values, screen
+        self._name, self._values, self._sanitizer = name, values, sanitizer
         self._transcript: Transcript | None = None
         self._unknown_lines: list[int] = []
 
@@ -75,7 +77,7 @@ class FileReader:
             yield from (Received(record, is_final=True) for record in records)
         elif held is not None and (reader := format_of(held)):
             self.is_understood = True
-            calls, ignored, rejections = reader.read(held, self._screen)
+            calls, ignored, rejections = reader.read(held, self._sanitizer)
             if rejections:
                 raise InputError(rejections[0])
             self.ignored_spans += ignored
@@ -87,9 +89,9 @@ class FileReader:
 
     def _source(self) -> Source:
         if self._name == "-":
-            return Source(self._screen, None, datetime.now(UTC))
+            return Source(self._sanitizer, None, datetime.now(UTC))
         path = Path(self._name)
-        return Source(self._screen, path, datetime.fromtimestamp(path.stat().st_mtime, UTC))
+        return Source(self._sanitizer, path, datetime.fromtimestamp(path.stat().st_mtime, UTC))
 
     def _refusal(self) -> str:
         return f"not in a format that import knows. {_READABLE}"

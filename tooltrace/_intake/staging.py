@@ -19,7 +19,7 @@ from tooltrace._intake import workers
 from tooltrace._intake.files import parse_json, values_in
 from tooltrace._intake.folders import Listed
 from tooltrace._intake.reading import FileReader, NotUnderstoodError
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 
 # Other processes help with this much, in files small enough for their calls to fit in memory.
 _SHARED_FROM_BYTES = 32 * 2**20
@@ -61,26 +61,26 @@ class Contents:
 
 
 _InMemory = tuple[Contents, bytes, bytes]
-_screen_of = cache(Screen)
+_sanitizer_of = cache(Sanitizer)
 
 
 def stage(
-    files: Sequence[Listed], screen: Screen, service: str | None, staged: Staged
+    files: Sequence[Listed], sanitizer: Sanitizer, service: str | None, staged: Staged
 ) -> Iterator[Contents]:
     """Stage each file in turn, wholly or not at all."""
     if workers.COUNT < 2 or sum(file.size for file in files) < _SHARED_FROM_BYTES:
-        yield from (_stage_file(file, screen, service, staged) for file in files)
+        yield from (_stage_file(file, sanitizer, service, staged) for file in files)
         return
     try:
         with workers.pool() as pool:
             small = [file for file in files if _is_small(file)]
-            done = workers.in_order(pool, partial(_stage_apart, screen.folder, service), small)
+            done = workers.in_order(pool, partial(_stage_apart, sanitizer.folder, service), small)
             for file in files:
                 if _is_small(file):
                     yield _put(next(done), staged)
                 else:
-                    in_parts = _stage_in_parts(pool, file, screen.folder, service, staged)
-                    yield in_parts or _stage_file(file, screen, service, staged)
+                    in_parts = _stage_in_parts(pool, file, sanitizer.folder, service, staged)
+                    yield in_parts or _stage_file(file, sanitizer, service, staged)
     except BrokenProcessPool:
         raise InputError("a process that reads files was killed") from None
 
@@ -89,11 +89,13 @@ def _is_small(file: Listed) -> bool:
     return not file.was_named and file.size <= _MAX_SHARED_FILE_BYTES
 
 
-def _stage_file(file: Listed, screen: Screen, service: str | None, staged: Staged) -> Contents:
+def _stage_file(
+    file: Listed, sanitizer: Sanitizer, service: str | None, staged: Staged
+) -> Contents:
     try:
         with _undone_on_failure(staged):
-            reader = FileReader(file.name, values_in(file.name), screen)
-            return _read(reader, screen, service, staged)
+            reader = FileReader(file.name, values_in(file.name), sanitizer)
+            return _read(reader, sanitizer, service, staged)
     except NotUnderstoodError as error:
         return Contents(fault=str(error) if file.was_named else None)
     except InputError as error:
@@ -119,16 +121,16 @@ def _stage_in_parts(
 
 def _stage_apart(store: Path, service: str | None, file: Listed) -> _InMemory:
     records, spans = io.BytesIO(), io.BytesIO()
-    contents = _stage_file(file, _screen_of(store), service, Staged(records, spans))
+    contents = _stage_file(file, _sanitizer_of(store), service, Staged(records, spans))
     return contents, records.getvalue(), spans.getvalue()
 
 
 def _stage_lines(store: Path, service: str | None, lines: bytes) -> _InMemory:
-    records, spans, screen = io.BytesIO(), io.BytesIO(), _screen_of(store)
+    records, spans, sanitizer = io.BytesIO(), io.BytesIO(), _sanitizer_of(store)
     values = (parse_json(line.decode("utf-8-sig")) for line in lines.splitlines() if line.strip())
-    reader = FileReader("-", enumerate(values), screen)
+    reader = FileReader("-", enumerate(values), sanitizer)
     with suppress(InputError, UnicodeError, MemoryError):
-        contents = _read(reader, screen, service, Staged(records, spans))
+        contents = _read(reader, sanitizer, service, Staged(records, spans))
         if not reader.is_transcript:
             return contents, records.getvalue(), spans.getvalue()
     raise InputError("these lines do not stand alone")
@@ -152,10 +154,12 @@ def _undone_on_failure(staged: Staged) -> Iterator[None]:
         raise
 
 
-def _read(reader: FileReader, screen: Screen, service: str | None, staged: Staged) -> Contents:
-    found, service = Contents(), screen.builder().masked("service", service)
+def _read(
+    reader: FileReader, sanitizer: Sanitizer, service: str | None, staged: Staged
+) -> Contents:
+    found, service = Contents(), sanitizer.builder().masked("service", service)
     for call in reader.calls():
-        if not screen.wanted([call]):
+        if not sanitizer.wanted([call]):
             found.unwanted += 1
             continue
         if service is not None:

@@ -36,7 +36,7 @@ RULES: dict[str, tuple[Severity, str]] = {
     "identity-parameter": ("warning", "If it says who is calling, fill it with from_context."),
     "confirmation-parameter": ("warning", "Remove it, and ask a person in the authorize hook."),
     "similar-tools": ("warning", "Merge them, or say in each description when to use which."),
-    "too-many-tools": ("warning", "Offer each role or step only its own, with select()."),
+    "too-many-tools": ("warning", "ToolDefinition each role or step only its own, with select()."),
     "no-idempotency-key": ("warning", "Take an idempotency_key, and act once for each key."),
 }
 

@@ -10,7 +10,7 @@ from tooltrace._errors import InputError
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
 from tooltrace._registry.entry import Entry, Ruled
 from tooltrace._registry.request import Request
-from tooltrace._rules.content.redactor import REDACTED
+from tooltrace._rules.masking.redactor import REDACTED
 from tooltrace.integrations._calls import capturing
 
 Status = Literal["fixed", "still_failing", "newly_failing", "still_ok", "skipped"]

@@ -12,9 +12,9 @@ from tooltrace._model.record import Authorization, Outcome
 from tooltrace._registry import mistakes, running
 from tooltrace._registry.entry import FRAMEWORK, Bound, Entry, Hook
 from tooltrace._registry.mistakes import Rejection
-from tooltrace._rules.content import Redactor, message_text
-from tooltrace._rules.content.objects import MAX_HASHED_BYTES
-from tooltrace._rules.content.snapshot import Snapshot
+from tooltrace._rules.masking import Redactor, message_text
+from tooltrace._rules.masking.objects import MAX_HASHED_BYTES
+from tooltrace._rules.masking.snapshot import Snapshot
 from tooltrace._rules.outcomes import Verdict, judge_exception, judge_result, result_content
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 from tooltrace.integrations._calls import NO_ORIGIN, Handle, start_call

@@ -26,7 +26,7 @@ from tooltrace._model.record import (
     Outcome,
     with_event,
 )
-from tooltrace._rules.content import (
+from tooltrace._rules.masking import (
     Hasher,
     Output,
     Redactor,
@@ -38,10 +38,10 @@ from tooltrace._rules.content import (
     message_text,
     result_text,
 )
-from tooltrace._rules.content.arguments import MAX_ARGUMENT_CHARS
-from tooltrace._rules.content.names import kind_of
-from tooltrace._rules.content.redactor import CUT, REDACTED
-from tooltrace._rules.content.tokens import estimate_tokens
+from tooltrace._rules.masking.arguments import MAX_ARGUMENT_CHARS
+from tooltrace._rules.masking.names import kind_of
+from tooltrace._rules.masking.redactor import CUT, REDACTED
+from tooltrace._rules.masking.tokens import estimate_tokens
 from tooltrace._rules.outcomes import SUCCESS, Verdict, result_content
 from tooltrace._rules.outcomes.corrections import corrected, ends_of, has_lists, verdict_of
 

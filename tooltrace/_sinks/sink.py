@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
     from tooltrace._rules.builder import RecordBuilder
-    from tooltrace._sinks.spans import Spans
 
 
 class LiveCall(Protocol):
@@ -21,7 +20,7 @@ class LiveCall(Protocol):
     # At first a framework's own span for the call, if it has one. Then the span that is used.
     span: Span | None
     # Set once the call has a span.
-    spans: Spans | None
+    spans: Any
     is_sampled: bool
     # What each sink needs to remember about the call.
     kept: dict[Sink, Any]

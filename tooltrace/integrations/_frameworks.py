@@ -29,25 +29,32 @@ FRAMEWORKS = (
     Framework(
         "langchain", "langchain", "langchain-core", ("0.3", "1.9"), "langchain_core.tools.base"
     ),
-    Framework("mcp", "_mcp_sending", "mcp", ("1.28", "2.4"), "mcp", "mcp.shared.exceptions"),
+    Framework("mcp", "mcp._sending", "mcp", ("1.28", "2.4"), "mcp", "mcp.shared.exceptions"),
     Framework("mcp", "mcp", "mcp", ("1.28", "2.4"), "mcp", "mcp.shared.exceptions"),
-    Framework("mcp", "_fastmcp_client", "fastmcp", ("2.14", "4.2"), "fastmcp.client.client"),
+    Framework("mcp", "mcp._fastmcp_client", "fastmcp", ("2.14", "4.2"), "fastmcp.client.client"),
     Framework("fastmcp", "fastmcp", "fastmcp", ("2.14", "4.2"), "fastmcp.server.server"),
-    Framework("google_adk", "_google_adk", "google-adk", ("2.17", "2.17"), "google.adk.runners"),
-    Framework("crewai", "_crewai", "crewai", ("1.15", "1.15"), "crewai", "crewai.crew"),
+    Framework(
+        "google_adk", "_agents.google_adk", "google-adk", ("2.17", "2.17"), "google.adk.runners"
+    ),
+    Framework("crewai", "_agents.crewai", "crewai", ("1.15", "1.15"), "crewai", "crewai.crew"),
     Framework(
         "llama_index",
-        "_llama_index",
+        "_agents.llama_index",
         "llama-index-core",
         ("0.14", "0.14"),
         "llama_index.core.agent.workflow",
     ),
     Framework(
-        "strands", "_strands", "strands-agents", ("1.70", "1.70"), "strands", "strands.agent.agent"
+        "strands",
+        "_agents.strands",
+        "strands-agents",
+        ("1.70", "1.70"),
+        "strands",
+        "strands.agent.agent",
     ),
     Framework(
         "claude_agent_sdk",
-        "_claude_agent_sdk",
+        "_agents.claude_agent_sdk",
         "claude-agent-sdk",
         ("0.2", "0.2"),
         "claude_agent_sdk",
@@ -62,19 +69,31 @@ FRAMEWORKS = (
         "agents.model_settings",
     ),
     Framework("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", ("2.82", "2.84"), "pydantic_ai"),
-    Framework("openai", "_openai", "openai", ("2.54", "3.76"), "openai._base_client"),
-    Framework("anthropic", "_anthropic", "anthropic", ("2.25", "2.25"), "anthropic._base_client"),
+    Framework("openai", "_model_sdks.openai", "openai", ("2.54", "3.76"), "openai._base_client"),
     Framework(
         "anthropic",
-        "_anthropic_runner",
+        "_model_sdks.anthropic",
+        "anthropic",
+        ("2.25", "2.25"),
+        "anthropic._base_client",
+    ),
+    Framework(
+        "anthropic",
+        "_model_sdks.anthropic_runner",
         "anthropic",
         ("2.25", "2.25"),
         "anthropic.lib.tools._beta_runner",
     ),
     Framework(
-        "google_genai", "_google_genai", "google-genai", ("3.12", "3.12"), "google.genai.models"
+        "google_genai",
+        "_model_sdks.google_genai",
+        "google-genai",
+        ("3.12", "3.12"),
+        "google.genai.models",
     ),
-    Framework("litellm", "_litellm", "litellm", ("1.114", "1.115"), "litellm", "litellm.main"),
+    Framework(
+        "litellm", "_model_sdks.litellm", "litellm", ("1.114", "1.115"), "litellm", "litellm.main"
+    ),
 )
 
 

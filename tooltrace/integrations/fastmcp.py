@@ -27,9 +27,9 @@ from tooltrace.integrations._calls import (
     start_call,
 )
 from tooltrace.integrations._frameworks import is_older
-from tooltrace.integrations._mcp_sides import SERVER, note_risk, served_by, stated_risk
 from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations.mcp._sides import SERVER, note_risk, served_by, stated_risk
 
 __all__ = ["ToolTraceMiddleware"]
 

@@ -25,7 +25,7 @@ from tooltrace._rules.outcomes import (
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
 from tooltrace.integrations import _waiting
 from tooltrace.integrations._calls import Handle, Origin, start_call
-from tooltrace.integrations._exchange import hosted_are_taken, record
+from tooltrace.integrations._model_sdks.exchange import hosted_are_taken, record
 from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
 

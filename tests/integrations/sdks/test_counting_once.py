@@ -249,7 +249,7 @@ def test_old_history_is_not_read(api, outputs):
     old = [Unread(role="user", content="old")] * 50
     recent = [{"role": role, "content": "text"} for role in ("user", "assistant") * 50]
     ledger, reply = waiting.Ledger(), waiting.Reply(MODEL, None, "run")
-    ledger.add(waiting.Asked("call_123456789", "find"), reply)
+    ledger.add(waiting.ToolCallRequest("call_123456789", "find"), reply)
     told = {"role": "tool", "tool_call_id": "call_123456789", "content": "shipped"}
     [(_, answer)] = ledger.answered_by([*old, *recent, told], None)
     assert answer.content == "shipped"

@@ -29,7 +29,7 @@ def examine(given_store: str | None) -> dict[str, list[Line]]:
 
 
 def _examine_store(
-    location: _config.StoreLocation, settings: _config.InForce
+    location: _config.StoreLocation, settings: _config.ResolvedSettings
 ) -> tuple[list[Line], Effects]:
     lines, effects = [], Effects({})
     if location is None:

@@ -13,17 +13,17 @@ from tooltrace._analysis.rule_effects import (
 )
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._checkup.line import Line
-from tooltrace._config import InForce, Mute
+from tooltrace._config import Mute, ResolvedSettings
 from tooltrace._config.file import matches
 from tooltrace._config.file_lines import toml_key, toml_value
 from tooltrace._model.record import UNKNOWN_TOOL
-from tooltrace._rules.content import Redactor
+from tooltrace._rules.masking import Redactor
 
 _NAMES_SHOWN = 5
 _EXAMPLE_CHARS = 100
 
 
-def rule_lines(settings: InForce, effects: Effects) -> Iterator[Line]:
+def rule_lines(settings: ResolvedSettings, effects: Effects) -> Iterator[Line]:
     for pattern in settings.file.tools:
         yield from _table_lines(pattern, settings, effects)
     for number, mute in enumerate(settings.file.mutes, 1):
@@ -40,7 +40,7 @@ def rule_lines(settings: InForce, effects: Effects) -> Iterator[Line]:
         yield Line(f"Only the latest {MAX_COMPARED:,} different results were compared.")
 
 
-def _table_lines(pattern: str, settings: InForce, effects: Effects) -> Iterator[Line]:
+def _table_lines(pattern: str, settings: ResolvedSettings, effects: Effects) -> Iterator[Line]:
     header, keys = f"[tools.{toml_key(pattern)}]", settings.file.tools[pattern]
     tools = [tool for tool in effects.calls_by_tool if matches(pattern, tool)]
     if not tools and keys.get("record") is False:
@@ -65,7 +65,7 @@ def _table_lines(pattern: str, settings: InForce, effects: Effects) -> Iterator[
 
 
 def _effect_lines(
-    key: str, phrases: tuple[str, ...], effect: Effect, settings: InForce
+    key: str, phrases: tuple[str, ...], effect: Effect, settings: ResolvedSettings
 ) -> Iterator[Line]:
     differing = counted(effect.differing, "stored call") if effect.differing else "no stored call"
     decided = f" has decided {counted(effect.decided, 'call')}, and" if effect.decided else ""

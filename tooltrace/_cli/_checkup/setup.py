@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._checkup.line import Line
-from tooltrace._config import ConfigFile, InForce
+from tooltrace._config import ConfigFile, ResolvedSettings
 from tooltrace._config.file_finding import FILE_NAME, FILE_VARIABLE
 from tooltrace._config.settings import DECLARED, sources_of
 from tooltrace._errors import InputError
-from tooltrace._rules.content import Redactor
-from tooltrace._sinks.providers import wants_export
+from tooltrace._rules.masking import Redactor
+from tooltrace._sinks.spans.providers import wants_export
 from tooltrace._store import open_store
 from tooltrace.integrations._frameworks import FRAMEWORKS, require_known
 
@@ -30,7 +30,7 @@ _ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP
 _WHEN_UNSET = {"service": "the script's name", "hostname": "the machine's name"}
 
 
-def settings_lines(settings: InForce, errors: list[InputError]) -> Iterator[Line]:
+def settings_lines(settings: ResolvedSettings, errors: list[InputError]) -> Iterator[Line]:
     for name in _SETTINGS:
         sources = sources_of(name, settings.file)
         value = _WHEN_UNSET[name] if name in _WHEN_UNSET and not sources else _shown(name, settings)
@@ -60,7 +60,7 @@ def file_lines(file: ConfigFile) -> Iterator[Line]:
         yield Line("Until that is put right, programs record no content and commands refuse.")
 
 
-def output_lines(settings: InForce) -> Iterator[Line]:
+def output_lines(settings: ResolvedSettings) -> Iterator[Line]:
     variable = next(filter(os.environ.get, _ENDPOINT_VARIABLES), None)
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         yield Line("No spans are exported, since OTEL_SDK_DISABLED is true.", "warning")
@@ -80,7 +80,7 @@ def output_lines(settings: InForce) -> Iterator[Line]:
         yield Line(f"Metrics are served on port {port} of {host}.")
 
 
-def framework_lines(settings: InForce) -> Iterator[Line]:
+def framework_lines(settings: ResolvedSettings) -> Iterator[Line]:
     yield Line(f"In {sys.executable}:")
     missing = []
     for framework in {(row.name, row.distribution): row for row in FRAMEWORKS}.values():
@@ -104,7 +104,7 @@ def framework_lines(settings: InForce) -> Iterator[Line]:
         yield Line(f"Not installed: {', '.join(dict.fromkeys(missing))}")
 
 
-def _shown(name: str, settings: InForce) -> str:
+def _shown(name: str, settings: ResolvedSettings) -> str:
     value = getattr(settings, name)
     if name == "store":
         return _store_name(value)
@@ -126,7 +126,7 @@ def _store_name(location: Path | str | None) -> str:
         return "a ClickHouse URL"
 
 
-def _origin(name: str, sources: list[str], settings: InForce) -> str:
+def _origin(name: str, sources: list[str], settings: ResolvedSettings) -> str:
     if name == "capture_content" and settings.file.mistakes:
         return "the file has a mistake"
     if name in ("capture_content", "redact") and sources[1:]:

@@ -6,7 +6,7 @@ In these, each JSON object stands alone. `transcripts` has those in which it doe
 from typing import Any, Protocol
 
 from tooltrace._intake.formats import calls, jaeger, langfuse, otlp
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.received import Converted
 
 
@@ -17,8 +17,8 @@ class Format(Protocol):
     def recognises(self, value: dict[str, Any]) -> bool:
         """Say whether this JSON object is of the format."""
 
-    def read(self, value: dict[str, Any], screen: Screen) -> Converted:
-        """Return its calls, each made by a builder from `screen`."""
+    def read(self, value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
+        """Return its calls, each made by a builder from `sanitizer`."""
 
 
 FORMATS: tuple[Format, ...] = (otlp, jaeger, langfuse, calls)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tooltrace._errors import InputError
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.received import Converted, Received
 
 NAME = "the output of `tooltrace calls --json`"
@@ -14,8 +14,8 @@ def recognises(value: dict[str, Any]) -> bool:
     return len(_KEYS.intersection(value)) > 1
 
 
-def read(value: dict[str, Any], screen: Screen) -> Converted:
+def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
     try:
-        return Converted([Received(screen.record(value), is_final=True)], 0, [])
+        return Converted([Received(sanitizer.record(value), is_final=True)], 0, [])
     except InputError as error:
         raise InputError(f"not a valid call: {error}") from None

@@ -5,7 +5,7 @@ from typing import Any
 
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import Event, Span, hex_id
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.messages.parts import Fields, each, fields, text
 from tooltrace._rules.received import Converted
 
@@ -16,9 +16,9 @@ def recognises(value: dict[str, Any]) -> bool:
     return any(trace.keys() >= {"traceID", "spans"} for trace in (value, *each(value.get("data"))))
 
 
-def read(value: dict[str, Any], screen: Screen) -> Converted:
+def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
     traces = (value, *each(value.get("data")))
-    return convert((span for trace in traces for span in _spans(trace)), screen)
+    return convert((span for trace in traces for span in _spans(trace)), sanitizer)
 
 
 def _spans(trace: Fields) -> Iterator[Span]:

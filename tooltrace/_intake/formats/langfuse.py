@@ -8,7 +8,7 @@ from typing import Any
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import Span, hex_id
 from tooltrace._intake.formats.transcripts.transcript import moment
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.messages.parts import Fields, each, fields, text
 from tooltrace._rules.received import Converted
 
@@ -19,9 +19,9 @@ def recognises(value: dict[str, Any]) -> bool:
     return bool(_observations(value)) or ("trace" in value and value.get("observations") == [])
 
 
-def read(value: dict[str, Any], screen: Screen) -> Converted:
+def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
     trace = fields(value.get("trace")) or value
-    return convert((_span(observation, trace) for observation in _observations(value)), screen)
+    return convert((_span(observation, trace) for observation in _observations(value)), sanitizer)
 
 
 def _observations(value: Fields) -> list[Fields]:

@@ -6,10 +6,10 @@ from tooltrace._model.record import Outcome
 from tooltrace._rules.messages.parts import (
     UNLISTED,
     Answer,
-    Asked,
     Fields,
-    Offer,
     Part,
+    ToolCallRequest,
+    ToolDefinition,
     content_of,
     each,
     fields,
@@ -38,7 +38,7 @@ def history(request: Fields) -> Sequence[object]:
     return listed(request.get("messages"))
 
 
-def offers(request: Fields) -> Iterator[Offer]:
+def offers(request: Fields) -> Iterator[ToolDefinition]:
     for tool in each(request.get("tools")):
         # A toolset has no name, and its members are not listed.
         yield offer(tool, tool.get("input_schema")) if tool.get("name") else UNLISTED
@@ -46,7 +46,7 @@ def offers(request: Fields) -> Iterator[Offer]:
 
 class reader:
     def __init__(self) -> None:
-        self._growing: dict[str | None, Asked] = {}
+        self._growing: dict[str | None, ToolCallRequest] = {}
 
     def feed(self, data: Fields) -> Iterator[Part]:
         kind = data.get("type")
@@ -56,7 +56,7 @@ class reader:
                 call.pieces.append(more)
         elif kind == "content_block_start":
             part = _part(fields(data.get("content_block")))
-            if isinstance(part, Asked):
+            if isinstance(part, ToolCallRequest):
                 self._growing[text(data.get("index"))] = part
             if part is not None:
                 yield part
@@ -69,7 +69,9 @@ def _part(block: Fields) -> Part | None:
     if kind in _CALLS:
         name = qualified(block.get("toolset_name"), block.get("name"))
         server = text(block.get("server_name"))
-        return Asked(text(block.get("id")), name, block.get("input"), kind != "tool_use", server)
+        return ToolCallRequest(
+            text(block.get("id")), name, block.get("input"), kind != "tool_use", server
+        )
     if not kind.endswith("tool_result"):
         return None
     id, content = text(block.get("tool_use_id")), block.get("content")

@@ -8,10 +8,10 @@ from tooltrace._model.record import Outcome
 from tooltrace._rules.messages.parts import (
     UNLISTED,
     Answer,
-    Asked,
     Fields,
-    Offer,
     Part,
+    ToolCallRequest,
+    ToolDefinition,
     each,
     fields,
     listed,
@@ -27,17 +27,19 @@ _TOO_SLOW = Verdict(Outcome.TIMEOUT, "error_flag", "deadline_exceeded")
 def read(content: Fields) -> Iterator[Part]:
     for part in each(content.get("parts")):
         if call := fields(_get(part, "functionCall", "function_call")):
-            yield Asked(text(call.get("id")), text(call.get("name")) or "", call.get("args"))
+            yield ToolCallRequest(
+                text(call.get("id")), text(call.get("name")) or "", call.get("args")
+            )
         elif result := fields(_get(part, "functionResponse", "function_response")):
             yield _answer(result, text(result.get("name")))
         elif code := fields(_get(part, "executableCode", "executable_code")):
-            yield Asked(text(code.get("id")), _CODE, {"code": code.get("code")}, True)
+            yield ToolCallRequest(text(code.get("id")), _CODE, {"code": code.get("code")}, True)
         elif ran := fields(_get(part, "codeExecutionResult", "code_execution_result")):
             outcome, output = ran.get("outcome"), ran.get("output") or ""
             verdict = _TOO_SLOW if outcome == "OUTCOME_DEADLINE_EXCEEDED" else None
             yield Answer(text(ran.get("id")), output, outcome == "OUTCOME_FAILED", _CODE, verdict)
         elif call := fields(_get(part, "toolCall", "tool_call")):
-            yield Asked(text(call.get("id")), _hosted_name(call), call.get("args"), True)
+            yield ToolCallRequest(text(call.get("id")), _hosted_name(call), call.get("args"), True)
         elif result := fields(_get(part, "toolResponse", "tool_response")):
             yield _answer(result, _hosted_name(result))
 
@@ -46,7 +48,7 @@ def history(request: Fields) -> Sequence[object]:
     return listed(request.get("contents"))
 
 
-def offers(request: Fields) -> Iterator[Offer]:
+def offers(request: Fields) -> Iterator[ToolDefinition]:
     if _get(request, "cachedContent", "cached_content"):
         yield UNLISTED
     for tool in each(request.get("tools")):
@@ -63,7 +65,7 @@ _BRING_MORE = (("computerUse", "computer_use"), ("mcpServers", "mcp_servers"))
 class reader:
     def __init__(self) -> None:
         self._has_searched = False
-        self._growing: Asked | None = None
+        self._growing: ToolCallRequest | None = None
 
     def feed(self, data: Fields) -> Iterator[Part]:
         for candidate in each(data.get("candidates")):
@@ -73,7 +75,7 @@ class reader:
             queries = fields(candidate.get("groundingMetadata")).get("webSearchQueries")
             if queries and not self._has_searched:
                 self._has_searched = True
-                yield Asked(None, _SEARCH, {"queries": queries}, True)
+                yield ToolCallRequest(None, _SEARCH, {"queries": queries}, True)
                 yield Answer(None, name=_SEARCH)
 
     def _read(self, part: Fields) -> Iterator[Part]:
@@ -81,7 +83,7 @@ class reader:
         if call.get("name") or "functionCall" not in part:
             for found in read({"parts": [part]}):
                 self._has_searched |= found.name == _SEARCH
-                if call and isinstance(found, Asked):
+                if call and isinstance(found, ToolCallRequest):
                     self._growing, found.given = found, dict(fields(found.given))
                 yield found
         if self._growing is not None:

@@ -10,7 +10,7 @@ from tooltrace._guard import ignoring
 from tooltrace._model.record import Outcome
 from tooltrace._rules.builder import parse_arguments
 from tooltrace._rules.history import Recent
-from tooltrace._rules.messages.parts import Asked, Offer
+from tooltrace._rules.messages.parts import ToolCallRequest, ToolDefinition
 from tooltrace._rules.outcomes import Verdict, validation
 from tooltrace._rules.outcomes.verdict import MALFORMED
 
@@ -23,7 +23,7 @@ _UNCHECKED = ("pattern", "patternProperties", "uniqueItems", "not", "if", "uneva
 _validators: Recent[tuple[object, Any]] = Recent(256)
 
 
-def judge_arguments(asked: Asked, offer: Offer | None) -> Verdict | None:
+def judge_arguments(asked: ToolCallRequest, offer: ToolDefinition | None) -> Verdict | None:
     """Return a verdict if the arguments are bad. A schema that cannot be applied proves nothing."""
     arguments = parse_arguments(asked.arguments)
     if arguments is None:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from tooltrace._rules.messages.parts import (
     Answer,
-    Asked,
     Fields,
-    Offer,
     Part,
+    ToolCallRequest,
+    ToolDefinition,
     content_of,
     each,
     fields,
@@ -29,14 +29,14 @@ def read(message: Fields) -> Iterator[Part]:
         else:
             function = fields(call.get("function"))
             name, given = text(function.get("name")), function.get("arguments")  # type: ignore[assignment]
-        yield Asked(text(call.get("id")), name or "", given)
+        yield ToolCallRequest(text(call.get("id")), name or "", given)
 
 
 def history(request: Fields) -> Sequence[object]:
     return listed(request.get("messages"))
 
 
-def offers(request: Fields) -> Iterator[Offer]:
+def offers(request: Fields) -> Iterator[ToolDefinition]:
     for tool in (*each(request.get("tools")), *each(request.get("functions"))):
         definition = fields(tool.get("function") or tool.get("custom")) or tool
         yield offer(definition, definition.get("parameters") or definition.get("input_schema"))
@@ -44,7 +44,7 @@ def offers(request: Fields) -> Iterator[Offer]:
 
 class reader:
     def __init__(self) -> None:
-        self._growing: dict[tuple[str | None, str | None], Asked] = {}
+        self._growing: dict[tuple[str | None, str | None], ToolCallRequest] = {}
 
     def feed(self, data: Fields) -> Iterator[Part]:
         for choice in each(data.get("choices")):
@@ -53,7 +53,9 @@ class reader:
             for piece in _calls(delta):
                 yield from self._add((text(choice.get("index")), text(piece.get("index"))), piece)
 
-    def _add(self, place: tuple[str | None, str | None], piece: Fields) -> Iterator[Asked]:
+    def _add(
+        self, place: tuple[str | None, str | None], piece: Fields
+    ) -> Iterator[ToolCallRequest]:
         function, id = fields(piece.get("function")), text(piece.get("id"))
         name, more = text(function.get("name")), function.get("arguments")
         call = self._growing.get(place)
@@ -61,7 +63,7 @@ class reader:
         if call is None or (
             name and call.name and (name != call.name or id not in (None, call.id))
         ):
-            call = self._growing[place] = Asked(id, "")
+            call = self._growing[place] = ToolCallRequest(id, "")
         call.id = call.id or id
         if isinstance(more, str):
             call.pieces.append(more)

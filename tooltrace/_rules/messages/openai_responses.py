@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from tooltrace._rules.messages.parts import (
     UNLISTED,
     Answer,
-    Asked,
     Fields,
-    Offer,
     Part,
+    ToolCallRequest,
+    ToolDefinition,
     content_of,
     each,
     fields,
@@ -43,19 +43,21 @@ def read(item: Fields) -> Iterator[Part]:
     kind, id = text(item.get("type")) or "", text(item.get("call_id") or item.get("id"))
     name = qualified(item.get("namespace"), item.get("name"))
     if kind == "function_call":
-        yield Asked(id, name, item.get("arguments"))
+        yield ToolCallRequest(id, name, item.get("arguments"))
     elif kind == "custom_tool_call":
-        yield Asked(id, name, {"input": item.get("input")})
+        yield ToolCallRequest(id, name, {"input": item.get("input")})
     elif kind in _BUILT_IN:
         key = "actions" if item.get("actions") else _BUILT_IN[kind]
-        yield Asked(id, kind.removesuffix("_call"), _arguments(item, key))
+        yield ToolCallRequest(id, kind.removesuffix("_call"), _arguments(item, key))
     elif kind in _ANSWERS:
         yield Answer(id, _output(kind, item.get("output")), item.get("status") == "failed")
     elif kind in _HOSTED:
         yield from _hosted(kind, id, name, item)
     elif kind == "mcp_approval_request":
         # If it is approved, the call follows as an `mcp_call` with an id of its own.
-        yield Asked(id, name, item.get("arguments"), mcp_server=text(item.get("server_label")))
+        yield ToolCallRequest(
+            id, name, item.get("arguments"), mcp_server=text(item.get("server_label"))
+        )
     elif kind == "mcp_approval_response" and item.get("approve") is False:
         refusal = REFUSED._replace(message=text(item.get("reason")))
         yield Answer(text(item.get("approval_request_id")), verdict=refusal)
@@ -65,7 +67,7 @@ def history(request: Fields) -> Sequence[object]:
     return listed(request.get("input"))
 
 
-def offers(request: Fields) -> Iterator[Offer]:
+def offers(request: Fields) -> Iterator[ToolDefinition]:
     if request.get("prompt"):
         yield UNLISTED
     for tool in each(request.get("tools")):
@@ -78,7 +80,7 @@ def offers(request: Fields) -> Iterator[Offer]:
         elif kind == "tool_search":
             yield UNLISTED
         else:
-            yield Offer("computer" if kind.startswith("computer") else kind)
+            yield ToolDefinition("computer" if kind.startswith("computer") else kind)
 
 
 class reader:
@@ -106,7 +108,7 @@ def _hosted(kind: str, id: str | None, name: str, item: Fields) -> Iterator[Part
     given, result = _HOSTED[kind]
     arguments = item.get(given) if kind == "mcp_call" else _arguments(item, given)
     server, status = text(item.get("server_label")), item.get("status")
-    yield Asked(id, name or kind.removesuffix("_call"), arguments, True, server)
+    yield ToolCallRequest(id, name or kind.removesuffix("_call"), arguments, True, server)
     if error := item.get("error"):
         told = fields(error).get("message") or fields(error).get("content") or error
         yield Answer(id, content_of(told), is_error=True)

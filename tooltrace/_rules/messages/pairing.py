@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from tooltrace._rules.messages import anthropic, gemini, openai_chat, openai_responses
-from tooltrace._rules.messages.parts import Answer, Asked, Part, fields
+from tooltrace._rules.messages.parts import Answer, Part, ToolCallRequest, fields
 
 _Note = TypeVar("_Note")
 _MAX_OPEN = 1000
 
 
 class Pair(NamedTuple, Generic[_Note]):
-    asked: Asked
+    asked: ToolCallRequest
     answer: Answer
     # What was given with the call, such as its time and its model.
     note: _Note
@@ -25,7 +25,7 @@ class Pairing(Generic[_Note]):
     """
 
     def __init__(self) -> None:
-        self._open: deque[tuple[int, Asked, _Note]] = deque(maxlen=_MAX_OPEN)
+        self._open: deque[tuple[int, ToolCallRequest, _Note]] = deque(maxlen=_MAX_OPEN)
         self._turn = 0
 
     def add(self, message: object, note: _Note) -> list[Pair[_Note]]:
@@ -39,22 +39,22 @@ class Pairing(Generic[_Note]):
     def add_parts(self, parts: Iterable[Part], note: _Note) -> list[Pair[_Note]]:
         pairs = []
         for part in parts:
-            if isinstance(part, Asked):
+            if isinstance(part, ToolCallRequest):
                 self.ask(part, note)
             elif (found := self.answer(part)) is not None:
                 pairs.append(found)
         return pairs
 
-    def ask(self, asked: Asked, note: _Note) -> None:
+    def ask(self, asked: ToolCallRequest, note: _Note) -> None:
         self._open.append((self._turn, asked, note))
 
-    def unanswered(self) -> list[tuple[Asked, _Note]]:
+    def unanswered(self) -> list[tuple[ToolCallRequest, _Note]]:
         return [(asked, note) for _, asked, note in self._open]
 
     def answer(self, answer: Answer) -> Pair[_Note] | None:
         """Close the call that this answers, if there is one."""
         self._turn += 1
-        fitting: list[tuple[int, Asked, _Note]] = []
+        fitting: list[tuple[int, ToolCallRequest, _Note]] = []
         for entry in reversed(self._open):
             if fitting and entry[0] != fitting[0][0]:
                 break
@@ -67,7 +67,7 @@ class Pairing(Generic[_Note]):
         return Pair(entry[1], answer, entry[2])
 
 
-def answers(answer: Answer, asked: Asked) -> bool:
+def answers(answer: Answer, asked: ToolCallRequest) -> bool:
     if answer.id and asked.id:
         return answer.id == asked.id
     return answer.name == asked.name if answer.name else not (answer.id or asked.id)

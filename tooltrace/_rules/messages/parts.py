@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from tooltrace._rules.content.attributes import stored
+from tooltrace._rules.masking.attributes import stored
 from tooltrace._rules.outcomes import NO_RESULT, Verdict
 
 Fields = Mapping[str, Any]
 
 
 @dataclass(slots=True, eq=False)
-class Asked:
+class ToolCallRequest:
     """A call that the model made. Some providers give no id, and some the same one every time."""
 
     id: str | None
@@ -39,7 +39,7 @@ class Answer(NamedTuple):
     verdict: Verdict | None = None
 
 
-class Offer(NamedTuple):
+class ToolDefinition(NamedTuple):
     """A tool as the model was shown it. No name stands for tools that the request does not list."""
 
     name: str | None
@@ -47,8 +47,8 @@ class Offer(NamedTuple):
     schema: Fields | None = None
 
 
-Part = Asked | Answer
-UNLISTED = Offer(None)
+Part = ToolCallRequest | Answer
+UNLISTED = ToolDefinition(None)
 
 
 class Reader(Protocol):
@@ -63,7 +63,7 @@ class Provider(Protocol):
 
     def read(self, message: Fields) -> Iterable[Part]: ...
     def history(self, request: Fields) -> Sequence[object]: ...
-    def offers(self, request: Fields) -> Iterable[Offer]: ...
+    def offers(self, request: Fields) -> Iterable[ToolDefinition]: ...
     def reader(self) -> Reader: ...
 
 
@@ -89,9 +89,9 @@ def text(value: object) -> str | None:
     return str(value) if isinstance(value, str | int) and value != "" else None
 
 
-def offer(definition: Fields, schema: object, prefix: object = None) -> Offer:
+def offer(definition: Fields, schema: object, prefix: object = None) -> ToolDefinition:
     name = qualified(prefix, definition.get("name"))
-    return Offer(name or None, text(definition.get("description")), fields(schema) or None)
+    return ToolDefinition(name or None, text(definition.get("description")), fields(schema) or None)
 
 
 def qualified(*names: object) -> str:

@@ -1,7 +1,15 @@
 """What a request says about the calls that its response may make."""
 
 from tooltrace._rules.messages.misfits import judge_arguments
-from tooltrace._rules.messages.parts import UNLISTED, Answer, Asked, Fields, Provider, each, fields
+from tooltrace._rules.messages.parts import (
+    UNLISTED,
+    Answer,
+    Fields,
+    Provider,
+    ToolCallRequest,
+    each,
+    fields,
+)
 from tooltrace._rules.messages.waiting import Offers, Reply, Waiting
 from tooltrace._rules.outcomes import Verdict
 from tooltrace._rules.outcomes.verdict import UNKNOWN
@@ -20,7 +28,7 @@ _OUTPUT_ANSWERS = (
 )
 
 
-def judge_call(asked: Asked, offers: Offers) -> Verdict | None:
+def judge_call(asked: ToolCallRequest, offers: Offers) -> Verdict | None:
     """Return the model's mistake, if it made one. The provider checks calls of its own tools."""
     if asked.is_hosted or asked.mcp_server:
         return None

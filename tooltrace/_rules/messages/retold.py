@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tooltrace._rules.messages.parts import Answer, Asked, content_of, fields
+from tooltrace._rules.messages.parts import Answer, ToolCallRequest, content_of, fields
 from tooltrace._rules.outcomes import NO_RESULT
 
 # A plan, and the order to follow it, may come after the results.
@@ -15,7 +15,9 @@ _RAISED = re.compile(
 )
 
 
-def answers(history: Sequence[object], calls: Sequence[Asked]) -> list[tuple[Asked, Answer]]:
+def answers(
+    history: Sequence[object], calls: Sequence[ToolCallRequest]
+) -> list[tuple[ToolCallRequest, Answer]]:
     """Return what the end of `history` says of the calls that the model has just made."""
     for at in reversed(range(max(0, len(history) - _MESSAGES_BACK), len(history))):
         if fields(history[at]).get("role") != "user":
@@ -32,7 +34,7 @@ def answers(history: Sequence[object], calls: Sequence[Asked]) -> list[tuple[Ask
     return []
 
 
-def _results(said: str, calls: list[Asked]) -> list[tuple[Asked, Answer]]:
+def _results(said: str, calls: list[ToolCallRequest]) -> list[tuple[ToolCallRequest, Answer]]:
     """Several results are joined by line breaks, in the order of their ids."""
     calls = sorted(calls, key=lambda call: call.id or "")
     results: Sequence[object] = said.split("\n") if len(calls) > 1 else [said]
@@ -44,7 +46,7 @@ def _results(said: str, calls: list[Asked]) -> list[tuple[Asked, Answer]]:
     ]
 
 
-def _failure(said: str, calls: Sequence[Asked]) -> list[tuple[Asked, Answer]]:
+def _failure(said: str, calls: Sequence[ToolCallRequest]) -> list[tuple[ToolCallRequest, Answer]]:
     """Only the first failure of a turn is told, and nothing of the other calls."""
     if raised := _RAISED.match(said):
         calls, said = [call for call in calls if call.name == raised[1]], raised[2]

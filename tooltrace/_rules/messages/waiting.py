@@ -12,7 +12,7 @@ from tooltrace._rules.builder import parse_arguments
 from tooltrace._rules.history import Recent
 from tooltrace._rules.messages import retold
 from tooltrace._rules.messages.pairing import Pairing, answers, read_message
-from tooltrace._rules.messages.parts import Answer, Asked, Offer, fields
+from tooltrace._rules.messages.parts import Answer, ToolCallRequest, ToolDefinition, fields
 
 MAX_WAITING = 4096
 # How far behind the end of a request its latest results may be.
@@ -20,7 +20,7 @@ _MAX_MESSAGES_BETWEEN = 32
 # A shorter id, such as `call_0`, may be one that its provider gives to every call.
 _MIN_UNIQUE_ID = 9
 
-Offers = Mapping[str | None, Offer]
+Offers = Mapping[str | None, ToolDefinition]
 
 
 @dataclass(slots=True, eq=False)
@@ -46,7 +46,7 @@ class Reply:
 
 @dataclass(slots=True, eq=False)
 class Waiting:
-    asked: Asked
+    asked: ToolCallRequest
     reply: Reply
     # It has a record from where it ran, so its answer makes none.
     is_recorded: bool = False
@@ -56,7 +56,7 @@ class _Told(NamedTuple):
     """A result in a request, with its call unless the server keeps the history."""
 
     answer: Answer
-    asked: Asked | None
+    asked: ToolCallRequest | None
     place: Hashable
     # The model has not spoken since.
     is_news: bool
@@ -92,7 +92,7 @@ class Ledger:
         self._times_seen: Recent[int] = Recent(MAX_WAITING)
         self._answered: Recent[bool] = Recent(MAX_WAITING)
 
-    def add(self, asked: Asked, reply: Reply) -> None:
+    def add(self, asked: ToolCallRequest, reply: Reply) -> None:
         call = Waiting(asked, reply)
         reply.calls.append(call)
         self.open[call] = asked.id
@@ -109,7 +109,7 @@ class Ledger:
         self._by_name.remove(call.asked.name, call)
         self.unclaimed.remove(call.asked.name, call)
 
-    def has_own_id(self, asked: Asked) -> bool:
+    def has_own_id(self, asked: ToolCallRequest) -> bool:
         return len(asked.id or "") >= _MIN_UNIQUE_ID and self._times_seen.get(asked.id) == 1
 
     def answered_by(

@@ -7,8 +7,8 @@ from unicodedata import normalize
 from tooltrace._config.file import LISTED, NO_RULES, ToolRules
 from tooltrace._config.file_lines import tool_lines
 from tooltrace._model.record import FAILURES, FIELDS, CallRecord, Outcome
-from tooltrace._rules.content import result_text
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking import result_text
+from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes.reasons import explain
 from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, SUCCESS, Verdict
 

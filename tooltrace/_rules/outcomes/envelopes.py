@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from tooltrace._guard import reraise_interrupt
-from tooltrace._rules.content.attributes import class_lineage, lineage, stored
+from tooltrace._rules.masking.attributes import class_lineage, lineage, stored
 
 _Kind = Literal["message", "command", "mcp_result"]
 _KINDS: dict[str, _Kind] = {

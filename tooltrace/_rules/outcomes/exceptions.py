@@ -5,8 +5,8 @@ from typing import Any
 
 from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import FAILURES, INTERRUPTED, Outcome
-from tooltrace._rules.content.attributes import class_lineage, lineage, stored
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.attributes import class_lineage, lineage, stored
+from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import mcp, validation
 from tooltrace._rules.outcomes.reasons import reports_timeout
 from tooltrace._rules.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, Verdict

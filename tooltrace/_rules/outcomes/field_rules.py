@@ -4,8 +4,8 @@ from enum import Enum
 from typing import Any
 
 from tooltrace._model.record import FAILURES, Outcome
-from tooltrace._rules.content.attributes import stored
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.attributes import stored
+from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import validation
 from tooltrace._rules.outcomes.envelopes import first_text
 from tooltrace._rules.outcomes.reasons import explain, outcome_of

@@ -6,7 +6,7 @@ its own.
 
 import re
 
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes.reasons import explain
 from tooltrace._rules.outcomes.verdict import Verdict
 

@@ -3,7 +3,7 @@
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._guard import reraise_interrupt, warn_once
 from tooltrace._model.record import Outcome
-from tooltrace._rules.content import message_text
+from tooltrace._rules.masking import message_text
 from tooltrace._rules.outcomes.envelopes import carries_error_flag, result_content
 from tooltrace._rules.outcomes.exceptions import judge_bad_arguments, judge_exception
 from tooltrace._rules.outcomes.reasons import explain

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.lazy_pattern import lazy
 
 WHOLE_CHARS = 8192
 _HEAD_CHARS = 200

@@ -1,7 +1,7 @@
 """Given that a call failed, reads from its message which way, and the error's type."""
 
 from tooltrace._model.record import FAILURES, INTERRUPTED, Outcome
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import validation
 from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, Verdict
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import Outcome
-from tooltrace._rules.content.attributes import stored
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.attributes import stored
+from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import envelopes
 from tooltrace._rules.outcomes.exceptions import judge_exception
 from tooltrace._rules.outcomes.field_rules import (

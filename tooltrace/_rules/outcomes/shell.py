@@ -1,7 +1,7 @@
 """The output of a program: the exit code that a shell tool states, and Python's tracebacks."""
 
 from tooltrace._model.record import Outcome
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes.reasons import CLASS_NAME, INTERRUPTION, explain, reports_timeout
 from tooltrace._rules.outcomes.verdict import SUCCESS, Verdict
 

@@ -4,7 +4,7 @@ from functools import cache
 from itertools import chain
 
 from tooltrace._model.record import Outcome
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import http_bodies, shell
 from tooltrace._rules.outcomes.cues import Cues
 from tooltrace._rules.outcomes.openings import OPENINGS

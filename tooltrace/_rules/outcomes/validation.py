@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tooltrace._rules.content.attributes import lineage, stored
-from tooltrace._rules.content.lazy_pattern import lazy
+from tooltrace._rules.masking.attributes import lineage, stored
+from tooltrace._rules.masking.lazy_pattern import lazy
 
 # A dotted field name, empty for the arguments as a whole, and what was expected of it.
 Problem = tuple[str, str]

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tooltrace._rules.content.plain import plain
+from tooltrace._rules.masking.plain import plain
 
 MAX_REPLY_CHARS = 20_000
 NOTICE = (

@@ -8,7 +8,7 @@ from tooltrace._clock import perf_counter_ns
 from tooltrace._guard import guarded
 from tooltrace._model.record import PROCESS_DIED, Outcome, Risk
 from tooltrace._rules.history import Recent
-from tooltrace._rules.messages import Asked, Offer
+from tooltrace._rules.messages import ToolCallRequest, ToolDefinition
 from tooltrace._rules.messages.misfits import judge_arguments
 from tooltrace._rules.messages.parts import Fields, each, fields, offer, text
 from tooltrace._rules.outcomes import (
@@ -21,9 +21,9 @@ from tooltrace._rules.outcomes import (
 from tooltrace._rules.outcomes.mcp import judge_protocol_error, risk_from_annotations
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MAX_MESSAGE
 from tooltrace._services.proxy.framing import Message
+from tooltrace.integrations._agents.request import CANCELLED
 from tooltrace.integrations._calls import Handle, Origin, describe, service_was_chosen, start_call
-from tooltrace.integrations._mcp_sides import note_risk
-from tooltrace.integrations._request import CANCELLED
+from tooltrace.integrations.mcp._sides import note_risk
 
 _FRAMEWORK = "mcp_proxy"
 _META = "io.modelcontextprotocol/"
@@ -32,14 +32,14 @@ _MAX_OPEN = 10_000
 
 
 class _Listed(NamedTuple):
-    offer: Offer
+    offer: ToolDefinition
     risk: Risk | None
 
 
 class _Open(NamedTuple):
     call: Handle
     # None if the arguments were too long to read.
-    asked: Asked | None
+    asked: ToolCallRequest | None
     progress_token: str
 
 
@@ -97,8 +97,10 @@ class Connection:
     def _begin(self, key: str, params: Fields, at_ns: int, *, is_whole: bool) -> None:
         # A client that uses an id again, or never stops asking, has given up on the older call.
         self._end(next(iter(self._open)) if len(self._open) >= _MAX_OPEN else key, CANCELLED, at_ns)
-        asked = Asked(None, text(params.get("name")) or "_unnamed", params.get("arguments"))
-        listed = self._tools.get(asked.name) or _Listed(Offer(None), None)
+        asked = ToolCallRequest(
+            None, text(params.get("name")) or "_unnamed", params.get("arguments")
+        )
+        listed = self._tools.get(asked.name) or _Listed(ToolDefinition(None), None)
         self._service = self._service or self._server or self._program
         facts = {
             "service": None if service_was_chosen() else self._service,

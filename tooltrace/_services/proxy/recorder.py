@@ -10,7 +10,7 @@ from tooltrace._model.record import INTERRUPTED, Outcome
 from tooltrace._rules.outcomes import Verdict
 from tooltrace._services.proxy.connection import Connection, death
 from tooltrace._services.proxy.framing import Framer
-from tooltrace.integrations._request import CANCELLED
+from tooltrace.integrations._agents.request import CANCELLED
 
 # Of at most 64 KiB each.
 _MAX_WAITING_CHUNKS = 4096

@@ -11,7 +11,7 @@ from tooltrace._errors import InputError
 from tooltrace._intake import workers
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import Span
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._store.local import failures, inbox
 
 # Decoding takes several times an export's size in memory, so larger ones go one at a time.
@@ -59,16 +59,16 @@ class Acceptor:
 
 def _accept(folder: Path, decode: Decode, data: bytes) -> Accepted:
     try:
-        screen = Screen(folder)
+        sanitizer = Sanitizer(folder)
     except InputError as error:
         raise UnavailableError(str(error)) from None
     try:
-        calls, _, rejections = convert(decode(data), screen)
+        calls, _, rejections = convert(decode(data), sanitizer)
     except MemoryError:
         raise InputError("there is too little memory for this export") from None
     except InputError as error:
         raise InputError(str(error)) from None  # Its subclasses do not survive pickling.
-    wanted = screen.wanted(calls)
+    wanted = sanitizer.wanted(calls)
     try:
         with failures.explained(folder):
             return Accepted(len(calls), rejections, inbox.append(folder, wanted) if wanted else 0)

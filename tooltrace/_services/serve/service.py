@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tooltrace._errors import InputError
 from tooltrace._guard import guarded
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._services.serve import exposition, totals
 from tooltrace._services.serve.accepting import Acceptor, Decode, UnavailableError
 from tooltrace._store import RunningCall
@@ -43,7 +43,7 @@ class Service:
         self._running: list[RunningCall] = []
         self._trouble: str | None = None
         self._logged_at: dict[str, float] = {}
-        Screen(store.folder)
+        Sanitizer(store.folder)
         with store.session() as session:
             self._count(session)
         self._shown = self._snapshot().series()

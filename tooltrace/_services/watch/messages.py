@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.wording import counted
 from tooltrace._errors import InputError
-from tooltrace._rules.content.plain import plain
+from tooltrace._rules.masking.plain import plain
 
 Event = Literal["opened", "resolved"]
 

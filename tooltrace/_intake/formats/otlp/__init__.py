@@ -4,7 +4,7 @@ from typing import Any
 
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import spans_in_json
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.received import Converted
 
 NAME = "OTLP JSON"
@@ -21,5 +21,5 @@ def recognises(value: dict[str, Any]) -> bool:
     return not value or any(isinstance(one, dict) and not _KEYS.isdisjoint(one) for one in held)
 
 
-def read(value: dict[str, Any], screen: Screen) -> Converted:
-    return convert(spans_in_json(value), screen)
+def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
+    return convert(spans_in_json(value), sanitizer)

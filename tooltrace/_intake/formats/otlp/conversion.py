@@ -8,14 +8,14 @@ from tooltrace._intake.density import MAX_SPANS, TooDenseError
 from tooltrace._intake.formats.otlp import dialects, other_spans, own_spans
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.models import Models
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.received import Converted, Received
 
 _MAX_ANCESTORS = 32
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 
 
-def convert(export: Iterable[Span], screen: Screen) -> Converted:
+def convert(export: Iterable[Span], sanitizer: Sanitizer) -> Converted:
     spans = list(islice(export, MAX_SPANS + 1))
     if len(spans) > MAX_SPANS:
         raise TooDenseError(MAX_SPANS, "spans")
@@ -26,22 +26,24 @@ def convert(export: Iterable[Span], screen: Screen) -> Converted:
         tool = dialects.tool_name(span)
         if tool is not None or own_spans.is_own(span):
             try:
-                calls.append(_received(span, tool or "", _ancestors(span, by_id), models, screen))
+                calls.append(
+                    _received(span, tool or "", _ancestors(span, by_id), models, sanitizer)
+                )
             except InputError as error:
                 rejections.append(f"span {span.span_id or f'number {number}'}: {error}")
     return Converted(calls, len(spans) - len(calls) - len(rejections), rejections)
 
 
 def _received(
-    span: Span, tool: str, ancestors: list[Span], models: Models, screen: Screen
+    span: Span, tool: str, ancestors: list[Span], models: Models, sanitizer: Sanitizer
 ) -> Received:
     if not (span.trace_id and span.span_id):
         raise InputError("it needs a trace id of 16 bytes and a span id of 8, neither all zeros")
     above = tuple(each.parent_span_id for each in (span, *ancestors) if each.parent_span_id)
     if own_spans.is_own(span):
-        return Received(own_spans.read(span, screen), above)
+        return Received(own_spans.read(span, sanitizer), above)
     under_model = ancestors and ancestors[0].text("gen_ai.operation.name") in _MODEL_OPERATIONS
-    record = other_spans.read(span, tool, ancestors, models.asking_for(span, ancestors), screen)
+    record = other_spans.read(span, tool, ancestors, models.asking_for(span, ancestors), sanitizer)
     return Received(record, above, span.parent_span_id if under_model else None)
 
 

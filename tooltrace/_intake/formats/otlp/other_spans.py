@@ -5,18 +5,18 @@ from tooltrace._intake.formats.otlp import dialects
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.span_facts import common_fields, seconds_of
 from tooltrace._intake.formats.otlp.verdicts import judge_span
-from tooltrace._intake.screen import Screen, storable
+from tooltrace._intake.sanitizer import Sanitizer, storable
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.outcomes import NO_RESULT
 from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
 
 
 def read(
-    span: Span, tool: str, ancestors: list[Span], model: str | None, screen: Screen
+    span: Span, tool: str, ancestors: list[Span], model: str | None, sanitizer: Sanitizer
 ) -> CallRecord:
     if not tool:
         raise InputError("it names no tool")
-    builder, result = screen.builder(), dialects.result_of(span)
+    builder, result = sanitizer.builder(), dialects.result_of(span)
     facts = common_fields(span) | dialects.context_of(span, ancestors)
     if facts["tool_call_id"] is None and isinstance(result.tool_call_id, str):
         facts["tool_call_id"] = result.tool_call_id

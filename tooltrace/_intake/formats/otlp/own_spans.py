@@ -3,7 +3,7 @@
 from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.span_facts import common_fields, moment, seconds_of
-from tooltrace._intake.screen import Screen
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model import span_format
 from tooltrace._model.record import CallRecord
 
@@ -14,7 +14,7 @@ def is_own(span: Span) -> bool:
     return span_format.KEYS["id"] in span.attributes
 
 
-def read(span: Span, screen: Screen) -> CallRecord:
+def read(span: Span, sanitizer: Sanitizer) -> CallRecord:
     fields = common_fields(span)
     # A call that was never timed has a span of no length.
     fields["duration_seconds"] = seconds_of(span) or None
@@ -29,4 +29,4 @@ def read(span: Span, screen: Screen) -> CallRecord:
         for event in span.events
         if event.name in _EVENT_KINDS
     ]
-    return screen.record(fields)
+    return sanitizer.record(fields)

@@ -15,7 +15,7 @@ from tooltrace._intake.formats.transcripts.transcript import (
     record_id,
 )
 from tooltrace._model.record import CallRecord, Outcome
-from tooltrace._rules.messages import Answer, Asked, anthropic
+from tooltrace._rules.messages import Answer, ToolCallRequest, anthropic
 from tooltrace._rules.messages.parts import Fields, fields, text
 from tooltrace._rules.outcomes import SUCCESS
 
@@ -45,7 +45,7 @@ class ClaudeCode(Transcript):
         message = fields(value.get("message"))
         at = moment(value.get("timestamp"))
         for part in anthropic.read(message):
-            if isinstance(part, Asked):
+            if isinstance(part, ToolCallRequest):
                 identity = (part.id,) if is_random(part.id) else (part.id, value.get("uuid"), at)
                 started_at, facts = at or self.source.modified_at, self._facts(value, message)
                 asking = Asking(record_id(*identity), started_at, facts, text(message.get("id")))
@@ -77,7 +77,7 @@ class ClaudeCode(Transcript):
         return "subagent"
 
 
-def _judged(asked: Asked, answer: Answer, details: Fields) -> Answer:
+def _judged(asked: ToolCallRequest, answer: Answer, details: Fields) -> Answer:
     is_output = asked.name in _ALWAYS_FLAG and not answer.is_error
     is_own_word = isinstance(answer.content, str) and answer.content.startswith(_OWN_WORDS)
     verdict = SUCCESS if is_output and not is_own_word else judge(answer)

@@ -14,7 +14,7 @@ from tooltrace._intake.formats.transcripts.transcript import (
     moment,
 )
 from tooltrace._model.record import CallRecord, Outcome
-from tooltrace._rules.messages import Answer, Asked, Pairing, openai_responses
+from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest, openai_responses
 from tooltrace._rules.messages.parts import Fields, fields, text
 from tooltrace._rules.outcomes import SUCCESS
 from tooltrace._rules.outcomes.verdict import REFUSED
@@ -36,7 +36,7 @@ class Codex(Transcript):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._trail = Trail(source.screen)
+        self._trail = Trail(source.sanitizer)
         self._facts: dict[str, object] = {}
         self._began_at = self._latest_at = source.modified_at
         self._turn = 0
@@ -95,7 +95,7 @@ class Codex(Transcript):
                 self.pairing.ask(part, asking)
 
     def _record(
-        self, asked: Asked, answer: Answer, asking: Asking, at: datetime | None
+        self, asked: ToolCallRequest, answer: Answer, asking: Asking, at: datetime | None
     ) -> CallRecord:
         event = self._events.pop(asked.id, {})
         output = answer.content if isinstance(answer.content, str) else ""

@@ -12,7 +12,7 @@ from tooltrace._intake.formats.transcripts.transcript import (
     record_id,
 )
 from tooltrace._model.record import CallRecord, Outcome
-from tooltrace._rules.messages import Answer, Asked
+from tooltrace._rules.messages import Answer, ToolCallRequest
 from tooltrace._rules.messages.parts import Fields, each, fields, text
 from tooltrace._rules.outcomes import NO_RESULT, judge_flagged
 
@@ -30,7 +30,7 @@ class GeminiCLI(Transcript):
         super().__init__(source)
         self._facts: dict[str, object] = {}
         # A message is written again whenever it changes, so its calls wait for the end of the file.
-        self._calls: dict[str, tuple[Asked, Answer | None, Asking]] = {}
+        self._calls: dict[str, tuple[ToolCallRequest, Answer | None, Asking]] = {}
 
     @staticmethod
     def recognises(value: Fields) -> bool:
@@ -56,7 +56,9 @@ class GeminiCLI(Transcript):
 
     def _keep(self, call: Fields, message: Fields) -> None:
         server = _MCP_TITLE.search(text(call.get("displayName")) or "")
-        asked = Asked(text(call.get("id")), text(call.get("name")) or "", call.get("args"))
+        asked = ToolCallRequest(
+            text(call.get("id")), text(call.get("name")) or "", call.get("args")
+        )
         asked.mcp_server = server and server[1]
         is_own = len(asked.id or "") >= _MIN_OWN_ID
         key = record_id(asked.id) if is_own else record_id(asked.id, asked.name, message.get("id"))

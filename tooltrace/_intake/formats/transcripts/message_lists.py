@@ -53,7 +53,7 @@ class MessageLists(Transcript):
 
     def _begin(self, request: Fields) -> None:
         """A log of requests repeats the history in each, which then gives the same ids again."""
-        self.pairing, self._trail = Pairing(), Trail(self.source.screen)
+        self.pairing, self._trail = Pairing(), Trail(self.source.sanitizer)
         self._facts: dict[str, object] = {"model": text(request.get("model"))}
         is_for_responses = "input" in request
         has_schemas = any("input_schema" in tool for tool in each(request.get("tools")))

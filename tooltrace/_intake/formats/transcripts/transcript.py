@@ -9,10 +9,10 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from tooltrace._intake.screen import Screen, storable
+from tooltrace._intake.sanitizer import Sanitizer, storable
 from tooltrace._model.record import FAILURES, INTERRUPTED, CallRecord, Outcome
 from tooltrace._rules.history import History
-from tooltrace._rules.messages import Answer, Asked, Pairing
+from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest
 from tooltrace._rules.messages.parts import Fields
 from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Verdict, judge_flagged, judge_result
 
@@ -24,7 +24,7 @@ _YEARS = range(1971, 2262)
 
 
 class Source(NamedTuple):
-    screen: Screen
+    sanitizer: Sanitizer
     # None for standard input.
     path: Path | None
     modified_at: datetime
@@ -72,13 +72,13 @@ class Transcript(ABC):
 
     def record(
         self,
-        asked: Asked,
+        asked: ToolCallRequest,
         answer: Answer,
         asking: Asking,
         ended_at: datetime | None = None,
         measured_seconds: float | None = None,
     ) -> CallRecord:
-        builder, verdict = self.source.screen.builder(), judge(answer)
+        builder, verdict = self.source.sanitizer.builder(), judge(answer)
         name = asked.name or "_unnamed"
         server = asked.mcp_server or (found[1] if (found := _MCP_NAME.match(name)) else None)
         facts = {"tool": name, "service": self.SERVICE, "mcp_server": server}
@@ -113,15 +113,15 @@ class Transcript(ABC):
 class Trail:
     """Gives each call of a conversation an id that a copy of the conversation gives it too."""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, sanitizer: Sanitizer) -> None:
         # Keyed, since what went before includes prompts.
-        self._before = blake2b(screen.builder().hasher.fingerprint("trail").encode())
+        self._before = blake2b(sanitizer.builder().hasher.fingerprint("trail").encode())
         self._seen: set[str] = set()
 
     def add(self, said: object) -> None:
         self._before.update(ascii(said).encode())
 
-    def id_of(self, asked: Asked) -> str:
+    def id_of(self, asked: ToolCallRequest) -> str:
         """A call's own id serves if it is random and new. Otherwise what went before it does."""
         self.add((asked.id, asked.name, asked.arguments))
         if asked.id is None or asked.id in self._seen or not is_random(asked.id):

@@ -1,0 +1,104 @@
+"""What is recorded of a call's arguments and attributes."""
+
+import math
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from tooltrace._guard import reraise_interrupt
+from tooltrace._model.record import AttributeValue
+from tooltrace._rules.masking.fitting import fit
+from tooltrace._rules.masking.hasher import Hasher
+from tooltrace._rules.masking.json_text import dump_sorted, encode, encode_sorted
+from tooltrace._rules.masking.objects import MAX_HASHED_BYTES
+from tooltrace._rules.masking.redactor import REDACTED, Redactor
+from tooltrace._rules.masking.snapshot import Snapshot, flat_texts
+
+MAX_ARGUMENT_CHARS = 2_000
+MAX_ATTRIBUTE_CHARS = 500
+_MAX_FLAT_ITEMS = 32
+
+
+class Arguments(Struct, gc=False):
+    json: str
+    # Nothing was masked, cut or replaced by a description, so the call can be replayed.
+    complete: bool
+    hash: str | None
+    # The values that were masked by name, to be masked in all other text of the call.
+    secrets: tuple[str, ...]
+
+
+def capture_arguments(
+    arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher, known: tuple[str, ...] = ()
+) -> Arguments:
+    """Return the arguments as they are now, as a masked JSON object of bounded length."""
+    try:
+        if type(arguments) is dict and len(arguments) <= _MAX_FLAT_ITEMS and not known:
+            flat = arguments.copy()
+            texts = flat_texts(flat, redactor)
+            if texts is not None and redactor.has_no_secret_hints(texts):
+                text = encode(flat).decode()
+                if len(text) <= MAX_ARGUMENT_CHARS:
+                    return Arguments(text, True, hasher.digest(encode_sorted(flat)), ())
+    except UnicodeEncodeError:
+        pass
+    try:
+        return _capture_any(arguments, redactor, hasher, known)
+    except Exception as fault:  # the mapping failed, or the host's stack is nearly full
+        reraise_interrupt(fault)
+        return Arguments("{}", False, None, ())
+
+
+def capture_attribute(
+    key: str, value: object, redactor: Redactor, known: tuple[str, ...] = ()
+) -> AttributeValue:
+    """Return what to record for `current_call().set(key, value)`."""
+    snapshot = Snapshot(redactor, MAX_ATTRIBUTE_CHARS, MAX_ATTRIBUTE_CHARS)
+    copy = snapshot.take_named(key, value)
+    if type(copy) is str:
+        return redactor.text(copy, MAX_ATTRIBUTE_CHARS, known)
+    if copy is None or type(copy) is bool or (type(copy) is float and math.isfinite(copy)):
+        return copy
+    if type(copy) is int and -(2**63) <= copy < 2**63:
+        return copy if redactor.is_clean(str(copy), known) else REDACTED
+    text, _ = fit(copy, MAX_ATTRIBUTE_CHARS, redactor, known + snapshot.secrets(), spaced=True)
+    return text.strip('"')
+
+
+def _hash(copy: object, snapshot: Snapshot, hasher: Hasher) -> str | None:
+    if not snapshot.is_identifiable or snapshot.chars > MAX_HASHED_BYTES:
+        return None
+    try:
+        data = dump_sorted(copy, snapshot.has_odd_floats)
+    except RecursionError:  # shared parts can nest deeper than they were read
+        return None
+    if snapshot.conversions:
+        data += ascii(sorted(snapshot.conversions)).encode()
+    return hasher.digest(data) if len(data) <= MAX_HASHED_BYTES else None
+
+
+def _capture_any(
+    arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher, known: tuple[str, ...]
+) -> Arguments:
+    snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
+    copy = snapshot.take(arguments if type(arguments) is dict else dict(arguments))
+    if type(copy) is not dict:
+        return Arguments("{}", False, None, ())
+    digest = _hash(copy, snapshot, hasher)
+    is_small = snapshot.chars + snapshot.values <= MAX_ARGUMENT_CHARS
+    if (
+        snapshot.is_plain
+        and is_small
+        and not known
+        and not snapshot.has_odd_floats
+        and redactor.has_no_secret_hints("\n".join(snapshot.texts))
+    ):
+        try:
+            text = encode(copy).decode()
+            if len(text) <= MAX_ARGUMENT_CHARS:
+                return Arguments(text, True, digest, ())
+        except UnicodeEncodeError:
+            pass
+    secrets = snapshot.secrets()
+    text, is_faithful = fit(copy, MAX_ARGUMENT_CHARS, redactor, known + secrets, spaced=False)
+    return Arguments(text, is_faithful and not snapshot.has_renamed_keys, digest, secrets)

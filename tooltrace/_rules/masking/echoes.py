@@ -1,0 +1,73 @@
+"""Remembers the values of secret arguments, and finds them where a tool repeats them."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from urllib.parse import quote, quote_plus
+
+from tooltrace._rules.masking.shapes import Span
+
+MAX_SECRETS = 32
+_MAX_SPELLINGS = 400
+_MIN_LENGTH = 4
+# Shorter secrets are masked only as whole words: a PIN may also be the middle of an order number.
+_DISTINCT_LENGTH = 8
+# A secret is recognised by its start, so it is also found where the text stops halfway through it.
+_PROBE_LENGTH = 24
+_MAX_ESCAPED_LENGTH = 4096
+
+
+def spellings(secrets: Iterable[str]) -> tuple[str, ...]:
+    """Return the secrets as given, and as JSON, `repr` and URLs would write them."""
+    found: dict[str, None] = {}
+    for secret in islice((s for s in secrets if len(s) >= _MIN_LENGTH), MAX_SECRETS):
+        found[secret] = None
+        if len(secret) > _MAX_ESCAPED_LENGTH or (secret.isascii() and secret.isalnum()):
+            continue
+        scheme, _, token = secret.partition(" ")
+        encoded = secret.encode(errors="replace")
+        forms = (
+            token if scheme.lower() in {"bearer", "basic", "token"} else secret.strip(),
+            json.dumps(secret)[1:-1],
+            json.dumps(secret, ensure_ascii=False)[1:-1],
+            repr(secret)[1:-1],
+            quote(encoded, safe=""),
+            quote_plus(encoded),
+        )
+        found.update((form, None) for form in forms if len(form) >= _MIN_LENGTH)
+    return tuple(found)
+
+
+def merged(known: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
+    """Add to a call's secrets. Of too many, keep the first, which are its own, and the latest."""
+    half, fresh = _MAX_SPELLINGS // 2, set(new)
+    later = (secret for secret in known[half:] if secret not in fresh)
+    both = tuple(dict.fromkeys((*known[:half], *later, *new)))
+    return both if len(both) <= _MAX_SPELLINGS else both[:half] + both[-half:]
+
+
+def find_echoes(text: str, known: tuple[str, ...]) -> Iterator[Span]:
+    for secret in filter(None, known):
+        probe, resume = secret[:_PROBE_LENGTH], 0
+        while (start := text.find(probe, resume)) >= 0:
+            end = start + len(probe)
+            while more := _common_length(
+                text[end : end + 64], secret[end - start : end - start + 64]
+            ):
+                end += more
+            resume = end - len(probe) + 1  # the next echo may overlap this one
+            if len(secret) >= _DISTINCT_LENGTH or _stands_alone(text, start, end):
+                yield start, end
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    is_escape = start > 1 and text[start - 2] == "\\"
+    neighbours = (text[start - 1] if start and not is_escape else "") + text[end : end + 1]
+    return not any(char.isascii() and char.isalnum() for char in neighbours)
+
+
+def _common_length(first: str, second: str) -> int:
+    if first == second:
+        return len(first)
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -1,0 +1,157 @@
+"""Writes a snapshot as masked, valid JSON of limited length, sharing the room fairly."""
+
+import json
+import math
+from json.encoder import encode_basestring as quote
+from typing import Any
+
+from tooltrace._rules.masking.json_text import StandIn
+from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
+from tooltrace._rules.masking.snapshot import MAX_DEPTH
+
+_CUT_JSON = quote(CUT)
+# Entries are dropped from the end rather than all cut to less than this.
+_MIN_DICT_SHARE = 24
+_MIN_LIST_SHARE = 120
+_MIN_CONTAINER = 16
+_MAX_CUT_KEY = 100
+
+
+def fit(
+    copy: object, limit: int, redactor: Redactor, known: tuple[str, ...], *, spaced: bool
+) -> tuple[str, bool]:
+    """Return JSON of at most `limit` characters, and whether it holds the value unchanged."""
+    writer = _Writer(redactor, known, spaced)
+    # Masking changes lengths, so whether a value of about the right size fits takes a try.
+    if _size(copy, 2 * limit) <= 2 * limit:
+        text = writer.whole(copy, 0)
+        if len(text) <= limit:
+            return text, writer.is_faithful
+    return writer.within(copy, limit, 0), False
+
+
+class _Writer:
+    def __init__(self, redactor: Redactor, known: tuple[str, ...], spaced: bool) -> None:
+        self._redactor = redactor
+        self._known = known
+        self._comma, self._colon = (", ", ": ") if spaced else (",", ":")
+        self.is_faithful = True
+
+    def whole(self, copy: Any, depth: int) -> str:
+        cls = type(copy)
+        if cls is not dict and cls is not list:
+            return self._scalar(copy)
+        if depth > MAX_DEPTH:  # a shared value may sit deeper than where it was first read
+            self.is_faithful = False
+            return _CUT_JSON
+        if cls is list:
+            return f"[{self._comma.join([self.whole(item, depth + 1) for item in copy])}]"
+        taken: set[str] = set()
+        entries = [
+            self._key(key, len(key) + 1000, taken) + self.whole(item, depth + 1)
+            for key, item in copy.items()
+        ]
+        return f"{{{self._comma.join(entries)}}}"
+
+    def within(self, copy: Any, room: int, depth: int) -> str:
+        """Return at most `room` characters, given room for an ellipsis."""
+        if type(copy) is str:
+            return self._string(copy, room)
+        if _size(copy, room) <= room and len(text := self.whole(copy, depth)) <= room:
+            return text
+        if type(copy) in (dict, list) and room >= _MIN_CONTAINER and depth <= MAX_DEPTH:
+            return self._container(copy, room, depth)
+        return _CUT_JSON
+
+    def _container(self, copy: Any, room: int, depth: int) -> str:
+        is_dict = type(copy) is dict
+        more = _CUT_JSON + self._colon + _CUT_JSON if is_dict else _CUT_JSON
+        min_share = _MIN_DICT_SHARE if is_dict else _MIN_LIST_SHARE
+        room -= 2 + len(more)
+        unclaimed = room
+        taken = {_CUT_JSON}
+        entries: list[tuple[int, int, str, object]] = []
+        for key in copy:
+            item = copy[key] if is_dict else key
+            prefix = self._key(key, _MAX_CUT_KEY, taken) if is_dict else ""
+            size = max(_size(item, room), len(_CUT_JSON))
+            overhead = len(prefix) + len(self._comma)
+            unclaimed -= overhead + min(size, min_share)
+            if (unclaimed < 0 and entries) or room - overhead < len(_CUT_JSON):
+                break
+            room -= overhead
+            entries.append((size, len(entries), prefix, item))
+        parts = [""] * len(entries)
+        # Smallest first: what a small value leaves over goes to the larger ones.
+        for done, (_, index, prefix, item) in enumerate(sorted(entries)):
+            waiting = len(entries) - done
+            spare = room - (waiting - 1) * len(_CUT_JSON)
+            text = self.within(item, min(max(room // waiting, min_share), spare), depth + 1)
+            room -= len(text)
+            parts[index] = prefix + text
+        if len(entries) < len(copy):
+            parts.append(more)
+        body = self._comma.join(parts)
+        return f"{{{body}}}" if is_dict else f"[{body}]"
+
+    def _scalar(self, copy: Any) -> str:
+        cls = type(copy)
+        if cls is str:
+            return quote(self._masked(copy, 4 * len(copy) + len(REDACTED)))
+        if cls is StandIn:
+            self.is_faithful = False
+            return quote(copy.shown if copy.shown is REDACTED else self._masked(copy.shown, 200))
+        if cls is float and not math.isfinite(copy):
+            self.is_faithful = False
+            return quote(json.dumps(copy))
+        if cls is bool or copy is None:
+            return "null" if copy is None else str(copy).lower()
+        text = repr(copy)
+        if (self._known or self._redactor.has_patterns) and self._masked(text, 999) != text:
+            return quote(REDACTED)
+        return text
+
+    def _key(self, key: str, limit: int, taken: set[str]) -> str:
+        redactor = self._redactor
+        if len(key) <= limit and key in redactor.plain_keys and not self._known:
+            text = quote(key)
+        else:
+            # Masking the name in `password="password"` would give the value away.
+            known = () if key.isidentifier() and redactor.kind_of(key) else self._known
+            masked = redactor.text(key, limit, known)
+            self.is_faithful &= masked == key
+            text = quote(masked)
+        if text in taken:  # two masked keys must not merge
+            text = f'{text[:-1]}#{len(taken)}"'
+        taken.add(text)
+        return text + self._colon
+
+    def _string(self, text: str, room: int) -> str:
+        masked = self._masked(text, room - 2)
+        quoted = quote(masked)
+        while len(quoted) > room:  # escapes take up to six characters
+            masked = masked[: min(len(masked) * (room - 3) // len(quoted), len(masked) - 1)]
+            quoted = quote(masked + CUT)
+        return quoted
+
+    def _masked(self, text: str, limit: int) -> str:
+        masked = self._redactor.text(text, limit, self._known)
+        self.is_faithful &= masked == text
+        return masked
+
+
+def _size(copy: Any, cap: int) -> int:
+    """Return roughly the length of `copy` as JSON, or else some number above `cap`."""
+    size, pending = 0, [copy]
+    while pending and size <= cap:
+        item = pending.pop()
+        cls = type(item)
+        if cls is str:
+            size += len(item) + 2
+        elif cls is dict or cls is list:
+            size += 1 + len(item) * (2 if cls is dict else 1)
+            if size <= cap:
+                pending += (*item, *item.values()) if cls is dict else item
+        else:
+            size += len(item.shown) + 2 if cls is StandIn else len(str(item))
+    return size

@@ -1,0 +1,64 @@
+"""A quick look that clears ordinary text, so that the patterns run only where they might match."""
+
+import re
+import string
+
+from tooltrace._rules.masking import colours, commands, names, shapes
+
+KEYS, CREDENTIALS, ASSIGNMENTS, COLOURS = 1, 2, 4, 8
+
+_KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
+_RUNS = bytes(b"x"[0] if byte in _KEY_CHARACTERS else 0 for byte in range(256))
+_KEY_RUN = "x" * shapes.MIN_KEY_RUN
+
+# Folding turns `"Api-Key" =` into `apikey:`, so that one spelling stands for all.
+_FOLD = bytes(range(256)).lower().replace(b"=", b":").replace(b">", b":").replace(b",", b":")
+_DROPPED = b" \t\"'`\\*]_-.0123456789"
+_ENDINGS = (*names.HINT_ENDINGS, "value", "selector")
+# Starting with a literal lets the search skip from one colon to the next.
+_find_ending = re.compile(
+    f":(?<=[{''.join({ending[-1] for ending in _ENDINGS})}]:)"
+    f"(?<=(?:{'|'.join({ending[-2:] for ending in _ENDINGS})}):)"
+    f"(?:{'|'.join(f'(?<={ending}:)' for ending in _ENDINGS)})"
+).search
+_find_option = re.compile(r"-(?:-[A-Za-z]|(?<= -)pass)").search
+_find_program = re.compile(commands.PROGRAMS).search
+_find_short_option = re.compile(r"""-(?<=[ '"]-)[A-Za-z]""").search
+_find_password = re.compile(r"pass(?:w|phrase|code|(?<=requirepass))").search
+_find_token = re.compile(r"token(?:is|was|provided|(?<=authtoken))").search
+
+
+def hints_in(text: str) -> int:
+    """Return flags for the searches that could find something in `text`."""
+    hints = 0
+    if text.isascii():
+        data = text.encode()
+    else:
+        data = text.encode("ascii", "replace")
+        if "密" in text or "令" in text or "钥" in text or "凭" in text or "：" in text:
+            hints = ASSIGNMENTS
+    if "[" in text and colours.CODE().search(text):
+        hints |= COLOURS
+    if len(data) >= shapes.MIN_KEY_RUN and _KEY_RUN in data.translate(_RUNS).decode():
+        hints |= KEYS
+    folded = data.translate(_FOLD, _DROPPED).decode()
+    if (
+        ("pass" in folded and _find_password(folded))
+        or "secret" in folded
+        or "apikey" in folded
+        or "bearer" in folded
+        or ("V" in text and "PRIVATE KEY" in text)
+        or ("Y" in text and "IDENTIFIED BY" in text)
+        or ("token" in folded and _find_token(folded))
+        or (
+            "-" in text
+            and (_find_option(text) or (_find_short_option(text) and _find_program(text)))
+        )
+    ):
+        return hints | CREDENTIALS | ASSIGNMENTS
+    if ":" in folded:
+        if _find_ending(folded) or "formdata;" in folded:
+            hints |= ASSIGNMENTS
+        if ("/" in text and "://" in text) or "code=" in text or "jdbc:" in text:
+            hints |= CREDENTIALS
+    return hints | CREDENTIALS if "@" in text else hints

@@ -1,0 +1,113 @@
+"""Which names of arguments, keys and variables announce a secret."""
+
+from enum import IntEnum
+
+from tooltrace._rules.masking.lazy_pattern import lazy
+
+# Longer names are judged by their end.
+MAX_NAME = 80
+
+
+class Kind(IntEnum):
+    """What a name says about its value."""
+
+    HARMLESS = 0
+    AMBIGUOUS = 1  # `token`: in free text, the value must look the part too
+    KEY = 2  # `api_key`: one word
+    PHRASE = 3  # `password`: may hold spaces
+    HEADER = 4  # `Cookie`: runs to the end of its line
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# These count anywhere in a name, unless a describing word follows.
+_STEMS = {
+    "password": Kind.PHRASE,
+    "passwd": Kind.PHRASE,
+    "passphrase": Kind.PHRASE,
+    "secret": Kind.PHRASE,
+    "apikey": Kind.KEY,
+}
+_STEM = lazy(r"(password|passwd|passphrase|secret|api ?key)(?:s|key|hash)?\b")
+_DESCRIBING = _words(
+    "age arn at attempts auth authentication callback changed class count created date days "
+    "description dir enabled env error errors expiration expired expires expiry field file "
+    "filename format found func handler header id ids input label last len length level list "
+    "login manager max message method mgr min mode name names needed param path policy prefix "
+    "prompt protected provider reason ref regex required requirements reset rules santa scanning "
+    "scope set size source status stdin store strength time ttl type types updated uri url usage "
+    "valid var version"
+)
+# These count as the last word of a name.
+_LAST_WORDS = {
+    **dict.fromkeys(_words("authorization cookie cookies"), Kind.HEADER),
+    **dict.fromkeys(_words("passcode mnemonic"), Kind.PHRASE),
+    **dict.fromkeys(_words("jwt otp totp cvv cvc ssn"), Kind.KEY),
+    **dict.fromkeys(_words("auth bearer credential credentials creds pwd pw"), Kind.AMBIGUOUS),
+}
+# These count as the end of a name, however it is split into words.
+_ENDINGS = ("cardnumber", "seedphrase", "privatekeypem", "clientkeydata")
+_CHINESE = ("密码", "密碼", "口令", "密钥", "密鑰", "秘钥", "私钥", "令牌", "凭据")
+# `key`, `pass`, `pin` and `tokens` are everyday words, and count only after one of these.
+_CREDENTIAL = _words(
+    "access account admin anthropic api app auth aws azure bearer bot client consumer csrf "
+    "decryption deploy encryption github gitlab hf hmac id jwt license master oauth openai priv "
+    "private refresh secret security service session shared signing slack ssh stripe "
+    "subscription tls webhook xsrf"
+)
+_AFTER = {
+    "key": _CREDENTIAL - {"id", "session"},
+    "keys": _words("access encryption private signing ssh"),
+    "tokens": _words("access api auth bearer oauth refresh"),
+    "pass": _words("admin auth database db email ftp key mail mysql pg proxy redis root smtp user"),
+    "pin": _words("account atm bank card new old security sim user"),
+}
+# A token is a credential unless it is a cursor, a piece of text or a coin.
+_OTHER_TOKENS = _words(
+    "base bos buy cancel cancellation cls completion continuation continue cursor end eos first "
+    "from idempotency input last mask max min next num output pad page pagination paging per "
+    "prev previous prompt quote request resume sell sep special start stop sync to total "
+    "unexpected unk"
+)
+_WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
+
+# For a quick look at text: a secret's name holds one of the stems or has one of these endings.
+HINT_ENDINGS = (*_LAST_WORDS, *_ENDINGS, *_AFTER, "token", "creditcard")
+
+
+def _split(name: str) -> list[str]:
+    """Return the lower-case words of a name in any style, without digits."""
+    return [word.lower() for word in _WORD().findall(name[-MAX_NAME:])]
+
+
+def is_directory(name: str, value: str) -> bool:
+    """Tell the shell's `PWD` from a connection string's."""
+    return name == "PWD" and (value[:1] == "/" or value[1:2] == ":")
+
+
+def kind_of(name: str) -> Kind:
+    words = _split(name)
+    if not words or (len(words) > 1 and words[0] in {"has", "is", "use", "requires", "num"}):
+        return Kind.HARMLESS
+    joined, last = "".join(words), words[-1]
+    before = words[-2] if len(words) > 1 else ""
+    stem = _STEM().search(" ".join(words))
+    if stem and not (last in _DESCRIBING and stem.end() < len(stem.string)):
+        return _STEMS[stem[1].replace(" ", "")]
+    if last in _LAST_WORDS:
+        return _LAST_WORDS[last]
+    if joined.endswith(_ENDINGS) or last.endswith(_CHINESE):
+        return Kind.KEY
+    if last.endswith("token"):
+        qualifier = last.removesuffix("token") or before
+        if qualifier in _OTHER_TOKENS or qualifier.endswith("page"):
+            return Kind.HARMLESS
+        return Kind.KEY if qualifier in _CREDENTIAL or name.isupper() else Kind.AMBIGUOUS
+    if joined in {"pass", "pin"} or (joined == "creditcard" and name[-1].isalpha()):
+        return Kind.AMBIGUOUS
+    for noun, qualifiers in _AFTER.items():
+        if last.endswith(noun) and (last.removesuffix(noun) or before) in qualifiers:
+            return Kind.KEY
+    return Kind.HARMLESS

@@ -1,0 +1,214 @@
+"""Masks the secrets in a text, and cuts it to length."""
+
+import re
+
+from tooltrace._config import RedactRule
+from tooltrace._rules.masking import names
+from tooltrace._rules.masking.assignments import find_assigned
+from tooltrace._rules.masking.colours import CODE, blanked, find_behind_codes
+from tooltrace._rules.masking.echoes import find_echoes, spellings
+from tooltrace._rules.masking.hints import ASSIGNMENTS, COLOURS, CREDENTIALS, KEYS, hints_in
+from tooltrace._rules.masking.lazy_pattern import lazy
+from tooltrace._rules.masking.names import Kind
+from tooltrace._rules.masking.shapes import MIN_KEY_RUN, UNSEEN, Span, find_credentials, find_keys
+
+REDACTED = "[REDACTED]"
+CUT = "…"
+# How far past a cut to read, to recognise a secret that begins before it.
+_LOOKAHEAD = 140
+_PATTERN_LOOKAHEAD = 4096
+_MAX_CACHED_NAMES = 4096
+# How far before a cut a value can start and read differently for it, and its name before that.
+_VALUE_REACH, _NAME_REACH = 24, 160
+_MAX_PASSES = 4
+# How far to look for secrets that a message may repeat. A shorter value may be a word of prose.
+_NAMED_REACH, _MIN_NAMED = 8_000, 6
+# A mask, a cut or a mask that was cut, and the punctuation after it.
+_MARK = lazy(r"(?:\[REDACTED\]|(?:\[[REDACT]{0,8})?…)[^\w\s\[]{0,8}", re.UNICODE)
+# Too short for a key; a UUID; a provider's call id; a name in snake case.
+_is_identifier = re.compile(
+    rf"(?a)[\w-]{{0,{MIN_KEY_RUN - 1}}}|[0-9a-f-]++|(?:call|toolu)_[A-Za-z0-9]++"
+    r"|functions\.[a-z_]++:\d{1,4}|[a-z]{3,15}+(?:_[a-z]{1,15}+)*+"
+).fullmatch
+
+
+class Redactor:
+    """The built-in rules and the user's. Safe to share between threads."""
+
+    def __init__(self, rules: tuple[RedactRule, ...] = ()) -> None:
+        self.rules = rules
+        self._patterns = tuple(rule for rule in rules if isinstance(rule, re.Pattern))
+        self._names = frozenset(_squeeze(rule) for rule in rules if isinstance(rule, str))
+        self.has_patterns = bool(self._patterns)
+        self._has_rules = bool(rules)
+        self._lookahead = _PATTERN_LOOKAHEAD if self._patterns else _LOOKAHEAD
+        self._kinds: dict[str, Kind] = {}
+        # Keys seen before that neither announce a secret nor hold one.
+        self.plain_keys: set[str] = set()
+
+    def text(self, text: str, limit: int, known: tuple[str, ...] = ()) -> str:
+        """Return `text` masked, in at most `limit` characters that encode as UTF-8.
+
+        `known` holds secrets to mask wherever they appear. A cut text ends in an ellipsis.
+        Given its own result, this returns it unchanged.
+        """
+        if type(text) is not str:
+            text = str.__getitem__(text, slice(limit + self._lookahead + 1))
+        seen = text[: limit + self._lookahead]
+        hints = hints_in(seen)
+        if not (hints or known or self._has_rules):
+            return text if len(text) <= limit and text.isascii() else _cut(text, limit)
+        if len(text) > len(seen):
+            spans = self._find(seen, known, hints, UNSEEN)
+            # What lies past the limit was read only in part, so masking must not pull it in.
+            masked = _cut(_mask(text[:limit], spans) + CUT, limit)
+        else:
+            spans = self._find(text, known, hints)
+            masked = _cut(_mask(text, spans), limit)
+        # A mask or a cut changes how its neighbours read: `password: s…` is no longer a type.
+        may_differ = len(text) > limit and (hints & ~KEYS or self._has_rules)
+        if spans or (may_differ and not self.is_clean(_last_lines(masked))):
+            for _ in range(_MAX_PASSES):
+                before = masked
+                masked = _cut(_mask(masked, self._find(masked, known, hints_in(masked))), limit)
+                if masked == before:
+                    break
+        return masked
+
+    def label(self, text: str, limit: int) -> str:
+        """As `text`, and quicker for names and identifiers."""
+        if (
+            type(text) is str
+            and len(text) <= limit
+            and _is_identifier(text)
+            and not self.has_patterns
+        ):
+            return text
+        return self.text(text, limit)
+
+    def is_clean(self, text: str, known: tuple[str, ...] = ()) -> bool:
+        """Say whether all of `text` is free of secrets."""
+        return not self._find(text, known, hints_in(text))
+
+    def named_in(self, text: str) -> tuple[str, ...]:
+        """Return the values that the start of `text` gives to secret names."""
+        text = CODE().sub("", text[:_NAMED_REACH]) if "[" in text else text[:_NAMED_REACH]
+        if not (self._names or hints_in(text) & ASSIGNMENTS):
+            return ()
+        spans = find_assigned(text, self.kind_of)
+        return spellings(text[start:end] for start, end in spans if end - start >= _MIN_NAMED)
+
+    def has_no_secret_hints(self, texts: str) -> bool:
+        """Say whether a small value can be recorded as it is, given its strings, one a line."""
+        if self._has_rules:
+            # A user's pattern may also match a number.
+            return not (self._patterns or hints_in(texts) or self._mentions_users_name(texts))
+        return not hints_in(texts)
+
+    def kind_of(self, name: str) -> Kind:
+        name = name[-names.MAX_NAME :]
+        kind = self._kinds.get(name)
+        if kind is None:
+            kind = Kind.PHRASE if self._is_users(name) else names.kind_of(name)
+            if len(self._kinds) >= _MAX_CACHED_NAMES:
+                self._kinds.clear()
+            self._kinds[name] = kind
+        return kind
+
+    def learn_key(self, key: str) -> None:
+        """Add a harmless name to `plain_keys`, unless its own text needs masking."""
+        if len(key) <= names.MAX_NAME and key.isprintable() and self.is_clean(key):
+            if len(self.plain_keys) >= _MAX_CACHED_NAMES:
+                self.plain_keys.clear()
+            self.plain_keys.add(key)
+
+    def _is_users(self, name: str) -> bool:
+        if not self._names:
+            return False
+        words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|[\W_]+", " ", name).casefold().split()
+        endings = {"".join(words[start:]) for start in range(len(words))}
+        squeezed = _squeeze(name)
+        # Chinese is written without spaces, so any ending may be a word.
+        return not self._names.isdisjoint(endings | {squeezed}) or any(
+            not own.isascii() and squeezed.endswith(own) for own in self._names
+        )
+
+    def _mentions_users_name(self, text: str) -> bool:
+        squeezed = _squeeze(text)
+        return any(name in squeezed for name in self._names)
+
+    def _find(self, text: str, known: tuple[str, ...], hints: int, ending: str = "") -> list[Span]:
+        if not hints & COLOURS:
+            spans = self._search(text, known, hints, ending)
+        else:
+            spans = [
+                *find_behind_codes(
+                    text, lambda bare: self._search(bare, known, hints_in(bare), ending)
+                ),
+                *find_keys(blanked(text) + ending),
+                *find_echoes(blanked(text), known),
+            ]
+        if spans and (CUT in text or REDACTED in text):
+            return _without_marks(text, spans)
+        return spans
+
+    def _search(self, text: str, known: tuple[str, ...], hints: int, ending: str) -> list[Span]:
+        spans: list[Span] = []
+        if self._names and self._mentions_users_name(text):
+            hints |= ASSIGNMENTS
+        if hints:
+            if hints & KEYS:
+                spans += find_keys(text + ending)
+            if hints & CREDENTIALS:
+                spans += find_credentials(text + ending)
+            if hints & ASSIGNMENTS:
+                spans += find_assigned(text, self.kind_of)
+        if known:
+            spans += find_echoes(text, known)
+        for pattern in self._patterns:
+            spans += (match.span() for match in pattern.finditer(text) if match[0])
+        return spans
+
+
+def _without_marks(text: str, spans: list[Span]) -> list[Span]:
+    """Leave alone what an earlier masking wrote."""
+    last = len(text) - text.endswith(CUT)
+    fresh = []
+    for start, end in spans:
+        mark = _MARK().search(text, max(start - len(REDACTED), 0), start + 2 * len(REDACTED))
+        if mark and mark.end() <= start:
+            mark = _MARK().search(text, mark.end(), start + 2 * len(REDACTED))
+        is_mark = mark and mark.start() <= start and min(end, last) <= mark.end()
+        if start < last and not is_mark:
+            fresh.append((start, min(end, last)))
+    return fresh
+
+
+def _last_lines(text: str) -> str:
+    tail = text[-_NAME_REACH:]
+    return tail[tail.rfind("\n", 0, -_VALUE_REACH) + 1 :]
+
+
+def _cut(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = text[: limit - 1] + CUT if limit > 0 else ""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def _squeeze(name: str) -> str:
+    """Return `name` without case or word breaks."""
+    return name.casefold().replace("_", "").replace("-", "").replace(" ", "").replace(".", "")
+
+
+def _mask(text: str, spans: list[Span]) -> str:
+    if not spans:
+        return text
+    parts: list[str] = []
+    position = 0
+    for start, end in sorted(spans):
+        if start >= len(text):
+            break
+        if start > position or not parts:
+            parts += (text[position:start], REDACTED)
+        position = max(position, end)
+    return "".join(parts) + text[position:]

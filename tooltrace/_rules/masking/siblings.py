@@ -1,0 +1,45 @@
+"""Finds the entry of a dict that another entry shows to be secret."""
+
+from typing import Any
+
+from tooltrace._rules.masking.lazy_pattern import lazy
+from tooltrace._rules.masking.names import MAX_NAME, Kind
+from tooltrace._rules.masking.redactor import Redactor
+
+# In {"name": "DB_PASSWORD", "value": ...} one entry names the other.
+_NAMES = ("name", "key", "Name", "Key")
+# So it does where a browser tool fills in a form.
+_LOCATORS = ("selector", "locator", "xpath", "element")
+# These hold all sorts of words, as in {"type": "token"}, so only a plain case counts.
+_LABELS = ("field", "label", "placeholder", "target", "type", "id")
+_OAUTH = ("grant_type", "redirect_uri", "code_verifier")
+# A dict without one of these has nothing to find.
+DEPENDENT_KEYS = frozenset({"value", "Value", "text", "code"})
+_TELLING_KEYS = frozenset(_NAMES + _LOCATORS + _LABELS + _OAUTH)
+_ANCESTORS = lazy(r".*(?:>|\s(?=[a-z]*[#.\[]))")
+_WIDGET = lazy(r"(?i)(?:[\W_]?(?:field|input|text|box|element))+\W*$")
+
+
+def secret_keys(entry: dict[Any, Any], redactor: Redactor) -> list[str]:
+    if _TELLING_KEYS.isdisjoint(entry):
+        return []
+
+    def texts(keys: tuple[str, ...]) -> list[str]:
+        return [text[-MAX_NAME:] for key in keys if type(text := entry.get(key)) is str]
+
+    found = ["code"] if any(key in entry for key in _OAUTH) else []
+    if any(redactor.kind_of(_field_in(text)) for text in texts(_LOCATORS)):
+        found += ("value", "Value", "text")
+    elif "value" in entry or "Value" in entry:
+        labels = {redactor.kind_of(_field_in(text)) for text in texts(_LABELS)}
+        if labels & {Kind.KEY, Kind.PHRASE} or any(map(redactor.kind_of, texts(_NAMES))):
+            found += ("value", "Value")
+    return [key for key in found if key in entry]
+
+
+def _field_in(locator: str) -> str:
+    """Return `password` of `#login > #password-input`, or of `Password field`."""
+    if locator.isalnum() and locator.islower():
+        return locator
+    ancestors = _ANCESTORS().match(locator)
+    return _WIDGET().sub("", locator[ancestors.end() if ancestors else 0 :])

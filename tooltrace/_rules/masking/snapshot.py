@@ -1,0 +1,300 @@
+"""A private, bounded copy of any value as plain data, with its secret parts marked.
+
+The host's objects are read once, here. Everything after that works on the copy.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from tooltrace._guard import reraise_interrupt
+from tooltrace._rules.masking.commands import find_in_arguments
+from tooltrace._rules.masking.echoes import spellings
+from tooltrace._rules.masking.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
+from tooltrace._rules.masking.names import MAX_NAME, Kind, is_directory
+from tooltrace._rules.masking.objects import Concealed, Named, Opaque, describe, unwrap
+from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
+from tooltrace._rules.masking.siblings import DEPENDENT_KEYS, secret_keys
+
+MAX_DEPTH = 64
+MAX_VALUES = 500_000
+# Once the allowance is used up, later entries of a dict still get a few values each.
+_ENTRY_RESERVE = 50
+_RESERVE = 1_000
+_MAX_INTEGER_BITS = 2_000
+_MAX_COMMAND_WORDS = 200
+# Inside `credentials`, these are masked with the rest, but may appear elsewhere in the call.
+_PUBLIC_KEYS = frozenset({"type", "scheme", "method", "user", "username", "name", "host", "region"})
+
+
+def flat_texts(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
+    """Return the strings in a small dict of ordinary keys and scalars, which needs no snapshot."""
+    texts, plain_keys = "", redactor.plain_keys
+    for key, value in mapping.items():
+        if type(key) is not str or key not in plain_keys:
+            return None
+        cls = type(value)
+        if cls is str:
+            if len(value) > _RESERVE:
+                return None
+            texts = f"{texts}\n{value}"
+        elif cls is int:
+            if value.bit_length() > _MAX_INTEGER_BITS:
+                return None
+        elif cls is float:
+            if value and not MIN_FLOAT <= abs(value) < MAX_FLOAT:
+                return None
+        elif cls is not bool and value is not None:
+            return None
+    if not DEPENDENT_KEYS.isdisjoint(mapping) and secret_keys(mapping, redactor):
+        return None
+    return texts
+
+
+class Snapshot:
+    """Copies values, and notes what it learns about them. Without a redactor it marks nothing."""
+
+    def __init__(
+        self, redactor: Redactor | None, max_chars: int, max_values: int = MAX_VALUES
+    ) -> None:
+        self._redactor = redactor
+        self._plain_keys = redactor.plain_keys if redactor else set()
+        self._max_chars = max_chars
+        self._allowance = max_values
+        self._reserve = _RESERVE
+        self._hidden: list[object] = []
+        # By identity: the original, its copy, and how many values and characters that holds.
+        self._seen: dict[int, tuple[object, object, int, int]] = {}
+        self.values = 0
+        self.chars = 0
+        # Every string that may need masking, at least once.
+        self.texts: list[str] = []
+        # The types that were converted, which tell a date from its text in a hash.
+        self.conversions: set[str] = set()
+        # JSON text of the copy is what should be recorded, as far as names and types go.
+        self.is_plain = True
+        # No two different values have this copy.
+        self.is_identifiable = True
+        self.has_renamed_keys = False
+        self.is_cut = False
+        # msgspec writes some floats differently from the json module.
+        self.has_odd_floats = False
+
+    def take(self, value: object) -> Any:
+        return self._copy(value, 0)
+
+    def take_named(self, name: object, value: object) -> Any:
+        copy = self.take(value)
+        return self._hide(copy) if self._is_secret(self._copy(name, 0)) else copy
+
+    def secrets(self) -> tuple[str, ...]:
+        """Return the values that were masked by name."""
+        return spellings(islice(_leaves(self._hidden), _RESERVE)) if self._hidden else ()
+
+    def _copy(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        if cls is str:
+            self.chars += len(value)
+            self.texts.append(value)
+        elif cls is int:
+            if (bits := value.bit_length()) > _MAX_INTEGER_BITS:
+                identity = hex(value) if bits < self._max_chars // 16 else None
+                return self._stand_in(Opaque(f"<integer of {bits} bits>", identity))
+        elif cls is float:
+            if value and not MIN_FLOAT <= abs(value) < MAX_FLOAT:
+                self.has_odd_floats = True
+                self.is_plain &= math.isfinite(value)
+        elif value is not None and cls is not bool:
+            return self._copy_once(value, depth + 1)
+        return value
+
+    def _copy_once(self, value: Any, depth: int) -> Any:
+        """Copy a compound value. One that is shared is read once, and counted each time."""
+        if seen := self._seen.get(id(value)):
+            _, copy, values, chars = seen
+            if values < 0 or self.values + values > self._allowance:
+                return self._cut()
+            self.values += values
+            self.chars += chars
+            return copy
+        if self.chars > self._max_chars:
+            self._allowance = min(self._allowance, self.values + _RESERVE)
+        room = self._allowance - self.values
+        if depth > MAX_DEPTH or room <= 0:
+            return self._cut()
+        values, chars = self.values, self.chars
+        self._seen[id(value)] = (value, None, -1, 0)  # met again before it is done, it is a cycle
+        cls = type(value)
+        try:
+            if cls is dict:
+                copy = self._copy_dict(value, depth, room)
+            elif cls is list or cls is tuple:
+                copy = self._copy_list(value, depth)
+            else:
+                copy = self._convert(value, depth, room)
+        except Exception as fault:  # a value may be half built, or change while it is read
+            reraise_interrupt(fault)
+            copy = self._stand_in(describe(value))
+        self._seen[id(value)] = (value, copy, self.values - values, self.chars - chars)
+        return copy
+
+    def _copy_dict(self, value: dict[Any, Any], depth: int, room: int) -> dict[str, Any]:
+        is_cut = len(value) > max(room, _RESERVE)
+        # `copy` is one step, which no other thread can come between.
+        items = list(islice(value.items(), _RESERVE)) if is_cut else value.copy().items()
+        self.values += len(items)
+        copy: dict[str, Any] = {}
+        plain_keys, texts, chars = self._plain_keys, self.texts, 0
+        for key, item in items:
+            cls = type(item)
+            if cls is str:
+                chars += len(item)
+                texts.append(item)
+            elif cls is int or cls is float:
+                item = self._copy(item, depth)
+            elif cls is not bool and item is not None:
+                if self.values >= self._allowance and self._reserve > 0:
+                    self._reserve -= _ENTRY_RESERVE
+                    self._allowance = self.values + _ENTRY_RESERVE
+                item = self._copy(item, depth)
+            if type(key) is not str or key not in plain_keys or self.has_renamed_keys:
+                key = self._copy_key(key, copy)
+                if self._is_secret(key) and not (cls is str and is_directory(key, item)):
+                    item = self._hide(item)
+            chars += len(key)
+            copy[key] = item
+        self.chars += chars
+        if self._redactor and not DEPENDENT_KEYS.isdisjoint(copy):
+            copy |= {key: self._hide(copy[key]) for key in secret_keys(copy, self._redactor)}
+        if "args" in copy and type(copy["args"]) is list and type(copy.get("command")) is str:
+            copy["args"] = self._as_command([copy["command"], *copy["args"]])[1:]
+        if is_cut:
+            copy[CUT] = self._cut()
+        return copy
+
+    def _copy_key(self, key: Any, siblings: dict[str, Any]) -> str:
+        if type(key) is not str:
+            self.conversions.add("key")
+            original, key = key, self._copy(key, MAX_DEPTH - 2)
+            if type(key) is not str:
+                self.has_renamed_keys, self.is_plain = True, False
+            if type(original) is bytes and len(original) <= MAX_NAME:
+                key = original.decode("latin-1")  # Redis and raw headers name things in bytes
+            elif type(key) is not str:
+                self.is_identifiable &= type(key) is not StandIn
+                key = (
+                    key.shown
+                    if type(key) is StandIn
+                    else json.dumps(key, default=_shown, ensure_ascii=False)
+                )
+        if key in siblings:
+            self.is_identifiable = False
+            key = f"{key}#{len(siblings)}"
+        self.texts.append(key)
+        if not self._redactor:
+            self._plain_keys.add(key)
+        elif not self._redactor.kind_of(key):
+            self._redactor.learn_key(key)
+        return str(key)
+
+    def _copy_list(self, value: Any, depth: int) -> list[Any]:
+        copy: list[Any] = []
+        after_flag = has_option = False
+        for item in value:
+            is_too_long = self.chars > self._max_chars and len(copy) > _RESERVE
+            if self.values >= self._allowance or is_too_long:
+                copy.append(self._cut())
+                break
+            self.values += 1
+            item = self._copy(item, depth)
+            if type(item) is str:
+                has_option |= item[:1] == "-"
+                is_flag = has_option and item[:2] == "--"
+                copy.append(self._hide(item) if after_flag and not is_flag else item)
+                after_flag = is_flag and self._is_secret_word(item)
+                continue
+            if type(item) is list and len(item) == 2 and self._is_secret_word(item[0]):
+                item = [item[0], self._hide(item[1])]  # a header, as a pair
+            copy.append(item)
+            after_flag = False
+        if len(copy) == 2 and self._names_header(value[0]):
+            copy[1] = self._hide(copy[1])
+        return self._as_command(copy) if has_option else copy
+
+    def _as_command(self, copy: list[Any]) -> list[Any]:
+        """Hide the passwords in a list that is a program and its arguments."""
+        if self._redactor:
+            words = [item if type(item) is str else "-" for item in copy[:_MAX_COMMAND_WORDS]]
+            for index, start in find_in_arguments(words):
+                self._hide(words[index][start:])
+                copy[index] = StandIn(words[index][:start] + REDACTED, copy[index])
+        return copy
+
+    def _names_header(self, first: object) -> bool:
+        """Outside a list of pairs, two strings may be two names, as ("password", "email") are."""
+        if self._redactor and type(first) is bytes and len(first) <= MAX_NAME:
+            return self._is_secret_word(first.decode("latin-1"))
+        if self._redactor and type(first) is str and self._is_secret_word(first):
+            return self._redactor.kind_of(first) is Kind.HEADER
+        return False
+
+    def _convert(self, value: Any, depth: int, room: int) -> Any:
+        self.conversions.add(describe(value).description)
+        content = value if type(value) is Opaque else unwrap(value, max(room, _RESERVE) + 1)
+        if type(content) is Opaque:
+            return self._stand_in(content)
+        if type(content) is Concealed:
+            return self._hide(self._copy(content.value, depth))
+        if type(content) is Named:
+            items = self._copy_list(content.items, depth)
+            for index, name in enumerate(content.names[: len(items)]):
+                if self._is_secret(name):
+                    items[index] = self._hide(items[index])
+            return items
+        return self._copy(content, depth - 1 if type(content) in (dict, list) else depth)
+
+    def _stand_in(self, opaque: Opaque) -> StandIn:
+        self.is_plain = False
+        self.is_identifiable &= opaque.identity is not None
+        actual = opaque.description + (opaque.identity or "")
+        self.chars += len(actual)
+        return StandIn(opaque.description, actual)
+
+    def _cut(self) -> StandIn:
+        self.is_cut = True
+        return self._stand_in(Opaque(CUT))
+
+    def _is_secret(self, name: object) -> bool:
+        return bool(self._redactor and type(name) is str and self._redactor.kind_of(name))
+
+    def _is_secret_word(self, item: object) -> bool:
+        is_word = (
+            type(item) is str and len(item) <= MAX_NAME and item.replace("-", "_").isidentifier()
+        )
+        return is_word and self._is_secret(item)
+
+    def _hide(self, copy: object) -> object:
+        # That a password is missing is no secret, and is often the reason for a failure.
+        if copy is None or type(copy) is bool or copy in ("", [], {}):
+            return copy
+        if type(copy) is StandIn and copy.shown is REDACTED:
+            return copy
+        self.is_plain = False
+        self._hidden.append(copy)
+        return StandIn(REDACTED, copy)
+
+
+def _shown(stand_in: StandIn) -> str:
+    return stand_in.shown
+
+
+def _leaves(copy: object) -> Iterator[str]:
+    if type(copy) is str or type(copy) is int:
+        yield str(copy)
+    elif type(copy) is list:
+        for item in copy:
+            yield from _leaves(item)
+    elif type(copy) is dict:
+        yield from _leaves([item for key, item in copy.items() if key not in _PUBLIC_KEYS])

@@ -1,0 +1,45 @@
+"""Estimates how many tokens a model reads, with no tokenizer.
+
+The weights were fitted to `o200k_base`. `benchmarks/tokens.py` measures their error.
+"""
+
+from tooltrace._rules.masking.attributes import stored
+
+# Providers charge for an image by its size. This is about a megapixel.
+MEDIA_TOKENS = 1_000
+_MEDIA_TYPES = frozenset(
+    {"image", "image_url", "input_image", "audio", "input_audio", "video", "file", "input_file"}
+    | {"document", "binary", "image-url"}
+)
+_PAYLOAD_KEYS = {"data", "base64", "image_url", "input_audio", "source", "file", "file_data"}
+_WINDOWS, _WINDOW_CHARS = 6, 64
+_SAMPLE_CHARS = _WINDOWS * _WINDOW_CHARS
+
+# Hundredths of a token for each byte of UTF-8. A character's first byte carries all its weight.
+_LOWER, _UPPER, _DIGIT = 20, 38, 70
+_WEIGHTS = bytearray([55] * 0x80 + [0] * 0x40 + [30] * 0x20 + [25] * 3 + [71] * 13 + [150] * 16)
+_WEIGHTS[ord("a") : ord("z") + 1] = [_LOWER] * 26
+_WEIGHTS[ord("A") : ord("Z") + 1] = [_UPPER] * 26
+_WEIGHTS[ord("0") : ord("9") + 1] = [_DIGIT] * 10
+_WEIGHTS[ord(" ")], _WEIGHTS[ord("\n")], _WEIGHTS[ord("\r")] = 4, 110, 0
+_TO_WEIGHTS = bytes(_WEIGHTS)
+# Keys, hashes and base64 break into far more tokens than words do.
+_NEW_CASE, _AFTER_DIGIT = bytes([_LOWER, _UPPER]), bytes([_DIGIT, _LOWER])
+
+
+def estimate_tokens(text: str, chars: int | None = None) -> int:
+    """Estimate from a sample of `text`, which may itself be a sample of `chars` characters."""
+    chars = len(text) if chars is None else chars
+    if len(text) > _SAMPLE_CHARS:
+        step = len(text) // _WINDOWS
+        text = "".join([text[at : at + _WINDOW_CHARS] for at in range(step // 2, len(text), step)])
+    weights = text.encode("utf-8", "replace").translate(_TO_WEIGHTS)
+    hundredths = sum(weights) + 158 * weights.count(_NEW_CASE) + 70 * weights.count(_AFTER_DIGIT)
+    return chars and (round(hundredths * chars / (100 * len(text))) or 1)
+
+
+def is_media(block: object) -> bool:
+    """Say whether this is an image, a sound or a file, which the model does not read as text."""
+    fields = block if type(block) is dict else stored(block)
+    kind = fields.get("type", fields.get("kind"))
+    return type(kind) is str and kind in _MEDIA_TYPES and not _PAYLOAD_KEYS.isdisjoint(fields)

@@ -1,0 +1,1 @@
+"""Turns calls into OpenTelemetry spans. Only `providers` loads without OpenTelemetry."""

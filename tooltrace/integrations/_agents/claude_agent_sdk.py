@@ -1,0 +1,87 @@
+"""The Claude Agent SDK.
+
+Its tools run in the Claude Code process, apart from those of `create_sdk_mcp_server`. So this reads
+the messages as they pass the SDK's transport, and stands around those handlers.
+"""
+
+import dataclasses
+import functools
+import pkgutil
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+from typing import Any
+
+from tooltrace._guard import guarded, ignoring
+from tooltrace.integrations._agents.claude_messages import Session
+from tooltrace.integrations._agents.request import Definition
+from tooltrace.integrations._observing import hosted, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
+
+_hooks = Hooks("claude-agent-sdk", used_by="claude_agent_sdk:ClaudeAgentOptions.__init__")
+# The tasks that answer Claude Code, and so the handlers, inherit it from the task that reads.
+_session: ContextVar[Session | None] = ContextVar("tooltrace_claude_session", default=None)
+
+
+class _WatchedTransport:
+    def __init__(self, transport: Any, session: Session) -> None:
+        self._transport, self._session = transport, session
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    async def read_messages(self) -> AsyncIterator[Any]:
+        async for message in self._transport.read_messages():
+            if _hooks.everywhere:
+                self._session.received(message)
+            yield message
+
+    async def write(self, data: str) -> None:
+        self._session.sent(data)
+        await self._transport.write(data)
+
+
+@guarded
+def _watch(query: Any) -> Session:
+    session = Session(query.sdk_mcp_servers)
+    query.transport = _WatchedTransport(query.transport, session)
+    return session
+
+
+@_hooks.around("claude_agent_sdk._internal.query:Query._read_messages")
+async def _around_reading(proceed: Proceed, self: Any) -> Any:
+    if not _hooks.everywhere or (session := _watch(self)) is None:
+        return await proceed()
+    try:
+        with setting(_session, session):
+            return await proceed()
+    finally:
+        session.close()
+
+
+@guarded
+def _watched(tool: Any, definitions: dict[str, Definition]) -> Any:
+    """Return a copy of the tool, whose handler runs inside the call that the model asked for."""
+    schema = None
+    with ignoring(Exception):  # The SDK reports a bad schema itself.
+        schema = pkgutil.resolve_name("claude_agent_sdk:_build_input_schema")(tool)
+    definition = definitions[tool.name] = Definition(tool.handler, tool.description, schema)
+
+    @functools.wraps(tool.handler)
+    async def handler(arguments: Any) -> Any:
+        session, run = _session.get(), functools.partial(tool.handler, arguments)
+        if session is None or not _hooks.everywhere:
+            return await run()
+        return await session.run(tool.name, definition, arguments, run)
+
+    return dataclasses.replace(tool, handler=handler)
+
+
+@_hooks.around("claude_agent_sdk:create_sdk_mcp_server")
+def _around_server(proceed: Proceed, tools: Any) -> Any:
+    if not _hooks.everywhere or not isinstance(tools, list | tuple):
+        return proceed()
+    definitions: dict[str, Definition] = {}
+    config = proceed(tools=[_watched(tool, definitions) or tool for tool in tools])
+    with ignoring(KeyError, TypeError):
+        hosted[config["instance"]] = definitions
+    return config

@@ -1,0 +1,132 @@
+"""Finds the tool calls in the messages between the Claude Agent SDK and Claude Code."""
+
+import json
+import re
+import uuid
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from tooltrace._guard import guarded
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED
+from tooltrace.integrations._agents.request import CANCELLED, Definition, Request, origin_in
+from tooltrace.integrations._observing import Ending, hosted
+from tooltrace.integrations.mcp._sides import awaited
+
+_MCP_NAME = re.compile(r"mcp__(.+?)__(.+)")
+_Handler = Callable[[], Awaitable[Any]]
+
+
+class _Call(Request):
+    # Known only if it runs in this process.
+    tool: Definition | None = None
+
+
+class Session:
+    """One connection to Claude Code. `servers` are the MCP servers that run in this process."""
+
+    def __init__(self, servers: Mapping[str, object]) -> None:
+        self._servers = {re.sub(r"[^\w-]", "_", name): servers[name] for name in servers}
+        self._run_id = str(uuid.uuid4())
+        # By the model's id.
+        self._open: dict[str, _Call] = {}
+        # The model's ids, by the request that asks the program whether the call may run.
+        self._asked: dict[str, str] = {}
+        self._refused: set[str] = set()
+        # Calls that ran before the message that asks for them came, if it ever does.
+        self._early: deque[tuple[str, object]] = deque(maxlen=64)
+
+    @guarded
+    def received(self, message: Any) -> None:
+        kind = message.get("type")
+        if kind in ("assistant", "user") and isinstance(message["message"]["content"], list):
+            for block in message["message"]["content"]:
+                if block["type"].endswith("tool_use") and block["id"] not in self._open:
+                    self._begin(block, message)
+                elif block["type"].endswith("tool_result"):
+                    self._end(block["tool_use_id"], _ending_in(block))
+        elif kind == "control_request" and message["request"].get("tool_use_id"):
+            self._asked[message["request_id"]] = message["request"]["tool_use_id"]
+        elif kind == "result":
+            deferred = message.get("deferred_tool_use") or {}
+            self._end(deferred.get("id", ""), Ending(verdict=AWAITING_INPUT))
+            self._run_id, self._asked, self._refused = str(uuid.uuid4()), {}, set()
+
+    @guarded
+    def sent(self, data: str) -> None:
+        reply = json.loads(data).get("response", {}) if self._asked else {}
+        if call_id := self._asked.pop(reply.get("request_id", ""), None):
+            answer = reply.get("response") or {}
+            by_hook = answer.get("hookSpecificOutput") or {}
+            if "deny" in (answer.get("behavior"), by_hook.get("permissionDecision")):
+                self._refused.add(call_id)
+
+    async def run(self, name: str, tool: Definition, arguments: object, handler: _Handler) -> Any:
+        """The handler is given no id, so its call is found by its arguments, or else by order."""
+        waiting = [c for c in self._open.values() if c.tool is tool and not c.has_run]
+        call = min(waiting, key=lambda c: c.arguments != arguments, default=None)
+        if call is not None:
+            call.begin(call.tool)
+            return await call.run(handler)
+        server = next((n for n, s in self._servers.items() if tool in _tools_of(s).values()), "")
+        call = self._new(f"mcp__{server}__{name}", arguments, None)
+        self._early.append((call.name, arguments))
+        call.begin(call.tool)
+        try:
+            return await call.run(handler)
+        finally:
+            call.end()
+
+    def close(self) -> None:
+        for call_id in list(self._open):
+            self._end(call_id, Ending(verdict=CANCELLED))
+
+    def _new(self, name: str, arguments: object, turn: object, **facts: object) -> _Call:
+        server, tool = found.groups() if (found := _MCP_NAME.fullmatch(name)) else (None, "")
+        origin = origin_in("claude_agent_sdk", turn)
+        facts |= {"run_id": self._run_id, "mcp_server": server}
+        call = _Call(name, arguments, origin, lambda ending: None, **facts)
+        call.tool = _tools_of(self._servers.get(server or "")).get(tool)
+        if call.tool is None and server in self._servers:
+            awaited[call] = tool  # Its server's own record must go under another service.
+        return call
+
+    def _begin(self, block: Any, message: Any) -> None:
+        if (early := (block["name"], block["input"])) in self._early:
+            self._early.remove(early)
+            return
+        parent = self._open.get(message.get("parent_tool_use_id"))
+        task = parent.arguments if parent and isinstance(parent.arguments, dict) else {}
+        call = self._open[block["id"]] = self._new(
+            block["name"],
+            block["input"],
+            message["message"].get("id"),
+            tool_call_id=block["id"],
+            model=message["message"].get("model"),
+            conversation_id=message.get("session_id"),
+            agent=task.get("subagent_type"),
+            parent_id=parent and parent.record_id,
+        )
+        if call.tool is None:
+            with parent.inside() if parent else nullcontext():
+                call.begin()
+            call.call.note(duration_inferred=True)
+
+    @guarded
+    def _end(self, call_id: str, ending: Ending) -> None:
+        if (call := self._open.pop(call_id, None)) is None:
+            return
+        awaited.pop(call, None)
+        call.begin(call.tool)
+        if ending.is_flagged and call_id in self._refused:
+            ending = ending._replace(verdict=REFUSED._replace(message=str(ending.result)))
+        call.end(ending, ending.result)
+
+
+def _tools_of(server: object) -> dict[str, Any]:
+    return {} if server is None else hosted.get(server, {})
+
+
+def _ending_in(block: Any) -> Ending:
+    return Ending(block.get("content") or "", is_flagged=bool(block.get("is_error")))

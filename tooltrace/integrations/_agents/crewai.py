@@ -1,0 +1,166 @@
+"""CrewAI, with native tool calls or with actions written as text.
+
+Its global hooks get only text and miss a call that cannot be parsed, and its event handlers run
+later, on other threads. So this stands around the functions that carry out a call.
+"""
+
+import re
+import sys
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Any
+
+from crewai.execution import get_execution_uuid
+from crewai.utilities.agent_utils import extract_tool_call_info
+from crewai.utilities.string_utils import sanitize_tool_name
+
+from tooltrace._guard import guarded
+from tooltrace._model.record import Outcome
+from tooltrace._rules.builder import parse_arguments
+from tooltrace._rules.outcomes import NO_RESULT, Verdict, judge_bad_arguments
+from tooltrace._rules.outcomes.verdict import MALFORMED, REFUSED, RETURNED_ERROR, UNKNOWN
+from tooltrace.integrations._agents.request import (
+    Definition,
+    Request,
+    function_of,
+    origin_in,
+    schema_of,
+)
+from tooltrace.integrations._observing import Ending, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
+
+_BAD_ARGUMENTS = re.compile(r"(?:Tool '.*' a|A)rguments validation failed")
+_REFUSAL = re.compile(r"Tool execution blocked|Tool '.*' has reached its|I tried reusing the same")
+# Within 1.15 the executor left `experimental`, and the one that it had replaced was removed.
+_FORMER = "crewai.agents.crew_agent_executor"
+_HAS_FORMER = _FORMER in sys.modules and "crewai.agents.agent_executor" not in sys.modules
+_EXECUTOR = f"crewai.{'experimental' if _HAS_FORMER else 'agents'}.agent_executor"
+_OF_ACTIONS = [_EXECUTOR, "crewai.agents.step_executor", "crewai.lite_agent"]
+_hooks = Hooks("crewai", used_by="crewai:Agent.__init__")
+
+
+class _Call(Request):
+    def __init__(self, asked: Any, tools: Iterable[Any], agent: Any, turn: object) -> None:
+        if hasattr(asked, "tool_input"):
+            call_id, name, arguments = None, sanitize_tool_name(asked.tool), asked.tool_input
+        else:
+            call_id, name, arguments = extract_tool_call_info(asked) or (None, "", None)
+        self._tools = {sanitize_tool_name(tool.name): tool for tool in tools}
+        self.was_cached = False
+        run_id = get_execution_uuid()
+        super().__init__(
+            name,
+            arguments,
+            origin_in("crewai", turn and (run_id, turn)),
+            _interpret,
+            tool_call_id=call_id,
+            run_id=run_id,
+            agent=getattr(agent, "role", None),
+            model=getattr(getattr(agent, "llm", None), "model", None),
+        )
+
+    @guarded
+    def reach(self, tool: Any) -> None:
+        if self.name not in self._tools:  # For an action, CrewAI takes a name that is close.
+            self.name = next((n for n, t in self._tools.items() if t.name == tool.name), self.name)
+        tool = getattr(tool, "_original_tool", None) or tool
+        function = function_of(tool, "func", "_run")
+        self.begin(Definition(function, tool.description, schema_of(tool.args_schema)))
+
+    @guarded
+    def finish(self, answer: Any, error: BaseException | None = None) -> None:
+        text = answer["result"] if type(answer) is dict else getattr(answer, "result", NO_RESULT)
+        ending = Ending(text, error)
+        if (tool := self._tools.get(self.name)) is not None:
+            self.reach(tool)
+        if self.has_run or self.was_cached:
+            self.begin()
+            self.call.may_be_cached(was_hit=not self.has_run)
+        elif tool is None:
+            ending = Ending(verdict=UNKNOWN)
+        elif _REFUSAL.match(str(text)):
+            ending = Ending(verdict=REFUSED._replace(message=str(text)))
+        elif parse_arguments(self.arguments) is None:
+            ending = Ending(verdict=MALFORMED)
+        self.end(ending, text)
+
+
+def _interpret(ending: Ending) -> Ending | None:
+    result, error = ending.result, ending.error
+    if type(error) is ValueError and _BAD_ARGUMENTS.match(str(error)):
+        return Ending(verdict=judge_bad_arguments(error.__cause__ or error))
+    if type(result).__name__ != "ToolFailure":
+        return None
+    if result.reason == "usage_limit":
+        return Ending(verdict=REFUSED._replace(message=result.message))
+    kind = Outcome.INVALID_ARGS if result.reason == "invalid_input" else Outcome.ERROR
+    verdict = Verdict(kind, "error_flag", result.code or RETURNED_ERROR, result.message)
+    return Ending(result.message, verdict=verdict)
+
+
+_call: ContextVar[_Call | None] = ContextVar("tooltrace_crewai_call", default=None)
+
+
+def _carry_out(proceed: Proceed, asked: Any, tools: Any, agent: Any, turn: object = None) -> Any:
+    call = guarded(_Call)(asked, tools or (), agent, turn) if _hooks.everywhere else None
+    if call is None:
+        return proceed()
+    try:
+        with setting(_call, call):
+            answer = proceed()
+    except BaseException as error:
+        call.finish(None, error)
+        raise
+    call.finish(answer)
+    return answer
+
+
+@_hooks.around(f"{_EXECUTOR}:AgentExecutor._execute_single_native_tool_call")
+def _around_native_call(proceed: Proceed, self: Any, tool_call: Any) -> Any:
+    tools, agent = getattr(self, "original_tools", None), getattr(self, "agent", None)
+    return _carry_out(proceed, tool_call, tools, agent, (id(self), getattr(self, "iterations", 0)))
+
+
+@_hooks.around("crewai.agents.step_executor:execute_single_native_tool_call")
+def _around_planned_call(proceed: Proceed, tool_call: Any, original_tools: Any, agent: Any) -> Any:
+    return _carry_out(proceed, tool_call, original_tools, agent)
+
+
+if _HAS_FORMER:
+    _OF_ACTIONS.append(_FORMER)
+
+    @_hooks.around(f"{_FORMER}:CrewAgentExecutor._execute_single_native_tool_call")
+    def _around_former_call(
+        proceed: Proceed, self: Any, call_id: str, func_name: str, func_args: object
+    ) -> Any:
+        asked = {"id": call_id, "function": {"name": func_name, "arguments": func_args}}
+        return _around_native_call(proceed, self, asked)
+
+
+@_hooks.around(*(f"{module}:execute_tool_and_check_finality" for module in _OF_ACTIONS))
+def _around_action(proceed: Proceed, agent_action: Any, tools: Any, agent: Any) -> Any:
+    return _carry_out(proceed, agent_action, tools, agent)
+
+
+@_hooks.around(
+    "crewai.tools.base_tool:BaseTool.run",
+    "crewai.tools.base_tool:Tool.run",
+    "crewai.tools.structured_tool:CrewStructuredTool.invoke",
+)
+def _around_tool(proceed: Proceed, self: Any) -> Any:
+    if (call := _call.get()) is None:
+        return proceed()
+    call.reach(self)
+    call.next_attempt()
+    with setting(_call, None), call.inside():
+        result = proceed()
+    call.settle(Ending(result))
+    return result
+
+
+@_hooks.around("crewai.agents.cache.cache_handler:CacheHandler.read")
+def _around_cache(proceed: Proceed) -> Any:
+    found = proceed()
+    if found is not None and (call := _call.get()) is not None:
+        call.was_cached = True
+    return found

@@ -1,0 +1,129 @@
+"""Google's Agent Development Kit.
+
+A plugin would belong to one runner, and hear nothing of a call that an earlier plugin answers. So
+this stands around the function that carries out each call, in ordinary and live runs alike.
+"""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from opentelemetry import trace
+
+from tooltrace._guard import guarded, ignoring
+from tooltrace._model.record import Outcome
+from tooltrace._model.span_format import OPERATION, OPERATION_KEY
+from tooltrace._rules.outcomes import NO_RESULT, Verdict
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
+from tooltrace.integrations._agents.request import Definition, Request, function_of, origin_in
+from tooltrace.integrations._observing import Ending, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
+
+_TOOLS = "google.adk.flows.llm_flows.tools"
+_REFUSED_ARGUMENTS = re.compile(r"Invoking `.*` failed (?:as the following mandatory|due to arg)")
+_FIELD = re.compile(r"(?m)^(?:Parameter ')?(\w+)(?:': expected type|$)")
+_hooks = Hooks("google-adk", used_by="google.adk.runners:Runner.run_async")
+
+
+class _Call(Request):
+    def __init__(self, invocation: Any, prepared: Any, agent: Any) -> None:
+        self._prepared, self._context = prepared, prepared.tool_context
+        reply = next(reversed(invocation.session.events), None)
+        super().__init__(
+            prepared.tool.name,
+            prepared.function_args,
+            origin_in("google_adk", getattr(reply, "id", None)),
+            self._interpret_adk,
+            tool_call_id=prepared.function_call.id,
+            conversation_id=invocation.session.id,
+            run_id=invocation.invocation_id,
+            agent=agent.name,
+            model=getattr(reply, "model_version", None) or _model_of(agent),
+        )
+
+    @guarded
+    def begin_in_span(self) -> None:
+        # ADK says what its span is for only when that ends.
+        trace.get_current_span().set_attribute(OPERATION_KEY, OPERATION)
+        exists = self._prepared.tool_lookup_error is None
+        self.begin(_definition(self._prepared.tool) if exists else None, in_its_span=True)
+
+    @guarded
+    def finish(self, event: Any) -> None:
+        replies = [] if event is None else event.get_function_responses()
+        self.answered(Ending(replies[0].response if replies else NO_RESULT))
+
+    def _interpret_adk(self, ending: Ending) -> Ending | None:
+        tool, actions, result = self._prepared.tool, self._context.actions, ending.result
+        if self._prepared.tool_lookup_error is not None:
+            return Ending(verdict=UNKNOWN)
+        if actions.requested_tool_confirmations or actions.requested_auth_configs:
+            return Ending(verdict=AWAITING_INPUT)
+        if getattr(self._context.tool_confirmation, "confirmed", None) is False:
+            return Ending(verdict=REFUSED)
+        if tool.is_long_running and result is None:
+            return Ending(verdict=AWAITING_INPUT)
+        text = result.get("error") if type(result) is dict else None
+        if isinstance(text, str) and _REFUSED_ARGUMENTS.match(text):
+            # The rest of the text quotes the values, cut so that masking would not know them.
+            fields = tuple(_FIELD.findall(text))
+            message = f"{text.splitlines()[0]} {', '.join(fields)}"
+            kind = Outcome.INVALID_ARGS
+            return Ending(verdict=Verdict(kind, "bad_arguments", kind.value, message, fields))
+        return None
+
+
+def _model_of(agent: Any) -> str | None:
+    with ignoring(Exception):  # Not every kind of agent has a model.
+        return str(agent.canonical_model.model)
+    return None
+
+
+def _definition(tool: Any) -> Definition:
+    schema = None
+    with ignoring(Exception):  # A tool need not declare itself.
+        declared = tool._get_declaration()
+        schema = declared.parameters_json_schema or declared.parameters.model_dump(
+            mode="json", exclude_none=True
+        )
+    return Definition(function_of(tool, "func", "run_async"), tool.description, schema)
+
+
+_call: ContextVar[_Call | None] = ContextVar("tooltrace_adk_call", default=None)
+
+
+@_hooks.around(
+    f"{_TOOLS}._caller:_execute_single_prepared_call",
+    f"{_TOOLS}._live_caller:_execute_single_prepared_call",
+)
+async def _around_call(
+    proceed: Proceed,
+    invocation_context: Any,
+    prepared_call: Any,
+    agent: Any,
+    tool_runner: Callable[[], Awaitable[Any]],
+) -> Any:
+    call = guarded(_Call)(invocation_context, prepared_call, agent) if _hooks.everywhere else None
+    with setting(_call, call):
+        return await (proceed(tool_runner=partial(call.run, tool_runner)) if call else proceed())
+
+
+@_hooks.around("google.adk.telemetry._instrumentation:record_tool_execution")
+def _around_span(proceed: Proceed) -> Any:
+    call = _call.get()
+    return proceed() if call is None else _inside_span(proceed(), call)
+
+
+@asynccontextmanager
+async def _inside_span(span: Any, call: _Call) -> AsyncIterator[Any]:
+    async with span as scope:
+        call.begin_in_span()
+        try:
+            yield scope
+        except BaseException as error:
+            call.end(Ending(error=error))
+            raise
+        call.finish(getattr(scope, "function_response_event", None))

@@ -1,0 +1,99 @@
+"""LlamaIndex's agents, alone or in an `AgentWorkflow`.
+
+Its span handlers are told nothing of a cancellation or of a wait for a person, so this stands
+around the step that calls a tool.
+"""
+
+from contextvars import ContextVar
+from typing import Any
+
+from llama_index.core.instrumentation.dispatcher import active_instrument_tags
+
+from tooltrace._guard import guarded, report_internal
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, UNKNOWN
+from tooltrace.integrations._agents.request import (
+    Definition,
+    Request,
+    function_of,
+    origin_in,
+    schema_of,
+)
+from tooltrace.integrations._observing import Ending, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
+
+_AGENTS = (
+    "llama_index.core.agent.workflow.base_agent:BaseWorkflowAgent",
+    "llama_index.core.agent.workflow.multi_agent_workflow:AgentWorkflow",
+)
+_hooks = Hooks("llama-index-core", used_by="llama_index.core.workflow:Workflow.run")
+_request: ContextVar[Request | None] = ContextVar("tooltrace_llama_index_call", default=None)
+
+
+async def _request_in(agent: Any, ctx: Any, event: Any) -> Request:
+    if hasattr(agent, "root_agent"):
+        agent = agent.agents[await ctx.store.get("current_agent_name")]
+    run_id = active_instrument_tags.get().get("llamaindex.run_id")
+    return Request(
+        event.tool_name,
+        event.tool_kwargs,
+        origin_in("llama_index", (run_id, await ctx.store.get("num_iterations", default=None))),
+        _interpret,
+        tool_call_id=event.tool_id or None,
+        conversation_id=getattr(await ctx.store.get("memory", default=None), "session_id", None),
+        run_id=run_id,
+        agent=agent.name,
+        # The LLM's `metadata` has it too, but some ask their server for that.
+        model=getattr(agent.llm, "model", None) or getattr(agent.llm, "model_name", None),
+    )
+
+
+@guarded
+def _definition(tool: Any) -> Definition:
+    function, about = function_of(tool, "_real_fn", "acall"), tool.metadata
+    return Definition(function, about.description, schema_of(about.fn_schema))
+
+
+def _interpret(ending: Ending) -> Ending | None:
+    if ending.error is not None:
+        waits = type(ending.error).__name__ == "WaitingForEvent"
+        return Ending(verdict=AWAITING_INPUT) if waits else None
+    if ending.verdict is not None:
+        return None
+    output = ending.result
+    # Its text is a structure's `str`, in which a secret is harder to find by its key.
+    result = output.raw_output if type(output.raw_output) in (dict, list) else output.content
+    return Ending(result, output.exception, is_flagged=output.is_error)
+
+
+@guarded
+def _finish(request: Request, output: Any) -> None:
+    is_unknown = output.is_error and output.content.startswith(f"Tool {request.name} not found")
+    request.end(Ending(verdict=UNKNOWN) if is_unknown else Ending(output), output.content)
+
+
+@_hooks.around(*(f"{agent}.call_tool" for agent in _AGENTS))
+async def _around_step(proceed: Proceed, self: Any, ctx: Any, ev: Any) -> Any:
+    request = None
+    try:
+        request = await _request_in(self, ctx, ev) if _hooks.everywhere else None
+    except Exception as fault:
+        report_internal(fault)
+    with setting(_request, request):
+        if request is None:
+            return await proceed()
+        try:
+            result = await proceed()
+        except BaseException as error:
+            request.end(Ending(error=error))
+            raise
+    _finish(request, getattr(result, "tool_output", None))
+    return result
+
+
+@_hooks.around(*(f"{agent}._call_tool" for agent in _AGENTS))
+async def _around_tool(proceed: Proceed, tool: Any) -> Any:
+    if (request := _request.get()) is None:
+        return await proceed()
+    request.begin(_definition(tool))
+    with setting(_request, None):
+        return await request.run(proceed)

@@ -1,0 +1,171 @@
+"""Strands Agents.
+
+Its hooks belong to one agent, and fire outside its span for the tool. So this stands around the
+executor, and around the tool itself, which runs inside that span.
+"""
+
+import re
+import uuid
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from opentelemetry import trace
+
+from tooltrace._guard import guarded
+from tooltrace._model.span_format import PART_OF_KEY
+from tooltrace._rules.outcomes import judge_bad_arguments
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
+from tooltrace.integrations._agents.request import (
+    CANCELLED,
+    Definition,
+    Request,
+    function_of,
+    origin_in,
+)
+from tooltrace.integrations._observing import Ending, setting, stepping
+from tooltrace.integrations._patcher import Hooks, Proceed
+
+_EXECUTOR = "strands.tools.executors._executor"
+_hooks = Hooks("strands-agents", used_by="strands:Agent.stream_async")
+_run_ids: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+
+
+class _Call(Request):
+    # Strands ends its span before it decides on a retry, so that is put off until the call ends.
+    end_span: Callable[[], object] | None = None
+
+    def __init__(self, agent: Any, tool_use: Any, state: Any, run: object) -> None:
+        turn, config = state.get("event_loop_cycle_id"), getattr(agent.model, "config", None)
+        super().__init__(
+            tool_use["name"],
+            tool_use["input"],
+            origin_in("strands", turn),
+            _interpret,
+            tool_call_id=tool_use["toolUseId"],
+            conversation_id=getattr(agent, "session_id", None),
+            run_id=run and _run_ids.setdefault(run, str(uuid.uuid4())),
+            agent=agent.name,
+            # With no turn, the program has called the tool itself.
+            model=config.get("model_id") if turn and isinstance(config, dict) else None,
+        )
+        self.spans: list[Any] = []
+        tools = agent.tool_registry
+        self.tool = tools.dynamic_tools.get(self.name) or tools.registry.get(self.name)
+
+    @guarded
+    def reach(self, tool: Any, *, in_its_span: bool = False) -> None:
+        self.tool = tool
+        spec = tool and tool.tool_spec
+        function = function_of(tool, "_tool_func", "stream")
+        found = tool and Definition(function, spec["description"], spec["inputSchema"].get("json"))
+        self.begin(found, in_its_span=in_its_span)
+
+    @guarded
+    def see_attempt(self, event: Any) -> None:
+        if (ending := self._ending_in(event)) is not None:
+            self.settle(ending)
+
+    @guarded
+    def see_final(self, event: Any) -> None:
+        if (ending := self._ending_in(event)) is not None:
+            self.reach(self.tool)
+            self.answered(ending)
+
+    def _ending_in(self, event: Any) -> Ending | None:
+        kind = type(event).__name__
+        if kind == "ToolInterruptEvent":
+            return Ending(verdict=AWAITING_INPUT)
+        if kind != "ToolResultEvent" or event.backgrounded:
+            return None
+        result, verdict = event.tool_result, None if self.tool else UNKNOWN
+        return Ending(_content(result), event.exception, verdict, result["status"] == "error")
+
+    def close(self, error: BaseException | None) -> None:
+        if error is not None:
+            self.reach(self.tool)
+        self.end(Ending(error=error) if error else None)
+        if self.end_span is not None:
+            self.end_span()
+
+
+def _content(result: Any) -> object:
+    parts = [block.get("text", block.get("json", block)) for block in result.get("content", ())]
+    if all(isinstance(part, str) for part in parts):
+        return "\n".join(parts)
+    return parts[0] if len(parts) == 1 else parts
+
+
+def _interpret(ending: Ending) -> Ending | None:
+    error = ending.error
+    if ending.is_flagged and ending.result == "Tool execution cancelled":
+        return Ending(verdict=CANCELLED)
+    if type(error).__name__ == "InterruptException":
+        return Ending(verdict=AWAITING_INPUT)
+    if type(error) is ValueError and str(error).startswith("Validation failed for input param"):
+        return Ending(verdict=judge_bad_arguments(error.__cause__ or error))
+    return None
+
+
+_call: ContextVar[_Call | None] = ContextVar("tooltrace_strands_call", default=None)
+
+
+@_hooks.around(f"{_EXECUTOR}:ToolExecutor._stream")
+def _around_call(
+    proceed: Proceed, agent: Any, tool_use: Any, invocation_state: Any, invocation_context: Any
+) -> Any:
+    if not _hooks.everywhere:
+        return proceed()
+    call = guarded(_Call)(agent, tool_use, invocation_state, invocation_context)
+    if call is None:
+        return proceed()
+    return stepping(proceed(), partial(setting, _call, call), call.see_final, call.close)
+
+
+@_hooks.around(f"{_EXECUTOR}:_run_tool")
+def _around_tool(proceed: Proceed, ctx: Any, tool_context: object) -> Any:
+    call, close = _call.get(), None
+    if tool_context is not None and _hooks.everywhere:  # It runs in the background.
+        call = guarded(_Call)(ctx.agent, ctx.tool_use, ctx.invocation_state, ctx.invocation_context)
+        close = call.close if call else None
+    if call is None:
+        return proceed()
+    call.reach(ctx.tool, in_its_span=True)
+    call.spans.append(trace.get_current_span())
+    call.next_attempt()
+    return stepping(proceed(), call.inside, call.see_attempt, close)
+
+
+@_hooks.around("strands.telemetry.tracer:Tracer.end_tool_call_span")
+def _around_span_end(proceed: Proceed, span: Any) -> None:
+    call = _call.get()
+    live = call and call.call.call
+    if call and live and not live.finished and call.spans and span is call.spans[-1]:
+        if live.span is call.spans[0]:
+            call.end_span = partial(proceed, span=live.span)
+        if span is live.span:
+            return
+        span.set_attribute(PART_OF_KEY, call.record_id)
+    proceed()
+
+
+@_hooks.around("strands.hooks.registry:HookRegistry.invoke_callbacks_async")
+async def _around_hooks(proceed: Proceed, event: Any) -> Any:
+    answer = await proceed()
+    if _hooks.everywhere and type(event).__name__ == "BeforeToolsEvent":
+        _record_stopped(event, answer)
+    return answer
+
+
+@guarded
+def _record_stopped(batch: Any, answer: Any) -> None:
+    """A hook may stop all of a reply's calls, and a malformed name never reaches the executor."""
+    for tool_use in filter(None, (block.get("toolUse") for block in batch.message["content"])):
+        is_malformed = not re.fullmatch(r"[\w-]{1,64}", tool_use["name"], re.ASCII)
+        if answer[1] or batch.cancel or is_malformed:
+            call = _Call(batch.agent, tool_use, batch.invocation_state, batch.invocation_context)
+            call.reach(call.tool)
+            verdict = AWAITING_INPUT if answer[1] else REFUSED if batch.cancel else UNKNOWN
+            call.end(Ending(verdict=verdict))

@@ -1,0 +1,1 @@
+"""The model SDKs, whose requests and responses show the tool calls of a hand-written loop."""

@@ -1,0 +1,144 @@
+"""The google-genai package: `generate_content`, chats, and the functions that it runs itself."""
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing
+from typing import Any
+
+from tooltrace._guard import guarded
+from tooltrace._model.record import Outcome
+from tooltrace._rules.messages import ToolCallRequest, gemini
+from tooltrace._rules.messages.misfits import judge_arguments
+from tooltrace._rules.outcomes import judge_bad_arguments
+from tooltrace.integrations._calls import Handle, Origin, start_call
+from tooltrace.integrations._model_sdks.exchange import Exchange, begin
+from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._waiting import latest
+
+_CLIENT = "google.genai._api_client:BaseApiClient"
+_FUNCTIONS = "google.genai._extra_utils"
+_ORIGIN = Origin(framework="google_genai")
+_hooks = Hooks("google-genai")
+
+
+@guarded
+def _exchange_for(path: str, request: Any) -> Exchange | None:
+    resource, _, method = path.partition("?")[0].rpartition(":")
+    if not _hooks.everywhere or method not in ("generateContent", "streamGenerateContent"):
+        return None
+    return begin(gemini, request, resource.rpartition("models/")[2])
+
+
+@guarded
+def _read(exchange: Exchange | None, response: Any) -> None:
+    if exchange is not None and response.body:
+        exchange.read(json.loads(response.body))
+
+
+@_hooks.around(f"{_CLIENT}.request")
+def _around_request(proceed: Proceed, path: str, request_dict: Any) -> Any:
+    exchange = _exchange_for(path, request_dict)
+    _read(exchange, response := proceed())
+    return response
+
+
+@_hooks.around(f"{_CLIENT}.async_request")
+async def _around_async_request(proceed: Proceed, path: str, request_dict: Any) -> Any:
+    exchange = _exchange_for(path, request_dict)
+    _read(exchange, response := await proceed())
+    return response
+
+
+@_hooks.around(f"{_CLIENT}.request_streamed")
+def _around_stream(proceed: Proceed, path: str, request_dict: Any) -> Iterator[Any]:
+    exchange = _exchange_for(path, request_dict)
+    with closing(proceed()) as chunks:
+        for chunk in chunks:
+            _read(exchange, chunk)
+            yield chunk
+
+
+@_hooks.around(f"{_CLIENT}.async_request_streamed")
+async def _around_async_stream(proceed: Proceed, path: str, request_dict: Any) -> Any:
+    async def watched(chunks: Any) -> AsyncIterator[Any]:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                _read(exchange, chunk)
+                yield chunk
+
+    exchange = _exchange_for(path, request_dict)
+    return watched(await proceed())
+
+
+def _begin(function: Any, arguments: Any) -> Handle:
+    if not _hooks.everywhere:
+        return Handle(None)
+    name = getattr(function, "__name__", "")
+    return start_call(name, arguments, function=function, _origin=_ORIGIN)
+
+
+@guarded
+def _raised(call: Handle, error: Exception, function: Any, arguments: Any) -> None:
+    """The SDK's own error quotes the arguments, and has the real one as its context."""
+    cause = error.__context__ if type(error).__name__ == "FunctionInvocationError" else None
+    if cause is not None and cause.__traceback__ and cause.__traceback__.tb_next:
+        call.raised(cause)
+        return
+    # The function was never entered. Its schema names the fields, which the error may not.
+    reply, name = latest.get(), function.__name__
+    misfit = judge_arguments(
+        ToolCallRequest(None, name, arguments), reply.offers.get(name) if reply else None
+    )
+    call.settle(verdict=misfit or judge_bad_arguments(cause or error))
+
+
+@_hooks.around(f"{_FUNCTIONS}:invoke_function_from_dict_args")
+def _around_function(proceed: Proceed, args: Any, function_to_invoke: Any) -> Any:
+    with _begin(function_to_invoke, args) as call:
+        try:
+            result = proceed()
+        except Exception as error:
+            _raised(call, error, function_to_invoke, args)
+            raise
+        call.returned(result)
+        return result
+
+
+@_hooks.around(f"{_FUNCTIONS}:invoke_function_from_dict_args_async")
+async def _around_async_function(proceed: Proceed, args: Any, function_to_invoke: Any) -> Any:
+    with _begin(function_to_invoke, args) as call:
+        try:
+            result = await proceed()
+        except Exception as error:
+            _raised(call, error, function_to_invoke, args)
+            raise
+        call.returned(result)
+        return result
+
+
+@guarded
+def _record_fatal_name(response: Any, error: KeyError) -> None:
+    """An invented name ends the SDK's loop with this error, so no request will answer it."""
+    for asked in response.function_calls or ():
+        if _hooks.everywhere and error.args == (asked.name,):
+            with start_call(asked.name, asked.args, _origin=_ORIGIN) as call:
+                call.rejected(Outcome.UNKNOWN_TOOL)
+            return
+
+
+@_hooks.around(f"{_FUNCTIONS}:get_function_response_parts")
+def _around_turn(proceed: Proceed, response: Any) -> Any:
+    try:
+        return proceed()
+    except KeyError as error:
+        _record_fatal_name(response, error)
+        raise
+
+
+@_hooks.around(f"{_FUNCTIONS}:get_function_response_parts_async")
+async def _around_async_turn(proceed: Proceed, response: Any) -> Any:
+    try:
+        return await proceed()
+    except KeyError as error:
+        _record_fatal_name(response, error)
+        raise

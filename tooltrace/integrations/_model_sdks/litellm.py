@@ -1,0 +1,136 @@
+"""litellm's `completion` and `responses`, for every provider behind them.
+
+Its callbacks run in the background, often after the tools that the response asked for. So its
+functions are wrapped, and the SDKs that they call are told to record nothing.
+"""
+
+import inspect
+import sys
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import litellm
+
+from tooltrace._guard import guarded
+from tooltrace._rules.messages import openai_chat, openai_responses
+from tooltrace._rules.messages.parts import Provider, fields
+from tooltrace.integrations._model_sdks.exchange import Exchange, begin, is_watched
+from tooltrace.integrations._observing import setting
+from tooltrace.integrations._patcher import Hooks, Proceed
+
+_FUNCTIONS = {
+    "completion": "litellm.main",
+    "acompletion": "litellm.main",
+    "responses": "litellm.responses.main",
+    "aresponses": "litellm.responses.main",
+}
+_CHAT_STREAM = "litellm.litellm_core_utils.streaming_handler:CustomStreamWrapper"
+_EVENTS = "litellm.responses.streaming_iterator"
+_BRIDGED = "litellm.responses.litellm_completion_transformation.streaming_iterator"
+_EITHER_STREAMS = (
+    _CHAT_STREAM,
+    f"{_EVENTS}:MockResponsesAPIStreamingIterator",
+    f"{_BRIDGED}:LiteLLMCompletionStreamingIterator",
+)
+_hooks = Hooks("litellm")
+_by_stream: WeakKeyDictionary[Any, Exchange] = WeakKeyDictionary()
+
+
+def _places(name: str) -> list[str]:
+    """Where another tracer has wrapped the exported name, ours goes around that too."""
+    home = _FUNCTIONS[name]
+    if getattr(litellm, name, None) is getattr(sys.modules.get(home), name, None):
+        return [f"{home}:{name}"]
+    return [f"{home}:{name}", f"litellm:{name}"]
+
+
+def _export() -> None:
+    """One object under both names, as before, so that it can still be pickled."""
+    for name, module in _FUNCTIONS.items():
+        hooked = getattr(sys.modules.get(module), name, None)
+        if hooked and getattr(litellm, name, None) is getattr(hooked, "__wrapped__", hooked):
+            setattr(litellm, name, hooked)
+
+
+_hooks.register = _export
+
+
+def _begin(provider: Provider, model: object, **request: object) -> Exchange | None:
+    return begin(provider, request, model) if _hooks.everywhere else None
+
+
+@guarded
+def _take(exchange: Exchange | None, response: Any) -> None:
+    if exchange is None:
+        return
+    if hasattr(type(response), "__next__") or hasattr(type(response), "__anext__"):
+        _by_stream[response] = exchange
+    else:
+        exchange.read(fields(response))
+
+
+def _watched(exchange: Exchange | None, proceed: Proceed) -> Any:
+    with setting(is_watched, exchange is not None or is_watched.get()):
+        response = proceed()
+    if exchange is not None and inspect.iscoroutine(response):
+        return _watched_async(exchange, lambda: response)
+    _take(exchange, response)
+    return response
+
+
+async def _watched_async(exchange: Exchange | None, proceed: Proceed) -> Any:
+    with setting(is_watched, exchange is not None or is_watched.get()):
+        response = await proceed()
+    _take(exchange, response)
+    return response
+
+
+@_hooks.around(*_places("completion"))
+def _around_completion(
+    proceed: Proceed, model: Any, messages: Any, tools: Any, functions: Any, tool_choice: Any
+) -> Any:
+    request = {"messages": messages, "tools": tools, "functions": functions}
+    return _watched(_begin(openai_chat, model, tool_choice=tool_choice, **request), proceed)
+
+
+@_hooks.around(*_places("acompletion"))
+async def _around_async_completion(
+    proceed: Proceed, model: Any, messages: Any, tools: Any, functions: Any, tool_choice: Any
+) -> Any:
+    request = {"messages": messages, "tools": tools, "functions": functions}
+    exchange = _begin(openai_chat, model, tool_choice=tool_choice, **request)
+    return await _watched_async(exchange, proceed)
+
+
+@_hooks.around(*_places("responses"))
+def _around_responses(
+    proceed: Proceed, model: Any, input: Any, tools: Any, prompt: Any, tool_choice: Any
+) -> Any:
+    request = {"input": input, "tools": tools, "prompt": prompt}
+    return _watched(_begin(openai_responses, model, tool_choice=tool_choice, **request), proceed)
+
+
+@_hooks.around(*_places("aresponses"))
+async def _around_async_responses(
+    proceed: Proceed, model: Any, input: Any, tools: Any, prompt: Any, tool_choice: Any
+) -> Any:
+    request = {"input": input, "tools": tools, "prompt": prompt}
+    exchange = _begin(openai_responses, model, tool_choice=tool_choice, **request)
+    return await _watched_async(exchange, proceed)
+
+
+@_hooks.around(
+    f"{_EVENTS}:SyncResponsesAPIStreamingIterator.__next__",
+    *(f"{stream}.__next__" for stream in _EITHER_STREAMS),
+)
+def _around_chunk(proceed: Proceed, self: Any) -> Any:
+    """A stream may send its request only when it is first read."""
+    return _watched(_by_stream.get(self), proceed)
+
+
+@_hooks.around(
+    f"{_EVENTS}:ResponsesAPIStreamingIterator.__anext__",
+    *(f"{stream}.__anext__" for stream in _EITHER_STREAMS),
+)
+async def _around_async_chunk(proceed: Proceed, self: Any) -> Any:
+    return await _watched_async(_by_stream.get(self), proceed)

@@ -1,0 +1,8 @@
+"""The openai package: Chat Completions and Responses, on any server that speaks them."""
+
+from tooltrace._rules.messages import openai_chat, openai_responses
+from tooltrace.integrations._model_sdks.stainless import watch
+from tooltrace.integrations._patcher import Hooks
+
+_hooks = Hooks("openai")
+watch(_hooks, "openai", {"/chat/completions": openai_chat, "/responses": openai_responses})

@@ -1,0 +1,148 @@
+"""The MCP SDK. Add `ToolTraceMiddleware()` to a server, or use `instrument()`."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import mcp  # noqa: F401
+
+from tooltrace._guard import guarded
+from tooltrace._rules.outcomes import judge_bad_arguments
+from tooltrace._rules.outcomes.verdict import UNKNOWN
+from tooltrace.integrations._calls import Handle
+from tooltrace.integrations._frameworks import is_older
+from tooltrace.integrations._observing import Ending, observe, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations.mcp import _version1
+from tooltrace.integrations.mcp._client import record_sent
+from tooltrace.integrations.mcp._server import begin_served, is_recorded_elsewhere
+from tooltrace.integrations.mcp._sides import (
+    interpret_reply,
+    remember_listing,
+)
+
+__all__ = ["ToolTraceClientMiddleware", "ToolTraceMiddleware"]
+
+_CALL, _LIST = "tools/call", "tools/list"
+_Next = Callable[[Any], Awaitable[Any]]
+_since_2 = Hooks("mcp", used_by="mcp.server:Server.create_initialization_options")
+_hooks = _version1.hooks if is_older("mcp", 2) else _since_2
+
+
+class ToolTraceMiddleware:
+    """Records every tool call that a server receives.
+
+    Put it first in the server's `middleware`, so that it also sees what the others refuse or retry.
+    """
+
+    def __init__(self) -> None:
+        _hooks.attach()
+
+    async def __call__(self, ctx: Any, call_next: _Next) -> Any:
+        return await _serve(call_next, ctx)
+
+
+class ToolTraceClientMiddleware:
+    """Records every tool call that a client sends.
+
+    Like any client middleware it turns the default response cache off; `instrument()` does not.
+    """
+
+    async def __call__(self, message: Any, call_next: _Next) -> Any:
+        params, session = _params_of_call(message), getattr(message, "context", None)
+        if params is None:
+            return await _pass_on(call_next, message, session)
+        send = partial(call_next, message)
+        return await record_sent(session, params["name"], params.get("arguments"), send)
+
+
+class _Request:
+    """One message to a server. The first of our layers that sees it records it."""
+
+    layer: Handle | None = None
+
+    def __init__(self, server: Any) -> None:
+        self.server = server
+
+
+_request: ContextVar[_Request | None] = ContextVar("tooltrace_mcp_request", default=None)
+
+
+async def _serve(call_next: _Next, ctx: Any) -> Any:
+    request = _request.get() or _Request(None)
+    layer = _take(request, ctx)
+    if layer is None:
+        return await _pass_on(call_next, ctx, request.server)
+    with setting(_request, request):
+        return await observe(layer, partial(call_next, ctx), interpret_reply)
+
+
+async def _pass_on(call_next: _Next, message: Any, party: object) -> Any:
+    reply = await call_next(message)
+    if getattr(message, "method", None) == _LIST:
+        remember_listing(party, reply)
+    return reply
+
+
+@guarded
+def _take(request: _Request, ctx: Any) -> Handle | None:
+    params = _params_of_call(ctx)
+    server = request.server
+    if params is None or request.layer or is_recorded_elsewhere(server):
+        return None
+    # An `MCPServer` hands its low-level server this method of its own.
+    owner = getattr(getattr(server, "get_tool_input_schema", None), "__self__", server)
+    request.layer = begin_served(
+        owner, getattr(ctx, "session", None), params["name"], params.get("arguments")
+    )
+    return request.layer
+
+
+@guarded
+def _params_of_call(message: Any) -> Any:
+    params = message.params if message.method == _CALL else None
+    return params if params and isinstance(params.get("name"), str) else None
+
+
+def _interpret_tool(ending: Ending) -> Ending | None:
+    error = ending.error
+    # Its subclass for a crash also carries validation errors, but those come from the body.
+    if type(error).__name__ == "ToolError" and error is not None:
+        if type(error.__cause__).__name__ == "ValidationError":
+            return Ending(verdict=judge_bad_arguments(error))
+        if error.__cause__ is None and str(error).startswith("Unknown tool"):
+            return Ending(verdict=UNKNOWN._replace(message=str(error)))
+    return interpret_reply(ending) if error is None else None
+
+
+@_since_2.around("mcp.server.runner:ServerRunner._compose_server_middleware")
+def _around_middleware(proceed: Proceed, self: Any, inner: _Next) -> _Next:
+    """Tell the layers which server this is. The innermost records if none further out did."""
+    chain = proceed(inner=partial(_serve, inner)) if _hooks.everywhere else proceed()
+    request = _Request(getattr(self, "server", None))
+
+    async def handle(ctx: Any) -> Any:
+        with setting(_request, request):
+            return await chain(ctx)
+
+    return handle
+
+
+@_since_2.around("mcp.server._otel:OpenTelemetryMiddleware.__call__")
+async def _inside_span(proceed: Proceed, call_next: _Next) -> Any:
+    """This is the outermost place that is still inside the SDK's span."""
+    return await (proceed(call_next=partial(_serve, call_next)) if _hooks.everywhere else proceed())
+
+
+@_since_2.around("mcp.server.mcpserver.server:MCPServer.call_tool")
+async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object) -> Any:
+    """Middleware gets only the text of a failure. The exception is still to be had here."""
+    request = _request.get()
+    layer: Handle | None
+    if request is not None and request.layer is not None:
+        layer = request.layer.attempt()
+    else:
+        layer = begin_served(self, None, name, arguments) if _hooks.everywhere else None
+    with setting(_request, None):
+        return await observe(layer, proceed, _interpret_tool)

@@ -1,0 +1,23 @@
+"""FastMCP's client fails by itself once its connection is lost, and the MCP SDK sees no call."""
+
+from typing import Any
+
+from tooltrace.integrations._observing import setting
+from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations.mcp._client import record_unsent, sent_names
+
+_hooks = Hooks("fastmcp", used_by="fastmcp.client.client:Client.__aenter__")
+
+
+@_hooks.around("fastmcp.client.client:Client.call_tool_mcp")
+async def _around_sending(proceed: Proceed, name: str, arguments: object) -> Any:
+    if not _hooks.everywhere:
+        return await proceed()
+    sent: set[str] = set()
+    try:
+        with setting(sent_names, sent):
+            return await proceed()
+    except Exception as error:
+        if not sent:
+            record_unsent(name, arguments, error)
+        raise

@@ -1,0 +1,118 @@
+"""Servers on version 1 of the MCP SDK, which has no middleware: low-level ones, and its FastMCP."""
+
+import inspect
+import sys
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial, update_wrapper
+from typing import Any
+
+from tooltrace._guard import guarded, ignoring
+from tooltrace._rules.outcomes import judge_bad_arguments, real_cause
+from tooltrace._rules.outcomes.verdict import UNKNOWN
+from tooltrace.integrations._observing import Ending, observe, setting
+from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations.mcp._server import begin_served, is_recorded_elsewhere
+from tooltrace.integrations.mcp._sides import interpret_reply, note_risk, stated_risk
+
+_SERVER = "mcp.server.lowlevel.server:Server"
+_BAD_INPUT = "Input validation error"
+hooks = Hooks("mcp", used_by="mcp.server:Server.create_initialization_options")
+
+
+class _Served:
+    """One call that a server has received. The SDK makes text of its exception, if it has one."""
+
+    error: BaseException | None = None
+    is_about_input = reached_tool = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def interpret(self, ending: Ending) -> Ending | None:
+        result, error = getattr(ending.result, "root", ending.result), ending.error or self.error
+        if error is None:
+            return Ending(result)
+        cause = real_cause(error)
+        # The SDK's FastMCP names the model of a function's arguments so.
+        is_of_arguments = str(getattr(cause, "title", "")).endswith("Arguments")
+        if self.is_about_input or (is_of_arguments and cause is not error):
+            return Ending(verdict=judge_bad_arguments(cause))
+        if cause is error and str(error).startswith("Unknown tool"):
+            return Ending(verdict=UNKNOWN._replace(message=str(error)))
+        return interpret_reply(ending) or Ending(error=error)
+
+
+_served: ContextVar[_Served | None] = ContextVar("tooltrace_mcp1_call", default=None)
+
+
+class _Handler:
+    """Takes the place of a server's handler for `tools/call`, to end before the reply is sent."""
+
+    def __init__(self, server: Any, handle: Callable[[Any], Awaitable[Any]]) -> None:
+        update_wrapper(self, handle)
+        self._server, self._handle, self._owner = server, handle, server
+        with ignoring(Exception):
+            # The SDK's FastMCP has registered a method of its own, and it knows the tools.
+            owner = inspect.getclosurevars(handle).nonlocals["func"].__self__
+            self._owner = owner if hasattr(owner, "_tool_manager") else server
+
+    async def __call__(self, request: Any) -> Any:
+        if not hooks.everywhere:
+            return await self._handle(request)
+        name, session = request.params.name, None
+        with ignoring(LookupError):
+            session = self._server.request_context.session
+        layer, served = (
+            begin_served(self._owner, session, name, request.params.arguments),
+            _Served(name),
+        )
+
+        def interpret(ending: Ending) -> Ending | None:
+            # Only now, since the server lists its tools during a first call.
+            if layer is not None:
+                note_risk(layer, stated_risk(getattr(self._server, "_tool_cache", {}).get(name)))
+            return served.interpret(ending)
+
+        with setting(_served, served):
+            return await observe(layer, partial(self._handle, request), interpret)
+
+
+@guarded
+def _take_over(server: Any, kind: type) -> None:
+    handle = server.request_handlers.get(kind)
+    # By name, so that one from before a reload is known too.
+    is_ours = type(handle).__module__ == __name__
+    if handle is not None and not is_ours and not is_recorded_elsewhere(server):
+        server.request_handlers[kind] = _Handler(server, handle)
+
+
+@hooks.around(f"{_SERVER}._handle_request")
+async def _around_request(proceed: Proceed, self: Any, req: object) -> Any:
+    if hooks.everywhere and type(req).__name__ == "CallToolRequest":
+        _take_over(self, type(req))
+    return await proceed()
+
+
+@hooks.around(f"{_SERVER}._make_error_result")
+def _around_failure(proceed: Proceed, error_message: str) -> Any:
+    if (served := _served.get()) is not None:
+        served.error = sys.exception()
+        served.is_about_input = str(error_message).startswith(_BAD_INPUT)
+    return proceed()
+
+
+@hooks.around("mcp.server.fastmcp.server:FastMCP.call_tool")
+async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object) -> Any:
+    """A program or another tool may call this directly."""
+    served = _served.get()
+    if served is not None and served.name == name and not served.reached_tool:
+        served.reached_tool = True
+        return await proceed()
+    layer = begin_served(self, None, name, arguments) if hooks.everywhere else None
+    return await observe(layer, proceed, partial(_interpret_direct, _Served(name)))
+
+
+def _interpret_direct(served: _Served, ending: Ending) -> Ending | None:
+    # A tool with an output schema gives its content and its structured result.
+    return Ending(ending.result[0]) if type(ending.result) is tuple else served.interpret(ending)
