@@ -9,13 +9,19 @@ from functools import partial
 from pydoc_data.topics import topics
 from timeit import Timer
 
-from tooltrace._rules.masking import Hasher, Redactor, capture_arguments, capture_output
+from tooltrace._rules.masking import Hasher, Redactor, capture_arguments, read_output
 
 REDACTOR, HASHER = Redactor(), Hasher(b"benchmark")
 PROSE = (topics["execmodel"] * 20)[:100_000]
 SMALL = {"city": "Beijing", "days": 3, "units": "metric"}
 ROWS = [{"id": n, "title": f"Result number {n}", "score": 0.5} for n in range(2_000)]
 MANY_ROWS = [dict(row) for row in ROWS * 500]
+
+
+def capture_output(result, redactor, hasher):
+    output = read_output(result, redactor)
+    return output.preview(redactor), hasher.digest(output.identity)
+
 
 CASES = [
     ("arguments: small flat dict", capture_arguments, SMALL),

@@ -154,7 +154,7 @@ def parameters():
             if not name.startswith("_"):
                 functions[f"{type(owner).__name__}.{name}"] = getattr(owner, name)
     return {
-        name: " ".join(p for p in inspect.signature(function).parameters if not p.startswith("_"))
+        name: " ".join(inspect.signature(function).parameters)
         for name, function in functions.items()
     } | {
         "traced": " ".join(TraceOptions.__annotations__),
@@ -171,7 +171,13 @@ def flags():
 
 
 def metrics():
-    return {family._header[0]: " ".join(family._labels) for family in Metrics()._families}
+    return {family._name: " ".join(family._labelnames) for family in Metrics()._families}
+
+
+def test_a_started_call_has_only_its_documented_methods():
+    with start_call("tool") as call:
+        public = [name for name in dir(call) if not name.startswith("_")]
+    assert public == ["end", "raised", "rejected", "returned"]
 
 
 def test_parameters():

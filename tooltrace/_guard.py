@@ -8,18 +8,15 @@ too, since `TimeoutError` is one.
 
 import functools
 import logging
-import signal
 from collections.abc import Callable
-from inspect import getargvalues
-from itertools import pairwise
 from traceback import walk_tb
-from types import CodeType, FrameType
 from typing import ParamSpec, TypeVar
+
+from tooltrace._cpython import is_interrupt
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 _MAX_WARNINGS = 200
-_SIGNALS = tuple(signal.valid_signals())
 _logger = logging.getLogger("tooltrace")
 _warned: set[str] = set()
 
@@ -38,34 +35,6 @@ def reraise_interrupt(error: BaseException) -> None:
             raise error
         finally:
             del error  # A cycle through this frame would keep an unfinished call alive.
-
-
-def is_interrupt(error: BaseException) -> bool:
-    """Say whether a signal handler's frame is in the traceback of `error`."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    if len(frames) < 2:
-        return False
-    handlers = {_code_of(handler) for handler in map(signal.getsignal, _SIGNALS)}
-    return any(
-        frame.f_code in handlers or _was_handed(frame, below) for below, frame in pairwise(frames)
-    )
-
-
-def _code_of(handler: object) -> CodeType | None:
-    while isinstance(handler, functools.partial):
-        handler = handler.func
-    if not callable(handler):
-        return None
-    return getattr(handler, "__code__", None) or getattr(type(handler).__call__, "__code__", None)
-
-
-def _was_handed(frame: FrameType, below: FrameType) -> bool:
-    """A handler that has unregistered itself is known by its arguments: a signal and a frame."""
-    names, rest, _, values = getargvalues(frame)
-    given = [values.get(name) for name in names]
-    if rest is not None and type(values.get(rest)) is tuple:
-        given += values[rest]
-    return any(type(number) is int and stopped is below for number, stopped in pairwise(given))
 
 
 class ignoring:

@@ -1,13 +1,11 @@
 """`traced`, in all its forms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
 
 from tooltrace._capture.wrappers import wrap
 from tooltrace._config.options import Options, TraceOptions, parse_options
-from tooltrace._config.tools import Tool
 from tooltrace._errors import InputError
-from tooltrace.integrations import _calls
 from tooltrace.integrations._langchain_presence import is_langchain_tool, locate
 
 _Target = TypeVar("_Target")
@@ -58,9 +56,4 @@ def _trace(target: Any, options: Options, key: object = None) -> Any:
         raise TypeError(
             f"traced takes a function, a LangChain tool, or a list or dict of them, not {kind}"
         )
-    return wrap(target, options._replace(name=key) if isinstance(key, str) else options, _locate)
-
-
-def _locate(tool: Tool, arguments: Mapping[str, object]) -> _calls.Origin:
-    origin = locate(tool, arguments)
-    return origin if _calls.serve is None else _calls.serve(tool, arguments, origin) or origin
+    return wrap(target, options._replace(name=key) if isinstance(key, str) else options, locate)

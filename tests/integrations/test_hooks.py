@@ -10,7 +10,7 @@ import pytest
 
 import tooltrace
 from support.frameworks import DRIVERS
-from tooltrace._rules.builder import RecordBuilder
+from tooltrace._rules import records
 from tooltrace._rules.history import History
 from tooltrace._sinks.journal import Journal
 from tooltrace.integrations._frameworks import FRAMEWORKS
@@ -86,7 +86,7 @@ def test_an_integration_that_cannot_load_is_one_warning(name, monkeypatch, warni
 @pytest.mark.parametrize("name", [name for name in DRIVERS if name != "LangChain"])
 @pytest.mark.parametrize(
     ("owner", "part"),
-    [(History, "begin"), (Journal, "end"), (RecordBuilder, "take_arguments")],
+    [(History, "begin"), (Journal, "ended"), (records, "make_start"), (records, "assess")],
 )
 def test_a_fault_of_ours_never_reaches_the_call(name, owner, part, monkeypatch, warnings_logged):
     def broken(*args, **kwargs):

@@ -11,6 +11,7 @@ from tooltrace import traced
 from tooltrace._sinks.journal import Journal
 from tooltrace._sinks.metrics import Metrics
 from tooltrace._sinks.spans.providers import Providers
+from tooltrace._sinks.spans.writer import SpanWriter
 
 echo = traced(lambda text: text, name="echo")
 
@@ -30,10 +31,20 @@ def test_a_sampler_that_raises_costs_only_the_spans(outputs, warnings_logged):
     assert "the spans output failed" in warnings_logged.pop()
 
 
-@pytest.mark.parametrize("step", ["start", "end"])
-@pytest.mark.parametrize("sink", [Providers, Journal, Metrics])
-def test_any_output_may_fail_at_any_step(outputs, warnings_logged, monkeypatch, sink, step):
-    monkeypatch.setattr(sink, step, fail)
+@pytest.mark.parametrize(
+    ("sink", "owner", "step"),
+    [
+        ("spans", Providers, "open"),
+        ("spans", SpanWriter, "write"),
+        *(
+            (owner.label, owner, step)
+            for owner in (Journal, Metrics)
+            for step in ("started", "ended")
+        ),
+    ],
+)
+def test_any_output_may_fail_at_any_step(outputs, warnings_logged, monkeypatch, sink, owner, step):
+    monkeypatch.setattr(owner, step, fail)
     tooltrace.configure(release="broken")
     echo("a")
     reached = {
@@ -41,8 +52,8 @@ def test_any_output_may_fail_at_any_step(outputs, warnings_logged, monkeypatch, 
         "journal": len(tooltrace.read().calls()),
         "metrics": outputs.total("tooltrace_calls_total"),
     }
-    assert reached == dict.fromkeys(reached, 1) | {sink.name: 0}
-    assert outputs.total("tooltrace_dropped_records_total", sink=sink.name) == 1
+    assert reached == dict.fromkeys(reached, 1) | {sink: 0}
+    assert outputs.total("tooltrace_dropped_records_total", sink=sink) == 1
     assert warnings_logged.pop()
 
 

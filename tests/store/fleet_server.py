@@ -23,7 +23,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from support.processes import ROOT, free_port, running, wait_for
-from tooltrace._sinks.spans.writer import Spans
+from tooltrace._sinks.spans.host import HostSpans
 from tooltrace._store.clickhouse.script import SCRIPT
 
 USER, PASSWORD = "reader", "s3cret/p@ss#word"
@@ -96,12 +96,11 @@ def export(records, endpoint):
     finished = InMemorySpanExporter()
     provider = TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(finished))
-    output = Spans(provider)
+    output = HostSpans(provider)
     records, sent = iter(records), 0
     while batch := list(islice(records, 2000)):
         for record in batch:
-            span = output.start(record.tool, record.agent, record.started_at)
-            output.finish(span, record, borrowed=False)
+            output.open(record).ended(record)
         body = encode_spans(finished.get_finished_spans()).SerializeToString()
         urllib.request.urlopen(endpoint, body).close()
         finished.clear()

@@ -1,279 +1,331 @@
-"""One running call, from its first journal line to its record.
+"""One live call, from its first journal line to its record.
 
-Several layers may see the call, each through a `Handle` of its own, which guards all that is here.
+Several layers may see a call, such as a framework's hook and a `traced` wrapper. Each holds it
+through a `CallHandle` of its own, which also guards the host against faults in this module.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from tooltrace._capture import runtime as runtimes
 from tooltrace._capture.conversations import Block, current_block
+from tooltrace._capture.origin import Origin
 from tooltrace._clock import perf_counter, perf_counter_ns
+from tooltrace._config.file import NO_RULES
 from tooltrace._config.tools import Tool
+from tooltrace._cpython import without_finalizer
 from tooltrace._guard import report_internal
-from tooltrace._model.record import FAILURES, CallRecord, Outcome
-from tooltrace._rules.outcomes import NO_RESULT, Verdict, judge_attempt, result_content
+from tooltrace._model.record import FAILURES, CallRecord, CallStart, EventKind, Outcome, with_event
+from tooltrace._rules import records
+from tooltrace._rules.masking import Masker
+from tooltrace._rules.masking.arguments import UnparsedArguments, named_arguments
+from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict, judge_attempt, unwrap
 from tooltrace._rules.outcomes.verdict import MALFORMED
-from tooltrace._sinks.sink import Sink, listeners_among
+from tooltrace._rules.records import NO_CONTEXT, NO_DETAILS, Attempt, CallContext
+from tooltrace._sinks.sink import Sink
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Span
-
-    from tooltrace._sinks.spans.writer import Spans
+    from tooltrace._sinks.spans.writer import CallSpan
 
 _PARSING_ERRORS = {"JSONDecodeError", Outcome.INVALID_ARGS.value}
 _ABANDONED = Verdict(Outcome.CANCELLED, "abandoned")
-_NOBODY = listeners_among(())
+_PROGRESS_EVERY_NS = 10**9
+
+
+class State(Enum):
+    RUNNING = "running"
+    # An attempt has ended, and the framework may yet start another.
+    AWAITING_RETRY = "awaiting retry"
+    ENDED = "ended"
+
+
+RUNNING, AWAITING_RETRY, ENDED = State
 
 running: ContextVar[Call | None] = ContextVar("tooltrace_call", default=None)
 
 
-class Origin(NamedTuple):
-    """What one of our own integrations knows about where a call came from."""
-
-    # Fields of the record.
-    facts: Mapping[str, object] = {}
-    framework: str = "start_call"
-    # The tool, where it has been described already.
-    tool: Tool | None = None
-    # Equal for calls that the model asked for together.
-    turn: Hashable = None
-    # The tool was invoked outside any agent, so its run id cannot link a retry to it.
-    standalone: bool = False
-    # The framework's own tool span, to add to rather than opening another.
-    span: Span | None = None
-    on_progress: Callable[[str], None] | None = None
-    # For a call that is noticed only after it began. None if nobody knows when that was.
-    seconds_ago: float | None = 0.0
-    # Whether it may be the running call, as a layer further out saw it.
-    joins: Literal["maybe", "never", "only"] = "maybe"
-
-
-NO_ORIGIN = Origin()
-
-
 class Call:
-    # True at first, so that a call whose construction fails is never ended.
-    finished = True
-    # When it ended, if that is noticed only later.
-    stopped_ns = 0
+    """A call that has started. The sinks hear of it through frozen values alone."""
+
+    # This default keeps a call whose construction failed from being ended.
+    state = ENDED
+    # The outermost layer has made it the current call.
+    was_entered = False
+    # The failure that the tool stated with `fail()`, in this attempt.
+    declared_failure: Verdict | None = None
+    # How the innermost layer that joined saw this attempt end.
+    inner_verdict: Verdict | None = None
+    # The exception that the tool last gave to `retry()`.
+    retried_error: BaseException | None = None
+    # The latest attempt's verdict, unmasked and uncorrected. Integrations act on this one.
+    verdict: Verdict | None = None
+    # The latest attempt as it will be recorded, once the outermost layer has ended it.
+    _attempt: Attempt | None = None
+    _details = NO_DETAILS
+    _progress_sent_ns = 0
 
     def __init__(self, tool: Tool, arguments: object, origin: Origin) -> None:
-        # An attempt has ended, and its framework may yet start another.
-        self.is_held = False
-        # Its outermost layer has made it the current call.
-        self.was_entered = False
-        # How the latest attempt ended, and what the tool or an inner layer said about it.
-        self.verdict: Verdict | None = None
-        self.declared_failure: Verdict | None = None
-        self.inner_verdict: Verdict | None = None
-        self.last_retried: object = None
-        self.progress_told_ns = 0
-        # How many outputs have heard of its end, once it has ended.
-        self._told = 0
-        self.spans: Spans | None = None
-        self.is_sampled = False
-        self.runtime = runtimes.active or runtimes.current()
-        self.tool, self.options, self.exists = tool, tool.options, tool.exists
-        self.origin, self.span = origin, origin.span
+        runtime = self.runtime = runtimes.active or runtimes.current()
+        prepared = self._prepared = runtime.prepare(tool, origin.requested_name)
+        self.tool, self.origin = tool, origin
+        # The options of all its layers together.
+        self.options = tool.options
         self.layers = [tool.layer]
         self._process = runtimes.process
-        self.builder = self.runtime.builder_for(tool)
-        fields = self.builder.fields
-        fields["id"] = hex(next(self._process.call_numbers))[2:]
-        fields["started_at"] = datetime.now(UTC)
+        outer, block = running.get(), current_block.get()
+        self._block: Block | None = block
+        masker = prepared.masker(outer.masker if outer else None)
+        self.masker: Masker = masker
+
+        started_at = datetime.now(UTC)
         if origin.seconds_ago:
-            fields["started_at"] -= timedelta(seconds=origin.seconds_ago)
-        block = self._place(origin.facts, running.get())
-        self.builder.take_arguments(arguments)
-        if block is not None:
-            self.builder.note({"conversation_id": block.id})
-            for key, value in block.attributes.items():
-                self.builder.set_attribute(key, value)
-        self._link_retry()
-        self.kept: dict[Sink, Any] = {}
-        self._listeners = self.runtime.listeners if self.builder.rules.record else _NOBODY
-        self._began_ns = self._ended_ns = 0
-        self.finished = False
-        try:
-            self._tell("start", None)
-            now = perf_counter_ns()
-            self._began_ns, self._ended_ns = now - int((origin.seconds_ago or 0) * 1e9), now
-        except BaseException:
-            self.finish()
-            raise
-
-    def _place(self, facts: Mapping[str, object], outer: Call | None) -> Block | None:
-        """Say whose call this is, and return the `conversation` that it is in."""
-        builder, fields = self.builder, self.builder.fields
-        block = self._block = current_block.get()
-        if outer is not None:
-            builder.nest_in(outer.builder)
-            fields["service"] = outer.builder.fields["service"]
-            if outer.is_running:
-                enclosing = outer.builder.fields
-                is_recorded = outer.builder.rules.record
-                fields["parent_id"] = enclosing["id"] if is_recorded else enclosing.get("parent_id")
-                fields |= {n: enclosing.get(n) for n in ("conversation_id", "run_id", "agent")}
-                if fields["run_id"]:
-                    facts = {**facts, "run_id": None}
-            elif block is outer._block and facts.get("conversation_id") is not None:
-                block = None  # A task has outlived the tool that started it, and serves another.
-        if facts:
-            builder.note(facts)
-        return block
-
-    def _link_retry(self) -> None:
-        fields, origin = self.builder.fields, self.origin
-        group = fields.get("parent_id") or fields.get("conversation_id")
-        if group is None and not origin.standalone:
-            group = fields.get("run_id")
-        # A server in its client's process has the same tool, and retries of its own.
-        tool = fields["service"], fields["tool"]
-        self._past = self.runtime.history.begin(
-            group, tool, fields["id"], fields.get("arguments_hash"), origin.turn, perf_counter()
+            started_at -= timedelta(seconds=origin.seconds_ago)
+        named = arguments if type(arguments) is dict else named_arguments(arguments)
+        self._has_unparsed_arguments = type(named) is UnparsedArguments
+        id = hex(next(self._process.call_numbers))[2:]
+        start = records.make_start(prepared, masker, id, started_at, named)
+        if outer is not None or block is not None or origin.context is not NO_CONTEXT:
+            start = self._inherit_context(start, outer, block)
+        group = start.parent_id or start.conversation_id
+        if group is None and not origin.is_standalone:
+            group = start.run_id
+        # The service is part of the key, since a server in its client's process has the same tool.
+        self._past = runtime.history.begin(
+            group,
+            (start.service, start.tool),
+            id,
+            start.arguments_hash,
+            origin.turn,
+            perf_counter(),
         )
         if self._past.retry_of is not None:
-            fields["retry_of"] = self._past.retry_of
+            start = replace(start, retry_of=self._past.retry_of)
 
-    @property
-    def is_running(self) -> bool:
-        return not (self.finished or self.is_held)
+        self.start = start
+        self.span: CallSpan | None = None
+        self._sinks = runtime.sinks if prepared.rules.record else ()
+        self._began_ns = self._ended_ns = 0
+        self.state = RUNNING
+        try:
+            self._notify_started()
+            now = self._ended_ns = perf_counter_ns()
+            self._began_ns = now - int(origin.seconds_ago * 1e9) if origin.seconds_ago else now
+        except BaseException:
+            self.end()
+            raise
 
-    def is_awaiting(self, tool: Tool) -> bool:
+    def _inherit_context(
+        self, start: CallStart, outer: Call | None, block: Block | None
+    ) -> CallStart:
+        """Add what the enclosing call, the origin and the block know. The later of these wins."""
+        context = self.origin.context
+        if outer is not None:
+            enclosing = outer.start
+            start = replace(start, service=enclosing.service)
+            if outer.state is RUNNING:
+                start = replace(
+                    start,
+                    parent_id=enclosing.id if outer._prepared.rules.record else enclosing.parent_id,
+                    conversation_id=enclosing.conversation_id,
+                    run_id=enclosing.run_id,
+                    agent=enclosing.agent,
+                )
+                context = replace(context, run_id=None) if enclosing.run_id else context
+            elif block is outer._block and context.conversation_id is not None:
+                block = None  # A task has outlived the tool that started it, and serves another.
+        if block is not None:
+            context = context if block.id is None else replace(context, conversation_id=block.id)
+            for key, value in block.attributes.items():
+                start = records.with_attribute(start, key, value, self.masker)
+        return records.with_context(start, context, self.masker)
+
+    def is_same_call(self, tool: Tool) -> bool:
         """Say whether a layer that sees `tool` start is seeing this very call."""
-        if self.finished or tool.layer in self.layers:
+        if self.state is ENDED or tool.layer in self.layers:
             return False
         # Once the tool has answered, a further call of it is no longer another attempt.
         has_answered = self.inner_verdict is not None and self.inner_verdict.outcome not in FAILURES
         return not has_answered and self.tool.is_same_as(tool)
 
-    def join(self, tool: Tool, facts: Mapping[str, object]) -> None:
+    def join(self, tool: Tool, context: CallContext) -> None:
         """Begin an attempt as an inner layer sees it, and add what only that layer knows."""
         self.layers.append(tool.layer)
         self.begin_attempt()
-        options = self.options = self.options.over(tool.options)
-        known = {"schema_hash": tool.schema_hash, **facts}
-        gaps = {name: known[name] for name in known if self.builder.fields.get(name) is None}
-        self.builder.note(gaps | runtimes.declared_facts(options))
+        self.options = self.options.over(tool.options)
+        self.set_context(context.over(CallContext(schema_hash=tool.schema_hash)), only_gaps=True)
+        self.set_context(records.declared_context(self.options))
 
-    def judge(self, result: object, error: BaseException | None, flagged: bool) -> Verdict:
-        declared, inner = self.declared_failure, self.inner_verdict
-        return judge_attempt(result, error, flagged, self.tool.name, self.options, declared, inner)
+    def set_context(self, context: CallContext, *, only_gaps: bool = False) -> None:
+        self.start = records.with_context(self.start, context, self.masker, only_gaps=only_gaps)
 
-    def end_attempt(
-        self, result: object, error: BaseException | None, flagged: bool, verdict: Verdict | None
-    ) -> None:
-        """Stop the clock and judge the attempt. `finish`, `hold` or `begin_attempt` comes next."""
-        if not self.is_held:
-            self._ended_ns = max(self.stopped_ns or perf_counter_ns(), self._began_ns)
-        if error is not None and error is self.last_retried:
-            # A loop announced a retry after its last try, and then gave up.
-            self.builder.fields["attempts"] -= 1
-        self.last_retried = None
-        self.verdict = verdict or self.judge(result, error, flagged)
-        if self.verdict.outcome in FAILURES:
-            is_about_parsing = self.verdict.error_type in _PARSING_ERRORS
-            if (
-                self.builder.is_unparsed
-                and is_about_parsing
-                and self.verdict.rule != MALFORMED.rule
-            ):
-                self.verdict = MALFORMED
-        if result is not NO_RESULT:
-            self.builder.take_result(result, has_message=self.verdict.message is not None)
-        self.builder.has_declared_failure = self.declared_failure is not None
-        # Integrations act on `verdict`, so the file corrects only what is recorded.
-        if self.builder.correct(self.verdict).outcome in FAILURES:
-            self._past.failed_at = self._ended_ns / 1e9
+    def set_attribute(self, key: object, value: object) -> None:
+        self.start = records.with_attribute(self.start, key, value, self.masker)
 
-    def end_inner_attempt(self, verdict: Verdict, result: object) -> None:
-        """Take a verdict from further in, whose result may never reach the outermost layer."""
-        self.verdict = verdict
-        if verdict.message is not None and result is not NO_RESULT:
-            self.builder.learn_from(result_content(result))
+    @property
+    def cache_hit(self) -> bool | None:
+        return self._details.cache_hit
+
+    def set_cache_hit(self, was_hit: bool | None) -> None:
+        self._details = replace(self._details, cache_hit=was_hit)
+
+    def set_received_tokens(self, tokens: int | None) -> None:
+        self._details = replace(self._details, received_tokens=tokens)
+
+    def report_progress(self, message: object) -> None:
+        """Keep a progress message. The sinks get at most one a second."""
+        text, now = self.masker.text_of(message), perf_counter_ns()
+        if is_due := now - self._progress_sent_ns >= _PROGRESS_EVERY_NS:
+            self._progress_sent_ns = now
+        self._add_event("progress", text, None, notify=is_due)
+        if self.origin.on_progress is not None:
+            self.origin.on_progress(self.masker.message(text))
 
     def begin_attempt(self) -> None:
-        """Count another attempt, if the call has had one already."""
+        """Count another attempt, if one has ended already."""
         if (failure := self.verdict) is None:
             return
-        self.builder.fields["attempts"] = self.builder.fields.get("attempts", 1) + 1
-        self.verdict = self.declared_failure = self.inner_verdict = self._past.failed_at = None
-        self.builder.output, self.builder.ends, self.is_held = None, ("", ""), False
-        self.add_event("failed_attempt", failure.message, failure.error_type)
+        self._details = replace(self._details, attempts=self._details.attempts + 1)
+        self.verdict = self.declared_failure = self.inner_verdict = None
+        self._attempt = self._past.failed_at = None
+        if self.state is AWAITING_RETRY:
+            self.state = RUNNING
+        self._add_event("failed_attempt", failure.message, failure.error_type, notify=True)
 
-    def add_event(
-        self,
-        kind: Literal["failed_attempt", "progress"],
-        message: str | None,
-        error_type: str | None = None,
-        *,
-        tell: bool = True,
-    ) -> None:
-        event = self.builder.add_event(kind, datetime.now(UTC), message, error_type)
-        if tell:
-            self._tell("event", event)
+    def end_attempt(self, ending: Ending, at_ns: int = 0) -> None:
+        """Stop the clock and assess the attempt, as the outermost layer saw it end."""
+        if self.state is RUNNING:
+            self._ended_ns = max(at_ns, self._began_ns) if at_ns else perf_counter_ns()
+        if self.retried_error is not None:
+            if ending.error is self.retried_error:
+                # A loop announced a retry after its last try, and then gave up.
+                self._details = replace(self._details, attempts=self._details.attempts - 1)
+            self.retried_error = None
+        result, declared = unwrap(ending.result), self.declared_failure
+        verdict = judge_attempt(
+            ending, result, self.tool.name, self.options, declared, self.inner_verdict
+        )
+        if self._has_unparsed_arguments and _is_about_parsing(verdict):
+            verdict = MALFORMED
+        self.verdict = verdict
+        # The tool's own word outranks the file.
+        rules = self._prepared.rules if declared is None else NO_RULES
+        attempt = records.assess(verdict, result.content, rules, self.masker, ending.excerpt)
+        self._attempt = attempt
+        if attempt.outcome in FAILURES:
+            self._past.failed_at = self._ended_ns / 1e9
 
-    def hold(self) -> None:
+    def end_inner_attempt(self, ending: Ending) -> Verdict:
+        """Judge an attempt that ended further in, whose result an outer layer may never see."""
+        result, declared = unwrap(ending.result), self.declared_failure
+        verdict = self.verdict = judge_attempt(
+            ending, result, self.tool.name, self.options, declared, self.inner_verdict
+        )
+        if verdict.message is not None and result.value is not NO_RESULT:
+            self.masker.learn_from(result.content)
+        return verdict
+
+    def await_retry(self) -> None:
         """Make the attempt's end known now, since nothing says when or whether another comes."""
-        self.is_held = True
-        runtimes.held_calls.add(self)
-        self._tell("hold", self._record())
+        self.state = AWAITING_RETRY
+        runtimes.awaiting_retry.add(self)
+        record = self._record()
+        self._notify(lambda sink: sink.awaiting_retry(record))
 
-    def finish(self) -> None:
-        """Send the record to every output. Only the first call of this does anything."""
-        if self.finished:
+    def end(self) -> None:
+        """Give the record to every sink. Calling this again does nothing."""
+        if self.state is ENDED:
             return
-        self.finished, self._told = True, 0
+        self.state = ENDED
         try:
-            self._tell_the_end()
-        except BaseException:  # The host was interrupted, and the rest must hear all the same.
-            self._tell_the_end()
+            self._notify_ended()
+        except BaseException:  # The host was interrupted, and the remaining sinks still need it.
+            self._notify_ended()
             raise
         finally:
-            self.__class__ = _FinishedCall
-
-    def _tell_the_end(self) -> None:
-        try:
-            self._tell("end", self._record(), self._told)
-        except Exception as fault:
-            report_internal(fault)
+            self.__class__ = _EndedCall
 
     def _record(self) -> CallRecord:
+        rules, price = self._prepared.rules, self.options.cost
+        attempt = self._attempt or records.assess(
+            self.verdict or _ABANDONED, NO_RESULT, rules, self.masker
+        )
         is_timed = self.origin.seconds_ago is not None
         seconds = (self._ended_ns - self._began_ns) / 1e9 if is_timed else None
-        return self.builder.build(self.verdict or _ABANDONED, seconds, self.options.cost)
+        price = rules.cost if price is None else price
+        return records.make_record(self.start, attempt, seconds, price, self._details)
 
-    def _tell(self, step: str, news: object, skip: int = 0) -> None:
-        if self._process is not runtimes.process:
-            return  # The call is this process's parent's.
-        for sink, listen in self._listeners[step][skip:]:
+    def _add_event(
+        self, kind: EventKind, message: str | None, error_type: str | None, *, notify: bool
+    ) -> None:
+        event = self.masker.event(kind, datetime.now(UTC), message, error_type)
+        self._details = replace(self._details, events=with_event(self._details.events, event))
+        if notify:
+            self._notify(lambda sink: sink.happened(self.start, event))
+
+    def _notify_started(self) -> None:
+        """Open the span, whose ids the record holds, and then give the start to every sink."""
+        spans, sinks, is_sampled = self.runtime.spans, self._sinks, False
+        try:
+            if sinks and spans and (span := spans.open(self.start, self.origin.span)):
+                self.span, self._sinks, is_sampled = span, (span, *sinks), span.is_sampled
+                self.start = replace(self.start, trace_id=span.trace_id, span_id=span.span_id)
+                if spans.resource_context is not NO_CONTEXT:
+                    self.set_context(spans.resource_context)
+        except Exception as fault:
+            self._report_loss("spans", fault)
+        for sink in sinks:
             try:
-                listen(self, news)
+                sink.started(self.start, self.tool.exists, is_sampled)
             except Exception as fault:
-                report_internal(fault, f"the {sink.name} output failed")
-                if step in ("start", "end"):
-                    self._listeners = listeners_among(
-                        other for other, _ in self._listeners["end"] if other is not sink
-                    )
-                    self.runtime.count_dropped(sink.name, 1)
-            else:
-                self._told += 1
+                self._report_loss(sink.label, fault)
+                self._sinks = tuple(other for other in self._sinks if other is not sink)
+
+    def _notify(self, step: Callable[[Sink], None]) -> None:
+        for sink in self._sinks if self._process is runtimes.process else ():
+            try:
+                step(sink)
+            except Exception as fault:
+                report_internal(fault, f"the {sink.label} output failed")
+
+    def _notify_ended(self) -> None:
+        if self._process is not runtimes.process:
+            return  # This is a forked child, and the call is its parent's.
+        try:
+            record = self._record()
+        except Exception as fault:
+            report_internal(fault)
+            return
+        for sink in self._sinks:
+            try:
+                sink.ended(record)
+            except Exception as fault:
+                self._report_loss(sink.label, fault)
+            # After an interrupt, only the sinks that are left here get the record.
+            self._sinks = self._sinks[1:]
+
+    def _report_loss(self, sink: str, fault: Exception) -> None:
+        report_internal(fault, f"the {sink} output failed")
+        self.runtime.count_dropped(sink, 1)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # Whatever dropped the call unfinished, it must not look as if it were still running.
-        if not self.finished and not is_finalizing():
+        if self.state is not ENDED and not is_finalizing():
             if self.verdict is None:
                 self._ended_ns = perf_counter_ns()
-            self.finish()
+            self.end()
 
 
-class _FinishedCall(Call):
-    """Runs no Python when it is freed, since a Ctrl-C that lands in a finalizer is lost."""
+_EndedCall = without_finalizer(Call)
 
-    __del__ = staticmethod(tuple)  # type: ignore[assignment]
+
+def _is_about_parsing(verdict: Verdict) -> bool:
+    is_parse_error = verdict.outcome in FAILURES and verdict.error_type in _PARSING_ERRORS
+    return is_parse_error and verdict.rule != MALFORMED.rule

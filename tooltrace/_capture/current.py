@@ -1,13 +1,10 @@
 """What a tool can say about its own call."""
 
-from tooltrace._capture.call import Call, running
-from tooltrace._clock import perf_counter_ns
+from tooltrace._capture.call import RUNNING, Call, running
 from tooltrace._guard import guarded
-from tooltrace._model.record import FIELDS, Outcome
+from tooltrace._model.record import Outcome
 from tooltrace._rules.outcomes import Verdict, judge_exception
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
-
-_PROGRESS_EVERY_NS = 10**9
 
 
 class CurrentCall:
@@ -19,19 +16,19 @@ class CurrentCall:
     def cache_hit(self) -> None:
         """Say that the answer came from a cache."""
         if call := self._open_call():
-            call.builder.fields["cache_hit"] = True
+            call.set_cache_hit(True)
 
     def cache_miss(self) -> None:
         """Say that a cache was consulted and did not have the answer."""
         if call := self._open_call():
-            call.builder.fields["cache_hit"] = False
+            call.set_cache_hit(False)
 
     @guarded
     def retry(self, error: BaseException | str | None = None) -> None:
         """Say that an attempt failed with `error`, and that another follows."""
         if call := self._open_call():
             if isinstance(error, BaseException):
-                call.verdict, call.last_retried = judge_exception(error), error
+                call.verdict, call.retried_error = judge_exception(error), error
             else:
                 call.verdict = Verdict(Outcome.ERROR, message=_text_or_none(call, error))
             call.begin_attempt()
@@ -49,22 +46,16 @@ class CurrentCall:
     def progress(self, message: str) -> None:
         """Say how far the call has come. The board shows the latest message while it runs."""
         if call := self._open_call():
-            text, now = call.builder.text_of(message), perf_counter_ns()
-            if is_due := now - call.progress_told_ns >= _PROGRESS_EVERY_NS:
-                call.progress_told_ns = now
-            call.add_event("progress", text, tell=is_due)
-            if call.origin.on_progress is not None:
-                builder, limit = call.builder, FIELDS["error_message"].limit
-                call.origin.on_progress(builder.redactor.text(text, limit, builder.secrets))
+            call.report_progress(message)
 
     @guarded
     def set(self, key: str, value: object) -> None:
         """Keep `value` among the record's attributes."""
         if call := self._open_call():
-            call.builder.set_attribute(key, value)
+            call.set_attribute(key, value)
 
     def _open_call(self) -> Call | None:
-        return self._call if self._call is not None and self._call.is_running else None
+        return self._call if self._call is not None and self._call.state is RUNNING else None
 
 
 def current_call() -> CurrentCall:
@@ -73,4 +64,4 @@ def current_call() -> CurrentCall:
 
 
 def _text_or_none(call: Call, value: object) -> str | None:
-    return None if value is None else call.builder.text_of(value)
+    return None if value is None else call.masker.text_of(value)

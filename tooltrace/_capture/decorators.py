@@ -12,8 +12,8 @@ from types import CellType, FunctionType
 from typing import Any
 
 from tooltrace._capture.call import Call, running
-from tooltrace._guard import report_internal
-from tooltrace._rules.outcomes import judge_exception, judge_result
+from tooltrace._guard import guarded
+from tooltrace._rules.outcomes import Ending, judge_exception, judge_result
 
 Function = Callable[..., Any]
 # Called before the function. What it returns is called after it, with the result and the error.
@@ -44,55 +44,61 @@ def with_probes(function: Function) -> Function:
 def _attempt(call: Call) -> Callable[[object, BaseException | None], None]:
     def after(result: object, error: BaseException | None) -> None:
         verdict = judge_result(result) if error is None else judge_exception(error)
-        call.end_inner_attempt(verdict, result)
+        call.end_inner_attempt(Ending(result, verdict=verdict))
 
     call.begin_attempt()
     return after
 
 
 def _miss(call: Call) -> None:
-    call.builder.fields["cache_hit"] = False
+    call.set_cache_hit(False)
 
 
 def _hit_unless_missed(call: Call) -> Callable[[object, BaseException | None], None]:
     def after(result: object, error: BaseException | None) -> None:
-        if error is None:
-            call.builder.fields.setdefault("cache_hit", True)
+        if error is None and call.cache_hit is None:
+            call.set_cache_hit(True)
 
-    call.builder.fields.pop("cache_hit", None)
+    call.set_cache_hit(None)
     return after
 
 
 def _compare_totals(
     cache_info: Function, call: Call
 ) -> Callable[[object, BaseException | None], None] | None:
-    """Ours was one of the look-ups in between, so it is known only if they all went one way."""
+    """Compare `cache_info()` before and after the call.
+
+    Other threads share the counters, so a hit or miss is recorded only if just one of them rose.
+    """
 
     def after(result: object, error: BaseException | None) -> None:
         now = cache_info()
         hits, misses = now.hits - before.hits, now.misses - before.misses
         if hits > 0 and misses == 0 and error is None:
-            call.builder.fields["cache_hit"] = True
-        elif misses > 0 and hits == 0:
-            call.builder.fields.setdefault("cache_hit", False)
+            call.set_cache_hit(True)
+        elif misses > 0 and hits == 0 and call.cache_hit is None:
+            call.set_cache_hit(False)
 
     before = cache_info()
     return after if hasattr(before, "hits") and hasattr(before, "misses") else None
 
 
 def _observed(function: Function, observer: _Observer) -> Function:
-    def before() -> Function | None:
+    """Return a function that calls `function`, and lets `observer` see it start and end."""
+
+    def before() -> Function:
         call = running.get()
-        return _guarded(observer, call) if call is not None else None
+        after = guarded(observer)(call) if call is not None else None
+        return guarded(after) if after else lambda result, error: None
 
     def probe(*args: Any, **kwargs: Any) -> Any:
         after = before()
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
-            _guarded(after, None, error)
+            after(None, error)
             raise
-        _guarded(after, result, None)
+        after(result, None)
         return result
 
     async def async_probe(*args: Any, **kwargs: Any) -> Any:
@@ -100,21 +106,13 @@ def _observed(function: Function, observer: _Observer) -> Function:
         try:
             result = await function(*args, **kwargs)
         except BaseException as error:
-            _guarded(after, None, error)
+            after(None, error)
             raise
-        _guarded(after, result, None)
+        after(result, None)
         return result
 
     chosen = async_probe if inspect.iscoroutinefunction(function) else probe
     return functools.update_wrapper(chosen, function)
-
-
-def _guarded(step: Function | None, *arguments: object) -> Function | None:
-    try:
-        return step(*arguments) if step else None
-    except Exception as fault:
-        report_internal(fault)
-        return None
 
 
 def _library_of(function: Function) -> str:

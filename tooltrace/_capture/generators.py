@@ -7,59 +7,51 @@ from functools import partial
 from types import GeneratorType
 from typing import Any
 
-from tooltrace._capture.handle import Handle
+from tooltrace._capture.handle import CallHandle
 from tooltrace._guard import report_internal
 from tooltrace._rules.masking import result_text
-from tooltrace._rules.outcomes import result_content
+from tooltrace._rules.outcomes import Ending, Excerpt, unwrap
 
 _HEAD_CHARS = 8192
-_Failed = Callable[[Handle, BaseException], None]
-# Given the arguments: the call, what ends it with an exception, and what makes its generator.
-Begin = Callable[[tuple[object, ...], dict[str, object]], tuple[Handle, _Failed, Callable[[], Any]]]
+# Given the wrapper's arguments, this begins the call, and returns what makes its generator.
+Begin = Callable[[tuple[object, ...], dict[str, object]], tuple[CallHandle, Callable[[], Any]]]
 
 
 class _Iteration:
-    """Is the current call only while the generator runs, never while its consumer does."""
+    """Makes the call current while the generator runs, and never while its consumer does."""
 
-    def __init__(self, layer: Handle) -> None:
-        self._layer, self._call = layer, layer.call if layer.is_outermost else None
+    def __init__(self, call: CallHandle) -> None:
+        self._call = call
         self._span_at_yield: Any = None
         self._last_item: object = None
         self._head = ""
         self._chars = 0
 
     def __enter__(self) -> None:
-        self._layer.enter()
-        if self._call and self._call.spans and self._span_at_yield is not None:
-            self._call.spans.make_current(self._span_at_yield)
+        self._call.enter(self._span_at_yield)
 
     def __exit__(self, *_: object) -> None:
         # A span that the body keeps open across a yield is current again when it resumes.
-        if self._call and self._call.spans:
-            self._span_at_yield = self._call.spans.current()
-        self._layer.leave()
+        if self._call.is_outermost:
+            self._span_at_yield = self._call.current_span()
+        self._call.leave()
 
     def yielded(self, item: object) -> None:
         try:
-            self._last_item, content = item, result_content(item)
+            self._last_item, content = item, unwrap(item).content
             self._chars += len(result_text(content))
-            if self._call is not None and (room := _HEAD_CHARS - len(self._head)) > 0:
-                self._head += self._call.builder.text_of(content)[:room]
+            if self._call.is_outermost and (room := _HEAD_CHARS - len(self._head)) > 0:
+                self._head += self._call.text_of(content)[:room]
         except Exception as fault:
             report_internal(fault)
 
     def completed(self) -> None:
-        """The last item decides the outcome, and all of them together are the output."""
-        self._layer.settle(self._last_item)
-        try:
-            if self._call is not None:
-                self._call.builder.take_head(self._head, self._chars)
-        except Exception as fault:
-            report_internal(fault)
-        self._layer.end()
+        """End the call. The last item decides its outcome, and all the items are its output."""
+        self._call.end(Ending(self._last_item, excerpt=Excerpt(self._head, self._chars)))
 
 
 def is_fresh(generator: Any) -> bool:
+    """Say whether a generator has not started to run yet."""
     frame = generator.gi_frame if isinstance(generator, GeneratorType) else generator.ag_frame
     if frame is None:
         return False
@@ -68,7 +60,10 @@ def is_fresh(generator: Any) -> bool:
 
 
 def _first_step(generator: AsyncGenerator[Any, Any], value: None) -> Any:
-    """Hide the generator from the event loop, or both it and our wrapper would close it at once."""
+    """Start an async generator without telling the event loop of it.
+
+    Otherwise both the loop and our wrapper would close it, at the same time.
+    """
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
     try:
@@ -79,9 +74,9 @@ def _first_step(generator: AsyncGenerator[Any, Any], value: None) -> Any:
 
 def wrap_sync(begin: Begin) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        layer, failed, make = begin(args, kwargs)
+        call, make = begin(args, kwargs)
         try:
-            iteration = _Iteration(layer)
+            iteration = _Iteration(call)
             generator = make()
             step, value = generator.send, None
             while True:
@@ -103,9 +98,9 @@ def wrap_sync(begin: Begin) -> Callable[..., Any]:
             iteration.completed()
         except BaseException as error:
             try:
-                failed(layer, error)
+                call.end(Ending(error=error))
             finally:
-                layer.abandon(error)
+                call.abandon(error)
             raise
         return result
 
@@ -114,9 +109,9 @@ def wrap_sync(begin: Begin) -> Callable[..., Any]:
 
 def wrap_async(begin: Begin) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        layer, failed, make = begin(args, kwargs)
+        call, make = begin(args, kwargs)
         try:
-            iteration = _Iteration(layer)
+            iteration = _Iteration(call)
             generator = make()
             step, value = partial(_first_step, generator), None
             while True:
@@ -137,9 +132,9 @@ def wrap_async(begin: Begin) -> Callable[..., Any]:
             iteration.completed()
         except BaseException as error:
             try:
-                failed(layer, error)
+                call.end(Ending(error=error))
             finally:
-                layer.abandon(error)
+                call.abandon(error)
             raise
 
     return wrapper

@@ -1,66 +1,156 @@
-"""How every wrapper and integration holds a call, so that one call is one record.
+"""`CallHandle`, through which every wrapper and integration records.
 
-The outermost layer that sees a call begins and ends it. One further in joins it, and adds what only
-it can see. None of this raises, and the tool's own exception passes through untouched.
+The outermost layer that sees a call starts and ends it. A layer further in joins it, and adds what
+only it can see. So one call is one record, however many layers see it.
 """
 
 from __future__ import annotations
 
+import sys
 import weakref
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar, Token
+from time import time_ns
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from tooltrace._capture.call import NO_ORIGIN, Call, Origin, running
+from msgspec.structs import replace
+
+from tooltrace._capture import model_requests
+from tooltrace._capture.call import ENDED, RUNNING, Call, running
+from tooltrace._capture.origin import NO_ORIGIN, Origin
+from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded, report_internal
-from tooltrace._model.record import Outcome
-from tooltrace._rules.outcomes import NO_RESULT, Verdict, judge_flagged, judge_rejection
+from tooltrace._model.record import CallStart, Outcome
+from tooltrace._model.span_format import KEYS, OPERATION, OPERATION_KEY
+from tooltrace._rules.masking import Redactor, read_output
+from tooltrace._rules.outcomes import Ending, Verdict, judge_flagged, unwrap
+from tooltrace._rules.records import NO_CONTEXT, CallContext
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+_Value = TypeVar("_Value")
+# Turns a framework's own signals into an ending. None leaves the ending as it is.
+Interpret = Callable[[Ending], Ending | None]
+# What an inner layer's `Interpret` returns to leave the judgement to the outer layer.
+NO_OUTCOME = Ending()
 
 _ATTEMPT = Tool("attempt")
-_MAX_ANNOUNCED = 64
-# Calls that callbacks have begun in this context. No block makes them current when their tool runs.
-_announced: ContextVar[tuple[weakref.ref[Call], ...]] = ContextVar("tooltrace_begun", default=())
+_MAX_STARTED_BY_CALLBACKS = 64
+# No block makes these calls current while their tools run, so they are found here.
+_started_by_callbacks: ContextVar[tuple[weakref.ref[Call], ...]] = ContextVar(
+    "tooltrace_started_by_callbacks", default=()
+)
 
 
-class Handle:
-    """A call that is being recorded. As a block, it ends the call and records any exception."""
+class CallHandle:
+    """One layer's hold on a call. Until it has begun or joined one, its methods do nothing.
 
-    def __init__(self, call: Call | None, joined_as: object = None) -> None:
-        self.call = call
-        self._joined_as = joined_as
-        self._has_news = self._has_failed = self._has_ended = False
-        self._call_token: Any = None
-        self._span_token: Any = None
+    No method raises, apart from the tool's own exception and the host's interrupts. As a `with`
+    block, the handle makes the call current, records an exception that leaves, and ends the call.
+    """
 
-    def returned(self, result: object, is_error: bool = False) -> None:
-        """Give the tool's result, and the framework's own error flag if it has one."""
-        # After a failure, this is only the text that the framework made of it.
-        failure = self.call.verdict if self._has_failed and self.call else None
-        self.settle(result, None, is_error, failure)
+    # This layer has said how an attempt ended.
+    has_outcome = False
+    # This layer started the call, and so it ends the call.
+    is_outermost = False
+    _call: Call | None = None
+    # What this layer is listed as in the call that it joined.
+    _layer: object = None
+    _call_token: Token[Call | None] | None = None
+    _span_token: object = None
 
-    def raised(self, error: BaseException) -> None:
-        """Give the exception that came out of the tool."""
-        self._has_failed = True
-        self.settle(error=error)
+    def __init__(self, interpret: Interpret | None = None) -> None:
+        self.interpret = interpret
 
-    def rejected(self, outcome: Outcome | str, reason: str | BaseException | None = None) -> None:
-        """Say that the tool did not run: its name or arguments were wrong, or it was refused."""
-        self._has_failed = True
-        self.settle(verdict=guarded(judge_rejection)(outcome, reason))
+    # Beginning
 
-    def end(self) -> None:
-        """Record the call. Calling this again does nothing."""
-        call = self.call
-        if call is None or self._has_ended:
+    def begin(self, tool: Tool, arguments: object, origin: Origin = NO_ORIGIN) -> Self:
+        """Join the call of `tool` that a layer further out has started, or else start one."""
+        return self if self.join(tool, origin.context) else self.start(tool, arguments, origin)
+
+    def start(self, tool: Tool, arguments: object, origin: Origin = NO_ORIGIN) -> Self:
+        """Start a call, also if a running one is of the same tool."""
+        try:
+            if model_requests.ledger.unclaimed.groups:
+                origin = model_requests.match_model_request(tool, arguments, origin) or origin
+            self.is_outermost = True
+            self._call = Call(tool, arguments, origin)
+        except Exception as fault:
+            self.is_outermost = False
+            report_internal(fault)
+        return self
+
+    def join(self, tool: Tool, context: CallContext = NO_CONTEXT) -> bool:
+        """Join the call of `tool` that a layer further out has started. Say if there is one."""
+        try:
+            call = running.get()
+            if call is None or not call.is_same_call(tool):
+                references = _started_by_callbacks.get()
+                call = _first_unjoined(references, tool) if references else None
+            if call is not None:
+                self._join(call, tool, context)
+        except Exception as fault:
+            report_internal(fault)
+        return self._call is not None
+
+    def attempt(self, interpret: Interpret | None = None) -> CallHandle:
+        """Return a handle for one run of the tool, inside whatever retries it or rewords it."""
+        inner = CallHandle(interpret)
+        if self._call is not None:
+            guarded(inner._join)(self._call, _ATTEMPT, NO_CONTEXT)
+        return inner
+
+    @guarded
+    def expect_inner_layer(self) -> None:
+        """Let a `traced` function that runs later in this context join the call without a block."""
+        if self._call is not None and self.is_outermost:
+            references = _started_by_callbacks.get()
+            live = [each for each in references if (call := each()) and call.state is not ENDED]
+            _started_by_callbacks.set((*live[-_MAX_STARTED_BY_CALLBACKS:], weakref.ref(self._call)))
+
+    def _join(self, call: Call, tool: Tool, context: CallContext) -> None:
+        call.join(tool, context)
+        self._call, self._layer = call, tool.layer
+
+    # Running
+
+    def enter(self, span: Span | None = None) -> None:
+        """Make the call current, along with its span or with `span`, one that was opened in it."""
+        if (call := self._call) is None:
             return
-        if self._joined_as is None:
-            if not self._has_news:
-                self.settle()
-            call.finish()
-        elif self._joined_as in call.layers:
-            call.layers.remove(self._joined_as)
-        self._has_ended = True
+        # A layer further out, or the framework, may have done so and opened other spans since.
+        if call.span and (self.is_outermost or not (call.was_entered or call.span.is_borrowed)):
+            self._span_token = call.span.attach(span)
+        if self.is_outermost:
+            call.was_entered = True
+        outer = running.get()
+        try:
+            self._call_token = running.set(call)
+        except BaseException:  # An interrupt can land between the change and our keeping the token.
+            running.set(outer)
+            raise
+
+    def leave(self, *, unless_restored: bool = False) -> None:
+        """Undo `enter`.
+
+        Among callbacks, another handler may already have restored the span from before ours.
+        `unless_restored` then leaves the current span as it is.
+        """
+        if self._call_token is not None:
+            token, self._call_token = self._call_token, None
+            try:
+                running.reset(token)
+            except (
+                ValueError
+            ):  # A coroutine is being closed from elsewhere, and its context is gone.
+                self._span_token = None
+        if self._span_token is not None and self._call and (span := self._call.span):
+            if not unless_restored or span.current() is span.span:
+                span.detach(self._span_token)
+            self._span_token = None
 
     def __enter__(self) -> Self:
         try:
@@ -74,148 +164,210 @@ class Handle:
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         try:
-            if error is not None and not self._has_news:
-                self.settle(error=error)
+            if error is not None and not self.has_outcome:
+                self.end_attempt(Ending(error=error))
             self.leave()
             self.end()
         except BaseException as interrupt:
             self.abandon(interrupt)
             raise
 
-    # The rest is for tooltrace's own wrappers and integrations, and may change.
-
-    def abandon(self, error: BaseException) -> None:
-        """Do whatever is left to do, wherever a Ctrl-C or a deadline may have stopped us."""
-        if not self._has_news:
-            self.settle(error=error)
-        self.leave(unless_restored=True)
-        self.end()
-
-    def settle(
-        self,
-        result: object = NO_RESULT,
-        error: BaseException | None = None,
-        flagged: bool = False,
-        verdict: Verdict | None = None,
-    ) -> None:
-        call = self.call
-        if call is None or call.finished:
-            return  # Its caller has stopped waiting, and this layer ran on.
-        self._has_news = True
-        try:
-            if self._joined_as is None:
-                call.end_attempt(result, error, flagged, verdict)
-            else:
-                call.inner_verdict = verdict or call.judge(result, error, flagged)
-                call.end_inner_attempt(call.inner_verdict, result)
-        except Exception as fault:
-            report_internal(fault)
-
-    def enter(self) -> None:
-        """Make this the current call, and its span the current span."""
-        if (call := self.call) is None:
-            return
-        is_outermost = self._joined_as is None
-        if call.spans is not None and call.span is not None:
-            # A layer further out, or the framework, may have done so and opened spans since.
-            is_new = is_outermost or not (call.was_entered or call.span is call.origin.span)
-            self._span_token = call.spans.make_current(call.span) if is_new else None
-        call.was_entered |= is_outermost
-        outer = running.get()
-        try:
-            self._call_token = running.set(call)
-        except BaseException:  # An interrupt can land between the change and our keeping the token.
-            running.set(outer)
-            raise
-
-    def leave(self, *, unless_restored: bool = False) -> None:
-        """Among callbacks, another handler may have put back the span from before ours."""
-        if self._call_token is not None:
-            token, self._call_token = self._call_token, None
-            try:
-                running.reset(token)
-            except ValueError:
-                # A coroutine is being closed from elsewhere; its own context is gone.
-                self._span_token = None
-        if self._span_token is None or (call := self.call) is None or call.spans is None:
-            return
-        if not unless_restored or call.spans.current() is call.span:
-            call.spans.restore(self._span_token)
-        self._span_token = None
-
-    @property
-    def is_outermost(self) -> bool:
-        return self.call is not None and self._joined_as is None
-
-    @property
-    def outcome(self) -> Outcome | None:
-        verdict = self.call.verdict if self.call else None
-        return verdict.outcome if verdict else None
-
-    def attempt(self) -> Handle:
-        """Begin one run of the tool itself, inside whatever may retry it or reword its failure."""
-        return guarded(_joined)(self.call, _ATTEMPT, {}) or Handle(None)
+    async def run(self, tool: Callable[[], Awaitable[_Value]]) -> _Value:
+        """Await `tool()` as the call, end the call, and pass on what it returns or raises."""
+        with self:
+            result = await tool()
+            self.end_attempt(Ending(result))
+            return result
 
     @guarded
-    def hold(self) -> None:
-        if self.call is not None:
-            self.call.hold()
+    def set_context(self, context: CallContext, *, only_gaps: bool = False) -> None:
+        """Add fields to the record. `only_gaps` keeps those that it has already."""
+        if self._call is not None:
+            self._call.set_context(context, only_gaps=only_gaps)
 
     @guarded
-    def resume(self) -> None:
-        if self.call is not None:
-            self.call.begin_attempt()
+    def report_progress(self, message: str) -> None:
+        if self._call is not None and self._call.state is RUNNING:
+            self._call.report_progress(message)
 
-    @guarded
-    def shown(self, answer: object, is_error: bool) -> None:
-        """Give what the model was told in the end, which a framework may have cut or replaced."""
-        if self.call is None:
-            return
-        if is_error and self.outcome is Outcome.CANCELLED:
-            # The model hears of a failure, so it was the framework's own deadline.
-            self.settle(answer, verdict=judge_flagged(answer))
-        self.call.builder.take_shown(answer)
+    def record_cache_lookup(self, *, was_hit: bool) -> None:
+        """Record a hit when middleware answered without running the tool.
 
-    @guarded
-    def note(self, **facts: object) -> None:
-        if self.call is not None:
-            self.call.builder.note(facts)
-
-    def may_be_cached(self, *, was_hit: bool) -> None:
-        """Once something has answered in a tool's place, the tool's own runs are cache misses."""
-        if (call := self.call) is not None and self.is_outermost:
+        After a tool's first hit, each of its real runs is recorded as a miss.
+        """
+        if (call := self._call) is not None and self.is_outermost:
             cached = call.runtime.history.cached_tools
             if was_hit:
                 cached.put(call.tool.called_as, True)
             if cached.get(call.tool.called_as):
-                call.builder.fields["cache_hit"] = was_hit
+                call.set_cache_hit(was_hit)
+
+    # Ending
+
+    def end_attempt(self, ending: Ending, at_ns: int = 0) -> None:
+        """Say how an attempt ended. `at_ns` is its `perf_counter_ns`, if that was earlier."""
+        call = self._call
+        if call is None or call.state is ENDED:
+            return  # The caller may have stopped waiting, while this layer ran on.
+        if self.interpret is not None:
+            ending = guarded(self.interpret)(ending) or ending
+            if ending is NO_OUTCOME:
+                return
+        self.has_outcome = True
+        try:
+            if self.is_outermost:
+                call.end_attempt(ending, at_ns)
+            else:
+                call.inner_verdict = call.end_inner_attempt(ending)
+        except Exception as fault:
+            report_internal(fault)
+
+    @guarded
+    def await_retry(self) -> None:
+        """Keep the call open after an attempt. `begin_attempt` or `end` comes next."""
+        if self._call is not None:
+            self._call.await_retry()
+
+    @guarded
+    def begin_attempt(self) -> None:
+        """Count another attempt, if one has ended already."""
+        if self._call is not None:
+            self._call.begin_attempt()
+
+    @guarded
+    def model_received(self, answer: object, *, is_error: bool = False) -> None:
+        """Give what the model was told in the end, which a framework may have cut or replaced."""
+        if self._call is None:
+            return
+        if is_error and self.outcome is Outcome.CANCELLED:
+            # The model hears of a failure, so it was the framework's own deadline.
+            self.end_attempt(Ending(answer, verdict=judge_flagged(answer)))
+        self._call.set_received_tokens(read_output(unwrap(answer).content).tokens)
+
+    def end(self, ending: Ending | None = None) -> None:
+        """End this layer's part of the call, with `ending` if given. A second call does nothing."""
+        if ending is not None:
+            self.end_attempt(ending)
+        if (call := self._call) is None:
+            return
+        if self.is_outermost:
+            if not self.has_outcome:
+                self.interpret = None  # There is nothing of the framework's to interpret.
+                self.end_attempt(Ending())
+            call.end()
+        elif self._layer is not None:
+            if self._layer in call.layers:
+                call.layers.remove(self._layer)
+            self._layer = None
+
+    def abandon(self, error: BaseException) -> None:
+        """Finish whatever is left to do, wherever a Ctrl-C or a deadline has stopped this layer."""
+        if not self.has_outcome:
+            self.end_attempt(Ending(error=error))
+        self.leave(unless_restored=True)
+        self.end()
+
+    # Reading. Each of these is empty while the handle has no call.
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the handle has a call that has not ended."""
+        return self._call is not None and self._call.state is not ENDED
+
+    @property
+    def known(self) -> CallStart | None:
+        """The record's fields so far."""
+        return self._call.start if self._call else None
+
+    @property
+    def id(self) -> str | None:
+        return self._call.start.id if self._call else None
+
+    @property
+    def conversation_id(self) -> str | None:
+        return self._call.start.conversation_id if self._call else None
+
+    @property
+    def tool(self) -> Tool | None:
+        """The tool, as the outermost layer sees it."""
+        return self._call.tool if self._call else None
+
+    @property
+    def options(self) -> Options:
+        """The options of all the call's layers together."""
+        return self._call.options if self._call else NO_OPTIONS
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The verdict on the latest attempt, unmasked and before `tooltrace.toml` corrects it."""
+        return self._call.verdict if self._call else None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self._call.verdict.outcome if self._call and self._call.verdict else None
+
+    @property
+    def span(self) -> Span | None:
+        return self._call.span.span if self._call and self._call.span else None
+
+    def current_span(self) -> Span | None:
+        """Return the span that is current now, if the call has spans at all."""
+        return self._call.span.current() if self._call and self._call.span else None
+
+    def is_seen_by(self, framework: str) -> bool:
+        """Say whether one of the call's layers is this framework's."""
+        return self._call is not None and framework in self._call.layers
+
+    # Secrets
+
+    @property
+    def redactor(self) -> Redactor | None:
+        return self._call.masker.redactor if self._call else None
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """The values that are masked wherever the call repeats them."""
+        return self._call.masker.secrets if self._call else ()
+
+    def add_secrets(self, secrets: tuple[str, ...]) -> None:
+        if self._call is not None:
+            self._call.masker.learn(secrets)
+
+    def text_of(self, value: object) -> str:
+        """Return a value as text, without the parts that its structure shows to be secret."""
+        return self._call.masker.text_of(value) if self._call else ""
 
 
-def join(tool: Tool, facts: Any) -> Handle | None:
-    """Join the call of `tool` that a layer further out has begun, if there is one."""
-    call = running.get()
-    if call is not None and call.is_awaiting(tool):
-        return _joined(call, tool, facts)
-    for reference in _announced.get():
-        other = reference()
-        if other and not other.was_entered and len(other.layers) == 1 and other.is_awaiting(tool):
-            return _joined(other, tool, facts)
+def enclosing_call() -> CallHandle:
+    """Return a handle for reading the call that this code runs in. It is empty if there is none."""
+    handle, call = CallHandle(), running.get()
+    if call is not None and call.state is RUNNING:
+        handle._call = call
+    return handle
+
+
+def on_tool_span(origin: Origin, name: str | None = None) -> Origin:
+    """Add the current span to `origin`, if that is a framework's own span for this call."""
+    trace = sys.modules.get("opentelemetry.trace")
+    span: Any = None if trace is None else trace.get_current_span()
+    if span is None or not span.is_recording():
+        return origin
+    attributes = getattr(span, "attributes", None) or {}
+    is_for_a_tool = (
+        attributes.get(OPERATION_KEY) == OPERATION
+        or attributes.get("mcp.method.name") == "tools/call"
+    ) and name in (None, attributes.get(KEYS["tool"]))
+    outer = running.get()
+    is_taken = KEYS["id"] in attributes or (outer and outer.span and outer.span.span is span)
+    if not is_for_a_tool or is_taken:
+        return origin
+    # Readers of spans take the call's start and duration from the span.
+    return replace(origin, span=span, seconds_ago=max(0, time_ns() - span.start_time) / 1e9)
+
+
+def _first_unjoined(references: tuple[weakref.ref[Call], ...], tool: Tool) -> Call | None:
+    for reference in references:
+        call = reference()
+        if call and not call.was_entered and len(call.layers) == 1 and call.is_same_call(tool):
+            return call
     return None
-
-
-def begin(tool: Tool, arguments: object, origin: Origin) -> Handle:
-    """Start a call or join the running one. The caller guards this."""
-    joined = None if origin.joins == "never" else join(tool, origin.facts)
-    if joined is not None or origin.joins == "only":
-        return joined or Handle(None)
-    call = Call(tool, arguments, origin)
-    if origin.framework == NO_ORIGIN.framework:
-        waiting = [ref for ref in _announced.get() if (other := ref()) and not other.finished]
-        _announced.set((*waiting[-_MAX_ANNOUNCED:], weakref.ref(call)))
-    return Handle(call)
-
-
-def _joined(call: Call | None, tool: Tool, facts: Any) -> Handle:
-    if call is not None:
-        call.join(tool, facts)
-    return Handle(call, tool.layer)

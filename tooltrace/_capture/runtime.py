@@ -13,18 +13,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tooltrace import _config
-from tooltrace._config.options import Options
 from tooltrace._config.tools import Tool, declared, remember
 from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace._model.declaration import MAX_LABEL_CHARS
 from tooltrace._model.record import DEFAULT_OBJECTIVE, CallRecord
-from tooltrace._rules.builder import RecordBuilder, redactor_for
 from tooltrace._rules.history import History
 from tooltrace._rules.masking import Hasher
+from tooltrace._rules.records import (
+    CallContext,
+    PreparedTool,
+    prepare_defaults,
+    prepare_tool,
+    redactor_for,
+)
 from tooltrace._sinks.durations import Durations
 from tooltrace._sinks.forking import building, in_forked_child
 from tooltrace._sinks.journal import Journal
-from tooltrace._sinks.sink import Collected, Sink, listeners_among
+from tooltrace._sinks.sink import Collected, Sink
 from tooltrace._sinks.spans import providers
 
 if TYPE_CHECKING:
@@ -40,11 +45,12 @@ class Process:
 
 
 class Runtime:
-    """With `only` given, calls go to that sink and nowhere else."""
+    """The sinks and keys for one set of settings. With `only`, calls go to that sink alone."""
 
+    spans: providers.Providers | None = None
     _journal: Journal | None = None
     _metrics: Metrics | None = None
-    _hasher: Hasher | None = None
+    _defaults: PreparedTool | None = None
 
     def __init__(
         self,
@@ -54,28 +60,29 @@ class Runtime:
     ) -> None:
         self.settings = settings
         self.history: History = previous.history if previous else History()
-        self.listeners = listeners_among((only,) if only else self._open_sinks())
-        if previous is not None:
-            previous._spans.make_way()
+        self.sinks = (only,) if only else self._open_sinks()
+        if previous is not None and previous.spans is not None:
+            previous.spans.retire_exporter()
 
-    def builder_for(self, tool: Tool) -> RecordBuilder:
-        """Return a builder with what all calls of the tool share, which is worked out once."""
-        if tool.prepared is None or tool.prepared[0] is not self.settings:
-            settings, options = self.settings, tool.options
-            redactor = redactor_for(settings.redact + options.redact)
-            with_content = settings.capture_content and options.capture_content
-            hasher = self._hasher or self._make_hasher()
-            builder = RecordBuilder(redactor, hasher, with_content, file=settings.file)
-            builder.note(
-                {name: getattr(settings, name) for name in ("service", "release", "environment")}
-                | {"host": _host(settings), "tool": tool.name, "schema_hash": tool.schema_hash}
-                | declared_facts(options)
+    def prepare(self, tool: Tool, requested_name: str | None = None) -> PreparedTool:
+        """Return what all calls of the tool share, which is worked out once for these settings."""
+        prepared: PreparedTool
+        settings, prepared = tool.prepared
+        if settings is not self.settings:
+            context = CallContext(
+                service=self.settings.service,
+                release=self.settings.release,
+                environment=self.settings.environment,
+                host=_host(self.settings),
+                schema_hash=tool.schema_hash,
             )
-            tool.prepared = settings, builder
-        prepared: RecordBuilder = tool.prepared[1]
-        return prepared.copy()
+            defaults = self._defaults or self._prepare_defaults()
+            prepared = prepare_tool(defaults, tool.name, tool.options, context)
+            tool.prepared = self.settings, prepared
+        return prepare_tool(prepared, requested_name, tool.options) if requested_name else prepared
 
     def declare(self, tool: Tool) -> None:
+        """Make the tool's metrics exist at zero, before its first call."""
         rules = self.settings.file.rules_for(tool.name)
         if self._metrics is not None and rules.record:
             label = redactor_for(self.settings.redact + tool.options.redact).label
@@ -93,21 +100,20 @@ class Runtime:
         if self._metrics is not None:
             guarded(self._metrics.count_dropped)(self.settings.service, sink, count)
 
-    def _make_hasher(self) -> Hasher:
-        """At the first call, so that configuring creates no store."""
+    def _prepare_defaults(self) -> PreparedTool:
+        """Read the hash key. This waits for the first call, so that configuring makes no store."""
         with building:
             key = os.environ.get(_config.HASH_KEY_VARIABLE)
             key = key or (self._journal.hash_key() if self._journal else None)
-            self._hasher = Hasher(key or _process_key)
-        return self._hasher
+            self._defaults = prepare_defaults(self.settings, Hasher(key or _process_key))
+        return self._defaults
 
     def _open_sinks(self) -> tuple[Sink, ...]:
         self._open_metrics()
         if isinstance(self.settings.store, Path):
             self._journal = Journal(self.settings.store, partial(self.count_dropped, "journal"))
-        self._spans = providers.Providers(self.settings, partial(self.count_dropped, "spans"))
-        # Spans go first, since the others record their ids.
-        sinks = (self._spans, self._journal, self._metrics, Durations())
+        self.spans = providers.Providers(self.settings, partial(self.count_dropped, "spans"))
+        sinks = (self._journal, self._metrics, Durations())
         return tuple(sink for sink in sinks if sink is not None)
 
     def _open_metrics(self) -> None:
@@ -132,10 +138,6 @@ class Runtime:
         serve_metrics(settings.metrics_host, settings.metrics_port, registry)
 
 
-def declared_facts(options: Options) -> dict[str, object]:
-    return {"category": options.category, "risk": options.risk, "objective": options.objective}
-
-
 def _host(settings: _config.Settings) -> str | None:
     from socket import gethostname
 
@@ -146,8 +148,8 @@ def _host(settings: _config.Settings) -> str | None:
 process = Process()
 # What calls use: a capture's runtime if one is open, else `_regular`. None until it is needed.
 active: Runtime | None = None
-# Calls that an integration is holding back, in case of a retry.
-held_calls: weakref.WeakSet[Any] = weakref.WeakSet()
+# Calls that an integration keeps open in case of a retry. They are ended at exit.
+awaiting_retry: weakref.WeakSet[Any] = weakref.WeakSet()
 _spans_were_lost = False
 _regular: Runtime | None = None
 _captures: list[Runtime] = []
@@ -159,6 +161,9 @@ def load_settings() -> _config.ResolvedSettings:
 
 
 def current() -> Runtime:
+    """Return the runtime in force, and build it if there is none yet."""
+    if (runtime := active) is not None:
+        return runtime
     with building:
         return active or rebuild()
 
@@ -193,6 +198,7 @@ def flush(timeout: float) -> bool:
 
 @contextmanager
 def capturing() -> Iterator[list[CallRecord]]:
+    """Send the calls that begin in the block to a list, and to no other sink."""
     collected = Collected()
     runtime = Runtime(load_settings(), only=collected)
     _captures.append(runtime)
@@ -207,8 +213,8 @@ def capturing() -> Iterator[list[CallRecord]]:
 def close() -> None:
     """End what is pending, within a deadline. The next call would start anew."""
     global _regular, _spans_were_lost
-    for call in list(held_calls):
-        call.finish()
+    for call in list(awaiting_retry):
+        call.end()
     guarded(providers.close)()
     _regular, _spans_were_lost = None, False
     _activate()

@@ -3,17 +3,18 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
-from sys import getrefcount
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from tooltrace._capture import generators, runtime
-from tooltrace._capture.call import Call, Origin
 from tooltrace._capture.decorators import Function, with_probes
-from tooltrace._capture.handle import Handle, join
+from tooltrace._capture.handle import CallHandle
+from tooltrace._capture.origin import Origin
 from tooltrace._config.options import Options
 from tooltrace._config.tools import MARK, Tool
+from tooltrace._cpython import is_unshared
 from tooltrace._guard import guarded, report_internal
+from tooltrace._rules.outcomes import Ending
 from tooltrace._rules.parameters import Parameters, body_of, name_of
 
 # Asks the frameworks in the program where a call of this tool, with these arguments, comes from.
@@ -40,31 +41,41 @@ class Traced:
         runtime.declare(self.tool)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """cloudpickle sends a script's functions by value, and the worker prepares them anew."""
+        """Pickle as the function, which cloudpickle sends by value and a worker prepares anew."""
         return Traced, (self._function, self.tool.options, self._locate)
 
-    def begin(self, args: _Args, kwargs: _Kwargs) -> Handle:
+    def begin(self, args: _Args, kwargs: _Kwargs) -> CallHandle:
+        """Join the call that a framework has started for this function, or start one."""
+        call = CallHandle()
         try:
-            if (joined := join(self.tool, {})) is not None:
-                return joined
-            arguments = self._parameters.name(args, kwargs)
-            return Handle(Call(self.tool, arguments, self._locate(self.tool, arguments)))
+            if not call.join(self.tool):
+                arguments = self._parameters.name(args, kwargs)
+                call.start(self.tool, arguments, self._locate(self.tool, arguments))
         except Exception as fault:
             report_internal(fault)
-            return Handle(None)
+        return call
 
-    def begin_generator(self, args: _Args, kwargs: _Kwargs) -> tuple[Handle, Function, Function]:
-        make = functools.partial(self._function, *args, **kwargs)
-        return self.begin(args, kwargs), functools.partial(self.failed, args, kwargs), make
+    def begin_generator(self, args: _Args, kwargs: _Kwargs) -> tuple[CallHandle, Function]:
+        call = self.begin(args, kwargs)
+        call.interpret = functools.partial(self._blame_arguments, args, kwargs)
+        return call, functools.partial(self._function, *args, **kwargs)
 
-    def failed(self, args: _Args, kwargs: _Kwargs, layer: Handle, error: BaseException) -> None:
-        misfit = guarded(self._parameters.judge_misfit)(error, args, kwargs)
-        layer.settle(error=error, verdict=misfit)
-        layer.leave()
-        layer.end()
+    def fail(self, call: CallHandle, error: BaseException, args: _Args, kwargs: _Kwargs) -> None:
+        """End the call with the exception that the function raised."""
+        call.end_attempt(self._blame_arguments(args, kwargs, Ending(error=error)))
+        call.leave()
+        call.end()
+
+    def _blame_arguments(self, args: _Args, kwargs: _Kwargs, ending: Ending) -> Ending:
+        """Make the ending `invalid_args` if the arguments never got into the function's body."""
+        if ending.error is None:
+            return ending
+        misfit = guarded(self._parameters.judge_misfit)(ending.error, args, kwargs)
+        return Ending(error=ending.error, verdict=misfit)
 
 
 def wrap(function: Function, options: Options, locate: Locate) -> Function:
+    """Return a callable of the same kind as `function`, whose calls are recorded."""
     if hasattr(type(function), "__set_name__"):
         raise TypeError(
             f"{name_of(function)} has a decorator that must be the outermost: put traced below it"
@@ -96,23 +107,21 @@ def wrap(function: Function, options: Options, locate: Locate) -> Function:
 
 def _wrap_sync(traced: Traced) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        layer = traced.begin(args, kwargs)
+        call = traced.begin(args, kwargs)
         try:
-            layer.enter()
+            call.enter()
             result = traced.probed(*args, **kwargs)
-            layer.leave()
+            call.leave()
             if type(result) is CoroutineType:
-                return _finish_when_awaited(layer, result)
-            # Only this frame holds `kwargs`, so it shows the count of an unshared object.
-            if type(result) in _GENERATOR_WRAPPERS and getrefcount(result) <= getrefcount(kwargs):
-                return _finish_when_read(layer, result)
-            layer.settle(result)
-            layer.end()
+                return _end_when_awaited(call, result)
+            if type(result) in _GENERATOR_WRAPPERS and is_unshared(result, kwargs):
+                return _end_when_exhausted(call, result)
+            call.end(Ending(result))
         except BaseException as error:
             try:
-                traced.failed(args, kwargs, layer, error)
+                traced.fail(call, error, args, kwargs)
             finally:
-                layer.abandon(error)
+                call.abandon(error)
             raise
         return result
 
@@ -121,46 +130,36 @@ def _wrap_sync(traced: Traced) -> Function:
 
 def _wrap_async(traced: Traced) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        layer = traced.begin(args, kwargs)
+        call = traced.begin(args, kwargs)
         try:
-            layer.enter()
+            call.enter()
             result = await traced.probed(*args, **kwargs)
-            layer.leave()
-            if type(result) in _GENERATOR_WRAPPERS and getrefcount(result) <= getrefcount(kwargs):
-                return _finish_when_read(layer, result)
-            layer.settle(result)
-            layer.end()
+            call.leave()
+            if type(result) in _GENERATOR_WRAPPERS and is_unshared(result, kwargs):
+                return _end_when_exhausted(call, result)
+            call.end(Ending(result))
         except BaseException as error:
             try:
-                traced.failed(args, kwargs, layer, error)
+                traced.fail(call, error, args, kwargs)
             finally:
-                layer.abandon(error)
+                call.abandon(error)
             raise
         return result
 
     return wrapper
 
 
-async def _finish_when_awaited(layer: Handle, pending: Coroutine[Any, Any, Any]) -> Any:
-    """A lambda or a plain decorator around an async function has not done the work yet."""
-    with layer:
-        result = await pending
-        layer.settle(result)
-    return result
+async def _end_when_awaited(call: CallHandle, pending: Coroutine[Any, Any, Any]) -> Any:
+    """Keep the call open until its coroutine has run, as for a lambda around an async function."""
+    return await call.run(lambda: pending)
 
 
-def _finish_when_read(layer: Handle, generator: Any) -> Any:
-    """Nor has a function that hands over a new generator. One that others hold is only data."""
+def _end_when_exhausted(call: CallHandle, generator: Any) -> Any:
+    """Keep the call open until a new generator is exhausted. A started one is a plain result."""
     if not generators.is_fresh(generator):
-        layer.settle(generator)
-        layer.end()
+        call.end(Ending(generator))
         return generator
-
-    def failed(layer: Handle, error: BaseException) -> None:
-        layer.raised(error)
-        layer.end()
-
-    wrapper = _GENERATOR_WRAPPERS[type(generator)](lambda *_: (layer, failed, lambda: generator))()
+    wrapper = _GENERATOR_WRAPPERS[type(generator)](lambda *_: (call, lambda: generator))()
     wrapper.__name__, wrapper.__qualname__ = generator.__name__, generator.__qualname__
     return wrapper
 

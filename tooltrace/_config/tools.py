@@ -5,6 +5,7 @@ import inspect
 import json
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -12,13 +13,13 @@ from tooltrace._config.options import NO_OPTIONS, Options
 
 # `traced` leaves an object with its `tool` here, which `functools.wraps` carries outwards.
 MARK = "__tooltrace__"
+_MAX_CACHED_HASHES = 2_000
+_hashes: dict[tuple[str, str | None], tuple[object, str | None]] = {}
 
 
 class Tool:
     """A tool as one layer sees it: a `traced` wrapper, or a framework's hook."""
 
-    # What the recorder has worked out for all its calls.
-    prepared: Any = None
     options: Options
 
     def __init__(
@@ -37,8 +38,11 @@ class Tool:
         if framework and not functions and (namesake := declared.get(name)):
             options = options.over(namesake.options)
         if framework and not marks and name in privacy_by_name:
-            # A namesake may be called further in, when the arguments have been recorded already.
+            # A `traced` function of the same name may run inside this call. Its privacy options
+            # must apply now, before the arguments are written.
             options = options.over(privacy_by_name[name])
+        # The runtime keeps here what it has worked out for all the tool's calls.
+        self.prepared: tuple[object, Any] = (None, None)
         self.called_as = name
         self.name = options.name or name
         self.options = options
@@ -99,6 +103,24 @@ def hash_definition(description: str | None, schema: object) -> str:
     """Return the `schema_hash` of a definition, the same in every process."""
     text = json.dumps([description or "", schema], sort_keys=True, default=lambda _: None)
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def cached_hash(name: str, description: str | None, schema: object) -> str | None:
+    """Return the `schema_hash` of a definition, or None if there is none to hash.
+
+    Frameworks remake their tool objects freely, so the cache goes by what a definition is made of.
+    """
+    if description is None and schema is None:
+        return None
+    known = _hashes.get((name, description))
+    if known is None or (known[0] is not schema and known[0] != schema):
+        known = schema, None
+        with suppress(TypeError, ValueError):  # A schema may not be JSON.
+            known = schema, hash_definition(description, schema)
+        if len(_hashes) >= _MAX_CACHED_HASHES:
+            _hashes.clear()
+        _hashes[name, description] = known
+    return known[1]
 
 
 def _innermost(function: Any) -> object:

@@ -157,7 +157,7 @@ def _undone_on_failure(staged: Staged) -> Iterator[None]:
 def _read(
     reader: FileReader, sanitizer: Sanitizer, service: str | None, staged: Staged
 ) -> Contents:
-    found, service = Contents(), sanitizer.builder().masked("service", service)
+    found, service = Contents(), sanitizer.masked("service", service)
     for call in reader.calls():
         if not sanitizer.wanted([call]):
             found.unwanted += 1

@@ -27,7 +27,7 @@ import msgspec
 from tooltrace._clock import time_ns
 from tooltrace._errors import InputError
 from tooltrace._guard import ignoring, reraise_interrupt, warn_once
-from tooltrace._model.record import CallEvent, CallRecord, Outcome
+from tooltrace._model.record import CallEvent, CallRecord, CallStart, Outcome
 
 FORMAT = 1
 JOURNAL_FOLDER = "journal"
@@ -90,9 +90,9 @@ def encode_line(entry: Started | Happened | Dropped) -> bytes:
     return _encode(entry) + b"\n"
 
 
-def encode_start(fields: dict[str, object]) -> bytes:
-    """Take the fields of a `Started`."""
-    return b'{"line":"start",%b\n' % _encode(fields)[1:]
+def encode_start(start: CallStart) -> bytes:
+    """Return the line that readers decode as a `Started`."""
+    return b'{"line":"start",%b\n' % _encode(start)[1:]
 
 
 def encode_end(record: CallRecord) -> bytes:

@@ -33,6 +33,7 @@ NEVER_RAN = MODEL_MISTAKES | {Outcome.DENIED}
 Risk = Literal["read", "write", "external_write", "irreversible"]
 RISKS: tuple[Risk, ...] = get_args(Risk)
 Authorization = Literal["allowed", "refused"]
+EventKind = Literal["failed_attempt", "progress"]
 AttributeValue = str | int | float | bool | None
 
 DEFAULT_OBJECTIVE = 0.95
@@ -57,7 +58,7 @@ _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 class CallEvent(msgspec.Struct, frozen=True, omit_defaults=True):
     """Something that happened while a call ran."""
 
-    kind: Literal["failed_attempt", "progress"]
+    kind: EventKind
     at: datetime
     message: str | None = None
     error_type: str | None = None
@@ -114,6 +115,39 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         str | None, _NAME._replace(span_key="host.name", resource_keys=("host.name",))
     ] = None
     output_tokens: _Count | None = None
+    duration_inferred: bool | None = None
+
+
+class CallStart(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """The fields of a `CallRecord` that are known before the tool runs, already masked."""
+
+    id: str
+    service: str
+    release: str | None = None
+    tool: str
+    started_at: datetime
+    retry_of: str | None = None
+    arguments: str | None = None
+    arguments_complete: bool = True
+    arguments_hash: str | None = None
+    conversation_id: str | None = None
+    run_id: str | None = None
+    tool_call_id: str | None = None
+    agent: str | None = None
+    parent_id: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    schema_hash: str | None = None
+    category: str | None = None
+    risk: Risk | None = None
+    objective: float = DEFAULT_OBJECTIVE
+    authorization: Authorization | None = None
+    attributes: dict[str, AttributeValue] = {}
+    model: str | None = None
+    mcp_server: str | None = None
+    mcp_client: str | None = None
+    environment: str | None = None
+    host: str | None = None
     duration_inferred: bool | None = None
 
 

@@ -12,13 +12,13 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, JsonSchemaWarningKind
 
+from tooltrace._capture.decorators import with_probes
 from tooltrace._config.options import Options
 from tooltrace._errors import InputError
 from tooltrace._registry import running
 from tooltrace._registry.docstrings import split_docstring
 from tooltrace._registry.entry import Bound, Definition, Entry, require_parameters, typed_any
 from tooltrace._rules.parameters import Parameters, body_of, name_of
-from tooltrace.integrations._calls import with_probes
 
 _Parameter = inspect.Parameter
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
+from tooltrace._capture.runtime import declare
 from tooltrace._config.options import Options, TraceOptions, parse_options
 from tooltrace._errors import InputError, require_extra
 from tooltrace._model.record import RISKS, Risk
 from tooltrace._registry.entry import Entry, Hook, ToolInfo, ruled_by_registry
-from tooltrace.integrations._calls import declare
 from tooltrace.integrations._langchain_presence import is_langchain_tool
 
 if TYPE_CHECKING:

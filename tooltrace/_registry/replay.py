@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
+from tooltrace._capture.runtime import capturing
 from tooltrace._errors import InputError
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
 from tooltrace._registry.entry import Entry, Ruled
 from tooltrace._registry.request import Request
 from tooltrace._rules.masking.redactor import REDACTED
-from tooltrace.integrations._calls import capturing
 
 Status = Literal["fixed", "still_failing", "newly_failing", "still_ok", "skipped"]
 STATUSES: tuple[Status, ...] = get_args(Status)

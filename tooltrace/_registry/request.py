@@ -6,6 +6,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
+from tooltrace._capture.handle import CallHandle
+from tooltrace._capture.origin import NO_ORIGIN
 from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded, warn_once
 from tooltrace._model.record import Authorization, Outcome
@@ -15,9 +19,9 @@ from tooltrace._registry.mistakes import Rejection
 from tooltrace._rules.masking import Redactor, message_text
 from tooltrace._rules.masking.objects import MAX_HASHED_BYTES
 from tooltrace._rules.masking.snapshot import Snapshot
-from tooltrace._rules.outcomes import Verdict, judge_exception, judge_result, result_content
+from tooltrace._rules.outcomes import Ending, Verdict, judge_exception, judge_result, unwrap
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
-from tooltrace.integrations._calls import NO_ORIGIN, Handle, start_call
+from tooltrace._rules.records import CallContext
 from tooltrace.integrations._langchain_presence import locate
 
 MAX_ERROR_CHARS = 2000
@@ -38,7 +42,7 @@ class Request:
     bound: Bound
     rejection: Rejection | None = None
     _authorization: Authorization | None = None
-    _layer: Handle | None = None
+    _call = CallHandle()
 
     def __init__(
         self,
@@ -89,7 +93,7 @@ class Request:
         try:
             with self.begin() as call:
                 result = self.entry.run(self.bound, self._call_id)
-                call.returned(result)
+                call.end_attempt(Ending(result))
         except Exception as error:
             if judge_exception(error).outcome in _CONTROL_FLOW:
                 raise
@@ -103,7 +107,7 @@ class Request:
         try:
             with self.begin() as call:
                 result = await self.entry.arun(self.bound, self._call_id)
-                call.returned(result)
+                call.end_attempt(Ending(result))
         except Exception as error:
             if judge_exception(error).outcome in _CONTROL_FLOW:
                 raise
@@ -113,28 +117,25 @@ class Request:
     def reject(self, rejection: Rejection) -> str:
         """Record a call that does not run, and return what to tell the model."""
         with self.begin() as call:
-            call.settle(verdict=rejection.verdict)
+            call.end_attempt(Ending(verdict=rejection.verdict))
         return self._for_model(rejection.explanation)
 
-    def begin(self, *, only_join: bool = False) -> Handle:
+    def begin(self, *, only_join: bool = False) -> CallHandle:
         """Start the record. It comes after the hook, so that waiting for a person is no latency."""
-        # A graph's node may be the one that dispatches.
-        placed = None if only_join else guarded(locate)(self._tool, self._arguments)
-        origin = placed or NO_ORIGIN
-        origin = origin._replace(
-            facts={**origin.facts, "authorization": self._authorization}
-            | ({"tool_call_id": self._call_id} if self._call_id else {}),
-            framework=FRAMEWORK,
-            tool=self._tool,
-            joins="only" if only_join else "maybe",
-        )
-        layer = self._layer = start_call(self._name, self._recorded, _origin=origin)
+        call = self._call = CallHandle()
+        context = CallContext(tool_call_id=self._call_id or None)
+        if only_join:
+            call.join(self._tool, context)
+        else:
+            # A graph's node may be the one that dispatches.
+            origin = guarded(locate)(self._tool, self._arguments) or NO_ORIGIN
+            context = replace(context, authorization=self._authorization).over(origin.context)
+            call.begin(self._tool, self._recorded, replace(origin, context=context))
         # A framework's retry is asked about anew, and the last decision stands.
-        layer.note(authorization=self._authorization)
-        if self._supplied and layer.call is not None:
-            builder = layer.call.builder
-            builder.learn(self._secrets_in(self._supplied, builder.redactor))
-        return layer
+        call.set_context(CallContext(authorization=self._authorization))
+        if self._supplied and call.redactor is not None:
+            call.add_secrets(self._secrets_in(self._supplied, call.redactor))
+        return call
 
     def _fill_from_context(self) -> Collection[str]:
         context = self._context
@@ -215,12 +216,11 @@ class Request:
         return {"ok": False, "error": self._for_model(wording or _worded(judge_exception(error)))}
 
     def _returned(self, result: object) -> dict[str, Any]:
-        call = self._layer.call if self._layer else None
-        verdict = (call and call.verdict) or judge_result(result)
+        verdict = self._call.verdict or judge_result(result)
         if verdict.outcome is Outcome.OK:
             return {"ok": True, "data": result}
         # All of the result, since it may hold a hint that the record's message leaves out.
-        content = result_content(result)
+        content = unwrap(result).content
         text = "" if content is None else message_text(content)
         is_declared = verdict.rule in {"fail", "error_if"}
         has_escaped_traceback = f"{_TRACEBACK}:\\n" in text
@@ -230,10 +230,9 @@ class Request:
 
     def _for_model(self, text: str, result: object = None) -> str:
         """Masked whatever `capture_content` says, which is about records alone."""
-        builder = self._layer.call.builder if self._layer and self._layer.call else None
-        redactor = builder.redactor if builder else Redactor(self._tool.options.redact)
+        redactor = self._call.redactor or Redactor(self._tool.options.redact)
         known = self._secrets_in([self._recorded, self._supplied, result], redactor)
-        known += builder.secrets if builder else ()
+        known += self._call.secrets
         masked = redactor.text(text, 8 * MAX_ERROR_CHARS, known)
         return redactor.text(_FRAMES.sub("", masked).strip(), MAX_ERROR_CHARS) or "The call failed."
 

@@ -1,1 +1,1 @@
-"""Masking, outcomes, retry links and the record builder. No clock, context or I/O."""
+"""Masking, outcomes, retry links and the making of records. No clock, context or I/O."""

@@ -5,20 +5,20 @@ from typing import Any
 
 from tooltrace._model.record import TIMED, CallRecord
 from tooltrace._model.span_format import KEYS, SCOPE
-from tooltrace._sinks.sink import LiveCall, Sink
+from tooltrace._sinks.sink import Sink
 
 _STANDARD_BUCKETS = [0.01 * 2**step for step in range(14)]
 _MAX_ATTRIBUTE_SETS = 2000
 
 
 class Durations(Sink):
-    name = "metrics"
+    label = "metrics"
 
     def __init__(self) -> None:
         self._histogram: Any = None
         self._attribute_sets: set[tuple[str | None, ...]] = set()
 
-    def end(self, call: LiveCall, record: CallRecord) -> None:
+    def ended(self, record: CallRecord) -> None:
         # Providers come from the SDK, so a host that has not loaded it has none.
         if "opentelemetry.sdk.metrics" not in sys.modules:
             return

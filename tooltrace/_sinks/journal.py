@@ -20,10 +20,10 @@ from tooltrace._model.journal_format import (
     encode_line,
     encode_start,
 )
-from tooltrace._model.record import CallEvent, CallRecord
+from tooltrace._model.record import CallEvent, CallRecord, CallStart
 from tooltrace._sinks.forking import in_forked_child
 from tooltrace._sinks.journal_cap import enforce_cap
-from tooltrace._sinks.sink import LiveCall, Sink
+from tooltrace._sinks.sink import Sink
 
 CAP_BYTES = 512 * 2**20
 _CHECK_EVERY_SECONDS = 0.01
@@ -32,7 +32,7 @@ _OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "
 
 
 class Segment:
-    """An open, locked file. Each running call holds the one it started in, which keeps it locked.
+    """An open, locked file of the journal.
 
     It closes with its last reference, so no thread can find its descriptor closed and reused.
     """
@@ -46,8 +46,8 @@ class Segment:
         self._opened = os.fstat(self.descriptor)
         _open_segments.add(self)
 
-    def is_where_we_left_it(self) -> bool:
-        """A quick sign that the descriptor is still ours. `status` is the proof."""
+    def has_expected_offset(self) -> bool:
+        """Check quickly that the descriptor still seems to be ours. `status` proves it."""
         try:
             return os.lseek(self.descriptor, 0, os.SEEK_CUR) == self.size
         except OSError as fault:
@@ -80,18 +80,20 @@ class Segment:
 
 
 class Journal(Sink):
-    name = "journal"
+    label = "journal"
 
     def __init__(self, folder: Path, count_dropped: Callable[[int], None]) -> None:
         self.folder = folder
         self._count_dropped = count_dropped
         self._hash_key: str | None = None
         self._has_lost = False
-        self._start_afresh()
+        self._reset()
         _journals.add(self)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._segment: Segment | None = None
+        # Each running call's first segment, which stays open and locked until the call's end.
+        self._started_in: dict[str, Segment | None] = {}
         self._check_at = 0.0
         self._reopen_at = 0.0
         self._ends_since_check = 0
@@ -106,17 +108,17 @@ class Journal(Sink):
                 self._hash_key = manifest.hash_key or self._hash_key
         return self._hash_key
 
-    def start(self, call: LiveCall, news: None) -> None:
-        call.kept[self] = self._append(encode_start(call.builder.fields))
+    def started(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
+        self._started_in[start.id] = self._append(encode_start(start))
 
-    def event(self, call: LiveCall, event: CallEvent) -> None:
-        self._append(encode_line(Happened(call.builder.fields["id"], event)))
+    def happened(self, start: CallStart, event: CallEvent) -> None:
+        self._append(encode_line(Happened(start.id, event)))
 
-    def hold(self, call: LiveCall, record: CallRecord) -> None:
+    def awaiting_retry(self, record: CallRecord) -> None:
         self._append(encode_line(Started(**asdict(record))))
 
-    def end(self, call: LiveCall, record: CallRecord) -> None:
-        started_in: Segment | None = call.kept.pop(self, None)
+    def ended(self, record: CallRecord) -> None:
+        started_in = self._started_in.pop(record.id, None)
         if self._append(journal_format.encode_end(record)) is not None:
             self._ends_since_check += 1
             return
@@ -129,7 +131,7 @@ class Journal(Sink):
     def _append(self, line: bytes) -> Segment | None:
         segment = self._segment
         now = perf_counter()
-        if segment is not None and (now >= self._check_at or not segment.is_where_we_left_it()):
+        if segment is not None and (now >= self._check_at or not segment.has_expected_offset()):
             segment = self._checked(segment, now)
         if segment is not None and segment.size < SEGMENT_BYTES:
             try:
@@ -201,11 +203,11 @@ _journals: weakref.WeakSet[Journal] = weakref.WeakSet()
 
 
 def _leave_segments_to_parent() -> None:
-    """A child that kept them open would keep them locked, and hide its parent's death."""
+    """Close the segments in a forked child, whose locks on them would hide its parent's death."""
     for segment in list(_open_segments):
         segment.close()
     for journal in list(_journals):
-        journal._start_afresh()
+        journal._reset()
 
 
 in_forked_child(_leave_segments_to_parent)

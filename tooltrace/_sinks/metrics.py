@@ -1,15 +1,24 @@
 """Counts calls in Prometheus metrics, with every label bounded."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import weakref
+from collections.abc import Iterable
+from typing import Literal
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, values
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
-from tooltrace._model.record import FAILURES, TIMED, UNKNOWN_TOOL, CallEvent, CallRecord, Outcome
-from tooltrace._sinks.forking import collecting_metrics, updating_metrics
-from tooltrace._sinks.sink import LiveCall, Sink
-from tooltrace._sinks.tallies import Family
+from tooltrace._model.record import (
+    FAILURES,
+    TIMED,
+    UNKNOWN_TOOL,
+    CallEvent,
+    CallRecord,
+    CallStart,
+    Outcome,
+)
+from tooltrace._sinks.forking import collecting_metrics, in_forked_child, updating_metrics
+from tooltrace._sinks.sink import Sink
 
 MAX_TOOLS = 500
 # How many of those may be names that never reached a tool, since a model may have invented them.
@@ -23,17 +32,6 @@ DURATION_BUCKETS = (
 OUTPUT_BUCKETS = (0, 10, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)
 _LABELS = ("service", "tool")
 _INVENTED = Outcome.UNKNOWN_TOOL
-_COUNTED: Any = object()
-
-
-def _family(
-    kind: type, name: str, meaning: str, labels: Sequence[str] = _LABELS, **options: Any
-) -> Any:
-    name = f"tooltrace_{name}"
-    if values.ValueClass._multiprocess:
-        # Workers share their counts through the client's files.
-        return kind(name, meaning, labels, registry=None, **options)
-    return Family(kind.__name__.lower(), name, meaning, labels, options.get("buckets", ()))
 
 
 class ToolSeries:
@@ -56,14 +54,28 @@ class ToolSeries:
         self.tokens = metrics.tokens.labels(*labels)
         self.errors: dict[str, Counter] = {}
         self.objective: float | None = None
+        # The gauge is set from these ids, so that a step that is repeated cannot skew it.
+        self.running: set[str] = set()
+
+    def stop_running(self, id: str) -> None:
+        self.running.discard(id)
+        self.in_flight.set(len(self.running))
 
 
 class Metrics(Collector, Sink):
-    name = "metrics"
+    label = "metrics"
 
     def __init__(self) -> None:
-        def counter(name: str, meaning: str, *labels: str) -> Any:
-            return _family(Counter, name, meaning, labels)
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"tooltrace_{name}", meaning, labels, registry=None)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"tooltrace_{name}", meaning, _LABELS, registry=None, buckets=buckets)
+
+        def gauge(name: str, meaning: str, mode: Literal["livesum", "mostrecent"]) -> Gauge:
+            return Gauge(
+                f"tooltrace_{name}", meaning, _LABELS, registry=None, multiprocess_mode=mode
+            )
 
         self.calls = counter("calls", "Tool calls, by how they ended.", *_LABELS, "outcome")
         self.errors = counter("errors", "Failed calls, by error type.", *_LABELS, "error_type")
@@ -72,27 +84,22 @@ class Metrics(Collector, Sink):
         self.cost = counter("cost", "Declared cost of the attempts that ran.", *_LABELS)
         self.tokens = counter("output_tokens", "Estimated tokens of results.", *_LABELS)
         self.dropped = counter("dropped_records", "Calls that an output lost.", "service", "sink")
-        self.duration = _family(
-            Histogram,
+        self.duration = histogram(
             "call_duration_seconds",
             "Duration of calls, automatic retries included.",
-            buckets=DURATION_BUCKETS,
+            DURATION_BUCKETS,
         )
-        self.output = _family(
-            Histogram, "output_chars", "Length of results as text.", buckets=OUTPUT_BUCKETS
-        )
-        self.in_flight = _family(
-            Gauge, "calls_in_flight", "Calls that are running now.", multiprocess_mode="livesum"
-        )
-        self.objective = _family(
-            Gauge,
-            "success_objective",
-            "The tool's target success rate.",
-            multiprocess_mode="mostrecent",
-        )
-        self._families = [family for family in vars(self).values() if hasattr(family, "collect")]
+        self.output = histogram("output_chars", "Length of results as text.", OUTPUT_BUCKETS)
+        self.in_flight = gauge("calls_in_flight", "Calls that are running now.", "livesum")
+        self.objective = gauge("success_objective", "The tool's target success rate.", "mostrecent")
+        self._families = [
+            each for each in vars(self).values() if isinstance(each, MetricWrapperBase)
+        ]
         self._series: dict[tuple[str, str], ToolSeries] = {}
         self._unproven: set[tuple[str, str]] = set()
+        # For each open call's id: its series if it has one yet, and the two flags of `started`.
+        self._open: dict[str, tuple[ToolSeries | None, bool, bool]] = {}
+        _instances.add(self)
 
     @classmethod
     def of(cls, registry: CollectorRegistry) -> "Metrics":
@@ -109,83 +116,87 @@ class Metrics(Collector, Sink):
 
     def collect(self) -> Iterable[Metric]:
         with collecting_metrics:
-            return [metric for family in self._families for metric in family.collect()]
+            metrics = [metric for family in self._families for metric in family.collect()]
+        for metric in metrics:
+            # The client adds a `_created` series for each counter, which would double their number.
+            metric.samples = [each for each in metric.samples if not each.name.endswith("_created")]
+        return metrics
 
     def declare(self, service: str, tool: str, objective: float) -> None:
         with updating_metrics:
             self._set_objective(self._series_of(service, tool), objective)
 
-    def start(self, call: LiveCall, news: None = None) -> None:
+    def started(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
         """Count a call as in flight. A name that may be invented gets no series yet."""
-        fields = call.builder.fields
-        labels = fields["service"], fields["tool"]
+        labels = start.service, start.tool
         with updating_metrics:
-            series = self._series.get(labels) or (self._series_of(*labels) if call.exists else None)
-            if series is not None and self not in call.kept:
-                series.in_flight.inc()
-                call.kept[self] = series
-
-    def event(self, call: LiveCall, event: CallEvent) -> None:
-        if event.kind == "failed_attempt":
-            self.start(call)
-
-    def hold(self, call: LiveCall, record: CallRecord) -> None:
-        with updating_metrics:
-            if (series := call.kept.get(self)) is not None:
-                series.in_flight.dec()
-                del call.kept[self]
-
-    def end(self, call: LiveCall, record: CallRecord) -> None:
-        with updating_metrics:
-            if (series := call.kept.get(self)) is _COUNTED:
-                return
+            series = self._series.get(labels) or (self._series_of(*labels) if tool_exists else None)
+            self._open[start.id] = series, tool_exists, is_sampled
             if series is not None:
-                series.in_flight.dec()
-            call.kept[self] = _COUNTED
-        self.count(record, series, call.is_sampled, call.exists)
+                series.running.add(start.id)
+                series.in_flight.set(len(series.running))
+
+    def happened(self, start: CallStart, event: CallEvent) -> None:
+        if event.kind == "failed_attempt" and (entry := self._open.get(start.id)):
+            self.started(start, *entry[1:])
+
+    def awaiting_retry(self, record: CallRecord) -> None:
+        with updating_metrics:
+            if (entry := self._open.get(record.id)) and (series := entry[0]):
+                series.stop_running(record.id)
+
+    def ended(self, record: CallRecord) -> None:
+        with updating_metrics:
+            if (entry := self._open.get(record.id)) is None:
+                return
+            series, tool_exists, is_sampled = entry
+            if series is not None:
+                series.stop_running(record.id)
+            # Up to here it is safe to repeat this after an interrupt. Counting again would not be.
+            del self._open[record.id]
+            self.count(record, series, tool_exists, is_sampled)
 
     def count(
         self,
         record: CallRecord,
         started_in: ToolSeries | None = None,
-        sampled: bool = False,
-        exists: bool = True,
+        tool_exists: bool = True,
+        is_sampled: bool = False,
     ) -> None:
+        """Add a finished call to every metric. The caller holds `updating_metrics`."""
         outcome = record.outcome
-        with updating_metrics:
-            if outcome is _INVENTED or not (exists or self._may_exist(record)):
-                series = self._series_of(record.service, UNKNOWN_TOOL)
-            else:
-                series = started_in or self._series_of(record.service, record.tool)
-            series.calls[outcome].inc()
-            if record.duration_seconds is not None and outcome in TIMED:
-                exemplar = {"trace_id": record.trace_id} if sampled and record.trace_id else None
-                series.duration.observe(record.duration_seconds, exemplar)
-            if record.output_chars is not None:
-                series.output.observe(record.output_chars)
-            if record.output_tokens:
-                series.tokens.inc(record.output_tokens)
-            if outcome in FAILURES:
-                self._errors_of(series, record.error_type or OTHER).inc()
-            if record.attempts > 1:
-                series.retried["both" if record.retry_of else "automatic"].inc()
-            elif record.retry_of:
-                series.retried["model"].inc()
-            if record.cache_hit is not None:
-                series.cache[record.cache_hit].inc()
-            if record.cost:
-                series.cost.inc(record.cost)
-            # A call that never reached the tool may not know what the tool declares.
-            if record.objective != series.objective and (
-                outcome in TIMED or series.objective is None
-            ):
-                self._set_objective(series, record.objective)
+        if outcome is _INVENTED or not (tool_exists or self._may_exist(record)):
+            series = self._series_of(record.service, UNKNOWN_TOOL)
+        else:
+            series = started_in or self._series_of(record.service, record.tool)
+        series.calls[outcome].inc()
+        if record.duration_seconds is not None and outcome in TIMED:
+            exemplar = {"trace_id": record.trace_id} if is_sampled and record.trace_id else None
+            series.duration.observe(record.duration_seconds, exemplar)
+        if record.output_chars is not None:
+            series.output.observe(record.output_chars)
+        if record.output_tokens:
+            series.tokens.inc(record.output_tokens)
+        if outcome in FAILURES:
+            self._errors_of(series, record.error_type or OTHER).inc()
+        if record.attempts > 1:
+            series.retried["both" if record.retry_of else "automatic"].inc()
+        elif record.retry_of:
+            series.retried["model"].inc()
+        if record.cache_hit is not None:
+            series.cache[record.cache_hit].inc()
+        if record.cost:
+            series.cost.inc(record.cost)
+        # A call that never reached the tool may not know what the tool declares.
+        if record.objective != series.objective and (outcome in TIMED or series.objective is None):
+            self._set_objective(series, record.objective)
 
     def count_dropped(self, service: str, sink: str, count: int) -> None:
         with updating_metrics:
             self.dropped.labels(service, sink).inc(count)
 
     def _may_exist(self, record: CallRecord) -> bool:
+        """Say whether a name that no known tool has may still get series of its own."""
         labels = record.service, record.tool
         if record.outcome in TIMED:
             self._unproven.discard(labels)
@@ -214,3 +225,17 @@ class Metrics(Collector, Sink):
     def _set_objective(self, series: ToolSeries, objective: float) -> None:
         series.objective = objective
         self.objective.labels(*series.labels).set(objective)
+
+
+_instances: weakref.WeakSet[Metrics] = weakref.WeakSet()
+
+
+def _leave_calls_to_parent() -> None:
+    for metrics in list(_instances):
+        for id, (series, _, _) in metrics._open.items():
+            if series is not None:
+                series.stop_running(id)
+        metrics._open.clear()
+
+
+in_forked_child(_leave_calls_to_parent)

@@ -1,72 +1,47 @@
 """What every output offers. Each is guarded alone, so one that raises costs the others nothing."""
 
-from __future__ import annotations
+from typing import Protocol
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Protocol
-
-from tooltrace._model.record import CallEvent, CallRecord
-
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span
-
-    from tooltrace._rules.builder import RecordBuilder
-
-
-class LiveCall(Protocol):
-    builder: RecordBuilder
-    # Otherwise the tool's name is only the model's word, and may be invented.
-    exists: bool
-    # At first a framework's own span for the call, if it has one. Then the span that is used.
-    span: Span | None
-    # Set once the call has a span.
-    spans: Any
-    is_sampled: bool
-    # What each sink needs to remember about the call.
-    kept: dict[Sink, Any]
+from tooltrace._model.record import CallEvent, CallRecord, CallStart
 
 
 class Sink(Protocol):
-    # Its label in `tooltrace_dropped_records_total`.
-    name: str
+    """Receives frozen values. What it must remember about a running call, it keeps by the id."""
 
-    def start(self, call: LiveCall, news: None) -> None:
-        """The call begins. A sink that raises here hears no more of it."""
-        return
+    @property
+    def label(self) -> str:
+        """The sink's label in `tooltrace_dropped_records_total`."""
 
-    def event(self, call: LiveCall, event: CallEvent) -> None:
-        """The call reports progress, or goes on to another attempt."""
-        return
+    def started(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
+        """Note that a call begins. A sink that raises here hears no more of that call.
 
-    def hold(self, call: LiveCall, record: CallRecord) -> None:
-        """An attempt has ended, and another may follow. If none does, this is near its record."""
-        return
-
-    def end(self, call: LiveCall, record: CallRecord) -> None:
-        """The call has ended for good.
-
-        If the host is interrupted, this may come twice, or with no `start` before it.
+        Unless `tool_exists`, the tool's name is only the model's word, and may be invented.
+        `is_sampled` says that the call's trace is exported.
         """
+        return
 
+    def happened(self, start: CallStart, event: CallEvent) -> None:
+        """Note that a call reports progress, or goes on to another attempt."""
+        return
 
-def listeners_among(sinks: Iterable[Sink]) -> dict[str, list[tuple[Sink, Callable[..., None]]]]:
-    """Return, for each step of a call, the sinks that do something then, and what they do."""
-    sinks = list(sinks)
-    return {
-        step: [
-            (s, getattr(s, step)) for s in sinks if getattr(type(s), step) != getattr(Sink, step)
-        ]
-        for step in ("start", "event", "hold", "end")
-    }
+    def awaiting_retry(self, record: CallRecord) -> None:
+        """Note that an attempt has ended. `record` is the call's if no other attempt follows."""
+        return
+
+    def ended(self, record: CallRecord) -> None:
+        """Note that a call has ended.
+
+        If the host is interrupted, this may come twice, or with no `started` before it.
+        """
 
 
 class Collected(Sink):
     """Keeps the records in a list, for tests and replay."""
 
-    name = "capture"
+    label = "capture"
 
     def __init__(self) -> None:
         self.records: list[CallRecord] = []
 
-    def end(self, call: LiveCall, record: CallRecord) -> None:
+    def ended(self, record: CallRecord) -> None:
         self.records.append(record)

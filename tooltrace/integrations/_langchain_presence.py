@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping
 from importlib import import_module
 
+from tooltrace._capture.origin import NO_ORIGIN, Origin
 from tooltrace._config.tools import Tool
-from tooltrace.integrations._calls import NO_ORIGIN, Origin
 
 _RUNS = "tooltrace.integrations.langchain._runs"
 

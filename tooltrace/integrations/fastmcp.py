@@ -11,24 +11,20 @@ from traceback import walk_tb
 from typing import Any
 
 from fastmcp.server.middleware import Middleware
+from msgspec.structs import replace
 
+from tooltrace._capture.handle import CallHandle, on_tool_span
+from tooltrace._capture.origin import NO_ORIGIN, Origin
 from tooltrace._clock import perf_counter
 from tooltrace._config.options import NO_OPTIONS
 from tooltrace._config.tools import Tool, strictest_privacy
 from tooltrace._guard import guarded
-from tooltrace._rules.outcomes import judge_bad_arguments
+from tooltrace._rules.outcomes import Ending, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
-from tooltrace.integrations._calls import (
-    NO_ORIGIN,
-    Handle,
-    Origin,
-    describe,
-    on_tool_span,
-    start_call,
-)
+from tooltrace.integrations._definitions import REMOTE, describe
 from tooltrace.integrations._frameworks import is_older
-from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 from tooltrace.integrations.mcp._sides import SERVER, note_risk, served_by, stated_risk
 
 __all__ = ["ToolTraceMiddleware"]
@@ -58,7 +54,7 @@ class _Request:
     Looking the tool up sooner would run the server's providers and its access checks twice.
     """
 
-    call: Handle | None = None
+    call: CallHandle | None = None
     reached_tool = False
 
     def __init__(self, server: Any, name: str, arguments: object) -> None:
@@ -69,8 +65,8 @@ class _Request:
         self._began = perf_counter() - (self._origin.seconds_ago or 0)
 
     @guarded
-    def reach(self, tool: Any) -> Handle:
-        """Return the layer for one run of the tool, which is None if it could not be had."""
+    def reach(self, tool: Any) -> CallHandle:
+        """Return the handle for one run of the tool. `tool` is None if it could not be had."""
         self.reached_tool = True
         if self.call is None:
             if tool is None:
@@ -81,12 +77,13 @@ class _Request:
             late = on_tool_span(NO_ORIGIN)
             # Called directly, the server opens its span only now, and ends it with the tool.
             is_direct = self._origin.span is None and late.span is not None
-            layer = self._begin(found, late if is_direct else None)
-            note_risk(layer, stated_risk(tool))
+            call = self._start(found, late if is_direct else None)
+            note_risk(call, stated_risk(tool))
             if is_direct:
-                return layer
-            self.call = layer
-        return self.call.attempt()
+                call.interpret = _interpret_tool
+                return call
+            self.call = call
+        return self.call.attempt(_interpret_tool)
 
     @guarded
     def end(self, ending: Ending) -> None:
@@ -96,14 +93,14 @@ class _Request:
             # Middleware answered, so nothing says whose options apply, unless there is no tool.
             is_unknown = ending.verdict is not None and ending.verdict.rule == UNKNOWN.rule
             options = NO_OPTIONS if is_unknown else strictest_privacy()
-            self.call = self._begin(Tool(self.name, SERVER, [REMOTE], options))
+            self.call = self._start(Tool(self.name, SERVER, [REMOTE], options))
         if self.call is not None:
-            end(self.call, ending)
+            self.call.end(ending)
 
-    def _begin(self, tool: Tool, origin: Origin | None = None) -> Handle:
-        origin = origin or self._origin._replace(seconds_ago=perf_counter() - self._began)
-        origin = served_by(self.server, _session(), self.name, origin._replace(tool=tool))
-        return start_call(self.name, self._arguments, _origin=origin)
+    def _start(self, tool: Tool, origin: Origin | None = None) -> CallHandle:
+        origin = origin or replace(self._origin, seconds_ago=perf_counter() - self._began)
+        origin = served_by(self.server, _session(), self.name, origin)
+        return CallHandle().start(tool, self._arguments, origin)
 
 
 _request: ContextVar[_Request | None] = ContextVar("tooltrace_fastmcp_request", default=None)
@@ -207,7 +204,7 @@ async def _around_tool(proceed: Proceed, self: Any) -> Any:
     if request is None:
         return await proceed()
     with setting(_request, None):
-        return await observe(request.reach(self), proceed, _interpret_tool)
+        return await (request.reach(self) or CallHandle()).run(proceed)
 
 
 @_before_3.around(f"{_SERVER}._apply_middleware")

@@ -10,27 +10,32 @@ from typing import Any, Self
 
 import agents
 
+from tooltrace._capture import model_requests
+from tooltrace._capture.handle import CallHandle
+from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
-from tooltrace._rules.builder import parse_arguments
 from tooltrace._rules.history import Recent
+from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages import pair
 from tooltrace._rules.outcomes import (
     NO_RESULT,
+    Ending,
     Verdict,
     judge_bad_arguments,
     judge_exception,
     validation,
 )
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
-from tooltrace.integrations import _waiting
-from tooltrace.integrations._calls import Handle, Origin, start_call
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._definitions import REMOTE, describe
 from tooltrace.integrations._model_sdks.exchange import hosted_are_taken, record
-from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 
 __all__ = ["ToolTraceHooks"]
 
+_FRAMEWORK = "openai_agents"
 _EXECUTION = "agents.run_internal.tool_execution"
 _TURNS = "agents.run_internal.turn_resolution"
 _hosted: Recent[bool] = Recent(1000)
@@ -58,29 +63,24 @@ class _Run:
         # The agent whose reply is being acted on.
         self.agent: Any = None
 
-    def begin(self, name: str, tool: Any, tool_call: Any, agent: Any) -> Handle:
+    def begin(self, name: str, tool: Any, tool_call: Any, agent: Any) -> CallHandle:
         server = getattr(getattr(tool, "_tool_origin", None), "mcp_server_name", None)
         function = getattr(tool, "__wrapped__", getattr(tool, "on_invoke_tool", None))
-        return start_call(
-            name,
-            tool_call.arguments,
-            description=getattr(tool, "description", None),
-            schema=getattr(tool, "params_json_schema", None),
-            function=function if server is None else REMOTE,
-            tool_call_id=tool_call.call_id,
-            _origin=self.origin(agent),
-        )
+        about = getattr(tool, "description", None), getattr(tool, "params_json_schema", None)
+        found = describe(_FRAMEWORK, name, *about, function if server is None else REMOTE)
+        return CallHandle().begin(found, tool_call.arguments, self.origin(agent, tool_call.call_id))
 
-    def origin(self, agent: Any) -> Origin:
+    def origin(self, agent: Any, call_id: str | None, seconds_ago: float | None = 0.0) -> Origin:
         model = self.model or agent.model or agents.models.get_default_model()
         trace = agents.get_current_trace()
-        facts = {
-            "conversation_id": self.conversation_id or getattr(trace, "group_id", None),
-            "run_id": self.id,
-            "agent": agent.name,
-            "model": model if isinstance(model, str) else getattr(model, "model", None),
-        }
-        return Origin(facts, "openai_agents", turn=(self.id, self.turn))
+        context = CallContext(
+            conversation_id=self.conversation_id or getattr(trace, "group_id", None),
+            run_id=self.id,
+            tool_call_id=call_id,
+            agent=agent.name,
+            model=model if isinstance(model, str) else getattr(model, "model", None),
+        )
+        return Origin(context, (self.id, self.turn), seconds_ago)
 
 
 class _ToolCall:
@@ -96,14 +96,16 @@ class _ToolCall:
         self._tool_call = tool_call
 
     @guarded
-    def begin(self, run: _Run) -> Handle:
+    def begin(self, run: _Run) -> CallHandle:
         tool = self.tool
-        return run.begin(tool.qualified_name, tool, self._tool_call, self._executor.public_agent)
+        call = run.begin(tool.qualified_name, tool, self._tool_call, self._executor.public_agent)
+        call.interpret = self.interpret
+        return call
 
     def interpret(self, ending: Ending) -> Ending | None:
         result, error = ending.result, self.error or ending.error
         if error is not None:
-            return Ending(result, error, self._judge(error))
+            return Ending(result, error, verdict=self._judge(error))
         if isinstance(result, agents.FunctionToolResult):
             if isinstance(result.run_item, agents.ToolApprovalItem):
                 return Ending(verdict=AWAITING_INPUT)
@@ -189,7 +191,7 @@ def _new_run(hooks: object, config: Any, conversation_id: str | None, session: A
 def _record_unreached(run: _Run, tool_call: Any, agent: Any, verdict: Verdict) -> None:
     name = ".".join(filter(None, [getattr(tool_call, "namespace", None), tool_call.name]))
     known = (tool for tool in agent.tools if getattr(tool, "qualified_name", None) == name)
-    end(run.begin(name, next(known, None), tool_call, agent), Ending(verdict=verdict))
+    run.begin(name, next(known, None), tool_call, agent).end(Ending(verdict=verdict))
 
 
 @guarded
@@ -207,13 +209,13 @@ def _record_hosted(run: _Run, response: Any) -> None:
     for asked, answer, _ in pair(response.output):
         if not _hosted.get((asked.id, response.response_id)):
             _hosted.put((asked.id, response.response_id), bool(response.response_id))
-            record(asked, answer, run.origin(run.agent)._replace(seconds_ago=None))
+            record(_FRAMEWORK, asked, answer, run.origin(run.agent, asked.id, seconds_ago=None))
 
 
 @guarded
 def _leave_out_handoffs(processed: Any) -> None:
     for handoff in processed.handoffs:
-        _waiting.leave_out(handoff.tool_call.call_id)
+        model_requests.leave_out(handoff.tool_call.call_id)
 
 
 @guarded
@@ -283,7 +285,7 @@ async def _around_call(proceed: Proceed, self: Any, func_tool: Any, tool_call: A
     run = _recorded_run()
     call = _ToolCall(self, func_tool, tool_call)
     with setting(_tool_call, call):
-        return await observe(call.begin(run) if run else None, proceed, call.interpret)
+        return await ((run and call.begin(run)) or CallHandle()).run(proceed)
 
 
 @_hooks.around(f"{_EXECUTION}:_invoke_function_tool_with_metadata")

@@ -14,14 +14,23 @@ from typing import Any
 import pydantic_ai
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 
+from tooltrace._capture.handle import CallHandle, enclosing_call, on_tool_span
+from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
-from tooltrace._rules.builder import parse_arguments
-from tooltrace._rules.outcomes import Verdict, judge_bad_arguments, judge_exception, real_cause
+from tooltrace._rules.masking import parse_arguments
+from tooltrace._rules.outcomes import (
+    Ending,
+    Verdict,
+    judge_bad_arguments,
+    judge_exception,
+    real_cause,
+)
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
-from tooltrace.integrations._calls import Handle, Origin, enclosing_call, on_tool_span, start_call
-from tooltrace.integrations._observing import REMOTE, Ending, end, observe, setting
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._definitions import REMOTE, describe
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 
 __all__ = ["ToolTraceCapability"]
 
@@ -78,8 +87,8 @@ class _Validation:
             _record_unreached(self._ctx, self._call, AWAITING_INPUT)
 
 
-# The model's request that is being carried out, and our layer for it.
-_executing: ContextVar[tuple[Any, Handle | None]] = ContextVar(
+# The model's request that is being carried out, and our handle for it.
+_executing: ContextVar[tuple[Any, CallHandle | None]] = ContextVar(
     "tooltrace_pydantic_call", default=(None, None)
 )
 _validating: ContextVar[_Validation | None] = ContextVar("tooltrace_pydantic_check", default=None)
@@ -88,9 +97,9 @@ _validating: ContextVar[_Validation | None] = ContextVar("tooltrace_pydantic_che
 async def _execute(ctx: Any, call: Any, run: Callable[[], Awaitable[Any]]) -> Any:
     if _executing.get()[0] is call:
         return await run()
-    layer = _begin(ctx, call, in_its_span=_has(ctx, Instrumentation))
-    with setting(_executing, (call, layer)):
-        return await observe(layer, run, _interpret)
+    handle = _begin(ctx, call, in_its_span=_has(ctx, Instrumentation)) or CallHandle()
+    with setting(_executing, (call, handle)):
+        return await handle.run(run)
 
 
 @guarded
@@ -103,22 +112,23 @@ def _is_recorded(ctx: Any) -> bool:
 
 
 @guarded
-def _begin(ctx: Any, call: Any, *, in_its_span: bool | None) -> Handle:
-    origin = Origin(framework="pydantic_ai", turn=(ctx.run_id, ctx.run_step))
+def _begin(ctx: Any, call: Any, *, in_its_span: bool | None) -> CallHandle:
     tool = (getattr(ctx.tool_manager, "tools", None) or {}).get(call.tool_name)
+    about = (
+        (tool.tool_def.description, tool.tool_def.parameters_json_schema) if tool else (None, None)
+    )
+    found = describe("pydantic_ai", call.tool_name, *about, tool and _function_of(tool))
     replies = (message for message in reversed(ctx.messages) if message.kind == "response")
-    return start_call(
-        call.tool_name,
-        call.args,
-        description=tool and tool.tool_def.description,
-        schema=tool and tool.tool_def.parameters_json_schema,
-        function=tool and _function_of(tool),
+    context = CallContext(
         conversation_id=_conversation_of(ctx),
         run_id=ctx.run_id,
         tool_call_id=call.tool_call_id,
         agent=getattr(ctx.agent, "name", None),
         model=getattr(next(replies, None), "model_name", None),
-        _origin=on_tool_span(origin) if in_its_span else origin,
+    )
+    origin = Origin(context, turn=(ctx.run_id, ctx.run_step))
+    return CallHandle(_interpret).begin(
+        found, call.args, on_tool_span(origin) if in_its_span else origin
     )
 
 
@@ -131,14 +141,13 @@ def _function_of(tool: Any) -> object:
 
 def _conversation_of(ctx: Any) -> object:
     """A run that is given no id makes up a UUID7. Inside a tool, it is part of the tool's."""
-    outer = enclosing_call()
-    is_nested = outer is not None and outer.builder.fields.get("conversation_id") is not None
+    is_nested = enclosing_call().conversation_id is not None
     return None if is_nested and _UUID7.fullmatch(str(ctx.conversation_id)) else ctx.conversation_id
 
 
 def _record_unreached(ctx: Any, call: Any, verdict: Verdict, *, in_its_span: bool = False) -> None:
-    if (layer := _begin(ctx, call, in_its_span=in_its_span)) is not None:
-        end(layer, Ending(verdict=verdict))
+    if (handle := _begin(ctx, call, in_its_span=in_its_span)) is not None:
+        handle.end(Ending(verdict=verdict))
 
 
 @guarded
@@ -153,6 +162,8 @@ def _record_streamed_deferrals(processor: Any) -> None:
 
 def _interpret(ending: Ending) -> Ending | None:
     result, error = ending.result, ending.error
+    if ending.verdict is not None:
+        return None
     if isinstance(error, pydantic_ai.exceptions.SkipToolExecution):
         result, error = error.result, None
     if error is None:
@@ -186,9 +197,9 @@ async def _inside_span(proceed: Proceed, ctx: Any, call: Any, handler: _Handler)
 
 @_hooks.around(f"{_MANAGER}:ToolManager._raw_execute")
 async def _around_tool(proceed: Proceed, validated: Any) -> Any:
-    call, layer = _executing.get()
+    call, handle = _executing.get()
     is_this_call = call is getattr(validated, "call", None)
-    return await observe(layer.attempt() if layer and is_this_call else None, proceed, _interpret)
+    return await (handle.attempt(_interpret).run(proceed) if handle and is_this_call else proceed())
 
 
 @_hooks.around(f"{_MANAGER}:ToolManager._run_validate_hooks")

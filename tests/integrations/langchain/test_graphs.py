@@ -16,7 +16,7 @@ import tooltrace
 from support.agents import HELLO, ScriptedModel, agent, ask
 from support.processes import running, wait_for
 from support.tools import echo
-from tooltrace._rules.builder import estimate_tokens
+from tooltrace._rules.masking.tokens import estimate_tokens
 from tooltrace._store import open_store
 
 FIVE_AT_ONCE = """

@@ -3,8 +3,8 @@ import pytest
 import tooltrace
 from support.loops import Chat, Gemini, Messages, Responses
 from support.model_api import ModelAPI
+from tooltrace._capture import model_requests
 from tooltrace._rules.messages.waiting import Ledger
-from tooltrace.integrations import _waiting
 
 
 @pytest.fixture(scope="module")
@@ -16,12 +16,12 @@ def server():
 @pytest.fixture
 def api(server, outputs, monkeypatch):
     """The mock API, with tooltrace on and knowing of no call, as in a new process."""
-    monkeypatch.setattr(_waiting, "ledger", Ledger())
-    token = _waiting.latest.set(None)
+    monkeypatch.setattr(model_requests, "ledger", Ledger())
+    token = model_requests.latest.set(None)
     tooltrace.instrument()
     server.play()
     yield server
-    _waiting.latest.reset(token)
+    model_requests.latest.reset(token)
 
 
 @pytest.fixture(params=[Chat, Responses, Messages, Gemini])

@@ -19,8 +19,8 @@ import tooltrace
 from support.loops import Chat, Gemini, Messages, Responses
 from support.model_api import MODEL
 from support.situations import ORDER
+from tooltrace._capture import model_requests
 from tooltrace._rules.messages import waiting
-from tooltrace.integrations import _waiting
 
 OTHER = ("find", {"order": 8})
 
@@ -60,7 +60,7 @@ def test_history_that_is_sent_again_counts_for_nothing(kind, same_id, api, outpu
 def test_history_from_another_process_counts_for_nothing(kind, api, outputs, monkeypatch):
     api.play([ORDER])
     history = as_stored(converse(loop := kind(api)))
-    monkeypatch.setattr(_waiting, "ledger", waiting.Ledger())
+    monkeypatch.setattr(model_requests, "ledger", waiting.Ledger())
     api.play([OTHER])
     converse(loop, [*history, loop.user("again")])
     assert previews(outputs) == ["order 7", "order 8"]
@@ -227,17 +227,17 @@ def test_a_stream_is_not_read_ahead(api):
     loop = Chat(api)
     with loop.create(messages=[loop.user("hello")], stream=True) as stream:
         assert next(stream).choices[0].delta.role == "assistant"
-        assert not _waiting.ledger.open
+        assert not model_requests.ledger.open
         api.gate.set()
         assert len(list(stream)) > 2
-    assert len(_waiting.ledger.open) == 1
+    assert len(model_requests.ledger.open) == 1
 
 
 def test_unanswered_calls_are_kept_only_up_to_a_limit(api, monkeypatch):
     monkeypatch.setattr(waiting, "MAX_WAITING", 5)
     api.play([(f"tool_{number}", {}) for number in range(20)])
     Chat(api).create(messages=[])
-    ledger = _waiting.ledger
+    ledger = model_requests.ledger
     assert len(ledger.open) == len(ledger.by_id.groups) == len(ledger.unclaimed.groups) == 5
 
 

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooltrace._rules.masking import Redactor, capture_attribute
+from tooltrace._rules.masking import Redactor
+from tooltrace._rules.masking.arguments import capture_attribute
 
 MASK = "[REDACTED]"
 RANDOM = "Zq8Xv3Kd9Wm2Rt7Yb4Nc6Hs1Jf5Lp0Gx"

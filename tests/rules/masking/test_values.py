@@ -21,19 +21,21 @@ import numpy as np
 import pandas as pd
 import pydantic
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from tooltrace._config.file import NO_RULES
 from tooltrace._rules.masking import (
     Hasher,
-    Output,
+    Masker,
     Redactor,
     capture_arguments,
-    capture_attribute,
-    capture_output,
-    measure_output,
+    read_output,
     result_text,
 )
+from tooltrace._rules.masking.arguments import capture_attribute
+from tooltrace._rules.outcomes import SUCCESS
+from tooltrace._rules.records import assess
 
 MASK = "[REDACTED]"
 SECRET = "Zq8Xv3" + "Kd9Wm2"
@@ -50,6 +52,16 @@ PLAIN_NAMES = [
     "key",
 ]
 PLAIN_NAMES += ["secretary", "password_policy", "api_key_id", "boarding_pass", "primary_key"]
+
+
+Output = collections.namedtuple("Output", "chars tokens preview hash")
+
+
+def capture_output(value, redactor, hasher, known=()):
+    masker = Masker(redactor, hasher, with_content=True)
+    masker.learn(known)
+    made = assess(SUCCESS, value, NO_RULES, masker)
+    return Output(made.output_chars, made.output_tokens, made.output_preview, made.output_hash)
 
 
 def twice(capture, value, rules, *known):
@@ -71,7 +83,8 @@ def output(value, known=(), rules=()):
     captured = twice(capture_output, value, rules, known)
     assert len(captured.preview) <= 500
     captured.preview.encode()
-    assert measure_output(value) == Output(captured.chars, captured.tokens)
+    measured = read_output(value)
+    assert (measured.chars, measured.tokens) == (captured.chars, captured.tokens)
     return captured
 
 
@@ -184,9 +197,10 @@ def test_users_rules_reach_keys_strings_and_numbers():
 )
 def test_one_huge_value_does_not_push_out_the_small_ones(huge):
     value = {"a": 1, "huge": huge, "path": "notes.txt", "options": {"tags": ["x"]}}
-    for kept in (recorded(value), json.loads(output(value).preview)):
-        assert len(json.dumps(kept.pop("huge"))) > 200
-        assert kept == {"a": 1, "path": "notes.txt", "options": {"tags": ["x"]}}
+    kept = recorded(value)
+    assert len(json.dumps(kept.pop("huge"))) > 200
+    assert kept == {"a": 1, "path": "notes.txt", "options": {"tags": ["x"]}}
+    assert output(value).preview == json.dumps(value)[:499] + "…"
     assert not arguments(value).complete
 
 
@@ -353,7 +367,37 @@ def test_any_json_value_is_bounded_measured_exactly_and_complete_only_if_unchang
     assert captured.complete == (json.loads(captured.json) == value)
     result = output(value)
     assert result.chars == len(json.dumps(value, ensure_ascii=False))
-    json.loads(result.preview)
+    if not result.preview.endswith("…"):
+        json.loads(result.preview)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.dictionaries(st.sampled_from("abc"), JSON_VALUES), max_size=4), st.booleans())
+def test_a_preview_is_the_start_of_the_text_with_or_without_a_secret_in_it(rows, has_secret):
+    text = json.dumps([{"password": MASK}] * has_secret + rows, ensure_ascii=False)
+    assume(not any(word in text for word in ("NaN", "Infinity", "\ud800", "@")))
+    preview = output([{"password": SECRET}] * has_secret + rows).preview
+    assert preview == (text if len(text) <= 500 else text[:499] + "…")
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"token": None},
+        {"password": SECRET},
+        {"note": f'login:\n\tpassword\t= "{SECRET}"'},
+        {"body": json.dumps({"api_key": SECRET})},
+        {"log": "\x1b[1mpassword\x1b[0m=" + SECRET},
+        {"url": f"postgres://ann:{SECRET}@db/shop"},
+        {"zq@example.com": "x" * 5_000},
+    ],
+    ids=str,
+)
+def test_wherever_a_preview_is_cut_it_holds_no_secret_and_masks_to_itself(last):
+    for length in range(400, 510):
+        preview = output(["x" * length, last]).preview
+        assert "zq" not in preview.lower()
+        assert Redactor().text(preview, 500) == preview
 
 
 def test_a_secret_planted_at_any_position_and_depth_is_never_recorded():

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooltrace._rules.builder import parse_arguments
+from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages import (
     Pairing,
     anthropic,
@@ -17,7 +17,7 @@ from tooltrace._rules.messages import (
     openai_responses,
     pair,
 )
-from tooltrace._rules.outcomes import judge_attempt
+from tooltrace._rules.outcomes import Ending, judge_attempt, unwrap
 
 
 def chat(calls):
@@ -152,7 +152,10 @@ REFUSAL = {"type": "mcp_approval_response", "approval_request_id": "m", "approve
 )
 def test_the_providers_own_tools_are_judged_by_their_marks(history, expected):
     found = [
-        (asked.name, (a.verdict or judge_attempt(a.content, None, a.is_error)).outcome)
+        (
+            asked.name,
+            judge_attempt(Ending(None, None, a.is_error, a.verdict), unwrap(a.content)).outcome,
+        )
         for asked, a, _ in pair(history)
     ]
     assert found == expected

@@ -128,8 +128,8 @@ def test_an_objects_own_code_is_not_run():
         value = type("Touchy", (base,), members)()
         for result in (value, [value], {"ok": value, "status": value, "error": value}):
             assert judge_result(result) is SUCCESS
-            assert not outcomes.carries_error_flag(result)
-            assert outcomes.result_content(result) is result
+            assert not outcomes.unwrap(result).is_flagged
+            assert outcomes.unwrap(result).content is result
             assert outcomes.judge_flagged(result).outcome == "error"
     assert len(ran) == 0
 

@@ -15,10 +15,9 @@ from mcp.types import CallToolResult, TextContent
 
 from tooltrace._rules.outcomes import (
     SUCCESS,
-    carries_error_flag,
     judge_flagged,
     judge_result,
-    result_content,
+    unwrap,
 )
 
 
@@ -43,8 +42,8 @@ ENVELOPES = [
 
 @pytest.mark.parametrize("wrap", ENVELOPES)
 def test_a_flag_is_never_ok_and_the_text_chooses_the_outcome(wrap):
-    assert carries_error_flag(wrap("all good", True))
-    assert result_content(wrap("all good", True)) == "all good"
+    assert unwrap(wrap("all good", True)).is_flagged
+    assert unwrap(wrap("all good", True)).content == "all good"
     expected = ("error", "error_flag", "returned_error", "all good", (), False)
     assert judge_flagged(wrap("all good", True)) == expected
     assert judge_flagged(wrap("Exit code 0", True)).outcome == "error"
@@ -55,7 +54,7 @@ def test_a_flag_is_never_ok_and_the_text_chooses_the_outcome(wrap):
 
 @pytest.mark.parametrize("wrap", ENVELOPES)
 def test_an_unset_flag_decides_nothing(wrap):
-    assert not carries_error_flag(wrap("Error: no", False))
+    assert not unwrap(wrap("Error: no", False)).is_flagged
     assert judge_result(wrap('{"error": "gone"}', False))[:3] == ("error", "error_field", "gone")
     assert judge_result(wrap("all good", False)) is SUCCESS
 
@@ -80,13 +79,13 @@ def test_an_old_failure_in_a_handed_off_history_is_not_this_calls():
     call = AIMessage("", tool_calls=[{"name": "f", "args": {}, "id": "2"}])
     history = [message("Error: old", True), call]
     for messages in (history, [*history, message("handed off", False)]):
-        assert not carries_error_flag(Command(update={"messages": messages}))
+        assert not unwrap(Command(update={"messages": messages})).is_flagged
         assert judge_result(Command(update={"messages": messages})) is SUCCESS
 
 
 def test_other_values_are_their_own_content():
     for value in ([{"type": "text", "text": "a", "author": "b"}], {"content": []}, [], Command()):
-        assert result_content(value) is value
+        assert unwrap(value).content is value
 
 
 def test_langgraphs_own_messages_are_understood():
@@ -116,7 +115,7 @@ def test_an_mcp_servers_own_messages_are_understood():
     async def call(name, **arguments):
         async with fastmcp.Client(server) as client:
             result = await client.call_tool(name, arguments, raise_on_error=False)
-        assert carries_error_flag(result)
+        assert unwrap(result).is_flagged
         return judge_flagged(result)
 
     bad = asyncio.run(call("book", seats=["hunter2"]))

@@ -18,7 +18,7 @@ class Format(Protocol):
         """Say whether this JSON object is of the format."""
 
     def read(self, value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
-        """Return its calls, each made by a builder from `sanitizer`."""
+        """Return its calls, each made by `sanitizer`."""
 
 
 FORMATS: tuple[Format, ...] = (otlp, jaeger, langfuse, calls)

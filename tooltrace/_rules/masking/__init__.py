@@ -1,21 +1,19 @@
 """Turns arguments, results and messages into bounded text with the secrets masked."""
 
-from tooltrace._rules.masking.arguments import Arguments, capture_arguments, capture_attribute
+from tooltrace._rules.masking.arguments import capture_arguments, named_arguments, parse_arguments
 from tooltrace._rules.masking.hasher import Hasher
-from tooltrace._rules.masking.messages import SecretKeeper, message_text
-from tooltrace._rules.masking.output import Output, capture_output, measure_output, result_text
+from tooltrace._rules.masking.masker import Masker
+from tooltrace._rules.masking.output import message_text, read_output, result_text
 from tooltrace._rules.masking.redactor import Redactor
 
 __all__ = [
-    "Arguments",
     "Hasher",
-    "Output",
+    "Masker",
     "Redactor",
-    "SecretKeeper",
     "capture_arguments",
-    "capture_attribute",
-    "capture_output",
-    "measure_output",
     "message_text",
+    "named_arguments",
+    "parse_arguments",
+    "read_output",
     "result_text",
 ]

@@ -1,5 +1,6 @@
 """What is recorded of a call's arguments and attributes."""
 
+import json
 import math
 from collections.abc import Mapping
 
@@ -9,17 +10,18 @@ from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import AttributeValue
 from tooltrace._rules.masking.fitting import fit
 from tooltrace._rules.masking.hasher import Hasher
-from tooltrace._rules.masking.json_text import dump_sorted, encode, encode_sorted
+from tooltrace._rules.masking.json_text import dump_sorted, encode
 from tooltrace._rules.masking.objects import MAX_HASHED_BYTES
 from tooltrace._rules.masking.redactor import REDACTED, Redactor
-from tooltrace._rules.masking.snapshot import Snapshot, flat_texts
+from tooltrace._rules.masking.snapshot import Snapshot
 
 MAX_ARGUMENT_CHARS = 2_000
 MAX_ATTRIBUTE_CHARS = 500
-_MAX_FLAT_ITEMS = 32
 
 
-class Arguments(Struct, gc=False):
+class Arguments(Struct, frozen=True, gc=False):
+    """What is recorded of a call's arguments."""
+
     json: str
     # Nothing was masked, cut or replaced by a description, so the call can be replayed.
     complete: bool
@@ -28,25 +30,59 @@ class Arguments(Struct, gc=False):
     secrets: tuple[str, ...]
 
 
+_UNREADABLE = Arguments("{}", False, None, ())
+
+
+class UnparsedArguments(dict[str, object]):
+    """Arguments that were not a JSON object. They are kept under the key `_unparsed`."""
+
+
+def parse_arguments(given: object) -> Mapping[str, object] | None:
+    """Return a mapping or JSON text as a mapping, or None if it is not a JSON object."""
+    if isinstance(given, str | bytes):
+        try:
+            given = json.loads(given.strip() or "{}")
+        except (ValueError, RecursionError):
+            return None
+    elif given is None:
+        return {}
+    return given if isinstance(given, Mapping) else None
+
+
+def named_arguments(given: object) -> Mapping[str, object]:
+    """Return any arguments as a mapping, which is `UnparsedArguments` if they are no object."""
+    arguments = parse_arguments(given)
+    return UnparsedArguments(_unparsed=given) if arguments is None else arguments
+
+
 def capture_arguments(
     arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher, known: tuple[str, ...] = ()
 ) -> Arguments:
     """Return the arguments as they are now, as a masked JSON object of bounded length."""
     try:
-        if type(arguments) is dict and len(arguments) <= _MAX_FLAT_ITEMS and not known:
-            flat = arguments.copy()
-            texts = flat_texts(flat, redactor)
-            if texts is not None and redactor.has_no_secret_hints(texts):
-                text = encode(flat).decode()
-                if len(text) <= MAX_ARGUMENT_CHARS:
-                    return Arguments(text, True, hasher.digest(encode_sorted(flat)), ())
-    except UnicodeEncodeError:
-        pass
-    try:
-        return _capture_any(arguments, redactor, hasher, known)
-    except Exception as fault:  # the mapping failed, or the host's stack is nearly full
+        snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
+        copy = snapshot.take(arguments if type(arguments) is dict else dict(arguments))
+        if type(copy) is not dict:
+            return _UNREADABLE
+        digest = _hash(copy, snapshot, hasher)
+        # Most arguments are small and hold no secret, and msgspec writes those many times faster.
+        if (
+            snapshot.is_plain
+            and snapshot.chars + snapshot.values <= MAX_ARGUMENT_CHARS
+            and not (known or snapshot.has_odd_floats)
+            and redactor.has_no_secret_hints("\n".join(snapshot.texts))
+        ):
+            try:
+                if len(text := encode(copy).decode()) <= MAX_ARGUMENT_CHARS:
+                    return Arguments(text, True, digest, ())
+            except UnicodeEncodeError:
+                pass  # A lone surrogate, which `fit` replaces.
+        secrets = snapshot.secrets()
+        text, is_faithful = fit(copy, MAX_ARGUMENT_CHARS, redactor, known + secrets, spaced=False)
+        return Arguments(text, is_faithful and not snapshot.has_renamed_keys, digest, secrets)
+    except Exception as fault:  # The mapping's own code failed, or the host's stack is nearly full.
         reraise_interrupt(fault)
-        return Arguments("{}", False, None, ())
+        return _UNREADABLE
 
 
 def capture_attribute(
@@ -75,30 +111,3 @@ def _hash(copy: object, snapshot: Snapshot, hasher: Hasher) -> str | None:
     if snapshot.conversions:
         data += ascii(sorted(snapshot.conversions)).encode()
     return hasher.digest(data) if len(data) <= MAX_HASHED_BYTES else None
-
-
-def _capture_any(
-    arguments: Mapping[str, object], redactor: Redactor, hasher: Hasher, known: tuple[str, ...]
-) -> Arguments:
-    snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
-    copy = snapshot.take(arguments if type(arguments) is dict else dict(arguments))
-    if type(copy) is not dict:
-        return Arguments("{}", False, None, ())
-    digest = _hash(copy, snapshot, hasher)
-    is_small = snapshot.chars + snapshot.values <= MAX_ARGUMENT_CHARS
-    if (
-        snapshot.is_plain
-        and is_small
-        and not known
-        and not snapshot.has_odd_floats
-        and redactor.has_no_secret_hints("\n".join(snapshot.texts))
-    ):
-        try:
-            text = encode(copy).decode()
-            if len(text) <= MAX_ARGUMENT_CHARS:
-                return Arguments(text, True, digest, ())
-        except UnicodeEncodeError:
-            pass
-    secrets = snapshot.secrets()
-    text, is_faithful = fit(copy, MAX_ARGUMENT_CHARS, redactor, known + secrets, spaced=False)
-    return Arguments(text, is_faithful and not snapshot.has_renamed_keys, digest, secrets)

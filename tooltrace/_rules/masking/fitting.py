@@ -1,12 +1,16 @@
-"""Writes a snapshot as masked, valid JSON of limited length, sharing the room fairly."""
+"""Writes a snapshot as masked JSON of limited length.
+
+Each string is masked before it is escaped, since an escape could hide a secret from the patterns.
+"""
 
 import json
 import math
+import sys
 from json.encoder import encode_basestring as quote
 from typing import Any
 
 from tooltrace._rules.masking.json_text import StandIn
-from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
+from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor, cut
 from tooltrace._rules.masking.snapshot import MAX_DEPTH
 
 _CUT_JSON = quote(CUT)
@@ -15,12 +19,16 @@ _MIN_DICT_SHARE = 24
 _MIN_LIST_SHARE = 120
 _MIN_CONTAINER = 16
 _MAX_CUT_KEY = 100
+_LAST_ENTRY = 40
 
 
 def fit(
     copy: object, limit: int, redactor: Redactor, known: tuple[str, ...], *, spaced: bool
 ) -> tuple[str, bool]:
-    """Return JSON of at most `limit` characters, and whether it holds the value unchanged."""
+    """Return valid JSON of at most `limit` characters, and whether it holds the value unchanged.
+
+    If the value is too long, its small parts stay whole and the large ones share the rest.
+    """
     writer = _Writer(redactor, known, spaced)
     # Masking changes lengths, so whether a value of about the right size fits takes a try.
     if _size(copy, 2 * limit) <= 2 * limit:
@@ -30,8 +38,21 @@ def fit(
     return writer.within(copy, limit, 0), False
 
 
+def masked_start(copy: object, limit: int, redactor: Redactor, known: tuple[str, ...]) -> str:
+    """Return the masked JSON text of a snapshot, cut to `limit` characters like any other text."""
+    text = cut(_Writer(redactor, known, spaced=True, room=limit).whole(copy, 0), limit)
+    # A cut changes how the last entry reads: `"token": nu…` no longer looks like a null.
+    is_stable = text[-1] != CUT or redactor.is_clean(text[-_LAST_ENTRY:])
+    return text if is_stable else redactor.text(text, limit)
+
+
 class _Writer:
-    def __init__(self, redactor: Redactor, known: tuple[str, ...], spaced: bool) -> None:
+    """Writes masked JSON. Once `room` characters are written, it skips the remaining entries."""
+
+    def __init__(
+        self, redactor: Redactor, known: tuple[str, ...], spaced: bool, room: int = sys.maxsize
+    ) -> None:
+        self._room = room
         self._redactor = redactor
         self._known = known
         self._comma, self._colon = (", ", ": ") if spaced else (",", ":")
@@ -40,18 +61,25 @@ class _Writer:
     def whole(self, copy: Any, depth: int) -> str:
         cls = type(copy)
         if cls is not dict and cls is not list:
-            return self._scalar(copy)
-        if depth > MAX_DEPTH:  # a shared value may sit deeper than where it was first read
+            text = self._scalar(copy)
+            self._room -= len(text)
+            return text
+        if depth > MAX_DEPTH:  # A shared value may sit deeper than where it was first read.
             self.is_faithful = False
             return _CUT_JSON
-        if cls is list:
-            return f"[{self._comma.join([self.whole(item, depth + 1) for item in copy])}]"
+        self._room -= 1
+        entries: list[str] = []
         taken: set[str] = set()
-        entries = [
-            self._key(key, len(key) + 1000, taken) + self.whole(item, depth + 1)
-            for key, item in copy.items()
-        ]
-        return f"{{{self._comma.join(entries)}}}"
+        for item in copy:
+            prefix = (
+                self._key(item, min(len(item), self._room) + 1000, taken) if cls is dict else ""
+            )
+            self._room -= len(prefix) + 2 * bool(entries)
+            entries.append(prefix + self.whole(copy[item] if cls is dict else item, depth + 1))
+            if self._room < 0:
+                break
+        body = self._comma.join(entries)
+        return f"{{{body}}}" if cls is dict else f"[{body}]"
 
     def within(self, copy: Any, room: int, depth: int) -> str:
         """Return at most `room` characters, given room for an ellipsis."""
@@ -97,7 +125,7 @@ class _Writer:
     def _scalar(self, copy: Any) -> str:
         cls = type(copy)
         if cls is str:
-            return quote(self._masked(copy, 4 * len(copy) + len(REDACTED)))
+            return quote(self._masked(copy, min(4 * len(copy), max(self._room, 0)) + len(REDACTED)))
         if cls is StandIn:
             self.is_faithful = False
             return quote(copy.shown if copy.shown is REDACTED else self._masked(copy.shown, 200))

@@ -45,7 +45,7 @@ class Concealed(NamedTuple):
     value: object
 
 
-def unwrap(value: Any, max_items: int) -> object:
+def read_object(value: Any, max_items: int) -> object:
     """Return the plain value or container that `value` stands for, or one of the classes above."""
     cls = type(value)
     base: Any

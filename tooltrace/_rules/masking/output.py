@@ -1,147 +1,133 @@
-"""What is recorded of a call's result."""
+"""Reads a call's result once, and gives its size, its masked start and its hash."""
 
-from typing import Any, NamedTuple
+import json
+from typing import Any
 
 from msgspec import Struct
-from msgspec.json import format as reformat
 
 from tooltrace._model.record import FIELDS
-from tooltrace._rules.masking.fitting import fit
-from tooltrace._rules.masking.hasher import Hasher
-from tooltrace._rules.masking.json_text import (
-    MAX_MEASURED_CHARS,
-    StandIn,
-    dump,
-    dump_if_plain,
-    encode,
-)
-from tooltrace._rules.masking.redactor import CUT, Redactor
-from tooltrace._rules.masking.snapshot import Snapshot, flat_texts
+from tooltrace._rules.masking.fitting import masked_start
+from tooltrace._rules.masking.json_text import MAX_MEASURED_CHARS, StandIn, dump, dump_if_plain
+from tooltrace._rules.masking.redactor import CUT, LOOKAHEAD, Redactor, cut
+from tooltrace._rules.masking.snapshot import Snapshot
 from tooltrace._rules.masking.tokens import MEDIA_TOKENS, estimate_tokens, is_media
 
 MAX_PREVIEW_CHARS = FIELDS["output_preview"].limit
-# Enough to fill a preview.
-_PREVIEW_VALUES = 250
+# How many values of a structure are searched for secrets, to fill a preview or the longest message.
+PREVIEW_VALUES, MESSAGE_VALUES = 250, 3_000
 # How much of each end of a long output is hashed.
 _HASHED_END = 256
-_MAX_FLAT_ITEMS = 32
 _MAX_BLOCKS = 200
+# With more text than this, joining a structure's strings costs more than masking the first few.
+_MAX_JOINED_CHARS = 64_000
+_BUILT_IN = Redactor()
 
 
-class Output(Struct, gc=False):
+class Output(Struct, frozen=True):
+    """A result as text, with nothing masked yet. It holds none of the host's mutable objects."""
+
+    # For bytes, this is their description.
+    text: str
     chars: int
     tokens: int | None
-    preview: str | None = None
-    hash: str | None = None
+    # What to hash. It is None if different results could have the same text.
+    identity: bytes | None
+    # For a structure, a copy of its start with the secrets marked, and what made that copy.
+    copy: object = None
+    snapshot: Snapshot | None = None
+
+    def preview(self, redactor: Redactor, known: tuple[str, ...] = ()) -> str:
+        """Return the masked start of the result. `known` holds secrets to mask wherever seen."""
+        snapshot = self.snapshot
+        if snapshot is None or type(self.copy) in (str, StandIn):
+            return redactor.text(self.text, MAX_PREVIEW_CHARS, known)
+        # Most structures hold no secret, and this spares masking each of their strings.
+        if snapshot.is_plain and not known and snapshot.chars <= _MAX_JOINED_CHARS:
+            strings = "\n".join(snapshot.texts)[: MAX_PREVIEW_CHARS + LOOKAHEAD]
+            if redactor.has_no_secret_hints(strings):
+                return cut(self.text, MAX_PREVIEW_CHARS)
+        try:
+            return masked_start(self.copy, MAX_PREVIEW_CHARS, redactor, known)
+        except RecursionError:  # The host's stack is nearly full.
+            return CUT
 
 
-def capture_output(
-    result: object, redactor: Redactor, hasher: Hasher, known: tuple[str, ...] = ()
+def read_output(
+    result: object, redactor: Redactor | None = None, max_values: int = PREVIEW_VALUES
 ) -> Output:
-    """Return the size of a result as text, its masked start, and its fingerprint."""
+    """Read a result as text. With a redactor, mark the secrets among its first `max_values`."""
     if type(result) is str:
-        preview = redactor.text(result, MAX_PREVIEW_CHARS, known)
-        return Output(len(result), estimate_tokens(result), preview, hasher.digest(_ends(result)))
-    try:
-        if type(result) is dict and 0 < len(result) <= _MAX_FLAT_ITEMS and not known:
-            flat = result.copy()
-            texts = flat_texts(flat, redactor)
-            if texts is not None and redactor.has_no_secret_hints(texts):
-                data = reformat(encode(flat), indent=0)
-                if len(text := data.decode()) <= MAX_PREVIEW_CHARS:
-                    return Output(len(text), _tokens(flat, text), text, hasher.digest(data))
-    except UnicodeEncodeError:
-        pass
-    try:
-        return _capture_any(result, redactor, hasher, known)
-    except RecursionError:  # the host's stack is nearly full
-        return Output(1, None, CUT)
-
-
-def measure_output(result: object) -> Output:
-    """Return the sizes that `capture_output` gives, and nothing of the content."""
-    if type(result) is str:
-        return Output(len(result), estimate_tokens(result))
+        return Output(result, len(result), estimate_tokens(result), _ends(result))
+    if result is None:
+        return Output("", 0, 0, b"null")
     if type(result) is bytes or type(result) is bytearray:
-        return Output(len(result), None)
-    text, chars, _ = _measure_alone(result)
-    return Output(chars, _tokens(result, text, chars))
+        ends = b"%d bytes " % len(result) + result[:_HASHED_END] + result[-_HASHED_END:]
+        return Output(f"<{len(result)} bytes>", len(result), None, ends)
+    try:
+        snapshot = Snapshot(redactor, MAX_MEASURED_CHARS, max_values)
+        copy = snapshot.take(result)
+        text, chars, is_identifiable = _measure(result, copy, snapshot)
+        identity = _ends(text) if is_identifiable else None
+        tokens = _tokens(result, text, chars)
+    except RecursionError:  # The host's stack is nearly full.
+        return Output(CUT, 1, None, None)
+    # An object that stands for None, as an enum may, has no text to preview.
+    return Output(text, chars, tokens, identity, copy, None if copy is None else snapshot)
 
 
 def result_text(result: object) -> str:
-    """Return a result as text, with nothing masked. What is recorded takes `message_text`."""
+    """Return a result as text, with nothing masked. Text that is recorded uses `message_text`."""
     if type(result) is str:
         return result
     if type(result) is bytes or type(result) is bytearray:
         return result.decode(errors="replace")
-    return _measure_alone(result).text
+    return read_output(result).text
 
 
-class _Measured(NamedTuple):
-    text: str
-    chars: int
-    # No other value has this text.
-    is_identifiable: bool
+def message_text(value: object, redactor: Redactor = _BUILT_IN) -> str:
+    """Return a value as text, without the parts that only its structure shows to be secret.
+
+    The text still has to pass `Redactor.text`, as any string does.
+    """
+    if type(value) in (str, bytes, bytearray) or value is None:
+        return result_text(value)
+    return shown_text(Snapshot(redactor, MAX_MEASURED_CHARS, MESSAGE_VALUES).take(value))
 
 
-def _capture_any(
-    result: object, redactor: Redactor, hasher: Hasher, known: tuple[str, ...]
-) -> Output:
-    if result is None:
-        return Output(0, 0, "", hasher.digest(b"null"))
-    if type(result) is bytes or type(result) is bytearray:
-        ends = b"%d bytes " % len(result) + result[:_HASHED_END] + result[-_HASHED_END:]
-        return Output(len(result), None, f"<{len(result)} bytes>", hasher.digest(ends))
-    snapshot = Snapshot(redactor, MAX_MEASURED_CHARS, _PREVIEW_VALUES)
-    copy = snapshot.take(result)
-    text, chars, is_identifiable = _measure(result, copy, snapshot)
-    if type(copy) is str or type(copy) is StandIn:
-        preview = redactor.text(text, MAX_PREVIEW_CHARS, known)
-    elif (
-        snapshot.is_plain
-        and chars <= MAX_PREVIEW_CHARS
-        and not known
-        and text.isprintable()
-        and redactor.has_no_secret_hints("\n".join(snapshot.texts))
-    ):
-        preview = text
-    else:
-        secrets = known + snapshot.secrets()
-        preview, _ = fit(copy, MAX_PREVIEW_CHARS, redactor, secrets, spaced=True)
-    digest = hasher.digest(_ends(text)) if is_identifiable else None
-    return Output(chars, _tokens(result, text, chars), preview, digest)
+def shown_text(copy: object) -> str:
+    """Return a snapshot's copy as text, with a mask in place of each part that it marks."""
+    if type(copy) is StandIn:
+        return copy.shown
+    if type(copy) is str:
+        return copy
+    return json.dumps(copy, ensure_ascii=False, default=lambda stand_in: stand_in.shown)
 
 
-def _tokens(result: object, text: str, chars: int | None = None) -> int:
+def _tokens(result: object, text: str, chars: int) -> int:
     parts = result if type(result) is list or type(result) is tuple else [result]
     if len(parts) > _MAX_BLOCKS or not any(map(is_media, parts)):
         return estimate_tokens(text, chars)
     return sum(MEDIA_TOKENS if is_media(p) else estimate_tokens(result_text(p)) for p in parts)
 
 
-def _measure_alone(result: object) -> _Measured:
-    try:
-        snapshot = Snapshot(None, MAX_MEASURED_CHARS, _PREVIEW_VALUES)
-        return _measure(result, snapshot.take(result), snapshot)
-    except RecursionError:
-        return _Measured(CUT, 1, False)
+def _measure(result: object, copy: Any, snapshot: Snapshot) -> tuple[str, int, bool]:
+    """Return a result's text, its length, and whether no other value has that text.
 
-
-def _measure(result: object, copy: Any, snapshot: Snapshot) -> _Measured:
-    """Measure a result, given a snapshot that may hold only its start."""
+    The snapshot may hold only the start of the result. Then the rest is read to measure it.
+    """
     if snapshot.is_cut:
         if (text := dump_if_plain(result)) is not None:
-            return _Measured(text, len(text), True)
+            return text, len(text), True
         snapshot = Snapshot(None, MAX_MEASURED_CHARS)
         copy = snapshot.take(result)
     if type(copy) is str:
-        return _Measured(copy, len(copy), True)
+        return copy, len(copy), True
     if type(copy) is StandIn:
-        return _Measured(copy.shown, len(copy.shown), False)
+        return copy.shown, len(copy.shown), False
     if snapshot.chars > MAX_MEASURED_CHARS:
-        return _Measured(CUT, snapshot.chars, False)
+        return CUT, snapshot.chars, False
     text = "" if copy is None else dump(copy, snapshot.has_odd_floats)
-    return _Measured(text, 0 if text in ("[]", "{}") else len(text), snapshot.is_identifiable)
+    return text, 0 if text in ("[]", "{}") else len(text), snapshot.is_identifiable
 
 
 def _ends(text: str) -> bytes:

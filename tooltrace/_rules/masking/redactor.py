@@ -15,7 +15,7 @@ from tooltrace._rules.masking.shapes import MIN_KEY_RUN, UNSEEN, Span, find_cred
 REDACTED = "[REDACTED]"
 CUT = "…"
 # How far past a cut to read, to recognise a secret that begins before it.
-_LOOKAHEAD = 140
+LOOKAHEAD = 140
 _PATTERN_LOOKAHEAD = 4096
 _MAX_CACHED_NAMES = 4096
 # How far before a cut a value can start and read differently for it, and its name before that.
@@ -41,7 +41,7 @@ class Redactor:
         self._names = frozenset(_squeeze(rule) for rule in rules if isinstance(rule, str))
         self.has_patterns = bool(self._patterns)
         self._has_rules = bool(rules)
-        self._lookahead = _PATTERN_LOOKAHEAD if self._patterns else _LOOKAHEAD
+        self._lookahead = _PATTERN_LOOKAHEAD if self._patterns else LOOKAHEAD
         self._kinds: dict[str, Kind] = {}
         # Keys seen before that neither announce a secret nor hold one.
         self.plain_keys: set[str] = set()
@@ -57,20 +57,20 @@ class Redactor:
         seen = text[: limit + self._lookahead]
         hints = hints_in(seen)
         if not (hints or known or self._has_rules):
-            return text if len(text) <= limit and text.isascii() else _cut(text, limit)
+            return text if len(text) <= limit and text.isascii() else cut(text, limit)
         if len(text) > len(seen):
             spans = self._find(seen, known, hints, UNSEEN)
             # What lies past the limit was read only in part, so masking must not pull it in.
-            masked = _cut(_mask(text[:limit], spans) + CUT, limit)
+            masked = cut(_mask(text[:limit], spans) + CUT, limit)
         else:
             spans = self._find(text, known, hints)
-            masked = _cut(_mask(text, spans), limit)
+            masked = cut(_mask(text, spans), limit)
         # A mask or a cut changes how its neighbours read: `password: s…` is no longer a type.
         may_differ = len(text) > limit and (hints & ~KEYS or self._has_rules)
         if spans or (may_differ and not self.is_clean(_last_lines(masked))):
             for _ in range(_MAX_PASSES):
                 before = masked
-                masked = _cut(_mask(masked, self._find(masked, known, hints_in(masked))), limit)
+                masked = cut(_mask(masked, self._find(masked, known, hints_in(masked))), limit)
                 if masked == before:
                     break
         return masked
@@ -99,7 +99,7 @@ class Redactor:
         return spellings(text[start:end] for start, end in spans if end - start >= _MIN_NAMED)
 
     def has_no_secret_hints(self, texts: str) -> bool:
-        """Say whether a small value can be recorded as it is, given its strings, one a line."""
+        """Say whether a value can be recorded unmasked, given its strings, one on each line."""
         if self._has_rules:
             # A user's pattern may also match a number.
             return not (self._patterns or hints_in(texts) or self._mentions_users_name(texts))
@@ -115,12 +115,15 @@ class Redactor:
             self._kinds[name] = kind
         return kind
 
-    def learn_key(self, key: str) -> None:
-        """Add a harmless name to `plain_keys`, unless its own text needs masking."""
-        if len(key) <= names.MAX_NAME and key.isprintable() and self.is_clean(key):
-            if len(self.plain_keys) >= _MAX_CACHED_NAMES:
-                self.plain_keys.clear()
-            self.plain_keys.add(key)
+    def learn_key(self, key: str) -> bool:
+        """Add `key` to `plain_keys` unless it names or holds a secret. Say whether it was added."""
+        is_short = len(key) <= names.MAX_NAME
+        if not (is_short and key.isprintable() and not self.kind_of(key) and self.is_clean(key)):
+            return False
+        if len(self.plain_keys) >= _MAX_CACHED_NAMES:
+            self.plain_keys.clear()
+        self.plain_keys.add(key)
+        return True
 
     def _is_users(self, name: str) -> bool:
         if not self._names:
@@ -189,7 +192,8 @@ def _last_lines(text: str) -> str:
     return tail[tail.rfind("\n", 0, -_VALUE_REACH) + 1 :]
 
 
-def _cut(text: str, limit: int) -> str:
+def cut(text: str, limit: int) -> str:
+    """Return at most `limit` characters that encode as UTF-8, with an ellipsis if any were cut."""
     if len(text) > limit:
         text = text[: limit - 1] + CUT if limit > 0 else ""
     return text if text.isascii() else text.encode("utf-8", "replace").decode()

@@ -14,7 +14,7 @@ from tooltrace._rules.masking.commands import find_in_arguments
 from tooltrace._rules.masking.echoes import spellings
 from tooltrace._rules.masking.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
 from tooltrace._rules.masking.names import MAX_NAME, Kind, is_directory
-from tooltrace._rules.masking.objects import Concealed, Named, Opaque, describe, unwrap
+from tooltrace._rules.masking.objects import Concealed, Named, Opaque, describe, read_object
 from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
 from tooltrace._rules.masking.siblings import DEPENDENT_KEYS, secret_keys
 
@@ -29,32 +29,20 @@ _MAX_COMMAND_WORDS = 200
 _PUBLIC_KEYS = frozenset({"type", "scheme", "method", "user", "username", "name", "host", "region"})
 
 
-def flat_texts(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
-    """Return the strings in a small dict of ordinary keys and scalars, which needs no snapshot."""
-    texts, plain_keys = "", redactor.plain_keys
-    for key, value in mapping.items():
-        if type(key) is not str or key not in plain_keys:
-            return None
-        cls = type(value)
-        if cls is str:
-            if len(value) > _RESERVE:
-                return None
-            texts = f"{texts}\n{value}"
-        elif cls is int:
-            if value.bit_length() > _MAX_INTEGER_BITS:
-                return None
-        elif cls is float:
-            if value and not MIN_FLOAT <= abs(value) < MAX_FLOAT:
-                return None
-        elif cls is not bool and value is not None:
-            return None
-    if not DEPENDENT_KEYS.isdisjoint(mapping) and secret_keys(mapping, redactor):
-        return None
-    return texts
-
-
 class Snapshot:
     """Copies values, and notes what it learns about them. Without a redactor it marks nothing."""
+
+    # The JSON text of the copy can be recorded as it is, unless one of `texts` holds a secret.
+    is_plain = True
+    # No two different values have this copy.
+    is_identifiable = True
+    has_renamed_keys = False
+    is_cut = False
+    # msgspec writes some floats differently from the json module.
+    has_odd_floats = False
+    # The types that were converted, which tell a date from its text in a hash.
+    conversions: frozenset[str] = frozenset()
+    _reserve = _RESERVE
 
     def __init__(
         self, redactor: Redactor | None, max_chars: int, max_values: int = MAX_VALUES
@@ -63,29 +51,19 @@ class Snapshot:
         self._plain_keys = redactor.plain_keys if redactor else set()
         self._max_chars = max_chars
         self._allowance = max_values
-        self._reserve = _RESERVE
         self._hidden: list[object] = []
         # By identity: the original, its copy, and how many values and characters that holds.
         self._seen: dict[int, tuple[object, object, int, int]] = {}
-        self.values = 0
-        self.chars = 0
-        # Every string that may need masking, at least once.
+        self.values = self.chars = 0
+        # The strings among the values, in the order in which JSON would first write them.
         self.texts: list[str] = []
-        # The types that were converted, which tell a date from its text in a hash.
-        self.conversions: set[str] = set()
-        # JSON text of the copy is what should be recorded, as far as names and types go.
-        self.is_plain = True
-        # No two different values have this copy.
-        self.is_identifiable = True
-        self.has_renamed_keys = False
-        self.is_cut = False
-        # msgspec writes some floats differently from the json module.
-        self.has_odd_floats = False
 
     def take(self, value: object) -> Any:
+        """Return the copy of `value`, in which each secret part is a `StandIn`."""
         return self._copy(value, 0)
 
     def take_named(self, name: object, value: object) -> Any:
+        """Return the copy of `value`, hidden whole if `name` is a secret's."""
         copy = self.take(value)
         return self._hide(copy) if self._is_secret(self._copy(name, 0)) else copy
 
@@ -176,7 +154,7 @@ class Snapshot:
 
     def _copy_key(self, key: Any, siblings: dict[str, Any]) -> str:
         if type(key) is not str:
-            self.conversions.add("key")
+            self.conversions |= {"key"}
             original, key = key, self._copy(key, MAX_DEPTH - 2)
             if type(key) is not str:
                 self.has_renamed_keys, self.is_plain = True, False
@@ -192,11 +170,10 @@ class Snapshot:
         if key in siblings:
             self.is_identifiable = False
             key = f"{key}#{len(siblings)}"
-        self.texts.append(key)
-        if not self._redactor:
+        if self._redactor:
+            self.is_plain &= self._redactor.learn_key(key)
+        else:
             self._plain_keys.add(key)
-        elif not self._redactor.kind_of(key):
-            self._redactor.learn_key(key)
         return str(key)
 
     def _copy_list(self, value: Any, depth: int) -> list[Any]:
@@ -241,8 +218,8 @@ class Snapshot:
         return False
 
     def _convert(self, value: Any, depth: int, room: int) -> Any:
-        self.conversions.add(describe(value).description)
-        content = value if type(value) is Opaque else unwrap(value, max(room, _RESERVE) + 1)
+        self.conversions |= {describe(value).description}
+        content = value if type(value) is Opaque else read_object(value, max(room, _RESERVE) + 1)
         if type(content) is Opaque:
             return self._stand_in(content)
         if type(content) is Concealed:

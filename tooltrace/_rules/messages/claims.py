@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 from uuid import UUID
 
-from tooltrace._rules.builder import parse_arguments
+from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.masking.attributes import stored
 from tooltrace._rules.messages.misfits import is_like
 from tooltrace._rules.messages.waiting import Ledger, Reply, Waiting

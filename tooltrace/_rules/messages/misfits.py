@@ -8,8 +8,8 @@ from typing import Any
 
 from tooltrace._guard import ignoring
 from tooltrace._model.record import Outcome
-from tooltrace._rules.builder import parse_arguments
 from tooltrace._rules.history import Recent
+from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages.parts import ToolCallRequest, ToolDefinition
 from tooltrace._rules.outcomes import Verdict, validation
 from tooltrace._rules.outcomes.verdict import MALFORMED

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tooltrace._rules.builder import parse_arguments
 from tooltrace._rules.history import Recent
+from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages import retold
 from tooltrace._rules.messages.pairing import Pairing, answers, read_message
 from tooltrace._rules.messages.parts import Answer, ToolCallRequest, ToolDefinition, fields

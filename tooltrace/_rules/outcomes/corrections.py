@@ -78,7 +78,11 @@ def verdict_of(record: CallRecord) -> Verdict:
 
 
 def stored_verdict(outcome: Outcome, rule: str | None, message: str | None) -> Verdict:
-    """Only an `error` is surely a guess: other outcomes name a text rule under a flag too."""
+    """Rebuild a verdict from what a record stores.
+
+    Only an `error` shows whether text alone caused it. Other outcomes keep the text rule's name
+    even when the framework flagged the result.
+    """
     is_guess = outcome is Outcome.ERROR and rule is not None and rule not in _STATED_RULES
     return Verdict(outcome, rule, None, message, is_guess=is_guess)
 

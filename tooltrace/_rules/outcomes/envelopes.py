@@ -3,6 +3,8 @@
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from msgspec import Struct
+
 from tooltrace._guard import reraise_interrupt
 from tooltrace._rules.masking.attributes import class_lineage, lineage, stored
 
@@ -26,38 +28,40 @@ _MAX_ITEMS = 32
 _MAX_BLOCKS = 1000
 
 
-class Opened(NamedTuple):
-    flagged: bool
+class Envelope(NamedTuple):
+    """The parts of a framework's message or result object."""
+
+    is_flagged: bool
     content: object
     structured: object
 
 
-def carries_error_flag(result: object) -> bool:
-    """Whether the result is a framework's message or result object, marked as failed."""
-    if type(result) is str or type(result) is dict or result is None:
-        return False
-    try:
-        envelope = _envelope(result)
-        return envelope is not None and _is_flagged(envelope)
-    except Exception as fault:
-        reraise_interrupt(fault)
-        return False
+class Unwrapped(Struct, frozen=True):
+    """A tool's result, taken out of the object that a framework may have wrapped it in."""
+
+    # The result as it was returned.
+    value: object
+    # What the model reads of it.
+    content: object
+    envelope: Envelope | None = None
+    # A framework's own object marks it as failed. A plain dict is judged by the rules instead.
+    is_flagged: bool = False
 
 
-def result_content(result: object) -> object:
-    """Return what the model reads of a framework's result, and any other value unchanged."""
+def unwrap(result: object) -> Unwrapped:
+    """Open a framework's result. Any other value, or an unreadable one, is its own content."""
     if type(result) is str:
-        return result
+        return Unwrapped(result, result)
     try:
-        parts = opened(result)
-        if parts is None:
-            return _joined(result)
-        if type(parts.content) is list and not parts.content and parts.structured is not None:
-            return parts.structured
-        return _joined(parts.content)
+        if (envelope := open_envelope(result)) is None:
+            return Unwrapped(result, _joined(result))
+        is_flagged, content, structured = envelope
+        has_no_blocks = type(content) is list and not content and structured is not None
+        content = structured if has_no_blocks else _joined(content)
+        return Unwrapped(result, content, envelope, is_flagged and type(result) is not dict)
     except Exception as fault:
         reraise_interrupt(fault)
-        return result
+        return Unwrapped(result, result)
 
 
 def _is_mcp_result(fields: dict[Any, Any]) -> bool:
@@ -77,7 +81,7 @@ def first_text(blocks: list[object]) -> str | None:
     return text if type(text) is str else None
 
 
-def opened(result: object) -> Opened | None:
+def open_envelope(result: object) -> Envelope | None:
     """Return the parts of a framework's result, or of an MCP result in plain dicts."""
     if type(result) is dict:
         envelope = result if "content" in result and _is_mcp_result(result) else None
@@ -86,10 +90,10 @@ def opened(result: object) -> Opened | None:
     if envelope is None:
         return None
     structured = envelope.get("structured_content", envelope.get("structuredContent"))
-    return Opened(_is_flagged(envelope), envelope.get("content"), structured)
+    return Envelope(_is_flagged(envelope), envelope.get("content"), structured)
 
 
-def opened_with_status(fields: dict[Any, Any]) -> Opened | None:
+def open_status_result(fields: dict[Any, Any]) -> Envelope | None:
     """Open a result in the shape of Bedrock and Strands, where `success` means nothing raised."""
     content = fields.get("content")
     if type(content) is not list or not content or not fields.keys() <= _STATUS_RESULT_KEYS:
@@ -99,7 +103,7 @@ def opened_with_status(fields: dict[Any, Any]) -> Opened | None:
     block = content[0]
     if type(block) is not dict or not block.keys() <= {"type", "text", "json"}:
         return None
-    return Opened(_is_flagged(fields), block.get("text", block.get("json")), None)
+    return Envelope(_is_flagged(fields), block.get("text", block.get("json")), None)
 
 
 @lru_cache(maxsize=512)

@@ -1,13 +1,17 @@
-"""Who decides an attempt's outcome: a framework's flag, the tool, `error_if`, then the rules."""
+"""Judges an attempt by a framework's flag, the tool's own word, `error_if`, and then the rules."""
+
+from typing import Any
+
+from msgspec import Struct
 
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._guard import reraise_interrupt, warn_once
 from tooltrace._model.record import Outcome
 from tooltrace._rules.masking import message_text
-from tooltrace._rules.outcomes.envelopes import carries_error_flag, result_content
+from tooltrace._rules.outcomes.envelopes import Unwrapped
 from tooltrace._rules.outcomes.exceptions import judge_bad_arguments, judge_exception
 from tooltrace._rules.outcomes.reasons import explain
-from tooltrace._rules.outcomes.results import judge_flagged, judge_result
+from tooltrace._rules.outcomes.results import judge_unwrapped
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR, SUCCESS, Verdict
 
 # The result of an attempt that did not return. None is a result like any other.
@@ -15,19 +19,43 @@ NO_RESULT = object()
 _ACCEPTED = Verdict(Outcome.OK, "error_if")
 
 
+class Excerpt(Struct, frozen=True):
+    """The start of a result that came in pieces or was too long to read, and its full length."""
+
+    text: str
+    chars: int
+
+
+class Ending(Struct, frozen=True):
+    """How an attempt ended, as the layer that saw it reports."""
+
+    result: Any = NO_RESULT
+    error: BaseException | None = None
+    # The framework has marked the result as a failure.
+    is_error: bool = False
+    # If this is given, it stands, and the rules do not judge the result or the error.
+    verdict: Verdict | None = None
+    # If this is given, it is recorded as the output, and `result` only decides the outcome.
+    excerpt: Excerpt | None = None
+
+
 def judge_attempt(
-    result: object,
-    error: BaseException | None = None,
-    flagged: bool = False,
+    ending: Ending,
+    result: Unwrapped,
     tool: str = "",
     options: Options = NO_OPTIONS,
     declared: Verdict | None = None,
     inner: Verdict | None = None,
 ) -> Verdict:
-    """`declared` is the failure that the tool stated, and `inner` an inner layer's verdict."""
+    """Return the verdict on an attempt, given its ending and that ending's unwrapped result.
+
+    `declared` is the failure that the tool stated, and `inner` is an inner layer's verdict.
+    """
+    if ending.verdict is not None:
+        return ending.verdict
+    error, is_flagged = ending.error, ending.is_error or result.is_flagged
     # An inner layer saw the real exception or the raw result, before a framework reworded it.
     inner_failure = inner if inner is not None and inner.outcome is not Outcome.OK else None
-    is_flagged = flagged or (type(result) is not str and carries_error_flag(result))
     if inner_failure is not None and (is_flagged or error is not None):
         inner_failure = inner_failure._replace(is_guess=False)
     if error is not None:
@@ -36,23 +64,23 @@ def judge_attempt(
     if inner_failure is not None:
         return inner_failure
     if is_flagged:
-        return judge_flagged(result)
+        return judge_unwrapped(result, is_error=True)
     if declared is not None:
         return declared
     if inner is _ACCEPTED:
         return inner
-    if result is NO_RESULT:
+    if result.value is NO_RESULT:
         return SUCCESS
     if options.error_if is not None:
         try:
-            return _as_verdict(options.error_if(result), result)
+            return _as_verdict(options.error_if(result.value), result.content)
         except Exception as fault:
             reraise_interrupt(fault)
             warn_once(
                 f"error_if {tool}",
                 f"error_if of {tool} raised {type(fault).__name__}: using the built-in rules",
             )
-    return judge_result(result)
+    return judge_unwrapped(result)
 
 
 def judge_rejection(given: Outcome | str, reason: str | BaseException | None) -> Verdict:
@@ -66,8 +94,8 @@ def judge_rejection(given: Outcome | str, reason: str | BaseException | None) ->
     return explain("rejected", str(reason or ""), error_type=outcome.value, outcome=outcome)
 
 
-def _as_verdict(answer: object, result: object) -> Verdict:
+def _as_verdict(answer: object, content: object) -> Verdict:
     if not answer:
         return _ACCEPTED
     error_type = answer if isinstance(answer, str) else RETURNED_ERROR
-    return Verdict(Outcome.ERROR, "error_if", error_type, message_text(result_content(result)))
+    return Verdict(Outcome.ERROR, "error_if", error_type, message_text(content))

@@ -8,6 +8,7 @@ from tooltrace._model.record import Outcome
 from tooltrace._rules.masking.attributes import stored
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import envelopes
+from tooltrace._rules.outcomes.envelopes import Envelope, Unwrapped, unwrap
 from tooltrace._rules.outcomes.exceptions import judge_exception
 from tooltrace._rules.outcomes.field_rules import (
     BODY_KEYS,
@@ -38,31 +39,32 @@ _printed_text = lazy(r"TextContent\(type='text', text=")
 
 def judge_result(result: object) -> Verdict:
     """Apply the built-in rules. The answer is `SUCCESS` itself when none of them fires."""
-    try:
-        if type(result) is str:
-            verdict = _judge_string(result, 0)
-        elif type(result) is dict:
-            verdict = _judge_structure(result, 0)
-        else:
-            verdict = _judge(result, 0)
-        if verdict is SUCCESS or issubclass(type(result), BaseException):
-            return verdict
-        parts = envelopes.opened(result)
-        return verdict._replace(is_guess=not (parts and parts.flagged))
-    except Exception as fault:
-        reraise_interrupt(fault)
-        # Only the value's own code can raise here, and a value that cannot be read proves nothing.
-        return SUCCESS
+    return judge_unwrapped(unwrap(result))
 
 
 def judge_flagged(result: object) -> Verdict:
     """Judge a result that its framework marked as failed. The text only chooses which way."""
+    return judge_unwrapped(unwrap(result), is_error=True)
+
+
+def judge_unwrapped(result: Unwrapped, is_error: bool = False) -> Verdict:
+    """Apply the built-in rules to a result. With `is_error`, they only choose how it failed."""
+    value, envelope = result.value, result.envelope
     try:
-        parts = envelopes.opened(result) or envelopes.Opened(True, result, None)
-        return _judge_parts(parts._replace(flagged=True), 0)
+        if is_error:
+            _, content, structured = envelope or (True, value, None)
+            return _judge_parts(Envelope(True, content, structured), 0)
+        if envelope is not None:
+            verdict = _judge_parts(envelope, 0)
+        else:
+            verdict = _judge_string(value, 0) if type(value) is str else _judge(value, 0)
+        if verdict is SUCCESS or issubclass(type(value), BaseException):
+            return verdict
+        return Verdict(*verdict[:5], is_guess=not (envelope and envelope.is_flagged))
     except Exception as fault:
         reraise_interrupt(fault)
-        return Verdict(Outcome.ERROR, _FLAG_RULE, RETURNED_ERROR)
+        # Only the value's own code can raise here, and a value that cannot be read proves nothing.
+        return Verdict(Outcome.ERROR, _FLAG_RULE, RETURNED_ERROR) if is_error else SUCCESS
 
 
 def _as_flagged(verdict: Verdict, content: object) -> Verdict:
@@ -85,7 +87,7 @@ def _judge(value: Any, depth: int) -> Verdict:
     if cls is bytes or cls is bytearray:
         ends = value if len(value) <= 2 * _END_BYTES else value[:_END_BYTES] + value[-_END_BYTES:]
         return _judge_string(ends.decode(errors="replace"), depth)
-    if (parts := envelopes.opened(value)) is not None:
+    if (parts := envelopes.open_envelope(value)) is not None:
         return _judge_parts(parts, depth)
     if cls is list:
         if (text := envelopes.first_text(value)) is not None:
@@ -114,7 +116,7 @@ def _judge_string(text: str, depth: int) -> Verdict:
         inner = _printed_text().search(text, 0, 200)
         content = first_string(text[inner.end() : MAX_MESSAGE]) if inner else None
         flagged = _printed_flag().search(text[-100:]) is not None
-        return _judge_parts(envelopes.Opened(flagged, content, None), depth)
+        return _judge_parts(Envelope(flagged, content, None), depth)
     return judge_text(text)
 
 
@@ -124,9 +126,9 @@ def _judge_structure(fields: dict[Any, Any], depth: int) -> Verdict:
         return judge_body(fields) if fields and keys <= BODY_KEYS else SUCCESS
     if keys.isdisjoint(_WRAPPER_KEYS):
         return judge_fields(fields)
-    if (parts := envelopes.opened(fields)) is not None:
+    if (parts := envelopes.open_envelope(fields)) is not None:
         return _judge_parts(parts, depth)
-    if (parts := envelopes.opened_with_status(fields)) is not None:
+    if (parts := envelopes.open_status_result(fields)) is not None:
         return _judge_parts(parts, depth)
     if (verdict := judge_fields(fields)) is not SUCCESS:
         return verdict
@@ -141,11 +143,11 @@ def _judge_structure(fields: dict[Any, Any], depth: int) -> Verdict:
 def _is_tool_result(value: object) -> bool:
     if type(value) is dict and value.get("isError") is True:
         return True
-    return type(value) is not str and envelopes.opened(value) is not None
+    return type(value) is not str and envelopes.open_envelope(value) is not None
 
 
-def _judge_parts(parts: envelopes.Opened, depth: int) -> Verdict:
+def _judge_parts(parts: Envelope, depth: int) -> Verdict:
     verdict = _judge(parts.content, depth + 1)
     if verdict is SUCCESS:
         verdict = _judge(parts.structured, depth + 1)
-    return _as_flagged(verdict, parts.content) if parts.flagged else verdict
+    return _as_flagged(verdict, parts.content) if parts.is_flagged else verdict

@@ -24,6 +24,7 @@ class Verdict(NamedTuple):
 
 SUCCESS = Verdict(Outcome.OK)
 AWAITING_INPUT = Verdict(Outcome.PAUSED, "pause")
+CANCELLED = Verdict(Outcome.CANCELLED, "cancellation")
 REFUSED = Verdict(Outcome.DENIED, "refusal")
 UNKNOWN = Verdict(Outcome.UNKNOWN_TOOL, "unknown_tool", "unknown_tool")
 MALFORMED = Verdict(

@@ -3,7 +3,9 @@
 import os
 from typing import NamedTuple
 
-from tooltrace._capture.current import CurrentCall
+from tooltrace._capture import runtime
+from tooltrace._capture.handle import CallHandle
+from tooltrace._capture.origin import Origin
 from tooltrace._clock import perf_counter_ns
 from tooltrace._guard import guarded
 from tooltrace._model.record import PROCESS_DIED, Outcome, Risk
@@ -13,17 +15,17 @@ from tooltrace._rules.messages.misfits import judge_arguments
 from tooltrace._rules.messages.parts import Fields, each, fields, offer, text
 from tooltrace._rules.outcomes import (
     NO_RESULT,
+    Ending,
+    Excerpt,
     Verdict,
-    judge_flagged,
-    judge_result,
-    result_content,
+    unwrap,
 )
 from tooltrace._rules.outcomes.mcp import judge_protocol_error, risk_from_annotations
-from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MAX_MESSAGE
+from tooltrace._rules.outcomes.results import judge_unwrapped
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, CANCELLED, MAX_MESSAGE
+from tooltrace._rules.records import CallContext
 from tooltrace._services.proxy.framing import Message
-from tooltrace.integrations._agents.request import CANCELLED
-from tooltrace.integrations._calls import Handle, Origin, describe, service_was_chosen, start_call
-from tooltrace.integrations.mcp._sides import note_risk
+from tooltrace.integrations._definitions import describe
 
 _FRAMEWORK = "mcp_proxy"
 _META = "io.modelcontextprotocol/"
@@ -37,7 +39,7 @@ class _Listed(NamedTuple):
 
 
 class _Open(NamedTuple):
-    call: Handle
+    call: CallHandle
     # None if the arguments were too long to read.
     asked: ToolCallRequest | None
     progress_token: str
@@ -102,18 +104,17 @@ class Connection:
         )
         listed = self._tools.get(asked.name) or _Listed(ToolDefinition(None), None)
         self._service = self._service or self._server or self._program
-        facts = {
-            "service": None if service_was_chosen() else self._service,
-            "run_id": self._run_id,
-            "mcp_server": self._server,
-            "mcp_client": self._client,
-            "arguments_complete": None if is_whole else False,
-        }
+        context = CallContext(
+            service=None if runtime.current().settings.service_was_chosen else self._service,
+            run_id=self._run_id,
+            mcp_server=self._server,
+            mcp_client=self._client,
+            arguments_complete=None if is_whole else False,
+        )
         tool = describe(_FRAMEWORK, asked.name, listed.offer.description, listed.offer.schema)
-        seconds_ago = (perf_counter_ns() - at_ns) / 1e9
-        origin = Origin(facts, _FRAMEWORK, tool, seconds_ago=seconds_ago, joins="never")
-        call = start_call(asked.name, asked.given, _origin=origin)
-        note_risk(call, listed.risk)
+        origin = Origin(context, seconds_ago=(perf_counter_ns() - at_ns) / 1e9)
+        call = CallHandle().start(tool, asked.given, origin)
+        call.set_context(CallContext(risk=listed.risk), only_gaps=True)
         token = repr(fields(params.get("_meta")).get("progressToken"))
         self._open[key] = _Open(call, asked if is_whole else None, token)
 
@@ -123,7 +124,7 @@ class Connection:
         said = text(params.get("message")) or (f"{done} of {total}" if total else str(done))
         for waiting in self._open.values():
             if waiting.progress_token == token:
-                CurrentCall(waiting.call.call).progress(said)
+                waiting.call.report_progress(said)
 
     def _answered(self, key: str, message: Message, at_ns: int) -> None:
         call, asked, _ = self._open[key]
@@ -131,20 +132,21 @@ class Connection:
         # Only these reach the model, and the rules know a result by having no others.
         reply = {"content": result.get("content") or [], "isError": result.get("isError") is True}
         reply["structuredContent"] = result.get("structuredContent")
+        unwrapped = unwrap(reply)
         if error := fields(message.fields.get("error")):
             code = error["code"] if type(error.get("code")) is int else _INTERNAL_ERROR
             verdict = judge_protocol_error(code, (text(error.get("message")) or "")[:MAX_MESSAGE])
         elif result.get("resultType") == "input_required":
             verdict = AWAITING_INPUT
         else:
-            verdict = (judge_flagged if reply["isError"] else judge_result)(reply)
+            verdict = judge_unwrapped(unwrapped, is_error=reply["isError"] is True)
         listed = asked and self._tools.get(asked.name)
         is_vague = verdict.outcome is Outcome.INVALID_ARGS and not verdict.invalid_fields
         if asked and listed and (verdict.outcome is Outcome.ERROR or is_vague):
             # Each SDK words bad arguments in its own way, and the schema is the same for all.
             verdict = judge_arguments(asked, listed.offer) or verdict
-        call.note(mcp_server=self._server)
-        content = NO_RESULT if error or verdict is AWAITING_INPUT else result_content(reply)
+        call.set_context(CallContext(mcp_server=self._server))
+        content = NO_RESULT if error or verdict is AWAITING_INPUT else unwrapped.content
         self._end(key, verdict, at_ns, content, message.outlined_bytes)
 
     def _end(
@@ -155,14 +157,10 @@ class Connection:
         result: object = NO_RESULT,
         length: int | None = None,
     ) -> None:
-        waiting = self._open.pop(key, None)
-        if waiting is None or (call := waiting.call.call) is None:
-            return
-        call.stopped_ns = at_ns
-        waiting.call.settle(result, verdict=verdict)
-        if length is not None and isinstance(result, str):
-            call.builder.take_head(result, length)
-        waiting.call.end()
+        if (waiting := self._open.pop(key, None)) is not None:
+            excerpt = Excerpt(result, length) if length and isinstance(result, str) else None
+            waiting.call.end_attempt(Ending(result, verdict=verdict, excerpt=excerpt), at_ns)
+            waiting.call.end()
 
 
 def death(code: int) -> Verdict:

@@ -8,9 +8,9 @@ from tooltrace._clock import perf_counter_ns
 from tooltrace._guard import guarded, warn_once
 from tooltrace._model.record import INTERRUPTED, Outcome
 from tooltrace._rules.outcomes import Verdict
+from tooltrace._rules.outcomes.verdict import CANCELLED
 from tooltrace._services.proxy.connection import Connection, death
 from tooltrace._services.proxy.framing import Framer
-from tooltrace.integrations._agents.request import CANCELLED
 
 # Of at most 64 KiB each.
 _MAX_WAITING_CHUNKS = 4096

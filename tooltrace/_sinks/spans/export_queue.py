@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 
 from opentelemetry import context
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from tooltrace._guard import guarded, reraise_interrupt, warn_once
@@ -23,7 +23,7 @@ EXIT_SECONDS = 1.5
 BuildSpan = Callable[[], ReadableSpan]
 
 
-class ExportQueue(SpanProcessor):
+class ExportQueue:
     """Batches spans for one background thread, which starts with the first span.
 
     Once the settings have replaced it, it still takes the spans of the calls that were running.
@@ -38,20 +38,18 @@ class ExportQueue(SpanProcessor):
         self._batch_size = _positive_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)
         self._delay_seconds = _positive_setting("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
         self._exporter: SpanExporter | None = collector.exporter(self._rejected)
-        self._start_afresh()
+        self._reset()
         _queues.add(self)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         # An event in the queue is a flush, waiting for all the spans ahead of it.
         self._queue: deque[BuildSpan | threading.Event] = deque()
         self._wake = threading.Event()
         self._worker_claim = threading.Lock()
         self._closed = False
 
-    def on_end(self, span: ReadableSpan) -> None:
-        self.put(lambda: span)
-
     def put(self, build: BuildSpan) -> None:
+        """Queue a span, as the function that the export thread will call to make it."""
         waiting = len(self._queue)
         if waiting >= self._capacity or self._closed:
             self._drop(1, "spans arrive faster than the collector takes them")
@@ -116,7 +114,7 @@ class ExportQueue(SpanProcessor):
     def _export(self, batch: list[BuildSpan]) -> None:
         if not batch or self._exporter is None:
             return
-        spans = [span for build in batch if (span := guarded(build)()) is not None]
+        spans = list(filter(None, map(_built, batch)))
         try:
             delivered = self._exporter.export(spans) is SpanExportResult.SUCCESS
         except Exception as fault:
@@ -135,6 +133,11 @@ class ExportQueue(SpanProcessor):
         warn_once("spans", f"spans are being dropped: {cause}")
 
 
+@guarded
+def _built(build: BuildSpan) -> ReadableSpan:
+    return build()
+
+
 def _positive_setting(variable: str, default: int) -> int:
     text = os.environ.get(variable, "").strip()
     if text.isdecimal() and int(text) > 0:
@@ -149,7 +152,7 @@ _queues: weakref.WeakSet[ExportQueue] = weakref.WeakSet()
 
 def _leave_spans_to_parent() -> None:
     for queue in list(_queues):
-        queue._start_afresh()
+        queue._reset()
         queue._exporter = None  # Its connection is the parent's.
 
 

@@ -1,4 +1,4 @@
-"""The sink for spans. It finds out whether anyone wants them, and loads nothing until then."""
+"""Finds out who wants the spans: the host's tracer provider, an endpoint, both or nobody."""
 
 from __future__ import annotations
 
@@ -11,17 +11,22 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from msgspec import convert
+
 from tooltrace._config import Settings
 from tooltrace._guard import ignoring, reraise_interrupt, warn_once
-from tooltrace._model.record import FIELDS, CallRecord
+from tooltrace._model.record import FIELDS, CallStart
 from tooltrace._model.span_format import fields_in_resource
+from tooltrace._rules.records import NO_CONTEXT, CallContext
 from tooltrace._sinks.forking import building
-from tooltrace._sinks.sink import LiveCall, Sink
 
 if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
     from tooltrace._sinks.spans.export_queue import ExportQueue
-    from tooltrace._sinks.spans.own import DeferredSpans
-    from tooltrace._sinks.spans.writer import Spans
+    from tooltrace._sinks.spans.host import HostSpans
+    from tooltrace._sinks.spans.own import OwnSpans
+    from tooltrace._sinks.spans.writer import CallSpan
 
 # All that may hold spans, those of earlier settings included: a call outlasts `configure()`.
 _queues: weakref.WeakSet[ExportQueue] = weakref.WeakSet()
@@ -31,78 +36,56 @@ _host_providers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictio
 _VENDOR_SERVICES = ("crewAI-telemetry",)
 
 
-class Providers(Sink):
-    """Spans are the host's provider's, also when it sets one after our first call.
+class Providers:
+    """Opens each call's span with the host's provider, also if that is set after the first call.
 
-    An endpoint that was given to tooltrace then gets a copy of each.
+    An endpoint that was given to tooltrace then gets a copy of each span. Without a provider,
+    tooltrace exports the spans itself, if an endpoint is named.
     """
-
-    name = "spans"
 
     def __init__(self, settings: Settings, count_dropped: Callable[[int], None]) -> None:
         self._settings = settings
         self._chosen = {"release": settings.release, "environment": settings.environment}
         self._chosen["host"] = settings.hostname
         # The fields that no setting gives, and the host's resource does.
-        self._from_resource: dict[str, str] = {}
-        self._host_provider: Any = None
-        self._spans: Spans | None = None
-        self._copies: DeferredSpans | None = None
+        self.resource_context = NO_CONTEXT
+        self._has_host = False
+        self._spans: HostSpans | OwnSpans | None = None
         self._queue: ExportQueue | None = None
         self._count_dropped = count_dropped
         if os.environ.get("OTEL_PYTHON_TRACER_PROVIDER"):
             with ignoring(Exception):  # The API installs the provider named there when asked.
                 import_module("opentelemetry.trace").get_tracer_provider()
         if host_provider(settings) is None and wants_export(settings):
-            self._spans = self._open_private(is_beside_host=False)
+            self._spans = self._open_own(is_beside_host=False)
 
-    def start(self, call: LiveCall, news: None) -> None:
-        offered, call.span = call.span, None
-        if self._host_provider is None and (provider := host_provider(self._settings)):
+    def open(self, start: CallStart, offered: Span | None) -> CallSpan | None:
+        """Open the call's span, if anyone wants it. A framework may have `offered` its own."""
+        if not self._has_host and (provider := host_provider(self._settings)):
             self._use_host(provider)
-        if (spans := self._spans) is None:
-            return
-        call.builder.note(self._from_resource)
-        fields = call.builder.fields
-        known = fields["tool"], fields.get("agent"), fields["started_at"]
-        span = offered if offered is not None and spans.may_borrow(offered) else spans.start(*known)
-        borrowed = span is offered
-        copy = self._copies and self._copies.start_copy(span, *known, borrowed=borrowed)
-        ids = (copy or span).get_span_context()
-        if ids.is_valid:
-            fields["trace_id"] = ids.trace_id.to_bytes(16).hex()
-            fields["span_id"] = ids.span_id.to_bytes(8).hex()
-            call.is_sampled = ids.trace_flags.sampled
-        call.span, call.spans, call.kept[self] = span, spans, (borrowed, copy)
+        return None if self._spans is None else self._spans.open(start, offered)
 
-    def end(self, call: LiveCall, record: CallRecord) -> None:
-        if call.spans is None or call.span is None:
-            return
-        borrowed, copy = call.kept[self]
-        if copy is not None and self._copies is not None:
-            self._copies.finish(copy, record, borrowed=False)
-        call.spans.finish(call.span, record, borrowed=borrowed)
-
-    def make_way(self) -> None:
-        """Other settings are in force from now on."""
+    def retire_exporter(self) -> None:
+        """Let the export thread stop once the running calls have ended, since no more will come."""
         if self._queue is not None:
             self._queue.is_replaced = True
 
     def _use_host(self, provider: Any) -> None:
-        from tooltrace._sinks.spans.writer import Spans
+        from tooltrace._sinks.spans.host import HostSpans
 
         with building:
-            if self._host_provider is not None:
+            if self._has_host:
                 return
-            spans = Spans(provider)
-            found = fields_in_resource(spans.resource_attributes)
-            self._from_resource = {n: found[n] for n in found if not self._chosen.get(n)}
-            self.make_way()
-            if self._needs_copies(provider):
-                self._copies = self._open_private(is_beside_host=True)
+            spans = HostSpans(provider)
+            found = fields_in_resource(spans.writer.resource_attributes)
+            if unset := {name: found[name] for name in found if not self._chosen.get(name)}:
+                self.resource_context = convert(unset, CallContext)
+            self.retire_exporter()
+            if self._needs_copies(provider) and (own := self._open_own(is_beside_host=True)):
+                spans.open_copy = own.open_copy
             if hasattr(provider, "force_flush"):
                 _host_providers[id(provider)] = provider
-            self._spans, self._host_provider = spans, provider
+            self._spans, self._has_host = spans, True
 
     def _needs_copies(self, provider: Any) -> bool:
         if not (self._settings.otlp_endpoint and wants_export(self._settings)):
@@ -114,10 +97,10 @@ class Providers(Sink):
         is_off = isinstance(provider, NoOpTracerProvider)
         return not (is_off or Collector(self._settings.otlp_endpoint).is_fed_by(provider))
 
-    def _open_private(self, *, is_beside_host: bool) -> DeferredSpans | None:
+    def _open_own(self, *, is_beside_host: bool) -> OwnSpans | None:
         from tooltrace._sinks.spans.export_queue import ExportQueue
         from tooltrace._sinks.spans.exporters import Collector
-        from tooltrace._sinks.spans.own import DeferredSpans
+        from tooltrace._sinks.spans.own import OwnSpans
 
         identity = {"service.name": self._settings.service} | {
             FIELDS[name].resource_keys[0]: value
@@ -128,7 +111,7 @@ class Providers(Sink):
             collector = Collector(self._settings.otlp_endpoint, is_beside_host)
             self._queue = ExportQueue(collector, self._count_dropped)
             _queues.add(self._queue)
-            return DeferredSpans(identity, self._queue)
+            return OwnSpans(identity, self._queue)
         except Exception as error:
             reraise_interrupt(error)
             warn_once("exporter", f"an OTEL_* setting is unusable: {type(error).__name__}")
@@ -136,6 +119,7 @@ class Providers(Sink):
 
 
 def flush(timeout: float) -> bool:
+    """Push the spans of every exporter and provider. Say whether all got through in time."""
     deadline = time.monotonic() + timeout
     holders = list(_host_providers.values())
     answers: list[bool] = []
@@ -167,9 +151,17 @@ def close() -> None:
 
 def host_provider(settings: Settings) -> Any:
     """Return the tracer provider that the user chose, if there is one."""
-    provider = settings.tracer_provider or _global_provider()
+    provider: Any = settings.tracer_provider
     if provider is None:
-        return None
+        # While this module is unloaded or half loaded, the host has set no provider. Asking the
+        # API would read the environment, which costs a tenth of a call.
+        trace = sys.modules.get("opentelemetry.trace")
+        if trace is None or getattr(trace, "_TRACER_PROVIDER", True) is None:
+            return None
+        provider = getattr(trace, "get_tracer_provider", lambda: None)()
+        # The API's stand-in is known by its module, since Logfire's real provider has its name.
+        if provider is None or type(provider).__module__ == trace.__name__:
+            return None
     attributes = getattr(getattr(provider, "resource", None), "attributes", {})
     if (service := attributes.get("service.name")) not in _VENDOR_SERVICES:
         return provider
@@ -189,14 +181,3 @@ def wants_export(settings: Settings) -> bool:
     exporters = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() or "otlp"
     variables = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
     return "otlp" in exporters and any(map(os.environ.get, variables))
-
-
-def _global_provider() -> Any:
-    # While that module is unloaded or half loaded, the host has set no provider.
-    trace = sys.modules.get("opentelemetry.trace")
-    # Asking the API reads the environment, at ten times the cost of this first look.
-    if trace is None or getattr(trace, "_TRACER_PROVIDER", True) is None:
-        return None
-    provider = getattr(trace, "get_tracer_provider", lambda: None)()
-    # Not by name: Logfire's real provider is a `ProxyTracerProvider` too.
-    return None if type(provider).__module__ == trace.__name__ else provider

@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 from opentelemetry import context, trace
-from opentelemetry.trace import Span, Status, StatusCode, TracerProvider
+from opentelemetry.trace import Span, Status, StatusCode
 
 from tooltrace._guard import report_internal, warn_once
 from tooltrace._model import span_format
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
+from tooltrace._sinks.sink import Sink
 
 _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _ALL_CONTENT = {"TRUE", "SPAN_ONLY", "SPAN_AND_EVENT"}
@@ -23,10 +24,11 @@ _WRITTEN_APART = {"tool", "agent", "service", "output_preview", "attributes"}
 _UNSET = Status()
 
 
-class Spans:
-    def __init__(self, provider: TracerProvider) -> None:
-        self._tracer = provider.get_tracer(span_format.SCOPE)
-        resource = self._resource = getattr(provider, "resource", None)
+class SpanWriter:
+    """Turns records into the attributes, events and status of spans with one resource."""
+
+    def __init__(self, resource: Any) -> None:
+        self.resource = resource
         self.resource_attributes = resource.attributes if resource else {}
         self._resource_service = self.resource_attributes.get("service.name")
         content = os.environ.get(_CONTENT_VARIABLE, "").strip().upper()
@@ -42,51 +44,15 @@ class Spans:
         )
         self._keys = {field: key for field, key in _KEYS.items() if field not in left_off}
 
-    def start(self, tool: str, agent: str | None, started_at: datetime) -> Span:
-        return self._tracer.start_span(
-            name_of(tool), attributes=for_samplers(tool, agent), start_time=nanoseconds(started_at)
-        )
+    def write(self, span: Span, record: CallRecord) -> None:
+        """Write the record on a span that has the attributes of `for_samplers` already."""
+        span.set_attributes(self.attributes(record))
+        for event in self.events(record):
+            span.add_event(*event)
+        if record.outcome in FAILURES:
+            span.set_status(self.status(record))
 
-    def may_borrow(self, span: Span) -> bool:
-        """Say whether a framework's span goes where ours do."""
-        return getattr(span, "resource", None) is self._resource
-
-    @staticmethod
-    def make_current(span: Span) -> Any:
-        before = context.get_current()
-        try:
-            return context.attach(trace.set_span_in_context(span, before))
-        except BaseException as fault:
-            context.attach(before)  # An interrupt may have cost us the token.
-            if not isinstance(fault, Exception):
-                raise
-            report_internal(fault)
-            return None
-
-    @staticmethod
-    def restore(token: Any) -> None:
-        context.detach(token)
-
-    @staticmethod
-    def current() -> Span:
-        return trace.get_current_span()
-
-    def finish(self, span: Span, record: CallRecord, *, borrowed: bool) -> None:
-        """Describe the call on its span. A borrowed span is its framework's to end."""
-        if span.is_recording():
-            if borrowed:
-                span.set_attributes(for_samplers(record.tool, record.agent))
-            span.set_attributes(self._attributes(record))
-            for event in self._events(record):
-                span.add_event(*event)
-            if record.outcome in FAILURES:
-                span.set_status(self._status(record))
-            if borrowed:
-                _have_last_word(span, record)
-        if not borrowed:
-            span.end(times_of(record)[1])
-
-    def _events(self, record: CallRecord) -> Iterator[tuple[str, dict[str, str], int]]:
+    def events(self, record: CallRecord) -> Iterator[tuple[str, dict[str, str], int]]:
         for event in record.events:
             details = {"error_type": event.error_type}
             details["message"] = event.message if self._with_messages else None
@@ -96,12 +62,12 @@ class Spans:
                 nanoseconds(event.at),
             )
 
-    def _status(self, record: CallRecord) -> Status:
+    def status(self, record: CallRecord) -> Status:
         if record.outcome not in FAILURES:
             return _UNSET
         return Status(StatusCode.ERROR, record.error_message if self._with_messages else None)
 
-    def _attributes(self, record: CallRecord) -> dict[str, Any]:
+    def attributes(self, record: CallRecord) -> dict[str, Any]:
         # This leaves out the fields that are at their defaults.
         present = msgspec.to_builtins(record, builtin_types=(datetime,))
         attributes: dict[Any, Any] = dict(
@@ -117,23 +83,38 @@ class Spans:
         return attributes
 
 
-def _have_last_word(span: Any, record: CallRecord) -> None:
-    """Frameworks go on to set a vaguer or a false error, and their clocks count our own work."""
-    set_attributes, end = span.set_attributes, span.end
-    end_time = span.start_time + round((record.duration_seconds or 0) * 1e9)
+class CallSpan(Sink):
+    """The span of one live call. It is that call's first sink."""
 
-    def set_others(attributes: Any) -> None:
-        set_attributes({key: attributes[key] for key in attributes if key != _KEYS["error_type"]})
+    label = "spans"
+    # The span that is current inside the tool.
+    span: Span
+    # As the record has them. They are None if the host's provider gives no valid ids.
+    trace_id: str | None = None
+    span_id: str | None = None
+    is_sampled = False
+    # It is a framework's own span for the call, and the framework will end it.
+    is_borrowed = False
 
-    def end_with_the_call(*args: object, **kwargs: object) -> None:
-        for name in ("set_attributes", "set_attribute", "set_status", "end"):
-            vars(span).pop(name, None)
-        end(end_time)
+    def attach(self, inner: Span | None = None) -> object:
+        """Make the span current, or `inner` if given, and return the token for `detach`."""
+        before = context.get_current()
+        try:
+            return context.attach(trace.set_span_in_context(inner or self.span, before))
+        except BaseException as fault:
+            context.attach(before)  # An interrupt may have cost us the token.
+            if not isinstance(fault, Exception):
+                raise
+            report_internal(fault)
+            return None
 
-    span.set_attributes = set_others
-    span.set_attribute = lambda key, value: set_others({key: value})
-    span.set_status = lambda *args, **kwargs: None
-    span.end = end_with_the_call
+    @staticmethod
+    def detach(token: Any) -> None:
+        context.detach(token)
+
+    @staticmethod
+    def current() -> Span:
+        return trace.get_current_span()
 
 
 def name_of(tool: str) -> str:
@@ -141,11 +122,13 @@ def name_of(tool: str) -> str:
 
 
 def times_of(record: CallRecord) -> tuple[int, int]:
+    """Return the span's start and end, in nanoseconds since 1970."""
     start = nanoseconds(record.started_at)
     return start, start + round((record.duration_seconds or 0) * 1e9)
 
 
 def for_samplers(tool: str, agent: str | None) -> dict[str, str]:
+    """Return the attributes that a span has from its start, where a sampler can see them."""
     attributes = {span_format.OPERATION_KEY: span_format.OPERATION, _KEYS["tool"]: tool}
     if agent is not None:
         attributes[_KEYS["agent"]] = agent

@@ -13,9 +13,10 @@ from typing import Any
 
 from tooltrace._guard import guarded, ignoring
 from tooltrace.integrations._agents.claude_messages import Session
-from tooltrace.integrations._agents.request import Definition
-from tooltrace.integrations._observing import hosted, setting
+from tooltrace.integrations._agents.request import FoundTool
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
+from tooltrace.integrations.mcp._sides import hosted
 
 _hooks = Hooks("claude-agent-sdk", used_by="claude_agent_sdk:ClaudeAgentOptions.__init__")
 # The tasks that answer Claude Code, and so the handlers, inherit it from the task that reads.
@@ -59,12 +60,12 @@ async def _around_reading(proceed: Proceed, self: Any) -> Any:
 
 
 @guarded
-def _watched(tool: Any, definitions: dict[str, Definition]) -> Any:
+def _watched(tool: Any, definitions: dict[str, FoundTool]) -> Any:
     """Return a copy of the tool, whose handler runs inside the call that the model asked for."""
     schema = None
     with ignoring(Exception):  # The SDK reports a bad schema itself.
         schema = pkgutil.resolve_name("claude_agent_sdk:_build_input_schema")(tool)
-    definition = definitions[tool.name] = Definition(tool.handler, tool.description, schema)
+    definition = definitions[tool.name] = FoundTool(tool.handler, tool.description, schema)
 
     @functools.wraps(tool.handler)
     async def handler(arguments: Any) -> Any:
@@ -80,7 +81,7 @@ def _watched(tool: Any, definitions: dict[str, Definition]) -> Any:
 def _around_server(proceed: Proceed, tools: Any) -> Any:
     if not _hooks.everywhere or not isinstance(tools, list | tuple):
         return proceed()
-    definitions: dict[str, Definition] = {}
+    definitions: dict[str, FoundTool] = {}
     config = proceed(tools=[_watched(tool, definitions) or tool for tool in tools])
     with ignoring(KeyError, TypeError):
         hosted[config["instance"]] = definitions

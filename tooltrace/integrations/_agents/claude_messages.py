@@ -9,18 +9,19 @@ from contextlib import nullcontext
 from typing import Any
 
 from tooltrace._guard import guarded
-from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED
-from tooltrace.integrations._agents.request import CANCELLED, Definition, Request, origin_in
-from tooltrace.integrations._observing import Ending, hosted
-from tooltrace.integrations.mcp._sides import awaited
+from tooltrace._rules.outcomes import Ending
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, CANCELLED, REFUSED
+from tooltrace._rules.records import NO_CONTEXT, CallContext
+from tooltrace.integrations._agents.request import FoundTool, RequestedCall
+from tooltrace.integrations.mcp._sides import awaited, hosted
 
 _MCP_NAME = re.compile(r"mcp__(.+?)__(.+)")
 _Handler = Callable[[], Awaitable[Any]]
 
 
-class _Call(Request):
-    # Known only if it runs in this process.
-    tool: Definition | None = None
+class _Call(RequestedCall):
+    # The tool is known only if it runs in this process.
+    found: FoundTool | None = None
 
 
 class Session:
@@ -62,19 +63,19 @@ class Session:
             if "deny" in (answer.get("behavior"), by_hook.get("permissionDecision")):
                 self._refused.add(call_id)
 
-    async def run(self, name: str, tool: Definition, arguments: object, handler: _Handler) -> Any:
+    async def run(self, name: str, tool: FoundTool, arguments: object, handler: _Handler) -> Any:
         """The handler is given no id, so its call is found by its arguments, or else by order."""
-        waiting = [c for c in self._open.values() if c.tool is tool and not c.has_run]
+        waiting = [c for c in self._open.values() if c.found is tool and not c.has_run]
         call = min(waiting, key=lambda c: c.arguments != arguments, default=None)
         if call is not None:
-            call.begin(call.tool)
-            return await call.run(handler)
+            call.start_with(call.found)
+            return await call.run_attempt(handler)
         server = next((n for n, s in self._servers.items() if tool in _tools_of(s).values()), "")
-        call = self._new(f"mcp__{server}__{name}", arguments, None)
+        call = self._new(f"mcp__{server}__{name}", arguments, None, NO_CONTEXT)
         self._early.append((call.name, arguments))
-        call.begin(call.tool)
+        call.start_with(call.found)
         try:
-            return await call.run(handler)
+            return await call.run_attempt(handler)
         finally:
             call.end()
 
@@ -82,13 +83,12 @@ class Session:
         for call_id in list(self._open):
             self._end(call_id, Ending(verdict=CANCELLED))
 
-    def _new(self, name: str, arguments: object, turn: object, **facts: object) -> _Call:
+    def _new(self, name: str, arguments: object, turn: object, context: CallContext) -> _Call:
         server, tool = found.groups() if (found := _MCP_NAME.fullmatch(name)) else (None, "")
-        origin = origin_in("claude_agent_sdk", turn)
-        facts |= {"run_id": self._run_id, "mcp_server": server}
-        call = _Call(name, arguments, origin, lambda ending: None, **facts)
-        call.tool = _tools_of(self._servers.get(server or "")).get(tool)
-        if call.tool is None and server in self._servers:
+        context = CallContext(run_id=self._run_id, mcp_server=server).over(context)
+        call = _Call("claude_agent_sdk", name, arguments, context, turn)
+        call.found = _tools_of(self._servers.get(server or "")).get(tool)
+        if call.found is None and server in self._servers:
             awaited[call] = tool  # Its server's own record must go under another service.
         return call
 
@@ -98,30 +98,29 @@ class Session:
             return
         parent = self._open.get(message.get("parent_tool_use_id"))
         task = parent.arguments if parent and isinstance(parent.arguments, dict) else {}
-        call = self._open[block["id"]] = self._new(
-            block["name"],
-            block["input"],
-            message["message"].get("id"),
+        context = CallContext(
             tool_call_id=block["id"],
             model=message["message"].get("model"),
             conversation_id=message.get("session_id"),
             agent=task.get("subagent_type"),
-            parent_id=parent and parent.record_id,
+            parent_id=parent.id if parent else None,
         )
-        if call.tool is None:
+        turn = message["message"].get("id")
+        call = self._open[block["id"]] = self._new(block["name"], block["input"], turn, context)
+        if call.found is None:
             with parent.inside() if parent else nullcontext():
-                call.begin()
-            call.call.note(duration_inferred=True)
+                call.start_with()
+            call.set_context(CallContext(duration_inferred=True))
 
     @guarded
     def _end(self, call_id: str, ending: Ending) -> None:
         if (call := self._open.pop(call_id, None)) is None:
             return
         awaited.pop(call, None)
-        call.begin(call.tool)
-        if ending.is_flagged and call_id in self._refused:
-            ending = ending._replace(verdict=REFUSED._replace(message=str(ending.result)))
-        call.end(ending, ending.result)
+        call.start_with(call.found)
+        if ending.is_error and call_id in self._refused:
+            ending = Ending(ending.result, verdict=REFUSED._replace(message=str(ending.result)))
+        call.finish(ending, ending.result)
 
 
 def _tools_of(server: object) -> dict[str, Any]:
@@ -129,4 +128,4 @@ def _tools_of(server: object) -> dict[str, Any]:
 
 
 def _ending_in(block: Any) -> Ending:
-    return Ending(block.get("content") or "", is_flagged=bool(block.get("is_error")))
+    return Ending(block.get("content") or "", is_error=bool(block.get("is_error")))

@@ -16,18 +16,14 @@ from crewai.utilities.string_utils import sanitize_tool_name
 
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
-from tooltrace._rules.builder import parse_arguments
-from tooltrace._rules.outcomes import NO_RESULT, Verdict, judge_bad_arguments
+from tooltrace._rules.masking import parse_arguments
+from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import MALFORMED, REFUSED, RETURNED_ERROR, UNKNOWN
-from tooltrace.integrations._agents.request import (
-    Definition,
-    Request,
-    function_of,
-    origin_in,
-    schema_of,
-)
-from tooltrace.integrations._observing import Ending, setting
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._agents.request import FoundTool, RequestedCall
+from tooltrace.integrations._definitions import function_of, schema_of
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 
 _BAD_ARGUMENTS = re.compile(r"(?:Tool '.*' a|A)rguments validation failed")
 _REFUSAL = re.compile(r"Tool execution blocked|Tool '.*' has reached its|I tried reusing the same")
@@ -39,7 +35,7 @@ _OF_ACTIONS = [_EXECUTOR, "crewai.agents.step_executor", "crewai.lite_agent"]
 _hooks = Hooks("crewai", used_by="crewai:Agent.__init__")
 
 
-class _Call(Request):
+class _Call(RequestedCall):
     def __init__(self, asked: Any, tools: Iterable[Any], agent: Any, turn: object) -> None:
         if hasattr(asked, "tool_input"):
             call_id, name, arguments = None, sanitize_tool_name(asked.tool), asked.tool_input
@@ -48,16 +44,13 @@ class _Call(Request):
         self._tools = {sanitize_tool_name(tool.name): tool for tool in tools}
         self.was_cached = False
         run_id = get_execution_uuid()
-        super().__init__(
-            name,
-            arguments,
-            origin_in("crewai", turn and (run_id, turn)),
-            _interpret,
+        context = CallContext(
             tool_call_id=call_id,
             run_id=run_id,
             agent=getattr(agent, "role", None),
             model=getattr(getattr(agent, "llm", None), "model", None),
         )
+        super().__init__("crewai", name, arguments, context, turn and (run_id, turn), _interpret)
 
     @guarded
     def reach(self, tool: Any) -> None:
@@ -65,24 +58,24 @@ class _Call(Request):
             self.name = next((n for n, t in self._tools.items() if t.name == tool.name), self.name)
         tool = getattr(tool, "_original_tool", None) or tool
         function = function_of(tool, "func", "_run")
-        self.begin(Definition(function, tool.description, schema_of(tool.args_schema)))
+        self.start_with(FoundTool(function, tool.description, schema_of(tool.args_schema)))
 
     @guarded
-    def finish(self, answer: Any, error: BaseException | None = None) -> None:
+    def answered(self, answer: Any, error: BaseException | None = None) -> None:
         text = answer["result"] if type(answer) is dict else getattr(answer, "result", NO_RESULT)
         ending = Ending(text, error)
         if (tool := self._tools.get(self.name)) is not None:
             self.reach(tool)
         if self.has_run or self.was_cached:
-            self.begin()
-            self.call.may_be_cached(was_hit=not self.has_run)
+            self.start_with()
+            self.record_cache_lookup(was_hit=not self.has_run)
         elif tool is None:
             ending = Ending(verdict=UNKNOWN)
         elif _REFUSAL.match(str(text)):
             ending = Ending(verdict=REFUSED._replace(message=str(text)))
         elif parse_arguments(self.arguments) is None:
             ending = Ending(verdict=MALFORMED)
-        self.end(ending, text)
+        self.finish(ending, text)
 
 
 def _interpret(ending: Ending) -> Ending | None:
@@ -109,9 +102,9 @@ def _carry_out(proceed: Proceed, asked: Any, tools: Any, agent: Any, turn: objec
         with setting(_call, call):
             answer = proceed()
     except BaseException as error:
-        call.finish(None, error)
+        call.answered(None, error)
         raise
-    call.finish(answer)
+    call.answered(answer)
     return answer
 
 
@@ -151,10 +144,10 @@ def _around_tool(proceed: Proceed, self: Any) -> Any:
     if (call := _call.get()) is None:
         return proceed()
     call.reach(self)
-    call.next_attempt()
+    call.begin_attempt()
     with setting(_call, None), call.inside():
         result = proceed()
-    call.settle(Ending(result))
+    call.end_attempt(Ending(result))
     return result
 
 

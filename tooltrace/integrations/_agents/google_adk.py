@@ -16,11 +16,13 @@ from opentelemetry import trace
 from tooltrace._guard import guarded, ignoring
 from tooltrace._model.record import Outcome
 from tooltrace._model.span_format import OPERATION, OPERATION_KEY
-from tooltrace._rules.outcomes import NO_RESULT, Verdict
+from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
-from tooltrace.integrations._agents.request import Definition, Request, function_of, origin_in
-from tooltrace.integrations._observing import Ending, setting
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._agents.request import FoundTool, RequestedCall
+from tooltrace.integrations._definitions import function_of
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 
 _TOOLS = "google.adk.flows.llm_flows.tools"
 _REFUSED_ARGUMENTS = re.compile(r"Invoking `.*` failed (?:as the following mandatory|due to arg)")
@@ -28,33 +30,35 @@ _FIELD = re.compile(r"(?m)^(?:Parameter ')?(\w+)(?:': expected type|$)")
 _hooks = Hooks("google-adk", used_by="google.adk.runners:Runner.run_async")
 
 
-class _Call(Request):
+class _Call(RequestedCall):
     def __init__(self, invocation: Any, prepared: Any, agent: Any) -> None:
         self._prepared, self._context = prepared, prepared.tool_context
         reply = next(reversed(invocation.session.events), None)
-        super().__init__(
-            prepared.tool.name,
-            prepared.function_args,
-            origin_in("google_adk", getattr(reply, "id", None)),
-            self._interpret_adk,
+        context = CallContext(
             tool_call_id=prepared.function_call.id,
             conversation_id=invocation.session.id,
             run_id=invocation.invocation_id,
             agent=agent.name,
             model=getattr(reply, "model_version", None) or _model_of(agent),
         )
+        name, arguments, turn = (
+            prepared.tool.name,
+            prepared.function_args,
+            getattr(reply, "id", None),
+        )
+        super().__init__("google_adk", name, arguments, context, turn, self._interpret_adk)
 
     @guarded
-    def begin_in_span(self) -> None:
+    def start_in_span(self) -> None:
         # ADK says what its span is for only when that ends.
         trace.get_current_span().set_attribute(OPERATION_KEY, OPERATION)
         exists = self._prepared.tool_lookup_error is None
-        self.begin(_definition(self._prepared.tool) if exists else None, in_its_span=True)
+        self.start_with(_definition(self._prepared.tool) if exists else None, in_its_span=True)
 
     @guarded
-    def finish(self, event: Any) -> None:
+    def answered(self, event: Any) -> None:
         replies = [] if event is None else event.get_function_responses()
-        self.answered(Ending(replies[0].response if replies else NO_RESULT))
+        self.end_with_answer(Ending(replies[0].response if replies else NO_RESULT))
 
     def _interpret_adk(self, ending: Ending) -> Ending | None:
         tool, actions, result = self._prepared.tool, self._context.actions, ending.result
@@ -82,14 +86,14 @@ def _model_of(agent: Any) -> str | None:
     return None
 
 
-def _definition(tool: Any) -> Definition:
+def _definition(tool: Any) -> FoundTool:
     schema = None
     with ignoring(Exception):  # A tool need not declare itself.
         declared = tool._get_declaration()
         schema = declared.parameters_json_schema or declared.parameters.model_dump(
             mode="json", exclude_none=True
         )
-    return Definition(function_of(tool, "func", "run_async"), tool.description, schema)
+    return FoundTool(function_of(tool, "func", "run_async"), tool.description, schema)
 
 
 _call: ContextVar[_Call | None] = ContextVar("tooltrace_adk_call", default=None)
@@ -108,7 +112,9 @@ async def _around_call(
 ) -> Any:
     call = guarded(_Call)(invocation_context, prepared_call, agent) if _hooks.everywhere else None
     with setting(_call, call):
-        return await (proceed(tool_runner=partial(call.run, tool_runner)) if call else proceed())
+        return await (
+            proceed(tool_runner=partial(call.run_attempt, tool_runner)) if call else proceed()
+        )
 
 
 @_hooks.around("google.adk.telemetry._instrumentation:record_tool_execution")
@@ -120,10 +126,10 @@ def _around_span(proceed: Proceed) -> Any:
 @asynccontextmanager
 async def _inside_span(span: Any, call: _Call) -> AsyncIterator[Any]:
     async with span as scope:
-        call.begin_in_span()
+        call.start_in_span()
         try:
             yield scope
         except BaseException as error:
-            call.end(Ending(error=error))
+            call.finish(Ending(error=error))
             raise
-        call.finish(getattr(scope, "function_response_event", None))
+        call.answered(getattr(scope, "function_response_event", None))

@@ -10,34 +10,27 @@ from typing import Any
 from llama_index.core.instrumentation.dispatcher import active_instrument_tags
 
 from tooltrace._guard import guarded, report_internal
+from tooltrace._rules.outcomes import Ending
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, UNKNOWN
-from tooltrace.integrations._agents.request import (
-    Definition,
-    Request,
-    function_of,
-    origin_in,
-    schema_of,
-)
-from tooltrace.integrations._observing import Ending, setting
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._agents.request import FoundTool, RequestedCall
+from tooltrace.integrations._definitions import function_of, schema_of
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 
 _AGENTS = (
     "llama_index.core.agent.workflow.base_agent:BaseWorkflowAgent",
     "llama_index.core.agent.workflow.multi_agent_workflow:AgentWorkflow",
 )
 _hooks = Hooks("llama-index-core", used_by="llama_index.core.workflow:Workflow.run")
-_request: ContextVar[Request | None] = ContextVar("tooltrace_llama_index_call", default=None)
+_request: ContextVar[RequestedCall | None] = ContextVar("tooltrace_llama_index_call", default=None)
 
 
-async def _request_in(agent: Any, ctx: Any, event: Any) -> Request:
+async def _request_in(agent: Any, ctx: Any, event: Any) -> RequestedCall:
     if hasattr(agent, "root_agent"):
         agent = agent.agents[await ctx.store.get("current_agent_name")]
     run_id = active_instrument_tags.get().get("llamaindex.run_id")
-    return Request(
-        event.tool_name,
-        event.tool_kwargs,
-        origin_in("llama_index", (run_id, await ctx.store.get("num_iterations", default=None))),
-        _interpret,
+    context = CallContext(
         tool_call_id=event.tool_id or None,
         conversation_id=getattr(await ctx.store.get("memory", default=None), "session_id", None),
         run_id=run_id,
@@ -45,12 +38,16 @@ async def _request_in(agent: Any, ctx: Any, event: Any) -> Request:
         # The LLM's `metadata` has it too, but some ask their server for that.
         model=getattr(agent.llm, "model", None) or getattr(agent.llm, "model_name", None),
     )
+    turn = run_id, await ctx.store.get("num_iterations", default=None)
+    return RequestedCall(
+        "llama_index", event.tool_name, event.tool_kwargs, context, turn, _interpret
+    )
 
 
 @guarded
-def _definition(tool: Any) -> Definition:
+def _definition(tool: Any) -> FoundTool:
     function, about = function_of(tool, "_real_fn", "acall"), tool.metadata
-    return Definition(function, about.description, schema_of(about.fn_schema))
+    return FoundTool(function, about.description, schema_of(about.fn_schema))
 
 
 def _interpret(ending: Ending) -> Ending | None:
@@ -62,13 +59,13 @@ def _interpret(ending: Ending) -> Ending | None:
     output = ending.result
     # Its text is a structure's `str`, in which a secret is harder to find by its key.
     result = output.raw_output if type(output.raw_output) in (dict, list) else output.content
-    return Ending(result, output.exception, is_flagged=output.is_error)
+    return Ending(result, output.exception, is_error=output.is_error)
 
 
 @guarded
-def _finish(request: Request, output: Any) -> None:
+def _finish(request: RequestedCall, output: Any) -> None:
     is_unknown = output.is_error and output.content.startswith(f"Tool {request.name} not found")
-    request.end(Ending(verdict=UNKNOWN) if is_unknown else Ending(output), output.content)
+    request.finish(Ending(verdict=UNKNOWN) if is_unknown else Ending(output), output.content)
 
 
 @_hooks.around(*(f"{agent}.call_tool" for agent in _AGENTS))
@@ -84,7 +81,7 @@ async def _around_step(proceed: Proceed, self: Any, ctx: Any, ev: Any) -> Any:
         try:
             result = await proceed()
         except BaseException as error:
-            request.end(Ending(error=error))
+            request.finish(Ending(error=error))
             raise
     _finish(request, getattr(result, "tool_output", None))
     return result
@@ -94,6 +91,6 @@ async def _around_step(proceed: Proceed, self: Any, ctx: Any, ev: Any) -> Any:
 async def _around_tool(proceed: Proceed, tool: Any) -> Any:
     if (request := _request.get()) is None:
         return await proceed()
-    request.begin(_definition(tool))
+    request.start_with(_definition(tool))
     with setting(_request, None):
-        return await request.run(proceed)
+        return await request.run_attempt(proceed)

@@ -16,34 +16,26 @@ from opentelemetry import trace
 
 from tooltrace._guard import guarded
 from tooltrace._model.span_format import PART_OF_KEY
-from tooltrace._rules.outcomes import judge_bad_arguments
-from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
-from tooltrace.integrations._agents.request import (
-    CANCELLED,
-    Definition,
-    Request,
-    function_of,
-    origin_in,
-)
-from tooltrace.integrations._observing import Ending, setting, stepping
+from tooltrace._rules.outcomes import Ending, judge_bad_arguments
+from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, CANCELLED, REFUSED, UNKNOWN
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._agents.request import FoundTool, RequestedCall
+from tooltrace.integrations._definitions import function_of
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting, stepping
 
 _EXECUTOR = "strands.tools.executors._executor"
 _hooks = Hooks("strands-agents", used_by="strands:Agent.stream_async")
 _run_ids: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
-class _Call(Request):
+class _Call(RequestedCall):
     # Strands ends its span before it decides on a retry, so that is put off until the call ends.
     end_span: Callable[[], object] | None = None
 
     def __init__(self, agent: Any, tool_use: Any, state: Any, run: object) -> None:
         turn, config = state.get("event_loop_cycle_id"), getattr(agent.model, "config", None)
-        super().__init__(
-            tool_use["name"],
-            tool_use["input"],
-            origin_in("strands", turn),
-            _interpret,
+        context = CallContext(
             tool_call_id=tool_use["toolUseId"],
             conversation_id=getattr(agent, "session_id", None),
             run_id=run and _run_ids.setdefault(run, str(uuid.uuid4())),
@@ -51,28 +43,29 @@ class _Call(Request):
             # With no turn, the program has called the tool itself.
             model=config.get("model_id") if turn and isinstance(config, dict) else None,
         )
+        super().__init__("strands", tool_use["name"], tool_use["input"], context, turn, _interpret)
         self.spans: list[Any] = []
         tools = agent.tool_registry
-        self.tool = tools.dynamic_tools.get(self.name) or tools.registry.get(self.name)
+        self.strands_tool = tools.dynamic_tools.get(self.name) or tools.registry.get(self.name)
 
     @guarded
     def reach(self, tool: Any, *, in_its_span: bool = False) -> None:
-        self.tool = tool
+        self.strands_tool = tool
         spec = tool and tool.tool_spec
         function = function_of(tool, "_tool_func", "stream")
-        found = tool and Definition(function, spec["description"], spec["inputSchema"].get("json"))
-        self.begin(found, in_its_span=in_its_span)
+        found = tool and FoundTool(function, spec["description"], spec["inputSchema"].get("json"))
+        self.start_with(found, in_its_span=in_its_span)
 
     @guarded
     def see_attempt(self, event: Any) -> None:
         if (ending := self._ending_in(event)) is not None:
-            self.settle(ending)
+            self.end_attempt(ending)
 
     @guarded
     def see_final(self, event: Any) -> None:
         if (ending := self._ending_in(event)) is not None:
-            self.reach(self.tool)
-            self.answered(ending)
+            self.reach(self.strands_tool)
+            self.end_with_answer(ending)
 
     def _ending_in(self, event: Any) -> Ending | None:
         kind = type(event).__name__
@@ -80,13 +73,13 @@ class _Call(Request):
             return Ending(verdict=AWAITING_INPUT)
         if kind != "ToolResultEvent" or event.backgrounded:
             return None
-        result, verdict = event.tool_result, None if self.tool else UNKNOWN
-        return Ending(_content(result), event.exception, verdict, result["status"] == "error")
+        result, verdict = event.tool_result, None if self.strands_tool else UNKNOWN
+        return Ending(_content(result), event.exception, result["status"] == "error", verdict)
 
     def close(self, error: BaseException | None) -> None:
         if error is not None:
-            self.reach(self.tool)
-        self.end(Ending(error=error) if error else None)
+            self.reach(self.strands_tool)
+        self.finish(Ending(error=error) if error else None)
         if self.end_span is not None:
             self.end_span()
 
@@ -100,7 +93,7 @@ def _content(result: Any) -> object:
 
 def _interpret(ending: Ending) -> Ending | None:
     error = ending.error
-    if ending.is_flagged and ending.result == "Tool execution cancelled":
+    if ending.is_error and ending.result == "Tool execution cancelled":
         return Ending(verdict=CANCELLED)
     if type(error).__name__ == "InterruptException":
         return Ending(verdict=AWAITING_INPUT)
@@ -134,20 +127,19 @@ def _around_tool(proceed: Proceed, ctx: Any, tool_context: object) -> Any:
         return proceed()
     call.reach(ctx.tool, in_its_span=True)
     call.spans.append(trace.get_current_span())
-    call.next_attempt()
+    call.begin_attempt()
     return stepping(proceed(), call.inside, call.see_attempt, close)
 
 
 @_hooks.around("strands.telemetry.tracer:Tracer.end_tool_call_span")
 def _around_span_end(proceed: Proceed, span: Any) -> None:
     call = _call.get()
-    live = call and call.call.call
-    if call and live and not live.finished and call.spans and span is call.spans[-1]:
-        if live.span is call.spans[0]:
-            call.end_span = partial(proceed, span=live.span)
-        if span is live.span:
+    if call and call.is_open and call.spans and span is call.spans[-1]:
+        if call.span is call.spans[0]:
+            call.end_span = partial(proceed, span=call.span)
+        if span is call.span:
             return
-        span.set_attribute(PART_OF_KEY, call.record_id)
+        span.set_attribute(PART_OF_KEY, call.id)
     proceed()
 
 
@@ -166,6 +158,6 @@ def _record_stopped(batch: Any, answer: Any) -> None:
         is_malformed = not re.fullmatch(r"[\w-]{1,64}", tool_use["name"], re.ASCII)
         if answer[1] or batch.cancel or is_malformed:
             call = _Call(batch.agent, tool_use, batch.invocation_state, batch.invocation_context)
-            call.reach(call.tool)
+            call.reach(call.strands_tool)
             verdict = AWAITING_INPUT if answer[1] else REFUSED if batch.cancel else UNKNOWN
-            call.end(Ending(verdict=verdict))
+            call.finish(Ending(verdict=verdict))

@@ -3,61 +3,64 @@
 from contextvars import ContextVar
 from typing import Any
 
+from tooltrace._capture.handle import CallHandle, on_tool_span
+from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
-from tooltrace._model.record import Outcome
 from tooltrace._rules.messages.parts import content_of
-from tooltrace.integrations._calls import NO_ORIGIN, Handle, on_tool_span, start_call
-from tooltrace.integrations._observing import setting
+from tooltrace._rules.outcomes import Ending, judge_bad_arguments
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._definitions import describe
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 
 _RUNNER = "anthropic.lib.tools._beta_runner"
 _BAD_ARGUMENTS = "Invalid arguments for function "
 _hooks = Hooks("anthropic", used_by="anthropic.resources.beta.messages:Messages.tool_runner")
-_call: ContextVar[Handle | None] = ContextVar("tooltrace_anthropic_call", default=None)
+_call: ContextVar[CallHandle | None] = ContextVar("tooltrace_anthropic_call", default=None)
 
 
 @guarded
-def _begin(tool: Any, tool_use: Any) -> Handle | None:
+def _begin(tool: Any, tool_use: Any) -> CallHandle | None:
     if not _hooks.everywhere:
         return None
-    return start_call(
-        tool_use.name,
-        tool_use.input,
-        tool_call_id=tool_use.id,
-        description=getattr(tool, "description", None),
-        schema=getattr(tool, "input_schema", None),
-        function=getattr(tool, "func", tool.call),
-        _origin=on_tool_span(NO_ORIGIN._replace(framework="anthropic"), tool_use.name),
+    description, schema = getattr(tool, "description", None), getattr(tool, "input_schema", None)
+    found = describe(
+        "anthropic", tool_use.name, description, schema, getattr(tool, "func", tool.call)
     )
+    origin = on_tool_span(Origin(CallContext(tool_call_id=tool_use.id)), tool_use.name)
+    return CallHandle().begin(found, tool_use.input, origin)
 
 
 @guarded
-def _returned(call: Handle, block: Any) -> None:
-    call.returned(content_of(block.get("content")), bool(block.get("is_error")))
+def _returned(call: CallHandle, block: Any) -> None:
+    # After a failure, the block is only the text that the runner made of that failure.
+    failure = call.verdict if call.has_outcome else None
+    content, is_error = content_of(block.get("content")), bool(block.get("is_error"))
+    call.end_attempt(Ending(content, None, is_error, failure))
 
 
 @guarded
-def _raised(call: Handle, error: BaseException) -> None:
+def _raised(call: CallHandle, error: BaseException) -> None:
     """The runner rewords every validation error, and lists the problems only of the arguments."""
     said = error.args[0] if type(error) is ValueError and error.args else None
     if not (isinstance(said, str) and said.startswith(_BAD_ARGUMENTS) and error.__cause__):
-        call.raised(error)
+        call.end_attempt(Ending(error=error))
     elif ": " in said:
-        call.rejected(Outcome.INVALID_ARGS, error.__cause__)
+        call.end_attempt(Ending(verdict=judge_bad_arguments(error.__cause__)))
     else:
-        call.raised(error.__cause__)
+        call.end_attempt(Ending(error=error.__cause__))
 
 
 @_hooks.around(f"{_RUNNER}:BaseSyncToolRunner._run_tool")
 def _around_tool(proceed: Proceed, tool: Any, tool_use: Any) -> Any:
-    with _begin(tool, tool_use) or Handle(None) as call, setting(_call, call):
+    with _begin(tool, tool_use) or CallHandle() as call, setting(_call, call):
         _returned(call, block := proceed())
         return block
 
 
 @_hooks.around(f"{_RUNNER}:BaseAsyncToolRunner._run_tool")
 async def _around_async_tool(proceed: Proceed, tool: Any, tool_use: Any) -> Any:
-    with _begin(tool, tool_use) or Handle(None) as call, setting(_call, call):
+    with _begin(tool, tool_use) or CallHandle() as call, setting(_call, call):
         _returned(call, block := await proceed())
         return block
 

@@ -8,6 +8,13 @@ import os
 from contextvars import ContextVar
 from time import perf_counter
 
+from msgspec.structs import replace
+
+from tooltrace._capture import model_requests
+from tooltrace._capture.conversations import current_block
+from tooltrace._capture.handle import CallHandle, enclosing_call
+from tooltrace._capture.model_requests import FRAMEWORK, context_of, latest
+from tooltrace._capture.origin import Origin
 from tooltrace._config.options import NO_OPTIONS
 from tooltrace._config.tools import declared, strictest_privacy
 from tooltrace._guard import guarded
@@ -22,16 +29,9 @@ from tooltrace._rules.messages.parts import (
     text,
 )
 from tooltrace._rules.messages.waiting import Offers, Reply, Waiting, place_after
-from tooltrace._rules.outcomes import Verdict
-from tooltrace.integrations import _waiting
-from tooltrace.integrations._calls import (
-    Origin,
-    current_conversation,
-    describe,
-    enclosing_call,
-    start_call,
-)
-from tooltrace.integrations._waiting import FRAMEWORK, facts_of, latest
+from tooltrace._rules.outcomes import Ending, Verdict
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._definitions import describe
 
 # Set by an SDK that calls another, which then has nothing to add.
 is_watched: ContextVar[bool] = ContextVar("tooltrace_watched", default=False)
@@ -47,18 +47,18 @@ class Exchange:
         self._reader = provider.reader()
         self._with_hosted = not hosted_are_taken.get()
         history, last = provider.history(request), latest.get()
-        with _waiting.lock:
-            answered = _waiting.ledger.answered_by(history, last)
+        with model_requests.lock:
+            answered = model_requests.ledger.answered_by(history, last)
             if last is not None and not answered and request.get("tools"):
-                answered = _waiting.ledger.retold_by(history, last)
+                answered = model_requests.ledger.retold_by(history, last)
         self._before = before = answered[-1][0].reply if answered else None
-        outer = enclosing_call()
+        block = current_block.get()
         self._reply = Reply(
             text(model) or (before.model if before else None),
             place_after(history, len(history)),
             before.run_id if before else os.urandom(16).hex(),
-            current_conversation(),
-            outer.builder.fields["id"] if outer else None,
+            block.id if block else None,
+            enclosing_call().id,
             was_forced=requests.is_forced(request),
         )
         now = perf_counter()
@@ -86,12 +86,12 @@ class Exchange:
             latest.set(reply)
         if not asked.is_hosted and asked.name not in reply.offers:
             reply.offers = requests.with_added_tools(reply.offers, self._provider, self._request)
-        with _waiting.lock:
-            _waiting.ledger.add(asked, reply)
+        with model_requests.lock:
+            model_requests.ledger.add(asked, reply)
 
     def _take_result(self, answer: Answer) -> None:
-        with _waiting.lock:
-            call = _waiting.ledger.answered_in(self._reply, answer)
+        with model_requests.lock:
+            call = model_requests.ledger.answered_in(self._reply, answer)
         if call is not None:
             _record_answered(call, answer, None)
 
@@ -117,12 +117,13 @@ def _record_answered(call: Waiting, answer: Answer, seconds: float | None) -> No
     asked, reply = call.asked, call.reply
     mistake = None if answer.verdict else requests.judge_call(asked, reply.offers)
     is_timed = seconds is not None and not (mistake or answer.verdict)
-    facts = facts_of(call) | {"duration_inferred": True if is_timed else None}
-    origin = Origin(facts, FRAMEWORK, turn=reply.turn, seconds_ago=seconds if is_timed else None)
-    record(asked, answer, origin, reply.offers.get(asked.name), mistake)
+    context = replace(context_of(call), duration_inferred=is_timed or None)
+    origin = Origin(context, reply.turn, seconds if is_timed else None)
+    record(FRAMEWORK, asked, answer, origin, reply.offers.get(asked.name), mistake)
 
 
 def record(
+    framework: str,
     asked: ToolCallRequest,
     answer: Answer,
     origin: Origin,
@@ -133,14 +134,8 @@ def record(
     name, (_, description, schema) = asked.name or "_unnamed", offer or ToolDefinition(None)
     # The arguments may have been meant for any function.
     options = strictest_privacy() if mistake and name not in declared else NO_OPTIONS
-    tool = describe(origin.framework, name, description, schema, options=options)
+    tool = describe(framework, name, description, schema, options=options)
     tool.exists |= mistake is None
-    call = start_call(
-        name,
-        asked.arguments,
-        tool_call_id=asked.id,
-        mcp_server=asked.mcp_server,
-        _origin=origin._replace(tool=tool, joins="never"),
-    )
-    call.settle(answer.content, None, answer.is_error, mistake or answer.verdict)
-    call.end()
+    context = origin.context.over(CallContext(tool_call_id=asked.id, mcp_server=asked.mcp_server))
+    call = CallHandle().start(tool, asked.arguments, replace(origin, context=context))
+    call.end(Ending(answer.content, None, answer.is_error, mistake or answer.verdict))

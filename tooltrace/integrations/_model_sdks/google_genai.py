@@ -5,19 +5,20 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
 from typing import Any
 
+from tooltrace._capture.handle import CallHandle
+from tooltrace._capture.model_requests import latest
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
 from tooltrace._rules.messages import ToolCallRequest, gemini
 from tooltrace._rules.messages.misfits import judge_arguments
-from tooltrace._rules.outcomes import judge_bad_arguments
-from tooltrace.integrations._calls import Handle, Origin, start_call
+from tooltrace._rules.outcomes import Ending, judge_bad_arguments, judge_rejection
+from tooltrace.integrations._definitions import describe
 from tooltrace.integrations._model_sdks.exchange import Exchange, begin
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._waiting import latest
 
 _CLIENT = "google.genai._api_client:BaseApiClient"
 _FUNCTIONS = "google.genai._extra_utils"
-_ORIGIN = Origin(framework="google_genai")
+_FRAMEWORK = "google_genai"
 _hooks = Hooks("google-genai")
 
 
@@ -70,49 +71,50 @@ async def _around_async_stream(proceed: Proceed, path: str, request_dict: Any) -
     return watched(await proceed())
 
 
-def _begin(function: Any, arguments: Any) -> Handle:
+@guarded
+def _begin(function: Any, arguments: Any) -> CallHandle | None:
     if not _hooks.everywhere:
-        return Handle(None)
-    name = getattr(function, "__name__", "")
-    return start_call(name, arguments, function=function, _origin=_ORIGIN)
+        return None
+    tool = describe(_FRAMEWORK, getattr(function, "__name__", ""), None, None, function)
+    return CallHandle().begin(tool, arguments)
 
 
 @guarded
-def _raised(call: Handle, error: Exception, function: Any, arguments: Any) -> None:
+def _raised(call: CallHandle, error: Exception, function: Any, arguments: Any) -> None:
     """The SDK's own error quotes the arguments, and has the real one as its context."""
     cause = error.__context__ if type(error).__name__ == "FunctionInvocationError" else None
     if cause is not None and cause.__traceback__ and cause.__traceback__.tb_next:
-        call.raised(cause)
+        call.end_attempt(Ending(error=cause))
         return
     # The function was never entered. Its schema names the fields, which the error may not.
     reply, name = latest.get(), function.__name__
     misfit = judge_arguments(
         ToolCallRequest(None, name, arguments), reply.offers.get(name) if reply else None
     )
-    call.settle(verdict=misfit or judge_bad_arguments(cause or error))
+    call.end_attempt(Ending(verdict=misfit or judge_bad_arguments(cause or error)))
 
 
 @_hooks.around(f"{_FUNCTIONS}:invoke_function_from_dict_args")
 def _around_function(proceed: Proceed, args: Any, function_to_invoke: Any) -> Any:
-    with _begin(function_to_invoke, args) as call:
+    with _begin(function_to_invoke, args) or CallHandle() as call:
         try:
             result = proceed()
         except Exception as error:
             _raised(call, error, function_to_invoke, args)
             raise
-        call.returned(result)
+        call.end_attempt(Ending(result))
         return result
 
 
 @_hooks.around(f"{_FUNCTIONS}:invoke_function_from_dict_args_async")
 async def _around_async_function(proceed: Proceed, args: Any, function_to_invoke: Any) -> Any:
-    with _begin(function_to_invoke, args) as call:
+    with _begin(function_to_invoke, args) or CallHandle() as call:
         try:
             result = await proceed()
         except Exception as error:
             _raised(call, error, function_to_invoke, args)
             raise
-        call.returned(result)
+        call.end_attempt(Ending(result))
         return result
 
 
@@ -121,8 +123,8 @@ def _record_fatal_name(response: Any, error: KeyError) -> None:
     """An invented name ends the SDK's loop with this error, so no request will answer it."""
     for asked in response.function_calls or ():
         if _hooks.everywhere and error.args == (asked.name,):
-            with start_call(asked.name, asked.args, _origin=_ORIGIN) as call:
-                call.rejected(Outcome.UNKNOWN_TOOL)
+            call = CallHandle().begin(describe(_FRAMEWORK, asked.name), asked.args)
+            call.end(Ending(verdict=judge_rejection(Outcome.UNKNOWN_TOOL, None)))
             return
 
 

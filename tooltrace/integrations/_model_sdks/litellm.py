@@ -15,8 +15,8 @@ from tooltrace._guard import guarded
 from tooltrace._rules.messages import openai_chat, openai_responses
 from tooltrace._rules.messages.parts import Provider, fields
 from tooltrace.integrations._model_sdks.exchange import Exchange, begin, is_watched
-from tooltrace.integrations._observing import setting
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 
 _FUNCTIONS = {
     "completion": "litellm.main",

@@ -13,8 +13,8 @@ from tooltrace._guard import guarded
 from tooltrace._rules.history import Recent
 from tooltrace._rules.messages.parts import Provider, fields, text
 from tooltrace.integrations._model_sdks.exchange import Exchange, begin
-from tooltrace.integrations._observing import setting
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 
 _sending: ContextVar[Exchange | None] = ContextVar("tooltrace_sending", default=None)
 _by_response: WeakKeyDictionary[Any, tuple[Exchange, bool]] = WeakKeyDictionary()

@@ -11,9 +11,9 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tools import BaseTool
 
+from tooltrace._capture.runtime import declare
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._guard import guarded
-from tooltrace.integrations._calls import declare
 from tooltrace.integrations.langchain import _graphs, _messages, _retries, _unreached
 from tooltrace.integrations.langchain._internals import hooks as _hooks
 from tooltrace.integrations.langchain._runs import Run, open_runs

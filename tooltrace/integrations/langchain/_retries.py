@@ -1,80 +1,89 @@
 """Folds the framework's retries into one call.
 
 No callback says whether a failed tool will be run again, or what middleware will make of its
-result. So its call is held by the enclosing chain: it goes on if the same call starts anew, and
+result. So the enclosing chain keeps its call open. The call goes on if it is started anew, and
 ends when that can no longer happen.
 """
 
 from collections.abc import Hashable
 from contextlib import suppress
 
+from tooltrace._capture.handle import CallHandle
 from tooltrace._model.record import Outcome
-from tooltrace.integrations._calls import Handle
 from tooltrace.integrations.langchain import _messages
-from tooltrace.integrations.langchain._runs import Held, Run, open_runs
+from tooltrace.integrations.langchain._runs import CallAwaitingRetry, Run, open_runs
 
-_MAX_HELD_PER_RUN = 100
+_MAX_WAITING_PER_RUN = 100
 
 
-def hold(held: Held, tool_run: Run) -> None:
+def await_retry(waiting: CallAwaitingRetry, tool_run: Run) -> None:
+    """Keep the call open, for the chain around its run to resume or end."""
     if tool_run.parent is not None and not tool_run.parent.is_tool:
-        held.call.hold()
-    _hand_to(tool_run.parent, held)
+        waiting.call.await_retry()
+    _hand_to(tool_run.parent, waiting)
 
 
-def resume(key: Hashable, tool_run: Run, has_call_id: bool) -> Handle | None:
-    """Return the held call that this run is another attempt at."""
+def resume(key: Hashable, tool_run: Run, has_call_id: bool) -> CallHandle | None:
+    """Return the waiting call that this run is another attempt at."""
     retrying = has_call_id or tool_run.is_retry
     for run in tool_run.enclosing():
-        for held in list(run.held):
-            if held.key != key or held.namespace != tool_run.namespace or not _take(run, held):
+        for waiting in list(run.awaiting_retry):
+            if (
+                waiting.key != key
+                or waiting.namespace != tool_run.namespace
+                or not _take(run, waiting)
+            ):
                 continue
             node_was_rerun = tool_run.namespace is not None and run.namespace != tool_run.namespace
-            if (retrying or node_was_rerun) and held.call.outcome is not Outcome.OK:
-                held.call.resume()
-                return held.call
-            held.call.end()
+            if (retrying or node_was_rerun) and waiting.call.outcome is not Outcome.OK:
+                waiting.call.begin_attempt()
+                return waiting.call
+            waiting.call.end()
         retrying = retrying or run.is_retry
     return None
 
 
 def chain_ended(run: Run, *, failed: bool) -> None:
     """A chain that failed may itself be run again, so the chain around it takes over."""
-    for held in list(run.held):
-        if _take(run, held):
-            _hand_to(run.parent if failed and held.call.outcome is not Outcome.OK else None, held)
+    for waiting in list(run.awaiting_retry):
+        if _take(run, waiting):
+            _hand_to(
+                run.parent if failed and waiting.call.outcome is not Outcome.OK else None, waiting
+            )
 
 
 def node_answered(run: Run, outputs: object) -> None:
     answers = (
-        {answer.tool_call_id: answer for answer in _messages.answers(outputs)} if run.held else {}
+        {answer.tool_call_id: answer for answer in _messages.answers(outputs)}
+        if run.awaiting_retry
+        else {}
     )
-    for held in list(run.held):
-        if (answer := answers.get(held.call_id or "")) is not None:
-            held.call.shown(answer, is_error=answer.status == "error")
+    for waiting in list(run.awaiting_retry):
+        if (answer := answers.get(waiting.call_id or "")) is not None:
+            waiting.call.model_received(answer, is_error=answer.status == "error")
     chain_ended(run, failed=False)
 
 
 def model_answered(model_run: Run) -> None:
     """Whatever follows in this node is the model's new call, even if it reuses an id."""
     for run in model_run.enclosing():
-        for held in list(run.held):
-            if held.namespace == model_run.namespace and _take(run, held):
-                held.call.end()
+        for waiting in list(run.awaiting_retry):
+            if waiting.namespace == model_run.namespace and _take(run, waiting):
+                waiting.call.end()
 
 
-def _hand_to(run: Run | None, held: Held) -> None:
+def _hand_to(run: Run | None, waiting: CallAwaitingRetry) -> None:
     # A chain may have ended already, when a sibling failed first and this tool ran on.
     while run is not None and not run.is_tool and run.id not in open_runs:
         run = run.parent
-    if run is None or run.is_tool or len(run.held) >= _MAX_HELD_PER_RUN:
-        held.call.end()
+    if run is None or run.is_tool or len(run.awaiting_retry) >= _MAX_WAITING_PER_RUN:
+        waiting.call.end()
     else:
-        run.held.append(held)
+        run.awaiting_retry.append(waiting)
 
 
-def _take(run: Run, held: Held) -> bool:
+def _take(run: Run, waiting: CallAwaitingRetry) -> bool:
     with suppress(ValueError):
-        run.held.remove(held)
+        run.awaiting_retry.remove(waiting)
         return True
     return False

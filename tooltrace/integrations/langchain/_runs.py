@@ -10,21 +10,24 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.messages import AIMessage, ToolCall
+from msgspec.structs import replace
 
+from tooltrace._capture.handle import CallHandle
+from tooltrace._capture.origin import NO_ORIGIN, Origin
 from tooltrace._clock import perf_counter
 from tooltrace._config.tools import Tool
 from tooltrace._guard import ignoring
 from tooltrace._rules.history import Recent
-from tooltrace.integrations._calls import NO_ORIGIN, Handle, Origin
+from tooltrace._rules.records import CallContext
 
 FRAMEWORK = "langchain"
 MAX_OPEN_RUNS = 20_000
 
 
-class Held:
+class CallAwaitingRetry:
     """A call whose tool has answered, and which the framework may yet try again or reword."""
 
-    def __init__(self, call: Handle, key: Hashable, call_id: str | None, ran_in: Run) -> None:
+    def __init__(self, call: CallHandle, key: Hashable, call_id: str | None, ran_in: Run) -> None:
         self.call = call
         self.key = key
         self.call_id = call_id
@@ -61,7 +64,7 @@ class Run:
         self.began = perf_counter()
         # What the model asked for before this run began, and no tool has taken yet.
         self.unanswered: list[ToolCall] = []
-        self.held: list[Held] = []
+        self.awaiting_retry: list[CallAwaitingRetry] = []
 
     def open(self) -> None:
         if len(open_runs) >= MAX_OPEN_RUNS:
@@ -116,20 +119,21 @@ class Run:
         offered = next((run.offered for run in (self, *self.enclosing()) if run.offered), None)
         return offered is not None and name not in offered
 
-    def origin(self, tool: str, call_id: str | None) -> Origin:
+    def origin(self, tool: str, call_id: str | None, seconds_ago: float | None = 0.0) -> Origin:
+        """Return where a call of `tool` in this run comes from."""
         metadata = self.metadata
         turn: Hashable = _model_turns.get((self.root_id, call_id)) if call_id else None
         if turn is None and call_id and self.namespace:
             turn = (self.root_id, self.namespace.rpartition("|")[0], metadata.get("langgraph_step"))
-        facts = {
-            "conversation_id": self.thread_id,
-            "run_id": str(self.root_id or self.id),
-            "tool_call_id": call_id,
-            "agent": metadata.get("lc_agent_name"),
-            "model": (call_id and _models.get((self._thread(), call_id))) or None,
-        }
+        context = CallContext(
+            conversation_id=self.thread_id,
+            run_id=str(self.root_id or self.id),
+            tool_call_id=call_id,
+            agent=metadata.get("lc_agent_name"),
+            model=(call_id and _models.get((self._thread(), call_id))) or None,
+        )
         on_progress = partial(_stream_progress, tool, call_id) if self.namespace else None
-        return Origin(facts, FRAMEWORK, None, turn, self.root_id is None, on_progress=on_progress)
+        return Origin(context, turn, seconds_ago, self.root_id is None, None, on_progress)
 
     def _thread(self) -> str:
         return str(self.thread_id or self.root_id)
@@ -169,7 +173,7 @@ def locate(config: Mapping[str, Any] | None, tool: Tool, arguments: Mapping[str,
     # No handler sees the run, so the enclosing one is this tool's own, and groups nothing.
     run.root_id = None
     origin = run.origin(tool.name, run.metadata.get("lc_tool_call_id"))
-    return origin._replace(facts={**origin.facts, "run_id": None})
+    return replace(origin, context=replace(origin.context, run_id=None))
 
 
 def _match(

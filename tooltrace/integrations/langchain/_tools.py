@@ -7,24 +7,25 @@ from typing import Any
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from tooltrace._capture.handle import CallHandle
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._config.tools import Tool, hash_definition
 from tooltrace._guard import guarded, reraise_interrupt
 from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._rules.outcomes import (
     NO_RESULT,
+    Ending,
     Verdict,
     judge_bad_arguments,
     judge_exception,
     judge_flagged,
 )
 from tooltrace._rules.parameters import Parameters
-from tooltrace.integrations._calls import Handle, start_call
 from tooltrace.integrations.langchain import _retries
 from tooltrace.integrations.langchain._internals import Invocation, failed_while_parsing, invocation
 from tooltrace.integrations.langchain._runs import (
     FRAMEWORK,
-    Held,
+    CallAwaitingRetry,
     Run,
     ended_tools,
     open_runs,
@@ -86,34 +87,37 @@ class ToolRun(Run):
             request = self.take_request(call_id, name, inputs)
             call_id = request["id"] if request else call_id
             resumed = _retries.resume(self._retry_key, self, self._has_call_id)
-        origin = self.origin(self._tool.name, call_id)._replace(tool=self._tool)
-        self._layer: Handle = resumed or start_call(name, self._arguments, _origin=origin)
+        origin = self.origin(self._tool.name, call_id)
+        self._call: CallHandle = resumed or CallHandle().begin(self._tool, self._arguments, origin)
         self._call_id = call_id
         if self.parent is None:
             unplaced_runs.put(name, self.began)
         else:
-            self._layer.may_be_cached(was_hit=False)
+            self._call.record_cache_lookup(was_hit=False)
         # Only where leaving is certain, or the span would leak into the caller's context.
         if self._invocation is not None:
             self._invocation.on_exit = self._exit
-            self._layer.enter()
+            self._call.enter()
         self.open()
 
     def end(self, output: object = NO_RESULT, error: BaseException | None = None) -> None:
         if open_runs.pop(self.id, None) is None:
             return
         ended_tools.put(self.id, True)
-        layer, raised = self._layer, error is not None
+        call, raised = self._call, error is not None
         if self._invocation is not None and not raised:
             error = self._invocation.handled_error
             if self._invocation.raw_result is not NO_RESULT:
                 output = self._invocation.raw_result
-        layer.settle(output, error, verdict=None if error is None else self._judge_error(error))
+        verdict = None if error is None else self._judge_error(error)
+        call.end_attempt(Ending(output, error, False, verdict))
         self._arguments = {}
-        if layer.is_outermost and self._may_go_on(layer.outcome, raised):
-            _retries.hold(Held(layer, self._retry_key, self._call_id, self), self)
+        if call.is_outermost and self._may_go_on(call.outcome, raised):
+            _retries.await_retry(
+                CallAwaitingRetry(call, self._retry_key, self._call_id, self), self
+            )
         else:
-            layer.end()
+            call.end()
 
     def _may_go_on(self, outcome: Outcome | None, raised: bool) -> bool:
         if outcome in (Outcome.OK, Outcome.CANCELLED):
@@ -125,7 +129,7 @@ class ToolRun(Run):
 
     @guarded
     def _exit(self, error: BaseException | None) -> None:
-        self._layer.leave(unless_restored=True)
+        self._call.leave(unless_restored=True)
         # Another handler's exception, or a cancellation, can keep the end from coming.
         self.end(error=error)
 

@@ -10,13 +10,14 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
+from tooltrace._capture.handle import CallHandle
 from tooltrace._clock import perf_counter
 from tooltrace._model.record import Outcome
-from tooltrace._rules.outcomes import Verdict
+from tooltrace._rules.outcomes import Ending, Verdict
 from tooltrace._rules.outcomes.verdict import MALFORMED, UNKNOWN
-from tooltrace.integrations._calls import Handle, start_call
+from tooltrace.integrations._definitions import describe
 from tooltrace.integrations.langchain import _messages
-from tooltrace.integrations.langchain._runs import Run, calls_taken, unplaced_runs
+from tooltrace.integrations.langchain._runs import FRAMEWORK, Run, calls_taken, unplaced_runs
 
 
 def record_answered(run: Run, outputs: object) -> None:
@@ -36,10 +37,10 @@ def record_answer(run: Run, request: ToolCall, answer: ToolMessage, seconds: flo
     if (refusal := _messages.refusal(answer, run.name)) is not None:
         _record_stopped(run, request, refusal, seconds)
         return
-    call = _begin(run, request, seconds)
-    call.returned(answer.content, is_error=answer.status == "error")
+    call = _start(run, request, seconds)
+    call.end_attempt(Ending(answer.content, is_error=answer.status == "error"))
     if run.is_agent_tool_node and call.outcome is Outcome.OK:
-        call.may_be_cached(was_hit=True)
+        call.record_cache_lookup(was_hit=True)
     call.end()
 
 
@@ -68,12 +69,10 @@ def _was_recorded_elsewhere(run: Run, request: ToolCall, answer: ToolMessage) ->
 def _record_stopped(
     run: Run, request: Mapping[str, Any], verdict: Verdict, seconds: float | None = 0.0
 ) -> None:
-    call = _begin(run, request, seconds)
-    call.settle(verdict=verdict)
-    call.end()
+    _start(run, request, seconds).end(Ending(verdict=verdict))
 
 
-def _begin(run: Run, request: Mapping[str, Any], seconds_ago: float | None) -> Handle:
+def _start(run: Run, request: Mapping[str, Any], seconds_ago: float | None) -> CallHandle:
     name = request.get("name") or ""
-    origin = run.origin(name, request.get("id"))._replace(seconds_ago=seconds_ago, joins="never")
-    return start_call(name, request.get("args"), _origin=origin)
+    origin = run.origin(name, request.get("id"), seconds_ago)
+    return CallHandle().start(describe(FRAMEWORK, name), request.get("args"), origin)

@@ -7,16 +7,16 @@ from typing import Any
 
 import mcp  # noqa: F401
 
+from tooltrace._capture.handle import CallHandle
 from tooltrace._guard import guarded
-from tooltrace._rules.outcomes import judge_bad_arguments
+from tooltrace._rules.outcomes import Ending, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import UNKNOWN
-from tooltrace.integrations._calls import Handle
 from tooltrace.integrations._frameworks import is_older
-from tooltrace.integrations._observing import Ending, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 from tooltrace.integrations.mcp import _version1
 from tooltrace.integrations.mcp._client import record_sent
-from tooltrace.integrations.mcp._server import begin_served, is_recorded_elsewhere
+from tooltrace.integrations.mcp._server import is_recorded_elsewhere, start_served
 from tooltrace.integrations.mcp._sides import (
     interpret_reply,
     remember_listing,
@@ -60,7 +60,7 @@ class ToolTraceClientMiddleware:
 class _Request:
     """One message to a server. The first of our layers that sees it records it."""
 
-    layer: Handle | None = None
+    call: CallHandle | None = None
 
     def __init__(self, server: Any) -> None:
         self.server = server
@@ -71,11 +71,11 @@ _request: ContextVar[_Request | None] = ContextVar("tooltrace_mcp_request", defa
 
 async def _serve(call_next: _Next, ctx: Any) -> Any:
     request = _request.get() or _Request(None)
-    layer = _take(request, ctx)
-    if layer is None:
+    call = _take(request, ctx)
+    if call is None:
         return await _pass_on(call_next, ctx, request.server)
     with setting(_request, request):
-        return await observe(layer, partial(call_next, ctx), interpret_reply)
+        return await call.run(partial(call_next, ctx))
 
 
 async def _pass_on(call_next: _Next, message: Any, party: object) -> Any:
@@ -86,17 +86,18 @@ async def _pass_on(call_next: _Next, message: Any, party: object) -> Any:
 
 
 @guarded
-def _take(request: _Request, ctx: Any) -> Handle | None:
+def _take(request: _Request, ctx: Any) -> CallHandle | None:
     params = _params_of_call(ctx)
     server = request.server
-    if params is None or request.layer or is_recorded_elsewhere(server):
+    if params is None or request.call or is_recorded_elsewhere(server):
         return None
     # An `MCPServer` hands its low-level server this method of its own.
     owner = getattr(getattr(server, "get_tool_input_schema", None), "__self__", server)
-    request.layer = begin_served(
-        owner, getattr(ctx, "session", None), params["name"], params.get("arguments")
+    call = request.call = CallHandle(interpret_reply)
+    start_served(
+        call, owner, getattr(ctx, "session", None), params["name"], params.get("arguments")
     )
-    return request.layer
+    return call
 
 
 @guarded
@@ -138,11 +139,10 @@ async def _inside_span(proceed: Proceed, call_next: _Next) -> Any:
 @_since_2.around("mcp.server.mcpserver.server:MCPServer.call_tool")
 async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object) -> Any:
     """Middleware gets only the text of a failure. The exception is still to be had here."""
-    request = _request.get()
-    layer: Handle | None
-    if request is not None and request.layer is not None:
-        layer = request.layer.attempt()
-    else:
-        layer = begin_served(self, None, name, arguments) if _hooks.everywhere else None
+    request, call = _request.get(), CallHandle(_interpret_tool)
+    if request is not None and request.call is not None:
+        call = request.call.attempt(_interpret_tool)
+    elif _hooks.everywhere:
+        start_served(call, self, None, name, arguments)
     with setting(_request, None):
-        return await observe(layer, proceed, _interpret_tool)
+        return await call.run(proceed)

@@ -6,14 +6,16 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from tooltrace._capture.handle import NO_OUTCOME, CallHandle, enclosing_call, on_tool_span
+from tooltrace._capture.origin import Origin
 from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded
 from tooltrace._model.span_format import PART_OF_KEY
-from tooltrace._rules.outcomes import NO_RESULT, judge_result
-from tooltrace._rules.outcomes.envelopes import opened
+from tooltrace._rules.outcomes import NO_RESULT, Ending, unwrap
+from tooltrace._rules.outcomes.results import judge_unwrapped
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
-from tooltrace.integrations._calls import Handle, Origin, enclosing_call, on_tool_span, start_call
-from tooltrace.integrations._observing import NO_NEWS, REMOTE, Ending, end, observe
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._definitions import REMOTE, describe
 from tooltrace.integrations.mcp._sides import (
     CLIENT,
     SERVER,
@@ -37,45 +39,42 @@ async def record_sent(
 ) -> Any:
     if (sent := sent_names.get()) is not None:
         sent.add(str(name))
-    layer = _begin(session, str(name), arguments)
-    if layer is None or layer.call is None:
+    call = _begin(session, str(name), arguments)
+    if call is None or not call.is_open:
         return await send()
+    call.interpret = partial(_interpret, call, session, str(name))
     # A proxy's requests go to another server, so they say nothing of who calls this one.
-    if SERVER not in layer.call.layers:
-        awaited[layer] = str(name)
+    if not call.is_seen_by(SERVER):
+        awaited[call] = str(name)
     try:
-        return await observe(layer, send, partial(_interpret, layer, session, str(name)))
+        return await call.run(send)
     finally:
-        awaited.pop(layer, None)
+        awaited.pop(call, None)
 
 
 def record_unsent(name: object, arguments: object, error: Exception) -> None:
-    if (layer := _begin(None, str(name), arguments)) is not None:
-        end(layer, Ending(error=error))
+    """Record a call that failed before it could be sent."""
+    if (call := _begin(None, str(name), arguments)) is not None:
+        call.end(Ending(error=error))
 
 
 @guarded
-def _begin(session: object, name: str, arguments: object) -> Handle | None:
-    if (outer := enclosing_call()) is not None:
-        if CLIENT in outer.layers:
-            return None  # The middleware and `instrument()` both see this request.
-        if _only_forwards(outer.tool, name):
-            name = outer.tool.called_as
-    origin = on_tool_span(Origin(framework=CLIENT))
-    layer = start_call(
-        name,
-        arguments,
-        function=REMOTE,
-        mcp_server=name_in(
-            getattr(session, "server_info", None) or (session and servers.get(session))
-        ),
-        mcp_client=name_in(getattr(session, "_client_info", None)),
-        _origin=origin,
+def _begin(session: object, name: str, arguments: object) -> CallHandle | None:
+    outer = enclosing_call()
+    if outer.is_seen_by(CLIENT):
+        return None  # The middleware and `instrument()` both see this request.
+    if outer.tool is not None and _only_forwards(outer.tool, name):
+        name = outer.tool.called_as
+    server = getattr(session, "server_info", None) or (session and servers.get(session))
+    client = getattr(session, "_client_info", None)
+    origin = on_tool_span(
+        Origin(CallContext(mcp_server=name_in(server), mcp_client=name_in(client)))
     )
-    if origin.span is not None and not layer.is_outermost and layer.call and layer.call.span:
+    call = CallHandle().begin(describe(CLIENT, name, None, None, REMOTE), arguments, origin)
+    if origin.span is not None and not call.is_outermost and call.span and call.id:
         # The client's span may have another tool name, and is exported before ours.
-        origin.span.set_attribute(PART_OF_KEY, layer.call.builder.fields["id"])
-    return layer
+        origin.span.set_attribute(PART_OF_KEY, call.id)
+    return call
 
 
 def _only_forwards(tool: Tool, name: str) -> bool:
@@ -85,21 +84,21 @@ def _only_forwards(tool: Tool, name: str) -> bool:
     return str(getattr(tool.function, "__module__", "")).startswith(_ADAPTERS)
 
 
-def _interpret(layer: Handle, session: object, name: str, ending: Ending) -> Ending | None:
-    # Only now, since the SDK lists the tools during a first call if nobody has done so before.
-    note_risk(layer, listed_risk(session, name))
+def _interpret(call: CallHandle, session: object, name: str, ending: Ending) -> Ending | None:
+    # The risk is known only now, since the SDK lists the tools during a first call.
+    note_risk(call, listed_risk(session, name))
     is_answered = ending.error is None
     ending = interpret_reply(ending) or ending
-    if layer.is_outermost or layer.call is None:
+    if call.is_outermost:
         return ending
     # The outer call goes on through another round, and knows better why it was cancelled.
     goes_on = is_answered and ending.verdict is AWAITING_INPUT
     if goes_on or not isinstance(ending.error, Exception | None):
-        return NO_NEWS
+        return NO_OUTCOME
     if ending.result is NO_RESULT:
         return ending
     # An `error_if` of the outer tool replaces the rules, and is written for that tool's result.
-    reply = opened(ending.result)
-    if layer.call.options.error_if is not None and not (reply and reply.flagged):
-        return NO_NEWS
-    return ending._replace(verdict=judge_result(ending.result))
+    reply = unwrap(ending.result)
+    if call.options.error_if is not None and not (reply.envelope and reply.envelope.is_flagged):
+        return NO_OUTCOME
+    return Ending(ending.result, verdict=judge_unwrapped(reply))

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tooltrace.integrations._observing import setting
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
 from tooltrace.integrations.mcp._client import record_unsent, sent_names
 
 _hooks = Hooks("fastmcp", used_by="fastmcp.client.client:Client.__aenter__")

@@ -2,10 +2,18 @@
 
 from typing import Any
 
+from tooltrace._capture.handle import CallHandle, on_tool_span
+from tooltrace._capture.origin import NO_ORIGIN
 from tooltrace._guard import guarded
-from tooltrace.integrations._calls import NO_ORIGIN, Handle, on_tool_span, start_call
-from tooltrace.integrations._observing import hosted
-from tooltrace.integrations.mcp._sides import listed_risk, note_risk, served_by, stated_risk
+from tooltrace.integrations._definitions import describe
+from tooltrace.integrations.mcp._sides import (
+    SERVER,
+    hosted,
+    listed_risk,
+    note_risk,
+    served_by,
+    stated_risk,
+)
 
 
 def is_recorded_elsewhere(server: object) -> bool:
@@ -14,16 +22,13 @@ def is_recorded_elsewhere(server: object) -> bool:
 
 
 @guarded
-def begin_served(server: Any, session: object, name: str, arguments: object) -> Handle:
+def start_served(
+    call: CallHandle, server: Any, session: object, name: str, arguments: object
+) -> None:
+    """Start the call that `server` has received over `session`."""
     manager = getattr(server, "_tool_manager", None)
     found = None if manager is None else manager.get_tool(name)
-    layer = start_call(
-        name,
-        arguments,
-        description=getattr(found, "description", None),
-        schema=getattr(found, "parameters", None),
-        function=getattr(found, "fn", None),
-        _origin=served_by(server, session, name, on_tool_span(NO_ORIGIN)),
-    )
-    note_risk(layer, listed_risk(server, name) if found is None else stated_risk(found))
-    return layer
+    about = (getattr(found, attribute, None) for attribute in ("description", "parameters", "fn"))
+    origin = served_by(server, session, name, on_tool_span(NO_ORIGIN))
+    call.start(describe(SERVER, name, *about), arguments, origin)
+    note_risk(call, listed_risk(server, name) if found is None else stated_risk(found))

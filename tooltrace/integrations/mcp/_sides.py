@@ -5,18 +5,17 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
+from tooltrace._capture import runtime
+from tooltrace._capture.handle import CallHandle, enclosing_call
+from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
 from tooltrace._model.record import Risk
+from tooltrace._rules.outcomes import Ending
 from tooltrace._rules.outcomes.mcp import judge_protocol_error, risk_from_annotations
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
-from tooltrace.integrations._calls import (
-    Handle,
-    Origin,
-    configured_service,
-    enclosing_call,
-    service_was_chosen,
-)
-from tooltrace.integrations._observing import Ending
+from tooltrace._rules.records import CallContext
 
 CLIENT, SERVER = "mcp_client", "mcp_server"
 _MAX_LISTED = 10_000
@@ -25,6 +24,8 @@ _GENERATED_NAME = r"FastMCP\w*(?:-.+)?-[0-9a-f]{4}"
 
 # This process's own requests that are on their way, and the tool that each names.
 awaited: dict[object, str] = {}
+# The servers whose calls an agent's integration records itself, each with its tools by name.
+hosted: WeakKeyDictionary[object, dict[str, Any]] = WeakKeyDictionary()
 # The risks in the lists of tools that each client session has received, or each server has sent.
 _listed: WeakKeyDictionary[object, dict[str, Risk | None]] = WeakKeyDictionary()
 
@@ -41,19 +42,19 @@ def served_by(server: object, session: object, tool: str, origin: Origin) -> Ori
     greeting = getattr(session, "client_params", None)
     client = getattr(greeting, "client_info", None) or getattr(greeting, "clientInfo", None)
     service = _service_of(None if name == _DEFAULT_NAME else name, tool)
-    facts = {"service": service, "mcp_server": name, "mcp_client": name_in(client)}
-    return origin._replace(facts=facts, framework=SERVER, joins="never")
+    context = CallContext(service=service, mcp_server=name, mcp_client=name_in(client))
+    return replace(origin, context=context)
 
 
 def _service_of(server_name: str | None, tool: str) -> str | None:
     """Return the service of a server's record. None keeps the enclosing or configured one."""
-    caller = enclosing_call()
-    if caller is not None and SERVER in caller.layers and CLIENT not in caller.layers:
+    caller, settings = enclosing_call(), runtime.current().settings
+    if caller.is_seen_by(SERVER) and not caller.is_seen_by(CLIENT):
         return None
-    if caller is None and tool not in list(awaited.values()):
-        return None if service_was_chosen() else server_name
+    if caller.known is None and tool not in list(awaited.values()):
+        return None if settings.service_was_chosen else server_name
     # Both sides are in this process, and under one service the call would count twice.
-    taken = configured_service() if caller is None else caller.builder.fields["service"]
+    taken = (caller.known or settings).service
     return server_name if server_name and server_name != taken else f"{taken}-server"
 
 
@@ -93,10 +94,13 @@ def stated_risk(tool: object) -> Risk | None:
     return risk_from_annotations(annotations)
 
 
-def note_risk(layer: Handle, risk: Risk | None) -> None:
-    """A server's word fills a gap in the record. It is never an option, which a registry trusts."""
-    if risk and layer.call is not None and layer.call.builder.fields.get("risk") is None:
-        layer.note(risk=risk)
+def note_risk(call: CallHandle, risk: Risk | None) -> None:
+    """Record the risk that a server states, unless the call has one.
+
+    It is not made an option of the tool, since a registry trusts those.
+    """
+    if risk:
+        call.set_context(CallContext(risk=risk), only_gaps=True)
 
 
 def _field(message: object, name: str) -> Any:

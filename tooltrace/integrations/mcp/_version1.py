@@ -7,12 +7,13 @@ from contextvars import ContextVar
 from functools import partial, update_wrapper
 from typing import Any
 
+from tooltrace._capture.handle import CallHandle
 from tooltrace._guard import guarded, ignoring
-from tooltrace._rules.outcomes import judge_bad_arguments, real_cause
+from tooltrace._rules.outcomes import Ending, judge_bad_arguments, real_cause
 from tooltrace._rules.outcomes.verdict import UNKNOWN
-from tooltrace.integrations._observing import Ending, observe, setting
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations.mcp._server import begin_served, is_recorded_elsewhere
+from tooltrace.integrations._scopes import setting
+from tooltrace.integrations.mcp._server import is_recorded_elsewhere, start_served
 from tooltrace.integrations.mcp._sides import interpret_reply, note_risk, stated_risk
 
 _SERVER = "mcp.server.lowlevel.server:Server"
@@ -63,19 +64,17 @@ class _Handler:
         name, session = request.params.name, None
         with ignoring(LookupError):
             session = self._server.request_context.session
-        layer, served = (
-            begin_served(self._owner, session, name, request.params.arguments),
-            _Served(name),
-        )
+        served = _Served(name)
 
         def interpret(ending: Ending) -> Ending | None:
-            # Only now, since the server lists its tools during a first call.
-            if layer is not None:
-                note_risk(layer, stated_risk(getattr(self._server, "_tool_cache", {}).get(name)))
+            # The risk is known only now, since the server lists its tools during a first call.
+            note_risk(call, stated_risk(getattr(self._server, "_tool_cache", {}).get(name)))
             return served.interpret(ending)
 
+        call = CallHandle(interpret)
+        start_served(call, self._owner, session, name, request.params.arguments)
         with setting(_served, served):
-            return await observe(layer, partial(self._handle, request), interpret)
+            return await call.run(partial(self._handle, request))
 
 
 @guarded
@@ -109,8 +108,10 @@ async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object
     if served is not None and served.name == name and not served.reached_tool:
         served.reached_tool = True
         return await proceed()
-    layer = begin_served(self, None, name, arguments) if hooks.everywhere else None
-    return await observe(layer, proceed, partial(_interpret_direct, _Served(name)))
+    call = CallHandle(partial(_interpret_direct, _Served(name)))
+    if hooks.everywhere:
+        start_served(call, self, None, name, arguments)
+    return await call.run(proceed)
 
 
 def _interpret_direct(served: _Served, ending: Ending) -> Ending | None:

@@ -18,6 +18,7 @@ from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._rules.messages import Answer, ToolCallRequest, anthropic
 from tooltrace._rules.messages.parts import Fields, fields, text
 from tooltrace._rules.outcomes import SUCCESS
+from tooltrace._rules.records import CallContext
 
 _OWN_KEYS = frozenset({"parentUuid", "leafUuid", "isSnapshotUpdate", "parent_tool_use_id"})
 # These flag each failure of their own, and otherwise return a file or a program's output.
@@ -47,8 +48,8 @@ class ClaudeCode(Transcript):
         for part in anthropic.read(message):
             if isinstance(part, ToolCallRequest):
                 identity = (part.id,) if is_random(part.id) else (part.id, value.get("uuid"), at)
-                started_at, facts = at or self.source.modified_at, self._facts(value, message)
-                asking = Asking(record_id(*identity), started_at, facts, text(message.get("id")))
+                started_at, context = at or self.source.modified_at, self._context(value, message)
+                asking = Asking(record_id(*identity), started_at, context, text(message.get("id")))
                 if asking.id not in self.unanswered():
                     self.pairing.ask(part, asking)
             elif pair := self.pairing.answer(part):
@@ -56,16 +57,16 @@ class ClaudeCode(Transcript):
                 details = fields(value.get("toolUseResult"))
                 yield self.record(asked, _judged(asked, answer, details), asking, at)
 
-    def _facts(self, line: Fields, message: Fields) -> dict[str, object]:
+    def _context(self, line: Fields, message: Fields) -> CallContext:
         model, agent_id = text(message.get("model")), text(line.get("agentId"))
         is_subagent = agent_id or line.get("isSidechain") or line.get("parent_tool_use_id")
-        return {
-            "conversation_id": text(line.get("sessionId") or line.get("session_id")),
-            "release": text(line.get("version")),
-            "model": None if model == "<synthetic>" else model,
-            "agent": self._agent_type if is_subagent else None,
-            "run_id": agent_id,
-        }
+        return CallContext(
+            conversation_id=text(line.get("sessionId") or line.get("session_id")),
+            release=text(line.get("version")),
+            model=None if model == "<synthetic>" else model,
+            agent=self._agent_type if is_subagent else None,
+            run_id=agent_id,
+        )
 
     @cached_property
     def _agent_type(self) -> str:

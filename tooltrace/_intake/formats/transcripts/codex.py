@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
     Asking,
@@ -18,6 +20,7 @@ from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest, openai_r
 from tooltrace._rules.messages.parts import Fields, fields, text
 from tooltrace._rules.outcomes import SUCCESS
 from tooltrace._rules.outcomes.verdict import REFUSED
+from tooltrace._rules.records import NO_CONTEXT
 
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _END_EVENTS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end")
@@ -37,7 +40,7 @@ class Codex(Transcript):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._trail = Trail(source.sanitizer)
-        self._facts: dict[str, object] = {}
+        self._context, self._has_begun = NO_CONTEXT, False
         self._began_at = self._latest_at = source.modified_at
         self._turn = 0
         # By call id, what an event has said of a call before its result came.
@@ -57,7 +60,7 @@ class Codex(Transcript):
         if kind == "session_meta" or (kind is None and "id" in value):
             self._begin(item)
         elif kind == "turn_context":
-            self._facts = self._facts | {"model": text(item.get("model"))}
+            self._context = replace(self._context, model=text(item.get("model")))
         elif item.get("type") == "turn_aborted":
             for asked, asking in self.pairing.unanswered():
                 yield self.record(asked, Answer(asked.id, verdict=STOPPED), asking)
@@ -69,16 +72,18 @@ class Codex(Transcript):
             yield from self._read_item(item, at)
 
     def _begin(self, meta: Fields) -> None:
-        """A fork goes on to repeat its parent's, so only the first counts."""
-        if "conversation_id" in self._facts:
+        """Take the first `session_meta` alone, since a fork goes on to repeat its parent's."""
+        if self._has_begun:
             return
+        self._has_begun = True
         is_subagent = "subagent" in fields(meta.get("source"))
         self._began_at = self._latest_at
-        self._facts = self._facts | {
-            "conversation_id": text(meta.get("id")),
-            "release": text(meta.get("cli_version")),
-            "agent": text(meta.get("agent_role")) or ("subagent" if is_subagent else None),
-        }
+        self._context = replace(
+            self._context,
+            conversation_id=text(meta.get("id")),
+            release=text(meta.get("cli_version")),
+            agent=text(meta.get("agent_role")) or ("subagent" if is_subagent else None),
+        )
 
     def _read_item(self, item: Fields, at: datetime | None) -> Iterator[CallRecord]:
         if item.get("role") == "user":
@@ -91,7 +96,7 @@ class Codex(Transcript):
                 if pair := self.pairing.answer(part):
                     yield self._record(*pair, at)
             elif not part.is_hosted:  # Codex keeps no result of a web search.
-                asking = Asking(self._trail.id_of(part), self._latest_at, self._facts, self._turn)
+                asking = Asking(self._trail.id_of(part), self._latest_at, self._context, self._turn)
                 self.pairing.ask(part, asking)
 
     def _record(

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
     Asking,
@@ -15,6 +17,7 @@ from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._rules.messages import Answer, ToolCallRequest
 from tooltrace._rules.messages.parts import Fields, each, fields, text
 from tooltrace._rules.outcomes import NO_RESULT, judge_flagged
+from tooltrace._rules.records import NO_CONTEXT, CallContext
 
 _ENDED = ("success", "error", "cancelled")
 _MCP_TITLE = re.compile(r" \((.+) MCP Server\)$")
@@ -28,7 +31,7 @@ class GeminiCLI(Transcript):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._facts: dict[str, object] = {}
+        self._context = NO_CONTEXT
         # A message is written again whenever it changes, so its calls wait for the end of the file.
         self._calls: dict[str, tuple[ToolCallRequest, Answer | None, Asking]] = {}
 
@@ -37,9 +40,9 @@ class GeminiCLI(Transcript):
         return value.keys() >= {"sessionId", "projectHash"} or value.get("type") == "gemini"
 
     def read(self, value: Fields) -> Iterator[CallRecord]:
-        if "sessionId" in value and not self._facts:
+        if "sessionId" in value and self._context is NO_CONTEXT:
             agent = "subagent" if value.get("kind") == "subagent" else None
-            self._facts = {"conversation_id": text(value["sessionId"]), "agent": agent}
+            self._context = CallContext(conversation_id=text(value["sessionId"]), agent=agent)
         restated = each((fields(value.get("$set")) or value).get("messages"))
         for message in (value, *restated):
             for call in each(message.get("toolCalls")):
@@ -63,8 +66,8 @@ class GeminiCLI(Transcript):
         is_own = len(asked.id or "") >= _MIN_OWN_ID
         key = record_id(asked.id) if is_own else record_id(asked.id, asked.name, message.get("id"))
         at = moment(call.get("timestamp")) or moment(message.get("timestamp"))
-        facts = self._facts | {"model": text(message.get("model"))}
-        asking = Asking(key, at or self.source.modified_at, facts, text(message.get("id")))
+        context = replace(self._context, model=text(message.get("model")))
+        asking = Asking(key, at or self.source.modified_at, context, text(message.get("id")))
         answer = _answer_in(call)
         if answer is not None or key not in self._calls:
             self._calls[key] = asked, answer, asking

@@ -17,6 +17,7 @@ from tooltrace._rules.messages import (
 from tooltrace._rules.messages.parts import Fields, each, fields, listed, text
 from tooltrace._rules.messages.requests import judge_call
 from tooltrace._rules.messages.waiting import Offers
+from tooltrace._rules.records import CallContext
 
 _LIST_KEYS = ("messages", "input", "history", "traj", "conversation")
 _REQUEST_KEYS = ("request", "body")
@@ -54,7 +55,7 @@ class MessageLists(Transcript):
     def _begin(self, request: Fields) -> None:
         """A log of requests repeats the history in each, which then gives the same ids again."""
         self.pairing, self._trail = Pairing(), Trail(self.source.sanitizer)
-        self._facts: dict[str, object] = {"model": text(request.get("model"))}
+        self._context = CallContext(model=text(request.get("model")))
         is_for_responses = "input" in request
         has_schemas = any("input_schema" in tool for tool in each(request.get("tools")))
         api = openai_responses if is_for_responses else anthropic if has_schemas else openai_chat
@@ -68,10 +69,10 @@ class MessageLists(Transcript):
             if not isinstance(part, Answer):
                 self._calls += 1
                 call_id = self._trail.id_of(part)
-                self._facts.setdefault("conversation_id", call_id)
+                self._context = self._context.over(CallContext(conversation_id=call_id))
                 # Messages have no times, so the file's stands for them, in their order.
                 at = self.source.modified_at + timedelta(microseconds=self._calls)
-                self.pairing.ask(part, Asking(call_id, at, self._facts, self._turn))
+                self.pairing.ask(part, Asking(call_id, at, self._context, self._turn))
                 self._unanswered.add(call_id)
                 continue
             self._turn += 1

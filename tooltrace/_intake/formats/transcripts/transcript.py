@@ -2,19 +2,28 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import blake2b
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from tooltrace._intake.sanitizer import Sanitizer, storable
+from msgspec.structs import replace
+
+from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model.record import FAILURES, INTERRUPTED, CallRecord, Outcome
 from tooltrace._rules.history import History
+from tooltrace._rules.masking import named_arguments
 from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest
 from tooltrace._rules.messages.parts import Fields
-from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Verdict, judge_flagged, judge_result
+from tooltrace._rules.outcomes import (
+    Ending,
+    Verdict,
+    judge_attempt,
+    unwrap,
+)
+from tooltrace._rules.records import CallContext
 
 STOPPED = Verdict(Outcome.CANCELLED, INTERRUPTED)
 _MCP_NAME = re.compile(r"mcp__(.+?)__.")
@@ -35,8 +44,7 @@ class Asking(NamedTuple):
 
     id: str
     at: datetime
-    # Fields of the record.
-    facts: Mapping[str, object]
+    context: CallContext
     # Equal for calls that the model asked for together.
     turn: object
 
@@ -78,36 +86,40 @@ class Transcript(ABC):
         ended_at: datetime | None = None,
         measured_seconds: float | None = None,
     ) -> CallRecord:
-        builder, verdict = self.source.sanitizer.builder(), judge(answer)
-        name = asked.name or "_unnamed"
-        server = asked.mcp_server or (found[1] if (found := _MCP_NAME.match(name)) else None)
-        facts = {"tool": name, "service": self.SERVICE, "mcp_server": server}
-        builder.note(facts | {"id": asking.id, "started_at": asking.at, "tool_call_id": asked.id})
-        builder.note(asking.facts)
-        builder.take_arguments(asked.arguments)
-        if answer.content is not NO_RESULT:
-            builder.take_result(answer.content, has_message=verdict.message is not None)
-        seconds = measured_seconds
+        name, result = asked.name or "_unnamed", unwrap(answer.content)
+        verdict = judge_attempt(Ending(is_error=answer.is_error, verdict=answer.verdict), result)
+        seconds, is_inferred = measured_seconds, None
         if verdict.outcome in (Outcome.DENIED, Outcome.CANCELLED):
             seconds = None  # That is how long a person took.
         elif seconds is None and ended_at is not None and ended_at >= asking.at:
-            seconds = (ended_at - asking.at).total_seconds()
-            builder.note({"duration_inferred": True})
-        fields = builder.fields
+            seconds, is_inferred = (ended_at - asking.at).total_seconds(), True
+        server = asked.mcp_server or (found[1] if (found := _MCP_NAME.match(name)) else None)
+        context = replace(
+            asking.context,
+            service=self.SERVICE,
+            mcp_server=server,
+            tool_call_id=asked.id,
+            duration_inferred=is_inferred,
+        )
+        arguments = named_arguments(asked.arguments)
+        record = self.source.sanitizer.make_record(
+            asking.id, name, asking.at, seconds, context, arguments, result.content, verdict
+        )
         self._recorded += 1
         past = self._history.begin(
-            f"{fields.get('conversation_id')} {fields.get('run_id')}",
-            fields["tool"],
+            f"{record.conversation_id} {record.run_id}",
+            record.tool,
             asking.id,
-            fields.get("arguments_hash"),
+            record.arguments_hash,
             asking.turn,
             self._recorded,
         )
-        if past.retry_of != asking.id:
-            builder.note({"retry_of": past.retry_of})
-        record = storable(builder.build(verdict, seconds))
         past.failed_at = self._recorded if record.outcome in FAILURES else None
-        return record
+        return (
+            record
+            if past.retry_of in (None, asking.id)
+            else replace(record, retry_of=past.retry_of)
+        )
 
 
 class Trail:
@@ -115,7 +127,7 @@ class Trail:
 
     def __init__(self, sanitizer: Sanitizer) -> None:
         # Keyed, since what went before includes prompts.
-        self._before = blake2b(sanitizer.builder().hasher.fingerprint("trail").encode())
+        self._before = blake2b(sanitizer.hasher.fingerprint("trail").encode())
         self._seen: set[str] = set()
 
     def add(self, said: object) -> None:
@@ -131,11 +143,9 @@ class Trail:
 
 
 def judge(answer: Answer) -> Verdict:
-    if answer.verdict is not None:
-        return answer.verdict
-    if answer.is_error:
-        return judge_flagged(answer.content)
-    return SUCCESS if answer.content is NO_RESULT else judge_result(answer.content)
+    """Return the verdict that an answer carries, or else the one that the rules give it."""
+    ending = Ending(is_error=answer.is_error, verdict=answer.verdict)
+    return judge_attempt(ending, unwrap(answer.content))
 
 
 def is_random(call_id: str | None) -> bool:

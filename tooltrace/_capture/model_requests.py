@@ -1,0 +1,102 @@
+"""The tool calls that models have asked for in this process, and which tool run serves each."""
+
+import sys
+from contextvars import ContextVar
+from itertools import islice
+from threading import RLock
+from time import perf_counter
+from traceback import walk_stack
+
+from msgspec.structs import replace
+
+from tooltrace._capture.call import RUNNING, running
+from tooltrace._capture.origin import Origin
+from tooltrace._config.tools import Tool, cached_hash, declared
+from tooltrace._guard import guarded
+from tooltrace._rules.masking import parse_arguments
+from tooltrace._rules.messages.claims import Run, claim
+from tooltrace._rules.messages.waiting import Ledger, Reply, Waiting
+from tooltrace._rules.records import CallContext
+from tooltrace._sinks.forking import in_forked_child
+
+FRAMEWORK = "model_sdk"
+_FRAMES_SEARCHED = 30
+# These modules' frames are on every stack, with names such as `run`.
+_NOT_TOOLS = ("tooltrace.", "threading", "concurrent.", "asyncio.")
+
+ledger = Ledger()
+lock = RLock()
+# The last reply with calls that was read in this thread or task.
+latest: ContextVar[Reply | None] = ContextVar("tooltrace_reply", default=None)
+
+
+def context_of(call: Waiting) -> CallContext:
+    """Return what the model's response said about a call that it asked for."""
+    reply = call.reply
+    return CallContext(
+        tool_call_id=call.asked.id,
+        model=reply.model,
+        run_id=reply.run_id,
+        conversation_id=reply.conversation_id,
+    )
+
+
+@guarded
+def leave_out(call_id: str) -> None:
+    """Say that a call is a framework's own device, and no tool's."""
+    with lock:
+        for call in ledger.by_id.under(call_id):
+            call.is_recorded |= call.reply is latest.get() or ledger.has_own_id(call.asked)
+
+
+@guarded
+def match_model_request(tool: Tool, arguments: object, origin: Origin) -> Origin:
+    """If a model asked for the tool that is starting, add that request's details to `origin`.
+
+    The request is then marked as recorded, so that its result makes no second record.
+    """
+    if tool.framework == FRAMEWORK:
+        return origin
+    outer, given_id = running.get(), origin.context.tool_call_id
+    run = Run(
+        names=tuple({tool.called_as, tool.name}),
+        arguments=parse_arguments(arguments) or {},
+        tool_call_id=None if given_id is None else str(given_id),
+        latest=latest.get(),
+        inside=outer.start.id if outer and outer.state is RUNNING and outer.start.model else None,
+        now=perf_counter(),
+        is_helper_of=_is_on_the_stack,
+        is_declared=declared.__contains__,
+    )
+    with lock:
+        call = claim(ledger, run)
+    if call is None:
+        return origin
+    name, context = call.asked.name, context_of(call)
+    if tool.schema_hash is None and (offer := call.reply.offers.get(name)):
+        context = replace(context, schema_hash=cached_hash(name, offer.description, offer.schema))
+    # Calls with bad arguments never reach the function, and can only have the model's name for it.
+    is_renamed = tool.framework is None and tool.options.name is None and name != tool.name
+    return replace(
+        origin,
+        context=origin.context.over(context),
+        turn=call.reply.turn if origin.turn is None else origin.turn,
+        requested_name=name if is_renamed else None,
+    )
+
+
+def _is_on_the_stack(name: str) -> bool:
+    frames = islice(walk_stack(sys._getframe()), _FRAMES_SEARCHED)
+    return any(
+        frame.f_code.co_name == name
+        and not str(frame.f_globals.get("__name__")).startswith(_NOT_TOOLS)
+        for frame, _ in frames
+    )
+
+
+def _unlock_in_child() -> None:
+    global lock
+    lock = RLock()
+
+
+in_forked_child(_unlock_in_child)

@@ -1,0 +1,34 @@
+"""What the layer that starts a call knows about where it comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from tooltrace._rules.records import NO_CONTEXT, CallContext
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+
+class Origin(Struct, frozen=True):
+    """Where a call comes from."""
+
+    context: CallContext = NO_CONTEXT
+    # This is equal for calls that the model asked for together.
+    turn: Hashable = None
+    # How long ago the call began, if it is noticed late. None means that nobody knows.
+    seconds_ago: float | None = 0.0
+    # The tool was invoked outside any agent, so its run id cannot link a retry to it.
+    is_standalone: bool = False
+    # The framework's own span for the call, which is written on instead of opening another.
+    span: Span | None = None
+    # Receives each progress message, masked.
+    on_progress: Callable[[str], None] | None = None
+    # The name under which the model asked for the tool, if the record should have that one.
+    requested_name: str | None = None
+
+
+NO_ORIGIN = Origin()

@@ -1,0 +1,159 @@
+"""Masks all the text of one call, so that a secret found in one place is hidden in the others."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
+from tooltrace._model.record import FIELDS, MAX_ATTRIBUTES, AttributeValue, CallEvent, EventKind
+from tooltrace._rules.masking.arguments import capture_attribute
+from tooltrace._rules.masking.echoes import merged
+from tooltrace._rules.masking.hasher import Hasher
+from tooltrace._rules.masking.json_text import MAX_MEASURED_CHARS
+from tooltrace._rules.masking.names import kind_of
+from tooltrace._rules.masking.output import (
+    MESSAGE_VALUES,
+    PREVIEW_VALUES,
+    Output,
+    message_text,
+    read_output,
+    result_text,
+    shown_text,
+)
+from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
+from tooltrace._rules.masking.snapshot import Snapshot
+
+_MAX_INVALID_FIELDS = 50
+_FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f]{{16}}")
+
+
+class Masker:
+    """Masks and cuts values as the record's fields declare, and remembers the secrets it meets.
+
+    A nested call's masker shares secrets with its `caller`, in both directions. It records no
+    content if the caller records none, since what a private tool passes on is still private.
+    """
+
+    __slots__ = ("__weakref__", "_caller", "hasher", "redactor", "secrets", "with_content")
+
+    def __init__(
+        self, redactor: Redactor, hasher: Hasher, with_content: bool, caller: Masker | None = None
+    ) -> None:
+        self.redactor = redactor
+        self.hasher = hasher
+        self.with_content: bool = with_content and (caller is None or caller.with_content)
+        self.secrets: tuple[str, ...] = caller.secrets if caller else ()
+        # The reference is weak, or tasks that each start the next would keep every masker alive.
+        self._caller = weakref.ref(caller) if caller else None
+
+    def field(self, name: str, value: Any) -> Any:
+        """Return what the record's field `name` may hold of `value`."""
+        field = FIELDS[name]
+        if field.text is None or value is None:
+            return value
+        if not self.with_content and (field.text is Text.CONTENT or field.hashes_content):
+            return None
+        if field.type is not str:
+            return tuple(map(self._label, value[:_MAX_INVALID_FIELDS]))
+        text = value if isinstance(value, str) else str(value)
+        if field.text is Text.IDENTIFIER:
+            masked = self.redactor.label(text, MAX_LABEL_CHARS)
+            return masked if masked is text else self._with_fingerprint(text, masked, self._label)
+        if field.text is Text.CONTENT or field.may_echo:
+            return self.redactor.text(text, field.limit, self.secrets)
+        return self.redactor.label(text, field.limit)
+
+    def message(self, text: str) -> str:
+        """Return a message masked, whether or not content is recorded."""
+        return self.redactor.text(text, FIELDS["error_message"].limit, self.secrets)
+
+    def with_attribute(
+        self, attributes: dict[str, AttributeValue], key: object, value: object
+    ) -> dict[str, AttributeValue]:
+        """Return a copy of `attributes` with this one added, if there is room for it."""
+        name = message_text(key)
+        label = self._label(name)
+        if label not in attributes and len(attributes) >= MAX_ATTRIBUTES:
+            return attributes
+
+        def mask(part: object) -> Any:
+            return capture_attribute(name, part, self.redactor, self.secrets)
+
+        masked = mask(value)
+        if isinstance(masked, str) and REDACTED in masked:
+            self.learn_from({name: value})
+            # A password gets no fingerprint, since nobody looks calls up by one.
+            if not kind_of(name):
+                masked = self._with_fingerprint(result_text(value), masked, mask)
+        return attributes | {label: masked}
+
+    def event(
+        self, kind: EventKind, at: datetime, message: str | None, error_type: str | None
+    ) -> CallEvent:
+        """Return the masked event."""
+        return CallEvent(
+            kind, at, self.field("error_message", message), self.field("error_type", error_type)
+        )
+
+    def read(self, result: object, *, is_quoted: bool) -> Output:
+        """Read a result, and learn the secrets that it names.
+
+        `is_quoted` says that the call's message may repeat more of the result than its preview.
+        """
+        if type(result) is str:
+            if is_quoted:
+                self.learn_from(result)
+            return read_output(result)
+        # A caller may repeat any part of the result, too.
+        values = MESSAGE_VALUES if is_quoted or self._caller else PREVIEW_VALUES
+        output = read_output(result, self.redactor, values)
+        if output.snapshot is not None:
+            self.learn(output.snapshot.secrets())
+        return output
+
+    def text_of(self, value: object) -> str:
+        """Return any value as the text of a message, and learn the secrets that it names."""
+        if type(value) in (str, bytes, bytearray) or value is None:
+            return result_text(value)
+        return shown_text(self._copy(value))
+
+    def learn(self, secrets: tuple[str, ...]) -> None:
+        """Mask these from now on, in this call and in the calls around it."""
+        masker = self if secrets else None
+        while masker is not None:
+            masker.secrets = merged(masker.secrets, secrets)
+            masker = masker._caller() if masker._caller else None
+
+    def learn_from(self, value: object) -> None:
+        """Learn the secrets that a value names, in its structure or in its text."""
+        if not self.with_content and self._caller is None:
+            return
+        if type(value) is str:
+            self.learn(self.redactor.named_in(value))
+        else:
+            self._copy(value)
+
+    def _copy(self, value: object) -> object:
+        snapshot = Snapshot(self.redactor, MAX_MEASURED_CHARS, MESSAGE_VALUES)
+        copy = snapshot.take(value)
+        self.learn(snapshot.secrets())
+        return copy
+
+    def _label(self, text: str) -> str:
+        return self.redactor.label(text, MAX_LABEL_CHARS)
+
+    def _with_fingerprint(self, text: str, masked: str, mask: Callable[[str], str]) -> str:
+        """Add a fingerprint to a masked value, so that it can still be found and told apart.
+
+        Without one, two conversations that are named by e-mail addresses would become one.
+        """
+        if masked == text:
+            return masked
+        earlier = _FINGERPRINTED.fullmatch(text) if len(text) < 1000 else None
+        if earlier and mask(earlier[1]) == earlier[1]:
+            return text
+        return masked + self.hasher.fingerprint(text)

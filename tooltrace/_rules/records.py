@@ -1,0 +1,282 @@
+"""The one way to make a record, for a live call and an imported one alike.
+
+    prepare_tool   once for each tool
+    make_start     when a call begins
+    assess         when an attempt ends, and never later: the host may then change the result
+    make_record    when the call ends
+
+Each step masks what it is given, so the frozen values between the steps hold no secret.
+"""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from tooltrace._config import ResolvedSettings
+from tooltrace._config.file import NO_RULES, ConfigFile, ToolRules
+from tooltrace._config.options import NO_OPTIONS, Options
+from tooltrace._model.record import (
+    NEVER_RAN,
+    Authorization,
+    CallEvent,
+    CallRecord,
+    CallStart,
+    Outcome,
+    Risk,
+)
+from tooltrace._rules.masking import Hasher, Masker, Redactor, capture_arguments
+from tooltrace._rules.masking.arguments import UnparsedArguments
+from tooltrace._rules.masking.output import Output, shown_text
+from tooltrace._rules.masking.tokens import estimate_tokens
+from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Excerpt, Verdict
+from tooltrace._rules.outcomes.corrections import corrected, ends_of, has_lists
+
+redactor_for = lru_cache(256)(Redactor)
+_EMPTY_START = CallStart(id="", service="", tool="", started_at=datetime.min.replace(tzinfo=UTC))
+
+
+class CallContext(Struct, frozen=True, kw_only=True):
+    """Fields of the record that the code around a call knows, not yet masked. None is unknown."""
+
+    # Frameworks have ids of any type, and `str` makes them text.
+    conversation_id: object = None
+    run_id: object = None
+    tool_call_id: str | None = None
+    parent_id: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    mcp_server: str | None = None
+    mcp_client: str | None = None
+    service: str | None = None
+    release: str | None = None
+    environment: str | None = None
+    host: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    schema_hash: str | None = None
+    category: str | None = None
+    risk: Risk | None = None
+    objective: float | None = None
+    authorization: Authorization | None = None
+    arguments_complete: bool | None = None
+    duration_inferred: bool | None = None
+
+    def over(self, other: "CallContext") -> "CallContext":
+        """Return this context, with what it does not know taken from `other`."""
+        return replace(other, **{n: v for n, v in asdict(self).items() if v is not None})
+
+
+NO_CONTEXT = CallContext()
+
+
+class PreparedTool(Struct, frozen=True):
+    """What all the calls of one tool share."""
+
+    redactor: Redactor
+    hasher: Hasher
+    with_content: bool
+    file: ConfigFile
+    # The tool's tables in that file.
+    rules: ToolRules = NO_RULES
+    # The start of any of its calls, without that call's own fields.
+    template: CallStart = _EMPTY_START
+
+    def masker(self, caller: Masker | None = None) -> Masker:
+        """Return the masker for a new call, which may be nested in the call of `caller`."""
+        return Masker(self.redactor, self.hasher, self.with_content, caller)
+
+
+class Attempt(Struct, frozen=True, gc=False):
+    """How an attempt ended, as the record will say it: judged, corrected and masked."""
+
+    outcome: Outcome
+    rule: str | None = None
+    error_type: str | None = None
+    error_message: str | None = None
+    invalid_fields: tuple[str, ...] = ()
+    output_chars: int | None = None
+    output_tokens: int | None = None
+    output_preview: str | None = None
+    output_hash: str | None = None
+
+
+class CallDetails(Struct, frozen=True, gc=False):
+    """What a call's record holds besides its start and its last attempt."""
+
+    attempts: int = 1
+    cache_hit: bool | None = None
+    events: tuple[CallEvent, ...] = ()
+    # The size of what the model received, where a framework may cut or replace the result.
+    received_tokens: int | None = None
+
+
+NO_DETAILS = CallDetails()
+
+
+def prepare_defaults(settings: ResolvedSettings, hasher: Hasher) -> PreparedTool:
+    """Return what the settings say about every tool, to be passed to `prepare_tool`."""
+    redactor = redactor_for(settings.redact)
+    return PreparedTool(redactor, hasher, settings.capture_content, settings.file)
+
+
+def prepare_tool(
+    base: PreparedTool, name: str, options: Options = NO_OPTIONS, context: CallContext = NO_CONTEXT
+) -> PreparedTool:
+    """Add a tool's name, options and rules to `base`. `context` holds for all of its calls.
+
+    Options outrank the rules in `tooltrace.toml`, except for privacy, where the stricter wins.
+    """
+    rules = base.file.rules_for(name)
+    redact = options.redact + rules.redact
+    redactor = redactor_for(base.redactor.rules + redact) if redact else base.redactor
+    with_content = base.with_content and options.capture_content and rules.capture_content
+    masker = Masker(redactor, base.hasher, with_content)
+    template = replace(base.template, tool=masker.field("tool", name))
+    for source in (declared_context(rules), declared_context(options), context):
+        template = with_context(template, source, masker)
+    return PreparedTool(redactor, base.hasher, with_content, base.file, rules, template)
+
+
+def declared_context(declared: Options | ToolRules) -> CallContext:
+    """Return the fields of the record that a tool's options or rules give."""
+    if declared is NO_OPTIONS or declared is NO_RULES:
+        return NO_CONTEXT
+    return CallContext(category=declared.category, risk=declared.risk, objective=declared.objective)
+
+
+def make_start(
+    tool: PreparedTool,
+    masker: Masker,
+    id: str,
+    started_at: datetime,
+    arguments: Mapping[str, object] | None,
+) -> CallStart:
+    """Return the start of a call. `arguments` come from `named_arguments`, or are not known."""
+    if arguments is None or not masker.with_content:
+        masker.learn_from(arguments)
+        return replace(tool.template, id=id, started_at=started_at, arguments_complete=False)
+    captured = capture_arguments(arguments, masker.redactor, masker.hasher, masker.secrets)
+    if captured.secrets:
+        masker.learn(captured.secrets)
+    return replace(
+        tool.template,
+        id=id,
+        started_at=started_at,
+        arguments=captured.json,
+        arguments_hash=captured.hash,
+        arguments_complete=captured.complete and type(arguments) is not UnparsedArguments,
+    )
+
+
+def with_context(
+    start: CallStart, context: CallContext, masker: Masker, *, only_gaps: bool = False
+) -> CallStart:
+    """Return `start` with what `context` knows, masked. `only_gaps` keeps the fields it has."""
+    if context is NO_CONTEXT:
+        return start
+    known = {
+        name: masker.field(name, value)
+        for name, value in asdict(context).items()
+        if value is not None and not (only_gaps and getattr(start, name) is not None)
+    }
+    return replace(start, **known)
+
+
+def with_attribute(start: CallStart, key: object, value: object, masker: Masker) -> CallStart:
+    """Return `start` with one more attribute, masked."""
+    return replace(start, attributes=masker.with_attribute(start.attributes, key, value))
+
+
+def assess(
+    verdict: Verdict,
+    content: object,
+    rules: ToolRules,
+    masker: Masker,
+    excerpt: Excerpt | None = None,
+) -> Attempt:
+    """Correct a verdict by the tool's `rules`, and mask it with the content of its result."""
+    is_listed = rules is not NO_RULES and has_lists(rules)
+    chars = tokens = preview = digest = output = None
+    ends = ("", "")
+    if content is not NO_RESULT:
+        output = masker.read(content, is_quoted=is_listed or verdict.message is not None)
+        if is_listed:
+            ends = _ends_of(content, output)
+    if excerpt is not None:
+        output, ends = _read_excerpt(excerpt, masker), (ends_of(excerpt.text)[0], ends[1])
+    if output is not None:
+        chars, tokens = output.chars, output.tokens
+        if masker.with_content:
+            preview = output.preview(masker.redactor, masker.secrets)
+            digest = None if output.identity is None else masker.hasher.digest(output.identity)
+    if rules is not NO_RULES:
+        verdict = corrected(verdict, rules, ends)
+    if verdict is SUCCESS or verdict.outcome is Outcome.OK:
+        return Attempt(
+            verdict.outcome, verdict.rule, None, None, (), chars, tokens, preview, digest
+        )
+    # A returned error is often its own message, and both have the same limit.
+    is_preview = output is not None and output.snapshot is None and verdict.message == output.text
+    message = preview if is_preview else masker.field("error_message", verdict.message)
+    error_type = masker.field("error_type", verdict.error_type)
+    fields = verdict.invalid_fields and masker.field("invalid_fields", verdict.invalid_fields)
+    return Attempt(
+        verdict.outcome, verdict.rule, error_type, message, fields, chars, tokens, preview, digest
+    )
+
+
+def make_record(
+    start: CallStart,
+    attempt: Attempt,
+    seconds: float | None,
+    price: float | None,
+    details: CallDetails = NO_DETAILS,
+) -> CallRecord:
+    """Return the record of a call that took `seconds`, at `price` for each attempt that ran."""
+    fields = asdict(start)
+    fields["attributes"] = start.attributes.copy()
+    if seconds is not None and start.duration_inferred is None:
+        fields["duration_inferred"] = False
+    if price is not None:
+        fields["cost"] = cost_of(price, attempt.outcome, details.attempts, details.cache_hit)
+    received = details.received_tokens
+    return CallRecord(
+        duration_seconds=seconds,
+        outcome=attempt.outcome,
+        outcome_rule=attempt.rule,
+        error_type=attempt.error_type,
+        error_message=attempt.error_message,
+        invalid_fields=attempt.invalid_fields,
+        output_chars=attempt.output_chars,
+        output_tokens=attempt.output_tokens if received is None else received,
+        output_preview=attempt.output_preview,
+        output_hash=attempt.output_hash,
+        attempts=details.attempts,
+        cache_hit=details.cache_hit,
+        events=details.events,
+        **fields,
+    )
+
+
+def cost_of(price: float, outcome: Outcome, attempts: int, cache_hit: bool | None) -> float:
+    """Return the cost of a call. Its last attempt is free if the tool did not run in it."""
+    return price * (attempts - (bool(cache_hit) or outcome in NEVER_RAN))
+
+
+def _ends_of(content: object, output: Output) -> tuple[str, str]:
+    """Return the head and tail in which a tool's listed phrases are looked for."""
+    if output.snapshot is None:
+        return ends_of(content)
+    # The head may become the message, so it leaves out what the structure shows to be secret.
+    return shown_text(output.copy), ends_of(output.text)[1]
+
+
+def _read_excerpt(excerpt: Excerpt, masker: Masker) -> Output:
+    output = masker.read(excerpt.text, is_quoted=False)
+    if excerpt.chars == output.chars:
+        return output
+    tokens = estimate_tokens(excerpt.text, excerpt.chars)
+    return replace(output, chars=excerpt.chars, tokens=tokens, identity=None)

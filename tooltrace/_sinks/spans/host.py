@@ -1,0 +1,106 @@
+"""Spans that the host's own tracer provider makes and exports."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.trace import Span, SpanContext, TracerProvider
+
+from tooltrace._model import span_format
+from tooltrace._model.record import CallRecord, CallStart
+from tooltrace._sinks.spans.writer import (
+    CallSpan,
+    SpanWriter,
+    for_samplers,
+    name_of,
+    nanoseconds,
+    times_of,
+)
+
+
+class HostSpans:
+    """Opens spans with the host's provider."""
+
+    # Our own exporter's `open`, if an endpoint that was given to tooltrace wants a copy of each.
+    open_copy: Callable[[CallStart, SpanContext, SpanContext], CallSpan] | None = None
+
+    def __init__(self, provider: TracerProvider) -> None:
+        self._tracer = provider.get_tracer(span_format.SCOPE)
+        self.writer = SpanWriter(getattr(provider, "resource", None))
+
+    def open(self, start: CallStart, offered: Span | None = None) -> CallSpan:
+        """Use the span that a framework has `offered` if it goes where ours do, or start one."""
+        if offered is not None and getattr(offered, "resource", None) is self.writer.resource:
+            span = offered
+        else:
+            span = self._tracer.start_span(
+                name_of(start.tool),
+                attributes=for_samplers(start.tool, start.agent),
+                start_time=nanoseconds(start.started_at),
+            )
+        copy = self.open_copy(start, *_place_of(span, span is offered)) if self.open_copy else None
+        return _HostSpan(span, self.writer, copy, is_borrowed=span is offered)
+
+
+def _place_of(span: Span, is_borrowed: bool) -> tuple[SpanContext, SpanContext]:
+    """Return the ids of a new span's parent, and its own."""
+    ids, current = span.get_span_context(), trace.get_current_span().get_span_context()
+    if is_borrowed:
+        return getattr(span, "parent", None) or trace.INVALID_SPAN_CONTEXT, ids
+    # A provider that records nothing hands back the current span.
+    return current, trace.INVALID_SPAN_CONTEXT if ids == current else ids
+
+
+class _HostSpan(CallSpan):
+    def __init__(
+        self, span: Span, writer: SpanWriter, copy: CallSpan | None, *, is_borrowed: bool
+    ) -> None:
+        self.span, self.is_borrowed = span, is_borrowed
+        self._writer, self._copy = writer, copy
+        if copy is not None:
+            self.trace_id, self.span_id, self.is_sampled = (
+                copy.trace_id,
+                copy.span_id,
+                copy.is_sampled,
+            )
+        elif (ids := span.get_span_context()).is_valid:
+            self.trace_id = ids.trace_id.to_bytes(16).hex()
+            self.span_id = ids.span_id.to_bytes(8).hex()
+            self.is_sampled = ids.trace_flags.sampled
+
+    def ended(self, record: CallRecord) -> None:
+        span = self.span
+        if self._copy is not None:
+            self._copy.ended(record)
+        if span.is_recording():
+            if self.is_borrowed:
+                span.set_attributes(for_samplers(record.tool, record.agent))
+            self._writer.write(span, record)
+            if self.is_borrowed:
+                _lock_status_and_end_time(span, record)
+        if not self.is_borrowed:
+            span.end(times_of(record)[1])
+
+
+def _lock_status_and_end_time(span: Any, record: CallRecord) -> None:
+    """Keep a framework from changing the status, error type and duration of its own span.
+
+    Frameworks go on to set a vaguer or a false error, and their clocks would count our own work.
+    OpenTelemetry has no hook for this, so the span's methods are replaced until it ends.
+    """
+    set_attributes, end = span.set_attributes, span.end
+    end_time = span.start_time + round((record.duration_seconds or 0) * 1e9)
+    error_type = span_format.KEYS["error_type"]
+
+    def set_others(attributes: Any) -> None:
+        set_attributes({key: attributes[key] for key in attributes if key != error_type})
+
+    def end_with_the_call(*args: object, **kwargs: object) -> None:
+        for name in ("set_attributes", "set_attribute", "set_status", "end"):
+            vars(span).pop(name, None)
+        end(end_time)
+
+    span.set_attributes = set_others
+    span.set_attribute = lambda key, value: set_others({key: value})
+    span.set_status = lambda *args, **kwargs: None
+    span.end = end_with_the_call

@@ -1,0 +1,49 @@
+"""Describes a framework's tools to the recorder."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from tooltrace._config.options import NO_OPTIONS, Options
+from tooltrace._config.tools import Tool, cached_hash
+from tooltrace._guard import ignoring
+
+# Stands for the function of a tool that runs elsewhere. An MCP client's call joins such a tool's.
+REMOTE = object()
+# Tools from these modules only pass the call on to an MCP client.
+_ADAPTERS = (
+    "google.adk.tools.mcp_tool",
+    "strands.tools.mcp",
+    "llama_index.tools.mcp",
+    "crewai.tools.mcp",
+    "crewai_tools.adapters.mcp",
+)
+
+
+def describe(
+    framework: str,
+    name: object,
+    description: str | None = None,
+    schema: object = None,
+    *functions: object,
+    options: Options = NO_OPTIONS,
+) -> Tool:
+    """Return a tool as `framework` sees it. With only a name, the tool may not exist."""
+    name = str(name or "_unnamed")
+    return Tool(name, framework, functions, options, cached_hash(name, description, schema))
+
+
+def function_of(tool: object, *attributes: str) -> object:
+    """Return the first of the tool's attributes that is set, unless it stands for an MCP tool."""
+    function = next(filter(None, (getattr(tool, name, None) for name in attributes)), None)
+    module = getattr(function, "__module__", None) or ""
+    is_adapter = module.startswith(_ADAPTERS) or type(tool).__module__.startswith(_ADAPTERS)
+    return REMOTE if is_adapter else function
+
+
+@lru_cache(maxsize=256)
+def schema_of(model: Any) -> Mapping[str, Any] | None:
+    """Return the schema of a pydantic model of arguments, which is slow to make."""
+    with ignoring(Exception):  # A field's type may have none.
+        return dict(model.model_json_schema())
+    return None

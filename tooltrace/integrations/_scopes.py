@@ -1,0 +1,46 @@
+"""Keeps a context variable or a call current for just the code that it belongs to."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
+from typing import TypeVar
+
+_Value = TypeVar("_Value")
+
+
+async def stepping(
+    events: AsyncGenerator[_Value, None],
+    around: Callable[[], AbstractContextManager[object]],
+    see: Callable[[_Value], object],
+    close: Callable[[BaseException | None], object] | None,
+) -> AsyncIterator[_Value]:
+    """Pass a generator's events on. `around` covers its own code alone, and not its reader's."""
+    failure = None
+    try:
+        while True:
+            with around():
+                try:
+                    event = await anext(events)
+                except StopAsyncIteration:
+                    return
+            see(event)
+            yield event
+    except BaseException as error:
+        failure = error
+        with around():
+            await events.aclose()
+        raise
+    finally:
+        if close is not None:
+            close(failure)
+
+
+@contextmanager
+def setting(variable: ContextVar[_Value], value: _Value) -> Iterator[None]:
+    """Give `variable` this value inside the block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # A coroutine may be closed from another context.
+            variable.reset(token)
