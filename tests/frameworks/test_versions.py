@@ -12,14 +12,14 @@ from tooltrace.integrations._frameworks import FRAMEWORKS, installed_version
 
 DRIVERS = agent_frameworks.DRIVERS | older_mcp.DRIVERS
 MODULES = {
-    "Google ADK": "_google_adk",
-    "CrewAI": "_crewai",
-    "LlamaIndex": "_llama_index",
-    "Strands": "_strands",
-    "Claude Agent SDK": "_claude_agent_sdk",
+    "Google ADK": "_agents.google_adk",
+    "CrewAI": "_agents.crewai",
+    "LlamaIndex": "_agents.llama_index",
+    "Strands": "_agents.strands",
+    "Claude Agent SDK": "_agents.claude_agent_sdk",
     "MCP SDK 1 server": "mcp",
     "FastMCP 2 server": "fastmcp",
-    "MCP SDK 1 client": "_mcp_sending",
+    "MCP SDK 1 client": "mcp._sending",
 }
 
 
