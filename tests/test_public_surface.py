@@ -171,7 +171,7 @@ def flags():
 
 
 def metrics():
-    return {family._name: " ".join(family._labelnames) for family in Metrics()._families}
+    return {family._header[0]: " ".join(family._labelnames) for family in Metrics()._families}
 
 
 def test_a_started_call_has_only_its_documented_methods():

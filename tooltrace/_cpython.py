@@ -35,9 +35,7 @@ def without_finalizer(cls: _Class) -> _Class:
     Python discards an exception that is raised in a finalizer. So if a Ctrl-C arrived while a
     finished call was being freed, the program would not stop.
     """
-    return cast(
-        _Class, type(cls.__name__, (cls,), {"__slots__": (), "__del__": staticmethod(tuple)})
-    )
+    return cast(_Class, type(cls.__name__, (cls,), {"__del__": staticmethod(tuple)}))
 
 
 def is_unshared(value: object, local: object) -> bool:

@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 from enum import Enum
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tooltrace._capture import runtime as runtimes
@@ -20,16 +21,18 @@ from tooltrace._capture.conversations import Block, current_block
 from tooltrace._capture.origin import Origin
 from tooltrace._clock import perf_counter, perf_counter_ns
 from tooltrace._config.file import NO_RULES
+from tooltrace._config.options import Options
 from tooltrace._config.tools import Tool
 from tooltrace._cpython import without_finalizer
 from tooltrace._guard import report_internal
 from tooltrace._model.record import FAILURES, CallRecord, CallStart, EventKind, Outcome, with_event
 from tooltrace._rules import records
+from tooltrace._rules.history import PastCall
 from tooltrace._rules.masking import Masker
 from tooltrace._rules.masking.arguments import UnparsedArguments, named_arguments
 from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict, judge_attempt, unwrap
 from tooltrace._rules.outcomes.verdict import MALFORMED
-from tooltrace._rules.records import NO_CONTEXT, NO_DETAILS, Attempt, CallContext
+from tooltrace._rules.records import NO_CONTEXT, Attempt, CallContext, PreparedTool
 from tooltrace._sinks.sink import Sink
 
 if TYPE_CHECKING:
@@ -52,100 +55,41 @@ RUNNING, AWAITING_RETRY, ENDED = State
 running: ContextVar[Call | None] = ContextVar("tooltrace_call", default=None)
 
 
-class Call:
-    """A call that has started. The sinks hear of it through frozen values alone."""
+class Call(Struct, weakref=True, eq=False):
+    """A call that `start_call` has started. The sinks hear of it through frozen values alone."""
 
-    # This default keeps a call whose construction failed from being ended.
-    state = ENDED
+    # The record so far. Each change replaces it.
+    start: CallStart
+    # The tool as the outermost layer sees it, and what that layer knows.
+    tool: Tool
+    origin: Origin
+    # The options of all the layers together, and the identity of each layer.
+    options: Options
+    layers: list[object]
+    masker: Masker
+    runtime: runtimes.Runtime
+    _prepared: PreparedTool
+    _past: PastCall
+    _process: runtimes.Process
+    _block: Block | None
+    _sinks: tuple[Sink, ...]
+    _has_unparsed_arguments: bool
+    state: State = RUNNING
+    span: CallSpan | None = None
     # The outermost layer has made it the current call.
-    was_entered = False
-    # The failure that the tool stated with `fail()`, in this attempt.
+    was_entered: bool = False
+    # The latest attempt's verdict, unmasked and uncorrected. Integrations act on this one.
+    verdict: Verdict | None = None
+    # In this attempt, the failure that the tool stated, and the verdict of a layer that joined.
     declared_failure: Verdict | None = None
-    # How the innermost layer that joined saw this attempt end.
     inner_verdict: Verdict | None = None
     # The exception that the tool last gave to `retry()`.
     retried_error: BaseException | None = None
-    # The latest attempt's verdict, unmasked and uncorrected. Integrations act on this one.
-    verdict: Verdict | None = None
     # The latest attempt as it will be recorded, once the outermost layer has ended it.
     _attempt: Attempt | None = None
-    _details = NO_DETAILS
-    _progress_sent_ns = 0
-
-    def __init__(self, tool: Tool, arguments: object, origin: Origin) -> None:
-        runtime = self.runtime = runtimes.active or runtimes.current()
-        prepared = self._prepared = runtime.prepare(tool, origin.requested_name)
-        self.tool, self.origin = tool, origin
-        # The options of all its layers together.
-        self.options = tool.options
-        self.layers = [tool.layer]
-        self._process = runtimes.process
-        outer, block = running.get(), current_block.get()
-        self._block: Block | None = block
-        masker = prepared.masker(outer.masker if outer else None)
-        self.masker: Masker = masker
-
-        started_at = datetime.now(UTC)
-        if origin.seconds_ago:
-            started_at -= timedelta(seconds=origin.seconds_ago)
-        named = arguments if type(arguments) is dict else named_arguments(arguments)
-        self._has_unparsed_arguments = type(named) is UnparsedArguments
-        id = hex(next(self._process.call_numbers))[2:]
-        start = records.make_start(prepared, masker, id, started_at, named)
-        if outer is not None or block is not None or origin.context is not NO_CONTEXT:
-            start = self._inherit_context(start, outer, block)
-        group = start.parent_id or start.conversation_id
-        if group is None and not origin.is_standalone:
-            group = start.run_id
-        # The service is part of the key, since a server in its client's process has the same tool.
-        self._past = runtime.history.begin(
-            group,
-            (start.service, start.tool),
-            id,
-            start.arguments_hash,
-            origin.turn,
-            perf_counter(),
-        )
-        if self._past.retry_of is not None:
-            start = replace(start, retry_of=self._past.retry_of)
-
-        self.start = start
-        self.span: CallSpan | None = None
-        self._sinks = runtime.sinks if prepared.rules.record else ()
-        self._began_ns = self._ended_ns = 0
-        self.state = RUNNING
-        try:
-            self._notify_started()
-            now = self._ended_ns = perf_counter_ns()
-            self._began_ns = now - int(origin.seconds_ago * 1e9) if origin.seconds_ago else now
-        except BaseException:
-            self.end()
-            raise
-
-    def _inherit_context(
-        self, start: CallStart, outer: Call | None, block: Block | None
-    ) -> CallStart:
-        """Add what the enclosing call, the origin and the block know. The later of these wins."""
-        context = self.origin.context
-        if outer is not None:
-            enclosing = outer.start
-            start = replace(start, service=enclosing.service)
-            if outer.state is RUNNING:
-                start = replace(
-                    start,
-                    parent_id=enclosing.id if outer._prepared.rules.record else enclosing.parent_id,
-                    conversation_id=enclosing.conversation_id,
-                    run_id=enclosing.run_id,
-                    agent=enclosing.agent,
-                )
-                context = replace(context, run_id=None) if enclosing.run_id else context
-            elif block is outer._block and context.conversation_id is not None:
-                block = None  # A task has outlived the tool that started it, and serves another.
-        if block is not None:
-            context = context if block.id is None else replace(context, conversation_id=block.id)
-            for key, value in block.attributes.items():
-                start = records.with_attribute(start, key, value, self.masker)
-        return records.with_context(start, context, self.masker)
+    _began_ns: int = 0
+    _ended_ns: int = 0
+    _progress_sent_ns: int = 0
 
     def is_same_call(self, tool: Tool) -> bool:
         """Say whether a layer that sees `tool` start is seeing this very call."""
@@ -169,15 +113,11 @@ class Call:
     def set_attribute(self, key: object, value: object) -> None:
         self.start = records.with_attribute(self.start, key, value, self.masker)
 
-    @property
-    def cache_hit(self) -> bool | None:
-        return self._details.cache_hit
-
     def set_cache_hit(self, was_hit: bool | None) -> None:
-        self._details = replace(self._details, cache_hit=was_hit)
+        self.start = replace(self.start, cache_hit=was_hit)
 
     def set_received_tokens(self, tokens: int | None) -> None:
-        self._details = replace(self._details, received_tokens=tokens)
+        self.start = replace(self.start, output_tokens=tokens)
 
     def report_progress(self, message: object) -> None:
         """Keep a progress message. The sinks get at most one a second."""
@@ -192,7 +132,7 @@ class Call:
         """Count another attempt, if one has ended already."""
         if (failure := self.verdict) is None:
             return
-        self._details = replace(self._details, attempts=self._details.attempts + 1)
+        self.start = replace(self.start, attempts=self.start.attempts + 1)
         self.verdict = self.declared_failure = self.inner_verdict = None
         self._attempt = self._past.failed_at = None
         if self.state is AWAITING_RETRY:
@@ -206,7 +146,7 @@ class Call:
         if self.retried_error is not None:
             if ending.error is self.retried_error:
                 # A loop announced a retry after its last try, and then gave up.
-                self._details = replace(self._details, attempts=self._details.attempts - 1)
+                self.start = replace(self.start, attempts=self.start.attempts - 1)
             self.retried_error = None
         result, declared = unwrap(ending.result), self.declared_failure
         verdict = judge_attempt(
@@ -246,7 +186,7 @@ class Call:
         self.state = ENDED
         try:
             self._notify_ended()
-        except BaseException:  # The host was interrupted, and the remaining sinks still need it.
+        except BaseException:  # The host was interrupted, and some sinks may lack the record.
             self._notify_ended()
             raise
         finally:
@@ -260,13 +200,13 @@ class Call:
         is_timed = self.origin.seconds_ago is not None
         seconds = (self._ended_ns - self._began_ns) / 1e9 if is_timed else None
         price = rules.cost if price is None else price
-        return records.make_record(self.start, attempt, seconds, price, self._details)
+        return records.make_record(self.start, attempt, seconds, price)
 
     def _add_event(
         self, kind: EventKind, message: str | None, error_type: str | None, *, notify: bool
     ) -> None:
         event = self.masker.event(kind, datetime.now(UTC), message, error_type)
-        self._details = replace(self._details, events=with_event(self._details.events, event))
+        self.start = replace(self.start, events=with_event(self.start.events, event))
         if notify:
             self._notify(lambda sink: sink.happened(self.start, event))
 
@@ -308,8 +248,6 @@ class Call:
                 sink.ended(record)
             except Exception as fault:
                 self._report_loss(sink.label, fault)
-            # After an interrupt, only the sinks that are left here get the record.
-            self._sinks = self._sinks[1:]
 
     def _report_loss(self, sink: str, fault: Exception) -> None:
         report_internal(fault, f"the {sink} output failed")
@@ -318,12 +256,90 @@ class Call:
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # Whatever dropped the call unfinished, it must not look as if it were still running.
         if self.state is not ENDED and not is_finalizing():
-            if self.verdict is None:
+            if self.verdict is None and self._began_ns:
                 self._ended_ns = perf_counter_ns()
             self.end()
 
 
 _EndedCall = without_finalizer(Call)
+
+
+def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
+    """Start a call of `tool` in the current context, and tell the sinks."""
+    runtime = runtimes.active or runtimes.current()
+    prepared = runtime.prepare(tool, origin.requested_name)
+    masker = Masker(prepared.redactor, prepared.hasher, prepared.with_content)
+    if (outer := running.get()) is not None:
+        masker.nest_in(outer.masker)
+    started_at = datetime.now(UTC)
+    if origin.seconds_ago:
+        started_at -= timedelta(seconds=origin.seconds_ago)
+    named = arguments if type(arguments) is dict else named_arguments(arguments)
+    id = hex(next(runtimes.process.call_numbers))[2:]
+    start = records.make_start(prepared, masker, id, started_at, named)
+    block = current_block.get()
+    if outer or block or origin.context is not NO_CONTEXT:
+        start = _inherit_context(start, outer, origin.context, block, masker)
+
+    group = start.parent_id or start.conversation_id
+    if group is None and not origin.is_standalone:
+        group = start.run_id
+    # The service is part of the key, since a server in its client's process has the same tool.
+    past = runtime.history.begin(
+        group, (start.service, start.tool), id, start.arguments_hash, origin.turn, perf_counter()
+    )
+    if past.retry_of is not None:
+        start = replace(start, retry_of=past.retry_of)
+
+    sinks = runtime.sinks if prepared.rules.record else ()
+    call = Call(
+        start,
+        tool,
+        origin,
+        tool.options,
+        [tool.layer],
+        masker,
+        runtime,
+        prepared,
+        past,
+        runtimes.process,
+        block,
+        sinks,
+        type(named) is UnparsedArguments,
+    )
+    try:
+        call._notify_started()
+        now = call._ended_ns = perf_counter_ns()
+        call._began_ns = now - int(origin.seconds_ago * 1e9) if origin.seconds_ago else now
+    except BaseException:
+        call.end()
+        raise
+    return call
+
+
+def _inherit_context(
+    start: CallStart, outer: Call | None, context: CallContext, block: Block | None, masker: Masker
+) -> CallStart:
+    """Add what the enclosing call, the origin and the block know. The later of these wins."""
+    if outer is not None:
+        enclosing = outer.start
+        start = replace(start, service=enclosing.service)
+        if outer.state is RUNNING:
+            start = replace(
+                start,
+                parent_id=enclosing.id if outer._prepared.rules.record else enclosing.parent_id,
+                conversation_id=enclosing.conversation_id,
+                run_id=enclosing.run_id,
+                agent=enclosing.agent,
+            )
+            context = replace(context, run_id=None) if enclosing.run_id else context
+        elif block is outer._block and context.conversation_id is not None:
+            block = None  # A task has outlived the tool that started it, and serves another.
+    if block is not None:
+        context = context if block.id is None else replace(context, conversation_id=block.id)
+        for key, value in block.attributes.items():
+            start = records.with_attribute(start, key, value, masker)
+    return records.with_context(start, context, masker)
 
 
 def _is_about_parsing(verdict: Verdict) -> bool:

@@ -56,7 +56,7 @@ def _miss(call: Call) -> None:
 
 def _hit_unless_missed(call: Call) -> Callable[[object, BaseException | None], None]:
     def after(result: object, error: BaseException | None) -> None:
-        if error is None and call.cache_hit is None:
+        if error is None and call.start.cache_hit is None:
             call.set_cache_hit(True)
 
     call.set_cache_hit(None)
@@ -76,7 +76,7 @@ def _compare_totals(
         hits, misses = now.hits - before.hits, now.misses - before.misses
         if hits > 0 and misses == 0 and error is None:
             call.set_cache_hit(True)
-        elif misses > 0 and hits == 0 and call.cache_hit is None:
+        elif misses > 0 and hits == 0 and call.start.cache_hit is None:
             call.set_cache_hit(False)
 
     before = cache_info()

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from msgspec.structs import replace
 
 from tooltrace._capture import model_requests
-from tooltrace._capture.call import ENDED, RUNNING, Call, running
+from tooltrace._capture.call import ENDED, RUNNING, Call, running, start_call
 from tooltrace._capture.origin import NO_ORIGIN, Origin
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._config.tools import Tool
@@ -52,10 +52,10 @@ class CallHandle:
     block, the handle makes the call current, records an exception that leaves, and ends the call.
     """
 
-    # This layer has said how an attempt ended.
-    has_outcome = False
     # This layer started the call, and so it ends the call.
     is_outermost = False
+    # This layer has said how an attempt ended.
+    has_outcome = False
     _call: Call | None = None
     # What this layer is listed as in the call that it joined.
     _layer: object = None
@@ -77,7 +77,7 @@ class CallHandle:
             if model_requests.ledger.unclaimed.groups:
                 origin = model_requests.match_model_request(tool, arguments, origin) or origin
             self.is_outermost = True
-            self._call = Call(tool, arguments, origin)
+            self._call = start_call(tool, arguments, origin)
         except Exception as fault:
             self.is_outermost = False
             report_internal(fault)

@@ -26,7 +26,6 @@ from tooltrace._rules.records import (
     prepare_tool,
     redactor_for,
 )
-from tooltrace._sinks.durations import Durations
 from tooltrace._sinks.forking import building, in_forked_child
 from tooltrace._sinks.journal import Journal
 from tooltrace._sinks.sink import Collected, Sink
@@ -113,8 +112,7 @@ class Runtime:
         if isinstance(self.settings.store, Path):
             self._journal = Journal(self.settings.store, partial(self.count_dropped, "journal"))
         self.spans = providers.Providers(self.settings, partial(self.count_dropped, "spans"))
-        sinks = (self._journal, self._metrics, Durations())
-        return tuple(sink for sink in sinks if sink is not None)
+        return tuple(sink for sink in (self._journal, self._metrics) if sink is not None)
 
     def _open_metrics(self) -> None:
         # Imported late: the client reads its multiprocess setting when it is first imported.

@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
+from msgspec import Struct
+
 _Value = TypeVar("_Value")
 _MAX_CALLS_BETWEEN = 3
 _UNGROUPED_SECONDS = 60
@@ -26,18 +28,28 @@ class Recent(Generic[_Value]):
             self._young, self._old = {}, self._young
         self._young[key] = value
 
+    def swap(self, key: Hashable, value: _Value) -> _Value | None:
+        """Put a value, and return the one that the key had."""
+        found = self._young.get(key)
+        if found is None:
+            found = self._old.get(key)
+            self.put(key, value)
+        else:
+            self._young[key] = value
+        return found
 
-class PastCall:
-    __slots__ = ("arguments_hash", "failed_at", "id", "position", "retry_of", "turn")
 
-    def __init__(self, id: str, position: int, arguments_hash: str | None, turn: Hashable) -> None:
-        self.id = id
-        self.position = position
-        self.arguments_hash = arguments_hash
-        self.turn = turn
-        self.retry_of: str | None = None
-        # In seconds, on the clock that `begin` is given. Set by whoever ends the call.
-        self.failed_at: float | None = None
+class PastCall(Struct, gc=False):
+    """What is remembered of a call, to recognise a later one as its retry."""
+
+    id: str
+    # How many calls of its group had begun, itself included.
+    position: int
+    arguments_hash: str | None
+    turn: Hashable
+    retry_of: str | None = None
+    # In seconds, on the clock that `begin` is given. Whoever ends the call sets it.
+    failed_at: float | None = None
 
 
 class History:
@@ -62,9 +74,7 @@ class History:
             position = (self._calls_begun.get(group) or 0) + 1
             self._calls_begun.put(group, position)
         call = PastCall(id, position, arguments_hash, turn)
-        key = (group, tool)
-        previous = self._latest.get(key)
-        self._latest.put(key, call)
+        previous = self._latest.swap((group, tool), call)
         if previous is None or previous.failed_at is None or previous.failed_at > now:
             return call
         if turn is not None and turn == previous.turn:

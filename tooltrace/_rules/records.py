@@ -8,12 +8,15 @@
 Each step masks what it is given, so the frozen values between the steps hold no secret.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import compress, repeat
+from operator import is_not
+from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec import UNSET, Struct
+from msgspec.structs import astuple, replace
 
 from tooltrace._config import ResolvedSettings
 from tooltrace._config.file import NO_RULES, ConfigFile, ToolRules
@@ -21,7 +24,6 @@ from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._model.record import (
     NEVER_RAN,
     Authorization,
-    CallEvent,
     CallRecord,
     CallStart,
     Outcome,
@@ -31,11 +33,18 @@ from tooltrace._rules.masking import Hasher, Masker, Redactor, capture_arguments
 from tooltrace._rules.masking.arguments import UnparsedArguments
 from tooltrace._rules.masking.output import Output, shown_text
 from tooltrace._rules.masking.tokens import estimate_tokens
-from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Excerpt, Verdict
+from tooltrace._rules.outcomes import NO_RESULT, Excerpt, Verdict
 from tooltrace._rules.outcomes.corrections import corrected, ends_of, has_lists
 
 redactor_for = lru_cache(256)(Redactor)
-_EMPTY_START = CallStart(id="", service="", tool="", started_at=datetime.min.replace(tzinfo=UTC))
+# Reading a member from its enum is slow in Python 3.11.
+_OK = Outcome.OK
+_UNSET: Any = UNSET
+_EMPTY_START = CallStart(
+    CallRecord(
+        id="", service="", tool="", started_at=datetime.fromtimestamp(0, UTC), outcome=_UNSET
+    )
+)
 
 
 class CallContext(Struct, frozen=True, kw_only=True):
@@ -64,9 +73,15 @@ class CallContext(Struct, frozen=True, kw_only=True):
     arguments_complete: bool | None = None
     duration_inferred: bool | None = None
 
+    def known(self) -> Iterator[tuple[str, Any]]:
+        """Yield the name and value of each field that is not None."""
+        values = astuple(self)
+        fields = zip(self.__struct_fields__, values, strict=True)
+        return compress(fields, map(is_not, values, repeat(None)))
+
     def over(self, other: "CallContext") -> "CallContext":
         """Return this context, with what it does not know taken from `other`."""
-        return replace(other, **{n: v for n, v in asdict(self).items() if v is not None})
+        return replace(other, **dict(self.known()))
 
 
 NO_CONTEXT = CallContext()
@@ -84,9 +99,9 @@ class PreparedTool(Struct, frozen=True):
     # The start of any of its calls, without that call's own fields.
     template: CallStart = _EMPTY_START
 
-    def masker(self, caller: Masker | None = None) -> Masker:
-        """Return the masker for a new call, which may be nested in the call of `caller`."""
-        return Masker(self.redactor, self.hasher, self.with_content, caller)
+    def masker(self) -> Masker:
+        """Return the masker for a new call."""
+        return Masker(self.redactor, self.hasher, self.with_content)
 
 
 class Attempt(Struct, frozen=True, gc=False):
@@ -101,19 +116,6 @@ class Attempt(Struct, frozen=True, gc=False):
     output_tokens: int | None = None
     output_preview: str | None = None
     output_hash: str | None = None
-
-
-class CallDetails(Struct, frozen=True, gc=False):
-    """What a call's record holds besides its start and its last attempt."""
-
-    attempts: int = 1
-    cache_hit: bool | None = None
-    events: tuple[CallEvent, ...] = ()
-    # The size of what the model received, where a framework may cut or replace the result.
-    received_tokens: int | None = None
-
-
-NO_DETAILS = CallDetails()
 
 
 def prepare_defaults(settings: ResolvedSettings, hasher: Hasher) -> PreparedTool:
@@ -179,8 +181,8 @@ def with_context(
         return start
     known = {
         name: masker.field(name, value)
-        for name, value in asdict(context).items()
-        if value is not None and not (only_gaps and getattr(start, name) is not None)
+        for name, value in context.known()
+        if not only_gaps or getattr(start, name) is None
     }
     return replace(start, **known)
 
@@ -198,26 +200,21 @@ def assess(
     excerpt: Excerpt | None = None,
 ) -> Attempt:
     """Correct a verdict by the tool's `rules`, and mask it with the content of its result."""
-    is_listed = rules is not NO_RULES and has_lists(rules)
     chars = tokens = preview = digest = output = None
-    ends = ("", "")
     if content is not NO_RESULT:
-        output = masker.read(content, is_quoted=is_listed or verdict.message is not None)
-        if is_listed:
-            ends = _ends_of(content, output)
+        is_quoted = verdict.message is not None or (rules is not NO_RULES and has_lists(rules))
+        output = masker.read(content, is_quoted)
+    if rules is not NO_RULES:
+        verdict = corrected(verdict, rules, _ends_of(content, output, excerpt, rules))
     if excerpt is not None:
-        output, ends = _read_excerpt(excerpt, masker), (ends_of(excerpt.text)[0], ends[1])
+        output = _read_excerpt(excerpt, masker)
     if output is not None:
         chars, tokens = output.chars, output.tokens
         if masker.with_content:
             preview = output.preview(masker.redactor, masker.secrets)
             digest = None if output.identity is None else masker.hasher.digest(output.identity)
-    if rules is not NO_RULES:
-        verdict = corrected(verdict, rules, ends)
-    if verdict is SUCCESS or verdict.outcome is Outcome.OK:
-        return Attempt(
-            verdict.outcome, verdict.rule, None, None, (), chars, tokens, preview, digest
-        )
+    if verdict.outcome is _OK:
+        return Attempt(_OK, verdict.rule, None, None, (), chars, tokens, preview, digest)
     # A returned error is often its own message, and both have the same limit.
     is_preview = output is not None and output.snapshot is None and verdict.message == output.text
     message = preview if is_preview else masker.field("error_message", verdict.message)
@@ -229,35 +226,25 @@ def assess(
 
 
 def make_record(
-    start: CallStart,
-    attempt: Attempt,
-    seconds: float | None,
-    price: float | None,
-    details: CallDetails = NO_DETAILS,
+    start: CallStart, attempt: Attempt, seconds: float | None, price: float | None
 ) -> CallRecord:
     """Return the record of a call that took `seconds`, at `price` for each attempt that ran."""
-    fields = asdict(start)
-    fields["attributes"] = start.attributes.copy()
-    if seconds is not None and start.duration_inferred is None:
-        fields["duration_inferred"] = False
-    if price is not None:
-        fields["cost"] = cost_of(price, attempt.outcome, details.attempts, details.cache_hit)
-    received = details.received_tokens
-    return CallRecord(
+    # A start has tokens if the model received something other than the tool's result.
+    tokens, is_inferred = start.output_tokens, start.duration_inferred
+    return replace(
+        start,
         duration_seconds=seconds,
+        duration_inferred=is_inferred if seconds is None else bool(is_inferred),
         outcome=attempt.outcome,
         outcome_rule=attempt.rule,
         error_type=attempt.error_type,
         error_message=attempt.error_message,
         invalid_fields=attempt.invalid_fields,
         output_chars=attempt.output_chars,
-        output_tokens=attempt.output_tokens if received is None else received,
+        output_tokens=attempt.output_tokens if tokens is None else tokens,
         output_preview=attempt.output_preview,
         output_hash=attempt.output_hash,
-        attempts=details.attempts,
-        cache_hit=details.cache_hit,
-        events=details.events,
-        **fields,
+        cost=price and cost_of(price, attempt.outcome, start.attempts, start.cache_hit),
     )
 
 
@@ -266,12 +253,17 @@ def cost_of(price: float, outcome: Outcome, attempts: int, cache_hit: bool | Non
     return price * (attempts - (bool(cache_hit) or outcome in NEVER_RAN))
 
 
-def _ends_of(content: object, output: Output) -> tuple[str, str]:
-    """Return the head and tail in which a tool's listed phrases are looked for."""
+def _ends_of(
+    content: object, output: Output | None, excerpt: Excerpt | None, rules: ToolRules
+) -> tuple[str, str]:
+    """Return the head and tail of a result, in which a tool's listed phrases are looked for."""
+    if output is None or not has_lists(rules):
+        return "", ""
     if output.snapshot is None:
-        return ends_of(content)
-    # The head may become the message, so it leaves out what the structure shows to be secret.
-    return shown_text(output.copy), ends_of(output.text)[1]
+        head, tail = ends_of(content)
+    else:  # The head may become the message, so it leaves out the structure's secret parts.
+        head, tail = shown_text(output.copy), ends_of(output.text)[1]
+    return head if excerpt is None else ends_of(excerpt.text)[0], tail
 
 
 def _read_excerpt(excerpt: Excerpt, masker: Masker) -> Output:

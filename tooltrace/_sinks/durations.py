@@ -1,27 +1,20 @@
 """The GenAI conventions' own histogram, for a host that has a meter provider."""
 
-import sys
 from typing import Any
 
 from tooltrace._model.record import TIMED, CallRecord
 from tooltrace._model.span_format import KEYS, SCOPE
-from tooltrace._sinks.sink import Sink
 
 _STANDARD_BUCKETS = [0.01 * 2**step for step in range(14)]
 _MAX_ATTRIBUTE_SETS = 2000
 
 
-class Durations(Sink):
-    label = "metrics"
-
+class Durations:
     def __init__(self) -> None:
         self._histogram: Any = None
         self._attribute_sets: set[tuple[str | None, ...]] = set()
 
-    def ended(self, record: CallRecord) -> None:
-        # Providers come from the SDK, so a host that has not loaded it has none.
-        if "opentelemetry.sdk.metrics" not in sys.modules:
-            return
+    def record(self, record: CallRecord) -> None:
         if record.duration_seconds is None or record.outcome not in TIMED:
             return
         values = (record.tool, record.error_type, record.agent)

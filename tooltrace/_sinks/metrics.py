@@ -1,11 +1,11 @@
 """Counts calls in Prometheus metrics, with every label bounded."""
 
+import sys
 import weakref
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
-from prometheus_client.metrics import MetricWrapperBase
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, values
 from prometheus_client.registry import Collector
 
 from tooltrace._model.record import (
@@ -17,8 +17,10 @@ from tooltrace._model.record import (
     CallStart,
     Outcome,
 )
+from tooltrace._sinks.durations import Durations
 from tooltrace._sinks.forking import collecting_metrics, in_forked_child, updating_metrics
 from tooltrace._sinks.sink import Sink
+from tooltrace._sinks.tallies import Family
 
 MAX_TOOLS = 500
 # How many of those may be names that never reached a tool, since a model may have invented them.
@@ -31,7 +33,17 @@ DURATION_BUCKETS = (
 )
 OUTPUT_BUCKETS = (0, 10, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)
 _LABELS = ("service", "tool")
+_IS_MULTIPROCESS: bool = values.ValueClass._multiprocess
 _INVENTED = Outcome.UNKNOWN_TOOL
+
+
+def _family(
+    kind: type, name: str, meaning: str, labels: Sequence[str] = _LABELS, **options: Any
+) -> Any:
+    name = f"tooltrace_{name}"
+    if _IS_MULTIPROCESS:  # Workers share their counts through the client's files.
+        return kind(name, meaning, labels, registry=None, **options)
+    return Family(kind.__name__.lower(), name, meaning, labels, options.get("buckets", ()))
 
 
 class ToolSeries:
@@ -54,28 +66,27 @@ class ToolSeries:
         self.tokens = metrics.tokens.labels(*labels)
         self.errors: dict[str, Counter] = {}
         self.objective: float | None = None
-        # The gauge is set from these ids, so that a step that is repeated cannot skew it.
+        # The gauge shows the number of these ids, so a step that is repeated cannot skew it.
         self.running: set[str] = set()
+        if not _IS_MULTIPROCESS:
+            self.in_flight.set_function(self.running.__len__)
 
-    def stop_running(self, id: str) -> None:
-        self.running.discard(id)
-        self.in_flight.set(len(self.running))
+    def write_in_flight(self) -> None:
+        """Write the gauge to the files that workers share, where no function can fill it."""
+        with updating_metrics:
+            self.in_flight.set(len(self.running))
+
+
+# A call's series if it has one yet, and the two flags that `started` was given.
+_OpenCall = tuple[ToolSeries | None, bool, bool]
 
 
 class Metrics(Collector, Sink):
     label = "metrics"
 
     def __init__(self) -> None:
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"tooltrace_{name}", meaning, labels, registry=None)
-
-        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
-            return Histogram(f"tooltrace_{name}", meaning, _LABELS, registry=None, buckets=buckets)
-
-        def gauge(name: str, meaning: str, mode: Literal["livesum", "mostrecent"]) -> Gauge:
-            return Gauge(
-                f"tooltrace_{name}", meaning, _LABELS, registry=None, multiprocess_mode=mode
-            )
+        def counter(name: str, meaning: str, *labels: str) -> Any:
+            return _family(Counter, name, meaning, labels)
 
         self.calls = counter("calls", "Tool calls, by how they ended.", *_LABELS, "outcome")
         self.errors = counter("errors", "Failed calls, by error type.", *_LABELS, "error_type")
@@ -84,21 +95,29 @@ class Metrics(Collector, Sink):
         self.cost = counter("cost", "Declared cost of the attempts that ran.", *_LABELS)
         self.tokens = counter("output_tokens", "Estimated tokens of results.", *_LABELS)
         self.dropped = counter("dropped_records", "Calls that an output lost.", "service", "sink")
-        self.duration = histogram(
+        self.duration = _family(
+            Histogram,
             "call_duration_seconds",
             "Duration of calls, automatic retries included.",
-            DURATION_BUCKETS,
+            buckets=DURATION_BUCKETS,
         )
-        self.output = histogram("output_chars", "Length of results as text.", OUTPUT_BUCKETS)
-        self.in_flight = gauge("calls_in_flight", "Calls that are running now.", "livesum")
-        self.objective = gauge("success_objective", "The tool's target success rate.", "mostrecent")
-        self._families = [
-            each for each in vars(self).values() if isinstance(each, MetricWrapperBase)
-        ]
+        self.output = _family(
+            Histogram, "output_chars", "Length of results as text.", buckets=OUTPUT_BUCKETS
+        )
+        self.in_flight = _family(
+            Gauge, "calls_in_flight", "Calls that are running now.", multiprocess_mode="livesum"
+        )
+        self.objective = _family(
+            Gauge,
+            "success_objective",
+            "The tool's target success rate.",
+            multiprocess_mode="mostrecent",
+        )
+        self._families = [family for family in vars(self).values() if hasattr(family, "collect")]
         self._series: dict[tuple[str, str], ToolSeries] = {}
         self._unproven: set[tuple[str, str]] = set()
-        # For each open call's id: its series if it has one yet, and the two flags of `started`.
-        self._open: dict[str, tuple[ToolSeries | None, bool, bool]] = {}
+        self._open: dict[str, _OpenCall] = {}
+        self._standard_durations = Durations()
         _instances.add(self)
 
     @classmethod
@@ -116,11 +135,7 @@ class Metrics(Collector, Sink):
 
     def collect(self) -> Iterable[Metric]:
         with collecting_metrics:
-            metrics = [metric for family in self._families for metric in family.collect()]
-        for metric in metrics:
-            # The client adds a `_created` series for each counter, which would double their number.
-            metric.samples = [each for each in metric.samples if not each.name.endswith("_created")]
-        return metrics
+            return [metric for family in self._families for metric in family.collect()]
 
     def declare(self, service: str, tool: str, objective: float) -> None:
         with updating_metrics:
@@ -128,33 +143,42 @@ class Metrics(Collector, Sink):
 
     def started(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
         """Count a call as in flight. A name that may be invented gets no series yet."""
-        labels = start.service, start.tool
-        with updating_metrics:
-            series = self._series.get(labels) or (self._series_of(*labels) if tool_exists else None)
-            self._open[start.id] = series, tool_exists, is_sampled
-            if series is not None:
-                series.running.add(start.id)
-                series.in_flight.set(len(series.running))
+        series = self._series.get((start.service, start.tool))
+        if series is None and tool_exists:
+            with updating_metrics:
+                series = self._series_of(start.service, start.tool)
+        self._open[start.id] = series, tool_exists, is_sampled
+        if series is not None:
+            series.running.add(start.id)
+            if _IS_MULTIPROCESS:
+                series.write_in_flight()
 
     def happened(self, start: CallStart, event: CallEvent) -> None:
         if event.kind == "failed_attempt" and (entry := self._open.get(start.id)):
             self.started(start, *entry[1:])
 
     def awaiting_retry(self, record: CallRecord) -> None:
-        with updating_metrics:
-            if (entry := self._open.get(record.id)) and (series := entry[0]):
-                series.stop_running(record.id)
+        """Count the call as no longer in flight."""
+        if (entry := self._open.get(record.id)) and (series := entry[0]):
+            series.running.discard(record.id)
+            if _IS_MULTIPROCESS:
+                series.write_in_flight()
 
     def ended(self, record: CallRecord) -> None:
+        if (entry := self._open.get(record.id)) is None:
+            return
+        series, tool_exists, is_sampled = entry
+        if series is not None:
+            series.running.discard(record.id)
+            if _IS_MULTIPROCESS:
+                series.write_in_flight()
+        # After an interrupt this method runs again, and must not count the call twice.
+        del self._open[record.id]
         with updating_metrics:
-            if (entry := self._open.get(record.id)) is None:
-                return
-            series, tool_exists, is_sampled = entry
-            if series is not None:
-                series.stop_running(record.id)
-            # Up to here it is safe to repeat this after an interrupt. Counting again would not be.
-            del self._open[record.id]
             self.count(record, series, tool_exists, is_sampled)
+        # Meter providers come from the SDK, so a host that has not loaded it has none.
+        if "opentelemetry.sdk.metrics" in sys.modules:
+            self._standard_durations.record(record)
 
     def count(
         self,
@@ -234,7 +258,7 @@ def _leave_calls_to_parent() -> None:
     for metrics in list(_instances):
         for id, (series, _, _) in metrics._open.items():
             if series is not None:
-                series.stop_running(id)
+                series.running.discard(id)
         metrics._open.clear()
 
 

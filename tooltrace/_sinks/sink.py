@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from tooltrace._model.record import CallEvent, CallRecord, CallStart
 
 
@@ -44,4 +46,5 @@ class Collected(Sink):
         self.records: list[CallRecord] = []
 
     def ended(self, record: CallRecord) -> None:
-        self.records.append(record)
+        # Records without attributes share one empty dict, which a test's code could change.
+        self.records.append(replace(record, attributes=record.attributes.copy()))

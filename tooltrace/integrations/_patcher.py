@@ -7,6 +7,7 @@ wants. `proceed()` runs the function as it was called, and `proceed(name=value)`
 import functools
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -115,16 +116,19 @@ def _calling(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
     ):
         raise TypeError(original)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        by_position = dict(zip(positional, args, strict=False))
+    places = [
+        (name, positional.index(name) if name in positional else sys.maxsize) for name in wanted
+    ]
 
+    def call(*args: Any, **kwargs: Any) -> Any:
         def proceed(**replaced: Any) -> Any:
             if not replaced:
                 return original(*args, **kwargs)
-            leading = [replaced.pop(name, value) for name, value in by_position.items()]
+            leading = [replaced.pop(*given) for given in zip(positional, args, strict=False)]
             return original(*leading, *args[len(leading) :], **kwargs | replaced)
 
-        return hook(proceed, *map((kwargs | by_position).get, wanted))
+        count = len(args)
+        return hook(proceed, *[args[at] if at < count else kwargs.get(name) for name, at in places])
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         return await call(*args, **kwargs)

@@ -1,8 +1,8 @@
 """Keeps a context variable or a call current for just the code that it belongs to."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar, Token
 from typing import TypeVar
 
 _Value = TypeVar("_Value")
@@ -42,5 +42,12 @@ def setting(variable: ContextVar[_Value], value: _Value) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(ValueError):  # A coroutine may be closed from another context.
-            variable.reset(token)
+        reset(variable, token)
+
+
+def reset(variable: ContextVar[_Value], token: Token[_Value]) -> None:
+    """Undo a `set`, unless a coroutine is being closed from another context than it ran in."""
+    try:
+        variable.reset(token)
+    except ValueError:
+        return

@@ -10,10 +10,10 @@ from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import AttributeValue
 from tooltrace._rules.masking.fitting import fit
 from tooltrace._rules.masking.hasher import Hasher
-from tooltrace._rules.masking.json_text import dump_sorted, encode
+from tooltrace._rules.masking.json_text import dump_sorted, encode, encode_sorted
 from tooltrace._rules.masking.objects import MAX_HASHED_BYTES
 from tooltrace._rules.masking.redactor import REDACTED, Redactor
-from tooltrace._rules.masking.snapshot import Snapshot
+from tooltrace._rules.masking.snapshot import Snapshot, flat_strings
 
 MAX_ARGUMENT_CHARS = 2_000
 MAX_ATTRIBUTE_CHARS = 500
@@ -60,23 +60,23 @@ def capture_arguments(
 ) -> Arguments:
     """Return the arguments as they are now, as a masked JSON object of bounded length."""
     try:
+        arguments = dict(arguments)
+        # Most arguments are a few harmless scalars. Taking no snapshot saves a seventh of a call.
+        strings = None if known else flat_strings(arguments, redactor)
+        if strings is not None and (text := _unmasked_json(arguments, strings, redactor)):
+            return Arguments(text, True, hasher.digest(encode_sorted(arguments)), ())
         snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
-        copy = snapshot.take(arguments if type(arguments) is dict else dict(arguments))
-        if type(copy) is not dict:
+        if type(copy := snapshot.take(arguments)) is not dict:
             return _UNREADABLE
         digest = _hash(copy, snapshot, hasher)
-        # Most arguments are small and hold no secret, and msgspec writes those many times faster.
+        is_small = snapshot.chars + snapshot.values <= MAX_ARGUMENT_CHARS
+        is_plain = snapshot.is_plain and not (known or snapshot.has_odd_floats)
         if (
-            snapshot.is_plain
-            and snapshot.chars + snapshot.values <= MAX_ARGUMENT_CHARS
-            and not (known or snapshot.has_odd_floats)
-            and redactor.has_no_secret_hints("\n".join(snapshot.texts))
+            is_small
+            and is_plain
+            and (text := _unmasked_json(copy, "\n".join(snapshot.texts), redactor))
         ):
-            try:
-                if len(text := encode(copy).decode()) <= MAX_ARGUMENT_CHARS:
-                    return Arguments(text, True, digest, ())
-            except UnicodeEncodeError:
-                pass  # A lone surrogate, which `fit` replaces.
+            return Arguments(text, True, digest, ())
         secrets = snapshot.secrets()
         text, is_faithful = fit(copy, MAX_ARGUMENT_CHARS, redactor, known + secrets, spaced=False)
         return Arguments(text, is_faithful and not snapshot.has_renamed_keys, digest, secrets)
@@ -99,6 +99,15 @@ def capture_attribute(
         return copy if redactor.is_clean(str(copy), known) else REDACTED
     text, _ = fit(copy, MAX_ATTRIBUTE_CHARS, redactor, known + snapshot.secrets(), spaced=True)
     return text.strip('"')
+
+
+def _unmasked_json(copy: object, strings: str, redactor: Redactor) -> str | None:
+    """Return plain data as JSON, unless its `strings` may need masking or it needs cutting."""
+    try:
+        text = encode(copy).decode() if redactor.has_no_secret_hints(strings) else ""
+    except UnicodeEncodeError:  # A lone surrogate, which `fit` replaces.
+        return None
+    return text if len(text) <= MAX_ARGUMENT_CHARS else None
 
 
 def _hash(copy: object, snapshot: Snapshot, hasher: Hasher) -> str | None:

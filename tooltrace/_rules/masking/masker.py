@@ -8,6 +8,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from msgspec import Struct
+
 from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
 from tooltrace._model.record import FIELDS, MAX_ATTRIBUTES, AttributeValue, CallEvent, EventKind
 from tooltrace._rules.masking.arguments import capture_attribute
@@ -31,24 +33,23 @@ _MAX_INVALID_FIELDS = 50
 _FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f]{{16}}")
 
 
-class Masker:
-    """Masks and cuts values as the record's fields declare, and remembers the secrets it meets.
+class Masker(Struct, weakref=True, eq=False):
+    """Masks and cuts values as the record's fields declare, and remembers the secrets it meets."""
 
-    A nested call's masker shares secrets with its `caller`, in both directions. It records no
-    content if the caller records none, since what a private tool passes on is still private.
-    """
+    redactor: Redactor
+    hasher: Hasher
+    with_content: bool
+    secrets: tuple[str, ...] = ()
+    # The reference is weak, or tasks that each start the next would keep every masker alive.
+    _caller: weakref.ref[Masker] | None = None
 
-    __slots__ = ("__weakref__", "_caller", "hasher", "redactor", "secrets", "with_content")
+    def nest_in(self, caller: Masker) -> None:
+        """Share secrets with the enclosing call, in both directions.
 
-    def __init__(
-        self, redactor: Redactor, hasher: Hasher, with_content: bool, caller: Masker | None = None
-    ) -> None:
-        self.redactor = redactor
-        self.hasher = hasher
-        self.with_content: bool = with_content and (caller is None or caller.with_content)
-        self.secrets: tuple[str, ...] = caller.secrets if caller else ()
-        # The reference is weak, or tasks that each start the next would keep every masker alive.
-        self._caller = weakref.ref(caller) if caller else None
+        If that call records no content, neither does this one: what it passes on is still private.
+        """
+        self.secrets, self._caller = caller.secrets, weakref.ref(caller)
+        self.with_content &= caller.with_content
 
     def field(self, name: str, value: Any) -> Any:
         """Return what the record's field `name` may hold of `value`."""
@@ -99,7 +100,7 @@ class Masker:
             kind, at, self.field("error_message", message), self.field("error_type", error_type)
         )
 
-    def read(self, result: object, *, is_quoted: bool) -> Output:
+    def read(self, result: object, is_quoted: bool) -> Output:
         """Read a result, and learn the secrets that it names.
 
         `is_quoted` says that the call's message may repeat more of the result than its preview.

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from msgspec import Struct
+
 from tooltrace._guard import reraise_interrupt
 from tooltrace._rules.masking.commands import find_in_arguments
 from tooltrace._rules.masking.echoes import spellings
@@ -25,38 +27,62 @@ _ENTRY_RESERVE = 50
 _RESERVE = 1_000
 _MAX_INTEGER_BITS = 2_000
 _MAX_COMMAND_WORDS = 200
+_MAX_FLAT_ITEMS, _MAX_FLAT_CHARS = 32, 1_000
 # Inside `credentials`, these are masked with the rest, but may appear elsewhere in the call.
 _PUBLIC_KEYS = frozenset({"type", "scheme", "method", "user", "username", "name", "host", "region"})
 
 
-class Snapshot:
+def flat_strings(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
+    """Return the strings of a small dict of harmless keys and scalars, one on each line.
+
+    Such a dict is its own snapshot. For any other, return None.
+    """
+    if len(mapping) > _MAX_FLAT_ITEMS:
+        return None
+    strings = ""
+    for key, item in mapping.items():
+        if type(key) is not str or key not in redactor.plain_keys:
+            return None
+        cls = type(item)
+        if cls is str and len(item) <= _MAX_FLAT_CHARS:
+            strings = f"{strings}\n{item}"
+        elif cls is int or cls is float:
+            if item and not MIN_FLOAT <= abs(item) < MAX_FLOAT:
+                return None
+        elif cls is not bool and item is not None:
+            return None
+    return (
+        strings
+        if DEPENDENT_KEYS.isdisjoint(mapping) or not secret_keys(mapping, redactor)
+        else None
+    )
+
+
+class Snapshot(Struct, gc=False):
     """Copies values, and notes what it learns about them. Without a redactor it marks nothing."""
 
-    # The JSON text of the copy can be recorded as it is, unless one of `texts` holds a secret.
-    is_plain = True
-    # No two different values have this copy.
-    is_identifiable = True
-    has_renamed_keys = False
-    is_cut = False
-    # msgspec writes some floats differently from the json module.
-    has_odd_floats = False
+    _redactor: Redactor | None
+    _max_chars: int
+    # How many values may be copied.
+    _allowance: int = MAX_VALUES
+    _reserve: int = _RESERVE
+    _hidden: list[object] = []
+    # By identity: the original, its copy, and how many values and characters that holds.
+    _seen: dict[int, tuple[object, object, int, int]] = {}
+    values: int = 0
+    chars: int = 0
+    # The strings among the values, in the order in which JSON would first write them.
+    texts: list[str] = []
     # The types that were converted, which tell a date from its text in a hash.
     conversions: frozenset[str] = frozenset()
-    _reserve = _RESERVE
-
-    def __init__(
-        self, redactor: Redactor | None, max_chars: int, max_values: int = MAX_VALUES
-    ) -> None:
-        self._redactor = redactor
-        self._plain_keys = redactor.plain_keys if redactor else set()
-        self._max_chars = max_chars
-        self._allowance = max_values
-        self._hidden: list[object] = []
-        # By identity: the original, its copy, and how many values and characters that holds.
-        self._seen: dict[int, tuple[object, object, int, int]] = {}
-        self.values = self.chars = 0
-        # The strings among the values, in the order in which JSON would first write them.
-        self.texts: list[str] = []
+    # The JSON text of the copy can be recorded as it is, unless one of `texts` holds a secret.
+    is_plain: bool = True
+    # No two different values have this copy.
+    is_identifiable: bool = True
+    has_renamed_keys: bool = False
+    is_cut: bool = False
+    # msgspec writes some floats differently from the json module.
+    has_odd_floats: bool = False
 
     def take(self, value: object) -> Any:
         """Return the copy of `value`, in which each secret part is a `StandIn`."""
@@ -119,33 +145,39 @@ class Snapshot:
         return copy
 
     def _copy_dict(self, value: dict[Any, Any], depth: int, room: int) -> dict[str, Any]:
-        is_cut = len(value) > max(room, _RESERVE)
+        is_cut = len(value) > _RESERVE and len(value) > room
         # `copy` is one step, which no other thread can come between.
         items = list(islice(value.items(), _RESERVE)) if is_cut else value.copy().items()
         self.values += len(items)
         copy: dict[str, Any] = {}
-        plain_keys, texts, chars = self._plain_keys, self.texts, 0
+        redactor, chars = self._redactor, 0
         for key, item in items:
             cls = type(item)
             if cls is str:
                 chars += len(item)
-                texts.append(item)
+                self.texts.append(item)
             elif cls is int or cls is float:
-                item = self._copy(item, depth)
+                if not (MIN_FLOAT <= item < MAX_FLOAT or item == 0):
+                    item = self._copy(item, depth)
             elif cls is not bool and item is not None:
                 if self.values >= self._allowance and self._reserve > 0:
                     self._reserve -= _ENTRY_RESERVE
                     self._allowance = self.values + _ENTRY_RESERVE
                 item = self._copy(item, depth)
-            if type(key) is not str or key not in plain_keys or self.has_renamed_keys:
+            if (
+                type(key) is not str
+                or self.has_renamed_keys
+                or (redactor and key not in redactor.plain_keys)
+            ):
                 key = self._copy_key(key, copy)
                 if self._is_secret(key) and not (cls is str and is_directory(key, item)):
                     item = self._hide(item)
             chars += len(key)
             copy[key] = item
         self.chars += chars
-        if self._redactor and not DEPENDENT_KEYS.isdisjoint(copy):
-            copy |= {key: self._hide(copy[key]) for key in secret_keys(copy, self._redactor)}
+        if redactor and not DEPENDENT_KEYS.isdisjoint(copy):
+            for key in secret_keys(copy, redactor):
+                copy[key] = self._hide(copy[key])
         if "args" in copy and type(copy["args"]) is list and type(copy.get("command")) is str:
             copy["args"] = self._as_command([copy["command"], *copy["args"]])[1:]
         if is_cut:
@@ -172,8 +204,6 @@ class Snapshot:
             key = f"{key}#{len(siblings)}"
         if self._redactor:
             self.is_plain &= self._redactor.learn_key(key)
-        else:
-            self._plain_keys.add(key)
         return str(key)
 
     def _copy_list(self, value: Any, depth: int) -> list[Any]:

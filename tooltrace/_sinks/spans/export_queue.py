@@ -57,7 +57,8 @@ class ExportQueue:
         self._queue.append(build)
         if waiting == self._batch_size:
             self._wake.set()
-        self._ensure_worker()
+        if not self._worker_claim.locked():
+            self._ensure_worker()
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         """Say whether every span so far has been sent or given up on, in time."""

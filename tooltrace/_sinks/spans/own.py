@@ -10,19 +10,26 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, TraceFlags
+from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, TraceFlags, TraceState
 
 from tooltrace._model import span_format
 from tooltrace._model.record import CallRecord, CallStart
 from tooltrace._sinks.forking import in_forked_child
 from tooltrace._sinks.spans.export_queue import ExportQueue
-from tooltrace._sinks.spans.writer import CallSpan, SpanWriter, for_samplers, name_of, times_of
+from tooltrace._sinks.spans.writer import (
+    SPAN_KEY,
+    CallSpan,
+    SpanWriter,
+    for_samplers,
+    name_of,
+    times_of,
+)
 
 _SCOPE = InstrumentationScope(span_format.SCOPE, "")
 _RANDOM_TRACE_ID: int = getattr(TraceFlags, "RANDOM_TRACE_ID", 0)
@@ -64,7 +71,8 @@ class OwnSpans:
 
     def open(self, start: CallStart, offered: Span | None = None) -> CallSpan:
         """Start a span in the current trace. A framework's span is never ours to export."""
-        return OwnSpan(self, start, trace.get_current_span().get_span_context())
+        parent: Any = context.get_current().get(SPAN_KEY)
+        return OwnSpan(self, start, parent and parent.get_span_context())
 
     def open_copy(self, start: CallStart, parent: SpanContext, ids: SpanContext) -> CallSpan:
         """Start a span with the parent and ids of one that the host's provider has made."""
@@ -84,25 +92,31 @@ def _kept(method: str) -> Callable[..., None]:
 class OwnSpan(CallSpan, Span):
     """The current span inside a tool: its ids, and whatever the tool writes on it."""
 
-    _record: CallRecord | None = None
+    # The call's start, and then its record.
+    _record: CallRecord
+    _has_ended = False
+    is_sampled = True
+    _trace_state: TraceState | None = None
 
     def __init__(
         self,
         spans: OwnSpans,
         start: CallStart,
-        parent: SpanContext,
+        parent: SpanContext | None,
         ids: SpanContext | None = None,
     ) -> None:
-        self._spans, self._start, self._parent = spans, start, parent
-        self._trace_id = parent.trace_id or (ids and ids.trace_id) or _random.getrandbits(128) or 1
-        self._span_id = (ids and ids.span_id) or _random.getrandbits(64) or 1
-        self.trace_id = self._trace_id.to_bytes(16).hex()
-        self.span_id = self._span_id.to_bytes(8).hex()
-        self._trace_state, self.is_sampled = None, True
+        self._spans, self._record, self._parent = spans, start, parent
+        trace_id = (
+            (parent and parent.trace_id) or (ids and ids.trace_id) or _random.getrandbits(128)
+        )
+        self.trace_id: str = (trace_id or 1).to_bytes(16).hex()
+        self.span_id: str = (
+            ((ids and ids.span_id) or _random.getrandbits(64) or 1).to_bytes(8).hex()
+        )
         if spans.sampler is not None:
             choice = spans.sampler.should_sample(
-                trace.set_span_in_context(NonRecordingSpan(parent)),
-                self._trace_id,
+                trace.set_span_in_context(NonRecordingSpan(parent or trace.INVALID_SPAN_CONTEXT)),
+                int(self.trace_id, 16),
                 name_of(start.tool),
                 trace.SpanKind.INTERNAL,
                 for_samplers(start.tool, start.agent),
@@ -115,15 +129,14 @@ class OwnSpan(CallSpan, Span):
         return self
 
     def ended(self, record: CallRecord) -> None:
-        if self.is_sampled and self._record is None:
-            self._record = record
+        if self.is_sampled and not self._has_ended:
+            self._record, self._has_ended = record, True
             self._spans.queue.put(self._readable)
 
     def _readable(self) -> ReadableSpan:
         """Make the span that the exporter takes. This runs on the export thread."""
         record, writer = self._record, self._spans.writer
-        assert record is not None
-        parent = self._parent if self._parent.is_valid else None
+        parent = self._parent if self._parent and self._parent.is_valid else None
         start_time, end_time = times_of(record)
         content: dict[str, Any]
         if "written" in vars(self) or self._spans.has_limits:
@@ -150,18 +163,18 @@ class OwnSpan(CallSpan, Span):
     @cached_property
     def written(self) -> Span:
         """What the tool has written, on an SDK span that is never ended or exported."""
-        attributes = for_samplers(self._start.tool, self._start.agent)
-        return self._spans.scratch.start_span(name_of(self._start.tool), attributes=attributes)
+        attributes = for_samplers(self._record.tool, self._record.agent)
+        return self._spans.scratch.start_span(name_of(self._record.tool), attributes=attributes)
 
     def get_span_context(self) -> SpanContext:
-        parent = self._parent
+        parent = self._parent or trace.INVALID_SPAN_CONTEXT
         flags = parent.trace_flags & _RANDOM_TRACE_ID if parent.is_valid else _RANDOM_TRACE_ID
         flags = TraceFlags(flags | self.is_sampled)
         state = parent.trace_state if self._trace_state is None else self._trace_state
-        return SpanContext(self._trace_id, self._span_id, False, flags, state)
+        return SpanContext(int(self.trace_id, 16), int(self.span_id, 16), False, flags, state)
 
     def is_recording(self) -> bool:
-        return self.is_sampled and self._record is None
+        return self.is_sampled and not self._has_ended
 
     def end(self, end_time: int | None = None) -> None:
         """Do nothing, since the span ends with its call."""

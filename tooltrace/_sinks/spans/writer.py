@@ -1,12 +1,13 @@
 """Writes a call as an OpenTelemetry span, by the GenAI conventions."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 from opentelemetry import context, trace
+from opentelemetry.context import Context
 from opentelemetry.trace import Span, Status, StatusCode
 
 from tooltrace._guard import report_internal, warn_once
@@ -22,6 +23,8 @@ _MICROSECOND = timedelta(microseconds=1)
 _KEYS = span_format.KEYS
 _WRITTEN_APART = {"tool", "agent", "service", "output_preview", "attributes"}
 _UNSET = Status()
+# The key of the current span in a context. Using it directly spares a call a twentieth of its cost.
+(SPAN_KEY,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 
 
 class SpanWriter:
@@ -100,7 +103,7 @@ class CallSpan(Sink):
         """Make the span current, or `inner` if given, and return the token for `detach`."""
         before = context.get_current()
         try:
-            return context.attach(trace.set_span_in_context(inner or self.span, before))
+            return context.attach(Context(before | {SPAN_KEY: inner or self.span}))
         except BaseException as fault:
             context.attach(before)  # An interrupt may have cost us the token.
             if not isinstance(fault, Exception):
@@ -108,13 +111,8 @@ class CallSpan(Sink):
             report_internal(fault)
             return None
 
-    @staticmethod
-    def detach(token: Any) -> None:
-        context.detach(token)
-
-    @staticmethod
-    def current() -> Span:
-        return trace.get_current_span()
+    detach: Callable[[Any], None] = staticmethod(context.detach)
+    current: Callable[[], Span] = staticmethod(trace.get_current_span)
 
 
 def name_of(tool: str) -> str:

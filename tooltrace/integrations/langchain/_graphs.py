@@ -36,7 +36,7 @@ def _around_graph(proceed: Proceed, nodes: Mapping[str, Any], manager: Any, conf
 
 @guarded
 def _note_graph(nodes: Mapping[str, Any], manager: Any, config: Any) -> None:
-    if manager is not None and (run := open_runs.get(manager.run_id)) is not None:
+    if manager is not None and (run := open_runs.get(manager.run_id.int)) is not None:
         run.note_config(config)
         kind = sys.modules[_TOOL_NODE].ToolNode
         bound = [node.bound for node in nodes.values() if isinstance(node.bound, kind)]

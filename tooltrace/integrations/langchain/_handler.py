@@ -40,7 +40,7 @@ class ToolTraceHandler(BaseCallbackHandler):
         _hooks.attach()
 
     def _is_new(self, run_id: UUID) -> bool:
-        return (_hooks.everywhere or not self._is_global) and run_id not in open_runs
+        return (_hooks.everywhere or not self._is_global) and run_id.int not in open_runs
 
     @guarded
     def on_chain_start(
@@ -75,14 +75,14 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     @guarded
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if (run := open_runs.pop(run_id, None)) is not None:
+        if (run := open_runs.pop(run_id.int, None)) is not None:
             _retries.node_answered(run, outputs)
             if run.unanswered:
                 _unreached.record_answered(run, outputs)
 
     @guarded
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if (run := open_runs.pop(run_id, None)) is not None:
+        if (run := open_runs.pop(run_id.int, None)) is not None:
             _retries.chain_ended(run, failed=True)
             _unreached.record_blocked(run, error)
 
@@ -104,7 +104,7 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     @guarded
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        if (run := open_runs.pop(run_id, None)) is None:
+        if (run := open_runs.pop(run_id.int, None)) is None:
             return
         _retries.model_answered(run)
         # Of several candidate replies, only the first is acted on.
@@ -116,7 +116,7 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     @guarded
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        open_runs.pop(run_id, None)
+        open_runs.pop(run_id.int, None)
 
     @guarded
     def on_tool_start(
@@ -139,12 +139,12 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     @guarded
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(run := open_runs.get(run_id), ToolRun):
+        if isinstance(run := open_runs.get(run_id.int), ToolRun):
             run.end(output)
 
     @guarded
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(run := open_runs.get(run_id), ToolRun):
+        if isinstance(run := open_runs.get(run_id.int), ToolRun):
             run.end(error=error)
 
 

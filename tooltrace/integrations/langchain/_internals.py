@@ -5,7 +5,6 @@ get no end at all. These hooks only watch: they do nothing unless one of our han
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from itertools import islice
 from traceback import walk_tb
@@ -15,6 +14,7 @@ from langchain_core.tools import base
 
 from tooltrace._rules.outcomes import NO_RESULT
 from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import reset
 
 _BASE = "langchain_core.tools.base"
 _PARSING_METHODS = ("_to_args_and_kwargs", "_parse_input")
@@ -42,8 +42,7 @@ class Invocation:
         on_exit, self.on_exit = self.on_exit, None
         self.raw_result, self.handled_error = NO_RESULT, None
         try:
-            with suppress(ValueError):  # A coroutine may be closed from another context.
-                invocation.reset(self._token)
+            reset(invocation, self._token)
             if on_exit is not None:
                 on_exit(error)
         except BaseException as interrupt:

@@ -74,7 +74,7 @@ def model_answered(model_run: Run) -> None:
 
 def _hand_to(run: Run | None, waiting: CallAwaitingRetry) -> None:
     # A chain may have ended already, when a sibling failed first and this tool ran on.
-    while run is not None and not run.is_tool and run.id not in open_runs:
+    while run is not None and not run.is_tool and run.id.int not in open_runs:
         run = run.parent
     if run is None or run.is_tool or len(run.awaiting_retry) >= _MAX_WAITING_PER_RUN:
         waiting.call.end()

@@ -37,6 +37,8 @@ class CallAwaitingRetry:
 class Run:
     """A chain, a graph node, a model or a tool."""
 
+    parent: Run | None = None
+    root_id: UUID | None = None
     is_tool = False
     name = ""
     # It was started by `with_retry`, after a failure.
@@ -51,9 +53,9 @@ class Run:
         self, id: UUID, parent_id: UUID | None, metadata: Mapping[str, Any] | None
     ) -> None:
         # A task that outlives its tool still carries that tool's config.
-        parent_id = None if ended_tools.get(parent_id) else parent_id
-        self.parent = open_runs.get(parent_id) if parent_id else None
-        self.root_id: UUID | None = (self.parent.root_id or parent_id) if self.parent else parent_id
+        if parent_id is not None and not ended_tools.get(parent_id.int):
+            self.parent = open_runs.get(parent_id.int)
+            self.root_id = (self.parent and self.parent.root_id) or parent_id
         self.id = id
         self.metadata = metadata or {}
         self.thread_id: object = self.metadata.get("thread_id")
@@ -71,7 +73,7 @@ class Run:
             # Runs whose end never came. Another thread may be changing the table.
             with suppress(RuntimeError, KeyError):
                 del open_runs[next(iter(open_runs))]
-        open_runs[self.id] = self
+        open_runs[self.id.int] = self
 
     def note_config(self, config: Mapping[str, Any] | None) -> None:
         """Metadata keeps the thread of an enclosing run, also when this one names its own."""
@@ -139,7 +141,8 @@ class Run:
         return str(self.thread_id or self.root_id)
 
 
-open_runs: dict[UUID, Run] = {}
+# Runs are kept by their id's number, since hashing a UUID runs Python code.
+open_runs: dict[int, Run] = {}
 # The model run that asked for each (root run, call id), and the model for each (thread, call id).
 _model_turns: Recent[UUID] = Recent(10_000)
 _models: Recent[str] = Recent(10_000)
@@ -165,7 +168,7 @@ def locate(config: Mapping[str, Any] | None, tool: Tool, arguments: Mapping[str,
             unplaced_runs.put(name, perf_counter())
         return NO_ORIGIN
     run = run_of(config)
-    if ended_tools.get(run.id):
+    if ended_tools.get(run.id.int):
         return NO_ORIGIN
     if run.parent is not None:
         request = run.take_request(None, tool.name, arguments)

@@ -101,9 +101,9 @@ class ToolRun(Run):
         self.open()
 
     def end(self, output: object = NO_RESULT, error: BaseException | None = None) -> None:
-        if open_runs.pop(self.id, None) is None:
+        if open_runs.pop(self.id.int, None) is None:
             return
-        ended_tools.put(self.id, True)
+        ended_tools.put(self.id.int, True)
         call, raised = self._call, error is not None
         if self._invocation is not None and not raised:
             error = self._invocation.handled_error
