@@ -1,7 +1,8 @@
 """Added CPU per call, beside a hand-written baseline and, with --peers, other tracers.
 
 The contenders take turns round by round, so that they share the machine's noise, and each one's
-best round counts.
+best round counts. A process's memory layout moves its times by several percent, so each
+contender runs in several processes, one after another.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from earlier import environment
@@ -20,7 +22,8 @@ CASES = (
     *("recordings", "langchain"),
 )
 # A round of the recordings has thousands of calls, so a few rounds are enough.
-RECORDING_ROUNDS = 3
+RECORDING_ROUNDS = 2
+PROCESSES = 3
 OURS = ("bare", "baseline", "tooltrace_default", "tooltrace_exporter", "tooltrace_provider")
 PEERS = {
     "genai": "opentelemetry-instrumentation-genai-langchain==1.3b0",
@@ -53,16 +56,15 @@ def start(name, scratch, recordings):
     )
 
 
-def best_rounds(workers, case, rounds):
-    timings = {name: [] for name in workers}
+def time_rounds(workers, case, rounds, timings):
     for _ in range(rounds):
         for name, worker in workers.items():
             print(case, file=worker.stdin, flush=True)
             timings[name].append(json.loads(worker.stdout.readline()))
-    return {name: [min(side) for side in zip(*t, strict=True)] for name, t in timings.items()}
 
 
-def report(case, best, against):
+def report(case, timings, against):
+    best = {name: [min(side) for side in zip(*t, strict=True)] for name, t in timings.items()}
     bare_thread, bare_process = best.pop("bare")
     added = {name: (t - bare_thread, p - bare_process) for name, (t, p) in best.items()}
     print(f"\n{case}: added µs as thread / process, over a bare {bare_thread:.1f} µs")
@@ -81,7 +83,7 @@ def main():
     )
     parser.add_argument("--peers", action="store_true", help="install and run the other tracers")
     parser.add_argument("--against", metavar="COMMIT", help="also run an earlier tooltrace")
-    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--case", action="append", choices=CASES)
     options = parser.parse_args()
     cases = options.case or [case for case in CASES if options.recordings or case != "recordings"]
@@ -91,12 +93,16 @@ def main():
         names = [*OURS, *(PEERS if options.peers else ())]
         if options.against:
             names += [f"{name}@{options.against}" for name in OURS if name.startswith("tooltrace")]
-        workers = {name: start(name, scratch, options.recordings) for name in names}
-        for case in cases:
-            rounds = RECORDING_ROUNDS if case == "recordings" else options.rounds
-            report(case, best_rounds(workers, case, rounds), options.against)
-        for worker in workers.values():
-            worker.communicate()
+        timings = {case: defaultdict(list) for case in cases}
+        for _ in range(PROCESSES):
+            workers = {name: start(name, scratch, options.recordings) for name in names}
+            for case in cases:
+                rounds = RECORDING_ROUNDS if case == "recordings" else options.rounds
+                time_rounds(workers, case, rounds, timings[case])
+            for worker in workers.values():
+                worker.communicate()
+    for case in cases:
+        report(case, timings[case], options.against)
 
 
 if __name__ == "__main__":

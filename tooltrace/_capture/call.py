@@ -87,6 +87,7 @@ class Call(Struct, weakref=True, eq=False):
     retried_error: BaseException | None = None
     # The latest attempt as it will be recorded, once the outermost layer has ended it.
     _attempt: Attempt | None = None
+    # On the clock of `perf_counter_ns`. Each is zero until it is known.
     _began_ns: int = 0
     _ended_ns: int = 0
     _progress_sent_ns: int = 0
@@ -193,13 +194,13 @@ class Call(Struct, weakref=True, eq=False):
             self.__class__ = _EndedCall
 
     def _record(self) -> CallRecord:
-        rules, price = self._prepared.rules, self.options.cost
         attempt = self._attempt or records.assess(
-            self.verdict or _ABANDONED, NO_RESULT, rules, self.masker
+            self.verdict or _ABANDONED, NO_RESULT, self._prepared.rules, self.masker
         )
-        is_timed = self.origin.seconds_ago is not None
-        seconds = (self._ended_ns - self._began_ns) / 1e9 if is_timed else None
-        price = rules.cost if price is None else price
+        seconds = None
+        if self.origin.seconds_ago is not None:
+            seconds = (self._ended_ns - self._began_ns) / 1e9 if self._ended_ns else 0.0
+        price = self._prepared.rules.cost if self.options.cost is None else self.options.cost
         return records.make_record(self.start, attempt, seconds, price)
 
     def _add_event(
@@ -256,7 +257,7 @@ class Call(Struct, weakref=True, eq=False):
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # Whatever dropped the call unfinished, it must not look as if it were still running.
         if self.state is not ENDED and not is_finalizing():
-            if self.verdict is None and self._began_ns:
+            if self._attempt is None and self._began_ns:
                 self._ended_ns = perf_counter_ns()
             self.end()
 
@@ -267,13 +268,18 @@ _EndedCall = without_finalizer(Call)
 def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
     """Start a call of `tool` in the current context, and tell the sinks."""
     runtime = runtimes.active or runtimes.current()
-    prepared = runtime.prepare(tool, origin.requested_name)
+    prepared: PreparedTool
+    settings, prepared = tool.prepared
+    if settings is not runtime.settings:
+        prepared = runtime.prepare(tool)
+    if origin.requested_name is not None:
+        prepared = records.prepare_tool(prepared, origin.requested_name, tool.options)
     masker = Masker(prepared.redactor, prepared.hasher, prepared.with_content)
     if (outer := running.get()) is not None:
         masker.nest_in(outer.masker)
     started_at = datetime.now(UTC)
-    if origin.seconds_ago:
-        started_at -= timedelta(seconds=origin.seconds_ago)
+    if seconds_ago := origin.seconds_ago:
+        started_at -= timedelta(seconds=seconds_ago)
     named = arguments if type(arguments) is dict else named_arguments(arguments)
     id = hex(next(runtimes.process.call_numbers))[2:]
     start = records.make_start(prepared, masker, id, started_at, named)
@@ -309,8 +315,7 @@ def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
     )
     try:
         call._notify_started()
-        now = call._ended_ns = perf_counter_ns()
-        call._began_ns = now - int(origin.seconds_ago * 1e9) if origin.seconds_ago else now
+        call._began_ns = perf_counter_ns() - (int(seconds_ago * 1e9) if seconds_ago else 0)
     except BaseException:
         call.end()
         raise

@@ -63,22 +63,19 @@ class Runtime:
         if previous is not None and previous.spans is not None:
             previous.spans.retire_exporter()
 
-    def prepare(self, tool: Tool, requested_name: str | None = None) -> PreparedTool:
-        """Return what all calls of the tool share, which is worked out once for these settings."""
-        prepared: PreparedTool
-        settings, prepared = tool.prepared
-        if settings is not self.settings:
-            context = CallContext(
-                service=self.settings.service,
-                release=self.settings.release,
-                environment=self.settings.environment,
-                host=_host(self.settings),
-                schema_hash=tool.schema_hash,
-            )
-            defaults = self._defaults or self._prepare_defaults()
-            prepared = prepare_tool(defaults, tool.name, tool.options, context)
-            tool.prepared = self.settings, prepared
-        return prepare_tool(prepared, requested_name, tool.options) if requested_name else prepared
+    def prepare(self, tool: Tool) -> PreparedTool:
+        """Work out what all calls of the tool share under these settings, and keep it there."""
+        context = CallContext(
+            service=self.settings.service,
+            release=self.settings.release,
+            environment=self.settings.environment,
+            host=_host(self.settings),
+            schema_hash=tool.schema_hash,
+        )
+        defaults = self._defaults or self._prepare_defaults()
+        prepared = prepare_tool(defaults, tool.name, tool.options, context)
+        tool.prepared = self.settings, prepared
+        return prepared
 
     def declare(self, tool: Tool) -> None:
         """Make the tool's metrics exist at zero, before its first call."""

@@ -119,7 +119,7 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 # A record as far as it is known while its call runs. Its `outcome` is `msgspec.UNSET`, which JSON
-# leaves out. It is no class of its own, since copying it into one would be a sixth of a call's cost.
+# leaves out. It has no class of its own, since copying between classes makes a call much slower.
 CallStart = NewType("CallStart", CallRecord)
 
 FIELDS = declared_in(CallRecord)

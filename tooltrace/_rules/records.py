@@ -8,15 +8,13 @@
 Each step masks what it is given, so the frozen values between the steps hold no secret.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import compress, repeat
-from operator import is_not
 from typing import Any
 
-from msgspec import UNSET, Struct
-from msgspec.structs import astuple, replace
+from msgspec import UNSET, Struct, to_builtins
+from msgspec.structs import replace
 
 from tooltrace._config import ResolvedSettings
 from tooltrace._config.file import NO_RULES, ConfigFile, ToolRules
@@ -47,10 +45,10 @@ _EMPTY_START = CallStart(
 )
 
 
-class CallContext(Struct, frozen=True, kw_only=True):
+class CallContext(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Fields of the record that the code around a call knows, not yet masked. None is unknown."""
 
-    # Frameworks have ids of any type, and `str` makes them text.
+    # Frameworks also have ids that are numbers or UUIDs.
     conversation_id: object = None
     run_id: object = None
     tool_call_id: str | None = None
@@ -73,15 +71,14 @@ class CallContext(Struct, frozen=True, kw_only=True):
     arguments_complete: bool | None = None
     duration_inferred: bool | None = None
 
-    def known(self) -> Iterator[tuple[str, Any]]:
-        """Yield the name and value of each field that is not None."""
-        values = astuple(self)
-        fields = zip(self.__struct_fields__, values, strict=True)
-        return compress(fields, map(is_not, values, repeat(None)))
+    def known(self) -> dict[str, Any]:
+        """Return the fields that are not None."""
+        fields: dict[str, Any] = to_builtins(self, enc_hook=str)
+        return fields
 
     def over(self, other: "CallContext") -> "CallContext":
         """Return this context, with what it does not know taken from `other`."""
-        return replace(other, **dict(self.known()))
+        return replace(other, **self.known())
 
 
 NO_CONTEXT = CallContext()
@@ -179,11 +176,10 @@ def with_context(
     """Return `start` with what `context` knows, masked. `only_gaps` keeps the fields it has."""
     if context is NO_CONTEXT:
         return start
-    known = {
-        name: masker.field(name, value)
-        for name, value in context.known()
-        if not only_gaps or getattr(start, name) is None
-    }
+    known = context.known()
+    for name in known:
+        had = getattr(start, name) if only_gaps else None
+        known[name] = masker.field(name, known[name]) if had is None else had
     return replace(start, **known)
 
 

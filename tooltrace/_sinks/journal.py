@@ -46,14 +46,6 @@ class Segment:
         self._opened = os.fstat(self.descriptor)
         _open_segments.add(self)
 
-    def has_expected_offset(self) -> bool:
-        """Check quickly that the descriptor still seems to be ours. `status` proves it."""
-        try:
-            return os.lseek(self.descriptor, 0, os.SEEK_CUR) == self.size
-        except OSError as fault:
-            reraise_interrupt(fault)
-            return False
-
     def close(self) -> None:
         if self.status() is not None:
             os.close(self.descriptor)
@@ -129,18 +121,25 @@ class Journal(Sink):
                 journal_format.lossy_marker(started_in.path).touch(mode=0o600)
 
     def _append(self, line: bytes) -> Segment | None:
-        segment = self._segment
-        now = perf_counter()
-        if segment is not None and (now >= self._check_at or not segment.has_expected_offset()):
-            segment = self._checked(segment, now)
-        if segment is not None and segment.size < SEGMENT_BYTES:
-            try:
-                if (length := os.write(segment.descriptor, line)) == len(line):
-                    segment.size += length
-                    return segment
-            except OSError as fault:
-                reraise_interrupt(fault)
-        # It is full, or may end in a torn line, so nothing more goes into it.
+        """Write a line, and return the segment that took it."""
+        segment, now = self._segment, perf_counter()
+        try:
+            # The offset is a quick sign that the descriptor is still ours, and `_checked` is proof.
+            if segment and (
+                now >= self._check_at
+                or os.lseek(segment.descriptor, 0, os.SEEK_CUR) != segment.size
+            ):
+                segment = self._checked(segment, now)
+            if (
+                segment
+                and segment.size < SEGMENT_BYTES
+                and os.write(segment.descriptor, line) == len(line)
+            ):
+                segment.size += len(line)
+                return segment
+        except OSError as fault:
+            reraise_interrupt(fault)
+        # It is full, closed, or may end in a torn line, so nothing more goes into it.
         self._segment = None
         return self._append_to_new_segment(line) if now >= self._reopen_at else None
 

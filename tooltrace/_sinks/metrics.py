@@ -158,7 +158,6 @@ class Metrics(Collector, Sink):
             self.started(start, *entry[1:])
 
     def awaiting_retry(self, record: CallRecord) -> None:
-        """Count the call as no longer in flight."""
         if (entry := self._open.get(record.id)) and (series := entry[0]):
             series.running.discard(record.id)
             if _IS_MULTIPROCESS:

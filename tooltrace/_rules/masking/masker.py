@@ -30,6 +30,7 @@ from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
 from tooltrace._rules.masking.snapshot import Snapshot
 
 _MAX_INVALID_FIELDS = 50
+_CONTENT, _IDENTIFIER = Text.CONTENT, Text.IDENTIFIER
 _FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f]{{16}}")
 
 
@@ -56,15 +57,15 @@ class Masker(Struct, weakref=True, eq=False):
         field = FIELDS[name]
         if field.text is None or value is None:
             return value
-        if not self.with_content and (field.text is Text.CONTENT or field.hashes_content):
+        if not self.with_content and (field.text is _CONTENT or field.hashes_content):
             return None
         if field.type is not str:
             return tuple(map(self._label, value[:_MAX_INVALID_FIELDS]))
         text = value if isinstance(value, str) else str(value)
-        if field.text is Text.IDENTIFIER:
+        if field.text is _IDENTIFIER:
             masked = self.redactor.label(text, MAX_LABEL_CHARS)
             return masked if masked is text else self._with_fingerprint(text, masked, self._label)
-        if field.text is Text.CONTENT or field.may_echo:
+        if field.text is _CONTENT or (field.may_echo and self.secrets):
             return self.redactor.text(text, field.limit, self.secrets)
         return self.redactor.label(text, field.limit)
 

@@ -27,7 +27,7 @@ _ENTRY_RESERVE = 50
 _RESERVE = 1_000
 _MAX_INTEGER_BITS = 2_000
 _MAX_COMMAND_WORDS = 200
-_MAX_FLAT_ITEMS, _MAX_FLAT_CHARS = 32, 1_000
+_MAX_FLAT_CHARS = 2_000
 # Inside `credentials`, these are masked with the rest, but may appear elsewhere in the call.
 _PUBLIC_KEYS = frozenset({"type", "scheme", "method", "user", "username", "name", "host", "region"})
 
@@ -37,25 +37,23 @@ def flat_strings(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
 
     Such a dict is its own snapshot. For any other, return None.
     """
-    if len(mapping) > _MAX_FLAT_ITEMS:
-        return None
-    strings = ""
+    strings, plain_keys = "", redactor.plain_keys
     for key, item in mapping.items():
-        if type(key) is not str or key not in redactor.plain_keys:
+        if type(key) is not str or key not in plain_keys:
             return None
         cls = type(item)
-        if cls is str and len(item) <= _MAX_FLAT_CHARS:
+        if cls is str:
+            if len(item) + len(strings) > _MAX_FLAT_CHARS:
+                return None
             strings = f"{strings}\n{item}"
         elif cls is int or cls is float:
             if item and not MIN_FLOAT <= abs(item) < MAX_FLOAT:
                 return None
         elif cls is not bool and item is not None:
             return None
-    return (
-        strings
-        if DEPENDENT_KEYS.isdisjoint(mapping) or not secret_keys(mapping, redactor)
-        else None
-    )
+    if DEPENDENT_KEYS.isdisjoint(mapping) or not secret_keys(mapping, redactor):
+        return strings
+    return None
 
 
 class Snapshot(Struct, gc=False):

@@ -3,6 +3,8 @@
 The weights were fitted to `o200k_base`. `benchmarks/tokens.py` measures their error.
 """
 
+from zlib import adler32
+
 from tooltrace._rules.masking.attributes import stored
 
 # Providers charge for an image by its size. This is about a megapixel.
@@ -12,6 +14,7 @@ _MEDIA_TYPES = frozenset(
     | {"document", "binary", "image-url"}
 )
 _PAYLOAD_KEYS = {"data", "base64", "image_url", "input_audio", "source", "file", "file_data"}
+# The weights of this many characters must add up to less than Adler-32's modulus, 65,521.
 _WINDOWS, _WINDOW_CHARS = 6, 64
 _SAMPLE_CHARS = _WINDOWS * _WINDOW_CHARS
 
@@ -34,7 +37,9 @@ def estimate_tokens(text: str, chars: int | None = None) -> int:
         step = len(text) // _WINDOWS
         text = "".join([text[at : at + _WINDOW_CHARS] for at in range(step // 2, len(text), step)])
     weights = text.encode("utf-8", "replace").translate(_TO_WEIGHTS)
-    hundredths = sum(weights) + 158 * weights.count(_NEW_CASE) + 70 * weights.count(_AFTER_DIGIT)
+    # Adler-32 starts with the sum of the bytes, which is far quicker to get than with `sum`.
+    hundredths = adler32(weights, 0) & 0xFFFF
+    hundredths += 158 * weights.count(_NEW_CASE) + 70 * weights.count(_AFTER_DIGIT)
     return chars and (round(hundredths * chars / (100 * len(text))) or 1)
 
 

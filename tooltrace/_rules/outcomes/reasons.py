@@ -78,7 +78,8 @@ _BAD_ARGUMENTS = (
     r"|(?:^\W{0,8}|error\W{1,4})(?:invalid|missing required|missing|unexpected) "
     r"(?:tool |input |`\w{1,40}` )?(?:argument|param(?:eter)?)s?\b"
     r"|invalid json input|failed to parse (?:function|tool) arguments|mcp error -32602"
-    rf"|{BAD_CALL}|(?:^|\W)(?:{BAD_QUERY})|sqlite3\.operationalerror\) incomplete input"
+    rf"|(?<![a-z])(?:{BAD_CALL})|(?<!\w)(?:{BAD_QUERY})"
+    r"|sqlite3\.operationalerror\) incomplete input"
     r"|parameter `\w{1,40}` is required|^params\S{0,60} must "
     r"|参数(?:校验|验证)失败|参数(?:错误|无效|不合法)"
     r"|缺少必[需要填]的?参数|无效的?参数"
@@ -99,13 +100,13 @@ _name = lazy(
     r"|(?:column|table|field|key|keyerror|attribute|option|argument|parameter|property|name|named"
     r"|file|directory|open|near|reading):? [`'\"][^\s`'\"]{1,200}"
 )
-_REASONS = (
+_OPENING_REASONS = (
     (Outcome.UNKNOWN_TOOL, lazy(rf"{_LABEL}(?:{UNKNOWN_TOOL}|{_NO_SUCH_TOOL})", 0)),
     (Outcome.DENIED, lazy(rf"{_LABEL}(?:{REFUSAL})", 0)),
     (Outcome.CANCELLED, lazy(rf"{_LABEL}(?:{INTERRUPTION})", 0)),
     (Outcome.PAUSED, lazy(rf"{_LABEL}(?<=mcp error -32042: )", 0)),
-    (Outcome.INVALID_ARGS, lazy(_BAD_ARGUMENTS)),
 )
+_bad_arguments = lazy(_BAD_ARGUMENTS)
 # These say that the body ran, so a validation error in them is the tool's own.
 _from_the_body = lazy(
     r"failed after \d{1,9} attempts? with |^error executing tool \S+ with kwargs|output validation"
@@ -146,12 +147,13 @@ def explain(
 
 
 def outcome_of(reason: str) -> Outcome:
+    """Return the way in which a call failed, given the line that says why."""
     reason = reason[:_REASON_CHARS].lower()
-    for outcome, pattern in _REASONS:
-        if pattern().search(reason) and not (
-            outcome is Outcome.INVALID_ARGS and _from_the_body().search(reason)
-        ):
+    for outcome, pattern in _OPENING_REASONS:
+        if pattern().match(reason):
             return outcome
+    if _bad_arguments().search(reason) and not _from_the_body().search(reason):
+        return Outcome.INVALID_ARGS
     return Outcome.TIMEOUT if reports_timeout(reason) else Outcome.ERROR
 
 
@@ -162,6 +164,8 @@ def reports_timeout(text: str) -> bool:
 
 def _reason_in(message: str) -> str:
     """Return the line that gives the reason. Later lines are output, and may mention anything."""
+    if "\n" not in message and not message.endswith(" with error:"):
+        return message[:_REASON_CHARS].rstrip()
     for _ in range(2):
         if label := _bare_label().match(message):
             message = message[label.end() :]

@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool
 
 from tooltrace._capture.runtime import declare
 from tooltrace._config.options import NO_OPTIONS, Options
-from tooltrace._guard import guarded
+from tooltrace._guard import guarded, report_internal
 from tooltrace.integrations.langchain import _graphs, _messages, _retries, _unreached
 from tooltrace.integrations.langchain._internals import hooks as _hooks
 from tooltrace.integrations.langchain._runs import Run, open_runs
@@ -118,7 +118,8 @@ class ToolTraceHandler(BaseCallbackHandler):
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         open_runs.pop(run_id.int, None)
 
-    @guarded
+    # The next two guard themselves, since `guarded` would copy their many keywords on every call.
+
     def on_tool_start(
         self,
         serialized: dict[str, Any],
@@ -131,16 +132,21 @@ class ToolTraceHandler(BaseCallbackHandler):
         inputs: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        if self._is_new(run_id):
-            run = ToolRun(run_id, parent_run_id, metadata)
-            run.is_retry = _has_tag(tags, "retry:attempt:")
-            name = (serialized or {}).get("name") or kwargs.get("name") or "_unnamed"
-            run.begin(name, input_str, inputs, kwargs.get("tool_call_id"))
+        try:
+            if self._is_new(run_id):
+                run = ToolRun(run_id, parent_run_id, metadata)
+                run.is_retry = _has_tag(tags, "retry:attempt:")
+                name = (serialized or {}).get("name") or kwargs.get("name") or "_unnamed"
+                run.begin(name, input_str, inputs, kwargs.get("tool_call_id"))
+        except Exception as fault:
+            report_internal(fault)
 
-    @guarded
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(run := open_runs.get(run_id.int), ToolRun):
-            run.end(output)
+        try:
+            if isinstance(run := open_runs.get(run_id.int), ToolRun):
+                run.end(output)
+        except Exception as fault:
+            report_internal(fault)
 
     @guarded
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:

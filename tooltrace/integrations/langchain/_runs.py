@@ -129,7 +129,7 @@ class Run:
             turn = (self.root_id, self.namespace.rpartition("|")[0], metadata.get("langgraph_step"))
         context = CallContext(
             conversation_id=self.thread_id,
-            run_id=str(self.root_id or self.id),
+            run_id=self.root_id or self.id,
             tool_call_id=call_id,
             agent=metadata.get("lc_agent_name"),
             model=(call_id and _models.get((self._thread(), call_id))) or None,

@@ -72,35 +72,38 @@ class ToolRun(Run):
     _invocation: Invocation | None = None
 
     def begin(self, name: str, input_text: str, inputs: object, call_id: str | None) -> None:
+        """Start the run's call, or resume the call that this run is another attempt at."""
         current = invocation.get()
         if current is not None and current.on_exit is None and current.tool.name == name:
             self._invocation, call_id = current, call_id or current.call_id
-            self._tool = describe(current.tool)
-            self.note_config(current.config)
+            tool = self._tool = describe(current.tool)
+            if current.config:
+                self.note_config(current.config)
         else:
-            self._tool = Tool(name, FRAMEWORK)
-        self._arguments = inputs if isinstance(inputs, dict) else self._named(input_text)
-        self._has_call_id = call_id is not None
-        self._retry_key = (name, call_id or hash(input_text))
-        resumed = None
-        if self.parent is not None:
-            request = self.take_request(call_id, name, inputs)
-            call_id = request["id"] if request else call_id
-            resumed = _retries.resume(self._retry_key, self, self._has_call_id)
-        origin = self.origin(self._tool.name, call_id)
-        self._call: CallHandle = resumed or CallHandle().begin(self._tool, self._arguments, origin)
-        self._call_id = call_id
+            tool = self._tool = Tool(name, FRAMEWORK)
+        arguments = self._arguments = (
+            inputs if isinstance(inputs, dict) else self._named(input_text)
+        )
         if self.parent is None:
             unplaced_runs.put(name, self.began)
+            call = CallHandle().begin(tool, arguments, self.origin(tool.name, call_id))
         else:
-            self._call.record_cache_lookup(was_hit=False)
-        # Only where leaving is certain, or the span would leak into the caller's context.
+            self._has_call_id = call_id is not None
+            self._retry_key = (name, call_id or hash(input_text))
+            request = self.take_request(call_id, name, inputs)
+            call_id = self._call_id = request["id"] if request else call_id
+            resumed = _retries.resume(self._retry_key, self, self._has_call_id)
+            call = resumed or CallHandle().begin(tool, arguments, self.origin(tool.name, call_id))
+            call.record_cache_lookup(was_hit=False)
+        self._call: CallHandle = call
+        # The call is made current only where leaving is certain, or its span would leak out.
         if self._invocation is not None:
             self._invocation.on_exit = self._exit
-            self._call.enter()
+            call.enter()
         self.open()
 
     def end(self, output: object = NO_RESULT, error: BaseException | None = None) -> None:
+        """End the attempt, and the call too unless the enclosing chain may retry or reword it."""
         if open_runs.pop(self.id.int, None) is None:
             return
         ended_tools.put(self.id.int, True)
@@ -112,26 +115,26 @@ class ToolRun(Run):
         verdict = None if error is None else self._judge_error(error)
         call.end_attempt(Ending(output, error, False, verdict))
         self._arguments = {}
-        if call.is_outermost and self._may_go_on(call.outcome, raised):
+        if self.parent and call.is_outermost and self._may_go_on(self.parent, call.outcome, raised):
             _retries.await_retry(
                 CallAwaitingRetry(call, self._retry_key, self._call_id, self), self
             )
         else:
             call.end()
 
-    def _may_go_on(self, outcome: Outcome | None, raised: bool) -> bool:
+    def _may_go_on(self, parent: Run, outcome: Outcome | None, raised: bool) -> bool:
         if outcome in (Outcome.OK, Outcome.CANCELLED):
             # Middleware may offload a result. With a deadline it cancels the tool, and then retries
             # or reports a failure.
-            return self.parent is not None and self.parent.is_agent_tool_node
+            return parent.is_agent_tool_node
         # Without a call id only an exception can bring a retry.
         return outcome in FAILURES and (raised or self._has_call_id)
 
-    @guarded
     def _exit(self, error: BaseException | None) -> None:
         self._call.leave(unless_restored=True)
         # Another handler's exception, or a cancellation, can keep the end from coming.
-        self.end(error=error)
+        if self.id.int in open_runs:
+            guarded(self.end)(error=error)
 
     def _judge_error(self, error: BaseException) -> Verdict | None:
         if failed_while_parsing(error):
