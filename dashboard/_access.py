@@ -73,13 +73,24 @@ class Access:
         if self.is_session(cookie := cookies.get(session_cookie(), "")):
             self._logged_out.add(cookie)
 
+    def end_login(self, cookies: Mapping[str, str]) -> None:
+        """Refuse this cookie of Streamlit's login from now on, in every tab and download."""
+        if login := cookies.get(_LOGIN_COOKIE):
+            self._logged_out.add(login)
+
+    def has_login_ended(self, cookies: Mapping[str, str]) -> bool:
+        return cookies.get(_LOGIN_COOKIE) in self._logged_out
+
     def ticket(self, cookies: Mapping[str, str]) -> str | None:
         """Vouch for a browser that a page has found logged in, since only pages can tell."""
         login = cookies.get(_LOGIN_COOKIE)
         return self._sign("ticket", login) if self.uses_login and login else None
 
     def may_download(self, cookies: Mapping[str, str], ticket: str) -> bool:
-        return not self.uses_login or self._verify(ticket, "ticket", cookies.get(_LOGIN_COOKIE, ""))
+        if not self.uses_login:
+            return True
+        login = cookies.get(_LOGIN_COOKIE, "")
+        return self._verify(ticket, "ticket", login) and not self.has_login_ended(cookies)
 
     def _sign(self, purpose: str, text: str) -> str:
         message = f"{purpose}:{text}".encode(errors="surrogatepass")

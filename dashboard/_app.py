@@ -42,6 +42,13 @@ def draw_board(store: Store, access: Access) -> None:
     st.navigation(pages, position="hidden").run()
 
 
+def _log_out(access: Access) -> None:
+    # Streamlit logs out only this tab, and leaves the cookie valid. The browser deletes it in a
+    # later request, which may be slow or never be made.
+    access.end_login(st.context.cookies)
+    st.logout()
+
+
 def _draw_page(path: str, store: Store, access: Access) -> None:
     st.html(_ASSETS / "board.css")
     st.html('<script type="module" src="assets/board.js"></script>', unsafe_allow_javascript=True)
@@ -49,7 +56,7 @@ def _draw_page(path: str, store: Store, access: Access) -> None:
     if not access.admits(st.context.cookies):
         draw("frame.expired")
         return
-    if access.uses_login and not is_logged_in():
+    if access.uses_login and (access.has_login_ended(st.context.cookies) or not is_logged_in()):
         draw("frame.login")
         st.button("Log in", on_click=st.login, type="primary")
         return
@@ -58,7 +65,7 @@ def _draw_page(path: str, store: Store, access: Access) -> None:
         is_live = _controls.switch("Live", "live")
         st.button("Refresh", key="refresh", type="tertiary")
         if access.uses_login:
-            st.button("Log out", on_click=st.logout, type="tertiary")
+            st.button("Log out", on_click=_log_out, args=(access,), type="tertiary")
         elif access.password is not None:
             with st.container(width="content"):
                 draw("frame.log_out")

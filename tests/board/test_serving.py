@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import httpx
@@ -13,7 +14,7 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from support.board import board_of, health_table, new_tab, wait_until_drawn
+from support.board import PATIENCE_MILLISECONDS, board_of, health_table, new_tab, wait_until_drawn
 from support.identity import identity_provider
 from support.processes import free_port, run_cli, run_python
 from support.stores import fill_store, make_record
@@ -201,12 +202,13 @@ def test_behind_a_tls_proxy_a_tab_works_until_its_login_expires(browser, store, 
         page.close()
 
 
-def test_streamlits_login_guards_pages_and_downloads(browser, store, tmp_path):
+@contextmanager
+def board_with_login(store, folder):
     fill_store(store, [make_record(tool="private")])
     port = free_port()
     with identity_provider() as provider:
-        (tmp_path / ".streamlit").mkdir()
-        (tmp_path / ".streamlit/secrets.toml").write_text(
+        (folder / ".streamlit").mkdir()
+        (folder / ".streamlit/secrets.toml").write_text(
             f"""[auth]
             redirect_uri = "http://127.0.0.1:{port}/oauth2callback"
             cookie_secret = "{"0123456789abcdef" * 4}"
@@ -215,31 +217,70 @@ def test_streamlits_login_guards_pages_and_downloads(browser, store, tmp_path):
             server_metadata_url = "{provider}/metadata"
             """
         )
-        with board_of(store, port=port, cwd=tmp_path) as (url, _):
-            page = new_tab(browser)
-            page.goto(f"{url}/calls")
-            expect(page.get_by_text("Log in to see this board")).to_be_visible()
-            assert "private" not in page.content()
-            assert page.request.get(f"{url}/export?format=csv").status == 401
-            page.get_by_role("button", name="Log in").click()
-            expect(page.locator("nav.tt")).to_be_visible()
-            wait_until_drawn(page)
-            # Drawn under the content security policy, charts included.
-            page.get_by_role("link", name="Overview").click()
-            wait_until_drawn(page)
-            assert health_table(page)[0]["tool"] == "private"
-            page.get_by_role("link", name="Calls", exact=True).first.click()
-            export = f"{url}/{page.get_by_text('Export CSV').get_attribute('href')}"
-            assert "private" in page.request.get(export).text()
-            assert httpx.get(export, trust_env=False).status_code == 401
+        with board_of(store, port=port, cwd=folder) as (url, _):
+            yield url
+
+
+def log_in_at_the_provider(page):
+    page.get_by_role("button", name="Log in").click()
+    expect(page.locator("nav.tt")).to_be_visible()
+    wait_until_drawn(page)
+
+
+def export_link(page, url):
+    page.get_by_role("link", name="Calls", exact=True).first.click()
+    return f"{url}/{page.get_by_text('Export CSV').get_attribute('href')}"
+
+
+def test_streamlits_login_guards_pages_and_downloads(browser, store, tmp_path):
+    with board_with_login(store, tmp_path) as url:
+        page = new_tab(browser)
+        page.goto(f"{url}/calls")
+        expect(page.get_by_text("Log in to see this board")).to_be_visible()
+        assert "private" not in page.content()
+        assert page.request.get(f"{url}/export?format=csv").status == 401
+        log_in_at_the_provider(page)
+        # Drawn under the content security policy, charts included.
+        page.get_by_role("link", name="Overview").click()
+        wait_until_drawn(page)
+        assert health_table(page)[0]["tool"] == "private"
+        export = export_link(page, url)
+        assert "private" in page.request.get(export).text()
+        assert httpx.get(export, trust_env=False).status_code == 401
+        # The old page offers a login too, but a click there is lost when the new page loads.
+        with page.expect_event("load"):
             page.get_by_role("button", name="Log out").click()
-            expect(page.get_by_text("Log in to see this board")).to_be_visible()
-            assert page.request.get(export).status == 401
-            page.get_by_role("button", name="Log in").click()
-            wait_until_drawn(page)
-            assert not page.evaluate(SAYS_DISCONNECTED)
+        expect(page.get_by_text("Log in to see this board")).to_be_visible()
+        assert page.request.get(export).status == 401
+        log_in_at_the_provider(page)
+        assert not page.evaluate(SAYS_DISCONNECTED)
     page.wait_for_function(SAYS_DISCONNECTED)
     page.close()
+
+
+def test_streamlits_logout_holds_even_if_the_browser_keeps_its_cookie(browser, store, tmp_path):
+    """Once the page offers a login, the old one opens no download and no tab."""
+    with board_with_login(store, tmp_path) as url, browser.new_context() as context:
+        context.set_default_timeout(PATIENCE_MILLISECONDS)
+        first, second = context.new_page(), context.new_page()
+        first.goto(f"{url}/calls")
+        log_in_at_the_provider(first)
+        export = export_link(first, url)
+        assert context.request.get(export).status == 200
+        second.goto(f"{url}/calls?live=off")
+        wait_until_drawn(second)
+        # This request would delete the cookie. An empty answer leaves the page where it is.
+        first.route("**/auth/logout", lambda route: route.fulfill(status=204))
+        first.get_by_role("button", name="Log out").click()
+        expect(first.get_by_text("Log in to see this board")).to_be_visible()
+        assert "_streamlit_user" in {cookie["name"] for cookie in context.cookies()}
+        assert context.request.get(export).status == 401
+        second.get_by_role("button", name="Refresh").click()
+        expect(second.get_by_text("Log in to see this board")).to_be_visible()
+        second.reload()
+        expect(second.get_by_text("Log in to see this board")).to_be_visible()
+        log_in_at_the_provider(second)
+        assert context.request.get(export_link(second, url)).status == 200
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
