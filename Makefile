@@ -10,13 +10,17 @@ ON_OLDEST = tests/sinks tests/capture/test_functions.py tests/intake/test_import
 	$(addprefix tests/analysis/test_,calls.py commands.py findings.py health.py) \
 	tests/integrations/langchain/test_every_version.py
 
+# The tests start hundreds of interpreters, and each would compile the project anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench test-frameworks test-oldest
 
 demo: $(VENV)/.product
 	$(BIN)/tooltrace demo
 
+# Left to itself, xdist starts with the files that have the most tests, and ends with the slowest.
 test: $(VENV)/.development $(SCHEMA)/node_modules $(SERVERS)/node_modules
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The frameworks whose pins clash with those of `make test`, in an environment of their own.
 test-frameworks: $(FRAMEWORKS_VENV)/.installed

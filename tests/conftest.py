@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 import tooltrace
 from support.config_file import config_file  # noqa: F401 - a fixture
 from support.outputs import Outputs
+from support.scheduling import pytest_collection, pytest_collection_modifyitems  # noqa: F401
 from tooltrace import _config, _guard
 from tooltrace._capture import runtime
 from tooltrace._config import tools
