@@ -1,7 +1,7 @@
 """The one description of a finished tool call, which every output and reader shares."""
 
 from enum import StrEnum
-from typing import Annotated, Literal, NewType, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import msgspec
 
@@ -118,9 +118,17 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     duration_inferred: bool | None = None
 
 
-# A record as far as it is known while its call runs. Its `outcome` is `msgspec.UNSET`, which JSON
-# leaves out. It has no class of its own, since copying between classes makes a call much slower.
-CallStart = NewType("CallStart", CallRecord)
+if TYPE_CHECKING:
+
+    class CallStart(CallRecord, frozen=True):
+        """A record as far as it is known while its call runs.
+
+        Its `outcome` is `msgspec.UNSET`, which JSON leaves out.
+        """
+
+else:
+    # Copying the fields from one class to another would add a sixth to the cost of a call.
+    CallStart = CallRecord
 
 FIELDS = declared_in(CallRecord)
 

@@ -31,7 +31,7 @@ class Parameters:
             self._hidden.append(self._positional[0])
         self._body = getattr(body_of(function), "__code__", None)
 
-    def name(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
+    def name(self, args: tuple[object, ...], kwargs: dict[str, Any]) -> dict[str, object]:
         """Return the arguments by name, without those that a framework fills in."""
         if not (args or self._hidden):
             return kwargs

@@ -39,9 +39,7 @@ redactor_for = lru_cache(256)(Redactor)
 _OK = Outcome.OK
 _UNSET: Any = UNSET
 _EMPTY_START = CallStart(
-    CallRecord(
-        id="", service="", tool="", started_at=datetime.fromtimestamp(0, UTC), outcome=_UNSET
-    )
+    id="", service="", tool="", started_at=datetime.fromtimestamp(0, UTC), outcome=_UNSET
 )
 
 

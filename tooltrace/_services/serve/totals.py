@@ -5,7 +5,6 @@ it or when it expires. The totals are saved beside the calls: were they recounte
 any expiry would look to Prometheus like a reset followed by a whole history of new calls.
 """
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 
+from tooltrace._files import DRAFT_SUFFIX, write_atomically
 from tooltrace._model.record import DEFAULT_OBJECTIVE, FAILURES, TIMED, UNKNOWN_TOOL
 from tooltrace._sinks.metrics import (
     DURATION_BUCKETS,
@@ -131,19 +131,13 @@ def load(folder: Path) -> Totals:
 
 def save(folder: Path, encoded: bytes) -> None:
     """Failing is harmless: older totals come with their own cursor, and catch up from it."""
-    draft = folder / f"{FILE}.{os.urandom(6).hex()}"
     with suppress(OSError):
-        try:
-            draft.touch(mode=0o600)
-            draft.write_bytes(encoded)
-            draft.replace(folder / FILE)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_atomically(folder / FILE, encoded)
 
 
 def follow_forgetting(folder: Path, session: LocalSession) -> None:
     """Bring the saved totals up to date, since `serve` may not be running."""
-    for draft in folder.glob(f"{FILE}.{'[0-9a-f]' * 12}"):
+    for draft in folder.glob(FILE + DRAFT_SUFFIX):
         draft.unlink(missing_ok=True)
     if (folder / FILE).exists():
         totals = load(folder)

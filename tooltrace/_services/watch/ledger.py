@@ -3,7 +3,6 @@
 It holds digests, times and counts, and no recorded text, so erasing calls leaves nothing here.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -15,6 +14,7 @@ import msgspec
 
 from tooltrace._analysis.finding import Kind, Severity
 from tooltrace._errors import InputError
+from tooltrace._files import write_atomically
 from tooltrace._services.watch.messages import Event
 
 _LOCK_SECONDS = 300
@@ -93,10 +93,4 @@ def load(path: Path) -> Ledger:
 
 
 def save(path: Path, ledger: Ledger) -> None:
-    draft = path.with_suffix(".draft")
-    draft.touch(mode=0o600)
-    with draft.open("wb") as stream:
-        stream.write(msgspec.json.encode(ledger))
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(path)
+    write_atomically(path, msgspec.json.encode(ledger))

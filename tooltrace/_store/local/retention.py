@@ -13,6 +13,7 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from tooltrace._errors import InputError
+from tooltrace._files import write_atomically
 from tooltrace._guard import warn_once
 from tooltrace._store.local import schema
 
@@ -76,15 +77,7 @@ def remember(folder: Path, given: Period | None) -> Period | None:
             raise InputError(f"{error}: set {_VARIABLE} once to put that right") from None
         known = None
     if given is not None and given != known:
-        draft = path.with_name(f"{FILE}.{os.urandom(6).hex()}")
-        try:
-            draft.touch(mode=0o600)
-            with draft.open("w") as file:
-                print(given.text, file=file, flush=True)
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_atomically(path, f"{given.text}\n".encode())
     return known
 
 
