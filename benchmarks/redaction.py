@@ -44,9 +44,23 @@ HOSTILE = [
     *("password", "password=", "password: ", 'password="', "password=a,", "password: |\n "),
     *('"token":[', "<password>", "password is ", "Bearer ", "--token ", "token: a ", "?key="),
     *("\x1b[m", "mysql', '-", "a:@tcp(", "?code=abcd", "form-data; name=a ", "' code=a"),
+    *(
+        "4",
+        "4242 ",
+        "+1 ",
+        "+1",
+        "DE89 ",
+        "DE89",
+        "card={",
+        "card=[1",
+        "phone: 1 ",
+        "手机1",
+        "a%40",
+        "://a:@",
+    ),
     "-----BEGIN " + "PRIVATE KEY-----",
 ]
-TRIGGER = "curl -u secret @ :// eyJ_xxxxxxxxxxxxxxxx\n"
+TRIGGER = "curl -u secret @ :// eyJ_xxxxxxxxxxxxxxxx card +12345678901\n"
 
 
 def best_microseconds(call):

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from tooltrace import _config, _workers
-from tooltrace._config.settings import program_name
+from tooltrace._config.file_finding import program_name
 from tooltrace._errors import InputError
 
 

@@ -74,6 +74,16 @@ class ConfigFile(NamedTuple):
                 )
         return rules
 
+    def with_privacy_of(self, other: "ConfigFile") -> "ConfigFile":
+        """Return this file with what `other` masks or leaves out, and with its mistakes."""
+        tools = dict(self.tools)
+        for pattern, keys in other.tools.items():
+            tools[pattern] = _stricter(tools.get(pattern, {}), keys)
+        settings = _stricter(self.settings, other.settings)
+        return self._replace(
+            settings=settings, tools=tools, mistakes=self.mistakes + other.mistakes
+        )
+
     def mute_reason(self, *, tool: str, service: str, kind: str, key: str, on: date) -> str | None:
         """Return why such a finding is muted on that day, or None if it is not."""
         for mute in reversed(self.mutes):
@@ -89,6 +99,13 @@ class ConfigFile(NamedTuple):
 
 
 NO_FILE = ConfigFile()
+
+
+def _stricter(keys: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**keys, **{k: False for k in ("capture_content", "record") if other.get(k) is False}}
+    if "redact" in other:
+        merged["redact"] = keys.get("redact", ()) + other["redact"]
+    return merged
 
 
 def matches(pattern: str, name: str) -> bool:

@@ -2,7 +2,8 @@
 
 import os
 import stat
-from functools import lru_cache
+import sys
+from functools import lru_cache, reduce
 from pathlib import Path
 
 from tooltrace._config.file import NO_FILE, ConfigFile
@@ -33,10 +34,26 @@ def load_file() -> ConfigFile:
 
 
 def read_file() -> ConfigFile:
-    """Return the file in force, with whatever mistakes it has."""
-    path = find_file()
-    if path is None:
-        return NO_FILE
+    """Return the file in force, with whatever mistakes it has.
+
+    The privacy settings of any other file that the program could have meant are added to it.
+    """
+    paths = _find_files()
+    return reduce(ConfigFile.with_privacy_of, map(_read, paths)) if paths else NO_FILE
+
+
+def program_name() -> str:
+    """Return the name of the main script, or of the package whose `__main__` it is."""
+    script = _main_script() or Path("python")
+    return script.parent.name if script.stem == "__main__" else script.stem
+
+
+def _main_script() -> Path | None:
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    return Path(os.path.normpath((_first_folder or Path()) / script)) if script else None
+
+
+def _read(path: Path) -> ConfigFile:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             return ConfigFile(path, mistakes=(f"{path} is not a file",))
@@ -49,18 +66,24 @@ def read_file() -> ConfigFile:
     return _parsed(path, content)
 
 
-def find_file() -> Path | None:
+def _find_files() -> list[Path]:
+    """Return the file that is named, or else the nearest one to each folder of the program's."""
     named = os.environ.get(FILE_VARIABLE, "").strip()
     if named.lower() == "off":
-        return None
+        return []
     if named:
-        return (_first_folder or Path()) / os.path.expanduser(named)  # noqa: PTH111 - never raises
-    for start in filter(None, (_working_folder(), _first_folder)):
-        for folder in (start, *start.parents):
-            # A link to nowhere is a mistake to report, and not the absence of a file.
-            if os.path.lexists(folder / FILE_NAME):
-                return folder / FILE_NAME
-    return None
+        return [(_first_folder or Path()) / os.path.expanduser(named)]  # noqa: PTH111 - never raises
+    starts = [_working_folder(), _first_folder]
+    # A scheduler starts a script from any folder. Where our own command is installed says nothing.
+    if (script := _main_script()) and program_name() != "tooltrace":
+        starts += script.parent, Path(os.path.realpath(script)).parent
+    return list(dict.fromkeys(filter(None, map(_nearest, filter(None, starts)))))
+
+
+def _nearest(start: Path) -> Path | None:
+    paths = (folder / FILE_NAME for folder in (start, *start.parents))
+    # A link to nowhere is a mistake to report, and not the absence of a file.
+    return next(filter(os.path.lexists, paths), None)
 
 
 @lru_cache(4)

@@ -36,10 +36,9 @@ def _texts(value: object) -> tuple[str, ...]:
 
 
 def _names(value: object) -> tuple[object, ...]:
-    with suppress(ValueError):
-        if isinstance(value, str | list):
-            return tuple(str(name).strip() for name in parsers.redact(value))
-    raise ValueError("a list of names in quotes")
+    if not isinstance(value, str | list) or not all(isinstance(n, str) and n for n in value):
+        raise ValueError("a list of names in quotes")
+    return parsers.redact(value)
 
 
 def _number(most: float, expected: str) -> _Parser:

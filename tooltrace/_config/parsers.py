@@ -14,15 +14,27 @@ StoreLocation = Path | str | None
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"0": False, "false": False, "no": False, "off": False}
+_NO_STORE = {"none", "null", "disabled", *(word for word, on in _SWITCHES.items() if not on)}
+_SEPARATOR = re.compile("[,;，；、]")
+_PATTERN_SYNTAX = re.compile(r"""[*?\[\]{}()|^+\\"'`%]|\$$""")
+_PLAIN_NAMES = "plain names with no quotes, glob or regex (`id` also covers `patient_id`)"
 
 
 def redact(value: object) -> tuple[RedactRule, ...]:
-    rules = _items(value)
-    for rule in rules:
-        source = rule.pattern if isinstance(rule, re.Pattern) else rule
-        if not isinstance(source, str) or not source:
+    """Return the names and patterns to mask. A name that could never match anything is refused."""
+    # In one text, blank space separates names. In a list, "Patient ID" is one name.
+    items = value.split() if isinstance(value, str) else _items(value)
+    rules: list[RedactRule] = []
+    for item in items:
+        if isinstance(item, re.Pattern) and isinstance(item.pattern, str) and item.pattern:
+            rules.append(item)
+        elif not isinstance(item, str) or not item.strip():
             raise ValueError("names and compiled text patterns")
-    return rules
+        elif _PATTERN_SYNTAX.search(item):
+            raise ValueError(_PLAIN_NAMES)
+        else:
+            rules += _names_in(item)
+    return tuple(rules)
 
 
 def names(value: object) -> tuple[str, ...]:
@@ -50,13 +62,23 @@ def port(value: object) -> int:
     return int(str(value))
 
 
+def default_store() -> Path:
+    import platformdirs
+
+    return platformdirs.user_data_path("agent-tooltrace", appauthor=False)
+
+
 def store(value: object) -> StoreLocation:
     expected = ValueError("a folder, a clickhouse:// URL or 'off'")
     if not isinstance(value, str | os.PathLike) or value == "":
         raise expected
     if isinstance(value, str):
-        if value.lower() == "off":
+        # Some files of variables pass the quotes around a value on to the program.
+        word = value.strip("\"' ").lower()
+        if word in _NO_STORE:
             return None
+        if word in _SWITCHES:
+            return default_store()
         if value.startswith(("clickhouse://", "clickhouses://")):
             return value
         if "://" in value:
@@ -85,7 +107,13 @@ def object_with(method: str, expected: str) -> Callable[[object], object]:
     return parse
 
 
+def _names_in(item: str) -> list[str]:
+    """Split an item that is really several names. Only plain words with spaces make one name."""
+    parts = [part.strip() for part in _SEPARATOR.split(item) if part.strip()]
+    return [name for part in parts for name in (part.split() if "_" in part else [part])]
+
+
 def _items(value: object) -> tuple[Any, ...]:
     if isinstance(value, str):
-        value = [name.strip() for name in value.split(",") if name.strip()]
+        value = _SEPARATOR.sub(" ", value).split()
     return tuple(value) if isinstance(value, Iterable) else (value,)

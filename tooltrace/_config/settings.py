@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import unquote
 
 from tooltrace._config import parsers
 from tooltrace._config.file import ConfigFile
-from tooltrace._config.file_finding import load_file, read_file
+from tooltrace._config.file_finding import load_file, program_name, read_file
 from tooltrace._config.parsers import RedactRule, StoreLocation
 from tooltrace._errors import InputError
 from tooltrace._model.span_format import fields_in_resource
@@ -22,6 +20,8 @@ if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
 HASH_KEY_VARIABLE = "TOOLTRACE_HASH_KEY"
+_NO_CONTENT = {"capture_content": False}
+_NO_CONTENT_MEANWHILE = " (no content is recorded until that is put right)"
 _Given = TypeVar("_Given")
 _Value = TypeVar("_Value")
 
@@ -34,8 +34,8 @@ class Setting(Generic[_Given, _Value]):
     # The value, or a function that finds it.
     default: object = None
     has_variable: bool = True
-    # What a mistyped variable gives, where the default would record more than was asked for.
-    if_mistyped: object = ...
+    # The settings that a mistyped variable gives, where the default would record too much.
+    if_mistyped: Mapping[str, object] = field(default_factory=dict, hash=False)
 
     if TYPE_CHECKING:
 
@@ -43,19 +43,8 @@ class Setting(Generic[_Given, _Value]):
         def __set__(self, settings: object, value: _Given | None) -> None: ...
 
 
-def _default_store() -> Path:
-    import platformdirs
-
-    return platformdirs.user_data_path("agent-tooltrace", appauthor=False)
-
-
 # Set by `tooltrace run`, since a worker or a console script may have no main script.
 launched_as: str | None = None
-
-
-def program_name() -> str:
-    script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "python")
-    return script.absolute().parent.name if script.stem == "__main__" else script.stem
 
 
 def _default_service() -> str:
@@ -67,8 +56,8 @@ def _standard_service() -> str | None:
     return os.environ.get("OTEL_SERVICE_NAME") or _resource().get("service.name")
 
 
-def _from_resource(field: str) -> Callable[[], str | None]:
-    return lambda: fields_in_resource(_resource()).get(field)
+def _from_resource(name: str) -> Callable[[], str | None]:
+    return lambda: fields_in_resource(_resource()).get(name)
 
 
 def _resource() -> dict[str, str]:
@@ -81,7 +70,7 @@ class Settings:
     service: Setting[str, str] = Setting(parsers.text, _default_service)
     release: Setting[str, str | None] = Setting(parsers.text, _from_resource("release"))
     store: Setting[str | os.PathLike[str], StoreLocation] = Setting(
-        parsers.store, _default_store, if_mistyped=None
+        parsers.store, parsers.default_store, if_mistyped={"store": None}
     )
     metrics_port: Setting[int, int | None] = Setting(parsers.port)
     metrics_host: Setting[str, str] = Setting(parsers.text, "127.0.0.1")
@@ -92,11 +81,13 @@ class Settings:
         parsers.object_with("get_tracer", "an OpenTelemetry TracerProvider"), has_variable=False
     )
     otlp_endpoint: Setting[str, str | None] = Setting(parsers.endpoint)
-    capture_content: Setting[bool, bool] = Setting(parsers.switch, True, if_mistyped=False)
-    redact: Setting[Iterable[RedactRule], tuple[RedactRule, ...]] = Setting(parsers.redact, ())
+    capture_content: Setting[bool, bool] = Setting(parsers.switch, True, if_mistyped=_NO_CONTENT)
+    redact: Setting[Iterable[RedactRule], tuple[RedactRule, ...]] = Setting(
+        parsers.redact, (), if_mistyped=_NO_CONTENT
+    )
     environment: Setting[str, str | None] = Setting(parsers.text, _from_resource("environment"))
     hostname: Setting[str, str | None] = Setting(
-        parsers.text, _from_resource("host"), if_mistyped="off"
+        parsers.text, _from_resource("host"), if_mistyped={"hostname": "off"}
     )
     skip_integrations: Setting[Iterable[str], tuple[str, ...]] = Setting(parsers.names, ())
 
@@ -107,7 +98,7 @@ class ResolvedSettings(Settings):
     service_was_chosen: bool
 
 
-DECLARED: dict[str, Any] = {field.name: field.default for field in fields(Settings)}
+DECLARED: dict[str, Any] = {each.name: each.default for each in fields(Settings)}
 # What `configure()` was given. Readers share it, so `read()` opens the store being written.
 configured: dict[str, Any] = {}
 
@@ -121,27 +112,40 @@ def load(on_error: Callable[[InputError], None] | None = None) -> ResolvedSettin
     """Return the settings in force. A mistake raises, or is reported and left unused."""
     file = load_file() if on_error is None else read_file()
     if on_error is not None and file.mistakes:
-        on_error(InputError(f"{file.mistakes[0]} (no content is recorded until that is put right)"))
-    values = dict(configured)
+        on_error(InputError(file.mistakes[0] + _NO_CONTENT_MEANWHILE))
+    variables = _read_variables(on_error)
+    values = variables | configured
     for name, setting in DECLARED.items():
-        if name not in values and setting.has_variable and (text := _variable(name)):
-            try:
-                values[name] = _parse(name, text, shown_as=f"TOOLTRACE_{name.upper()}")
-            except InputError as error:
-                if on_error is None:
-                    raise
-                on_error(error)
-                if setting.if_mistyped is not ...:
-                    values[name] = setting.if_mistyped
         if name not in values and name in file.settings and not _standard_variable(name):
             values[name] = file.settings[name]
         if name not in values:
             values[name] = setting.default() if callable(setting.default) else setting.default
-    # The strictest wins, and a file with a mistake may have asked for masking.
-    values["capture_content"] &= file.settings.get("capture_content", True) and not file.mistakes
-    values["redact"] = tuple(dict.fromkeys(values["redact"] + file.settings.get("redact", ())))
+    # For privacy the strictest source wins, and a file with a mistake may have asked for masking.
+    sources = configured, variables, file.settings
+    values["capture_content"] = not file.mistakes and all(
+        s.get("capture_content", True) for s in sources
+    )
+    values["redact"] = tuple(dict.fromkeys(rule for s in sources for rule in s.get("redact", ())))
     is_named = bool("service" in configured or sources_of("service", file))
     return ResolvedSettings(**values, file=file, service_was_chosen=is_named)
+
+
+def _read_variables(on_error: Callable[[InputError], None] | None) -> dict[str, Any]:
+    """Return the settings that `TOOLTRACE_*` variables give, unless `configure` outranks them."""
+    values: dict[str, Any] = {}
+    for name, setting in DECLARED.items():
+        is_outranked = name in configured and name not in ("redact", "capture_content")
+        if is_outranked or not (setting.has_variable and (text := _variable(name))):
+            continue
+        try:
+            values.setdefault(name, _parse(name, text, shown_as=f"TOOLTRACE_{name.upper()}"))
+        except InputError as error:
+            if on_error is None:
+                raise
+            values |= setting.if_mistyped
+            is_private = setting.if_mistyped is _NO_CONTENT
+            on_error(InputError(f"{error}{_NO_CONTENT_MEANWHILE}") if is_private else error)
+    return values
 
 
 def sources_of(name: str, file: ConfigFile) -> list[str]:

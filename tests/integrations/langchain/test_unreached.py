@@ -10,6 +10,7 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
@@ -48,6 +49,16 @@ def test_an_invented_name_is_kept_on_the_record(invoke, outputs):
 def test_malformed_arguments_alone(invoke, outputs):
     invoke(agent([echo], malformed()))
     assert (outputs.one().outcome, outputs.one().arguments_complete) == ("invalid_args", False)
+
+
+def test_a_renamed_function_keeps_its_privacy_in_a_call_that_never_reaches_it(invoke, outputs):
+    @tool("echo")
+    @tooltrace.traced(capture_content=False)
+    def repeat(text: str) -> str:
+        """Repeat a text."""
+
+    invoke(agent([repeat], malformed()))
+    assert (outputs.one().outcome, outputs.one().arguments) == ("invalid_args", None)
 
 
 def test_malformed_arguments_are_not_retried_by_a_call_of_the_same_turn(invoke, outputs):

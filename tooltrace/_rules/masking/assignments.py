@@ -8,7 +8,14 @@ import re
 from collections.abc import Callable, Iterator
 
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.masking.names import MAX_NAME, Kind, is_directory
+from tooltrace._rules.masking.names import (
+    CHINESE_NUMBER,
+    CHINESE_PERSONAL,
+    MAX_NAME,
+    Kind,
+    is_directory,
+)
+from tooltrace._rules.masking.personal import MIN_DIGITS
 from tooltrace._rules.masking.shapes import Span
 
 _NAME_AND_SEPARATOR = lazy(
@@ -75,8 +82,24 @@ _FORM_FIELD = lazy(
         (?: (?i:content-) [^\r\n\\]{{1,120}} {_NEWLINE} ){{0,3}} {_NEWLINE}"""
 )
 _FORM_BOUNDARY = lazy(rf"{_NEWLINE}--(?!---(?:BEGIN|END) )")
+# A phone number, a card's or an IBAN, with whatever gaps it is written with.
+_NUMBER = (
+    r"(?:%2[Bb]|[+(]{0,2})[A-Z]{0,2}\d"
+    r"(?:[\dA-Z]|%20|[-./+]|\) ?|\((?=\d)| (?=\(?\d|- ?\d|[A-Z]{4} \d)"
+    r"|(?<=-) (?=\d)| ?(?:x|ext\.? ?)(?=\d)){0,60}(?<=[\dA-Z])"
+)
+_GROUPED_NUMBER = lazy(_NUMBER)
+_SHALLOW_CONTAINER = lazy(r"[\[{](?:[^\[\]{}]++|[\[{][^\[\]{}]*+[\]}])*+")
+_DATE = lazy(r"\d{4}-\d\d-\d\d(?!\d)")
+# Under a name such as `card` or `phone`, these keys hold the number itself.
+NUMBER_KEY = lazy(r"(?i)(?:\w{0,20}_)?(?:number|num|no|pan|value|e164|home|work|national)")
+_NUMBER_ENTRY = lazy(rf"""(\w{{1,30}})\\{{0,7}}["']? ?[:=] ?\\{{0,7}}["']?({_NUMBER})""")
+_CHINESE_NUMBER = lazy(
+    rf"(?:{'|'.join(CHINESE_PERSONAL + CHINESE_NUMBER)})(?:是|为|改为)? ?[\"'“「]?({_NUMBER})"
+)
 _SETTERS = ("getenv(", "setenv(", "environ.get(", "setdefault(", "define(")
 _GLANCE = 100
+_NUMBERS_REACH = 400
 
 
 def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
@@ -86,16 +109,44 @@ def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
     while found := search(text, position):
         position = found.end("name")
         kind = _judge_name(text, found, kind_of)
-        if kind and (span := _find_value(text, found, kind)):
+        if kind is Kind.NUMBER:
+            yield from _find_numbers(text, found.end())
+        elif kind and (span := _find_value(text, found, kind)):
             start, position = span
             if start < position and not _PLACEHOLDER().fullmatch(text, start, position):
                 yield span
     if "form-data;" in text:
         yield from _find_form_fields(text, kind_of)
+    if not text.isascii():
+        yield from (m.span(1) for m in _CHINESE_NUMBER().finditer(text) if is_long_number(m[1]))
     if "密" in text or "令" in text:
         for match in _CHINESE_SENTENCE().finditer(text):
             if match[1][0] not in ":=" and _looks_random(match[1]):
                 yield match.span(1)
+
+
+def is_long_number(value: str) -> bool:
+    """Say whether a value starts with a number as long as a phone's or a card's."""
+    found = _GROUPED_NUMBER().match(value.strip())
+    return bool(
+        found and sum(map(str.isdigit, found[0])) >= MIN_DIGITS and not _DATE().match(value)
+    )
+
+
+def _find_numbers(text: str, start: int) -> Iterator[Span]:
+    """Yield the long numbers in the value at `start`, which may be a list or an object."""
+    if container := _SHALLOW_CONTAINER().match(text, start, start + _NUMBERS_REACH):
+        end = container.end()
+        if "{" in container[0]:
+            entries = _NUMBER_ENTRY().finditer(text, start, end)
+            spans = [entry.span(2) for entry in entries if NUMBER_KEY().fullmatch(entry[1])]
+        else:
+            spans = [number.span() for number in _GROUPED_NUMBER().finditer(text, start, end)]
+    else:
+        quote = _OPENING_QUOTE().match(text, start)
+        number = _GROUPED_NUMBER().match(text, quote.end() if quote else start)
+        spans = [number.span()] if number else []
+    return (span for span in spans if is_long_number(text[slice(*span)]))
 
 
 def _judge_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind]) -> Kind:
@@ -111,7 +162,7 @@ def _judge_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind])
     if kind <= Kind.AMBIGUOUS and name.isalpha() and text.endswith(" ", 0, start):
         # "API key: ...", "Unexpected token: ..."
         previous = _PREVIOUS_WORD().search(text, max(start - 20, 0), start)
-        if previous and (kind or not kind_of(previous[0])):
+        if previous and (kind or kind_of(previous[0]) in (Kind.HARMLESS, Kind.NUMBER)):
             return kind_of(previous[0] + name)
     return kind
 
@@ -136,6 +187,11 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
         text, max(found.start() - _GLANCE, 0), found.start()
     ):
         return None
+    if kind is Kind.PERSONAL:
+        number = _GROUPED_NUMBER().match(text, start)
+        if number and " " in number[0]:
+            return number.span()
+        kind = Kind.KEY
     if found["verb"] and kind is not Kind.PHRASE and kind is not Kind.KEY:
         return None
     if quote := _OPENING_QUOTE().match(text, start):

@@ -10,6 +10,7 @@ from json.encoder import encode_basestring as quote
 from typing import Any
 
 from tooltrace._rules.masking.json_text import StandIn
+from tooltrace._rules.masking.personal import MIN_INTEGER
 from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor, cut
 from tooltrace._rules.masking.snapshot import MAX_DEPTH
 
@@ -75,7 +76,10 @@ class _Writer:
                 self._key(item, min(len(item), self._room) + 1000, taken) if cls is dict else ""
             )
             self._room -= len(prefix) + 2 * bool(entries)
-            entries.append(prefix + self.whole(copy[item] if cls is dict else item, depth + 1))
+            if cls is dict and self._redactor.is_reference(item, copy[item], self._known):
+                entries.append(prefix + json.dumps(copy[item]))
+            else:
+                entries.append(prefix + self.whole(copy[item] if cls is dict else item, depth + 1))
             if self._room < 0:
                 break
         body = self._comma.join(entries)
@@ -135,7 +139,8 @@ class _Writer:
         if cls is bool or copy is None:
             return "null" if copy is None else str(copy).lower()
         text = repr(copy)
-        if (self._known or self._redactor.has_patterns) and self._masked(text, 999) != text:
+        may_match = self._known or self._redactor.has_patterns or copy >= MIN_INTEGER
+        if may_match and self._masked(text, 999) != text:
             return quote(REDACTED)
         return text
 

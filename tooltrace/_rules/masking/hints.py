@@ -3,9 +3,9 @@
 import re
 import string
 
-from tooltrace._rules.masking import colours, commands, names, shapes
+from tooltrace._rules.masking import colours, commands, names, personal, shapes
 
-KEYS, CREDENTIALS, ASSIGNMENTS, COLOURS = 1, 2, 4, 8
+KEYS, CREDENTIALS, ASSIGNMENTS, COLOURS, NUMBERS = 1, 2, 4, 8, 16
 
 _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
 _RUNS = bytes(b"x"[0] if byte in _KEY_CHARACTERS else 0 for byte in range(256))
@@ -26,6 +26,12 @@ _find_program = re.compile(commands.PROGRAMS).search
 _find_short_option = re.compile(r"""-(?<=[ '"]-)[A-Za-z]""").search
 _find_password = re.compile(r"pass(?:w|phrase|code|(?<=requirepass))").search
 _find_token = re.compile(r"token(?:is|was|provided|(?<=authtoken))").search
+_NOT_DIGITS = bytes(set(range(256)) - set(string.digits.encode()))
+# Every digit becomes a zero, and what may stand between the groups of a number is dropped.
+_ZEROS, _GAPS = bytes.maketrans(string.digits.encode(), b"0" * 10), b" -./()+?%"
+_SHORT_NUMBER, _LONG_NUMBER = "0" * personal.MIN_DIGITS, "0" * 10
+_find_number_name = re.compile("|".join(names.NUMBER_HINTS)).search
+_find_chinese_name = re.compile("|".join(names.CHINESE_PERSONAL + names.CHINESE_NUMBER)).search
 
 
 def hints_in(text: str) -> int:
@@ -42,6 +48,8 @@ def hints_in(text: str) -> int:
     if len(data) >= shapes.MIN_KEY_RUN and _KEY_RUN in data.translate(_RUNS).decode():
         hints |= KEYS
     folded = data.translate(_FOLD, _DROPPED).decode()
+    if len(data.translate(None, _NOT_DIGITS)) > 1:
+        hints |= _hints_in_digits(text, data, folded)
     if (
         ("pass" in folded and _find_password(folded))
         or "secret" in folded
@@ -62,3 +70,16 @@ def hints_in(text: str) -> int:
         if ("/" in text and "://" in text) or "code=" in text or "jdbc:" in text:
             hints |= CREDENTIALS
     return hints | CREDENTIALS if "@" in text else hints
+
+
+def _hints_in_digits(text: str, data: bytes, folded: str) -> int:
+    """Return the hints for what has digits: an escaped e-mail address, or a personal number."""
+    has_address = ("40" in text or "64;" in text) and shapes.ESCAPED_AT().search(text)
+    hints = CREDENTIALS if has_address else 0
+    zeros = data.translate(_ZEROS, _GAPS).decode()
+    if _SHORT_NUMBER not in zeros:
+        return hints
+    if _LONG_NUMBER in zeros or "+" in text or "%2" in text:
+        hints |= NUMBERS
+    is_named = _find_number_name(folded) or (not text.isascii() and _find_chinese_name(text))
+    return hints | ASSIGNMENTS if is_named else hints

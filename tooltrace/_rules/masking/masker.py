@@ -16,7 +16,7 @@ from tooltrace._rules.masking.arguments import capture_attribute
 from tooltrace._rules.masking.echoes import merged
 from tooltrace._rules.masking.hasher import Hasher
 from tooltrace._rules.masking.json_text import MAX_MEASURED_CHARS
-from tooltrace._rules.masking.names import kind_of
+from tooltrace._rules.masking.names import Kind, kind_of
 from tooltrace._rules.masking.output import (
     MESSAGE_VALUES,
     PREVIEW_VALUES,
@@ -89,7 +89,7 @@ class Masker(Struct, weakref=True, eq=False):
         if isinstance(masked, str) and REDACTED in masked:
             self.learn_from({name: value})
             # A password gets no fingerprint, since nobody looks calls up by one.
-            if not kind_of(name):
+            if kind_of(name) in (Kind.HARMLESS, Kind.PERSONAL, Kind.NUMBER):
                 masked = self._with_fingerprint(result_text(value), masked, mask)
         return attributes | {label: masked}
 

@@ -7,9 +7,17 @@ from tooltrace._rules.masking import names
 from tooltrace._rules.masking.assignments import find_assigned
 from tooltrace._rules.masking.colours import CODE, blanked, find_behind_codes
 from tooltrace._rules.masking.echoes import find_echoes, spellings
-from tooltrace._rules.masking.hints import ASSIGNMENTS, COLOURS, CREDENTIALS, KEYS, hints_in
+from tooltrace._rules.masking.hints import (
+    ASSIGNMENTS,
+    COLOURS,
+    CREDENTIALS,
+    KEYS,
+    NUMBERS,
+    hints_in,
+)
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.masking.names import Kind
+from tooltrace._rules.masking.personal import find_personal_numbers, is_reference
 from tooltrace._rules.masking.shapes import MIN_KEY_RUN, UNSEEN, Span, find_credentials, find_keys
 
 REDACTED = "[REDACTED]"
@@ -85,6 +93,13 @@ class Redactor:
         ):
             return text
         return self.text(text, limit)
+
+    def is_reference(self, name: str, value: object, known: tuple[str, ...]) -> bool:
+        """Say whether a value is a number with a harmless name, such as `order_id`."""
+        if (type(value) is not str and type(value) is not int) or self.has_patterns:
+            return False
+        text = str(value)
+        return is_reference(name, text) and not any(find_echoes(text, known))
 
     def is_clean(self, text: str, known: tuple[str, ...] = ()) -> bool:
         """Say whether all of `text` is free of secrets."""
@@ -164,6 +179,8 @@ class Redactor:
                 spans += find_keys(text + ending)
             if hints & CREDENTIALS:
                 spans += find_credentials(text + ending)
+            if hints & NUMBERS:
+                spans += find_personal_numbers(text)
             if hints & ASSIGNMENTS:
                 spans += find_assigned(text, self.kind_of)
         if known:

@@ -17,7 +17,7 @@ MIN_KEY_RUN = 16
 UNSEEN = "\U0010ffff"
 
 # An escape such as \n or %20 ends a word, though its last character is a letter or digit.
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 _KEYS = (
     r"sk-(?:proj|ant|or|svcacct|admin|lf|live|test)-[\w-]{8,}",
     r"sk-(?![a-z]{1,12}-[a-z]{1,12}\b)[\w-]{16,}",
@@ -32,7 +32,7 @@ _KEYS = (
     r"dapi[0-9a-f]{32}|AGE-SECRET-KEY-1\w{20,}",
     r"SG\.[\w-]{16,32}\.[\w-]{16,}",
 )
-_PROVIDER_KEY = lazy(f"(?=[sgrhnwdlpxtAGyS]){_START}(?:{'|'.join(_KEYS)})")
+_PROVIDER_KEY = lazy(f"(?=[sgrhnwdlpxtAGyS]){WORD_START}(?:{'|'.join(_KEYS)})")
 # Without its dots this is only base64 JSON, such as a page cursor. It is matched, and kept.
 _JWT = lazy(rf"eyJ[\w-]{{13,}}(\.[\w-]{{2}}[\w-]*(?:\.[\w-]+){{0,3}}|\.?[\w-]?{UNSEEN})?")
 _PRIVATE_KEY = lazy(
@@ -42,6 +42,14 @@ _URL_PASSWORD = lazy(
     rf"""(?x) :// [^\s:/?#"<>\[]*+ : (?!\d{{1,5}}[/?\#])
         ( [^\s/"<>]+ (?=@|(?<=[^\s,]{{64}}){UNSEEN}) | [^\s:@"<>]{{1,128}}+ (?=@) )"""
 )
+# A password that was not escaped may itself hold `@`, `/` or `:`. This reads on to the last `@`.
+_URL_LONG_PASSWORD = lazy(
+    r"""(?x) :// (?P<user>[^\s:/?#"<>\[]*+) : (?!\d{1,5}/[^@]*@sha\d)
+        (?P<password> (?: (?! :// | [?&][\w.-]{1,40}= ) [^\s"'<>] ){1,256} ) @ (?=[\w\[/])"""
+)
+_PORT = lazy(r"\d{1,5}[/?#]")
+_AT_HOST = lazy(r"@(?:localhost|[\w-]+(?:\.[\w-]+)+|[\w-]+(?=:\d)|\[[\w:]+\])(?::\d+)?[/?#]")
+_WEB_SCHEMES = ("http", "https", "ws", "wss", "ssh", "git")
 _URL_USER_TOKEN = lazy(rf"://([\w-]{{20,}}+)[@{UNSEEN}]")
 # With no scheme, as Go's drivers have it: `app:secret@tcp(db:3306)/shop`.
 _DSN_ADDRESS = lazy(r"@(?:(?:tcp[46]?|unix|cloudsql)?\(|/\w|[\w.-]{1,80}:\d{2,5}\b)")
@@ -69,7 +77,10 @@ _AFTER_A_SPACE = lazy(
         | (?<=api_key[ ]) | (?<=authtoken[ ]) )
         (?=[a-z]{0,40}\d) (?=\d{0,40}[a-z]) ([\w+/=!@\#%^*-]{8,}+) (?=\r?$|[ ]&&|\U0010ffff)"""
 )
-_DOMAIN = lazy(r"@(?:[A-Za-z0-9À-ɏ-]{1,63}\.){1,8}([A-Za-z]{2,24})")
+# An `@` as a URL, JSON or HTML may write it.
+_ESCAPED_AT = r"%(?:25)?40|\\{1,4}u0040|&#(?:0?64|x40);"
+ESCAPED_AT = lazy(_ESCAPED_AT)
+_DOMAIN = lazy(rf"(?:@|{_ESCAPED_AT})(?:[A-Za-z0-9À-ɏ-]{{1,63}}\.){{1,8}}([A-Za-z]{{2,24}})")
 # Read backwards from the @, where a match can start only once.
 _MAILBOX_REVERSED = lazy(r"(?:[\wÀ-ɏ.%+-]|'(?=[OoDd](?:\b|[nrt]\\))){1,128}")
 _FILE_TYPES = frozenset({"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "service"})
@@ -110,11 +121,26 @@ def find_credentials(text: str) -> Iterator[Span]:
         for match in _URL_PASSWORD().finditer(text):
             hosts.add(match.end(1))
             yield match.span(1)
+        for start, end in _find_long_url_passwords(text):
+            hosts.add(end)
+            yield start, end
     if "@" in text:
         for start, end in _find_dsn_passwords(text):
             hosts.add(end)
             yield start, end
+    if "@" in text or ESCAPED_AT().search(text):
         yield from _find_addresses(text, hosts)
+
+
+def _find_long_url_passwords(text: str) -> Iterator[Span]:
+    """Yield each password up to its last `@`, unless the one before that leads to a web host."""
+    for match in _URL_LONG_PASSWORD().finditer(text):
+        password = match["password"]
+        # A web address may have an `@` in its path, as in `https://host:8080/@ann`.
+        is_web = text[max(match.start() - 5, 0) : match.start()].lower().endswith(_WEB_SCHEMES)
+        has_port = _PORT().match(password) and (is_web or "." in match["user"])
+        if not (has_port or (is_web and _AT_HOST().search(password))):
+            yield match.span("password")
 
 
 def _find_dsn_passwords(text: str) -> Iterator[Span]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tooltrace._rules.masking.assignments import is_long_number
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.masking.names import MAX_NAME, Kind
 from tooltrace._rules.masking.redactor import Redactor
@@ -28,12 +29,16 @@ def secret_keys(entry: dict[Any, Any], redactor: Redactor) -> list[str]:
         return [text[-MAX_NAME:] for key in keys if type(text := entry.get(key)) is str]
 
     found = ["code"] if any(key in entry for key in _OAUTH) else []
-    if any(redactor.kind_of(_field_in(text)) for text in texts(_LOCATORS)):
-        found += ("value", "Value", "text")
-    elif "value" in entry or "Value" in entry:
+    locators = {redactor.kind_of(_field_in(text)) for text in texts(_LOCATORS)}
+    kinds, keys = locators, ["value", "Value", "text"]
+    if not any(locators) and ("value" in entry or "Value" in entry):
         labels = {redactor.kind_of(_field_in(text)) for text in texts(_LABELS)}
-        if labels & {Kind.KEY, Kind.PHRASE} or any(map(redactor.kind_of, texts(_NAMES))):
-            found += ("value", "Value")
+        kinds = (labels - {Kind.AMBIGUOUS, Kind.HEADER}) | {*map(redactor.kind_of, texts(_NAMES))}
+        keys = ["value", "Value"]
+    if any(kinds - {Kind.NUMBER}):
+        found += keys
+    elif Kind.NUMBER in kinds:
+        found += (key for key in keys if type(v := entry.get(key)) is str and is_long_number(v))
     return [key for key in found if key in entry]
 
 

@@ -12,11 +12,13 @@ from typing import Any
 from msgspec import Struct
 
 from tooltrace._guard import reraise_interrupt
+from tooltrace._rules.masking.assignments import NUMBER_KEY, is_long_number
 from tooltrace._rules.masking.commands import find_in_arguments
 from tooltrace._rules.masking.echoes import spellings
 from tooltrace._rules.masking.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
 from tooltrace._rules.masking.names import MAX_NAME, Kind, is_directory
 from tooltrace._rules.masking.objects import Concealed, Named, Opaque, describe, read_object
+from tooltrace._rules.masking.personal import MIN_INTEGER
 from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
 from tooltrace._rules.masking.siblings import DEPENDENT_KEYS, secret_keys
 
@@ -47,7 +49,7 @@ def flat_strings(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
                 return None
             strings = f"{strings}\n{item}"
         elif cls is int or cls is float:
-            if item and not MIN_FLOAT <= abs(item) < MAX_FLOAT:
+            if item and not MIN_FLOAT <= abs(item) < MIN_INTEGER:
                 return None
         elif cls is not bool and item is not None:
             return None
@@ -69,7 +71,7 @@ class Snapshot(Struct, gc=False):
     _seen: dict[int, tuple[object, object, int, int]] = {}
     values: int = 0
     chars: int = 0
-    # The strings among the values, in the order in which JSON would first write them.
+    # The strings and long numbers among the values, in the order in which JSON first writes them.
     texts: list[str] = []
     # The types that were converted, which tell a date from its text in a hash.
     conversions: frozenset[str] = frozenset()
@@ -88,8 +90,7 @@ class Snapshot(Struct, gc=False):
 
     def take_named(self, name: object, value: object) -> Any:
         """Return the copy of `value`, hidden whole if `name` is a secret's."""
-        copy = self.take(value)
-        return self._hide(copy) if self._is_secret(self._copy(name, 0)) else copy
+        return self._hide_by_name(self._copy(name, 0), self.take(value))
 
     def secrets(self) -> tuple[str, ...]:
         """Return the values that were masked by name."""
@@ -104,6 +105,8 @@ class Snapshot(Struct, gc=False):
             if (bits := value.bit_length()) > _MAX_INTEGER_BITS:
                 identity = hex(value) if bits < self._max_chars // 16 else None
                 return self._stand_in(Opaque(f"<integer of {bits} bits>", identity))
+            if value >= MIN_INTEGER:
+                self.texts.append(str(value))
         elif cls is float:
             if value and not MIN_FLOAT <= abs(value) < MAX_FLOAT:
                 self.has_odd_floats = True
@@ -155,7 +158,7 @@ class Snapshot(Struct, gc=False):
                 chars += len(item)
                 self.texts.append(item)
             elif cls is int or cls is float:
-                if not (MIN_FLOAT <= item < MAX_FLOAT or item == 0):
+                if not (MIN_FLOAT <= item < MIN_INTEGER or item == 0):
                     item = self._copy(item, depth)
             elif cls is not bool and item is not None:
                 if self.values >= self._allowance and self._reserve > 0:
@@ -168,8 +171,8 @@ class Snapshot(Struct, gc=False):
                 or (redactor and key not in redactor.plain_keys)
             ):
                 key = self._copy_key(key, copy)
-                if self._is_secret(key) and not (cls is str and is_directory(key, item)):
-                    item = self._hide(item)
+                if not (cls is str and is_directory(key, item)):
+                    item = self._hide_by_name(key, item)
             chars += len(key)
             copy[key] = item
         self.chars += chars
@@ -206,7 +209,7 @@ class Snapshot(Struct, gc=False):
 
     def _copy_list(self, value: Any, depth: int) -> list[Any]:
         copy: list[Any] = []
-        after_flag = has_option = False
+        flag, has_option = None, False
         for item in value:
             is_too_long = self.chars > self._max_chars and len(copy) > _RESERVE
             if self.values >= self._allowance or is_too_long:
@@ -217,13 +220,13 @@ class Snapshot(Struct, gc=False):
             if type(item) is str:
                 has_option |= item[:1] == "-"
                 is_flag = has_option and item[:2] == "--"
-                copy.append(self._hide(item) if after_flag and not is_flag else item)
-                after_flag = is_flag and self._is_secret_word(item)
+                copy.append(self._hide_by_name(flag, item) if flag and not is_flag else item)
+                flag = item if is_flag and self._is_secret_word(item) else None
                 continue
             if type(item) is list and len(item) == 2 and self._is_secret_word(item[0]):
-                item = [item[0], self._hide(item[1])]  # a header, as a pair
+                item = [item[0], self._hide_by_name(item[0], item[1])]  # a header, as a pair
             copy.append(item)
-            after_flag = False
+            flag = None
         if len(copy) == 2 and self._names_header(value[0]):
             copy[1] = self._hide(copy[1])
         return self._as_command(copy) if has_option else copy
@@ -240,7 +243,8 @@ class Snapshot(Struct, gc=False):
     def _names_header(self, first: object) -> bool:
         """Outside a list of pairs, two strings may be two names, as ("password", "email") are."""
         if self._redactor and type(first) is bytes and len(first) <= MAX_NAME:
-            return self._is_secret_word(first.decode("latin-1"))
+            name = first.decode("latin-1")
+            return self._is_secret_word(name) and self._kind_of(name) is not Kind.NUMBER
         if self._redactor and type(first) is str and self._is_secret_word(first):
             return self._redactor.kind_of(first) is Kind.HEADER
         return False
@@ -255,8 +259,7 @@ class Snapshot(Struct, gc=False):
         if type(content) is Named:
             items = self._copy_list(content.items, depth)
             for index, name in enumerate(content.names[: len(items)]):
-                if self._is_secret(name):
-                    items[index] = self._hide(items[index])
+                items[index] = self._hide_by_name(name, items[index])
             return items
         return self._copy(content, depth - 1 if type(content) in (dict, list) else depth)
 
@@ -271,14 +274,31 @@ class Snapshot(Struct, gc=False):
         self.is_cut = True
         return self._stand_in(Opaque(CUT))
 
-    def _is_secret(self, name: object) -> bool:
-        return bool(self._redactor and type(name) is str and self._redactor.kind_of(name))
+    def _kind_of(self, name: object) -> Kind | None:
+        return self._redactor.kind_of(name) if self._redactor and type(name) is str else None
+
+    def _hide_by_name(self, name: object, copy: object) -> object:
+        kind = self._kind_of(name)
+        if kind is Kind.NUMBER:
+            return self._hide_numbers(copy, 2)
+        return self._hide(copy) if kind else copy
+
+    def _hide_numbers(self, copy: Any, levels: int) -> object:
+        """Hide a value under a name such as `phone` or `card` if it is a number, or its numbers."""
+        if type(copy) is str or type(copy) is int:
+            return self._hide(copy) if is_long_number(str(copy)) else copy
+        if type(copy) is list and levels:
+            return [self._hide_numbers(item, levels - 1) for item in copy]
+        if type(copy) is dict and levels:
+            named = (key for key in copy if NUMBER_KEY().fullmatch(key))
+            return copy | {key: self._hide_numbers(copy[key], 0) for key in named}
+        return copy
 
     def _is_secret_word(self, item: object) -> bool:
         is_word = (
             type(item) is str and len(item) <= MAX_NAME and item.replace("-", "_").isidentifier()
         )
-        return is_word and self._is_secret(item)
+        return is_word and bool(self._kind_of(item))
 
     def _hide(self, copy: object) -> object:
         # That a password is missing is no secret, and is often the reason for a failure.

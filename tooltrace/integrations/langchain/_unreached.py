@@ -12,6 +12,8 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from tooltrace._capture.handle import CallHandle
 from tooltrace._clock import perf_counter
+from tooltrace._config.options import NO_OPTIONS
+from tooltrace._config.tools import declared, strictest_privacy
 from tooltrace._model.record import Outcome
 from tooltrace._rules.outcomes import Ending, Verdict
 from tooltrace._rules.outcomes.verdict import MALFORMED, UNKNOWN
@@ -75,4 +77,8 @@ def _record_stopped(
 def _start(run: Run, request: Mapping[str, Any], seconds_ago: float | None) -> CallHandle:
     name = request.get("name") or ""
     origin = run.origin(name, request.get("id"), seconds_ago)
-    return CallHandle().start(describe(FRAMEWORK, name), request.get("args"), origin)
+    # No tool is at hand, and `@tool` may have given this name to any function that is `traced`.
+    tool = describe(
+        FRAMEWORK, name, options=NO_OPTIONS if name in declared else strictest_privacy()
+    )
+    return CallHandle().start(tool, request.get("args"), origin)
