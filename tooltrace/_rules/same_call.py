@@ -37,7 +37,7 @@ class KnownCall:
 BySpan = dict[tuple[str | None, str | None], KnownCall]
 
 
-def without_echoes(
+def deduplicate_spans(
     arrivals: list[KnownCall], stored: list[KnownCall], by_span: BySpan
 ) -> list[KnownCall]:
     """Drop resent spans, and further tracers' spans of a call. `by_span` gets all of them."""

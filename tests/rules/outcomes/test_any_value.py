@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support import cue_words
 from tooltrace._model.record import FAILURES
 from tooltrace._rules import outcomes
 from tooltrace._rules.outcomes import SUCCESS, judge_result, results, text_rules
@@ -64,6 +65,16 @@ def test_the_cues_change_no_verdict(texts):
         assert list(map(text_rules.judge_text, texts)) == quick
 
 
+def cues_of(pattern):
+    found = cue_words.CueFinder([pattern])
+    return Cues(found.words, found.parts)
+
+
+def test_the_list_of_cues_is_up_to_date():
+    assert "" not in cue_words.CueFinder(text_rules.PATTERNS).parts, "a rule has no word in it"
+    assert cue_words.LIST.read_text("utf-8") == cue_words.module_text(), cue_words.__doc__
+
+
 @pytest.mark.parametrize(
     ("pattern", "matching", "spared"),
     [
@@ -75,13 +86,13 @@ def test_the_cues_change_no_verdict(texts):
     ],
 )
 def test_a_new_rule_brings_its_own_cues(pattern, matching, spared):
-    cues = Cues([pattern])
+    cues = cues_of(pattern)
     assert all(re.match(pattern, text) and cues.found_in(text) for text in matching)
     assert not cues.found_in(spared)
 
 
 def test_a_rule_with_no_word_is_always_tried():
-    assert Cues([r"\d{3}!"]).found_in("500!")
+    assert cues_of(r"\d{3}!").found_in("500!")
 
 
 def an_example(items, random):
@@ -111,7 +122,7 @@ def test_whatever_a_rule_matches_has_a_cue():
         examples = (an_example(parsed, random) for _ in range(300))
         for text in filter(re.compile(pattern).match, examples):
             matched += 1
-            assert text_rules._cues().found_in(text), text
+            assert text_rules._CUES.found_in(text), text
     assert matched > 10_000
 
 

@@ -37,7 +37,11 @@ class Run(NamedTuple):
 
 
 def claim(ledger: Ledger, run: Run) -> Waiting | None:
-    """Return the call that `run` serves. One that it only may serve is just not recorded again."""
+    """Return the model's request that `run` serves.
+
+    If the match is uncertain, return None, but mark the request as recorded so that its result
+    makes no second record.
+    """
     call = _by_id(ledger, run) or _by_name(ledger, run)
     if call is None and run.tool_call_id is None:
         call = _by_arguments(ledger, run)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tooltrace._rules.history import Recent
 from tooltrace._rules.masking import parse_arguments
-from tooltrace._rules.messages import retold
+from tooltrace._rules.messages import smolagents_results
 from tooltrace._rules.messages.pairing import Pairing, answers, read_message
 from tooltrace._rules.messages.parts import Answer, ToolCallRequest, ToolDefinition, fields
 
@@ -133,9 +133,11 @@ class Ledger:
                 return call
         return None
 
-    def retold_by(self, history: Sequence[object], latest: Reply) -> list[tuple[Waiting, Answer]]:
+    def answered_in_text(
+        self, history: Sequence[object], latest: Reply
+    ) -> list[tuple[Waiting, Answer]]:
         calls = {call.asked: call for call in latest.calls if call in self.open}
-        found = retold.answers(history, list(calls)) if calls else []
+        found = smolagents_results.answers(history, list(calls)) if calls else []
         for call in calls.values() if found else ():
             self.close(call)
         return [(calls[asked], answer) for asked, answer in found]

@@ -1,11 +1,10 @@
 """The rules for text. A failure announces itself: mentioning one further down is not enough."""
 
-from functools import cache
 from itertools import chain
 
 from tooltrace._model.record import Outcome
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.outcomes import http_bodies, shell
+from tooltrace._rules.outcomes import cue_words, http_bodies, shell
 from tooltrace._rules.outcomes.cues import Cues
 from tooltrace._rules.outcomes.openings import OPENINGS
 from tooltrace._rules.outcomes.reasons import CLASS_NAME, explain
@@ -67,11 +66,9 @@ _passed_check = lazy(
     r"[✓✔✅]|[^\n]{0,200}?(?:[^,:] as expected|correctly (?:rejected|raised)| test (?:passed|ok))"
     r"\W{0,3}(?:\n|$)"
 )
-
-
-@cache
-def _cues() -> Cues:
-    return Cues(chain(*OPENINGS.values(), *SHORT_REPLIES.values(), [_EXCEPTION, shell.STALLED]))
+# `cue_words` lists the words that these need, and a test fails when that list is out of date.
+PATTERNS = (*chain(*OPENINGS.values(), *SHORT_REPLIES.values()), _EXCEPTION, shell.STALLED)
+_CUES = Cues(cue_words.WORDS.split(), cue_words.PARTS.split())
 
 
 def judge_text(text: str) -> Verdict:
@@ -80,7 +77,7 @@ def judge_text(text: str) -> Verdict:
     if lower.startswith(_FRAMED) and (framed := _judge_framed(text, lower)) is not None:
         return framed
     # A colour code runs into the word after it.
-    if not _cues().found_in(lower) and "\x1b" not in lower:
+    if not _CUES.found_in(lower) and "\x1b" not in lower:
         return (shell.judge_closing(text) if "\n" in text[-shell.TAIL_CHARS :] else None) or SUCCESS
     found = _opening().match(lower)
     if found and found["code"]:

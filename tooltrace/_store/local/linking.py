@@ -12,7 +12,7 @@ import msgspec
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
 from tooltrace._rules.history import History
 from tooltrace._rules.received import KIND_ATTRIBUTE, Received
-from tooltrace._rules.same_call import BySpan, KnownCall, enclosing, without_echoes
+from tooltrace._rules.same_call import BySpan, KnownCall, deduplicate_spans, enclosing
 from tooltrace._store.interface import Session
 
 # Spans are compared with each other in groups of this many.
@@ -32,7 +32,7 @@ def store_calls(session: Session, received: Sequence[Received]) -> int:
     stored = [KnownCall(Received(record), is_new=False) for record in _related(session, received)]
     arrivals = [KnownCall(each, is_new=True) for each in received]
     by_span = {(call.record.trace_id, call.record.span_id): call for call in stored}
-    calls = stored + without_echoes(arrivals, stored, by_span)
+    calls = stored + deduplicate_spans(arrivals, stored, by_span)
     _link(calls, by_span)
     return session.add(call.record for call in calls if call.is_new)
 

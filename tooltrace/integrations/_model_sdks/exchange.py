@@ -50,7 +50,7 @@ class Exchange:
         with model_requests.lock:
             answered = model_requests.ledger.answered_by(history, last)
             if last is not None and not answered and request.get("tools"):
-                answered = model_requests.ledger.retold_by(history, last)
+                answered = model_requests.ledger.answered_in_text(history, last)
         self._before = before = answered[-1][0].reply if answered else None
         block = current_block.get()
         self._reply = Reply(
