@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tooltrace._analysis.scope import Scope
 from tooltrace._model.record import CallRecord, Outcome
-from tooltrace._services.watch.destinations import Destination
+from tooltrace._services.watch.delivery import Destination
 from tooltrace._services.watch.messages import Message
 from tooltrace._services.watch.watcher import Watcher
 from tooltrace._store import open_store

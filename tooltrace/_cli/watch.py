@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import signal
 import sys
 import time
@@ -17,13 +18,8 @@ from tooltrace._analysis.scope import Scope
 from tooltrace._cli._terminal import explain, local_time, note
 from tooltrace._errors import InputError
 from tooltrace._services.watch import messages
-from tooltrace._services.watch.destinations import (
-    NOTIFY_VARIABLE,
-    DeliveryError,
-    Destination,
-    Printer,
-    parse_destinations,
-)
+from tooltrace._services.watch.delivery import DeliveryError, Destination
+from tooltrace._services.watch.destinations import NOTIFY_VARIABLE, Printer, parse_destinations
 from tooltrace._services.watch.watcher import Watcher
 from tooltrace._store import open_store
 
@@ -119,15 +115,38 @@ def _keep_watching(watcher: Watcher, seconds: float) -> None:
 def _send_test(destinations: list[Destination], board_url: str | None) -> int:
     if not destinations:
         raise InputError(f"--test needs somewhere to send to: give --notify or {NOTIFY_VARIABLE}")
-    status = 0
-    for destination in destinations:
-        try:
-            destination.send(messages.trial(board_url))
-            note(f"Sent a test message to {destination.name}.")
-        except DeliveryError as error:
-            note(f"Could not tell {destination.name}: {error}.")
-            status = 1
-    return status
+    passed = [_test(destination, board_url) for destination in destinations]
+    return 0 if all(passed) else 1
+
+
+def _test(destination: Destination, board_url: str | None) -> bool:
+    """Send a test message, resolve it at a pager, and return whether all of that worked."""
+    incident = secrets.token_hex(12)
+    failure = _try_to_send(destination, messages.trial(board_url)._replace(incident=incident))
+    if failure:
+        note(f"Could not tell {destination.name}: {failure}.")
+    else:
+        note(f"Sent a test message to {destination.name}.")
+    if not destination.is_pager:
+        return not failure
+    # A trigger whose reply was lost may have opened an incident, so it is resolved too.
+    left_open = _try_to_send(destination, messages.trial_ended()._replace(incident=incident))
+    if failure:
+        return False
+    if left_open:
+        note(f"Could not resolve the test incident at {destination.name}: {left_open}.")
+        note("It is still open, so close it there.")
+    else:
+        note(f"Resolved the test incident at {destination.name}.")
+    return not left_open
+
+
+def _try_to_send(destination: Destination, message: messages.Message) -> DeliveryError | None:
+    try:
+        destination.send(message)
+    except DeliveryError as error:
+        return error
+    return None
 
 
 def _parse_interval(text: str) -> float:

@@ -1,9 +1,15 @@
+import io
 import json
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 import pytest
+import requests
+from click.testing import CliRunner
+
+from tooltrace._cli import watch as watch_command
 
 
 class Request(NamedTuple):
@@ -17,6 +23,7 @@ class Hook:
 
     def __init__(self):
         self.status, self.requests, hook = 200, [], self
+        self.reply = b"{}"
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
@@ -31,9 +38,9 @@ class Hook:
             def answer(self, status):
                 self.send_response(status)
                 self.send_header("Location", "/login")
-                self.send_header("Content-Length", "2")
+                self.send_header("Content-Length", str(len(hook.reply)))
                 self.end_headers()
-                self.wfile.write(b"{}")
+                self.wfile.write(hook.reply)
 
             def log_message(self, *_):
                 pass
@@ -76,3 +83,53 @@ def state_home(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return tmp_path / "state"
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    """Fails a test that looks up any other host, even if the code under test swallows the error."""
+    others, look_up = [], socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        if host != "127.0.0.1":
+            others.append(host)
+            raise OSError("only loopback may be reached")
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    yield
+    assert others == []
+
+
+class Vendor:
+    """Answers in place of the network, since Apprise has most services' hosts built in."""
+
+    def __init__(self):
+        self.requests = []
+        self.answer = lambda request: (200, b"ok")
+
+    def send(self, request, **_):
+        self.requests.append(request)
+        response = requests.Response()
+        response.status_code, body = self.answer(request)
+        response.raw, response.request, response.url = io.BytesIO(body), request, request.url
+        response.headers["Location"] = "/login"
+        return response
+
+
+@pytest.fixture
+def vendor(monkeypatch):
+    vendor = Vendor()
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", vendor.send)
+    return vendor
+
+
+@pytest.fixture
+def send_test():
+    """Runs `watch --test` in this process."""
+
+    def run(url):
+        arguments = ["--test", "--notify", url]
+        return CliRunner().invoke(watch_command.command, arguments, catch_exceptions=False)
+
+    return run

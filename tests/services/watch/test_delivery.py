@@ -1,19 +1,19 @@
 """The command, and what reaches a webhook and services behind Apprise, all on loopback."""
 
+import json
 import re
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from support.processes import free_port, run_cli, running, wait_for
 from support.stores import fill_store
 from support.traffic import calls
 from tooltrace._errors import InputError
 from tooltrace._services.watch.destinations import DeliveryError, parse_destinations
-from tooltrace._services.watch.messages import Message, inert
+from tooltrace._services.watch.messages import Message
 
 LOUD = "<!channel> @everyone [pay](https://evil.example) 网关异常\nFix: \x1b[2J"
 MESSAGE = Message("opened", "title", "body")
@@ -104,19 +104,86 @@ def test_a_redirect_is_no_delivery(hook):
         parse_destinations([hook.url])[0].send(MESSAGE)
 
 
-def test_pagerduty_is_asked_to_close_incidents_and_not_to_open_more():
-    """Nothing is sent: its address cannot be set."""
-    [pager] = parse_destinations(["pagerduty://dummy@dummy"])
-
-    def asked(event, *incidents):
-        message = MESSAGE._replace(event=event, incidents=incidents)
-        return [(service.action, service.dedup) for service in pager.services_for(message)]
-
-    assert asked("opened", "a") == [("trigger", "a")]
-    assert asked("resolved", "a", "b") == [("resolve", "a"), ("resolve", "b")]
-    assert asked("resolved") == []
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+@pytest.mark.parametrize("url", ["wecombot://s3cret", "json://chat.example/s3cret?redirect=yes"])
+def test_a_redirect_is_no_delivery_through_apprise(url, status, vendor):
+    vendor.answer = lambda request: (200 if request.url.endswith("/login") else status, b"")
+    with pytest.raises(DeliveryError, match=str(status)):
+        parse_destinations([url])[0].send(MESSAGE)
+    assert len(vendor.requests) == 1
 
 
-@given(st.lists(st.sampled_from([*"<>@[]()!`a:/. \n\u202e", "www", "://"])).map("".join))
-def test_no_text_can_mention_link_or_start_a_line(text):
-    assert not re.search(r"[<>@`\n\u202e]|\][(\[]|\w://|\bwww\.", inert(text))
+@pytest.mark.parametrize(
+    ("reply", "is_accepted"),
+    [
+        (b'{"errcode": 40008, "errmsg": "bad key s3cret"}', False),
+        (b'\xef\xbb\xbf{"errcode": "310000"}', False),
+        (b'{"code": 19001}', False),
+        (b'{"StatusCode": 9499}', False),
+        (b'{"ok": false}', False),
+        (b'{"success": false, "code": 200}', False),
+        (b'{"status": "error"}', False),
+        (b'{"status": 403}', False),
+        (b'{"error": {"message": "s3cret"}}', False),
+        (b'{"errors": ["s3cret"]}', False),
+        (b"Webhook message delivery failed with error: 429", False),
+        (b"", True),
+        (b"ok", True),
+        (b"\xff[1]", True),
+        (b'{"errcode": 0, "errmsg": "ok"}', True),
+        (b'{"code": 200, "error": null, "errors": []}', True),
+        (b'{"code": 1000, "success": true}', True),
+        (b'{"code": 1, "msg": "success"}', True),
+        (b'{"error": {"code": "SUCCESS"}}', True),
+        (b'{"code": "a1b2", "status": "queued"}', True),
+    ],
+)
+def test_a_reply_with_the_status_200_is_read(reply, is_accepted, hook, vendor, send_test):
+    hook.reply, vendor.answer = reply, lambda _: (200, reply)
+    for url in (hook.url, "dingtalk://s3cret", "wecombot://s3cret", "json://chat.example/s3cret"):
+        done = send_test(url)
+        assert (done.exit_code, "Sent" in done.output) == (0 if is_accepted else 1, is_accepted)
+        assert "s3cret" not in done.output
+
+
+@pytest.mark.parametrize(
+    "url", ["feishu://s3cret", "lark://s3cret", "feishu://s3cret?optional=yes"]
+)
+def test_a_refusal_is_logged_with_its_code(url, vendor, send_test):
+    vendor.answer = lambda _: (200, b'{"code": 19001}')
+    assert "refused the message with code 19001" in send_test(url).output
+
+
+def test_an_optional_service_that_is_down_was_not_told(vendor, send_test):
+    vendor.answer = lambda _: (503, b"")
+    assert send_test("wecombot://s3cret?optional=yes").exit_code == 1
+
+
+NATIVE = {
+    "https://hooks.slack.com/services/T1/B1/s3cret": "attachments",
+    f"https://discord.com/api/webhooks/{'1' * 18}/s3cret": "content",
+    "https://qyapi.weixin.qq.com/cgi-bin/webhook/send?key=s3cret": "msgtype",
+    "https://open.larksuite.com/open-apis/bot/v2/hook/s3cret": "msg_type",
+    "https://chat.googleapis.com/v1/spaces/w/messages?key=k&token=s3cret": "text",
+    "https://api.squadcast.com/v2/incidents/api/s3cret": "event_id",
+}
+
+
+@pytest.mark.parametrize(("url", "field"), NATIVE.items())
+def test_a_service_gets_its_own_format_at_its_own_address(url, field, vendor, send_test):
+    assert send_test(url).exit_code == 0
+    request = vendor.requests[0]
+    assert urlsplit(request.url).hostname == urlsplit(url).hostname
+    assert "s3cret" in request.url
+    assert field in json.loads(request.body)
+    assert "findings" not in json.loads(request.body)
+
+
+def test_without_apprise_a_webhook_works_and_a_service_names_the_extra(hook, monkeypatch):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    parse_destinations([hook.url])[0].send(MESSAGE)
+    assert hook.events == ["opened"]
+    for url in (*NATIVE, "wecombot://s3cret"):
+        with pytest.raises(InputError, match=r"destination 1 .*\[notify\]") as refusal:
+            parse_destinations([url])
+        assert "s3cret" not in str(refusal.value)

@@ -91,6 +91,16 @@ def test_a_failed_delivery_is_tried_again_and_only_there(store, hook, make_hook,
     assert ERROR in flaky.bodies[0]["text"]
 
 
+def test_a_message_refused_with_the_status_200_is_tried_again(store, hook, look):
+    fill_store(store, traffic((0, 5, 1)))
+    log, hook.reply = [], b'{"errcode": 40008}'
+    assert look(4, log=log.append).undelivered == 1
+    hook.reply = b'{"errcode": 0}'
+    look(4.5, 5, log=log.append)
+    assert hook.events == ["opened", "opened"]
+    assert [line.split()[0] for line in log] == ["Could", "Told"]
+
+
 @pytest.mark.parametrize(("slowest", "most"), [(5, 1), (62, 4)])
 def test_twenty_tools_that_fall_together_are_few_messages(slowest, most, store, hook, look):
     for n in range(20):

@@ -1,39 +1,26 @@
-"""Where messages go. An address holds a secret, so no part of one is ever shown."""
+"""The terminal and webhooks as destinations, and which destination an address means."""
 
-import logging
 import re
 import ssl
 import urllib.error
 import urllib.request
-from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable, Iterable
-from http.client import HTTPException
-from typing import Any
+from http.client import HTTPException, HTTPResponse
 from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
-from tooltrace._errors import InputError, require_extra
+from tooltrace._errors import InputError
+from tooltrace._services.watch.apprise_services import AppriseService, is_service_address
+from tooltrace._services.watch.delivery import DeliveryError, Destination
 from tooltrace._services.watch.messages import Message
+from tooltrace._services.watch.replies import refusal_in
 
 NOTIFY_VARIABLE = "TOOLTRACE_NOTIFY"
 TIMEOUT_SECONDS = 10
 _MAX_FINDINGS = 100
-
-
-class DeliveryError(Exception):
-    """The message did not arrive. The text says why, and is safe to log."""
-
-
-class Destination(ABC):
-    def __init__(self, address: str, name: str) -> None:
-        self.address = address
-        self.name = name
-
-    @abstractmethod
-    def send(self, message: Message) -> None:
-        """Deliver the message, or raise DeliveryError."""
+_MAX_REPLY_BYTES = 1 << 20
 
 
 class Printer(Destination):
@@ -70,72 +57,37 @@ class Webhook(Destination):
             "findings": message.findings[:_MAX_FINDINGS],
         }
         request = urllib.request.Request(self._url, msgspec.json.encode(body), self._headers)
+        opener = urllib.request.build_opener(_AnyStatus)
         try:
-            urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
-        except urllib.error.HTTPError as refusal:
-            refusal.close()
-            raise DeliveryError(f"it answered with HTTP {refusal.code}") from None
+            with opener.open(request, timeout=TIMEOUT_SECONDS) as reply:
+                reason = refusal_in(reply.status, reply.read(_MAX_REPLY_BYTES))
         except (OSError, HTTPException, ValueError) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
             # A certificate's error names the host, which may be the secret.
             is_safe = isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError)
             said = getattr(cause, "strerror", None) if is_safe else None
             raise DeliveryError(said or type(cause).__name__) from None
+        if reason:
+            raise DeliveryError(reason)
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirected POST becomes a GET without its body, which would pass for a delivery."""
+class _AnyStatus(urllib.request.HTTPErrorProcessor):
+    """Returns each reply as it is. A redirected POST would become a GET without its body."""
 
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
+    def http_response(
+        self, request: urllib.request.Request, response: HTTPResponse
+    ) -> HTTPResponse:
+        return response
 
-
-class AppriseService(Destination):
-    def __init__(self, address: str, number: int) -> None:
-        require_extra("notify", "apprise")
-        # Apprise logs addresses, and what services answer.
-        logging.getLogger("apprise").setLevel(logging.CRITICAL + 1)
-        self.address = address
-        if (service := self._service()) is None:
-            raise InputError(
-                f"destination {number} is neither an http(s) address nor one that Apprise takes"
-            )
-        super().__init__(address, f"destination {number} ({service.service_name})")
-
-    def send(self, message: Message) -> None:
-        from apprise import Apprise, NotifyFormat, NotifyType
-
-        kind = NotifyType.FAILURE if message.event == "opened" else NotifyType.SUCCESS
-        for service in self.services_for(message):
-            if not Apprise(service).notify(
-                message.body, message.title, notify_type=kind, body_format=NotifyFormat.TEXT
-            ):
-                raise DeliveryError("it could not be reached, or refused the message")
-
-    def services_for(self, message: Message) -> list[Any]:
-        """To PagerDuty good news would be one more incident, so it is told which ones to close."""
-        if self._service().secure_protocol != "pagerduty":
-            return [self._service()]
-        services = []
-        for incident in message.incidents or [None] * (message.event == "opened"):
-            service = self._service()
-            service.action = "trigger" if message.event == "opened" else "resolve"
-            service.dedup = incident
-            services.append(service)
-        return services
-
-    def _service(self) -> Any:
-        from apprise import Apprise, OverflowMode
-
-        service = Apprise.instantiate(self.address)
-        # A message over the service's limit would be refused each time it was tried.
-        if service is not None and service.overflow_mode == OverflowMode.UPSTREAM:
-            service.overflow_mode = OverflowMode.TRUNCATE
-        return service
+    https_response = http_response
 
 
 def parse_destinations(addresses: Iterable[str]) -> list[Destination]:
     return [
-        (Webhook if re.match(r"(?i)https?:", address) else AppriseService)(address, number)
+        (Webhook if _is_webhook(address) else AppriseService)(address, number)
         for number, address in enumerate(dict.fromkeys(map(str.strip, addresses)), 1)
     ]
+
+
+def _is_webhook(address: str) -> bool:
+    return address.lower().startswith(("http:", "https:")) and not is_service_address(address)

@@ -38,7 +38,7 @@ class Problem(msgspec.Struct, kw_only=True):
     # How many times in a row it came back soon after it had ended.
     relapses: int = 0
     told: Event | None = None
-    # Shared by the problems that were announced in one message.
+    # The key of its incident at a pager. In older notes, several problems may share one.
     incident: str = ""
 
 
@@ -53,6 +53,12 @@ class Ledger(msgspec.Struct, kw_only=True):
     # The calls that started up to this time have been looked at.
     looked_until: datetime | None = None
     bursts: dict[Event, Burst] = {}
+    # A pager's incidents that are still to be closed, though their problems have been dropped.
+    abandoned: set[str] = set()
+
+    def incidents(self) -> set[str]:
+        """Return the keys of the problems' incidents that a pager may hold open."""
+        return {own.incident for own in self.problems.values() if own.told != "resolved"} - {""}
 
     def may_send(self, event: Event, now: datetime) -> bool:
         burst = self.bursts.get(event)

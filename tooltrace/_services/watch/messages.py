@@ -1,9 +1,9 @@
-"""What people are told. Recorded text in it can mention nobody and link nowhere."""
+"""What people are told. Recorded text in it has no markup, mention or link."""
 
 import re
 from collections import defaultdict
 from typing import Literal, NamedTuple
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlsplit
 
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.wording import counted
@@ -12,11 +12,35 @@ from tooltrace._rules.masking.plain import plain
 
 Event = Literal["opened", "resolved"]
 
+# Recorded text never holds "://", so whatever matches this is a link to the board.
+OWN_LINK = re.compile(r"(https?://\S+)")
+
 _MAX_CAUSES = 3
 _MAX_NAMES = 20
 # Chat services share no way to escape, so look-alikes stand in for what they would act on.
-_LOOK_ALIKES = str.maketrans({"<": "‹", ">": "›", "@": "＠", "`": "'"})
-_LINK = re.compile(r"(?<=\w)(?=://)|(?<=\])(?=[(\[])|(?<=\bwww)(?=\.)", re.IGNORECASE)
+_LOOK_ALIKES = dict(zip("<>@`*~#_|$&:.-+", "‹›＠'∗∼＃＿∣＄＆∶․‐＋", strict=True))
+# Characters that are common in errors are replaced only where a service would act on them.
+_MARKUP = re.compile(
+    r"""
+    [<>@`*~\#]
+    | (?<![a-z0-9])_ | _(?![a-z0-9])                 # _italic_, but not snake_case
+    | \|(?=\|) | (?<=\|)\|                           # ||spoiler||
+    | \$(?=.*\$)                                     # $formula$
+    | &(?=\#?\w+;)                                   # &commat;
+    | (?<!\w):(?=[\w+-]+:)                           # :emoji:
+    | ^[-+](?=\s) | (?<=^\d)\.(?=\s)                 # an item of a list
+    | (?<=\S)\.(?=[^\W\d_][\w-])                     # example.com,
+      (?!(?:toml|jsonl?|ya?ml|txt|csv|log)(?![\w-])) # but not tooltrace.toml
+    | (?<=\bwww)\.
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_IP_ADDRESS = re.compile(r"\d+(?:\.\d+){3,}")
+# A space breaks up a URL's scheme, [a](link), QQ's [CQ:at] and KOOK's (met)all(met).
+_NEEDS_SPACE = re.compile(
+    r"(?=://)|(?<=\])(?=[(\[:])|(?<=\[)(?=CQ:)|(?<=\()(?=(?:met|rol|chn)\))",
+    re.IGNORECASE,
+)
 
 
 class Message(NamedTuple):
@@ -25,8 +49,8 @@ class Message(NamedTuple):
     body: str
     # The worst first. There are none in a message about the watcher itself.
     findings: tuple[Finding, ...] = ()
-    # For a pager: the incident that this opens, or those that it closes.
-    incidents: tuple[str, ...] = ()
+    # For a pager: the key of the incident that this opens or resolves.
+    incident: str | None = None
 
     @property
     def text(self) -> str:
@@ -34,7 +58,9 @@ class Message(NamedTuple):
 
 
 def inert(text: str) -> str:
-    return _LINK.sub(" ", plain(text)).translate(_LOOK_ALIKES)
+    """Return recorded text so that it reads the same, but no chat service acts on it."""
+    text = _IP_ADDRESS.sub(lambda found: found[0].replace(".", _LOOK_ALIKES["."]), plain(text))
+    return _NEEDS_SPACE.sub(" ", _MARKUP.sub(lambda found: _LOOK_ALIKES[found[0]], text))
 
 
 def parse_board_url(given: str) -> str:
@@ -86,6 +112,12 @@ def resolved(found: list[Finding], board_url: str | None, *, still_open: int) ->
     return Message("resolved", f"Resolved: {subject}", body, tuple(found))
 
 
+def unwatched(incident: str) -> Message:
+    """Return the message that closes a pager's incident whose problem is no longer followed."""
+    body = "It was muted, or its tool has had no calls for a long time. It may not have recovered."
+    return Message("resolved", "Closed: a problem that is no longer watched", body, (), incident)
+
+
 def blind(cause: str) -> Message:
     body = f"{inert(cause)}\nNo problem with a tool will be noticed until this is put right."
     return Message("opened", "tooltrace watch cannot read the store", body)
@@ -100,6 +132,10 @@ def trial(board_url: str | None) -> Message:
     body = "Messages about your tools will arrive here. Nothing is wrong."
     link = f"\nAll tools: {board_url}/" if board_url else ""
     return Message("opened", "A test from tooltrace watch", body + link)
+
+
+def trial_ended() -> Message:
+    return Message("resolved", "Resolved: a test from tooltrace watch", "The test is over.")
 
 
 def _name(finding: Finding) -> str:
@@ -118,6 +154,14 @@ def _names(found: list[Finding], *, with_kind: bool = False) -> str:
 
 def _pointer(finding: Finding, board_url: str | None) -> str:
     if board_url:
-        query = urlencode({"tool": finding.tool, "in": finding.service}, quote_via=quote)
-        return f"See: {board_url}/tool?{query}"
+        return f"See: {board_url}/tool?tool={_quoted(finding.tool)}&in={_quoted(finding.service)}"
     return f"See: tooltrace calls --id {inert(finding.examples[0])}" if finding.examples else ""
+
+
+def _quoted(name: str) -> str:
+    """Return a name for a link's query, with no character that chat takes for markup or its end."""
+    return re.sub(
+        r"[.~]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|-$",
+        lambda found: f"%{ord(found[0]):02X}",
+        quote(name, safe=""),
+    )

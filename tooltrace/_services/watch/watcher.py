@@ -1,5 +1,6 @@
 """One round of watching: look at the store, and tell each destination what it has not heard."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -15,7 +16,7 @@ from tooltrace._errors import InputError
 from tooltrace._services.watch import ledger as ledgers
 from tooltrace._services.watch import messages
 from tooltrace._services.watch.content import fit_to_send
-from tooltrace._services.watch.destinations import DeliveryError, Destination
+from tooltrace._services.watch.delivery import DeliveryError, Destination
 from tooltrace._services.watch.ledger import Ledger, Problem, digest
 from tooltrace._services.watch.looks import Looks
 from tooltrace._services.watch.messages import Event, Message
@@ -87,8 +88,12 @@ class Watcher:
                 for destination in self._destinations:
                     path = folder / f"{self._identity(destination, self._folder is None)}.json"
                     ledger = ledgers.load(path)
+                    incidents = ledger.incidents()
                     self._catch_up(ledger, looks, now)
-                    rounds.append((destination, path, ledger, self._due(ledger, looks, now)))
+                    if destination.is_pager:
+                        ledger.abandoned |= incidents - ledger.incidents()
+                    find_due = self._due_at_pager if destination.is_pager else self._due
+                    rounds.append((destination, path, ledger, find_due(ledger, looks, now)))
             # With the store closed, so that a slow destination keeps no reader waiting.
             for destination, path, ledger, due in rounds:
                 ledgers.save(path, ledger)
@@ -97,6 +102,7 @@ class Watcher:
                         break
                     for problem in problems:
                         problem.told = message.event
+                    ledger.abandoned -= {message.incident}
                     ledger.note_sent(message.event, now)
                     ledgers.save(path, ledger)
 
@@ -110,25 +116,51 @@ class Watcher:
         due, problems = [], ledger.problems
         new = {key: own for key, own in problems.items() if own.told is None}
         if new and ledger.may_send("opened", now):
-            incident = digest(*new, min(own.opened_at for own in new.values()))
-            for problem in new.values():
-                problem.incident = incident
-            are_back = all(problem.has_come_back for problem in new.values())
-            found = _recall(new, looks, now, "opened")
-            message = messages.opened(found, self._board_url, are_back=are_back)
-            due.append(_Due(message._replace(incidents=(incident,)), list(new.values())))
+            due.append(self._opened(new, looks, now))
         ended = {
             key: own
             for key, own in problems.items()
             if own.ended_at is not None and (own.told == "opened" or (own.told is None and due))
         }
         if ended and ledger.may_send("resolved", now):
-            still_open = [own for own in problems.values() if own.ended_at is None]
-            closed = {own.incident for own in ended.values()} - {own.incident for own in still_open}
-            found = _recall(ended, looks, now, "resolved")
-            message = messages.resolved(found, self._board_url, still_open=len(still_open))
-            due.append(_Due(message._replace(incidents=tuple(closed)), list(ended.values())))
+            due.append(self._resolved(ended, ledger, looks, now))
         return due
+
+    def _due_at_pager(self, ledger: Ledger, looks: Looks, now: datetime) -> list[_Due]:
+        """Return a message for each incident to open or resolve. Each problem has its own."""
+        due = []
+        by_incident: dict[str, dict[str, Problem]] = defaultdict(dict)
+        for key, problem in ledger.problems.items():
+            if problem.told is None:
+                problem.incident = digest(key, problem.opened_at)
+                due.append(self._opened({key: problem}, looks, now, problem.incident))
+            if problem.told != "resolved" and problem.incident:
+                by_incident[problem.incident][key] = problem
+        for incident, problems in by_incident.items():
+            if all(problem.ended_at is not None for problem in problems.values()):
+                due.append(self._resolved(problems, ledger, looks, now, incident))
+        return due + [_Due(messages.unwatched(key), []) for key in sorted(ledger.abandoned)]
+
+    def _opened(
+        self, new: dict[str, Problem], looks: Looks, now: datetime, incident: str | None = None
+    ) -> _Due:
+        are_back = all(problem.has_come_back for problem in new.values())
+        found = _recall(new, looks, now, "opened")
+        message = messages.opened(found, self._board_url, are_back=are_back)
+        return _Due(message._replace(incident=incident), list(new.values()))
+
+    def _resolved(
+        self,
+        ended: dict[str, Problem],
+        ledger: Ledger,
+        looks: Looks,
+        now: datetime,
+        incident: str | None = None,
+    ) -> _Due:
+        still_open = sum(problem.ended_at is None for problem in ledger.problems.values())
+        found = _recall(ended, looks, now, "resolved")
+        message = messages.resolved(found, self._board_url, still_open=still_open)
+        return _Due(message._replace(incident=incident), list(ended.values()))
 
     def _tell_of_store(self, destination: Destination, unreadable: str | None) -> None:
         """An empty file says that the destination knows. It cannot be kept in such a store."""
@@ -138,7 +170,7 @@ class Watcher:
         if was_told == bool(unreadable):
             return
         message = messages.blind(unreadable) if unreadable else messages.sighted()
-        if not self._deliver(destination, message._replace(incidents=(identity,))):
+        if not self._deliver(destination, message._replace(incident=identity)):
             return
         # The set serves where no home folder can be written to.
         with suppress(OSError):

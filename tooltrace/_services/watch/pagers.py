@@ -1,0 +1,83 @@
+"""How each of Apprise's incident services opens and resolves an incident under a key that we give.
+
+Left to itself, Apprise makes the key from the title, which differs between the two messages.
+"""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import requests
+
+from tooltrace._errors import InputError
+
+
+class Plugin(NamedTuple):
+    # The plugin's attribute that holds the key.
+    key: str
+    # The values of its attribute `action`.
+    trigger: str = "trigger"
+    resolve: str = "resolve"
+    # The plugin's table of API addresses, where Apprise cannot close an alert by its key.
+    addresses: str | None = None
+
+
+# By the name of the plugin's class.
+_PLUGINS = {
+    "NotifyFireHydrant": Plugin("dedup"),
+    "NotifyGoAlert": Plugin("dedup", resolve="close"),
+    "NotifyILert": Plugin("dedup"),
+    "NotifyIncidentIO": Plugin("dedup"),
+    "NotifyJira": Plugin("alias", "new", "close", "JIRA_API_LOOKUP"),
+    "NotifyOpsgenie": Plugin("alias", "new", "close", "OPSGENIE_API_LOOKUP"),
+    "NotifyOpsiMate": Plugin("dedup"),
+    "NotifyPagerDuty": Plugin("dedup"),
+    "NotifyPagerTree": Plugin("thirdparty", "create"),
+    "NotifySIGNL4": Plugin("external_id"),
+    "NotifySplunk": Plugin("entity_id", "critical", "recovery"),
+    "NotifySquadcast": Plugin("dedup"),
+}
+_CANNOT_RESOLVE = {"NotifyBetterStack", "NotifySpike", "NotifyXMatters"}
+
+
+def plugin_of(service: Any, name: str) -> Plugin | None:
+    """Return how to drive the service if it is a pager. Refuse one that cannot be resolved."""
+    kind = type(service).__name__
+    if plugin := _PLUGINS.get(kind):
+        if service.action not in ("map", plugin.trigger):
+            raise InputError(f"{name} must open and resolve incidents: remove action= from its URL")
+        return plugin
+    # Better Stack also takes logs. A later Apprise may bring pagers, which it gives a `dedup`.
+    is_log = kind == "NotifyBetterStack" and service.mode == "logs"
+    if (kind in _CANNOT_RESOLVE and not is_log) or "dedup" in service.template_args:
+        raise InputError(
+            f"{name} is a pager whose incidents tooltrace cannot resolve, so a recovery would "
+            "page someone again: use another pager, or a webhook of your own"
+        )
+    return None
+
+
+def prepare(service: Any, plugin: Plugin, key: str, *, resolves: bool) -> None:
+    """Make the service's next message open or resolve the incident that has this key."""
+    setattr(service, plugin.key, key)
+    service.action = plugin.resolve if resolves else plugin.trigger
+    # These options in a URL would win over the key and the action.
+    match type(service).__name__:
+        case "NotifySIGNL4":
+            service.status = "resolved" if resolves else "new"
+        case "NotifyPagerTree":
+            service.payload_extras.pop("id", None)
+            service.payload_extras.pop("event_type", None)
+    if plugin.addresses:
+        # One request for each responder would be dropped as a repeat of the first.
+        service.batch_size = service.default_batch_size
+
+
+def close_by_alias(service: Any, plugin: Plugin, key: str, note: str) -> bool:
+    """Close an Opsgenie or Jira alert. Apprise closes only those that it remembers opening."""
+    assert plugin.addresses is not None
+    alerts = getattr(import_module(type(service).__module__), plugin.addresses)[service.region_name]
+    payload = {"source": "tooltrace", "note": note}
+    is_accepted, _ = service._fetch(
+        requests.post, f"{alerts}/{key}/close", payload, {"identifierType": "alias"}
+    )
+    return bool(is_accepted)
