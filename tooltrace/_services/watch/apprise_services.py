@@ -54,7 +54,7 @@ def is_service_address(address: str) -> bool:
     from apprise.plugins import url_to_dict
 
     try:
-        return url_to_dict(address) is not None
+        return url_to_dict(address) is not None  # type: ignore[no-untyped-call]
     except ValueError:
         return False
 
