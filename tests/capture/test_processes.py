@@ -106,6 +106,23 @@ def test_a_fork_inside_a_call_does_not_end_it_twice():
     assert [call.outcome for call in stored()] == ["ok"]
 
 
+def test_a_forked_child_does_not_count_its_parents_call_as_in_flight():
+    source = """
+        from prometheus_client import REGISTRY
+
+        @tooltrace.traced
+        def split():
+            if child := os.fork():
+                os.waitpid(child, 0)
+            labels = {"service": "forking", "tool": "split"}
+            print(REGISTRY.get_sample_value("tooltrace_calls_in_flight", labels), flush=True)
+
+        tooltrace.configure(service="forking")
+        split()
+    """
+    assert run_python(program(source)).stdout.split() == ["0.0", "1.0"]
+
+
 def test_a_surviving_child_does_not_hide_its_parents_death():
     source = """
         @tooltrace.traced

@@ -65,6 +65,19 @@ def test_a_tool_can_write_on_its_span(sent):
     assert spans_in(sent.requests)[0]["shop.cart"] == 3
 
 
+def test_a_tool_that_ends_its_span_does_not_cost_it_the_record(sent):
+    def write(span):
+        span.record_exception(KeyError("gone"))
+        span.update_name("look closely")
+        span.end()
+
+    look.then = write
+    look("Error: no", then=1)
+    (span,) = sent()
+    assert (span.name, span.status.code, span.events[0].name) == ("look closely", 2, "exception")
+    assert spans_in(sent.requests)[0]["tooltrace.outcome"] == "error"
+
+
 def test_a_span_kept_past_its_call_is_ended(sent):
     kept = []
     look.then = kept.append
