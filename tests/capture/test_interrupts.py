@@ -12,6 +12,7 @@ from opentelemetry import trace
 
 import tooltrace
 from support.tools import echo
+from tooltrace._sinks.journal import Journal
 from tooltrace._store import open_store
 from tooltrace.integrations import start_call
 
@@ -124,3 +125,16 @@ def test_an_interrupt_at_any_point_gets_out_and_leaves_no_call_running(work, han
     assert outputs.total("tooltrace_calls_total") <= len(tooltrace.read().calls()) <= 2 * point + 2
     with open_store(outputs.store).session() as session:
         assert session.running() == []
+
+
+def test_a_call_that_is_interrupted_as_it_starts_is_still_counted(outputs, monkeypatch):
+    started = Journal.started
+
+    def interrupted(*arguments):
+        started(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Journal, "started", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        succeed()
+    assert outputs.one().outcome == "cancelled"

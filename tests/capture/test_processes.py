@@ -120,7 +120,7 @@ def test_a_forked_child_does_not_count_its_parents_call_as_in_flight():
         tooltrace.configure(service="forking")
         split()
     """
-    assert run_python(program(source)).stdout.split() == ["0.0", "1.0"]
+    assert run_python(program(source)).stdout.split() == ["0", "1"]
 
 
 def test_a_surviving_child_does_not_hide_its_parents_death():

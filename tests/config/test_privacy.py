@@ -43,7 +43,20 @@ def test_plain_words_in_a_list_are_one_name():
 
 
 @pytest.mark.parametrize(
-    "given", ["*_id", "patient_.*", "^patient", "a|b", r"p-\d+", '["patient_id"]', "'ward'", "id$"]
+    "given",
+    [
+        "*_id",
+        "patient_.*",
+        "^patient",
+        "a|b",
+        r"p-\d+",
+        '["patient_id"]',
+        "'ward'",
+        "id$",
+        "/id/",
+        "re:id",
+        "“id”",
+    ],
 )
 def test_a_glob_or_regex_is_refused_and_no_content_is_recorded(
     monkeypatch, config_file, warnings_logged, given
@@ -70,7 +83,9 @@ def test_code_does_not_undo_what_a_variable_keeps_private(monkeypatch):
     assert arguments() is None
 
 
-@pytest.mark.parametrize("word", ["false", "0", "no", "None", "NULL", "disabled", '"off"'])
+@pytest.mark.parametrize(
+    "word", ["false", "0", "no", "None", "NULL", "disabled", '"off"', "no # later"]
+)
 def test_any_word_for_no_turns_the_store_off(monkeypatch, tmp_path, word):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TOOLTRACE_STORE", word)
@@ -102,7 +117,9 @@ def started_elsewhere(tmp_path):
     return start
 
 
-@pytest.mark.parametrize("launcher", [(), ("-m", "tooltrace", "run")], ids=["python", "run"])
+@pytest.mark.parametrize(
+    "launcher", [(), ("-m", "tooltrace", "run"), ("-m", "cProfile", "-o", "profile")], ids=str
+)
 def test_the_file_beside_a_script_holds_from_any_folder(started_elsewhere, launcher):
     printed = started_elsewhere('service = "clinic"\ncapture_content = false', None, launcher)
     assert printed == str([("clinic", "chart", None), ("clinic", "heartbeat", None)])

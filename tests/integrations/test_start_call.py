@@ -2,6 +2,7 @@
 
 import json
 import threading
+from dataclasses import dataclass
 
 import pytest
 from pydantic import TypeAdapter, ValidationError
@@ -27,6 +28,18 @@ def test_a_block_records_what_it_is_told(outputs):
     query, span = outputs.spans()
     assert query.parent.span_id == span.context.span_id
     assert span.attributes["gen_ai.request.model"] == "m"
+
+
+def test_an_id_of_any_type_is_recorded_as_its_text(outputs):
+    @dataclass
+    class Session:
+        user: str
+
+        def __str__(self):
+            return "s1"
+
+    start_call("find", conversation_id=Session("Ann"), run_id=b"7").end()
+    assert (outputs.one().conversation_id, outputs.one().run_id) == ("s1", "b'7'")
 
 
 def test_an_exception_is_recorded_and_goes_on(outputs):

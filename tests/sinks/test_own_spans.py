@@ -68,7 +68,9 @@ def test_a_tool_can_write_on_its_span(sent):
 def test_a_tool_that_ends_its_span_does_not_cost_it_the_record(sent):
     def write(span):
         span.record_exception(KeyError("gone"))
-        span.update_name("look closely")
+        span.update_name(f"{span.name[-4:]} closely")
+        assert (span.parent, span.context) == (None, span.get_span_context())
+        assert span.attributes["gen_ai.tool.name"] == "look"
         span.end()
 
     look.then = write

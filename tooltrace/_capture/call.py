@@ -274,7 +274,7 @@ def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
         prepared = runtime.prepare(tool)
     if origin.requested_name is not None:
         prepared = records.prepare_tool(prepared, origin.requested_name, tool.options)
-    masker = Masker(prepared.redactor, prepared.hasher, prepared.with_content)
+    masker = prepared.masker()
     if (outer := running.get()) is not None:
         masker.nest_in(outer.masker)
     started_at = datetime.now(UTC)

@@ -275,8 +275,7 @@ class CallHandle:
         return self._call is not None and self._call.state is not ENDED
 
     @property
-    def known(self) -> CallStart | None:
-        """The record's fields so far."""
+    def record_so_far(self) -> CallStart | None:
         return self._call.start if self._call else None
 
     @property
@@ -350,16 +349,19 @@ def on_tool_span(origin: Origin, name: str | None = None) -> Origin:
     """Add the current span to `origin`, if that is a framework's own span for this call."""
     trace = sys.modules.get("opentelemetry.trace")
     span: Any = None if trace is None else trace.get_current_span()
-    if span is None or not span.is_recording():
+    outer = running.get()
+    if (
+        span is None
+        or not span.is_recording()
+        or (outer and outer.span and outer.span.span is span)
+    ):
         return origin
     attributes = getattr(span, "attributes", None) or {}
     is_for_a_tool = (
         attributes.get(OPERATION_KEY) == OPERATION
         or attributes.get("mcp.method.name") == "tools/call"
     ) and name in (None, attributes.get(KEYS["tool"]))
-    outer = running.get()
-    is_taken = KEYS["id"] in attributes or (outer and outer.span and outer.span.span is span)
-    if not is_for_a_tool or is_taken:
+    if not is_for_a_tool or KEYS["id"] in attributes:
         return origin
     # Readers of spans take the call's start and duration from the span.
     return replace(origin, span=span, seconds_ago=max(0, time_ns() - span.start_time) / 1e9)

@@ -77,6 +77,9 @@ def _find_files() -> list[Path]:
     # A scheduler starts a script from any folder. Where our own command is installed says nothing.
     if (script := _main_script()) and program_name() != "tooltrace":
         starts += script.parent, Path(os.path.realpath(script)).parent
+        # Under a profiler or a debugger, only the first argument still names the script.
+        if _first_folder and sys.argv and sys.argv[0].endswith(".py"):
+            starts.append(Path(os.path.realpath(_first_folder / sys.argv[0])).parent)
     return list(dict.fromkeys(filter(None, map(_nearest, filter(None, starts)))))
 
 

@@ -14,9 +14,10 @@ StoreLocation = Path | str | None
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"0": False, "false": False, "no": False, "off": False}
-_NO_STORE = {"none", "null", "disabled", *(word for word, on in _SWITCHES.items() if not on)}
+_NO_STORE = {"none", "null", "nil", "disable", "disabled", "n", "f"}
+_NO_STORE |= {word for word, is_on in _SWITCHES.items() if not is_on}
 _SEPARATOR = re.compile("[,;，；、]")
-_PATTERN_SYNTAX = re.compile(r"""[*?\[\]{}()|^+\\"'`%]|\$$""")
+_NAME = re.compile(r"[$@]?\w[\w .-]*")
 _PLAIN_NAMES = "plain names with no quotes, glob or regex (`id` also covers `patient_id`)"
 
 
@@ -30,10 +31,10 @@ def redact(value: object) -> tuple[RedactRule, ...]:
             rules.append(item)
         elif not isinstance(item, str) or not item.strip():
             raise ValueError("names and compiled text patterns")
-        elif _PATTERN_SYNTAX.search(item):
-            raise ValueError(_PLAIN_NAMES)
+        elif all(map(_NAME.fullmatch, found := _names_in(item))):
+            rules += found
         else:
-            rules += _names_in(item)
+            raise ValueError(_PLAIN_NAMES)
     return tuple(rules)
 
 
@@ -73,8 +74,8 @@ def store(value: object) -> StoreLocation:
     if not isinstance(value, str | os.PathLike) or value == "":
         raise expected
     if isinstance(value, str):
-        # Some files of variables pass the quotes around a value on to the program.
-        word = value.strip("\"' ").lower()
+        # Some files of variables pass a value's quotes and comment on to the program.
+        word = value.partition(" #")[0].strip("\"' ").lower()
         if word in _NO_STORE:
             return None
         if word in _SWITCHES:

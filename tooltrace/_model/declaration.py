@@ -29,6 +29,8 @@ class Field(NamedTuple):
     hashes_content: bool = False
     # Like content, it may repeat a secret argument.
     may_echo: bool = False
+    # A tracer makes it of random hex digits, which may look like a card's number by chance.
+    is_random: bool = False
     # Filled in from the annotation: bool, int, float, str or another, and a Literal's choices.
     type: Any = None
     choices: tuple[str, ...] = ()

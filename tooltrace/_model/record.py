@@ -48,7 +48,8 @@ MAX_EVENTS = 20
 _LABEL = Field(Text.LABEL, is_shared=True)
 _NAME = Field(Text.IDENTIFIER, is_shared=True)
 _ID = Field(Text.IDENTIFIER)
-_HASH = Field(Text.IDENTIFIER, hashes_content=True)
+_RANDOM_ID = Field(Text.IDENTIFIER, is_random=True)
+_HASH = _RANDOM_ID._replace(hashes_content=True)
 _CONTENT = Field(Text.CONTENT, limit=500)
 _ERROR_TYPE = Field(Text.LABEL, "error.type", limit=64, is_shared=True, may_echo=True)
 _ENVIRONMENT_KEYS = ("deployment.environment.name", "deployment.environment")
@@ -67,7 +68,7 @@ class CallEvent(msgspec.Struct, frozen=True, omit_defaults=True):
 class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One tool call as the agent experienced it. All text in it is already redacted."""
 
-    id: Annotated[str, _ID]
+    id: Annotated[str, _RANDOM_ID]
     service: Annotated[str, _LABEL]
     release: Annotated[str | None, _NAME._replace(resource_keys=("service.version",))] = None
     tool: Annotated[str, _LABEL._replace(span_key="gen_ai.tool.name")]
@@ -79,7 +80,7 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     outcome_rule: Annotated[str | None, _LABEL] = None
     invalid_fields: Annotated[tuple[str, ...], Field(Text.LABEL)] = ()
     attempts: int = 1
-    retry_of: Annotated[str | None, _ID] = None
+    retry_of: Annotated[str | None, _RANDOM_ID] = None
     cache_hit: bool | None = None
     arguments: Annotated[str | None, Field(Text.CONTENT, "gen_ai.tool.call.arguments")] = None
     arguments_complete: bool = True
@@ -93,10 +94,10 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     run_id: Annotated[str | None, _ID] = None
     tool_call_id: Annotated[str | None, Field(Text.IDENTIFIER, "gen_ai.tool.call.id")] = None
     agent: Annotated[str | None, _NAME._replace(span_key="gen_ai.agent.name")] = None
-    parent_id: Annotated[str | None, _ID] = None
-    trace_id: Annotated[str | None, _ID] = None
-    span_id: Annotated[str | None, _ID] = None
-    schema_hash: Annotated[str | None, _NAME] = None
+    parent_id: Annotated[str | None, _RANDOM_ID] = None
+    trace_id: Annotated[str | None, _RANDOM_ID] = None
+    span_id: Annotated[str | None, _RANDOM_ID] = None
+    schema_hash: Annotated[str | None, _NAME._replace(is_random=True)] = None
     category: Annotated[str | None, _LABEL] = None
     risk: Risk | None = None
     cost: float | None = None

@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from msgspec import UNSET, Struct, to_builtins
-from msgspec.structs import replace
+from msgspec import UNSET, Struct
+from msgspec.structs import asdict, replace
 
 from tooltrace._config import ResolvedSettings
 from tooltrace._config.file import NO_RULES, ConfigFile, ToolRules
@@ -43,10 +43,10 @@ _EMPTY_START = CallStart(
 )
 
 
-class CallContext(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class CallContext(Struct, frozen=True, kw_only=True):
     """Fields of the record that the code around a call knows, not yet masked. None is unknown."""
 
-    # Frameworks also have ids that are numbers or UUIDs.
+    # Frameworks have ids of any type, and `str` makes them text.
     conversation_id: object = None
     run_id: object = None
     tool_call_id: str | None = None
@@ -69,14 +69,13 @@ class CallContext(Struct, frozen=True, kw_only=True, omit_defaults=True):
     arguments_complete: bool | None = None
     duration_inferred: bool | None = None
 
-    def known(self) -> dict[str, Any]:
+    def given_fields(self) -> dict[str, Any]:
         """Return the fields that are not None."""
-        fields: dict[str, Any] = to_builtins(self, enc_hook=str)
-        return fields
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     def over(self, other: "CallContext") -> "CallContext":
         """Return this context, with what it does not know taken from `other`."""
-        return replace(other, **self.known())
+        return replace(other, **self.given_fields())
 
 
 NO_CONTEXT = CallContext()
@@ -174,7 +173,7 @@ def with_context(
     """Return `start` with what `context` knows, masked. `only_gaps` keeps the fields it has."""
     if context is NO_CONTEXT:
         return start
-    known = context.known()
+    known = context.given_fields()
     for name in known:
         had = getattr(start, name) if only_gaps else None
         known[name] = masker.field(name, known[name]) if had is None else had

@@ -79,6 +79,7 @@ class ToolSeries:
 
 # A call's series if it has one yet, and the two flags that `started` was given.
 _OpenCall = tuple[ToolSeries | None, bool, bool]
+_NOT_STARTED: _OpenCall = None, False, False
 
 
 class Metrics(Collector, Sink):
@@ -117,6 +118,7 @@ class Metrics(Collector, Sink):
         self._series: dict[tuple[str, str], ToolSeries] = {}
         self._unproven: set[tuple[str, str]] = set()
         self._open: dict[str, _OpenCall] = {}
+        self._last_counted: str | None = None
         self._standard_durations = Durations()
         _instances.add(self)
 
@@ -164,16 +166,17 @@ class Metrics(Collector, Sink):
                 series.write_in_flight()
 
     def ended(self, record: CallRecord) -> None:
-        if (entry := self._open.get(record.id)) is None:
-            return
-        series, tool_exists, is_sampled = entry
+        series, tool_exists, is_sampled = self._open.get(record.id, _NOT_STARTED)
         if series is not None:
             series.running.discard(record.id)
             if _IS_MULTIPROCESS:
                 series.write_in_flight()
-        # After an interrupt this method runs again, and must not count the call twice.
-        del self._open[record.id]
+        self._open.pop(record.id, None)
         with updating_metrics:
+            # After an interrupt this method runs again, and must not count the call twice.
+            if self._last_counted == record.id:
+                return
+            self._last_counted = record.id
             self.count(record, series, tool_exists, is_sampled)
         # Meter providers come from the SDK, so a host that has not loaded it has none.
         if "opentelemetry.sdk.metrics" in sys.modules:

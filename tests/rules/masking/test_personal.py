@@ -10,7 +10,7 @@ import pytest
 import tooltrace
 from support.processes import outside_data
 from tooltrace import traced
-from tooltrace._rules.masking import Redactor
+from tooltrace._rules.masking import Hasher, Masker, Redactor
 from tooltrace._rules.masking.personal import find_personal_numbers
 from tooltrace.testing import capture
 
@@ -18,7 +18,7 @@ MASK = "[REDACTED]"
 CARD = "4242424242424242"
 # The networks' and standards' own examples.
 BY_FORM = [
-    *(CARD, "4242 4242 4242 4242", "5555-5555-5555-4444", "2223003122003222", "4222222222222"),
+    *(CARD, "4242 4242 4242 4242", "5555-5555-5555-4444", "2223003122003222"),
     *("378282246310005", "3782 822463 10005", "3056 930902 5904", "6011111111111117"),
     *("3566002020360505", "6205500000000000004", "6205 5000 0000 0000 004"),
     *("4242\u00a04242\u00a04242\u00a04242", "4242%204242%204242%204242"),
@@ -29,6 +29,9 @@ BY_FORM = [
     *("+1 415 555 2671", "+14155552671", "+1 (415) 555-2671", "+1-415-555-2671", "+1.415.555.2671"),
     *("+44 20 7946 0958", "+44 (0)20 7946 0958", "+86 138 0013 8000", "+8613800138000"),
     *("+33 6 12 34 56 78", "(+49) 30 901820", "+376 712 345", "%2B14155552671"),
+    *("+49 30 / 1234567", "+44.2079460958", "+ 1 415 555 2671", "＋86 13800138000"),
+    *("+1\u2011415\u2011555\u20112671", "4242 - 4242 - 4242 - 4242", "+4512345678"),
+    *("DE89%203704%200044%200532%200130%2000", "+34 612 345 678"),
     *("ann%40example.com", "ann%2Bshop%2540example.com", r"ann\u0040example.com"),
 ]
 BY_NAME = [
@@ -37,6 +40,8 @@ BY_NAME = [
     *(("phone", "415 555 2671"), ("phoneNumber", "(415) 555-2671"), ("mobile", "07700 900123")),
     *(("home_phone", "555-2671"), ("tel", "030/901820"), ("phone_no", "415.555.2671 x12")),
     *(("social_security_number", "078-05-1120"), ("ssn", "078 05 1120")),
+    *(("ssn_number", "078-05-1120"), ("card_numbers", "1234567"), ("iban_code", "XX00 1234 567")),
+    *(("cell", "415-555-2671"), ("phone_primary", "415-555-2671")),
     *(("身份证号", "110105194912310021"), ("客户身份证号码", "110105491231002")),
     *(("手机号", "138 0013 8000"), ("联系电话", "010-12345678"), ("银行卡号", "1234567890123456")),
 ]
@@ -50,6 +55,10 @@ KEPT = [
     "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7",
     f"score 0.{CARD}, {CARD}.5, +37.7749295 +122.4194155, +1234567.89, +1200000 views",
     "@@ -10,7 +1024,18 @@\n+2026-12-30 fixed\n+1 2 3\n100+200300400500 = (1)+2003004005",
+    "+1700000000,12,ok\n+20240101120000\n+2024/01/15 10:00\n+12/25/2024\n+172.16.254.101 db",
+    "+25 000 000 EUR, +25.000.000,00 €, x = a +2147483647, 10:00:00 +1000 123456 ms",
+    f"Your order number is {CARD}. messageId={CARD} 4222222222222\n" + "4242 " * 8,
+    "Invalid IBAN: checksum failed\ndef f(iban: IBAN, ssn: Ssn):\ndiscard_number=12 凭证号: 12",
     "DE89370400440532013001 and 110105194912310021 fail their checks",
     "phone: iPhone 15, card: ace of spades, mobile=true, phone_id=123456789, card=4242",
     '{"card": {"brand": "visa", "last_four": "7447", "id": "123456789"}, "hotel": "123456789"}',
@@ -95,6 +104,12 @@ def test_a_number_is_masked_by_its_name_in_structures_and_in_text(name, number):
     ("template", "secret"),
     [
         ("my phone number is § thanks", "415 555 2671"),
+        ("my SSN is §.", "078-05-1120"),
+        ("SSN § on file", "078-05-1120"),
+        ("Tel.: §, Phone No.: §, Cell #: §", "030 1234567"),
+        ("Card for this order: §", CARD),
+        ("Visa §", "4222222222222"),
+        ("§.0", CARD),
         ("Social Security Number: §", "078-05-1120"),
         ("Card number: § exp 12/30", "1234 5678 9012 3456"),
         ("我的手机号是§，请联系", "13800138000"),
@@ -125,8 +140,40 @@ def test_numbers_in_structures_are_masked_whatever_their_type():
     assert recorded(card=card) == {"card": {"number": MASK, "brand": "visa"}}
     assert recorded(a=int(CARD), phone=4155552671) == {"a": MASK, "phone": MASK}
     assert recorded(rows=[[int(CARD)]], phones=["555-2671"]) == {"rows": [[MASK]], "phones": [MASK]}
-    kept = {"order_id": int(CARD), "trackingNumber": CARD, "at": 1735689600123, "phone": "Pixel 9"}
+    assert recorded(a=float(CARD), phone=14155552671.0) == {"a": MASK, "phone": MASK}
+    assert recorded(phone="Home: 415-555-2671", id_card=CARD) == {"phone": MASK, "id_card": MASK}
+    kept = {"order": {"id": CARD}, "order_ids": [CARD], "validate_iban": "yes"}
+    kept |= {"order_id": int(CARD), "trackingNumber": CARD, "at": 1735689600123, "phone": "Pixel 9"}
     assert recorded(**kept) == kept
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"t": "身份证号是§，电话+86 13800138000".replace("§", "11010519491231002X")},
+        {"t": f"卡号{CARD}，谢谢"},
+        {"手机号": "13800138000", "城市": "北京"},
+        {"密码": "hunter22x"},
+    ],
+    ids=range(4),
+)
+def test_escaped_json_is_masked_as_its_plain_text_is(value):
+    plain = mask(json.dumps(value, ensure_ascii=False))
+    assert MASK in plain
+    assert json.loads(mask(json.dumps(value))) == json.loads(plain)
+
+
+def test_a_named_number_is_masked_when_the_tool_repeats_its_digits():
+    with capture() as records:
+        traced(lambda phone: "Error: cannot text 4155552671")("(415) 555-2671")
+    assert records[0].error_message == f"Error: cannot text {MASK}"
+
+
+@pytest.mark.parametrize("number", [CARD, "4242-4242-4242-4242", "378282246310005"])
+def test_a_number_is_masked_as_a_conversations_id_and_kept_as_a_spans(number):
+    masker = Masker(Redactor(), Hasher("key"), with_content=True)
+    assert masker.field("conversation_id", number).startswith(f"{MASK}#")
+    assert masker.field("span_id", CARD) == masker.field("arguments_hash", CARD) == CARD
 
 
 def test_ids_stay_and_a_masked_attribute_is_found_by_its_value(outputs):

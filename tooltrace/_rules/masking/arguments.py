@@ -91,13 +91,13 @@ def capture_attribute(
     """Return what to record for `current_call().set(key, value)`."""
     snapshot = Snapshot(redactor, MAX_ATTRIBUTE_CHARS, MAX_ATTRIBUTE_CHARS)
     copy = snapshot.take_named(key, value)
-    is_reference = redactor.is_reference(key, copy, known)
+    is_order_number = redactor.keeps_number(key, copy, known)
     if type(copy) is str:
-        return copy if is_reference else redactor.text(copy, MAX_ATTRIBUTE_CHARS, known)
+        return copy if is_order_number else redactor.text(copy, MAX_ATTRIBUTE_CHARS, known)
     if copy is None or type(copy) is bool or (type(copy) is float and math.isfinite(copy)):
         return copy
     if type(copy) is int and -(2**63) <= copy < 2**63:
-        return copy if is_reference or redactor.is_clean(str(copy), known) else REDACTED
+        return copy if is_order_number or redactor.is_clean(str(copy), known) else REDACTED
     text, _ = fit(copy, MAX_ATTRIBUTE_CHARS, redactor, known + snapshot.secrets(), spaced=True)
     return text.strip('"')
 

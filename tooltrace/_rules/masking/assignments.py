@@ -88,14 +88,21 @@ _NUMBER = (
     r"(?:[\dA-Z]|%20|[-./+]|\) ?|\((?=\d)| (?=\(?\d|- ?\d|[A-Z]{4} \d)"
     r"|(?<=-) (?=\d)| ?(?:x|ext\.? ?)(?=\d)){0,60}(?<=[\dA-Z])"
 )
-_GROUPED_NUMBER = lazy(_NUMBER)
+_GROUPED_NUMBER = lazy(rf"(?<!\w){_NUMBER}")
 _SHALLOW_CONTAINER = lazy(r"[\[{](?:[^\[\]{}]++|[\[{][^\[\]{}]*+[\]}])*+")
+_DIGITS = lazy(r"\d\d")
 _DATE = lazy(r"\d{4}-\d\d-\d\d(?!\d)")
 # Under a name such as `card` or `phone`, these keys hold the number itself.
-NUMBER_KEY = lazy(r"(?i)(?:\w{0,20}_)?(?:number|num|no|pan|value|e164|home|work|national)")
+NUMBER_KEY = lazy(
+    r"(?i)(?:\w{0,20}_)?(?:number|num|no|pan|value|e164"
+    r"|home|work|office|national|primary|secondary)"
+)
 _NUMBER_ENTRY = lazy(rf"""(\w{{1,30}})\\{{0,7}}["']? ?[:=] ?\\{{0,7}}["']?({_NUMBER})""")
-_CHINESE_NUMBER = lazy(
-    rf"(?:{'|'.join(CHINESE_PERSONAL + CHINESE_NUMBER)})(?:是|为|改为)? ?[\"'“「]?({_NUMBER})"
+# In a sentence, a number may follow its name with no separator.
+_NUMBER_IN_PROSE = lazy(
+    r"(?:(?i:\b(?:ssn|social security|passport|iban|card|(?:tele|cell)?phone|mobile|cell|tel|fax)"
+    r"(?: (?:number|no|num))?[ .#:]{1,4}(?:is |was )?)"
+    rf"|(?:{'|'.join(CHINESE_PERSONAL + CHINESE_NUMBER)})(?:是|为|改为)? ?)[\"'“「]?({_NUMBER})"
 )
 _SETTERS = ("getenv(", "setenv(", "environ.get(", "setdefault(", "define(")
 _GLANCE = 100
@@ -109,7 +116,7 @@ def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
     while found := search(text, position):
         position = found.end("name")
         kind = _judge_name(text, found, kind_of)
-        if kind is Kind.NUMBER:
+        if kind is Kind.PERSONAL_IF_LONG:
             yield from _find_numbers(text, found.end())
         elif kind and (span := _find_value(text, found, kind)):
             start, position = span
@@ -117,8 +124,8 @@ def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
                 yield span
     if "form-data;" in text:
         yield from _find_form_fields(text, kind_of)
-    if not text.isascii():
-        yield from (m.span(1) for m in _CHINESE_NUMBER().finditer(text) if is_long_number(m[1]))
+    if _DIGITS().search(text):
+        yield from (m.span(1) for m in _NUMBER_IN_PROSE().finditer(text) if is_long_number(m[1]))
     if "密" in text or "令" in text:
         for match in _CHINESE_SENTENCE().finditer(text):
             if match[1][0] not in ":=" and _looks_random(match[1]):
@@ -126,11 +133,10 @@ def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
 
 
 def is_long_number(value: str) -> bool:
-    """Say whether a value starts with a number as long as a phone's or a card's."""
-    found = _GROUPED_NUMBER().match(value.strip())
-    return bool(
-        found and sum(map(str.isdigit, found[0])) >= MIN_DIGITS and not _DATE().match(value)
-    )
+    """Say whether a short text holds a number as long as a phone's or a card's."""
+    found = _GROUPED_NUMBER().search(value[:_GLANCE])
+    digits = sum(map(str.isdigit, found[0])) if found else 0
+    return bool(found and digits >= MIN_DIGITS and not _DATE().match(found[0]))
 
 
 def _find_numbers(text: str, start: int) -> Iterator[Span]:
@@ -162,7 +168,7 @@ def _judge_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind])
     if kind <= Kind.AMBIGUOUS and name.isalpha() and text.endswith(" ", 0, start):
         # "API key: ...", "Unexpected token: ..."
         previous = _PREVIOUS_WORD().search(text, max(start - 20, 0), start)
-        if previous and (kind or kind_of(previous[0]) in (Kind.HARMLESS, Kind.NUMBER)):
+        if previous and (kind or kind_of(previous[0]) in (Kind.HARMLESS, Kind.PERSONAL_IF_LONG)):
             return kind_of(previous[0] + name)
     return kind
 
@@ -189,9 +195,10 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
         return None
     if kind is Kind.PERSONAL:
         number = _GROUPED_NUMBER().match(text, start)
-        if number and " " in number[0]:
+        if number and is_long_number(number[0]) and (found["verb"] or " " in number[0]):
             return number.span()
-        kind = Kind.KEY
+        span = _find_value(text, found, Kind.KEY)
+        return span if span and any(map(str.isdigit, text[slice(*span)])) else None
     if found["verb"] and kind is not Kind.PHRASE and kind is not Kind.KEY:
         return None
     if quote := _OPENING_QUOTE().match(text, start):

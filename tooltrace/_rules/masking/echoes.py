@@ -33,6 +33,8 @@ def spellings(secrets: Iterable[str]) -> tuple[str, ...]:
             repr(secret)[1:-1],
             quote(encoded, safe=""),
             quote_plus(encoded),
+            # A tool may repeat a phone's or a card's number without its gaps.
+            secret if any(map(str.isalpha, secret)) else "".join(filter(str.isdigit, secret)),
         )
         found.update((form, None) for form in forms if len(form) >= _MIN_LENGTH)
     return tuple(found)

@@ -59,10 +59,12 @@ class _Writer:
         self._comma, self._colon = (", ", ": ") if spaced else (",", ":")
         self.is_faithful = True
 
-    def whole(self, copy: Any, depth: int) -> str:
+    def whole(self, copy: Any, depth: int, name: str = "") -> str:
+        """Return the JSON text of a value, which is under the key `name` or in a list that is."""
         cls = type(copy)
         if cls is not dict and cls is not list:
-            text = self._scalar(copy)
+            is_kept = name and self._redactor.keeps_number(name, copy, self._known)
+            text = json.dumps(copy) if is_kept else self._scalar(copy)
             self._room -= len(text)
             return text
         if depth > MAX_DEPTH:  # A shared value may sit deeper than where it was first read.
@@ -72,14 +74,12 @@ class _Writer:
         entries: list[str] = []
         taken: set[str] = set()
         for item in copy:
-            prefix = (
-                self._key(item, min(len(item), self._room) + 1000, taken) if cls is dict else ""
-            )
+            prefix = ""
+            if cls is dict:
+                name, item = item, copy[item]
+                prefix = self._key(name, min(len(name), self._room) + 1000, taken)
             self._room -= len(prefix) + 2 * bool(entries)
-            if cls is dict and self._redactor.is_reference(item, copy[item], self._known):
-                entries.append(prefix + json.dumps(copy[item]))
-            else:
-                entries.append(prefix + self.whole(copy[item] if cls is dict else item, depth + 1))
+            entries.append(prefix + self.whole(item, depth + 1, name))
             if self._room < 0:
                 break
         body = self._comma.join(entries)

@@ -3,9 +3,9 @@
 import re
 import string
 
-from tooltrace._rules.masking import colours, commands, names, personal, shapes
+from tooltrace._rules.masking import colours, commands, escapes, names, personal, shapes
 
-KEYS, CREDENTIALS, ASSIGNMENTS, COLOURS, NUMBERS = 1, 2, 4, 8, 16
+KEYS, CREDENTIALS, ASSIGNMENTS, COLOURS, LONG_NUMBERS, ESCAPES = 1, 2, 4, 8, 16, 32
 
 _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
 _RUNS = bytes(b"x"[0] if byte in _KEY_CHARACTERS else 0 for byte in range(256))
@@ -45,6 +45,8 @@ def hints_in(text: str) -> int:
             hints = ASSIGNMENTS
     if "[" in text and colours.CODE().search(text):
         hints |= COLOURS
+    if "\\" in text and escapes.ESCAPE().search(text):
+        hints |= ESCAPES
     if len(data) >= shapes.MIN_KEY_RUN and _KEY_RUN in data.translate(_RUNS).decode():
         hints |= KEYS
     folded = data.translate(_FOLD, _DROPPED).decode()
@@ -80,6 +82,6 @@ def _hints_in_digits(text: str, data: bytes, folded: str) -> int:
     if _SHORT_NUMBER not in zeros:
         return hints
     if _LONG_NUMBER in zeros or "+" in text or "%2" in text:
-        hints |= NUMBERS
+        hints |= LONG_NUMBERS
     is_named = _find_number_name(folded) or (not text.isascii() and _find_chinese_name(text))
     return hints | ASSIGNMENTS if is_named else hints

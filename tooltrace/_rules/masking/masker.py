@@ -31,6 +31,7 @@ from tooltrace._rules.masking.snapshot import Snapshot
 
 _MAX_INVALID_FIELDS = 50
 _CONTENT, _IDENTIFIER = Text.CONTENT, Text.IDENTIFIER
+_is_hex = re.compile("[0-9a-f]{16,64}").fullmatch
 _FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f]{{16}}")
 
 
@@ -62,6 +63,8 @@ class Masker(Struct, weakref=True, eq=False):
         if field.type is not str:
             return tuple(map(self._label, value[:_MAX_INVALID_FIELDS]))
         text = value if isinstance(value, str) else str(value)
+        if field.is_random and type(text) is str and _is_hex(text):
+            return text
         if field.text is _IDENTIFIER:
             masked = self.redactor.label(text, MAX_LABEL_CHARS)
             return masked if masked is text else self._with_fingerprint(text, masked, self._label)
@@ -89,7 +92,7 @@ class Masker(Struct, weakref=True, eq=False):
         if isinstance(masked, str) and REDACTED in masked:
             self.learn_from({name: value})
             # A password gets no fingerprint, since nobody looks calls up by one.
-            if kind_of(name) in (Kind.HARMLESS, Kind.PERSONAL, Kind.NUMBER):
+            if kind_of(name) in (Kind.HARMLESS, Kind.PERSONAL, Kind.PERSONAL_IF_LONG):
                 masked = self._with_fingerprint(result_text(value), masked, mask)
         return attributes | {label: masked}
 

@@ -16,8 +16,8 @@ class Kind(IntEnum):
     KEY = 2  # `api_key`: one word
     PHRASE = 3  # `password`: may hold spaces
     HEADER = 4  # `Cookie`: runs to the end of its line
-    PERSONAL = 5  # `iban`: identifies a person, and may be written in groups
-    NUMBER = 6  # `phone`: as PERSONAL, but only if the value is a long number
+    PERSONAL = 5  # `iban`: identifies a person, if the value has any digit
+    PERSONAL_IF_LONG = 6  # `phone`: identifies a person, if the value is a long number
 
 
 def _words(text: str) -> frozenset[str]:
@@ -47,28 +47,44 @@ _LAST_WORDS = {
     **dict.fromkeys(_words("authorization cookie cookies"), Kind.HEADER),
     **dict.fromkeys(_words("passcode mnemonic"), Kind.PHRASE),
     **dict.fromkeys(_words("jwt otp totp cvv cvc"), Kind.KEY),
-    **dict.fromkeys(_words("ssn iban ibans msisdn"), Kind.PERSONAL),
     **dict.fromkeys(_words("auth bearer credential credentials creds pwd pw"), Kind.AMBIGUOUS),
 }
 # These count as the end of a name, however it is split into words.
 _ENDINGS = ("seedphrase", "privatekeypem", "clientkeydata")
 _CHINESE = ("密码", "密碼", "口令", "密钥", "密鑰", "秘钥", "私钥", "令牌", "凭据")
-_PERSONAL_ENDINGS = (
-    *("cardnumber", "cardnum", "cardno", "ccnumber", "ccnum", "ibannumber", "securitynumber"),
-    *("identitynumber", "passportnumber", "passportno"),
+# These name a personal number, alone or before one of `_NUMBER_SUFFIXES`.
+_PERSONAL_WORDS = _words(
+    "ssn ssns iban ibans msisdn cardnumber cardnumbers creditcardnumber cardnum cardno "
+    "ccnumber ccnum"
 )
+# These do so only before one of `_NUMBER_SUFFIXES`.
+_PERSONAL_BEFORE_NUMBER = _words("card creditcard debitcard cc security identity passport")
+_NUMBER_SUFFIXES = _words("number numbers num no nr")
 CHINESE_PERSONAL = (
-    *("身份证", "身份證", "身分證", "证号", "证号码", "證號", "證號碼", "證字號"),
-    *("证件号", "证件号码", "卡号", "卡號", "手机号", "手机号码", "电话号码"),
+    *("身份证", "身份证号", "身份证号码", "身份證", "身份證號", "身分證", "身分證字號"),
+    *("证件号", "证件号码", "银行卡号", "信用卡号", "手机号", "手机号码", "电话号码"),
 )
 # These also name a product, a playing card or a device, so their value must be a number.
-_NUMBER_WORDS = _words("phone phones telephone cellphone mobilephone phonenumber mobile tel fax")
-_AFTER_PHONE = _words("number numbers num no nr e home work office cell")
-_NUMBER_ENDINGS = (
-    *("cellnumber", "contactnumber", "whatsapp", "nationalid", "idnumber", "idcard"),
-    *("socialsecurity", "socialsecurityno", "bankaccount", "bankaccountnumber"),
+_PHONE_WORDS = _words(
+    "phone phones telephone cellphone mobilephone phonenumber mobile cell tel fax whatsapp"
 )
-CHINESE_NUMBER = ("电话", "電話", "電話號碼", "手机", "手機", "手機號", "手機號碼", "银行卡")
+_NOT_THE_NUMBER = _DESCRIBING | _words("model price serial users sales visits views value")
+_MAYBE_PERSONAL_WORDS = _words("card cards cc")
+_MAYBE_PERSONAL_ENDINGS = (
+    *("contactnumber", "nationalid", "idnumber", "idcard", "socialsecurity", "bankaccount"),
+    "bankaccountnumber",
+)
+CHINESE_NUMBER = (
+    "电话",
+    "電話",
+    "電話號碼",
+    "手机",
+    "手機",
+    "手機號",
+    "手機號碼",
+    "银行卡",
+    "卡号",
+)
 # `key`, `pass`, `pin` and `tokens` are everyday words, and count only after one of these.
 _CREDENTIAL = _words(
     "access account admin anthropic api app auth aws azure bearer bot client consumer csrf "
@@ -93,9 +109,19 @@ _OTHER_TOKENS = _words(
 _WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
 
 # For a quick look at text: a secret's name holds one of the stems or has one of these endings.
-HINT_ENDINGS = (*_LAST_WORDS, *_ENDINGS, *_PERSONAL_ENDINGS, *_AFTER, "token", "creditcard")
+HINT_ENDINGS = (
+    *_LAST_WORDS,
+    *_ENDINGS,
+    *_AFTER,
+    "ssn",
+    "iban",
+    "cardnumber",
+    "ccnumber",
+    "token",
+    "creditcard",
+)
 # Beside a long number, a text that names it holds one of these, once its word breaks are gone.
-NUMBER_HINTS = (*_NUMBER_WORDS, *_NUMBER_ENDINGS, *_PERSONAL_ENDINGS, "card", "cc", "iban", "ssn")
+NUMBER_HINTS = (*_PHONE_WORDS, *_PERSONAL_WORDS, *_PERSONAL_BEFORE_NUMBER, *_MAYBE_PERSONAL_ENDINGS)
 
 
 def _split(name: str) -> list[str]:
@@ -122,7 +148,9 @@ def kind_of(name: str) -> Kind:
         return _LAST_WORDS[last]
     if joined.endswith(_ENDINGS) or last.endswith(_CHINESE):
         return Kind.KEY
-    if joined.endswith(_PERSONAL_ENDINGS) or last.endswith(CHINESE_PERSONAL):
+    is_numbered = last in _NUMBER_SUFFIXES and before in _PERSONAL_BEFORE_NUMBER
+    noun = before if last in _NUMBER_SUFFIXES or last == "code" else last
+    if is_numbered or noun in _PERSONAL_WORDS or last.endswith(CHINESE_PERSONAL):
         return Kind.PERSONAL
     if last.endswith("token"):
         qualifier = last.removesuffix("token") or before
@@ -134,8 +162,7 @@ def kind_of(name: str) -> Kind:
     for noun, qualifiers in _AFTER.items():
         if last.endswith(noun) and (last.removesuffix(noun) or before) in qualifiers:
             return Kind.KEY
-    is_phone = last in _NUMBER_WORDS or (before in _NUMBER_WORDS and last in _AFTER_PHONE)
-    is_card = last in ("card", "cards", "cc")
-    if is_phone or is_card or joined.endswith(_NUMBER_ENDINGS) or last.endswith(CHINESE_NUMBER):
-        return Kind.NUMBER
-    return Kind.HARMLESS
+    is_phone = not _PHONE_WORDS.isdisjoint(words[-2:]) and last not in _NOT_THE_NUMBER
+    if is_phone or last in _MAYBE_PERSONAL_WORDS or joined.endswith(_MAYBE_PERSONAL_ENDINGS):
+        return Kind.PERSONAL_IF_LONG
+    return Kind.PERSONAL_IF_LONG if last.endswith(CHINESE_NUMBER) else Kind.HARMLESS

@@ -9,22 +9,28 @@ from collections.abc import Callable, Iterator
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.masking.shapes import WORD_START, Span
 
-# The fewest digits in any of these numbers, and the smallest integer that can be one.
-MIN_DIGITS, MIN_INTEGER = 7, 10**12
+# The fewest digits in a personal number, which is a local phone number.
+MIN_DIGITS = 7
+# The smallest number that its digits alone can show to be personal, which is a card's.
+MIN_INTEGER = 10**12
 
+_SPACE = r"(?:[\ \u00a0\u202f]|%20)"
+_GAP = rf"(?:{_SPACE}?[-\u2010-\u2015]{_SPACE}?|{_SPACE}{{1,2}})"
 # A number must stand alone, and not be a decimal fraction or a part of a longer id.
-_START, _END = rf"{WORD_START}(?<!\d\.)", r"(?![A-Za-z0-9]|\.\d)"
+_START, _END = rf"{WORD_START}(?<!\d\.)", r"(?![A-Za-z0-9]|\.(?!0\b)\d)"
 _CARD = lazy(
     rf"""(?x) (?=[2-689]) {_START} (?: \d{{13,19}}+
-        | \d{{4}} (?P<gap>[-.+\ \u00a0\u202f]|%20) \d{{4,6}}+ (?P=gap) \d{{4,5}}+
+        | \d{{4}} (?P<gap>{_GAP}|[.+]) \d{{4,6}}+ (?P=gap) \d{{4,5}}+
           (?: (?P=gap) \d{{1,4}}+ (?![A-Za-z]) ){{0,2}} ) {_END}"""
 )
+_ROW_OF_NUMBERS = lazy(r"(?<!\d)\d{4}(?: {1,2}\d{4}){5}(?!\d)")
 # The first digits and the lengths that the card networks issue.
 _ISSUED = lazy(
     r"""(?x) 4\d{12}(?:\d{3}){0,2} | 3[47]\d{13} | 3(?:0[0-5]|[689]\d)\d{11}(?:\d\d)?
         | (?:5[1-5]|2[2-7]|35|8[12]|97)\d{14} | (?:5[06-8]|6\d|95)\d{14}(?:\d{3})? | 62\d{15,16}"""
 )
-_IBAN = lazy(rf"(?i){WORD_START}[a-z]{{2}}\d\d(?:[- \u00a0]?[a-z0-9]){{11,30}}")
+_IBAN = lazy(rf"(?i){WORD_START}[a-z]{{2}}\d\d(?:{_GAP}?[a-z0-9]){{11,30}}")
+_IBAN_CHARACTER = lazy(r"%20|([A-Za-z0-9])")
 _IBAN_COUNTRIES = {
     15: "NO",
     16: "BE",
@@ -52,19 +58,29 @@ _CHINESE_ID = lazy(
     rf"[- ]?\d{{3}}[\dXx]{_END}"
 )
 _PHONE = lazy(
-    rf"""(?x) (?=[+%(]) {WORD_START} (?<![+)\]]) (?P<open>\()? (?:\+|(?P<encoded>%2[Bb]))
-        (?!\d{{4}}-\d\d-\d\d) [1-9]\d{{0,14}}+ (?(open)\)?)
-        (?: (?:[-./\ \u00a0\u202f]|%20|(?(encoded)\+|(?!)))?
-            (?:\(\d{{1,5}}\)|\d{{1,12}}+) ){{0,7}}"""
+    rf"""(?x) (?=[+＋%(]) {WORD_START} (?<![+)\]]) (?P<open>\()?
+        (?: [+＋] (?:\ (?=\d{{1,3}}\ \(?\d{{2,4}}\)?[-\ ]\d))? | (?P<encoded>%2[Bb]) )
+        [1-9]\d{{0,14}}+ (?(open)\)?)
+        (?: (?:{_GAP}|\ ?/\ ?|\.|(?(encoded)\+|(?!)))? (?:\(\d{{1,5}}\)|\d{{1,12}}+) ){{0,7}}"""
 )
+# What else follows a plus, in a diff or a sum.
+_NOT_A_PHONE = lazy(
+    r"""(?x) \+ (?: \d{4}[-/.]\d\d[-/.]\d\d | \d\d?[/.]\d\d?[/.]\d{4}(?![-.\ ]?\d{3})  # a date
+        | 20\d\d[01]\d[0-3]\d{7} | [01]\d(?:00|30|45)\ \d                  # a time or its zone
+        | \d{1,3}(?:\.\d{1,3}){3}(?![.\d])                                 # an IP address
+        | \d+\.(?!\d{9,12}\b)\d++(?![-.]\d)                                # a decimal
+        | \d{1,3}(?:[.\ ]\d{3})+(?:(?<=000)(?!\ ?\d)|,\d\d\b|\ ?[€$£]) )   # an amount"""
+)
+# Written with no gaps, a shorter run than 11 digits is a phone number only in these countries.
+_SHORT_CODES = ("45", "47", "64", "65", "35", "37")
 _GROUP = lazy(r"%2[0Bb]|(\d+)")
-_DECIMAL = lazy(r"\+\d+\.\d+(?![-.]?\d)")
 # One number in ten passes a card's check by chance, so a name that says what it is wins.
-_REFERENCE = lazy(
-    r"(?i)(?:(?<![a-z])(?:ord|order|invoice|tracking|shipment|ticket|transaction|trace|span"
-    r"|timestamp|serial|sku|version)s?[\W_]{0,2}(?:ids?|no|num|numbers?|ref)?"
-    r"|单号|订单|流水号)[\s\\\"':=#/_.：\[-]{0,8}\Z"
+_ORDER_NAME = lazy(
+    r"(?:(?i:(?<![a-z])(?:ids?|ord|order|invoice|tracking|shipment|ticket|transaction|trace|span"
+    r"|timestamp|serial|sku|version)s?[\W_]{0,2}(?:ids?|no|num|numbers?|ref)?(?: is)?)"
+    r"|[a-z]I[Dd]s?|单号|订单|流水号)[\s\\\"':=#/_.：\[-]{0,8}\Z"
 )
+_CARD_NAME = lazy(r"(?i)card|visa|amex|(?<![a-z0-9])cc(?![a-z0-9])|卡")
 _NAME_REACH = 40
 
 
@@ -73,14 +89,16 @@ def find_personal_numbers(text: str) -> Iterator[Span]:
     yield from _find(_CARD(), _card_end, text)
     yield from _find(_IBAN(), _iban_end, text)
     yield from _find(_CHINESE_ID(), _chinese_id_end, text)
-    if "+" in text or "%2" in text:
+    if "+" in text or "%2" in text or "＋" in text:
         yield from _find(_PHONE(), _phone_end, text)
 
 
-def is_reference(name: str, value: str) -> bool:
+def is_order_number(name: str, value: str) -> bool:
     """Say whether a value could be a card's number, but has a name such as `order_id`."""
-    is_number = 12 < len(value) < 20 and value.isascii() and value.isdecimal()
-    return is_number and _REFERENCE().search(name[-_NAME_REACH:]) is not None
+    if not (12 < len(value) < 20 and value.isascii() and value.isdecimal()):
+        return False
+    name = name[-_NAME_REACH:]
+    return _ORDER_NAME().search(name) is not None and not _CARD_NAME().search(name)
 
 
 def _find(
@@ -104,8 +122,14 @@ def _prefixes(found: re.Match[str]) -> Iterator[tuple[str, int]]:
 
 
 def _card_end(found: re.Match[str]) -> int | None:
-    before = found.string[max(found.start() - _NAME_REACH, 0) : found.start()]
-    if is_reference(before, found[0]):
+    text, (start, end) = found.string, found.span()
+    before = text[max(start - _NAME_REACH, 0) : start]
+    # Visa's numbers of 13 and 19 digits are far rarer than ids of those lengths.
+    is_rare = not found["gap"] and found[0][0] == "4" and len(found[0]) != 16
+    is_in_row = found["gap"] and _ROW_OF_NUMBERS().search(text, max(start - 12, 0), end + 12)
+    if (is_rare or is_in_row or is_order_number(before, found[0])) and not _CARD_NAME().search(
+        before
+    ):
         return None
     # An expiry date or a security code may follow the number, so the shortest one counts.
     return next((end for digits, end in _prefixes(found) if _is_card(digits)), None)
@@ -124,7 +148,8 @@ def _iban_end(found: re.Match[str]) -> int | None:
     length = _IBAN_LENGTHS.get(found[0][:2].upper())
     if length is None:
         return None
-    places = [at for at in range(*found.span()) if found.string[at].isalnum()][:length]
+    characters = _IBAN_CHARACTER().finditer(found.string, *found.span())
+    places = [each.start() for each in characters if each[1]][:length]
     iban, end = "".join(found.string[at] for at in places), places[-1] + 1
     following = found.string[end : end + 1]
     if len(iban) < length or (following.isascii() and following.isalnum()):
@@ -139,12 +164,13 @@ def _chinese_id_end(found: re.Match[str]) -> int | None:
 
 
 def _phone_end(found: re.Match[str]) -> int | None:
-    if _DECIMAL().match(found[0]):
-        return None  # It is an amount or a coordinate.
+    if _NOT_A_PHONE().match(found.string, found.start()):
+        return None
     end = None
     for count, (digits, group_end) in enumerate(_prefixes(found)):
-        # North America's numbers all have 11 digits. A short run without gaps is just a number.
-        fewest, most = (10, 11) if digits[0] == "1" else (8 if count else 10, 15)
+        fewest = 8 if count else 10 if digits.startswith(_SHORT_CODES) else 11
+        # North America's numbers all have 11 digits.
+        fewest, most = (11, 11) if digits[0] == "1" else (fewest, 15)
         following = found.string[group_end : group_end + 1]
         is_whole = not (following.isascii() and following.isalpha()) or following == "x"
         if fewest <= len(digits) <= most and is_whole:

@@ -7,18 +7,20 @@ from tooltrace._rules.masking import names
 from tooltrace._rules.masking.assignments import find_assigned
 from tooltrace._rules.masking.colours import CODE, blanked, find_behind_codes
 from tooltrace._rules.masking.echoes import find_echoes, spellings
+from tooltrace._rules.masking.escapes import find_behind_escapes
 from tooltrace._rules.masking.hints import (
     ASSIGNMENTS,
     COLOURS,
     CREDENTIALS,
+    ESCAPES,
     KEYS,
-    NUMBERS,
+    LONG_NUMBERS,
     hints_in,
 )
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.masking.names import Kind
-from tooltrace._rules.masking.personal import find_personal_numbers, is_reference
-from tooltrace._rules.masking.shapes import MIN_KEY_RUN, UNSEEN, Span, find_credentials, find_keys
+from tooltrace._rules.masking.personal import find_personal_numbers, is_order_number
+from tooltrace._rules.masking.shapes import UNSEEN, Span, find_credentials, find_keys
 
 REDACTED = "[REDACTED]"
 CUT = "…"
@@ -33,10 +35,10 @@ _MAX_PASSES = 4
 _NAMED_REACH, _MIN_NAMED = 8_000, 6
 # A mask, a cut or a mask that was cut, and the punctuation after it.
 _MARK = lazy(r"(?:\[REDACTED\]|(?:\[[REDACT]{0,8})?…)[^\w\s\[]{0,8}", re.UNICODE)
-# Too short for a key; a UUID; a provider's call id; a name in snake case.
+# Too short for a key or a card; a long hex id; a UUID; a provider's call id; a name in snake case.
 _is_identifier = re.compile(
-    rf"(?a)[\w-]{{0,{MIN_KEY_RUN - 1}}}|[0-9a-f-]++|(?:call|toolu)_[A-Za-z0-9]++"
-    r"|functions\.[a-z_]++:\d{1,4}|[a-z]{3,15}+(?:_[a-z]{1,15}+)*+"
+    r"(?a)[\w-]{0,12}|[0-9a-f]{24,}+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|(?:call|toolu)_[A-Za-z0-9]++|functions\.[a-z_]++:\d{1,4}|[a-z]{3,15}+(?:_[a-z]{1,15}+)*+"
 ).fullmatch
 
 
@@ -94,12 +96,12 @@ class Redactor:
             return text
         return self.text(text, limit)
 
-    def is_reference(self, name: str, value: object, known: tuple[str, ...]) -> bool:
-        """Say whether a value is a number with a harmless name, such as `order_id`."""
+    def keeps_number(self, name: str, value: object, known: tuple[str, ...]) -> bool:
+        """Say whether a value needs no masking because it is a number named like `order_id`."""
         if (type(value) is not str and type(value) is not int) or self.has_patterns:
             return False
         text = str(value)
-        return is_reference(name, text) and not any(find_echoes(text, known))
+        return is_order_number(name, text) and not any(find_echoes(text, known))
 
     def is_clean(self, text: str, known: tuple[str, ...] = ()) -> bool:
         """Say whether all of `text` is free of secrets."""
@@ -166,6 +168,10 @@ class Redactor:
                 *find_keys(blanked(text) + ending),
                 *find_echoes(blanked(text), known),
             ]
+        if hints & ESCAPES:
+            spans += find_behind_escapes(
+                text, lambda plain: self._search(plain, (), hints_in(plain), ending)
+            )
         if spans and (CUT in text or REDACTED in text):
             return _without_marks(text, spans)
         return spans
@@ -179,7 +185,7 @@ class Redactor:
                 spans += find_keys(text + ending)
             if hints & CREDENTIALS:
                 spans += find_credentials(text + ending)
-            if hints & NUMBERS:
+            if hints & LONG_NUMBERS:
                 spans += find_personal_numbers(text)
             if hints & ASSIGNMENTS:
                 spans += find_assigned(text, self.kind_of)

@@ -35,11 +35,15 @@ def secret_keys(entry: dict[Any, Any], redactor: Redactor) -> list[str]:
         labels = {redactor.kind_of(_field_in(text)) for text in texts(_LABELS)}
         kinds = (labels - {Kind.AMBIGUOUS, Kind.HEADER}) | {*map(redactor.kind_of, texts(_NAMES))}
         keys = ["value", "Value"]
-    if any(kinds - {Kind.NUMBER}):
+    if any(kinds - {Kind.PERSONAL_IF_LONG}):
         found += keys
-    elif Kind.NUMBER in kinds:
-        found += (key for key in keys if type(v := entry.get(key)) is str and is_long_number(v))
+    elif Kind.PERSONAL_IF_LONG in kinds:
+        found += (key for key in keys if _is_number(entry.get(key)))
     return [key for key in found if key in entry]
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (str, int, float) and is_long_number(str(value))
 
 
 def _field_in(locator: str) -> str:

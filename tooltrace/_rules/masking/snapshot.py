@@ -111,6 +111,8 @@ class Snapshot(Struct, gc=False):
             if value and not MIN_FLOAT <= abs(value) < MAX_FLOAT:
                 self.has_odd_floats = True
                 self.is_plain &= math.isfinite(value)
+            elif value >= MIN_INTEGER:
+                self.texts.append(repr(value))
         elif value is not None and cls is not bool:
             return self._copy_once(value, depth + 1)
         return value
@@ -244,7 +246,7 @@ class Snapshot(Struct, gc=False):
         """Outside a list of pairs, two strings may be two names, as ("password", "email") are."""
         if self._redactor and type(first) is bytes and len(first) <= MAX_NAME:
             name = first.decode("latin-1")
-            return self._is_secret_word(name) and self._kind_of(name) is not Kind.NUMBER
+            return self._is_secret_word(name) and self._kind_of(name) is not Kind.PERSONAL_IF_LONG
         if self._redactor and type(first) is str and self._is_secret_word(first):
             return self._redactor.kind_of(first) is Kind.HEADER
         return False
@@ -279,13 +281,15 @@ class Snapshot(Struct, gc=False):
 
     def _hide_by_name(self, name: object, copy: object) -> object:
         kind = self._kind_of(name)
-        if kind is Kind.NUMBER:
+        if kind is Kind.PERSONAL_IF_LONG:
             return self._hide_numbers(copy, 2)
+        if kind is Kind.PERSONAL and type(copy) is str and not any(map(str.isdigit, copy[:200])):
+            return copy
         return self._hide(copy) if kind else copy
 
     def _hide_numbers(self, copy: Any, levels: int) -> object:
         """Hide a value under a name such as `phone` or `card` if it is a number, or its numbers."""
-        if type(copy) is str or type(copy) is int:
+        if type(copy) in (str, int, float):
             return self._hide(copy) if is_long_number(str(copy)) else copy
         if type(copy) is list and levels:
             return [self._hide_numbers(item, levels - 1) for item in copy]

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from opentelemetry import context, trace
+from opentelemetry import trace
+from opentelemetry.context import get_current
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
@@ -71,7 +72,7 @@ class OwnSpans:
 
     def open(self, start: CallStart, offered: Span | None = None) -> CallSpan:
         """Start a span in the current trace. A framework's span is never ours to export."""
-        parent: Any = context.get_current().get(SPAN_KEY)
+        parent: Any = get_current().get(SPAN_KEY)
         return OwnSpan(self, start, parent and parent.get_span_context())
 
     def open_copy(self, start: CallStart, parent: SpanContext, ids: SpanContext) -> CallSpan:
@@ -79,8 +80,8 @@ class OwnSpans:
         return OwnSpan(self, start, parent, ids)
 
 
-def _kept(method: str) -> Callable[..., None]:
-    """Return a method of `OwnSpan` that keeps what a tool writes, until the call ends."""
+def _writing(method: str) -> Callable[..., None]:
+    """Return a method of `OwnSpan` that passes a tool's write on to `written`, until the end."""
 
     def write(self: "OwnSpan", *args: Any, **kwargs: Any) -> None:
         if self.is_recording():
@@ -136,7 +137,6 @@ class OwnSpan(CallSpan, Span):
     def _readable(self) -> ReadableSpan:
         """Make the span that the exporter takes. This runs on the export thread."""
         record, writer = self._record, self._spans.writer
-        parent = self._parent if self._parent and self._parent.is_valid else None
         start_time, end_time = times_of(record)
         content: dict[str, Any]
         if "written" in vars(self) or self._spans.has_limits:
@@ -152,7 +152,7 @@ class OwnSpan(CallSpan, Span):
             }
         return ReadableSpan(
             context=self.get_span_context(),
-            parent=parent,
+            parent=self.parent,
             resource=writer.resource,
             start_time=start_time,
             end_time=end_time,
@@ -173,16 +173,34 @@ class OwnSpan(CallSpan, Span):
         state = parent.trace_state if self._trace_state is None else self._trace_state
         return SpanContext(int(self.trace_id, 16), int(self.span_id, 16), False, flags, state)
 
+    @property
+    def context(self) -> SpanContext:
+        return self.get_span_context()
+
+    @property
+    def parent(self) -> SpanContext | None:
+        return self._parent if self._parent and self._parent.is_valid else None
+
+    @property
+    def start_time(self) -> int:
+        return times_of(self._record)[0]
+
+    def __getattr__(self, name: str) -> Any:
+        """Answer what else a tool may read of the SDK's spans, such as `name` and `attributes`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.written, name)
+
     def is_recording(self) -> bool:
         return self.is_sampled and not self._has_ended
 
     def end(self, end_time: int | None = None) -> None:
         """Do nothing, since the span ends with its call."""
 
-    set_attribute = _kept("set_attribute")
-    set_attributes = _kept("set_attributes")
-    add_event = _kept("add_event")
-    add_link = _kept("add_link")
-    record_exception = _kept("record_exception")
-    set_status = _kept("set_status")
-    update_name = _kept("update_name")
+    set_attribute = _writing("set_attribute")
+    set_attributes = _writing("set_attributes")
+    add_event = _writing("add_event")
+    add_link = _writing("add_link")
+    record_exception = _writing("record_exception")
+    set_status = _writing("set_status")
+    update_name = _writing("update_name")

@@ -51,10 +51,10 @@ def _service_of(server_name: str | None, tool: str) -> str | None:
     caller, settings = enclosing_call(), runtime.current().settings
     if caller.is_seen_by(SERVER) and not caller.is_seen_by(CLIENT):
         return None
-    if caller.known is None and tool not in list(awaited.values()):
+    if caller.record_so_far is None and tool not in list(awaited.values()):
         return None if settings.service_was_chosen else server_name
     # Both sides are in this process, and under one service the call would count twice.
-    taken = (caller.known or settings).service
+    taken = (caller.record_so_far or settings).service
     return server_name if server_name and server_name != taken else f"{taken}-server"
 
 
