@@ -62,6 +62,22 @@ def test_a_reason_may_have_several_lines_and_any_emoji():
     assert parsed(text).mutes[0].reason == "It polls 👩\u200d💻"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_file_that_windows_saved_says_the_same(encoding, mark):
+    content = (mark + SAMPLE.replace("\n", "\r\n")).encode(encoding)
+    assert parse(Path("tooltrace.toml"), content) == parsed(SAMPLE)
+
+
+def test_dates_and_durations_are_read_as_on_the_command_line():
+    text = SAMPLE.replace("2027-01-31", '"31 Jan 2027"').replace("250ms", "0.25 seconds")
+    assert parsed(text) == parsed(SAMPLE)
+    [mistake] = parsed(SAMPLE.replace("2027-01-31", '"01/02/2027"')).mistakes
+    assert "could be 2027-01-02 or 2027-02-01" in mistake
+    # Such a mute would never end.
+    assert parsed(SAMPLE.replace("2027-01-31", '"today"')).mistakes
+
+
 def test_every_key_has_a_parser():
     assert set(TOOL_KEYS) == set(ToolRules._fields)
     assert set(MUTE_KEYS) == set(Mute._fields)
@@ -150,7 +166,7 @@ def test_a_mistake_is_named_in_one_line_without_its_value(config_file, text, sai
 
 def test_what_cannot_be_read_is_a_mistake(config_file, tmp_path, monkeypatch):
     path = config_file("")
-    for content, said in [(SAMPLE.encode("utf-16"), "UTF-8"), (b"#" * 300_000, "over 256 KB")]:
+    for content, said in [("# café".encode("cp1252"), "UTF-8"), (b"#" * 300_000, "over 256 KB")]:
         path.write_bytes(content)
         with pytest.raises(InputError, match=said):
             load_file()

@@ -1,7 +1,6 @@
 """`tooltrace watch`: tells people when a problem opens, and when it ends."""
 
 import os
-import re
 import secrets
 import signal
 import sys
@@ -16,14 +15,13 @@ from tooltrace import _config
 from tooltrace._analysis.finding import SEVERITIES, Severity
 from tooltrace._analysis.scope import Scope
 from tooltrace._cli._terminal import explain, local_time, note
+from tooltrace._config.times import AmbiguousError, parse_duration
 from tooltrace._errors import InputError
 from tooltrace._services.watch import messages
 from tooltrace._services.watch.delivery import DeliveryError, Destination
 from tooltrace._services.watch.destinations import NOTIFY_VARIABLE, Printer, parse_destinations
 from tooltrace._services.watch.watcher import Watcher
 from tooltrace._store import open_store
-
-_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 # A stray argument is likely an address, which click's own refusal would print.
@@ -150,8 +148,14 @@ def _try_to_send(destination: Destination, message: messages.Message) -> Deliver
 
 
 def _parse_interval(text: str) -> float:
-    given = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smh]?)", text.strip().lower())
-    seconds = float(given[1]) * _UNIT_SECONDS[given[2]] if given else 0
+    is_number = text.strip().replace(".", "", 1).isdecimal()
+    try:
+        # A number alone is seconds, as for `sleep`.
+        seconds = parse_duration(f"{text}s" if is_number else text).total_seconds()
+    except AmbiguousError as doubt:
+        raise InputError(f"--every {text!r} {doubt}") from None
+    except ValueError:
+        seconds = 0
     if not 0 < seconds <= 86_400:
         raise InputError(f"--every must be a time such as 30s or 5m, up to 24h, not {text!r}")
     return seconds

@@ -1,11 +1,11 @@
 """Checks a `tooltrace.toml`. A mistake names its key, and repeats no value: it may be a secret."""
 
-import math
+import json
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,11 @@ from unicodedata import normalize
 from tooltrace._config import parsers
 from tooltrace._config.file import LISTED, ConfigFile, Mute
 from tooltrace._config.file_lines import toml_key
+from tooltrace._config.times import AmbiguousError, parse_date, parse_duration
 from tooltrace._model.finding_kinds import KINDS
 from tooltrace._model.record import RISKS
 
 _Parser = Callable[[Any], object]
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+) ?(ms|s|m|min|h)", re.IGNORECASE)
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 _SELECTORS = ("tool", "service", "kind", "key")
 # A file may have come with a cloned repository, so it never says where data goes.
 _VARIABLES_ONLY = (
@@ -52,15 +51,21 @@ def _number(most: float, expected: str) -> _Parser:
 
 
 def _seconds(value: object) -> float:
-    found = _DURATION.fullmatch(value.strip()) if isinstance(value, str) else None
-    if not found or not 0 < float(found[1]) < math.inf:
-        raise ValueError('a duration with its unit, such as "2s" or "500ms"')
-    return float(found[1]) * _UNIT_SECONDS[found[2].lower()]
-
-
-def _day(value: Any) -> date:
     try:
-        return datetime.fromisoformat(str(value).strip()).date()
+        if seconds := parse_duration(str(value)).total_seconds():
+            return seconds
+    except AmbiguousError:
+        raise
+    except ValueError:
+        pass
+    raise ValueError('a duration with its unit, such as "2s" or "500ms"')
+
+
+def _day(value: object) -> date:
+    try:
+        return parse_date(str(value))
+    except AmbiguousError:
+        raise
     except ValueError:
         raise ValueError("a date, such as 2027-01-31") from None
 
@@ -132,9 +137,9 @@ _SYNTAX_HINTS = (
 
 def parse(path: Path, content: bytes) -> ConfigFile:
     try:
-        document = tomllib.loads(text := content.decode("utf-8-sig"))
+        document = tomllib.loads(text := content.decode(json.detect_encoding(content)))
     except UnicodeDecodeError:
-        return ConfigFile(path, mistakes=(f"{path} is not UTF-8 text: save it as UTF-8",))
+        return ConfigFile(path, mistakes=(f"{path} is not UTF-8 or UTF-16: save it as UTF-8",))
     except (ValueError, RecursionError) as error:
         return ConfigFile(path, mistakes=(f"{path}: {_why_not_toml(str(error), text)}",))
     checker = _Checker()
@@ -165,6 +170,8 @@ class _Checker:
                 continue
             try:
                 parsed[key] = keys[key](value)
+            except AmbiguousError as doubt:
+                self.mistakes.append(f"{shown} {doubt}")
             except ValueError as expected:
                 quotes = ", in quotes" if keys[key] in (_label, _sentence) else ""
                 self.mistakes.append(f"{shown} must be {expected}{quotes}")
