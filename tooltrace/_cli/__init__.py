@@ -2,7 +2,7 @@
 
 import sys
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -27,6 +27,18 @@ _MODULES = {
 }
 
 
+class _Text(click.types.StringParamType):
+    """Text that can be stored and sent. Python keeps any other byte as half a character."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        text: str = super().convert(value, param, ctx)
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            self.fail("it has a byte that is not UTF-8: check your terminal's encoding", param, ctx)
+        return text
+
+
 class _LazyGroup(click.Group):
     """Imports only the subcommand in use, so that `run` adds nothing to the user's program."""
 
@@ -37,6 +49,10 @@ class _LazyGroup(click.Group):
         if cmd_name not in _MODULES:
             return None
         command: click.Command = import_module(f"{__name__}.{_MODULES[cmd_name]}").command
+        # Names of files and other programs' arguments may hold any byte, and have other types.
+        for parameter in command.params:
+            if parameter.type is click.STRING:
+                parameter.type = _Text()
         return command
 
 

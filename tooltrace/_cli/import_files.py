@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command("import")
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.argument("paths", nargs=-1, required=True, type=click.UNPROCESSED, metavar="PATH...")
 @click.option("--store", metavar="FOLDER", help="A local store.  [default: the one being written]")
 @click.option("--service", metavar="NAME", help="Put the calls under this service.")
 def command(paths: tuple[str, ...], store: str | None, service: str | None) -> None:

@@ -19,7 +19,7 @@ from tooltrace._errors import InputError
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with python -m.")
-@click.argument("program")
+@click.argument("program", type=click.UNPROCESSED)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def command(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     """Run a Python script, module or installed command with its tool calls recorded."""

@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 from tooltrace._errors import InputError
 from tooltrace._intake.density import TooDenseError, check_json
+from tooltrace._intake.filler import CountingReader, FillerError, FillerLimits
 
 MAX_EXPORT_BYTES = 64 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -67,11 +68,16 @@ def values_in(name: str) -> Iterator[tuple[int, object]]:
             file: Any = (
                 sys.stdin.buffer if name == "-" else opened.enter_context(Path(name).open("rb"))
             )
-            if file.peek(2).startswith(_GZIP_MAGIC):
-                file = opened.enter_context(gzip.open(file))
+            packed = CountingReader(file) if file.peek(2).startswith(_GZIP_MAGIC) else None
+            if packed:
+                file = opened.enter_context(gzip.open(packed))
             text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
-            for last_line, value in _values(name, text):
+            limits = FillerLimits(packed)
+            for last_line, value in _values(name, text, limits):
+                limits.count_value(value)
                 yield last_line, value
+    except FillerError as error:
+        raise InputError(f"cannot read {name}: {error}") from None
     except UnicodeError as error:
         if getattr(error, "reason", "") in ("unexpected end of data", "truncated data"):
             raise CutLineError(
@@ -82,16 +88,17 @@ def values_in(name: str) -> Iterator[tuple[int, object]]:
         raise InputError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
 
 
-def _values(name: str, text: TextIO) -> Iterator[tuple[int, object]]:
+def _values(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int, object]]:
     is_first = True
     for number, line in enumerate(iter(lambda: text.readline(MAX_EXPORT_BYTES + 1), ""), 1):
         if len(line) > MAX_EXPORT_BYTES:
             raise LineError(name, number, f"the line is {_TOO_LARGE}")
         # Joining files leaves their byte order marks in the middle.
-        line = line.removeprefix("\ufeff")
-        if not line.strip():
+        length, line = len(line), line.removeprefix("\ufeff")
+        limits.count_line(length, len(content := line.strip()))
+        if not content:
             continue
-        if is_first and not line.lstrip().startswith(("{", "[")):
+        if is_first and not content.startswith(("{", "[")):
             raise NotJsonError(name, number, line)
         try:
             value = parse_json(line.rstrip())
