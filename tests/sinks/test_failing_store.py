@@ -10,8 +10,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 import tooltrace
-from support.outputs import journal_lines
-from support.processes import run_python
+from support.processes import run_python, wait_for
 from tooltrace import traced
 from tooltrace._sinks import journal
 from tooltrace._store import open_store
@@ -22,6 +21,11 @@ REOPEN = journal._REOPEN_AFTER_SECONDS + 0.05
 
 def stored_keys():
     return [json.loads(call.arguments)["key"] for call in tooltrace.read().calls(limit=0)]
+
+
+def lost(store):
+    with open_store(store).session() as session:
+        return session.dropped().lost_calls
 
 
 def dropped(outputs):
@@ -36,8 +40,15 @@ def test_an_unwritable_store_is_one_warning_and_recording_resumes(outputs, store
     store.unlink()
     time.sleep(REOPEN)
     work(3)
-    assert journal_lines(store)[0] == {"line": "dropped", "count": 3}
     assert stored_keys() == [3]
+    wait_for(lambda: lost(store) == 3)
+
+
+def test_the_count_of_lost_calls_is_saved_with_no_further_call(store):
+    store.write_text("a file is in the way")
+    work(0), work(1)
+    store.unlink()
+    wait_for(lambda: store.exists() and lost(store) == 2)
 
 
 def test_a_deleted_store_is_made_again(outputs, store, warnings_logged):

@@ -1,5 +1,6 @@
 """The calls that are stored and the calls that are counted as lost add up to those made."""
 
+import os
 import random
 import sys
 
@@ -8,9 +9,10 @@ import pytest
 import tooltrace
 from support.processes import run_python
 from support.stores import make_record, start_line, write_segment
-from tooltrace._model import loaded_offsets
+from tooltrace._model import loaded_offsets, loss_counts
 from tooltrace._sinks import journal
 from tooltrace._store import open_store
+from tooltrace._store.local import loader
 
 work = tooltrace.traced(lambda key: key, name="job")
 
@@ -58,10 +60,13 @@ def test_the_cap_gives_way_to_a_load_but_not_for_ever(store, small_cap):
         assert size() < 120_000
 
 
-def test_with_several_writers_and_a_reader_at_once(store):
+def test_with_several_writers_and_a_reader_at_once(store, monkeypatch):
+    monkeypatch.setattr(loader, "SEGMENT_BYTES", 20_000)
     run_python(
         """
         import subprocess, sys, tooltrace
+        from tooltrace._store.local import loader
+        loader.SEGMENT_BYTES = 20_000
         writer = '''if True:
             import time, tooltrace
             from tooltrace._sinks import journal
@@ -91,6 +96,31 @@ def test_losses_just_before_exit_reach_a_store_that_has_recovered(store):
         """
     )
     assert stored_and_lost(store) == (1, 3)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a file size limit")
+def test_every_loss_is_counted_though_the_disk_is_full_until_the_program_is_killed(store):
+    run_python(
+        """
+        import os, resource, tooltrace
+        work = tooltrace.traced(lambda key: key, name="work")
+        work(0)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        for key in range(300):
+            work(key)
+        os._exit(0)
+        """
+    )
+    assert stored_and_lost(store) == stored_and_lost(store) == (1, 300)
+    assert len(list(store.glob("journal/*.lost"))) == 1
+
+
+def test_saved_counts_expire_by_their_last_change(store):
+    for source, total in (("a" * 16, 3), ("b" * 16, 4)):
+        loss_counts.save(store, "lost", loss_counts.LossCount(source, total), 0)
+    os.utime(next(store.glob("journal/a*")), (1000, 1000))
+    loss_counts.expire(store, 2000)
+    assert stored_and_lost(store) == (0, 4)
 
 
 @pytest.mark.parametrize(("cost", "kept"), [(1e19, 1e19), (1e308, None)])

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain, repeat
 
 import grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
@@ -40,8 +41,10 @@ def reply(rejected):
 
 
 @contextmanager
-def http_collector(status=200, delay=0, rejected=0, path="/v1/traces"):
+def http_collector(status=200, delay=0, rejected=0, path="/v1/traces", port=0, location=None):
+    """`status` may be a list of those of the first requests, after which it is 200."""
     requests = Requests()
+    statuses = chain(status, repeat(200)) if isinstance(status, list) else repeat(status)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -50,7 +53,9 @@ def http_collector(status=200, delay=0, rejected=0, path="/v1/traces"):
                 requests.headers |= {name.lower(): text for name, text in self.headers.items()}
                 requests.append(messages.ExportTraceServiceRequest.FromString(body))
             time.sleep(delay)
-            self.send_response(status)
+            self.send_response(next(statuses))
+            if location:
+                self.send_header("Location", location)
             answer = reply(rejected).SerializeToString()
             self.send_header("Content-Length", str(len(answer)))
             self.end_headers()
@@ -59,14 +64,14 @@ def http_collector(status=200, delay=0, rejected=0, path="/v1/traces"):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}", requests
         server.shutdown()
 
 
 @contextmanager
-def grpc_collector(rejected=0):
+def grpc_collector(rejected=0, port=0):
     requests = Requests()
 
     class Servicer(service.TraceServiceServicer):
@@ -77,7 +82,7 @@ def grpc_collector(rejected=0):
 
     server = grpc.server(ThreadPoolExecutor(1))
     service.add_TraceServiceServicer_to_server(Servicer(), server)
-    port = server.add_insecure_port("127.0.0.1:0")
+    port = server.add_insecure_port(f"127.0.0.1:{port}")
     server.start()
     yield f"grpc://127.0.0.1:{port}", requests
     server.stop(0).wait()

@@ -4,6 +4,7 @@
     loaded.json                      see `loaded_offsets`
     journal/<time>-<random>.v1.jsonl a segment, appended to by one process
     journal/<same>.v1.lossy          marks a segment whose writer could not write every end
+    journal/*.lost, *.unsent         see `loss_counts`
 
 A line is a JSON object whose `line` says what it is: a `Started`, a `Happened`, a `Dropped`, or
 `"end"` with the fields of a `CallRecord`. An end is complete in itself. Released programs go on

@@ -1,8 +1,13 @@
-"""Appends calls to the store's journal: one `write` a line, with no thread, queue or wait."""
+"""Appends calls to the store's journal: one `write` a line, with no thread, queue or wait.
+
+Only while the store cannot even take the count of its lost calls does a thread keep offering it.
+"""
 
 import atexit
 import os
 import sys
+import threading
+import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +17,7 @@ from msgspec.structs import asdict
 from tooltrace._clock import perf_counter
 from tooltrace._errors import InputError
 from tooltrace._guard import guarded, ignoring, reraise_interrupt, warn_once
-from tooltrace._model import journal_format
+from tooltrace._model import journal_format, loss_counts
 from tooltrace._model.journal_format import (
     SEGMENT_BYTES,
     Happened,
@@ -23,6 +28,7 @@ from tooltrace._model.journal_format import (
 from tooltrace._model.record import CallEvent, CallRecord, CallStart
 from tooltrace._sinks.forking import in_forked_child
 from tooltrace._sinks.journal_cap import enforce_cap
+from tooltrace._sinks.loss_counter import LossCounter
 from tooltrace._sinks.sink import Sink
 
 CAP_BYTES = 512 * 2**20
@@ -89,7 +95,13 @@ class Journal(Sink):
         self._check_at = 0.0
         self._reopen_at = 0.0
         self._ends_since_check = 0
+        # Lost calls that are neither in a journal line nor in `_losses` yet.
         self._unreported_losses = 0
+        # The next segment must say that ends are missing, or readers might take them for deaths.
+        self._has_gap = False
+        self._losses = LossCounter()
+        self._saving_losses = threading.Lock()
+        self._retrying = threading.Lock()
 
     def hash_key(self) -> str:
         """Return the store's key, or one that the store will take once it can be made."""
@@ -119,6 +131,8 @@ class Journal(Sink):
             # An empty file fits on a full disk, and stops readers from inventing a death.
             with ignoring(OSError):
                 journal_format.lossy_marker(started_in.path).touch(mode=0o600)
+        if not self._retrying.locked() and not self._save_losses():
+            self._start_retrying()
 
     def _append(self, line: bytes) -> Segment | None:
         """Write a line, and return the segment that took it."""
@@ -167,34 +181,64 @@ class Journal(Sink):
                 raise OSError("a new segment could not be locked")
             # Taken at once, or two threads that both open a segment would both report them.
             lost, self._unreported_losses = self._unreported_losses, 0
-            notice = encode_line(journal_format.Dropped(lost)) if lost else b""
+            notice = encode_line(journal_format.Dropped(lost)) if lost or self._has_gap else b""
             segment.size = os.write(segment.descriptor, notice + line)
             if segment.size != len(notice + line):
                 raise OSError("the disk took only part of a line")
         except (OSError, InputError) as error:
             self._unreported_losses += lost
             reraise_interrupt(error)
-            if line:  # The last try at exit has nothing new to say.
-                warn_once("journal", f"calls are not being stored in {self.folder}: {error}")
+            warn_once("journal", f"calls are not being stored in {self.folder}: {error}")
             self._reopen_at = perf_counter() + _REOPEN_AFTER_SECONDS
             with ignoring(OSError):
                 path.unlink()
             return None
-        self._segment = segment
+        self._segment, self._has_gap = segment, False
         return segment
 
     def _lose(self, count: int) -> None:
         if count:
             self._unreported_losses += count
+            self._has_gap = True
             self._count_dropped(count)
             if not self._has_lost:
                 self._has_lost = True
-                atexit.register(guarded(self._report_losses))
+                atexit.register(guarded(self._save_losses), wait_seconds=_REOPEN_AFTER_SECONDS)
 
-    def _report_losses(self) -> None:
-        """Try once more to tell the store, which may have recovered since the last call."""
-        if self._unreported_losses:
-            self._append_to_new_segment(b"")
+    def _save_losses(self, wait_seconds: float = 0) -> bool:
+        """Save the count of lost calls in the way that a full disk allows. Say whether it is."""
+        if not self._saving_losses.acquire(timeout=wait_seconds):
+            return False
+        try:
+            lost, self._unreported_losses = self._unreported_losses, 0
+            self._losses.total += lost
+            if count := self._losses.report():
+                loss_counts.save(self.folder, "lost", count, self._losses.confirmed)
+                self._losses.confirmed = count.total
+        except (OSError, InputError) as error:
+            reraise_interrupt(error)
+            return False
+        finally:
+            self._saving_losses.release()
+        return True
+
+    def _start_retrying(self) -> None:
+        """Keep trying in the background, since the program may never make another call."""
+        if not self._retrying.acquire(blocking=False):
+            return
+        try:
+            name = "tooltrace-losses"
+            threading.Thread(target=guarded(self._retry), name=name, daemon=True).start()
+        except RuntimeError as fault:  # The process is exiting, or has run out of threads.
+            self._retrying.release()
+            reraise_interrupt(fault)
+
+    def _retry(self) -> None:
+        while not self._save_losses():
+            time.sleep(_REOPEN_AFTER_SECONDS)
+        self._retrying.release()
+        if self._unreported_losses:  # A call was lost since, and left its count to this thread.
+            self._start_retrying()
 
 
 _open_segments: weakref.WeakSet[Segment] = weakref.WeakSet()

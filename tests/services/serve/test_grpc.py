@@ -9,8 +9,11 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+import tooltrace
 from support.otlp import in_protobuf, serving, stored, tool_span
 from support.processes import run_cli, run_python
+from tooltrace._model.loss_counts import HEADER
+from tooltrace._store import open_store
 
 TOKEN = "Bearer s3cret"
 METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
@@ -78,3 +81,35 @@ def test_a_port_that_is_taken_is_named(store):
         port = taken.getsockname()[1]
         done = run_cli("serve", "--port", 0, "--grpc-port", port, expect=2)
     assert str(port) in done.stderr
+
+
+def stored_and_lost(server):
+    with open_store(server.folder).session() as session:
+        return session.query("SELECT count(*) FROM calls")[0][0], session.dropped().lost_calls
+
+
+@pytest.mark.parametrize("is_grpc", [False, True])
+def test_spans_that_a_sender_drops_are_lost_calls(server, monkeypatch, is_grpc):
+    monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "5")
+    monkeypatch.setenv("TOOLTRACE_OTLP_HEADERS", "authorization=Bearer%20s3cret")
+    endpoint = server.grpc.replace("http", "grpc") if is_grpc else str(server.base_url)
+    tooltrace.configure(otlp_endpoint=endpoint)
+    before, work = stored_and_lost(server), tooltrace.traced(lambda: 1, name="work")
+    for _ in range(2):
+        for _ in range(100):
+            work()
+        assert not tooltrace.flush(30)
+    kept, lost = (now - then for now, then in zip(stored_and_lost(server), before, strict=True))
+    assert (kept + lost, lost > 0) == (200, True)
+
+
+def test_a_count_of_dropped_spans_needs_the_token_and_counts_once(server):
+    def tell(count, token=TOKEN):
+        headers = {"content-type": "application/x-protobuf", "authorization": token, HEADER: count}
+        return server.post("/v1/traces", headers=headers).status_code
+
+    source, (_, before) = "0123456789abcdef", stored_and_lost(server)
+    assert tell(f"{source}.100", token="Bearer other") == 401
+    counts = (f"{source}.5", f"{source}.5", f"{source}.7", f"{source}.5", "../x.9", f"{source}.-1")
+    assert set(map(tell, counts)) == {200}
+    assert stored_and_lost(server)[1] == before + 7

@@ -11,6 +11,7 @@ import grpc
 from tooltrace._errors import InputError
 from tooltrace._intake.files import MAX_EXPORT_BYTES
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
+from tooltrace._model import loss_counts
 from tooltrace._services.serve import access
 from tooltrace._services.serve.accepting import UnavailableError
 from tooltrace._services.serve.service import MAX_WAITING, Service
@@ -44,11 +45,13 @@ def running(service: Service, host: str, port: int, token: str | None) -> Iterat
 
 def _handler(service: Service, token: str | None) -> grpc.GenericRpcHandler:
     def export(messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-        given = str(dict(context.invocation_metadata()).get("authorization", ""))
+        headers = dict(context.invocation_metadata())
+        given = str(headers.get("authorization", ""))
         # With no token there is nothing to check, since no web page can speak plain gRPC.
         if token is not None and not access.is_bearer_of(token, given):
             context.abort(grpc.StatusCode.UNAUTHENTICATED, access.NEEDS_TOKEN)
         try:
+            service.count_unsent(str(headers.get(loss_counts.HEADER, "")))
             reply = service.receive(partial(bytes, next(messages, b"")), spans_in_protobuf)
         except InputError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))

@@ -24,6 +24,7 @@ from starlette.routing import Route
 from tooltrace._errors import InputError
 from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp import decoding as otlp
+from tooltrace._model import loss_counts
 from tooltrace._services.serve import access, bodies
 from tooltrace._services.serve.accepting import UnavailableError
 from tooltrace._services.serve.service import MAX_WAITING, PATIENCE_SECONDS, Service
@@ -76,6 +77,8 @@ def _application(service: Service, token: str | None) -> Starlette:
         media_type, gzipped = _media_type(request), bodies.is_gzipped(request)
         if media_type not in (_PROTOBUF, _JSON):
             raise HTTPException(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
+        if unsent := request.headers.get(loss_counts.HEADER):
+            await run_in_threadpool(service.count_unsent, unsent)
         if uploads.locked():
             raise UnavailableError("too many exports are waiting")
         decode = otlp.spans_in_protobuf if media_type == _PROTOBUF else _spans_in_json

@@ -13,9 +13,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tooltrace._errors import InputError
 from tooltrace._guard import guarded
 from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._model import loss_counts
 from tooltrace._services.serve import exposition, totals
 from tooltrace._services.serve.accepting import Acceptor, Decode, UnavailableError
 from tooltrace._store import RunningCall
+from tooltrace._store.local import failures
 from tooltrace._store.local.store import LocalSession, LocalStore
 
 # Exporters and Prometheus give up after 10 s. A scrape may wait this long twice.
@@ -63,6 +65,15 @@ class Service:
             reply.partial_success.rejected_spans = len(rejections)
             reply.partial_success.error_message = rejections[0]
         return reply
+
+    def count_unsent(self, header: str) -> None:
+        """Save how many spans a sender says that it has dropped, if `header` says so."""
+        if (count := loss_counts.LossCount.parse(header)) is None:
+            return
+        folder = self._store.folder
+        with self._noting_trouble(InputError), failures.explained(folder):
+            known = loss_counts.totals(folder, "unsent").get(count.source, 0)
+            loss_counts.save(folder, "unsent", count, known)
 
     @contextmanager
     def loading(self) -> Iterator[None]:

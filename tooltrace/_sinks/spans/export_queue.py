@@ -9,22 +9,32 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from opentelemetry import context
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from tooltrace._guard import guarded, reraise_interrupt, warn_once
+from tooltrace._clock import perf_counter
+from tooltrace._guard import guarded, ignoring, reraise_interrupt, warn_once
+from tooltrace._model import loss_counts
 from tooltrace._sinks.forking import in_forked_child
-from tooltrace._sinks.spans.exporters import Collector
+from tooltrace._sinks.loss_counter import LossCounter
+from tooltrace._sinks.spans.exporters import Collector, Exporter, Reply
 
 EXIT_SECONDS = 1.5
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5
+_LONGEST_RETRY_AFTER_SECONDS = 60
+# New settings may have corrected a wrong address, so a queue that they replaced gives up in time.
+_REPLACED_PATIENCE_SECONDS = 300
 BuildSpan = Callable[[], ReadableSpan]
 
 
 class ExportQueue:
     """Batches spans for one background thread, which starts with the first span.
+
+    While the collector is down, the thread repeats its batch, and later spans wait in the queue.
+    Requests say how many spans were dropped, which `serve` counts as lost calls.
 
     Once the settings have replaced it, it still takes the spans of the calls that were running.
     """
@@ -37,7 +47,7 @@ class ExportQueue:
         self._capacity = _positive_setting("OTEL_BSP_MAX_QUEUE_SIZE", 8192)
         self._batch_size = _positive_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)
         self._delay_seconds = _positive_setting("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
-        self._exporter: SpanExporter | None = collector.exporter(self._rejected)
+        self._exporter: Exporter | None = collector.exporter()
         self._reset()
         _queues.add(self)
 
@@ -47,6 +57,13 @@ class ExportQueue:
         self._wake = threading.Event()
         self._worker_claim = threading.Lock()
         self._closed = False
+        self._batch: list[BuildSpan] = []
+        # How long the last batch took to build and send. Before the first, this is a guess.
+        self._batch_seconds = 0.25
+        self._failing_since: float | None = None
+        self._losses = LossCounter()
+        # The last total of losses that the collector refused to hear of.
+        self._refused: loss_counts.LossCount | None = None
 
     def put(self, build: BuildSpan) -> None:
         """Queue a span, as the function that the export thread will call to make it."""
@@ -68,18 +85,40 @@ class ExportQueue:
         self._queue.append(reached)
         self._wake.set()
         self._ensure_worker()
-        return reached.wait(timeout_millis / 1000)
+        if reached.wait(timeout_millis / 1000):
+            return True
+        with ignoring(ValueError):  # In an outage, flushes would pile up and take the spans' room.
+            self._queue.remove(reached)
+        return False
+
+    def wake(self) -> None:
+        """Start sending what is queued, without waiting for it."""
+        self._wake.set()
 
     def shutdown(self, already_waited: float = 0.0) -> None:
-        self.force_flush(max(0.0, EXIT_SECONDS - already_waited) * 1000)
+        """Send what the time allows, and keep the last of it for saying how much was left."""
+        deadline = perf_counter() + EXIT_SECONDS - already_waited
+        reserve = min(2 * self._batch_seconds + 0.1, EXIT_SECONDS / 2)
+        if not self.force_flush(max(0.0, deadline - reserve - perf_counter()) * 1000):
+            cause = "the collector had not taken them when the program ended"
+            # The queue is kept in an outage: no count would arrive, and the collector may return.
+            if self._failing_since is None:
+                self._drop(sum(map(callable, self._take())), cause)
+            if not self.force_flush(max(0.0, deadline - perf_counter()) * 1000):
+                self._drop(sum(map(callable, self._take())) + len(self._batch), cause)
         self._closed = True
         self._wake.set()
+
+    def _take(self) -> Iterator[BuildSpan | threading.Event]:
+        with ignoring(IndexError):
+            while True:
+                yield self._queue.popleft()
 
     def _ensure_worker(self) -> None:
         if not self._worker_claim.acquire(blocking=False):
             return
         if self._exporter is None:
-            self._exporter = self.collector.exporter(self._rejected)
+            self._exporter = self.collector.exporter()
         try:
             threading.Thread(target=self._work, name="tooltrace-otlp", daemon=True).start()
         except RuntimeError as fault:  # The process is exiting, or has run out of threads.
@@ -96,42 +135,72 @@ class ExportQueue:
         while not self._closed:
             self._wake.wait(self._delay_seconds)
             self._wake.clear()
-            batch: list[BuildSpan] = []
-            while self._queue:
-                item = self._queue.popleft()
+            for item in self._take():
                 if isinstance(item, threading.Event):
-                    self._export(batch)
+                    self._export_and_report()
                     item.set()
                     continue
-                batch.append(item)
-                if len(batch) >= self._batch_size:
-                    self._export(batch)
-            self._export(batch)
+                self._batch.append(item)
+                if len(self._batch) >= self._batch_size:
+                    self._export()
+            self._export_and_report()
             if self.is_replaced:
                 self._worker_claim.release()
                 if not (self._queue and self._worker_claim.acquire(blocking=False)):
                     return
 
-    def _export(self, batch: list[BuildSpan]) -> None:
-        if not batch or self._exporter is None:
-            return
-        spans = list(filter(None, map(_built, batch)))
-        try:
-            delivered = self._exporter.export(spans) is SpanExportResult.SUCCESS
-        except Exception as fault:
-            reraise_interrupt(fault)
-            delivered = False
-        if not delivered:
-            self._drop(len(batch), "the collector did not take them")
-        batch.clear()
+    def _export_and_report(self) -> None:
+        """Send the batch, and then any count of dropped spans that no batch has carried."""
+        self._export()
+        if not self._closed and (count := self._losses.report()) and count != self._refused:
+            reply = self._send([])
+            if reply.failure and not reply.is_temporary:
+                self._refused = count
 
-    def _rejected(self, count: int) -> None:
-        if count > 0:
-            self._drop(count, "the collector rejected them")
+    def _export(self) -> None:
+        if not self._batch:
+            return
+        began = perf_counter()
+        spans = list(filter(None, map(_built, self._batch)))
+        reply = self._send(spans)
+        self._batch_seconds = perf_counter() - began
+        pause = _FIRST_PAUSE_SECONDS
+        while reply.is_temporary and self._waits_for_collector():
+            warn_once("outage", f"spans are kept until the collector takes them: {reply.failure}")
+            asked = min(reply.retry_after_seconds, _LONGEST_RETRY_AFTER_SECONDS)
+            # A flush cuts the pause short, and makes the next ones short again.
+            is_woken = self._wake.wait(max(pause, asked))
+            self._wake.clear()
+            pause = _FIRST_PAUSE_SECONDS if is_woken else min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            if not self._closed:
+                reply = self._send(spans)
+        if not self._closed:  # Closing has counted the batch.
+            taken = 0 if reply.failure else len(spans) - min(max(reply.rejected, 0), len(spans))
+            self._drop(len(self._batch) - taken, reply.failure or "the collector rejected them")
+        self._batch.clear()
+
+    def _send(self, spans: list[ReadableSpan]) -> Reply:
+        assert self._exporter is not None
+        count = self._losses.report()
+        reply = self._exporter.send(spans, {loss_counts.HEADER: str(count)} if count else {})
+        if count and not reply.failure:
+            self._losses.confirmed = count.total
+        if not reply.is_temporary:
+            self._failing_since = None
+        elif self._failing_since is None:
+            self._failing_since = perf_counter()
+        return reply
+
+    def _waits_for_collector(self) -> bool:
+        failing_seconds = perf_counter() - (self._failing_since or 0)
+        is_abandoned = self.is_replaced and failing_seconds > _REPLACED_PATIENCE_SECONDS
+        return not (self._closed or is_abandoned)
 
     def _drop(self, count: int, cause: str) -> None:
-        self._count_dropped(count)
-        warn_once("spans", f"spans are being dropped: {cause}")
+        if count:
+            self._losses.total += count
+            self._count_dropped(count)
+            warn_once("spans", f"spans are being dropped: {cause}")
 
 
 @guarded

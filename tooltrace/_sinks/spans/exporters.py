@@ -1,25 +1,46 @@
 """The stock OTLP exporters, kept from settings that were meant for another collector.
 
-They also take a reply that rejects spans for a success, so each is made to show its replies.
+They build each request, and no more. Left to judge the reply, they take a redirect or a rejection
+for a success, give up on an outage after some seconds, and log every try. So each is handed a
+success at once, and the real reply goes to the queue.
 """
 
 import os
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.util.re import parse_env_headers
 
-from tooltrace._guard import ignoring
+from tooltrace._guard import ignoring, reraise_interrupt
+
+if TYPE_CHECKING:
+    from requests import Response, Session
 
 HEADERS_VARIABLE = "TOOLTRACE_OTLP_HEADERS"
 _TRACES_PATH = "/v1/traces"
 _GRPC_PORT = 4317
-# Given how many spans a collector's reply says that it refused.
-OnRejected = Callable[[int], None]
+# The codes after which OTLP has a sender try again.
+_TEMPORARY_GRPC_CODES = frozenset(
+    {"CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"}
+)
+
+
+class Reply(NamedTuple):
+    """What came of one request."""
+
+    # Why the request failed, or None. It never quotes an address or a reply: they may hold a key.
+    failure: str | None = None
+    # The same request may succeed later.
+    is_temporary: bool = False
+    retry_after_seconds: float = 0
+    # How many spans of a request that succeeded were refused.
+    rejected: int = 0
 
 
 class Collector(NamedTuple):
@@ -29,10 +50,8 @@ class Collector(NamedTuple):
     # The program exports spans too, so its standard variables are presumably for that.
     is_beside_host: bool = False
 
-    def exporter(self, on_rejected: OnRejected) -> SpanExporter:
-        if self._is_grpc():
-            return _over_grpc(self, on_rejected)
-        return _over_http(self, on_rejected)
+    def exporter(self) -> "Exporter":
+        return _GrpcExporter(self) if self._is_grpc() else _HttpExporter(self)
 
     def is_at(self, address: str) -> bool:
         """Say whether `address` has this collector's host and port."""
@@ -85,53 +104,132 @@ class Collector(NamedTuple):
         return "grpc" in address.scheme or (may_be_grpc and _standard("PROTOCOL") == "grpc")
 
 
-def _over_http(collector: Collector, on_rejected: OnRejected) -> SpanExporter:
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from requests import PreparedRequest, Response, Session
+class Exporter(ABC):
+    """Sends one request at a time to a collector, and never repeats it."""
 
-    is_shared, headers = collector.shares_credentials(), collector.own_headers()
-    if is_shared and _has_credential_plugin():
-        return OTLPSpanExporter(endpoint=collector.url())  # The plugin makes the session.
-    withheld = set() if is_shared else _headers(_standard("HEADERS")).keys() - headers.keys()
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        self._extra_headers: dict[str, str] = {}
+        self._reply = Reply()
+        self._stock = self._open()
 
-    class Watched(Session):
-        def send(self, request: PreparedRequest, **options: Any) -> Response:
-            for name in withheld:
-                request.headers.pop(name, None)
-            response = super().send(request, **options)
-            if response.status_code == 200:
-                with ignoring(DecodeError):
-                    reply = ExportTraceServiceResponse.FromString(response.content)
-                    on_rejected(reply.partial_success.rejected_spans)
-            return response
+    def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> Reply:
+        self._extra_headers = headers
+        self._reply = Reply("the request could not be made")
+        with ignoring(Exception):
+            self._stock.export(spans)
+        return self._reply
 
-    return OTLPSpanExporter(endpoint=collector.url(), headers=headers, session=Watched())
+    @abstractmethod
+    def _open(self) -> SpanExporter:
+        """Return a stock exporter whose requests take `_extra_headers` and set `_reply`."""
 
 
-def _over_grpc(collector: Collector, on_rejected: OnRejected) -> SpanExporter:
-    import grpc
-    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+class _HttpExporter(Exporter):
+    def _open(self) -> SpanExporter:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from requests import Response, Session
 
-    class Watched(OTLPSpanExporter):
-        def __setattr__(self, name: str, value: Any) -> None:
-            if export := getattr(value, "Export", None):  # Its stub, made anew on reconnecting.
-                value.Export = lambda **call: on_rejected(
-                    export(**call).partial_success.rejected_spans
-                )
-            super().__setattr__(name, value)
+        is_shared, own = self._collector.shares_credentials(), self._collector.own_headers()
+        session = (_plugins_session() if is_shared else None) or Session()
+        withheld = set() if is_shared else _headers(_standard("HEADERS")).keys() - own.keys()
+        success = Response()
+        success.status_code = 200
+        # The exporter keeps its headers and certificates on this one, and `session` does the work.
+        front: Any = Session()
+        front.headers.clear()
 
-    if collector.endpoint is None:
-        return Watched()
-    address = urlsplit(collector.endpoint)
-    is_plain = address.scheme in {"grpc", "http"}
-    options: dict[str, Any] = {}
-    if not collector.shares_credentials():
-        # Given no header at all, the exporter would read the standard variable.
-        options["headers"] = collector.own_headers() or {"x-otlp-sender": "tooltrace"}
-        if _has_credential_plugin():
-            options["credentials"] = grpc.ssl_channel_credentials()
-    endpoint = f"{'http' if is_plain else 'https'}://{address.netloc}"
-    return Watched(endpoint=endpoint, insecure=is_plain, **options)
+        def watched(method: str, url: str, **options: Any) -> Response:
+            headers = {**front.headers, **(options.get("headers") or {}), **self._extra_headers}
+            # requests leaves out a header whose value is None.
+            options["headers"] = headers | dict.fromkeys(withheld)
+            # Following a redirect could take the spans and credentials to another host.
+            options["allow_redirects"] = False
+            options = {"verify": front.verify, "cert": front.cert} | options
+            try:
+                self._reply = _http_reply(session.request(method, url, **options))
+            except Exception as error:
+                reraise_interrupt(error)
+                is_outage = not isinstance(error, ValueError)  # That is a bad URL or header.
+                self._reply = Reply(f"the request failed: {type(error).__name__}", is_outage)
+            return success
+
+        front.request = watched
+        return OTLPSpanExporter(endpoint=self._collector.url(), headers=own, session=front)
+
+
+def _http_reply(response: "Response") -> Reply:
+    status = response.status_code
+    if 200 <= status < 300:
+        with ignoring(DecodeError):
+            body = ExportTraceServiceResponse.FromString(response.content)
+            return Reply(rejected=body.partial_success.rejected_spans)
+        return Reply()
+    if status < 400:
+        return Reply(f"the collector redirects them (HTTP {status}): give its final address")
+    wait = response.headers.get("Retry-After", "").strip()
+    return Reply(
+        f"the collector answered HTTP {status}",
+        # Proxies have further codes above 504 for a server that is down.
+        is_temporary=status in (408, 429) or status >= 502,
+        retry_after_seconds=float(wait) if wait.isdecimal() else 0,
+    )
+
+
+def _plugins_session() -> "Session | None":
+    """Return the session of the OpenTelemetry credential plugin that a variable names, if any."""
+    from importlib.metadata import entry_points
+
+    variables = (
+        f"OTEL_PYTHON_EXPORTER_OTLP_HTTP{part}_CREDENTIAL_PROVIDER" for part in ("", "_TRACES")
+    )
+    if not (name := next(filter(None, map(os.environ.get, variables)), None)):
+        return None
+    session: Session = entry_points(group="opentelemetry_otlp_credential_provider")[name].load()()
+    return session
+
+
+class _GrpcExporter(Exporter):
+    def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> Reply:
+        if self._reply.is_temporary:
+            # A channel that has failed waits up to two minutes before it connects again.
+            with ignoring(Exception):
+                stock, self._stock = self._stock, self._open()
+                stock.shutdown()
+        return super().send(spans, headers)
+
+    def _open(self) -> SpanExporter:
+        import grpc
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+
+        collector = self._collector
+        options: dict[str, Any] = {}
+        if collector.endpoint is not None:
+            address = urlsplit(collector.endpoint)
+            options["insecure"] = is_plain = address.scheme in {"grpc", "http"}
+            options["endpoint"] = f"{'http' if is_plain else 'https'}://{address.netloc}"
+        if not collector.shares_credentials():
+            # Given no header at all, the exporter would read the standard variable.
+            options["headers"] = collector.own_headers() or {"x-otlp-sender": "tooltrace"}
+            if _has_credential_plugin():
+                options["credentials"] = grpc.ssl_channel_credentials()
+        stock = OTLPSpanExporter(**options)
+        stub: Any = stock._client
+        export = stub.Export
+
+        def watched(*, metadata: Any, **call: Any) -> None:
+            try:
+                body = export(metadata=(*(metadata or ()), *self._extra_headers.items()), **call)
+                self._reply = Reply(rejected=body.partial_success.rejected_spans)
+            except grpc.RpcError as error:
+                code = error.code().name
+                # Without this advice, RESOURCE_EXHAUSTED means that the request is too large.
+                says_retry = "google.rpc.retryinfo-bin" in dict(error.trailing_metadata() or ())
+                is_temporary = says_retry or code in _TEMPORARY_GRPC_CODES
+                self._reply = Reply(f"the request failed: {code}", is_temporary)
+
+        stub.Export = watched
+        return stock
 
 
 def _standard(setting: str) -> str:

@@ -134,6 +134,7 @@ def flush(timeout: float) -> bool:
     ]
     for thread in threads:
         thread.start()
+    _wake_queues()
     sent = [q.force_flush(max(0, deadline - time.monotonic()) * 1000) for q in list(_queues)]
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
@@ -143,10 +144,17 @@ def flush(timeout: float) -> bool:
 def close() -> None:
     """Send what our own exporters hold, within one deadline for all of them."""
     began = time.monotonic()
+    _wake_queues()
     for queue in list(_queues):
         queue.shutdown(already_waited=time.monotonic() - began)
     _queues.clear()
     _host_providers.clear()
+
+
+def _wake_queues() -> None:
+    """Start all of them sending, since one whose collector is down may use up the whole wait."""
+    for queue in list(_queues):
+        queue.wake()
 
 
 def host_provider(settings: Settings) -> Any:

@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from datetime import datetime
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
 
 from tooltrace._errors import InputError
 from tooltrace._guard import warn_once
-from tooltrace._model import journal_format
+from tooltrace._model import journal_format, loss_counts
 from tooltrace._model.record import CallRecord
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.interface import (
@@ -92,11 +92,14 @@ class LocalSession(Session):
         return sorted(running, key=lambda call: (call.started.started_at, call.started.id))
 
     def dropped(self) -> Dropped:
-        # A writer that recovers reports the losses that a reader inferred, so these overlap.
-        [(lost, bad)] = self.query(
-            "SELECT greatest(sum(reported), sum(unexplained)), sum(bad_lines) FROM losses"
+        [(reported, inferred, bad)] = self.query(
+            "SELECT sum(reported), sum(unexplained), sum(bad_lines) FROM losses"
         )
-        return Dropped(lost or 0, bad or 0)
+        with failures.explained(self._folder):
+            unwritten = sum(loss_counts.totals(self._folder, "lost").values())
+            unsent = sum(loss_counts.totals(self._folder, "unsent").values())
+        # A writer reports the losses that a reader inferred too, so these overlap.
+        return Dropped(max((reported or 0) + unwritten, inferred or 0) + unsent, bad or 0)
 
     def hash_keys(self) -> list[str]:
         manifest = journal_format.read_manifest(self._folder)
@@ -183,6 +186,8 @@ class LocalSession(Session):
                 self._database.execute("INSERT INTO losses VALUES (?, 0, 0, ?)", row)
 
     def _expire(self, cutoff: datetime) -> None:
+        with suppress(FileNotFoundError):  # Its writer has just replaced one.
+            loss_counts.expire(self._folder, cutoff.replace(tzinfo=UTC).timestamp())
         expired = erasing.Selection("loaded_at < $cutoff", {"cutoff": cutoff})
         try:
             with closing(self._database), failures.explained(self._folder):

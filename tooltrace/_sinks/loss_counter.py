@@ -1,0 +1,30 @@
+"""Counts an output's lost calls, and how many of them the store has been told of."""
+
+from tooltrace._clock import perf_counter
+from tooltrace._model.loss_counts import LossCount, new_source
+
+# A total expires from the store as a whole, so one source must not cover a long time.
+_SOURCE_SECONDS = 3600
+
+
+class LossCounter:
+    """Any thread may add to `total`. One thread at a time reports it."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self.confirmed = 0
+        self._offered = 0
+        self._source = ""
+        self._renew_at = 0.0
+
+    def report(self) -> LossCount | None:
+        """Return what to tell the store, if anything. Set `confirmed` once it has arrived."""
+        if self.total == self.confirmed:
+            return None
+        # An offer that was not confirmed may have arrived, so it is repeated under its source.
+        if self._offered == self.confirmed and perf_counter() >= self._renew_at:
+            self.total -= self.confirmed
+            self.confirmed = 0
+            self._source, self._renew_at = new_source(), perf_counter() + _SOURCE_SECONDS
+        self._offered = self.total
+        return LossCount(self._source, self._offered)
