@@ -7,6 +7,7 @@ from support.collector import grpc_collector, http_collector, spans_in
 from support.processes import free_port, wait_for
 from tooltrace._model.loss_counts import HEADER, LossCount
 from tooltrace._sinks import loss_counter
+from tooltrace._sinks.spans import export_queue, providers
 
 echo = tooltrace.traced(lambda text: text, name="echo")
 either_protocol = pytest.mark.parametrize(
@@ -91,6 +92,18 @@ def test_the_count_of_dropped_spans_is_sent_until_it_arrives(outputs):
         send(1, endpoint)
         assert [tooltrace.flush(30) for _ in range(3)] == [False, True, True]
     assert (len(requests), LossCount.parse(requests.headers[HEADER]).total) == (3, 1)
+
+
+def test_what_is_left_at_exit_is_reported(monkeypatch):
+    monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1")
+    monkeypatch.setattr(export_queue, "EXIT_SECONDS", 60)
+    with http_collector(delay=0.2) as (endpoint, requests):
+        send(400, endpoint)
+        [queue] = [each for each in providers._queues if each.collector.endpoint == endpoint]
+        # After so slow a batch, all of the time that is left is kept for the report.
+        queue._batch_seconds = 60
+        queue.shutdown(already_waited=30)
+    assert len(spans_in(requests)) + LossCount.parse(requests.headers[HEADER]).total == 400
 
 
 def test_a_source_is_renewed_only_once_its_total_has_arrived(monkeypatch):

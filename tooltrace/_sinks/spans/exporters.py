@@ -224,7 +224,8 @@ class _GrpcExporter(Exporter):
             except grpc.RpcError as error:
                 code = error.code().name
                 # Without this advice, RESOURCE_EXHAUSTED means that the request is too large.
-                says_retry = "google.rpc.retryinfo-bin" in dict(error.trailing_metadata() or ())
+                trailers: Any = error.trailing_metadata() or ()
+                says_retry = "google.rpc.retryinfo-bin" in dict(trailers)
                 is_temporary = says_retry or code in _TEMPORARY_GRPC_CODES
                 self._reply = Reply(f"the request failed: {code}", is_temporary)
 
