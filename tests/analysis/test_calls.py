@@ -52,7 +52,7 @@ def test_since_takes_ages_dates_and_local_times(since, expected, in_beijing):
 
 @pytest.mark.parametrize("since", ["", "24", "1M", "-1h", "soon", "2026-13-01", "9" * 30 + "d", 7])
 def test_an_unclear_period_is_refused(since):
-    with pytest.raises(InputError, match="since must be an age"):
+    with pytest.raises(InputError, match=r"since (must be an age|.* could be minutes or months)"):
         Scope.parse(since=since)
 
 
