@@ -1,6 +1,5 @@
 """The controls that choose the period. They write exact times, so a link fits any zone."""
 
-import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, time, timedelta
 
@@ -8,6 +7,7 @@ import streamlit as st
 
 from tooltrace._analysis.moments import EARLIEST, LATEST, parse_moment
 from tooltrace._analysis.scope import DEFAULT_SINCE, Scope
+from tooltrace._config.times import parse_duration
 from tooltrace._errors import InputError
 
 from . import _controls, _zone
@@ -22,7 +22,6 @@ _AGES = {
     "Last 30 days": "30d",
     "All time": "all",
 }
-_AGE = re.compile(r"[\d.]+ ?[a-z]|all", re.IGNORECASE)
 _PICKER = "picker"
 
 
@@ -37,7 +36,7 @@ def range_menu(now: datetime) -> None:
         **{label: {"since": age, "until": None} for label, age in _AGES.items()},
     }
     since, until = ends = _ends(st.query_params.to_dict())
-    other = f"Last {since}" if _AGE.fullmatch(since) and not until else "Chosen times"
+    other = f"Last {since}" if _is_age(since) and not until else "Chosen times"
     current = next((label for label in options if _ends(changed(options[label])) == ends), other)
     _controls.menu("Time range", options, current, typed=_typed_start, width=165)
 
@@ -79,7 +78,15 @@ def _submit(*keys: str) -> None:
 def _typed_start(text: str) -> Changes:
     """The end stays as it is. An age stays an age, and so moves with the clock."""
     start = _read("The start", text)
-    return _checked({"since": text.strip().lower() if _AGE.fullmatch(text.strip()) else start})
+    return _checked({"since": text.strip().lower() if _is_age(text) else start})
+
+
+def _is_age(text: str) -> bool:
+    try:
+        parse_duration(text)
+    except ValueError:
+        return text.strip().lower() == "all"
+    return True
 
 
 def _read(name: str, text: str) -> datetime | None:
