@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 import tooltrace
-from support.processes import free_port, run_cli, run_python, running, wait_for
+from support.processes import free_port, run, run_cli, run_python, running, wait_for
 
 TOOL = """
 import asyncio
@@ -112,3 +112,19 @@ def test_arguments_are_not_expanded_on_windows(tmp_path):
     """
     done = run_python(on_windows, "run", "shows.py", "*.py", "~", "$PATH", cwd=tmp_path)
     assert done.stdout == "*.py ~ $PATH\n"
+
+
+def test_the_programs_garbage_is_collected_as_under_python(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")  # It holds the tests' own settings for the collector.
+    (tmp_path / "cycle.py").write_text(
+        "import gc, os\n"
+        "class Cycle:\n"
+        "    def __del__(self, write=os.write):\n"
+        "        write(1, b'collected at exit')\n"
+        "print(gc.isenabled(), gc.get_threshold(), gc.get_freeze_count(), flush=True)\n"
+        "cycle = Cycle()\n"
+        "cycle.itself = cycle\n"
+    )
+    expected = run(sys.executable, "cycle.py", cwd=tmp_path).stdout
+    assert expected.endswith("collected at exit")
+    assert run_cli("run", "cycle.py", cwd=tmp_path).stdout == expected

@@ -1,5 +1,7 @@
 """The `tooltrace` command. Each subcommand is the `command` of the module with its name."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Any, NoReturn
@@ -25,6 +27,8 @@ _MODULES = {
     "replay": "replay",
     "doctor": "doctor",
 }
+# These run the user's code in this process, so they leave the garbage collector as it is.
+_RUNNING_USERS_CODE = {"run", "check", "replay"}
 
 
 class _Text(click.types.StringParamType):
@@ -65,6 +69,9 @@ def _group() -> None:
 def main() -> None:
     # On Windows click expands globs and variables, which would change another program's arguments.
     expands = sys.argv[1:2] not in (["run"], ["proxy"])
+    if _RUNNING_USERS_CODE.isdisjoint(sys.argv[1:2]):
+        # Python's last collections would take a fifth of the time of a short command.
+        atexit.register(gc.freeze)
     try:
         arguments = None if sys.argv[1:] else ["--help"]
         sys.exit(_group(arguments, "tooltrace", standalone_mode=False, windows_expand_args=expands))

@@ -25,13 +25,15 @@ def command(no_board: bool, store: str | None, port: int) -> None:
 
     from tooltrace._cli import board
     from tooltrace._cli._terminal import explain
-    from tooltrace._demo.agent import CONVERSATIONS, run_conversations
-    from tooltrace._demo.tools import watch_until
 
     _config.load()
     if not no_board:
         board.check_port_free(_HOST, port)
     folder = _writable_store(store or tempfile.mkdtemp(prefix="tooltrace-demo-"))
+    # LangChain takes seconds to import, which a refusal should not wait for.
+    from tooltrace._demo.agent import CONVERSATIONS, run_conversations
+    from tooltrace._demo.tools import watch_until
+
     click.echo("The model is scripted, so no key or network is needed.")
     click.echo("The agent and its tools are real, and so is every failure, retry and cache hit.")
     with tempfile.TemporaryDirectory() as shop:
