@@ -18,9 +18,12 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.product
 	$(BIN)/tooltrace demo
 
+# A worker waits for servers and timeouts a fifth of the time, so there is one more than cores.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(os.cpu_count() + 1)")
+
 # Left to itself, xdist starts with the files that have the most tests, and ends with the slowest.
 test: $(VENV)/.development $(SCHEMA)/node_modules $(SERVERS)/node_modules
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -n $(WORKERS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The frameworks whose pins clash with those of `make test`, in an environment of their own.
 test-frameworks: $(FRAMEWORKS_VENV)/.installed
