@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 import tooltrace
 from support.config_file import config_file  # noqa: F401 - a fixture
 from support.outputs import Outputs
+from support.processes import ROOT
 from support.scheduling import pytest_collection, pytest_collection_modifyitems  # noqa: F401
 from tooltrace import _config, _guard
 from tooltrace._capture import runtime
@@ -23,6 +24,17 @@ for variable in list(os.environ):
         del os.environ[variable]
 os.environ["TOOLTRACE_STORE"] = "off"
 os.environ["TOOLTRACE_CONFIG"] = "off"
+# NumPy, which several of the libraries import, would start a thread that spins for each core.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_interpreters(request):
+    """Start processes with support/startup, but for the tests of how a recording program ends."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name not in {"capture", "sinks"}:
+            patch.setenv("PYTHONPATH", str(ROOT / "tests/support/startup"), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,18 @@
+import re
+
+import certifi
 import pytest
 from opentelemetry import trace
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_trusted_certificate(tmp_path_factory):
+    """Each new client of an SDK would parse every authority's, though no mock here speaks TLS."""
+    first = re.search(r"(?s)-----BEGIN.*?-----END CERTIFICATE-----", certifi.contents())[0]
+    (path := tmp_path_factory.mktemp("trusted") / "one.pem").write_text(first)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(path))
+        yield
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A real board, and a real browser to read it."""
 
+import shutil
 import subprocess
 import sys
 import urllib.request
@@ -33,15 +34,18 @@ def board_of(store, port=None, **options):
 
 @contextmanager
 def chromium():
-    program = require_program("chromium")
+    # The full browser works too, but spends more on each window's toolbar than on the board.
+    program = shutil.which("chromium-headless-shell") or require_program("chromium")
     # With no name resolving, even a fault in the board could not reach beyond this machine.
     offline = [
         "--disable-background-networking",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]
+    # With no graphics card, Chromium would emulate one.
+    plain_drawing = ["--disable-gpu", "--disable-software-rasterizer"]
     expect.set_options(timeout=PATIENCE_MILLISECONDS)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=offline)
+        browser = playwright.chromium.launch(executable_path=program, args=offline + plain_drawing)
         yield browser
         browser.close()
 

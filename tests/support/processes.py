@@ -55,11 +55,17 @@ def wait_for(condition, timeout=60):
         time.sleep(0.05)
 
 
+def _environment(changes):
+    """Return ours with these changes. A PYTHONPATH goes before ours, and does not replace it."""
+    paths = [each["PYTHONPATH"] for each in (changes, os.environ) if each.get("PYTHONPATH")]
+    return os.environ | changes | ({"PYTHONPATH": os.pathsep.join(paths)} if paths else {})
+
+
 def run(*command, env=None, expect=0, **options):
     """Run a command to its end, and check its exit code and that no guard caught anything."""
     done = subprocess.run(
         [str(part) for part in command],
-        env=os.environ | (env or {}),
+        env=_environment(env or {}),
         capture_output=True,
         encoding="utf-8",
         **options,
@@ -81,7 +87,7 @@ def run_cli(*arguments, **options):
 def running(*command, env=None, **options):
     """Keep a process running for the length of the block."""
     with subprocess.Popen(
-        [str(part) for part in command], env=os.environ | (env or {}), **options
+        [str(part) for part in command], env=_environment(env or {}), **options
     ) as process:
         try:
             yield process
