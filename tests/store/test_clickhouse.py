@@ -22,6 +22,7 @@ from tooltrace._analysis.detectors.survey import calls_of
 from tooltrace._analysis.scope import Scope
 from tooltrace._errors import InputError
 from tooltrace._model.record import FAILURES, CallEvent
+from tooltrace._rules.masking import Hasher
 from tooltrace._store import Dropped, open_store
 from tooltrace._store.clickhouse.address import Address
 
@@ -365,18 +366,36 @@ def test_released_views_are_read_and_the_script_upgrades_them(fleet):
     assert found() == [("expired_as_a_span", None, None), ("before", "m-1", 7), ("after", "m-2", 0)]
 
 
+def test_a_masked_value_is_found_with_the_fleet_s_key_and_unchecked_without(fleet, monkeypatch):
+    fleet.create("keyed")
+    hasher, address = Hasher("fleet"), "Ann@example.com"
+    released = {"arguments": "{}", "arguments_hash": hasher.digest(b"{}")}
+    calls = [
+        make_record(conversation_id=f"[REDACTED]{hasher.suffix(address)}"),
+        make_record(conversation_id=f"[REDACTED]{hasher.fingerprint(address)}", **released),
+    ]
+    export([*calls, make_record()], fleet.otlp_endpoint("keyed"))
+    forget = ("forget", "--store", fleet.url("keyed"), "--conversation", "bob@example.com")
+    assert "2 calls cannot be checked" in run_cli(*forget, expect=1).stderr
+    assert "No calls match" in run_cli(*forget, env={"TOOLTRACE_HASH_KEY": "fleet"}).stderr
+    monkeypatch.setenv("TOOLTRACE_HASH_KEY", "fleet")
+    for option in ("conversation", "search"):
+        assert len(read(fleet.url("keyed")).calls(**{option: address.lower()})) == 2
+
+
 def test_forget_prints_the_statements_that_erase_from_every_table(fleet):
     fleet.create("erased")
     fleet.add_view("erased")
     ids = ("plain", "x') OR 1 --\\", "北京")
     going = [make_record(id=name, attributes={"customer": "Zebediah"}) for name in ids]
+    going += [child := make_record(parent_id="plain"), make_record(parent_id=child.id)]
     export([*going, kept := make_record()], fleet.otlp_endpoint("erased"))
     # As when the rows have a shorter life than the spans.
     fleet.execute("DELETE FROM tooltrace_call_rows WHERE id = 'plain'", "erased")
     done = run_cli("forget", "--store", fleet.url("erased"), "--where", "customer=Zebediah")
-    assert "erase 3 calls" in done.stderr
+    assert "erase 5 calls" in done.stderr
     assert "Zebediah" not in done.stdout
-    assert len(read(fleet.url("erased")).calls()) == 3
+    assert len(read(fleet.url("erased")).calls()) == 5
     for statement in done.stdout.splitlines():
         fleet.execute(statement)
     assert [call.id for call in read(fleet.url("erased")).calls()] == [kept.id]

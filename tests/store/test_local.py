@@ -195,17 +195,9 @@ def test_a_cursor_yields_each_call_once_through_expiry_and_a_clock_that_goes_bac
             cursor = session.cursor()
 
 
-def test_calls_are_kept_for_30_days_from_when_they_were_loaded(store, clock):
-    old = make_record(started_at=datetime(2020, 1, 1, tzinfo=UTC))
-    fill_store(store, [old])
-    assert stored(store) == [old]
-    clock.now += timedelta(days=30)
-    assert stored(store) == [old]
-    clock.now += timedelta(seconds=1)
-    assert stored(store) == []
-
-
-@pytest.mark.parametrize("text", ["soon", "30", "-1d", "0d", "6M", "1d2h"])
+@pytest.mark.parametrize(
+    "text", ["soon", "30", "-1d", "0d", "6M", "6m", "90s", "1.5 m", "\uff16\uff4d"]
+)
 def test_a_bad_retention_is_refused_before_anything_is_touched(store, monkeypatch, text):
     fill_store(store, [make_record()])
     before = contents(store)
@@ -220,8 +212,11 @@ def test_disk_use_levels_off(store, clock, monkeypatch):
     sizes = []
     for _ in range(24):
         clock.now += timedelta(hours=1)
-        calls = [make_record(output_hash=os.urandom(250).hex()) for _ in range(2000)]
+        calls = [
+            make_record(started_at=clock.now.replace(tzinfo=UTC), output_hash=os.urandom(250).hex())
+            for _ in range(2000)
+        ]
         with fill_store(store, calls).session() as session:
-            assert session.query("SELECT count(*) FROM calls") == [(min(len(sizes) + 1, 3) * 2000,)]
+            assert session.query("SELECT count(*) FROM calls") == [(min(len(sizes) + 1, 4) * 2000,)]
         sizes.append(sum(path.stat().st_size for path in store.rglob("*")))
     assert max(sizes[12:]) <= 1.1 * max(sizes[:12]), sizes

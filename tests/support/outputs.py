@@ -38,7 +38,7 @@ class Outputs:
         lines = journal_lines(self.store)
         ends = [msgspec.convert(line, CallRecord) for line in lines if line["line"] == "end"]
         starts = [s["id"] for s in lines if s["line"] == "start" and "outcome" not in s]
-        assert sorted(starts) == sorted(record.id for record in ends)
+        assert sorted(set(starts)) == sorted(record.id for record in ends)
         self._check_spans(ends)
         self._check_metrics(ends)
         return sorted(ends, key=lambda record: starts.index(record.id))

@@ -148,9 +148,10 @@ def condition(
     where, params = within(session, scope)
     found, bound = _search(session, matching.search or "")
     params |= bound
-    params["conversation_marks"] = fingerprints(session, matching.conversation)
+    params["conversations"] = [matching.conversation or ""]
+    params["conversations_marks"] = fingerprints(session, matching.conversation)
     conditions = {
-        "conversation": is_or_was("coalesce(conversation_id, run_id)", "conversation"),
+        "conversation": is_or_was("coalesce(conversation_id, run_id)", "conversations"),
         "outcomes": "outcome IN $outcomes",
         "risks": "risk IN $risks",
         "error_type": "error_type = $error_type",
@@ -214,9 +215,11 @@ def _search(session: Session, text: str) -> tuple[str, dict[str, object]]:
         for name in spellings:
             tests = (dialect.contains(json, f"${name}") for json in (column, values))
             found_in.append("CASE WHEN {} THEN {} ELSE false END".format(*tests))
-    for number, mark in enumerate(fingerprints(session, text)):
-        params[f"search_{number}"] = mark
-        found_in += (dialect.contains(column, f"$search_{number}") for column in _MAY_BE_MASKED)
+    if marks := fingerprints(session, text):
+        # An address has hundreds of fingerprints, and one pattern finds them all in one pass.
+        params["search_marks"] = "|".join(marks)
+        without = (dialect.replace_all(column, "$search_marks", "''") for column in _MAY_BE_MASKED)
+        found_in += map("coalesce({} <> {}, false)".format, without, _MAY_BE_MASKED)
     return f"({' OR '.join(found_in)})", params
 
 

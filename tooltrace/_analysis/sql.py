@@ -1,6 +1,7 @@
 """The pieces of SQL that every query shares. Values are always bound, never written in."""
 
 from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope, as_text
+from tooltrace._analysis.spellings import spellings
 from tooltrace._model.record import (
     FAILURES,
     MODEL_MISTAKES,
@@ -44,7 +45,7 @@ def within(session: Session, scope: Scope) -> tuple[str, dict[str, object]]:
         value = value_of(session, key, f"{name}_key")
         marks = [mark for text in values for mark in fingerprints(session, text)]
         params |= {name: values, f"{name}_key": key, f"{name}_marks": marks}
-        parts.append(f"({value} IN ${name} OR {_fingerprint(value)} IN ${name}_marks)")
+        parts.append(is_or_was(value, name))
     for number, (field, values) in enumerate(scope.without):
         params[f"without_{number}"] = values
         parts.append(f"({field} IS NULL OR {field} NOT IN $without_{number})")
@@ -72,12 +73,13 @@ def is_within(session: Session, scope: Scope, call: CallRecord) -> bool:
 
 def fingerprints(session: Session, text: str | None) -> list[str]:
     """Return what an id or attribute ends with, if it was `text` before it was masked."""
-    return [Hasher(key).fingerprint(text) for key in session.hash_keys()] if text else []
+    hashers = map(Hasher, session.hash_keys()) if text else ()
+    return [hasher.fingerprint(form) for hasher in hashers for form in spellings(text or "")]
 
 
 def is_or_was(value: str, parameter: str) -> str:
-    """Return the condition that `value` is `$parameter`, or ends in one of `$parameter_marks`."""
-    return f"({value} = ${parameter} OR {_fingerprint(value)} IN ${parameter}_marks)"
+    """Return the condition that `value` is in `$parameter`, or ends as in `$parameter_marks`."""
+    return f"({value} IN ${parameter} OR {_fingerprint(value)} IN ${parameter}_marks)"
 
 
 def _fingerprint(value: str) -> str:

@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 _PARSING_ERRORS = {"JSONDecodeError", Outcome.INVALID_ARGS.value}
 _ABANDONED = Verdict(Outcome.CANCELLED, "abandoned")
 _PROGRESS_EVERY_NS = 10**9
+# After this many values of one attribute, the sinks hear of it only as often as of progress.
+_PROMPT_VALUES = 16
 
 
 class State(Enum):
@@ -91,6 +93,9 @@ class Call(Struct, weakref=True, eq=False):
     _began_ns: int = 0
     _ended_ns: int = 0
     _progress_sent_ns: int = 0
+    _attributes_sent_ns: int = 0
+    # How many values each attribute has been set to. It is None until one is set.
+    _values_set: dict[str, int] | None = None
 
     def is_same_call(self, tool: Tool) -> bool:
         """Say whether a layer that sees `tool` start is seeing this very call."""
@@ -112,7 +117,18 @@ class Call(Struct, weakref=True, eq=False):
         self.start = records.with_context(self.start, context, self.masker, only_gaps=only_gaps)
 
     def set_attribute(self, key: object, value: object) -> None:
+        """Keep an attribute, and tell the sinks, so that `forget` finds a call that never ends."""
+        before = self.start.attributes
         self.start = records.with_attribute(self.start, key, value, self.masker)
+        changed = self.start.attributes.items() - before.items()
+        if not changed:
+            return
+        [(label, _)], now = changed, perf_counter_ns()
+        counts = self._values_set = self._values_set or {}
+        counts[label] = counts.get(label, 0) + 1
+        if counts[label] <= _PROMPT_VALUES or now - self._attributes_sent_ns >= _PROGRESS_EVERY_NS:
+            self._attributes_sent_ns = now
+            self._notify(lambda sink: sink.attributes_changed(self.start))
 
     def set_cache_hit(self, was_hit: bool | None) -> None:
         self.start = replace(self.start, cache_hit=was_hit)

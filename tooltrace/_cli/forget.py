@@ -2,24 +2,29 @@
 
 import sys
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
 
 from tooltrace import _config
 from tooltrace._analysis.calls import CallFilter, condition
 from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.unchecked import unchecked_calls
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._reading import loaded
 from tooltrace._cli._terminal import explain, plain, until_pipe_closes
 from tooltrace._errors import InputError
 from tooltrace._model.journal_format import MANIFEST
-from tooltrace._store import Store, open_store
+from tooltrace._store import Params, Store, open_store
 
 _NO_MATCH = "No calls match these filters."
-_OUT_OF_REACH = (
-    "This cannot reach spans that were already exported, copies of the store, or files that are "
-    "imported again."
-)
+_OUT_OF_REACH = "This cannot reach spans that were already exported, or copies of the store."
+
+
+class _Found(NamedTuple):
+    calls: int
+    # Calls that may match too, but whose masked values cannot be compared.
+    unchecked: int
 
 
 @click.command("forget")
@@ -56,7 +61,7 @@ def command(
     until: str | None,
     yes: bool,
 ) -> None:
-    """Erase the calls that meet every filter, for good.
+    """Erase the calls that meet every filter, and the calls nested in them, for good.
 
     For ClickHouse, print the statements that erase them.
     """
@@ -71,34 +76,48 @@ def command(
         )
     matching = CallFilter.parse(conversation=conversation)
     location = _config.store_location(store)
-    opened = open_store(location)
-    if not isinstance(location, Path):
-        _print_statements(opened, scope, matching)
-        return
-    count = _erase(opened, location, scope, matching, is_allowed=yes)
-    if count and not yes:
-        # The store is closed meanwhile, so that no other reader waits for the answer.
-        _confirm(f"Erase {counted(count, 'call')} from {location}? That cannot be undone.")
-        count = _erase(opened, location, scope, matching, is_allowed=True)
-    _say_what_was_done(location, count)
+    if isinstance(location, Path):
+        found = _erase(location, scope, matching, is_allowed=yes)
+        if found.calls and not yes:
+            # The store is closed meanwhile, so that no other reader waits for the answer.
+            calls = counted(found.calls, "call")
+            _confirm(f"Erase {calls} from {location}? That cannot be undone.")
+            found = _erase(location, scope, matching, is_allowed=True)
+        _say_what_was_done(location, found)
+    else:
+        found = _print_statements(open_store(location), scope, matching)
+    if found.unchecked:
+        explain([_why_unchecked(found.unchecked)], aside=True)
+        sys.exit(1)
 
 
-def _erase(
-    store: Store, folder: Path, scope: Scope, matching: CallFilter, *, is_allowed: bool
-) -> int:
-    """Return how many calls match, and erase them if that is allowed."""
+def _erase(folder: Path, scope: Scope, matching: CallFilter, *, is_allowed: bool) -> _Found:
+    """Find the matching calls, and erase them if that is allowed."""
     from tooltrace._services.serve import totals
-    from tooltrace._store.local.store import LocalSession
+    from tooltrace._store.local.store import LocalSession, LocalStore
 
-    with loaded(store) as session:
+    with loaded(LocalStore(folder, is_for_erasing=True)) as session:
         assert isinstance(session, LocalSession)
-        selected = condition(session, scope, matching)
-        count = session.forgettable(*selected)
+
+        def query(sql: str, params: Params) -> list[tuple[Any, ...]]:
+            return session.query(sql, params) + session.query_unended(sql, params)
+
+        ids = session.forgettable(*condition(session, scope, matching))
+        unchecked = unchecked_calls(session, scope, matching, query, ids)
         # With no match there may still be traces to clear, if an earlier run was killed.
-        if is_allowed or not count:
-            session.forget(*selected)
+        if is_allowed or not ids:
+            session.forget(ids)
             totals.follow_forgetting(folder, session)
-    return count
+    return _Found(len(ids), unchecked)
+
+
+def _why_unchecked(count: int) -> str:
+    return (
+        f"{counted(count, 'call')} cannot be checked, and may match: the value is masked there, "
+        "and has no fingerprint that is known to be of this store's key. Run this again with "
+        f"{_config.HASH_KEY_VARIABLE} set to the key that recorded them, which is hash_key in that "
+        f"store's {MANIFEST}. Or erase them by --service, --tool, --since or --until."
+    )
 
 
 def _confirm(question: str) -> None:
@@ -112,26 +131,30 @@ def _confirm(question: str) -> None:
         sys.exit(1)
 
 
-def _say_what_was_done(folder: Path, count: int) -> None:
+def _say_what_was_done(folder: Path, found: _Found) -> None:
     from tooltrace._store.local.erasing import foreign_files
 
-    lines = [f"Erased {counted(count, 'call')} from {folder}.", _OUT_OF_REACH]
-    lines = lines if count else [f"{_NO_MATCH} Nothing was erased from {folder}."]
+    if found.calls:
+        lines = [f"Erased {counted(found.calls, 'call')} from {folder}.", _OUT_OF_REACH]
+    else:
+        lines = [f"{'' if found.unchecked else f'{_NO_MATCH} '}Nothing was erased from {folder}."]
     if (folder / MANIFEST).exists():
         lines += [f"Left as it is, and not searched: {path}" for path in foreign_files(folder)]
     explain(lines, aside=False)
 
 
-def _print_statements(store: Store, scope: Scope, matching: CallFilter) -> None:
+def _print_statements(store: Store, scope: Scope, matching: CallFilter) -> _Found:
     from tooltrace._store.clickhouse.store import ClickHouseSession
 
     with store.session() as session:
         assert isinstance(session, ClickHouseSession)
         count, statements = session.erasing(*condition(session, scope, matching))
-    if not count:
+        unchecked = unchecked_calls(session, scope, matching, session.query)
+    if count:
+        with until_pipe_closes():
+            click.echo("\n".join(statements))
+        found = f"tooltrace only reads {store}. Run these statements there to erase"
+        explain([f"{found} {counted(count, 'call')}.", _OUT_OF_REACH], aside=True)
+    elif not unchecked:
         explain([_NO_MATCH], aside=True)
-        return
-    with until_pipe_closes():
-        click.echo("\n".join(statements))
-    found = f"tooltrace only reads {store}. Run these statements there to erase"
-    explain([f"{found} {counted(count, 'call')}.", _OUT_OF_REACH], aside=True)
+    return _Found(count, unchecked)

@@ -44,7 +44,7 @@ def command(paths: tuple[str, ...], store: str | None, service: str | None) -> N
     if imported.first is None or imported.last is None:
         explain([f"Found no tool calls. {asides}".rstrip()], aside=False)
         return
-    repeats = imported.calls - imported.new
+    repeats = imported.calls - imported.new - imported.erased
     skipped = f", and skipped {repeats:,} already counted" if repeats else ""
     since = f"{imported.first.astimezone():%Y-%m-%d}"
     lines = [
@@ -60,6 +60,8 @@ def _asides(imported: Imported) -> Iterator[str]:
         yield f"Ignored {counted(imported.ignored_spans, 'span')} not about a tool."
     if imported.unwanted:
         yield f"Left out {counted(imported.unwanted, 'call')} that tooltrace.toml excludes."
+    if imported.erased:
+        yield f"Left out {counted(imported.erased, 'call')} that `forget` erased."
     if imported.unanswered:
         yield f"Left {counted(len(imported.unanswered), 'call')} with no result for a later import."
     if imported.passed_over_files:

@@ -23,6 +23,8 @@ class Imported(Contents):
     """What was in all the files."""
 
     new: int = 0
+    # Calls that were left out because `forget` had erased them.
+    erased: int = 0
     understood_files: int = 0
     # Of those in folders: the empty and unrelated ones, and what is wrong with the bad ones.
     passed_over_files: int = 0
@@ -70,6 +72,7 @@ def _store(store: LocalStore, records: IO[bytes], spans: IO[bytes], imported: Im
     try:
         with store.session() as session:
             imported.new += session.add(map(msgspec.json.Decoder(CallRecord).decode, records))
+            imported.erased += session.blocked_calls
             if imported.unanswered:
                 # A resumed session, or an earlier import, may have had the result.
                 known = session.query(
@@ -79,7 +82,8 @@ def _store(store: LocalStore, records: IO[bytes], spans: IO[bytes], imported: Im
         while group := list(islice(received, GROUP)):
             # A session each, so that other readers get their turn.
             with store.session() as session:
-                imported.new += store_calls(session, group)
+                imported.new += store_calls(session, session.without_erased(group))
+                imported.erased += session.blocked_calls
     except InputError as error:
         raise InputError(
             f"{error}. {imported.new:,} calls were imported before that: importing again is safe"

@@ -37,12 +37,15 @@ END_PREFIX = b'{"line":"end",'
 # A writer leaves a segment at this size, so the calls open in it may end in a later one.
 SEGMENT_BYTES = 8 * 2**20
 MANIFEST = "store.json"
+_latest_segment_ns = 0
 
 
 class Started(CallRecord, frozen=True, kw_only=True, gc=False, tag_field="line", tag="start"):
     """A call as far as it is known when it begins.
 
-    It is written again, with an outcome, when an attempt has ended and the call is held for what
+    It is written again when the call sets an attribute, and then replaces the earlier one.
+
+    It is also written, with an outcome, when an attempt has ended and the call is held for what
     its framework does next. That stands as the call's end if the process dies meanwhile.
     """
 
@@ -159,7 +162,10 @@ def create_store(folder: Path, hash_key: str | None = None) -> Manifest:
 
 
 def new_segment_path(folder: Path) -> Path:
-    name = f"{time_ns():020d}-{os.urandom(6).hex()}-{os.getpid()}"
+    """Return a name that sorts after this process's earlier ones, even if the clock went back."""
+    global _latest_segment_ns
+    _latest_segment_ns = max(time_ns(), _latest_segment_ns + 1)
+    name = f"{_latest_segment_ns:020d}-{os.urandom(6).hex()}-{os.getpid()}"
     return folder / JOURNAL_FOLDER / f"{name}{SEGMENT_SUFFIX}"
 
 

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from pathlib import Path
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tooltrace._clock import perf_counter
 from tooltrace._errors import InputError
@@ -90,7 +90,7 @@ class Journal(Sink):
 
     def _reset(self) -> None:
         self._segment: Segment | None = None
-        # Each running call's first segment, which stays open and locked until the call's end.
+        # The segment with each running call's latest start. It stays locked until the call's end.
         self._started_in: dict[str, Segment | None] = {}
         self._check_at = 0.0
         self._reopen_at = 0.0
@@ -114,6 +114,11 @@ class Journal(Sink):
 
     def started(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
         self._started_in[start.id] = self._append(encode_start(start))
+
+    def attributes_changed(self, start: CallStart) -> None:
+        # Readers now expect the lock on the segment that has this later start.
+        if segment := self._append(encode_start(replace(start, events=()))):
+            self._started_in[start.id] = segment
 
     def happened(self, start: CallStart, event: CallEvent) -> None:
         self._append(encode_line(Happened(start.id, event)))

@@ -22,6 +22,10 @@ class Sink(Protocol):
         """
         return
 
+    def attributes_changed(self, start: CallStart) -> None:
+        """Note that a running call has set an attribute. `start` holds all that it has now."""
+        return
+
     def happened(self, start: CallStart, event: CallEvent) -> None:
         """Note that a call reports progress, or goes on to another attempt."""
         return

@@ -89,6 +89,15 @@ def test_a_full_inbox_asks_for_a_resend(store, monkeypatch):
     assert tools_in(store) == ["a", "b"]
 
 
+def test_a_span_that_is_sent_again_does_not_bring_an_erased_call_back(store):
+    service, erased = Service(local_store(store)), tool_span("a")
+    receive(service, erased)
+    run_cli("forget", "--tool", "a", "--yes")
+    receive(service, erased)
+    receive(service, tool_span("b"))
+    assert tools_in(store) == ["b"]
+
+
 def test_what_waits_is_masked_and_can_be_erased(store):
     service = Service(local_store(store))
     receive(service, tool_span("a", arguments='{"password": "hunter2", "who": "some-name"}'))

@@ -4,6 +4,7 @@ import random
 import shutil
 import threading
 from contextlib import suppress
+from datetime import timedelta
 
 import httpx
 import pytest
@@ -13,13 +14,16 @@ import tooltrace
 from support.otlp import samples, serving, stored, total
 from support.processes import free_port, require_program, run_python, running, wait_for
 from support.stores import fill_store, make_record, write_segment
+from tooltrace._clock import utc_now
 from tooltrace._intake.destination import local_store
 from tooltrace._model import journal_format
 from tooltrace._model.record import Outcome
 from tooltrace._services.serve import service as services
+from tooltrace._services.serve import totals
 from tooltrace._services.serve.service import Service, UnavailableError
 from tooltrace._sinks.metrics import MAX_ERROR_TYPES_PER_TOOL, MAX_TOOLS, Metrics
-from tooltrace._store.local import inbox
+from tooltrace._store import open_store
+from tooltrace._store.local import inbox, schema
 
 
 def scrape(service, for_prometheus=False):
@@ -100,8 +104,11 @@ def test_counters_outlast_other_readers_expiry_deletion_and_restarts(store, monk
     assert counts() == counts() == (7, 3)
 
     with monkeypatch.context() as patched:
-        patched.setenv("TOOLTRACE_RETENTION", "0.001s")
-        assert stored(store) == []
+        for days in (40, 80):
+            later = utc_now().replace(tzinfo=None) + timedelta(days=days)
+            patched.setattr(schema, "now", lambda later=later: later)
+            left = stored(store)
+        assert left == []
     assert counts() == (7, 3)
 
     shutil.rmtree(store)
@@ -147,7 +154,11 @@ def test_prometheus_counts_each_new_call_once_across_a_restart(store, tmp_path):
             fill_store(store, calls(20, tool="nightly", outcome="error"))
             wait_for(lambda: ask("sum(tooltrace_calls_total)") == 120)
         fill_store(store, calls(3))
-        with serving(store, {"TOOLTRACE_RETENTION": "1s"}, port):
+        with open_store(store).session() as session:
+            # As if the calls that have been counted had expired.
+            counted = f"load_sequence <= {totals.load(store).cursor}"
+            session._database.execute(f"DELETE FROM calls WHERE {counted}")
+        with serving(store, port=port):
             wait_for(lambda: ask("sum(tooltrace_calls_total)") == 123)
         history = "tooltrace_calls_total[10m]"
         assert ask(f"sum(max_over_time({history}) - min_over_time({history}))") == 23

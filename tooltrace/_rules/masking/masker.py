@@ -14,7 +14,7 @@ from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
 from tooltrace._model.record import FIELDS, MAX_ATTRIBUTES, AttributeValue, CallEvent, EventKind
 from tooltrace._rules.masking.arguments import capture_attribute
 from tooltrace._rules.masking.echoes import merged
-from tooltrace._rules.masking.hasher import Hasher
+from tooltrace._rules.masking.hasher import FINGERPRINT_PATTERN, Hasher
 from tooltrace._rules.masking.json_text import MAX_MEASURED_CHARS
 from tooltrace._rules.masking.names import Kind, kind_of
 from tooltrace._rules.masking.output import (
@@ -32,7 +32,7 @@ from tooltrace._rules.masking.snapshot import Snapshot
 _MAX_INVALID_FIELDS = 50
 _CONTENT, _IDENTIFIER = Text.CONTENT, Text.IDENTIFIER
 _is_hex = re.compile("[0-9a-f]{16,64}").fullmatch
-_FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*|{CUT}))#[0-9a-f]{{16}}")
+_FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*?|{CUT})){FINGERPRINT_PATTERN}")
 
 
 class Masker(Struct, weakref=True, eq=False):
@@ -161,4 +161,4 @@ class Masker(Struct, weakref=True, eq=False):
         earlier = _FINGERPRINTED.fullmatch(text) if len(text) < 1000 else None
         if earlier and mask(earlier[1]) == earlier[1]:
             return text
-        return masked + self.hasher.fingerprint(text)
+        return masked + self.hasher.suffix(text)

@@ -113,15 +113,25 @@ class ClickHouseSession(Session):
         raise InputError(f"this needs a local store, and {self._address} is not one")
 
     def erasing(self, where: str, params: Params) -> tuple[int, list[str]]:
-        """Return how many calls match, and the statements that would erase them.
+        """Return how many calls match or are nested in those, and the statements to erase them.
 
         They name calls by id, since ClickHouse logs a statement and whatever is in it.
         """
         # Either table may keep a call for longer than the other.
         sources = [f"({_FROM_SPANS}) AS spans"] * (SPANS in self._tables)
         sources += ["calls"] * (VIEW in self._tables)
-        found = (self.query(f"SELECT id FROM {source} WHERE {where}", params) for source in sources)
-        ids = sorted({call_id for rows in found for (call_id,) in rows})
+        found: set[str] = set()
+        searches = [(where, params)]
+        while searches:
+            where, params = searches.pop()
+            rows = (self.query(f"SELECT id FROM {each} WHERE {where}", params) for each in sources)
+            new = sorted({call_id for part in rows for (call_id,) in part} - found)
+            found.update(new)
+            searches += [
+                ("parent_id IN $parents", {"parents": new[at : at + _IDS_PER_STATEMENT]})
+                for at in range(0, len(new), _IDS_PER_STATEMENT)
+            ]
+        ids = sorted(found)
         id_in = {SPANS: f"SpanAttributes['{KEYS['id']}']", ROWS: "id"}
         return len(ids), [
             f"ALTER TABLE {_quoted(self._address.database, '`')}.{table} DELETE WHERE {column} IN "

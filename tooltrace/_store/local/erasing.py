@@ -4,6 +4,7 @@ Deleted rows stay in DuckDB's file, so the others are copied to a new one, which
 That comes last: until then the calls can still be found, and erasing again finishes the job.
 """
 
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -11,14 +12,25 @@ from typing import Literal, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from tooltrace._model import journal_format, loaded_offsets
-from tooltrace._store.local import blanking, database, inbox, open_calls, retention, schema
+from tooltrace._model.record import CallRecord
+from tooltrace._store.interface import Row
+from tooltrace._store.local import (
+    blanking,
+    clock_history,
+    database,
+    inbox,
+    open_calls,
+    retention,
+    schema,
+    tombstones,
+)
 from tooltrace._store.local.batch import Batch
 from tooltrace._store.local.open_calls import OpenCall
 
 _COPIED_WHOLE = ("segments", "losses", "last_load", "upkeep")
 _OWN_FILES = (
     *(journal_format.MANIFEST, loaded_offsets.FILE, retention.FILE, "totals.json"),
-    *("watch", inbox.FOLDER),
+    *(clock_history.FILE, tombstones.FILE, "watch", inbox.FOLDER),
     *("journal/*.jsonl", "journal/*.lossy", "database/lock", "database/queue"),
     *(f"database/{database.FILE}", f"database/{database.FILE}.wal", "database/version.v*.duckdb"),
 )
@@ -30,21 +42,45 @@ class Selection(NamedTuple):
     where: str
     values: dict[str, object]
 
+    @classmethod
+    def of(cls, ids: Collection[str], column: str = "id") -> "Selection":
+        """Return the selection of the calls whose `column` holds one of `ids`."""
+        chosen = """(SELECT unnest(from_json($chosen, '["VARCHAR"]')))"""
+        return cls(f"{column} IN {chosen}", {"chosen": schema.as_json(list(ids))})
+
     def others(self) -> str:
         return f"NOT coalesce({self.where}, false)"
 
 
-def unended(connection: DuckDBPyConnection, folder: Path, selection: Selection) -> set[str]:
-    """Return the calls still open that match, as far as is known of them."""
-    known = [call.as_ended() for call in open_calls.read(connection).values() if call.started]
-    if not known:
-        return set()
+def unended(connection: DuckDBPyConnection) -> list[CallRecord]:
+    """Return the calls still open, as far as is known of them."""
+    return [call.as_ended() for call in open_calls.read(connection).values() if call.started]
+
+
+def query_unended(
+    connection: DuckDBPyConnection, folder: Path, sql: str, values: dict[str, object]
+) -> list[Row]:
+    """Return the rows of a SELECT in which `calls` are the calls still open."""
+    if not (known := unended(connection)):
+        return []
     batch = Batch(folder / database.FOLDER)
     batch.extend(known)
     with closing(database.empty()) as scratch:
         batch.insert(scratch, trust_start_times=False)
-        found = scratch.execute(f"SELECT id FROM calls WHERE {selection.where}", selection.values)
-        return {call_id for (call_id,) in found.fetchall()}
+        return scratch.execute(sql, values).fetchall()
+
+
+def with_nested(connection: DuckDBPyConnection, folder: Path, selection: Selection) -> set[str]:
+    """Return the ids of the selected calls, ended or not, and of those nested in them."""
+    found: set[str] = set()
+    while True:
+        sql = f"SELECT id FROM calls WHERE {selection.where}"
+        rows = connection.execute(sql, selection.values).fetchall()
+        rows += query_unended(connection, folder, sql, selection.values)
+        if not (new := {call_id for (call_id,) in rows} - found):
+            return found
+        found |= new
+        selection = Selection.of(new, "parent_id")
 
 
 def erase(
@@ -52,12 +88,16 @@ def erase(
     folder: Path,
     selection: Selection,
     cause: Literal["expired", "forgotten"],
+    unended_ids: Collection[str] = (),
 ) -> None:
-    """Erase the selected calls from a store that has just been loaded, and close `connection`."""
-    still_open = open_calls.read(connection)
-    if cause == "forgotten":
-        for call_id in unended(connection, folder, selection):
-            still_open[call_id] = OpenCall(still_open[call_id].segment, is_forgotten=True)
+    """Erase the selected calls from a store that has just been loaded, and close `connection`.
+
+    Of the calls still open, those among `unended_ids` are erased.
+    """
+    still_open = {
+        call_id: OpenCall(call.segment, is_forgotten=True) if call_id in unended_ids else call
+        for call_id, call in open_calls.read(connection).items()
+    }
     running = {call_id for call_id, call in still_open.items() if not call.is_forgotten}
     _blank_journal(connection, folder, selection, running)
     with database.replacement(connection, folder) as new:

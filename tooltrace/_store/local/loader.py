@@ -25,6 +25,7 @@ from tooltrace._store.local.batch import Batch
 from tooltrace._store.local.database import FOLDER
 from tooltrace._store.local.lines import Ended
 from tooltrace._store.local.open_calls import OpenCall
+from tooltrace._store.local.tombstones import Tombstones
 
 MAX_LINE_BYTES = 2**20
 _LONG_LOAD_BYTES = 32 * 2**20
@@ -56,6 +57,7 @@ class _Loader:
         self.offsets: dict[str, int] = dict(database.execute("FROM segments").fetchall())
         self._open = open_calls.read(database)
         self._forgotten = {key for key, call in self._open.items() if call.is_forgotten}
+        self._tombstones = Tombstones(folder)
         self._sizes: dict[str, int] = {}
         self._incomplete: set[str] = set()
         self._batches = (Batch(folder / FOLDER, number) for number in count())
@@ -137,6 +139,7 @@ class _Loader:
 
     def _take(self, block: list[bytes], segment: str, *, is_tail: bool = False) -> None:
         still_open, forgotten, parse = self._open, self._forgotten, lines.parse
+        tombstones = self._tombstones or None
         ended: list[CallRecord] = []
         for line in block:
             try:
@@ -147,9 +150,18 @@ class _Loader:
                 elif line.strip():
                     self._skip(line, segment)
                 continue
+            # An erased call that is still running may start others, and a copy may be restored.
+            if (
+                tombstones is not None
+                and isinstance(entry, CallRecord)
+                and tombstones.blocks(entry)
+            ):
+                forgotten.add(entry.id)
             if forgotten and not isinstance(entry, Dropped) and entry.id in forgotten:
                 if type(entry) is Ended:
                     still_open.pop(entry.id, None)
+                elif type(entry) is Started and entry.outcome is None:
+                    still_open[entry.id] = OpenCall(segment, is_forgotten=True)
             elif type(entry) is Ended:
                 still_open.pop(entry.id, None)
                 ended.append(entry)
@@ -226,6 +238,7 @@ class _Loader:
         state = (schema.as_json(self.offsets), schema.as_json(self._open))
         if state != self._saved:
             self._wait()
+            self._tombstones.save()
             self._batch.is_reload = is_reload
             self._committing = self._background.submit(
                 _commit, self._database, self._batch, self._losses, *state

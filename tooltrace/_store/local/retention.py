@@ -6,22 +6,27 @@ database. A reader that is given none follows it.
 
 import os
 import re
+import shlex
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from duckdb import DuckDBPyConnection
 
+from tooltrace._config.times import AmbiguousError, parse_duration
 from tooltrace._errors import InputError
 from tooltrace._files import write_atomically
 from tooltrace._guard import warn_once
-from tooltrace._store.local import schema
+from tooltrace._store.local import clock_history, schema
 
 FILE = "retention"
+# A call that started within the period cannot have been loaded before it, whatever a clock said.
+EXPIRED = "loaded_at < $cutoff AND started_at NOT BETWEEN $cutoff AND $now"
 _VARIABLE = "TOOLTRACE_RETENTION"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_LONGEST_SECONDS = 1000 * 365 * 86400
-# Erasing copies the database, so it is done only this often in a period, or else daily.
+_LONGEST = timedelta(days=1000 * 365)
+# Earlier releases took these units, and "6m" may have been meant as months.
+_SECONDS_OR_MINUTES = re.compile(r"[0-9.\s]+(?:s|m|ms)", re.IGNORECASE)
 _ERASURES_PER_PERIOD = 30
 
 
@@ -29,8 +34,18 @@ class Period(NamedTuple):
     text: str
     length: timedelta
 
+    @property
+    def slack(self) -> timedelta:
+        """How late calls may expire. Erasing copies the database, so it is done only this often."""
+        return min(self.length / _ERASURES_PER_PERIOD, timedelta(days=1))
+
 
 _DEFAULT = Period("30d", timedelta(days=30))
+_UNLIMITED = Period("ever", _LONGEST)
+
+
+class WouldEraseError(InputError):
+    """The period that was asked for is shorter than the age of some calls."""
 
 
 def configured_period() -> Period | None:
@@ -38,55 +53,87 @@ def configured_period() -> Period | None:
     return _parse(text, _VARIABLE) if text else None
 
 
-def due(database: DuckDBPyConnection, folder: Path, given: Period | None) -> datetime | None:
-    """Put `given` into force. If calls are to expire now, return the time they came before."""
-    [(expired_at, was_kept_longer)] = database.execute(
-        "SELECT expired_at, was_kept_longer FROM upkeep"
-    ).fetchall()
-    before = remember(folder, given) or (None if was_kept_longer else _DEFAULT)
-    if (period := given or before) is None:
-        message = f"{folder} has been keeping calls for over 30 days: set {_VARIABLE} once"
+def remember(folder: Path, period: Period) -> None:
+    """Make the store keep to `period` from now on."""
+    if _saved_text(folder) != period.text:
+        write_atomically(folder / FILE, f"{period.text}\n".encode())
+
+
+def change(database: DuckDBPyConnection, folder: Path, given: Period) -> None:
+    """Make `given` the store's period, unless that shortens it and would erase calls now."""
+    try:
+        before = _own_period(database, folder)
+    except InputError:
+        before = _UNLIMITED
+    if given.length < before.length:
+        # With the slack, a busy store does not refuse again right after the `forget` named below.
+        [(count,)] = database.execute(
+            "SELECT count(*) FROM calls WHERE greatest(loaded_at, started_at) < ?",
+            [schema.now() - given.length - given.slack],
+        ).fetchall()
+        if count:
+            forget = ["forget", "--until", given.text, "--store", str(folder)]
+            raise WouldEraseError(
+                f"{_VARIABLE}={given.text} would erase {count:,} call{'s' * (count != 1)}, so "
+                f"nothing was changed. Unset it, or first erase the calls older than that with: "
+                f"tooltrace {shlex.join(forget)}"
+            )
+    remember(folder, given)
+
+
+def due(database: DuckDBPyConnection, folder: Path) -> datetime | None:
+    """Note a look, before it loads anything. If calls are to expire, return `EXPIRED`'s cutoff."""
+    period = _own_period(database, folder)
+    if period is _UNLIMITED:
+        text = _saved_text(folder)
+        cause = "has been keeping calls for over 30 days"
+        cause = f"was set to keep calls for {text}, which is ambiguous" if text else cause
+        message = f"{folder} {cause}: set {_VARIABLE} once"
         warn_once(message, f"{message}, to say for how long. Until then none expires")
         return None
-    now = schema.now()
-    cutoff = now - period.length
-    database.execute("DELETE FROM losses WHERE loaded_at < ?", [cutoff])
-    pause = min(period.length / _ERASURES_PER_PERIOD, timedelta(days=1))
-    is_shorter = before is None or period.length < before.length
-    if not is_shorter and expired_at is not None and expired_at <= now < expired_at + pause:
-        return None
-    sql = "SELECT count(*) FROM calls WHERE loaded_at < ?"
-    [(count,)] = database.execute(sql, [cutoff]).fetchall()
-    if is_shorter:
-        change = f"{folder} now keeps calls for {period.text}"
-        change += f" instead of {before.text}" if before else ""
-        message = f"{change}, which erases {count:,} call{'s' * (count != 1)} now"
-        warn_once(message, message)
-    return cutoff if count else None
-
-
-def remember(folder: Path, given: Period | None) -> Period | None:
-    """Make the store keep to `given` from now on, and return the period that it had."""
-    path = folder / FILE
     try:
-        known = _parse(path.read_text("utf-8-sig", "replace").strip(), str(path))
+        cutoff = clock_history.safe_cutoff(database, folder, period.length, period.slack)
+    except OSError as error:  # A store on a full disk must still be read.
+        warn_once("clock", f"no call in {folder} expires for now: {error}")
+        return None
+    database.execute("DELETE FROM losses WHERE loaded_at < ?", [cutoff])
+    [(expired_at,)] = database.execute("SELECT expired_at FROM upkeep").fetchall()
+    now = schema.now()
+    if expired_at is not None and expired_at <= now < expired_at + period.slack:
+        return None
+    sql = f"SELECT 1 FROM calls WHERE {EXPIRED} LIMIT 1"
+    return cutoff if database.execute(sql, {"cutoff": cutoff, "now": now}).fetchall() else None
+
+
+def _own_period(database: DuckDBPyConnection, folder: Path) -> Period:
+    if (text := _saved_text(folder)) is None:
+        [(was_kept_longer,)] = database.execute("SELECT was_kept_longer FROM upkeep").fetchall()
+        return _UNLIMITED if was_kept_longer else _DEFAULT
+    if _SECONDS_OR_MINUTES.fullmatch(text):
+        return _UNLIMITED
+    try:
+        return _parse(text, str(folder / FILE))
+    except InputError as error:  # The default might erase what was to be kept.
+        raise InputError(f"{error}: set {_VARIABLE} once to put that right") from None
+
+
+def _saved_text(folder: Path) -> str | None:
+    try:
+        return (folder / FILE).read_text("utf-8-sig", "replace").strip()
     except FileNotFoundError:
-        known = None
-    except InputError as error:
-        if given is None:  # The default might erase what was to be kept.
-            raise InputError(f"{error}: set {_VARIABLE} once to put that right") from None
-        known = None
-    if given is not None and given != known:
-        write_atomically(path, f"{given.text}\n".encode())
-    return known
+        return None
 
 
 def _parse(text: str, source: str) -> Period:
-    # Lower case only: "6M" may well mean months, and taking it for minutes would delete them.
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", text)
-    if match is None or not float(match[1]):
+    try:
+        if _SECONDS_OR_MINUTES.fullmatch(normalize("NFKC", text)):
+            raise AmbiguousError("has an ambiguous unit")
+        if not (length := parse_duration(text)):
+            raise ValueError("is zero")
+    except ValueError as error:
+        cause = f", which {error}" if isinstance(error, AmbiguousError) else ""
         raise InputError(
-            f"{source} must be a period such as 90m, 12h, 30d or 8w, not {text[:80]!r}"
-        )
-    seconds = min(float(match[1]) * _SECONDS[match[2]], _LONGEST_SECONDS)
-    return Period(text, timedelta(seconds=seconds))
+            f"{source} must be a period in hours, days or weeks, such as 12h, 30d or 26w, "
+            f"not {text[:80]!r}{cause}"
+        ) from None
+    return Period(text, min(length, _LONGEST))

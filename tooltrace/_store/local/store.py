@@ -1,7 +1,7 @@
 """The store in a folder: a journal, loaded into DuckDB by whoever reads it."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import chain, islice
@@ -11,6 +11,7 @@ from tooltrace._errors import InputError
 from tooltrace._guard import warn_once
 from tooltrace._model import journal_format, loss_counts
 from tooltrace._model.record import CallRecord
+from tooltrace._rules.received import Received
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.interface import (
     Dropped,
@@ -35,13 +36,16 @@ from tooltrace._store.local import (
     schema,
 )
 from tooltrace._store.local.batch import Batch
+from tooltrace._store.local.tombstones import Tombstones
 
 _CHUNK_ROWS = 2048
 
 
 class LocalStore(Store):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, is_for_erasing: bool = False) -> None:
+        """`is_for_erasing` opens the store even if the retention that is asked for is refused."""
         self.folder = folder
+        self._is_for_erasing = is_for_erasing
 
     def __str__(self) -> str:
         return str(self.folder)
@@ -50,7 +54,7 @@ class LocalStore(Store):
     def session(self, on_progress: OnProgress | None = None) -> Iterator["LocalSession"]:
         # A thread that opens a session inside another shares it, or it would wait for itself.
         key = (threading.get_ident(), self.folder.resolve())
-        session = _sessions.get(key) or LocalSession(self.folder, on_progress)
+        session = _sessions.get(key) or LocalSession(self.folder, on_progress, self._is_for_erasing)
         _sessions[key] = session
         session.users += 1
         try:
@@ -66,8 +70,11 @@ class LocalSession(Session):
     dialect = DuckDBDialect()
     approximate = False
 
-    def __init__(self, folder: Path, on_progress: OnProgress | None) -> None:
+    def __init__(self, folder: Path, on_progress: OnProgress | None, is_for_erasing: bool) -> None:
         self.users = 0
+        # How many calls were not added, because `forget` had erased them.
+        self.blocked_calls = 0
+        self._is_for_erasing = is_for_erasing
         self._folder = folder
         self._on_progress = on_progress
         self._retention = retention.configured_period()
@@ -78,7 +85,7 @@ class LocalSession(Session):
                 self._open()
             else:
                 self._database = self._resources.enter_context(closing(database.empty()))
-                if (folder / journal_format.MANIFEST).exists():
+                if self._retention and (folder / journal_format.MANIFEST).exists():
                     retention.remember(folder, self._retention)
 
     def close(self) -> None:
@@ -117,6 +124,9 @@ class LocalSession(Session):
             if not self._is_on_disk:
                 journal_format.create_store(self._folder)
                 self._open()
+            tombstones = Tombstones(self._folder)
+        if tombstones:
+            checked = (call for call in checked if not self._is_blocked(tombstones, call))
         added = 0
         # Closing the cursor rolls back whatever it has not committed.
         with database.little_memory(self._database), closing(self._database.cursor()) as writer:
@@ -125,8 +135,31 @@ class LocalSession(Session):
                 with failures.explained(self._folder):
                     added += batch.insert(writer, trust_start_times=False)
             with failures.explained(self._folder):
+                tombstones.save()
                 writer.commit()
         return added
+
+    def without_erased(self, received: Sequence[Received]) -> Sequence[Received]:
+        """Leave out the spans of calls that `forget` has erased, and the spans beneath those."""
+        with failures.explained(self._folder):
+            if not (tombstones := Tombstones(self._folder)):
+                return received
+            # Outer calls go first, so that the calls nested in them find their tombstones.
+            by_start = sorted(received, key=lambda each: each.record.started_at)
+            blocked = {
+                each.record.id
+                for each in by_start
+                if self._is_blocked(tombstones, each.record, each.ancestors)
+            }
+            tombstones.save()
+        return [each for each in received if each.record.id not in blocked]
+
+    def _is_blocked(
+        self, tombstones: Tombstones, call: CallRecord, ancestors: Iterable[str] = ()
+    ) -> bool:
+        is_blocked = tombstones.blocks(call, ancestors)
+        self.blocked_calls += is_blocked
+        return is_blocked
 
     def _next_batch(self, records: Iterator[CallRecord]) -> Batch:
         batch = Batch(self._folder / database.FOLDER)
@@ -136,20 +169,31 @@ class LocalSession(Session):
                 batch.extend(chunk)
         return batch
 
-    def forgettable(self, where: str, params: Params) -> int:
-        """Return how many calls `forget` would erase, those still running included."""
+    def forgettable(self, where: str, params: Params) -> set[str]:
+        """Return the ids of the matching calls, running or not, and of those nested in them."""
         selection = erasing.Selection(where, bound_by(where, params))
-        [(ended,)] = self.query(f"SELECT count(*) FROM calls WHERE {where}", params)
         with failures.explained(self._folder):
-            return int(ended) + len(erasing.unended(self._database, self._folder, selection))
+            return erasing.with_nested(self._database, self._folder, selection)
 
-    def forget(self, where: str, params: Params) -> None:
-        """Erase the matching calls from every file. What is left of earlier ones goes too."""
+    def query_unended(self, sql: str, params: Params) -> list[Row]:
+        """Return the rows of a SELECT over the calls that have not ended, as far as is known."""
+        with failures.explained(self._folder):
+            return erasing.query_unended(self._database, self._folder, sql, bound_by(sql, params))
+
+    def forget(self, ids: set[str]) -> None:
+        """Erase these calls from every file, for good. What is left of earlier ones goes too."""
         if not self._is_on_disk:
             return
-        selection = erasing.Selection(where, bound_by(where, params))
+        selection = erasing.Selection.of(ids)
         with failures.explained(self._folder):
-            erasing.erase(self._database, self._folder, selection, "forgotten")
+            tombstones = Tombstones(self._folder)
+            for call in self.records(selection.where, selection.values, order="id"):
+                tombstones.add(call)
+            for call in erasing.unended(self._database):
+                if call.id in ids:
+                    tombstones.add(call)
+            tombstones.save()
+            erasing.erase(self._database, self._folder, selection, "forgotten", ids)
             self._database = database.connect(self._folder)
             self._load()  # A call that was running may have written more meanwhile.
 
@@ -165,11 +209,24 @@ class LocalSession(Session):
             # Erasing replaces the connection.
             resources.callback(lambda: self._database.close())
             self._is_on_disk = True
+            is_in_force = self._change_retention()
+            cutoff = retention.due(self._database, self._folder) if is_in_force else None
             self._load()
             # After loading: a late start must still find its end, or it would pass for a death.
-            if cutoff := retention.due(self._database, self._folder, self._retention):
+            if cutoff:
                 self._expire(cutoff)
             self._resources.push(resources.pop_all())
+
+    def _change_retention(self) -> bool:
+        """Put the retention that is asked for into force, and say whether that was allowed."""
+        try:
+            if self._retention:
+                retention.change(self._database, self._folder, self._retention)
+        except retention.WouldEraseError:
+            if not self._is_for_erasing:
+                raise
+            return False
+        return True
 
     def _load_journal(self) -> None:
         with database.little_memory(self._database):
@@ -180,7 +237,7 @@ class LocalSession(Session):
         for group in inbox.take(self._folder, linking.GROUP):
             self._load_journal()  # These spans may repeat calls that it has gained meanwhile.
             calls = [call for call in group if call is not None]
-            linking.store_calls(self, calls)
+            linking.store_calls(self, self.without_erased(calls))
             if damaged := len(group) - len(calls):
                 row = [schema.now(), damaged]
                 self._database.execute("INSERT INTO losses VALUES (?, 0, 0, ?)", row)
@@ -188,7 +245,7 @@ class LocalSession(Session):
     def _expire(self, cutoff: datetime) -> None:
         with suppress(FileNotFoundError):  # Its writer has just replaced one.
             loss_counts.expire(self._folder, cutoff.replace(tzinfo=UTC).timestamp())
-        expired = erasing.Selection("loaded_at < $cutoff", {"cutoff": cutoff})
+        expired = erasing.Selection(retention.EXPIRED, {"cutoff": cutoff, "now": schema.now()})
         try:
             with closing(self._database), failures.explained(self._folder):
                 erasing.erase(self._database, self._folder, expired, "expired")

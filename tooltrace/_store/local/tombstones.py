@@ -1,0 +1,92 @@
+"""Remembers which calls `forget` has erased, so that they are not stored again.
+
+The file holds a random key, and then sorted 8-byte keyed hashes of the calls' ids. It holds no
+text, and it is apart from the database so that it outlasts a damaged one. Whoever uses it holds
+the readers' lock.
+"""
+
+import os
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tooltrace._files import write_atomically
+from tooltrace._model.record import CallRecord
+from tooltrace._rules.masking.hasher import Hasher
+from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
+
+FILE = "tombstones"
+_KEY_BYTES = 32
+_HASH_BYTES = 8
+# Two tracers' spans of one call are taken to start in the same tick, or in neighbouring ones.
+_TICKS_PER_SECOND = 10
+
+
+class Tombstones:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE
+        content = self._path.read_bytes() if self._path.exists() else b""
+        self._key = content[:_KEY_BYTES] if len(content) >= _KEY_BYTES else os.urandom(_KEY_BYTES)
+        self._hasher = Hasher(self._key)
+        self._saved = array("Q", content[_KEY_BYTES : len(content) - len(content) % _HASH_BYTES])
+        self._unsaved: set[int] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._saved or self._unsaved)
+
+    def add(self, call: CallRecord) -> None:
+        """Mark a call as erased. That lasts once `save` has been called."""
+        self._unsaved.update(self._hash(mark) for mark in _marks(call) if not self._has(mark))
+
+    def save(self) -> None:
+        if self._unsaved:
+            merged = array("Q", sorted([*self._saved, *self._unsaved]))
+            write_atomically(self._path, self._key + merged.tobytes())
+            self._saved, self._unsaved = merged, set()
+
+    def blocks(self, call: CallRecord, ancestors: Iterable[str] = ()) -> bool:
+        """Say whether the call was erased, or is part of one that was. If so, mark it too.
+
+        `ancestors` are the ids of the spans above the call's own.
+        """
+        if self._has(f"call {call.id}"):
+            return True
+        is_part = call.parent_id is not None and self._has(f"call {call.parent_id}")
+        # Our own spans name their parent and have one id, so only other tracers' need more.
+        if not is_part and KIND_ATTRIBUTE in call.attributes:
+            above = (f"span {call.trace_id} {span_id}" for span_id in ancestors)
+            is_part = any(map(self._has, above)) or self._is_other_tracers_copy(call)
+        if is_part:
+            self.add(call)
+        return is_part
+
+    def _is_other_tracers_copy(self, call: CallRecord) -> bool:
+        """Say whether an erased call was this one as another tracer saw it, under another id."""
+        starts = (_start_mark(call, ticks) for ticks in (-1, 0, 1))
+        return any(self._has(at) and not self._has(f"{at} {_tracer(call)}") for at in starts)
+
+    def _has(self, mark: str) -> bool:
+        value = self._hash(mark)
+        at = bisect_left(self._saved, value)
+        return (at < len(self._saved) and self._saved[at] == value) or value in self._unsaved
+
+    def _hash(self, mark: str) -> int:
+        return int(self._hasher.digest(mark.encode(errors="replace")), 16)
+
+
+def _marks(call: CallRecord) -> Iterator[str]:
+    yield f"call {call.id}"
+    if call.trace_id is not None:
+        yield f"span {call.trace_id} {call.span_id}"
+        yield _start_mark(call)
+        yield f"{_start_mark(call)} {_tracer(call)}"
+
+
+def _start_mark(call: CallRecord, ticks_later: int = 0) -> str:
+    tick = int(call.started_at.timestamp() * _TICKS_PER_SECOND) + ticks_later
+    return f"start {call.trace_id} {call.tool} {tick}"
+
+
+def _tracer(call: CallRecord) -> str:
+    return f"{call.attributes.get(SCOPE_ATTRIBUTE)} {call.attributes.get(KIND_ATTRIBUTE)}"
