@@ -2,8 +2,10 @@
 
 import json
 import re
+import time
 from datetime import UTC, datetime
 
+import prometheus_client
 import pytest
 from prometheus_client.openmetrics.exposition import generate_latest
 
@@ -88,6 +90,21 @@ def test_a_duration_carries_its_trace_as_an_exemplar(outputs):
     assert (
         f'# {{trace_id="{outputs.one().trace_id}"}}' in generate_latest(outputs.registry).decode()
     )
+
+
+def test_counters_and_histograms_say_when_they_began_unless_the_client_is_told_not_to(monkeypatch):
+    before, sink = time.time(), metrics.Metrics()
+    sink.count(record(outcome=Outcome.ERROR, error_type="timeout"))
+
+    for family in sink.collect():
+        began = [sample.value for sample in samples(sink, f"{family.name}_created")]
+        assert bool(began) == (family.type != "gauge" and bool(family.samples))
+        assert all(before <= value <= time.time() for value in began)
+    assert samples(sink, "tooltrace_errors_created")
+
+    monkeypatch.setattr(prometheus_client.metrics, "_use_created", True)
+    prometheus_client.disable_created_metrics()
+    assert not samples(sink, "tooltrace_errors_created")
 
 
 def test_the_manual_lists_every_metric_and_bucket():

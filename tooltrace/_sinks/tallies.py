@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 from prometheus_client import Metric
+from prometheus_client import metrics as client_metrics
 from prometheus_client.samples import Exemplar
 from prometheus_client.utils import floatToGoString
 
@@ -73,10 +74,12 @@ class Family:
         self._labelnames = labels
         self._buckets = buckets
         self._children: dict[tuple[str, ...], Tally | Buckets] = {}
+        self._created: dict[tuple[str, ...], float] = {}
 
     def labels(self, *values: str) -> Tally | Buckets:
         key = tuple(map(str, values))
         if key not in self._children:
+            self._created[key] = time.time()
             self._children[key] = Buckets(self._buckets) if self._buckets else Tally()
         return self._children[key]
 
@@ -86,10 +89,15 @@ class Family:
     def collect(self) -> Iterator[Metric]:
         metric = Metric(*self._header)
         name = f"{metric.name}_total" if metric.type == "counter" else metric.name
+        # The dashboards need creation times to tell a new series from one that is newly scraped.
+        # The client has a documented switch for them, but no public way to read it.
+        with_created = metric.type != "gauge" and getattr(client_metrics, "_use_created", True)
         for values, child in self._children.copy().items():
             labels = dict(zip(self._labelnames, values, strict=True))
             if isinstance(child, Tally):
                 metric.add_sample(name, labels, child.function() if child.function else child.value)
             else:
                 child.add_to(metric, labels)
+            if with_created:
+                metric.add_sample(f"{metric.name}_created", labels, self._created[values])
         yield metric
