@@ -5,6 +5,7 @@ FRAMEWORKS_VENV ?= .venv-frameworks
 
 SCHEMA = tests/prometheus/schema
 SERVERS = tests/integrations/servers
+RECORDINGS ?= $(wildcard $(patsubst %,../shared/recordings/%.jsonl,taubench agentdojo livemcpbench))
 ON_OLDEST = tests/sinks tests/capture/test_functions.py tests/intake/test_import.py \
 	$(addprefix tests/store/test_,damage.py erasing.py local.py retention.py) \
 	$(addprefix tests/analysis/test_,calls.py commands.py findings.py health.py) \
@@ -36,7 +37,7 @@ lint: $(VENV)/.development
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.development
-	$(BIN)/python benchmarks/overhead.py --peers --rounds 15
+	$(BIN)/python benchmarks/overhead.py --peers $(RECORDINGS)
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/redaction.py
 	$(BIN)/python benchmarks/store.py
