@@ -137,6 +137,15 @@ def tooltrace_exporter():
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
     OTLPSpanExporter.export = EncodingExporter.export
+    # Earlier commits lack this module. It would take an export that makes no request for a failure.
+    with contextlib.suppress(ImportError):
+        from tooltrace._sinks.spans.exporters import Exporter, Reply
+
+        def send(_, spans, headers):
+            EncodingExporter().export(spans)
+            return Reply()
+
+        Exporter.send = send
     os.environ["TOOLTRACE_OTLP_ENDPOINT"] = "http://127.0.0.1:9"
     return tooltrace_default()
 

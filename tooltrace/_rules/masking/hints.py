@@ -30,6 +30,10 @@ _NOT_DIGITS = bytes(set(range(256)) - set(string.digits.encode()))
 # Every digit becomes a zero, and what may stand between the groups of a number is dropped.
 _ZEROS, _GAPS = bytes.maketrans(string.digits.encode(), b"0" * 10), b" -./()+?%"
 _SHORT_NUMBER, _LONG_NUMBER = "0" * personal.MIN_DIGITS, "0" * 10
+# No name makes these personal: the end of an id such as `gift_card_1234567`, and a date.
+_HARMLESS_NUMBER = re.compile(
+    rb"""0000(?:(?<=_0000)000|-00-00(?!0)(?:(?<=[:='"].{10})|(?<=[:,a-z] .{10})))"""
+)
 _find_number_name = re.compile("|".join(names.NUMBER_HINTS)).search
 _find_chinese_name = re.compile("|".join(names.CHINESE_PERSONAL + names.CHINESE_NUMBER)).search
 
@@ -83,5 +87,8 @@ def _hints_in_digits(text: str, data: bytes, folded: str) -> int:
         return hints
     if _LONG_NUMBER in zeros or "+" in text or "%2" in text:
         hints |= LONG_NUMBERS
+    others = _HARMLESS_NUMBER.sub(b"_", data.translate(_ZEROS)).translate(None, _GAPS)
+    if _SHORT_NUMBER not in others.decode():
+        return hints
     is_named = _find_number_name(folded) or (not text.isascii() and _find_chinese_name(text))
     return hints | ASSIGNMENTS if is_named else hints

@@ -82,15 +82,22 @@ _ORDER_NAME = lazy(
 )
 _CARD_NAME = lazy(r"(?i)card|visa|amex|(?<![a-z0-9])cc(?![a-z0-9])|卡")
 _NAME_REACH = 40
+# These are far quicker to search for than the whole patterns, and match within a number's first
+# three characters.
+_CARD_CLUE = lazy(r"\d\d{3}(?:[^\w:]{0,3}+\d){9}")
+_IBAN_CLUE = lazy(r"\d(?<=[A-Za-z]{2}\d)\d")
+_PHONE_CLUE = lazy(r"[+＋]|%2[Bb]")
 
 
 def find_personal_numbers(text: str) -> Iterator[Span]:
     """Yield the places of the numbers that identify a person or an account."""
-    yield from _find(_CARD(), _card_end, text)
-    yield from _find(_IBAN(), _iban_end, text)
-    yield from _find(_CHINESE_ID(), _chinese_id_end, text)
-    if "+" in text or "%2" in text or "＋" in text:
-        yield from _find(_PHONE(), _phone_end, text)
+    if clue := _CARD_CLUE().search(text):
+        yield from _find(_CARD(), _card_end, clue)
+        yield from _find(_CHINESE_ID(), _chinese_id_end, clue)
+    if clue := _IBAN_CLUE().search(text):
+        yield from _find(_IBAN(), _iban_end, clue)
+    if clue := _PHONE_CLUE().search(text):
+        yield from _find(_PHONE(), _phone_end, clue)
 
 
 def is_order_number(name: str, value: str) -> bool:
@@ -102,10 +109,10 @@ def is_order_number(name: str, value: str) -> bool:
 
 
 def _find(
-    pattern: re.Pattern[str], end_of: Callable[[re.Match[str]], int | None], text: str
+    pattern: re.Pattern[str], end_of: Callable[[re.Match[str]], int | None], clue: re.Match[str]
 ) -> Iterator[Span]:
     """Yield each match up to where its number ends. A number may start inside a failed match."""
-    position = 0
+    text, position = clue.string, max(clue.start() - 2, 0)
     while found := pattern.search(text, position):
         if end := end_of(found):
             yield found.start(), end

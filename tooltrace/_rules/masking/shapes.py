@@ -110,7 +110,8 @@ def find_credentials(text: str) -> Iterator[Span]:
             if not is_word:
                 yield match.start(1), match.start(1) + len(token)
     yield from find_in_commands(text)
-    yield from (match.span(1) for match in _ORACLE_PASSWORD().finditer(text))
+    if "jdbc:" in text:
+        yield from (match.span(1) for match in _ORACLE_PASSWORD().finditer(text))
     if "code=" in text:
         yield from _find_oauth_codes(text)
     lower = text.lower()
