@@ -140,7 +140,8 @@ def test_invented_names_error_types_and_conversations_are_bounded(outputs, monke
         len({sample.labels["tool"] for sample in families["tooltrace_calls"]})
         <= metrics.MAX_TOOLS + 2
     )
-    assert sum(sample.labels["tool"] == "typed" for sample in families["tooltrace_errors"]) == 21
+    errors = [sample for sample in families["tooltrace_errors"] if sample.name.endswith("_total")]
+    assert sum(sample.labels["tool"] == "typed" for sample in errors) == 21
     assert outputs.total("tooltrace_calls_total") == 20_600
     assert outputs.total("tooltrace_calls_total", tool="_unknown") == 10_000
     assert outputs.total("tooltrace_errors_total", tool="typed") == 10_000
