@@ -1,19 +1,47 @@
-"""Looks past `\\uXXXX` escapes, in which `json.dumps` writes all text that is not ASCII."""
+"""Looks past escapes that may stand before a secret or inside its name.
 
-from bisect import bisect_left
+These are a terminal's colour codes, and the `\\uXXXX` in which JSON may write non-ASCII text.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.masking.shapes import Span
 
+Find = Callable[[str], Iterable[Span]]
+
+# As they are, or as JSON, a repr or a shell writes them. The second kind ends `tput sgr0`.
+CODE = lazy(r"(?:\x1b|\\{1,4}(?:x1[bB]|u001[bB]|033|e))(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)")
 ESCAPE = lazy(r"\\{1,4}u((?!00[0-7])[0-9a-fA-F]{4})")
 
 
-def find_behind_escapes(text: str, find: Callable[[str], Iterable[Span]]) -> Iterator[Span]:
+def find_behind_codes(text: str, find: Find) -> Iterator[Span]:
+    """Yield the places in `text` of what `find` sees once the colour codes are gone."""
+    return _find_after_replacing(CODE(), lambda _: "", text, find)
+
+
+def find_behind_escapes(text: str, find: Find) -> Iterator[Span]:
     """Yield the places in `text` of what `find` sees once each escape is its character."""
-    places, removed = [], [0]
-    for escape in ESCAPE().finditer(text):
-        places.append(escape.start() - removed[-1])
-        removed.append(removed[-1] + len(escape[0]) - 1)
-    for start, end in find(ESCAPE().sub(lambda escape: chr(int(escape[1], 16)), text)):
-        yield start + removed[bisect_left(places, start)], end + removed[bisect_left(places, end)]
+    return _find_after_replacing(ESCAPE(), lambda escape: chr(int(escape[1], 16)), text, find)
+
+
+def blanked(text: str) -> str:
+    """Return `text` with spaces for its codes, since a colour may be all that parts two words."""
+    return CODE().sub(lambda code: " " * len(code[0]), text)
+
+
+def _find_after_replacing(
+    pattern: re.Pattern[str], replacement: Callable[[re.Match[str]], str], text: str, find: Find
+) -> Iterator[Span]:
+    """Run `find` on `text` with each match replaced, and yield its places in the original."""
+    # Where each replacement lies in the new text, and how much shorter that text is by then.
+    starts, ends, removed = [], [], [0]
+    for match in pattern.finditer(text):
+        length = len(replacement(match))
+        starts.append(match.start() - removed[-1])
+        ends.append(starts[-1] + length)
+        removed.append(removed[-1] + len(match[0]) - length)
+    for start, end in find(pattern.sub(replacement, text)):
+        yield start + removed[bisect_right(ends, start)], end + removed[bisect_left(starts, end)]

@@ -3,7 +3,7 @@
 import re
 import string
 
-from tooltrace._rules.masking import colours, commands, escapes, names, personal, shapes
+from tooltrace._rules.masking import commands, escapes, names, personal, shapes
 
 KEYS, CREDENTIALS, ASSIGNMENTS, COLOURS, LONG_NUMBERS, ESCAPES = 1, 2, 4, 8, 16, 32
 
@@ -47,7 +47,7 @@ def hints_in(text: str) -> int:
         data = text.encode("ascii", "replace")
         if "密" in text or "令" in text or "钥" in text or "凭" in text or "：" in text:
             hints = ASSIGNMENTS
-    if "[" in text and colours.CODE().search(text):
+    if "[" in text and escapes.CODE().search(text):
         hints |= COLOURS
     if "\\" in text and escapes.ESCAPE().search(text):
         hints |= ESCAPES

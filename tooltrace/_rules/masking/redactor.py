@@ -5,9 +5,8 @@ import re
 from tooltrace._config import RedactRule
 from tooltrace._rules.masking import names
 from tooltrace._rules.masking.assignments import find_assigned
-from tooltrace._rules.masking.colours import CODE, blanked, find_behind_codes
 from tooltrace._rules.masking.echoes import find_echoes, spellings
-from tooltrace._rules.masking.escapes import find_behind_escapes
+from tooltrace._rules.masking.escapes import CODE, blanked, find_behind_codes, find_behind_escapes
 from tooltrace._rules.masking.hints import (
     ASSIGNMENTS,
     COLOURS,
