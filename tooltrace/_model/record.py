@@ -42,6 +42,9 @@ INTERRUPTED = "interrupted"
 # The row and label that all invented tool names share.
 UNKNOWN_TOOL = "_unknown"
 PROCESS_DIED = "process_died"
+UNANSWERED = "unanswered"
+# The rules of ends that nobody saw. The call's real end replaces such a record in the store.
+PRESUMED_RULES = frozenset({PROCESS_DIED, UNANSWERED})
 MAX_ATTRIBUTES = 32
 MAX_EVENTS = 20
 

@@ -105,8 +105,11 @@ class Session(ABC):
         """Return what the store knows it is missing. ClickHouse knows of nothing."""
 
     @abstractmethod
-    def add(self, records: Iterable[CallRecord]) -> int:
+    def add(self, records: Iterable[CallRecord], *, replace: bool = False) -> int:
         """Store the records whose id is new, and return how many those were.
+
+        A stored call whose end was only presumed is replaced by its real end. With `replace`, any
+        stored call is replaced by the record that has its id.
 
         All of them are on disk on return, or none is. The store is created if need be. A record
         that cannot be stored is an InputError, as is a store that is read-only (ClickHouse).

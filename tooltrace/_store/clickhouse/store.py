@@ -106,7 +106,7 @@ class ClickHouseSession(Session):
     def dropped(self) -> Dropped:
         return Dropped()
 
-    def add(self, records: Iterable[CallRecord]) -> int:
+    def add(self, records: Iterable[CallRecord], *, replace: bool = False) -> int:
         raise InputError(f"{self._address} is only read: send spans to its Collector instead")
 
     def cursor(self) -> int:

@@ -7,11 +7,12 @@ because it keeps them out of memory.
 import glob
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from duckdb import DuckDBPyConnection
 
-from tooltrace._model.record import CallRecord
+from tooltrace._model.record import PRESUMED_RULES, CallRecord
 from tooltrace._store.local import schema
 
 # Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.
@@ -24,12 +25,28 @@ _VALUES = ", ".join(
     f'coalesce("{field}", {schema.DEFAULTS.get(field, "NULL")}) AS "{field}"'
     for field in schema.TYPES
 )
-_INSERT = f"""
-INSERT INTO calls BY NAME
-SELECT {_VALUES}, $sequence AS load_sequence, $now AS loaded_at FROM read_json(
+_ROWS = f"""SELECT {_VALUES} FROM read_json(
     $path, format = 'newline_delimited', compression = 'uncompressed', hive_partitioning = false,
     columns = {schema.TYPES}
 )"""
+_INSERT = f"""INSERT INTO calls BY NAME
+SELECT *, $sequence AS load_sequence, $now AS loaded_at FROM ({_ROWS})"""
+_DIFFERS = " OR ".join(f'old."{name}" IS DISTINCT FROM new."{name}"' for name in schema.TYPES)
+_IS_PRESUMED = f"coalesce({{}}.outcome_rule IN {tuple(sorted(PRESUMED_RULES))}, false)"
+_IS_BETTER = f"{_IS_PRESUMED.format('old')} AND NOT {_IS_PRESUMED.format('new')}"
+# A replacement keeps its place in the order of loads, so that running totals count the call once.
+_FIND_REPLACEMENTS = f"""CREATE OR REPLACE TEMP TABLE replacements AS
+SELECT new.*, old.load_sequence, old.loaded_at
+FROM ({_ROWS}) AS new JOIN calls AS old USING (id) WHERE """
+_REPLACE = """DELETE FROM calls WHERE id IN (SELECT id FROM replacements);
+INSERT INTO calls BY NAME FROM replacements; DROP TABLE replacements"""
+
+
+class Inserted(NamedTuple):
+    """How many calls of a batch were new, and how many replaced a stored record."""
+
+    new: int = 0
+    replaced: int = 0
 
 
 class Batch:
@@ -40,34 +57,50 @@ class Batch:
         self.is_reload = False
         self._bytes = 0
         self._starts: list[datetime] = []
+        # These are written last, since the real end may follow in this batch.
+        self._presumed: dict[str, CallRecord] = {}
 
     def room(self) -> int:
         """Return how many more calls it should take."""
         return max(0, MAX_CALLS - len(self.ids)) if self._bytes < _MAX_BYTES else 0
 
     def extend(self, records: list[CallRecord]) -> None:
-        """Add records that `lines.parse` has passed. Of two with one id, the first is kept."""
+        """Add records that `lines.parse` has passed.
+
+        Of two with one id the first is kept, unless its end was only presumed.
+        """
         new = []
         for record in records:
-            if record.id not in self.ids:
-                self.ids.add(record.id)
+            if record.outcome_rule in PRESUMED_RULES:
+                if record.id not in self.ids:
+                    self._presumed[record.id] = record
+            elif self._presumed.pop(record.id, None) is not None or record.id not in self.ids:
                 new.append(record)
-        if new:
-            with self._path.open("ab" if self._bytes else "wb") as file:
-                self._bytes += file.write(_encode_lines(new))
-            starts = [record.started_at for record in new]
-            self._starts += min(starts), max(starts)
+            self.ids.add(record.id)
+        self._write(new)
 
-    def insert(self, database: DuckDBPyConnection, *, trust_start_times: bool) -> int:
-        """Append the calls that are new, in the caller's transaction, and return their number.
+    def insert(
+        self, database: DuckDBPyConnection, *, trust_start_times: bool, replace: bool = False
+    ) -> Inserted:
+        """Store the calls, in the caller's transaction.
 
-        With `trust_start_times`, copies are only sought among calls of the same period.
+        A call that is stored already stays as it is, unless `replace` is set or its end was only
+        presumed. With `trust_start_times`, copies are only sought among calls of the same period.
         """
         if not self.ids:
-            return 0
+            return Inserted()
+        self._write(list(self._presumed.values()))
+        path = glob.escape(str(self._path))
         period = (min(self._starts), max(self._starts)) if trust_start_times else None
         stored = schema.stored_ids(database, self.ids, period)
-        if len(stored) < len(self.ids):
+        replaced = 0
+        if stored:
+            condition = _DIFFERS if replace else _IS_BETTER
+            [(replaced,)] = database.execute(
+                _FIND_REPLACEMENTS + condition, {"path": path}
+            ).fetchall()
+            database.execute(_REPLACE)
+        if replaced or len(stored) < len(self.ids):
             now = schema.now()
             # Following the clock keeps it growing even if the store is deleted and made anew.
             clock = int(now.replace(tzinfo=UTC).timestamp() * 1e6)
@@ -78,10 +111,17 @@ class Batch:
                 "UPDATE last_load SET load_sequence = greatest(load_sequence, ?)", [sequence]
             )
             sql = _INSERT
-            values = {"path": glob.escape(str(self._path)), "sequence": sequence, "now": now}
+            values = {"path": path, "sequence": sequence, "now": now}
             if stored:
                 sql += f" WHERE id NOT IN {schema.ID_LIST}"
                 values["ids"] = schema.as_json(stored)
             database.execute(sql, values)
         self._path.unlink()
-        return len(self.ids) - len(stored)
+        return Inserted(len(self.ids) - len(stored), replaced)
+
+    def _write(self, records: list[CallRecord]) -> None:
+        if records:
+            with self._path.open("ab" if self._bytes else "wb") as file:
+                self._bytes += file.write(_encode_lines(records))
+            starts = [record.started_at for record in records]
+            self._starts += min(starts), max(starts)

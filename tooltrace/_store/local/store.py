@@ -74,6 +74,8 @@ class LocalSession(Session):
         self.users = 0
         # How many calls were not added, because `forget` had erased them.
         self.blocked_calls = 0
+        # How many stored calls `add` has replaced with a different record.
+        self.replaced_calls = 0
         self._is_for_erasing = is_for_erasing
         self._folder = folder
         self._on_progress = on_progress
@@ -115,7 +117,7 @@ class LocalSession(Session):
     def cursor(self) -> int:
         return int(self.query("SELECT load_sequence FROM last_load")[0][0])
 
-    def add(self, records: Iterable[CallRecord]) -> int:
+    def add(self, records: Iterable[CallRecord], *, replace: bool = False) -> int:
         checked: Iterator[CallRecord] = map(_checked, records)
         if (first := next(checked, None)) is None:
             return 0
@@ -133,7 +135,9 @@ class LocalSession(Session):
             writer.begin()
             while (batch := self._next_batch(checked)).ids:
                 with failures.explained(self._folder):
-                    added += batch.insert(writer, trust_start_times=False)
+                    inserted = batch.insert(writer, trust_start_times=False, replace=replace)
+                added += inserted.new
+                self.replaced_calls += inserted.replaced
             with failures.explained(self._folder):
                 tombstones.save()
                 writer.commit()
