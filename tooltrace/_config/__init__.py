@@ -3,7 +3,7 @@
 from tooltrace._config.file import NO_FILE, ConfigFile, Mute, ToolRules
 from tooltrace._config.file_finding import load_file
 from tooltrace._config.file_lines import mute_lines, tool_lines
-from tooltrace._config.parsers import RedactRule, StoreLocation
+from tooltrace._config.parsers import RedactRule, Server, StoreLocation
 from tooltrace._config.settings import (
     HASH_KEY_VARIABLE,
     ResolvedSettings,
@@ -21,6 +21,7 @@ __all__ = [
     "Mute",
     "RedactRule",
     "ResolvedSettings",
+    "Server",
     "Settings",
     "StoreLocation",
     "ToolRules",

@@ -3,14 +3,27 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 # A string names an argument or key to mask; a pattern masks the text that it matches.
 RedactRule = str | re.Pattern[str]
-# A folder, a ClickHouse URL, or None when storing is off.
-StoreLocation = Path | str | None
+
+
+@dataclass(frozen=True)
+class Server:
+    """The address of a `tooltrace serve`. It holds no credentials, and ends in no slash."""
+
+    url: str
+
+    def __str__(self) -> str:
+        return self.url
+
+
+# A folder, a server, a ClickHouse URL, or None when storing is off.
+StoreLocation = Path | Server | str | None
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"0": False, "false": False, "no": False, "off": False}
@@ -18,6 +31,15 @@ _NO_STORE = {"none", "null", "nil", "disable", "disabled", "n", "f"}
 _NO_STORE |= {word for word, is_on in _SWITCHES.items() if not is_on}
 _SEPARATOR = re.compile("[,;，；、]")
 _NAME = re.compile(r"[$@]?\w[\w .-]*")
+# A URL with a slip in its scheme. `Path` also makes one of a URL, by joining its two slashes.
+_BROKEN_URL = re.compile(r"(https?|clickhouses?|grpcs?)(:|//)|.*://", re.IGNORECASE)
+_BARE_ADDRESS = re.compile(
+    r"""(
+        ([^/\\]*@)? ([\w.-]{2,} | \[[\da-f:.]+\]) :\d{2,5}
+        | localhost | \d{1,3} (\.\d{1,3}){3} | \w[\w.-]* \.(internal|local|svc|com|net|org|io)
+    ) (/|$)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _PLAIN_NAMES = "plain names with no quotes, glob or regex (`id` also covers `patient_id`)"
 
 
@@ -70,7 +92,7 @@ def default_store() -> Path:
 
 
 def store(value: object) -> StoreLocation:
-    expected = ValueError("a folder, a clickhouse:// URL or 'off'")
+    expected = ValueError("a folder, an http://, https:// or clickhouse:// URL, or 'off'")
     if not isinstance(value, str | os.PathLike) or value == "":
         raise expected
     if isinstance(value, str):
@@ -82,8 +104,12 @@ def store(value: object) -> StoreLocation:
             return default_store()
         if value.startswith(("clickhouse://", "clickhouses://")):
             return value
-        if "://" in value:
-            raise expected
+        if word.startswith(("http://", "https://")):
+            return _server(value.partition(" #")[0].strip("\"' "))
+        if _BARE_ADDRESS.match(word):
+            raise ValueError("a URL that starts with http:// or https://, or ./ and a folder")
+    if _BROKEN_URL.match(os.fspath(value)):
+        raise expected
     # Absolute, so that a later chdir does not move the store.
     return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - never raises
 
@@ -106,6 +132,18 @@ def object_with(method: str, expected: str) -> Callable[[object], object]:
         return value
 
     return parse
+
+
+def _server(url: str) -> Server:
+    try:
+        parts = urlsplit(endpoint(url))
+    except ValueError:
+        raise ValueError("a URL with a host and a valid port") from None
+    if "@" in url or parts.query or parts.fragment or not url.isascii() or " " in url:
+        raise ValueError(
+            "a plain ASCII URL with no password or query: a token has its own variable"
+        )
+    return Server(parts._replace(path=parts.path.rstrip("/")).geturl())
 
 
 def _names_in(item: str) -> list[str]:

@@ -11,7 +11,7 @@
 `interface` describes a session and its SQL, and `dialect` what the two databases spell differently.
 """
 
-from tooltrace._config import StoreLocation
+from tooltrace._config import Server, StoreLocation
 from tooltrace._errors import InputError, require_extra
 from tooltrace._store.dialect import Dialect
 from tooltrace._store.interface import Dropped, OnProgress, Params, RunningCall, Session, Store
@@ -32,6 +32,8 @@ def open_store(location: StoreLocation) -> Store:
     """Return the store at `location`. Nothing is opened or created before a session needs it."""
     if location is None:
         raise InputError("the store is off: name one with --store or TOOLTRACE_STORE")
+    if isinstance(location, Server):
+        raise InputError(f"this runs beside the store: give it the folder, and not {location}")
     if isinstance(location, str):
         require_extra("clickhouse", "clickhouse_connect")
         from tooltrace._store.clickhouse.address import Address

@@ -6,12 +6,11 @@ import sys
 from collections.abc import Iterator
 from difflib import get_close_matches
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._checkup.line import Line
-from tooltrace._config import ConfigFile, ResolvedSettings
+from tooltrace._config import ConfigFile, ResolvedSettings, Server, StoreLocation
 from tooltrace._config.file_finding import FILE_NAME, FILE_VARIABLE
 from tooltrace._config.settings import DECLARED, sources_of
 from tooltrace._errors import InputError
@@ -119,7 +118,9 @@ def _shown(name: str, settings: ResolvedSettings) -> str:
     return Redactor().label(", ".join(value) if isinstance(value, tuple) else str(value), 200)
 
 
-def _store_name(location: Path | str | None) -> str:
+def _store_name(location: StoreLocation) -> str:
+    if isinstance(location, Server):
+        return str(location)
     try:
         return "off" if location is None else str(open_store(location))
     except InputError:

@@ -7,12 +7,15 @@ from pathlib import Path
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._checkup.line import Line
 from tooltrace._cli._terminal import local_time
+from tooltrace._config import Server
 from tooltrace._store import Session
 
 _SERVICES_SHOWN = 8
 
 
-def writing_lines(location: Path | str) -> Iterator[Line]:
+def writing_lines(location: Path | Server | str) -> Iterator[Line]:
+    if isinstance(location, Server):
+        return
     if isinstance(location, str):
         yield Line("Programs do not write to ClickHouse: a Collector fills it from their spans.")
         return
