@@ -111,7 +111,8 @@ HEALTH_FIELDS = (
     "previous reason group output_tokens p95_objective duration_inferred mcp_servers"
 )
 FINDING_FIELDS = (
-    "kind severity service tool summary evidence advice examples covers ongoing key muted"
+    "kind severity service tool summary evidence advice examples covers ongoing key muted "
+    "conversations"
 )
 FINDING_KINDS = (
     "regression failing segment same_output stuck slow repeated_write bad_argument below_peers "

@@ -1,5 +1,6 @@
 """Something wrong with a tool, and what to do about it."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -23,8 +24,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     service: str
     tool: str
     summary: str
-    # Plain JSON values. Each kind has its own keys.
-    evidence: dict[str, Any]
+    # A dict of plain JSON values. Each kind declares its keys as a TypedDict in `evidence.py`.
+    evidence: Mapping[str, Any]
     advice: str
     # Ids of calls that show the problem.
     examples: tuple[str, ...] = ()
@@ -35,3 +36,5 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     # `findings` fills in these two: the same text for the same problem, and a mute's reason.
     key: str = ""
     muted: str | None = None
+    # How many conversations it touched, or None if that is not known.
+    conversations: int | None = None

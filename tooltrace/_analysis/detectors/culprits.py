@@ -29,7 +29,7 @@ def with_culprit(survey: Survey, finding: Finding) -> Finding:
         scope = scope.replace(since=datetime.fromisoformat(start), until=until)
     found = _clearest(failing_contrasts(survey.session, scope, _SAMPLE_CALLS))
     if not found:
-        return msgspec.structs.replace(finding, evidence=finding.evidence | {"argument": None})
+        return msgspec.structs.replace(finding, evidence={**finding.evidence, "argument": None})
     values = " or ".join(
         each.value if len(each.value) <= _MAX_VALUE_CHARS else f"{each.value[:_MAX_VALUE_CHARS]}…"
         for each in found
@@ -40,7 +40,7 @@ def with_culprit(survey: Survey, finding: Finding) -> Finding:
         finding,
         summary=f"{finding.summary} What sets the failures apart is {argument}: "
         f"{percent(share)} of them, against {percent(other_share)} of the successes.",
-        evidence=finding.evidence | {"argument": argument},
+        evidence={**finding.evidence, "argument": argument},
     )
 
 

@@ -49,7 +49,7 @@ def find(survey: Survey) -> Iterator[Finding]:
                 finding,
                 summary=f"{finding.summary} Its P95 went from "
                 f"{duration(also['p95_seconds_before'])} to {duration(also['p95_seconds_after'])}.",
-                evidence=also | finding.evidence,
+                evidence={**also, **finding.evidence},
             )
         yield _with_changes(finding, failing[key], changed[key])
     for key, finding in slower.items():
@@ -213,7 +213,8 @@ def _with_changes(finding: Finding, spell: Spell, changed: list[Change]) -> Find
         if cure := next((c for c in cures if abs(c.at - spell.end) <= slack), None):
             how = "the rollback to" if cure.is_rollback else "release"
             summary += f" It ended with {how} {cure.after}."
-    evidence = finding.evidence | {
+    evidence = {
+        **finding.evidence,
         "release": release and release.after,
         "previous_release": release and release.before,
         "definition_changed": definition is not None,
