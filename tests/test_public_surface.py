@@ -87,6 +87,7 @@ FLAGS = {
 METRICS = {
     "tooltrace_calls": "service tool outcome",
     "tooltrace_errors": "service tool error_type",
+    "tooltrace_expected_errors": "service tool",
     "tooltrace_retried_calls": "service tool kind",
     "tooltrace_cache_lookups": "service tool result",
     "tooltrace_output_tokens": "service tool",
@@ -103,12 +104,14 @@ FIELDS = (
     "arguments_hash output_chars output_preview output_hash conversation_id run_id tool_call_id"
     " agent parent_id trace_id span_id schema_hash category risk cost objective authorization "
     "attributes events model mcp_server mcp_client environment host output_tokens duration_inferred"
+    " expected"
 )
 HEALTH_FIELDS = (
     "service tool status calls success_rate objective failure_lower_bound tool_faults "
     "model_mistakes cancelled_share p95_seconds retry_rate automatic_retry_rate model_retry_rate "
     "cache_hit_rate mean_output_chars cost outcomes category risk first_call_at last_call_at "
-    "previous reason group output_tokens p95_objective duration_inferred mcp_servers"
+    "previous reason group output_tokens p95_objective duration_inferred mcp_servers "
+    "expected_errors"
 )
 FINDING_FIELDS = (
     "kind severity service tool summary evidence advice examples covers ongoing key muted "
@@ -120,7 +123,7 @@ FINDING_KINDS = (
 )
 FILE_KEYS = [
     "service release environment capture_content redact skip_integrations",
-    "record text_rules ok denied invalid_args timeout error category risk cost objective "
+    "record text_rules ok denied invalid_args timeout expected error category risk cost objective "
     "p95_objective redact capture_content",
     "tool service kind key until reason",
 ]

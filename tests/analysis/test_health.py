@@ -46,7 +46,7 @@ def test_every_figure_matches_a_plain_count(reader_of):
         lookups = [r.cache_hit for r in own if r.cache_hit is not None]
         assert (row.calls, row.outcomes) == (len(own), count)
         assert row.success_rate == count["ok"] / (count["ok"] + against)
-        assert row.tool_faults == count["error"] + count["timeout"]
+        assert row.tool_faults + row.expected_errors == count["error"] + count["timeout"]
         assert row.model_mistakes == count["invalid_args"]
         assert row.cancelled_share == count["cancelled"] / len(own)
         assert row.p95_seconds == seconds[-(-95 * len(seconds) // 100) - 1]

@@ -217,7 +217,10 @@ def test_error_types_count_from_their_first_occurrence(stack, report):
         stack.query(first_query("tool", "timeseries", "Errors over time"), "error_type") == expected
     )
     everywhere = stack.query(first_query("overview", "table", "Error types"), "tool", "error_type")
-    failed = sum(row["tool_faults"] + row["model_mistakes"] for row in report.values())
+    failed = sum(
+        row["tool_faults"] + row["expected_errors"] + row["model_mistakes"]
+        for row in report.values()
+    )
     assert sum(everywhere.values()) == failed
 
 

@@ -15,6 +15,7 @@ import pytest
 import yaml
 from store.fleet_server import PASSWORD, export, fleet_in
 
+from support.errors import unstated_errors
 from support.processes import ROOT, free_port, run_cli, run_python
 from support.stores import fill_store, make_record
 from tooltrace import read
@@ -364,6 +365,21 @@ def test_released_views_are_read_and_the_script_upgrades_them(fleet):
         fleet.add_view("released")
     send(tool="after", model="m-2", output_tokens=0)
     assert found() == [("expired_as_a_span", None, None), ("before", "m-1", 7), ("after", "m-2", 0)]
+
+
+def test_errors_that_came_without_expected_get_it(fleet):
+    def found():
+        return {call.id: call.expected for call in read(fleet.url("unstated")).calls()}
+
+    records, right = unstated_errors()
+    fleet.create("unstated")
+    export(records, fleet.otlp_endpoint("unstated"))
+    assert found() == right
+    fleet.add_view("unstated", (ROOT / "tests/fixtures/clickhouse-v1.sql").read_text())
+    fleet.execute("TRUNCATE TABLE otel_traces", "unstated")
+    assert found() == right
+    fleet.add_view("unstated")
+    assert found() == right
 
 
 def test_a_masked_value_is_found_with_the_fleet_s_key_and_unchecked_without(fleet, monkeypatch):

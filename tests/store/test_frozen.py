@@ -9,6 +9,7 @@ from prometheus_client import generate_latest
 
 from support.otlp import samples, total
 from support.processes import ROOT
+from support.stores import with_expected
 from tooltrace import CallRecord, read
 from tooltrace._analysis.scope import Scope
 from tooltrace._intake.destination import local_store
@@ -32,7 +33,7 @@ def unpacked(store):
 def test_every_call_is_there_after_years(store, monkeypatch):
     later = schema.now() + timedelta(days=1000)
     monkeypatch.setattr(schema, "now", lambda: later)
-    assert read().calls(since="all") == CALLS
+    assert read().calls(since="all") == list(map(with_expected, CALLS))
     with open_store(store).session() as session:
         assert (session.running(), session.dropped()) == ([], Dropped())
 

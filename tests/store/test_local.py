@@ -13,7 +13,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from support.processes import ROOT, run_python
-from support.stores import fill_store, make_record
+from support.stores import fill_store, make_record, with_expected
 from tooltrace._errors import InputError
 from tooltrace._model.record import CallEvent, CallRecord, Outcome
 from tooltrace._store import Dropped, open_store
@@ -110,7 +110,7 @@ def test_a_version_1_store_opens(store, clock):
     )
     clock.now = expected[0].started_at.replace(tzinfo=None) + timedelta(days=1)
     with open_store(store).session() as session:
-        assert list(session.records()) == expected
+        assert list(session.records()) == list(map(with_expected, expected))
         assert session.dropped() == Dropped(lost_calls=2, bad_lines=1)
 
 
@@ -145,7 +145,7 @@ def test_any_record_comes_back_exactly_as_written(tmp_path_factory, records):
     folder = tmp_path_factory.mktemp("store")
     fill_store(folder, records)
     # As text, where 1, 1.0 and true differ.
-    expected = sorted(records, key=lambda record: record.id)
+    expected = sorted(map(with_expected, records), key=lambda record: record.id)
     assert list(map(repr, stored(folder))) == list(map(repr, expected))
 
 

@@ -93,6 +93,8 @@ class Outputs:
             expected["tooltrace_calls_total", tool, record.outcome] += 1
             if record.outcome in AGAINST:
                 expected["tooltrace_errors_total", tool, record.error_type or "_other"] += 1
+            if record.expected:
+                expected["tooltrace_expected_errors_total", tool] += 1
             if record.outcome in TIMED and record.duration_seconds is not None:
                 expected["tooltrace_call_duration_seconds_count", tool] += 1
             if record.output_chars is not None:

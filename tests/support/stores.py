@@ -3,16 +3,18 @@
 import itertools
 from datetime import UTC, datetime, timedelta
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tooltrace._model import journal_format
 from tooltrace._model.record import CallRecord, Outcome
+from tooltrace._rules.outcomes.corrections import verdict_of
+from tooltrace._rules.outcomes.expected import is_expected
 from tooltrace._store import open_store
 
 ENDING = {
     *("outcome", "outcome_rule", "error_type", "error_message", "invalid_fields", "attempts"),
     *("duration_seconds", "duration_inferred", "cache_hit", "cost", "events", "attributes"),
-    *("output_chars", "output_tokens", "output_preview", "output_hash"),
+    *("output_chars", "output_tokens", "output_preview", "output_hash", "expected"),
 }
 _numbers = itertools.count(1)
 
@@ -26,7 +28,13 @@ def make_record(**fields):
         "started_at": datetime.now(UTC) - timedelta(minutes=1),
         "duration_seconds": 0.1,
     }
-    return CallRecord(**defaults | fields | {"outcome": Outcome(fields.get("outcome", "ok"))})
+    record = CallRecord(**defaults | fields | {"outcome": Outcome(fields.get("outcome", "ok"))})
+    return record if "expected" in fields else with_expected(record)
+
+
+def with_expected(record):
+    """The record with the `expected` that the recorder would have given it."""
+    return replace(record, expected=is_expected(verdict_of(record)))
 
 
 def start_line(record):

@@ -80,6 +80,8 @@ class ToolHealth(msgspec.Struct, frozen=True, kw_only=True):
     duration_inferred: bool = False
     # The servers whose tools of this name the row adds together.
     mcp_servers: tuple[str, ...] = ()
+    # Errors where the tool worked and its answer was "no". `tool_faults` leaves them out.
+    expected_errors: int = 0
 
 
 class _P95(NamedTuple):
@@ -94,6 +96,7 @@ class Tally(NamedTuple):
     tool: str
     group: str | None
     outcome: str
+    expected: bool | None
     given_up: bool
     retried_automatically: bool
     retried_by_model: bool
@@ -123,8 +126,8 @@ def measure(
     file = _config.load_file()
     row, source, params = _rows_of(session, scope, by)
     # Few aggregates over many groups cost far less than a filtered aggregate for each figure.
-    alike = f"""outcome, {GIVEN_UP}, attempts > 1, retry_of IS NOT NULL, cache_hit, mcp_server,
-        objective, category, risk"""
+    alike = f"""outcome, expected, {GIVEN_UP}, attempts > 1, retry_of IS NOT NULL, cache_hit,
+        mcp_server, objective, category, risk"""
     sql = f"""
         SELECT {row}, {alike}, count(*), count(output_chars), sum(output_chars),
             sum(output_tokens), sum(cost), min(started_at), max(started_at)
@@ -145,7 +148,7 @@ def measure(
 
 
 def failures(row: ToolHealth) -> int:
-    return row.tool_faults + row.model_mistakes
+    return row.tool_faults + row.expected_errors + row.model_mistakes
 
 
 def given_up(row: ToolHealth) -> int:
@@ -181,6 +184,7 @@ def _row(
         outcomes[tally.outcome] += tally.calls
     calls, cancelled = sum(outcomes.values()), sum(t.calls for t in tallies if t.given_up)
     failed = sum(outcomes[outcome] for outcome in FAILURES)
+    expected = sum(tally.calls for tally in tallies if tally.expected)
     trials = outcomes[Outcome.OK] + failed
     hanging = cancelled if cancelled / calls > MAX_CANCELLED_SHARE else 0
     # A call that never reached the tool may not know what the tool declares.
@@ -199,7 +203,8 @@ def _row(
         success_rate=ratio(outcomes[Outcome.OK], trials),
         objective=objective,
         failure_lower_bound=lower_bound(failed + hanging, trials + hanging),
-        tool_faults=sum(outcomes[outcome] for outcome in TOOL_FAULTS),
+        tool_faults=sum(outcomes[outcome] for outcome in TOOL_FAULTS) - expected,
+        expected_errors=expected,
         model_mistakes=sum(outcomes[outcome] for outcome in MODEL_MISTAKES),
         cancelled_share=cancelled / calls,
         p95_seconds=p95.seconds,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tooltrace._config.file import LISTED, ConfigFile, ToolRules, matches
+from tooltrace._config.file import LISTS, ConfigFile, ToolRules, matches
 from tooltrace._model.record import Outcome
 from tooltrace._rules.outcomes import judge_result
 from tooltrace._rules.outcomes.corrections import (
@@ -18,7 +18,7 @@ from tooltrace._store import Session
 
 # Calls that are alike count as one towards this.
 MAX_COMPARED = 50_000
-VERDICT_KEYS = ("text_rules", *(outcome.value for outcome in LISTED))
+VERDICT_KEYS = ("text_rules", *LISTS)
 
 
 class Example(NamedTuple):
@@ -103,7 +103,7 @@ def _count(alike: _Alike, rules: ToolRules, tables: dict[str, str], effects: Eff
         return
     after = corrected(before, rules, (preview, ""))
     if after.outcome is not outcome:
-        key = after.outcome.value if found else "text_rules"
+        key = found[0] if found else "text_rules"
         effect = effects.of[tables[key], key]
         effect.differing += alike.calls
         text = alike.message or preview

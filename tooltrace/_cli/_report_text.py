@@ -137,7 +137,11 @@ def _details(row: ToolHealth) -> Iterator[str]:
     if row.tool == UNKNOWN_TOOL:
         yield "names that the model invented"
         return
-    counts = {"tool fault": row.tool_faults, "model mistake": row.model_mistakes}
+    counts = {
+        "tool fault": row.tool_faults,
+        "expected error": row.expected_errors,
+        "model mistake": row.model_mistakes,
+    }
     parts = [counted(count, noun) for noun, count in counts.items() if count]
     left_out = (Outcome.DENIED, Outcome.PAUSED)
     parts += [f"{row.outcomes[name]:,} {name}" for name in left_out if row.outcomes[name]]

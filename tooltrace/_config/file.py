@@ -9,8 +9,15 @@ from typing import Any, NamedTuple
 from tooltrace._config.parsers import RedactRule
 from tooltrace._model.record import Outcome, Risk
 
-# The outcomes that have a list, in the order in which they are tried.
-LISTED = (Outcome.OK, Outcome.DENIED, Outcome.INVALID_ARGS, Outcome.TIMEOUT, Outcome.ERROR)
+# Each list's name and the outcome that it gives, in the order in which they are tried.
+LISTS = {
+    "ok": Outcome.OK,
+    "denied": Outcome.DENIED,
+    "invalid_args": Outcome.INVALID_ARGS,
+    "timeout": Outcome.TIMEOUT,
+    "expected": Outcome.ERROR,
+    "error": Outcome.ERROR,
+}
 
 
 class ToolRules(NamedTuple):
@@ -22,6 +29,7 @@ class ToolRules(NamedTuple):
     denied: tuple[str, ...] = ()
     invalid_args: tuple[str, ...] = ()
     timeout: tuple[str, ...] = ()
+    expected: tuple[str, ...] = ()
     error: tuple[str, ...] = ()
     category: str | None = None
     risk: Risk | None = None

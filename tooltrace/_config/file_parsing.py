@@ -12,7 +12,7 @@ from typing import Any
 from unicodedata import normalize
 
 from tooltrace._config import parsers
-from tooltrace._config.file import LISTED, ConfigFile, Mute
+from tooltrace._config.file import LISTS, ConfigFile, Mute
 from tooltrace._config.file_lines import toml_key
 from tooltrace._config.times import AmbiguousError, parse_date, parse_duration
 from tooltrace._model.finding_kinds import KINDS
@@ -100,7 +100,7 @@ SETTING_KEYS: dict[str, _Parser] = {
 TOOL_KEYS: dict[str, _Parser] = {
     "record": parsers.switch,
     "text_rules": parsers.switch,
-    **{outcome.value: _texts for outcome in LISTED},
+    **dict.fromkeys(LISTS, _texts),
     "category": _label,
     "risk": _one_of(RISKS),
     "cost": _number(1e15, "of zero or more"),

@@ -120,6 +120,8 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ] = None
     output_tokens: _Count | None = None
     duration_inferred: bool | None = None
+    # For an `error`, whether the tool worked and its answer was "no".
+    expected: bool | None = None
 
 
 if TYPE_CHECKING:

@@ -33,6 +33,7 @@ from tooltrace._rules.masking.output import Output, shown_text
 from tooltrace._rules.masking.tokens import estimate_tokens
 from tooltrace._rules.outcomes import NO_RESULT, Excerpt, Verdict
 from tooltrace._rules.outcomes.corrections import corrected, ends_of, has_lists
+from tooltrace._rules.outcomes.expected import is_expected
 
 redactor_for = lru_cache(256)(Redactor)
 # Reading a member from its enum is slow in Python 3.11.
@@ -110,6 +111,7 @@ class Attempt(Struct, frozen=True, gc=False):
     output_tokens: int | None = None
     output_preview: str | None = None
     output_hash: str | None = None
+    expected: bool | None = None
 
 
 def prepare_defaults(settings: ResolvedSettings, hasher: Hasher) -> PreparedTool:
@@ -213,8 +215,9 @@ def assess(
     message = preview if is_preview else masker.field("error_message", verdict.message)
     error_type = masker.field("error_type", verdict.error_type)
     fields = verdict.invalid_fields and masker.field("invalid_fields", verdict.invalid_fields)
+    outcome, rule, expected = verdict.outcome, verdict.rule, is_expected(verdict)
     return Attempt(
-        verdict.outcome, verdict.rule, error_type, message, fields, chars, tokens, preview, digest
+        outcome, rule, error_type, message, fields, chars, tokens, preview, digest, expected
     )
 
 
@@ -237,6 +240,7 @@ def make_record(
         output_tokens=attempt.output_tokens if tokens is None else tokens,
         output_preview=attempt.output_preview,
         output_hash=attempt.output_hash,
+        expected=attempt.expected,
         cost=price and cost_of(price, attempt.outcome, start.attempts, start.cache_hit),
     )
 

@@ -9,6 +9,7 @@ from tooltrace._model.record import DEFAULT_OBJECTIVE, MAX_EVENTS, AttributeValu
 from tooltrace._rules.masking import Masker, capture_arguments
 from tooltrace._rules.masking.arguments import MAX_ARGUMENT_CHARS
 from tooltrace._rules.outcomes.corrections import corrected, ends_of, verdict_of
+from tooltrace._rules.outcomes.expected import is_expected
 from tooltrace._rules.records import PreparedTool, cost_of
 
 _MASKED_APART = {"arguments", "attributes", "events"}
@@ -17,6 +18,8 @@ _MASKED_APART = {"arguments", "attributes", "events"}
 def remask(record: CallRecord, tool: PreparedTool) -> CallRecord:
     """Return the record masked, cut and corrected. One that tooltrace wrote is unchanged."""
     masker = tool.masker()
+    # This comes first, since masking may leave out the message.
+    record = replace(record, expected=is_expected(verdict_of(record)))
     if tool.rules is not NO_RULES:
         record = _with_rules(record, tool.rules)
     # The arguments and attributes go first, since the other texts may repeat their secrets.
@@ -44,6 +47,7 @@ def _with_rules(record: CallRecord, rules: ToolRules) -> CallRecord:
         outcome, rule, kind, message, names = after[:5]
         details = {"error_type": kind, "error_message": message, "invalid_fields": names}
         record = replace(record, outcome=outcome, outcome_rule=rule, **details)
+        record = replace(record, expected=is_expected(after))
     if record.cost is None and rules.cost is not None:
         cost = cost_of(rules.cost, record.outcome, record.attempts, record.cache_hit)
         record = replace(record, cost=cost)

@@ -13,7 +13,9 @@ from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, VAGUE_TYP
 _NEIGHBOURS = 50
 # Two callbacks around one call start and end a moment apart, in either order.
 _SLACK_SECONDS = 0.005
-_VERDICT_FIELDS = ("outcome", "outcome_rule", "error_type", "error_message", "invalid_fields")
+_VERDICT_FIELDS = (
+    *("outcome", "outcome_rule", "error_type", "error_message", "invalid_fields", "expected"),
+)
 
 
 class KnownCall:

@@ -62,6 +62,7 @@ class ToolSeries:
         self.duration = metrics.duration.labels(*labels)
         self.output = metrics.output.labels(*labels)
         self.in_flight = metrics.in_flight.labels(*labels)
+        self.expected = metrics.expected.labels(*labels)
         self.cost = metrics.cost.labels(*labels)
         self.tokens = metrics.tokens.labels(*labels)
         self.errors: dict[str, Counter] = {}
@@ -91,6 +92,7 @@ class Metrics(Collector, Sink):
 
         self.calls = counter("calls", "Tool calls, by how they ended.", *_LABELS, "outcome")
         self.errors = counter("errors", "Failed calls, by error type.", *_LABELS, "error_type")
+        self.expected = counter("expected_errors", "Errors that are an ordinary no.", *_LABELS)
         self.retried = counter("retried_calls", "Calls that were retries.", *_LABELS, "kind")
         self.cache = counter("cache_lookups", "Calls that consulted a cache.", *_LABELS, "result")
         self.cost = counter("cost", "Declared cost of the attempts that ran.", *_LABELS)
@@ -205,6 +207,8 @@ class Metrics(Collector, Sink):
             series.tokens.inc(record.output_tokens)
         if outcome in FAILURES:
             self._errors_of(series, record.error_type or OTHER).inc()
+            if record.expected:
+                series.expected.inc()
         if record.attempts > 1:
             series.retried["both" if record.retry_of else "automatic"].inc()
         elif record.retry_of:

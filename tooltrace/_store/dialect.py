@@ -1,5 +1,6 @@
 """The SQL that DuckDB and ClickHouse spell differently."""
 
+import re
 from abc import ABC, abstractmethod
 
 
@@ -41,6 +42,18 @@ class Dialect(ABC):
         """The number of characters."""
 
     @abstractmethod
+    def left(self, text: str, chars: int) -> str:
+        """The first characters."""
+
+    @abstractmethod
+    def matches(self, text: str, pattern: str) -> str:
+        """Whether an RE2 pattern is found anywhere in `text`."""
+
+    @abstractmethod
+    def literal(self, text: str) -> str:
+        """`text` as a constant, for SQL that can take no parameters, such as a view's."""
+
+    @abstractmethod
     def replace_all(self, text: str, pattern: str, replacement: str) -> str:
         """`text` with every match of an RE2 pattern replaced."""
 
@@ -75,6 +88,15 @@ class DuckDBDialect(Dialect):
 
     def length(self, text: str) -> str:
         return f"length({text})"
+
+    def left(self, text: str, chars: int) -> str:
+        return f"left({text}, {chars})"
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"regexp_matches({text}, {pattern})"
+
+    def literal(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
 
     def replace_all(self, text: str, pattern: str, replacement: str) -> str:
         return f"regexp_replace({text}, {pattern}, {replacement}, 'g')"
@@ -118,6 +140,16 @@ class ClickHouseDialect(Dialect):
 
     def length(self, text: str) -> str:
         return f"lengthUTF8({text})"
+
+    def left(self, text: str, chars: int) -> str:
+        return f"leftUTF8({text}, {chars})"
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"match({text}, {pattern})"
+
+    def literal(self, text: str) -> str:
+        # Braces and percent signs are escaped too, because the driver gives them a meaning.
+        return "'" + re.sub(r"[\\'{%\x00-\x1f]", lambda c: f"\\x{ord(c[0]):02x}", text) + "'"
 
     def replace_all(self, text: str, pattern: str, replacement: str) -> str:
         return f"replaceRegexpAll({text}, {pattern}, {replacement})"

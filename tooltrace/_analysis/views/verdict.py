@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tooltrace._config import ConfigFile, tool_lines
-from tooltrace._config.file import LISTED
+from tooltrace._config.file import LISTS
 from tooltrace._model.record import PROCESS_DIED, CallRecord, Outcome
 from tooltrace._rules.outcomes.corrections import (
     CODE_RULES,
@@ -59,10 +59,11 @@ def explain_verdict(call: CallRecord, file: ConfigFile) -> Explanation:
         return Explanation(ground, None, None, [], None, False, is_by_code)
 
     found = first_listed(rules, verdict.message or "", preview)
-    now = found[0] if found else corrected(verdict, rules).outcome
+    now = LISTS[found[0]] if found else corrected(verdict, rules).outcome
     # A list that is tried later than the one that matches would never be reached.
     is_listed = found or (verdict.rule == CONFIG_RULE and getattr(rules, now.value, None))
-    reachable = LISTED[: LISTED.index(now)] if is_listed else LISTED
+    listed = list(dict.fromkeys(LISTS.values()))
+    reachable = listed[: listed.index(now)] if is_listed else listed
     likeliest = Outcome.ERROR if now is Outcome.OK else Outcome.OK
     corrections = [
         Correction(outcome, lines)

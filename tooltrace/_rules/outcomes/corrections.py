@@ -2,9 +2,10 @@
 
 import re
 from functools import lru_cache
+from operator import attrgetter
 from unicodedata import normalize
 
-from tooltrace._config.file import LISTED, NO_RULES, ToolRules
+from tooltrace._config.file import LISTS, NO_RULES, ToolRules
 from tooltrace._config.file_lines import tool_lines
 from tooltrace._model.record import FAILURES, FIELDS, CallRecord, Outcome
 from tooltrace._rules.masking import result_text
@@ -23,6 +24,7 @@ END_CHARS = 2000
 _MAX_PHRASE = 60
 _MIN_PHRASE = 8
 _ACCEPTED = Verdict(Outcome.OK, CONFIG_RULE)
+_lists_of = attrgetter(*LISTS)
 _json_escape = lazy(r'\\(?:u([0-9a-fA-F]{4})|([nrt])|(["/\\]))')
 # What masking and cutting left, which the tool's own text does not hold.
 _mark = lazy(r"\[REDACTED\]|(?:\[[REDACT]{0,8})?…|^<\d+ bytes>$")
@@ -31,7 +33,7 @@ _particular = lazy(r"[\w.:-]*(?:\d{4}|\d:\d\d)[\w.:-]*|(?<![\w<])[\w:.~-]*/[^\s'
 
 
 def has_lists(rules: ToolRules) -> bool:
-    return bool(rules.ok or rules.denied or rules.invalid_args or rules.timeout or rules.error)
+    return any(_lists_of(rules))
 
 
 def ends_of(content: object) -> tuple[str, str]:
@@ -59,22 +61,26 @@ def is_correctable(verdict: Verdict) -> bool:
 
 def first_listed(
     rules: ToolRules, message: str, head: str = "", tail: str = ""
-) -> tuple[Outcome, str] | None:
+) -> tuple[str, str] | None:
     """Return the first list with a phrase that these texts hold, and that phrase."""
     text = "\0".join((message[:END_CHARS], message[-END_CHARS:], head[:END_CHARS], tail))
     if "\\" in text:
         text += "\0" + _json_escape().sub(_unescaped, text)
     text = _folded(text)
-    for outcome in LISTED:
-        for phrase in getattr(rules, outcome.value):
+    for name in LISTS:
+        for phrase in getattr(rules, name):
             if _folded_phrase(phrase) in text:
-                return outcome, phrase
+                return name, phrase
     return None
 
 
 def verdict_of(record: CallRecord) -> Verdict:
     verdict = stored_verdict(record.outcome, record.outcome_rule, record.error_message)
-    return verdict._replace(error_type=record.error_type, invalid_fields=record.invalid_fields)
+    # Releases without `expected` had no list that made an error expected.
+    expected = bool(record.expected) if verdict.rule == CONFIG_RULE else record.expected
+    return verdict._replace(
+        error_type=record.error_type, invalid_fields=record.invalid_fields, expected=expected
+    )
 
 
 def stored_verdict(outcome: Outcome, rule: str | None, message: str | None) -> Verdict:
@@ -117,8 +123,8 @@ def _shortened(text: str) -> str:
     return text.strip(" :,'\"")
 
 
-def _listed(outcome: Outcome, phrase: str, before: Verdict, head: str) -> Verdict:
-    if outcome is Outcome.OK:
+def _listed(name: str, phrase: str, before: Verdict, head: str) -> Verdict:
+    if (outcome := LISTS[name]) is Outcome.OK:
         return _ACCEPTED
     message = before.message or head
     # A record keeps only the start of a message, which must show why the call failed.
@@ -128,7 +134,7 @@ def _listed(outcome: Outcome, phrase: str, before: Verdict, head: str) -> Verdic
     verdict = explain(CONFIG_RULE, message, error_type=error_type, outcome=outcome)
     if outcome is Outcome.INVALID_ARGS and before.invalid_fields:
         return verdict._replace(invalid_fields=before.invalid_fields)
-    return verdict
+    return verdict._replace(expected=name == "expected")
 
 
 def _folded(text: str) -> str:

@@ -1,6 +1,7 @@
 """Judges a raised exception. Libraries are known by their class names, and never imported."""
 
 from functools import lru_cache
+from traceback import walk_tb
 from typing import Any
 
 from tooltrace._guard import reraise_interrupt
@@ -81,7 +82,8 @@ def judge_exception(error: BaseException) -> Verdict:
         outcome, rule = _RAISED
     if outcome not in FAILURES:
         return Verdict(outcome, rule, None, _describe(error) if outcome is Outcome.DENIED else None)
-    return Verdict(outcome, rule, _class_name(error), _describe(error))
+    expected = False if _could_not_start_a_program(error) else None
+    return Verdict(outcome, rule, _class_name(error), _describe(error), expected=expected)
 
 
 def judge_bad_arguments(error: BaseException) -> Verdict:
@@ -130,6 +132,14 @@ def _wrapped(error: Any) -> BaseException | None:
     ):
         inner = error.__cause__
     return inner
+
+
+def _could_not_start_a_program(error: BaseException) -> bool:
+    """Say whether `subprocess` raised it, which words a missing program like a missing file."""
+    if not issubclass(type(error), OSError):
+        return False
+    frames = walk_tb(vars(BaseException)["__traceback__"].__get__(error))
+    return any(frame.f_code.co_name == "_execute_child" for frame, _ in frames)
 
 
 def _protocol_code(error: BaseException) -> int | None:

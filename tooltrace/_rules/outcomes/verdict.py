@@ -20,6 +20,8 @@ class Verdict(NamedTuple):
     invalid_fields: tuple[str, ...] = ()
     # It rests only on what the result says, and on no exception or flag.
     is_guess: bool = False
+    # Whether an `error` is expected, if more is known of that than its type and message say.
+    expected: bool | None = None
 
 
 SUCCESS = Verdict(Outcome.OK)

@@ -78,6 +78,7 @@ def snapshot(totals: Totals, running: Iterable[RunningCall]) -> Snapshot:
                     add(family, labels | {label: value}, counts.get(value, 0))
             add_histogram("call_duration_seconds", labels, tool.durations, DURATION_BUCKETS)
             add_histogram("output_chars", labels, tool.outputs, OUTPUT_BUCKETS)
+            add("expected_errors", labels, tool.expected_errors)
             add("output_tokens", labels, tool.tokens)
             add("cost", labels, tool.cost)
             add("success_objective", labels, tool.objective, "")

@@ -39,6 +39,7 @@ class ToolTotals(msgspec.Struct):
     cache: dict[str, float] = {}
     durations: Distribution = msgspec.field(default_factory=Distribution)
     outputs: Distribution = msgspec.field(default_factory=Distribution)
+    expected_errors: float = 0
     tokens: float = 0
     cost: float = 0
     objective: float = DEFAULT_OBJECTIVE
@@ -116,6 +117,7 @@ class Totals(msgspec.Struct):
                 _increase(counts, label, group.calls)
         tool.durations.total += group.seconds
         tool.outputs.total += group.chars
+        tool.expected_errors += group.expected_errors
         tool.tokens += group.tokens
         tool.cost += group.cost
         return tool
@@ -157,6 +159,7 @@ class _Group(msgspec.Struct, array_like=True):
     duration_bucket: str | None
     output_bucket: str | None
     calls: int
+    expected_errors: int
     seconds: float
     chars: float
     tokens: float
@@ -189,6 +192,7 @@ SELECT
     {_bucket("seconds", DURATION_BUCKETS)},
     {_bucket("output_chars", OUTPUT_BUCKETS)},
     count(*),
+    count(*) FILTER (WHERE expected),
     coalesce(sum(seconds), 0),
     coalesce(sum(output_chars), 0),
     coalesce(sum(greatest(output_tokens, 0)), 0),

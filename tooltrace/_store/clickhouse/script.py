@@ -1,13 +1,13 @@
 """The script that sets up ClickHouse's views, and upgrades those of an earlier release."""
 
 from tooltrace._model.record import FIELDS
-from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, optional_type
+from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, for_earlier_rows, optional_type
 
 VIEW = "tooltrace_calls"
 ROWS = "tooltrace_call_rows"
 _FIRST_ADDED = list(FIELDS).index("model")
 _ADD_COLUMNS = ",\n".join(
-    f"    ADD COLUMN IF NOT EXISTS {name} {optional_type(name)}"
+    f"    ADD COLUMN IF NOT EXISTS {name} {optional_type(name)} DEFAULT {for_earlier_rows(name)}"
     for name in list(FIELDS)[_FIRST_ADDED:]
 )
 

@@ -6,6 +6,8 @@ Collector's inserts.
 
 from tooltrace._model.record import DEFAULT_OBJECTIVE, FIELDS, Outcome
 from tooltrace._model.span_format import EVENT_KEYS, EVENT_PREFIX, KEYS
+from tooltrace._store.dialect import ClickHouseDialect
+from tooltrace._store.expected import expected_sql
 
 SPANS = "otel_traces"
 _TYPES = {bool: "Bool", int: "Int64", float: "Float64", str: "String"}
@@ -16,6 +18,12 @@ def optional_type(name: str) -> str:
     field = FIELDS[name]
     nullable = f"Nullable({_TYPES[field.type]})"
     return f"LowCardinality({nullable})" if field.is_shared or field.choices else nullable
+
+
+def for_earlier_rows(name: str) -> str:
+    """Return the value of a field in a row that was stored before the field existed."""
+    value = expected_sql(ClickHouseDialect()) if name == "expected" else "NULL"
+    return f"CAST({value}, '{optional_type(name)}')"
 
 
 def _text(name: str) -> str:
@@ -67,6 +75,7 @@ _SPECIAL = {
     "objective": f"coalesce({_optional('objective')}, {DEFAULT_OBJECTIVE})",
     "attributes": _ATTRIBUTES,
     "events": _EVENTS,
+    "expected": expected_sql(ClickHouseDialect(), _optional("expected")),
 }
 
 SELECT_CALLS = (

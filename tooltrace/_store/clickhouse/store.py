@@ -15,7 +15,7 @@ from tooltrace._model.record import FIELDS, CallRecord
 from tooltrace._model.span_format import KEYS
 from tooltrace._store.clickhouse.address import Address
 from tooltrace._store.clickhouse.script import ROWS, VIEW
-from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, SPANS, optional_type
+from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, SPANS, for_earlier_rows
 from tooltrace._store.dialect import ClickHouseDialect
 from tooltrace._store.interface import (
     PARAMETER,
@@ -157,7 +157,7 @@ class ClickHouseSession(Session):
 
 def _from_view(columns: set[str]) -> str:
     """A view that an earlier release made lacks the later fields."""
-    lacking = [f"CAST(NULL, '{optional_type(n)}') AS {n}" for n in FIELDS if n not in columns]
+    lacking = [f"{for_earlier_rows(name)} AS {name}" for name in FIELDS if name not in columns]
     return f"SELECT {', '.join(['*', *lacking])} FROM {VIEW}"
 
 

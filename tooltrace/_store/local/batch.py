@@ -13,6 +13,8 @@ import msgspec
 from duckdb import DuckDBPyConnection
 
 from tooltrace._model.record import PRESUMED_RULES, CallRecord
+from tooltrace._store.dialect import DuckDBDialect
+from tooltrace._store.expected import expected_sql
 from tooltrace._store.local import schema
 
 # Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.
@@ -21,9 +23,10 @@ _MAX_BYTES = 512 * 2**20
 SUFFIX = ".batch"
 _encode_lines = msgspec.json.Encoder().encode_lines
 
+_FILLED = {field: f'coalesce("{field}", {value})' for field, value in schema.DEFAULTS.items()}
+_FILLED["expected"] = expected_sql(DuckDBDialect(), "expected")
 _VALUES = ", ".join(
-    f'coalesce("{field}", {schema.DEFAULTS.get(field, "NULL")}) AS "{field}"'
-    for field in schema.TYPES
+    f'{_FILLED[field]} AS "{field}"' if field in _FILLED else f'"{field}"' for field in schema.TYPES
 )
 _ROWS = f"""SELECT {_VALUES} FROM read_json(
     $path, format = 'newline_delimited', compression = 'uncompressed', hive_partitioning = false,

@@ -10,6 +10,8 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from tooltrace._errors import InputError
+from tooltrace._store.dialect import DuckDBDialect
+from tooltrace._store.expected import expected_sql
 from tooltrace._store.local import schema
 
 
@@ -24,6 +26,8 @@ STEPS = {
         *("output_tokens", "duration_inferred"),
     )
     + f";{schema.CREATE_UPKEEP}",
+    3: _add_columns("expected")
+    + f";UPDATE calls SET expected = {expected_sql(DuckDBDialect())} WHERE outcome = 'error'",
 }
 VERSION = max(STEPS)
 

@@ -57,6 +57,7 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
             "error_type": PROCESS_DIED,
             "error_message": "The process ended during this call.",
             "outcome_rule": PROCESS_DIED,
+            "expected": False,
             "attempts": self.failed_attempts + 1,
             "events": self.events,
         }

@@ -1,0 +1,65 @@
+"""Tells an expected error, where the tool worked and its answer is "no", from a fault.
+
+The stores run the same patterns on calls that came without `expected`, so each must mean the same
+to Python and to RE2: no lookaround, no `.` and no `$`. They are searched for in the error's type, a
+space and the start of its message, in lower case.
+"""
+
+from tooltrace._model.record import Outcome
+from tooltrace._rules.masking.lazy_pattern import lazy
+from tooltrace._rules.outcomes.verdict import Verdict
+
+MESSAGE_CHARS = 300
+
+# 126 and 127 mean that the command could not be run, and 129 to 192 that a signal ended it.
+_ORDINARY_CODE = r"(?:[1-9]\d?|1[01]\d|12[0-58]|19[3-9]|2[0-4]\d|25[0-5])\b"
+_RED_RUN = (
+    rf"^exit_code_{_ORDINARY_CODE}|^\w* exit code:? {_ORDINARY_CODE}"
+    rf"|(?:non-zero exit status|command (?:failed|exited) with (?:exit )?code) {_ORDINARY_CODE}"
+    r"|\b[1-9]\d* (?:failed, \d+ passed|(?:tests?|specs?) failed)|^\w* tests? failed"
+)
+_NOT_STARTED = (
+    r"\bspawn(?:sync)? [^\n]*\be[a-z]{4,}\b|command not found|\bsh: (?:\d+: )?\S+ not found"
+    r"|not recognized as (?:an internal|the name of a cmdlet)|exec format error|fork/exec "
+    r"|executable (?:file )?(?:not found|does(?:n't| not) exist)|not found (?:in|on) \W?path\b[^:]"
+    r"|failed to (?:spawn|launch)|cannot run program|error while loading shared libraries"
+)
+_NOTHING_FOUND = (
+    r"not[ _-]?found|does[ _]?n(?:o|')t[ _]?exist|no[ _]?such|\bno match|\bnothing (?:found|match)"
+    r"|\bno (?:\w+ ){1,3}(?:found|match|named\b|with (?:the |that |this )?(?:id|name)\b)"
+    r"|\bno (?:results?|rows|records)\b|noresultfound|not be found"
+    r"|(?:could|can|did) ?n(?:o|')t find"
+    r"|unable to (?:find|locate)|did(?:n't| not) match any|\b(?:http|code)_(?:404|410)\b"
+    r"|\be(?:noent|isdir|notdir)\b|(?:is|not) ?a ?directory|不存在|未找到|找不到|没有找到"
+)
+# What a tool needs in order to work at all.
+_PREREQUISITE = (
+    r"(?:modules?|librar(?:y|ies)|binary|executable|program|driver|browser|dependency|host(?:name)?"
+    r"|server|service|upstream|endpoint|method|handler|tool|deployment|model|database|bucket"
+    r"|table|relation|column|credentials?|api[ _]?key|token|secret|certificate|session|connection"
+    r"|config(?:uration)?(?: file)?|environment variable)"
+)
+# Something was not found, but not the thing that the tool was asked for.
+_BROKEN = (
+    rf"(?:\b|_){_PREREQUISITE}[ _]?(?:['\"`][^'\"`\n]*['\"`] |[\w.]*[_.][\w.]* )?(?:was |is )?"
+    r"(?:not[ _]?(?:be )?found|does[ _]?n(?:o|')t[ _]?exist|could not be found)"
+    rf"|(?:\bno ?(?:such ?)?|\b(?:find|locate) (?:the |an? )?){_PREREQUISITE}\b"
+    r"|\b(?:import|type|attribute|name|syntax|connection|connect|operational|programming)error\b"
+    r"|classnotfound|noclassdef|\benotfound\b|getaddrinfo|\bcode_-32601\b"
+    r"|\b(?:http|status|code)[ _:]{1,2}(?:5\d\d|40[13]|429)\b"
+    # Python names a missing program as it does a file, but with no extension, or in a `bin`.
+    r"|\[errno 2\] no such file or directory: '(?:[^'\n]*/s?bin/[^'/\n]+|[^'./\n]+)'"
+)
+# An error is expected if, for one of these pairs, the first pattern is found and the second is not.
+CASES = ((_RED_RUN, _NOT_STARTED), (_NOTHING_FOUND, f"^exit_code_|{_NOT_STARTED}|{_BROKEN}"))
+_CASES = [(lazy(sign), lazy(exception)) for sign, exception in CASES]
+
+
+def is_expected(verdict: Verdict) -> bool | None:
+    """Say whether an `error` is a working tool's "no". For another outcome, return None."""
+    if verdict.outcome is not Outcome.ERROR:
+        return None
+    if verdict.expected is not None:
+        return verdict.expected
+    text = f"{verdict.error_type or ''} {(verdict.message or '')[:MESSAGE_CHARS]}".lower()
+    return any(sign().search(text) and not exception().search(text) for sign, exception in _CASES)

@@ -1,0 +1,19 @@
+"""The SQL that gives `expected` to a call that came without it, as the recorder would have."""
+
+from tooltrace._rules.outcomes.corrections import CONFIG_RULE
+from tooltrace._rules.outcomes.expected import CASES, MESSAGE_CHARS
+from tooltrace._store.dialect import Dialect
+
+
+def expected_sql(dialect: Dialect, stated: str = "NULL") -> str:
+    """Return the value of `expected`, given the SQL for what the call itself says of it."""
+    message = dialect.left("coalesce(error_message, '')", MESSAGE_CHARS)
+    text = f"lower(coalesce(error_type, '') || ' ' || {message})"
+    cases = " OR ".join(
+        f"({dialect.matches(text, dialect.literal(sign))}"
+        f" AND NOT {dialect.matches(text, dialect.literal(exception))})"
+        for sign, exception in CASES
+    )
+    # Releases without this field had no list that made an error expected.
+    derived = f"coalesce(outcome_rule, '') != '{CONFIG_RULE}' AND ({cases})"
+    return f"CASE WHEN outcome = 'error' THEN coalesce({stated}, CAST({derived} AS BOOLEAN)) END"
