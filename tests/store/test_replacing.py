@@ -18,7 +18,7 @@ def added(folder, *groups, **options):
 
 @pytest.mark.parametrize("rule", sorted(PRESUMED_RULES))
 def test_the_real_end_replaces_a_presumed_one_in_any_order(tmp_path, rule):
-    presumed = replace(REAL, outcome=Outcome.ERROR, outcome_rule=rule)
+    presumed = replace(REAL, outcome=Outcome.ERROR, outcome_rule=rule, expected=False)
     assert added(tmp_path / "1", [presumed], [REAL]) == ([1, 0], [REAL])
     assert added(tmp_path / "2", [REAL], [presumed]) == ([1, 0], [REAL])
     assert added(tmp_path / "3", [presumed, REAL, REAL]) == ([1], [REAL])
