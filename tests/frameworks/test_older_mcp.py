@@ -139,3 +139,15 @@ def test_an_agents_tool_on_a_stdio_server_counts_once_on_each_side(through, stor
     assert Counter((call.service, call.outcome) for call in tooltrace.read().calls()) == {
         (service, outcome): 1 for service in ("test", "shop") for outcome in ("ok", "error")
     }
+
+
+@pytest.mark.parametrize(
+    "make", [sdk_server, lambda tools: fastmcp.FastMCP("shop", tools=tools)], ids=["sdk", "fastmcp"]
+)
+def test_a_server_records_the_id_that_a_coding_agent_has_for_the_call(make, outputs):
+    async def main():
+        async with fastmcp.Client(make([find])) as client:
+            await client.call_tool("find", {"order": 7}, meta={"claudecode/toolUseId": "toolu_7"})
+
+    asyncio.run(main())
+    assert outputs.records()[1].tool_call_id == "toolu_7"

@@ -47,13 +47,13 @@ def low_level(annotations, error=None):
     return mcp.server.Server("shop", on_list_tools=list_tools, on_call_tool=call_tool)
 
 
-def call(client, *, listed=True):
+def call(client, *, listed=True, meta=None):
     async def connected():
         async with client:
             if listed:
                 await client.list_tools()
             with suppress(mcp.MCPError):
-                await client.call_tool("find", {})
+                await client.call_tool("find", {}, meta=meta)
 
     asyncio.run(connected())
 
@@ -84,6 +84,14 @@ def test_both_sides_record_the_stated_risk(serve, annotations, risk, outputs):
     tooltrace.instrument()
     call((fastmcp if serve is on_fastmcp else mcp).Client(serve(annotations)))
     assert [record.risk for record in outputs.records()] == [risk, risk]
+
+
+@pytest.mark.parametrize("serve", [on_the_sdk, on_fastmcp, low_level])
+@pytest.mark.parametrize("key", ["claudecode/toolUseId", "callId"])
+def test_a_server_records_the_id_that_a_coding_agent_has_for_the_call(serve, key, outputs):
+    tooltrace.instrument()
+    call((fastmcp if serve is on_fastmcp else mcp).Client(serve(None)), meta={key: "call_7"})
+    assert outputs.records()[1].tool_call_id == "call_7"
 
 
 def test_the_client_knows_the_risk_of_a_first_call_that_it_did_not_list(outputs):

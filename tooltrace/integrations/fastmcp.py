@@ -99,7 +99,7 @@ class _Request:
 
     def _start(self, tool: Tool, origin: Origin | None = None) -> CallHandle:
         origin = origin or replace(self._origin, seconds_ago=perf_counter() - self._began)
-        origin = served_by(self.server, _session(), self.name, origin)
+        origin = served_by(self.server, _request_context(), self.name, origin)
         return CallHandle().start(tool, self._arguments, origin)
 
 
@@ -140,10 +140,10 @@ def _functions_of(tool: Any) -> list[object]:
     return [*([] if parent is None else _functions_of(parent)), getattr(tool, "fn", None)]
 
 
-def _session() -> object:
+def _request_context() -> object:
     context = getattr(sys.modules.get("fastmcp.server.dependencies"), "fastmcp_request_ctx", None)
     context = context or getattr(sys.modules.get("mcp.server.lowlevel.server"), "request_ctx", None)
-    return getattr(context and context.get(None), "session", None)
+    return context and context.get(None)
 
 
 def _interpret_result(ending: Ending) -> Ending | None:

@@ -170,6 +170,13 @@ def test_a_reply_of_100_mb_passes_and_is_recorded(id_comes_first):
     assert record.output_chars == pytest.approx(100_000_000, abs=200)
 
 
+def test_the_id_that_a_coding_agent_has_for_a_call_is_recorded():
+    metas = [{"claudecode/toolUseId": "toolu_1"}, {"callId": "exec-2"}, {"progressToken": "3"}]
+    asked = [{"name": "find", "_meta": meta} for meta in metas]
+    through(ECHO, b"".join(line(id=str(p), method="tools/call", params=p) for p in asked))
+    assert {c.tool_call_id for c in tooltrace.read().calls()} == {"toolu_1", "exec-2", None}
+
+
 def test_a_server_that_dies_in_a_call_passes_on_its_last_words_and_its_code():
     done = through("import sys; input(); print('bye', file=sys.stderr); sys.exit(3)", call(1, n=7))
     assert (done.returncode, done.stdout, done.stderr.strip()) == (3, b"", b"bye")

@@ -11,6 +11,7 @@ from tooltrace._guard import guarded
 from tooltrace._model.record import PROCESS_DIED, Outcome, Risk
 from tooltrace._rules.history import Recent
 from tooltrace._rules.messages import ToolCallRequest, ToolDefinition
+from tooltrace._rules.messages.mcp import tool_call_id_in
 from tooltrace._rules.messages.misfits import judge_arguments
 from tooltrace._rules.messages.parts import Fields, each, fields, offer, text
 from tooltrace._rules.outcomes import (
@@ -107,6 +108,7 @@ class Connection:
         context = CallContext(
             service=None if runtime.current().settings.service_was_chosen else self._service,
             run_id=self._run_id,
+            tool_call_id=tool_call_id_in(params.get("_meta")),
             mcp_server=self._server,
             mcp_client=self._client,
             arguments_complete=None if is_whole else False,

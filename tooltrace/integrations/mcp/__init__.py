@@ -94,9 +94,7 @@ def _take(request: _Request, ctx: Any) -> CallHandle | None:
     # An `MCPServer` hands its low-level server this method of its own.
     owner = getattr(getattr(server, "get_tool_input_schema", None), "__self__", server)
     call = request.call = CallHandle(interpret_reply)
-    start_served(
-        call, owner, getattr(ctx, "session", None), params["name"], params.get("arguments")
-    )
+    start_served(call, owner, ctx, params["name"], params.get("arguments"))
     return call
 
 

@@ -23,12 +23,12 @@ def is_recorded_elsewhere(server: object) -> bool:
 
 @guarded
 def start_served(
-    call: CallHandle, server: Any, session: object, name: str, arguments: object
+    call: CallHandle, server: Any, request: object, name: str, arguments: object
 ) -> None:
-    """Start the call that `server` has received over `session`."""
+    """Start the call that `server` has received. `request` is the SDK's context."""
     manager = getattr(server, "_tool_manager", None)
     found = None if manager is None else manager.get_tool(name)
     about = (getattr(found, attribute, None) for attribute in ("description", "parameters", "fn"))
-    origin = served_by(server, session, name, on_tool_span(NO_ORIGIN))
+    origin = served_by(server, request, name, on_tool_span(NO_ORIGIN))
     call.start(describe(SERVER, name, *about), arguments, origin)
     note_risk(call, listed_risk(server, name) if found is None else stated_risk(found))

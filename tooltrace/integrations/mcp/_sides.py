@@ -12,6 +12,7 @@ from tooltrace._capture.handle import CallHandle, enclosing_call
 from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
 from tooltrace._model.record import Risk
+from tooltrace._rules.messages.mcp import tool_call_id_in
 from tooltrace._rules.outcomes import Ending
 from tooltrace._rules.outcomes.mcp import judge_protocol_error, risk_from_annotations
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
@@ -36,13 +37,20 @@ def name_in(party: object) -> str | None:
     return name if isinstance(name, str) and not re.fullmatch(_GENERATED_NAME, name) else None
 
 
-def served_by(server: object, session: object, tool: str, origin: Origin) -> Origin:
-    """Return the origin of a call that `server` has received over `session`."""
-    name = name_in(server)
+def served_by(server: object, request: object, tool: str, origin: Origin) -> Origin:
+    """Return the origin of a call that `server` has received. `request` is the SDK's context."""
+    name, session = name_in(server), getattr(request, "session", None)
     greeting = getattr(session, "client_params", None)
     client = getattr(greeting, "client_info", None) or getattr(greeting, "clientInfo", None)
     service = _service_of(None if name == _DEFAULT_NAME else name, tool)
-    context = CallContext(service=service, mcp_server=name, mcp_client=name_in(client))
+    # A tool that calls another of its server's tools is still inside the client's one request.
+    meta = None if enclosing_call().is_seen_by(SERVER) else getattr(request, "meta", None)
+    context = CallContext(
+        service=service,
+        tool_call_id=tool_call_id_in(meta),
+        mcp_server=name,
+        mcp_client=name_in(client),
+    )
     return replace(origin, context=context)
 
 

@@ -61,9 +61,9 @@ class _Handler:
     async def __call__(self, request: Any) -> Any:
         if not hooks.everywhere:
             return await self._handle(request)
-        name, session = request.params.name, None
+        name, context = request.params.name, None
         with ignoring(LookupError):
-            session = self._server.request_context.session
+            context = self._server.request_context
         served = _Served(name)
 
         def interpret(ending: Ending) -> Ending | None:
@@ -72,7 +72,7 @@ class _Handler:
             return served.interpret(ending)
 
         call = CallHandle(interpret)
-        start_served(call, self._owner, session, name, request.params.arguments)
+        start_served(call, self._owner, context, name, request.params.arguments)
         with setting(_served, served):
             return await call.run(partial(self._handle, request))
 
