@@ -74,11 +74,11 @@ def test_its_store_opens_whole_and_its_writer_goes_on(old):
     assert "upgrade agent-tooltrace" in old_calls(old, expect=2).stderr
 
 
-def test_its_reader_takes_the_lines_of_todays_writer(old):
+def test_its_reader_leaves_the_lines_of_todays_writer_to_a_newer_one(old):
     with tooltrace.conversation("c", customer="c-42"):
         tooltrace.traced(lambda: "done", name="job")()
-    (line,) = old_calls(old).stdout.splitlines()
-    assert json.loads(line)["attributes"] == {"customer": "c-42"}
+    assert "upgrade agent-tooltrace" in old_calls(old, expect=2).stderr
+    assert [call.attributes for call in tooltrace.read().calls()] == [{"customer": "c-42"}]
 
 
 def test_the_samples_in_its_docs_run_unchanged(release, tmp_path):

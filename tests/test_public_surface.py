@@ -15,13 +15,13 @@ from tooltrace._config.file_parsing import MUTE_KEYS, SETTING_KEYS, TOOL_KEYS
 from tooltrace._config.options import TraceOptions
 from tooltrace._config.settings import DECLARED
 from tooltrace._sinks.metrics import Metrics
-from tooltrace.integrations import start_call
+from tooltrace.integrations import start_call, tools_offered
 
 NAMES = {
     "tooltrace": "CallRecord Outcome ToolRegistry configure conversation current_call flush "
     "instrument read testing traced uninstrument",
     "tooltrace.testing": "capture check score_selection",
-    "tooltrace.integrations": "start_call",
+    "tooltrace.integrations": "start_call tools_offered",
     "tooltrace.integrations.fastmcp": "ToolTraceMiddleware",
     "tooltrace.integrations.langchain": "ToolTraceHandler",
     "tooltrace.integrations.mcp": "ToolTraceClientMiddleware ToolTraceMiddleware",
@@ -35,6 +35,7 @@ PARAMETERS = {
     "capture": "",
     "start_call": "name arguments tool_call_id model description schema function conversation_id "
     "run_id agent mcp_server mcp_client",
+    "tools_offered": "definitions model",
     "call.returned": "result is_error",
     "call.raised": "error",
     "call.rejected": "outcome reason",
@@ -149,7 +150,7 @@ def parameters():
     functions = {name: getattr(tooltrace, name) for name in ("conversation", "flush", "read")}
     functions |= {name: getattr(tooltrace.testing, name) for name in tooltrace.testing.__all__}
     functions["ToolRegistry"] = tooltrace.ToolRegistry
-    functions["start_call"] = start_call
+    functions |= {"start_call": start_call, "tools_offered": tools_offered}
     with start_call("tool") as call:
         for name in ("returned", "raised", "rejected", "end"):
             functions[f"call.{name}"] = getattr(call, name)

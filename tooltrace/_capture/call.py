@@ -301,7 +301,7 @@ def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
     start = records.make_start(prepared, masker, id, started_at, named)
     block = current_block.get()
     if outer or block or origin.context is not NO_CONTEXT:
-        start = _inherit_context(start, outer, origin.context, block, masker)
+        start = inherit_context(start, outer, origin.context, block, masker)
 
     group = start.parent_id or start.conversation_id
     if group is None and not origin.is_standalone:
@@ -338,7 +338,7 @@ def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
     return call
 
 
-def _inherit_context(
+def inherit_context(
     start: CallStart, outer: Call | None, context: CallContext, block: Block | None, masker: Masker
 ) -> CallStart:
     """Add what the enclosing call, the origin and the block know. The later of these wins."""

@@ -8,9 +8,11 @@ import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from tooltrace import _config
 from tooltrace._config.tools import Tool, declared, remember
@@ -19,6 +21,7 @@ from tooltrace._model.declaration import MAX_LABEL_CHARS
 from tooltrace._model.record import DEFAULT_OBJECTIVE, CallRecord
 from tooltrace._rules.history import History
 from tooltrace._rules.masking import Hasher
+from tooltrace._rules.offers import OfferMaker
 from tooltrace._rules.records import (
     CallContext,
     PreparedTool,
@@ -59,6 +62,7 @@ class Runtime:
     ) -> None:
         self.settings = settings
         self.history: History = previous.history if previous else History()
+        self._offer_makers: dict[bool, OfferMaker] = {}
         self.sinks = (only,) if only else self._open_sinks()
         if previous is not None and previous.spans is not None:
             previous.spans.retire_exporter()
@@ -76,6 +80,23 @@ class Runtime:
         prepared = prepare_tool(defaults, tool.name, tool.options, context)
         tool.prepared = self.settings, prepared
         return prepared
+
+    @cached_property
+    def any_tool(self) -> PreparedTool:
+        """What holds where no one tool is concerned, as for a model's turn."""
+        return self.prepare(Tool(""))
+
+    def offer_maker(self, *, is_private: bool) -> OfferMaker:
+        """Return what makes the records of offered tools. If `is_private`, they have no content."""
+
+        def prepare(name: str) -> PreparedTool:
+            # A `traced` function of that name may rename the tool, or keep its content private.
+            prepared = self.prepare(Tool(name, framework="offered"))
+            return replace(prepared, with_content=False) if is_private else prepared
+
+        if is_private not in self._offer_makers:
+            self._offer_makers[is_private] = OfferMaker(prepare)
+        return self._offer_makers[is_private]
 
     def declare(self, tool: Tool) -> None:
         """Make the tool's metrics exist at zero, before its first call."""

@@ -25,6 +25,12 @@ class _Found(NamedTuple):
     calls: int
     # Calls that may match too, but whose masked values cannot be compared.
     unchecked: int
+    # The turns that match, or with --tool, that tool's definitions.
+    offers: str = ""
+
+    def __str__(self) -> str:
+        calls = counted(self.calls, "call") if self.calls else ""
+        return " and ".join(filter(None, (calls, self.offers)))
 
 
 @click.command("forget")
@@ -78,10 +84,9 @@ def command(
     location = _config.store_location(store)
     if isinstance(location, Path):
         found = _erase(location, scope, matching, is_allowed=yes)
-        if found.calls and not yes:
+        if str(found) and not yes:
             # The store is closed meanwhile, so that no other reader waits for the answer.
-            calls = counted(found.calls, "call")
-            _confirm(f"Erase {calls} from {location}? That cannot be undone.")
+            _confirm(f"Erase {found} from {location}? That cannot be undone.")
             found = _erase(location, scope, matching, is_allowed=True)
         _say_what_was_done(location, found)
     else:
@@ -104,11 +109,14 @@ def _erase(folder: Path, scope: Scope, matching: CallFilter, *, is_allowed: bool
 
         ids = session.forgettable(*condition(session, scope, matching))
         unchecked = unchecked_calls(session, scope, matching, query, ids)
+        turns = condition(session, scope.replace(tool=None), matching)
+        offers = session.mark_offers(ids, *turns, scope.tool)
         # With no match there may still be traces to clear, if an earlier run was killed.
-        if is_allowed or not ids:
+        if is_allowed or not (ids or offers):
             session.forget(ids)
             totals.follow_forgetting(folder, session)
-    return _Found(len(ids), unchecked)
+    kind = "definition" if scope.tool else "model turn"
+    return _Found(len(ids), unchecked, counted(offers, kind) if offers else "")
 
 
 def _why_unchecked(count: int) -> str:
@@ -134,8 +142,8 @@ def _confirm(question: str) -> None:
 def _say_what_was_done(folder: Path, found: _Found) -> None:
     from tooltrace._store.local.erasing import foreign_files
 
-    if found.calls:
-        lines = [f"Erased {counted(found.calls, 'call')} from {folder}.", _OUT_OF_REACH]
+    if str(found):
+        lines = [f"Erased {found} from {folder}.", _OUT_OF_REACH]
     else:
         lines = [f"{'' if found.unchecked else f'{_NO_MATCH} '}Nothing was erased from {folder}."]
     if (folder / MANIFEST).exists():

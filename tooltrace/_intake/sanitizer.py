@@ -1,7 +1,7 @@
 """Holds whatever arrives to the recorder's rules for secrets and sizes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,9 +13,12 @@ from tooltrace import _config
 from tooltrace._errors import InputError
 from tooltrace._intake.density import check_field
 from tooltrace._model import journal_format
-from tooltrace._model.record import CallRecord
+from tooltrace._model.catalogue import CatalogueEntry, Offer
+from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._rules import records
 from tooltrace._rules.masking import Hasher
+from tooltrace._rules.messages.parts import ToolDefinition
+from tooltrace._rules.offers import OfferMaker, remask_entry, turn_id_of
 from tooltrace._rules.outcomes import Verdict
 from tooltrace._rules.received import Received
 from tooltrace._rules.records import CallContext
@@ -36,6 +39,7 @@ class Sanitizer:
         self.hasher = Hasher(os.environ.get(_config.HASH_KEY_VARIABLE) or key)
         self._defaults = records.prepare_defaults(settings, self.hasher)
         self.tool = lru_cache(_MAX_PREPARED)(partial(records.prepare_tool, self._defaults))
+        self._offers = OfferMaker(self.tool)
 
     def masked(self, field: str, text: str | None) -> Any:
         """Return what a field may hold of `text`, by the rules that hold for every tool."""
@@ -62,6 +66,31 @@ class Sanitizer:
             start = records.with_attribute(start, key, value, masker)
         attempt = records.assess(verdict, content, tool.rules, masker)
         return storable(records.make_record(start, attempt, seconds, tool.rules.cost))
+
+    def make_offer(
+        self,
+        turn_id: object,
+        started_at: datetime,
+        context: CallContext,
+        definitions: Sequence[ToolDefinition],
+        deferred: Sequence[ToolDefinition] = (),
+        attributes: Mapping[str, object] = {},
+    ) -> Offer | None:
+        """Return what another program offered a model in one turn, or None if that is no tool.
+
+        Turns with equal ids count once. `LocalSession.add_catalogue` stores the offer's entries.
+        """
+        masker = self._defaults.masker()
+        start = records.make_start(self._defaults, masker, turn_id_of(turn_id), started_at, None)
+        start = records.with_context(start, context, masker)
+        for key, value in attributes.items():
+            start = records.with_attribute(start, key, value, masker)
+        storable(start := msgspec.structs.replace(start, outcome=Outcome.OK))
+        return self._offers.offer(lines.checked(start), definitions, deferred)
+
+    def catalogue_entry(self, entry: CatalogueEntry) -> CatalogueEntry | None:
+        """Return a turn, toolset or definition under the settings here, or None to leave it out."""
+        return remask_entry(entry, self.tool)
 
     def wanted(self, calls: list[Received]) -> list[Received]:
         """Leave out the calls of tools that have `record = false`."""

@@ -2,13 +2,17 @@
 
     store.json                       the format version and the hash key
     loaded.json                      see `loaded_offsets`
-    journal/<time>-<random>.v1.jsonl a segment, appended to by one process
-    journal/<same>.v1.lossy          marks a segment whose writer could not write every end
+    journal/<time>-<random>.v2.jsonl a segment, appended to by one process
+    journal/<same>.v2.lossy          marks a segment whose writer could not write every end
     journal/*.lost, *.unsent         see `loss_counts`
 
-A line is a JSON object whose `line` says what it is: a `Started`, a `Happened`, a `Dropped`, or
-`"end"` with the fields of a `CallRecord`. An end is complete in itself. Released programs go on
-writing this format, so it only ever gains optional fields. A line of spaces has been erased.
+A line is a JSON object whose `line` says what it is: a `Started`, a `Happened`, a `Dropped`, an
+entry of the `catalogue`, or `"end"` with the fields of a `CallRecord`. An end is complete in
+itself. A line of spaces has been erased.
+
+Released programs go on writing version 1, which lacks the catalogue and is read as it is. A new
+kind of line needs a new version in the segments' names: an earlier reader then refuses the store,
+and does not delete lines that it cannot read.
 
 A writer locks its segment before the first byte and keeps the lock until every call that started
 in it has ended. The end may be in a later segment, but is written before that lock is released.
@@ -28,11 +32,14 @@ import msgspec
 from tooltrace._clock import time_ns
 from tooltrace._errors import InputError
 from tooltrace._guard import ignoring, reraise_interrupt, warn_once
+from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallEvent, CallRecord, CallStart, Outcome
 
+# The manifest's version. Released writers refuse a store with a higher one.
 FORMAT = 1
+SEGMENT_FORMAT = 2
 JOURNAL_FOLDER = "journal"
-SEGMENT_SUFFIX = f".v{FORMAT}.jsonl"
+SEGMENT_SUFFIX = f".v{SEGMENT_FORMAT}.jsonl"
 END_PREFIX = b'{"line":"end",'
 # A writer leaves a segment at this size, so the calls open in it may end in a later one.
 SEGMENT_BYTES = 8 * 2**20
@@ -90,7 +97,7 @@ _encode = msgspec.json.Encoder(enc_hook=_frozen_time).encode
 _decode_head = msgspec.json.Decoder(Head).decode
 
 
-def encode_line(entry: Started | Happened | Dropped) -> bytes:
+def encode_line(entry: Started | Happened | Dropped | CatalogueEntry) -> bytes:
     return _encode(entry) + b"\n"
 
 
@@ -171,13 +178,13 @@ def new_segment_path(folder: Path) -> Path:
 
 def process_id_of(segment_name: str) -> int | None:
     """Return the id of the process that wrote a segment, which older writers did not give."""
-    last = segment_name.removesuffix(SEGMENT_SUFFIX).split("-")[2:]
+    last = segment_name.partition(".")[0].split("-")[2:]
     return int(last[0]) if last and last[0].isdecimal() else None
 
 
 def list_segments(folder: Path) -> list[Path]:
     """Return the store's segments, oldest first."""
-    return sorted((folder / JOURNAL_FOLDER).glob(f"*{SEGMENT_SUFFIX}"))
+    return sorted((folder / JOURNAL_FOLDER).glob(f"*.v[1-{SEGMENT_FORMAT}].jsonl"))
 
 
 def lossy_marker(segment: Path) -> Path:

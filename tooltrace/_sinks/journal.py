@@ -18,6 +18,7 @@ from tooltrace._clock import perf_counter
 from tooltrace._errors import InputError
 from tooltrace._guard import guarded, ignoring, reraise_interrupt, warn_once
 from tooltrace._model import journal_format, loss_counts
+from tooltrace._model.catalogue import CatalogueEntry, Offer
 from tooltrace._model.journal_format import (
     SEGMENT_BYTES,
     Happened,
@@ -29,6 +30,7 @@ from tooltrace._model.record import CallEvent, CallRecord, CallStart
 from tooltrace._sinks.forking import in_forked_child
 from tooltrace._sinks.journal_cap import enforce_cap
 from tooltrace._sinks.loss_counter import LossCounter
+from tooltrace._sinks.offers import SentDefinitions
 from tooltrace._sinks.sink import Sink
 
 CAP_BYTES = 512 * 2**20
@@ -85,6 +87,7 @@ class Journal(Sink):
         self._count_dropped = count_dropped
         self._hash_key: str | None = None
         self._has_lost = False
+        self._definitions = SentDefinitions()
         self._reset()
         _journals.add(self)
 
@@ -138,6 +141,13 @@ class Journal(Sink):
                 journal_format.lossy_marker(started_in.path).touch(mode=0o600)
         if not self._retrying.locked() and not self._save_losses():
             self._start_retrying()
+
+    def offered(self, offer: Offer) -> None:
+        self._definitions.send(offer, self._append_entries)
+
+    def _append_entries(self, entries: list[CatalogueEntry]) -> Path | None:
+        segment = self._append(b"".join(map(encode_line, entries)))
+        return segment.path if segment else None
 
     def _append(self, line: bytes) -> Segment | None:
         """Write a line, and return the segment that took it."""

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from tooltrace._model.catalogue import Offer
 from tooltrace._model.record import CallEvent, CallRecord, CallStart
 
 
@@ -39,6 +40,10 @@ class Sink(Protocol):
 
         If the host is interrupted, this may come twice, or with no `started` before it.
         """
+
+    def offered(self, offer: Offer) -> None:
+        """Note that a model was offered tools, or that an MCP server listed them."""
+        return
 
 
 class Collected(Sink):

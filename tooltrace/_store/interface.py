@@ -6,6 +6,14 @@ The relation `calls` has one row per call, and a column for each field of `CallR
 - A field that is None is NULL. Others hold their default, so `attempts` is never NULL.
 - `authorization` is a reserved word: write it in double quotes.
 
+Three more relations hold what models were offered, as `_model/catalogue.py` describes it:
+
+- `turns` has a column for each field of `TurnRecord`, so a condition on those fits `calls` too.
+- `toolsets` has a row for each member: `id`, `definition` and `is_deferred`.
+- `definitions` has a column for each field of `DefinitionRecord`.
+
+An id that one of them names may be missing from the next, for a while or because it was erased.
+
 SQL must run on DuckDB and ClickHouse alike. These do: CTEs, joins on equality, subqueries that are
 not correlated, UNION ALL, GROUP BY, HAVING, CASE, coalesce, nullif, least, greatest, floor, lower,
 right, `count`, `count(DISTINCT x)`, `sum`, `avg`, `min` and `max`, each with `FILTER (WHERE ...)`,

@@ -45,6 +45,7 @@ class ToolDefinition(NamedTuple):
     name: str | None
     description: str | None = None
     schema: Fields | None = None
+    mcp_server: str | None = None
 
 
 Part = ToolCallRequest | Answer

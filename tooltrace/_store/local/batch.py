@@ -16,6 +16,7 @@ from tooltrace._model.record import PRESUMED_RULES, CallRecord
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.expected import expected_sql
 from tooltrace._store.local import schema
+from tooltrace._store.local.catalogue import CatalogueBatch
 
 # Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.
 MAX_CALLS = 122_880
@@ -56,6 +57,7 @@ class Batch:
     def __init__(self, folder: Path, number: int = 0) -> None:
         self.ids: set[str] = set()
         self._path = folder / f"{number}{SUFFIX}"
+        self.catalogue = CatalogueBatch(folder / f"{number}.catalogue{SUFFIX}")
         # Its calls were loaded before, into a database that has since been replaced.
         self.is_reload = False
         self._bytes = 0
@@ -65,7 +67,8 @@ class Batch:
 
     def room(self) -> int:
         """Return how many more calls it should take."""
-        return max(0, MAX_CALLS - len(self.ids)) if self._bytes < _MAX_BYTES else 0
+        is_full = self._bytes >= _MAX_BYTES or self.catalogue.size >= MAX_CALLS
+        return 0 if is_full else max(0, MAX_CALLS - len(self.ids))
 
     def extend(self, records: list[CallRecord]) -> None:
         """Add records that `lines.parse` has passed.
@@ -90,6 +93,7 @@ class Batch:
         A call that is stored already stays as it is, unless `replace` is set or its end was only
         presumed. With `trust_start_times`, copies are only sought among calls of the same period.
         """
+        self.catalogue.insert(database, trust_start_times=trust_start_times)
         if not self.ids:
             return Inserted()
         self._write(list(self._presumed.values()))

@@ -21,6 +21,7 @@ from tooltrace._files import write_atomically
 from tooltrace._store.local import schema
 
 FILE = "clock.json"
+_TABLES = ("calls", "turns")
 _CONFIRMED_AFTER = timedelta(days=1)
 # A look is written down only if the clock has moved by this share of the slack.
 _RESOLUTION = 1 / 24
@@ -65,11 +66,12 @@ def _note_step(
         history.steps.append((history.last_look, now))
         has_come_back = history.behind_since is not None and now + slack >= history.highest
         if has_come_back or not _agrees_with_starts(database, history.run_sequence, slack):
-            database.execute(
-                "UPDATE calls SET loaded_at = loaded_at + to_microseconds(?) "
-                "WHERE load_sequence > ?",
-                [step // timedelta(microseconds=1), history.run_sequence],
-            )
+            for table in _TABLES:
+                database.execute(
+                    f"UPDATE {table} SET loaded_at = loaded_at + to_microseconds(?) "
+                    "WHERE load_sequence > ?",
+                    [step // timedelta(microseconds=1), history.run_sequence],
+                )
     if abs(step) > slack:
         history.run_sequence = schema.last_sequence(database)
 
@@ -86,7 +88,8 @@ def _note_highest(
         return
     history.behind_since = min(history.behind_since or now, now)
     if now - history.behind_since >= period:
-        database.execute("UPDATE calls SET loaded_at = $1 WHERE loaded_at > $1", [now])
+        for table in _TABLES:
+            database.execute(f"UPDATE {table} SET loaded_at = $1 WHERE loaded_at > $1", [now])
         history.highest, history.behind_since = now, None
 
 

@@ -46,7 +46,7 @@ def exists(folder: Path) -> bool:
     journal_format.read_manifest(folder)
     known = {
         FOLDER: migrations.VERSION,
-        journal_format.JOURNAL_FOLDER: journal_format.FORMAT,
+        journal_format.JOURNAL_FOLDER: journal_format.SEGMENT_FORMAT,
         inbox.FOLDER: inbox.FORMAT,
     }
     versions = [

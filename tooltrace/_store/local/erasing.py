@@ -16,6 +16,7 @@ from tooltrace._model.record import CallRecord
 from tooltrace._store.interface import Row
 from tooltrace._store.local import (
     blanking,
+    catalogue,
     clock_history,
     database,
     inbox,
@@ -92,7 +93,8 @@ def erase(
 ) -> None:
     """Erase the selected calls from a store that has just been loaded, and close `connection`.
 
-    Of the calls still open, those among `unended_ids` are erased.
+    Of the calls still open, those among `unended_ids` are erased. So is what the caller has marked
+    in the `catalogue`.
     """
     still_open = {
         call_id: OpenCall(call.segment, is_forgotten=True) if call_id in unended_ids else call
@@ -105,6 +107,7 @@ def erase(
             f"INSERT INTO {new}.calls BY NAME SELECT * FROM calls WHERE {selection.others()}",
             selection.values,
         )
+        catalogue.copy_unmarked(connection, new)
         for table in _COPIED_WHOLE:
             connection.execute(f"DELETE FROM {new}.{table}")
             connection.execute(f"INSERT INTO {new}.{table} SELECT * FROM {table}")
@@ -132,5 +135,6 @@ def _blank_journal(
         selection.values | {"ids": schema.as_json(told_of)},
     )
     kept = running | {call_id for (call_id,) in stored.fetchall()}
+    kept |= catalogue.unmarked_among(connection, told_of)
     for segment, end in offsets.items():
         blanking.blank(segment, 0, end, lambda call_id: call_id not in kept)

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
+from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
 from tooltrace._model.journal_format import Dropped, Happened, Started
 from tooltrace._model.record import CallRecord
 
@@ -13,7 +14,7 @@ class Ended(CallRecord, frozen=True, gc=False, tag_field="line", tag="end"):
     """An end line."""
 
 
-Entry = Started | Ended | Happened | Dropped
+Entry = Started | Ended | Happened | Dropped | CatalogueEntry
 # What `parse` raises. msgspec's own errors and bad UTF-8 are ValueErrors.
 BAD_LINE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 
@@ -29,6 +30,8 @@ def parse(line: bytes) -> Entry:
     entry: Entry = _decode(line)
     if isinstance(entry, CallRecord):
         return checked(entry)
+    if type(entry) is TurnRecord:
+        return msgspec.structs.replace(entry, started_at=_in_utc(entry.started_at))
     if type(entry) is Happened:
         _in_utc(entry.event.at)
     elif type(entry) is Dropped and not 0 <= entry.count < 2**40:

@@ -17,6 +17,7 @@ from typing import BinaryIO
 from duckdb import DuckDBPyConnection
 
 from tooltrace._model import journal_format, loaded_offsets
+from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.journal_format import SEGMENT_BYTES, Dropped, Happened, Started
 from tooltrace._model.record import CallRecord
 from tooltrace._store.interface import OnProgress
@@ -177,6 +178,10 @@ class _Loader:
             elif type(entry) is Dropped:
                 self._losses["reported"] += entry.count
                 self._doubt_calls_that_outlived_their_segment(before=segment)
+            elif isinstance(entry, CatalogueEntry) and not self._batch.catalogue.add(
+                entry, tombstones
+            ):
+                forgotten.add(entry.id)
         self._batch.extend(ended)
 
     def _skip(self, line: bytes, segment: str) -> None:

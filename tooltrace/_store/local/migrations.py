@@ -27,7 +27,8 @@ STEPS = {
     )
     + f";{schema.CREATE_UPKEEP}",
     3: _add_columns("expected")
-    + f";UPDATE calls SET expected = {expected_sql(DuckDBDialect())} WHERE outcome = 'error'",
+    + f";UPDATE calls SET expected = {expected_sql(DuckDBDialect())} WHERE outcome = 'error'"
+    + f";{schema.CREATE_CATALOGUE}",
 }
 VERSION = max(STEPS)
 

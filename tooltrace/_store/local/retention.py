@@ -101,7 +101,8 @@ def due(database: DuckDBPyConnection, folder: Path) -> datetime | None:
     now = schema.now()
     if expired_at is not None and expired_at <= now < expired_at + period.slack:
         return None
-    sql = f"SELECT 1 FROM calls WHERE {EXPIRED} LIMIT 1"
+    sql = f"""SELECT 1 FROM calls WHERE {EXPIRED}
+        UNION ALL SELECT 1 FROM turns WHERE {EXPIRED} LIMIT 1"""
     return cutoff if database.execute(sql, {"cutoff": cutoff, "now": now}).fetchall() else None
 
 

@@ -7,6 +7,7 @@ import msgspec
 from duckdb import DuckDBPyConnection
 
 from tooltrace._clock import utc_now
+from tooltrace._model.catalogue import DefinitionRecord, TurnRecord
 from tooltrace._model.record import DEFAULT_OBJECTIVE, FIELDS
 
 _SQL_TYPES = {
@@ -35,6 +36,21 @@ _COMPRESSION = {
 }
 COLUMNS = {name: f'"{name}" {TYPES[name]} {_COMPRESSION.get(name, "")}' for name in TYPES}
 
+TURN_TYPES = dict.fromkeys(TurnRecord.__struct_fields__, "VARCHAR")
+TURN_TYPES |= {"started_at": "TIMESTAMP", "is_listing": "BOOLEAN"}
+TOOLSET_TYPES = {"id": "VARCHAR", "definition": "VARCHAR", "is_deferred": "BOOLEAN"}
+DEFINITION_TYPES = dict.fromkeys(DefinitionRecord.__struct_fields__, "VARCHAR")
+DEFINITION_TYPES |= {"chars": "BIGINT", "tokens": "BIGINT", "is_volatile": "BOOLEAN"}
+CATALOGUE_TABLES = {
+    "turns": TURN_TYPES | {"load_sequence": "BIGINT"},
+    "toolsets": TOOLSET_TYPES,
+    "definitions": DEFINITION_TYPES,
+}
+CREATE_CATALOGUE = ";".join(
+    f"CREATE TABLE {table} ({', '.join(map(' '.join, types.items()))}, loaded_at TIMESTAMP)"
+    for table, types in CATALOGUE_TABLES.items()
+)
+
 # One row. Version 1 did not store its retention, so `was_kept_longer` notes that a migrated store
 # holds more than the default period, and must not start expiring calls.
 CREATE_UPKEEP = """CREATE TABLE upkeep AS SELECT
@@ -48,6 +64,7 @@ CREATE TABLE segments (name VARCHAR, loaded_bytes BIGINT);
 CREATE TABLE open_calls (id VARCHAR, state VARCHAR);
 CREATE TABLE losses (loaded_at TIMESTAMP, reported BIGINT, unexplained BIGINT, bad_lines BIGINT);
 CREATE TABLE last_load AS SELECT CAST(0 AS BIGINT) AS load_sequence;
+{CREATE_CATALOGUE};
 {CREATE_UPKEEP}
 """
 ID_LIST = """(SELECT unnest(from_json($ids, '["VARCHAR"]')))"""

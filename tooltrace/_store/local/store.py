@@ -10,6 +10,7 @@ from pathlib import Path
 from tooltrace._errors import InputError
 from tooltrace._guard import warn_once
 from tooltrace._model import journal_format, loss_counts
+from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
 from tooltrace._store.dialect import DuckDBDialect
@@ -24,6 +25,7 @@ from tooltrace._store.interface import (
     bound_by,
 )
 from tooltrace._store.local import (
+    catalogue,
     database,
     erasing,
     failures,
@@ -143,6 +145,27 @@ class LocalSession(Session):
                 writer.commit()
         return added
 
+    def add_catalogue(self, entries: Iterable[CatalogueEntry]) -> None:
+        """Store the turns, toolsets and definitions that are new, but no turn that was erased.
+
+        The entries are masked already, such as those of `Sanitizer.make_offer(...).entries()`.
+        """
+        entries = iter(entries)
+        while (first := next(entries, None)) is not None:
+            with failures.explained(self._folder):
+                if not self._is_on_disk:
+                    journal_format.create_store(self._folder)
+                    self._open()
+                tombstones, batch = Tombstones(self._folder), Batch(self._folder / database.FOLDER)
+            for entry in chain([first], entries):
+                batch.catalogue.add(entry, tombstones)
+                if not batch.room():
+                    break
+            with failures.explained(self._folder), closing(self._database.cursor()) as writer:
+                writer.begin()
+                batch.insert(writer, trust_start_times=False)
+                writer.commit()
+
     def without_erased(self, received: Sequence[Received]) -> Sequence[Received]:
         """Leave out the spans of calls that `forget` has erased, and the spans beneath those."""
         with failures.explained(self._folder):
@@ -184,8 +207,23 @@ class LocalSession(Session):
         with failures.explained(self._folder):
             return erasing.query_unended(self._database, self._folder, sql, bound_by(sql, params))
 
+    def mark_offers(self, ids: set[str], where: str, params: Params, tool: str | None) -> int:
+        """Choose what `forget` erases beside the calls `ids`, and return how many records that is.
+
+        Those are the turns that meet `where` or took place inside these calls, or with `tool`,
+        that tool's definitions in the turns that meet `where`.
+        """
+        selection = erasing.Selection(where, bound_by(where, params))
+        with failures.explained(self._folder):
+            inside = erasing.Selection.of(ids, "parent_id")
+            catalogue.mark_forgotten(self._database, inside, selection, tool)
+            return len(catalogue.marked(self._database, "definitions" if tool else "turns"))
+
     def forget(self, ids: set[str]) -> None:
-        """Erase these calls from every file, for good. What is left of earlier ones goes too."""
+        """Erase these calls, and what `mark_offers` has chosen, from every file for good.
+
+        What is left of earlier ones goes too.
+        """
         if not self._is_on_disk:
             return
         selection = erasing.Selection.of(ids)
@@ -196,6 +234,8 @@ class LocalSession(Session):
             for call in erasing.unended(self._database):
                 if call.id in ids:
                     tombstones.add(call)
+            for turn_id in catalogue.marked(self._database, "turns"):
+                tombstones.add_turn(turn_id)
             tombstones.save()
             erasing.erase(self._database, self._folder, selection, "forgotten", ids)
             self._database = database.connect(self._folder)
@@ -252,11 +292,14 @@ class LocalSession(Session):
         expired = erasing.Selection(retention.EXPIRED, {"cutoff": cutoff, "now": schema.now()})
         try:
             with closing(self._database), failures.explained(self._folder):
+                catalogue.mark_expired(self._database, *expired)
                 erasing.erase(self._database, self._folder, expired, "expired")
         except InputError as error:
             # With no room for a copy the store must still be read, and must stop growing.
             self._database = database.connect(self._folder)
             self._database.execute(f"DELETE FROM calls WHERE {expired.where}", expired.values)
+            catalogue.mark_expired(self._database, *expired)
+            catalogue.delete_marked(self._database)
             self._database.execute("UPDATE upkeep SET expired_at = ?", [schema.now()])
             warn_once("expiry", f"the text of expired calls stays on disk for now: {error}")
         else:

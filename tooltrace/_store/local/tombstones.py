@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tooltrace._files import write_atomically
+from tooltrace._model.catalogue import TurnRecord
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.masking.hasher import Hasher
 from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
@@ -38,6 +39,15 @@ class Tombstones:
     def add(self, call: CallRecord) -> None:
         """Mark a call as erased. That lasts once `save` has been called."""
         self._unsaved.update(self._hash(mark) for mark in _marks(call) if not self._has(mark))
+
+    def add_turn(self, turn_id: str) -> None:
+        """Mark a model's turn as erased."""
+        self._unsaved.add(self._hash(f"turn {turn_id}"))
+
+    def blocks_turn(self, turn: TurnRecord) -> bool:
+        """Say whether the turn was erased, or is part of a call that was."""
+        is_part = turn.parent_id is not None and self._has(f"call {turn.parent_id}")
+        return is_part or self._has(f"turn {turn.id}")
 
     def save(self) -> None:
         if self._unsaved:

@@ -131,7 +131,7 @@ def record(
     mistake: Verdict | None = None,
 ) -> None:
     """Record a call that is over."""
-    name, (_, description, schema) = asked.name or "_unnamed", offer or ToolDefinition(None)
+    name, (_, description, schema, _) = asked.name or "_unnamed", offer or ToolDefinition(None)
     # The arguments may have been meant for any function.
     options = strictest_privacy() if mistake and name not in declared else NO_OPTIONS
     tool = describe(framework, name, description, schema, options=options)

@@ -1,0 +1,88 @@
+"""Records which tools a model is offered, or an MCP server lists."""
+
+from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tooltrace._capture import runtime as runtimes
+from tooltrace._capture.call import inherit_context, running
+from tooltrace._capture.conversations import current_block
+from tooltrace._guard import guarded
+from tooltrace._model.catalogue import Offer
+from tooltrace._rules.messages.parts import ToolDefinition
+from tooltrace._rules.offers import OfferMaker, turn_id_of
+from tooltrace._rules.records import NO_CONTEXT, CallContext
+
+
+class _Turn(NamedTuple):
+    """The latest turn in a thread or task, and the layers that have reported it."""
+
+    offer: Offer
+    maker: OfferMaker
+    layers: set[Hashable]
+
+
+_latest: ContextVar[_Turn | None] = ContextVar("tooltrace_turn", default=None)
+
+
+@guarded
+def record_offer(
+    definitions: Sequence[ToolDefinition],
+    context: CallContext = NO_CONTEXT,
+    *,
+    layer: Hashable = None,
+    deferred: Sequence[ToolDefinition] = (),
+    turn_id: object = None,
+    is_listing: bool = False,
+) -> None:
+    """Record one request to a model. This never raises.
+
+    The conversation, attributes and enclosing call come from the current context, as a call's do.
+
+    Arguments:
+        definitions: those that the model got. One with no name is passed over, and one with only
+            a name has an unknown size.
+        context: the model, run, agent and so on. Its `mcp_server` holds for every definition that
+            names none.
+        layer: who reports it, such as a framework's name. If another layer reported the latest
+            turn of this thread or task with some of the same tools, and this one has not, it is
+            the same turn and counts once.
+        deferred: those that the model could ask for and did not get. They cost no tokens.
+        turn_id: for layers that share no context. Reports with equal ids count once, so an id must
+            never be used for another turn, in any process.
+        is_listing: it is an MCP server's answer to `tools/list`, and no request to a model.
+    """
+    if not (definitions or deferred):
+        return
+    runtime = runtimes.active or runtimes.current()
+    defaults = runtime.any_tool
+    masker = defaults.masker()
+    if (outer := running.get()) is not None:
+        masker.nest_in(outer.masker)
+    id = hex(next(runtimes.process.call_numbers))[2:] if turn_id is None else turn_id_of(turn_id)
+    start = replace(defaults.template, id=id, started_at=datetime.now(UTC))
+    start = inherit_context(start, outer, context, current_block.get(), masker)
+    # What a private tool passes on to a subagent is private too.
+    maker = runtime.offer_maker(is_private=outer is not None and not outer.masker.with_content)
+    offer = maker.offer(start, definitions, deferred, is_listing=is_listing)
+    if offer is None:
+        return
+    if layer is not None and not is_listing and _was_reported(offer, maker, layer):
+        return
+    for sink in runtime.sinks:
+        guarded(sink.offered)(offer)
+
+
+def _was_reported(offer: Offer, maker: OfferMaker, layer: Hashable) -> bool:
+    """Say whether another layer has reported this turn. If not, it becomes the latest."""
+    latest = _latest.get()
+    if latest is not None and latest.maker is maker and layer not in latest.layers:
+        names = {definition.tool for definition in latest.offer.definitions}
+        if any(definition.tool in names for definition in offer.definitions):
+            latest.layers.add(layer)
+            return True
+    _latest.set(_Turn(offer, maker, {layer}))
+    return False

@@ -1,0 +1,189 @@
+"""Makes the records of what a model was offered, for a live turn and an imported one alike."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from hashlib import blake2b
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tooltrace._config.tools import hash_definition
+from tooltrace._guard import ignoring
+from tooltrace._model.catalogue import (
+    CONTEXT_FIELDS,
+    MAX_TOOLS,
+    CatalogueEntry,
+    DefinitionRecord,
+    Offer,
+    ToolsetRecord,
+    TurnRecord,
+)
+from tooltrace._model.record import AttributeValue, CallStart
+from tooltrace._rules.definitions import masked_texts, plain_schema, size_of
+from tooltrace._rules.history import Recent
+from tooltrace._rules.messages.parts import ToolDefinition
+from tooltrace._rules.records import PreparedTool
+
+# A tool may have this many versions at once, and one more each hour. Past that it is volatile.
+_VERSIONS_AT_ONCE, _SECONDS_PER_VERSION = 20, 3600
+# The sizes of a volatile definition are rounded to a power of this.
+_SIZE_STEP = 1.1
+_REMEMBERED_TOOLSETS, _REMEMBERED_DEFINITIONS = 32, 2_000
+
+
+class _Known(NamedTuple):
+    # A copy of what was given, since its owner may change a schema in place.
+    given: ToolDefinition
+    record: DefinitionRecord
+
+
+class _KnownSet(NamedTuple):
+    given: list[ToolDefinition]
+    toolset: ToolsetRecord
+    definitions: tuple[DefinitionRecord, ...]
+
+
+class OfferMaker:
+    """Turns definitions into records. Those that it has seen lately cost only a comparison.
+
+    `prepare` gives the settings for a tool's name. It is safe to share between threads.
+    """
+
+    def __init__(self, prepare: Callable[[str], PreparedTool]) -> None:
+        self._prepare = prepare
+        self._toolsets: Recent[_KnownSet] = Recent(_REMEMBERED_TOOLSETS)
+        self._latest: Recent[_Known] = Recent(_REMEMBERED_DEFINITIONS)
+        self._records: Recent[DefinitionRecord] = Recent(_REMEMBERED_DEFINITIONS)
+        # For each tool, the time by which its recent versions will all have been paid for.
+        self._paid_at: Recent[float] = Recent(_REMEMBERED_DEFINITIONS)
+
+    def offer(
+        self,
+        start: CallStart,
+        definitions: Sequence[ToolDefinition],
+        deferred: Sequence[ToolDefinition] = (),
+        *,
+        is_listing: bool = False,
+    ) -> Offer | None:
+        """Return the offer of a turn with the id, time and masked context of `start`.
+
+        It is None if no tool is left to record.
+        """
+        given = [*definitions, *deferred]
+        key = (len(definitions), start.mcp_server, *[tool[0] for tool in given])
+        known = self._toolsets.get(key)
+        if known is None or not _is_same(known.given, given):
+            known = self._toolset(given[:MAX_TOOLS], len(definitions), start)
+            self._toolsets.put(key, known)
+        if not known.definitions:
+            return None
+        context = {name: getattr(start, name) for name in CONTEXT_FIELDS}
+        turn = TurnRecord(id=start.id, toolset=known.toolset.id, is_listing=is_listing, **context)
+        return Offer(turn, known.toolset, known.definitions)
+
+    def _toolset(self, given: list[ToolDefinition], loaded: int, start: CallStart) -> _KnownSet:
+        copies, now = [], start.started_at.timestamp()
+        # A request may name a tool twice, or load one that it also lists as deferred.
+        records: dict[tuple[str, str | None], tuple[DefinitionRecord, bool]] = {}
+        for position, tool in enumerate(given):
+            if tool.name and (known := self._known(tool, start.mcp_server, now)):
+                tool, record = known
+                records.setdefault((record.tool, record.mcp_server), (record, position >= loaded))
+            copies.append(tool)
+        shown = tuple(sorted(record.id for record, waits in records.values() if not waits))
+        deferred = tuple(sorted(record.id for record, waits in records.values() if waits))
+        toolset = ToolsetRecord(id=_hash(shown, deferred), definitions=shown, deferred=deferred)
+        return _KnownSet(copies, toolset, tuple(record for record, _ in records.values()))
+
+    def _known(self, tool: ToolDefinition, server: str | None, now: float) -> _Known | None:
+        key = (tool.name, tool.mcp_server or server)
+        if (known := self._latest.get(key)) is not None and _is_same(known.given, tool):
+            return known
+        prepared = self._prepare(str(tool.name))
+        if not prepared.rules.record:
+            return None
+        plain = tool._replace(schema=plain_schema(tool.schema))
+        record = self._record(plain._replace(mcp_server=key[1]), prepared, now)
+        # A class is not changed in place, and its schema is slow to make.
+        known = _Known(tool if isinstance(tool.schema, type) else plain, record)
+        self._latest.put(key, known)
+        return known
+
+    def _record(self, tool: ToolDefinition, prepared: PreparedTool, now: float) -> DefinitionRecord:
+        name = prepared.template.tool
+        server = prepared.masker().field("mcp_server", tool.mcp_server)
+        bare = DefinitionRecord(id=_hash(name, server), tool=name, mcp_server=server)
+        if tool.description is None and tool.schema is None:
+            return bare
+        schema_hash = hash_definition(tool.description, tool.schema)
+        id = _hash(name, server, schema_hash)
+        if (record := self._records.get(id)) is not None:
+            return record
+        chars, tokens = size_of(str(tool.name), tool.description, tool.schema)
+        if not self._allows_new_version(bare.id, now):
+            chars, tokens = _rounded(chars), _rounded(tokens)
+            id = _hash(name, server, chars, tokens)
+            return replace(bare, id=id, chars=chars, tokens=tokens, is_volatile=True)
+        record = replace(bare, id=id, schema_hash=schema_hash, chars=chars, tokens=tokens)
+        if prepared.with_content:
+            description, schema = masked_texts(tool.description, tool.schema, prepared.redactor)
+            record = replace(record, description=description, schema=schema)
+        self._records.put(id, record)
+        return record
+
+    def _allows_new_version(self, tool_id: str, now: float) -> bool:
+        paid_at = max(self._paid_at.get(tool_id) or now, now) + _SECONDS_PER_VERSION
+        if is_allowed := paid_at - now <= _VERSIONS_AT_ONCE * _SECONDS_PER_VERSION:
+            self._paid_at.put(tool_id, paid_at)
+        return is_allowed
+
+
+def turn_id_of(given: object) -> str:
+    """Return the id of the turn that its source knows as `given`."""
+    return blake2b(str(given).encode(errors="replace"), digest_size=12).hexdigest()
+
+
+def remask_entry(
+    entry: CatalogueEntry, prepare: Callable[[str], PreparedTool]
+) -> CatalogueEntry | None:
+    """Hold an entry from elsewhere to this program's privacy settings. None is to be left out."""
+    if isinstance(entry, ToolsetRecord):
+        return entry
+    if isinstance(entry, TurnRecord):
+        masker = prepare("").masker()
+        attributes: dict[str, AttributeValue] = {}
+        for key, value in entry.attributes.items():
+            attributes = masker.with_attribute(attributes, key, value)
+        context = {name: masker.field(name, getattr(entry, name)) for name in CONTEXT_FIELDS}
+        return replace(entry, **context | {"attributes": attributes})
+    prepared = prepare(entry.tool)
+    if not prepared.rules.record:
+        return None
+    description = schema = None
+    if prepared.with_content:
+        with ignoring(ValueError, RecursionError):
+            schema = json.loads(entry.schema or "null")
+        description, schema = masked_texts(entry.description, schema, prepared.redactor)
+    labels = _masked_labels(entry, ("tool", "mcp_server", "schema_hash"), prepared)
+    return replace(entry, description=description, schema=schema, **labels)
+
+
+def _masked_labels(entry: object, names: Iterable[str], tool: PreparedTool) -> dict[str, object]:
+    masker = tool.masker()
+    return {name: masker.field(name, getattr(entry, name)) for name in names}
+
+
+def _is_same(copy: object, given: object) -> bool:
+    # A schema may have a cycle, or hold a value such as an array that refuses to be compared.
+    with ignoring(Exception):
+        return copy == given
+    return False
+
+
+def _hash(*parts: object) -> str:
+    return blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
+
+
+def _rounded(size: int) -> int:
+    return round(_SIZE_STEP ** round(math.log(size, _SIZE_STEP)))
