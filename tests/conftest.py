@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tooltrace
+from support.commands import cli  # noqa: F401 - a fixture
 from support.config_file import config_file  # noqa: F401 - a fixture
 from support.outputs import Outputs
 from support.processes import ROOT

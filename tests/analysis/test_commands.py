@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from support.processes import run_cli, running
 from support.stores import fill_store, make_record, write_segment
 from support.traffic import calls
-from tooltrace import CallRecord, _cli
+from tooltrace import CallRecord
 from tooltrace._analysis.reader import read
 from tooltrace._cli._reading import store_flag
 from tooltrace._model import journal_format
@@ -21,20 +21,6 @@ from tooltrace._model.record import CallEvent
 from tooltrace._store.local import loader
 
 HOSTILE = "\x1b]0;x\x07\x9b2J\u202e[red]:smile:[/oops]\r\n"
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Run the command in this process, 80 columns wide, for its exit code, output and errors."""
-    monkeypatch.setenv("COLUMNS", "80")
-
-    def invoke(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tooltrace", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            _cli.main()
-        return ended.value.code or 0, *capsys.readouterr()
-
-    return invoke
 
 
 def test_the_json_report_is_what_read_gives(store, cli):

@@ -11,7 +11,7 @@ from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import ToolHealth, ToolKey, measure, worst_first
 from tooltrace._analysis.scope import Scope
-from tooltrace._store import Session
+from tooltrace._store import Dropped, Session
 
 SORTS = {
     "calls": ("calls", -1),
@@ -26,6 +26,29 @@ class Assessment(NamedTuple):
     # Worst first, and `_unknown` last.
     rows: list[ToolHealth]
     findings: list[Finding]
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    rows: list[ToolHealth]
+    findings: list[Finding]
+    # The rows of whole tools, if those were asked for and `rows` are split by a key.
+    whole_tools: list[ToolHealth] | None
+    approximate: bool
+    dropped: Dropped
+
+
+def report(
+    session: Session, scope: Scope, *, by: str | None, large_output_chars: int, whole_tools: bool
+) -> Report:
+    """Return all that `tooltrace report` shows, from one state of the store."""
+    rows, found = assess(session, scope, by=by, large_output_chars=large_output_chars)
+    return Report(
+        rows=rows,
+        findings=found,
+        whole_tools=measure(session, scope, compare=False) if by and whole_tools else None,
+        approximate=session.approximate,
+        dropped=session.dropped(),
+    )
 
 
 def assess(

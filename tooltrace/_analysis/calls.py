@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 
@@ -10,14 +10,16 @@ from tooltrace._analysis.scope import Scope, as_text
 from tooltrace._analysis.sql import fingerprints, is_or_was, is_within, within
 from tooltrace._errors import InputError
 from tooltrace._model.record import RISKS, CallRecord, Outcome
-from tooltrace._store import RunningCall, Session, Store
+from tooltrace._store import RunningCall, Session, Source
 
 # One value, several, or several in one string with commas between them.
 Choice = str | Iterable[str] | None
 
 _NEWEST_FIRST = "started_at DESC, id DESC"
 _PAGE_CALLS = 20_000
+_PAGE_BYTES = 16 * 2**20
 _MAX_COUNT = 2**60
+_Count = Annotated[int, msgspec.Meta(ge=0, le=_MAX_COUNT)]
 _SEARCHED = (
     "tool",
     "arguments",
@@ -38,7 +40,7 @@ _SEARCHED_JSON = {
 _MAY_BE_MASKED = ("conversation_id", "run_id", "tool_call_id", "attributes")
 
 
-class CallFilter(msgspec.Struct, frozen=True, kw_only=True):
+class CallFilter(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A call must meet every field that is set."""
 
     conversation: str | None = None
@@ -80,6 +82,25 @@ class Extent(NamedTuple):
     last_at: datetime | None
 
 
+class Position(NamedTuple):
+    """A call's place in the order of calls."""
+
+    started_at: datetime
+    id: str
+
+
+class Page(NamedTuple):
+    calls: list[CallRecord]
+    # Whether more calls may follow these.
+    is_full: bool
+
+
+class Bounds(NamedTuple):
+    # The last call before those that are wanted, if there is one.
+    after: Position | None
+    last_at: datetime | None
+
+
 def calls(
     session: Session,
     scope: Scope,
@@ -92,45 +113,92 @@ def calls(
 
     A limit of 0 or None is all.
     """
-    for name, number in (("limit", limit or 0), ("offset", offset)):
-        if not isinstance(number, int) or number < 0:
-            raise InputError(f"{name} must be a whole number, 0 or more, not {number!r}")
+    limit, offset = _count("limit", limit or 0), _count("offset", offset)
     where, params = condition(session, scope, matching)
-    limit, offset = min(limit or 0, _MAX_COUNT) or None, min(offset, _MAX_COUNT)
-    return list(session.records(where, params, _NEWEST_FIRST, limit, offset))[::-1]
+    return list(session.records(where, params, _NEWEST_FIRST, limit or None, offset))[::-1]
+
+
+def list_calls(
+    source: Source,
+    scope: Scope,
+    matching: CallFilter = EVERY_CALL,
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[CallRecord]:
+    """Return what `calls` does, asking for a page at a time."""
+    wanted, offset = _count("limit", limit or _MAX_COUNT), _count("offset", offset)
+    found: list[CallRecord] = []
+    while len(found) < wanted:
+        page = source.ask(
+            page_of_calls,
+            scope,
+            matching,
+            newest_first=True,
+            after=_position_of(found[-1]) if found else None,
+            limit=wanted - len(found),
+            offset=0 if found else offset,
+        )
+        found += page.calls
+        if not page.is_full:
+            break
+    return found[::-1]
 
 
 def stream_calls(
-    store: Store, scope: Scope, matching: CallFilter = EVERY_CALL, *, limit: int | None = None
+    source: Source, scope: Scope, matching: CallFilter = EVERY_CALL, *, limit: int | None = None
 ) -> Iterator[CallRecord]:
     """Yield what `calls` returns, a page at a time.
 
     The store is closed between pages, so that a slow consumer keeps no other reader waiting.
     """
-    with store.session() as session:
-        where, params = condition(session, scope, matching)
-        found = extent(session, scope, matching)
-        wanted = min(limit or found.calls, found.calls)
-        after = []
-        if wanted < found.calls:
-            after = session.query(
-                f"""SELECT started_at, id FROM calls WHERE {where}
-                ORDER BY {_NEWEST_FIRST} LIMIT 1 OFFSET {wanted:d}""",
-                params,
-            )
-    where += " AND started_at <= $last_at"
-    params["last_at"] = found.last_at
-    later = " AND started_at >= $after_at AND (started_at > $after_at OR id > $after_id)"
-    while wanted:
-        if after:
-            params["after_at"], params["after_id"] = after[0]
-        with store.session() as session:
-            rest = where + later if after else where
-            page = list(session.records(rest, params, limit=_PAGE_CALLS))
-        yield from page
-        if len(page) < _PAGE_CALLS:
+    wanted = _count("limit", limit or _MAX_COUNT)
+    after, last_at = source.ask(bounds_of_latest, scope, matching, wanted)
+    while last_at is not None:
+        page = source.ask(page_of_calls, scope.as_of(last_at), matching, after=after)
+        yield from page.calls
+        if not page.is_full:
             return
-        after = [(page[-1].started_at, page[-1].id)]
+        after = _position_of(page.calls[-1])
+
+
+def bounds_of_latest(session: Session, scope: Scope, matching: CallFilter, count: _Count) -> Bounds:
+    """Return where the latest `count` of the matching calls begin and end."""
+    found = extent(session, scope, matching)
+    if found.calls <= count:
+        return Bounds(None, found.last_at)
+    where, params = condition(session, scope, matching)
+    sql = f"""
+        SELECT started_at, id FROM calls WHERE {where}
+        ORDER BY {_NEWEST_FIRST} LIMIT 1 OFFSET {count:d}"""
+    return Bounds(next(map(Position._make, session.query(sql, params)), None), found.last_at)
+
+
+def page_of_calls(
+    session: Session,
+    scope: Scope,
+    matching: CallFilter,
+    *,
+    newest_first: bool = False,
+    after: Position | None = None,
+    limit: _Count = _MAX_COUNT,
+    offset: _Count = 0,
+) -> Page:
+    """Return the matching calls that follow `after`, as far as they fit in one answer."""
+    where, params = condition(session, scope, matching)
+    order, beyond = (_NEWEST_FIRST, "<") if newest_first else ("started_at, id", ">")
+    if after is not None:
+        params["after_at"], params["after_id"] = after
+        where += f""" AND started_at {beyond}= $after_at
+            AND (started_at {beyond} $after_at OR id {beyond} $after_id)"""
+    limit = min(limit, _PAGE_CALLS)
+    page, size = [], 0
+    for record in session.records(where, params, order, limit, offset):
+        page.append(record)
+        size += len(msgspec.msgpack.encode(record))
+        if size >= _PAGE_BYTES:
+            return Page(page, is_full=True)
+    return Page(page, is_full=len(page) == limit)
 
 
 def extent(session: Session, scope: Scope, matching: CallFilter = EVERY_CALL) -> Extent:
@@ -198,6 +266,16 @@ def every_field(record: CallRecord) -> dict[str, Any]:
     """Return the record ready for JSON, with the fields that hold their default too."""
     events = [msgspec.structs.asdict(event) for event in record.events]
     return msgspec.structs.asdict(record) | {"events": events}
+
+
+def _position_of(record: CallRecord) -> Position:
+    return Position(record.started_at, record.id)
+
+
+def _count(name: str, number: int) -> int:
+    if not isinstance(number, int) or number < 0:
+        raise InputError(f"{name} must be a whole number, 0 or more, not {number!r}")
+    return min(int(number), _MAX_COUNT)
 
 
 def _search(session: Session, text: str) -> tuple[str, dict[str, object]]:

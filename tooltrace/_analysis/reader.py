@@ -4,13 +4,13 @@ import os
 
 from tooltrace import _config
 from tooltrace._analysis.assessment import health
-from tooltrace._analysis.calls import CallFilter, Choice, calls
+from tooltrace._analysis.calls import CallFilter, Choice, list_calls
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import ToolHealth
 from tooltrace._analysis.scope import DEFAULT_SINCE, Moment, Scope, Where
 from tooltrace._model.record import CallRecord
-from tooltrace._store import Store, open_store
+from tooltrace._store import Source, open_source
 
 
 class Reader:
@@ -20,11 +20,11 @@ class Reader:
     `where` maps a field such as "release", or an attribute's name, to a value or a list of them.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, source: Source) -> None:
+        self._source = source
 
     def __repr__(self) -> str:
-        return f"<tooltrace reader of {self._store}>"
+        return f"<tooltrace reader of {self._source}>"
 
     def health(
         self,
@@ -37,9 +37,8 @@ class Reader:
         by: str | None = None,
     ) -> list[ToolHealth]:
         """Return each tool's figures, worst first. `by` splits them by a field or an attribute."""
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
-        with self._store.session() as session:
-            return health(session, scope, by=by)
+        scope = self._scope(since, until, service, tool, where)
+        return self._source.ask(health, scope, by=by)
 
     def findings(
         self,
@@ -52,9 +51,8 @@ class Reader:
         large_output_chars: int = LARGE_OUTPUT_CHARS,
     ) -> list[Finding]:
         """Return what is wrong and what to do about it, the most severe first."""
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
-        with self._store.session() as session:
-            return findings(session, scope, large_output_chars=large_output_chars)
+        scope = self._scope(since, until, service, tool, where)
+        return self._source.ask(findings, scope, large_output_chars=large_output_chars)
 
     def calls(
         self,
@@ -77,7 +75,7 @@ class Reader:
 
         `limit` keeps the most recent ones, after `offset` has skipped the most recent.
         """
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
+        scope = self._scope(since, until, service, tool, where)
         matching = CallFilter.parse(
             conversation=conversation,
             outcome=outcome,
@@ -86,10 +84,17 @@ class Reader:
             search=search,
             id=id,
         )
-        with self._store.session() as session:
-            return calls(session, scope, matching, limit=limit, offset=offset)
+        return list_calls(self._source, scope, matching, limit=limit, offset=offset)
+
+    def _scope(
+        self, since: Moment, until: Moment, service: str | None, tool: str | None, where: Where
+    ) -> Scope:
+        now = self._source.now()
+        return Scope.parse(
+            since=since, until=until, service=service, tool=tool, where=where, now=now
+        )
 
 
 def read(store: str | os.PathLike[str] | None = None) -> Reader:
-    """Return a reader of a store's folder or ClickHouse URL: by default, the one being written."""
-    return Reader(open_store(_config.store_location(store)))
+    """Return a reader of a store's folder or URL: by default, the one being written."""
+    return Reader(open_source(_config.store_location(store)))

@@ -20,7 +20,8 @@ SEGMENT_FIELDS = ("release", "model", "environment", "host", "agent", "mcp_serve
 DEFAULT_SINCE = "24h"
 
 
-class Scope(msgspec.Struct, frozen=True, kw_only=True):
+# A server must refuse a newer reader's filter that it does not know, and not ignore it.
+class Scope(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Calls that started at or after `since` and before `until`. None means no limit.
 
     `tool` may be `_unknown`, for all calls to names that do not exist.

@@ -47,8 +47,10 @@ def within(session: Session, scope: Scope) -> tuple[str, dict[str, object]]:
         params |= {name: values, f"{name}_key": key, f"{name}_marks": marks}
         parts.append(is_or_was(value, name))
     for number, (field, values) in enumerate(scope.without):
-        params[f"without_{number}"] = values
-        parts.append(f"({field} IS NULL OR {field} NOT IN $without_{number})")
+        name = f"without_{number}"
+        value = value_of(session, field, f"{name}_key")
+        params |= {name: values, f"{name}_key": field}
+        parts.append(f"({value} IS NULL OR {value} NOT IN ${name})")
     return " AND ".join(parts) or "true", params
 
 

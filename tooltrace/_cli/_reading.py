@@ -3,25 +3,26 @@
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Concatenate, TypeVar
 
 import click
 from click.core import ParameterSource
 
-from tooltrace._analysis.calls import EVERY_CALL, CallFilter, extent
+from tooltrace import _config
+from tooltrace._analysis.absence import EmptyStore, NoSuchName, NoSuchValue, OtherPeriod, absence
+from tooltrace._analysis.calls import EVERY_CALL, CallFilter
 from tooltrace._analysis.scope import DEFAULT_SINCE, SEGMENT_FIELDS, Scope
-from tooltrace._analysis.sql import value_of
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._terminal import local_time, note, progress_bar
-from tooltrace._store import Session, Store
+from tooltrace._store import Dropped, Session, Source, Store, open_source
+from tooltrace._store.interface import Answer, Arguments
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
-_NAMES_SHOWN = 8
 _OPTIONS = (
     click.option(
         "--store",
         metavar="STORE",
-        help="A store's folder or ClickHouse URL.  [default: the one being written]",
+        help="A folder, or a server's or ClickHouse's URL.  [default: the one being written]",
     ),
     click.option(
         "--since",
@@ -50,6 +51,22 @@ def reader_options(command: _Command) -> _Command:
     return command
 
 
+def source_and_scope(
+    store: str | None,
+    since: str,
+    until: str | None,
+    service: str | None,
+    tool: str | None,
+    where: tuple[str, ...],
+) -> tuple[Source, Scope]:
+    """Return what `reader_options` name. Ages count back from the clock of the store's machine."""
+    source = open_source(_config.store_location(store))
+    now = source.now()
+    return source, Scope.parse(
+        since=since, until=until, service=service, tool=tool, where=where, now=now
+    )
+
+
 def since_for(ids: tuple[str, ...], since: str) -> str:
     """A call that is asked for by id is found at any age, unless `--since` was given."""
     source = click.get_current_context().get_parameter_source("since")
@@ -57,10 +74,11 @@ def since_for(ids: tuple[str, ...], since: str) -> str:
 
 
 def store_flag(given: str | None) -> str:
-    """Return what a suggested command needs to read this store. A URL may hold a password."""
+    """Return what a suggested command needs to read this store, but no ClickHouse password."""
     if given is None:
         return ""
-    return " --store URL" if "://" in given else f" --store {shlex.quote(given)}"
+    is_secret = "://" in given and not given.startswith(("http://", "https://"))
+    return " --store URL" if is_secret else f" --store {shlex.quote(given)}"
 
 
 @contextmanager
@@ -69,58 +87,66 @@ def loaded(store: Store) -> Iterator[Session]:
     with ExitStack() as resources:
         with progress_bar("Loading new calls") as show:
             session = resources.enter_context(store.session(show))
-        lost, skipped = session.dropped()
-        missing = [f"lost at least {counted(lost, 'call')}"] if lost else []
-        missing += [f"skipped {counted(skipped, 'unreadable journal line')}"] if skipped else []
-        if missing:
-            note(f"Warning: this store has {' and '.join(missing)}, so counts may be low.")
+        _warn_of(session.dropped())
         yield session
 
 
-def why_empty(
-    store: Store, session: Session, scope: Scope, matching: CallFilter = EVERY_CALL
-) -> list[str]:
+def ask(
+    source: Source,
+    query: Callable[Concatenate[Session, Arguments], Answer],
+    /,
+    *args: Arguments.args,
+    **kwargs: Arguments.kwargs,
+) -> Answer:
+    """Return what `source.ask` does, with the notices of `loaded`."""
+    if isinstance(source, Store):
+        with loaded(source) as session:
+            return query(session, *args, **kwargs)
+    from tooltrace._store.remote import RemoteStore
+
+    assert isinstance(source, RemoteStore)
+    answer, dropped = source.ask_with_dropped(query, *args, **kwargs)
+    _warn_of(dropped)
+    return answer
+
+
+def _warn_of(dropped: Dropped) -> None:
+    lost, skipped = dropped
+    missing = [f"lost at least {counted(lost, 'call')}"] if lost else []
+    missing += [f"skipped {counted(skipped, 'unreadable journal line')}"] if skipped else []
+    if missing:
+        note(f"Warning: this store has {' and '.join(missing)}, so counts may be low.")
+
+
+def why_empty(source: Source, scope: Scope, matching: CallFilter = EVERY_CALL) -> list[str]:
     """Say why no call matched, and what to try."""
-    ever = scope.replace(since=None, until=None)
-    found = extent(session, ever, matching)
-    if found.last_at is not None:
-        are_older = scope.since is not None and found.last_at < scope.since
-        others = "older calls" if are_older else "calls outside it"
-        option = "--since all" if scope.until is None else "--since all, without --until"
-        return [
-            f"No calls in this period, but there are {others}: try {option}",
-            f"The latest was at {local_time(found.last_at)}.",
-        ]
-    if not extent(session, Scope()).calls:
-        running = len(session.running())
-        return [
-            f"No calls have been recorded in {store}",
-            f"{counted(running, 'call')} started and will show on ending."
-            if running
-            else "Add `import tooltrace.auto` to your agent and run it, or try `tooltrace demo`.",
-        ]
-    for column, name in (("service", scope.service), ("tool", scope.tool)):
-        if name is not None and not extent(session, Scope().replace(**{column: name})).calls:
-            sql = f"""
-                SELECT {column} FROM calls WHERE outcome <> 'unknown_tool'
-                GROUP BY {column} ORDER BY count(*) DESC, {column} LIMIT {_NAMES_SHOWN}"""
-            names = ", ".join(known for (known,) in session.query(sql))
-            busiest = [f"The busiest {column}s are: {names}"] if names else []
-            return [f"No calls of the {column} {name!r} have been recorded.", *busiest]
-    for key, values in scope.where:
-        if not extent(session, Scope(where=((key, values),))).calls:
-            return _why_no_value(session, key, values)
+    match source.ask(absence, scope, matching):
+        case OtherPeriod(last_at):
+            are_older = scope.since is not None and last_at < scope.since
+            others = "older calls" if are_older else "calls outside it"
+            option = "--since all" if scope.until is None else "--since all, without --until"
+            return [
+                f"No calls in this period, but there are {others}: try {option}",
+                f"The latest was at {local_time(last_at)}.",
+            ]
+        case EmptyStore(running):
+            return [
+                f"No calls have been recorded in {source}",
+                f"{counted(running, 'call')} started and will show on ending."
+                if running
+                else "Add `import tooltrace.auto` to your agent and run it, or try "
+                "`tooltrace demo`.",
+            ]
+        case NoSuchName(column, name, busiest):
+            others = f"The busiest {column}s are: {', '.join(busiest)}"
+            missing = f"No calls of the {column} {name!r} have been recorded."
+            return [missing, others] if busiest else [missing]
+        case NoSuchValue(key, values, commonest):
+            if not (known := ", ".join(commonest)):
+                return [no_such_key(key)]
+            wanted = " or ".join(map(repr, values))
+            return [f"No call has the {key} {wanted}.", f"The commonest values are: {known}"]
     return ["No calls match these filters."]
-
-
-def _why_no_value(session: Session, key: str, values: tuple[str, ...]) -> list[str]:
-    sql = f"""
-        SELECT known FROM (SELECT {value_of(session, key, "key")} AS known FROM calls) AS valued
-        WHERE known IS NOT NULL GROUP BY known ORDER BY count(*) DESC, known LIMIT {_NAMES_SHOWN}"""
-    if known := ", ".join(value for (value,) in session.query(sql, {"key": key})):
-        wanted = " or ".join(map(repr, values))
-        return [f"No call has the {key} {wanted}.", f"The commonest values are: {known}"]
-    return [no_such_key(key)]
 
 
 def no_such_key(key: str) -> str:

@@ -7,14 +7,11 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from tooltrace import _config
 from tooltrace._analysis import wording
 from tooltrace._analysis.calls import CallFilter, every_field, extent, stream_calls
-from tooltrace._analysis.scope import Scope
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import loaded, reader_options, since_for, why_empty
+from tooltrace._cli._reading import ask, reader_options, since_for, source_and_scope, why_empty
 from tooltrace._model.record import FAILURES, RISKS, CallRecord, Outcome
-from tooltrace._store import open_store
 
 _DEFAULT_LIMIT = 50
 
@@ -50,9 +47,7 @@ def command(
     limit: int | None,
 ) -> None:
     """List recorded calls, oldest first."""
-    scope = Scope.parse(
-        since=since_for(ids, since), until=until, service=service, tool=tool, where=where
-    )
+    source, scope = source_and_scope(store, since_for(ids, since), until, service, tool, where)
     matching = CallFilter.parse(
         conversation=conversation,
         outcome=outcome,
@@ -63,11 +58,9 @@ def command(
     )
     if limit is None:
         limit = 0 if as_json else _DEFAULT_LIMIT
-    opened = open_store(_config.store_location(store))
-    with loaded(opened) as session:
-        total = extent(session, scope, matching).calls
-        reasons = [] if total else why_empty(opened, session, scope, matching)
-    records = stream_calls(opened, scope, matching, limit=limit) if total else ()
+    total = ask(source, extent, scope, matching).calls
+    reasons = [] if total else why_empty(source, scope, matching)
+    records = stream_calls(source, scope, matching, limit=limit) if total else ()
     with _terminal.until_pipe_closes():
         if as_json:
             for record in records:

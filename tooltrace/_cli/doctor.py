@@ -9,7 +9,7 @@ from tooltrace._errors import InputError
 @click.option(
     "--store",
     metavar="STORE",
-    help="A store's folder or ClickHouse URL.  [default: the one being written]",
+    help="A folder, or a server's or ClickHouse's URL.  [default: the one being written]",
 )
 def command(store: str | None) -> None:
     """Say what is in effect and why, and what tooltrace.toml's rules do.

@@ -9,18 +9,15 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from tooltrace import _config
-from tooltrace._analysis.calls import CallFilter, calls, every_field, extent
-from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.calls import CallFilter, every_field, extent, list_calls
 from tooltrace._analysis.wording import counted, typed_error
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import loaded, reader_options, since_for, why_empty
+from tooltrace._cli._reading import ask, reader_options, since_for, source_and_scope, why_empty
 from tooltrace._cli._target import load_target
 from tooltrace._errors import InputError
 from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._registry.replay import STATUSES, Replayed, Replayer
 from tooltrace._registry.targets import runnable_in
-from tooltrace._store import open_store
 
 # Calls with the other statuses are only counted.
 _STYLES = {"fixed": "green", "still_failing": "red", "newly_failing": "bold red"}
@@ -59,9 +56,7 @@ def command(
     context: str | None,
 ) -> None:
     """Run recorded calls against today's code, and show what is fixed."""
-    scope = Scope.parse(
-        since=since_for(ids, since), until=until, service=service, tool=tool, where=where
-    )
+    source, scope = source_and_scope(store, since_for(ids, since), until, service, tool, where)
     matching = CallFilter.parse(conversation=conversation, outcome=outcome, id=ids)
     replayer = Replayer(
         load_target(target, runnable_in),
@@ -69,11 +64,9 @@ def command(
         outcomes=matching.outcomes,
         context=_parse_context(context),
     )
-    opened = open_store(_config.store_location(store))
-    with loaded(opened) as session:
-        total = extent(session, scope, matching).calls
-        reasons = [] if total else why_empty(opened, session, scope, matching)
-        records = calls(session, scope, matching, limit=limit)
+    total = ask(source, extent, scope, matching).calls
+    reasons = [] if total else why_empty(source, scope, matching)
+    records = list_calls(source, scope, matching, limit=limit)
     if len(records) < total:
         _terminal.note(f"Taking the most recent {limit:,} of {total:,} calls: --limit 0 is all.")
 

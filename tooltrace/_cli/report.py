@@ -5,19 +5,24 @@ from decimal import Decimal, DecimalException
 
 import click
 
-from tooltrace import _config
 from tooltrace._analysis import wording
-from tooltrace._analysis.assessment import SORTS, assess, sorted_by
+from tooltrace._analysis.assessment import SORTS, report, sorted_by
 from tooltrace._analysis.finding import SEVERITIES, Finding, Severity, is_at_least
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS
-from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, judged, measure
-from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
+from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, judged
+from tooltrace._analysis.scope import SEGMENT_FIELDS
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import loaded, no_such_key, reader_options, store_flag, why_empty
+from tooltrace._cli._reading import (
+    ask,
+    no_such_key,
+    reader_options,
+    source_and_scope,
+    store_flag,
+    why_empty,
+)
 from tooltrace._cli._report_text import print_findings, print_health
 from tooltrace._errors import InputError
 from tooltrace._model.record import UNKNOWN_TOOL, Outcome
-from tooltrace._store import open_store
 
 _NO_CALLS = "there are no calls to judge"
 
@@ -67,21 +72,26 @@ def command(
     large_output_chars: int,
 ) -> None:
     """Show each tool's health, worst first, and what to fix."""
-    scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
     required = None if fail_under is None else _parse_rate(fail_under)
-    opened = open_store(_config.store_location(store))
-    with loaded(opened) as session:
-        rows, found = assess(session, scope, by=by, large_output_chars=large_output_chars)
-        reasons = [] if rows else why_empty(opened, session, scope)
-        approximate, dropped = session.approximate, session.dropped()
+    source, scope = source_and_scope(store, since, until, service, tool, where)
+    answer = ask(
+        source,
+        report,
+        scope,
+        by=by,
+        large_output_chars=large_output_chars,
         # The gate is about whole tools, however the table is split.
-        tools = measure(session, scope, compare=False) if by and required is not None else rows
+        whole_tools=required is not None,
+    )
+    rows, found, approximate = answer.rows, answer.findings, answer.approximate
+    tools, dropped = answer.whole_tools or rows, answer.dropped
+    reasons = [] if rows else why_empty(source, scope)
     if by is not None and rows and all(row.group is None for row in rows):
         _terminal.note(no_such_key(by))
     rows = sorted_by(rows, sort) if sort else rows
     with _terminal.until_pipe_closes():
         if as_json:
-            report = {
+            document = {
                 "since": scope.since,
                 "until": scope.until,
                 "approximate_percentiles": approximate,
@@ -90,7 +100,7 @@ def command(
                 "tools": rows,
                 "findings": found,
             }
-            _terminal.write_json(report, indent=2)
+            _terminal.write_json(document, indent=2)
         elif rows or found:
             out = _terminal.console()
             if rows:

@@ -35,10 +35,11 @@ def command(store: str | None, host: str, port: int, grpc_port: int | None) -> N
     require_extra("serve", "starlette", "uvicorn")
     from tooltrace._cli._terminal import explain
     from tooltrace._intake.destination import local_store
-    from tooltrace._services.serve import access, grpc_server, server
+    from tooltrace._services.serve import access, answering, grpc_server, server
     from tooltrace._services.serve.service import Service
 
     opened, token = local_store(store), access.configured_token()
+    routes = [answering.route(opened, access.configured_read_token())]
     site = f"http://{f'[{host}]' if ':' in host else host}"
     # Whoever moves the first port usually has a Collector on the standard ones.
     is_moved = click.get_current_context().get_parameter_source("port") != ParameterSource.DEFAULT
@@ -60,4 +61,4 @@ def command(store: str | None, host: str, port: int, grpc_port: int | None) -> N
                     raise
                 lines.append(f"gRPC:    off, {error}. Choose a port with --grpc-port")
         explain(lines, aside=False)
-        server.run(service, listener, token)
+        server.run(service, listener, token, routes)

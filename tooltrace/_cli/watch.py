@@ -21,7 +21,7 @@ from tooltrace._services.watch import messages
 from tooltrace._services.watch.delivery import DeliveryError, Destination
 from tooltrace._services.watch.destinations import NOTIFY_VARIABLE, Printer, parse_destinations
 from tooltrace._services.watch.watcher import Watcher
-from tooltrace._store import open_store
+from tooltrace._store import open_source
 
 
 # A stray argument is likely an address, which click's own refusal would print.
@@ -48,7 +48,7 @@ from tooltrace._store import open_store
 @click.option(
     "--store",
     metavar="STORE",
-    help="A store's folder or ClickHouse URL.  [default: the one being written]",
+    help="A folder, or a server's or ClickHouse's URL.  [default: the one being written]",
 )
 @click.option("--service", metavar="NAME", help="Only this service.")
 @click.option("--tool", metavar="NAME", help="Only this tool.")
@@ -74,7 +74,7 @@ def command(
     if is_test:
         sys.exit(_send_test(destinations, board_url))
     _config.load()
-    opened = open_store(_config.store_location(store))
+    opened = open_source(_config.store_location(store))
     watcher = Watcher(
         opened,
         destinations or [Printer(partial(explain, aside=False))],
@@ -86,7 +86,7 @@ def command(
         patience=0 if once else 1,
     )
     if once:
-        done = watcher.run_once(datetime.now(UTC))
+        done = watcher.run_once()
         if done.unreadable:
             raise InputError(done.unreadable)
         sys.exit(1 if done.undelivered else 0)
@@ -102,7 +102,7 @@ def _keep_watching(watcher: Watcher, seconds: float) -> None:
     unreadable = None
     while not stop.is_set():
         started = time.monotonic()
-        earlier, unreadable = unreadable, watcher.run_once(datetime.now(UTC)).unreadable
+        earlier, unreadable = unreadable, watcher.run_once().unreadable
         if unreadable != earlier:
             _log(f"Cannot read the store: {unreadable}" if unreadable else "The store is readable.")
         # However slow a look is, other readers get their turn at the store.

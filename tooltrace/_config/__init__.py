@@ -1,7 +1,7 @@
 """Each setting declared once, for argument, variable and file; and what is said about a tool."""
 
 from tooltrace._config.file import NO_FILE, ConfigFile, Mute, ToolRules
-from tooltrace._config.file_finding import load_file
+from tooltrace._config.file_finding import load_file, read_file
 from tooltrace._config.file_lines import mute_lines, tool_lines
 from tooltrace._config.parsers import RedactRule, Server, StoreLocation
 from tooltrace._config.settings import (
@@ -30,6 +30,7 @@ __all__ = [
     "load",
     "load_file",
     "mute_lines",
+    "read_file",
     "store_location",
     "tool_lines",
 ]

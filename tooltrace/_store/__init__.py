@@ -9,12 +9,21 @@
         )
 
 `interface` describes a session and its SQL, and `dialect` what the two databases spell differently.
+A reader that also takes a server's URL calls `open_source(location).ask(query, ...)` instead.
 """
 
 from tooltrace._config import Server, StoreLocation
 from tooltrace._errors import InputError, require_extra
 from tooltrace._store.dialect import Dialect
-from tooltrace._store.interface import Dropped, OnProgress, Params, RunningCall, Session, Store
+from tooltrace._store.interface import (
+    Dropped,
+    OnProgress,
+    Params,
+    RunningCall,
+    Session,
+    Source,
+    Store,
+)
 
 __all__ = [
     "Dialect",
@@ -23,9 +32,29 @@ __all__ = [
     "Params",
     "RunningCall",
     "Session",
+    "Source",
     "Store",
+    "not_beside",
+    "open_source",
     "open_store",
 ]
+
+
+def not_beside(server: Server) -> InputError:
+    """Return the refusal of a command that needs the store's files, and was given a URL."""
+    return InputError(
+        f"this command runs beside the store, and not by URL: run it on the machine of {server}, "
+        "with the store's folder"
+    )
+
+
+def open_source(location: StoreLocation) -> Source:
+    """Return what answers queries about `location`, which may be a server."""
+    if isinstance(location, Server):
+        from tooltrace._store.remote import RemoteStore
+
+        return RemoteStore(location)
+    return open_store(location)
 
 
 def open_store(location: StoreLocation) -> Store:
@@ -33,7 +62,7 @@ def open_store(location: StoreLocation) -> Store:
     if location is None:
         raise InputError("the store is off: name one with --store or TOOLTRACE_STORE")
     if isinstance(location, Server):
-        raise InputError(f"this runs beside the store: give it the folder, and not {location}")
+        raise not_beside(location)
     if isinstance(location, str):
         require_extra("clickhouse", "clickhouse_connect")
         from tooltrace._store.clickhouse.address import Address

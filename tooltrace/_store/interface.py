@@ -31,7 +31,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from enum import Enum
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
@@ -45,6 +46,8 @@ Params = Mapping[str, object]
 Row = tuple[Any, ...]
 # Takes the bytes of journal loaded so far, and their total.
 OnProgress = Callable[[int, int], None]
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
 
 PARAMETER = re.compile(r"\$([A-Za-z_]\w*)")
 _RECORD_COLUMNS = ", ".join(f'"{field}"' for field in FIELDS)
@@ -140,8 +143,45 @@ class Session(ABC):
             yield tuple([as_utc(v) if isinstance(v, datetime) else v for v in row])
 
 
-class Store(ABC):
-    """Cheap to keep, and safe to share between threads. `str()` names it, without any password."""
+class Source(ABC):
+    """What answers queries: a store, or the server that holds one.
+
+    It is cheap to keep, and safe to share between threads. `str()` names it, without any password.
+    """
+
+    # Only a store on this machine's disk has one.
+    folder: Path | None = None
+
+    @abstractmethod
+    def ask(
+        self,
+        query: Callable[Concatenate[Session, Arguments], Answer],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer:
+        """Return what `query` gives for a session and these arguments. See `queries`."""
+
+    @abstractmethod
+    def now(self) -> datetime:
+        """Return the time where the queries run. An age such as `15m` counts back from it."""
+
+
+class Store(Source):
+    """A source whose queries run in this process."""
+
+    def ask(
+        self,
+        query: Callable[Concatenate[Session, Arguments], Answer],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer:
+        with self.session() as session:
+            return query(session, *args, **kwargs)
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
 
     @abstractmethod
     def session(self, on_progress: OnProgress | None = None) -> AbstractContextManager[Session]:

@@ -1,12 +1,15 @@
 """What `doctor` looks at. It contacts nothing but the store, and shows no secret."""
 
 from tooltrace import _config
-from tooltrace._analysis.rule_effects import Effects, rule_effects
-from tooltrace._cli._checkup import rules, setup, storage
+from tooltrace._analysis.contents import contents, verdict_tables
+from tooltrace._analysis.rule_effects import Effects
+from tooltrace._cli._checkup import rules, server, setup, storage
 from tooltrace._cli._checkup.line import Line
-from tooltrace._cli._reading import loaded
+from tooltrace._cli._reading import ask
+from tooltrace._config.tokens import token_in
 from tooltrace._errors import InputError
-from tooltrace._store import open_store
+from tooltrace._store import open_source, open_store
+from tooltrace._store.queries import TOKEN_VARIABLE
 
 
 def examine(given_store: str | None) -> dict[str, list[Line]]:
@@ -20,7 +23,7 @@ def examine(given_store: str | None) -> dict[str, list[Line]]:
     sections = {
         "Settings": list(setup.settings_lines(settings, errors)),
         "File": list(setup.file_lines(settings.file)),
-        "Rules": list(rules.rule_lines(settings, effects)),
+        "Rules": list(rules.rule_lines(settings, effects)) if effects else [],
         "Store": about_store,
         "Spans and metrics": list(setup.output_lines(settings)),
         "Frameworks": list(setup.framework_lines(settings)),
@@ -30,16 +33,24 @@ def examine(given_store: str | None) -> dict[str, list[Line]]:
 
 def _examine_store(
     location: _config.StoreLocation, settings: _config.ResolvedSettings
-) -> tuple[list[Line], Effects]:
-    lines, effects = [], Effects({})
+) -> tuple[list[Line], Effects | None]:
+    """The effects are None for a server that could not be read, whose tools are unknown."""
     if location is None:
-        return [Line("The store is off, so no call is kept for reports.", "warning")], effects
+        return [Line("The store is off, so no call is kept for reports.", "warning")], Effects({})
+    is_served = isinstance(location, _config.Server)
+    lines = []
     try:
-        store = open_store(location)
-        lines += [Line(str(store)), *storage.writing_lines(location)]
-        with loaded(store) as session:
-            lines += storage.content_lines(session)
-            effects = rule_effects(session, settings.file)
+        name = str(location if is_served else open_store(location))
+        lines += [Line(name), *storage.writing_lines(location)]
+        if is_served and not token_in(TOKEN_VARIABLE):
+            # A program that only records should not have this token, so its lack is no mistake.
+            lines.append(Line(f"Set {TOKEN_VARIABLE} to see what the server holds."))
+            return lines, None
+        source = open_source(location)
+        found = ask(source, contents, verdict_tables(settings.file))
+        lines += storage.content_lines(found)
+        if is_served:
+            lines += server.server_lines(source, found)
     except InputError as error:
-        lines.append(Line(str(error), "mistake"))
-    return lines, effects
+        return [*lines, Line(str(error), "mistake")], None if is_served else Effects({})
+    return lines, found.effects

@@ -61,7 +61,8 @@ def _table_lines(pattern: str, settings: ResolvedSettings, effects: Effects) -> 
             yield Line("record = false leaves out their new calls.", depth=1)
         elif key in VERDICT_KEYS and value not in (True, ()):
             phrases = value if isinstance(value, tuple) else ()
-            yield from _effect_lines(key, phrases, effects.of[pattern, key], settings)
+            effect = effects.of.get((pattern, key), Effect())
+            yield from _effect_lines(key, phrases, effect, settings)
 
 
 def _effect_lines(

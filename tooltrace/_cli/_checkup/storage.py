@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from tooltrace._analysis.contents import Contents
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._checkup.line import Line
 from tooltrace._cli._terminal import local_time
 from tooltrace._config import Server
-from tooltrace._store import Session
 
 _SERVICES_SHOWN = 8
 
@@ -26,17 +26,14 @@ def writing_lines(location: Path | Server | str) -> Iterator[Line]:
         yield Line("It does not exist yet. The first call will create it.")
 
 
-def content_lines(session: Session) -> Iterator[Line]:
-    services = session.query(
-        """SELECT service, count(*), max(started_at) FROM calls
-        GROUP BY service ORDER BY max(started_at) DESC, service"""
-    )
+def content_lines(contents: Contents) -> Iterator[Line]:
+    services = contents.services
     for service, calls, latest in services[:_SERVICES_SHOWN]:
         yield Line(f"{service}: {counted(calls, 'call')}, the latest at {local_time(latest)}")
     if others := services[_SERVICES_SHOWN:]:
         yield Line(f"And {counted(len(others), 'other service')}.")
-    if running := session.running():
-        yield Line(f"{counted(len(running), 'call')} started and will show on ending.")
+    if running := contents.running_calls:
+        yield Line(f"{counted(running, 'call')} started and will show on ending.")
     elif not services:
         yield Line("It holds no calls.", "warning")
         yield Line(

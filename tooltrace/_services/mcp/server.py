@@ -13,12 +13,12 @@ from tooltrace._errors import InputError
 from tooltrace._instrument import uninstrument
 from tooltrace._services.mcp.replies import NOTICE
 from tooltrace._services.mcp.tools import Tools
-from tooltrace._store import Store
+from tooltrace._store import Source
 
 _READ_ONLY = ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False)
 
 
-def serve(store: Store) -> None:
+def serve(source: Source) -> None:
     """Answer on standard input and output until the client leaves."""
     # A sitecustomize may have turned recording on, and these calls would pass for the agent's.
     uninstrument()
@@ -29,7 +29,7 @@ def serve(store: Store) -> None:
         f"list_findings, and follow an example with get_call. {NOTICE}",
         log_level="WARNING",
     )
-    tools = Tools(store)
+    tools = Tools(source)
     for tool in (
         tools.list_findings,
         tools.list_tool_health,

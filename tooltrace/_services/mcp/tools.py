@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from tooltrace._analysis.assessment import health
-from tooltrace._analysis.calls import CallFilter, calls, extent
+from tooltrace._analysis.calls import CallFilter, extent, list_calls, running_calls
 from tooltrace._analysis.error_groups import error_groups
 from tooltrace._analysis.findings import findings
 from tooltrace._analysis.scope import DEFAULT_SINCE, Scope
@@ -13,7 +13,7 @@ from tooltrace._analysis.wording import moment
 from tooltrace._errors import InputError
 from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._services.mcp.replies import reply
-from tooltrace._store import Session, Store
+from tooltrace._store import Source
 
 MAX_ITEMS = 50
 _LISTED_FIELDS = (
@@ -33,8 +33,8 @@ Limit = Annotated[int, Field(ge=1, le=MAX_ITEMS, description="The most entries t
 
 
 class Tools:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, source: Source) -> None:
+        self._source = source
 
     def list_findings(
         self,
@@ -49,10 +49,9 @@ class Tools:
 
         Start here. Each finding has evidence, advice, and `examples`: ids to pass to get_call.
         """
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
-        with self._store.session() as session:
-            found = findings(session, scope)
-            hint = None if found else _why_none(session, scope, "Nothing is credibly wrong.")
+        scope = self._scope(since, until, service, tool, where)
+        found = self._source.ask(findings, scope)
+        hint = None if found else _why_none(self._source, scope, "Nothing is credibly wrong.")
         return reply(found[:limit], total=len(found), text_chars=1000, hint=hint)
 
     def list_tool_health(
@@ -68,10 +67,9 @@ class Tools:
 
         Use it to compare periods or releases, or to check that a fix worked. Rates run from 0 to 1.
         """
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
-        with self._store.session() as session:
-            rows = health(session, scope)
-            hint = None if rows else _why_none(session, scope)
+        scope = self._scope(since, until, service, tool, where)
+        rows = self._source.ask(health, scope)
+        hint = None if rows else _why_none(self._source, scope)
         return reply(rows[:limit], total=len(rows), text_chars=300, hint=hint)
 
     def list_errors(
@@ -87,10 +85,9 @@ class Tools:
 
         Use it when one tool fails in several ways, or too rarely for a finding.
         """
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
-        with self._store.session() as session:
-            groups = error_groups(session, scope)
-            hint = None if groups else _why_none(session, scope, "No call failed.")
+        scope = self._scope(since, until, service, tool, where)
+        groups = self._source.ask(error_groups, scope)
+        hint = None if groups else _why_none(self._source, scope, "No call failed.")
         return reply(groups[:limit], total=len(groups), text_chars=500, hint=hint)
 
     def list_calls(
@@ -113,12 +110,11 @@ class Tools:
 
         Use it to see what happened around a failure in its conversation.
         """
-        scope = Scope.parse(since=since, until=until, service=service, tool=tool, where=where)
+        scope = self._scope(since, until, service, tool, where)
         matching = CallFilter.parse(conversation=conversation, outcome=outcome, search=search)
-        with self._store.session() as session:
-            total = extent(session, scope, matching).calls
-            latest = calls(session, scope, matching, limit=limit)[::-1]
-            hint = None if total else _why_none(session, scope)
+        total = self._source.ask(extent, scope, matching).calls
+        latest = list_calls(self._source, scope, matching, limit=limit)[::-1]
+        hint = None if total else _why_none(self._source, scope)
         return reply(list(map(_in_brief, latest)), total=total, text_chars=200, hint=hint)
 
     def get_call(
@@ -128,28 +124,35 @@ class Tools:
 
         Use it on an example, to reproduce the problem.
         """
-        with self._store.session() as session:
-            # Running calls are examples too, in a finding about a tool that hangs.
-            found = [
-                *calls(session, Scope(), CallFilter(ids=(id.strip(),)), limit=1),
-                *(call._asdict() for call in session.running() if call.started.id == id.strip()),
-            ]
+        matching = CallFilter(ids=(id.strip(),))
+        # Running calls are examples too. They are read first, so that none ends unseen in between.
+        running = self._source.ask(running_calls, Scope(), matching)
+        found = [
+            *list_calls(self._source, Scope(), matching, limit=1),
+            *(call._asdict() for call in running),
+        ]
         if not found:
             raise InputError("no call has this id: take one from list_findings or list_calls")
         hint = None if isinstance(found[0], CallRecord) else "This call is still running."
         return reply(found[:1], total=1, text_chars=8000, hint=hint)
+
+    def _scope(self, since: str, until: Until, service: Service, tool: Tool, where: Where) -> Scope:
+        now = self._source.now()
+        return Scope.parse(
+            since=since, until=until, service=service, tool=tool, where=where, now=now
+        )
 
 
 def _in_brief(record: CallRecord) -> dict[str, object]:
     return {name: getattr(record, name) for name in _LISTED_FIELDS}
 
 
-def _why_none(session: Session, scope: Scope, usually: str = "No call matches.") -> str:
+def _why_none(source: Source, scope: Scope, usually: str = "No call matches.") -> str:
     """An empty answer must not pass for good health when there was nothing to judge."""
-    if extent(session, scope).calls:
+    if source.ask(extent, scope).calls:
         return usually
-    if last_at := extent(session, scope.replace(since=None, until=None)).last_at:
+    if last_at := source.ask(extent, scope.replace(since=None, until=None)).last_at:
         return f"No calls in this period. The latest was at {moment(last_at)}: try since='all'."
-    if extent(session, Scope()).calls:
+    if source.ask(extent, Scope()).calls:
         return "No call matches these filters. list_tool_health gives the services and tools."
     return "No calls have been recorded in this store."

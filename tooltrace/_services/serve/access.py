@@ -2,14 +2,15 @@
 
 import hmac
 import ipaddress
-import os
 import re
 import socket
 from collections.abc import Mapping
 
 from starlette.exceptions import HTTPException
 
+from tooltrace._config.tokens import token_in
 from tooltrace._errors import InputError
+from tooltrace._store.queries import TOKEN_VARIABLE as READ_TOKEN_VARIABLE
 
 TOKEN_VARIABLE = "TOOLTRACE_SERVE_TOKEN"
 NEEDS_TOKEN = "a valid bearer token is required"
@@ -19,10 +20,17 @@ _HOST_HEADER = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
 
 
 def configured_token() -> str | None:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if token and not re.fullmatch(r"[!-~]+", token):
-        raise InputError(f"{TOKEN_VARIABLE} must be printable ASCII without spaces")
-    return token or None
+    return token_in(TOKEN_VARIABLE)
+
+
+def configured_read_token() -> str | None:
+    token = token_in(READ_TOKEN_VARIABLE)
+    if token is not None and token == configured_token():
+        raise InputError(
+            f"{READ_TOKEN_VARIABLE} must differ from {TOKEN_VARIABLE}, "
+            "or every program that writes could read all calls"
+        )
+    return token
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:
@@ -57,6 +65,15 @@ def check(headers: Mapping[str, str], token: str | None) -> None:
     host = named[1] or named[2] if named else ""
     if host not in _LOCAL_NAMES and not _is_loopback(host):
         raise HTTPException(403, f"address this server as localhost, or set {TOKEN_VARIABLE}")
+
+
+def check_reader(headers: Mapping[str, str], read_token: str | None) -> None:
+    """Calls hold content, so no request reads them without the token, not even a local one."""
+    if read_token is None:
+        raise HTTPException(403, f"it answers no queries: start it with {READ_TOKEN_VARIABLE} set")
+    if not is_bearer_of(read_token, headers.get("authorization", "")):
+        refusal = f"{READ_TOKEN_VARIABLE} is not the one that the server has"
+        raise HTTPException(401, refusal, {"WWW-Authenticate": "Bearer"})
 
 
 def is_bearer_of(token: str, authorization: str) -> bool:

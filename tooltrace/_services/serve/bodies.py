@@ -21,12 +21,12 @@ def is_gzipped(request: Request) -> bool:
     return encoding.endswith("gzip")
 
 
-async def spool(request: Request, file: IO[bytes]) -> None:
-    _check_size(int(request.headers.get("content-length", 0)))
+async def spool(request: Request, file: IO[bytes], limit: int = MAX_EXPORT_BYTES) -> None:
+    _check_size(int(request.headers.get("content-length", 0)), limit)
     try:
         async with asyncio.timeout(_UPLOAD_SECONDS):
             async for chunk in request.stream():
-                _check_size(file.tell() + len(chunk))
+                _check_size(file.tell() + len(chunk), limit)
                 file.write(chunk)
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"the body did not arrive within {_UPLOAD_SECONDS} s") from None
@@ -48,6 +48,6 @@ def read(file: IO[bytes], *, gzipped: bool) -> bytes:
         raise HTTPException(400, "the body is not valid gzip") from None
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_EXPORT_BYTES:
-        raise HTTPException(413, f"the body is over {MAX_EXPORT_BYTES // 2**20} MiB")
+def _check_size(size: int, limit: int = MAX_EXPORT_BYTES) -> None:
+    if size > limit:
+        raise HTTPException(413, f"the body is over {limit // 2**20} MiB")

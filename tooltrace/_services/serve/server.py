@@ -4,7 +4,7 @@ import asyncio
 import signal
 import socket
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from tempfile import SpooledTemporaryFile
 
@@ -44,12 +44,14 @@ _RPC_CODES = {
 }
 
 
-def run(service: Service, listener: socket.socket, token: str | None) -> None:
+def run(
+    service: Service, listener: socket.socket, token: str | None, other_routes: Sequence[Route]
+) -> None:
     """Serve until the process is told to stop."""
     # A reader in a terminal can wait for minutes. Our clients would be long gone.
     database.LOCK_TIMEOUT_SECONDS = PATIENCE_SECONDS
     config = uvicorn.Config(
-        _application(service, token),
+        _application(service, token, other_routes),
         log_level="warning",
         access_log=False,
         server_header=False,
@@ -62,7 +64,7 @@ def run(service: Service, listener: socket.socket, token: str | None) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _application(service: Service, token: str | None) -> Starlette:
+def _application(service: Service, token: str | None, other_routes: Sequence[Route]) -> Starlette:
     uploads = asyncio.Semaphore(MAX_WAITING)
 
     def metrics(request: Request) -> Response:
@@ -90,7 +92,11 @@ def _application(service: Service, token: str | None) -> Starlette:
         return _reply(request, reply)
 
     return Starlette(
-        routes=[Route("/metrics", metrics), Route(_TRACES, traces, methods=["POST"])],
+        routes=[
+            Route("/metrics", metrics),
+            Route(_TRACES, traces, methods=["POST"]),
+            *other_routes,
+        ],
         exception_handlers=dict.fromkeys((HTTPException, InputError, UnavailableError), _refusal),
     )
 

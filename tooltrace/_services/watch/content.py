@@ -7,15 +7,26 @@ from tooltrace._analysis.advice import UNKNOWN_CAUSE, Diagnosis
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import within
+from tooltrace._config.file import matches
 from tooltrace._store import Session
 
 _FIXED_ADVICE = {UNKNOWN_CAUSE, *(diagnosis.value for diagnosis in Diagnosis)}
 
 
-def fit_to_send(session: Session, scope: Scope, finding: Finding) -> Finding:
+def tools_without_content() -> tuple[str, ...]:
+    """Return the patterns of the tools whose content this process's settings turn off."""
+    settings = _config.load()
+    if not settings.capture_content:
+        return ("*",)
+    tables = settings.file.tools.items()
+    return tuple(pattern for pattern, keys in tables if keys.get("capture_content") is False)
+
+
+def fit_to_send(
+    session: Session, scope: Scope, finding: Finding, without_content: tuple[str, ...]
+) -> Finding:
     """Return the finding, or its figures alone if it could quote content that must stay here."""
-    rules = _config.load_file().rules_for(finding.tool)
-    if (_config.load().capture_content and rules.capture_content) or not _has_content(
+    if not any(matches(pattern, finding.tool) for pattern in without_content) or not _has_content(
         session, scope.replace(service=finding.service, tool=finding.tool)
     ):
         return finding

@@ -6,12 +6,13 @@ import urllib.error
 import urllib.request
 from base64 import b64encode
 from collections.abc import Callable, Iterable
-from http.client import HTTPException, HTTPResponse
+from http.client import HTTPException
 from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
 from tooltrace._errors import InputError
+from tooltrace._http import open_once
 from tooltrace._services.watch.apprise_services import AppriseService, is_service_address
 from tooltrace._services.watch.delivery import DeliveryError, Destination
 from tooltrace._services.watch.messages import Message
@@ -57,9 +58,8 @@ class Webhook(Destination):
             "findings": message.findings[:_MAX_FINDINGS],
         }
         request = urllib.request.Request(self._url, msgspec.json.encode(body), self._headers)
-        opener = urllib.request.build_opener(_AnyStatus)
         try:
-            with opener.open(request, timeout=TIMEOUT_SECONDS) as reply:
+            with open_once(request, TIMEOUT_SECONDS) as reply:
                 reason = refusal_in(reply.status, reply.read(_MAX_REPLY_BYTES))
         except (OSError, HTTPException, ValueError) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
@@ -69,17 +69,6 @@ class Webhook(Destination):
             raise DeliveryError(said or type(cause).__name__) from None
         if reason:
             raise DeliveryError(reason)
-
-
-class _AnyStatus(urllib.request.HTTPErrorProcessor):
-    """Returns each reply as it is. A redirected POST would become a GET without its body."""
-
-    def http_response(
-        self, request: urllib.request.Request, response: HTTPResponse
-    ) -> HTTPResponse:
-        return response
-
-    https_response = http_response
 
 
 def parse_destinations(addresses: Iterable[str]) -> list[Destination]:

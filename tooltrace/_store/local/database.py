@@ -33,6 +33,10 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 }
 
 
+class BusyError(InputError):
+    """Another session has held the store for as long as this one would wait."""
+
+
 def exists(folder: Path) -> bool:
     """Say whether there is anything to read. A store of a newer release is refused, untouched."""
     if folder.exists() and not folder.is_dir():
@@ -73,7 +77,7 @@ def locked(folder: Path) -> Iterator[None]:
         with queue.acquire(timeout=LOCK_TIMEOUT_SECONDS, poll_interval=0.01):
             lock.acquire(timeout=LOCK_TIMEOUT_SECONDS, poll_interval=0.01)
     except filelock.Timeout:
-        raise InputError(
+        raise BusyError(
             f"another reader has held the store {folder} for {LOCK_TIMEOUT_SECONDS} s"
         ) from None
     try:

@@ -38,12 +38,15 @@ from tooltrace._store.local import (
     schema,
 )
 from tooltrace._store.local.batch import Batch
+from tooltrace._store.local.time_limit import TimeLimit
 from tooltrace._store.local.tombstones import Tombstones
 
 _CHUNK_ROWS = 2048
 
 
 class LocalStore(Store):
+    folder: Path
+
     def __init__(self, folder: Path, *, is_for_erasing: bool = False) -> None:
         """`is_for_erasing` opens the store even if the retention that is asked for is refused."""
         self.folder = folder
@@ -83,6 +86,7 @@ class LocalSession(Session):
         self._on_progress = on_progress
         self._retention = retention.configured_period()
         self._resources = ExitStack()
+        self.time_limit = TimeLimit()
         with failures.explained(self._folder):
             self._is_on_disk = False
             if database.exists(folder):
@@ -307,7 +311,11 @@ class LocalSession(Session):
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
         # A cursor of its own, so that other queries can run while this one is being read.
-        with failures.explained(self._folder), closing(self._database.cursor()) as reader:
+        with (
+            failures.explained(self._folder),
+            closing(self._database.cursor()) as reader,
+            self.time_limit.covering(reader),
+        ):
             reader.execute(sql, values)
             while rows := reader.fetchmany(_CHUNK_ROWS):
                 yield from rows

@@ -1,0 +1,57 @@
+"""Stops a session's SQL at a deadline, even in the middle of a statement."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from duckdb import DuckDBPyConnection
+
+from tooltrace._errors import InputError
+
+_REPEAT_SECONDS = 0.05
+
+
+class TimeLimit:
+    def __init__(self) -> None:
+        self._cursors: set[DuckDBPyConnection] = set()
+        self._changing = threading.Lock()
+        self._is_overdue = False
+
+    @contextmanager
+    def until(self, deadline: float) -> Iterator[None]:
+        """Raise TimeoutError from the block if its SQL runs past this time of `time.monotonic`."""
+        finished = threading.Event()
+        timer = threading.Thread(target=self._interrupt_from, args=(deadline, finished))
+        timer.start()
+        try:
+            yield
+        except InputError:
+            if self._is_overdue:
+                raise TimeoutError from None
+            raise
+        finally:
+            finished.set()
+            timer.join()
+            self._is_overdue = False
+
+    @contextmanager
+    def covering(self, cursor: DuckDBPyConnection) -> Iterator[None]:
+        """Put the cursor under the limit, if there is one, while it runs a statement."""
+        if self._is_overdue:
+            raise InputError("the time is up")
+        with self._changing:
+            self._cursors.add(cursor)
+        try:
+            yield
+        finally:
+            with self._changing:
+                self._cursors.remove(cursor)
+
+    def _interrupt_from(self, deadline: float, finished: threading.Event) -> None:
+        # DuckDB forgets an interrupt that comes just before a statement, so it is repeated.
+        while not finished.wait(max(deadline - time.monotonic(), _REPEAT_SECONDS)):
+            self._is_overdue = True
+            with self._changing:
+                for cursor in self._cursors:
+                    cursor.interrupt()

@@ -1,0 +1,109 @@
+"""A store that a `tooltrace serve` holds. The server runs each query, and sends its answer."""
+
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from datetime import datetime
+from http.client import HTTPException, HTTPResponse
+from typing import Concatenate
+
+import msgspec
+
+from tooltrace._config import Server
+from tooltrace._config.tokens import token_in
+from tooltrace._errors import InputError
+from tooltrace._http import open_once
+from tooltrace._store import queries
+from tooltrace._store.interface import Answer, Arguments, Dropped, Session, Source
+
+# The server gives up first, so that it can say why.
+_ANSWER_SECONDS = queries.MAX_SECONDS + 10
+_CLOCK_SECONDS = 10
+_MAX_REFUSAL_BYTES = 4096
+
+
+class RemoteStore(Source):
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._token = token_in(queries.TOKEN_VARIABLE)
+        if self._token is None:
+            raise InputError(f"to read {server}, set {queries.TOKEN_VARIABLE} as on the server")
+
+    def __str__(self) -> str:
+        return str(self._server)
+
+    def now(self) -> datetime:
+        try:
+            return msgspec.msgpack.decode(
+                self._post(queries.CLOCK, b"", _CLOCK_SECONDS), type=datetime
+            )
+        except msgspec.DecodeError:
+            raise InputError(f"cannot read {self}: it did not give the time") from None
+
+    def ask(
+        self,
+        query: Callable[Concatenate[Session, Arguments], Answer],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer:
+        return self.ask_with_dropped(query, *args, **kwargs)[0]
+
+    def ask_with_dropped(
+        self,
+        query: Callable[Concatenate[Session, Arguments], Answer],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> tuple[Answer, Dropped]:
+        """Return the query's result, and what the store knows that it is missing."""
+        body = queries.encode_arguments(query, args, kwargs)
+        if len(body) > queries.MAX_QUERY_BYTES:
+            raise InputError(f"a query may be at most {queries.MAX_QUERY_BYTES // 2**20} MiB")
+        return queries.decode_answer(query, self._post(query.__name__, body, _ANSWER_SECONDS))
+
+    def _post(self, name: str, body: bytes, seconds: float) -> bytes:
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": queries.MEDIA_TYPE}
+        request = urllib.request.Request(f"{self}{queries.ROUTE}/{name}", body, headers)
+        try:
+            with open_once(request, seconds) as reply:
+                if (reply.status, reply.headers.get_content_type()) != (200, queries.MEDIA_TYPE):
+                    cause = _refusal_in(reply)
+                elif len(answer := reply.read(queries.MAX_ANSWER_BYTES + 1)) > (
+                    queries.MAX_ANSWER_BYTES
+                ):
+                    cause = f"its answer is over {queries.MAX_ANSWER_BYTES // 2**20} MiB"
+                elif reply.length:
+                    cause = "its answer was cut short"
+                else:
+                    return answer
+        except (OSError, HTTPException, ValueError) as error:
+            cause = _cause_of(error.reason if isinstance(error, urllib.error.URLError) else error)
+        raise InputError(f"cannot read {self}: {cause}")
+
+
+class _Refusal(msgspec.Struct):
+    """The JSON form of a `google.rpc.Status`, which is how the server refuses any POST."""
+
+    code: int
+    message: str
+
+
+def _refusal_in(reply: HTTPResponse) -> str:
+    if 300 <= reply.status < 400:
+        return f"it redirects (HTTP {reply.status}), so give the address that it redirects to"
+    try:
+        message = msgspec.json.decode(reply.read(_MAX_REFUSAL_BYTES), type=_Refusal).message
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return f"the answer, HTTP {reply.status}, is not from `tooltrace serve`"
+    if reply.status == 404:
+        return f"{message}. Check the address, or upgrade the server"
+    return message
+
+
+def _cause_of(error: object) -> str:
+    if doubt := getattr(error, "verify_message", None):
+        return f"its certificate is not trusted ({doubt}). SSL_CERT_FILE can name your own CA"
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
+    return getattr(error, "strerror", None) or f"the connection failed ({type(error).__name__})"
