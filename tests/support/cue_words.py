@@ -20,6 +20,7 @@ _BREAKING = {"CATEGORY_DIGIT", "CATEGORY_SPACE"}
 _EVERYDAY = frozenset(
     {"please", "content", "service", "there", "your", "none", "null", "not", "key", "the", "was"}
     | {"password", "token", "client", "read", "file", "request", "has", "have", "been"}
+    | {"text", "does", "old"}
 )
 # A way through a pattern: its most telling word so far, and the word that is being read.
 _Paths = set[tuple[str, str]]

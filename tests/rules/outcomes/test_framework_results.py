@@ -44,7 +44,7 @@ ENVELOPES = [
 def test_a_flag_is_never_ok_and_the_text_chooses_the_outcome(wrap):
     assert unwrap(wrap("all good", True)).is_flagged
     assert unwrap(wrap("all good", True)).content == "all good"
-    expected = ("error", "error_flag", "returned_error", "all good", (), False)
+    expected = ("error", "error_flag", "returned_error", "all good", (), False, None)
     assert judge_flagged(wrap("all good", True)) == expected
     assert judge_flagged(wrap("Exit code 0", True)).outcome == "error"
     assert judge_flagged(wrap("the upstream read timed out", True)).outcome == "timeout"

@@ -45,7 +45,7 @@ TEXTS = {
     ],
     ("error", "error_tag"): [
         "<error>boom</error>",
-        "<tool_use_error>File has not been read yet.</tool_use_error>",
+        "<tool_use_error>The disk is full.</tool_use_error>",
         "[ERROR] boom",
         "【错误】没有库存",
         "### Error\nthe page closed",
@@ -124,7 +124,7 @@ TEXTS = {
         "python: can't open file 'a.py': [Errno 2] No such file or directory",
         "EISDIR: illegal operation on a directory, read",
     ],
-    ("error", "editor_error"): [
+    ("invalid_args", "editor_error"): [
         "No replacement was performed, old_str `x` did not appear verbatim in a.py.",
         "Your proposed edit has introduced new syntax error(s).\n" + OUTPUT,
         "String to replace not found in file.",

@@ -1,31 +1,32 @@
 """The cues of the text rules. `tests/support/cue_words.py` writes this file."""
 
 WORDS = """
-aborted absolute acceptable access accessible again allowed already applied argument arguments
-assignment authenticated authentication authorized available awk bad bash because blank blocked
-broken bucket can canceled cancelled cannot certificate changes chmod chown code column columns
-command compilation concatenate configure configured conflict connect connected connection
+aborted absolute acceptable access accessible again allowed already appears applied argument
+arguments assignment authenticated authentication authorized available awk bad bash because blank
+blocked broken bucket can canceled cancelled cannot certificate changes chmod chown code column
+columns command compilation concatenate configure configured conflict connect connected connection
 constructor container converting could couldn cp created credentials curl database deadline deadlock
 declined decode default defined deleted denied device dial died dimension directory disconnected
 division docker doesn domain duplicate eacces eaddrinuse ebusy econnrefused econnreset edit eexist
 ehostunreach einval eisdir element eloop emfile empty enametoolong encode encountered ended
 enetunreach enoent enospc enotdir enotempty enotfound enough environment eperm epipe erofs errno
-error etimedout exceeded exceeds exception execution exist exit exitcode exitstatus expected expired
+error etimedout exceeded exception execution exist exit exitcode exitstatus expected expired
 expression failed failure fatal file forbidden found function gateway gawk getaddrinfo git given
 gone grep gunzip gzip healthy help http httpconnectionpool httpsconnectionpool illegal image
 implemented incoming index initialised initialized input install installed insufficient interrupted
-invalid item iterable jwt key known label large limit line listen ln locked long ls make malformed
-many match matched mawk maximum method mismatch missing mkdir module modulo multiple must mv named
-net node npm npx number object oldstring operand operation ora packages panic panicked parameter
-patch path payload permission permissions position process provide provided psql quota range rate
-read received recognized recursion refused rejected relation replace replacement request required
-requires resource response return returncode rg rm rmdir robots route rsync scp secondary sed
-segmentation serializable server session set shell should sibling socket something source spawn
-spawnsync specified specify ssh status stop stopped stream string subroutine such sudo supplied
-support supported syntax tar target task there timed timeout tool traceback try unable
-unauthenticated unauthorized unavailable unbound undefined understood unexpected unhashable unknown
-unmatched unprocessable unreachable unrecognized unsupported unzip updated valid validation value
-values verification wc wget winerror with within write wrong xargs xz zip zsh
+invalid item iterable jwt key killed known label large limit line listen ln locked long ls make
+malformed manually many match matched mawk maximum method mismatch missing mkdir module modulo
+multiple must mv named net node npm npx number object old oldstr oldstring oldtext operand operation
+ora packages panic panicked parameter patch path payload permission permissions position process
+provide provided psql quota range rate read received recognized recursion refused rejected relation
+replace replaced replacement request required requires resource return returncode rg rm rmdir robots
+route rsync scp secondary sed segmentation serializable server session set shell should sibling
+socket something source spawn spawnsync specified specify ssh status stop stopped str stream string
+subroutine such sudo supplied support supported syntax tar target task terminated there timed
+timeout tool traceback try unable unauthenticated unauthorized unavailable unbound undefined
+understood unexpected unhashable unknown unmatched unprocessable unreachable unrecognized
+unsupported unzip updated valid validation value values verification wc wget winerror with within
+write wrong xargs xz zip zsh
 """
 
 PARTS = """

@@ -26,6 +26,7 @@ _MCP_KEYS = frozenset(
 _STATUS_RESULT_KEYS = _MCP_KEYS | {"status", "toolUseId", "tool_use_id"}
 _MAX_ITEMS = 32
 _MAX_BLOCKS = 1000
+_END_BLOCKS = 3
 
 
 class Envelope(NamedTuple):
@@ -79,6 +80,15 @@ def first_text(blocks: list[object]) -> str | None:
     block = _block(blocks[0]) if blocks else None
     text = block.get("text") if block else None
     return text if type(text) is str else None
+
+
+def texts_of(blocks: list[object]) -> list[str]:
+    """Return the texts of the first and last few content blocks, if this is a list of them."""
+    if not blocks or _block(blocks[0]) is None:
+        return []
+    if len(blocks) > 2 * _END_BLOCKS:
+        blocks = blocks[:_END_BLOCKS] + blocks[-_END_BLOCKS:]
+    return [text for block in blocks if (text := first_text([block])) is not None]
 
 
 def open_envelope(result: object) -> Envelope | None:

@@ -9,7 +9,7 @@ from tooltrace._model.record import FAILURES, INTERRUPTED, Outcome
 from tooltrace._rules.masking.attributes import class_lineage, lineage, stored
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import mcp, validation
-from tooltrace._rules.outcomes.reasons import reports_timeout
+from tooltrace._rules.outcomes.reasons import is_bad_edit, reports_timeout
 from tooltrace._rules.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, Verdict
 
 _MAX_WRAPPERS = 8
@@ -82,8 +82,11 @@ def judge_exception(error: BaseException) -> Verdict:
         outcome, rule = _RAISED
     if outcome not in FAILURES:
         return Verdict(outcome, rule, None, _describe(error) if outcome is Outcome.DENIED else None)
+    message = _describe(error)
+    if outcome is Outcome.ERROR and message and is_bad_edit(message):
+        return Verdict(Outcome.INVALID_ARGS, "editor_error", _class_name(error), message)
     expected = False if _could_not_start_a_program(error) else None
-    return Verdict(outcome, rule, _class_name(error), _describe(error), expected=expected)
+    return Verdict(outcome, rule, _class_name(error), message, expected=expected)
 
 
 def judge_bad_arguments(error: BaseException) -> Verdict:

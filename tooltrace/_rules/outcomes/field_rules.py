@@ -72,7 +72,8 @@ def judge_fields(fields: dict[Any, Any]) -> Verdict:
     if exit_code is None and type(metadata := said.get("metadata")) is dict:
         exit_code = _first(metadata, _EXIT_KEYS)
     if type(exit_code) is int and exit_code and success is not True:
-        output = _text(fields, ("stderr", *_ERROR_KEYS, "output", "stdout"))
+        streams = _text(fields, ("output", "stdout")), _text(fields, ("stderr", *_ERROR_KEYS))
+        output = "\n".join(streams)
         return judge_exit(exit_code if exit_code.bit_length() < 64 else 256, output)
     if type(success) in (bool, int, str) and success in (False, "false", "False"):
         return _failure("success_field", fields)

@@ -1,6 +1,7 @@
 """Reads a structure back from its JSON or Python text, also when that is long or was cut."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,7 +11,8 @@ from tooltrace._rules.masking.lazy_pattern import lazy
 WHOLE_CHARS = 8192
 _HEAD_CHARS = 200
 _TAIL_CHARS = 120
-_BLOCK_CHARS = 1000
+_MAX_DECODED_CHARS = 2**20
+_BLOCK_END_CHARS = 2000
 _MAX_TOKENS = 600
 _CONSTANTS = {
     "true": True,
@@ -28,7 +30,10 @@ _token = lazy(
 )
 _escape = lazy(r"\\(u[0-9a-fA-F]{4}|.)")
 _opens_a_structure = lazy(r"""\s{0,50}(?:\[\s{0,50})?\{\s{0,50}["']""")
-_opens_a_text_block = lazy(r"""\[\s{0,50}\{\s{0,50}["']type["']: ?["']text["']""")
+_opens_a_text_block = lazy(
+    r"""(?:\{\s{0,50}["']content["']: ?(?=\[))?"""
+    r"""(?:\[\s{0,50})?\{\s{0,50}["']type["']: ?["']text["']"""
+)
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -44,8 +49,10 @@ class Reader:
         """Return as much of the structure as bears on the outcome, or None for other text."""
         if len(text) <= WHOLE_CHARS:
             try:
-                if text[0] == "{" and self._keys.isdisjoint(_top_level.decode(text)):
-                    return {}
+                if text[0] == "{":
+                    keys = _top_level.decode(text)
+                    if self._keys.isdisjoint(keys) and not ("text" in keys and "type" in keys):
+                        return {}
                 return msgspec.json.decode(text)
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 ends = text
@@ -53,8 +60,8 @@ class Reader:
             ends = text[:_HEAD_CHARS] + text[-_TAIL_CHARS:]
         if not _opens_a_structure().match(text):
             return None
-        if text[0] == "[" and _opens_a_text_block().match(text):
-            return _parse(text[:_BLOCK_CHARS])[0]
+        if _opens_a_text_block().match(text):
+            return _read_blocks(text)
         if not self._key().search(ends.replace("'", '"')):
             return {}
         value, closed = _parse(text[:WHOLE_CHARS])
@@ -71,10 +78,23 @@ class Reader:
         return {}
 
 
-def first_string(text: str) -> str:
-    """Return the value of the string literal that the text opens with."""
-    token = _token().match(text)
+def string_at(text: str, start: int) -> str:
+    """Return the value of the string literal that begins at `start`, or its first part."""
+    token = _token().match(text, start, start + WHOLE_CHARS)
     return _string(token) if token else ""
+
+
+def _read_blocks(text: str) -> object:
+    """Return content blocks with both ends of their text, since a closing line may decide."""
+    if len(text) <= _MAX_DECODED_CHARS:
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            return msgspec.json.decode(text)
+    if len(text) > 2 * _BLOCK_END_CHARS:
+        head, tail = text[:_BLOCK_END_CHARS], text[-_BLOCK_END_CHARS:]
+        # Both cuts are at an escaped line break, so they lie inside strings and split no word.
+        head_end, tail_start = head.rfind("\\n"), tail.find("\\n")
+        text = head[:head_end] + tail[tail_start:] if min(head_end, tail_start) >= 0 else head
+    return _parse(text)[0]
 
 
 def _parse(text: str) -> tuple[object, bool]:

@@ -1,7 +1,13 @@
 """The ways in which a text of any length announces a failure with its first words."""
 
 from tooltrace._rules.outcomes import shell
-from tooltrace._rules.outcomes.reasons import BAD_CALL, INTERRUPTION, REFUSAL, UNKNOWN_TOOL
+from tooltrace._rules.outcomes.reasons import (
+    BAD_CALL,
+    BAD_EDIT,
+    INTERRUPTION,
+    REFUSAL,
+    UNKNOWN_TOOL,
+)
 
 END = r"[.!。！]? ?(?:\r?\n|$)"
 # "Error: none" and "Failed: 0" report that nothing went wrong, and "Error: 0.03" is a measurement.
@@ -39,6 +45,7 @@ OPENINGS = {
     "error_tag": (
         r"(?<=<)(?:file><path>[^<]{1,200}</path><)?(?:tool_use_|tool_)?error>(?!\s*</)",
         r"### error\n(?!\n)",
+        r"[=-]{3,40} ?(?:(?:execution|command) (?:failed|error)|error) ?[=-]{3,40}\r?\n",
         r"(?<=[\[【])(?:error|failed|fatal|错误|失败)[\]】](?! ?\[?\d{2,4}[-:/])",
     ),
     "error_label": (
@@ -72,18 +79,7 @@ OPENINGS = {
         r"(?:error )?https?connectionpool\(host=|urlopen error |rpc error: code = ",
     ),
     "failed_to": (r"failed to [a-z]", r"failed in sandbox"),
-    "editor_error": (
-        r"no replacement (?:was )?performed|your proposed edit has introduced new syntax error",
-        r"string to replace not found|found \d{1,6} matches of the string to replace",
-        r"file has (?:not been read yet|been (?:unexpectedly )?modified)|no file open(?:ed)?\.",
-        r"(?:file content|mcp tool \S{1,100} response) \([^)]{1,30}\) exceeds maximum",
-        r"no changes to make: |your search and replace strings are the same|invalid `\w+`[: ]",
-        r"you must read (?:the )?file \S{1,200} before|# \d{1,3} search/replace blocks? failed",
-        r'your command "[^\n]{1,250}" is not executed',
-        r"patch rejected: |old_?string (?:not found|found multiple)|could not find the exact text",
-        r"(?:apply_patch: )?invalid (?:patch: |hunk at |context \d)|error_binary_file\b",
-        r"your (?:edit was not applied|changes have not been applied)|file already exists at: ",
-    ),
+    "editor_error": (BAD_EDIT, r"patch rejected: "),
     "usage_error": (
         r"usage: (?s:.){1,280}?\n[^\n:]{1,60}: error: ",
         r"[^\n]{1,250}\n(?:usage: [^\n]{1,200}\n)?try [`'\"][^\n]{1,60} (?:--help|-h)['\"]",
@@ -101,6 +97,7 @@ OPENINGS = {
     ),
     "timed_out": (
         rf"(?:{SUBJECT})?timed out(?: after \d| waiting| while|: | \(|{END})",
+        shell.TIMEOUT_BANNER,
         r"the last command <command>[^<]{1,250}</command> timed out",
         r"(?:the )?command (?:'[^\n]{1,250}' )?was (?:automatically )?cancelled because it"
         r" (?:took|exceeded the timeout)",

@@ -34,12 +34,17 @@ REFUSAL = (
     r"|(?:操作|命令|调用)?已?被(?:用户|安全策略|策略)(?:拒绝|拦截|阻止)"
 )
 # An order or a booking that its user cancelled is data.
-_WORK = r"(?:the )?(?:command|operation|execution|tool(?: call| use| execution)?) (?:was )?"
+_WORK = (
+    r"(?:the )?(?:command(?: execution)?|process|operation|execution"
+    r"|tool(?: call| use| execution)?) (?:was |has been )?"
+)
 INTERRUPTION = (
     rf"(?:request |{_WORK})?(?:interrupted|aborted) by (?:the )?user\b"
-    rf"|{_WORK}(?:cancell?ed|stopped) by (?:the )?user\b"
-    r"|(?:the )?user (?:cancell?ed|interrupted|aborted|stopped) (?:the |this )?"
-    r"(?:tool|command|operation|execution)\b"
+    rf"|{_WORK}(?:cancell?ed|stopped|killed|terminated)"
+    r" (?:by (?:the )?user\b|(?:at|on) (?:the )?user(?:'s)? request)"
+    rf"|{_WORK}manually (?:cancell?ed|stopped|killed|terminated|interrupted|aborted)\b"
+    r"|(?:the )?user (?:cancell?ed|interrupted|aborted|stopped|killed|terminated)"
+    r" (?:the |this )?(?:tool|command|process|operation|execution)\b"
     r"|tool (?:call|execution) (?:was )?(?:cancell?ed|aborted)(?! (?:because|due|after))"
     r"|operation cancelled\](?![^\n]{0,80}(?:timeout|timed out|denied|did not allow|rejected))"
     r"|command was aborted before completion"
@@ -54,6 +59,28 @@ BAD_CALL = (
     r"|received tool input did not match expected schema|failed to deserialize parameters"
     r"|invalid (?:arguments|input|parameters) for tool |validating \"arguments\": "
     r"|tool call \S{1,100} with id \S{1,100} could not be executed - arguments "
+)
+# A file tool refused what the model sent: text that is not there, or a file that it has not read.
+BAD_EDIT = (
+    r"no replacement (?:was )?performed|your proposed edit has introduced new syntax error"
+    r"|(?:the )?(?:(?:string|text) to (?:replace|be replaced)|`?old_?(?:str|string|text)`?)"
+    r" (?:was |is )?(?:not found|not unique|found multiple|does not (?:appear|match))"
+    r"|string not found in file|string '[^\n]{1,200}' appears \d{1,6} times in file"
+    r"|found \d{1,6} (?:matches|occurrences) of (?:the (?:string|text) to replace|`?old_?str)"
+    r"|could not find (?:the exact text|(?:an )?exact match for (?:edit|'?old_?str))"
+    r"|failed to edit, (?:0 occurrences|expected \d|could not find)"
+    r"|file has (?:not been read\b|been (?:unexpectedly )?modified)|no file open(?:ed)?\."
+    r"|you must read (?:the )?(?:file )?(?:\S{1,200} )?"
+    r"(?:before (?:edit|overwrit|writ|chang)|first)"
+    r"|(?:file content|mcp tool \S{1,100} response) \([^)]{1,30}\) exceeds maximum"
+    r"|no changes to (?:make: |apply\. the )|your search and replace strings are the same"
+    r"|invalid `\w+`[: ]|# \d{1,3} search/replace blocks? failed"
+    r'|your command "[^\n]{1,250}" is not executed|error_binary_file\b'
+    r"|(?:apply_patch: )?invalid (?:patch: |hunk at |context \d)|failed to find expected lines in "
+    r"|apply_patch verification failed: (?:failed to find|invalid)"
+    r"|your (?:edit was not applied|changes have not been applied)"
+    r"|file already exists(?: at: |, cannot create)"
+    r"|cannot write to \S{1,200} because it already exists|未找到要替换"
 )
 # A query that the model wrote is its argument. Each line is one database's wording.
 BAD_QUERY = (
@@ -78,7 +105,7 @@ _BAD_ARGUMENTS = (
     r"|(?:^\W{0,8}|error\W{1,4})(?:invalid|missing required|missing|unexpected) "
     r"(?:tool |input |`\w{1,40}` )?(?:argument|param(?:eter)?)s?\b"
     r"|invalid json input|failed to parse (?:function|tool) arguments|mcp error -32602"
-    rf"|(?<![a-z])(?:{BAD_CALL})|(?<!\w)(?:{BAD_QUERY})"
+    rf"|(?<![a-z])(?:{BAD_CALL}|{BAD_EDIT})|(?<!\w)(?:{BAD_QUERY})"
     r"|sqlite3\.operationalerror\) incomplete input"
     r"|parameter `\w{1,40}` is required|^params\S{0,60} must "
     r"|参数(?:校验|验证)失败|参数(?:错误|无效|不合法)"
@@ -120,7 +147,9 @@ _NAMED_TYPES = (
     ("http_500", lazy(r"(?i)^(internal server error)\b")),
     ("code_{}", lazy(r"(?i)(?:\bcode|\berrno|mcp error|错误码)[:：=]? ?(-?\d{1,5})\b")),
 )
-_bad_query = lazy(BAD_QUERY)
+# These quote the model's text, in which any word may look like an argument's name.
+_quotes_an_argument = lazy(f"{BAD_QUERY}|{BAD_EDIT}")
+_bad_edit = lazy(f"{_LABEL}(?:{BAD_EDIT})")
 _bare_label = lazy(r"(?i)\W{0,8}(?:observation|result|(?:tool_use_)?error|错误)\W{0,8}\n", 0)
 
 
@@ -140,7 +169,7 @@ def explain(
     if outcome is Outcome.INVALID_ARGS:
         if problems := validation.problems_in_text(message):
             fields, message = validation.fields_of(problems), validation.summary_of(problems)
-        elif not _bad_query().search(reason.lower()):
+        elif not _quotes_an_argument().search(reason.lower()):
             message = message.partition(" with kwargs ")[0]
             fields = validation.fields_in_prose(message)
     return Verdict(outcome, rule, error_type, validation.without_inputs(message) or None, fields)
@@ -155,6 +184,11 @@ def outcome_of(reason: str) -> Outcome:
     if _bad_arguments().search(reason) and not _from_the_body().search(reason):
         return Outcome.INVALID_ARGS
     return Outcome.TIMEOUT if reports_timeout(reason) else Outcome.ERROR
+
+
+def is_bad_edit(text: str) -> bool:
+    """Say whether the text opens with a file tool's refusal of what the model sent."""
+    return bool(_bad_edit().match(text[:_REASON_CHARS].lower()))
 
 
 def reports_timeout(text: str) -> bool:

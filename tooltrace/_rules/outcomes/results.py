@@ -6,8 +6,7 @@ from typing import Any
 from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import Outcome
 from tooltrace._rules.masking.attributes import stored
-from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.outcomes import envelopes
+from tooltrace._rules.outcomes import envelopes, text_wrappers
 from tooltrace._rules.outcomes.envelopes import Envelope, Unwrapped, unwrap
 from tooltrace._rules.outcomes.exceptions import judge_exception
 from tooltrace._rules.outcomes.field_rules import (
@@ -17,24 +16,21 @@ from tooltrace._rules.outcomes.field_rules import (
     judge_body,
     judge_fields,
 )
-from tooltrace._rules.outcomes.literals import Reader, first_string
+from tooltrace._rules.outcomes.literals import Reader
 from tooltrace._rules.outcomes.reasons import explain
-from tooltrace._rules.outcomes.shell import judge_closing
+from tooltrace._rules.outcomes.shell import judge_closing, judge_later_blocks
 from tooltrace._rules.outcomes.text_rules import judge_text
-from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, SUCCESS, Verdict
+from tooltrace._rules.outcomes.verdict import RETURNED_ERROR, SUCCESS, Verdict
 
 _FLAG_RULE = "error_flag"
 _MAX_DEPTH = 8
 _MAX_FIELDS = 200
+_MAX_WRAPPER_FIELDS = 4
 _END_BYTES = 32_000
 _WRAPPER_KEYS = ("result", "output", "response", "content")
 _KEYS = RULE_KEYS.union(_WRAPPER_KEYS)
 _SCALARS = frozenset({type(None), bool, int, float})
 _reader = Reader(_KEYS | BODY_MESSAGE_KEYS)
-# Some proxies pass on the `str` or `repr` of the MCP result that they got.
-_PRINTED_RESULT = ("meta=None ", "CallToolResult(", "root=CallToolResult(")
-_printed_flag = lazy(r"\b(?:isError|is_error)=True\b[^'\"]{0,40}(?:'\w{1,20}'\)?)?$")
-_printed_text = lazy(r"TextContent\(type='text', text=")
 
 
 def judge_result(result: object) -> Verdict:
@@ -69,9 +65,17 @@ def judge_unwrapped(result: Unwrapped, is_error: bool = False) -> Verdict:
 
 def _as_flagged(verdict: Verdict, content: object) -> Verdict:
     if verdict.outcome is Outcome.OK:
-        text = envelopes.first_text(content) if type(content) is list else content
-        return explain(_FLAG_RULE, text if type(text) is str else "")
+        return explain(_FLAG_RULE, _text_in(content))
     return verdict._replace(rule=_FLAG_RULE) if verdict.outcome is Outcome.ERROR else verdict
+
+
+def _text_in(content: object) -> str:
+    """Return the text that a result opens with, from inside its blocks and wrappers."""
+    text = envelopes.first_text(content) if type(content) is list else content
+    if type(text) is not str:
+        return ""
+    parts = text_wrappers.open_text(text)
+    return _text_in(parts.content) if parts else text
 
 
 def _judge(value: Any, depth: int) -> Verdict:
@@ -90,8 +94,10 @@ def _judge(value: Any, depth: int) -> Verdict:
     if (parts := envelopes.open_envelope(value)) is not None:
         return _judge_parts(parts, depth)
     if cls is list:
-        if (text := envelopes.first_text(value)) is not None:
-            return _judge(text, depth + 1)
+        if texts := envelopes.texts_of(value):
+            # A stated exit code outranks whatever the first block says.
+            stated = judge_later_blocks(texts) if len(texts) > 1 else None
+            return stated or _judge(texts[0], depth + 1)
         # A tool that returns rows reports its failure as a list of one small row.
         if len(value) == 1 and type(row := value[0]) is dict and len(row) <= 2:
             return _judge(row, depth + 1)
@@ -108,21 +114,20 @@ def _judge(value: Any, depth: int) -> Verdict:
 def _judge_string(text: str, depth: int) -> Verdict:
     if not text:
         return SUCCESS
+    if text[0] in text_wrappers.INITIALS and (parts := text_wrappers.open_text(text)) is not None:
+        return _judge_parts(parts, depth)
     if text[0] in "{[ \n" and (structure := _reader.read(text)) is not None:
         # A program may print a structure, and its shell tool add the exit code.
         closing = None if text[-1] == "}" else judge_closing(text)
         return closing or _judge(structure, depth + 1)
-    if text[0] in "mCr" and text.startswith(_PRINTED_RESULT):
-        inner = _printed_text().search(text, 0, 200)
-        content = first_string(text[inner.end() : MAX_MESSAGE]) if inner else None
-        flagged = _printed_flag().search(text[-100:]) is not None
-        return _judge_parts(Envelope(flagged, content, None), depth)
     return judge_text(text)
 
 
 def _judge_structure(fields: dict[Any, Any], depth: int) -> Verdict:
     keys = fields.keys()
     if keys.isdisjoint(_KEYS):
+        if "text" in keys and (text := envelopes.first_text([fields])) is not None:
+            return _judge(text, depth + 1)
         return judge_body(fields) if fields and keys <= BODY_KEYS else SUCCESS
     if keys.isdisjoint(_WRAPPER_KEYS):
         return judge_fields(fields)
@@ -134,10 +139,19 @@ def _judge_structure(fields: dict[Any, Any], depth: int) -> Verdict:
         return verdict
     for key in _WRAPPER_KEYS:
         inner = fields.get(key)
-        # Beside other fields, a value is data unless it has the shape of a tool's result.
-        if inner is not None and (len(fields) == 1 or _is_tool_result(inner)):
+        # Beside other values, this one is data unless it has the shape of a tool's result.
+        if inner is not None and (_is_alone(key, fields) or _is_tool_result(inner)):
             return _judge(inner, depth + 1)
     return SUCCESS
+
+
+def _is_alone(key: str, fields: dict[Any, Any]) -> bool:
+    """Say whether every other field is empty, as in `{"error": "", "response": ...}`."""
+    return len(fields) <= _MAX_WRAPPER_FIELDS and all(
+        value is None or (type(value) is str and not value) or (value is False and name in _KEYS)
+        for name, value in fields.items()
+        if name != key
+    )
 
 
 def _is_tool_result(value: object) -> bool:

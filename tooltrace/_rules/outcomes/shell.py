@@ -1,15 +1,25 @@
 """The output of a program: the exit code that a shell tool states, and Python's tracebacks."""
 
-from tooltrace._model.record import Outcome
+from tooltrace._model.record import INTERRUPTED, Outcome
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.outcomes.reasons import CLASS_NAME, INTERRUPTION, explain, reports_timeout
+from tooltrace._rules.outcomes.failing_line import failing_line, sentences_in
+from tooltrace._rules.outcomes.reasons import (
+    CLASS_NAME,
+    INTERRUPTION,
+    explain,
+    is_bad_edit,
+    reports_timeout,
+)
 from tooltrace._rules.outcomes.verdict import SUCCESS, Verdict
 
 TAIL_CHARS = 2000
 _HEADER_CHARS = 16_000
 _LINE_CHARS = 300
 _MAX_FOOTER_LINES = 8
+_SECTION_CHARS = 400
 _GNU_TIMEOUT = 124
+# SIGINT as a shell and as Python report it, and Windows' STATUS_CONTROL_C_EXIT.
+_CTRL_C = (130, -2, 0xC000013A)
 
 # The patterns are for lower-case lines.
 EXIT_LINE = (
@@ -29,9 +39,11 @@ METADATA = (
     r"|(?:jupyter )?(?:(?:current )?(?:working )?directory|python interpreter)"
     r"|open file|original token count): "
 )
+TIMEOUT_BANNER = r"[=-]{3,40} ?(?:(?:execution|command) )?(?:timeout|timed out) ?[=-]{3,40}(?!\S)"
 STALLED = (
     r"(?:the )?(?:command|process|execution) (?:'[^\n]{1,16000}' )?(?:timed out(?: after|\W{0,3}$)"
     r"|has no new output after)|命令执行超时"
+    r"|\w{1,20} tool terminated command after exceeding timeout"
 )
 # How a shell tool's header starts when it echoes the command, which may be of any length.
 HEADERS = (
@@ -42,12 +54,26 @@ _NOTICE = (
     r"(?:(?<=[\[(<])|\.\.\.|…|note: |warning: |(?:the |full )?(?:output|response|result) )"
     r"[^\n]{0,200}?(?:truncat|omitted|clipped|saved to|written to|more lines)"
 )
+_TIMING = r"[a-z ]{1,30}+: [\d.]{1,20} ?(?:m?s|sec(?:onds?)?)\]?\r?$"
+_HEADING = r"[=-]{3,40} ?\w[\w ]{0,40}?[=-]{3,40}\r?"
 _closing_line = lazy(
     rf"[\[(<*]{{0,3}}(?:{EXIT_LINE}|(?P<stalled>{STALLED})"
     rf"|(?P<stopped>(?:error>)?(?:{INTERRUPTION}))"
-    rf"|(?P<footer>{METADATA}|{_NOTICE}|/\w{{1,30}}>$|```$|bash-\$$|$)"
+    rf"|(?P<footer>{METADATA}|{_TIMING}|{_NOTICE}|{_HEADING}$|/\w{{1,30}}>$|```$|bash-\$$|$)"
     r"|(?P<raised>[\w.]{1,120}+(?:(?<=error)|(?<=exception)|(?<=timeout)|(?<=expired))(?::|$)))"
 )
+_last_section = lazy(
+    rf"\n(?:{_HEADING}|#{{2,4}} [\w ]{{1,40}}\r?)(?:\n(?![=-]{{3}}|##)[^\n]*+){{1,8}}+\s*\Z"
+)
+_timeout_banner = lazy(TIMEOUT_BANNER)
+_about_the_run = lazy(r"\b(?:run|execution|command|process|exit|result|status|info|metadata)\b")
+# With the code of a signal, these need not say who stopped the command.
+_bare_stop = lazy(
+    r"\W{0,3}(?:(?:the )?(?:command|process|task|shell|job|execution) (?:was |has been )?)?"
+    r"(?:(?:interrupted|cancell?ed|stopped)|(?<=[a-z] )aborted)"
+    r"(?: by (?:the )?(?:agent|request))?\W{0,3}$"
+)
+_exception_line = lazy(rf"(?:\w{{1,40}}\.){{0,8}}{CLASS_NAME}: ")
 _output_label = lazy(r"\n(?:output|stdout|stderr):|\n<(?:output|stdout)>")
 _offloaded_exit = lazy(r"\n\[command (?:failed|succeeded) with exit code (-?\d{1,10})\]\n")
 _frame = lazy(r'(?m)^ {0,2}(?:File "[^\n"]{1,300}"|Cell In ?\[\d{1,9}\]), line \d')
@@ -82,13 +108,13 @@ def judge_closing(text: str) -> Verdict | None:
         rest, _, line = rest.rstrip().rpartition("\n")
         found = _closing_line().match(line[:_LINE_CHARS].lower())
         if found is None:
-            return None
+            return _judge_last_section(text)
         if found["code"]:
-            return judge_exit(int(found["code"]), rest)
+            return judge_exit(int(found["code"]), text)
         if found["stalled"]:
             return explain("timed_out", line, outcome=Outcome.TIMEOUT)
         if found["stopped"]:
-            return explain("interrupted", line, outcome=Outcome.CANCELLED)
+            return explain(INTERRUPTED, line, outcome=Outcome.CANCELLED)
         if found["raised"]:
             # A log that happens to end in a traceback was read successfully.
             crashed = _frame().search(rest) and not _timestamp().match(text)
@@ -98,19 +124,47 @@ def judge_closing(text: str) -> Verdict | None:
     return None
 
 
+def judge_later_blocks(texts: list[str]) -> Verdict | None:
+    """Judge a result of several text blocks by the exit code that a later one states."""
+    ends = [text if len(text) <= TAIL_CHARS else "" for text in texts[1:]]
+    for text in reversed(ends):
+        found = _closing_line().match(text.strip().lower())
+        if found and found["code"]:
+            return judge_exit(int(found["code"]), "\n".join(texts))
+    return judge_closing("\n".join(texts))
+
+
 def judge_exit(code: int, output: str) -> Verdict:
+    """Judge a command by its exit code, and by what it and its shell tool printed."""
     if code == 0:
         return SUCCESS
-    cause = _last_sentence(output)
-    if (last := _closing_line().match(cause[:_LINE_CHARS].lower())) and last["stopped"]:
-        return explain("interrupted", cause, outcome=Outcome.CANCELLED)
+    sentences = sentences_in(output)
+    # A shell tool's own lines come before the program's or after them.
+    edges = sentences[:_MAX_FOOTER_LINES] + sentences[-_MAX_FOOTER_LINES:]
+    framing = {line for line in edges if _is_framing(line)}
+    sentences = [line for line in sentences if line not in framing]
+    notices = sentences[:1] + sentences[-1:]
     # The shell's own code is positive. A tool that stops waiting makes one up.
-    timed_out = code == _GNU_TIMEOUT or ((code < 0 or code > 128) and reports_timeout(cause))
+    was_killed = code < 0 or code > 128
+    outcome, cause = Outcome.ERROR, ""
+    if was_killed and (late := next(filter(reports_timeout, notices), None)):
+        outcome, cause = Outcome.TIMEOUT, late
+    elif stop := next((line for line in notices if _is_stop_notice(line, was_killed)), None):
+        return explain(INTERRUPTED, stop, outcome=Outcome.CANCELLED)
+    elif code in _CTRL_C:
+        return explain(INTERRUPTED, f"Exit code {code}", outcome=Outcome.CANCELLED)
+    elif code == _GNU_TIMEOUT:
+        outcome = Outcome.TIMEOUT
+    elif notices and is_bad_edit(notices[0]):
+        return explain("editor_error", notices[0], outcome=Outcome.INVALID_ARGS)
+    elif notices and _exception_line().match(notices[-1]):
+        cause = notices[-1]  # Of a chain of exceptions, the last one ended the program.
+    cause = cause or failing_line(sentences)
     return explain(
         "exit_code",
         f"Exit code {code}: {cause}" if cause else f"Exit code {code}",
         error_type=f"exit_code_{code}" if abs(code) < 256 else "exit_code_other",
-        outcome=Outcome.TIMEOUT if timed_out else Outcome.ERROR,
+        outcome=outcome,
     )
 
 
@@ -120,6 +174,8 @@ def judge_traceback(text: str) -> Verdict:
     raised = _raised().search(tail, frames[-1].end() if frames else 0)
     if raised is None:
         return explain("traceback", text, outcome=Outcome.ERROR)
+    if raised[1] == "KeyboardInterrupt":
+        return explain(INTERRUPTED, raised[1], outcome=Outcome.CANCELLED)
     outcome = Outcome.TIMEOUT if reports_timeout(raised[1]) else Outcome.ERROR
     return explain("traceback", tail[raised.start() :], error_type=raised[1], outcome=outcome)
 
@@ -129,12 +185,31 @@ def _whole_lines(text: str) -> str:
     return text if len(text) <= TAIL_CHARS else text[-TAIL_CHARS:].partition("\n")[2]
 
 
-def _last_sentence(output: str) -> str:
-    for line in reversed(_whole_lines(output).splitlines()[-_MAX_FOOTER_LINES:]):
-        found = _closing_line().match(line[:_LINE_CHARS].lower())
-        # A line of one word could be part of a key, and explains nothing.
-        if (" " in line.strip() or not line.isascii()) and (
-            found is None or found["raised"] or found["stalled"] or found["stopped"]
-        ):
-            return line.strip()
-    return ""
+def _judge_last_section(text: str) -> Verdict | None:
+    """Judge output that ends with a heading and a few lines about the run."""
+    section = _last_section().search(text, max(0, len(text) - _SECTION_CHARS))
+    if section is None:
+        return None
+    heading, *lines = section[0].strip().lower().splitlines()
+    if _timeout_banner().match(heading):
+        return explain("timed_out", section[0], outcome=Outcome.TIMEOUT)
+    # Under a heading such as "stdout" the lines are the program's, and may say anything.
+    if _about_the_run().search(heading) and all(": " in line for line in lines):
+        for line in lines:
+            if (found := _closing_line().match(line.lstrip("- "))) and found["code"]:
+                return judge_exit(int(found["code"]), text[: section.start()])
+    return None
+
+
+def _is_framing(line: str) -> bool:
+    """Say whether a line is only a shell tool's statement of the code, or its metadata."""
+    lower = line[:_LINE_CHARS].lower()
+    found = _closing_line().match(lower)
+    if found and found["code"]:
+        return not any(map(str.isalpha, lower[found.end() :]))
+    return found["footer"] is not None if found else lower.startswith(HEADERS)
+
+
+def _is_stop_notice(line: str, was_killed: bool) -> bool:
+    found = _closing_line().match(lower := line[:_LINE_CHARS].lower())
+    return bool((found and found["stopped"]) or (was_killed and _bare_stop().match(lower)))
