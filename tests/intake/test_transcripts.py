@@ -218,7 +218,7 @@ def test_codexs_results(load):
         json.dumps({"output": "", "metadata": {"exit_code": 2, "duration_seconds": 0.5}}): "error",
         "exec command rejected by user": "denied",
         "Wall time: 9.0 seconds\naborted by user": "cancelled",
-        "apply_patch verification failed: Failed to find expected lines in a.py": "error",
+        "apply_patch verification failed: Failed to find expected lines in a.py": "invalid_args",
         "failed to parse function arguments: missing field `cmd`": "invalid_args",
         "Plan updated": "ok",
     }

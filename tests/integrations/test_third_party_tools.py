@@ -145,7 +145,7 @@ def test_deepagents_built_in_tools(deep_agent, check):
         ("invalid_args", ask("read_file")),
         ("ok", ask("write_file", file_path="/error.txt", content="failed")),
         ("ok", edit(old_string="one")),
-        ("error", edit(old_string="two")),
+        ("invalid_args", edit(old_string="two")),
         ("ok", ask("glob", pattern="*.gone")),
         ("ok", ask("grep", pattern="Error", output_mode="content")),
         ("ok", ask("execute", command="cat crash.log")),
@@ -238,7 +238,7 @@ def test_the_typescript_filesystem_server(filesystem_client, folder, check):
         ("invalid_args", ask("edit_file", path=notes, edits=[{"oldText": "one"}])),
         ("unknown_tool", ask("read_everything")),
         ("error", ask("read_text_file", path=str(folder / "timeout"))),
-        ("error", ask("edit_file", path=notes, edits=[{"oldText": "gone", "newText": ""}])),
+        ("invalid_args", ask("edit_file", path=notes, edits=[{"oldText": "gone", "newText": ""}])),
         ("error", ask("read_multiple_files", paths=[str(folder / "gone.txt")])),
         ("ok", ask("search_files", path=str(folder), pattern="*.gone")),
     )

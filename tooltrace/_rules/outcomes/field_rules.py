@@ -194,7 +194,7 @@ def _failure(
     content = fields.get("content")
     said = _text(fields, _MESSAGE_KEYS) or (type(content) is list and first_text(content))
     parts = dict.fromkeys(part[:MAX_MESSAGE] for part in (stated, said) if part)
-    message = ": ".join(parts) or _text(fields, ("content", "output", "result"))
+    message = ": ".join(parts) or _text(fields, ("content", "output", "result", "title"))
     codes = [*map(detail.get, (*_TYPE_KEYS, "type")), *map(fields.get, _TYPE_KEYS), error]
     error_type = error_type or next(filter(None, map(_as_error_type, codes)), None)
     if outcome is None and error_type and outcome_of(error_type) is Outcome.TIMEOUT:

@@ -119,7 +119,7 @@ def _judge_string(text: str, depth: int) -> Verdict:
     if text[0] in "{[ \n" and (structure := _reader.read(text)) is not None:
         # A program may print a structure, and its shell tool add the exit code.
         closing = None if text[-1] == "}" else judge_closing(text)
-        return closing or _judge(structure, depth + 1)
+        return closing or (_judge(structure, depth + 1) if structure else SUCCESS)
     return judge_text(text)
 
 

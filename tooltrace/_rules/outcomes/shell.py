@@ -187,8 +187,10 @@ def _whole_lines(text: str) -> str:
 
 def _judge_last_section(text: str) -> Verdict | None:
     """Judge output that ends with a heading and a few lines about the run."""
-    section = _last_section().search(text, max(0, len(text) - _SECTION_CHARS))
-    if section is None:
+    tail = text[-_SECTION_CHARS:]
+    # Most results have no heading, and this is far quicker to see.
+    may_have_heading = "\n===" in tail or "\n---" in tail or "\n##" in tail
+    if not may_have_heading or (section := _last_section().search(tail)) is None:
         return None
     heading, *lines = section[0].strip().lower().splitlines()
     if _timeout_banner().match(heading):
@@ -197,7 +199,7 @@ def _judge_last_section(text: str) -> Verdict | None:
     if _about_the_run().search(heading) and all(": " in line for line in lines):
         for line in lines:
             if (found := _closing_line().match(line.lstrip("- "))) and found["code"]:
-                return judge_exit(int(found["code"]), text[: section.start()])
+                return judge_exit(int(found["code"]), text[: -len(section[0])])
     return None
 
 
