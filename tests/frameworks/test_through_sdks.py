@@ -1,7 +1,9 @@
 """litellm, and frameworks with no integration, are recorded through the model SDKs."""
 
 import asyncio
+import json
 import warnings
+from contextlib import suppress
 
 import litellm
 import pytest
@@ -10,7 +12,7 @@ from agno.agent import Agent
 from agno.models.openai import OpenAIChat
 
 import tooltrace
-from support.loops import MODES, Chat, Responses, as_sync
+from support.loops import MODES, Chat, Responses, as_sync, drained, settled
 from support.model_api import MODEL, ModelAPI
 from support.situations import ORDER, Driver, cell_for, finder, read_table
 
@@ -103,6 +105,60 @@ def test_litellm_and_the_openai_client_under_it_make_one_record(mode, api, outpu
     assert [(r.output_preview, r.model) for r in outputs.records()] == [
         (preview, f"openai/{MODEL}") for preview in ("first", "second")
     ]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "mode"),
+    [("anthropic", mode) for mode in MODES[1::2]]
+    + [(vendor, mode) for vendor in ("openai", "hosted_vllm") for mode in MODES],
+)
+def test_litellms_anthropic_messages_make_one_record_for_each_call(vendor, mode, api, outputs):
+    def create(*history):
+        messages = litellm.anthropic.messages
+        return (messages.acreate if "async" in mode else messages.create)(
+            model=f"{vendor}/{MODEL}",
+            api_base=api.url,
+            api_key="none",
+            messages=[{"role": "user", "content": "hello"}, *history],
+            tools=[{"name": "find", "input_schema": {"type": "object", "required": ["order"]}}],
+            max_tokens=9,
+            stream="stream" in mode,
+        )
+
+    async def blocks_of(reply):
+        if "stream" not in mode:
+            return (await settled(reply))["content"]
+        lines = b"".join(await drained(reply)).splitlines()
+        events = [json.loads(line[5:]) for line in lines if line.startswith(b"data:")]
+        return [event["content_block"] for event in events if "content_block" in event]
+
+    async def converse():
+        uses = [block for block in await blocks_of(create()) if block["type"] == "tool_use"]
+        told = [{"type": "tool_result", "tool_use_id": u["id"], "content": "sent"} for u in uses]
+        said = {"role": "assistant", "content": uses}
+        await blocks_of(create(said, {"role": "user", "content": told}))
+
+    api.play([ORDER, ("find", {})])
+    asyncio.run(converse())
+    assert [(r.outcome, r.arguments, r.model) for r in outputs.records()] == [
+        ("ok", '{"order":7}', f"{vendor}/{MODEL}"),
+        ("invalid_args", "{}", f"{vendor}/{MODEL}"),
+    ]
+
+
+@pytest.mark.parametrize("mode", ["sync", "stream"])
+def test_a_call_that_gemini_could_not_parse_is_recorded_through_litellm(mode, api, outputs):
+    body = {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}], "usageMetadata": {}}
+    api.play((body,) if mode == "stream" else body)
+    loop = LiteLLM(api, mode)
+    loop.vendor = "gemini"
+    with suppress(litellm.InternalServerError):
+        loop.create(
+            messages=[loop.user("hello")],
+            tools=loop.offer({"find": finder()}),
+            stream=loop.is_streamed,
+        )
+    assert outputs.outcomes() == [("find", "invalid_args")]
 
 
 @pytest.mark.parametrize("row", ROWS)

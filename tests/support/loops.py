@@ -2,14 +2,37 @@
 
 import inspect
 import json
+from contextlib import contextmanager
 from importlib import import_module
+from unittest.mock import patch
 
 from pydantic import TypeAdapter, validate_call
 
 from support.model_api import MODEL
 from support.situations import Driver, NotOffered
+from tooltrace._capture import model_requests, runtime
+from tooltrace._rules.history import History
+from tooltrace._rules.messages.waiting import Ledger
+from tooltrace.integrations._model_sdks import recording, unanswered
 
 MODES = ("sync", "async", "stream", "async stream")
+
+
+@contextmanager
+def as_a_new_process(exits=True):
+    """Run the block with no memory of any call. If it `exits`, its open calls are given up."""
+    token = model_requests.latest.set(None)
+    with (
+        patch.object(model_requests, "ledger", Ledger()),
+        patch.object(recording, "evidence", recording.Evidence()),
+        patch.object(runtime.current(), "history", History()),
+    ):
+        try:
+            yield
+            if exits:
+                unanswered.give_up()
+        finally:
+            model_requests.latest.reset(token)
 
 
 async def settled(value):

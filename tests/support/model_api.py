@@ -18,7 +18,7 @@ class ModelAPI(ThreadingHTTPServer):
     """Each request gets the next of `turns`, and then the text "done".
 
     A turn is a list of calls, each a name and arguments, and of ready-made items of the API. It may
-    also be an HTTP status, or a dict that is the whole body.
+    also be an HTTP status, a dict that is the whole body, or a tuple of a stream's events.
     """
 
     def __init__(self):
@@ -60,9 +60,12 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(turn, {"error": {"message": "busy", "code": turn}})
         if isinstance(turn, dict):
             return self._send(200, turn)
-        calls = [c if isinstance(c, dict) else (self.server.new_id(), *c) for c in turn]
         speak = next(speak for ending, speak in _APIS.items() if path.endswith(ending))
-        body, events = speak(calls)
+        if isinstance(turn, tuple):
+            body, events = None, turn
+        else:
+            calls = [c if isinstance(c, dict) else (self.server.new_id(), *c) for c in turn]
+            body, events = speak(calls)
         if not (request.get("stream") or "streamGenerate" in path):
             return self._send(200, body)
         self._begin(200, "text/event-stream")

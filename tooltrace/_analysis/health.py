@@ -18,6 +18,7 @@ from tooltrace._model.record import (
     INTERRUPTED,
     MODEL_MISTAKES,
     TOOL_FAULTS,
+    UNANSWERED,
     UNKNOWN_TOOL,
     Outcome,
     Risk,
@@ -27,6 +28,7 @@ from tooltrace._store import Session
 # A caller's deadline arrives as a cancellation, so above this share a tool is taken to hang.
 MAX_CANCELLED_SHARE = 0.10
 GIVEN_UP = f"(outcome = 'cancelled' AND coalesce(outcome_rule, '') != '{INTERRUPTED}')"
+IS_UNANSWERED = f"(coalesce(outcome_rule, '') = '{UNANSWERED}')"
 _CREDIBLE_CHANCE = 0.025
 
 # "watch" is under its objective, but by no more than luck could explain.
@@ -98,6 +100,7 @@ class Tally(NamedTuple):
     outcome: str
     expected: bool | None
     given_up: bool
+    unanswered: bool
     retried_automatically: bool
     retried_by_model: bool
     cache_hit: bool | None
@@ -126,8 +129,8 @@ def measure(
     file = _config.load_file()
     row, source, params = _rows_of(session, scope, by)
     # Few aggregates over many groups cost far less than a filtered aggregate for each figure.
-    alike = f"""outcome, expected, {GIVEN_UP}, attempts > 1, retry_of IS NOT NULL, cache_hit,
-        mcp_server, objective, category, risk"""
+    alike = f"""outcome, expected, {GIVEN_UP}, {IS_UNANSWERED}, attempts > 1,
+        retry_of IS NOT NULL, cache_hit, mcp_server, objective, category, risk"""
     sql = f"""
         SELECT {row}, {alike}, count(*), count(output_chars), sum(output_chars),
             sum(output_tokens), sum(cost), min(started_at), max(started_at)
@@ -233,10 +236,18 @@ def _row(
         duration_inferred=p95.is_inferred,
         mcp_servers=tuple(sorted({tally.mcp_server for tally in tallies if tally.mcp_server})),
     )
-    return msgspec.structs.replace(row, reason=_reason(row)) if row.status == "unhealthy" else row
+    if row.status != "unhealthy":
+        return row
+    unanswered = sum(tally.calls for tally in tallies if tally.unanswered)
+    return msgspec.structs.replace(row, reason=_reason(row, unanswered))
 
 
-def _reason(row: ToolHealth) -> str:
+def _reason(row: ToolHealth, unanswered: int) -> str:
+    if row.cancelled_share > MAX_CANCELLED_SHARE and unanswered > given_up(row) / 2:
+        return (
+            f"The model got no result for {unanswered:,} of {wording.counted(row.calls, 'call')}, "
+            "so it may be raising an exception that ends the loop."
+        )
     if row.cancelled_share > MAX_CANCELLED_SHARE:
         return (
             f"The caller stopped waiting for {given_up(row):,} of "

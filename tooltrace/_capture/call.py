@@ -231,7 +231,8 @@ class Call(Struct, weakref=True, eq=False):
         """Open the span, whose ids the record holds, and then give the start to every sink."""
         spans, sinks, is_sampled = self.runtime.spans, self._sinks, False
         try:
-            if sinks and spans and (span := spans.open(self.start, self.origin.span)):
+            is_traced = sinks and not self.origin.is_provisional
+            if is_traced and spans and (span := spans.open(self.start, self.origin.span)):
                 self.span, self._sinks, is_sampled = span, (span, *sinks), span.is_sampled
                 self.start = replace(self.start, trace_id=span.trace_id, span_id=span.span_id)
                 if spans.resource_context is not NO_CONTEXT:
@@ -293,7 +294,7 @@ def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
     masker = prepared.masker()
     if (outer := running.get()) is not None:
         masker.nest_in(outer.masker)
-    started_at = datetime.now(UTC)
+    started_at = origin.started_at or datetime.now(UTC)
     if seconds_ago := origin.seconds_ago:
         started_at -= timedelta(seconds=seconds_ago)
     named = arguments if type(arguments) is dict else named_arguments(arguments)
@@ -314,6 +315,8 @@ def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
         start = replace(start, retry_of=past.retry_of)
 
     sinks = runtime.sinks if prepared.rules.record else ()
+    if origin.is_provisional:
+        sinks = tuple(sink for sink in sinks if sink.label == "journal")
     call = Call(
         start,
         tool,

@@ -9,9 +9,10 @@ from traceback import walk_stack
 
 from msgspec.structs import replace
 
+from tooltrace._capture import runtime
 from tooltrace._capture.call import RUNNING, running
 from tooltrace._capture.origin import Origin
-from tooltrace._config.tools import Tool, cached_hash, declared
+from tooltrace._config.tools import MODEL_SDK, Tool, cached_hash, declared
 from tooltrace._guard import guarded
 from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages.claims import Run, claim
@@ -19,7 +20,6 @@ from tooltrace._rules.messages.waiting import Ledger, Reply, Waiting
 from tooltrace._rules.records import CallContext
 from tooltrace._sinks.forking import in_forked_child
 
-FRAMEWORK = "model_sdk"
 _FRAMES_SEARCHED = 30
 # These modules' frames are on every stack, with names such as `run`.
 _NOT_TOOLS = ("tooltrace.", "threading", "concurrent.", "asyncio.")
@@ -37,8 +37,14 @@ def context_of(call: Waiting) -> CallContext:
         tool_call_id=call.asked.id,
         model=reply.model,
         run_id=reply.run_id,
-        conversation_id=reply.conversation_id,
+        conversation_id=reply.block.id if reply.block else None,
     )
+
+
+def is_recorded_where_it_runs(name: str) -> bool:
+    """Say whether a wrapper or a framework's hook records the runs of the tool with this name."""
+    watched = runtime.current().history.watched_tools
+    return name in declared or bool(ledger.claimed_names.get(name) or watched.get(name))
 
 
 @guarded
@@ -55,7 +61,7 @@ def match_model_request(tool: Tool, arguments: object, origin: Origin) -> Origin
 
     The request is then marked as recorded, so that its result makes no second record.
     """
-    if tool.framework == FRAMEWORK:
+    if tool.framework == MODEL_SDK:
         return origin
     outer, given_id = running.get(), origin.context.tool_call_id
     run = Run(
@@ -94,9 +100,12 @@ def _is_on_the_stack(name: str) -> bool:
     )
 
 
-def _unlock_in_child() -> None:
+def _leave_calls_to_parent() -> None:
+    """The parent records the open calls that it sees no answer to, so a child must not."""
     global lock
     lock = RLock()
+    for call in ledger.open:
+        call.is_given_up = True
 
 
-in_forked_child(_unlock_in_child)
+in_forked_child(_leave_calls_to_parent)

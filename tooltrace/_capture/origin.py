@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -29,6 +30,10 @@ class Origin(Struct, frozen=True):
     on_progress: Callable[[str], None] | None = None
     # The name under which the model asked for the tool, if the record should have that one.
     requested_name: str | None = None
+    # When the call began, if that is known although its duration is not.
+    started_at: datetime | None = None
+    # The store may yet drop or complete the record, so spans and metrics do not get it.
+    is_provisional: bool = False
 
 
 NO_ORIGIN = Origin()

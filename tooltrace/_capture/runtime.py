@@ -6,7 +6,7 @@ import atexit
 import itertools
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from tooltrace import _config
-from tooltrace._config.tools import Tool, declared, remember
+from tooltrace._config.tools import MODEL_SDK, Tool, declared, remember
 from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace._model.declaration import MAX_LABEL_CHARS
 from tooltrace._model.record import DEFAULT_OBJECTIVE, CallRecord
@@ -79,6 +79,8 @@ class Runtime:
         defaults = self._defaults or self._prepare_defaults()
         prepared = prepare_tool(defaults, tool.name, tool.options, context)
         tool.prepared = self.settings, prepared
+        if tool.framework != MODEL_SDK:
+            self.history.watched_tools.put(tool.called_as, True)
         return prepared
 
     @cached_property
@@ -91,7 +93,7 @@ class Runtime:
 
         def prepare(name: str) -> PreparedTool:
             # A `traced` function of that name may rename the tool, or keep its content private.
-            prepared = self.prepare(Tool(name, framework="offered"))
+            prepared = self.prepare(Tool(name, framework=MODEL_SDK))
             return replace(prepared, with_content=False) if is_private else prepared
 
         if is_private not in self._offer_makers:
@@ -166,6 +168,8 @@ process = Process()
 active: Runtime | None = None
 # Calls that an integration keeps open in case of a retry. They are ended at exit.
 awaiting_retry: weakref.WeakSet[Any] = weakref.WeakSet()
+# What an integration still has to record at exit, while the sinks are open.
+before_close: list[Callable[[], object]] = []
 _spans_were_lost = False
 _regular: Runtime | None = None
 _captures: list[Runtime] = []
@@ -231,6 +235,8 @@ def close() -> None:
     global _regular, _spans_were_lost
     for call in list(awaiting_retry):
         call.end()
+    for step in before_close:
+        step()
     guarded(providers.close)()
     _regular, _spans_were_lost = None, False
     _activate()

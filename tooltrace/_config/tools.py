@@ -13,6 +13,8 @@ from tooltrace._config.options import NO_OPTIONS, Options
 
 # `traced` leaves an object with its `tool` here, which `functools.wraps` carries outwards.
 MARK = "__tooltrace__"
+# The `framework` of a tool that is known only from a model's messages.
+MODEL_SDK = "model_sdk"
 _MAX_CACHED_HASHES = 2_000
 _hashes: dict[tuple[str, str | None], tuple[object, str | None]] = {}
 

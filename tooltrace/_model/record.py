@@ -41,12 +41,15 @@ DEFAULT_OBJECTIVE = 0.95
 INTERRUPTED = "interrupted"
 # The row and label that all invented tool names share.
 UNKNOWN_TOOL = "_unknown"
+# The name of a call whose tool is not known.
+UNNAMED_TOOL = "_unnamed"
 PROCESS_DIED = "process_died"
 UNANSWERED = "unanswered"
 # The rules of ends that nobody saw. The call's real end replaces such a record in the store.
 PRESUMED_RULES = frozenset({PROCESS_DIED, UNANSWERED})
 MAX_ATTRIBUTES = 32
 MAX_EVENTS = 20
+_MIN_UNIQUE_ID = 9
 
 _LABEL = Field(Text.LABEL, is_shared=True)
 _NAME = Field(Text.IDENTIFIER, is_shared=True)
@@ -137,6 +140,11 @@ else:
     CallStart = CallRecord
 
 FIELDS = declared_in(CallRecord)
+
+
+def is_unique_call_id(id: str | None) -> bool:
+    """Say whether a model's call id is unlike `call_0` and `functions.find:0`, which recur."""
+    return id is not None and len(id) >= _MIN_UNIQUE_ID and not id.startswith("functions.")
 
 
 def with_event(events: tuple[CallEvent, ...], event: CallEvent) -> tuple[CallEvent, ...]:

@@ -58,6 +58,8 @@ class History:
         self._latest: Recent[PastCall] = Recent(_REMEMBERED)
         # The tools in whose place something else has answered.
         self.cached_tools: Recent[bool] = Recent(1_000)
+        # The names of the tools whose runs a wrapper or a framework's hook has recorded.
+        self.watched_tools: Recent[bool] = Recent(_REMEMBERED)
 
     def begin(
         self,

@@ -7,6 +7,7 @@ from typing import Any
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._config.tools import Tool, cached_hash
 from tooltrace._guard import ignoring
+from tooltrace._model.record import UNNAMED_TOOL
 
 # Stands for the function of a tool that runs elsewhere. An MCP client's call joins such a tool's.
 REMOTE = object()
@@ -29,7 +30,7 @@ def describe(
     options: Options = NO_OPTIONS,
 ) -> Tool:
     """Return a tool as `framework` sees it. With only a name, the tool may not exist."""
-    name = str(name or "_unnamed")
+    name = str(name or UNNAMED_TOOL)
     return Tool(name, framework, functions, options, cached_hash(name, description, schema))
 
 

@@ -94,6 +94,13 @@ FRAMEWORKS = (
     Framework(
         "litellm", "_model_sdks.litellm", "litellm", ("1.114", "1.115"), "litellm", "litellm.main"
     ),
+    Framework(
+        "litellm",
+        "_model_sdks.litellm_messages",
+        "litellm",
+        ("1.114", "1.115"),
+        "litellm.messages.dispatch",
+    ),
 )
 
 

@@ -33,6 +33,8 @@ class Hooks:
         self._used_by = used_by
         # Called by `install`, for a framework that has a public hook to register with.
         self.register: Callable[[], object] = lambda: None
+        # Called by `uninstall`.
+        self.unregister: Callable[[], object] = lambda: None
         self._waiting: list[tuple[str, Callable[..., Any] | None]] = []
 
     def around(self, *places: str) -> Callable[[_Hook], _Hook]:
@@ -85,6 +87,7 @@ class Hooks:
 
     def uninstall(self) -> None:
         self.everywhere = False
+        self.unregister()
 
 
 def _attach(place: str, hook: Callable[..., Any]) -> None:

@@ -29,7 +29,8 @@ from tooltrace._rules.outcomes import (
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
 from tooltrace._rules.records import CallContext
 from tooltrace.integrations._definitions import REMOTE, describe
-from tooltrace.integrations._model_sdks.exchange import hosted_are_taken, record
+from tooltrace.integrations._model_sdks.exchange import hosted_are_taken
+from tooltrace.integrations._model_sdks.recording import record
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._scopes import setting
 

@@ -1,10 +1,8 @@
 import pytest
 
 import tooltrace
-from support.loops import Chat, Gemini, Messages, Responses
+from support.loops import Chat, Gemini, Messages, Responses, as_a_new_process
 from support.model_api import ModelAPI
-from tooltrace._capture import model_requests
-from tooltrace._rules.messages.waiting import Ledger
 
 
 @pytest.fixture(scope="module")
@@ -14,14 +12,12 @@ def server():
 
 
 @pytest.fixture
-def api(server, outputs, monkeypatch):
+def api(server, outputs):
     """The mock API, with tooltrace on and knowing of no call, as in a new process."""
-    monkeypatch.setattr(model_requests, "ledger", Ledger())
-    token = model_requests.latest.set(None)
     tooltrace.instrument()
     server.play()
-    yield server
-    model_requests.latest.reset(token)
+    with as_a_new_process(exits=False):
+        yield server
 
 
 @pytest.fixture(params=[Chat, Responses, Messages, Gemini])

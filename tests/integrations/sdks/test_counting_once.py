@@ -175,13 +175,6 @@ def test_a_framework_and_the_sdk_under_it_make_one_record(run, api, outputs):
     assert not any(record.duration_inferred for record in records)
 
 
-def test_a_call_that_is_never_answered_is_no_record(kind, api, outputs):
-    api.play([ORDER])
-    loop = kind(api)
-    asyncio.run(loop.ask([loop.user("hello")], loop.offer({"find": find})))
-    assert outputs.records() == []
-
-
 def test_structured_output_that_is_asked_for_again_is_no_failing_tool(api, outputs):
     class Answer(BaseModel):
         total: int
@@ -251,5 +244,5 @@ def test_old_history_is_not_read(api, outputs):
     ledger, reply = waiting.Ledger(), waiting.Reply(MODEL, None, "run")
     ledger.add(waiting.ToolCallRequest("call_123456789", "find"), reply)
     told = {"role": "tool", "tool_call_id": "call_123456789", "content": "shipped"}
-    [(_, answer)] = ledger.answered_by([*old, *recent, told], None)
+    [(_, answer, _)] = ledger.answered_by([*old, *recent, told], None)
     assert answer.content == "shipped"

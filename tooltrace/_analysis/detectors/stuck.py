@@ -7,7 +7,14 @@ from datetime import datetime
 from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey, each_of, example_ids
 from tooltrace._analysis.detectors.tails import Rates, recoveries
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import GIVEN_UP, MAX_CANCELLED_SHARE, ToolHealth, ToolKey, given_up
+from tooltrace._analysis.health import (
+    GIVEN_UP,
+    IS_UNANSWERED,
+    MAX_CANCELLED_SHARE,
+    ToolHealth,
+    ToolKey,
+    given_up,
+)
 from tooltrace._analysis.sql import is_within
 from tooltrace._analysis.wording import counted, duration, percent
 from tooltrace._model.journal_format import Started
@@ -21,6 +28,14 @@ MIN_USUAL_CALLS = 5
 UNKNOWN_OVERDUE_SECONDS = 600
 # Users stop runs now and then. A tool's share must be credibly above that.
 USUAL_CANCELLED_SHARE = 0.03
+_IF_HANGING = (
+    "Give the tool a timeout of its own, shorter than its caller's, so that a hang becomes an "
+    "error that the model can act on."
+)
+_IF_UNANSWERED = (
+    "Catch the tool's exceptions in your loop and send them to the model as its result. Put "
+    "@tooltrace.traced on the tool to see what it raises, or whether it hangs."
+)
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -33,6 +48,7 @@ def find(survey: Survey) -> Iterator[Finding]:
         and survey.is_credibly_over(given_up(row), row.calls, USUAL_CANCELLED_SHARE)
     ]
     latest = survey.latest(each_of(abandoned), GIVEN_UP)
+    unanswered = survey.latest(each_of(abandoned), IS_UNANSWERED)
     rates = {
         key: Rates(survey.tools[key].cancelled_share, USUAL_CANCELLED_SHARE) for key in abandoned
     }
@@ -42,6 +58,8 @@ def find(survey: Survey) -> Iterator[Finding]:
         cancelled = given_up(row) if row else 0
         usual = _usual_seconds(row)
         age = (now - running[0].started_at).total_seconds() if running else None
+        # Its latest cancelled calls are all ones that a loop never answered.
+        is_unanswered = not running and unanswered[key] == latest[key]
         sentences = []
         if running:
             against = f", against a P95 of {duration(usual)}" if usual is not None else ""
@@ -50,9 +68,9 @@ def find(survey: Survey) -> Iterator[Finding]:
                 f"{duration(age)}{against}."
             )
         if row is not None and key in abandoned:
+            lack = "The model got no result" if is_unanswered else "The caller stopped waiting"
             sentences.append(
-                f"The caller stopped waiting for {cancelled:,} of {row.calls:,} calls "
-                f"({percent(row.cancelled_share)})."
+                f"{lack} for {cancelled:,} of {row.calls:,} calls ({percent(row.cancelled_share)})."
             )
         yield Finding(
             kind="stuck",
@@ -67,8 +85,7 @@ def find(survey: Survey) -> Iterator[Finding]:
                 "calls": row.calls if row else 0,
                 "cancelled_calls": cancelled,
             },
-            advice="Give the tool a timeout of its own, shorter than its caller's, so that a hang "
-            "becomes an error that the model can act on.",
+            advice=_IF_UNANSWERED if is_unanswered else _IF_HANGING,
             examples=tuple(call.id for call in running[:MAX_EXAMPLES]) or example_ids(latest[key]),
             ongoing=bool(running) or key not in over,
         )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tooltrace._config import ConfigFile, tool_lines
 from tooltrace._config.file import LISTS
-from tooltrace._model.record import PROCESS_DIED, CallRecord, Outcome
+from tooltrace._model.record import PRESUMED_RULES, PROCESS_DIED, UNANSWERED, CallRecord, Outcome
 from tooltrace._rules.outcomes.corrections import (
     CODE_RULES,
     CONFIG_RULE,
@@ -26,6 +26,7 @@ _GROUNDS = {
     "span_status": "the span that it came in was marked as failed",
     "bad_arguments": "the arguments failed validation",
     PROCESS_DIED: "its process ended before it did",
+    UNANSWERED: "no later request gave the model its result",
 }
 
 
@@ -55,7 +56,7 @@ def explain_verdict(call: CallRecord, file: ConfigFile) -> Explanation:
     preview, is_by_code = call.output_preview or "", verdict.rule in CODE_RULES
     ground = _GROUNDS.get(verdict.rule or "")
     ground = ground or ("the result reads as a failure" if verdict.is_guess else None)
-    if is_by_code or verdict.rule == PROCESS_DIED or call.outcome is Outcome.UNKNOWN_TOOL:
+    if is_by_code or verdict.rule in PRESUMED_RULES or call.outcome is Outcome.UNKNOWN_TOOL:
         return Explanation(ground, None, None, [], None, False, is_by_code)
 
     found = first_listed(rules, verdict.message or "", preview)

@@ -49,6 +49,7 @@ def claim(ledger: Ledger, run: Run) -> Waiting | None:
         return None
     call.is_recorded = True
     ledger.unclaimed.remove(call.asked.name, call)
+    ledger.claimed_names.put(call.asked.name, True)
     return call
 
 

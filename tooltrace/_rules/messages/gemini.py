@@ -6,9 +6,11 @@ from typing import Any
 
 from tooltrace._model.record import Outcome
 from tooltrace._rules.messages.parts import (
+    MALFORMED_CALL,
     UNLISTED,
     Answer,
     Fields,
+    Malformed,
     Part,
     ToolCallRequest,
     ToolDefinition,
@@ -67,10 +69,12 @@ class reader:
         self._has_searched = False
         self._growing: ToolCallRequest | None = None
 
-    def feed(self, data: Fields) -> Iterator[Part]:
+    def feed(self, data: Fields) -> Iterator[Part | Malformed]:
         for candidate in each(data.get("candidates")):
             for part in each(fields(candidate.get("content")).get("parts")):
                 yield from self._read(part)
+            if candidate.get("finishReason") == MALFORMED_CALL:
+                yield Malformed(text(candidate.get("finishMessage")) or "")
             # Unless it is asked to list its own calls, the provider shows a search only here.
             queries = fields(candidate.get("groundingMetadata")).get("webSearchQueries")
             if queries and not self._has_searched:

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages.parts import (
+    MALFORMED_CALL,
     Answer,
     Fields,
+    Malformed,
     Part,
     ToolCallRequest,
     ToolDefinition,
@@ -44,34 +47,105 @@ def offers(request: Fields) -> Iterator[ToolDefinition]:
 
 class reader:
     def __init__(self) -> None:
-        self._growing: dict[tuple[str | None, str | None], ToolCallRequest] = {}
+        self._choices: dict[str | None, _StreamedCalls] = {}
 
-    def feed(self, data: Fields) -> Iterator[Part]:
+    def feed(self, data: Fields) -> Iterator[Part | Malformed]:
         for choice in each(data.get("choices")):
+            index = text(choice.get("index"))
             if not (delta := fields(choice.get("delta"))):
                 yield from read(fields(choice.get("message")))
             for piece in _calls(delta):
-                yield from self._add((text(choice.get("index")), text(piece.get("index"))), piece)
+                if index not in self._choices:
+                    self._choices[index] = _StreamedCalls()
+                yield from self._choices[index].add(piece)
+            if reason := choice.get("finish_reason"):
+                if index in self._choices:
+                    yield from self._choices[index].release()
+                native = fields(choice.get("provider_specific_fields")) or choice
+                if MALFORMED_CALL in f"{reason} {native.get('native_finish_reason')}".upper():
+                    yield Malformed("")
 
-    def _add(
-        self, place: tuple[str | None, str | None], piece: Fields
-    ) -> Iterator[ToolCallRequest]:
+
+class _StreamedCalls:
+    """Puts the calls of one choice together from their pieces.
+
+    Compatible servers give every call one index, or every piece another. They leave ids out,
+    repeat them or change them, and they repeat or split names. So a piece's index says where to
+    look, and the arguments so far say whether that call is over.
+    """
+
+    def __init__(self) -> None:
+        self._by_index: dict[str | None, ToolCallRequest] = {}
+        self._last: ToolCallRequest | None = None
+        # The calls that have not been yielded, since more of their names may come.
+        self._held: list[ToolCallRequest] = []
+
+    def add(self, piece: Fields) -> Iterator[ToolCallRequest]:
         function, id = fields(piece.get("function")), text(piece.get("id"))
         name, more = text(function.get("name")), function.get("arguments")
-        call = self._growing.get(place)
-        # Some servers give every call the same index, and others repeat the id in each piece.
-        if call is None or (
-            name and call.name and (name != call.name or id not in (None, call.id))
-        ):
-            call = self._growing[place] = ToolCallRequest(id, "")
+        index = text(piece.get("index"))
+        call = self._continued(index, id, name, more)
+        if call is None:
+            yield from self.release()
+            call = ToolCallRequest(id, "")
+            self._held.append(call)
         call.id = call.id or id
-        if isinstance(more, str):
+        self._last = self._by_index[index] = call
+        if name and name != call.name and call in self._held:
+            call.name = name if name.startswith(call.name) else call.name + name
+        if isinstance(more, str) and more:
+            if _starts_over(call, more):
+                call.pieces.clear()
             call.pieces.append(more)
-        elif more is not None:
+        elif more and not isinstance(more, str):
             call.given = more
-        if name and not call.name:
-            call.name = name
-            yield call
+        if more:
+            yield from self.release()
+
+    def release(self) -> list[ToolCallRequest]:
+        """Return the held calls that have a name."""
+        named = [call for call in self._held if call.name]
+        self._held = [call for call in self._held if not call.name]
+        return named
+
+    def _continued(
+        self, index: str | None, id: str | None, name: str | None, more: object
+    ) -> ToolCallRequest | None:
+        """Return the call that a piece adds to, or None if the piece begins one."""
+        call = self._by_index.get(index)
+        if call is None:
+            last = self._last
+            is_new = last is None or name or id not in (None, last.id) or _opens_object(more)
+            return None if is_new else last
+        if not (name and call.name):
+            return call
+        if id is not None and call.id not in (None, id):
+            # Where the id changes with each piece, the arguments break off and go on.
+            is_more = name == call.name and call.pieces and more and not _is_whole(call)
+            return call if is_more and not _opens_object(more) else None
+        if name != call.name:
+            return call if call in self._held else None
+        is_another = _opens_object(more) or (id is None and more == "")
+        is_repeated = id is not None and call.arguments in (more, "{}")
+        return None if is_another and not is_repeated and _is_whole(call) else call
+
+
+def _opens_object(more: object) -> bool:
+    return isinstance(more, dict) or (isinstance(more, str) and more.lstrip().startswith("{"))
+
+
+def _is_whole(call: ToolCallRequest) -> bool:
+    if not call.pieces:
+        return call.given is not None
+    return call.pieces[-1].rstrip().endswith("}") and parse_arguments(call.arguments) is not None
+
+
+def _starts_over(call: ToolCallRequest, more: str) -> bool:
+    """Say whether a piece has all the arguments so far again, or replaces an empty placeholder."""
+    if not (call.pieces and more.startswith("{")):
+        return False
+    so_far = str(call.arguments)
+    return so_far == "{}" or more.startswith(so_far)
 
 
 def _calls(message: Fields) -> list[Fields]:

@@ -41,7 +41,9 @@ _FAILED = ("failed", "incomplete")
 
 def read(item: Fields) -> Iterator[Part]:
     kind, id = text(item.get("type")) or "", text(item.get("call_id") or item.get("id"))
-    name = qualified(item.get("namespace"), item.get("name"))
+    # A deferred function that is in no namespace is given one of its own name.
+    namespace, name = item.get("namespace"), text(item.get("name")) or ""
+    name = name if namespace == name else qualified(namespace, name)
     if kind == "function_call":
         yield ToolCallRequest(id, name, item.get("arguments"))
     elif kind == "custom_tool_call":

@@ -39,6 +39,12 @@ class Answer(NamedTuple):
     verdict: Verdict | None = None
 
 
+class Malformed(NamedTuple):
+    """A call that the provider could not parse, and what the provider said about it."""
+
+    report: str
+
+
 class ToolDefinition(NamedTuple):
     """A tool as the model was shown it. No name stands for tools that the request does not list."""
 
@@ -50,13 +56,15 @@ class ToolDefinition(NamedTuple):
 
 Part = ToolCallRequest | Answer
 UNLISTED = ToolDefinition(None)
+# Gemini's reason for ending a response, which gateways pass on.
+MALFORMED_CALL = "MALFORMED_FUNCTION_CALL"
 
 
 class Reader(Protocol):
     """Reads one response, whole or event by event."""
 
-    def feed(self, data: Fields) -> Iterable[Part]:
-        """Yield each call once, as soon as it has a name. Later events add to its arguments."""
+    def feed(self, data: Fields) -> Iterable[Part | Malformed]:
+        """Yield each call once, when its name is whole. Later events add to its arguments."""
 
 
 class Provider(Protocol):

@@ -1,5 +1,7 @@
 """What a request says about the calls that its response may make."""
 
+import re
+
 from tooltrace._rules.messages.misfits import judge_arguments
 from tooltrace._rules.messages.parts import (
     UNLISTED,
@@ -9,15 +11,18 @@ from tooltrace._rules.messages.parts import (
     ToolCallRequest,
     each,
     fields,
+    listed,
 )
-from tooltrace._rules.messages.waiting import Offers, Reply, Waiting
+from tooltrace._rules.messages.waiting import Offers, Reply
 from tooltrace._rules.outcomes import Verdict
 from tooltrace._rules.outcomes.verdict import UNKNOWN
 
-_FORCING = ("required", "any", "ANY", "function", "custom", "tool")
+_NAMING = ("function", "custom", "tool")
+_FORCING = ("required", "any", "ANY", *_NAMING)
 _ADDING = ("tool_addition", "additional_tools", "tool_search_output")
-# Pydantic AI names its output tools so, and it and LangChain answer theirs with these words.
-_OUTPUT_TOOL = "final_result"
+# Pydantic AI and smolagents name their output tools so.
+_OUTPUT_TOOLS = ("final_result", "final_answer")
+# Pydantic AI, LangChain and Instructor answer theirs with these words.
 _OUTPUT_ANSWERS = (
     "Final result processed.",
     "Output tool not used - ",
@@ -25,7 +30,11 @@ _OUTPUT_ANSWERS = (
     "Returning structured response:",
     "Error: Failed to parse structured output",
     "Error: Model incorrectly returned multiple structured responses",
+    "Validation Error found:",
 )
+_ABOUT_VALIDATION = re.compile(r"(?i)validation.?error")
+_CALLED_NAME = re.compile(r"""([\w.:-]{1,200})\s?[({"']""")
+_SEARCHED_CHARS = 2000
 
 
 def judge_call(asked: ToolCallRequest, offers: Offers) -> Verdict | None:
@@ -45,16 +54,52 @@ def with_added_tools(offers: Offers, provider: Provider, request: Fields) -> Off
     return offers
 
 
-def is_forced(request: Fields) -> bool:
-    """Say whether the model has to call a tool."""
+def forcing(request: Fields) -> tuple[bool, bool]:
+    """Say whether the model has to call a tool, and whether the request says which."""
     choice = request.get("tool_choice")
     config = fields(fields(request.get("toolConfig")).get("functionCallingConfig"))
-    return (config.get("mode") or fields(choice).get("type") or choice) in _FORCING
+    mode = config.get("mode") or fields(choice).get("type") or choice
+    is_named = mode in _NAMING or bool(fields(request.get("function_call")))
+    is_named |= mode == "ANY" and len(listed(config.get("allowedFunctionNames"))) == 1
+    return is_named or mode in _FORCING, is_named
 
 
-def is_structured_output(call: Waiting, answer: Answer, following: Reply) -> bool:
+def has_choices(request: Fields) -> bool:
+    """Say whether the request asks for several replies, of which only one will be answered."""
+    count = request.get("n") or fields(request.get("generationConfig")).get("candidateCount")
+    return isinstance(count, int) and count > 1
+
+
+def is_output_tool(name: str, reply: Reply) -> bool:
+    return reply.was_forced and name.startswith(_OUTPUT_TOOLS)
+
+
+def is_structured_output(name: str, answer: Answer, reply: Reply, following: Reply) -> bool:
     """Output is mostly answered only when it is wrong, so as a tool it would always fail."""
-    if call.reply.was_forced and following.was_forced and len(call.reply.offers) == 1:
+    if reply.was_named and following.was_named and len(reply.offers) == 1:
         return True  # It is being asked for again.
     is_closed = isinstance(answer.content, str) and answer.content.startswith(_OUTPUT_ANSWERS)
-    return is_closed or (call.reply.was_forced and call.asked.name.startswith(_OUTPUT_TOOL))
+    return is_closed or is_output_tool(name, reply)
+
+
+def may_be_output(answer: Answer, is_mistake: bool, reply: Reply, following: Reply) -> bool:
+    """Say whether the one tool that must be called was refused, and is being asked for again.
+
+    That is how output is corrected, but a real tool's first call may go the same way.
+    """
+    if not (reply.was_forced and following.was_forced and len(reply.offers) == 1):
+        return False
+    said = answer.content[:_SEARCHED_CHARS] if isinstance(answer.content, str) else ""
+    return is_mistake or _ABOUT_VALIDATION.search(said) is not None
+
+
+def tool_meant(report: str, offers: Offers) -> str | None:
+    """Return the offered tool that a malformed call was for, if the provider's report shows it.
+
+    The report quotes the model, as in `print(default_api.find(order=` or `call:find{order`.
+    """
+    for word in _CALLED_NAME.findall(report[:_SEARCHED_CHARS]):
+        name = word.removeprefix("call:").removeprefix("default_api").lstrip(".:")
+        if name in offers:
+            return str(name)
+    return next(iter(offers)) if len(offers) == 1 else None

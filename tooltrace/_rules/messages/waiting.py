@@ -1,13 +1,15 @@
 """Remembers the calls that models have made until a later request answers them.
 
-Only a call that was seen in a response can be answered, and only once. So history counts for
-nothing, however often it is sent and wherever it was loaded from. The caller does the locking.
+A call is answered only once. One that was not seen in a response is taken for another process's,
+and only if the model has not spoken since its result. So history counts for nothing, however often
+it is sent and wherever it was loaded from. The caller does the locking.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tooltrace._model.record import is_unique_call_id
 from tooltrace._rules.history import Recent
 from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages import smolagents_results
@@ -17,8 +19,6 @@ from tooltrace._rules.messages.parts import Answer, ToolCallRequest, ToolDefinit
 MAX_WAITING = 4096
 # How far behind the end of a request its latest results may be.
 _MAX_MESSAGES_BETWEEN = 32
-# A shorter id, such as `call_0`, may be one that its provider gives to every call.
-_MIN_UNIQUE_ID = 9
 
 Offers = Mapping[str | None, ToolDefinition]
 
@@ -31,12 +31,17 @@ class Reply:
     # Where in its conversation it came: see `place_after`.
     place: Hashable
     run_id: str
-    conversation_id: str | None = None
+    # The `conversation` block that the request was made in.
+    block: Any = None
     # The id of the tool call that made the request, if one did.
     parent_id: str | None = None
     offers: Offers = field(default_factory=dict)
     # The model had to call something, which is how structured output is asked for.
     was_forced: bool = False
+    # The request also said which tool.
+    was_named: bool = False
+    # It has several choices, of which the program will take one.
+    has_choices: bool = False
     # When the last of it was read.
     at: float = 0.0
     calls: list["Waiting"] = field(default_factory=list)
@@ -50,6 +55,18 @@ class Waiting:
     reply: Reply
     # It has a record from where it ran, so its answer makes none.
     is_recorded: bool = False
+    # It has been recorded as unanswered, or another process may record it so.
+    is_given_up: bool = False
+
+
+class Answered(NamedTuple):
+    """A result that no earlier request has brought."""
+
+    # None if this process did not see the model ask.
+    call: Waiting | None
+    answer: Answer
+    # The call as the program sent it back, unless the server keeps the history.
+    shown: ToolCallRequest | None = None
 
 
 class _Told(NamedTuple):
@@ -90,9 +107,13 @@ class Ledger:
         self.unclaimed = Index()
         self._by_name = Index()
         self._times_seen: Recent[int] = Recent(MAX_WAITING)
-        self._answered: Recent[bool] = Recent(MAX_WAITING)
+        # The turn that each result answered, by the hashes from `_fingerprints`.
+        self._answered: Recent[object] = Recent(MAX_WAITING)
+        # The names of the calls that running tools have taken for their own.
+        self.claimed_names: Recent[bool] = Recent(MAX_WAITING)
 
-    def add(self, asked: ToolCallRequest, reply: Reply) -> None:
+    def add(self, asked: ToolCallRequest, reply: Reply) -> Waiting | None:
+        """Open a call. At the limit, close the oldest one and return it."""
         call = Waiting(asked, reply)
         reply.calls.append(call)
         self.open[call] = asked.id
@@ -101,8 +122,12 @@ class Ledger:
         if not (asked.is_hosted or asked.mcp_server):
             self.unclaimed.add(asked.name, call)
         self._times_seen.put(asked.id, (self._times_seen.get(asked.id) or 0) + 1)
-        if len(self.open) > MAX_WAITING:
-            self.close(next(iter(self.open)))
+        if len(self.open) <= MAX_WAITING:
+            return None
+        self.close(oldest := next(iter(self.open)))
+        if not oldest.is_recorded:
+            self._times_seen.put(oldest.asked.id, 0)  # Its answer may still come.
+        return oldest
 
     def close(self, call: Waiting) -> None:
         self.by_id.remove(self.open.pop(call, None), call)
@@ -110,15 +135,17 @@ class Ledger:
         self.unclaimed.remove(call.asked.name, call)
 
     def has_own_id(self, asked: ToolCallRequest) -> bool:
-        return len(asked.id or "") >= _MIN_UNIQUE_ID and self._times_seen.get(asked.id) == 1
+        return is_unique_call_id(asked.id) and self._times_seen.get(asked.id) == 1
 
-    def answered_by(
-        self, history: Sequence[object], latest: Reply | None
-    ) -> list[tuple[Waiting, Answer]]:
+    def answered_by(self, history: Sequence[object], latest: Reply | None) -> list[Answered]:
         """Close the calls that a request answers. `latest` is the last reply in its context."""
-        found: list[tuple[Waiting, Answer]] = []
-        for turn in _turns(history) if self.open else ():
-            taken = [(call, t.answer) for t in turn if (call := self._take(t, found, latest))]
+        found: list[Answered] = []
+        for age, turn in enumerate(_turns(history, only_news=not self.open)):
+            taken = [Answered(self._take(t, found, latest), t.answer, t.asked) for t in turn]
+            if age == 0 and turn and turn[0].is_news:
+                taken = self._with_unseen(turn, taken, latest)
+            else:
+                taken = [answered for answered in taken if answered.call]
             found[:0] = taken
             if not (taken and self.open):
                 break  # Everything before this is older still.
@@ -133,18 +160,14 @@ class Ledger:
                 return call
         return None
 
-    def answered_in_text(
-        self, history: Sequence[object], latest: Reply
-    ) -> list[tuple[Waiting, Answer]]:
+    def answered_in_text(self, history: Sequence[object], latest: Reply) -> list[Answered]:
         calls = {call.asked: call for call in latest.calls if call in self.open}
         found = smolagents_results.answers(history, list(calls)) if calls else []
         for call in calls.values() if found else ():
             self.close(call)
-        return [(calls[asked], answer) for asked, answer in found]
+        return [Answered(calls[asked], answer) for asked, answer in found]
 
-    def _take(
-        self, told: _Told, later: list[tuple[Waiting, Answer]], latest: Reply | None
-    ) -> Waiting | None:
+    def _take(self, told: _Told, later: list[Answered], latest: Reply | None) -> Waiting | None:
         answer, shown = told.answer, told.asked
         id, name = (shown.id, shown.name) if shown else (answer.id, answer.name)
         calls = list(self.by_id.under(id)) if id else []
@@ -154,22 +177,82 @@ class Ledger:
         # A framework may make up the ids that a provider left out, or drop those that it gave.
         calls = calls or [c for c in self._by_name.under(name) if not (id and c.asked.id)]
         calls = [call for call in calls if name in (None, call.asked.name)]
+        if not calls:
+            return None
         arguments = shown and parse_arguments(shown.arguments)
         alike = [c for c in calls if not shown or parse_arguments(c.asked.arguments) == arguments]
         fitting = [call for call in alike if call.reply.place == told.place]
         fitting = fitting or [c for c in calls if c.reply is latest and c.reply.place == told.place]
-        key = hash((told.place, id, name, repr(arguments), repr(answer.content)))
-        if not fitting and told.is_news and not (shown and self._answered.get(key)):
+        keys = _fingerprints(told)
+        if not fitting and told.is_news and not (shown and self._answered.get(keys[0])):
             # The program has cut or reworded its history, so the place says nothing.
-            fitting = [call for call in alike if not later or call.reply is later[0][0].reply]
+            after = later[0].call if later else None
+            fitting = [call for call in alike if not after or call.reply is after.reply]
         if not fitting:
             return None
         replies = [call.reply for call in fitting]
         reply = latest if latest in replies else replies[-1]
         call = fitting[replies.index(reply)]
-        self._answered.put(key, True)
+        for key in keys:
+            self._answered.put(key, reply.turn)
         self.close(call)
         return call
+
+    def _with_unseen(
+        self, turn: list[_Told], taken: list[Answered], latest: Reply | None
+    ) -> list[Answered]:
+        """Add the latest turn's new results that fit no open call, and drop those seen before.
+
+        If the turn is a reply of this process, the program has split or named its calls in another
+        way than we did, and knows better what it ran. Otherwise another process got that reply.
+        """
+        unseen = [
+            at for at, told in enumerate(turn) if not (taken[at].call or self._is_old(told, latest))
+        ]
+        reply = next((call.reply for call, *_ in taken if call), None)
+        if reply is None and unseen and latest and self._is_reworded(latest, turn[unseen[0]]):
+            reply = latest
+        left = [call for call in reply.calls if call in self.open] if reply else []
+        for at in unseen:
+            told = turn[at]
+            self._times_seen.put(told.answer.id, self._times_seen.get(told.answer.id) or 1)
+            for key in _fingerprints(told):
+                self._answered.put(key, reply.turn if reply else True)
+            if reply is not None and told.asked is not None:
+                call = Waiting(told.asked, reply, self._was_run(told.asked.name))
+                if left:
+                    self.close(misread := left.pop(0))
+                    call.is_recorded |= misread.is_recorded
+                    call.is_given_up = misread.is_given_up
+                taken[at] = taken[at]._replace(call=call)
+        return [answered for at, answered in enumerate(taken) if answered.call or at in unseen]
+
+    def _is_old(self, told: _Told, latest: Reply | None) -> bool:
+        """Say whether an earlier request has brought this result, which fits no open call."""
+        if is_unique_call_id(told.answer.id) and self._times_seen.get(told.answer.id):
+            return True
+        here, anywhere = map(self._answered.get, _fingerprints(told))
+        return here is not None or (latest is not None and anywhere is latest.turn)
+
+    def _is_reworded(self, reply: Reply, told: _Told) -> bool:
+        """Say whether a call that the program sent back stands where the reply's open calls do."""
+        calls = [call.asked for call in reply.calls if call in self.open]
+        if not calls or reply.place != told.place:
+            return False
+        # Two whole replies with different ids are of two conversations that begin alike.
+        is_streamed = any(asked.pieces for asked in calls)
+        return is_streamed or not is_unique_call_id(told.answer.id) or not calls[0].id
+
+    def _was_run(self, name: str) -> bool:
+        return bool(self.claimed_names.get(name))
+
+
+def _fingerprints(told: _Told) -> tuple[int, int]:
+    """Return a result's hash with its place in the history, and its hash without."""
+    answer, shown = told.answer, told.asked
+    call = shown and (shown.name, repr(parse_arguments(shown.arguments)))
+    anywhere = hash((answer.id, call, repr(answer.content)))
+    return hash((told.place, anywhere)), anywhere
 
 
 def place_after(history: Sequence[object], length: int) -> Hashable:
@@ -177,7 +260,7 @@ def place_after(history: Sequence[object], length: int) -> Hashable:
     return length, hash(repr(history[length - 1])) if length else None
 
 
-def _turns(history: Sequence[object]) -> Iterator[list[_Told]]:
+def _turns(history: Sequence[object], only_news: bool) -> Iterator[list[_Told]]:
     """Yield the results that follow each of the model's turns, from the latest turn back."""
     end, is_news = len(history), True
     while end > 0:
@@ -185,7 +268,7 @@ def _turns(history: Sequence[object]) -> Iterator[list[_Told]]:
         while not any(isinstance(part, Answer) for part in read_message(history[last])):
             is_news &= not _is_models(history[last])
             last -= 1
-            if last < 0 or end - last > _MAX_MESSAGES_BETWEEN:
+            if last < 0 or end - last > _MAX_MESSAGES_BETWEEN or (only_news and not is_news):
                 return
         start = last + 1
         for is_models in (False, True):

@@ -15,7 +15,7 @@ from duckdb import DuckDBPyConnection
 from tooltrace._model.record import PRESUMED_RULES, CallRecord
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.expected import expected_sql
-from tooltrace._store.local import schema
+from tooltrace._store.local import schema, unanswered
 from tooltrace._store.local.catalogue import CatalogueBatch
 
 # Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.
@@ -64,6 +64,7 @@ class Batch:
         self._starts: list[datetime] = []
         # These are written last, since the real end may follow in this batch.
         self._presumed: dict[str, CallRecord] = {}
+        self._halves: list[CallRecord] = []
 
     def room(self) -> int:
         """Return how many more calls it should take."""
@@ -98,9 +99,11 @@ class Batch:
             return Inserted()
         self._write(list(self._presumed.values()))
         path = glob.escape(str(self._path))
-        period = (min(self._starts), max(self._starts)) if trust_start_times else None
+        # An answer that has been joined with its call is stored with that call's start.
+        has_period = trust_start_times and not self._halves
+        period = (min(self._starts), max(self._starts)) if has_period else None
         stored = schema.stored_ids(database, self.ids, period)
-        replaced = 0
+        replaced = removed = 0
         if stored:
             condition = _DIFFERS if replace else _IS_BETTER
             [(replaced,)] = database.execute(
@@ -123,8 +126,10 @@ class Batch:
                 sql += f" WHERE id NOT IN {schema.ID_LIST}"
                 values["ids"] = schema.as_json(stored)
             database.execute(sql, values)
+            if halves := [half for half in self._halves if half.id not in stored]:
+                removed = unanswered.settle(database, halves)
         self._path.unlink()
-        return Inserted(len(self.ids) - len(stored), replaced)
+        return Inserted(max(0, len(self.ids) - len(stored) - removed), replaced)
 
     def _write(self, records: list[CallRecord]) -> None:
         if records:
@@ -132,3 +137,5 @@ class Batch:
                 self._bytes += file.write(_encode_lines(records))
             starts = [record.started_at for record in records]
             self._starts += min(starts), max(starts)
+            untimed = [record for record in records if record.duration_seconds is None]
+            self._halves += filter(unanswered.is_half, untimed)

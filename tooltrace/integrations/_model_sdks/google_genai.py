@@ -14,12 +14,14 @@ from tooltrace._rules.messages.misfits import judge_arguments
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments, judge_rejection
 from tooltrace.integrations._definitions import describe
 from tooltrace.integrations._model_sdks.exchange import Exchange, begin
+from tooltrace.integrations._model_sdks.unanswered import stop_waiting
 from tooltrace.integrations._patcher import Hooks, Proceed
 
 _CLIENT = "google.genai._api_client:BaseApiClient"
 _FUNCTIONS = "google.genai._extra_utils"
 _FRAMEWORK = "google_genai"
 _hooks = Hooks("google-genai")
+_hooks.unregister = stop_waiting
 
 
 @guarded

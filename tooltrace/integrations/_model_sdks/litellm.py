@@ -4,7 +4,6 @@ Its callbacks run in the background, often after the tools that the response ask
 functions are wrapped, and the SDKs that they call are told to record nothing.
 """
 
-import inspect
 import sys
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,9 +13,10 @@ import litellm
 from tooltrace._guard import guarded
 from tooltrace._rules.messages import openai_chat, openai_responses
 from tooltrace._rules.messages.parts import Provider, fields
-from tooltrace.integrations._model_sdks.exchange import Exchange, begin, is_watched
+from tooltrace.integrations._model_sdks.exchange import Exchange, begin
+from tooltrace.integrations._model_sdks.litellm_calls import watched, watched_async
+from tooltrace.integrations._model_sdks.unanswered import stop_waiting
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
 
 _FUNCTIONS = {
     "completion": "litellm.main",
@@ -52,37 +52,24 @@ def _export() -> None:
             setattr(litellm, name, hooked)
 
 
-_hooks.register = _export
+_hooks.register, _hooks.unregister = _export, stop_waiting
 
 
 def _begin(provider: Provider, model: object, **request: object) -> Exchange | None:
     return begin(provider, request, model) if _hooks.everywhere else None
 
 
+def _take(exchange: Exchange, response: Any) -> Any:
+    _read_or_link(exchange, response)
+    return response
+
+
 @guarded
-def _take(exchange: Exchange | None, response: Any) -> None:
-    if exchange is None:
-        return
+def _read_or_link(exchange: Exchange, response: Any) -> None:
     if hasattr(type(response), "__next__") or hasattr(type(response), "__anext__"):
         _by_stream[response] = exchange
     else:
         exchange.read(fields(response))
-
-
-def _watched(exchange: Exchange | None, proceed: Proceed) -> Any:
-    with setting(is_watched, exchange is not None or is_watched.get()):
-        response = proceed()
-    if exchange is not None and inspect.iscoroutine(response):
-        return _watched_async(exchange, lambda: response)
-    _take(exchange, response)
-    return response
-
-
-async def _watched_async(exchange: Exchange | None, proceed: Proceed) -> Any:
-    with setting(is_watched, exchange is not None or is_watched.get()):
-        response = await proceed()
-    _take(exchange, response)
-    return response
 
 
 @_hooks.around(*_places("completion"))
@@ -90,7 +77,7 @@ def _around_completion(
     proceed: Proceed, model: Any, messages: Any, tools: Any, functions: Any, tool_choice: Any
 ) -> Any:
     request = {"messages": messages, "tools": tools, "functions": functions}
-    return _watched(_begin(openai_chat, model, tool_choice=tool_choice, **request), proceed)
+    return watched(_begin(openai_chat, model, tool_choice=tool_choice, **request), proceed, _take)
 
 
 @_hooks.around(*_places("acompletion"))
@@ -99,7 +86,7 @@ async def _around_async_completion(
 ) -> Any:
     request = {"messages": messages, "tools": tools, "functions": functions}
     exchange = _begin(openai_chat, model, tool_choice=tool_choice, **request)
-    return await _watched_async(exchange, proceed)
+    return await watched_async(exchange, proceed, _take)
 
 
 @_hooks.around(*_places("responses"))
@@ -107,7 +94,9 @@ def _around_responses(
     proceed: Proceed, model: Any, input: Any, tools: Any, prompt: Any, tool_choice: Any
 ) -> Any:
     request = {"input": input, "tools": tools, "prompt": prompt}
-    return _watched(_begin(openai_responses, model, tool_choice=tool_choice, **request), proceed)
+    return watched(
+        _begin(openai_responses, model, tool_choice=tool_choice, **request), proceed, _take
+    )
 
 
 @_hooks.around(*_places("aresponses"))
@@ -116,7 +105,7 @@ async def _around_async_responses(
 ) -> Any:
     request = {"input": input, "tools": tools, "prompt": prompt}
     exchange = _begin(openai_responses, model, tool_choice=tool_choice, **request)
-    return await _watched_async(exchange, proceed)
+    return await watched_async(exchange, proceed, _take)
 
 
 @_hooks.around(
@@ -125,7 +114,7 @@ async def _around_async_responses(
 )
 def _around_chunk(proceed: Proceed, self: Any) -> Any:
     """A stream may send its request only when it is first read."""
-    return _watched(_by_stream.get(self), proceed)
+    return watched(_by_stream.get(self), proceed, _take)
 
 
 @_hooks.around(
@@ -133,4 +122,4 @@ def _around_chunk(proceed: Proceed, self: Any) -> Any:
     *(f"{stream}.__anext__" for stream in _EITHER_STREAMS),
 )
 async def _around_async_chunk(proceed: Proceed, self: Any) -> Any:
-    return await _watched_async(_by_stream.get(self), proceed)
+    return await watched_async(_by_stream.get(self), proceed, _take)

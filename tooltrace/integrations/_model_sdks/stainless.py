@@ -13,6 +13,7 @@ from tooltrace._guard import guarded
 from tooltrace._rules.history import Recent
 from tooltrace._rules.messages.parts import Provider, fields, text
 from tooltrace.integrations._model_sdks.exchange import Exchange, begin
+from tooltrace.integrations._model_sdks.unanswered import stop_waiting
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._scopes import setting
 
@@ -25,6 +26,7 @@ _unfinished: Recent[Exchange] = Recent(64)
 def watch(hooks: Hooks, package: str, paths: Mapping[str, Provider]) -> None:
     """Hook the requests to these paths, which each have their provider's parser."""
     base = f"{package}._base_client"
+    hooks.unregister = stop_waiting
 
     @guarded
     def exchange_for(options: Any) -> Exchange | None:

@@ -1,0 +1,197 @@
+"""Makes the record of a call that is known only from a model's messages."""
+
+from datetime import UTC, datetime, timedelta
+from time import perf_counter
+
+from msgspec.structs import replace
+
+from tooltrace._capture.conversations import current_block
+from tooltrace._capture.handle import CallHandle
+from tooltrace._capture.model_requests import context_of, is_recorded_where_it_runs
+from tooltrace._capture.origin import Origin
+from tooltrace._config.options import NO_OPTIONS, Options
+from tooltrace._config.tools import MODEL_SDK, declared, strictest_privacy
+from tooltrace._guard import guarded
+from tooltrace._model.record import UNANSWERED, Outcome
+from tooltrace._rules.history import Recent
+from tooltrace._rules.messages import requests
+from tooltrace._rules.messages.parts import Answer, ToolCallRequest, ToolDefinition
+from tooltrace._rules.messages.waiting import MAX_WAITING, Answered, Reply, Waiting
+from tooltrace._rules.outcomes import Ending, Verdict
+from tooltrace._rules.outcomes.verdict import MALFORMED
+from tooltrace._rules.records import CallContext
+from tooltrace.integrations._definitions import describe
+from tooltrace.integrations._scopes import setting
+
+_NO_ANSWER = Answer(None, verdict=Verdict(Outcome.CANCELLED, UNANSWERED))
+_MALFORMED = MALFORMED._replace(
+    error_type="malformed_function_call", message="the provider could not parse the call"
+)
+_NO_CONTENT = Options(capture_content=False)
+_MAX_DOUBTFUL_TOOLS = 64
+_MAX_DOUBTFUL_CALLS = 16
+
+
+class Evidence:
+    """What the answers in this process have shown about each tool, by its name."""
+
+    def __init__(self) -> None:
+        # A call of it got a result, so it is a tool and not structured output.
+        self.answered: Recent[bool] = Recent(MAX_WAITING)
+        # One of its calls came from another process, so ours may be answered in another too.
+        self.shared: Recent[bool] = Recent(MAX_WAITING)
+        # Refused calls, which are recorded once a result shows that they were for a tool.
+        self.doubtful: Recent[list[tuple[Waiting, Answer]]] = Recent(_MAX_DOUBTFUL_TOOLS)
+
+
+evidence = Evidence()
+
+
+@guarded
+def record_answered(call: Waiting, answered: Answered, following: Reply) -> None:
+    """Record a call that this process saw the model make, and that a request now answers."""
+    reply, answer, shown = call.reply, answered.answer, answered.shown
+    mistake = None if answer.verdict else requests.judge_call(call.asked, reply.offers)
+    if mistake and shown and _is_repaired(call.asked, shown, reply):
+        call.asked, mistake = shown, None
+        call.is_recorded |= is_recorded_where_it_runs(shown.name)
+    name = call.asked.name
+    if call.is_recorded or requests.is_structured_output(name, answer, reply, following):
+        return
+    if not evidence.answered.get(name):
+        doubtful = evidence.doubtful.get(name) or []
+        if requests.may_be_output(answer, mistake is not None, reply, following):
+            evidence.doubtful.put(name, [*doubtful, (call, answer)][-_MAX_DOUBTFUL_CALLS:])
+            return
+        if mistake is None:
+            evidence.answered.put(name, True)
+            for earlier, refusal in doubtful:
+                _record_late(earlier, refusal, requests.judge_call(earlier.asked, reply.offers))
+    is_timed = not (mistake or answer.verdict or call.is_given_up)
+    # An inferred duration that is missing asks the store to find the call's unanswered record.
+    context = replace(context_of(call), duration_inferred=is_timed or call.is_given_up or None)
+    origin = Origin(context, reply.turn, perf_counter() - reply.at if is_timed else None)
+    record(MODEL_SDK, call.asked, answer, origin, reply.offers.get(name), mistake)
+
+
+@guarded
+def record_answered_for_another(answered: Answered, following: Reply) -> None:
+    """Record a result for a call that another process saw the model make.
+
+    That call's reply is unknown, so the request that answers it stands in for the one before.
+    """
+    _, answer, shown = answered
+    offers = following.offers
+    # Where the server keeps the history, only the other process may know the name.
+    name = shown.name if shown else answer.name or requests.tool_meant("", offers) or ""
+    if any(each and _is_recorded_elsewhere(each) for each in ([name] if name else offers)):
+        return
+    if requests.is_structured_output(name, answer, following, following):
+        return
+    if name and offers and None not in offers and name not in offers:
+        return  # Frameworks write calls into the history, such as handoffs, that no model made.
+    mistake = requests.judge_call(shown, offers) if shown and not answer.verdict else None
+    if name and mistake is None:
+        evidence.answered.put(name, True)
+    evidence.shared.put(name, True)
+    call = Waiting(shown or ToolCallRequest(answer.id, name), following)
+    context = replace(context_of(call), duration_inferred=True)
+    origin = Origin(context, seconds_ago=None, is_provisional=not name)
+    # Without its name, nothing says how private the tool's results are.
+    options = NO_OPTIONS if name else _NO_CONTENT
+    has_arguments = shown is not None
+    record(MODEL_SDK, call.asked, answer, origin, offers.get(name), mistake, options, has_arguments)
+
+
+@guarded
+def record_unanswered(call: Waiting) -> None:
+    """Record a call as unanswered, unless it is no tool's or its tool's runs are seen elsewhere.
+
+    Structured output is never answered either. If this process cannot tell, the store decides.
+    """
+    asked, reply = call.asked, call.reply
+    is_tool = bool(evidence.answered.get(asked.name))
+    if call.is_recorded or asked.is_hosted or asked.mcp_server or reply.has_choices:
+        return
+    if _is_output(asked.name, reply) or _is_recorded_elsewhere(asked.name):
+        return
+    is_shared = evidence.shared.get(asked.name) or evidence.shared.get("")
+    # The arguments of a forced call may be the model's final text, which is never written.
+    options = _NO_CONTENT if reply.was_forced and not is_tool else NO_OPTIONS
+    _record_late(call, _NO_ANSWER, None, options, is_provisional=bool(is_shared) or not is_tool)
+
+
+@guarded
+def record_hosted(call: Waiting, answer: Answer) -> None:
+    """Record a call that the provider ran, and answered in its response."""
+    origin = Origin(context_of(call), call.reply.turn, None)
+    record(MODEL_SDK, call.asked, answer, origin, call.reply.offers.get(call.asked.name))
+
+
+@guarded
+def record_malformed(report: str, reply: Reply) -> None:
+    """Record a call that the provider could not parse. Its report may quote any of the reply."""
+    asked = ToolCallRequest(None, requests.tool_meant(report, reply.offers) or "")
+    if not _is_output(asked.name, reply):
+        origin = Origin(context_of(Waiting(asked, reply)), reply.turn, None)
+        offer = reply.offers.get(asked.name)
+        record(MODEL_SDK, asked, Answer(None), origin, offer, _MALFORMED, has_arguments=False)
+
+
+def record(
+    framework: str,
+    asked: ToolCallRequest,
+    answer: Answer,
+    origin: Origin,
+    offer: ToolDefinition | None = None,
+    mistake: Verdict | None = None,
+    options: Options = NO_OPTIONS,
+    has_arguments: bool = True,
+) -> None:
+    """Record a call that is over."""
+    offer = offer or ToolDefinition(None)
+    if mistake and asked.name not in declared:
+        options = strictest_privacy()  # The arguments may have been meant for any function.
+    tool = describe(framework, asked.name, offer.description, offer.schema, options=options)
+    tool.exists |= mistake is None
+    context = origin.context.over(CallContext(tool_call_id=asked.id, mcp_server=asked.mcp_server))
+    call = CallHandle().start(tool, asked.arguments, replace(origin, context=context))
+    if not has_arguments:
+        call.set_context(CallContext(arguments_complete=False))
+    call.end(Ending(answer.content, None, answer.is_error, mistake or answer.verdict))
+
+
+def _record_late(
+    call: Waiting,
+    answer: Answer,
+    mistake: Verdict | None,
+    options: Options = NO_OPTIONS,
+    is_provisional: bool = False,
+) -> None:
+    """Record a call long after its reply, with that reply's time and conversation."""
+    reply = call.reply
+    started_at = datetime.now(UTC) - timedelta(seconds=perf_counter() - reply.at)
+    origin = Origin(
+        context_of(call), reply.turn, None, started_at=started_at, is_provisional=is_provisional
+    )
+    offer = reply.offers.get(call.asked.name)
+    with setting(current_block, reply.block):
+        record(MODEL_SDK, call.asked, answer, origin, offer, mistake, options)
+
+
+def _is_output(name: str, reply: Reply) -> bool:
+    is_asked_for = reply.was_named or requests.is_output_tool(name, reply)
+    return is_asked_for and not evidence.answered.get(name)
+
+
+def _is_recorded_elsewhere(name: str) -> bool:
+    return not evidence.answered.get(name) and is_recorded_where_it_runs(name)
+
+
+def _is_repaired(asked: ToolCallRequest, shown: ToolCallRequest, reply: Reply) -> bool:
+    """Say whether the program mended a bad call, and so ran the one that it sent back.
+
+    Programs also send `{}` in place of arguments that they could not parse, which mends nothing.
+    """
+    is_emptied = shown.name == asked.name and shown.arguments in (None, "", "{}", {})
+    return not is_emptied and requests.judge_call(shown, reply.offers) is None
