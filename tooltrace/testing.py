@@ -11,8 +11,8 @@ from tooltrace._capture import runtime
 from tooltrace._model.record import CallRecord
 
 if TYPE_CHECKING:
-    from tooltrace._registry.checks import Problem
     from tooltrace._registry.selection import Cases, SelectionScore
+    from tooltrace._rules.checks.problems import Problem
 
 __all__ = ["capture", "check", "score_selection"]
 

@@ -10,9 +10,9 @@ from support.agents import ScriptedModel, ask
 from support.processes import ROOT, run_cli
 from tooltrace import ToolRegistry, testing
 from tooltrace._errors import InputError
-from tooltrace._registry.checks import RULES
 from tooltrace._registry.review import review
 from tooltrace._registry.targets import definitions_of
+from tooltrace._rules.checks.problems import RULES
 
 TEXT = {"type": "string", "description": "As the customer gave it"}
 GOOD = "Look up the delivery status and total of one order."

@@ -7,9 +7,9 @@ import click
 from tooltrace._analysis.wording import counted
 from tooltrace._cli import _terminal
 from tooltrace._cli._target import load_target
-from tooltrace._registry.checks import Problem
 from tooltrace._registry.review import as_lines, failing, review
 from tooltrace._registry.targets import definitions_of
+from tooltrace._rules.checks.problems import Problem
 
 _STYLES = {"error": "red", "warning": "yellow", "    +": "green", "    -": "red"}
 

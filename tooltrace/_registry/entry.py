@@ -9,10 +9,10 @@ from tooltrace._config.options import Options
 from tooltrace._config.tools import Tool, hash_definition
 from tooltrace._errors import InputError
 from tooltrace._model.record import Risk
+from tooltrace._rules.checks.definition import Definition
 
 FRAMEWORK = "registry"
 RULED = "__tooltrace_ruled__"
-Schema = dict[str, Any]
 
 
 class ToolInfo(NamedTuple):
@@ -26,22 +26,6 @@ class ToolInfo(NamedTuple):
 
 
 Hook = Callable[[ToolInfo, dict[str, Any], Any], object | Awaitable[object]]
-
-
-class Definition(NamedTuple):
-    """What the checks read."""
-
-    name: str
-    description: str
-    schema: Schema
-    risk: Risk | None = None
-    # Parameters that the caller fills in, and the model never sees.
-    hidden: frozenset[str] = frozenset()
-    # Parameters whose author wrote that any value will do.
-    typed_any: frozenset[str] = frozenset()
-
-    def as_function(self) -> Schema:
-        return {"name": self.name, "description": self.description, "parameters": self.schema}
 
 
 class Bound(NamedTuple):

@@ -17,7 +17,8 @@ from tooltrace._config.options import Options
 from tooltrace._errors import InputError
 from tooltrace._registry import running
 from tooltrace._registry.docstrings import split_docstring
-from tooltrace._registry.entry import Bound, Definition, Entry, require_parameters, typed_any
+from tooltrace._registry.entry import Bound, Entry, require_parameters, typed_any
+from tooltrace._rules.checks.definition import Definition
 from tooltrace._rules.parameters import Parameters, body_of, name_of
 
 _Parameter = inspect.Parameter

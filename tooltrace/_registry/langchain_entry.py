@@ -14,7 +14,8 @@ from langchain_core.utils.pydantic import get_fields
 from tooltrace._config.options import Options
 from tooltrace._errors import InputError
 from tooltrace._registry import running
-from tooltrace._registry.entry import Bound, Definition, Entry, require_parameters, typed_any
+from tooltrace._registry.entry import Bound, Entry, require_parameters, typed_any
+from tooltrace._rules.checks.definition import Definition
 from tooltrace.integrations.langchain._tools import options_of
 
 

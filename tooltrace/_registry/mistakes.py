@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tooltrace._model.record import Outcome
-from tooltrace._registry.entry import Entry, Schema
+from tooltrace._registry.entry import Entry
+from tooltrace._rules.checks.definition import Schema
 from tooltrace._rules.outcomes import Verdict, judge_bad_arguments
 
 _MAX_PROBLEMS = 10

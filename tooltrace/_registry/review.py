@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tooltrace._errors import InputError
 from tooltrace._registry import snapshots
-from tooltrace._registry.checks import Problem, find_problems, parse_ignored
-from tooltrace._registry.entry import Definition
+from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.problems import Problem, find_problems, parse_ignored
 
 
 def review(

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tooltrace._errors import InputError
-from tooltrace._registry.entry import Definition
+from tooltrace._rules.checks.definition import Definition
 
 # Each prompt with the name of its tool, or None where the model should call none.
 Cases = Mapping[str, str | None] | Iterable[tuple[str, str | None]]

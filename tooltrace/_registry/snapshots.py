@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from tooltrace._errors import InputError
-from tooltrace._registry.checks import Problem, problem
-from tooltrace._registry.entry import Definition
+from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.problems import Problem, problem
 
 FORMAT = 1
 

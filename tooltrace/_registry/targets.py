@@ -5,8 +5,9 @@ from typing import Any
 
 from tooltrace._config.options import Options
 from tooltrace._errors import InputError, require_extra
-from tooltrace._registry.entry import Definition, Ruled, ruled_by_registry
+from tooltrace._registry.entry import Ruled, ruled_by_registry
 from tooltrace._registry.registry import ToolRegistry, make_entry, named
+from tooltrace._rules.checks.definition import Definition
 from tooltrace.integrations._langchain_presence import is_langchain_tool
 
 

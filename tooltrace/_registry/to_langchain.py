@@ -16,11 +16,12 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 
 from tooltrace._config.tools import MARK
 from tooltrace._registry import running
-from tooltrace._registry.entry import RULED, Entry, Hook, Ruled, Schema
+from tooltrace._registry.entry import RULED, Entry, Hook, Ruled
 from tooltrace._registry.functions import FunctionEntry
 from tooltrace._registry.langchain_entry import LangChainEntry
 from tooltrace._registry.mistakes import Rejection
 from tooltrace._registry.request import Request
+from tooltrace._rules.checks.definition import Schema
 from tooltrace.integrations.langchain._handler import trace_tool
 
 

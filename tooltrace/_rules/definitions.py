@@ -1,6 +1,7 @@
 """Reads tool definitions in any provider's form, and measures and masks one."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
@@ -10,7 +11,7 @@ from tooltrace._model.catalogue import MAX_DESCRIPTION_CHARS, MAX_SCHEMA_CHARS
 from tooltrace._rules.masking import Redactor
 from tooltrace._rules.masking.arguments import capture_attribute
 from tooltrace._rules.masking.attributes import stored
-from tooltrace._rules.masking.tokens import estimate_tokens
+from tooltrace._rules.masking.tokens import SAMPLE_CHARS, estimate_tokens
 from tooltrace._rules.messages.parts import ToolDefinition, fields
 
 _SCHEMA_KEYS = (
@@ -21,8 +22,9 @@ _SCHEMA_KEYS = (
 _WRAPPERS = ("function", "custom", "toolSpec")
 _GROUPS = ("functionDeclarations", "function_declarations", "tools")
 # Under these keywords a schema holds values that its parameter may take.
-_VALUE_KEYWORDS = frozenset({"default", "const", "enum", "example", "examples"})
+_VALUE_KEYWORDS = frozenset({"default", "const", "enum", "example", "examples", "example_value"})
 _NAMED_SCHEMAS = frozenset({"properties", "$defs", "definitions"})
+_PUNCTUATION = re.compile(r'[{}\[\]",:]{2,}')
 _MAX_SCHEMA_VALUES = 200_000
 
 
@@ -91,9 +93,12 @@ def plain_schema(schema: object) -> dict[str, Any] | None:
 
 def size_of(name: str, description: str | None, schema: object) -> tuple[int, int]:
     """Return the characters and the estimated tokens of a definition as JSON."""
-    parts = {"name": name, "description": description, "parameters": schema}
-    text = _compact({key: part for key, part in parts.items() if part is not None})
-    return len(text), estimate_tokens(text)
+    named = {"name": name, "description": description, "parameters": schema}
+    text = _compact({key: part for key, part in named.items() if part is not None})
+    # A tokenizer reads a run of JSON's punctuation as about one token, and a schema has many.
+    squeezed = _PUNCTUATION.sub("::", text)
+    parts = (squeezed[at : at + SAMPLE_CHARS] for at in range(0, len(squeezed), SAMPLE_CHARS))
+    return len(text), sum(map(estimate_tokens, parts))
 
 
 def masked_texts(

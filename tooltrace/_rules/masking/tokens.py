@@ -16,7 +16,7 @@ _MEDIA_TYPES = frozenset(
 _PAYLOAD_KEYS = {"data", "base64", "image_url", "input_audio", "source", "file", "file_data"}
 # The weights of this many characters must add up to less than Adler-32's modulus, 65,521.
 _WINDOWS, _WINDOW_CHARS = 6, 64
-_SAMPLE_CHARS = _WINDOWS * _WINDOW_CHARS
+SAMPLE_CHARS = _WINDOWS * _WINDOW_CHARS
 
 # Hundredths of a token for each byte of UTF-8. A character's first byte carries all its weight.
 _LOWER, _UPPER, _DIGIT = 20, 38, 70
@@ -33,7 +33,7 @@ _NEW_CASE, _AFTER_DIGIT = bytes([_LOWER, _UPPER]), bytes([_DIGIT, _LOWER])
 def estimate_tokens(text: str, chars: int | None = None) -> int:
     """Estimate from a sample of `text`, which may itself be a sample of `chars` characters."""
     chars = len(text) if chars is None else chars
-    if len(text) > _SAMPLE_CHARS:
+    if len(text) > SAMPLE_CHARS:
         step = len(text) // _WINDOWS
         text = "".join([text[at : at + _WINDOW_CHARS] for at in range(step // 2, len(text), step)])
     weights = text.encode("utf-8", "replace").translate(_TO_WEIGHTS)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tooltrace._registry.entry import Schema
+from tooltrace._rules.checks.definition import Schema
 
 _TYPING_KEYS = {"type", "enum", "const", "properties", "items", "$ref"}
 

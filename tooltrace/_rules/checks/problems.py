@@ -7,9 +7,9 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 from tooltrace._errors import InputError
-from tooltrace._registry import schemas
-from tooltrace._registry.entry import Definition
-from tooltrace._registry.words import overlap, terms_in, words_in
+from tooltrace._rules.checks import schemas
+from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.words import overlap, terms_in, words_in
 
 Severity = Literal["error", "warning"]
 MAX_TOOLS = 10
@@ -36,7 +36,7 @@ RULES: dict[str, tuple[Severity, str]] = {
     "identity-parameter": ("warning", "If it says who is calling, fill it with from_context."),
     "confirmation-parameter": ("warning", "Remove it, and ask a person in the authorize hook."),
     "similar-tools": ("warning", "Merge them, or say in each description when to use which."),
-    "too-many-tools": ("warning", "ToolDefinition each role or step only its own, with select()."),
+    "too-many-tools": ("warning", "Offer each role or step only its own, with select()."),
     "no-idempotency-key": ("warning", "Take an idempotency_key, and act once for each key."),
 }
 

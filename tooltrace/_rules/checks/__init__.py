@@ -1,0 +1,1 @@
+"""The checks of tool definitions, for `check` and for the catalogue."""

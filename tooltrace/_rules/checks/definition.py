@@ -1,0 +1,23 @@
+"""A tool's definition, as the checks take it."""
+
+from typing import Any, NamedTuple
+
+from tooltrace._model.record import Risk
+
+Schema = dict[str, Any]
+
+
+class Definition(NamedTuple):
+    """What the checks read."""
+
+    name: str
+    description: str
+    schema: Schema
+    risk: Risk | None = None
+    # Parameters that the caller fills in, and the model never sees.
+    hidden: frozenset[str] = frozenset()
+    # Parameters whose author wrote that any value will do.
+    typed_any: frozenset[str] = frozenset()
+
+    def as_function(self) -> Schema:
+        return {"name": self.name, "description": self.description, "parameters": self.schema}
