@@ -39,7 +39,7 @@ class Access:
         if not (is_local or password or uses_login or waived):
             raise InputError(
                 f"other machines could read the board on {host}: set {PASSWORD_VARIABLE}, "
-                "set up Streamlit's login, or pass --no-auth"
+                "set up Streamlit's login, or run `tooltrace board --no-auth`"
             )
         if not (password or uses_login) and PASSWORD_VARIABLE in os.environ:
             warning = f"{PASSWORD_VARIABLE} is blank, so the board asks for no password"

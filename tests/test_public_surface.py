@@ -73,9 +73,10 @@ FLAGS = {
     "--service --since --sort --store --tool --until --where",
     "calls": "--conversation --error-type --id --json --limit --outcome --risk "
     "--search --service --since --store --tool --until --where",
-    "serve": "--grpc-port --host --port --store",
+    "serve": "--board-port --board-url --every --grpc-port --heartbeat --host --min-severity "
+    "--notify --port --service --store --tool --watch --where",
     "mcp": "--store",
-    "watch": "--board-url --every --min-severity --notify --once "
+    "watch": "--board-url --every --heartbeat --min-severity --notify --once "
     "--service --store --test --tool --where",
     "import": "--service --store",
     "forget": "--conversation --service --since --store --tool --until --where --yes",

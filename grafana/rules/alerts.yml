@@ -94,9 +94,35 @@ groups:
           runbook: docs/runbook.md#tooltraceinventedtools
 
       - alert: ToolTraceRecordsDropped
-        expr: service_sink:tooltrace_dropped_records:increase30m > 0
+        expr: service_sink:tooltrace_dropped_records:increase30m{service!="_unknown"} > 0
         labels:
           severity: warning
         annotations:
           summary: '{{ $labels.service }} lost {{ printf "%.0f" $value }} records from its {{ $labels.sink }} in 30 minutes.'
           runbook: docs/runbook.md#tooltracerecordsdropped
+
+      # Only `tooltrace serve` gives the service `_unknown` here. What it lacks, every figure lacks.
+      - alert: ToolTraceCallsLost
+        expr: sum(service_sink:tooltrace_dropped_records:increase30m{service="_unknown"}) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: 'At least {{ printf "%.0f" $value }} calls in 30 minutes never reached the store, so its figures are incomplete.'
+          runbook: docs/runbook.md#tooltracecallslost
+
+      # In turn: a server does not answer; a job has lost its server, as when a pod is deleted; or
+      # no target of the shipped job answers, which also covers a server that was never reached.
+      - alert: ToolTraceServerDown
+        expr: |
+          group by (job) (
+            up == 0 and on (job, instance) last_over_time(tooltrace_dropped_records_total{service="_unknown"}[1d])
+            or last_over_time(tooltrace_dropped_records_total{service="_unknown"}[1d])
+              unless on (job) tooltrace_dropped_records_total{service="_unknown"}
+            or max by (job) (up{job="tooltrace"}) == 0
+          )
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Prometheus gets no metrics from tooltrace in the job {{ $labels.job }}, so a broken tool would go unnoticed."
+          runbook: docs/runbook.md#tooltraceserverdown

@@ -245,3 +245,43 @@ tests:
               summary: shop lost 3 records from its journal in 30 minutes.
               runbook: docs/runbook.md#tooltracerecordsdropped
       - {eval_time: 40m, alertname: ToolTraceRecordsDropped, exp_alerts: []}
+
+  - name: calls that a server lost fire their own alert alone, and earlier losses none
+    interval: 1m
+    input_series:
+      - {series: 'tooltrace_dropped_records_total{job="ops",service="_unknown",sink="journal"}', values: 70+0x39 572+0x40}
+      - {series: 'tooltrace_dropped_records_total{job="ops",service="_unknown",sink="spans"}', values: 0+0x80}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ToolTraceCallsLost, exp_alerts: []}
+      - eval_time: 45m
+        alertname: ToolTraceCallsLost
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: At least 502 calls in 30 minutes never reached the store, so its figures are incomplete.
+              runbook: docs/runbook.md#tooltracecallslost
+      - {eval_time: 45m, alertname: ToolTraceRecordsDropped, exp_alerts: []}
+      - {eval_time: 80m, alertname: ToolTraceCallsLost, exp_alerts: []}
+
+  - name: a server that stays down or vanishes fires, and one that restarts does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="one_of_two",instance="a"}', values: 1+0x4 0+0x9}
+      - {series: 'tooltrace_dropped_records_total{job="one_of_two",instance="a",service="_unknown",sink="journal"}', values: 0+0x4 stale}
+      - {series: 'tooltrace_dropped_records_total{job="one_of_two",instance="b",service="_unknown",sink="journal"}', values: 0+0x14}
+      - {series: 'tooltrace_dropped_records_total{job="deleted",instance="a",service="_unknown",sink="journal"}', values: 0+0x4 stale}
+      # This one was never reached.
+      - {series: 'up{job="tooltrace",instance="a"}', values: _x5 0+0x9}
+      # This one is back within two minutes, at another address.
+      - {series: 'tooltrace_dropped_records_total{job="restarted",instance="a",service="_unknown",sink="journal"}', values: 0+0x4 stale}
+      - {series: 'tooltrace_dropped_records_total{job="restarted",instance="b",service="_unknown",sink="journal"}', values: _x7 0+0x7}
+      - {series: 'up{job="database",instance="a"}', values: 0+0x14}
+    alert_rule_test:
+      - {eval_time: 7m, alertname: ToolTraceServerDown, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ToolTraceServerDown",alertstate="firing",severity="critical"})
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{job="one_of_two"}', value: 1}
+          - {labels: '{job="deleted"}', value: 1}
+          - {labels: '{job="tooltrace"}', value: 1}

@@ -5,6 +5,7 @@ import socket
 import sys
 import threading
 import webbrowser
+from collections.abc import Callable
 
 import click
 
@@ -37,6 +38,10 @@ def check_port_free(host: str, port: int) -> None:
     _listen(host, port).close()
 
 
+def _say_where(url: str) -> None:
+    click.echo(f"The board is at {url}  (Ctrl-C stops it)")
+
+
 def serve_board(
     store_location: _config.StoreLocation,
     host: str,
@@ -44,8 +49,12 @@ def serve_board(
     *,
     open_browser: bool,
     no_auth: bool = False,
+    on_ready: Callable[[str], None] = _say_where,
 ) -> None:
-    """Serve the board from this process, and return after Ctrl-C or SIGTERM."""
+    """Serve the board from this process, and return after Ctrl-C or SIGTERM.
+
+    `on_ready` gets the board's URL.
+    """
     require_extra("dashboard", "streamlit", "jinja2")
     from tooltrace._cli._reading import loaded
     from tooltrace._store import open_store
@@ -65,7 +74,7 @@ def serve_board(
         url = f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}"
 
         def announce() -> None:
-            click.echo(f"The board is at {url}  (Ctrl-C stops it)")
+            on_ready(url)
             if open_browser:
                 _open_browser(url)
 
@@ -88,7 +97,7 @@ def _listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         cause = os.strerror(error.errno or 0).lower()
         raise InputError(
-            f"the board cannot listen on {host}, port {port}: {cause} (see --port)"
+            f"the board cannot listen on {host}, port {port}: {cause}. Choose another port"
         ) from None
 
 

@@ -1,16 +1,24 @@
-"""`tooltrace serve`: a store's metrics, and a way in for spans."""
+"""`tooltrace serve`: takes calls into a store, and gives its metrics and answers to others."""
 
+import sys
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
+from tooltrace._cli.board import serve_board
+from tooltrace._cli.watch import WatchOptions, keep_watching, watch_options
 from tooltrace._errors import InputError, require_extra
 
 _GRPC_PORT = 4317
 
 
-@click.command("serve")
+# A stray argument is likely a destination's address, which click's own refusal would print.
+@click.command("serve", context_settings={"allow_extra_args": True})
 @click.option("--store", metavar="FOLDER", help="A local store.  [default: the one being written]")
 @click.option(
     "--host",
@@ -30,19 +38,41 @@ _GRPC_PORT = 4317
     type=click.IntRange(0, 65535),
     help=f"The port for OTLP over gRPC.  [default: {_GRPC_PORT}, unless --port is given]",
 )
-def command(store: str | None, host: str, port: int, grpc_port: int | None) -> None:
-    """Serve a store's /metrics, and take OTLP spans into it."""
+@click.option(
+    "--board-port",
+    type=click.IntRange(1, 65535),
+    help="Also run the board on this port. Any host but loopback needs TOOLTRACE_BOARD_PASSWORD.",
+)
+@click.option("--watch", is_flag=True, help="Also run the watcher, with the options below.")
+@watch_options
+def command(
+    store: str | None,
+    host: str,
+    port: int,
+    grpc_port: int | None,
+    board_port: int | None,
+    watch: bool,
+    **for_watcher: Any,
+) -> None:
+    """Take calls into a store, and serve its metrics and readers."""
+    _refuse_unused(watch)
     require_extra("serve", "starlette", "uvicorn")
     from tooltrace._cli._terminal import explain
     from tooltrace._intake.destination import local_store
     from tooltrace._services.serve import access, answering, grpc_server, server
+    from tooltrace._services.serve.companions import Companions, Job
     from tooltrace._services.serve.service import Service
 
     opened, token = local_store(store), access.configured_token()
-    routes = [answering.route(opened, access.configured_read_token())]
+    read_token = access.configured_read_token()
+    jobs: dict[str, Job] = {}
+    if board_port is not None:
+        jobs["the board"] = partial(_run_board, opened.folder, host, board_port)
+    if watch:
+        jobs["the watcher"] = partial(keep_watching, str(opened), WatchOptions(**for_watcher))
     site = f"http://{f'[{host}]' if ':' in host else host}"
     # Whoever moves the first port usually has a Collector on the standard ones.
-    is_moved = click.get_current_context().get_parameter_source("port") != ParameterSource.DEFAULT
+    is_moved = _is_given("port")
     with access.listen(host, port, token) as listener, ExitStack() as others:
         service = Service(opened)
         address = f"{site}:{listener.getsockname()[1]}"
@@ -60,5 +90,30 @@ def command(store: str | None, host: str, port: int, grpc_port: int | None) -> N
                 if grpc_port is not None:
                     raise
                 lines.append(f"gRPC:    off, {error}. Choose a port with --grpc-port")
-        explain(lines, aside=False)
-        server.run(service, listener, token, routes)
+        if read_token:
+            lines.append(f"Readers: {address}, with {access.READ_TOKEN_VARIABLE}")
+        companions = others.enter_context(Companions())
+        explain([*lines, *companions.start(jobs)], aside=False)
+        server.run(service, listener, token, [answering.route(opened, read_token)], companions)
+        if companions.first_end:
+            explain([f"tooltrace: {companions.first_end}, so the server stops too"], aside=True)
+            sys.exit(1)
+
+
+def _run_board(folder: Path, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    serve_board(
+        folder, host, port, open_browser=False, on_ready=lambda url: on_ready(f"Board:   {url}")
+    )
+
+
+def _refuse_unused(watch: bool) -> None:
+    """Refuse what would be ignored, since whoever gave it expects messages."""
+    if click.get_current_context().args:
+        raise InputError("serve takes no arguments: put --notify before each address")
+    for name in WatchOptions._fields:
+        if _is_given(name) and not watch:
+            raise InputError(f"--{name.replace('_', '-')} is for the watcher: add --watch")
+
+
+def _is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT

@@ -5,9 +5,11 @@ import secrets
 import signal
 import sys
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from threading import Event
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
@@ -20,94 +22,158 @@ from tooltrace._errors import InputError
 from tooltrace._services.watch import messages
 from tooltrace._services.watch.delivery import DeliveryError, Destination
 from tooltrace._services.watch.destinations import NOTIFY_VARIABLE, Printer, parse_destinations
-from tooltrace._services.watch.watcher import Watcher
+from tooltrace._services.watch.endpoint import Endpoint
+from tooltrace._services.watch.watcher import Round, Watcher
 from tooltrace._store import open_source
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+HEARTBEAT_VARIABLE = "TOOLTRACE_HEARTBEAT"
+_OPTIONS = (
+    click.option(
+        "--notify",
+        multiple=True,
+        metavar="URL",
+        help="A webhook or an Apprise URL; may be repeated.  "
+        f"[default: {NOTIFY_VARIABLE}, or print]",
+    ),
+    click.option(
+        "--min-severity",
+        type=click.Choice(SEVERITIES, case_sensitive=False),
+        default="high",
+        show_default=True,
+        help="The least severe finding to tell of.",
+    ),
+    click.option(
+        "--every", metavar="TIME", default="30s", show_default=True, help="How often to look."
+    ),
+    click.option(
+        "--heartbeat",
+        metavar="URL",
+        help=f"Request this after each good look.  [default: {HEARTBEAT_VARIABLE}]",
+    ),
+    click.option("--board-url", metavar="URL", help="The board's address, for links in messages."),
+    click.option("--service", metavar="NAME", help="Watch only this service."),
+    click.option("--tool", metavar="NAME", help="Watch only this tool."),
+    click.option(
+        "--where", multiple=True, metavar="KEY=VALUE", help="Watch only calls with this value."
+    ),
+)
+
+
+class WatchOptions(NamedTuple):
+    """The options that `watch` shares with `serve --watch`."""
+
+    notify: tuple[str, ...]
+    min_severity: Severity
+    every: str
+    heartbeat: str | None
+    board_url: str | None
+    service: str | None
+    tool: str | None
+    where: tuple[str, ...]
+
+
+def watch_options(command: _Command) -> _Command:
+    """Give a command an argument for each field of `WatchOptions`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
 
 
 # A stray argument is likely an address, which click's own refusal would print.
 @click.command("watch", context_settings={"allow_extra_args": True})
-@click.option(
-    "--notify",
-    multiple=True,
-    metavar="URL",
-    help=f"A webhook or an Apprise URL; may be repeated.  [default: {NOTIFY_VARIABLE}, or print]",
-)
-@click.option(
-    "--min-severity",
-    type=click.Choice(SEVERITIES, case_sensitive=False),
-    default="high",
-    show_default=True,
-    help="The least severe finding to tell of.",
-)
-@click.option(
-    "--every", metavar="TIME", default="30s", show_default=True, help="How often to look."
-)
+@watch_options
 @click.option("--once", is_flag=True, help="Look once and exit, for cron.")
 @click.option("--test", "is_test", is_flag=True, help="Send a test message and exit.")
-@click.option("--board-url", metavar="URL", help="The board's address, for links in messages.")
 @click.option(
     "--store",
     metavar="STORE",
     help="A folder, or a server's or ClickHouse's URL.  [default: the one being written]",
 )
-@click.option("--service", metavar="NAME", help="Only this service.")
-@click.option("--tool", metavar="NAME", help="Only this tool.")
-@click.option("--where", multiple=True, metavar="KEY=VALUE", help="Only calls with this value.")
-def command(
-    notify: tuple[str, ...],
-    min_severity: Severity,
-    every: str,
-    once: bool,
-    is_test: bool,
-    board_url: str | None,
-    store: str | None,
-    service: str | None,
-    tool: str | None,
-    where: tuple[str, ...],
-) -> None:
+def command(once: bool, is_test: bool, store: str | None, **given: Any) -> None:
     """Send a message when a tool breaks, and another when it recovers."""
     if click.get_current_context().args:
         raise InputError("watch takes no arguments: put --notify before each address")
-    seconds = _parse_interval(every)
-    board_url = board_url and messages.parse_board_url(board_url)
-    destinations = parse_destinations(notify or os.environ.get(NOTIFY_VARIABLE, "").split())
+    options = WatchOptions(**given)
     if is_test:
-        sys.exit(_send_test(destinations, board_url))
-    _config.load()
-    opened = open_source(_config.store_location(store))
-    watcher = Watcher(
-        opened,
-        destinations or [Printer(partial(explain, aside=False))],
-        filters=Scope.parse(since=None, service=service, tool=tool, where=where),
-        min_severity=min_severity,
-        board_url=board_url,
-        log=_log,
-        # One failed look may be a restart of the database, or an agent that is just starting.
-        patience=0 if once else 1,
-    )
+        sys.exit(_send_test(_destinations(options), _board_url(options)))
     if once:
-        done = watcher.run_once()
+        done = _Watch(store, options, patience=0).look()
         if done.unreadable:
             raise InputError(done.unreadable)
         sys.exit(1 if done.undelivered else 0)
-    told = ", ".join(destination.name for destination in destinations) or "this terminal"
-    note(f"Watching {opened} every {seconds:g} s. Messages go to {told}.")
-    _keep_watching(watcher, seconds)
+    keep_watching(store, options, note)
 
 
-def _keep_watching(watcher: Watcher, seconds: float) -> None:
+def keep_watching(
+    store: str | None, options: WatchOptions, on_ready: Callable[[str], None]
+) -> None:
+    """Watch until SIGTERM. `on_ready` gets a line for the user once the options are accepted."""
+    # One failed look may be a restart of the database, or an agent that is just starting.
+    watch = _Watch(store, options, patience=1)
     # A stop waits for the round, or a message that was sent but not yet noted would be repeated.
     stop = Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    on_ready(watch.description)
     unreadable = None
     while not stop.is_set():
         started = time.monotonic()
-        earlier, unreadable = unreadable, watcher.run_once().unreadable
+        earlier, unreadable = unreadable, watch.look().unreadable
         if unreadable != earlier:
             _log(f"Cannot read the store: {unreadable}" if unreadable else "The store is readable.")
         # However slow a look is, other readers get their turn at the store.
         spent = time.monotonic() - started
-        stop.wait(max(seconds - spent, min(spent, seconds)))
+        stop.wait(max(watch.seconds - spent, min(spent, watch.seconds)))
+
+
+class _Watch:
+    """A watcher and its heartbeat, as the options ask for them."""
+
+    def __init__(self, store: str | None, options: WatchOptions, *, patience: int) -> None:
+        self.seconds = _parse_interval(options.every)
+        board_url, destinations = _board_url(options), _destinations(options)
+        address = (options.heartbeat or os.environ.get(HEARTBEAT_VARIABLE, "")).strip()
+        self._heartbeat = Endpoint(address, "the heartbeat") if address else None
+        self._heartbeat_failure: str | None = None
+        _config.load()
+        source = open_source(_config.store_location(store))
+        self._watcher = Watcher(
+            source,
+            destinations or [Printer(partial(explain, aside=False))],
+            filters=Scope.parse(
+                since=None, service=options.service, tool=options.tool, where=options.where
+            ),
+            min_severity=options.min_severity,
+            board_url=board_url,
+            log=_log,
+            patience=patience,
+        )
+        told = ", ".join(destination.name for destination in destinations) or "this terminal"
+        self.description = f"Watching {source} every {self.seconds:g} s. Messages go to {told}."
+
+    def look(self) -> Round:
+        done = self._watcher.run_once()
+        # A watcher that cannot deliver its messages is no better than a dead one.
+        if self._heartbeat and not (done.unreadable or done.undelivered):
+            self._send_heartbeat(self._heartbeat)
+        return done
+
+    def _send_heartbeat(self, heartbeat: Endpoint) -> None:
+        earlier, self._heartbeat_failure = self._heartbeat_failure, None
+        try:
+            heartbeat.request()
+        except DeliveryError as error:
+            self._heartbeat_failure = str(error)
+        if (failure := self._heartbeat_failure) != earlier:
+            _log(f"The heartbeat failed: {failure}." if failure else "The heartbeat works again.")
+
+
+def _destinations(options: WatchOptions) -> list[Destination]:
+    return parse_destinations(options.notify or os.environ.get(NOTIFY_VARIABLE, "").split())
+
+
+def _board_url(options: WatchOptions) -> str | None:
+    return options.board_url and messages.parse_board_url(options.board_url)
 
 
 def _send_test(destinations: list[Destination], board_url: str | None) -> int:

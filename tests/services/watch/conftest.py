@@ -23,7 +23,7 @@ class Hook:
 
     def __init__(self):
         self.status, self.requests, hook = 200, [], self
-        self.reply = b"{}"
+        self.reply, self.gets, self.get_status = b"{}", [], 200
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
@@ -33,7 +33,8 @@ class Hook:
                 self.answer(hook.status)
 
             def do_GET(self):
-                self.answer(200)
+                hook.gets.append(self.path)
+                self.answer(hook.get_status)
 
             def answer(self, status):
                 self.send_response(status)

@@ -12,7 +12,8 @@ from support.processes import free_port, run_cli, running, wait_for
 from support.stores import fill_store
 from support.traffic import calls
 from tooltrace._errors import InputError
-from tooltrace._services.watch.destinations import DeliveryError, parse_destinations
+from tooltrace._services.watch.delivery import DeliveryError
+from tooltrace._services.watch.destinations import parse_destinations
 from tooltrace._services.watch.messages import Message
 
 LOUD = "<!channel> @everyone [pay](https://evil.example) 网关异常\nFix: \x1b[2J"

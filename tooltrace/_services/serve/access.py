@@ -10,9 +10,10 @@ from starlette.exceptions import HTTPException
 
 from tooltrace._config.tokens import token_in
 from tooltrace._errors import InputError
-from tooltrace._store.queries import TOKEN_VARIABLE as READ_TOKEN_VARIABLE
+from tooltrace._store import queries
 
 TOKEN_VARIABLE = "TOOLTRACE_SERVE_TOKEN"
+READ_TOKEN_VARIABLE = queries.TOKEN_VARIABLE
 NEEDS_TOKEN = "a valid bearer token is required"
 # No public DNS can answer for these. Docker Desktop's containers reach loopback by the second.
 _LOCAL_NAMES = ("localhost", "host.docker.internal")

@@ -27,6 +27,7 @@ from tooltrace._intake.formats.otlp import decoding as otlp
 from tooltrace._model import loss_counts
 from tooltrace._services.serve import access, bodies
 from tooltrace._services.serve.accepting import UnavailableError
+from tooltrace._services.serve.companions import Companions
 from tooltrace._services.serve.service import MAX_WAITING, PATIENCE_SECONDS, Service
 from tooltrace._store.local import database
 
@@ -45,9 +46,13 @@ _RPC_CODES = {
 
 
 def run(
-    service: Service, listener: socket.socket, token: str | None, other_routes: Sequence[Route]
+    service: Service,
+    listener: socket.socket,
+    token: str | None,
+    other_routes: Sequence[Route],
+    companions: Companions,
 ) -> None:
-    """Serve until the process is told to stop."""
+    """Serve until the process is told to stop, or one of its companions ends."""
     # A reader in a terminal can wait for minutes. Our clients would be long gone.
     database.LOCK_TIMEOUT_SECONDS = PATIENCE_SECONDS
     config = uvicorn.Config(
@@ -60,8 +65,10 @@ def run(
     )
     # uvicorn ends by raising the signal again, which would skip our own cleaning up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    server = uvicorn.Server(config)
+    companions.on_first_end(partial(setattr, server, "should_exit", True))
     with service.loading():
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
 
 
 def _application(service: Service, token: str | None, other_routes: Sequence[Route]) -> Starlette:
@@ -95,6 +102,7 @@ def _application(service: Service, token: str | None, other_routes: Sequence[Rou
         routes=[
             Route("/metrics", metrics),
             Route(_TRACES, traces, methods=["POST"]),
+            service.health.route(),
             *other_routes,
         ],
         exception_handlers=dict.fromkeys((HTTPException, InputError, UnavailableError), _refusal),
@@ -110,7 +118,7 @@ async def _refusal(request: Request, error: Exception) -> Response:
         error = HTTPException(400 if isinstance(error, InputError) else 503, str(error))
     status, cause, headers = error.status_code, error.detail, dict(error.headers or {})
     if status == 404:
-        cause = f"this server has /metrics and {_TRACES}"
+        cause = f"this server has /metrics, /healthz and {_TRACES}"
     if status == 503:
         headers["Retry-After"] = "1"
     if request.method != "POST":

@@ -16,6 +16,7 @@ from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model import loss_counts
 from tooltrace._services.serve import exposition, totals
 from tooltrace._services.serve.accepting import Acceptor, Decode, UnavailableError
+from tooltrace._services.serve.health import Health
 from tooltrace._store import RunningCall
 from tooltrace._store.local import failures
 from tooltrace._store.local.store import LocalSession, LocalStore
@@ -45,6 +46,7 @@ class Service:
         self._running: list[RunningCall] = []
         self._trouble: str | None = None
         self._logged_at: dict[str, float] = {}
+        self.health = Health(store.folder)
         Sanitizer(store.folder)
         with store.session() as session:
             self._count(session)
@@ -132,7 +134,11 @@ class Service:
         if not self._using_store.acquire(timeout=PATIENCE_SECONDS):
             raise UnavailableError("the store is busy")
         try:
-            with self._noting_trouble(InputError), self._store.session() as session:
+            with (
+                self._noting_trouble(InputError),
+                self.health.observing(),
+                self._store.session() as session,
+            ):
                 yield session
             self._trouble = None
         finally:
