@@ -28,7 +28,7 @@ def configure(**settings: Any) -> None:
     Settings:
         service, release: name this program and its version in every output.
         environment, hostname: say where it runs. A hostname of "off" records none.
-        store: the folder that calls are kept in, or "off".
+        store: the folder that calls are kept in, the URL of a `tooltrace serve`, or "off".
         metrics_port, metrics_host: serve `/metrics` there, on 127.0.0.1 unless told otherwise.
         metrics_registry: in place of prometheus-client's default registry.
         tracer_provider: in place of the global one.
@@ -49,8 +49,8 @@ def configure(**settings: Any) -> None:
 
 
 def flush(timeout: float = 5.0) -> bool:
-    """Push pending spans, for at most `timeout` seconds, and say whether they all got through.
+    """Send what waits for a server, for at most `timeout` seconds, and say if it all got through.
 
-    The store and the metrics need no flush.
+    That is spans, and calls if the store is a URL. A folder and the metrics need no flush.
     """
     return bool(guarded(runtime.flush)(timeout))

@@ -115,6 +115,7 @@ def follow_settings() -> None:
         watcher.skip(settings.skip_integrations)
         if settings.metrics_port is not None:
             runtime.current()
+        runtime.start_shipping()
 
 
 def uninstrument() -> None:

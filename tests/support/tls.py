@@ -14,6 +14,7 @@ _DOCS = Path(__file__).parents[2] / "docs/board.md"
 def tls_proxy(upstream, folder):
     nginx, port = require_program("nginx"), free_port()
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=board -keyout key.pem -out cert.pem"
+    request += " -addext subjectAltName=IP:127.0.0.1"
     run(require_program("openssl"), *request.split(), cwd=folder)
     [location] = re.findall(r"(?s)```nginx\n(.*?)```", _DOCS.read_text())
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")

@@ -29,6 +29,7 @@ from tooltrace._rules.records import (
     prepare_tool,
     redactor_for,
 )
+from tooltrace._sinks import shipping
 from tooltrace._sinks.forking import building, in_forked_child
 from tooltrace._sinks.journal import Journal
 from tooltrace._sinks.sink import Collected, Sink
@@ -131,6 +132,9 @@ class Runtime:
         self._open_metrics()
         if isinstance(self.settings.store, Path):
             self._journal = Journal(self.settings.store, partial(self.count_dropped, "journal"))
+        elif isinstance(self.settings.store, _config.Server):
+            self._journal = shipping.spool_for(self.settings.store)
+            self._journal.count_dropped = partial(self.count_dropped, "journal")
         self.spans = providers.Providers(self.settings, partial(self.count_dropped, "spans"))
         return tuple(sink for sink in (self._journal, self._metrics) if sink is not None)
 
@@ -205,12 +209,23 @@ def declare(tool: Tool) -> None:
     remember(tool)
     if _regular is not None:
         _regular.declare(tool)
+    start_shipping()
+
+
+def start_shipping() -> None:
+    """If the store is a server, ship what other processes leave in the spool, from now on.
+
+    This cannot wait for a call: a pool's parent may make none, and it kills its workers.
+    """
+    if _regular is None and (server := _config.server_in_force()):
+        shipping.spool_for(server)
 
 
 def flush(timeout: float) -> bool:
-    """Say whether every span since the last flush has got through in time."""
+    """Say whether every shipped call, and every span since the last flush, got through in time."""
     global _spans_were_lost
-    if not providers.flush(timeout):
+    shipments = shipping.start_flushing(timeout)
+    if not (providers.flush(timeout) and all(each.result() for each in shipments)):
         return False
     were_lost, _spans_were_lost = _spans_were_lost, False
     return not were_lost
@@ -237,7 +252,8 @@ def close() -> None:
         call.end()
     for step in before_close:
         step()
-    guarded(providers.close)()
+    with shipping.closing():
+        guarded(providers.close)()
     _regular, _spans_were_lost = None, False
     _activate()
 

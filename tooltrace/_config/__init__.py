@@ -6,17 +6,22 @@ from tooltrace._config.file_lines import mute_lines, tool_lines
 from tooltrace._config.parsers import RedactRule, Server, StoreLocation
 from tooltrace._config.settings import (
     HASH_KEY_VARIABLE,
+    SERVE_TOKEN_VARIABLE,
+    SPOOL_VARIABLE,
     ResolvedSettings,
     Settings,
     check,
     configured,
     load,
+    server_in_force,
     store_location,
 )
 
 __all__ = [
     "HASH_KEY_VARIABLE",
     "NO_FILE",
+    "SERVE_TOKEN_VARIABLE",
+    "SPOOL_VARIABLE",
     "ConfigFile",
     "Mute",
     "RedactRule",
@@ -31,6 +36,7 @@ __all__ = [
     "load_file",
     "mute_lines",
     "read_file",
+    "server_in_force",
     "store_location",
     "tool_lines",
 ]

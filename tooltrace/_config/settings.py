@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import unquote
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
 HASH_KEY_VARIABLE = "TOOLTRACE_HASH_KEY"
+SERVE_TOKEN_VARIABLE = "TOOLTRACE_SERVE_TOKEN"
+SPOOL_VARIABLE = "TOOLTRACE_SPOOL"
 _NO_CONTENT = {"capture_content": False}
 _NO_CONTENT_MEANWHILE = " (no content is recorded until that is put right)"
 _Given = TypeVar("_Given")
@@ -160,6 +163,15 @@ def store_location(given: str | os.PathLike[str] | None = None) -> StoreLocation
     load_file()  # Whichever store it is, the file's mistakes are refused before any work.
     location: StoreLocation = load().store if given is None else check({"store": given})["store"]
     return location
+
+
+def server_in_force() -> parsers.Server | None:
+    """Return the store if it is a server. This reads no file, and reports no mistake."""
+    location = configured.get("store")
+    if "store" not in configured and "://" in (text := _variable("store")):
+        with suppress(ValueError):
+            location = parsers.store(text)
+    return location if isinstance(location, parsers.Server) else None
 
 
 def _standard_variable(name: str) -> str | None:

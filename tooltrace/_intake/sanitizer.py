@@ -41,6 +41,11 @@ class Sanitizer:
         self.tool = lru_cache(_MAX_PREPARED)(partial(records.prepare_tool, self._defaults))
         self._offers = OfferMaker(self.tool)
 
+    def is_stricter_for(self, tool: str) -> bool:
+        """Say whether the settings hide more of a tool's calls than the built-in masking does."""
+        prepared = self.tool(tool)
+        return bool(prepared.redactor.rules) or not prepared.with_content
+
     def masked(self, field: str, text: str | None) -> Any:
         """Return what a field may hold of `text`, by the rules that hold for every tool."""
         return self._defaults.masker().field(field, text)

@@ -22,6 +22,7 @@ them, knows that a start in a finished segment with no end anywhere died with it
 
 import codecs
 import os
+import re
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -44,6 +45,9 @@ END_PREFIX = b'{"line":"end",'
 # A writer leaves a segment at this size, so the calls open in it may end in a later one.
 SEGMENT_BYTES = 8 * 2**20
 MANIFEST = "store.json"
+# So many of a running call's latest lines are enough to show what it is doing.
+MAX_LINES_OF_A_CALL = 8
+_OPENING = re.compile(rb'\{"line":"(\w+)"(?:,"id":"([^"]*)")?').match
 _latest_segment_ns = 0
 
 
@@ -72,6 +76,38 @@ class Dropped(msgspec.Struct, tag_field="line", tag="dropped"):
     count: int
 
 
+class Shipped(msgspec.Struct, gc=False, tag_field="line", tag="shipped"):
+    """The start of a call in another machine's process, as `serve` writes it.
+
+    No lock stands for that process. Its call stays open until an end, a `Closed` or a `Died`.
+    """
+
+    id: str
+    sender: str
+    start: Started
+
+
+class Closed(msgspec.Struct, tag_field="line", tag="closed"):
+    """The shipped call `id` is over. Its sender has lost the end, and counted that."""
+
+    id: str
+
+
+class Died(msgspec.Struct, tag_field="line", tag="died"):
+    """A sender is dead, or presumed to be. With `has_gaps`, some of its ends were lost."""
+
+    sender: str
+    has_gaps: bool = False
+
+
+class Retimed(msgspec.Struct, tag_field="line", tag="retimed"):
+    """Calls that follow may be stored already with other times, which were corrected otherwise."""
+
+
+# Only `serve` writes these.
+ServerEntry = Shipped | Closed | Died | Retimed
+
+
 class Head(msgspec.Struct, gc=False):
     """As much of any line as says what it is about."""
 
@@ -97,7 +133,7 @@ _encode = msgspec.json.Encoder(enc_hook=_frozen_time).encode
 _decode_head = msgspec.json.Decoder(Head).decode
 
 
-def encode_line(entry: Started | Happened | Dropped | CatalogueEntry) -> bytes:
+def encode_line(entry: Started | Happened | Dropped | ServerEntry | CatalogueEntry) -> bytes:
     return _encode(entry) + b"\n"
 
 
@@ -108,6 +144,12 @@ def encode_start(start: CallStart) -> bytes:
 
 def encode_end(record: CallRecord) -> bytes:
     return b"%b%b\n" % (END_PREFIX, _encode(record)[1:])
+
+
+def kind_and_id(line: bytes) -> tuple[bytes, bytes]:
+    """Return the `line` and `id` of a line that this release wrote, without decoding it."""
+    found = _OPENING(line)
+    return (found[1], found[2] or b"") if found else (b"", b"")
 
 
 def head_of(line: bytes) -> Head | None:
@@ -168,11 +210,11 @@ def create_store(folder: Path, hash_key: str | None = None) -> Manifest:
     return read_manifest(folder) or manifest
 
 
-def new_segment_path(folder: Path) -> Path:
+def new_segment_path(folder: Path, writer: str | None = None) -> Path:
     """Return a name that sorts after this process's earlier ones, even if the clock went back."""
     global _latest_segment_ns
     _latest_segment_ns = max(time_ns(), _latest_segment_ns + 1)
-    name = f"{_latest_segment_ns:020d}-{os.urandom(6).hex()}-{os.getpid()}"
+    name = f"{_latest_segment_ns:020d}-{writer or os.urandom(6).hex()}-{os.getpid()}"
     return folder / JOURNAL_FOLDER / f"{name}{SEGMENT_SUFFIX}"
 
 

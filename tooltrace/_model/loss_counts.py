@@ -1,7 +1,7 @@
 """Counts of lost calls that no journal line holds, kept in the names of empty files.
 
     journal/<source>.<total>.lost     calls that a program could not write to this store
-    journal/<source>.<total>.unsent   spans that a program dropped on their way to `serve`
+    journal/<source>.<total>.unsent   calls or spans that a program dropped on their way to `serve`
 
 An empty file fits on a full disk. A source is a random id whose total only grows, and readers take
 its highest. So a total counts once, however often it is saved.
@@ -46,6 +46,11 @@ def save(folder: Path, kind: Kind, count: LossCount, previous_total: int) -> Non
     if count.total > previous_total:
         (journal / f"{count}.{kind}").touch(mode=0o600)
         (journal / f"{count.source}.{previous_total}.{kind}").unlink(missing_ok=True)
+
+
+def save_if_higher(folder: Path, kind: Kind, count: LossCount) -> None:
+    """Save a total that another process reports, unless a higher one of its source is saved."""
+    save(folder, kind, count, totals(folder, kind).get(count.source, 0))
 
 
 def totals(folder: Path, kind: Kind) -> dict[str, int]:

@@ -21,7 +21,7 @@ def remask(record: CallRecord, tool: PreparedTool) -> CallRecord:
     # This comes first, since masking may leave out the message.
     record = replace(record, expected=is_expected(verdict_of(record)))
     if tool.rules is not NO_RULES:
-        record = _with_rules(record, tool.rules)
+        record = with_rules(record, tool.rules)
     # The arguments and attributes go first, since the other texts may repeat their secrets.
     arguments = None if record.arguments is None else _masked_arguments(record.arguments, masker)
     attributes: dict[str, AttributeValue] = {}
@@ -39,7 +39,7 @@ def remask(record: CallRecord, tool: PreparedTool) -> CallRecord:
     return CallRecord(arguments=arguments, attributes=attributes, events=tuple(events), **fields)
 
 
-def _with_rules(record: CallRecord, rules: ToolRules) -> CallRecord:
+def with_rules(record: CallRecord, rules: ToolRules) -> CallRecord:
     """Correct a record by what is left of its text, and fill its gaps from the tool's rules."""
     before = verdict_of(record)
     after = corrected(before, rules, ends_of(record.output_preview or ""))

@@ -36,23 +36,31 @@ from tooltrace._sinks.sink import Sink
 CAP_BYTES = 512 * 2**20
 _CHECK_EVERY_SECONDS = 0.01
 _REOPEN_AFTER_SECONDS = 0.25
-_OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
 class Segment:
-    """An open, locked file of the journal.
+    """An open file of the journal.
 
     It closes with its last reference, so no thread can find its descriptor closed and reused.
     """
 
     descriptor = -1
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, may_exist: bool = False) -> None:
         self.path = path
         self.size = 0
-        self.descriptor = os.open(path, _OPEN_FLAGS, 0o600)
+        self.descriptor = os.open(path, _OPEN_FLAGS | (0 if may_exist else os.O_EXCL), 0o600)
         self._opened = os.fstat(self.descriptor)
         _open_segments.add(self)
+
+    @classmethod
+    def locked(cls, path: Path) -> "Segment":
+        """Make a new file, and lock it."""
+        segment = cls(path)
+        if not journal_format.try_lock(segment.descriptor, shared=False):
+            raise OSError("a new segment could not be locked")
+        return segment
 
     def close(self) -> None:
         if self.status() is not None:
@@ -81,10 +89,16 @@ class Segment:
 
 class Journal(Sink):
     label = "journal"
+    # Each of these takes the folder.
+    disk_warning = "calls are not being stored in {}"
+    cap_warning = (
+        "nothing has read the journal in {}, so its oldest calls are being deleted: "
+        "run `tooltrace report` now and then, or set TOOLTRACE_STORE=off"
+    )
 
     def __init__(self, folder: Path, count_dropped: Callable[[int], None]) -> None:
         self.folder = folder
-        self._count_dropped = count_dropped
+        self.count_dropped = count_dropped
         self._hash_key: str | None = None
         self._has_lost = False
         self._definitions = SentDefinitions()
@@ -170,7 +184,7 @@ class Journal(Sink):
             reraise_interrupt(fault)
         # It is full, closed, or may end in a torn line, so nothing more goes into it.
         self._segment = None
-        return self._append_to_new_segment(line) if now >= self._reopen_at else None
+        return self._append_to_new_segment(line)
 
     def _checked(self, segment: Segment, now: float) -> Segment | None:
         self._check_at = now + _CHECK_EVERY_SECONDS
@@ -185,15 +199,17 @@ class Journal(Sink):
         return None
 
     def _append_to_new_segment(self, line: bytes) -> Segment | None:
-        path, lost = journal_format.new_segment_path(self.folder), 0
+        if perf_counter() < self._reopen_at:
+            return None
+        path, lost = self._new_segment_path(), 0
         try:
             journal_format.create_store(self.folder, self._hash_key)
             for loss in enforce_cap(self.folder, CAP_BYTES - SEGMENT_BYTES, SEGMENT_BYTES):
                 self._unreported_losses += loss.noticed
                 self._lose(loss.calls)
-            segment = Segment(path)
-            if not journal_format.try_lock(segment.descriptor, shared=False):
-                raise OSError("a new segment could not be locked")
+                if loss.calls:
+                    warn_once("journal cap", self.cap_warning.format(self.folder))
+            segment = self._open_segment(path)
             # Taken at once, or two threads that both open a segment would both report them.
             lost, self._unreported_losses = self._unreported_losses, 0
             notice = encode_line(journal_format.Dropped(lost)) if lost or self._has_gap else b""
@@ -203,7 +219,7 @@ class Journal(Sink):
         except (OSError, InputError) as error:
             self._unreported_losses += lost
             reraise_interrupt(error)
-            warn_once("journal", f"calls are not being stored in {self.folder}: {error}")
+            warn_once("journal", f"{self.disk_warning.format(self.folder)}: {error}")
             self._reopen_at = perf_counter() + _REOPEN_AFTER_SECONDS
             with ignoring(OSError):
                 path.unlink()
@@ -211,11 +227,17 @@ class Journal(Sink):
         self._segment, self._has_gap = segment, False
         return segment
 
+    def _new_segment_path(self) -> Path:
+        return journal_format.new_segment_path(self.folder)
+
+    def _open_segment(self, path: Path) -> Segment:
+        return Segment.locked(path)
+
     def _lose(self, count: int) -> None:
         if count:
             self._unreported_losses += count
             self._has_gap = True
-            self._count_dropped(count)
+            self.count_dropped(count)
             if not self._has_lost:
                 self._has_lost = True
                 atexit.register(guarded(self._save_losses), wait_seconds=_REOPEN_AFTER_SECONDS)

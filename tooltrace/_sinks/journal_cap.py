@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tooltrace._guard import ignoring, warn_once
+from tooltrace._guard import ignoring
 from tooltrace._model import journal_format, loaded_offsets
 
 _BLOCK_BYTES = 4096
@@ -48,8 +48,6 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Lo
                 segment.unlink()
                 yield loss
                 journal_format.lossy_marker(segment).unlink(missing_ok=True)
-                if loss.calls:
-                    _warn(folder)
             excess -= size
 
 
@@ -72,14 +70,6 @@ def _loss_in(segment: Path, loaded_bytes: int, segment_bytes: int) -> Loss:
     if offset < segment_bytes and not journal_format.lossy_marker(segment).exists():
         calls += len(unended)
     return Loss(calls, noticed)
-
-
-def _warn(folder: Path) -> None:
-    warn_once(
-        "journal cap",
-        f"nothing has read the journal in {folder}, so its oldest calls are being deleted: "
-        "run `tooltrace report` now and then, or set TOOLTRACE_STORE=off",
-    )
 
 
 def _random_below(bound: int) -> int:

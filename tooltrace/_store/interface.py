@@ -60,6 +60,8 @@ class RunningCall(NamedTuple):
     attempts: int  # counting the one under way
     progress: CallEvent | None  # its latest progress message
     process_id: int | None = None  # as the process itself knows it, inside any container
+    # For a shipped call, when it was last known to be running. None is now.
+    seen_at: datetime | None = None
 
 
 class Dropped(NamedTuple):

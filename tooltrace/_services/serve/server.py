@@ -25,7 +25,7 @@ from tooltrace._errors import InputError
 from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp import decoding as otlp
 from tooltrace._model import loss_counts
-from tooltrace._services.serve import access, bodies
+from tooltrace._services.serve import access, bodies, shipments
 from tooltrace._services.serve.accepting import UnavailableError
 from tooltrace._services.serve.companions import Companions
 from tooltrace._services.serve.service import MAX_WAITING, PATIENCE_SECONDS, Service
@@ -104,6 +104,7 @@ def _application(service: Service, token: str | None, other_routes: Sequence[Rou
             Route(_TRACES, traces, methods=["POST"]),
             service.health.route(),
             *other_routes,
+            shipments.route(service, token),
         ],
         exception_handlers=dict.fromkeys((HTTPException, InputError, UnavailableError), _refusal),
     )

@@ -17,6 +17,7 @@ from tooltrace._model import loss_counts
 from tooltrace._services.serve import exposition, totals
 from tooltrace._services.serve.accepting import Acceptor, Decode, UnavailableError
 from tooltrace._services.serve.health import Health
+from tooltrace._services.serve.receiver import Receiver
 from tooltrace._store import RunningCall
 from tooltrace._store.local import failures
 from tooltrace._store.local.store import LocalSession, LocalStore
@@ -50,6 +51,7 @@ class Service:
         Sanitizer(store.folder)
         with store.session() as session:
             self._count(session)
+            self.receiver = Receiver(store.folder, session.open_senders(), self._is_due.set)
         self._shown = self._snapshot().series()
 
     def receive(self, read: Callable[[], bytes], decode: Decode) -> ExportTraceServiceResponse:
@@ -74,8 +76,7 @@ class Service:
             return
         folder = self._store.folder
         with self._noting_trouble(InputError), failures.explained(folder):
-            known = loss_counts.totals(folder, "unsent").get(count.source, 0)
-            loss_counts.save(folder, "unsent", count, known)
+            loss_counts.save_if_higher(folder, "unsent", count)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -88,7 +89,7 @@ class Service:
                 self._is_due.clear()
                 guarded(self.refresh)()
 
-        with ThreadPoolExecutor(1, "tooltrace-load") as background:
+        with ThreadPoolExecutor(1, "tooltrace-load") as background, self.receiver.running():
             try:
                 background.submit(keep_loading)
                 yield
@@ -150,12 +151,12 @@ class Service:
             yield
         except kind as error:
             if str(error) != self._trouble:
-                self._log(str(error))
+                self.log(str(error))
             self._trouble = str(error)
             raise UnavailableError(str(error)) from None
 
-    def _log(self, trouble: str) -> None:
-        """Under a flood the same trouble comes and goes every few seconds."""
+    def log(self, trouble: str) -> None:
+        """Log a trouble now and then. Under a flood it comes and goes every few seconds."""
         now = time.monotonic()
         recent = {text: at for text, at in self._logged_at.items() if now - at < _QUIET_SECONDS}
         if trouble not in recent:

@@ -18,6 +18,7 @@ from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.util.re import parse_env_headers
 
 from tooltrace._guard import ignoring, reraise_interrupt
+from tooltrace._sinks import http_session
 
 if TYPE_CHECKING:
     from requests import Response, Session
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 HEADERS_VARIABLE = "TOOLTRACE_OTLP_HEADERS"
 _TRACES_PATH = "/v1/traces"
 _GRPC_PORT = 4317
+# Where the stock exporter sends when no endpoint is set.
+_LOCAL = "http://localhost:4318"
 # The codes after which OTLP has a sender try again.
 _TEMPORARY_GRPC_CODES = frozenset(
     {"CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"}
@@ -132,6 +135,7 @@ class _HttpExporter(Exporter):
 
         is_shared, own = self._collector.shares_credentials(), self._collector.own_headers()
         session = (_plugins_session() if is_shared else None) or Session()
+        http_session.prepare(session, self._collector.url() or _standard("ENDPOINT") or _LOCAL)
         withheld = set() if is_shared else _headers(_standard("HEADERS")).keys() - own.keys()
         success = Response()
         success.status_code = 200

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from tooltrace._model import journal_format, loaded_offsets
+from tooltrace._model import hash_keys, journal_format, loaded_offsets
 from tooltrace._model.record import CallRecord
 from tooltrace._store.interface import Row
 from tooltrace._store.local import (
@@ -23,15 +23,15 @@ from tooltrace._store.local import (
     open_calls,
     retention,
     schema,
+    senders,
     tombstones,
 )
 from tooltrace._store.local.batch import Batch
-from tooltrace._store.local.open_calls import OpenCall
 
 _COPIED_WHOLE = ("segments", "losses", "last_load", "upkeep")
 _OWN_FILES = (
     *(journal_format.MANIFEST, loaded_offsets.FILE, retention.FILE, "totals.json"),
-    *(clock_history.FILE, tombstones.FILE, "watch", inbox.FOLDER),
+    *(clock_history.FILE, tombstones.FILE, "watch", inbox.FOLDER, hash_keys.FOLDER, senders.FILE),
     *("journal/*.jsonl", "journal/*.lossy", "database/lock", "database/queue"),
     *(f"database/{database.FILE}", f"database/{database.FILE}.wal", "database/version.v*.duckdb"),
 )
@@ -97,7 +97,7 @@ def erase(
     in the `catalogue`.
     """
     still_open = {
-        call_id: OpenCall(call.segment, is_forgotten=True) if call_id in unended_ids else call
+        call_id: call.forgotten() if call_id in unended_ids else call
         for call_id, call in open_calls.read(connection).items()
     }
     running = {call_id for call_id, call in still_open.items() if not call.is_forgotten}

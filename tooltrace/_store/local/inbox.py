@@ -40,7 +40,7 @@ def append(folder: Path, calls: Sequence[Received]) -> int:
         if file.tell() >= MAX_BYTES:
             raise InputError("calls arrive faster than the store takes them")
         if not file.tell():
-            _sync_names(folder, place)
+            sync_names(folder, place)
         # The first line break parts them from whatever a failed write has left.
         file.write(b"\n" + _encode_lines(calls))
         file.flush()
@@ -81,8 +81,8 @@ def _lock(place: Path) -> AbstractContextManager[object]:
     return filelock.FileLock(place / "lock", mode=0o600).acquire(_LOCK_SECONDS, poll_interval=0.001)
 
 
-def _sync_names(*folders: Path) -> None:
-    """A new file is only on disk once its folder is."""
+def sync_names(*folders: Path) -> None:
+    """Sync folders, since a new file is only on disk once its folder is."""
     for folder in folders:
         with suppress(PermissionError):  # Windows neither needs nor allows it.
             descriptor = os.open(folder, os.O_RDONLY)

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
-from tooltrace._model.journal_format import Dropped, Happened, Started
+from tooltrace._model.journal_format import Dropped, Happened, ServerEntry, Shipped, Started
 from tooltrace._model.record import CallRecord
 
 
@@ -14,7 +14,7 @@ class Ended(CallRecord, frozen=True, gc=False, tag_field="line", tag="end"):
     """An end line."""
 
 
-Entry = Started | Ended | Happened | Dropped | CatalogueEntry
+Entry = Started | Ended | Happened | Dropped | ServerEntry | CatalogueEntry
 # What `parse` raises. msgspec's own errors and bad UTF-8 are ValueErrors.
 BAD_LINE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 
@@ -34,6 +34,8 @@ def parse(line: bytes) -> Entry:
         return msgspec.structs.replace(entry, started_at=_in_utc(entry.started_at))
     if type(entry) is Happened:
         _in_utc(entry.event.at)
+    elif type(entry) is Shipped:
+        entry.start = checked(entry.start)
     elif type(entry) is Dropped and not 0 <= entry.count < 2**40:
         raise ValueError("a number is out of range")
     return entry

@@ -18,8 +18,17 @@ from duckdb import DuckDBPyConnection
 
 from tooltrace._model import journal_format, loaded_offsets
 from tooltrace._model.catalogue import CatalogueEntry
-from tooltrace._model.journal_format import SEGMENT_BYTES, Dropped, Happened, Started
-from tooltrace._model.record import CallRecord
+from tooltrace._model.journal_format import (
+    SEGMENT_BYTES,
+    Closed,
+    Died,
+    Dropped,
+    Happened,
+    Retimed,
+    Shipped,
+    Started,
+)
+from tooltrace._model.record import PROCESS_DIED, CallRecord
 from tooltrace._store.interface import OnProgress
 from tooltrace._store.local import blanking, lines, open_calls, schema
 from tooltrace._store.local.batch import Batch
@@ -33,6 +42,7 @@ _LONG_LOAD_BYTES = 32 * 2**20
 _ID = re.compile(rb'"id":"(\w+)')
 _CAP_WAIT_SECONDS = 2
 _START_SLACK = timedelta(hours=1)
+_NOTICES = (Closed, Died, Retimed)
 
 
 def load(database: DuckDBPyConnection, folder: Path, on_progress: OnProgress | None) -> None:
@@ -61,6 +71,9 @@ class _Loader:
         self._tombstones = Tombstones(folder)
         self._sizes: dict[str, int] = {}
         self._incomplete: set[str] = set()
+        self._trusts_start_times = True
+        # The open calls whose start this load has read.
+        self._started: set[str] = set()
         self._batches = (Batch(folder / FOLDER, number) for number in count())
         self._batch = next(self._batches)
         self._losses: Counter[str] = Counter()
@@ -151,6 +164,13 @@ class _Loader:
                 elif line.strip():
                     self._skip(line, segment)
                 continue
+            origin = segment
+            if type(entry) is Shipped:
+                origin, entry = entry.sender, entry.start
+            elif isinstance(entry, _NOTICES):
+                self._take_notice(entry)
+                continue
+            is_shipped = origin is not segment
             # An erased call that is still running may start others, and a copy may be restored.
             if (
                 tombstones is not None
@@ -162,17 +182,22 @@ class _Loader:
                 if type(entry) is Ended:
                     still_open.pop(entry.id, None)
                 elif type(entry) is Started and entry.outcome is None:
-                    still_open[entry.id] = OpenCall(segment, is_forgotten=True)
+                    still_open[entry.id] = OpenCall(
+                        origin, is_forgotten=True, is_shipped=is_shipped
+                    )
             elif type(entry) is Ended:
-                still_open.pop(entry.id, None)
+                if still_open.pop(entry.id, None):
+                    self._started.discard(entry.id)
                 ended.append(entry)
             elif type(entry) is Started:
+                if (call := still_open.get(entry.id)) is None:
+                    call = still_open[entry.id] = OpenCall(origin, is_shipped=is_shipped)
                 if entry.outcome is not None:
-                    still_open.setdefault(entry.id, OpenCall(segment)).hold(entry)
-                elif (call := still_open.get(entry.id)) is None:
-                    still_open[entry.id] = OpenCall(segment, entry)
+                    call.hold(entry)
                 else:
-                    call.segment, call.started = segment, entry
+                    call.segment, call.started = origin, entry
+                    call.is_shipped, call.is_orphaned = is_shipped, False
+                    self._started.add(entry.id)
             elif type(entry) is Happened:
                 still_open.setdefault(entry.id, OpenCall(segment)).note(entry.event)
             elif type(entry) is Dropped:
@@ -183,6 +208,18 @@ class _Loader:
             ):
                 forgotten.add(entry.id)
         self._batch.extend(ended)
+
+    def _take_notice(self, notice: Closed | Died | Retimed) -> None:
+        """Take in what `serve` has learned about a sender's calls."""
+        if isinstance(notice, Closed):
+            self._open.pop(notice.id, None)
+        elif isinstance(notice, Retimed):
+            self._trusts_start_times = False
+        else:
+            for call in self._open.values():
+                if call.segment == notice.sender:
+                    call.is_orphaned = True
+                    call.in_doubt |= notice.has_gaps
 
     def _skip(self, line: bytes, segment: str) -> None:
         """Count a bad line, which may have been the end of a call that is open."""
@@ -214,26 +251,43 @@ class _Loader:
 
     def _close_those_that_ended_first(self) -> None:
         closed = self._open.keys() & self._batch.ids
-        if starts := [call.started.started_at for call in self._open.values() if call.started]:
-            period = (min(starts) - _START_SLACK, max(starts) + _START_SLACK)
-            closed |= schema.stored_ids(self._database, self._open, period)
+        new = {key: call for key in self._started if (call := self._open.get(key))}
+        if starts := [call.started.started_at for call in new.values() if call.started]:
+            # A shipped start has exactly its end's time. A busy server's last hour is a long scan.
+            is_exact = self._trusts_start_times and all(call.is_shipped for call in new.values())
+            slack = timedelta() if is_exact else _START_SLACK
+            period = (min(starts) - slack, max(starts) + slack)
+            stored = schema.stored_ids(self._database, new, period)
+            closed |= stored - self._take_back_deaths(stored - closed)
         for call_id in closed:
             del self._open[call_id]
+
+    def _take_back_deaths(self, ids: set[str]) -> set[str]:
+        """Delete the presumed deaths of shipped calls that turn out to be running. Return those."""
+        calls = ((key, self._open[key]) for key in ids)
+        if not (alive := [key for key, call in calls if call.is_shipped and not call.is_orphaned]):
+            return set()
+        deleted = self._database.execute(
+            f"DELETE FROM calls WHERE outcome_rule = $rule AND id IN {schema.ID_LIST} RETURNING id",
+            {"rule": PROCESS_DIED, "ids": schema.as_json(alive)},
+        )
+        return {call_id for (call_id,) in deleted.fetchall()}
 
     def _settle(self, finished: set[Path]) -> None:
         """Close the calls that will never end."""
         segments = {segment.name: segment for segment in finished}
-        left = {key: call for key, call in self._open.items() if call.segment in segments}
+        left = {
+            key: call
+            for key, call in self._open.items()
+            if call.is_orphaned or call.segment in segments
+        }
         stored = schema.stored_ids(self._database, left) if left else set()
         ended = []
         for call_id, call in left.items():
             del self._open[call_id]
             if call.started is None or call_id in stored:
                 continue
-            segment = segments[call.segment]
-            # The cap deletes a segment before its marker, so look in the other order.
-            is_lossy = journal_format.lossy_marker(segment).exists() or not segment.exists()
-            if call.in_doubt or is_lossy:
+            if call.in_doubt or (not call.is_orphaned and _is_lossy(segments[call.segment])):
                 self._losses["unexplained"] += 1
             else:
                 ended.append(call.as_ended())
@@ -246,7 +300,7 @@ class _Loader:
             self._tombstones.save()
             self._batch.is_reload = is_reload
             self._committing = self._background.submit(
-                _commit, self._database, self._batch, self._losses, *state
+                _commit, self._database, self._batch, self._trusts_start_times, self._losses, *state
             )
             self._saved, self._batch, self._losses = state, next(self._batches), Counter()
 
@@ -263,11 +317,16 @@ class _Loader:
 
 
 def _commit(
-    database: DuckDBPyConnection, batch: Batch, losses: Counter[str], offsets: str, still_open: str
+    database: DuckDBPyConnection,
+    batch: Batch,
+    trust_start_times: bool,
+    losses: Counter[str],
+    offsets: str,
+    still_open: str,
 ) -> None:
     database.begin()
     # The same call may have come in as a span, or in a journal restored from a copy.
-    batch.insert(database, trust_start_times=True)
+    batch.insert(database, trust_start_times=trust_start_times)
     schema.replace_rows(database, "segments", offsets)
     schema.replace_rows(database, "open_calls", still_open)
     if losses:
@@ -281,6 +340,11 @@ def _is_finished(segment: Path) -> bool:
         return journal_format.is_finished(segment)
     except FileNotFoundError:
         return False
+
+
+def _is_lossy(segment: Path) -> bool:
+    # The cap deletes a segment before its marker, so look in the other order.
+    return journal_format.lossy_marker(segment).exists() or not segment.exists()
 
 
 def _size(segment: Path) -> int:

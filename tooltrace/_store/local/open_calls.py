@@ -1,5 +1,7 @@
 """Calls whose start has been loaded, and whose end has not."""
 
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -10,8 +12,11 @@ from tooltrace._model.journal_format import Started, process_id_of
 from tooltrace._model.record import PROCESS_DIED, CallEvent, CallRecord, Outcome, with_event
 from tooltrace._store.interface import RunningCall
 
+_SILENT = "The process ended, or stopped answering, during this call."
+
 
 class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
+    # The segment with its latest start or, for a shipped call, its sender.
     segment: str
     # None while only its events have been seen: lines of different segments load in any order.
     started: Started | None = None
@@ -23,8 +28,13 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
     attempt: Started | None = None
     # It was erased while it ran, so whatever else is written of it must go too.
     is_forgotten: bool = False
+    is_shipped: bool = False
+    # Its sender is dead, so this load closes it.
+    is_orphaned: bool = False
 
     def note(self, event: CallEvent) -> None:
+        if self.is_shipped and event in self.events:  # A shipment may arrive twice.
+            return
         self.failed_attempts += event.kind == "failed_attempt"
         self.events = with_event(self.events, event)
 
@@ -32,12 +42,17 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
         if self.attempt is None or attempt.attempts >= self.attempt.attempts:
             self.attempt = attempt
 
+    def forgotten(self) -> "OpenCall":
+        """Return what is kept of the call once it is erased."""
+        return OpenCall(self.segment, is_forgotten=True, is_shipped=self.is_shipped)
+
     @property
     def is_running(self) -> bool:
         is_held = self.attempt is not None and self.attempt.attempts > self.failed_attempts
         return self.started is not None and not is_held
 
-    def as_running(self) -> RunningCall:
+    def as_running(self, senders: Mapping[str, datetime]) -> RunningCall:
+        """Return the call as readers see it. `senders` says when each was last heard from."""
         assert self.started is not None
         progress = [event for event in self.events if event.kind == "progress"]
         return RunningCall(
@@ -45,6 +60,7 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
             self.failed_attempts + 1,
             progress[-1] if progress else None,
             process_id_of(self.segment),
+            senders.get(self.segment, self.started.started_at) if self.is_shipped else None,
         )
 
     def as_ended(self) -> CallRecord:
@@ -55,7 +71,7 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
         death: dict[str, Any] = {
             "outcome": Outcome.ERROR,
             "error_type": PROCESS_DIED,
-            "error_message": "The process ended during this call.",
+            "error_message": _SILENT if self.is_shipped else "The process ended during this call.",
             "outcome_rule": PROCESS_DIED,
             "expected": False,
             "attempts": self.failed_attempts + 1,

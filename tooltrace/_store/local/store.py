@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tooltrace._errors import InputError
 from tooltrace._guard import warn_once
-from tooltrace._model import journal_format, loss_counts
+from tooltrace._model import hash_keys, journal_format, loss_counts
 from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
@@ -36,6 +36,7 @@ from tooltrace._store.local import (
     open_calls,
     retention,
     schema,
+    senders,
 )
 from tooltrace._store.local.batch import Batch
 from tooltrace._store.local.time_limit import TimeLimit
@@ -87,6 +88,8 @@ class LocalSession(Session):
         self._retention = retention.configured_period()
         self._resources = ExitStack()
         self.time_limit = TimeLimit()
+        # This is read before the journal, which then has every line shipped by those times.
+        self._senders = senders.load(folder)
         with failures.explained(self._folder):
             self._is_on_disk = False
             if database.exists(folder):
@@ -103,8 +106,14 @@ class LocalSession(Session):
     def running(self) -> list[RunningCall]:
         with failures.explained(self._folder):
             calls = open_calls.read(self._database).values()
-        running = [call.as_running() for call in calls if call.is_running]
+        running = [call.as_running(self._senders) for call in calls if call.is_running]
         return sorted(running, key=lambda call: (call.started.started_at, call.started.id))
+
+    def open_senders(self) -> set[str]:
+        """Return the programs whose shipped calls have not all ended."""
+        with failures.explained(self._folder):
+            calls = open_calls.read(self._database).values()
+        return {call.segment for call in calls if call.is_shipped}
 
     def dropped(self) -> Dropped:
         [(reported, inferred, bad)] = self.query(
@@ -118,7 +127,9 @@ class LocalSession(Session):
 
     def hash_keys(self) -> list[str]:
         manifest = journal_format.read_manifest(self._folder)
-        return super().hash_keys() + ([manifest.hash_key] if manifest else [])
+        with failures.explained(self._folder):
+            shipped = hash_keys.saved(self._folder)
+        return super().hash_keys() + ([manifest.hash_key] if manifest else []) + shipped
 
     def cursor(self) -> int:
         return int(self.query("SELECT load_sequence FROM last_load")[0][0])

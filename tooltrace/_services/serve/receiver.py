@@ -1,0 +1,214 @@
+"""Writes shipped lines to the store's journal, and notices when a sender falls silent.
+
+One thread does both, so a death and a sender's later lines reach the journal in the right order.
+It syncs the disk once for all the shipments that have arrived meanwhile.
+"""
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from tooltrace._clock import utc_now
+from tooltrace._errors import InputError
+from tooltrace._guard import guarded, report_internal
+from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._intake.shipped_lines import Checker
+from tooltrace._model import hash_keys, journal_format, loss_counts
+from tooltrace._model.journal_format import Died, Retimed, encode_line
+from tooltrace._model.shipping_format import SILENT_SECONDS, Envelope, Receipt
+from tooltrace._services.serve.accepting import UnavailableError
+from tooltrace._sinks.journal import Segment
+from tooltrace._store.local import failures, inbox, senders
+
+MAX_SENDERS = 10_000
+# It bounds how much the next reader has to load. Past it, lines wait in their senders' spools.
+MAX_UNLOADED_BYTES = 64 * 2**20
+# Senders are asked to pause for so long that all together make about this many requests.
+_REQUESTS_PER_SECOND = 500
+_MAX_PAUSE_SECONDS = 5
+_TICK_SECONDS = 1
+
+
+class _Shipment(NamedTuple):
+    envelope: Envelope
+    body: bytes
+    was_known: bool
+    arrived_at: datetime
+    receipt: Future[Receipt]
+
+
+class Receiver:
+    def __init__(
+        self, folder: Path, open_senders: set[str], on_backlog: Callable[[], None]
+    ) -> None:
+        """`on_backlog` is called when a full segment waits to be loaded."""
+        self._folder = folder
+        self._on_backlog = on_backlog
+        self._shipments: queue.SimpleQueue[_Shipment | None] = queue.SimpleQueue()
+        self._segment: Segment | None = None
+        self._full_segments: list[Path] = []
+        self._checker: Checker | None = None
+        self._keys: set[str] = set()
+        self._lock = threading.Lock()
+        # Seconds for which this server has been running and able to listen.
+        self._uptime = 0.0
+        # The uptime at which each sender was last heard. All get a fresh start after a restart.
+        self._heard_at = dict.fromkeys(open_senders, 0.0)
+        self._seen_at = senders.load(folder)
+        self._saved_seen_at = dict(self._seen_at)
+        self._pause_seconds = 0.0
+
+    def hear(self, sender: str) -> bool:
+        """Note that a sender is alive, whatever becomes of its shipment. Say if it was known."""
+        with self._lock:
+            was_known = sender in self._heard_at
+            if not was_known and len(self._heard_at) >= MAX_SENDERS:
+                raise UnavailableError(f"{MAX_SENDERS:,} programs are shipping already")
+            self._heard_at[sender] = self._uptime
+        return was_known
+
+    def submit(self, envelope: Envelope, body: bytes, *, was_known: bool) -> Future[Receipt]:
+        """Store a shipment. If that is not possible now, the result is an UnavailableError."""
+        shipment = _Shipment(envelope, body, was_known, utc_now(), Future())
+        self._shipments.put(shipment)
+        return shipment.receipt
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._work, name="tooltrace-receiver")
+        thread.start()
+        try:
+            yield
+        finally:
+            self._shipments.put(None)
+            thread.join()
+            self._segment = None
+
+    def _work(self) -> None:
+        ticked_at = time.monotonic()
+        while True:
+            group = []
+            with suppress(queue.Empty):
+                group.append(self._shipments.get(timeout=_TICK_SECONDS))
+                group += [self._shipments.get() for _ in range(self._shipments.qsize())]
+            self._store(
+                [each for each in group if each and each.receipt.set_running_or_notify_cancel()]
+            )
+            if None in group:
+                return
+            if (elapsed := time.monotonic() - ticked_at) >= _TICK_SECONDS:
+                ticked_at += elapsed
+                # A server that was paused has heard nobody, which is no sign of their deaths.
+                guarded(self.tick)(min(elapsed, 2 * _TICK_SECONDS))
+
+    def tick(self, seconds: float) -> None:
+        """Let time pass, and presume dead the senders that have been silent for too long."""
+        self._checker = None  # The settings' file may have changed.
+        with self._lock:
+            self._uptime += seconds
+            silences = {key: self._uptime - at for key, at in self._heard_at.items()}
+            dead = [sender for sender, silence in silences.items() if silence >= SILENT_SECONDS]
+            for sender in dead:
+                del self._heard_at[sender]
+        busy = sum(
+            silence <= 2 * _TICK_SECONDS + self._pause_seconds for silence in silences.values()
+        )
+        self._pause_seconds = min(busy / _REQUESTS_PER_SECOND, _MAX_PAUSE_SECONDS)
+        try:
+            self._write(b"".join(encode_line(Died(sender)) for sender in dead))
+        except InputError:
+            with self._lock:  # The next tick tries again.
+                self._heard_at = dict.fromkeys(dead, -float(SILENT_SECONDS)) | self._heard_at
+        self._seen_at = {key: at for key, at in self._seen_at.items() if key in self._heard_at}
+        if self._seen_at != self._saved_seen_at:
+            with suppress(OSError):
+                senders.save(self._folder, self._seen_at)
+                self._saved_seen_at = dict(self._seen_at)
+
+    def _store(self, group: list[_Shipment]) -> None:
+        """Put the shipments on disk, and give each its receipt or its error."""
+        accepted: list[tuple[_Shipment, Receipt]] = []
+        pieces: list[bytes] = []
+        room = MAX_UNLOADED_BYTES - self._unloaded_bytes() if group else 0
+        for shipment in group:
+            with _failing(shipment):
+                if shipment.body and room <= 0:
+                    raise InputError("calls arrive faster than the store takes them")
+                lines, receipt = self._checked(shipment)
+                room -= len(lines)
+                pieces.append(lines)
+                accepted.append((shipment, receipt))
+        with _failing(*(shipment for shipment, _ in accepted)):
+            self._write(b"".join(pieces))
+            for shipment, receipt in accepted:
+                if shipment.envelope.is_current:
+                    self._seen_at[shipment.envelope.sender] = shipment.arrived_at
+                shipment.receipt.set_result(receipt)
+
+    def _checked(self, shipment: _Shipment) -> tuple[bytes, Receipt]:
+        """Save what the envelope says, and return the shipment's lines for the journal."""
+        envelope = shipment.envelope
+        with failures.explained(self._folder):
+            for key in set(envelope.hash_keys) - self._keys:
+                hash_keys.remember(self._folder, key)
+                self._keys = {key, *list(self._keys)[:MAX_SENDERS]}
+            for count in filter(None, map(loss_counts.LossCount.parse, envelope.lost)):
+                loss_counts.save_if_higher(self._folder, "unsent", count)
+        self._checker = self._checker or Checker(Sanitizer(self._folder))
+        checked = self._checker.check(shipment.body, envelope.sender, envelope.clock_offset)
+        lines, rejections = checked.lines, checked[1:]
+        if envelope.is_retimed and lines:
+            lines = encode_line(Retimed()) + lines
+        if envelope.has_died:
+            lines += encode_line(Died(envelope.sender, envelope.has_gaps))
+        return lines, Receipt(shipment.was_known, self._pause_seconds, *rejections)
+
+    def _unloaded_bytes(self) -> int:
+        """Return about how much waits. A reader deletes a full segment once it has loaded it."""
+        self._full_segments = [path for path in self._full_segments if path.exists()]
+        return len(self._full_segments) * journal_format.SEGMENT_BYTES
+
+    def _write(self, lines: bytes) -> None:
+        if not lines:
+            return
+        # After a failed write the segment may end in a torn line, so nothing more goes into it.
+        segment, self._segment = self._segment, None
+        with failures.explained(self._folder):
+            if segment is None or not os.fstat(segment.descriptor).st_nlink:
+                segment = self._new_segment()
+            if os.write(segment.descriptor, lines) != len(lines):
+                raise OSError("the disk took only part of a shipment")
+            os.fsync(segment.descriptor)
+        segment.size += len(lines)
+        if segment.size < journal_format.SEGMENT_BYTES:
+            self._segment = segment
+        else:
+            segment.close()
+            self._full_segments += [segment.path] * (segment.size // journal_format.SEGMENT_BYTES)
+            self._on_backlog()
+
+    def _new_segment(self) -> Segment:
+        journal_format.create_store(self._folder)
+        segment = Segment.locked(journal_format.new_segment_path(self._folder))
+        inbox.sync_names(segment.path.parent)
+        return segment
+
+
+@contextmanager
+def _failing(*shipments: _Shipment) -> Iterator[None]:
+    """Pass an error on to these shipments' senders, who will send them again."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, InputError):
+            report_internal(error)
+        cause = str(error) if isinstance(error, InputError) else "an internal error"
+        for shipment in shipments:
+            shipment.receipt.set_exception(UnavailableError(cause))

@@ -1,0 +1,86 @@
+"""Gets a program's journal to a `tooltrace serve`.
+
+spool     the journal on the program's own disk, or in memory if there is no disk
+shipper   the thread that ships this process's lines
+orphans   the lines that dead processes left in the spool
+client    one request to the server
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tooltrace import _config
+from tooltrace._guard import warn_once
+from tooltrace._sinks.forking import building, in_forked_child
+from tooltrace._sinks.shipping.spool import Spool, folder_for
+
+if TYPE_CHECKING:
+    from tooltrace._sinks.shipping.shipper import Flush, Shipper
+
+EXIT_SECONDS = 1.8
+_shippers: dict[Path, Shipper] = {}
+_closes_with_worker = False
+
+
+def spool_for(server: _config.Server) -> Spool:
+    """Return this process's spool for a server, and start the thread that ships it."""
+    # It is imported late, since it takes `requests`, which most programs do not need.
+    from tooltrace._sinks.shipping.shipper import Shipper
+
+    folder = folder_for(server)
+    with building:
+        if (shipper := _shippers.get(folder)) is None:
+            shipper = _shippers[folder] = Shipper(server, folder, _close_with_worker)
+    shipper.wake()
+    return shipper.spool
+
+
+def start_flushing(seconds: float) -> list[Flush]:
+    """Ask for all that waits to be shipped within this time."""
+    return [shipper.flush(seconds) for shipper in list(_shippers.values())]
+
+
+@contextmanager
+def closing() -> Iterator[None]:
+    """Ship the last lines during the block and for a moment after it, and say if any are left."""
+    shippers = [_shippers.popitem()[1] for _ in range(len(_shippers))]
+    flushes = [shipper.flush(EXIT_SECONDS, is_last=True) for shipper in shippers]
+    yield
+    for shipper, flush in zip(shippers, flushes, strict=True):
+        is_shipped = flush.result()
+        shipper.spool.release()
+        if not is_shipped:
+            cause = f"{shipper.server} has not taken all calls: {shipper.trouble or 'it is slow'}"
+            fate = f"The next program that uses {shipper.spool.folder} will ship them"
+            if shipper.spool.memory:
+                fate = "Those that waited in memory are lost"
+            warn_once("unshipped", f"{cause}. {fate}")
+
+
+def _close() -> None:
+    with closing():
+        pass
+
+
+def _close_with_worker() -> None:
+    """Close when a multiprocessing worker ends. It leaves through os._exit, which skips atexit."""
+    global _closes_with_worker
+    workers = sys.modules.get("multiprocessing.util")
+    if not _closes_with_worker and workers and workers.process.parent_process() is not None:
+        _closes_with_worker = True
+        workers.Finalize(None, _close, exitpriority=0)
+
+
+def _leave_shipping_to_parent() -> None:
+    global _closes_with_worker
+    _closes_with_worker = False
+    for shipper in _shippers.values():
+        shipper.reset()
+
+
+in_forked_child(_leave_shipping_to_parent)

@@ -1,0 +1,113 @@
+"""Sends one shipment to `serve`, and learns how far this machine's clock is from the server's."""
+
+import os
+import ssl
+from typing import Any, TypeVar
+
+import msgspec
+from requests import Request, Response, Session
+
+from tooltrace import _config
+from tooltrace._clock import perf_counter, time_ns
+from tooltrace._model import journal_format, shipping_format
+from tooltrace._model.shipping_format import Envelope, Receipt, Refusal
+from tooltrace._sinks import http_session
+
+_TIMEOUT_SECONDS = (3, 10)
+# A slower reply says too little about the server's clock.
+_MAX_ROUND_TRIP_SECONDS = 2
+_MAX_REPLY_BYTES = 2**16
+_Reply = TypeVar("_Reply", Receipt, Refusal)
+
+
+class ShippingError(Exception):
+    """The server may not have the shipment. The message holds no token and no recorded text."""
+
+    def __init__(self, cause: str, *, is_busy: bool = False) -> None:
+        super().__init__(cause)
+        # The server is up, and may take the same shipment in a moment.
+        self.is_busy = is_busy
+
+
+class Client:
+    """Belongs to one thread."""
+
+    def __init__(self, server: _config.Server) -> None:
+        self._url = server.url + shipping_format.PATH
+        self._session = http_session.prepare(Session(), self._url)
+        if self._session.verify is True:  # Readers trust the system's authorities too.
+            self._session.verify = ssl.get_default_verify_paths().cafile or True
+        self.clock_offset = 0
+        self._offsets_used: set[int] = set()
+
+    def send(self, sender: str, body: bytes, *, is_orphan: bool = False, **facts: Any) -> Receipt:
+        """Ship lines, with these fields of the envelope. Raises ShippingError without a receipt."""
+        status, content, seconds = self._post(sender, body, is_orphan, facts)
+        if status == shipping_format.WRONG_CLOCK_STATUS and (refusal := _parsed(content, Refusal)):
+            if seconds > _MAX_ROUND_TRIP_SECONDS:
+                raise ShippingError("the server answers too slowly", is_busy=True)
+            offset = round(refusal.server_time + seconds / 2 - time_ns() / 1e9)
+            self.clock_offset = offset if abs(offset) > _MAX_ROUND_TRIP_SECONDS else 0
+            status, content, _ = self._post(sender, body, is_orphan, facts)
+        if status in (200, 422) and (receipt := _parsed(content, Receipt)):
+            return receipt
+        raise ShippingError(_cause(status, content), is_busy=status in (408, 409, 429, 503))
+
+    def _post(
+        self, sender: str, body: bytes, is_orphan: bool, facts: dict[str, Any]
+    ) -> tuple[int, bytes, float]:
+        """Return the reply's status and body, and how many seconds the request took."""
+        offset = self.clock_offset
+        # Whoever wrote a dead process's lines may have shipped them with an offset of its own.
+        is_retimed = bool(self._offsets_used - {offset} or (offset and is_orphan))
+        envelope = Envelope(
+            journal_format.SEGMENT_FORMAT,
+            sender,
+            sent_at=time_ns() / 1e9 + offset,
+            clock_offset=offset,
+            is_retimed=is_retimed,
+            **facts,
+        )
+        headers = {shipping_format.HEADER: msgspec.json.encode(envelope).decode()}
+        if token := os.environ.get(_config.SERVE_TOKEN_VARIABLE, "").strip():
+            headers["Authorization"] = f"Bearer {token}"
+        began, status = perf_counter(), None
+        try:
+            with self._request(headers, body) as reply:
+                status = reply.status_code
+                content = reply.raw.read(_MAX_REPLY_BYTES, decode_content=True)
+        # A host's test tools and instrumentation raise errors of their own from inside a request.
+        except Exception as error:
+            raise ShippingError(f"the request failed: {type(error).__name__}") from None
+        finally:
+            if status != shipping_format.WRONG_CLOCK_STATUS:
+                self._offsets_used.add(offset)
+        return status, content, perf_counter() - began
+
+    def _request(self, headers: dict[str, str], body: bytes) -> Response:
+        return self._session.send(
+            Request("POST", self._url, headers, data=body).prepare(),
+            # Following a redirect could take the calls and the token to another host.
+            allow_redirects=False,
+            stream=True,
+            timeout=_TIMEOUT_SECONDS,
+        )
+
+
+def _parsed(content: bytes, kind: type[_Reply]) -> _Reply | None:
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _cause(status: int, content: bytes) -> str:
+    if status == 401:
+        return f"the server needs its own {_config.SERVE_TOKEN_VARIABLE} (HTTP 401)"
+    if 300 <= status < 400:
+        return f"the server redirects (HTTP {status}): give its final address"
+    if refusal := _parsed(content, Refusal):
+        return f"the server answered HTTP {status}: {refusal.cause[:200]!r}"
+    if status in (200, 404):
+        return f"the address is not that of a current `tooltrace serve` (HTTP {status})"
+    return f"the server answered HTTP {status}"

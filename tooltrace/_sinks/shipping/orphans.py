@@ -1,0 +1,108 @@
+"""Finds what dead processes left in a spool, and turns it into shipments."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import NamedTuple
+
+from tooltrace._clock import time_ns
+from tooltrace._model import journal_format
+from tooltrace._model.loss_counts import LossCount
+from tooltrace._sinks.journal import Segment
+from tooltrace._sinks.shipping import spool
+
+# A writer makes its lock file just before its first segment.
+_NEW_WRITER_SECONDS = 60
+
+
+class Shipment(NamedTuple):
+    """Lines of one process, and the fields of the envelope that go with them."""
+
+    sender: str
+    body: bytes
+    lost: tuple[str, ...] = ()
+    has_died: bool = False
+    has_gaps: bool = False
+
+
+def reported_loss(segment: Path, line: bytes) -> tuple[str, ...]:
+    """Return a segment's `Dropped` line as a total that counts once, however often it is sent."""
+    source = blake2b(os.fsencode(segment.name), digest_size=8).hexdigest()
+    head = journal_format.head_of(line)
+    return (str(LossCount(source, head.count)),) if head and head.count else ()
+
+
+def shipments(journal: Path, own_writer: str) -> Iterator[Shipment]:
+    """Yield all that dead writers left. Asking for the next one says that the last has arrived."""
+    for writer, has_segments in _writers(journal).items():
+        if writer == own_writer:
+            continue
+        lock = Segment(journal / f"{writer}{spool.ALIVE_SUFFIX}", may_exist=True)
+        try:
+            age = time_ns() / 1e9 - os.fstat(lock.descriptor).st_mtime
+            is_due = has_segments or abs(age) > _NEW_WRITER_SECONDS
+            # Taking the lock proves the death, and keeps other processes from shipping too.
+            if is_due and journal_format.try_lock(lock.descriptor, shared=False):
+                yield from _left_by(journal, writer)
+                journal_format.lossy_marker(lock.path).unlink(missing_ok=True)
+                lock.close()
+                lock.path.unlink(missing_ok=True)
+        finally:
+            lock.close()
+
+
+def _writers(journal: Path) -> dict[str, bool]:
+    """Return the writers that have files in the spool, and whether those include segments."""
+    writers: dict[str, bool] = defaultdict(bool)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for name in sorted(os.listdir(journal)):  # noqa: PTH208
+            if name.endswith(journal_format.SEGMENT_SUFFIX):
+                writers[spool.writer_of(name)] = True
+            elif name.endswith(spool.ALIVE_SUFFIX):
+                writers[name.removesuffix(spool.ALIVE_SUFFIX)] |= False
+    return writers
+
+
+def _left_by(journal: Path, writer: str) -> Iterator[Shipment]:
+    """Yield a dead writer's ends, and then its unended calls together with the news of its death.
+
+    The server never sees those calls running, so it announces no hang and no second death.
+    """
+    segments = sorted(journal.glob(f"*-{writer}-*{journal_format.SEGMENT_SUFFIX}"))
+    has_gaps = any(journal.glob(f"*{writer}*.lossy"))
+    unended: dict[bytes, list[bytes]] = defaultdict(list)
+    ended: set[bytes] = set()
+    for segment in segments:
+        try:
+            for block in spool.blocks(segment):
+                lines = []
+                lost: tuple[str, ...] = ()
+                for line in block.splitlines(keepends=True):
+                    kind, call_id = journal_format.kind_and_id(line)
+                    if kind in (b"start", b"event"):
+                        # Threads may write a call's lines to two segments in either order.
+                        if call_id not in ended:
+                            unended[call_id].append(line)
+                    elif kind == b"dropped":
+                        has_gaps, lost = True, reported_loss(segment, line)
+                    else:
+                        ended.add(call_id)
+                        unended.pop(call_id, None)
+                        lines.append(line)
+                yield Shipment(spool.sender_of(segment.name), b"".join(lines), lost)
+        except FileNotFoundError:  # The cap has just deleted it, and counted its calls.
+            has_gaps = True
+    if segments:
+        sender, body = spool.sender_of(segments[0].name), b""
+        for lines in unended.values():
+            body += b"".join(lines[:1] + lines[1:][-journal_format.MAX_LINES_OF_A_CALL :])
+            if len(body) > spool.BLOCK_BYTES:
+                yield Shipment(sender, body, has_died=True, has_gaps=has_gaps)
+                body = b""
+        yield Shipment(sender, body, has_died=True, has_gaps=has_gaps)
+    for segment in segments:
+        segment.unlink(missing_ok=True)
+        journal_format.lossy_marker(segment).unlink(missing_ok=True)

@@ -1,0 +1,26 @@
+"""When `serve` last had all the lines of each program that ships to it.
+
+A shipped call with no end was running until then. Whether it still is, nobody knows: the server
+may be down, and the end may be waiting in the program's spool.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from tooltrace._files import write_atomically
+
+FILE = "senders.json"
+
+
+def load(folder: Path) -> dict[str, datetime]:
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        return msgspec.json.decode((folder / FILE).read_bytes(), type=dict[str, datetime])
+    return {}
+
+
+def save(folder: Path, seen_at: Mapping[str, datetime]) -> None:
+    write_atomically(folder / FILE, msgspec.json.encode(seen_at))
