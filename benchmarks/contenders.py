@@ -1,14 +1,18 @@
 """One tracer in a process of its own, timing whichever case `overhead.py` names on stdin.
 
-Every exporter encodes its spans as OTLP and then discards them: nothing leaves the process.
+Every exporter encodes its spans as OTLP and then discards them: nothing leaves the process. Only
+shipped calls really go to a server, on loopback, and the cost of sending them is counted.
 """
 
 import asyncio
+import atexit
 import contextlib
 import functools
 import inspect
 import json
 import os
+import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -131,6 +135,15 @@ def tooltrace_default():
     import tooltrace
 
     return tooltrace.traced, lambda: tooltrace.instrument() or []
+
+
+def tooltrace_shipped():
+    command = (sys.executable, "-m", "tooltrace", "serve", "--port", "0")
+    server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+    atexit.register(lambda: server.terminate() or server.wait())
+    os.environ["TOOLTRACE_SPOOL"] = os.environ["TOOLTRACE_STORE"] + "-spool"
+    os.environ["TOOLTRACE_STORE"] = re.search(r"http://[\d.:]+", server.stdout.readline())[0]
+    return tooltrace_default()
 
 
 def tooltrace_exporter():
@@ -289,8 +302,10 @@ def time_batch(name, case, calls):
     getattr(trace.get_tracer_provider(), "force_flush", bool)()
     if name == "tooltrace_exporter":
         sys.modules["tooltrace"].flush()
+    if name == "tooltrace_shipped":
+        assert sys.modules["tooltrace"].flush(60)
     process = time.process_time() - process_began
-    spans = 0 if name in {"bare", "tooltrace_default"} else len(calls)
+    spans = 0 if name in {"bare", "tooltrace_default", "tooltrace_shipped"} else len(calls)
     assert EncodingExporter.exported - exported == spans, f"{name} did not export its spans"
     return thread, process
 

@@ -1,20 +1,22 @@
 """How fast `tooltrace serve` and `tooltrace import` take in calls.
 
-A rate ends when a scrape has counted every span that was sent, so it includes storing them.
+A rate ends when a scrape has counted every call that was sent, so it includes storing them. The
+senders run on the same machine. The server's CPU and memory are read from /proc, so this needs Linux.
 """
 
 import argparse
 import http.client
 import itertools
+import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -22,13 +24,17 @@ from earlier import environment
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from synthetic import synthetic_calls
 
-import tooltrace
+from tooltrace._model import journal_format, shipping_format
 
 COMMAND = (sys.executable, "-m", "tooltrace")
 SENDERS = 4
+HELD_PROGRAMS, HELD_CALLS_A_SECOND = 500, 20_000
+READ_TOKEN = "benchmark"
 IMPORTED_CALLS = 200_000
 # Each request puts its own number in place of this, in every id.
 MARK = b"########"
+# And its own time in place of this.
+EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def export_of(count, *, is_ours):
@@ -56,14 +62,33 @@ def export_of(count, *, is_ours):
     return request.SerializeToString()
 
 
+def journal_lines(count):
+    """Return the ends of calls, as a program ships them."""
+    calls = (
+        msgspec.structs.replace(call, id=MARK.decode() + call.id[:16], started_at=EPOCH)
+        for call in synthetic_calls(count)
+    )
+    return list(map(journal_format.encode_end, calls))
+
+
 @contextmanager
 def serving(store, env):
     command = (*COMMAND, "serve", "--store", store, "--port", "0")
+    env = env | {"TOOLTRACE_READ_TOKEN": READ_TOKEN}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield server.pid, int(re.search(r":(\d+)/", server.stdout.readline())[1])
+            yield server.pid, int(re.search(r":(\d+)", server.stdout.readline())[1])
         finally:
             server.terminate()
+
+
+def cpu_seconds(pid):
+    """Return the CPU time of a process and of all that it has started."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for path in lists for child in path.read_text().split()]
+    own = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    return own + sum(map(cpu_seconds, children))
 
 
 def scrape(port):
@@ -74,36 +99,61 @@ def scrape(port):
     return sum(map(float, re.findall(r"(?m)^tooltrace_calls_total\{.*\} (\S+)", page)))
 
 
-def send(port, body, seconds):
-    """Return how many requests were stored, and how long that took."""
-    numbers, began = itertools.count(), time.perf_counter()
+def post(connection, path, body, headers):
+    """Return the reply's body, or None if the server is too busy."""
+    connection.request("POST", path, body, headers)
+    reply = connection.getresponse()
+    content = reply.read()
+    assert reply.status in (200, 503), (reply.status, content)
+    return content if reply.status == 200 else None
 
-    def keep_sending(_):
+
+def post_spans(connection, body, number, _):
+    data = body.replace(MARK, b"%08d" % number)
+    return post(connection, "/v1/traces", data, {"Content-Type": "application/x-protobuf"})
+
+
+def post_lines(connection, body, number, program):
+    now = msgspec.json.encode(datetime.now(UTC))
+    data = body.replace(MARK, b"%08d" % number).replace(msgspec.json.encode(EPOCH), now)
+    envelope = shipping_format.Envelope(
+        journal_format.SEGMENT_FORMAT, f"0-{program:012x}-1", time.time(), is_current=True
+    )
+    headers = {shipping_format.HEADER: msgspec.json.encode(envelope).decode()}
+    return post(connection, shipping_format.PATH, data, headers)
+
+
+def await_count(port, calls):
+    deadline = time.perf_counter() + 120
+    while (counted := scrape(port)) < calls:
+        assert time.perf_counter() < deadline, "calls were lost"
+    assert counted == calls
+
+
+def time_serve(scratch, env, size, kind):
+    """Send as fast as the server takes. Return the calls a second, and the server's µs a call."""
+    if kind == "lines":
+        send, body = post_lines, b"".join(journal_lines(size))
+    else:
+        send, body = post_spans, export_of(size, is_ours=kind == "our spans")
+    numbers = itertools.count()
+
+    def keep_sending(program):
         connection, stored = http.client.HTTPConnection("127.0.0.1", port), 0
-        while time.perf_counter() < began + seconds:
-            data = body.replace(MARK, b"%08d" % next(numbers))
-            connection.request(
-                "POST", "/v1/traces", data, {"Content-Type": "application/x-protobuf"}
-            )
-            reply = connection.getresponse()
-            reply.read()
-            assert reply.status in (200, 503), reply.status
-            stored += reply.status == 200
+        while time.perf_counter() < began + 10:
+            if send(connection, body, next(numbers), program) is None:
+                time.sleep(0.1)
+            else:
+                stored += size
         return stored
 
-    with ThreadPoolExecutor(SENDERS) as pool:
-        requests = sum(pool.map(keep_sending, range(SENDERS)))
-    spans = len(ExportTraceServiceRequest.FromString(body).resource_spans[0].scope_spans[0].spans)
-    while (counted := scrape(port)) < requests * spans:
-        assert time.perf_counter() < began + seconds + 120, "spans were lost"
-    assert counted == requests * spans
-    return requests, time.perf_counter() - began
-
-
-def time_serve(scratch, env, spans, is_ours):
-    with serving(tempfile.mkdtemp(dir=scratch), env) as (_, port):
-        requests, seconds = send(port, export_of(spans, is_ours=is_ours), 10)
-    return requests * spans / seconds
+    with serving(tempfile.mkdtemp(dir=scratch), env) as (pid, port):
+        scrape(port)
+        began, cpu = time.perf_counter(), cpu_seconds(pid)
+        with ThreadPoolExecutor(SENDERS) as pool:
+            calls = sum(pool.map(keep_sending, range(SENDERS)))
+        await_count(port, calls)
+        return calls / (time.perf_counter() - began), (cpu_seconds(pid) - cpu) / calls * 1e6
 
 
 def time_import(scratch, env):
@@ -117,50 +167,67 @@ def time_import(scratch, env):
 
 
 def hold(scratch, seconds):
-    """Send for a long time, beside a scrape and a reader's health table every 10 s."""
-    store, done = tempfile.mkdtemp(dir=scratch), threading.Event()
+    """Have many programs ship steadily, beside a scrape and a remote `report` every 10 s."""
+    env, numbers, lines = environment(scratch), itertools.count(), journal_lines(1000)
+    rate = HELD_CALLS_A_SECOND / HELD_PROGRAMS
 
-    def read():
-        while not done.wait(10):
-            began = time.perf_counter()
-            counted, scraped = scrape(port), time.perf_counter()
-            tooltrace.read(store).health()
+    def keep_shipping(program):
+        """Ship as a program does: all that is new, and then pause for as long as the server asks."""
+        connection, shipped, running = http.client.HTTPConnection("127.0.0.1", port), 0, b""
+        time.sleep(program / HELD_PROGRAMS)
+        while (elapsed := time.perf_counter() - began) < seconds:
+            due, number = min(int(elapsed * rate) - shipped, len(lines) - 1), next(numbers)
+            # Each shipment starts one call that is still running, and ends the one before.
+            end = lines[-1].replace(MARK, b"%08d" % number)
+            end = end.replace(msgspec.json.encode(EPOCH), msgspec.json.encode(datetime.now(UTC)))
+            start = json.loads(end) | {"line": "start", "outcome": None}
+            body = b"".join([running, *lines[:due], msgspec.json.encode(start), b"\n"])
+            if reply := post_lines(connection, body, number, program):
+                shipped, running = shipped + max(due, 0) + bool(running), end
+            time.sleep(max(0.1, json.loads(reply)["pause_seconds"] if reply else 1))
+        return shipped
+
+    store = tempfile.mkdtemp(dir=scratch)
+    with serving(store, env) as (pid, port), ThreadPoolExecutor(HELD_PROGRAMS) as pool:
+        scrape(port)
+        report = (*COMMAND, "report", "--json", "--store", f"http://127.0.0.1:{port}")
+        began = time.perf_counter()
+        programs = [pool.submit(keep_shipping, number) for number in range(HELD_PROGRAMS)]
+        while wait(programs, 10).not_done:
+            asked = time.perf_counter()
+            reader = env | {"TOOLTRACE_READ_TOKEN": READ_TOKEN}
+            subprocess.run(report, env=reader, check=True, capture_output=True)
+            answered, counted = time.perf_counter(), scrape(port)
             memory = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
             print(
-                f"  {counted:10,.0f} calls, scrape {scraped - began:.1f} s, "
-                f"table {time.perf_counter() - scraped:.1f} s, {int(memory[1]) // 1024} MiB"
+                f"  {counted:10,.0f} calls, report {answered - asked:.1f} s, "
+                f"scrape {time.perf_counter() - answered:.1f} s, {int(memory[1]) // 1024} MiB",
+                flush=True,
             )
-
-    with serving(store, environment(scratch)) as (pid, port), ThreadPoolExecutor() as pool:
-        reading = pool.submit(read)
-        try:
-            requests, took = send(port, export_of(512, is_ours=True), seconds)
-        finally:
-            done.set()
-        reading.result()
-    print(f"held for {took:.0f} s: {requests * 512 / took:,.0f} spans a second")
+        await_count(port, calls := sum(program.result() for program in programs))
+        cores = cpu_seconds(pid) / (time.perf_counter() - began)
+    print(f"held for {seconds} s: {calls / seconds:,.0f} calls a second, on {cores:.1f} cores")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", metavar="COMMIT", help="also run an earlier tooltrace")
-    parser.add_argument("--hold", type=int, metavar="SECONDS", help="only this test, on Linux")
+    parser.add_argument("--hold", type=int, metavar="SECONDS", help="only the test of many programs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.hold:
             hold(scratch, options.hold)
             return
         envs = [environment(scratch, commit) for commit in dict.fromkeys((None, options.against))]
-        for name, measure, *details in (
-            ("serve, 10 of our spans a request", time_serve, 10, True),
-            ("serve, 10 of another tracer's", time_serve, 10, False),
-            ("serve, 512 of our spans a request", time_serve, 512, True),
-            ("serve, 512 of another tracer's", time_serve, 512, False),
-            ("import of calls --json", time_import),
-        ):
-            now, *earlier = (measure(scratch, env, *details) for env in envs)
-            against = "".join(f", x{now / rate:.1f} of {rate:,.0f}" for rate in earlier)
-            print(f"{name}: {now:,.0f} calls a second{against}", flush=True)
+        for size, kind in itertools.product((10, 512), ("lines", "our spans", "other spans")):
+            contenders = envs[:1] if kind == "lines" else envs
+            (now, cpu), *earlier = (time_serve(scratch, env, size, kind) for env in contenders)
+            against = "".join(f", x{now / rate:.1f} of {rate:,.0f}" for rate, _ in earlier)
+            figures = f"{now:,.0f} calls a second{against}, {cpu:.0f} µs of CPU each"
+            print(f"serve, {kind}, {size} a request: {figures}", flush=True)
+        now, *earlier = (time_import(scratch, env) for env in envs)
+        against = "".join(f", x{now / rate:.1f} of {rate:,.0f}" for rate in earlier)
+        print(f"import of calls --json: {now:,.0f} calls a second{against}")
 
 
 if __name__ == "__main__":

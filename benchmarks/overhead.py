@@ -24,7 +24,9 @@ CASES = (
 # A round of the recordings has thousands of calls, so a few rounds are enough.
 RECORDING_ROUNDS = 2
 PROCESSES = 3
-OURS = ("bare", "baseline", "tooltrace_default", "tooltrace_exporter", "tooltrace_provider")
+# Earlier commits have these too.
+LASTING = ("tooltrace_default", "tooltrace_exporter", "tooltrace_provider")
+OURS = ("bare", "baseline", *LASTING, "tooltrace_shipped")
 PEERS = {
     "genai": "opentelemetry-instrumentation-genai-langchain==1.3b0",
     "openinference": "openinference-instrumentation-langchain==0.1.90",
@@ -92,7 +94,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         names = [*OURS, *(PEERS if options.peers else ())]
         if options.against:
-            names += [f"{name}@{options.against}" for name in OURS if name.startswith("tooltrace")]
+            names += [f"{name}@{options.against}" for name in LASTING]
         timings = {case: defaultdict(list) for case in cases}
         for _ in range(PROCESSES):
             workers = {name: start(name, scratch, options.recordings) for name in names}

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import pytest
 
 import tooltrace
+import tooltrace.integrations
 from support.processes import run_python, running, wait_for
 from support.shipping import TOKEN, ShippingServer
 from support.tls import tls_proxy
@@ -97,6 +98,17 @@ def test_calls_arrive_unasked_with_their_results_and_leave_nothing_behind(
     assert all(stat.S_IMODE(path.parent.stat().st_mode) == 0o700 for path in spooled(tmp_path))
     runtime.close()
     assert not spooled(tmp_path)
+
+
+def test_offered_tools_are_shipped_under_the_servers_privacy(server, config_file):
+    definition = {"name": "find", "description": "Finds an order.", "parameters": {}}
+    make_calls(1)
+    config_file("capture_content = false")
+    server.let_pass(0)
+    tooltrace.integrations.tools_offered([definition])
+    assert tooltrace.flush(60)
+    stored = "SELECT tool, description, (SELECT count(*) FROM turns) FROM definitions"
+    assert server.read(lambda session: session.query(stored)) == [("find", None, 1)]
 
 
 def test_a_burst_across_segments_arrives_whole(server, monkeypatch):

@@ -39,7 +39,7 @@ class ShippingServer:
     def start(self):
         self.service = Service(LocalStore(self.folder))
         self._running.enter_context(self.service.loading())
-        application = server._application(self.service, self.token)
+        application = server._application(self.service, self.token, ())
         web = uvicorn.Server(
             uvicorn.Config(application, log_config=None, lifespan="off", ws="none")
         )

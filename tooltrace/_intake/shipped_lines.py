@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from tooltrace._config.file import NO_RULES
 from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
 from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
 from tooltrace._model.journal_format import (
     END_PREFIX,
@@ -144,6 +145,11 @@ class Checker:
             event = replace(entry.event, at=entry.event.at + shift)
             call = self._held_to_settings(replace(start, events=(event,)), len(line))
             return encode_line(Happened(call.id, call.events[0]))
+        if isinstance(entry, CatalogueEntry):
+            if isinstance(entry, TurnRecord):
+                entry = replace(entry, started_at=entry.started_at + shift)
+            kept = self._sanitizer.catalogue_entry(entry)
+            return encode_line(kept) if kept else b""
         if isinstance(entry, Closed) and len(entry.id) <= MAX_LABEL_CHARS:
             return encode_line(entry)
         raise ValueError("a program does not ship this kind of line")

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 
 from starlette.exceptions import HTTPException
 
+from tooltrace._config import SERVE_TOKEN_VARIABLE as TOKEN_VARIABLE
 from tooltrace._config.tokens import token_in
 from tooltrace._errors import InputError
 from tooltrace._store import queries
 
-TOKEN_VARIABLE = "TOOLTRACE_SERVE_TOKEN"
 READ_TOKEN_VARIABLE = queries.TOKEN_VARIABLE
 NEEDS_TOKEN = "a valid bearer token is required"
 # No public DNS can answer for these. Docker Desktop's containers reach loopback by the second.
