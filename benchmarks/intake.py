@@ -1,7 +1,7 @@
 """How fast `tooltrace serve` and `tooltrace import` take in calls.
 
 A rate ends when a scrape has counted every call that was sent, so it includes storing them. The
-senders run on the same machine. The server's CPU and memory are read from /proc, so this needs Linux.
+senders run on the same machine. It needs Linux, for the server's CPU time and memory.
 """
 
 import argparse
@@ -104,7 +104,7 @@ def post(connection, path, body, headers):
     connection.request("POST", path, body, headers)
     reply = connection.getresponse()
     content = reply.read()
-    assert reply.status in (200, 503), (reply.status, content)
+    assert reply.status in (200, 409, 503), (reply.status, content)
     return content if reply.status == 200 else None
 
 
@@ -172,7 +172,7 @@ def hold(scratch, seconds):
     rate = HELD_CALLS_A_SECOND / HELD_PROGRAMS
 
     def keep_shipping(program):
-        """Ship as a program does: all that is new, and then pause for as long as the server asks."""
+        """Ship all that is new, and then pause for as long as the server asks."""
         connection, shipped, running = http.client.HTTPConnection("127.0.0.1", port), 0, b""
         time.sleep(program / HELD_PROGRAMS)
         while (elapsed := time.perf_counter() - began) < seconds:
@@ -212,7 +212,9 @@ def hold(scratch, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", metavar="COMMIT", help="also run an earlier tooltrace")
-    parser.add_argument("--hold", type=int, metavar="SECONDS", help="only the test of many programs")
+    parser.add_argument(
+        "--hold", type=int, metavar="SECONDS", help="only the test of many programs"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.hold:

@@ -1,11 +1,13 @@
 """`tooltrace doctor` says what is in effect, what the rules do, and never a secret."""
 
 import re
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
 
 from support.processes import run_cli
+from support.shipping import ShippingServer
 from support.stores import fill_store, make_record
 from tooltrace._cli import doctor
 from tooltrace._cli._checkup import setup
@@ -46,6 +48,25 @@ def test_it_says_where_each_setting_comes_from(config_file, monkeypatch):
         f"{path} (TOOLTRACE_CONFIG)",
     ):
         assert line in output
+
+
+def test_it_says_what_spans_alone_cannot_show(monkeypatch):
+    assert "hangs" not in said("--store", "off")
+    monkeypatch.setenv("TOOLTRACE_OTLP_ENDPOINT", "http://127.0.0.1:4318")
+    assert "no call that hangs or whose process is killed" in said("--store", "off")
+
+
+def test_it_tries_to_ship_and_says_where_calls_wait(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOOLTRACE_SPOOL", str(tmp_path / "spool"))
+    with closing(ShippingServer(tmp_path / "server")) as server:
+        server.start()
+        said("--store", server.url, mistake="TOOLTRACE_SERVE_TOKEN")
+        monkeypatch.setenv("TOOLTRACE_SERVE_TOKEN", server.token)
+        assert f"takes calls from here.\n Calls wait in {tmp_path}" in said("--store", server.url)
+        (tmp_path / "spool").touch()
+        assert "calls wait in memory" in said("--store", server.url)
+        server.stop()
+        said("--store", server.url, mistake="calls would wait in the spool")
 
 
 def test_it_says_why_nothing_is_recorded(store, tmp_path, monkeypatch):

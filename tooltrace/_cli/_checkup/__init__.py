@@ -3,7 +3,7 @@
 from tooltrace import _config
 from tooltrace._analysis.contents import contents, verdict_tables
 from tooltrace._analysis.rule_effects import Effects
-from tooltrace._cli._checkup import rules, server, setup, storage
+from tooltrace._cli._checkup import rules, server, setup, shipping, storage
 from tooltrace._cli._checkup.line import Line
 from tooltrace._cli._reading import ask
 from tooltrace._config.tokens import token_in
@@ -36,12 +36,15 @@ def _examine_store(
 ) -> tuple[list[Line], Effects | None]:
     """The effects are None for a server that could not be read, whose tools are unknown."""
     if location is None:
-        return [Line("The store is off, so no call is kept for reports.", "warning")], Effects({})
+        off = Line("The store is off, so no call is kept for reports.", "warning")
+        return [off, *shipping.spans_only_lines(settings)], Effects({})
     is_served = isinstance(location, _config.Server)
     lines = []
     try:
         name = str(location if is_served else open_store(location))
         lines += [Line(name), *storage.writing_lines(location)]
+        if isinstance(location, _config.Server):
+            lines += shipping.shipping_lines(location, is_reader=bool(token_in(TOKEN_VARIABLE)))
         if is_served and not token_in(TOKEN_VARIABLE):
             # A program that only records should not have this token, so its lack is no mistake.
             lines.append(Line(f"Set {TOKEN_VARIABLE} to see what the server holds."))

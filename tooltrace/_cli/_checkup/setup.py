@@ -22,7 +22,7 @@ from tooltrace.integrations._frameworks import FRAMEWORKS, require_known
 _SETTINGS = [name for name, setting in DECLARED.items() if setting.has_variable]
 _OTHER_VARIABLES = (
     *("CONFIG", "RETENTION", "NOTIFY", "OTLP_HEADERS"),
-    *("HASH_KEY", "SERVE_TOKEN", "READ_TOKEN", "BOARD_PASSWORD", "HEARTBEAT"),
+    *("HASH_KEY", "SERVE_TOKEN", "READ_TOKEN", "BOARD_PASSWORD", "HEARTBEAT", "SPOOL"),
 )
 _PREFIX = "TOOLTRACE_"
 _ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")

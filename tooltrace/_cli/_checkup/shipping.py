@@ -37,10 +37,12 @@ def shipping_lines(server: Server, *, is_reader: bool) -> Iterator[Line]:
 
 
 def spans_only_lines(settings: ResolvedSettings) -> Iterator[Line]:
-    if settings.otlp_endpoint or wants_export(settings):
+    if wants_export(settings):
         yield Line(
             "Spans alone show no call that hangs or whose process is killed, and no results. "
             "Those that are queued are lost with the process.",
             depth=1,
         )
-        yield Line("If they go to `tooltrace serve`, set TOOLTRACE_STORE to its URL instead.", depth=1)
+        yield Line(
+            "If they go to `tooltrace serve`, set TOOLTRACE_STORE to its URL instead.", depth=1
+        )
