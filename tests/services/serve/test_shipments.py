@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import asdict, replace
 
+from support.processes import wait_for
 from support.shipping import SENDER, ShippingServer
 from support.stores import make_record
+from tooltrace import read
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._intake.shipped_lines import Checker
 from tooltrace._model import journal_format, shipping_format
@@ -63,6 +65,14 @@ def test_a_restart_kills_nobody_and_forgets_no_silence(server):
     assert (server.calls(), len(server.running())) == ([], 1)
     server.let_pass(shipping_format.SILENT_SECONDS)
     assert [call.error_type for call in server.calls()] == [PROCESS_DIED]
+
+
+def test_a_call_is_stuck_only_once_its_sender_has_vouched_for_it(server):
+    long_ago = Started(**asdict(CALL) | {"outcome": None, "started_at": NOW - timedelta(hours=1)})
+    server.post(encode_line(long_ago))
+    assert read(server.folder).findings() == []
+    server.post(is_current=True)
+    assert [each.kind for each in wait_for(read(server.folder).findings)] == ["stuck"]
 
 
 def test_a_call_whose_end_was_lost_is_no_death(server):

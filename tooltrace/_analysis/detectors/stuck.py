@@ -106,7 +106,8 @@ def _overdue(survey: Survey, now: datetime) -> dict[ToolKey, list[Started]]:
         key = (start.service, start.tool)
         usual = _usual_seconds(rows.get(key))
         allowed = UNKNOWN_OVERDUE_SECONDS if usual is None else OVERDUE_FACTOR * usual
-        silent = now - (call.progress.at if call.progress else start.started_at)
+        # A shipped call may have ended since its program was last heard, as when `serve` is down.
+        silent = (call.seen_at or now) - (call.progress.at if call.progress else start.started_at)
         if (
             silent.total_seconds() > max(allowed, MIN_OVERDUE_SECONDS)
             and start.id not in waiting
