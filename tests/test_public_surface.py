@@ -51,6 +51,8 @@ PARAMETERS = {
     "CurrentCall.set": "key value",
     "Reader.calls": "since until service tool where conversation outcome risk error_type search "
     "id limit offset",
+    "Reader.compare": "old new by since until service tool where",
+    "Reader.tools": "since until service tool where",
     "Reader.findings": "since until service tool where large_output_chars",
     "Reader.health": "since until service tool where by",
     "ToolRegistry.adispatch": "name arguments call_id context",
@@ -73,6 +75,8 @@ FLAGS = {
     "--service --since --sort --store --tool --until --where",
     "calls": "--conversation --error-type --id --json --limit --outcome --risk "
     "--search --service --since --store --tool --until --where",
+    "tools": "--json --service --since --store --tool --until --where",
+    "compare": "--by --fail-if-worse --json --service --since --store --tool --until --where",
     "serve": "--board-port --board-url --every --grpc-port --heartbeat --host --min-severity "
     "--notify --port --service --store --tool --watch --where",
     "mcp": "--store",

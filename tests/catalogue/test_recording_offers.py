@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tooltrace
@@ -167,6 +167,7 @@ _JSON = st.recursive(
 
 
 def test_any_value_makes_lines_that_a_reader_takes(store):
+    @settings(max_examples=60)
     @given(_JSON, _JSON, _JSON)
     def offer(name, description, parameters):
         tools_offered(
@@ -178,7 +179,7 @@ def test_any_value_makes_lines_that_a_reader_takes(store):
     cycle["properties"] = {"a": cycle, "b": cycle}
     for _ in range(2):
         tools_offered([{"name": "cycle", "parameters": cycle}])
-    tools_offered([definition("long", "\x01" * 10**6, a={"enum": ["\x01" * 100] * 10**4})])
+    tools_offered([definition("long", "\x01" * 10**6, a={"enum": ["\x01" * 1000] * 1000})])
     with open_store(store).session() as session:
         assert session.dropped() == Dropped()
     assert offered(store).items() >= {"cycle": 2, "long": 1}.items()

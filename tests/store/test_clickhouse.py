@@ -15,10 +15,13 @@ import pytest
 import yaml
 from store.fleet_server import PASSWORD, export, fleet_in
 
+import tooltrace
 from support.errors import unstated_errors
 from support.processes import ROOT, free_port, run_cli, run_python
 from support.stores import fill_store, make_record
 from tooltrace import read
+from tooltrace._analysis.catalogue.comparison import compare
+from tooltrace._analysis.catalogue.tools import catalogue
 from tooltrace._analysis.detectors.survey import calls_of
 from tooltrace._analysis.scope import Scope
 from tooltrace._errors import InputError
@@ -26,10 +29,12 @@ from tooltrace._model.record import FAILURES, CallEvent
 from tooltrace._rules.masking import Hasher
 from tooltrace._store import Dropped, open_store
 from tooltrace._store.clickhouse.address import Address
+from tooltrace.integrations import tools_offered
 
 AGENT = """
     import asyncio, contextlib, functools, tooltrace
     from tooltrace import current_call, traced
+    from tooltrace.integrations import tools_offered
 
     @traced(risk="read", category="lookup", cost=0.25, objective=0.99)
     def find_order(order_id, note=None):
@@ -62,11 +67,26 @@ AGENT = """
             raise TimeoutError("no answer")
         await asyncio.sleep(seconds)
 
+    @traced
+    def list_rates(currency):
+        return [1.1]
+
+    def offer(number):
+        tools_offered([
+            {"name": "rate", "description": f"It's the rate, {number // 30}", "parameters": {}},
+            {"name": "spare", "description": "北京", "defer_loading": True},
+            "list_rates",
+        ])
+
     for number in range(60):
         tooltrace.configure(service="shop" if number % 4 else "desk", release=f"1.{number // 30}")
         with tooltrace.conversation(f"chat-{number // 6}"):
             find_order(number, note="a\\\\b\\t'c'")
+            offer(number)
             rate(("EUR", "XXX")[number % 2])
+            offer(number)
+            if number % 2:
+                list_rates("XXX")
             refund(7)
             dump()
             with contextlib.suppress(TypeError):
@@ -190,6 +210,19 @@ def test_findings_are_the_same(readers):
     local, remote = (msgspec.to_builtins(reader.findings(since="all")) for reader in readers)
     assert {"failing", "bad_argument", "repeated_write", "segment"} <= {f["kind"] for f in local}
     assert_alike(local, remote)
+
+
+def test_the_catalogue_is_the_same(stores):
+    def views(place):
+        with open_store(stores[place]).session() as session:
+            tools = catalogue(session, Scope.parse(since="2d"))
+            details = catalogue(session, Scope(service="shop", tool="rate")).details
+            return msgspec.to_builtins([tools, details, compare(session, Scope(), "1.0", "1.1")])
+
+    local = views("duckdb")
+    [rate] = [row for row in local[0]["tools"] if row["tool"] == "rate" and row["detours"]]
+    assert (rate["offered"], rate["detours"], rate["versions"]) == (90, 30, 2)
+    assert_alike(json.loads(json.dumps(local)), json.loads(json.dumps(views("view"))))
 
 
 def test_one_query_serves_thousands_of_tools(session):
@@ -406,10 +439,14 @@ def test_forget_prints_the_statements_that_erase_from_every_table(fleet):
     going = [make_record(id=name, attributes={"customer": "Zebediah"}) for name in ids]
     going += [child := make_record(parent_id="plain"), make_record(parent_id=child.id)]
     export([*going, kept := make_record()], fleet.otlp_endpoint("erased"))
+    tooltrace.configure(otlp_endpoint=fleet.otlp_endpoint("erased"))
+    with tooltrace.conversation("c", customer="Zebediah"):
+        tools_offered(["find"])
+    assert tooltrace.flush(60)
     # As when the rows have a shorter life than the spans.
     fleet.execute("DELETE FROM tooltrace_call_rows WHERE id = 'plain'", "erased")
     done = run_cli("forget", "--store", fleet.url("erased"), "--where", "customer=Zebediah")
-    assert "erase 5 calls" in done.stderr
+    assert "erase 5 calls and 1 model turn" in done.stderr
     assert "Zebediah" not in done.stdout
     assert len(read(fleet.url("erased")).calls()) == 5
     for statement in done.stdout.splitlines():

@@ -5,10 +5,12 @@ import os
 from tooltrace import _config
 from tooltrace._analysis.assessment import health
 from tooltrace._analysis.calls import CallFilter, Choice, list_calls
+from tooltrace._analysis.catalogue.comparison import ToolComparison, compare
+from tooltrace._analysis.catalogue.tools import ToolUse, catalogue
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import ToolHealth
-from tooltrace._analysis.scope import DEFAULT_SINCE, Moment, Scope, Where
+from tooltrace._analysis.scope import DEFAULT_SINCE, Moment, Scope, Where, as_text
 from tooltrace._model.record import CallRecord
 from tooltrace._store import Source, open_source
 
@@ -53,6 +55,34 @@ class Reader:
         """Return what is wrong and what to do about it, the most severe first."""
         scope = self._scope(since, until, service, tool, where)
         return self._source.ask(findings, scope, large_output_chars=large_output_chars)
+
+    def tools(
+        self,
+        *,
+        since: Moment = DEFAULT_SINCE,
+        until: Moment = None,
+        service: str | None = None,
+        tool: str | None = None,
+        where: Where = None,
+    ) -> list[ToolUse]:
+        """Return each tool that was offered or called, with its definition's cost and detours."""
+        return self._source.ask(catalogue, self._scope(since, until, service, tool, where)).tools
+
+    def compare(
+        self,
+        old: object,
+        new: object,
+        *,
+        by: str = "release",
+        since: Moment = "all",
+        until: Moment = None,
+        service: str | None = None,
+        tool: str | None = None,
+        where: Where = None,
+    ) -> list[ToolComparison]:
+        """Return a verdict for each tool where `by` is `new`, against `old`, the worse first."""
+        scope = self._scope(since, until, service, tool, where)
+        return self._source.ask(compare, scope, as_text(old), as_text(new), str(by)).tools
 
     def calls(
         self,

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from tooltrace._capture import runtime as runtimes
 from tooltrace._capture.call import inherit_context, running
 from tooltrace._capture.conversations import current_block
-from tooltrace._guard import guarded
+from tooltrace._guard import guarded, report_internal
 from tooltrace._model.catalogue import Offer
 from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.offers import OfferMaker, turn_id_of
-from tooltrace._rules.records import NO_CONTEXT, CallContext
+from tooltrace._rules.records import NO_CONTEXT, CallContext, with_context
 
 
 class _Turn(NamedTuple):
@@ -65,6 +65,9 @@ def record_offer(
     id = hex(next(runtimes.process.call_numbers))[2:] if turn_id is None else turn_id_of(turn_id)
     start = replace(defaults.template, id=id, started_at=datetime.now(UTC))
     start = inherit_context(start, outer, context, current_block.get(), masker)
+    spans = runtime.spans.for_turns() if runtime.spans else ()
+    if runtime.spans is not None:
+        start = with_context(start, runtime.spans.resource_context, masker)
     # What a private tool passes on to a subagent is private too.
     maker = runtime.offer_maker(is_private=outer is not None and not outer.masker.with_content)
     offer = maker.offer(start, definitions, deferred, is_listing=is_listing)
@@ -72,8 +75,11 @@ def record_offer(
         return
     if layer is not None and not is_listing and _was_reported(offer, maker, layer):
         return
-    for sink in runtime.sinks:
-        guarded(sink.offered)(offer)
+    for write in [sink.offered for sink in runtime.sinks] + [span.offered for span in spans]:
+        try:
+            write(offer)
+        except Exception as fault:
+            report_internal(fault)
 
 
 def _was_reported(offer: Offer, maker: OfferMaker, layer: Hashable) -> bool:

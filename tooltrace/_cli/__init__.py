@@ -17,6 +17,8 @@ _MODULES = {
     "board": "board",
     "report": "report",
     "calls": "calls",
+    "tools": "tools",
+    "compare": "compare",
     "watch": "watch",
     "serve": "serve",
     "mcp": "mcp",

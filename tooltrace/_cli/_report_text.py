@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -19,12 +18,12 @@ from tooltrace._analysis.wording import (
     objective,
     percent,
 )
+from tooltrace._cli._table import Row, print_table
 from tooltrace._cli._terminal import local_time, plain, print_indented
 from tooltrace._model.record import DEFAULT_OBJECTIVE, UNKNOWN_TOOL, Outcome
 
 _MARKS: dict[Status | None, tuple[str, str]] = {"unhealthy": ("!", "red"), "watch": ("?", "yellow")}
 _SEVERITY_STYLES = {"high": "bold red", "medium": "bold yellow", "low": "bold"}
-_INDENT = 4
 
 
 def print_health(
@@ -33,24 +32,14 @@ def print_health(
     services = {row.service for row in rows}
     print_indented(out, _heading(rows, scope, services), 0, "bold")
     out.print()
-    columns = _columns(rows, approximate)
-    widths = [max(map(len, cells)) + 2 for cells in columns]
-    names = [plain(f"Tool, {by}" if by else "Tool")]
-    names += [plain(_name(row, by, with_service=len(services) > 1)) for row in rows]
-    room = max(min(max(map(cell_len, names)), out.width - sum(widths) - 2), 0)
-    for name, row, *cells in zip(names, [None, *rows], *columns, strict=True):
-        mark, style = (" ", "bold") if row is None else _MARKS.get(row.status, (" ", ""))
-        if cell_len(name) > room:
-            # A name is never cut, since it may differ from another only at its end.
-            out.print(Text(f"{mark} {name}", style), overflow="fold")
-            mark, name = " ", ""
-        figures = "".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
-        line = f"{mark} {name}{' ' * (room - cell_len(name))}{figures}"
-        out.print(Text(line, style), soft_wrap=True)
-        if row is not None and row.reason:
-            print_indented(out, row.reason, _INDENT)
-        if row is not None and (details := "; ".join(_details(row))):
-            print_indented(out, details, _INDENT, "dim")
+    titles, *cells = zip(*_columns(rows, approximate), strict=True)
+    table = []
+    for row, figures in zip(rows, cells, strict=True):
+        mark, style = _MARKS.get(row.status, (" ", ""))
+        texts = ((row.reason, ""), ("; ".join(_details(row)), "dim"))
+        name = _name(row, by, with_service=len(services) > 1)
+        table.append(Row(name, figures, mark, style, [(t, look) for t, look in texts if t]))
+    print_table(out, (f"Tool, {by}" if by else "Tool", *titles), table)
     legend = {
         "unhealthy": "! unhealthy",
         "watch": "? under its objective, maybe by chance",

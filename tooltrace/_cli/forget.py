@@ -156,13 +156,16 @@ def _print_statements(store: Store, scope: Scope, matching: CallFilter) -> _Foun
 
     with store.session() as session:
         assert isinstance(session, ClickHouseSession)
-        count, statements = session.erasing(*condition(session, scope, matching))
+        calls, turns, statements = session.erasing(
+            *condition(session, scope, matching), with_turns=scope.tool is None
+        )
         unchecked = unchecked_calls(session, scope, matching, session.query)
-    if count:
+    found = _Found(calls, unchecked, counted(turns, "model turn") if turns else "")
+    if statements:
         with until_pipe_closes():
             click.echo("\n".join(statements))
-        found = f"tooltrace only reads {store}. Run these statements there to erase"
-        explain([f"{found} {counted(count, 'call')}.", _OUT_OF_REACH], aside=True)
+        advice = f"tooltrace only reads {store}. Run these statements there to erase"
+        explain([f"{advice} {found}.", _OUT_OF_REACH], aside=True)
     elif not unchecked:
         explain([_NO_MATCH], aside=True)
-    return _Found(count, unchecked)
+    return found

@@ -19,6 +19,11 @@ KEYS = {name: str(field.span_key) for name, field in FIELDS.items() if name not 
 # On a framework's span inside ours that tells of the same call. It holds the call's id.
 PART_OF_KEY = "tooltrace.part_of"
 
+# A model's turn is a span with this name. Its attributes hold JSON as the journal does: the turn,
+# and now and then a list of its toolset and definitions.
+TURN_SPAN = "tools_offered"
+TURN_KEY, DEFINITIONS_KEY = "tooltrace.turn", "tooltrace.definitions"
+
 # Each of the record's events is a span event named EVENT_PREFIX + kind, with these attributes.
 EVENT_PREFIX = "tooltrace."
 EVENT_KEYS = {"message": "tooltrace.message", "error_type": "error.type"}

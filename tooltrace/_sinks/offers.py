@@ -36,6 +36,12 @@ class SentDefinitions:
                 return
         self._note(lacking)
 
+    def send_together(self, offer: Offer, write: Callable[[list[CatalogueEntry]], bool]) -> None:
+        """Write the turn last, after what has not gone lately. `write` says whether it has gone."""
+        lacking = self._lacking(offer)
+        if write([*lacking, offer.turn]):
+            self._note(lacking)
+
     def _lacking(self, offer: Offer) -> list[CatalogueEntry]:
         stale = perf_counter() - _REPEAT_SECONDS
         if (self._sent_at.get(offer.toolset.id) or stale) > stale:

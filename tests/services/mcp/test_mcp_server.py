@@ -53,6 +53,9 @@ def test_an_assistant_follows_a_finding_to_a_call_and_leaves_no_record(store):
             assert group["count"] == 60
             [row] = (await ask("list_tool_health", where=["release=1.1"]))["untrusted"]
             assert (row["tool"], row["calls"]) == ("search", 40)
+            [row] = (await ask("list_tool_usage", tool="search"))["untrusted"]
+            assert (row["calls"], row["chosen_instead"]) == (40, [])
+            assert "values are: 1.1" in await ask("compare_releases", old="1.0", new="1.1")
             page = await ask("list_calls", outcome="error", limit=2)
             assert [call["id"] for call in page["untrusted"]] == [broken[-1].id, broken[-2].id]
             assert page["hint"].startswith("58 more")

@@ -16,6 +16,7 @@ import pytest
 import requests
 import uvicorn
 
+from support.catalogue import Agent, call, definition
 from support.processes import ROOT, free_port, require_program, run, run_python, wait_for
 from support.stores import fill_store, make_record, write_segment
 from support.traffic import calls
@@ -111,6 +112,19 @@ def test_read_and_mcp_give_what_they_do_for_the_folder(store, url):
     assert there.list_errors() == here.list_errors()
     assert there.list_calls(outcome="error") == here.list_calls(outcome="error")
     assert there.get_call(records[0].id) == here.get_call(records[0].id)
+
+
+def test_the_catalogue_is_the_same_as_for_the_folder(store, url, cli):
+    agent = Agent(store)
+    for release in "12":
+        agent.tools = [definition("find", f"Version {release}"), definition("search")]
+        agent.converse(call("find", "[]", id=7), call("search", q=7), release=release)
+    assert agent.save().tools() == read(url).tools() != []
+    for command in ("tools --tool find", "compare 1 2 --json"):
+        there, here = (cli(*command.split(), "--store", place) for place in (url, str(store)))
+        assert there == here
+    there, here = Tools(open_source(Server(url))), Tools(open_store(store))
+    assert there.compare_releases("1", "2") == here.compare_releases("1", "2")
 
 
 @pytest.mark.parametrize("page", [{"_PAGE_CALLS": 4}, {"_PAGE_BYTES": 500}])

@@ -33,6 +33,8 @@ def serve(source: Source) -> None:
     for tool in (
         tools.list_findings,
         tools.list_tool_health,
+        tools.list_tool_usage,
+        tools.compare_releases,
         tools.list_errors,
         tools.list_calls,
         tools.get_call,

@@ -2,10 +2,13 @@
 
 from typing import Annotated
 
+from msgspec.structs import asdict
 from pydantic import Field
 
 from tooltrace._analysis.assessment import health
 from tooltrace._analysis.calls import CallFilter, extent, list_calls, running_calls
+from tooltrace._analysis.catalogue.comparison import compare
+from tooltrace._analysis.catalogue.tools import catalogue
 from tooltrace._analysis.error_groups import error_groups
 from tooltrace._analysis.findings import findings
 from tooltrace._analysis.scope import DEFAULT_SINCE, Scope
@@ -65,12 +68,56 @@ class Tools:
     ) -> str:
         """Give each tool's status, success rate, P95 latency, retries and tokens, worst first.
 
-        Use it to compare periods or releases, or to check that a fix worked. Rates run from 0 to 1.
+        Use it to see how a tool is doing, also against the period before. Rates run from 0 to 1.
         """
         scope = self._scope(since, until, service, tool, where)
         rows = self._source.ask(health, scope)
         hint = None if rows else _why_none(self._source, scope)
         return reply(rows[:limit], total=len(rows), text_chars=300, hint=hint)
+
+    def list_tool_usage(
+        self,
+        since: Since = DEFAULT_SINCE,
+        until: Until = None,
+        service: Service = None,
+        tool: Tool = None,
+        where: Where = None,
+        limit: Limit = 40,
+    ) -> str:
+        """Say how often each tool was offered and chosen, and what its definition costs.
+
+        Use it to find unused or confused tools. With `tool`, it adds that tool's versions and what
+        was chosen instead. A detour is a call in vain, before another tool gave the answer.
+        """
+        scope = self._scope(since, until, service, tool, where)
+        found = self._source.ask(catalogue, scope)
+        rows = [asdict(row) for row in found.tools]
+        for row, detail in zip(rows, found.details, strict=False):
+            row |= {"history": detail.versions[-3:], "chosen_instead": detail.chosen_instead}
+        hint = None if rows else _why_none(self._source, scope)
+        return reply(rows[:limit], total=len(rows), text_chars=2000, hint=hint)
+
+    def compare_releases(
+        self,
+        old: Annotated[str, Field(description="The release, or other value of `by`, before.")],
+        new: Annotated[str, Field(description="The one after the change.")],
+        by: Annotated[
+            str, Field(description="What they are values of: release, model or an attribute.")
+        ] = "release",
+        since: Since = "all",
+        until: Until = None,
+        service: Service = None,
+        tool: Tool = None,
+        where: Where = None,
+        limit: Limit = 20,
+    ) -> str:
+        """Give each tool a verdict of better, worse, mixed or unclear, with the reasons.
+
+        Use it to check whether a change to a prompt, a description or a model has helped.
+        """
+        scope = self._scope(since, until, service, tool, where)
+        rows = self._source.ask(compare, scope, old, new, by).tools
+        return reply(rows[:limit], total=len(rows), text_chars=300)
 
     def list_errors(
         self,

@@ -3,6 +3,8 @@
 from tooltrace._analysis.absence import absence
 from tooltrace._analysis.assessment import health, report
 from tooltrace._analysis.calls import bounds_of_latest, extent, page_of_calls, running_calls
+from tooltrace._analysis.catalogue.comparison import compare
+from tooltrace._analysis.catalogue.tools import catalogue
 from tooltrace._analysis.contents import contents
 from tooltrace._analysis.error_groups import error_groups
 from tooltrace._analysis.findings import findings
@@ -13,6 +15,8 @@ from tooltrace._store.queries import Query
 QUERIES: tuple[Query, ...] = (
     absence,
     bounds_of_latest,
+    catalogue,
+    compare,
     contents,
     error_groups,
     extent,

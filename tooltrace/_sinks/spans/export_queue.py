@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from opentelemetry import context
 from opentelemetry.sdk.trace import ReadableSpan
@@ -28,6 +28,16 @@ _LONGEST_RETRY_AFTER_SECONDS = 60
 # New settings may have corrected a wrong address, so a queue that they replaced gives up in time.
 _REPLACED_PATIENCE_SECONDS = 300
 BuildSpan = Callable[[], ReadableSpan]
+
+
+class _Turn:
+    """The span of a model's turn. Losing it loses no call."""
+
+    def __init__(self, span: ReadableSpan) -> None:
+        self._span = span
+
+    def __call__(self) -> ReadableSpan:
+        return self._span
 
 
 class ExportQueue:
@@ -77,6 +87,12 @@ class ExportQueue:
         if not self._worker_claim.locked():
             self._ensure_worker()
 
+    def put_turn(self, span: ReadableSpan) -> bool:
+        """Queue a turn's span, unless calls may need the room. Say whether it is queued."""
+        if has_room := len(self._queue) < self._capacity // 2 and not self._closed:
+            self.put(_Turn(span))
+        return has_room
+
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         """Say whether every span so far has been sent or given up on, in time."""
         if self._closed or not self._worker_claim.locked():
@@ -103,9 +119,9 @@ class ExportQueue:
             cause = "the collector had not taken them when the program ended"
             # The queue is kept in an outage: no count would arrive, and the collector may return.
             if self._failing_since is None:
-                self._drop(sum(map(callable, self._take())), cause)
+                self._drop(_calls_among(self._take()), cause)
             if not self.force_flush(max(0.0, deadline - perf_counter()) * 1000):
-                self._drop(sum(map(callable, self._take())) + len(self._batch), cause)
+                self._drop(_calls_among([*self._take(), *self._batch]), cause)
         self._closed = True
         self._wake.set()
 
@@ -176,7 +192,8 @@ class ExportQueue:
                 reply = self._send(spans)
         if not self._closed:  # Closing has counted the batch.
             taken = 0 if reply.failure else len(spans) - min(max(reply.rejected, 0), len(spans))
-            self._drop(len(self._batch) - taken, reply.failure or "the collector rejected them")
+            lost = min(len(self._batch) - taken, _calls_among(self._batch))
+            self._drop(lost, reply.failure or "the collector rejected them")
         self._batch.clear()
 
     def _send(self, spans: list[ReadableSpan]) -> Reply:
@@ -201,6 +218,10 @@ class ExportQueue:
             self._losses.total += count
             self._count_dropped(count)
             warn_once("spans", f"spans are being dropped: {cause}")
+
+
+def _calls_among(items: Iterable[object]) -> int:
+    return sum(callable(item) and not isinstance(item, _Turn) for item in items)
 
 
 @guarded

@@ -41,6 +41,14 @@ class HostSpans:
         copy = self.open_copy(start, *_place_of(span, span is offered)) if self.open_copy else None
         return _HostSpan(span, self.writer, copy, is_borrowed=span is offered)
 
+    def write_turn(self, attributes: dict[str, str], at_ns: int) -> bool:
+        """Write a turn's span, and say whether it is exported."""
+        span = self._tracer.start_span(
+            span_format.TURN_SPAN, attributes=attributes, start_time=at_ns
+        )
+        span.end(at_ns)
+        return span.get_span_context().trace_flags.sampled
+
 
 def _place_of(span: Span, is_borrowed: bool) -> tuple[SpanContext, SpanContext]:
     """Return the ids of a new span's parent, and its own."""

@@ -79,6 +79,19 @@ class OwnSpans:
         """Start a span with the parent and ids of one that the host's provider has made."""
         return OwnSpan(self, start, parent, ids)
 
+    def write_turn(self, attributes: dict[str, str], at_ns: int) -> bool:
+        """Queue a turn's span in the current trace, and say whether it is exported."""
+        span: Any = self.scratch.start_span(
+            span_format.TURN_SPAN, attributes=attributes, start_time=at_ns
+        )
+        span.end(at_ns)
+        if self.sampler is not None:
+            trace_id = span.get_span_context().trace_id
+            choice = self.sampler.should_sample(None, trace_id, span_format.TURN_SPAN)
+            if choice.decision is not Decision.RECORD_AND_SAMPLE:
+                return False
+        return self.queue.put_turn(span)
+
 
 def _writing(method: str) -> Callable[..., None]:
     """Return a method of `OwnSpan` that passes a tool's write on to `written`, until the end."""

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tooltrace._sinks.spans.export_queue import ExportQueue
     from tooltrace._sinks.spans.host import HostSpans
     from tooltrace._sinks.spans.own import OwnSpans
+    from tooltrace._sinks.spans.turns import TurnSpans
     from tooltrace._sinks.spans.writer import CallSpan
 
 # All that may hold spans, those of earlier settings included: a call outlasts `configure()`.
@@ -51,6 +52,9 @@ class Providers:
         self.resource_context = NO_CONTEXT
         self._has_host = False
         self._spans: HostSpans | OwnSpans | None = None
+        # Our own exporter, if it gets a copy of each of the host's spans.
+        self._copies: OwnSpans | None = None
+        self._turns: tuple[object, Sequence[TurnSpans]] = None, ()
         self._queue: ExportQueue | None = None
         self._count_dropped = count_dropped
         if os.environ.get("OTEL_PYTHON_TRACER_PROVIDER"):
@@ -64,6 +68,17 @@ class Providers:
         if not self._has_host and (provider := host_provider(self._settings)):
             self._use_host(provider)
         return None if self._spans is None else self._spans.open(start, offered)
+
+    def for_turns(self) -> Sequence[TurnSpans]:
+        """Return what writes a turn's span for each of those who want spans."""
+        if not self._has_host and (provider := host_provider(self._settings)):
+            self._use_host(provider)
+        if self._spans is not None and self._turns[0] is not self._spans:
+            from tooltrace._sinks.spans.turns import TurnSpans
+
+            writers = filter(None, (self._spans, self._copies))
+            self._turns = self._spans, [TurnSpans(own.write_turn, own.writer) for own in writers]
+        return self._turns[1]
 
     def retire_exporter(self) -> None:
         """Let the export thread stop once the running calls have ended, since no more will come."""
@@ -82,7 +97,7 @@ class Providers:
                 self.resource_context = convert(unset, CallContext)
             self.retire_exporter()
             if self._needs_copies(provider) and (own := self._open_own(is_beside_host=True)):
-                spans.open_copy = own.open_copy
+                spans.open_copy, self._copies = own.open_copy, own
             if hasattr(provider, "force_flush"):
                 _host_providers[id(provider)] = provider
             self._spans, self._has_host = spans, True

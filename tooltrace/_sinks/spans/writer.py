@@ -36,14 +36,14 @@ class SpanWriter:
         self._resource_service = self.resource_attributes.get("service.name")
         content = os.environ.get(_CONTENT_VARIABLE, "").strip().upper()
         self._with_result = content in _ALL_CONTENT
-        self._with_messages = self._with_result or not content
-        if not (self._with_messages or content in _NO_CONTENT):
+        self.with_messages = self._with_result or not content
+        if not (self.with_messages or content in _NO_CONTENT):
             warn_once(
                 _CONTENT_VARIABLE,
                 f"{_CONTENT_VARIABLE} has an unknown value, so spans carry no content",
             )
         left_off = _WRITTEN_APART | (
-            set() if self._with_messages else {"arguments", "error_message"}
+            set() if self.with_messages else {"arguments", "error_message"}
         )
         self._keys = {field: key for field, key in _KEYS.items() if field not in left_off}
 
@@ -58,7 +58,7 @@ class SpanWriter:
     def events(self, record: CallRecord) -> Iterator[tuple[str, dict[str, str], int]]:
         for event in record.events:
             details = {"error_type": event.error_type}
-            details["message"] = event.message if self._with_messages else None
+            details["message"] = event.message if self.with_messages else None
             yield (
                 span_format.EVENT_PREFIX + event.kind,
                 {span_format.EVENT_KEYS[key]: text for key, text in details.items() if text},
@@ -68,7 +68,7 @@ class SpanWriter:
     def status(self, record: CallRecord) -> Status:
         if record.outcome not in FAILURES:
             return _UNSET
-        return Status(StatusCode.ERROR, record.error_message if self._with_messages else None)
+        return Status(StatusCode.ERROR, record.error_message if self.with_messages else None)
 
     def attributes(self, record: CallRecord) -> dict[str, Any]:
         # This leaves out the fields that are at their defaults.

@@ -13,6 +13,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from tooltrace._errors import InputError
 from tooltrace._model.record import FIELDS, CallRecord
 from tooltrace._model.span_format import KEYS
+from tooltrace._store.clickhouse import catalogue
 from tooltrace._store.clickhouse.address import Address
 from tooltrace._store.clickhouse.script import ROWS, VIEW
 from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, SPANS, for_earlier_rows
@@ -97,6 +98,7 @@ class ClickHouseSession(Session):
         if not tables & {SPANS, VIEW}:
             raise InputError(f"{address} has no table {SPANS}: the Collector creates it on start")
         self._tables = tables
+        self._catalogue = catalogue.relations(has_spans=SPANS in tables)
         # Without the view, every query takes the spans apart again.
         self._calls = _from_view({row[0] for row in described}) if described else _FROM_SPANS
 
@@ -112,40 +114,56 @@ class ClickHouseSession(Session):
     def cursor(self) -> int:
         raise InputError(f"this needs a local store, and {self._address} is not one")
 
-    def erasing(self, where: str, params: Params) -> tuple[int, list[str]]:
-        """Return how many calls match or are nested in those, and the statements to erase them.
+    def erasing(
+        self, where: str, params: Params, *, with_turns: bool = False
+    ) -> tuple[int, int, list[str]]:
+        """Return how many calls and turns match or are nested, and statements to erase them.
 
-        They name calls by id, since ClickHouse logs a statement and whatever is in it.
+        Turns only match `with_turns`, since a condition on a tool does not apply to them. The
+        statements name ids alone, since ClickHouse logs whatever is in them.
         """
         # Either table may keep a call for longer than the other.
         sources = [f"({_FROM_SPANS}) AS spans"] * (SPANS in self._tables)
         sources += ["calls"] * (VIEW in self._tables)
         found: set[str] = set()
+        turns = self._turn_ids(where, params) if with_turns else set()
         searches = [(where, params)]
         while searches:
             where, params = searches.pop()
             rows = (self.query(f"SELECT id FROM {each} WHERE {where}", params) for each in sources)
             new = sorted({call_id for part in rows for (call_id,) in part} - found)
             found.update(new)
+            turns |= self._turn_ids(where, params) if "parents" in params else set()
             searches += [
                 ("parent_id IN $parents", {"parents": new[at : at + _IDS_PER_STATEMENT]})
                 for at in range(0, len(new), _IDS_PER_STATEMENT)
             ]
-        ids = sorted(found)
-        id_in = {SPANS: f"SpanAttributes['{KEYS['id']}']", ROWS: "id"}
-        return len(ids), [
+        id_in = [
+            (SPANS, f"SpanAttributes['{KEYS['id']}']", sorted(found)),
+            (SPANS, catalogue.TURN_ID, sorted(turns)),
+            (ROWS, "id", sorted(found)),
+        ]
+        statements = [
             f"ALTER TABLE {_quoted(self._address.database, '`')}.{table} DELETE WHERE {column} IN "
             f"({', '.join(map(_quoted, ids[at : at + _IDS_PER_STATEMENT]))}) "
             "SETTINGS mutations_sync = 2;"
-            for table, column in id_in.items()
+            for table, column, ids in id_in
             if table in self._tables
             for at in range(0, len(ids), _IDS_PER_STATEMENT)
         ]
+        return len(found), len(turns), statements
+
+    def _turn_ids(self, where: str, params: Params) -> set[str]:
+        return {id for (id,) in self.query(f"SELECT id FROM turns WHERE {where}", params)}
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
         sql = PARAMETER.sub(lambda name: f"{{{name[1]}:{_type_of(values[name[1]])}}}", sql)
         sql, had_with = re.subn(r"(?i)^\s*WITH\b", "", sql)
-        sql = f"WITH calls AS ({self._calls}){',' * had_with} {sql}"
+        named = [f"calls AS ({self._calls})"]
+        named += [
+            f"{name} AS ({select})" for name, select in self._catalogue.items() if name in sql
+        ]
+        sql = f"WITH {', '.join(named)}{',' * had_with} {sql}"
         bound = {name: _times_as_text(value) for name, value in values.items()}
         with (
             _explaining_failures(self._address),

@@ -1,0 +1,1 @@
+"""What models were offered and what they chose: the views `tools` and `compare`."""

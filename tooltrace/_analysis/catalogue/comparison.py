@@ -1,0 +1,432 @@
+"""Compares the tools under two values of a key, such as two releases.
+
+A difference counts only if it is credible, as `significance` decides, and large enough to matter.
+
+- Success and mistakes are shares of a tool's calls. Invented names are a share of the service's.
+- Detours are a share of the service's conversations, since a fix may leave the tool with no calls.
+- Latency and output tokens are those of calls that gave something, or quick failures and empty
+  results would pass for a gain. The test is how many lie above the middle between the two sides'
+  medians, or their P95s.
+- A definition's size is known exactly. A better description is often a longer one, so only a
+  size that has doubled or halved counts.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from math import sqrt
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from tooltrace._analysis import wording
+from tooltrace._analysis.catalogue import detours
+from tooltrace._analysis.catalogue.offers import Offers, offers_in
+from tooltrace._analysis.catalogue.significance import (
+    MIN_CONVERSATIONS,
+    Count,
+    credible,
+    sums_sql,
+)
+from tooltrace._analysis.confidence import ratio
+from tooltrace._analysis.health import ToolKey
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import (
+    CONVERSATION,
+    FAILED,
+    IS_INFERRED,
+    IS_TIMED,
+    JUDGED,
+    TOOL_ROW,
+    value_of,
+    within,
+)
+from tooltrace._errors import InputError
+from tooltrace._model.record import UNKNOWN_TOOL
+from tooltrace._store import Session
+
+Verdict = Literal["better", "worse", "mixed", "unclear"]
+_ORDER: tuple[Verdict, ...] = ("worse", "mixed", "better", "unclear")
+
+# The most that two equal sides risk a verdict, by the tests of rates and by those of sizes.
+_FALSE_CHANCE_OF_RATES, _FALSE_CHANCE_OF_SIZES = 0.012, 0.003
+# Among very many calls, a rate must also have moved by this factor.
+_RATE_FACTOR = 1.1
+_DEFINITION_FACTOR, _DEFINITION_TOKENS = 2, 500
+_VALUES_SHOWN = 8
+# A call outside any conversation is one of its own.
+_CLUSTER = f"coalesce({CONVERSATION}, id)"
+
+
+class Figures(msgspec.Struct, frozen=True, kw_only=True):
+    """A tool on one side. Rates are shares of its calls, and None where nothing counts."""
+
+    calls: int
+    offered: int | None
+    success_rate: float | None
+    mistake_rate: float | None
+    detours: int | None
+    detour_rate: float | None
+    p95_seconds: float | None
+    mean_output_tokens: float | None
+    definition_tokens: int | None
+
+
+class ToolComparison(msgspec.Struct, frozen=True, kw_only=True):
+    service: str
+    tool: str
+    verdict: Verdict
+    # A sentence for each thing that changed.
+    reasons: tuple[str, ...]
+    # The measures behind the verdict, such as "detours".
+    better: tuple[str, ...]
+    worse: tuple[str, ...]
+    # It is None if either side's definition is not known.
+    definition_changed: bool | None
+    # Set if only one side offered or called it.
+    change: Literal["added", "removed"] | None
+    before: Figures
+    after: Figures
+
+
+class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+    by: str
+    old: str
+    new: str
+    # The worse ones first.
+    tools: list[ToolComparison]
+
+
+class _Size(NamedTuple):
+    """A quantile that is compared, and by what factor and amount it must move to matter."""
+
+    measure: str
+    title: str
+    column: str
+    level: float
+    factor: float
+    amount: float
+    show: Callable[[float], str]
+
+
+def _tokens(number: float) -> str:
+    return wording.counted(round(number), "token")
+
+
+_SIZES = (
+    _Size("latency", "The median time", "duration_seconds", 0.5, 1.25, 0.01, wording.duration),
+    _Size("latency", "The P95 time", "duration_seconds", 0.95, 1.5, 0.1, wording.duration),
+    _Size("tokens", "The median result", "output_tokens", 0.5, 1.25, 20, _tokens),
+    _Size("tokens", "The P95 result", "output_tokens", 0.95, 1.5, 200, _tokens),
+)
+
+
+class _Calls(NamedTuple):
+    """One tool's calls on one side."""
+
+    calls: int = 0
+    failures: Count = Count()
+    mistakes: Count = Count()
+    p95_seconds: float | None = None
+    mean_output_tokens: float | None = None
+    schema_hash: str | None = None
+    is_inferred: bool = False
+    # The quantile of each of `_SIZES`.
+    sizes: tuple[float | None, ...] = (None,) * len(_SIZES)
+
+
+class _Side(NamedTuple):
+    scope: Scope
+    calls: dict[ToolKey, _Calls]
+    offers: dict[ToolKey, Offers]
+    search: detours.Search
+    # For each service, the conversations that were searched for detours.
+    conversations: Counter[str]
+
+    def has(self, key: ToolKey) -> bool:
+        return key in self.calls or key in self.offers
+
+
+class _Test(NamedTuple):
+    """A difference that is large enough to matter, if `reason` is set. More hits are worse."""
+
+    tool: ToolKey
+    measure: str
+    before: Count
+    after: Count
+    reason: str | None
+
+
+def compare(session: Session, scope: Scope, old: str, new: str, by: str = "release") -> Comparison:
+    """Return a verdict for each tool on the calls where `by` is `new`, against `old`."""
+    scopes = _scopes(session, scope, old, new, by)
+    searches = detours.search(session, *scopes)
+    before, after = (_side(session, *pair) for pair in zip(scopes, searches, strict=True))
+    keys = sorted({key for side in (before, after) for key in (*side.calls, *side.offers)})
+    keys = [key for key in keys if scope.tool in (None, key[1])]
+    shown: defaultdict[ToolKey, list[_Test]] = defaultdict(list)
+    for tests, false_chance in (
+        (
+            [test for key in keys for test in _rate_tests(key, before, after)],
+            _FALSE_CHANCE_OF_RATES,
+        ),
+        (_size_tests(session, keys, before, after), _FALSE_CHANCE_OF_SIZES),
+    ):
+        verdicts = credible([(test.before, test.after) for test in tests], false_chance)
+        for test, is_credible in zip(tests, verdicts, strict=True):
+            if is_credible and test.reason:
+                shown[test.tool].append(test)
+    rows = [_row(key, before, after, shown[key], (old, new)) for key in keys]
+    rows.sort(key=lambda row: (_ORDER.index(row.verdict), not row.reasons))
+    return Comparison(by=by, old=old, new=new, tools=rows)
+
+
+def _scopes(session: Session, scope: Scope, old: str, new: str, by: str) -> list[Scope]:
+    """Return the scope of each side. A side with nothing in it must not pass for unchanged."""
+    if not (by.strip() and old and new):
+        raise InputError("compare needs a key, such as release, and two values of it")
+    if old == new:
+        raise InputError(f"both sides are {old!r}: give two different values of {by}")
+    whole = scope.replace(tool=None)
+    scopes = [whole.replace(where=(*whole.where, (by, (value,)))) for value in (old, new)]
+    for value, side in zip((old, new), scopes, strict=True):
+        where, params = within(session, side)
+        sql = f"SELECT 1 FROM calls WHERE {where} UNION ALL SELECT 1 FROM turns WHERE {where}"
+        if not session.query(f"SELECT 1 FROM ({sql}) AS found LIMIT 1", params):
+            where, params = within(session, whole)
+            sql = f"""
+                SELECT known FROM (
+                    SELECT {value_of(session, by, "by")} AS known, started_at
+                    FROM calls WHERE {where}
+                ) AS valued WHERE known IS NOT NULL
+                GROUP BY known ORDER BY max(started_at) DESC, known LIMIT {_VALUES_SHOWN}"""
+            known = ", ".join(own for (own,) in session.query(sql, params | {"by": by}))
+            others = f"The latest values are: {known}" if known else "No call has one recorded"
+            raise InputError(f"no call in this period has the {by} {value!r}. {others}")
+    return scopes
+
+
+def _side(session: Session, scope: Scope, search: detours.Search) -> _Side:
+    where, params = within(session, scope)
+    fruitful, pattern = _fruitful(session)
+    dialect, width = session.dialect, len(Count._fields)
+    sql = f"""
+        SELECT service, name, sum(made), {sums_sql("failed", "judged")},
+            {sums_sql("mistaken", "judged")}
+        FROM (
+            SELECT service, {TOOL_ROW} AS name, count(*) AS made,
+                count(*) FILTER (WHERE {JUDGED} OR outcome = 'unknown_tool') AS judged,
+                count(*) FILTER (WHERE {FAILED}) AS failed,
+                count(*) FILTER (WHERE outcome = 'invalid_args') AS mistaken
+            FROM calls WHERE {where} GROUP BY service, name, {_CLUSTER}
+        ) AS conversations GROUP BY service, name"""
+    calls = {
+        (service, tool): _Calls(made, _count(sums[:width]), _count(sums[width:]))
+        for service, tool, made, *sums in session.query(sql, params)
+    }
+    sql = f"""
+        SELECT service, tool, {dialect.quantile("duration_seconds", 0.95, IS_TIMED)},
+            avg(output_tokens), {dialect.arg_max("schema_hash", "started_at")}, max({IS_INFERRED}),
+            {", ".join(dialect.quantile(s.column, s.level, "is_fruitful") for s in _SIZES)}
+        FROM (
+            SELECT service, tool, outcome, started_at, duration_seconds, duration_inferred,
+                output_tokens, schema_hash, {fruitful} AS is_fruitful
+            FROM calls WHERE {where} AND outcome <> 'unknown_tool'
+        ) AS known GROUP BY service, tool"""
+    for service, tool, p95, mean, hashed, inferred, *sizes in session.query(sql, params | pattern):
+        counts = calls[service, tool][:3]
+        calls[service, tool] = _Calls(*counts, p95, mean, hashed, bool(inferred), tuple(sizes))
+    if any(tool == UNKNOWN_TOOL for _, tool in calls):
+        calls |= _invented(session, scope)
+    where, params = within(session, scope.replace(since=search.since or scope.since))
+    sql = f"""
+        SELECT service, count(DISTINCT {CONVERSATION}) FROM calls
+        WHERE {where} AND arguments IS NOT NULL GROUP BY service"""
+    conversations = Counter({row[0]: row[1] for row in session.query(sql, params)})
+    return _Side(scope, calls, offers_in(session, scope), search, conversations)
+
+
+def _invented(session: Session, scope: Scope) -> dict[ToolKey, _Calls]:
+    """Return the calls to names that do not exist, as mistakes among all of a service's calls."""
+    where, params = within(session, scope)
+    sql = f"""
+        SELECT service, {sums_sql("invented", "made")} FROM (
+            SELECT service, count(*) AS made,
+                count(*) FILTER (WHERE outcome = 'unknown_tool') AS invented
+            FROM calls WHERE {where} GROUP BY service, {_CLUSTER}
+        ) AS conversations GROUP BY service HAVING sum(invented) > 0"""
+    return {
+        (service, UNKNOWN_TOOL): _Calls(sums[0], mistakes=_count(sums))
+        for service, *sums in session.query(sql, params)
+    }
+
+
+def _rate_tests(key: ToolKey, before: _Side, after: _Side) -> Iterator[_Test]:
+    def test(measure: str, old: Count, new: Count, words: Callable[[Count], str]) -> _Test:
+        low, high = sorted((old.rate or 0, new.rate or 0))
+        title = {"success": "Success", "mistakes": "Mistakes", "detours": "Detours"}[measure]
+        way = "rose" if ((new.rate or 0) > (old.rate or 0)) != (measure == "success") else "fell"
+        reason = f"{title} {way} from {words(old)} to {words(new)}."
+        return _Test(key, measure, old, new, reason if high > low * _RATE_FACTOR else None)
+
+    def of(noun: str) -> Callable[[Count], str]:
+        return lambda count: f"{count.hits:,} in {wording.counted(count.trials, noun)}"
+
+    def successes(count: Count) -> str:
+        rate = wording.percent(1 - (count.rate or 0))
+        return f"{rate} of {wording.counted(count.trials, 'call')}"
+
+    old, new = (side.calls.get(key, _Calls()) for side in (before, after))
+    if key[1] == UNKNOWN_TOOL:
+        counts = [
+            own.mistakes if own.calls else Count(0, _service_calls(side, key[0]))
+            for side, own in ((before, old), (after, new))
+        ]
+        yield test("mistakes", counts[0], counts[1], of("call"))
+        return
+    # Where every failure is a mistake, the two tests would be one.
+    if (old.failures, new.failures) != (old.mistakes, new.mistakes):
+        yield test("success", old.failures, new.failures, successes)
+    yield test("mistakes", old.mistakes, new.mistakes, of("call"))
+    if all(_detours(side, key) is not None for side in (before, after)):
+        fewest = min(side.conversations[key[0]] for side in (before, after))
+        by_conversation = fewest >= 2 * MIN_CONVERSATIONS
+        counts = [_detour_count(side, key, by_conversation) for side in (before, after)]
+        yield test(
+            "detours", counts[0], counts[1], of("conversation" if by_conversation else "call")
+        )
+
+
+def _detours(side: _Side, key: ToolKey) -> int | None:
+    return side.search.count_from(key) if key in side.calls else 0
+
+
+def _detour_count(side: _Side, key: ToolKey, by_conversation: bool) -> Count:
+    own = [detour.conversation for detour in side.search.detours if detour[:2] == key]
+    if by_conversation:
+        return Count(len(set(own)), side.conversations[key[0]])
+    searched = side.search.calls
+    return Count(len(own), sum(searched[other] for other in searched if other[0] == key[0]))
+
+
+def _service_calls(side: _Side, service: str) -> int:
+    return sum(own.calls for key, own in side.calls.items() if key[0] == service)
+
+
+def _size_tests(session: Session, keys: list[ToolKey], before: _Side, after: _Side) -> list[_Test]:
+    """Test the sizes that have moved enough to matter. The others take a share of the risk too."""
+    tests, fruitful = [], _fruitful(session)
+    for key in keys:
+        old, new = (side.calls.get(key, _Calls()) for side in (before, after))
+        for size, was, now in zip(_SIZES, old.sizes, new.sizes, strict=True):
+            # An upper bound and a measurement cannot be compared.
+            is_unlike = size.measure == "latency" and old.is_inferred != new.is_inferred
+            if was is None or now is None or is_unlike:
+                continue
+            low, high = sorted((was, now))
+            if high < max(low * size.factor, low + size.amount):
+                one, other = (Count(own.calls // 2, own.calls) for own in (old, new))
+                tests.append(_Test(key, size.measure, one, other, None))
+                continue
+            above = f"{size.column} > {sqrt(low * high) or high / 2!r}"
+            one, other = (
+                _count_of(session, side.scope, key, size.column, above, fruitful)
+                for side in (before, after)
+            )
+            way = "rose" if now > was else "fell"
+            reason = f"{size.title} {way} from {size.show(was)} to {size.show(now)}."
+            agrees = ((other.rate or 0) > (one.rate or 0)) == (now > was)
+            tests.append(_Test(key, size.measure, one, other, reason if agrees else None))
+    return tests
+
+
+def _count_of(
+    session: Session,
+    scope: Scope,
+    key: ToolKey,
+    column: str,
+    above: str,
+    fruitful: tuple[str, dict[str, object]],
+) -> Count:
+    where, params = within(session, scope.replace(service=key[0], tool=key[1]))
+    sql = f"""
+        SELECT {sums_sql("high", "measured")} FROM (
+            SELECT count(*) FILTER (WHERE {above}) AS high, count({column}) AS measured
+            FROM calls WHERE {where} AND {fruitful[0]} GROUP BY {_CLUSTER}
+        ) AS conversations"""
+    return _count(list(session.query(sql, params | fruitful[1])[0]))
+
+
+def _fruitful(session: Session) -> tuple[str, dict[str, object]]:
+    """Return the condition that a call worked and gave what its tool has to give."""
+    is_empty, params = detours.gave_nothing(session)
+    # Many tools that write return None or "", which is no empty answer.
+    is_void = "(output_chars = 0 AND coalesce(output_preview, '') = '')"
+    return f"(outcome = 'ok' AND (coalesce({is_void}, false) OR NOT {is_empty}))", params
+
+
+def _count(sums: list[int | None]) -> Count:
+    return Count(*(int(number or 0) for number in sums))
+
+
+def _row(
+    key: ToolKey, before: _Side, after: _Side, tests: list[_Test], names: tuple[str, str]
+) -> ToolComparison:
+    old, new = _figures(before, key), _figures(after, key)
+    changes: dict[tuple[str, bool], str] = {}
+    for test in tests:
+        is_worse = (test.after.rate or 0) > (test.before.rate or 0)
+        changes.setdefault((test.measure, is_worse), str(test.reason))
+    if old.definition_tokens is not None and new.definition_tokens is not None:
+        low, high = sorted((old.definition_tokens, new.definition_tokens))
+        if high >= max(low * _DEFINITION_FACTOR, low + _DEFINITION_TOKENS):
+            has_grown = new.definition_tokens == high
+            changes["definition_tokens", has_grown] = (
+                f"The definition {'grew' if has_grown else 'shrank'} from about "
+                f"{old.definition_tokens:,} to {_tokens(new.definition_tokens)} a turn."
+            )
+    better, worse = (tuple(m for m, way in changes if way == wanted) for wanted in (False, True))
+    change: Literal["added", "removed"] | None = None
+    reasons = list(changes.values())
+    if key[1] != UNKNOWN_TOOL and before.has(key) != after.has(key):
+        change, lacking = ("added", before) if after.has(key) else ("removed", after)
+        # Without its offers, a tool that is missing may only not have been chosen.
+        verb = "offered" if any(service == key[0] for service, _ in lacking.offers) else "called"
+        reasons.append(f"It was only {verb} in {names[after.has(key)]}.")
+    return ToolComparison(
+        service=key[0],
+        tool=key[1],
+        verdict=("mixed" if better else "worse") if worse else "better" if better else "unclear",
+        reasons=tuple(reasons),
+        better=better,
+        worse=worse,
+        definition_changed=_definition_changed(key, before, after),
+        change=change,
+        before=old,
+        after=new,
+    )
+
+
+def _figures(side: _Side, key: ToolKey) -> Figures:
+    own, offers = side.calls.get(key, _Calls()), side.offers.get(key, Offers([]))
+    count = _detours(side, key) if side.has(key) else None
+    return Figures(
+        calls=own.calls,
+        offered=offers.turns(),
+        success_rate=ratio(own.failures.trials - own.failures.hits, own.failures.trials),
+        mistake_rate=own.mistakes.rate,
+        detours=count,
+        detour_rate=ratio(count, side.search.calls[key]),
+        p95_seconds=own.p95_seconds,
+        mean_output_tokens=own.mean_output_tokens,
+        definition_tokens=latest.tokens if (latest := offers.latest) else None,
+    )
+
+
+def _definition_changed(key: ToolKey, before: _Side, after: _Side) -> bool | None:
+    """Compare the definitions that were offered, or else those that the latest calls name."""
+    offered = [side.offers.get(key, Offers([])).latest for side in (before, after)]
+    called = [side.calls.get(key, _Calls()) for side in (before, after)]
+    for old, new in (offered, called):
+        if old and new and old.schema_hash and new.schema_hash:
+            return old.schema_hash != new.schema_hash
+    return None

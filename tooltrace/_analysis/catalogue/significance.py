@@ -1,0 +1,72 @@
+"""Decides which of many differences between two sides are more than luck.
+
+Each test is Fisher's, on how many of a side's trials were hits. The calls of one conversation tend
+to fail together, so the counts are first shrunk by the design effect (Rao and Scott). The chance
+of a false verdict is then shared among the tests whose counts are large enough to give one at all
+(Tarone), so that tools without a single failure do not blunt the test of one that has many.
+"""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import NamedTuple
+
+from tooltrace._analysis.confidence import chance_of_gap
+
+# With fewer conversations than this, how much they differ cannot be told.
+MIN_CONVERSATIONS = 5
+
+
+class Count(NamedTuple):
+    """Hits among trials, and the sums over conversations that show how the hits cluster."""
+
+    hits: int = 0
+    trials: int = 0
+    conversations: int = 0
+    hits_squared: int = 0
+    hits_by_trials: int = 0
+    trials_squared: int = 0
+
+    @property
+    def rate(self) -> float | None:
+        return self.hits / self.trials if self.trials else None
+
+    def design_effect(self) -> float:
+        """Return how many times the rate's variance exceeds that of independent trials."""
+        rate = self.rate or 0
+        if self.conversations < MIN_CONVERSATIONS or rate in (0, 1):
+            return 1
+        spread = self.hits_squared - 2 * rate * self.hits_by_trials + rate**2 * self.trials_squared
+        spread *= self.conversations / (self.conversations - 1)
+        return max(1, spread / (self.trials * rate * (1 - rate)))
+
+
+def sums_sql(hits: str, trials: str) -> str:
+    """Return the aggregates of a `Count`, over rows that each hold one conversation's figures."""
+    terms = (hits, trials, f"least({trials}, 1)", f"{hits} * {hits}", f"{hits} * {trials}")
+    return ", ".join(f"sum({term})" for term in (*terms, f"{trials} * {trials}"))
+
+
+def credible(tests: Sequence[tuple[Count, Count]], false_chance: float) -> list[bool]:
+    """Say for each test whether its two rates differ, risking `false_chance` over all of them."""
+    chances = [_chances(*test) for test in tests]
+    shares = next(
+        k for k in count(1) if sum(least <= false_chance / k for _, least in chances) <= k
+    )
+    return [chance <= false_chance / shares for chance, _ in chances]
+
+
+def _chances(one: Count, other: Count) -> tuple[float, float]:
+    """Return the two-sided chance of so wide a gap, and the least that these totals could give."""
+    effect = max(one.design_effect(), other.design_effect())
+    a, m, b, n = (round(number / effect) for number in (*one[:2], *other[:2]))
+    if not (m and n):
+        return 1, 1
+    into_one, into_other = min(a + b, m), min(a + b, n)
+    extremes = (_gap(into_one, m, a + b - into_one, n), _gap(a + b - into_other, m, into_other, n))
+    return _gap(a, m, b, n), min(extremes)
+
+
+def _gap(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
+    more = chance_of_gap(hits, trials, other_hits, other_trials)
+    fewer = chance_of_gap(other_hits, other_trials, hits, trials)
+    return min(1, 2 * min(more, fewer))

@@ -1,0 +1,231 @@
+"""Each tool as the model met it: how often it was offered and chosen, and what that cost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from tooltrace._analysis.catalogue import detours
+from tooltrace._analysis.catalogue.detail import ToolDetail, detail_of
+from tooltrace._analysis.catalogue.offers import (
+    Offers,
+    Text,
+    known_sum,
+    latest_texts,
+    offers_in,
+    turns_in,
+)
+from tooltrace._analysis.confidence import ratio
+from tooltrace._analysis.health import ToolKey
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import within
+from tooltrace._model.record import Risk
+from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.problems import Problem, find_problems
+from tooltrace._store import Session
+
+_NO_OFFERS = Offers([])
+
+
+class ToolUse(msgspec.Struct, frozen=True, kw_only=True):
+    """One tool's row in the catalogue. A figure is None where the source does not say."""
+
+    service: str
+    tool: str
+    mcp_server: str | None
+    # In how many turns it was offered, and in how many of those the model only got its name.
+    offered: int | None
+    deferred: int | None
+    calls: int
+    # The size of one copy of the latest definition.
+    definition_tokens: int | None
+    definition_chars: int | None
+    # The tokens of its definition in all turns, and their share of the service's.
+    total_definition_tokens: int | None
+    token_share: float | None
+    detours: int | None
+    # The tool at which most of its detours ended.
+    confused_with: str | None
+    versions: int | None
+    # It changes so often that not every version is stored.
+    is_volatile: bool
+    # The codes of what `check` finds in the latest definition.
+    warnings: tuple[str, ...] | None
+
+
+class Total(msgspec.Struct, frozen=True, kw_only=True):
+    """The tools of a service together, or those of one MCP server in it."""
+
+    service: str
+    mcp_server: str | None
+    tools: int
+    # Those that were offered or listed, and not called.
+    unused_tools: int
+    # The service's turns.
+    turns: int | None
+    calls: int
+    # What the definitions took of an average turn.
+    tokens_per_turn: int | None
+    chars_per_turn: int | None
+    # One copy of each latest definition.
+    definition_tokens: int | None
+    total_definition_tokens: int | None
+    token_share: float | None
+
+
+class Catalogue(msgspec.Struct, frozen=True, kw_only=True):
+    # Within each service, the most tokens first.
+    tools: list[ToolUse]
+    services: list[Total]
+    mcp_servers: list[Total]
+    # If the scope names a tool, there is one of these for each service that has it.
+    details: list[ToolDetail]
+    # Detours were only counted since then, if the period has too many calls to search.
+    detours_since: datetime | None
+
+
+class _Called(NamedTuple):
+    calls: int = 0
+    mcp_server: str | None = None
+    risk: Risk | None = None
+
+
+def catalogue(session: Session, scope: Scope) -> Catalogue:
+    """Return every tool that was offered or called in the scope, and the totals."""
+    called, turns = _called(session, scope), turns_in(session, scope)
+    offers = offers_in(session, scope)
+    # An old listing says nothing about a service that has not run in the period.
+    active = {service for service, _ in called} | {
+        key[0]
+        for key, own in offers.items()
+        if scope.since is None or any(use.last_at >= scope.since for use in own.uses)
+    }
+    offers = {key: own for key, own in offers.items() if key[0] in active}
+    [search] = detours.search(session, scope)
+    ends: defaultdict[ToolKey, Counter[str]] = defaultdict(Counter)
+    for detour in search.detours:
+        ends[detour.service, detour.tool][detour.other_tool] += 1
+    texts = latest_texts(session, offers)
+    servers = {key: own.mcp_server for key, own in called.items()}
+    servers |= {key: server for key, own in offers.items() if (server := own.mcp_server)}
+    problems = _problems(texts, called, servers)
+    spent: Counter[str] = Counter()
+    for (service, _), own in offers.items():
+        spent[service] += own.total() or 0
+
+    def row(key: ToolKey) -> ToolUse:
+        own = offers.get(key, _NO_OFFERS)
+        latest, offered, total = own.latest, own.turns(), own.total()
+        return ToolUse(
+            service=key[0],
+            tool=key[1],
+            mcp_server=servers.get(key),
+            offered=offered,
+            deferred=offered and sum(use.turns for use in own.in_turns if use.is_deferred),
+            calls=called.get(key, _Called()).calls,
+            definition_tokens=latest.tokens if latest else None,
+            definition_chars=latest.chars if latest else None,
+            total_definition_tokens=total,
+            token_share=ratio(total, spent[key[0]]),
+            detours=ends[key].total() if search.calls[key] or key not in called else None,
+            confused_with=min(ends[key], key=lambda end: (-ends[key][end], end), default=None),
+            versions=len({use.schema_hash or use.definition for use in own.defined}) or None,
+            is_volatile=any(use.is_volatile for use in own.uses),
+            warnings=tuple(dict.fromkeys(p.code for p in problems[key])) if key in texts else None,
+        )
+
+    rows = sorted(map(row, {*called, *offers}), key=_costliest_first)
+
+    def total(members: list[ToolUse], server: str | None) -> Total:
+        service = members[0].service
+        tokens = known_sum(member.total_definition_tokens for member in members)
+        chars = known_sum(
+            offers.get((service, member.tool), _NO_OFFERS).total("chars") for member in members
+        )
+        count = turns[service].total if service in turns else None
+        return Total(
+            service=service,
+            mcp_server=server,
+            tools=len(members),
+            unused_tools=sum(not member.calls for member in members),
+            turns=count,
+            calls=sum(member.calls for member in members),
+            tokens_per_turn=round(tokens / count) if count and tokens is not None else None,
+            chars_per_turn=round(chars / count) if count and chars is not None else None,
+            definition_tokens=known_sum(member.definition_tokens for member in members),
+            total_definition_tokens=tokens,
+            token_share=ratio(tokens, spent[service]),
+        )
+
+    chosen = [row for row in rows if scope.tool in (None, row.tool)]
+    by_service = _grouped(rows, "service")
+    calls = {key: own.calls for key, own in called.items()}
+    return Catalogue(
+        tools=chosen,
+        services=[total(members, None) for members in by_service.values()],
+        mcp_servers=[
+            total(members, server)
+            for own in by_service.values()
+            for server, members in _grouped(own, "mcp_server").items()
+        ],
+        details=[
+            detail_of(session, key, offers.get(key, _NO_OFFERS), texts, calls, ends, problems[key])
+            for key in [(row.service, row.tool) for row in chosen if scope.tool]
+        ],
+        detours_since=search.since,
+    )
+
+
+def _called(session: Session, scope: Scope) -> dict[ToolKey, _Called]:
+    where, params = within(session, scope.replace(tool=None))
+    sql = f"""
+        SELECT service, tool, count(*), mcp_server, risk FROM calls
+        WHERE {where} AND outcome <> 'unknown_tool' GROUP BY service, tool, mcp_server, risk
+        ORDER BY count(*) DESC, mcp_server, risk"""
+    called: dict[ToolKey, _Called] = {}
+    for service, tool, calls, server, risk in session.query(sql, params):
+        so_far = called.get((service, tool), _Called())
+        called[service, tool] = _Called(
+            so_far.calls + calls, so_far.mcp_server or server, so_far.risk or risk
+        )
+    return called
+
+
+def _problems(
+    texts: dict[ToolKey, Text], called: dict[ToolKey, _Called], servers: dict[ToolKey, str | None]
+) -> defaultdict[ToolKey, list[Problem]]:
+    """Return what `check` finds in each service's latest definitions."""
+    by_service = defaultdict(list)
+    for key, text in sorted(texts.items()):
+        bare = Definition(key[1], text.description or "", {"properties": {}})
+        definition = bare._replace(risk=called.get(key, _Called()).risk)
+        # A recorded schema may be anything, and one that cannot be checked is left out.
+        with suppress(msgspec.DecodeError, RecursionError, TypeError):
+            schema = msgspec.json.decode(text.schema or "{}", type=dict[str, object])
+            list(find_problems([whole := definition._replace(schema=bare.schema | schema)]))
+            definition = whole
+        by_service[key[0]].append(definition)
+    problems = defaultdict(list)
+    for service, definitions in by_service.items():
+        for problem in find_problems(definitions):
+            # An MCP server's names are not its user's to choose.
+            is_style = problem.code == "name-not-snake-case"
+            if problem.tool and not (is_style and servers.get((service, problem.tool))):
+                problems[service, problem.tool].append(problem)
+    return problems
+
+
+def _grouped(rows: Iterable[ToolUse], field: str) -> dict[str, list[ToolUse]]:
+    groups = defaultdict(list)
+    for row in rows:
+        if (value := getattr(row, field)) is not None:
+            groups[value].append(row)
+    return groups
+
+
+def _costliest_first(row: ToolUse) -> tuple[str, int, int, int, str]:
+    sizes = (-(row.total_definition_tokens or 0), -(row.definition_tokens or 0))
+    return row.service, *sizes, -row.calls, row.tool

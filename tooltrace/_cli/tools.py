@@ -1,0 +1,178 @@
+"""`tooltrace tools`: what the model was offered, what it chose, and what that cost."""
+
+from collections.abc import Iterator
+
+import click
+import msgspec
+from rich.console import Console
+from rich.text import Text
+
+from tooltrace._analysis.catalogue.detail import Alternative, ToolDetail, Version
+from tooltrace._analysis.catalogue.tools import Catalogue, ToolUse, Total, catalogue
+from tooltrace._analysis.wording import NOTHING, about_tokens, compact, counted, percent
+from tooltrace._cli import _terminal
+from tooltrace._cli._reading import ask, reader_options, source_and_scope, store_flag, why_empty
+from tooltrace._cli._table import Row, print_table
+from tooltrace._cli._terminal import local_time, plain, print_indented
+
+_TITLES = ("Offered", "Chosen", "Tokens", "In all", "Share", "Detours")
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+
+
+@click.command("tools")
+@reader_options
+def command(
+    store: str | None,
+    since: str,
+    until: str | None,
+    service: str | None,
+    tool: str | None,
+    where: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Show which tools are offered, chosen and confused.
+
+    Each has the tokens that its definition costs. With --tool, also show that tool's versions, and
+    what was chosen in its place.
+    """
+    source, scope = source_and_scope(store, since, until, service, tool, where)
+    found = ask(source, catalogue, scope)
+    with _terminal.until_pipe_closes():
+        if as_json:
+            period = {"since": scope.since, "until": scope.until}
+            _terminal.write_json(period | msgspec.structs.asdict(found), indent=2)
+        elif found.tools:
+            _print(_terminal.console(), found, store_flag(store))
+    if not found.tools:
+        _terminal.explain(why_empty(source, scope), aside=as_json)
+
+
+def _print(out: Console, found: Catalogue, store_flag: str) -> None:
+    for total in found.services:
+        if not (tools := [tool for tool in found.tools if tool.service == total.service]):
+            continue
+        print_indented(out, _heading(total), 0, "bold")
+        print_indented(out, _cost(total), 0)
+        out.print()
+        print_table(out, ("Tool", *_TITLES), list(map(_tool_row, tools)))
+        out.print()
+        servers = [server for server in found.mcp_servers if server.service == total.service]
+        if servers and not found.details:
+            titles = ("MCP server", "Tools", "Unused", *_TITLES[1:-1])
+            print_table(out, titles, list(map(_server_row, servers)))
+            out.print()
+        for detail in found.details:
+            if detail.service == total.service:
+                _print_detail(out, detail)
+    legend = "Offered counts turns. Tokens is one copy of the definition, as an estimate."
+    print_indented(out, legend, 0, "dim")
+    if found.detours_since:
+        print_indented(out, f"Detours are those since {local_time(found.detours_since)}.", 0, "dim")
+    if not found.details:
+        command = f"tooltrace tools --tool NAME{store_flag}"
+        out.print(Text(f"Why is a tool not chosen? See: {plain(command)}", "dim"), soft_wrap=True)
+
+
+def _heading(total: Total) -> str:
+    turns = "" if total.turns is None else f" in {counted(total.turns, 'turn')}"
+    unused = f", {total.unused_tools:,} never chosen" if total.unused_tools else ""
+    tools = counted(total.tools, "tool")
+    return f"{total.service}: {counted(total.calls, 'call')}{turns}; {tools}{unused}"
+
+
+def _cost(total: Total) -> str:
+    if total.tokens_per_turn and total.total_definition_tokens:
+        return (
+            f"Definitions take {total.chars_per_turn:,} characters of an average request, "
+            f"{about_tokens(total.tokens_per_turn)}, and {compact(total.total_definition_tokens)} "
+            "tokens in all."
+        )
+    if total.turns is not None:
+        return "The source names the tools that were offered, and gives no size."
+    if total.definition_tokens:
+        return (
+            f"The listed definitions are {about_tokens(total.definition_tokens)}. How often a "
+            "model got them is not known."
+        )
+    return "What the model was offered is not recorded, so tools that it never chose are missing."
+
+
+def _tool_row(tool: ToolUse) -> Row:
+    cells = (
+        _number(tool.offered),
+        _number(tool.calls),
+        _number(tool.definition_tokens),
+        compact(tool.total_definition_tokens),
+        percent(tool.token_share),
+        _number(tool.detours),
+    )
+    notes = [(text, "dim") for text in ["; ".join(_notes(tool))] if text]
+    return Row(tool.tool, cells, style="yellow" if tool.confused_with else "", notes=notes)
+
+
+def _notes(tool: ToolUse) -> Iterator[str]:
+    if tool.confused_with:
+        yield f"detours end at {tool.confused_with}"
+    if tool.deferred:
+        yield f"deferred in {counted(tool.deferred, 'turn')}"
+    if tool.is_volatile:
+        yield "its definition keeps changing, which defeats prompt caching"
+    elif (tool.versions or 0) > 1:
+        yield f"{tool.versions} versions"
+    if tool.warnings:
+        yield ", ".join(tool.warnings)
+
+
+def _server_row(server: Total) -> Row:
+    counts = (server.tools, server.unused_tools, server.calls, server.definition_tokens)
+    cells = (compact(server.total_definition_tokens), percent(server.token_share))
+    return Row(str(server.mcp_server), (*map(_number, counts), *cells))
+
+
+def _print_detail(out: Console, detail: ToolDetail) -> None:
+    out.print(Text("Chosen instead", "bold"))
+    for other in detail.chosen_instead:
+        print_indented(out, _alternative(other), 2)
+    if not detail.chosen_instead:
+        print_indented(out, "No tool that was called is known to resemble it.", 2)
+    out.print()
+    if detail.warnings:
+        out.print(Text("Warnings", "bold"))
+        for warning in detail.warnings:
+            print_indented(out, "{code}: {message}. {fix}".format_map(warning), 2)
+        out.print()
+    if detail.versions:
+        out.print(Text("Versions", "bold"))
+        for version in detail.versions:
+            print_indented(out, _version(version), 2)
+            for line in (version.diff or version.description or "").splitlines():
+                style = _DIFF_STYLES.get(line[:1], "") if version.diff else ""
+                print_indented(out, line, 4, style)
+        out.print()
+
+
+def _alternative(other: Alternative) -> str:
+    facts = [counted(other.calls, "call")]
+    if other.similarity is not None:
+        facts.append(f"name and description {other.similarity:.0%} alike")
+    if other.detours_from:
+        facts.append(f"tried first and in vain {counted(other.detours_from, 'time')}")
+    if other.detours_to:
+        facts.append(f"had the answer after this one {counted(other.detours_to, 'time')}")
+    return f"{other.tool}: {', '.join(facts)}"
+
+
+def _version(version: Version) -> str:
+    facts = [f"From {local_time(version.first_at)}"]
+    facts += [f"release {version.release}"] if version.release else []
+    facts += [counted(version.turns, "turn")] if version.turns else []
+    facts += [about_tokens(version.tokens)] if version.tokens else []
+    if version.is_volatile:
+        facts.append("changing too often to be stored")
+    elif version.description is None and version.schema is None:
+        facts.append("text not stored")
+    return ", ".join(facts)
+
+
+def _number(count: int | None) -> str:
+    return NOTHING if count is None else f"{count:,}"

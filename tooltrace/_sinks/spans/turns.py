@@ -1,0 +1,39 @@
+"""Writes a model's turn as a span of no length, which now and then carries the definitions too."""
+
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from tooltrace._model import span_format
+from tooltrace._model.catalogue import CatalogueEntry, DefinitionRecord, Offer
+from tooltrace._model.journal_format import encode_line
+from tooltrace._sinks.offers import SentDefinitions
+from tooltrace._sinks.spans.writer import SpanWriter, nanoseconds
+
+# Takes a span's attributes and time, and says whether the span is exported.
+WriteSpan = Callable[[dict[str, str], int], bool]
+
+
+class TurnSpans:
+    """Writes turns for one tracer provider or exporter."""
+
+    def __init__(self, write: WriteSpan, writer: SpanWriter) -> None:
+        self._write, self._with_content = write, writer.with_messages
+        self._sent = SentDefinitions()
+
+    def offered(self, offer: Offer) -> None:
+        def write(entries: list[CatalogueEntry]) -> bool:
+            *named, turn = entries
+            attributes = {span_format.TURN_KEY: encode_line(turn).decode().rstrip()}
+            if named:
+                shown = list(map(self._shown, named))
+                attributes[span_format.DEFINITIONS_KEY] = msgspec.json.encode(shown).decode()
+            return self._write(attributes, nanoseconds(offer.turn.started_at))
+
+        self._sent.send_together(offer, write)
+
+    def _shown(self, entry: CatalogueEntry) -> CatalogueEntry:
+        if isinstance(entry, DefinitionRecord) and not self._with_content:
+            return replace(entry, description=None, schema=None)
+        return entry
