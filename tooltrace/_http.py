@@ -1,5 +1,7 @@
 """Makes an HTTP request that goes to its own address and no other."""
 
+import os
+import ssl
 import urllib.request
 from http.client import HTTPResponse
 
@@ -9,7 +11,13 @@ def open_once(request: urllib.request.Request, seconds: float) -> HTTPResponse:
 
     Following one would hand on the request's token, and turn a POST into a GET without its body.
     """
-    reply: HTTPResponse = urllib.request.build_opener(_AnyStatus).open(request, timeout=seconds)
+    handlers: list[urllib.request.BaseHandler] = [_AnyStatus()]
+    # Shipping and Apprise use requests, and one variable should name a private CA for them all.
+    if request.type == "https" and (bundle := os.environ.get("REQUESTS_CA_BUNDLE")):
+        context = ssl.create_default_context()
+        context.load_verify_locations(bundle)
+        handlers.append(urllib.request.HTTPSHandler(context=context))
+    reply: HTTPResponse = urllib.request.build_opener(*handlers).open(request, timeout=seconds)
     return reply
 
 

@@ -15,9 +15,9 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-def pool() -> ProcessPoolExecutor:
+def pool(count: int = COUNT) -> ProcessPoolExecutor:
     """No process starts until there is work for it."""
-    return ProcessPoolExecutor(COUNT, multiprocessing.get_context("spawn"), _follow_parent)
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
 
 
 def in_order(

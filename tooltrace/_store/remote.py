@@ -103,7 +103,7 @@ def _refusal_in(reply: HTTPResponse) -> str:
 
 def _cause_of(error: object) -> str:
     if doubt := getattr(error, "verify_message", None):
-        return f"its certificate is not trusted ({doubt}). SSL_CERT_FILE can name your own CA"
+        return f"its certificate is not trusted ({doubt}). REQUESTS_CA_BUNDLE can name your CA"
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     return getattr(error, "strerror", None) or f"the connection failed ({type(error).__name__})"

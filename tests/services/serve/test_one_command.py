@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from support.processes import free_port, running
+from support.processes import free_port, running, wait_for
 from support.stores import fill_store
 from support.traffic import calls
 from tooltrace import read
@@ -60,13 +60,28 @@ def test_one_command_runs_everything_under_its_own_file_and_stops_as_one(
         socket.create_connection(("127.0.0.1", board))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="finds the watcher in /proc")
+def child_of(process):
+    """Return the id of the one process that multiprocessing has started for a job."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux lists a process's children in /proc")
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    [child] = [n for n in children if "spawn_main" in Path(f"/proc/{n}/cmdline").read_text()]
+    return int(child)
+
+
+def test_queries_are_answered_again_after_their_process_is_killed(monkeypatch):
+    monkeypatch.setenv("TOOLTRACE_READ_TOKEN", "dummy-read")
+    with serve() as (process, url):
+        assert read(url).calls() == []
+        os.kill(worker := child_of(process), signal.SIGKILL)
+        wait_for(lambda: not Path(f"/proc/{worker}").exists())
+        assert read(url).calls() == []
+
+
 @pytest.mark.parametrize("killed", ["server", "watcher"])
 def test_neither_the_server_nor_the_watcher_outlives_the_other(killed):
     with serve("--watch") as (process, _):
-        children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-        [watcher] = [n for n in children if "spawn_main" in Path(f"/proc/{n}/cmdline").read_text()]
-        os.kill(int(watcher) if killed == "watcher" else process.pid, signal.SIGKILL)
+        os.kill(child_of(process) if killed == "watcher" else process.pid, signal.SIGKILL)
         _, errors = process.communicate()
     if killed == "watcher":
         assert (process.returncode, "the watcher got signal 9" in errors) == (1, True)

@@ -29,7 +29,7 @@ from tooltrace._errors import InputError
 from tooltrace._model import journal_format
 from tooltrace._rules.masking.hasher import Hasher
 from tooltrace._services.mcp.tools import Tools
-from tooltrace._services.serve import answering, server
+from tooltrace._services.serve import answering, query_worker, server
 from tooltrace._services.serve.queries import QUERIES
 from tooltrace._services.serve.service import Service
 from tooltrace._services.watch import watcher
@@ -45,6 +45,8 @@ def reader_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("TOOLTRACE_READ_TOKEN", READ)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    # A thread starts sooner and sees what a test changes. test_one_command.py has the process.
+    monkeypatch.setattr(query_worker, "start", lambda: ThreadPoolExecutor(1))
 
 
 @contextmanager
@@ -243,21 +245,28 @@ def test_a_query_is_stopped_at_its_limits(store, monkeypatch):
     def endless(session: Session) -> None:
         session.query("SELECT max(hash(range)) FROM range(1000000000000000)")
 
+    def many(session: Session) -> None:
+        session.query("SELECT * FROM range(5001)")
+
     def large(session: Session) -> str:
         return "x" * 2000
 
     fill_store(store, [make_record()])
-    monkeypatch.setattr(answering, "QUERIES", (endless, large, extent))
+    monkeypatch.setattr(answering, "QUERIES", (endless, large, many, extent))
+    monkeypatch.setattr(query_worker, "_MAX_ROWS", 5000)
     monkeypatch.setattr(queries, "MAX_ANSWER_BYTES", 1000)
     with served(store) as url:
         source = open_source(Server(url))
-        with monkeypatch.context() as briefly, pytest.raises(InputError, match="no answer within"):
-            briefly.setattr(queries, "MAX_SECONDS", 0.3) or source.ask(endless)
-        with pytest.raises(InputError, match="narrow the filters"):
-            source.ask(large)
+        with monkeypatch.context() as briefly:
+            briefly.setattr(queries, "MAX_SECONDS", 0.3)
+            with pytest.raises(InputError, match="no answer within"):
+                source.ask(endless)
+        for query in (large, many):
+            with pytest.raises(InputError, match="narrow the filters"):
+                source.ask(query)
         assert source.ask(extent, Scope()).calls == 1
     with open_store(store).session() as session, pytest.raises(TimeoutError):  # noqa: SIM117
-        with session.time_limit.until(time.monotonic()):
+        with session.limits.applied(time.monotonic(), 1):
             endless(session)
 
 
@@ -283,7 +292,7 @@ def test_a_certificate_is_verified(store, tmp_path, monkeypatch):
     with served(store, **files) as url:
         with pytest.raises(InputError, match="certificate is not trusted"):
             read(url).calls()
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "cert.pem"))
         assert read(url).calls() == []
 
 

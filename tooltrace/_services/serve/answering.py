@@ -1,39 +1,49 @@
 """Answers readers' queries, one at a time and within limits, so that they hold up no sender."""
 
 import asyncio
-import logging
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from concurrent.futures import BrokenExecutor
 from datetime import UTC, datetime
+from functools import partial
 from io import BytesIO
 from typing import Any
 
 import msgspec
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from tooltrace._errors import InputError
-from tooltrace._services.serve import access, bodies
+from tooltrace._services.serve import access, bodies, query_worker
 from tooltrace._services.serve.accepting import UnavailableError
 from tooltrace._services.serve.queries import QUERIES
 from tooltrace._store import queries
-from tooltrace._store.local.database import BusyError
-from tooltrace._store.local.store import LocalSession, LocalStore
+from tooltrace._store.local.store import LocalStore
 
 # This counts the query that is running, and those whose body is still arriving.
 MAX_WAITING = 16
-_logger = logging.getLogger("tooltrace")
 
 
 def route(store: LocalStore, read_token: str | None) -> Route:
     """Return the route that answers the queries in `QUERIES`."""
     by_name = {query.__name__: query for query in QUERIES}
     waiting = asyncio.Semaphore(MAX_WAITING)
-    # The store admits one session at a time, so a second thread would only wait.
-    worker = ThreadPoolExecutor(1, "tooltrace-query")
+    running = asyncio.Lock()
+    # Without a read token no query gets as far as the worker.
+    worker = query_worker.start() if read_token else None
+
+    async def run(query: queries.Query, arguments: dict[str, Any], deadline: float) -> bytes:
+        nonlocal worker
+        # The others wait here, so that a query which kills the process fails alone.
+        async with running:
+            job = partial(query_worker.run, store, query, arguments, deadline)
+            assert worker is not None
+            try:
+                work = worker.submit(job)
+            except BrokenExecutor:
+                worker = query_worker.start()
+                work = worker.submit(job)
+            return await asyncio.wrap_future(work)
 
     async def answer(request: Request) -> Response:
         access.check_reader(request.headers, read_token)
@@ -49,8 +59,12 @@ def route(store: LocalStore, read_token: str | None) -> Route:
             async with waiting, asyncio.timeout(queries.MAX_SECONDS):
                 await bodies.spool(request, body := BytesIO(), queries.MAX_QUERY_BYTES)
                 arguments = queries.decode_arguments(query, body.getvalue())
-                work = worker.submit(_run, store, query, arguments, deadline)
-                return Response(await asyncio.wrap_future(work), media_type=queries.MEDIA_TYPE)
+                found = await run(query, arguments, deadline)
+                return Response(found, media_type=queries.MEDIA_TYPE)
+        except BrokenExecutor:
+            raise UnavailableError("the query was killed, perhaps for lack of memory") from None
+        except query_worker.FailedError as error:
+            raise UnavailableError(str(error)) from None
         except TimeoutError:
             raise UnavailableError(
                 f"there was no answer within {queries.MAX_SECONDS} s. The store is busy, or the "
@@ -58,35 +72,3 @@ def route(store: LocalStore, read_token: str | None) -> Route:
             ) from None
 
     return Route(queries.ROUTE + "/{name}", answer, methods=["POST"])
-
-
-def _run(
-    store: LocalStore, query: queries.Query, arguments: dict[str, Any], deadline: float
-) -> bytes:
-    try:
-        with ExitStack() as resources:
-            session = _open(store, resources, deadline)
-            with session.time_limit.until(deadline):
-                answer = queries.encode_answer(query(session, **arguments), session.dropped())
-    except (InputError, UnavailableError, TimeoutError):
-        raise
-    except Exception as error:
-        # The text of an unexpected error may quote content, so only its type is told.
-        failure = f"the query {query.__name__} raised {type(error).__name__}"
-        _logger.warning("tooltrace: %s", failure)
-        raise HTTPException(500, failure) from None
-    if len(answer) > queries.MAX_ANSWER_BYTES:
-        limit = queries.MAX_ANSWER_BYTES // 2**20
-        raise InputError(f"the answer is over {limit} MiB: narrow the filters")
-    return answer
-
-
-def _open(store: LocalStore, resources: ExitStack, deadline: float) -> LocalSession:
-    """Open a session. A query may wait longer for the store than the rest of the server does."""
-    while time.monotonic() < deadline:
-        try:
-            with suppress(BusyError):
-                return resources.enter_context(store.session())
-        except InputError as error:
-            raise UnavailableError(str(error)) from None
-    raise TimeoutError

@@ -39,7 +39,7 @@ from tooltrace._store.local import (
     senders,
 )
 from tooltrace._store.local.batch import Batch
-from tooltrace._store.local.time_limit import TimeLimit
+from tooltrace._store.local.limits import Limits
 from tooltrace._store.local.tombstones import Tombstones
 
 _CHUNK_ROWS = 2048
@@ -87,7 +87,7 @@ class LocalSession(Session):
         self._on_progress = on_progress
         self._retention = retention.configured_period()
         self._resources = ExitStack()
-        self.time_limit = TimeLimit()
+        self.limits = Limits()
         # This is read before the journal, which then has every line shipped by those times.
         self._senders = senders.load(folder)
         with failures.explained(self._folder):
@@ -325,10 +325,13 @@ class LocalSession(Session):
         with (
             failures.explained(self._folder),
             closing(self._database.cursor()) as reader,
-            self.time_limit.covering(reader),
+            self.limits.covering(reader),
         ):
             reader.execute(sql, values)
+            count = 0
             while rows := reader.fetchmany(_CHUNK_ROWS):
+                count += len(rows)
+                self.limits.check_rows(count)
                 yield from rows
 
 

@@ -1,4 +1,4 @@
-"""Stops a session's SQL at a deadline, even in the middle of a statement."""
+"""Stops a session's SQL at a deadline, even in mid-statement, or when it gives too many rows."""
 
 import threading
 import time
@@ -12,16 +12,17 @@ from tooltrace._errors import InputError
 _REPEAT_SECONDS = 0.05
 
 
-class TimeLimit:
+class Limits:
     def __init__(self) -> None:
         self._cursors: set[DuckDBPyConnection] = set()
         self._changing = threading.Lock()
         self._is_overdue = False
+        self._max_rows: int | None = None
 
     @contextmanager
-    def until(self, deadline: float) -> Iterator[None]:
+    def applied(self, deadline: float, max_rows: int) -> Iterator[None]:
         """Raise TimeoutError from the block if its SQL runs past this time of `time.monotonic`."""
-        finished = threading.Event()
+        self._max_rows, finished = max_rows, threading.Event()
         timer = threading.Thread(target=self._interrupt_from, args=(deadline, finished))
         timer.start()
         try:
@@ -33,11 +34,11 @@ class TimeLimit:
         finally:
             finished.set()
             timer.join()
-            self._is_overdue = False
+            self._is_overdue, self._max_rows = False, None
 
     @contextmanager
     def covering(self, cursor: DuckDBPyConnection) -> Iterator[None]:
-        """Put the cursor under the limit, if there is one, while it runs a statement."""
+        """Put the cursor under the deadline, if there is one, while it runs a statement."""
         if self._is_overdue:
             raise InputError("the time is up")
         with self._changing:
@@ -47,6 +48,11 @@ class TimeLimit:
         finally:
             with self._changing:
                 self._cursors.remove(cursor)
+
+    def check_rows(self, count: int) -> None:
+        """Refuse a statement that has given this many rows, if that is past the limit."""
+        if self._max_rows is not None and count > self._max_rows:
+            raise InputError(f"this takes over {self._max_rows:,} rows: narrow the filters")
 
     def _interrupt_from(self, deadline: float, finished: threading.Event) -> None:
         # DuckDB forgets an interrupt that comes just before a statement, so it is repeated.

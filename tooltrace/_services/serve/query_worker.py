@@ -1,0 +1,68 @@
+"""Runs readers' queries in a process of their own.
+
+In the server's process, a query and the senders would each wait for the other's hold on the GIL.
+"""
+
+import time
+from concurrent.futures import Executor
+from contextlib import ExitStack, suppress
+from importlib import import_module
+from typing import Any
+
+from tooltrace._errors import InputError
+from tooltrace._intake import workers
+from tooltrace._store import queries
+from tooltrace._store.local import database
+from tooltrace._store.local.store import LocalSession, LocalStore
+
+# This bounds the memory and the time that a query takes outside the database.
+_MAX_ROWS = 1_000_000
+_LOCK_SECONDS = 5
+
+
+class FailedError(Exception):
+    """The query failed through no fault of the reader's."""
+
+
+def start() -> Executor:
+    """Start the process, so that the first query does not wait for its imports."""
+    # The store admits one session at a time, so a second process would only wait.
+    worker = workers.pool(1)
+    worker.submit(_prepare)
+    return worker
+
+
+def _prepare() -> None:
+    import_module("tooltrace._services.serve.queries")
+    # The wait is repeated until the query's own deadline.
+    database.LOCK_TIMEOUT_SECONDS = _LOCK_SECONDS
+
+
+def run(
+    store: LocalStore, query: queries.Query, arguments: dict[str, Any], deadline: float
+) -> bytes:
+    """Return the encoded answer, or raise TimeoutError at this time of `time.monotonic`."""
+    try:
+        with ExitStack() as resources:
+            session = _open(store, resources, deadline)
+            with session.limits.applied(deadline, _MAX_ROWS):
+                answer = queries.encode_answer(query(session, **arguments), session.dropped())
+    except (InputError, FailedError, TimeoutError):
+        raise
+    except Exception as error:
+        # The text of an unexpected error may quote content, so only its type is told.
+        raise FailedError(f"the query {query.__name__} raised {type(error).__name__}") from None
+    if len(answer) > queries.MAX_ANSWER_BYTES:
+        limit = queries.MAX_ANSWER_BYTES // 2**20
+        raise InputError(f"the answer is over {limit} MiB: narrow the filters")
+    return answer
+
+
+def _open(store: LocalStore, resources: ExitStack, deadline: float) -> LocalSession:
+    while time.monotonic() < deadline:
+        try:
+            with suppress(database.BusyError):
+                return resources.enter_context(store.session())
+        except InputError as error:
+            raise FailedError(str(error)) from None
+    raise TimeoutError
