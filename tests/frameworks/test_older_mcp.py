@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections import Counter
+from contextlib import suppress
 
 import fastmcp
 import pytest
@@ -16,6 +17,7 @@ from strands.tools.mcp import MCPClient
 
 import tooltrace
 from support.agent_frameworks import CrewAI, GoogleADK, Strands
+from support.catalogue import offered
 from support.older_mcp import sdk_server
 
 FIVE_CALLS = [
@@ -151,3 +153,40 @@ def test_a_server_records_the_id_that_a_coding_agent_has_for_the_call(make, outp
 
     asyncio.run(main())
     assert outputs.records()[1].tool_call_id == "toolu_7"
+
+
+@pytest.mark.parametrize(
+    "make", [sdk_server, lambda tools: fastmcp.FastMCP("shop", tools=tools)], ids=["sdk", "fastmcp"]
+)
+def test_each_side_records_a_listing_once(make, store):
+    async def main():
+        async with fastmcp.Client(make([find])) as client:
+            await client.list_tools()
+
+    asyncio.run(main())
+    assert offered(store) == {"find": 2}
+
+
+@pytest.mark.parametrize("is_fetched", [False, True])
+def test_both_sides_follow_a_task_of_the_sdk(is_fetched, outputs):
+    server = Server("shop")
+    server.experimental.enable_tasks()
+
+    async def work(task):
+        raise OSError("disk full")
+
+    @server.call_tool()
+    async def call_tool(name, arguments):
+        return await server.request_context.experimental.run_task(work)
+
+    async def main():
+        async with connect(server) as client:
+            id = (await client.experimental.call_tool_as_task("export", {})).task.taskId
+            while (await client.experimental.get_task(id)).status != "failed":
+                await asyncio.sleep(0.01)
+            with suppress(Exception):
+                if is_fetched:
+                    await client.experimental.get_task_result(id, types.CallToolResult)
+
+    asyncio.run(main())
+    assert [(r.outcome, r.error_message) for r in outputs.records()] == [("error", "disk full")] * 2

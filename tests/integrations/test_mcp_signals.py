@@ -10,8 +10,10 @@ from langchain.mcp import MCPAdapter
 from mcp.types import CallToolResult, ListToolsResult, Tool, ToolAnnotations
 
 import tooltrace
+from support.catalogue import rows
 from support.frameworks import LangChain, fastmcp_server, sdk_server
 from tooltrace._rules.outcomes.mcp import risk_from_annotations
+from tooltrace.integrations import fastmcp as for_fastmcp
 from tooltrace.integrations.mcp import ToolTraceClientMiddleware, ToolTraceMiddleware
 
 READ_ONLY = ToolAnnotations(read_only_hint=True)
@@ -92,6 +94,53 @@ def test_a_server_records_the_id_that_a_coding_agent_has_for_the_call(serve, key
     tooltrace.instrument()
     call((fastmcp if serve is on_fastmcp else mcp).Client(serve(None)), meta={key: "call_7"})
     assert outputs.records()[1].tool_call_id == "call_7"
+
+
+@pytest.mark.parametrize("serve", [on_the_sdk, on_fastmcp, low_level])
+def test_both_sides_record_that_a_tool_is_idempotent(serve, outputs):
+    tooltrace.instrument()
+    client = (fastmcp if serve is on_fastmcp else mcp).Client
+    call(client(serve(ToolAnnotations(idempotent_hint=True))))
+    assert [record.idempotent for record in outputs.records()] == [True, True]
+
+
+@pytest.mark.parametrize("serve", [sdk_server, fastmcp_server])
+def test_a_log_that_a_read_only_tool_returns_is_ok_on_both_sides(serve, outputs):
+    server = serve([])
+
+    @server.tool(annotations=READ_ONLY)
+    def read_file(path: str) -> str:
+        return "Error: the database was down\nconnected\n"
+
+    async def main():
+        async with fastmcp.Client(server) as client:
+            await client.call_tool("read_file", {"path": "app.log"})
+
+    tooltrace.instrument()
+    asyncio.run(main())
+    assert [record.outcome for record in outputs.records()] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("serve", [on_the_sdk, on_fastmcp, low_level])
+@pytest.mark.parametrize(("explicit", "everywhere"), [(1, 0), (0, 1), (1, 1)])
+def test_each_side_records_a_listing_once_under_the_service_of_its_calls(
+    serve, explicit, everywhere, store
+):
+    server = serve(None)
+    if explicit:
+        ours = for_fastmcp.ToolTraceMiddleware if serve is on_fastmcp else ToolTraceMiddleware
+        server.middleware.insert(0, ours())
+    if everywhere:
+        tooltrace.instrument()
+    if serve is on_fastmcp:
+        call(fastmcp.Client(server))
+    else:
+        call(mcp.Client(server, middleware=[ToolTraceClientMiddleware()] * explicit))
+    sql = """SELECT service, tool, definitions.mcp_server, is_listing, tokens > 0 FROM turns
+        JOIN toolsets ON toolsets.id = toolset JOIN definitions ON definitions.id = definition"""
+    calls = [(c.service, "find", c.mcp_server, True, True) for c in tooltrace.read().calls()]
+    assert calls
+    assert sorted(rows(store, sql)) == sorted(calls)
 
 
 def test_the_client_knows_the_risk_of_a_first_call_that_it_did_not_list(outputs):

@@ -31,7 +31,8 @@ from tooltrace._rules.history import PastCall
 from tooltrace._rules.masking import Masker
 from tooltrace._rules.masking.arguments import UnparsedArguments, named_arguments
 from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict, judge_attempt, unwrap
-from tooltrace._rules.outcomes.verdict import MALFORMED
+from tooltrace._rules.outcomes.files import is_a_file
+from tooltrace._rules.outcomes.verdict import MALFORMED, SUCCESS
 from tooltrace._rules.records import NO_CONTEXT, Attempt, CallContext, PreparedTool
 from tooltrace._sinks.sink import Sink
 
@@ -75,7 +76,7 @@ class Call(Struct, weakref=True, eq=False):
     _process: runtimes.Process
     _block: Block | None
     _sinks: tuple[Sink, ...]
-    _has_unparsed_arguments: bool
+    _arguments: object
     state: State = RUNNING
     span: CallSpan | None = None
     # The outermost layer has made it the current call.
@@ -169,8 +170,11 @@ class Call(Struct, weakref=True, eq=False):
         verdict = judge_attempt(
             ending, result, self.tool.name, self.options, declared, self.inner_verdict
         )
-        if self._has_unparsed_arguments and _is_about_parsing(verdict):
+        if type(self._arguments) is UnparsedArguments and _is_about_parsing(verdict):
             verdict = MALFORMED
+        elif verdict.is_guess and self.start.risk == "read":
+            is_file = is_a_file(verdict, self.tool.name, self._arguments, result.content)
+            verdict = SUCCESS if is_file else verdict
         self.verdict = verdict
         # The tool's own word outranks the file.
         rules = self._prepared.rules if declared is None else NO_RULES
@@ -330,7 +334,7 @@ def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
         runtimes.process,
         block,
         sinks,
-        type(named) is UnparsedArguments,
+        named,
     )
     try:
         call._notify_started()

@@ -179,6 +179,15 @@ class CallHandle:
             self.end_attempt(Ending(result))
             return result
 
+    def detach(self) -> CallHandle:
+        """Move the call to a new handle, for a call that goes on after this layer has returned."""
+        self.leave()
+        successor = CallHandle()
+        successor._call, successor.is_outermost, self._call = self._call, self.is_outermost, None
+        if successor._call is not None and successor._call.span:
+            successor._call.span.keep_open()
+        return successor
+
     @guarded
     def set_context(self, context: CallContext, *, only_gaps: bool = False) -> None:
         """Add fields to the record. `only_gaps` keeps those that it has already."""

@@ -120,6 +120,11 @@ class Runtime:
         if self._metrics is not None:
             guarded(self._metrics.count_dropped)(self.settings.service, sink, count)
 
+    def count_missed(self, count: int) -> None:
+        """Count calls that were seen and never started, and so reach no output."""
+        if self._journal is not None:
+            self._journal.count_missed(count)
+
     def _prepare_defaults(self) -> PreparedTool:
         """Read the hash key. This waits for the first call, so that configuring makes no store."""
         with building:

@@ -125,6 +125,8 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     duration_inferred: bool | None = None
     # For an `error`, whether the tool worked and its answer was "no".
     expected: bool | None = None
+    # The tool's MCP server states that repeating a call has no further effect.
+    idempotent: bool | None = None
 
 
 if TYPE_CHECKING:

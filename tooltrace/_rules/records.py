@@ -69,6 +69,7 @@ class CallContext(Struct, frozen=True, kw_only=True):
     authorization: Authorization | None = None
     arguments_complete: bool | None = None
     duration_inferred: bool | None = None
+    idempotent: bool | None = None
 
     def given_fields(self) -> dict[str, Any]:
         """Return the fields that are not None."""

@@ -163,6 +163,12 @@ class Journal(Sink):
         segment = self._append(b"".join(map(encode_line, entries)))
         return segment.path if segment else None
 
+    def count_missed(self, count: int) -> None:
+        """Count calls as lost that the program saw and had no means to record."""
+        self._lose(count)
+        if not self._retrying.locked() and not self._save_losses():
+            self._start_retrying()
+
     def _append(self, line: bytes) -> Segment | None:
         """Write a line, and return the segment that took it."""
         segment, now = self._segment, perf_counter()

@@ -25,14 +25,23 @@ from tooltrace.integrations._definitions import REMOTE, describe
 from tooltrace.integrations._frameworks import is_older
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._scopes import setting
-from tooltrace.integrations.mcp._sides import SERVER, note_risk, served_by, stated_risk
+from tooltrace.integrations.mcp import _tasks
+from tooltrace.integrations.mcp._sides import (
+    SERVER,
+    note_hints,
+    note_listed_hints,
+    remember_served_listing,
+    served_by,
+)
 
 __all__ = ["ToolTraceMiddleware"]
 
 _SERVER = "fastmcp.server.server:FastMCP"
+_LIST = "tools/list"
 _since_3 = Hooks("fastmcp", used_by=f"{_SERVER}.__init__")
 _before_3 = Hooks("fastmcp", used_by=f"{_SERVER}.__init__")
 _hooks = _before_3 if is_older("fastmcp", 3) else _since_3
+_tasks.watch_servers(_hooks)
 
 
 class ToolTraceMiddleware(Middleware):
@@ -46,6 +55,10 @@ class ToolTraceMiddleware(Middleware):
 
     async def on_call_tool(self, context: Any, call_next: Any) -> Any:
         return await _serve(_request_in(context), partial(call_next, context))
+
+    async def on_list_tools(self, context: Any, call_next: Any) -> Any:
+        server = getattr(context.fastmcp_context, "fastmcp", None)
+        return await _list(server, partial(call_next, context))
 
 
 class _Request:
@@ -78,7 +91,7 @@ class _Request:
             # Called directly, the server opens its span only now, and ends it with the tool.
             is_direct = self._origin.span is None and late.span is not None
             call = self._start(found, late if is_direct else None)
-            note_risk(call, stated_risk(tool))
+            note_hints(call, tool)
             if is_direct:
                 call.interpret = _interpret_tool
                 return call
@@ -90,11 +103,14 @@ class _Request:
         interpret = _interpret_result if self.reached_tool else _interpret_unreached
         ending = interpret(ending) or ending
         if not self.reached_tool:
-            # Middleware answered, so nothing says whose options apply, unless there is no tool.
+            # Middleware or a task answered, so nothing says whose options apply, if any do.
             is_unknown = ending.verdict is not None and ending.verdict.rule == UNKNOWN.rule
             options = NO_OPTIONS if is_unknown else strictest_privacy()
             self.call = self._start(Tool(self.name, SERVER, [REMOTE], options))
+            note_listed_hints(self.call, self.server, self.name)
         if self.call is not None:
+            session = getattr(_request_context(), "session", None)
+            _tasks.follow_if_task(_tasks.served, session, self.call, ending.result)
             self.call.end(ending)
 
     def _start(self, tool: Tool, origin: Origin | None = None) -> CallHandle:
@@ -104,6 +120,7 @@ class _Request:
 
 
 _request: ContextVar[_Request | None] = ContextVar("tooltrace_fastmcp_request", default=None)
+_is_listing = ContextVar("tooltrace_fastmcp_listing", default=False)
 
 
 async def _serve(request: _Request | None, run: Callable[[], Awaitable[Any]]) -> Any:
@@ -117,6 +134,34 @@ async def _serve(request: _Request | None, run: Callable[[], Awaitable[Any]]) ->
         raise
     request.end(Ending(result))
     return result
+
+
+async def _list(server: object, run: Callable[[], Awaitable[Any]]) -> Any:
+    """One list passes here again for each layer of ours, and for each server that is mounted."""
+    if _is_listing.get():
+        return await run()
+    with setting(_is_listing, True):
+        tools = await run()
+    _record_listing(server, tools)
+    return tools
+
+
+@guarded
+def _record_listing(server: object, tools: Any) -> None:
+    request: Any = _request_context()
+    # A program or a tool may list the tools too, and then no client has been offered them.
+    if request is not None and getattr(request, "method", _LIST) == _LIST:
+        listed = [
+            {
+                # Before version 3, only the key has the prefix of a mounted server.
+                "name": tool.key if _hooks is _before_3 else tool.name,
+                "description": tool.description,
+                "inputSchema": tool.parameters,
+                "annotations": tool.annotations,
+            }
+            for tool in tools
+        ]
+        remember_served_listing(server, request, {"tools": listed})
 
 
 @guarded
@@ -198,6 +243,11 @@ async def _around_middleware(
     return await _serve(_new_request(self, name, arguments), proceed)
 
 
+@_since_3.around(f"{_SERVER}.list_tools")
+async def _around_listing(proceed: Proceed, self: object) -> Any:
+    return await (_list(self, proceed) if _hooks.everywhere else proceed())
+
+
 @_since_3.around("fastmcp.tools:Tool._run")
 async def _around_tool(proceed: Proceed, self: Any) -> Any:
     request = _request.get()
@@ -209,12 +259,29 @@ async def _around_tool(proceed: Proceed, self: Any) -> Any:
 
 @_before_3.around(f"{_SERVER}._apply_middleware")
 async def _around_middleware_before_3(proceed: Proceed, self: Any, context: Any) -> Any:
-    is_call = _hooks.everywhere and getattr(context, "method", None) == "tools/call"
+    method = getattr(context, "method", None) if _hooks.everywhere else None
+    if method == _LIST:
+        return await _list(self, proceed)
     # For a mounted server, the context names the one that it is mounted on.
-    return await _serve(_request_in(context, self) if is_call else None, proceed)
+    return await _serve(_request_in(context, self) if method == "tools/call" else None, proceed)
 
 
 @_before_3.around("fastmcp.tools.tool_manager:ToolManager.call_tool")
 async def _around_tool_before_3(proceed: Proceed, self: Any, key: str) -> Any:
     # Not `get_tool`, which for a proxy asks the other server again.
     return await _around_tool(proceed, getattr(self, "_tools", {}).get(key))
+
+
+async def _around_task_before_3(
+    proceed: Proceed, server: Any, tool_name: str, arguments: object
+) -> Any:
+    """FastMCP 2 makes a task of a call without running any middleware."""
+    is_wanted = _hooks.everywhere or any(
+        isinstance(layer, ToolTraceMiddleware) for layer in getattr(server, "middleware", ())
+    )
+    return await _serve(_new_request(server, tool_name, arguments) if is_wanted else None, proceed)
+
+
+# Tasks came with FastMCP 2.14.
+if hasattr(sys.modules.get("fastmcp.server.server"), "handle_tool_as_task"):
+    _before_3.around("fastmcp.server.server:handle_tool_as_task")(_around_task_before_3)

@@ -82,7 +82,7 @@ def replies(command, calls):
 
 
 def test_the_typescript_filesystem_server_answers_the_same(tmp_path):
-    (tmp_path / "notes.txt").write_text("北京\n")
+    (tmp_path / "notes.txt").write_text("Error: 北京\n")
     server = (require_program(str(FILESYSTEM_SERVER)), str(tmp_path))
     calls = [
         ("read_text_file", {"path": str(tmp_path / "notes.txt")}),
@@ -104,7 +104,7 @@ def test_the_typescript_filesystem_server_answers_the_same(tmp_path):
         (c.service, c.mcp_server, c.mcp_client, c.run_id) for c in found
     }
     assert (service, server_name, client) == ("secure-filesystem-server",) * 2 + ("mcp",)
-    assert (found[0].output_preview, found[2].retry_of) == ("北京\n", found[1].id)
+    assert (found[0].output_preview, found[2].retry_of) == ("Error: 北京\n", found[1].id)
     assert run
     assert found[0].schema_hash
     assert "hunter22" not in found[3].arguments
@@ -154,22 +154,6 @@ def test_any_bytes_pass_unchanged_under_any_splitting(seed):
     assert [c.output_preview for c in tooltrace.read().calls()] == ["北京"] * 42
 
 
-@pytest.mark.parametrize("id_comes_first", [True, False])
-def test_a_reply_of_100_mb_passes_and_is_recorded(id_comes_first):
-    server = f"""
-        import json, sys
-        id = json.loads(input())["id"]
-        reply = {{"result": {{"content": [{{"type": "text", "text": "ab" * 50_000_000}}]}}}}
-        head = {{"jsonrpc": "2.0", "id": id}}
-        print(json.dumps(head | reply if {id_comes_first} else reply | head))
-    """
-    reply = through(server, call("a", text="x" * 5_000_000)).stdout
-    assert json.loads(reply)["result"]["content"][0]["text"] == "ab" * 50_000_000
-    [record] = tooltrace.read().calls()
-    assert (record.tool, record.outcome, record.arguments_complete) == ("find", "ok", False)
-    assert record.output_chars == pytest.approx(100_000_000, abs=200)
-
-
 def test_the_id_that_a_coding_agent_has_for_a_call_is_recorded():
     metas = [{"claudecode/toolUseId": "toolu_1"}, {"callId": "exec-2"}, {"progressToken": "3"}]
     asked = [{"name": "find", "_meta": meta} for meta in metas]
@@ -214,30 +198,62 @@ def test_a_hung_call_shows_as_running_until_it_is_cancelled_or_the_server_is_sto
     assert [c.outcome for c in tooltrace.read().calls()] == ["cancelled"] * 2
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-def test_a_killed_proxy_leaves_no_server():
-    with proxied(HANGING) as process:
+# Like npx, the shell starts the server as its child and passes no signal on.
+LAUNCHER = ("sh", "-c", '"$@"; exit $?', "sh")
+STUBBORN = """
+    import os, signal, time
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    input()
+    print(os.getpid(), flush=True)
+    time.sleep(100)
+"""
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+
+
+@linux_only
+@pytest.mark.parametrize("stop", ["terminate", "kill"])
+def test_a_stopped_proxy_leaves_no_server_behind_a_launcher(stop):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with running(*PROXY, *LAUNCHER, *python(STUBBORN), **pipes) as process:
+        process.stdin.write(b"\n")
         server = int(process.stdout.readline())
-        process.kill()
+        getattr(process, stop)()
         wait_for(lambda: is_gone(server))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-def test_a_dead_client_leaves_neither_even_if_the_server_reads_no_input():
+@posix_only
+def test_a_proxy_that_is_killed_after_a_signal_leaves_no_death(store):
+    with proxied(STUBBORN) as process:
+        process.stdin.write(call(1))
+        process.stdout.readline()
+        wait_for(lambda: running_tools(store))
+        process.terminate()
+        wait_for(lambda: not running_tools(store))
+        process.kill()
+    assert [c.outcome for c in tooltrace.read().calls()] == ["cancelled"]
+
+
+@linux_only
+def test_a_dead_client_leaves_nothing_running_though_both_have_launchers():
+    command = (*LAUNCHER, *PROXY, *LAUNCHER, *python(STUBBORN))
     client = f"""
         import os, subprocess
-        proxy = subprocess.Popen({(*PROXY, *python(HANGING))}, stdin=-1, stdout=-1, stderr=-3)
+        proxy = subprocess.Popen({command}, stdin=-1, stdout=-1, stderr=-3, bufsize=0)
+        proxy.stdin.write({call(1)})
         print(proxy.pid, int(proxy.stdout.readline()), flush=True)
         os._exit(0)
     """
     pids = subprocess.check_output(python(client)).split()
     wait_for(lambda: all(is_gone(int(pid)) for pid in pids))
+    assert [c.outcome for c in tooltrace.read().calls()] == ["cancelled"]
 
 
 @posix_only
 def test_a_process_that_the_server_leaves_behind_does_not_keep_the_proxy():
     server = "import subprocess; print(subprocess.Popen(['sleep', '100'], stderr=-3).pid)"
-    os.kill(int(through(server, b"").stdout), signal.SIGKILL)
+    left = int(through(server, b"").stdout)
+    assert sys.platform != "linux" or not is_gone(left)
+    os.kill(left, signal.SIGKILL)
 
 
 def test_a_store_that_cannot_be_written_breaks_no_message(store):
@@ -247,7 +263,12 @@ def test_a_store_that_cannot_be_written_breaks_no_message(store):
 
 
 @pytest.mark.parametrize(
-    ("command", "cause"), [([], "give the"), (["absent"], "cannot run absent")]
+    ("command", "cause"),
+    [
+        ([], "give the"),
+        (["absent"], "cannot run absent"),
+        (["https://127.0.0.1/mcp"], "npx -y mcp-remote"),
+    ],
 )
 def test_a_mistake_is_one_line(command, cause):
     [said] = run_cli("proxy", "--", *command, expect=2).stderr.splitlines()

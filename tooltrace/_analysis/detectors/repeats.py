@@ -39,6 +39,7 @@ def _repeated_writes(survey: Survey) -> Iterator[Finding]:
             SELECT service, tool, {CONVERSATION} AS conversation, count(*) AS times,
                 max(started_at) AS last_at, min(id) AS first_id, max(id) AS last_id
             FROM calls WHERE {where} AND {_RAN} AND risk IN $writes AND {CONVERSATION} IS NOT NULL
+                AND NOT coalesce(idempotent, false)
             GROUP BY service, tool, conversation, arguments_hash HAVING count(*) > 1
         ) AS repeated GROUP BY service, tool"""
     found = survey.session.query(sql, params | {"writes": _WRITES})

@@ -1,172 +1,187 @@
 """Records the tool calls in the messages of one MCP connection."""
 
 import os
-from typing import NamedTuple
+from functools import partial
+from itertools import islice
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
 
 from tooltrace._capture import runtime
 from tooltrace._capture.handle import CallHandle
 from tooltrace._capture.origin import Origin
 from tooltrace._clock import perf_counter_ns
 from tooltrace._guard import guarded
-from tooltrace._model.record import PROCESS_DIED, Outcome, Risk
-from tooltrace._rules.history import Recent
-from tooltrace._rules.messages import ToolCallRequest, ToolDefinition
-from tooltrace._rules.messages.mcp import tool_call_id_in
+from tooltrace._model.record import INTERRUPTED, PROCESS_DIED, Outcome
+from tooltrace._rules.messages import ToolCallRequest
+from tooltrace._rules.messages.mcp import accepted_task, ending_in, tool_call_id_in
 from tooltrace._rules.messages.misfits import judge_arguments
-from tooltrace._rules.messages.parts import Fields, each, fields, offer, text
-from tooltrace._rules.outcomes import (
-    NO_RESULT,
-    Ending,
-    Excerpt,
-    Verdict,
-    unwrap,
-)
-from tooltrace._rules.outcomes.mcp import judge_protocol_error, risk_from_annotations
+from tooltrace._rules.messages.parts import UNLISTED, Fields, fields, text
+from tooltrace._rules.outcomes import Ending, Verdict, unwrap
 from tooltrace._rules.outcomes.results import judge_unwrapped
-from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, CANCELLED, MAX_MESSAGE
-from tooltrace._rules.records import CallContext
-from tooltrace._services.proxy.framing import Message
+from tooltrace._rules.outcomes.verdict import CANCELLED
+from tooltrace._rules.records import NO_CONTEXT, CallContext
+from tooltrace._services.proxy.framing import MAX_LINE_BYTES, Message
+from tooltrace._services.proxy.pending import Pending, Request
 from tooltrace.integrations._definitions import describe
+from tooltrace.integrations._mcp_listing import Listing
+from tooltrace.integrations._mcp_tasks import TASK_METHODS, Tasks
 
 _FRAMEWORK = "mcp_proxy"
 _META = "io.modelcontextprotocol/"
-_INTERNAL_ERROR = -32603
-_MAX_OPEN = 10_000
-
-
-class _Listed(NamedTuple):
-    offer: ToolDefinition
-    risk: Risk | None
-
-
-class _Open(NamedTuple):
-    call: CallHandle
-    # None if the arguments were too long to read.
-    asked: ToolCallRequest | None
-    progress_token: str
+_MAX_PENDING = 100_000
+# These say that the outcome is not known. Their rule keeps them from counting as a tool that hangs.
+LOST_TRACK = Verdict(Outcome.CANCELLED, INTERRUPTED, message="tooltrace lost track of this call.")
+_UNREAD = LOST_TRACK._replace(
+    message=f"tooltrace did not read the reply: it is over {MAX_LINE_BYTES // 2**20} MiB, "
+    "or nested too deeply."
+)
 
 
 class Connection:
+    # While this is set, new calls are only counted, which is far quicker than recording them.
+    is_shedding = False
+    # The calls that were seen and not recorded.
+    missed = 0
+
     def __init__(self, program: str) -> None:
         """`program` names the service until the server has given its own name."""
+        self.tasks = Tasks()
         self._program = program
         self._run_id = os.urandom(16).hex()
         self._service: str | None = None
         self._server: str | None = None
         self._client: str | None = None
-        self._tools: Recent[_Listed] = Recent(_MAX_OPEN)
-        # Both are by the `repr` of a request's id, since 1 and "1" are two ids.
-        self._listings: Recent[bool] = Recent(100)
-        self._open: dict[str, _Open] = {}
+        self._listing = Listing()
+        self._pending = Pending()
+        self._by_progress_token: WeakValueDictionary[str, CallHandle] = WeakValueDictionary()
+
+    @property
+    def awaits_replies(self) -> bool:
+        return bool(self._pending or self.tasks)
 
     @guarded
     def from_client(self, message: Message, at_ns: int) -> None:
-        method, params = message.fields.get("method"), fields(message.fields.get("params"))
-        key = repr(message.fields.get("id"))
-        if method is None:
+        held = message.fields
+        method, params = held.get("method"), fields(held.get("params"))
+        if not isinstance(method, str):
             return  # It answers a request of the server's.
         self._client = _name_in(params, "clientInfo") or self._client
-        if method == "tools/list":
-            self._listings.put(key, True)
-        elif method == "tools/call" and "id" in message.fields:
-            self._begin(key, params, at_ns, is_whole=message.outlined_bytes is None)
-        elif method == "notifications/cancelled":
+        if method == "notifications/cancelled":
             verdict = CANCELLED._replace(message=text(params.get("reason")))
-            self._end(repr(params.get("requestId")), verdict, at_ns)
+            _end(self._pending.take(params.get("requestId"), {}), Ending(verdict=verdict), at_ns)
+        elif method == "tools/call" and (self.is_shedding or message.is_unread):
+            self.missed += 1
+        elif "id" in held:
+            if len(self._pending) >= _MAX_PENDING:
+                self._give_up(_MAX_PENDING // 10, LOST_TRACK)
+            call = self._begin(params, at_ns) if method == "tools/call" else None
+            is_about_tasks = method.startswith(TASK_METHODS)
+            self._pending.add(Request(held["id"], method, params if is_about_tasks else {}, call))
 
     @guarded
     def from_server(self, message: Message, at_ns: int) -> None:
         held = message.fields
-        key, result = repr(held.get("id")), fields(held.get("result"))
-        if held.get("method") == "notifications/progress":
-            self._progress(fields(held.get("params")))
-        if "method" in held:
-            return
-        self._server = _name_in(result, "serverInfo") or self._server
-        if key in self._open:
-            self._answered(key, message, at_ns)
-        elif self._listings.get(key):
-            for tool in each(result.get("tools")):
-                risk = risk_from_annotations(tool.get("annotations"))
-                listed = _Listed(offer(tool, tool.get("inputSchema")), risk)
-                self._tools.put(listed.offer.name, listed)
+        if (method := held.get("method")) is not None:
+            if method == "notifications/progress":
+                self._progress(fields(held.get("params")))
+            elif "id" not in held and str(method).startswith(TASK_METHODS):
+                self.tasks.notified(self, fields(held.get("params")), at_ns)
+        elif message.is_unread:
+            if "id" in held and (request := self._pending.take(held["id"], {})):
+                self._unread(request, at_ns)
+        # A server may log lines of JSON, and those may have an `id` too.
+        elif "result" in held or ("error" in held and ("id" in held or "jsonrpc" in held)):
+            self._server = _name_in(fields(held.get("result")), "serverInfo") or self._server
+            if request := self._pending.take(held.get("id"), held):
+                self._answered(request, held, at_ns)
 
     @guarded
     def close(self, verdict: Verdict) -> None:
         """End the calls that will never be answered."""
-        for key in list(self._open):
-            self._end(key, verdict, perf_counter_ns())
+        self._give_up(len(self._pending), verdict)
+        self.tasks.close(verdict)
 
-    def _begin(self, key: str, params: Fields, at_ns: int, *, is_whole: bool) -> None:
-        # A client that uses an id again, or never stops asking, has given up on the older call.
-        self._end(next(iter(self._open)) if len(self._open) >= _MAX_OPEN else key, CANCELLED, at_ns)
-        asked = ToolCallRequest(
-            None, text(params.get("name")) or "_unnamed", params.get("arguments")
-        )
-        listed = self._tools.get(asked.name) or _Listed(ToolDefinition(None), None)
+    @guarded
+    def presume(self, verdict: Verdict) -> None:
+        """Give the open calls an end that stands if this process is killed before theirs comes."""
+        waiting = [request.call for request in self._pending if request.call is not None]
+        for call in waiting + self.tasks.unfinished_calls():
+            call.end_attempt(Ending(verdict=verdict))
+            call.await_retry()
+
+    def _give_up(self, count: int, verdict: Verdict) -> None:
+        for request in list(islice(self._pending, count)):
+            _end(self._pending.take(request.id, {}), Ending(verdict=verdict))
+
+    def _begin(self, params: Fields, at_ns: int) -> CallHandle:
+        name, meta = text(params.get("name")) or "_unnamed", fields(params.get("_meta"))
+        asked = ToolCallRequest(None, name, params.get("arguments"))
+        definition, hints = self._listing.tools.get(name) or (UNLISTED, NO_CONTEXT)
+        context = self._context(tool_call_id_in(meta))
+        tool = describe(_FRAMEWORK, name, definition.description, definition.schema)
+        origin = Origin(context, seconds_ago=(perf_counter_ns() - at_ns) / 1e9)
+        call = CallHandle(partial(self._interpret, asked)).start(tool, asked.given, origin)
+        call.set_context(hints, only_gaps=True)
+        if "progressToken" in meta:
+            self._by_progress_token[repr(meta["progressToken"])] = call
+        return call
+
+    def _context(self, tool_call_id: str | None = None) -> CallContext:
         self._service = self._service or self._server or self._program
-        context = CallContext(
+        return CallContext(
             service=None if runtime.current().settings.service_was_chosen else self._service,
             run_id=self._run_id,
-            tool_call_id=tool_call_id_in(params.get("_meta")),
+            tool_call_id=tool_call_id,
             mcp_server=self._server,
             mcp_client=self._client,
-            arguments_complete=None if is_whole else False,
         )
-        tool = describe(_FRAMEWORK, asked.name, listed.offer.description, listed.offer.schema)
-        origin = Origin(context, seconds_ago=(perf_counter_ns() - at_ns) / 1e9)
-        call = CallHandle().start(tool, asked.given, origin)
-        call.set_context(CallContext(risk=listed.risk), only_gaps=True)
-        token = repr(fields(params.get("_meta")).get("progressToken"))
-        self._open[key] = _Open(call, asked if is_whole else None, token)
 
     def _progress(self, params: Fields) -> None:
-        token = repr(params.get("progressToken"))
-        done, total = params.get("progress"), params.get("total")
-        said = text(params.get("message")) or (f"{done} of {total}" if total else str(done))
-        for waiting in self._open.values():
-            if waiting.progress_token == token:
-                waiting.call.report_progress(said)
+        if call := self._by_progress_token.get(repr(params.get("progressToken"))):
+            done, total = params.get("progress"), params.get("total")
+            count = f"{done} of {total}" if total else str(done)
+            call.report_progress(text(params.get("message")) or count)
 
-    def _answered(self, key: str, message: Message, at_ns: int) -> None:
-        call, asked, _ = self._open[key]
-        result = fields(message.fields.get("result"))
-        # Only these reach the model, and the rules know a result by having no others.
-        reply = {"content": result.get("content") or [], "isError": result.get("isError") is True}
-        reply["structuredContent"] = result.get("structuredContent")
-        unwrapped = unwrap(reply)
-        if error := fields(message.fields.get("error")):
-            code = error["code"] if type(error.get("code")) is int else _INTERNAL_ERROR
-            verdict = judge_protocol_error(code, (text(error.get("message")) or "")[:MAX_MESSAGE])
-        elif result.get("resultType") == "input_required":
-            verdict = AWAITING_INPUT
-        else:
-            verdict = judge_unwrapped(unwrapped, is_error=reply["isError"] is True)
-        listed = asked and self._tools.get(asked.name)
+    def _answered(self, request: Request, reply: Fields, at_ns: int) -> None:
+        result = fields(reply.get("result"))
+        if request.call is not None:
+            request.call.set_context(CallContext(mcp_server=self._server))
+            if (task := accepted_task(result)) is not None:
+                self.tasks.follow(self, task, request.call, at_ns)
+            else:
+                _end(request, ending_in(reply), at_ns)
+        elif request.method.startswith(TASK_METHODS):
+            self.tasks.answered(self, request.method, request.params, reply, at_ns)
+        elif request.method == "tools/list" and result:
+            self._listing.add(result, self._context())
+
+    def _unread(self, request: Request, at_ns: int) -> None:
+        if task := self.tasks.find(self, request.params):
+            self.tasks.end(task, Ending(verdict=_UNREAD), at_ns)
+        _end(request, Ending(verdict=_UNREAD), at_ns)
+
+    def _interpret(self, asked: ToolCallRequest, ending: Ending) -> Ending:
+        """Judge a failure's arguments by the schema, since each SDK words bad ones its own way."""
+        verdict = ending.verdict or judge_unwrapped(unwrap(ending.result), ending.is_error)
         is_vague = verdict.outcome is Outcome.INVALID_ARGS and not verdict.invalid_fields
-        if asked and listed and (verdict.outcome is Outcome.ERROR or is_vague):
-            # Each SDK words bad arguments in its own way, and the schema is the same for all.
-            verdict = judge_arguments(asked, listed.offer) or verdict
-        call.set_context(CallContext(mcp_server=self._server))
-        content = NO_RESULT if error or verdict is AWAITING_INPUT else unwrapped.content
-        self._end(key, verdict, at_ns, content, message.outlined_bytes)
+        is_reported = verdict.outcome is Outcome.ERROR and verdict.rule != PROCESS_DIED
+        if (is_reported or is_vague) and (listed := self._listing.tools.get(asked.name)):
+            verdict = judge_arguments(asked, listed.definition) or verdict
+        return replace(ending, verdict=verdict)
 
-    def _end(
-        self,
-        key: str,
-        verdict: Verdict,
-        at_ns: int,
-        result: object = NO_RESULT,
-        length: int | None = None,
-    ) -> None:
-        if (waiting := self._open.pop(key, None)) is not None:
-            excerpt = Excerpt(result, length) if length and isinstance(result, str) else None
-            waiting.call.end_attempt(Ending(result, verdict=verdict, excerpt=excerpt), at_ns)
-            waiting.call.end()
+
+def _end(request: Request | None, ending: Ending, at_ns: int = 0) -> None:
+    if request is not None and request.call is not None:
+        request.call.end_attempt(ending, at_ns)
+        request.call.end()
 
 
 def death(code: int) -> Verdict:
-    how = f"with exit code {code}" if code >= 0 else f"by signal {-code}"
+    # Windows gives a crash a code such as 0xc0000005, which is known in that form.
+    how = (
+        f"by signal {-code}" if code < 0 else f"with exit code {hex(code) if code >> 16 else code}"
+    )
     message = f"The server ended during this call, {how}."
     return Verdict(Outcome.ERROR, PROCESS_DIED, PROCESS_DIED, message)
 

@@ -1,80 +1,92 @@
 """Finds the JSON-RPC messages in one direction's bytes, however they were split."""
 
 import json
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tooltrace._guard import ignoring
 from tooltrace._rules.messages.parts import Fields, each
 
-# Parsing holds the interpreter, and so the next message. A longer line is known by its two ends.
-MAX_LINE_BYTES = 4 * 2**20
-_END_BYTES = 2**14
-_TEXT = rb'"(?:[^"\\]|\\.){0,500}"'
-_ID = rb'"id"\s*:\s*(-?\d{1,30}|' + _TEXT + rb")"
-_SIMPLE_MEMBER = rb'"\w{1,20}"\s*:\s*' + _TEXT
-_FIRST_ID = re.compile(rb"\s*\{\s*(?:" + _SIMPLE_MEMBER + rb"\s*,\s*)*" + _ID)
-_LAST_ID = re.compile(_ID + rb"(?:\s*,\s*" + _SIMPLE_MEMBER + rb")*\s*\}\s*$")
-_METHOD = re.compile(rb'"method"\s*:\s*(' + _TEXT + rb")")
-_NAME = re.compile(rb'"name"\s*:\s*(' + _TEXT + rb")")
-_BODY = re.compile(rb'"(params|result|error)"\s*:')
-_FLAG = re.compile(rb'"isError"\s*:\s*true')
-_FIRST_TEXT = re.compile(
-    rb'"(?:text|message)"\s*:\s*("(?:[^"\\]|\\u[0-9a-fA-F]{4}|\\[^u]){0,8000})'
-)
+# Parsing takes about three times a line's length in memory, and other messages wait for it.
+MAX_LINE_BYTES = 128 * 2**20
+_END_BYTES = 1024
+_CALL_METHOD = b'"tools/call"'
+_decoder = json.JSONDecoder(strict=False)
 
 
 class Message(NamedTuple):
     fields: Fields
-    # The length of its line, if that was too long to read whole.
-    outlined_bytes: int | None = None
+    # It was too long or too deep to parse, so `fields` has only members such as `id` and `method`.
+    is_unread: bool = False
+
+
+class Lines(NamedTuple):
+    """Whole lines, in the pieces in which they came."""
+
+    pieces: list[bytes]
+    size: int
+    # The pieces are only the start and the end of one line that is over the limit.
+    is_cut: bool = False
+
+    def messages(self) -> Iterator[Message]:
+        if self.is_cut:
+            yield _from_ends(*self.pieces)
+            return
+        for line in b"".join(self.pieces).decode(errors="replace").split("\n"):
+            try:
+                value = _decoder.decode(line.removeprefix("\ufeff")) if line else None
+            except json.JSONDecodeError:
+                continue  # Servers print banners and logs too.
+            except (RecursionError, ValueError):  # The second is a number of thousands of digits.
+                yield _from_ends(line[:_END_BYTES].encode(), line[-_END_BYTES:].encode())
+            else:
+                if value is not None:
+                    yield from map(Message, each(value if isinstance(value, list) else [value]))
+
+    def count_calls(self) -> int:
+        """Count the calls among a client's lines, for when there is no time to parse them."""
+        return b"".join(self.pieces).count(_CALL_METHOD)
 
 
 class Framer:
-    def __init__(self) -> None:
-        self._line = bytearray()
-        self._length = 0
+    """Gathers bytes into whole lines. Messages wait for this, so it does not look inside them."""
 
-    def feed(self, chunk: bytes) -> Iterator[Message]:
-        """Yield the messages that these bytes complete. No bytes at all end the last line."""
-        *ended, rest = chunk.split(b"\n") if chunk else (b"", b"")
-        for piece in ended:
-            self._add(piece)
-            line, length, self._line, self._length = self._line, self._length, bytearray(), 0
-            with ignoring(ValueError, RecursionError):  # Servers print banners and logs too.
-                if length > MAX_LINE_BYTES:
-                    yield Message(_outline(line[:_END_BYTES], line[-_END_BYTES:]), length)
-                else:
-                    value = json.loads(line.decode(errors="replace").removeprefix("\ufeff"))
-                    yield from map(Message, each(value if isinstance(value, list) else [value]))
-        self._add(rest)
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[Lines]:
+        """Return the lines that these bytes complete. No bytes at all end the last line."""
+        end, done = chunk.rfind(b"\n") + 1, []
+        if self._size and (end or not chunk):
+            first_end = chunk.find(b"\n") + 1
+            self._add(chunk[:first_end])
+            done.append(Lines(self._pieces, self._size, self._size > MAX_LINE_BYTES))
+            self._pieces, self._size = [], 0
+            chunk, end = chunk[first_end:], end - first_end
+        if end:
+            done.append(Lines([chunk[:end]], end))
+        if end < len(chunk):
+            self._add(chunk[end:])
+        return done
 
     def _add(self, piece: bytes) -> None:
-        self._line += piece
-        self._length += len(piece)
-        if self._length > MAX_LINE_BYTES:
-            del self._line[_END_BYTES:-_END_BYTES]
+        self._pieces.append(piece)
+        self._size += len(piece)
+        if self._size > MAX_LINE_BYTES:
+            head, tail = self._pieces[:_END_BYTES], self._pieces[-_END_BYTES:]
+            self._pieces = [b"".join(head)[:_END_BYTES], b"".join(tail)[-_END_BYTES:]]
 
 
-def _outline(head: bytearray, tail: bytearray) -> Fields:
-    """Return as much of a message as its ends show."""
-    found, body = _FIRST_ID.match(head) or _LAST_ID.search(tail), _BODY.search(head)
-    if found is None or body is None:
-        return {}
-    outline: dict[str, Any] = {"id": _decoded(found[1])}
-    if body[1] == b"params":
-        method, name = (
-            pattern.search(head) or pattern.search(tail) for pattern in (_METHOD, _NAME)
-        )
-        params = {"name": name and _decoded(name[1])}
-        return outline | {"method": method and _decoded(method[1]), "params": params}
-    text = _decoded(start[1] + b'"') if (start := _FIRST_TEXT.search(head)) else ""
-    if body[1] == b"error":
-        return outline | {"error": {"message": text}}
-    is_error = bool(_FLAG.search(head) or _FLAG.search(tail))
-    return outline | {"result": {"content": [{"type": "text", "text": text}], "isError": is_error}}
+def _from_ends(head: bytes, tail: bytes) -> Message:
+    """Return the members that a message's two ends hold whole.
 
-
-def _decoded(value: bytes) -> Any:
-    return json.loads(value.decode(errors="replace"))
+    An end that is cut at a comma parses as an object only if that comma is at the top level.
+    """
+    starts = (head[:at] + b"}" for at, byte in enumerate(head) if byte == ord(","))
+    ends = (b"{" + tail[at + 1 :] for at, byte in enumerate(tail) if byte == ord(","))
+    members: dict[str, Any] = {}
+    for part in (*starts, *ends):
+        with suppress(ValueError, RecursionError):
+            members |= json.loads(part)
+    return Message(members, is_unread=True)

@@ -1,64 +1,130 @@
 """Reads what has been passed on, in a thread of its own, so that no message waits for it."""
 
-from queue import SimpleQueue
+from collections.abc import Callable
+from functools import partial
+from queue import Empty, SimpleQueue
 from threading import Thread
 
 from tooltrace._capture import runtime
 from tooltrace._clock import perf_counter_ns
 from tooltrace._guard import guarded, warn_once
-from tooltrace._model.record import INTERRUPTED, Outcome
-from tooltrace._rules.outcomes import Verdict
 from tooltrace._rules.outcomes.verdict import CANCELLED
-from tooltrace._services.proxy.connection import Connection, death
-from tooltrace._services.proxy.framing import Framer
+from tooltrace._services.proxy.connection import LOST_TRACK, Connection, death
+from tooltrace._services.proxy.framing import MAX_LINE_BYTES, Framer, Lines
 
-# Of at most 64 KiB each.
-_MAX_WAITING_CHUNKS = 4096
-_EXIT_SECONDS = 5
-_LOST_TRACK = Verdict(Outcome.CANCELLED, INTERRUPTED, message="tooltrace lost track of this call.")
+# While this much waits to be read from one side, that side's further lines are dropped.
+MAX_BACKLOG_BYTES = 2 * MAX_LINE_BYTES
+# What an entry in the queue takes in memory, beyond its lines.
+_ENTRY_BYTES = 300
+# How long the backlog is recorded for, before the rest of its calls are only counted.
+SECONDS_AT_EXIT, SECONDS_AFTER_SIGNAL = 60, 1
+# Only a store that hangs keeps the counting from ending in this time.
+_COUNTING_SECONDS = 30
+
+
+class _Side:
+    """One direction's bookkeeping. One thread alone writes each count, so there is no lock."""
+
+    def __init__(self, is_client: bool) -> None:
+        self.is_client = is_client
+        self.framer = Framer()
+        self.queued_bytes = self.read_bytes = self.dropped_calls = 0
+        self.is_dropping = False
 
 
 class Recorder:
     def __init__(self, program: str) -> None:
         self._connection = Connection(program)
-        # Chunks as they came, or how to end the calls that are open, or None to stop.
-        self._queue: SimpleQueue[tuple[bool, bytes, int] | Verdict | None] = SimpleQueue()
+        self._client, self._server = _Side(is_client=True), _Side(is_client=False)
+        # The thread's next steps, and None to stop.
+        self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        # Since when this process has been ending, and how many seconds a line may then wait.
+        self._patience: tuple[int, float] | None = None
         self._thread = Thread(target=self._work, daemon=True)
-        self._is_behind = self._client_has_left = False
+        self._client_has_left = False
+        self._missed_and_counted = 0
 
     def start(self) -> None:
         self._thread.start()
 
     def hear(self, is_clients: bool, chunk: bytes) -> None:
         self._client_has_left |= is_clients and not chunk
-        if self._queue.qsize() < _MAX_WAITING_CHUNKS:
-            self._is_behind = False
-            self._queue.put((is_clients, chunk, perf_counter_ns()))
-        elif not self._is_behind:
-            self._is_behind = True
-            self._queue.put(_LOST_TRACK)
+        side = self._client if is_clients else self._server
+        for lines in side.framer.feed(chunk):
+            if side.queued_bytes - side.read_bytes < MAX_BACKLOG_BYTES:
+                if side.is_dropping and not is_clients:
+                    # Any open call's reply may have been dropped.
+                    self._queue.put(partial(self._connection.close, LOST_TRACK))
+                side.is_dropping = False
+                side.queued_bytes += _weight(lines)
+                self._queue.put(partial(self._read, side, lines, perf_counter_ns()))
+            else:
+                side.is_dropping = True
+                side.dropped_calls += lines.count_calls() if is_clients else 0
 
-    def finish(self, code: int, *, was_signalled: bool) -> None:
-        """A server that was asked to stop did not die: its caller stopped waiting."""
-        was_asked = was_signalled or (self._client_has_left and code == 0)
+    def hurry(self) -> None:
+        """Prepare for the SIGKILL that often follows a signal. A signal handler may call this."""
+        if self._patience is None or self._patience[1] > SECONDS_AFTER_SIGNAL:
+            self._patience = perf_counter_ns(), SECONDS_AFTER_SIGNAL
+        self._queue.put(partial(self._connection.presume, CANCELLED))
+
+    def finish(self, code: int, *, was_stopped: bool) -> None:
+        """Record the backlog, and end the open calls as the server's exit `code` says.
+
+        A server that was asked to stop did not die: its caller stopped waiting.
+        """
+        was_asked = was_stopped or (self._client_has_left and code == 0)
+        self._patience = self._patience or (perf_counter_ns(), SECONDS_AT_EXIT)
         self.hear(False, b"")
-        self._queue.put(CANCELLED if was_asked else death(code))
+        if self._server.is_dropping:
+            self._queue.put(partial(self._connection.close, LOST_TRACK))
+        self._queue.put(partial(self._connection.close, CANCELLED if was_asked else death(code)))
         self._queue.put(None)
-        self._thread.join(_EXIT_SECONDS)
+        self._thread.join(self._patience[1] + _COUNTING_SECONDS)
 
     @guarded
     def _work(self) -> None:
         runtime.current()  # The first call need not wait for the outputs to open.
-        framers = {True: Framer(), False: Framer()}
-        while (item := self._queue.get()) is not None:
-            if isinstance(item, Verdict):
-                self._connection.close(item)
-                if item is _LOST_TRACK:
-                    warn_once("proxy", "recording has fallen behind, so some calls are missed")
-                    framers = {True: Framer(), False: Framer()}
+        connection = self._connection
+        while True:
+            try:
+                step = self._queue.get(timeout=1 if connection.tasks else None)
+            except Empty:
+                connection.tasks.expire()
                 continue
-            is_clients, chunk, at_ns = item
-            take = self._connection.from_client if is_clients else self._connection.from_server
-            for message in framers[is_clients].feed(chunk):
-                take(message, at_ns)
+            if step is None:
+                break
+            step()
+            if self._queue.empty():
+                self._count_missed()
+        self._count_missed()
         runtime.close()
+
+    def _read(self, side: _Side, lines: Lines, at_ns: int) -> None:
+        connection = self._connection
+        side.read_bytes += _weight(lines)
+        if self._patience is not None:
+            since_ns, seconds = self._patience
+            connection.is_shedding = perf_counter_ns() - max(since_ns, at_ns) > seconds * 1e9
+        if connection.is_shedding and not connection.awaits_replies:
+            connection.missed += lines.count_calls() if side.is_client else 0
+            return
+        take = connection.from_client if side.is_client else connection.from_server
+        for message in lines.messages():
+            take(message, at_ns)
+        if connection.tasks:
+            connection.tasks.expire(at_ns)
+
+    def _count_missed(self) -> None:
+        missed = self._connection.missed + self._client.dropped_calls
+        if missed > self._missed_and_counted:
+            warn_once(
+                "proxy",
+                "some calls were too large or came too fast to record, and are counted as lost",
+            )
+            runtime.current().count_missed(missed - self._missed_and_counted)
+            self._missed_and_counted = missed
+
+
+def _weight(lines: Lines) -> int:
+    return _ENTRY_BYTES + (0 if lines.is_cut else lines.size)

@@ -1,6 +1,5 @@
 """Runs the server, and passes bytes, signals and the exit code between it and the client."""
 
-import ctypes
 import os
 import select
 import shutil
@@ -10,64 +9,74 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from ctypes import c_int
 from threading import Thread
 from typing import IO, NoReturn
 
 from tooltrace._errors import InputError
+from tooltrace._services.proxy.process_tree import ProcessTree, has_no_reader
 
 # Takes whether the bytes are the client's, and the bytes. None at all is the end of that stream.
 Tap = Callable[[bool, bytes], None]
 
 _CHUNK_BYTES = 2**16
-_PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_STOPPING = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+_PASSED_ON = (*_STOPPING, "SIGUSR1", "SIGUSR2")
 # A process that the server started may keep its output open after it has gone.
 _QUIET_SECONDS = 0.5
-_ORPHAN_SECONDS = 2
-_PR_SET_PDEATHSIG = 1
+# How long a server gets to end, first by itself and then when it has been asked to.
+_GRACE_SECONDS = 2
 
 
 class Relay:
-    def __init__(self, command: Sequence[str], tap: Tap) -> None:
-        self.was_signalled = False
-        self._tap = tap
-        self._client = os.getppid()
+    _was_signalled = False
+    _client_is_gone = False
+    _input_has_ended = False
+
+    def __init__(self, command: Sequence[str], tap: Tap, on_stop: Callable[[], None]) -> None:
+        """`on_stop` is called when a signal asks this process to stop."""
+        self._tap, self._on_stop = tap, on_stop
+        self._parent = os.getppid()
         # When the server's output was last heard from, or None while it is being passed on.
         self._waiting_since: float | None = None
-        try:
-            # On Windows, `npx` is really `npx.cmd`.
-            self._server = subprocess.Popen(
-                [shutil.which(command[0]) or command[0], *command[1:]],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                close_fds=False,
-                preexec_fn=_die_with_us if sys.platform == "linux" else None,
-            )
-        except OSError as error:
-            raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+        self._tree = ProcessTree()
+        self._server = start_server(command, self._tree)
         for name in _PASSED_ON:
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), self._pass_signal)
-        assert self._server.stdin is not None
-        assert self._server.stdout is not None
         self._replies = Thread(target=self._pass_replies, args=[self._server.stdout], daemon=True)
         self._replies.start()
         Thread(target=self._pass_requests, args=[self._server.stdin], daemon=True).start()
+        Thread(target=self._stop_when_orphaned, daemon=True).start()
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether the server's end was asked for, or followed from its client's."""
+        return self._was_signalled or self._client_is_gone
 
     def wait(self) -> int:
         """Return the server's exit code, once all that it wrote has been passed on."""
         code, ended_at = self._server.wait(), time.monotonic()
-        while self._replies.is_alive():
+        while self._replies.is_alive() and not self.was_stopped:
             self._replies.join(0.05)
             since = self._waiting_since
             if since is not None and time.monotonic() - max(since, ended_at) > _QUIET_SECONDS:
                 break
+        if self._replies.is_alive() and (self.was_stopped or self._is_orphaned()):
+            # What has ended may be only a launcher. The output closes when the server has too.
+            self._tree.terminate()
+            self._replies.join(_GRACE_SECONDS)
+        elif not self.was_stopped:
+            self._tree.release()
         return code
 
     def _pass_signal(self, number: int, _: object) -> None:
-        self.was_signalled = True
-        if self._server.returncode is not None:
-            leave_with(-number)
-        self._server.send_signal(number)
+        if signal.Signals(number).name in _STOPPING:
+            self._was_signalled = True
+            self._on_stop()
+        # On Windows, a Ctrl-C reaches every process of the console.
+        if sys.platform != "win32":
+            self._server.send_signal(number)
 
     def _pass_requests(self, server: IO[bytes]) -> None:
         with suppress(OSError), server:
@@ -76,12 +85,7 @@ class Relay:
                 self._tap(True, chunk)
                 _write(server.fileno(), chunk)
             self._tap(True, b"")
-        # A server may ignore the end of its input. Then only its client would stop it.
-        while os.getppid() == self._client:
-            time.sleep(_QUIET_SECONDS)
-        for stop in (self._server.terminate, self._server.kill):
-            time.sleep(_ORPHAN_SECONDS)
-            stop()
+        self._input_has_ended = True
 
     def _pass_replies(self, server: IO[bytes]) -> None:
         with suppress(OSError), server:
@@ -92,8 +96,44 @@ class Relay:
                 self._waiting_since = None
                 self._tap(False, chunk)
                 _write(1, chunk)
+        self._client_is_gone |= has_no_reader(1)
         # The client sees the end of the output, and nothing else can take the descriptor's number.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+    def _is_orphaned(self) -> bool:
+        """Say whether the client has gone. The parent process may be only its launcher."""
+        lost_parent = self._input_has_ended and os.getppid() != self._parent
+        return self._client_is_gone or has_no_reader(1) or lost_parent
+
+    def _stop_when_orphaned(self) -> None:
+        """A server may ignore the end of its input, and then only its client would stop it."""
+        while not self._is_orphaned():
+            time.sleep(_QUIET_SECONDS)
+        self._client_is_gone = True
+        for stop in (self._tree.terminate, self._server.kill):
+            time.sleep(_GRACE_SECONDS)
+            if self._server.returncode is None:
+                stop()
+
+
+def start_server(command: Sequence[str], tree: ProcessTree) -> "subprocess.Popen[bytes]":
+    """Start an MCP server in `tree`, with pipes for its input and output."""
+    if command[0].lower().startswith(("http://", "https://", "ws://", "wss://")):
+        raise InputError(
+            "a URL is not a command. Reach a remote server through a stdio bridge: "
+            "put `npx -y mcp-remote` between `--` and the URL"
+        )
+    try:
+        # On Windows, `npx` is really `npx.cmd`.
+        return subprocess.Popen(
+            [shutil.which(command[0]) or command[0], *command[1:]],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            close_fds=False,
+            process_group=tree.process_group,
+        )
+    except OSError as error:
+        raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
 
 
 def leave_with(code: int) -> NoReturn:
@@ -102,13 +142,8 @@ def leave_with(code: int) -> NoReturn:
         with suppress(OSError, ValueError):  # No handler can be set for SIGKILL.
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)
-    os._exit(code if code >= 0 else 128 - code)
-
-
-def _die_with_us() -> None:
-    """The one signal that we cannot pass on is SIGKILL, so Linux is asked to."""
-    with suppress(OSError, AttributeError):
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # Windows reports a crash as an unsigned number, and `_exit` takes the same bits as signed.
+    os._exit(c_int(code).value if code >= 0 else 128 - code)
 
 
 def _read(descriptor: int) -> bytes:

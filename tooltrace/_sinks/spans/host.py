@@ -60,6 +60,9 @@ def _place_of(span: Span, is_borrowed: bool) -> tuple[SpanContext, SpanContext]:
 
 
 class _HostSpan(CallSpan):
+    # The borrowed span's real `end`, once `keep_open` has taken that from its framework.
+    _end: Callable[[int], None] | None = None
+
     def __init__(
         self, span: Span, writer: SpanWriter, copy: CallSpan | None, *, is_borrowed: bool
     ) -> None:
@@ -76,6 +79,11 @@ class _HostSpan(CallSpan):
             self.span_id = ids.span_id.to_bytes(8).hex()
             self.is_sampled = ids.trace_flags.sampled
 
+    def keep_open(self) -> None:
+        span: Any = self.span
+        if self.is_borrowed and self._end is None:
+            self._end, span.end = span.end, lambda *args, **kwargs: None
+
     def ended(self, record: CallRecord) -> None:
         span = self.span
         if self._copy is not None:
@@ -84,9 +92,11 @@ class _HostSpan(CallSpan):
             if self.is_borrowed:
                 span.set_attributes(for_samplers(record.tool, record.agent))
             self._writer.write(span, record)
-            if self.is_borrowed:
+            if self.is_borrowed and self._end is None:
                 _lock_status_and_end_time(span, record)
-        if not self.is_borrowed:
+        if self._end is not None:
+            self._end(times_of(record)[1])
+        elif not self.is_borrowed:
             span.end(times_of(record)[1])
 
 

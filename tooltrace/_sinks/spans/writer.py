@@ -111,6 +111,9 @@ class CallSpan(Sink):
             report_internal(fault)
             return None
 
+    def keep_open(self) -> None:
+        """Make a borrowed span last until the call ends, whenever its framework ends it."""
+
     detach: Callable[[Any], None] = staticmethod(context.detach)
     current: Callable[[], Span] = staticmethod(trace.get_current_span)
 

@@ -26,7 +26,7 @@ STEPS = {
         *("output_tokens", "duration_inferred"),
     )
     + f";{schema.CREATE_UPKEEP}",
-    3: _add_columns("expected")
+    3: _add_columns("expected", "idempotent")
     + f";UPDATE calls SET expected = {expected_sql(DuckDBDialect())} WHERE outcome = 'error'"
     + f";{schema.CREATE_CATALOGUE}",
 }

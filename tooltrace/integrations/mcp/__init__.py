@@ -14,12 +14,12 @@ from tooltrace._rules.outcomes.verdict import UNKNOWN
 from tooltrace.integrations._frameworks import is_older
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._scopes import setting
-from tooltrace.integrations.mcp import _version1
-from tooltrace.integrations.mcp._client import record_sent
+from tooltrace.integrations.mcp import _tasks, _version1
+from tooltrace.integrations.mcp._client import record_sent, remember_received_listing
 from tooltrace.integrations.mcp._server import is_recorded_elsewhere, start_served
 from tooltrace.integrations.mcp._sides import (
     interpret_reply,
-    remember_listing,
+    remember_served_listing,
 )
 
 __all__ = ["ToolTraceClientMiddleware", "ToolTraceMiddleware"]
@@ -28,6 +28,7 @@ _CALL, _LIST = "tools/call", "tools/list"
 _Next = Callable[[Any], Awaitable[Any]]
 _since_2 = Hooks("mcp", used_by="mcp.server:Server.create_initialization_options")
 _hooks = _version1.hooks if is_older("mcp", 2) else _since_2
+_tasks.watch_servers(_hooks)
 
 
 class ToolTraceMiddleware:
@@ -51,16 +52,21 @@ class ToolTraceClientMiddleware:
 
     async def __call__(self, message: Any, call_next: _Next) -> Any:
         params, session = _params_of_call(message), getattr(message, "context", None)
-        if params is None:
-            return await _pass_on(call_next, message, session)
         send = partial(call_next, message)
-        return await record_sent(session, params["name"], params.get("arguments"), send)
+        if params is not None:
+            return await record_sent(session, params["name"], params.get("arguments"), send)
+        method, params = _tasks.method_and_params(message)
+        reply = await _tasks.exchange(_tasks.sent, session, method, params, send)
+        if method == _LIST and not _hooks.everywhere:
+            remember_received_listing(session, reply, is_recorded=True)
+        return reply
 
 
 class _Request:
     """One message to a server. The first of our layers that sees it records it."""
 
     call: CallHandle | None = None
+    is_listing = False
 
     def __init__(self, server: Any) -> None:
         self.server = server
@@ -73,15 +79,24 @@ async def _serve(call_next: _Next, ctx: Any) -> Any:
     request = _request.get() or _Request(None)
     call = _take(request, ctx)
     if call is None:
-        return await _pass_on(call_next, ctx, request.server)
+        return await _pass_on(call_next, ctx, request)
+
+    async def serve_and_follow() -> Any:
+        result = await call_next(ctx)
+        _tasks.follow_if_task(_tasks.served, getattr(ctx, "session", None), call, result)
+        return result
+
     with setting(_request, request):
-        return await call.run(partial(call_next, ctx))
+        return await call.run(serve_and_follow)
 
 
-async def _pass_on(call_next: _Next, message: Any, party: object) -> Any:
-    reply = await call_next(message)
-    if getattr(message, "method", None) == _LIST:
-        remember_listing(party, reply)
+async def _pass_on(call_next: _Next, ctx: Any, request: _Request) -> Any:
+    is_ours = not (request.is_listing or is_recorded_elsewhere(request.server))
+    if getattr(ctx, "method", None) != _LIST or not is_ours:
+        return await call_next(ctx)
+    request.is_listing = True
+    reply = await call_next(ctx)
+    remember_served_listing(request.server, ctx, reply)
     return reply
 
 

@@ -11,19 +11,21 @@ from tooltrace._capture.origin import Origin
 from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded
 from tooltrace._model.span_format import PART_OF_KEY
+from tooltrace._rules.messages.mcp import accepted_task
 from tooltrace._rules.outcomes import NO_RESULT, Ending, unwrap
 from tooltrace._rules.outcomes.results import judge_unwrapped
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
 from tooltrace._rules.records import CallContext
 from tooltrace.integrations._definitions import REMOTE, describe
+from tooltrace.integrations.mcp import _tasks
 from tooltrace.integrations.mcp._sides import (
     CLIENT,
     SERVER,
     awaited,
     interpret_reply,
-    listed_risk,
     name_in,
-    note_risk,
+    note_listed_hints,
+    remember_listing,
 )
 
 # LangChain tools whose function comes from one of these only pass the call on.
@@ -42,12 +44,22 @@ async def record_sent(
     call = _begin(session, str(name), arguments)
     if call is None or not call.is_open:
         return await send()
-    call.interpret = partial(_interpret, call, session, str(name))
+    call.interpret = partial(_interpret, call)
+
+    async def send_and_follow() -> Any:
+        try:
+            result = await send()
+        finally:
+            # The hints are known only now, since the SDK lists the tools during a first call.
+            note_listed_hints(call, session, str(name))
+        _tasks.follow_if_task(_tasks.sent, session, call, result)
+        return result
+
     # A proxy's requests go to another server, so they say nothing of who calls this one.
     if not call.is_seen_by(SERVER):
         awaited[call] = str(name)
     try:
-        return await call.run(send)
+        return await call.run(send_and_follow)
     finally:
         awaited.pop(call, None)
 
@@ -65,16 +77,23 @@ def _begin(session: object, name: str, arguments: object) -> CallHandle | None:
         return None  # The middleware and `instrument()` both see this request.
     if outer.tool is not None and _only_forwards(outer.tool, name):
         name = outer.tool.called_as
-    server = getattr(session, "server_info", None) or (session and servers.get(session))
-    client = getattr(session, "_client_info", None)
-    origin = on_tool_span(
-        Origin(CallContext(mcp_server=name_in(server), mcp_client=name_in(client)))
-    )
+    origin = on_tool_span(Origin(_names_in(session)))
     call = CallHandle().begin(describe(CLIENT, name, None, None, REMOTE), arguments, origin)
     if origin.span is not None and not call.is_outermost and call.span and call.id:
         # The client's span may have another tool name, and is exported before ours.
         origin.span.set_attribute(PART_OF_KEY, call.id)
     return call
+
+
+@guarded
+def remember_received_listing(session: object, reply: object, *, is_recorded: bool) -> None:
+    remember_listing(session, reply, _names_in(session) if is_recorded else None)
+
+
+def _names_in(session: object) -> CallContext:
+    server = getattr(session, "server_info", None) or (session and servers.get(session))
+    client = getattr(session, "_client_info", None)
+    return CallContext(mcp_server=name_in(server), mcp_client=name_in(client))
 
 
 def _only_forwards(tool: Tool, name: str) -> bool:
@@ -84,15 +103,13 @@ def _only_forwards(tool: Tool, name: str) -> bool:
     return str(getattr(tool.function, "__module__", "")).startswith(_ADAPTERS)
 
 
-def _interpret(call: CallHandle, session: object, name: str, ending: Ending) -> Ending | None:
-    # The risk is known only now, since the SDK lists the tools during a first call.
-    note_risk(call, listed_risk(session, name))
+def _interpret(call: CallHandle, ending: Ending) -> Ending | None:
     is_answered = ending.error is None
     ending = interpret_reply(ending) or ending
     if call.is_outermost:
         return ending
     # The outer call goes on through another round, and knows better why it was cancelled.
-    goes_on = is_answered and ending.verdict is AWAITING_INPUT
+    goes_on = is_answered and (ending.verdict is AWAITING_INPUT or accepted_task(ending.result))
     if goes_on or not isinstance(ending.error, Exception | None):
         return NO_OUTCOME
     if ending.result is NO_RESULT:

@@ -5,6 +5,7 @@ from typing import Any
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._scopes import setting
 from tooltrace.integrations.mcp._client import record_unsent, sent_names
+from tooltrace.integrations.mcp._tasks import polling
 
 _hooks = Hooks("fastmcp", used_by="fastmcp.client.client:Client.__aenter__")
 
@@ -15,7 +16,7 @@ async def _around_sending(proceed: Proceed, name: str, arguments: object) -> Any
         return await proceed()
     sent: set[str] = set()
     try:
-        with setting(sent_names, sent):
+        with setting(sent_names, sent), polling():
             return await proceed()
     except Exception as error:
         if not sent:

@@ -9,10 +9,9 @@ from tooltrace.integrations._definitions import describe
 from tooltrace.integrations.mcp._sides import (
     SERVER,
     hosted,
-    listed_risk,
-    note_risk,
+    note_hints,
+    note_listed_hints,
     served_by,
-    stated_risk,
 )
 
 
@@ -31,4 +30,7 @@ def start_served(
     about = (getattr(found, attribute, None) for attribute in ("description", "parameters", "fn"))
     origin = served_by(server, request, name, on_tool_span(NO_ORIGIN))
     call.start(describe(SERVER, name, *about), arguments, origin)
-    note_risk(call, listed_risk(server, name) if found is None else stated_risk(found))
+    if found is None:
+        note_listed_hints(call, server, name)
+    else:
+        note_hints(call, found)

@@ -1,7 +1,6 @@
 """Keeps the two sides of an MCP call apart, and reads the replies that both of them see."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,17 +8,16 @@ from msgspec.structs import replace
 
 from tooltrace._capture import runtime
 from tooltrace._capture.handle import CallHandle, enclosing_call
-from tooltrace._capture.origin import Origin
+from tooltrace._capture.origin import NO_ORIGIN, Origin
 from tooltrace._guard import guarded
-from tooltrace._model.record import Risk
-from tooltrace._rules.messages.mcp import tool_call_id_in
+from tooltrace._rules.messages.mcp import hints_of, tool_call_id_in
 from tooltrace._rules.outcomes import Ending
-from tooltrace._rules.outcomes.mcp import judge_protocol_error, risk_from_annotations
+from tooltrace._rules.outcomes.mcp import judge_protocol_error
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
 from tooltrace._rules.records import CallContext
+from tooltrace.integrations._mcp_listing import Listing
 
 CLIENT, SERVER = "mcp_client", "mcp_server"
-_MAX_LISTED = 10_000
 _DEFAULT_NAME = "mcp-server"
 _GENERATED_NAME = r"FastMCP\w*(?:-.+)?-[0-9a-f]{4}"
 
@@ -27,8 +25,8 @@ _GENERATED_NAME = r"FastMCP\w*(?:-.+)?-[0-9a-f]{4}"
 awaited: dict[object, str] = {}
 # The servers whose calls an agent's integration records itself, each with its tools by name.
 hosted: WeakKeyDictionary[object, dict[str, Any]] = WeakKeyDictionary()
-# The risks in the lists of tools that each client session has received, or each server has sent.
-_listed: WeakKeyDictionary[object, dict[str, Risk | None]] = WeakKeyDictionary()
+# The lists of tools that each client session has received, or each server has sent.
+_listed: WeakKeyDictionary[object, Listing] = WeakKeyDictionary()
 
 
 def name_in(party: object) -> str | None:
@@ -80,36 +78,30 @@ def interpret_reply(ending: Ending) -> Ending | None:
 
 
 @guarded
-def remember_listing(party: object, listing: Any) -> None:
-    """Keep the risks from a reply to `tools/list`, which may be one page of several."""
-    tools: Iterable[Any] = _field(listing, "tools") or ()
-    if party is not None:
-        risks = _listed.setdefault(party, {})
-        if len(risks) > _MAX_LISTED:
-            risks.clear()
-        risks.update((str(_field(tool, "name")), stated_risk(tool)) for tool in tools)
+def remember_listing(party: object, reply: object, context: CallContext | None) -> None:
+    """Keep a reply to `tools/list`. With a `context`, record it too."""
+    listing = Listing() if party is None else _listed.setdefault(party, Listing())
+    listing.add(getattr(reply, "root", reply), context)
 
 
 @guarded
-def listed_risk(party: object, name: str) -> Risk | None:
-    return None if party is None else _listed.get(party, {}).get(name)
+def remember_served_listing(server: object, request: object, reply: object) -> None:
+    """Keep and record a server's reply to `tools/list`, under the service of its calls."""
+    remember_listing(server, reply, served_by(server, request, "", NO_ORIGIN).context)
 
 
-def stated_risk(tool: object) -> Risk | None:
-    annotations = _field(tool, "annotations")
-    if hasattr(annotations, "model_dump"):
-        annotations = annotations.model_dump(by_alias=True)
-    return risk_from_annotations(annotations)
+@guarded
+def note_listed_hints(call: CallHandle, party: object, name: str) -> None:
+    """Record what the tool's annotations said when `party` last listed it."""
+    listing = None if party is None else _listed.get(party)
+    if listing is not None and (listed := listing.tools.get(name)):
+        call.set_context(listed.hints, only_gaps=True)
 
 
-def note_risk(call: CallHandle, risk: Risk | None) -> None:
-    """Record the risk that a server states, unless the call has one.
+@guarded
+def note_hints(call: CallHandle, tool: object) -> None:
+    """Record what a tool's annotations say, unless the call has its own word on that.
 
-    It is not made an option of the tool, since a registry trusts those.
+    They are not made options of the tool, since a registry trusts those.
     """
-    if risk:
-        call.set_context(CallContext(risk=risk), only_gaps=True)
-
-
-def _field(message: object, name: str) -> Any:
-    return message.get(name) if isinstance(message, dict) else getattr(message, name, None)
+    call.set_context(hints_of(tool), only_gaps=True)

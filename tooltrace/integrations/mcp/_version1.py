@@ -13,8 +13,9 @@ from tooltrace._rules.outcomes import Ending, judge_bad_arguments, real_cause
 from tooltrace._rules.outcomes.verdict import UNKNOWN
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._scopes import setting
+from tooltrace.integrations.mcp import _tasks
 from tooltrace.integrations.mcp._server import is_recorded_elsewhere, start_served
-from tooltrace.integrations.mcp._sides import interpret_reply, note_risk, stated_risk
+from tooltrace.integrations.mcp._sides import interpret_reply, note_hints, remember_served_listing
 
 _SERVER = "mcp.server.lowlevel.server:Server"
 _BAD_INPUT = "Input validation error"
@@ -61,20 +62,46 @@ class _Handler:
     async def __call__(self, request: Any) -> Any:
         if not hooks.everywhere:
             return await self._handle(request)
-        name, context = request.params.name, None
-        with ignoring(LookupError):
-            context = self._server.request_context
+        name, context = request.params.name, _context_of(self._server)
         served = _Served(name)
+        call = CallHandle(served.interpret)
 
-        def interpret(ending: Ending) -> Ending | None:
-            # The risk is known only now, since the server lists its tools during a first call.
-            note_risk(call, stated_risk(getattr(self._server, "_tool_cache", {}).get(name)))
-            return served.interpret(ending)
+        async def handle_and_follow() -> Any:
+            try:
+                result = await self._handle(request)
+            finally:
+                # They are known only now, since the server lists its tools during a first call.
+                note_hints(call, getattr(self._server, "_tool_cache", {}).get(name))
+            _tasks.follow_if_task(_tasks.served, getattr(context, "session", None), call, result)
+            return result
 
-        call = CallHandle(interpret)
         start_served(call, self._owner, context, name, request.params.arguments)
         with setting(_served, served):
-            return await call.run(partial(self._handle, request))
+            return await call.run(handle_and_follow)
+
+
+class _ListHandler:
+    """Takes the place of a server's handler for `tools/list`."""
+
+    def __init__(self, server: Any, handle: Callable[[Any], Awaitable[Any]]) -> None:
+        update_wrapper(self, handle)
+        self._server, self._handle = server, handle
+
+    async def __call__(self, request: Any) -> Any:
+        reply = await self._handle(request)
+        # With no request, the server is only filling its own cache.
+        if hooks.everywhere and request is not None:
+            remember_served_listing(self._server, _context_of(self._server), reply)
+        return reply
+
+
+_HANDLERS = {"CallToolRequest": _Handler, "ListToolsRequest": _ListHandler}
+
+
+def _context_of(server: Any) -> object:
+    with ignoring(LookupError):
+        return server.request_context
+    return None
 
 
 @guarded
@@ -83,12 +110,12 @@ def _take_over(server: Any, kind: type) -> None:
     # By name, so that one from before a reload is known too.
     is_ours = type(handle).__module__ == __name__
     if handle is not None and not is_ours and not is_recorded_elsewhere(server):
-        server.request_handlers[kind] = _Handler(server, handle)
+        server.request_handlers[kind] = _HANDLERS[kind.__name__](server, handle)
 
 
 @hooks.around(f"{_SERVER}._handle_request")
 async def _around_request(proceed: Proceed, self: Any, req: object) -> Any:
-    if hooks.everywhere and type(req).__name__ == "CallToolRequest":
+    if hooks.everywhere and type(req).__name__ in _HANDLERS:
         _take_over(self, type(req))
     return await proceed()
 

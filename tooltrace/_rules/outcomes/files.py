@@ -1,0 +1,51 @@
+"""Tells a file that a read-only tool has returned from that tool's own report of a failure."""
+
+import re
+from collections.abc import Mapping
+
+from tooltrace._rules.masking.lazy_pattern import lazy
+from tooltrace._rules.outcomes.verdict import Verdict
+
+_READING_WORDS = frozenset(
+    {"read", "cat", "view", "show", "open", "load", "head", "tail"}
+    | {"file", "log", "content", "contents", "doc", "document"}
+)
+_PATH_WORDS = frozenset({"path", "paths", "file", "files", "filename", "filepath"})
+_word = lazy(r"[A-Z]?[a-z]+", 0)
+_file_name = lazy(r"(?!https?:)\S{1,500}\.[a-z]{2,5}")
+_about_reading = lazy(
+    r"\b(?:file|path|director(?:y|ies)|folder|read(?:ing)?|open(?:ing)?|access|permission"
+    r"|not found|exist|decode|encoding|binary|too large|offset|range|argument|parameter)s?\b"
+    r"|filenotfound|isadirectory|文件|路径|目录|权限",
+    re.IGNORECASE,
+)
+
+
+def is_a_file(verdict: Verdict, tool: str, arguments: object, content: object) -> bool:
+    """Say whether a result that only reads as a failure is the file that the call asked for.
+
+    The tool must be named for reading, and be given a path. Its own report of a failure then opens
+    with a line that names that file, or is one unfinished line about reading it.
+    """
+    if not isinstance(arguments, Mapping) or _READING_WORDS.isdisjoint(_words(tool)):
+        return False
+    paths = [
+        path
+        for key, value in arguments.items()
+        for path in (value if type(value) is list else [value])
+        if type(path) is str and (_PATH_WORDS & _words(str(key)) or _file_name().fullmatch(path))
+    ]
+    if not paths:
+        return False
+    first_line, _, rest = (verdict.message or "").partition("\n")
+    names = {path.replace("\\", "/").rpartition("/")[2] for path in paths}
+    # A tool that reads several files puts each one's path and a colon above it.
+    is_heading = first_line.removesuffix(":") in paths
+    if not is_heading and any(name and name in first_line for name in names):
+        return False
+    is_one_line = not rest and not (type(content) is str and content.endswith("\n"))
+    return not (is_one_line and _about_reading().search(first_line))
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in _word().findall(name)}

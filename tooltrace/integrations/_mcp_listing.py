@@ -1,0 +1,36 @@
+"""Keeps what the replies to `tools/list` say in one MCP session, and records them as an offer."""
+
+from typing import NamedTuple
+
+from tooltrace._capture.offers import record_offer
+from tooltrace._model.catalogue import MAX_TOOLS
+from tooltrace._rules.history import Recent
+from tooltrace._rules.messages import ToolDefinition
+from tooltrace._rules.messages.mcp import hints_of
+from tooltrace._rules.messages.parts import each, fields, offer
+from tooltrace._rules.records import CallContext
+
+
+class Listed(NamedTuple):
+    definition: ToolDefinition
+    hints: CallContext
+
+
+class Listing:
+    def __init__(self) -> None:
+        self.tools: Recent[Listed] = Recent(MAX_TOOLS)
+        # The earlier pages of a list that is not complete yet.
+        self._pages: list[ToolDefinition] = []
+
+    def add(self, reply: object, context: CallContext | None) -> None:
+        """Take one page. With a `context`, record the list as far as it has come."""
+        page, definitions = fields(reply), self._pages
+        for tool in each(page.get("tools")):
+            # Since mcp 2, the SDK's objects have their fields in snake case.
+            definition = offer(tool, tool.get("inputSchema") or tool.get("input_schema"))
+            self.tools.put(definition.name, Listed(definition, hints_of(tool)))
+            definitions.append(definition)
+        goes_on = page.get("nextCursor") or page.get("next_cursor")
+        self._pages = definitions[-MAX_TOOLS:] if goes_on else []
+        if context is not None:
+            record_offer(definitions, context, is_listing=True)

@@ -1,0 +1,141 @@
+"""Shows the SDK's messages about tasks to the side that follows them, for mcp 1 and 2."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tooltrace._capture import runtime
+from tooltrace._capture.handle import CallHandle
+from tooltrace._guard import guarded, ignoring
+from tooltrace._rules.messages.mcp import accepted_task, as_sent
+from tooltrace._rules.outcomes import Ending
+from tooltrace.integrations._frameworks import is_older
+from tooltrace.integrations._mcp_tasks import TASK_METHODS, Task, Tasks
+from tooltrace.integrations._patcher import Hooks, Proceed
+from tooltrace.integrations._scopes import setting
+
+# A client raises these itself, when it loses its connection or stops waiting for one reply.
+_CLIENTS_OWN_CODES = (-32000, -32001, 408)
+# The tasks that the client's call in progress has been given, and is polling.
+_polled: ContextVar[list[Task] | None] = ContextVar("tooltrace_mcp_polled", default=None)
+
+
+def _call_later(seconds: float, function: Callable[[], None]) -> None:
+    with ignoring(RuntimeError):  # Under Trio, the call ends with the next task or the session.
+        asyncio.get_running_loop().call_later(seconds, function)
+
+
+sent, served = Tasks(_call_later), Tasks(_call_later)
+# Left open at exit, their calls would be taken for the cause of this process's death.
+runtime.before_close.extend((sent.close, served.close))
+
+
+@guarded
+def follow_if_task(tasks: Tasks, session: object, call: CallHandle, result: object) -> None:
+    """Give the call to `tasks` if its result is a task. Ending `call` then does nothing."""
+    if call.is_outermost and (accepted := accepted_task(result)) is not None:
+        task = tasks.follow(_lasting(session), accepted, call.detach())
+        if task is not None and tasks is sent and (polled := _polled.get()) is not None:
+            polled.append(task)
+
+
+@contextmanager
+def polling() -> Iterator[None]:
+    """Surround a client's method that waits for the task it may get, and may give up on it."""
+    polled: list[Task] = []
+    try:
+        with setting(_polled, polled):
+            yield
+    except BaseException as error:
+        for task in polled:
+            sent.end(task, Ending(error=error))
+        raise
+
+
+async def exchange(
+    tasks: Tasks, session: object, method: object, params: object, run: Callable[[], Awaitable[Any]]
+) -> Any:
+    """Await a request's result, and show it to `tasks` if the request is about one."""
+    if not (tasks and str(method).startswith(TASK_METHODS)):
+        return await run()
+    try:
+        result = await run()
+    except Exception as error:
+        refusal = getattr(error, "error", None)
+        code = getattr(refusal, "code", None)
+        if code is not None and not (tasks is sent and code in _CLIENTS_OWN_CODES):
+            _answered(tasks, session, method, params, "error", refusal)
+        raise
+    _answered(tasks, session, method, params, "result", result)
+    return result
+
+
+@guarded
+def _answered(
+    tasks: Tasks, session: object, method: object, params: object, key: str, value: object
+) -> None:
+    tasks.answered(_lasting(session), str(method), as_sent(params), {key: as_sent(value)})
+
+
+@guarded
+def notified(tasks: Tasks, session: object, method: object, params: object) -> None:
+    if str(method).startswith(TASK_METHODS):
+        tasks.notified(_lasting(session), as_sent(params))
+
+
+def method_and_params(message: object) -> tuple[object, object]:
+    """Take apart a request or notification of mcp 1, which may be wrapped in a union."""
+    message = getattr(message, "root", message)
+    return getattr(message, "method", None), getattr(message, "params", None)
+
+
+def _lasting(session: object) -> object:
+    """Since mcp 2, a server makes a session for each request, around a connection that lasts."""
+    return getattr(session, "_connection", session)
+
+
+def watch_servers(hooks: Hooks) -> None:
+    """Add to `hooks` what follows the tasks of any server that is built on the SDK."""
+    session = "mcp.server.session:ServerSession"
+    if is_older("mcp", 2):
+        hooks.around("mcp.shared.session:RequestResponder.respond")(_around_response)
+        hooks.around(f"{session}.send_notification")(_around_typed_notification)
+        hooks.around(f"{session}.__aexit__")(_around_session_end)
+    else:
+        hooks.around("mcp.server.runner:ServerRunner._on_request")(_around_request)
+        hooks.around(f"{session}._notify_raw")(_around_notification)
+        hooks.around("mcp.server.runner:aclose_shielded")(_around_connection_end)
+
+
+async def _around_request(proceed: Proceed, self: object, method: str, params: object) -> Any:
+    return await exchange(served, getattr(self, "connection", None), method, params, proceed)
+
+
+async def _around_notification(proceed: Proceed, self: object, method: str, params: object) -> Any:
+    notified(served, self, method, params)
+    return await proceed()
+
+
+async def _around_connection_end(proceed: Proceed, connection: object) -> Any:
+    served.session_closed(connection)
+    return await proceed()
+
+
+async def _around_response(proceed: Proceed, self: object, response: object) -> Any:
+    method, params = method_and_params(getattr(self, "request", None))
+    if served and str(method).startswith(TASK_METHODS):
+        key = "error" if type(response).__name__ == "ErrorData" else "result"
+        _answered(served, getattr(self, "_session", None), method, params, key, response)
+    return await proceed()
+
+
+async def _around_typed_notification(proceed: Proceed, self: object, notification: object) -> Any:
+    notified(served, self, *method_and_params(notification))
+    return await proceed()
+
+
+async def _around_session_end(proceed: Proceed, self: object) -> Any:
+    served.session_closed(self)
+    return await proceed()
