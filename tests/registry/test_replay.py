@@ -193,3 +193,13 @@ def test_what_a_bare_langchain_tool_accepted_is_not_newly_failing():
 
     records = [call(arguments='{"city":null}'), call(arguments='{"ignored":1}')]
     assert replay([traced(work, risk="read")], records) == ["still_ok"] * 2
+
+
+def test_an_exported_file_is_replayed_at_any_age_and_is_not_stored(store, tmp_path):
+    (tmp_path / "shop.py").write_text(SHOP.format(key="product.lower()"))
+    failed = {"id": "1", "service": "shop", "tool": "get_price", "outcome": "error"}
+    failed |= {"started_at": "2020-01-01T00:00:00Z", "arguments": '{"product":"Mug"}'}
+    (tmp_path / "calls.jsonl").write_text(json.dumps(failed))
+    done = run_cli("replay", "shop:registry", "calls.jsonl", cwd=tmp_path)
+    assert "1 call: 1 fixed" in done.stdout
+    assert not store.exists()

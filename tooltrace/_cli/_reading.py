@@ -67,10 +67,10 @@ def source_and_scope(
     )
 
 
-def since_for(ids: tuple[str, ...], since: str) -> str:
-    """A call that is asked for by id is found at any age, unless `--since` was given."""
+def since_for(names: tuple[str, ...], since: str) -> str:
+    """A call that is asked for by id or file is found at any age, unless `--since` was given."""
     source = click.get_current_context().get_parameter_source("since")
-    return "all" if ids and source is ParameterSource.DEFAULT else since
+    return "all" if names and source is ParameterSource.DEFAULT else since
 
 
 def store_flag(given: str | None) -> str:

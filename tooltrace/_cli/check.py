@@ -1,36 +1,52 @@
 """`tooltrace check`: faults in tool definitions, before a model meets them."""
 
 import sys
+from pathlib import Path
 
 import click
 
 from tooltrace._analysis.wording import counted
 from tooltrace._cli import _terminal
+from tooltrace._cli._server_command import require_command
 from tooltrace._cli._target import load_target
+from tooltrace._errors import InputError, require_extra
 from tooltrace._registry.review import as_lines, failing, review
-from tooltrace._registry.targets import definitions_of
+from tooltrace._registry.targets import definitions_in, definitions_of
+from tooltrace._rules.checks.definition import Definition
 from tooltrace._rules.checks.problems import Problem
 
 _STYLES = {"error": "red", "warning": "yellow", "    +": "green", "    -": "red"}
 
 
-@click.command("check")
-@click.argument("target", metavar="MODULE:NAME")
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Take what follows `--` as the server. Click would not tell it from the target."""
+        at = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:at])
+        ctx.params["server"] = args[at + 1 :] if at < len(args) else None
+        return rest
+
+
+@click.command("check", cls=_Command)
+@click.argument("target", required=False, metavar="MODULE:NAME | FILE | -- COMMAND...")
 @click.option("--ignore", multiple=True, metavar="CODE[:TOOL]", help="Leave out these findings.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--snapshot", metavar="FILE", help="Fail if a definition differs from this file.")
 @click.option("--update", is_flag=True, help="Write the snapshot from today's definitions.")
 @click.option("--json", "as_json", is_flag=True, help="Write JSON.")
 def command(
-    target: str,
+    target: str | None,
+    server: list[str] | None,
     ignore: tuple[str, ...],
     strict: bool,
     snapshot: str | None,
     update: bool,
     as_json: bool,
 ) -> None:
-    """Check the definitions in a list, dict or registry of tools."""
-    tools = load_target(target, definitions_of)
+    """Check the definitions of your tools, of a JSON file, or of an MCP server."""
+    if (target is None) == (server is None):
+        raise InputError("give one of MODULE:NAME, a JSON file, or -- and an MCP server's command")
+    tools = _of_server(server or []) if target is None else _of_target(target)
     problems = review(tools, ignore, snapshot, update)
     failed = bool(failing(problems, strict=strict))
     with _terminal.until_pipe_closes():
@@ -44,6 +60,30 @@ def command(
         _terminal.note(f"The snapshot {snapshot} is up to date.")
     if failed:
         sys.exit(1)
+
+
+def _of_target(target: str) -> list[Definition]:
+    is_file = Path(target).exists() and not (Path(target).is_dir() or target.endswith(".py"))
+    if not (is_file or target == "-" or target.endswith((".json", ".jsonl"))):
+        return load_target(target, definitions_of)
+    from tooltrace._intake.files import values_in
+
+    return _read(target, [value for _, value in values_in(target)])
+
+
+def _of_server(server: list[str]) -> list[Definition]:
+    require_command(server, "check")
+    require_extra("mcp", "mcp", "mcp.client.client")
+    from tooltrace._services.mcp.listing import list_tools
+
+    return _read(server[0], [list_tools(server)])
+
+
+def _read(source: str, documents: list[object]) -> list[Definition]:
+    try:
+        return definitions_in(documents)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def _print(problems: list[Problem], tools: int) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from tooltrace import _config
-from tooltrace._errors import InputError
+from tooltrace._cli._server_command import require_command
 
 # A message then waits at most this long for the recorder's thread to give way.
 _SWITCH_SECONDS = 0.0001
@@ -24,8 +24,7 @@ def command(service: str | None, store: str | None, server: tuple[str, ...]) -> 
     from tooltrace._services.proxy.recorder import Recorder
     from tooltrace._services.proxy.relay import Relay, leave_with
 
-    if not server:
-        raise InputError("give the server's command, as in: tooltrace proxy -- npx my-server")
+    require_command(server, "proxy")
     given = {"service": service, "store": store}
     _config.configured.update(_config.check({key: given[key] for key in given if given[key]}))
     sys.setswitchinterval(_SWITCH_SECONDS)

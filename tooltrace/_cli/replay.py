@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
+from tempfile import TemporaryDirectory
 
 import click
 import msgspec
@@ -25,6 +26,7 @@ _STYLES = {"fixed": "green", "still_failing": "red", "newly_failing": "bold red"
 
 @click.command("replay")
 @click.argument("target", metavar="MODULE:NAME")
+@click.argument("files", nargs=-1, type=click.UNPROCESSED, metavar="[FILE]...")
 @reader_options
 @click.option("--conversation", metavar="ID", help="Only this conversation or thread.")
 @click.option("--outcome", multiple=True, metavar="NAME", help=f"Any of: {', '.join(Outcome)}.")
@@ -41,6 +43,7 @@ _STYLES = {"fixed": "green", "still_failing": "red", "newly_failing": "bold red"
 @click.option("--context", metavar="JSON", help="The caller's context, as for dispatch.")
 def command(
     target: str,
+    files: tuple[str, ...],
     store: str | None,
     since: str,
     until: str | None,
@@ -55,8 +58,16 @@ def command(
     allow: tuple[str, ...],
     context: str | None,
 ) -> None:
-    """Run recorded calls against today's code, and show what is fixed."""
-    source, scope = source_and_scope(store, since_for(ids, since), until, service, tool, where)
+    """Run recorded calls against today's code, and show what is fixed.
+
+    The calls come from the store, or from each FILE, such as the output of `calls --json`.
+    """
+    if files and store is not None:
+        raise InputError("give files or --store, and not both")
+    store = _temporary_store_of(files) if files else store
+    source, scope = source_and_scope(
+        store, since_for(ids or files, since), until, service, tool, where
+    )
     matching = CallFilter.parse(conversation=conversation, outcome=outcome, id=ids)
     replayer = Replayer(
         load_target(target, runnable_in),
@@ -65,7 +76,9 @@ def command(
         context=_parse_context(context),
     )
     total = ask(source, extent, scope, matching).calls
-    reasons = [] if total else why_empty(source, scope, matching)
+    reasons = []
+    if not total:
+        reasons = ["No call in the files matches."] if files else why_empty(source, scope, matching)
     records = list_calls(source, scope, matching, limit=limit)
     if len(records) < total:
         _terminal.note(f"Taking the most recent {limit:,} of {total:,} calls: --limit 0 is all.")
@@ -90,6 +103,17 @@ def command(
         _terminal.note("Failed: no call was replayed, so nothing is known to work.")
     if not ran or ran & {"still_failing", "newly_failing"}:
         sys.exit(1)
+
+
+def _temporary_store_of(files: tuple[str, ...]) -> str:
+    """Import the files into a store that lasts as long as this command, and return its folder."""
+    from tooltrace._intake.destination import local_store
+    from tooltrace._intake.importing import import_files
+
+    folder = click.get_current_context().with_resource(TemporaryDirectory(prefix="tooltrace-"))
+    for cause in import_files(local_store(folder), files).bad_files:
+        _terminal.note(f"Left out a file: {cause}")
+    return folder
 
 
 def _parse_context(text: str | None) -> object:

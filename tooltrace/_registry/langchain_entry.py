@@ -16,6 +16,7 @@ from tooltrace._errors import InputError
 from tooltrace._registry import running
 from tooltrace._registry.entry import Bound, Entry, require_parameters, typed_any
 from tooltrace._rules.checks.definition import Definition
+from tooltrace.integrations._definitions import is_langchain_adapter
 from tooltrace.integrations.langchain._tools import options_of
 
 
@@ -61,6 +62,7 @@ class LangChainEntry(Entry):
                 None,
                 hidden,
                 typed_any(function or coroutine or tool._run),
+                is_mcp=is_langchain_adapter(function or coroutine),
             ),
             options.over(options_of(tool)),
             *functions,

@@ -1,6 +1,6 @@
 """Reads the tools that are given to a check, a replay or a score, in whatever holds them."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from tooltrace._config.options import Options
@@ -8,6 +8,9 @@ from tooltrace._errors import InputError, require_extra
 from tooltrace._registry.entry import Ruled, ruled_by_registry
 from tooltrace._registry.registry import ToolRegistry, make_entry, named
 from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.definitions import read_definitions
+from tooltrace._rules.messages.mcp import hints_of
+from tooltrace._rules.messages.parts import Fields, fields
 from tooltrace.integrations._langchain_presence import is_langchain_tool
 
 
@@ -18,6 +21,38 @@ def definitions_of(target: object) -> list[Definition]:
     return [
         _from_schema(tool) if isinstance(tool, Mapping) else _ruled(name, tool).entry.definition
         for name, tool in _members(target)
+    ]
+
+
+def definitions_in(documents: Iterable[object]) -> list[Definition]:
+    """Read saved lists of tools, requests to a model, replies to `tools/list` or snapshots."""
+    found: list[Definition] = []
+    for document in documents:
+        held = fields(document).get("result", document)
+        tools = fields(held).get("tools", held)
+        if isinstance(tools, dict) and tools is not held:
+            tools = [{"name": name, **fields(tool)} for name, tool in tools.items()]
+        for tool in tools if isinstance(tools, list) else [tools]:
+            found += _from_saved(fields(tool))
+    if not found:
+        raise InputError("there are no tools in it")
+    return found
+
+
+def _from_saved(tool: Fields) -> list[Definition]:
+    if tool.get("type") not in (None, "function", "custom", "namespace"):
+        return []  # The provider defines this tool, as it does web search.
+    loaded, deferred = read_definitions([tool])
+    members = [*loaded, *deferred]
+    if not members or "inputSchema" in tool:
+        return [_from_schema(tool)]
+    # A namespace's name is no part of its tools' own.
+    prefix = f"{tool.get('name')}." if tool.get("type") == "namespace" else ""
+    return [
+        _from_schema(
+            {"name": str(name).removeprefix(prefix), "description": text, "parameters": schema}
+        )
+        for name, text, schema, *_ in members
     ]
 
 
@@ -56,5 +91,12 @@ def _from_schema(tool: Mapping[str, Any]) -> Definition:
         keys = ("parameters", "input_schema", "inputSchema")
         schema = next((function[key] for key in keys if function.get(key)), {"type": "object"})
         if isinstance(name, str) and isinstance(description, str) and isinstance(schema, Mapping):
-            return Definition(name, description, {"properties": {}, **schema})
+            hints = hints_of(function)
+            return Definition(
+                name,
+                description,
+                {"properties": {}, **schema},
+                is_mcp="inputSchema" in function or name.startswith("mcp__"),
+                is_idempotent=hints.idempotent or hints.risk == "read",
+            )
     raise InputError("a tool's schema needs a name, a description and an object of parameters")

@@ -42,6 +42,12 @@ def function_of(tool: object, *attributes: str) -> object:
     return REMOTE if is_adapter else function
 
 
+def is_langchain_adapter(function: object) -> bool:
+    """Say whether a LangChain tool's function only passes the call on to an MCP client."""
+    module = str(getattr(function, "__module__", ""))
+    return module.startswith(("langchain.mcp.", "langchain_mcp_adapters."))
+
+
 @lru_cache(maxsize=256)
 def schema_of(model: Any) -> Mapping[str, Any] | None:
     """Return the schema of a pydantic model of arguments, which is slow to make."""

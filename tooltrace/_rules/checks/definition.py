@@ -18,6 +18,10 @@ class Definition(NamedTuple):
     hidden: frozenset[str] = frozenset()
     # Parameters whose author wrote that any value will do.
     typed_any: frozenset[str] = frozenset()
+    # It is an MCP server's, so its name follows that protocol's rules.
+    is_mcp: bool = False
+    # Its server states that repeating a call has no further effect.
+    is_idempotent: bool = False
 
     def as_function(self) -> Schema:
         return {"name": self.name, "description": self.description, "parameters": self.schema}

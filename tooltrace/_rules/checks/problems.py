@@ -41,6 +41,8 @@ RULES: dict[str, tuple[Severity, str]] = {
 }
 
 _ACCEPTED_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+# Clients adapt these names for their model's provider.
+_MCP_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 _SNAKE_CASE = re.compile(r"[a-z][a-z0-9]*(__?[a-z0-9]+)*")
 _PLACEHOLDER = re.compile(r"(?i)\W*(todo|tbd|fixme|n/?a|none|description|待补充|暂无|无)?\W*")
 _OPERATION = re.compile(r"(action|operation|op)(_type|_name)?|操作(类型)?")
@@ -109,9 +111,9 @@ def parse_ignored(given: str | Iterable[str]) -> set[tuple[str, str | None]]:
 
 
 def _name(tool: Definition) -> Iterator[tuple[str, str]]:
-    if not _ACCEPTED_NAME.fullmatch(tool.name):
+    if not (_MCP_NAME if tool.is_mcp else _ACCEPTED_NAME).fullmatch(tool.name):
         yield "invalid-name", "model providers refuse this name"
-    elif not _SNAKE_CASE.fullmatch(tool.name):
+    elif not (tool.is_mcp or _SNAKE_CASE.fullmatch(tool.name)):
         yield "name-not-snake-case", f"in snake case it would be {'_'.join(words_in(tool.name))}"
 
 
@@ -163,7 +165,7 @@ def _idempotency(tool: Definition) -> Iterator[tuple[str, str]]:
         "_".join(words_in(name)) for name in (*(tool.schema["properties"] or ()), *tool.hidden)
     ]
     is_safe = any(map(_IDEMPOTENCY_KEY.search, names)) or _SAYS_IDEMPOTENT.search(tool.description)
-    if repeats and not is_safe:
+    if repeats and not (is_safe or tool.is_idempotent):
         yield "no-idempotency-key", "it has side effects, and a retry would repeat them"
 
 

@@ -40,7 +40,7 @@ class Relay:
         # When the server's output was last heard from, or None while it is being passed on.
         self._waiting_since: float | None = None
         self._tree = ProcessTree()
-        self._server = start_server(command, self._tree)
+        self._server = _start_server(command, self._tree)
         for name in _PASSED_ON:
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), self._pass_signal)
@@ -116,13 +116,8 @@ class Relay:
                 stop()
 
 
-def start_server(command: Sequence[str], tree: ProcessTree) -> "subprocess.Popen[bytes]":
+def _start_server(command: Sequence[str], tree: ProcessTree) -> "subprocess.Popen[bytes]":
     """Start an MCP server in `tree`, with pipes for its input and output."""
-    if command[0].lower().startswith(("http://", "https://", "ws://", "wss://")):
-        raise InputError(
-            "a URL is not a command. Reach a remote server through a stdio bridge: "
-            "put `npx -y mcp-remote` between `--` and the URL"
-        )
     try:
         # On Windows, `npx` is really `npx.cmd`.
         return subprocess.Popen(

@@ -16,7 +16,7 @@ from tooltrace._rules.outcomes import NO_RESULT, Ending, unwrap
 from tooltrace._rules.outcomes.results import judge_unwrapped
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
 from tooltrace._rules.records import CallContext
-from tooltrace.integrations._definitions import REMOTE, describe
+from tooltrace.integrations._definitions import REMOTE, describe, is_langchain_adapter
 from tooltrace.integrations.mcp import _tasks
 from tooltrace.integrations.mcp._sides import (
     CLIENT,
@@ -28,8 +28,6 @@ from tooltrace.integrations.mcp._sides import (
     remember_listing,
 )
 
-# LangChain tools whose function comes from one of these only pass the call on.
-_ADAPTERS = ("langchain.mcp.", "langchain_mcp_adapters.")
 # Set by a layer further out that needs to know whether its call got as far as here.
 sent_names: ContextVar[set[str] | None] = ContextVar("tooltrace_mcp_sent", default=None)
 # The server that each session has met. Before version 2, the SDK does not keep it.
@@ -100,7 +98,7 @@ def _only_forwards(tool: Tool, name: str) -> bool:
     """Say whether the running tool is the MCP tool `name`, perhaps under another name."""
     if tool.framework == SERVER:
         return tool.function is None and tool.called_as.endswith(name)
-    return str(getattr(tool.function, "__module__", "")).startswith(_ADAPTERS)
+    return is_langchain_adapter(tool.function)
 
 
 def _interpret(call: CallHandle, ending: Ending) -> Ending | None:

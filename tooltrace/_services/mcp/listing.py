@@ -1,0 +1,49 @@
+"""Starts an MCP server and asks it for its tools, for `tooltrace check`."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+
+from mcp import Client, StdioServerParameters
+
+from tooltrace._errors import InputError
+from tooltrace._instrument import uninstrument
+from tooltrace._model.catalogue import MAX_TOOLS
+from tooltrace._rules.masking import Redactor
+from tooltrace._rules.messages.mcp import as_sent
+from tooltrace._rules.messages.parts import Fields
+
+# A launcher may first have to download the server.
+TIMEOUT_SECONDS = 120
+_MAX_CAUSE_CHARS = 300
+
+
+def list_tools(command: Sequence[str]) -> list[Fields]:
+    """Return the server's definitions as they travel. No tool is called."""
+    uninstrument()  # A sitecustomize may have turned recording on.
+    try:
+        return asyncio.run(_list(command))
+    except Exception as error:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, TimeoutError):
+            cause = f"there was no answer within {TIMEOUT_SECONDS} s"
+        else:
+            said = getattr(error, "strerror", None) or " ".join(str(error).split())
+            cause = Redactor().text(said or type(error).__name__, _MAX_CAUSE_CHARS)
+        raise InputError(f"cannot list the tools of {command[0]}: {cause}") from None
+
+
+async def _list(command: Sequence[str]) -> list[Fields]:
+    server = StdioServerParameters(command=command[0], args=[*command[1:]], env=dict(os.environ))
+    tools: list[Fields] = []
+    cursors: list[str | None] = [None]
+    async with asyncio.timeout(TIMEOUT_SECONDS), Client(server) as client:
+        while True:
+            page = await client.list_tools(cursor=cursors[-1])
+            tools += map(as_sent, page.tools)
+            if not page.next_cursor:
+                return tools
+            if page.next_cursor in cursors or len(tools) > MAX_TOOLS:
+                raise ValueError("its list does not end")
+            cursors.append(page.next_cursor)
