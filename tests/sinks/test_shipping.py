@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -171,6 +172,25 @@ def test_without_a_disk_calls_wait_in_bounded_memory(server, tmp_path, monkeypat
     assert tooltrace.flush(60)
     assert 10 < len(server.calls()) == 111 - server.lost() < 111
     assert (server.running(), {call.outcome for call in server.calls()}) == ([], {"ok"})
+
+
+def test_a_disk_that_turns_read_only_holds_up_no_later_call(server, tmp_path, monkeypatch):
+    def refused_in_spool(function):
+        def refusing(path, *arguments, **options):
+            if Path(path).is_relative_to(tmp_path / "spool"):
+                raise OSError("Read-only file system")
+            return function(path, *arguments, **options)
+
+        return refusing
+
+    make_calls(5)
+    with monkeypatch.context() as disk:
+        disk.setattr(journal, "SEGMENT_BYTES", 0)
+        for name in ("open", "unlink"):
+            disk.setattr(os, name, refused_in_spool(getattr(os, name)))
+        make_calls(5)
+        assert tooltrace.flush(60)
+    assert (len(server.calls()), server.lost()) == (10, 0)
 
 
 def test_a_wrong_clock_changes_no_time(server, monkeypatch):

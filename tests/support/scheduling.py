@@ -9,6 +9,7 @@ TESTS = Path(__file__).parents[1]
 # These start first, so that no worker is left alone with one of them at the end.
 # A name that is out of date costs only time.
 SLOW_FILES = (
+    "services/watch/test_containers.py",
     "board/test_serving.py",
     "prometheus/test_alerts.py",
     "store/test_clickhouse.py",

@@ -52,9 +52,9 @@ def closing() -> Iterator[None]:
     flushes = [shipper.flush(EXIT_SECONDS, is_last=True) for shipper in shippers]
     yield
     for shipper, flush in zip(shippers, flushes, strict=True):
-        is_shipped = flush.result()
+        is_behind = not flush.result() and shipper.spool.is_used
         shipper.spool.release()
-        if not is_shipped:
+        if is_behind:
             cause = f"{shipper.server} has not taken all calls: {shipper.trouble or 'it is slow'}"
             fate = f"The next program that uses {shipper.spool.folder} will ship them"
             if shipper.spool.memory:

@@ -2,9 +2,11 @@
 
 import os
 import ssl
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
+from requests import ConnectionError as RequestsConnectionError
 from requests import Request, Response, Session
 
 from tooltrace import _config
@@ -85,13 +87,18 @@ class Client:
         return status, content, perf_counter() - began
 
     def _request(self, headers: dict[str, str], body: bytes) -> Response:
-        return self._session.send(
+        send = partial(
+            self._session.send,
             Request("POST", self._url, headers, data=body).prepare(),
             # Following a redirect could take the calls and the token to another host.
             allow_redirects=False,
             stream=True,
             timeout=_TIMEOUT_SECONDS,
         )
+        try:
+            return send()
+        except RequestsConnectionError:  # The server may have closed an idle connection just then.
+            return send()
 
 
 def _parsed(content: bytes, kind: type[_Reply]) -> _Reply | None:

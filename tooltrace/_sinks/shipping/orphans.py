@@ -3,14 +3,15 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
 
 from tooltrace._clock import time_ns
-from tooltrace._model import journal_format
+from tooltrace._model import hash_keys, journal_format
 from tooltrace._model.loss_counts import LossCount
+from tooltrace._model.shipping_format import MAX_LISTED
 from tooltrace._sinks.journal import Segment
 from tooltrace._sinks.shipping import spool
 
@@ -26,6 +27,7 @@ class Shipment(NamedTuple):
     lost: tuple[str, ...] = ()
     has_died: bool = False
     has_gaps: bool = False
+    hash_keys: tuple[str, ...] = ()
 
 
 def reported_loss(segment: Path, line: bytes) -> tuple[str, ...]:
@@ -38,26 +40,30 @@ def reported_loss(segment: Path, line: bytes) -> tuple[str, ...]:
 def shipments(journal: Path, own_writer: str) -> Iterator[Shipment]:
     """Yield all that dead writers left. Asking for the next one says that the last has arrived."""
     for writer, has_segments in _writers(journal).items():
-        if writer == own_writer:
-            continue
-        lock = Segment(journal / f"{writer}{spool.ALIVE_SUFFIX}", may_exist=True)
-        try:
-            age = time_ns() / 1e9 - os.fstat(lock.descriptor).st_mtime
-            is_due = has_segments or abs(age) > _NEW_WRITER_SECONDS
-            # Taking the lock proves the death, and keeps other processes from shipping too.
-            if is_due and journal_format.try_lock(lock.descriptor, shared=False):
-                yield from _left_by(journal, writer)
-                journal_format.lossy_marker(lock.path).unlink(missing_ok=True)
-                lock.close()
-                lock.path.unlink(missing_ok=True)
-        finally:
-            lock.close()
+        if writer != own_writer:
+            # The disk may have failed, or the spool may be another user's.
+            with suppress(OSError):
+                yield from _if_dead(journal, writer, has_segments)
+
+
+def _if_dead(journal: Path, writer: str, has_segments: bool) -> Iterator[Shipment]:
+    with closing(Segment(journal / f"{writer}{spool.ALIVE_SUFFIX}", may_exist=True)) as lock:
+        age = time_ns() / 1e9 - os.fstat(lock.descriptor).st_mtime
+        is_due = has_segments or abs(age) > _NEW_WRITER_SECONDS
+        # Taking the lock proves the death, and keeps other processes from shipping too.
+        if not (is_due and journal_format.try_lock(lock.descriptor, shared=False)):
+            return
+        keys = tuple(hash_keys.saved(journal.parent)[:MAX_LISTED])
+        for shipment in _left_by(journal, writer):
+            yield shipment._replace(hash_keys=keys)
+    journal_format.lossy_marker(lock.path).unlink(missing_ok=True)
+    lock.path.unlink()
 
 
 def _writers(journal: Path) -> dict[str, bool]:
     """Return the writers that have files in the spool, and whether those include segments."""
     writers: dict[str, bool] = defaultdict(bool)
-    with suppress(FileNotFoundError, NotADirectoryError):
+    with suppress(OSError):
         for name in sorted(os.listdir(journal)):  # noqa: PTH208
             if name.endswith(journal_format.SEGMENT_SUFFIX):
                 writers[spool.writer_of(name)] = True

@@ -20,7 +20,7 @@ from opentelemetry import context
 from tooltrace import _config
 from tooltrace._clock import perf_counter
 from tooltrace._guard import guarded, reraise_interrupt, warn_once
-from tooltrace._model import hash_keys, journal_format, loaded_offsets, shipping_format
+from tooltrace._model import journal_format, loaded_offsets, shipping_format
 from tooltrace._model.journal_format import Closed, encode_line, kind_and_id
 from tooltrace._model.loss_counts import LossCount
 from tooltrace._sinks.shipping import orphans
@@ -129,15 +129,15 @@ class Shipper:
                     flushes.append(flush)
                 seconds = min(seconds, least)
 
-    def _try_to_ship(self, flushes: list[Flush]) -> Exception | bool:
+    def _try_to_ship(self, flushes: list[Flush]) -> ShippingError | bool:
         """Ship what is due. Return False, or the error that stopped it."""
         is_last = any(flush.is_last for flush in flushes)
         try:
             self._ship_own(is_last=is_last)
             self._ship_orphans(is_flushing=bool(flushes))
-        except (ShippingError, OSError) as error:
+        except ShippingError as error:
             self._must_announce, self._orphans = True, None
-            if not getattr(error, "is_busy", False):
+            if not error.is_busy:
                 warn_once("shipping", f"calls are kept until {self.server} takes them: {error}")
             self._save_offsets()
             return error
@@ -160,7 +160,8 @@ class Shipper:
         if own and (is_last or len(own) <= _MAX_OPEN_SEGMENTS):
             spool.leave_segment(only_if_old=not is_last)
         for name in own:
-            with suppress(FileNotFoundError):  # The cap has deleted it, and counted its calls.
+            # The cap may have deleted it and counted its calls, or the disk may have failed.
+            with suppress(OSError):
                 self._ship_segment(self._journal / name, is_newest=name == own[-1])
         self._ship_memory()
         if closed := [call_id for call_id in stopped if call_id in spool.announced]:
@@ -250,7 +251,8 @@ class Shipper:
         for name in islice(saved, shipping_format.MAX_LISTED):
             if count := LossCount.parse(name.removesuffix(".lost")):
                 self._send(b"", lost=(str(count),))
-            (self._journal / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                (self._journal / name).unlink()
         if count := self.spool.unsaved_losses():
             self._send(b"", lost=(str(count),))
             self.spool.confirm_losses(count)
@@ -264,8 +266,7 @@ class Shipper:
             self._orphans = orphans.shipments(self._journal, self.spool.writer)
         for shipment in self._orphans:
             facts = shipment._asdict()
-            keys = tuple(hash_keys.saved(self.spool.folder)[: shipping_format.MAX_LISTED])
-            receipt = self._client.send(**facts, is_orphan=True, hash_keys=keys)
+            receipt = self._client.send(**facts, is_orphan=True)
             self._count_rejected(receipt)
             if not is_flushing and perf_counter() > began + _POLL_SECONDS:
                 return

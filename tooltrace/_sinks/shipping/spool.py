@@ -93,6 +93,11 @@ class Spool(Journal):
         """The ids of the calls that have started and not ended."""
         return self._started_in
 
+    @property
+    def is_used(self) -> bool:
+        """Whether this process has written any line that may not have been shipped."""
+        return bool(self._alive or self.memory)
+
     def hash_key(self) -> str:
         """Return a key that all programs with this token share, or else those on this disk."""
         token = os.environ.get(_config.SERVE_TOKEN_VARIABLE, "").strip()
