@@ -5,6 +5,7 @@ FRAMEWORKS_VENV ?= .venv-frameworks
 
 SCHEMA = tests/prometheus/schema
 SERVERS = tests/integrations/servers
+CLIENTS = tests/clients
 RECORDINGS ?= $(wildcard $(patsubst %,../shared/recordings/%.jsonl,taubench agentdojo livemcpbench))
 ON_OLDEST = tests/sinks tests/capture/test_functions.py tests/intake/test_import.py \
 	$(addprefix tests/store/test_,damage.py erasing.py local.py retention.py) \
@@ -14,7 +15,7 @@ ON_OLDEST = tests/sinks tests/capture/test_functions.py tests/intake/test_import
 # The tests start hundreds of interpreters, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench test-frameworks test-oldest
+.PHONY: demo test lint bench test-frameworks test-oldest test-clients
 
 demo: $(VENV)/.product
 	$(BIN)/tooltrace demo
@@ -29,6 +30,10 @@ test: $(VENV)/.development $(SCHEMA)/node_modules $(SERVERS)/node_modules
 # The frameworks whose pins clash with those of `make test`, in an environment of their own.
 test-frameworks: $(FRAMEWORKS_VENV)/.installed
 	$(FRAMEWORKS_VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile tests/frameworks
+
+# The real coding agents against a scripted model, in a network that has only loopback. For Linux.
+test-clients: $(VENV)/.development $(CLIENTS)/node_modules
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -q -n 2 $(CLIENTS)'
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -57,7 +62,7 @@ test-oldest: $(BIN)/uv
 		-e ".[langchain,serve]" --group oldest
 	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ON_OLDEST)
 
-# Grafana's schema, and an MCP server in TypeScript. Without npm, the tests that need them say so.
+# Grafana's schema, an MCP server and the coding agents. Without npm, the tests that need them say so.
 %/node_modules: %/package.json
 	if command -v npm >/dev/null; then npm install --silent --prefix $*; fi
 

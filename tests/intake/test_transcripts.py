@@ -5,97 +5,39 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tooltrace
 from support.otlp import stored
 from support.processes import outside_data, run_cli
+from support.transcripts import (
+    DONE,
+    GEMINI,
+    answer,
+    ask,
+    at,
+    chat,
+    claude,
+    codex,
+    completed,
+    flagged,
+    gemini,
+    ran,
+    script,
+    script_ended,
+    served,
+    write,
+)
 from tooltrace._errors import InputError
 from tooltrace._intake import staging
 from tooltrace._intake.destination import local_store
+from tooltrace._intake.formats.transcripts.commands import command_name
 from tooltrace._intake.importing import import_files
-
-PROMPT = "Tell Zebulon my plans"
-
-
-def at(second):
-    return f"2026-03-01T12:{second // 60:02}:{second % 60:02}.000Z"
-
-
-def claude(*calls, session="s1", **extra):
-    """Each call is an id, a name and a result's block, or None if it has no result yet."""
-
-    def line(second, role, content, **message):
-        said = {"role": role, "content": content, **message}
-        about = {"parentUuid": None, "sessionId": session, "version": "2.1.0", **extra}
-        return about | {"type": role, "timestamp": at(second), "message": said}
-
-    lines = [{"type": "a kind from the future"}, line(0, "user", PROMPT)]
-    for number, (id, name, result) in enumerate(calls):
-        use = {"type": "tool_use", "id": f"toolu_{id}", "name": name, "input": {"n": number}}
-        said = [{"type": "text", "text": PROMPT}, use]
-        lines.append(line(10 * number, "assistant", said, model="opus", id=f"msg_{id}"))
-        if result is not None:
-            block = {"type": "tool_result", "tool_use_id": f"toolu_{id}", **result}
-            lines.append(line(10 * number + 3, "user", [block]))
-    return lines
-
-
-def flagged(text):
-    return {"content": text, "is_error": True}
-
-
-DONE = {"content": "done"}
-
-
-def codex(*items, session="s1"):
-    meta = {"id": session, "cli_version": "0.9"}
-    lines = [("session_meta", meta), ("turn_context", {"model": "gpt"})]
-    lines += [("response_item", {"type": "message", "role": "user", "content": PROMPT})]
-    lines += [item if isinstance(item, tuple) else ("response_item", item) for item in items]
-    return [
-        {"timestamp": at(2 * number), "type": kind, "payload": payload}
-        for number, (kind, payload) in enumerate(lines)
-    ]
-
-
-def ask(id, name="shell", **more):
-    return {"type": "function_call", "call_id": id, "name": name, "arguments": "{}", **more}
-
-
-def answer(id, output):
-    return {"type": "function_call_output", "call_id": id, "output": output}
-
-
-def gemini(id, status, response, name="run_shell_command", **more):
-    result = [{"functionResponse": {"id": id, "name": name, "response": response}}]
-    call = {"id": f"{name}__{id}", "name": name, "args": {}, "status": status, "result": result}
-    message = {"id": id, "type": "gemini", "timestamp": at(1), "model": "flash", "content": PROMPT}
-    return message | {"toolCalls": [call | more]}
-
-
-GEMINI = {"sessionId": "s1", "projectHash": "abc"}
-
-
-def chat(*results, id=None, prompt=PROMPT):
-    messages = [{"role": "user", "content": prompt}]
-    for number, result in enumerate(results):
-        call_id = id or f"call_{number:024}"
-        call = {"id": call_id, "function": {"name": "find", "arguments": '{"order": 7}'}}
-        messages += [
-            {"role": "assistant", "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call_id, "content": result},
-        ]
-    return messages
-
-
-def write(path, lines):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines), "utf-8")
-    return path
 
 
 @pytest.mark.parametrize(
@@ -139,6 +81,70 @@ def test_claude_codes_results_and_what_people_stopped(load):
     assert (calls[-1].mcp_server, calls[-1].output_preview) == ("my_wiki", "password=[REDACTED]")
 
 
+def notice(task_id, status, summary=""):
+    parts = {"task-id": task_id, "status": status, "summary": f'Background command "x" {summary}'}
+    said = "".join(f"<{tag}>{text}</{tag}>\n" for tag, text in parts.items())
+    return {"type": "queue-operation", "content": f"<task-notification>\n{said}"}
+
+
+def test_claude_codes_own_marks_outrank_its_words(load):
+    def background(id, **more):
+        return {"toolUseResult": {"backgroundTaskId": id, **more}}
+
+    cases = [
+        (flagged("Not today"), {"toolDenialKind": "permission-rule"}, "denied"),
+        (flagged("Not today"), {"permissionDecision": {"decision": "reject"}}, "denied"),
+        (flagged("Not today"), {"toolDenialKind": "interrupted"}, "cancelled"),
+        (flagged("Exit code 1"), {"toolUseResult": {"interrupted": True}}, "cancelled"),
+        (flagged("No"), {"toolResultFileRefusal": {"reason": "text_not_found"}}, "invalid_args"),
+        (flagged("Exit code 1"), {"permissionDecision": {"decision": "accept"}}, "error"),
+        (DONE, background("red"), "error"),
+        (DONE, background("running"), "ok"),
+        (DONE, background("killed"), "cancelled"),
+        (DONE, background("slow", timedOutAfterMs=9), "ok"),
+        (DONE, background("hung", timedOutAfterMs=9), "timeout"),
+        (DONE, background("polled"), "error"),
+        ({"content": "Command running in background with ID: stopped"}, {}, "cancelled"),
+    ]
+    lines = [
+        line
+        for number, (result, marks, _) in enumerate(cases)
+        for line in claude((number, "Bash", result), **marks)
+    ]
+    # Requests repeat every message, without its marks.
+    lines += [{"type": "api-request-blob", "message": line.get("message")} for line in lines]
+    lines += [notice("red", "failed", "failed with exit code 4"), notice("slow", "completed")]
+    lines += [notice("killed", "killed"), notice("hung", "killed")]
+    polled = {"task": {"task_id": "polled", "status": "failed", "exitCode": 2}}
+    lines += claude(("poll", "TaskOutput", {"content": "Exit code 2"}), toolUseResult=polled)
+    lines += claude(("stop", "TaskStop", DONE))
+    lines[-2]["message"]["content"][1]["input"] = {"task_id": "stopped"}
+    calls = {call.tool_call_id.removeprefix("toolu_"): call for call in load(*lines)}
+    assert [calls[str(n)].outcome for n in range(len(cases))] == [case[-1] for case in cases]
+    assert (calls["6"].error_type, calls["poll"].outcome) == ("exit_code_4", "ok")
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("go test ./...", "go test"),
+        ("cd 'my app' && TOKEN=abc timeout 30 npm run build -- --prod | tail", "npm run build"),
+        ("# look first\nsudo /usr/bin/git -C app status 2>&1", "git status"),
+        ("source .venv/bin/activate; python3 -m pytest -q", "python3 -m pytest"),
+        (["bash", "-lc", "uv run pytest tests"], "uv run pytest"),
+        (["rg", "-n", "x"], "rg"),
+        ("mysql hunter22", "mysql"),
+        ("A=$(date +%s) make", "make"),
+        ('echo "a; b" <<EOF\nsecret\nEOF', "echo"),
+        ("for f in *.py; do wc -l $f; done", "wc"),
+        ("'unclosed", None),
+        ("", None),
+    ],
+)
+def test_a_command_is_named_by_its_program_and_never_by_its_arguments(command, name):
+    assert command_name(command) == name
+
+
 def test_calls_that_a_person_stopped_do_not_make_a_tool_look_hung(store, tmp_path):
     stopped = flagged("[Request interrupted by user for tool use]")
     calls = [(n, "Bash", stopped if n % 2 else DONE) for n in range(40)]
@@ -164,19 +170,22 @@ def test_a_folder_of_sessions_with_all_that_gathers_in_one(store, tmp_path):
     for name, text in {"new.jsonl": '{"pare', "empty.jsonl": "", "notes.md": "# Hi"}.items():
         (folder / "q" / name).write_text(text)
     done = run_cli("import", folder)
-    assert "Imported 3 new calls, and skipped 3" in done.stdout
+    assert "Imported 4 new calls, and skipped 3" in done.stdout
     assert "1 call with no result" in done.stdout
     assert "Passed over 4 empty or unrelated files" in done.stdout
-    [complaint] = done.stderr.splitlines()
-    assert "bad.jsonl, line 5: not valid JSON" in complaint
+    damaged, unfinished = done.stderr.splitlines()
+    assert "1 damaged line" in damaged
+    assert "bad.jsonl, line 5: not valid JSON" in damaged
+    assert "s1.jsonl, line 14" in unfinished
     assert {call.tool: call.agent for call in stored(store)} == {
         "Read": None,
         "Grep": "Explore",
         "Glob": "subagent",
+        "Edit": None,
     }
     write(session, claude(first, ("b", "Task", DONE)))
     assert "Imported 1 new call," in run_cli("import", folder).stdout
-    assert "Nothing was imported" in run_cli("import", bad, expect=2).stderr
+    assert {call.agent for call in stored(store) if call.tool == "Grep"} == {"Explore"}
 
 
 def test_several_processes_read_a_large_folder_as_one_would(tmp_path, monkeypatch):
@@ -239,6 +248,104 @@ def test_codexs_results(load):
     assert {(call.conversation_id, call.model) for call in calls} == {("s1", "gpt")}
 
 
+def test_the_tools_that_codexs_scripts_ran_are_its_calls(load):
+    def failed(id, source, error, *runs):
+        return script(id, source), *runs, script_ended(id, "failed", f"Script error:\n{error}")
+
+    late = {"error": {"message": "call failed\n\nCaused by:\n    timed out after 5s"}}
+    calls = load(
+        *codex(
+            script("a"),
+            ran("exec-1", "cd x && go test ./...", 1, "--- FAIL: TestCart"),
+            ran("exec-2", "cat log", 0, "Error: logged"),
+            served("exec-3", "Order 7 is elsewhere", "failed"),
+            completed("McpToolCall", "exec-4", "failed", server="s", tool="slow", **late),
+            completed("FileChange", "exec-5", "declined"),
+            ran("exec-6", "ls", source="user_shell"),
+            script_ended("a"),
+            *failed("b", "tools.nope()", "TypeError: tools.nope is not a function"),
+            *failed("c", "let = ;", "SyntaxError: Unexpected token"),
+            *failed("d", "tools.view_image({})", "failed to parse function arguments: no `path`"),
+            *failed("e", "", "Error: it exited with 2", ran("exec-1", "make", 2)),
+            script("f"),
+            script_ended("f", said="2"),
+            script("g"),
+            script_ended("g", "running with cell ID 9"),
+            ask("w", "wait", arguments='{"cell_id": "9"}'),
+            ran("exec-7", "sleep 9; false", 1),
+            script_ended("w", said='{"exit_code": 1}'),
+        )
+    )
+    assert [(call.tool, call.outcome) for call in calls] == [
+        ("exec_command", "error"),
+        ("exec_command", "ok"),
+        ("mcp__my_shop__get_order", "error"),
+        ("mcp__s__slow", "timeout"),
+        ("apply_patch", "denied"),
+        ("nope", "unknown_tool"),
+        ("exec", "invalid_args"),
+        ("view_image", "invalid_args"),
+        ("exec_command", "error"),
+        ("exec", "ok"),
+        ("wait", "ok"),
+        ("exec_command", "error"),
+    ]
+    assert calls[0].error_message == "Exit code 1: --- FAIL: TestCart"
+    assert calls[0].attributes == {"command": "go test"}
+    assert (calls[2].mcp_server, calls[2].duration_seconds) == ("my-shop", 0.1)
+
+
+def test_codexs_events_say_how_its_direct_calls_ended_also_after_they_returned(load):
+    running = "Wall time: 1.0 seconds\nProcess running with session ID 7\nOutput:\n"
+    calls = load(
+        *codex(
+            *(ask("m", "get_order", namespace="mcp__shop"), served("m", "Elsewhere", "failed")),
+            answer("m", "Wall time: 5.0 seconds\nOutput:\nElsewhere"),
+            *(ask("n", "nope"), answer("n", "unsupported call: nope")),
+            *(
+                ask("a"),
+                answer("a", running),
+                ask("w", "write_stdin", arguments='{"session_id":7}'),
+            ),
+            ran("a", "make", 2, process_id="7"),
+            answer("w", "Wall time: 1.0 seconds\nProcess exited with code 2\nOutput:\n"),
+            *(ask("b"), answer("b", running), ("event_msg", {"type": "task_complete"})),
+            ran("b", "npm start", -1, process_id="8"),
+        )
+    )
+    assert [call.outcome for call in calls] == ["error", "unknown_tool", "error", "ok", "cancelled"]
+    assert calls[0].duration_seconds == 0.1
+
+
+def test_gemini_clis_status_and_its_shells_own_lines_outrank_the_output(load):
+    def wrapped(text):
+        return {"output": f"<untrusted_context>\n{text}\n</untrusted_context>"}
+
+    end = "\nProcess Group PGID: 9"
+    late = "Command was automatically cancelled because it exceeded the timeout of 5.0 minutes."
+    reply = [{"functionResponse": {"response": {"content": [{"type": "text", "text": "Gone"}]}}}]
+    failure = (
+        f"MCP tool 'get' reported tool error for call: {{}} with response: {json.dumps(reply)}"
+    )
+    calls = load(
+        GEMINI,
+        gemini("a", "scheduled", {}, timestamp=at(0)),
+        gemini("a", "success", wrapped(f"Output: Error: logged{end}"), timestamp=at(2)),
+        gemini("b", "success", wrapped(f"Output: no such rule\nExit Code: 2{end}")),
+        gemini("c", "success", wrapped(f"Output: (empty)\nSignal: 11{end}")),
+        gemini("d", "success", wrapped(late)),
+        gemini("e", "success", wrapped("Command was cancelled by user before it could complete.")),
+        gemini("f", "success", {"output": "Error: db was down"}, "read_file"),
+        gemini("g", "success", wrapped("Error: no such order"), "mcp_shop_get"),
+        gemini("h", "error", {"error": failure}, "mcp_shop_get"),
+    )
+    calls.sort(key=lambda call: call.tool_call_id[-1])
+    outcomes = ["ok", "error", "error", "timeout", "cancelled", "ok", "error", "error"]
+    assert [call.outcome for call in calls] == outcomes
+    assert (calls[0].duration_seconds, calls[1].duration_seconds) == (2, None)
+    assert (calls[1].error_message, calls[7].error_message) == ("Exit code 2: no such rule", "Gone")
+
+
 @pytest.mark.parametrize("id", ["call_0", "call_DgGFzFbRW27SWYumz1xk"])
 def test_a_codex_fork_adds_only_its_own_calls(id, load):
     parent = codex(ask(id), answer(id, "one"))
@@ -295,6 +402,14 @@ SAMPLES = [
     [GEMINI, gemini("a", "success", {"output": "done"})],
     [chat("done")],
 ]
+MARKED = claude(("a", "Bash", DONE), cwd="/a/b", toolDenialKind="", toolUseResult={"task": {}})
+RICHER_SAMPLES = [
+    [*MARKED, notice("b1", "failed", "exit code 2")],
+    codex(script("s"), ran("exec-1", "ls", process_id="7"), script_ended("s")),
+    codex(ask("m"), served("m", "done"), answer("m", "done")),
+    codex(script("s", "tools.a()"), script_ended("s", "failed", "Script error:\nno")),
+    [{"messages": chat("done", id="call_0"), "response": {"output": [{"call_id": ""}]}}],
+]
 
 
 def test_no_prompt_or_reply_is_stored_and_the_service_can_be_named(store, tmp_path):
@@ -318,15 +433,23 @@ def places_in(value):
             yield from places_in(value[key])
 
 
-@settings(max_examples=150)
-@given(st.sampled_from(SAMPLES), JSON, st.data())
+def nothing_stored(_store):
+    """Stand in for a session, since opening a database would take most of the test's time."""
+    return nullcontext(
+        SimpleNamespace(imported_files=dict, query=lambda *_: [], note_imported_files=len)
+    )
+
+
+@settings(max_examples=250, phases=[Phase.generate])
+@given(st.sampled_from(SAMPLES + RICHER_SAMPLES), JSON, st.data())
 def test_a_field_of_any_other_type_is_no_crash(tmp_path, monkeypatch, sample, odd, data):
-    monkeypatch.setattr("tooltrace._intake.importing._store", lambda *_: None)
+    monkeypatch.setattr("tooltrace._intake.importing._store", lambda *_, **__: None)
+    monkeypatch.setattr("tooltrace._store.local.store.LocalStore.session", nothing_stored)
     lines = json.loads(json.dumps(sample))
     holder, key = data.draw(st.sampled_from(list(places_in(lines))))
     holder[key] = odd
     write(tmp_path / "in/odd.jsonl", lines)
-    assert import_files(local_store(tmp_path / "store"), [str(tmp_path / "in")]).calls <= 1
+    assert import_files(local_store(tmp_path / "store"), [str(tmp_path / "in")]).calls <= 2
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import signal
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING
 
 import click
@@ -11,51 +13,130 @@ import click
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._reading import store_flag
 from tooltrace._cli._terminal import explain, local_time, note, progress_bar
+from tooltrace._clock import utc_now
 from tooltrace._errors import InputError
 
 if TYPE_CHECKING:
     from tooltrace._intake.importing import Imported
+    from tooltrace._store.local.store import LocalStore
 
 
 @click.command("import")
-@click.argument("paths", nargs=-1, required=True, type=click.UNPROCESSED, metavar="PATH...")
+@click.argument("paths", nargs=-1, type=click.UNPROCESSED, metavar="[PATH]...")
 @click.option("--store", metavar="FOLDER", help="A local store.  [default: the one being written]")
 @click.option("--service", metavar="NAME", help="Put the calls under this service.")
-def command(paths: tuple[str, ...], store: str | None, service: str | None) -> None:
+@click.option("--follow", is_flag=True, help="Keep importing as the files grow, until stopped.")
+def command(paths: Sequence[str], store: str | None, service: str | None, follow: bool) -> None:
     """Load coding agents' transcripts, message lists, traces, or the output of `calls --json`.
 
-    A PATH is a file, which may be gzipped, a folder such as ~/.claude/projects, or - for standard
-    input. A call that is already stored is skipped.
+    A PATH is a file, which may be compressed, a folder, or - for standard input. With none, the
+    folders of Claude Code, Codex and Gemini CLI are read. A file that has not changed since it was
+    imported is skipped, and no call counts twice.
     """
     from tooltrace._intake.destination import local_store
-    from tooltrace._intake.importing import import_files
+    from tooltrace._intake.folders import agents_folders
 
     if service is not None and not service.strip():
         raise InputError("--service is empty")
-    with progress_bar("Reading files", notable_bytes=2**26) as show:
-        imported = import_files(local_store(store), paths, service, show)
-    for cause in imported.bad_files:
-        note(f"Left out a file: {cause}")
+    if follow and "-" in paths:
+        raise InputError("--follow needs files or folders, and cannot read standard input again")
+    destination = local_store(store)
+    if not (paths or _existing(agents_folders())):
+        raise InputError(f"give a file or folder: there is no {' or '.join(agents_folders())}")
+    if follow:
+        _follow(destination, paths, service)
+        return
+    paths = paths or _existing(agents_folders())
+    imported = _import(destination, paths, service)
+    for trouble in _troubles(imported):
+        note(trouble)
     folders = [path for path in paths if path != "-" and Path(path).is_dir()]
-    if folders and not imported.understood_files:
+    if folders and not (imported.understood_files or imported.unchanged_files):
         files = counted(imported.passed_over_files + len(imported.bad_files), "file")
         raise InputError(f"none of the {files} in {', '.join(folders)} could be imported")
-    asides = " ".join(_asides(imported))
-    if imported.first is None or imported.last is None:
-        explain([f"Found no tool calls. {asides}".rstrip()], aside=False)
-        return
-    repeats = imported.calls - imported.new - imported.erased
-    skipped = f", and skipped {repeats:,} already counted" if repeats else ""
-    since = f"{imported.first.astimezone():%Y-%m-%d}"
-    lines = [
-        f"Imported {counted(imported.new, 'new call')}{skipped}. {asides}".rstrip(),
-        f"The calls started from {local_time(imported.first)} to {local_time(imported.last)}.",
-        f"See them with: tooltrace report --since {since}{store_flag(store)}",
-    ]
+    is_lost = imported.lone_results or any(not each.is_unfinished for each in imported.damage)
+    if is_lost and not (imported.calls or imported.unwanted or imported.unchanged_files):
+        raise InputError("no call could be read together with its result")
+    lines = [_summary(imported)]
+    if imported.first and imported.last:
+        since = f"{imported.first.astimezone():%Y-%m-%d}"
+        lines += [
+            f"The calls started from {local_time(imported.first)} to {local_time(imported.last)}.",
+            f"See them with: tooltrace report --since {since}{store_flag(store)}",
+        ]
     explain(lines, aside=False)
 
 
+def _import(store: LocalStore, paths: Sequence[str], service: str | None) -> Imported:
+    from tooltrace._intake.importing import import_files
+
+    with progress_bar("Reading files", notable_bytes=2**26) as show:
+        return import_files(store, paths, service, show)
+
+
+def _follow(store: LocalStore, given: Sequence[str], service: str | None) -> None:
+    """Import whatever changes. Each trouble is told once, and only the first look's ends it."""
+    from tooltrace._intake.folders import agents_folders
+    from tooltrace._intake.following import changes
+
+    stop, told = Event(), set[str]()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    # An agent's folder may be made, and a named file be moved away, while this runs.
+    wanted = given or agents_folders()
+    for look, _ in enumerate(changes(wanted, store.folder, stop)):
+        try:
+            imported = _import(store, _existing(wanted) if look or not given else given, service)
+        except InputError as error:
+            if not look:
+                raise
+            troubles = [f"Could not import: {error}"]
+        else:
+            imported.damage = [each for each in imported.damage if not each.is_unfinished]
+            troubles = list(_troubles(imported))
+            if imported.new or imported.corrected or not look:
+                explain([f"{local_time(utc_now())}  {_summary(imported)}"], aside=False)
+        for trouble in troubles:
+            if trouble not in told:
+                told.add(trouble)
+                note(trouble)
+        if not look:
+            note(f"Following {', '.join(_existing(wanted))}. Stop with Ctrl-C.")
+
+
+def _existing(paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if Path(path).exists()]
+
+
+def _troubles(imported: Imported) -> Iterator[str]:
+    for cause in imported.bad_files:
+        yield f"Left out a file: {cause}"
+    for lines, first, is_unfinished in imported.damage:
+        if is_unfinished:
+            yield f"Left out an unfinished last line, which is read once it is whole: {first}"
+        else:
+            yield f"Left out {counted(lines, 'damaged line')}, and read the rest: {first}"
+    for name, count in imported.lone_results.items():
+        yield (
+            f"Left out {counted(count, 'tool result')} in {name} with no call of the same id. "
+            "If another file has the calls, import both together."
+        )
+
+
+def _summary(imported: Imported) -> str:
+    repeats = imported.calls - imported.new - imported.erased - imported.corrected
+    skipped = f", and skipped {repeats:,} already counted" if repeats > 0 else ""
+    if imported.calls:
+        found = f"Imported {counted(imported.new, 'new call')}{skipped}."
+    else:
+        found = "Imported 0 new calls." if imported.unchanged_files else "Found no tool calls."
+    return " ".join([found, *_asides(imported)])
+
+
 def _asides(imported: Imported) -> Iterator[str]:
+    if imported.corrected:
+        yield f"Corrected {counted(imported.corrected, 'stored call')}."
+    if imported.unchanged_files:
+        yield f"Skipped {counted(imported.unchanged_files, 'unchanged file')}."
     if imported.ignored_spans:
         yield f"Ignored {counted(imported.ignored_spans, 'span')} not about a tool."
     if imported.unwanted:
@@ -63,6 +144,6 @@ def _asides(imported: Imported) -> Iterator[str]:
     if imported.erased:
         yield f"Left out {counted(imported.erased, 'call')} that `forget` erased."
     if imported.unanswered:
-        yield f"Left {counted(len(imported.unanswered), 'call')} with no result for a later import."
+        yield f"Left {counted(imported.unanswered, 'call')} with no result for a later import."
     if imported.passed_over_files:
         yield f"Passed over {counted(imported.passed_over_files, 'empty or unrelated file')}."

@@ -8,15 +8,22 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from tooltrace._errors import InputError
 from tooltrace._intake.density import TooDenseError, check_json
 from tooltrace._intake.filler import CountingReader, FillerError, FillerLimits
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 MAX_EXPORT_BYTES = 64 * 2**20
-_GZIP_MAGIC = b"\x1f\x8b"
+# By the first two bytes of a compressed file, what opens it.
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\x28\xb5": zstd.open}
 _TOO_LARGE = f"over {MAX_EXPORT_BYTES // 2**20} MiB: split it into one smaller object a line"
 _TABLE_HEADER = re.compile(r'(?:"?\w{1,50}"?[,;\t]){3}')
 _blank = re.compile(r"\s*").match
@@ -35,6 +42,14 @@ class NotJsonError(LineError):
     def __init__(self, name: str, line: int, text: str) -> None:
         self.is_a_table = _TABLE_HEADER.match(text) is not None
         super().__init__(name, line, "this is a CSV table" if self.is_a_table else "not JSON")
+
+
+class BadLine(NamedTuple):
+    """A line that is not one JSON value. Only the file's format says whether the rest is of use."""
+
+    text: str
+    error: InputError
+    is_unicode: bool
 
 
 def parse_json(text: str | bytes) -> object:
@@ -61,17 +76,19 @@ def why_not_json(error: Exception) -> str:
 
 
 def values_in(name: str) -> Iterator[tuple[int, object]]:
-    """Yield each value with the line it starts on. `-` is standard input."""
+    """Yield each value or `BadLine`, with the line it starts on. `-` is standard input."""
     last_line = 0
     try:
         with ExitStack() as opened:
             file: Any = (
                 sys.stdin.buffer if name == "-" else opened.enter_context(Path(name).open("rb"))
             )
-            packed = CountingReader(file) if file.peek(2).startswith(_GZIP_MAGIC) else None
-            if packed:
-                file = opened.enter_context(gzip.open(packed))
-            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
+            unpack = _UNPACKERS.get(file.peek(2)[:2])
+            packed = CountingReader(file) if unpack else None
+            if unpack:
+                file = opened.enter_context(unpack(packed))
+            # A torn character spoils its own line, and not the file.
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogateescape")
             limits = FillerLimits(packed)
             for last_line, value in _values(name, text, limits):
                 limits.count_value(value)
@@ -80,48 +97,85 @@ def values_in(name: str) -> Iterator[tuple[int, object]]:
         raise InputError(f"cannot read {name}: {error}") from None
     except UnicodeError as error:
         if getattr(error, "reason", "") in ("unexpected end of data", "truncated data"):
-            raise CutLineError(
-                name, last_line + 1, "it ends in the middle of a character"
-            ) from None
+            cut = CutLineError(name, last_line + 1, "it ends in the middle of a character")
+            yield last_line + 1, BadLine("", cut, is_unicode=False)
+            return
         raise InputError(f"{name} is not JSON in UTF-8 or UTF-16") from None
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
         raise InputError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
 
 
 def _values(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int, object]]:
-    is_first = True
+    lines = _lines(name, text, limits)
+    for number, line in lines:
+        value = _value_of(name, number, line)
+        if not isinstance(value, BadLine):
+            yield number, value
+            break
+        # A first line that is not JSON opens a document, unless the next line is a whole object.
+        if (second := next(lines, None)) is None:
+            yield from _only_line(name, number, value)
+        elif _stands_alone(second[1]) and not line.rstrip().endswith(("[", ":")):
+            yield number, value
+            lines = chain([second], lines)
+            break
+        else:
+            start = line + "\n" * (second[0] - number - 1) + second[1]
+            yield from _document(name, number, start, text)
+        return
+    for number, line in lines:
+        yield number, _value_of(name, number, line)
+
+
+def _lines(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_EXPORT_BYTES + 1), ""), 1):
         if len(line) > MAX_EXPORT_BYTES:
             raise LineError(name, number, f"the line is {_TOO_LARGE}")
         # Joining files leaves their byte order marks in the middle.
         length, line = len(line), line.removeprefix("\ufeff")
         limits.count_line(length, len(content := line.strip()))
-        if not content:
-            continue
-        if is_first and not content.startswith(("{", "[")):
-            raise NotJsonError(name, number, line)
-        try:
-            value = parse_json(line.rstrip())
-        except InputError as error:
-            if isinstance(error, TooDenseError):
-                raise LineError(name, number, error) from None
-            if not is_first:
-                raise (CutLineError if _is_at_end(text) else LineError)(
-                    name, number, error
-                ) from None
-            document = line + text.read(MAX_EXPORT_BYTES)
-            if len(document) > MAX_EXPORT_BYTES:
-                cause = f"the line is {error}, and as one document the file is {_TOO_LARGE}"
-                raise LineError(name, number, cause) from None
-            yield from _spread_values(name, document, number)
-            return
-        is_first = False
-        yield number, value
+        if content:
+            yield number, line
 
 
-def _is_at_end(text: TextIO) -> bool:
-    """An editor, or a copy, may have put line breaks after the last line."""
-    return not text.read(1024).strip() and not text.read(1)
+def _value_of(name: str, number: int, line: str) -> object:
+    try:
+        if not line.isascii():
+            line.encode()
+        return parse_json(line.rstrip())
+    except TooDenseError as error:
+        raise LineError(name, number, error) from None
+    except (InputError, UnicodeError) as error:
+        is_unicode = isinstance(error, InputError)
+        cause = error if is_unicode else "it is not JSON in UTF-8 or UTF-16"
+        kind = LineError if line.endswith("\n") else CutLineError
+        return BadLine(line, kind(name, number, cause), is_unicode)
+
+
+def _stands_alone(line: str) -> bool:
+    return line.startswith("{") and isinstance(_value_of("", 0, line), dict)
+
+
+def _only_line(name: str, number: int, line: BadLine) -> Iterator[tuple[int, object]]:
+    """Yield a file's one line, which may hold several values or the start of one."""
+    try:
+        yield from list(_document(name, number, line.text, io.StringIO()))
+    except NotJsonError:
+        raise
+    except (InputError, UnicodeError):
+        yield number, line
+
+
+def _document(name: str, number: int, start: str, rest: TextIO) -> Iterator[tuple[int, object]]:
+    if not start.lstrip().startswith(("{", "[")):
+        raise NotJsonError(name, number, start)
+    document = start + rest.read(MAX_EXPORT_BYTES)
+    if len(document) > MAX_EXPORT_BYTES:
+        cause = f"the line is not valid JSON, and as one document the file is {_TOO_LARGE}"
+        raise LineError(name, number, cause)
+    if not document.isascii():
+        document.encode()  # This raises if a byte was not UTF-8.
+    return _spread_values(name, document, number)
 
 
 def _spread_values(name: str, document: str, first_line: int) -> Iterator[tuple[int, object]]:
@@ -138,6 +192,5 @@ def _spread_values(name: str, document: str, first_line: int) -> Iterator[tuple[
             value, end = decode(document, start)
         except (ValueError, RecursionError) as error:
             at = first_line + error.lineno - 1 if isinstance(error, json.JSONDecodeError) else line
-            kind = LineError if "\n" in document else CutLineError
-            raise kind(name, at, f"not valid JSON: {why_not_json(error)}") from None
+            raise LineError(name, at, f"not valid JSON: {why_not_json(error)}") from None
         yield line, value

@@ -7,8 +7,8 @@ from tooltrace._errors import InputError
 
 # Blank space around and between lines, beyond as much as there is text.
 MAX_BLANK_CHARS = 2 * 2**20
-# What any gzipped file may unpack to, and how much more for each of its bytes. Real calls have ids
-# and times of their own, which take several bytes each however well the rest packs.
+# What any compressed file may unpack to, and how much more for each of its bytes. Real calls have
+# ids and times of their own, which take several bytes each however well the rest packs.
 FREE_UNPACKED_CHARS, CHARS_PER_PACKED_BYTE = 32 * 2**20, 200
 FREE_UNPACKED_VALUES, VALUES_PER_PACKED_BYTE = 50_000, 1
 
@@ -32,7 +32,7 @@ class CountingReader(io.RawIOBase):
 
 
 class FillerLimits:
-    """Adds up one file's lines and values. `packed` reads the file if that is gzipped."""
+    """Adds up one file's lines and values. `packed` reads the file if that is compressed."""
 
     def __init__(self, packed: CountingReader | None) -> None:
         self._packed = packed

@@ -1,6 +1,7 @@
 """Finds the files to import."""
 
 import os
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ class Listed(NamedTuple):
     size: int
     # Otherwise it was found in a folder.
     was_named: bool
+    # It changes whenever the file does. A pipe has none.
+    stamp: tuple[int, ...] | None = None
 
 
 class Listing(NamedTuple):
@@ -21,6 +24,16 @@ class Listing(NamedTuple):
     unrelated: int
     # Why each folder that could not be listed could not.
     failures: list[str]
+
+
+def agents_folders() -> list[str]:
+    """Return where Claude Code, Codex and Gemini CLI keep transcripts, if they keep any."""
+    home = Path.home()
+    claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or home / ".claude")
+    codex = Path(os.environ.get("CODEX_HOME") or home / ".codex")
+    gemini = Path(os.environ.get("GEMINI_CLI_HOME") or home, ".gemini")
+    folders = (claude / "projects", codex / "sessions", codex / "archived_sessions", gemini / "tmp")
+    return [str(folder) for folder in folders]
 
 
 def list_files(names: Sequence[str], store: Path) -> Listing:
@@ -33,7 +46,7 @@ def list_files(names: Sequence[str], store: Path) -> Listing:
 
     for name in names:
         if name == "-" or not Path(name).is_dir():
-            files.append(Listed(name, _size(name), was_named=True))
+            files.append(_listed(name, was_named=True))
             continue
         found = []
         for folder, inner, leaves in os.walk(name, onerror=note):
@@ -41,18 +54,22 @@ def list_files(names: Sequence[str], store: Path) -> Listing:
             found += [Path(folder, leaf) for leaf in leaves]
         wanted = sorted(filter(_may_hold_calls, found), key=lambda path: (path.name, path))
         unrelated += len(found) - len(wanted)
-        files += [Listed(str(path), _size(path), was_named=False) for path in wanted]
+        files += [_listed(str(path), was_named=False) for path in wanted]
     return Listing(files, unrelated, failures)
 
 
-def _size(name: str | Path) -> int:
+def _listed(name: str, *, was_named: bool) -> Listed:
     try:
-        return Path(name).stat().st_size
+        about = None if name == "-" else Path(name).stat()
     except OSError:
-        return 0  # Reading it will say why.
+        about = None  # Reading it will say why.
+    if about is None or not stat.S_ISREG(about.st_mode):
+        return Listed(name, 0, was_named)
+    stamp = (about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns)
+    return Listed(name, about.st_size, was_named, stamp)
 
 
 def _may_hold_calls(path: Path) -> bool:
-    name = path.name.lower().removesuffix(".gz")
+    name = path.name.lower().removesuffix(".gz").removesuffix(".zst")
     # macOS leaves a `._` twin beside each file that it copies to another kind of disk.
     return name.endswith(_SUFFIXES) and not name.startswith("._") and path.is_file()

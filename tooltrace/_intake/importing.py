@@ -1,21 +1,29 @@
 """Loads files into a local store. All of them are checked before any call is stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from tempfile import TemporaryFile
 from typing import IO
 
 import msgspec
 
 from tooltrace._errors import InputError
-from tooltrace._intake.folders import list_files
+from tooltrace._intake.file_states import FileStates
+from tooltrace._intake.folders import Listed, list_files
+from tooltrace._intake.formats.transcripts.runs import NumberedList, calls_of_runs
+from tooltrace._intake.formats.transcripts.transcript import Unpaired
+from tooltrace._intake.formats.transcripts.unpaired import pair_across_files
 from tooltrace._intake.sanitizer import Sanitizer
-from tooltrace._intake.staging import Contents, Staged, stage
+from tooltrace._intake.staging import Contents, Staged, stage, stage_found
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
+from tooltrace._rules.transcribed import Transcribed, is_random
+from tooltrace._store.local import schema
 from tooltrace._store.local.linking import GROUP, store_calls
-from tooltrace._store.local.store import LocalStore
+from tooltrace._store.local.store import LocalSession, LocalStore
+from tooltrace._store.local.transcribed import store_transcribed
 
 
 @dataclass
@@ -23,9 +31,15 @@ class Imported(Contents):
     """What was in all the files."""
 
     new: int = 0
+    # Stored calls that an earlier import had read otherwise.
+    corrected: int = 0
     # Calls that were left out because `forget` had erased them.
     erased: int = 0
+    # The calls that have no result yet, and by file, the number of results that have no call.
+    unanswered: int = 0
+    lone_results: dict[str, int] = field(default_factory=dict)
     understood_files: int = 0
+    unchanged_files: int = 0
     # Of those in folders: the empty and unrelated ones, and what is wrong with the bad ones.
     passed_over_files: int = 0
     bad_files: list[str] = field(default_factory=list)
@@ -43,42 +57,74 @@ def import_files(
     service: str | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Imported:
-    """A file that is named must be wholly good. One that is found in a folder may be left out."""
-    sanitizer, (files, unrelated, failures) = (
-        Sanitizer(store.folder),
-        list_files(names, store.folder),
-    )
+    """Import the files that have changed since they were last imported.
+
+    A file that is named must be good. One that is found in a folder may be left out.
+    """
+    sanitizer = Sanitizer(store.folder)
+    files, unrelated, failures = list_files(names, store.folder)
     imported = Imported(passed_over_files=unrelated, bad_files=failures)
-    done, total = 0, sum(file.size for file in files)
-    on_progress(done, total)
+    with store.session() as session:
+        states = FileStates(session, sanitizer, service)
+    changed: list[Listed] = []
+    unchanged: list[Listed] = []
+    for file in files:
+        (unchanged if states.is_unchanged(file) else changed).append(file)
+    imported.unchanged_files = len(unchanged)
+    if not changed:
+        return imported
+    unpaired: dict[str, Unpaired] = {}
+    links: set[str] = set()
+
+    def read(files: Sequence[Listed], staged: Staged) -> Iterator[Listed]:
+        for file, contents in zip(files, stage(files, sanitizer, service, staged), strict=True):
+            if contents.fault and file.was_named:
+                raise InputError(f"{contents.fault}. Nothing was imported")
+            imported.add(contents)
+            links.update(contents.links)
+            if contents.unpaired:
+                unpaired[file.name] = contents.unpaired
+            # A file that gave nothing but trouble is read again, so that the trouble is told again.
+            if not (contents.fault or contents.gave_only_trouble()):
+                states.note(file, contents.links)
+            yield file
+
     try:
-        with TemporaryFile(dir=store.folder) as records, TemporaryFile(dir=store.folder) as spans:
-            read = stage(files, sanitizer, service, Staged(records, spans))
-            for file, contents in zip(files, read, strict=True):
-                if contents.fault and file.was_named:
-                    raise InputError(f"{contents.fault}. Nothing was imported")
-                imported.add(contents)
+        with ExitStack() as opened:
+            parts = (opened.enter_context(TemporaryFile(dir=store.folder)) for _ in Staged._fields)
+            staged, done, total = Staged(*parts), 0, sum(file.size for file in changed)
+            on_progress(done, total)
+            for file in read(changed, staged):
                 on_progress(done := done + file.size, total)
-            _store(store, records, spans, imported)
+            imported.unchanged_files -= len(list(read(states.linked(unchanged, links), staged)))
+            paired = pair_across_files(unpaired.values(), sanitizer)
+            Contents.add(imported, stage_found(paired, sanitizer, service, staged))
+            _store(store, staged, imported, sets_service=service is not None)
+            with store.session() as session:
+                _count_unpaired(session, unpaired, imported)
+                states.save(session)
     except OSError as error:
         raise InputError(f"cannot use the store {store}: {error}") from None
     return imported
 
 
-def _store(store: LocalStore, records: IO[bytes], spans: IO[bytes], imported: Imported) -> None:
-    records.seek(0)
-    spans.seek(0)
-    received = map(msgspec.json.Decoder(Received).decode, spans)
+def _store(store: LocalStore, staged: Staged, imported: Imported, *, sets_service: bool) -> None:
+    for part in staged:
+        part.seek(0)
+    decoder = msgspec.json.Decoder
+    received = map(decoder(Received).decode, staged.spans)
+    transcribed = chain(
+        map(decoder(Transcribed).decode, staged.transcribed),
+        calls_of_runs(_shortest_first(staged.lists)),
+    )
     try:
         with store.session() as session:
-            imported.new += session.add(map(msgspec.json.Decoder(CallRecord).decode, records))
+            imported.new += session.add(map(decoder(CallRecord).decode, staged.records))
+            new, imported.corrected = store_transcribed(
+                session, transcribed, sets_service=sets_service
+            )
+            imported.new += new
             imported.erased += session.blocked_calls
-            if imported.unanswered:
-                # A resumed session, or an earlier import, may have had the result.
-                known = session.query(
-                    "SELECT id FROM calls WHERE id IN $ids", {"ids": imported.unanswered}
-                )
-                imported.unanswered -= {call_id for (call_id,) in known}
         while group := list(islice(received, GROUP)):
             # A session each, so that other readers get their turn.
             with store.session() as session:
@@ -88,3 +134,28 @@ def _store(store: LocalStore, records: IO[bytes], spans: IO[bytes], imported: Im
         raise InputError(
             f"{error}. {imported.new:,} calls were imported before that: importing again is safe"
         ) from None
+
+
+def _shortest_first(lists: IO[bytes]) -> Iterator[NumberedList]:
+    """Yield the staged lists by their lengths, holding one at a time."""
+    decode = msgspec.json.Decoder(NumberedList).decode
+    places = [(len(decode(line).steps), lists.tell() - len(line)) for line in lists]
+    for _, offset in sorted(places):
+        lists.seek(offset)
+        yield decode(lists.readline())
+
+
+def _count_unpaired(
+    session: LocalSession, unpaired: dict[str, Unpaired], imported: Imported
+) -> None:
+    """Count what is still unpaired, except copies of halves of calls that are stored whole."""
+    calls = {call.id: call.request.id for each in unpaired.values() for call in each.calls}
+    results = {name: [r.answer.id for r in each.results] for name, each in unpaired.items()}
+    stored: set[str | None] = set()
+    if ids := set(filter(is_random, chain(calls.values(), *results.values()))):
+        sql = f"SELECT tool_call_id FROM calls WHERE tool_call_id IN {schema.ID_LIST}"
+        given = {"ids": schema.as_json([id.encode(errors="replace").decode() for id in ids if id])}
+        stored = {id for (id,) in session.query(sql, given)}
+    imported.unanswered = sum(id not in stored for id in calls.values())
+    lone = {name: sum(id not in stored for id in ids) for name, ids in results.items()}
+    imported.lone_results = {name: count for name, count in lone.items() if count}

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from tooltrace._errors import InputError
-from tooltrace._intake.files import CutLineError, LineError, NotJsonError
+from tooltrace._intake.damaged_lines import salvage
+from tooltrace._intake.files import BadLine, CutLineError, LineError, NotJsonError
 from tooltrace._intake.formats import FORMATS, format_of
 from tooltrace._intake.formats.transcripts import TRANSCRIPTS
 from tooltrace._intake.formats.transcripts.message_lists import are_messages
-from tooltrace._intake.formats.transcripts.transcript import Source, Transcript
+from tooltrace._intake.formats.transcripts.transcript import Found, Source, Transcript, Unpaired
 from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._rules.messages.parts import fields
 from tooltrace._rules.received import Received
 
 _NAMES = [kind.NAME for kind in FORMATS] + [kind.NAME for kind in TRANSCRIPTS]
@@ -24,6 +27,16 @@ class NotUnderstoodError(InputError):
     """Nothing in the file is of a format that we read."""
 
 
+class Damage(NamedTuple):
+    """The lines of a transcript that could not be read, wholly or in part."""
+
+    lines: int
+    # The first of them, with its file and what is wrong.
+    first: str
+    # There is only a last line without its end, which an agent may be writing.
+    is_unfinished: bool
+
+
 class FileReader:
     def __init__(
         self, name: str, values: Iterable[tuple[int, object]], sanitizer: Sanitizer
@@ -33,48 +46,81 @@ class FileReader:
         self._name, self._values, self._sanitizer = name, values, sanitizer
         self._transcript: Transcript | None = None
         self._unknown_lines: list[int] = []
+        # The first bad line refuses any file but a transcript, which loses only what is damaged.
+        self._first_error: InputError | None = None
+        self._first_loss: InputError | None = None
+        self._lost_lines = 0
+        # What damaged lines held before the format was known. A fragment may look like any format.
+        self._fragments: list[object] = []
 
     @property
     def is_transcript(self) -> bool:
         return self._transcript is not None
 
-    def calls(self) -> Iterator[Received]:
+    def calls(self) -> Iterator[Received | Found]:
         try:
             for line, value in self._values:
                 try:
-                    for item in _items(value):
+                    for item in self._salvaged(value) if type(value) is BadLine else _items(value):
                         yield from self._read(item, line)
                 except NotUnderstoodError:
                     raise
                 except InputError as error:
                     raise LineError(self._name, line, error) from None
-                if self._unknown_lines and self.is_understood and self._transcript is None:
-                    raise LineError(self._name, self._unknown_lines[0], self._refusal())
+                if self._transcript is None:
+                    self._check_lines_so_far()
         except NotJsonError as error:
             advice = "From the board, export JSON" if error.is_a_table else _READABLE
             raise NotUnderstoodError(f"{error}. {advice}") from None
-        except CutLineError as error:
-            # An agent that is still running may be in the middle of a line.
-            if self._transcript is None:
-                is_new_log = not self.is_understood and self._name.endswith(".jsonl")
-                raise NotUnderstoodError(error) if is_new_log else error from None
         if self._transcript is not None:
-            yield from (Received(record, is_final=True) for record in self._transcript.finish())
+            yield from self._transcript.finish()
+        elif error_in_line := self._first_error:
+            # An agent that has just started may be in the middle of its first line.
+            is_new_log = isinstance(error_in_line, CutLineError) and self._name.endswith(".jsonl")
+            raise NotUnderstoodError(error_in_line) if is_new_log else error_in_line
         elif self._unknown_lines:
             raise NotUnderstoodError(f"{self._name} is {self._refusal()}")
 
-    def unanswered(self) -> set[str]:
-        return self._transcript.unanswered() if self._transcript else set()
+    def unpaired(self) -> Unpaired | None:
+        left = self._transcript and self._transcript.unpaired()
+        return left if left and (left.calls or left.results) else None
 
-    def _read(self, value: object, line: int) -> Iterator[Received]:
+    def damage(self) -> Damage | None:
+        if self._first_loss is None:
+            return None
+        is_unfinished = isinstance(self._first_loss, CutLineError)
+        return Damage(self._lost_lines, str(self._first_loss), is_unfinished)
+
+    def _salvaged(self, line: BadLine) -> list[object]:
+        objects, is_complete = salvage(line.text)
+        if not (is_complete and line.is_unicode):
+            self._first_error = self._first_error or line.error
+        if not is_complete:
+            self._first_loss = self._first_loss or line.error
+            self._lost_lines += 1
+        if is_complete or self.is_understood:
+            return objects
+        self._fragments += objects
+        return []
+
+    def _check_lines_so_far(self) -> None:
+        """Refuse a file that is no transcript for its first bad or unknown line."""
+        if self._first_error and (self.is_understood or self._lost_lines > _MAX_UNKNOWN_VALUES):
+            raise self._first_error
+        if self._unknown_lines and self.is_understood:
+            raise LineError(self._name, self._unknown_lines[0], self._refusal())
+
+    def _read(self, value: object, line: int) -> Iterator[Received | Found]:
         held = value if isinstance(value, dict) else None
         if held is not None and not self.is_understood:
             kind = next((kind for kind in TRANSCRIPTS if kind.recognises(held)), None)
-            self._transcript = kind(self._source()) if kind else None
+            if kind:
+                self._transcript = kind(self._source())
+                for fragment in map(fields, self._fragments):
+                    yield from self._transcript.read(fragment)
         if self._transcript is not None:
             self.is_understood = True
-            records = () if held is None else self._transcript.read(held)
-            yield from (Received(record, is_final=True) for record in records)
+            yield from () if held is None else self._transcript.read(held)
         elif held is not None and (reader := format_of(held)):
             self.is_understood = True
             calls, ignored, rejections = reader.read(held, self._sanitizer)

@@ -97,6 +97,11 @@ class Sanitizer:
         """Return a turn, toolset or definition under the settings here, or None to leave it out."""
         return remask_entry(entry, self.tool)
 
+    def recording_rules(self) -> list[tuple[str, bool]]:
+        """Return the patterns of tools that `record` is set for, each with its value."""
+        tables = self._defaults.file.tools.items()
+        return [(pattern, keys["record"]) for pattern, keys in tables if "record" in keys]
+
     def wanted(self, calls: list[Received]) -> list[Received]:
         """Leave out the calls of tools that have `record = false`."""
         return [call for call in calls if self._defaults.file.rules_for(call.record.tool).record]

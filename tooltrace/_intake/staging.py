@@ -1,16 +1,16 @@
 """Checks and masks the calls in files, and keeps them on disk until all have been read."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 import msgspec
 
@@ -18,8 +18,13 @@ from tooltrace._errors import InputError
 from tooltrace._intake import workers
 from tooltrace._intake.files import parse_json, values_in
 from tooltrace._intake.folders import Listed
-from tooltrace._intake.reading import FileReader, NotUnderstoodError
+from tooltrace._intake.formats.transcripts.runs import NumberedList
+from tooltrace._intake.formats.transcripts.transcript import Found, Unpaired
+from tooltrace._intake.reading import Damage, FileReader, NotUnderstoodError
 from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._model.record import CallRecord
+from tooltrace._rules.received import Received
+from tooltrace._rules.transcribed import is_random
 
 # Other processes help with this much, in files small enough for their calls to fit in memory.
 _SHARED_FROM_BYTES = 32 * 2**20
@@ -28,10 +33,15 @@ _PART_BYTES = 2 * 2**20
 
 
 class Staged(NamedTuple):
-    """Lines of JSON: finished records, and calls that are still to be compared with others."""
+    """A file of JSON lines for each way in which calls are stored."""
 
+    # Finished records.
     records: IO[bytes]
+    # Calls that are still to be compared with others.
     spans: IO[bytes]
+    transcribed: IO[bytes]
+    # Message lists that are still to be told apart from others.
+    lists: IO[bytes]
 
 
 @dataclass
@@ -44,8 +54,10 @@ class Contents:
     ignored_spans: int = 0
     # Calls of tools that have `record = false`.
     unwanted: int = 0
-    # The ids of the calls that it has no result for yet.
-    unanswered: set[str] = field(default_factory=set)
+    damage: list[Damage] = field(default_factory=list)
+    unpaired: Unpaired | None = None
+    # It has to be read together with any other file that has one of these.
+    links: set[str] = field(default_factory=set)
     is_understood: bool = False
     # Why none of it could be used.
     fault: str | None = None
@@ -54,13 +66,17 @@ class Contents:
         self.calls += part.calls
         self.ignored_spans += part.ignored_spans
         self.unwanted += part.unwanted
-        self.unanswered |= part.unanswered
+        self.damage += part.damage
         self.is_understood |= part.is_understood
         self.first = min(filter(None, (self.first, part.first)), default=None)
         self.last = max(filter(None, (self.last, part.last)), default=None)
 
+    def gave_only_trouble(self) -> bool:
+        """Say whether there are damaged lines or results without calls, and no whole call."""
+        return not self.calls and bool(self.damage or (self.unpaired and self.unpaired.results))
 
-_InMemory = tuple[Contents, bytes, bytes]
+
+_InMemory = tuple[Contents, list[bytes]]
 _sanitizer_of = cache(Sanitizer)
 
 
@@ -120,26 +136,26 @@ def _stage_in_parts(
 
 
 def _stage_apart(store: Path, service: str | None, file: Listed) -> _InMemory:
-    records, spans = io.BytesIO(), io.BytesIO()
-    contents = _stage_file(file, _sanitizer_of(store), service, Staged(records, spans))
-    return contents, records.getvalue(), spans.getvalue()
+    parts = [io.BytesIO() for _ in Staged._fields]
+    contents = _stage_file(file, _sanitizer_of(store), service, Staged(*parts))
+    return contents, [part.getvalue() for part in parts]
 
 
 def _stage_lines(store: Path, service: str | None, lines: bytes) -> _InMemory:
-    records, spans, sanitizer = io.BytesIO(), io.BytesIO(), _sanitizer_of(store)
+    parts, sanitizer = [io.BytesIO() for _ in Staged._fields], _sanitizer_of(store)
     values = (parse_json(line.decode("utf-8-sig")) for line in lines.splitlines() if line.strip())
     reader = FileReader("-", enumerate(values), sanitizer)
     with suppress(InputError, UnicodeError, MemoryError):
-        contents = _read(reader, sanitizer, service, Staged(records, spans))
+        contents = _read(reader, sanitizer, service, Staged(*parts))
         if not reader.is_transcript:
-            return contents, records.getvalue(), spans.getvalue()
+            return contents, [part.getvalue() for part in parts]
     raise InputError("these lines do not stand alone")
 
 
 def _put(done: _InMemory, staged: Staged) -> Contents:
-    contents, records, spans = done
-    staged.records.write(records)
-    staged.spans.write(spans)
+    contents, parts = done
+    for target, part in zip(staged, parts, strict=True):
+        target.write(part)
     return contents
 
 
@@ -157,18 +173,42 @@ def _undone_on_failure(staged: Staged) -> Iterator[None]:
 def _read(
     reader: FileReader, sanitizer: Sanitizer, service: str | None, staged: Staged
 ) -> Contents:
-    found, service = Contents(), sanitizer.masked("service", service)
-    for call in reader.calls():
-        if not sanitizer.wanted([call]):
-            found.unwanted += 1
+    contents = stage_found(reader.calls(), sanitizer, service, staged)
+    contents.ignored_spans, contents.is_understood = reader.ignored_spans, reader.is_understood
+    contents.damage = [damage] if (damage := reader.damage()) else []
+    if unpaired := reader.unpaired():
+        ids = [call.request.id for call in unpaired.calls] + [r.answer.id for r in unpaired.results]
+        contents.links.update(id for id in ids if id and is_random(id))
+        contents.unpaired = unpaired
+    return contents
+
+
+def stage_found(
+    calls: Iterable[Received | Found], sanitizer: Sanitizer, service: str | None, staged: Staged
+) -> Contents:
+    """Stage the calls that are wanted, under `service` if that is given."""
+    contents, service = Contents(), sanitizer.masked("service", service)
+
+    def kept(record: CallRecord) -> CallRecord | None:
+        if not sanitizer.tool(record.tool).rules.record:
+            contents.unwanted += 1
+            return None
+        at = record.started_at
+        contents.calls += 1
+        contents.first, contents.last = min(contents.first or at, at), max(contents.last or at, at)
+        return record if service is None else msgspec.structs.replace(record, service=service)
+
+    for call in calls:
+        target, line = staged.transcribed, cast(object, call)
+        if isinstance(call, NumberedList):
+            call.records = list(filter(None, map(kept, call.records)))
+            contents.links.update(islice(call.results, 1))
+            target = staged.lists
+        elif record := kept(call.record):
+            call.record = record
+            if isinstance(call, Received):
+                target, line = (staged.records, record) if call.is_final else (staged.spans, call)
+        else:
             continue
-        if service is not None:
-            call.record = msgspec.structs.replace(call.record, service=service)
-        at = call.record.started_at
-        found.calls += 1
-        found.first, found.last = min(found.first or at, at), max(found.last or at, at)
-        target, held = (staged.records, call.record) if call.is_final else (staged.spans, call)
-        target.write(msgspec.json.encode(held) + b"\n")
-    found.ignored_spans, found.is_understood = reader.ignored_spans, reader.is_understood
-    found.unanswered = reader.unanswered()
-    return found
+        target.write(msgspec.json.encode(line) + b"\n")
+    return contents

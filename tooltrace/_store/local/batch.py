@@ -15,7 +15,7 @@ from duckdb import DuckDBPyConnection
 from tooltrace._model.record import PRESUMED_RULES, CallRecord
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.expected import expected_sql
-from tooltrace._store.local import schema, unanswered
+from tooltrace._store.local import schema, served_calls, unanswered
 from tooltrace._store.local.catalogue import CatalogueBatch
 
 # Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.
@@ -65,6 +65,7 @@ class Batch:
         # These are written last, since the real end may follow in this batch.
         self._presumed: dict[str, CallRecord] = {}
         self._halves: list[CallRecord] = []
+        self._served: list[CallRecord] = []
 
     def room(self) -> int:
         """Return how many more calls it should take."""
@@ -128,6 +129,8 @@ class Batch:
             database.execute(sql, values)
             if halves := [half for half in self._halves if half.id not in stored]:
                 removed = unanswered.settle(database, halves)
+            if served := [call for call in self._served if call.id not in stored]:
+                removed += served_calls.merge(database, served)
         self._path.unlink()
         return Inserted(max(0, len(self.ids) - len(stored) - removed), replaced)
 
@@ -137,5 +140,7 @@ class Batch:
                 self._bytes += file.write(_encode_lines(records))
             starts = [record.started_at for record in records]
             self._starts += min(starts), max(starts)
+            of_servers = [record for record in records if record.mcp_server]
+            self._served += filter(served_calls.may_have_copy, of_servers)
             untimed = [record for record in records if record.duration_seconds is None]
             self._halves += filter(unanswered.is_half, untimed)

@@ -28,7 +28,7 @@ from tooltrace._store.local import (
 )
 from tooltrace._store.local.batch import Batch
 
-_COPIED_WHOLE = ("segments", "losses", "last_load", "upkeep")
+_COPIED_WHOLE = ("segments", "losses", "last_load", "upkeep", "imported_files")
 _OWN_FILES = (
     *(journal_format.MANIFEST, loaded_offsets.FILE, retention.FILE, "totals.json"),
     *(clock_history.FILE, tombstones.FILE, "watch", inbox.FOLDER, hash_keys.FOLDER, senders.FILE),

@@ -28,7 +28,7 @@ STEPS = {
     + f";{schema.CREATE_UPKEEP}",
     3: _add_columns("expected", "idempotent")
     + f";UPDATE calls SET expected = {expected_sql(DuckDBDialect())} WHERE outcome = 'error'"
-    + f";{schema.CREATE_CATALOGUE}",
+    + f";{schema.CREATE_CATALOGUE};{schema.CREATE_IMPORTED_FILES}",
 }
 VERSION = max(STEPS)
 

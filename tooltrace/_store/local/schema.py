@@ -57,6 +57,8 @@ CREATE_UPKEEP = """CREATE TABLE upkeep AS SELECT
     CAST(NULL AS TIMESTAMP) AS expired_at, CAST(NULL AS TIMESTAMP) AS forgotten_at,
     coalesce(max(loaded_at) > min(loaded_at) + INTERVAL 31 DAY, false) AS was_kept_longer
 FROM calls"""
+# Keyed hashes only. It is in the database so that it is lost if the calls are.
+CREATE_IMPORTED_FILES = "CREATE TABLE imported_files (id VARCHAR, state VARCHAR)"
 # `calls` has no key: an index on ids would have to fit in memory, and would slow every load.
 CREATE = f"""
 CREATE TABLE calls ({", ".join(COLUMNS.values())}, load_sequence BIGINT, loaded_at TIMESTAMP);
@@ -65,6 +67,7 @@ CREATE TABLE open_calls (id VARCHAR, state VARCHAR);
 CREATE TABLE losses (loaded_at TIMESTAMP, reported BIGINT, unexplained BIGINT, bad_lines BIGINT);
 CREATE TABLE last_load AS SELECT CAST(0 AS BIGINT) AS load_sequence;
 {CREATE_CATALOGUE};
+{CREATE_IMPORTED_FILES};
 {CREATE_UPKEEP}
 """
 ID_LIST = """(SELECT unnest(from_json($ids, '["VARCHAR"]')))"""
@@ -101,6 +104,10 @@ def stored_ids(
         values["ids"] = as_json(list(ids))
         rows = database.execute(f"{sql} AND id IN {ID_LIST}", values).fetchall()
     return {found for (found,) in rows if found in ids}
+
+
+def delete_calls(database: DuckDBPyConnection, ids: Collection[str]) -> None:
+    database.execute(f"DELETE FROM calls WHERE id IN {ID_LIST}", {"ids": as_json(list(ids))})
 
 
 def replace_rows(database: DuckDBPyConnection, table: str, rows: str) -> None:

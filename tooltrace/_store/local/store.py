@@ -1,7 +1,7 @@
 """The store in a folder: a journal, loaded into DuckDB by whoever reads it."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import chain, islice
@@ -13,6 +13,7 @@ from tooltrace._model import hash_keys, journal_format, loss_counts
 from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
+from tooltrace._rules.transcribed import Transcribed
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.interface import (
     Dropped,
@@ -180,6 +181,31 @@ class LocalSession(Session):
                 writer.begin()
                 batch.insert(writer, trust_start_times=False)
                 writer.commit()
+
+    def delete(self, ids: Collection[str]) -> None:
+        """Delete records that others have replaced. Unlike `forget`, this leaves no tombstone."""
+        if ids:
+            with failures.explained(self._folder):
+                schema.delete_calls(self._database, ids)
+
+    def imported_files(self) -> dict[str, str]:
+        """Return what `note_imported_files` was given."""
+        return dict(self.query("SELECT id, state FROM imported_files"))
+
+    def note_imported_files(self, states: dict[str, str]) -> None:
+        """Keep a text for each of these keys. A store with no calls keeps none."""
+        if states and self._is_on_disk:
+            rows = schema.as_json(self.imported_files() | states)
+            with failures.explained(self._folder):
+                schema.replace_rows(self._database, "imported_files", rows)
+
+    def without_erased_formers(self, calls: list[Transcribed]) -> list[Transcribed]:
+        """Leave out the calls that `forget` erased under their former ids."""
+        with failures.explained(self._folder):
+            tombstones = Tombstones(self._folder)
+        kept = [c for c in calls if not (c.former_id and tombstones.has_call(c.former_id))]
+        self.blocked_calls += len(calls) - len(kept)
+        return kept
 
     def without_erased(self, received: Sequence[Received]) -> Sequence[Received]:
         """Leave out the spans of calls that `forget` has erased, and the spans beneath those."""

@@ -16,6 +16,7 @@ from tooltrace._model.catalogue import TurnRecord
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.masking.hasher import Hasher
 from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
+from tooltrace._store.local.served_calls import may_have_copy
 
 FILE = "tombstones"
 _KEY_BYTES = 32
@@ -55,14 +56,18 @@ class Tombstones:
             write_atomically(self._path, self._key + merged.tobytes())
             self._saved, self._unsaved = merged, set()
 
+    def has_call(self, call_id: str) -> bool:
+        """Say whether the call with this id was erased."""
+        return self._has(f"call {call_id}")
+
     def blocks(self, call: CallRecord, ancestors: Iterable[str] = ()) -> bool:
         """Say whether the call was erased, or is part of one that was. If so, mark it too.
 
         `ancestors` are the ids of the spans above the call's own.
         """
-        if self._has(f"call {call.id}"):
+        if self.has_call(call.id) or (may_have_copy(call) and self._has(_served_mark(call))):
             return True
-        is_part = call.parent_id is not None and self._has(f"call {call.parent_id}")
+        is_part = call.parent_id is not None and self.has_call(call.parent_id)
         # Our own spans name their parent and have one id, so only other tracers' need more.
         if not is_part and KIND_ATTRIBUTE in call.attributes:
             above = (f"span {call.trace_id} {span_id}" for span_id in ancestors)
@@ -87,10 +92,16 @@ class Tombstones:
 
 def _marks(call: CallRecord) -> Iterator[str]:
     yield f"call {call.id}"
+    if may_have_copy(call):
+        yield _served_mark(call)
     if call.trace_id is not None:
         yield f"span {call.trace_id} {call.span_id}"
         yield _start_mark(call)
         yield f"{_start_mark(call)} {_tracer(call)}"
+
+
+def _served_mark(call: CallRecord) -> str:
+    return f"served {call.tool_call_id}"
 
 
 def _start_mark(call: CallRecord, ticks_later: int = 0) -> str:

@@ -1,35 +1,61 @@
 """Claude Code's sessions and their sub-agents, from `~/.claude/projects`."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
-    Asking,
+    Call,
+    Found,
+    Result,
+    Source,
     Transcript,
-    is_random,
     judge,
     moment,
-    record_id,
 )
-from tooltrace._model.record import CallRecord, Outcome
+from tooltrace._model.record import Outcome
 from tooltrace._rules.messages import Answer, ToolCallRequest, anthropic
-from tooltrace._rules.messages.parts import Fields, fields, text
-from tooltrace._rules.outcomes import SUCCESS
+from tooltrace._rules.messages.parts import Fields, content_of, fields, text
+from tooltrace._rules.outcomes import SUCCESS, Verdict
+from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.shell import judge_exit
 from tooltrace._rules.records import CallContext
+from tooltrace._rules.transcribed import Transcribed, is_random, record_id
 
 _OWN_KEYS = frozenset({"parentUuid", "leafUuid", "isSnapshotUpdate", "parent_tool_use_id"})
+_MARKS = ("toolUseResult", "toolDenialKind", "permissionDecision", "toolResultFileRefusal")
 # These flag each failure of their own, and otherwise return a file or a program's output.
-_ALWAYS_FLAG = ("Bash", "PowerShell", "Read", "Grep", "Glob")
+_ALWAYS_FLAG = (
+    *("Bash", "PowerShell", "BashOutput", "TaskOutput"),
+    *("Read", "NotebookRead", "Grep", "Glob", "LS"),
+)
 _OWN_WORDS = ("<tool_use_error>", "[Request interrupted")
+_STOPPING_TOOLS = ("KillShell", "KillBash", "TaskStop")
+_STOPPED_KINDS = ("interrupted", "cancelled")
+_MISTAKEN_EDITS = ("text_not_found", "changed_since_read")
+_INTERRUPTED = re.compile(r"(?:Exit code -?\d+\n)?\[Request interrupted by user")
+# Claude Code adds this advice for the model to an MCP server's own error.
+_SCHEMA_ADVICE = "\n\nThis tool's input schema was not in your prompt"
+_BACKGROUND_ID = re.compile(r"Command running in background with ID: (\w+)")
+_NOTICES = ("<task-notification>", "<bash-notification>")
+_NOTICE = re.compile(r"(?s)<(?:task|shell)-id>(\w+)<.{0,2000}?<status>(\w+)</status>")
+_NOTICE_CODE = re.compile(r"exit code (-?\d{1,10})\)?\.?</summary>")
 _MAX_META_BYTES = 2**16
 
 
 class ClaudeCode(Transcript):
     NAME = "a transcript of Claude Code"
     SERVICE = "claude-code"
+    SHELLS = ("Bash", "PowerShell")
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        # By their tasks' ids, the commands that went on in the background, and how they ended.
+        self._background: dict[str, tuple[Call, Result]] = {}
+        self._endings: dict[str | None, Verdict] = {}
 
     @staticmethod
     def recognises(value: Fields) -> bool:
@@ -39,23 +65,77 @@ class ClaudeCode(Transcript):
         is_note = "sessionId" in value and "type" in value and "messageId" not in value
         return is_message or is_note or not _OWN_KEYS.isdisjoint(value)
 
-    def read(self, value: Fields) -> Iterator[CallRecord]:
+    def read(self, value: Fields) -> Iterator[Found]:
         if (data := fields(value.get("data"))).get("type") == "agent_progress":
             # A parent's file may repeat its sub-agents' lines, or be the only place that has them.
             value = {**value, "agentId": data.get("agentId"), **fields(data.get("message"))}
         message = fields(value.get("message"))
-        at = moment(value.get("timestamp"))
-        for part in anthropic.read(message):
-            if isinstance(part, ToolCallRequest):
-                identity = (part.id,) if is_random(part.id) else (part.id, value.get("uuid"), at)
+        # Lines of other kinds repeat the messages of requests, without their times and marks.
+        is_message = value.get("type") in ("user", "assistant", "progress", None)
+        parts = list(anthropic.read(message)) if is_message else []
+        if not parts:
+            self._read_notice(value, message)
+        for part in parts:
+            at = moment(value.get("timestamp"))
+            if isinstance(part, Answer):
+                marks = {key: value[key] for key in _MARKS if key in value}
+                yield from self.take_result(Result(part, at, marks))
+                continue
+            identity = (part.id,) if is_random(part.id) else (part.id, value.get("uuid"), at)
+            if (id := record_id(*identity)) not in self.open_calls:
                 started_at, context = at or self.source.modified_at, self._context(value, message)
-                asking = Asking(record_id(*identity), started_at, context, text(message.get("id")))
-                if asking.id not in self.unanswered():
-                    self.pairing.ask(part, asking)
-            elif pair := self.pairing.answer(part):
-                asked, answer, asking = pair
-                details = fields(value.get("toolUseResult"))
-                yield self.record(asked, _judged(asked, answer, details), asking, at)
+                turn, folder = text(message.get("id")), text(value.get("cwd"))
+                yield from self.take_call(Call(id, part, started_at, context, turn, folder))
+
+    def end(self, call: Call, result: Result) -> Iterator[Found]:
+        result = result._replace(answer=_judged(call.request, result))
+        details, content = fields(result.marks.get("toolUseResult")), result.answer.content
+        task_id = None
+        if call.request.name in self.SHELLS:
+            stated = _BACKGROUND_ID.match(content) if isinstance(content, str) else None
+            task_id = text(details.get("backgroundTaskId")) or (stated and stated[1])
+        elif call.request.name in _STOPPING_TOOLS and not result.answer.is_error:
+            given = fields(call.request.arguments)
+            self._note_ending(given.get("task_id") or given.get("shell_id"), "killed")
+        elif task := fields(details.get("task")) or ("shellId" in details and details):
+            id = task.get("task_id") or task.get("shellId")
+            self._note_ending(id, task.get("status"), task.get("exitCode"))
+        if task_id:
+            self._background[task_id] = call, result
+        else:
+            yield from super().end(call, result)
+
+    def finish(self) -> Iterator[Found]:
+        yield from super().finish()
+        for task_id, (call, (answer, at, _)) in self._background.items():
+            ending = self._endings.get(task_id)
+            # A command that overran its time and then had to be stopped did time out.
+            if ending and not (ending is STOPPED and judge(answer).outcome is Outcome.TIMEOUT):
+                answer = answer._replace(verdict=ending)
+            yield Transcribed(self.record(call, answer, at, is_in_order=False))
+
+    def _read_notice(self, line: Fields, message: Fields) -> None:
+        """Note how a background command ended, if this line tells the model so."""
+        if line.get("type") == "user":
+            said = content_of(message.get("content"))
+        else:
+            said = line.get("content") or fields(line.get("attachment")).get("prompt")
+        if isinstance(said, str) and said.startswith(_NOTICES) and (found := _NOTICE.search(said)):
+            code = _NOTICE_CODE.search(said)
+            self._note_ending(found[1], found[2], code and int(code[1]))
+
+    def _note_ending(self, task_id: object, status: object, code: object = None) -> None:
+        if status in ("killed", "stopped"):
+            ending = STOPPED
+        elif status == "failed" and isinstance(code, int) and code:
+            ending = judge_exit(code, "")
+        elif status == "failed":
+            ending = explain("error_flag", "The background command failed")
+        elif status == "completed":
+            ending = SUCCESS
+        else:
+            return
+        self._endings.setdefault(text(task_id), ending)
 
     def _context(self, line: Fields, message: Fields) -> CallContext:
         model, agent_id = text(message.get("model")), text(line.get("agentId"))
@@ -78,10 +158,29 @@ class ClaudeCode(Transcript):
         return "subagent"
 
 
-def _judged(asked: ToolCallRequest, answer: Answer, details: Fields) -> Answer:
-    is_output = asked.name in _ALWAYS_FLAG and not answer.is_error
-    is_own_word = isinstance(answer.content, str) and answer.content.startswith(_OWN_WORDS)
-    verdict = SUCCESS if is_output and not is_own_word else judge(answer)
-    if details.get("interrupted") is True and verdict.outcome in (Outcome.OK, Outcome.ERROR):
-        verdict = STOPPED
+def _judged(request: ToolCallRequest, result: Result) -> Answer:
+    """Return the answer with its verdict. Claude Code's own marks outrank the result's words."""
+    answer, marks = result.answer, result.marks
+    said = answer.content if isinstance(answer.content, str) else ""
+    if answer.is_error and _SCHEMA_ADVICE in said:
+        answer = answer._replace(content=(said := said.partition(_SCHEMA_ADVICE)[0]))
+    details, denial = fields(marks.get("toolUseResult")), marks.get("toolDenialKind")
+    is_output = request.name in _ALWAYS_FLAG and not answer.is_error
+    verdict = SUCCESS if is_output and not said.startswith(_OWN_WORDS) else judge(answer)
+    if denial in _STOPPED_KINDS or (answer.is_error and _INTERRUPTED.match(said)):
+        marked = Outcome.CANCELLED
+    elif denial or fields(marks.get("permissionDecision")).get("decision") == "reject":
+        marked = Outcome.DENIED
+    elif details.get("timedOutAfterMs"):
+        late = f"Command did not complete within {text(details['timedOutAfterMs'])} ms"
+        return answer._replace(verdict=explain("timed_out", late, outcome=Outcome.TIMEOUT))
+    elif details.get("interrupted") is True and verdict.outcome is not Outcome.TIMEOUT:
+        marked = Outcome.CANCELLED
+    elif fields(marks.get("toolResultFileRefusal")).get("reason") in _MISTAKEN_EDITS:
+        marked = Outcome.INVALID_ARGS
+    else:
+        marked = verdict.outcome
+    if marked is not verdict.outcome:
+        rule = "refusal" if marked is Outcome.DENIED else "editor_error"
+        verdict = STOPPED if marked is Outcome.CANCELLED else explain(rule, said, outcome=marked)
     return answer._replace(verdict=verdict)

@@ -1,14 +1,22 @@
-"""Codex CLI's rollouts, from `~/.codex/sessions`."""
+"""Codex CLI's rollouts, from `~/.codex/sessions`.
+
+A model either calls a tool directly, or writes a script for the tool `exec` that calls others. The
+tools that a script ran are the calls. The script is one only if it ran none, or failed by itself.
+"""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from tooltrace._intake.formats.transcripts.codex_events import Run, run_in
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
-    Asking,
+    Call,
+    Found,
+    Result,
     Source,
     Trail,
     Transcript,
@@ -16,35 +24,61 @@ from tooltrace._intake.formats.transcripts.transcript import (
     moment,
 )
 from tooltrace._model.record import CallRecord, Outcome
-from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest, openai_responses
+from tooltrace._rules.masking import named_arguments
+from tooltrace._rules.messages import Answer, ToolCallRequest, openai_responses
 from tooltrace._rules.messages.parts import Fields, fields, text
-from tooltrace._rules.outcomes import SUCCESS
-from tooltrace._rules.outcomes.verdict import REFUSED
+from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Verdict
+from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.verdict import UNKNOWN
 from tooltrace._rules.records import NO_CONTEXT
+from tooltrace._rules.transcribed import Transcribed, is_random, record_id
 
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
-_END_EVENTS = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end")
+_SCRIPT_TOOLS = ("exec", "functions.exec")
 _HEADER_CHARS = 200
-_WALL_TIME = re.compile(r"(?m)^Wall time: (\d{1,9}(?:\.\d{1,9})?) seconds$")
+_WALL_TIME = re.compile(r"(?m)^Wall time:? (\d{1,9}(?:\.\d{1,9})?) seconds$")
 _DURATION = re.compile(r'"duration_seconds": ?(\d{1,9}(?:\.\d{1,9})?)\s*\}\s*\}\s*$')
 _STILL_RUNNING = re.compile(r"(?m)^Process running with session ID ")
 _ABORTED = re.compile(r"(?:Wall time: [^\n]*\n)?aborted(?: by user[^\n]*)?\s*$")
+_UNSUPPORTED = ("unsupported call: ", "unsupported custom tool call: ")
+_SCRIPT_STATE = re.compile(r"Script (?:(completed|failed|terminated)|running with cell ID (\S+))")
+_NO_SUCH_TOOL = re.compile(r"TypeError: tools\.(\w+) is not a function")
+_JAVASCRIPT_ERROR = re.compile(r"\w*Error: ")
+_TOOL_IN_SCRIPT = re.compile(r"\btools\.(\w+)")
 # A fork copies its parent's lines in one go, under the time of the copying.
 _REPLAY = timedelta(seconds=1)
+
+
+@dataclass
+class _Script:
+    call: Call
+    # How the tool that it ran last ended.
+    last_run: Run | None = None
+    # What it returned, kept while no tool is known to have run in it.
+    result: Result | None = None
 
 
 class Codex(Transcript):
     NAME = "a rollout of Codex CLI"
     SERVICE = "codex"
+    SHELLS = ("exec_command", "shell", "shell_command", "local_shell", "container.exec")
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._trail = Trail(source.sanitizer)
-        self._context, self._has_begun = NO_CONTEXT, False
+        self._context, self._has_begun, self._is_fork = NO_CONTEXT, False, False
+        self._folder: str | None = None
         self._began_at = self._latest_at = source.modified_at
-        self._turn = 0
-        # By call id, what an event has said of a call before its result came.
-        self._events: dict[str | None, Fields] = {}
+        self._turn, self._is_between_turns = 0, False
+        # By call id, what an event has said of a direct call before its result came.
+        self._runs: dict[str | None, Run] = {}
+        # By call id, the commands that were still running when their calls returned.
+        self._running: dict[str | None, tuple[Call, Result]] = {}
+        self._ended_processes: set[str] = set()
+        # The scripts by their records' ids, and those that outlived their calls by their cells'.
+        self._scripts: dict[str, _Script] = {}
+        self._cells: dict[str | None, _Script] = {}
+        self._has_script_events = False
 
     @staticmethod
     def recognises(value: Fields) -> bool:
@@ -52,7 +86,7 @@ class Codex(Transcript):
         is_line = value.get("type") in _KINDS and "payload" in value
         return is_line or is_first_bare_line or value.get("record_type") == "state"
 
-    def read(self, value: Fields) -> Iterator[CallRecord]:
+    def read(self, value: Fields) -> Iterator[Found]:
         # Early versions write bare items, and only their first line has a time.
         kind, item = value.get("type"), fields(value.get("payload")) or value
         at = moment(value.get("timestamp"))
@@ -61,23 +95,65 @@ class Codex(Transcript):
             self._begin(item)
         elif kind == "turn_context":
             self._context = replace(self._context, model=text(item.get("model")))
+            self._folder = text(item.get("cwd")) or self._folder
+        elif item.get("type") == "task_complete":
+            self._is_between_turns = True
         elif item.get("type") == "turn_aborted":
-            for asked, asking in self.pairing.unanswered():
-                yield self.record(asked, Answer(asked.id, verdict=STOPPED), asking)
-            self.pairing = Pairing()
-        elif item.get("type") in _END_EVENTS:
-            if any(asked.id == item.get("call_id") for asked, _ in self.pairing.unanswered()):
-                self._events[text(item.get("call_id"))] = item
+            self._is_between_turns = True
+            for request, _ in self.pairing.unanswered():
+                yield from self.take_result(Result(Answer(request.id, verdict=STOPPED)))
+        elif run := run_in(item):
+            yield from self._read_run(run)
         elif kind == "response_item" or item is value:
             yield from self._read_item(item, at)
+
+    def finish(self) -> Iterator[Found]:
+        yield from super().finish()
+        for call, result in self._running.values():
+            yield Transcribed(self._record(call, result, SUCCESS, is_in_order=False))
+        for script in self._scripts.values():
+            # A fork may copy its parent's scripts without their events.
+            is_copy = self._is_fork and script.call.at - self._began_at <= _REPLAY
+            if script.result and not script.last_run and not is_copy:
+                # Where tools have events, a failure that a script prints is counted already.
+                verdict = SUCCESS if self._has_script_events else _judge_printed(script.result)
+                record = self._record(script.call, script.result, verdict, is_in_order=False)
+                yield Transcribed(record)
+
+    def end(self, call: Call, result: Result) -> Iterator[Found]:
+        request, answer, output = call.request, result.answer, _output_of(result)
+        if script := self._scripts.get(call.id):
+            yield from self._end_script(script, result)
+            return
+        run, verdict = self._runs.pop(request.id, None), answer.verdict
+        if _ABORTED.match(output):
+            verdict = STOPPED
+        elif run:
+            request.mcp_server = run.request.mcp_server
+            verdict = run.verdict(answer.content)
+        elif output.startswith(_UNSUPPORTED):
+            verdict = UNKNOWN
+        elif request.name == "wait" and _SCRIPT_STATE.match(output):
+            verdict = SUCCESS
+            if script := self._cells.pop(_argument(request, "cell_id"), None):
+                yield from self._end_script(script, result)
+        elif request.name == "write_stdin" and "\nProcess " in _header_of(output):
+            # Unless an event has told how the command ended, the call that reads its end fails.
+            is_counted = _argument(request, "session_id") in self._ended_processes
+            verdict = SUCCESS if is_counted or _STILL_RUNNING.search(_header_of(output)) else None
+        elif _STILL_RUNNING.search(_header_of(output)):
+            self._running[request.id] = call, result
+            return
+        yield Transcribed(self._record(call, result, verdict, run))
 
     def _begin(self, meta: Fields) -> None:
         """Take the first `session_meta` alone, since a fork goes on to repeat its parent's."""
         if self._has_begun:
+            self._is_fork = True
             return
-        self._has_begun = True
+        self._has_begun, self._is_fork = True, bool(meta.get("forked_from_id"))
         is_subagent = "subagent" in fields(meta.get("source"))
-        self._began_at = self._latest_at
+        self._began_at, self._folder = self._latest_at, text(meta.get("cwd"))
         self._context = replace(
             self._context,
             conversation_id=text(meta.get("id")),
@@ -85,7 +161,7 @@ class Codex(Transcript):
             agent=text(meta.get("agent_role")) or ("subagent" if is_subagent else None),
         )
 
-    def _read_item(self, item: Fields, at: datetime | None) -> Iterator[CallRecord]:
+    def _read_item(self, item: Fields, at: datetime | None) -> Iterator[Found]:
         if item.get("role") == "user":
             self._trail.add(item.get("content"))
         if (space := text(item.get("namespace"))) and space.startswith("mcp__"):
@@ -93,29 +169,118 @@ class Codex(Transcript):
         for part in openai_responses.read(item):
             if isinstance(part, Answer):
                 self._turn += 1
-                if pair := self.pairing.answer(part):
-                    yield self._record(*pair, at)
+                yield from self.take_result(Result(part, at))
             elif not part.is_hosted:  # Codex keeps no result of a web search.
-                asking = Asking(self._trail.id_of(part), self._latest_at, self._context, self._turn)
-                self.pairing.ask(part, asking)
+                self._is_between_turns = False
+                id = self._trail.id_of(part)
+                call = Call(id, part, self._latest_at, self._context, self._turn, self._folder)
+                if item.get("type") == "custom_tool_call" and part.name in _SCRIPT_TOOLS:
+                    self._scripts[id] = _Script(call)
+                yield from self.take_call(call)
+
+    def _read_run(self, run: Run) -> Iterator[Found]:
+        """Give an event to the direct call that it is about, or record it as a script's call."""
+        given_id, verdict = run.request.id, None
+        if run.process_id:
+            self._ended_processes.add(run.process_id)
+            if run.exit_code == -1 and self._is_between_turns:
+                verdict = STOPPED  # Codex kills what is still running when it stops.
+        if any(request.id == given_id for request, _ in self.pairing.unanswered()):
+            self._runs[given_id] = run
+        elif held := self._running.pop(given_id, None):
+            record = self._record(*held, verdict or run.verdict(), run, is_in_order=False)
+            yield Transcribed(record)
+        elif given_id not in self.answered:
+            yield self._record_alone(run, verdict or run.verdict())
+
+    def _record_alone(self, run: Run, verdict: Verdict) -> Transcribed:
+        """Record a run that no call of the model's stands for."""
+        request, started_at = run.request, self._latest_at - timedelta(seconds=run.seconds or 0)
+        # An event does not name its script, so it goes to the last one that began before it.
+        scripts = reversed(self._scripts.values())
+        script = next((each for each in scripts if each.call.at <= started_at), None)
+        script = script or next(reversed(self._scripts.values()), None)
+        script_id = script.call.id if script else None
+        if script:
+            script.last_run, self._has_script_events = run, True
+        scope = () if is_random(request.id) else (script_id or self._context.conversation_id,)
+        id = record_id(request.id, request.name, *scope)
+        call = Call(id, request, started_at, self._context, script_id, self._folder)
+        if is_random(request.id):
+            self.answered.add(request.id)
+        answer = Answer(request.id, run.content, verdict=verdict)
+        return Transcribed(self.record(call, answer, None, run.seconds), former_id=script_id)
+
+    def _end_script(self, script: _Script, result: Result) -> Iterator[Found]:
+        call, output, verdict = script.call, _output_of(result), result.answer.verdict
+        state = _SCRIPT_STATE.match(output)
+        if state and state[1] == "failed":
+            error = output.rpartition("Script error:\n")[2].removeprefix(_header_of(output)).strip()
+            if (failure := _script_failure(script, error)) is None:
+                return
+            request = ToolCallRequest(call.request.id, failure[0], call.request.arguments)
+            call, verdict = call._replace(request=request), failure[1]
+        elif verdict or _ABORTED.match(output) or (state and state[1] == "terminated"):
+            verdict = STOPPED
+        elif state or script.last_run:
+            script.result = result
+            if state and state[2]:
+                self._cells[state[2]] = script
+            return
+        script.result = None
+        yield Transcribed(self._record(call, result, verdict))
 
     def _record(
-        self, asked: ToolCallRequest, answer: Answer, asking: Asking, at: datetime | None
+        self,
+        call: Call,
+        result: Result,
+        verdict: Verdict | None,
+        run: Run | None = None,
+        *,
+        is_in_order: bool = True,
     ) -> CallRecord:
-        event = self._events.pop(asked.id, {})
-        output = answer.content if isinstance(answer.content, str) else ""
-        header = output[:_HEADER_CHARS].partition("\nOutput:")[0]
-        reply = fields(event.get("result"))
-        has_failed = "Err" in reply or fields(reply.get("Ok")).get("isError") is True
-        verdict = judge(answer._replace(is_error=has_failed or event.get("success") is False))
-        if _ABORTED.match(output):
-            verdict = STOPPED
-        elif event.get("status") == "declined" and verdict.outcome is not Outcome.DENIED:
-            verdict = REFUSED
-        elif _STILL_RUNNING.search(header):
-            verdict = SUCCESS  # The call that reads its exit code is the one that may fail.
-        asked.mcp_server = text(fields(event.get("invocation")).get("server"))
-        stated = _WALL_TIME.search(header) or _DURATION.search(output[-_HEADER_CHARS:])
-        ended_at = at if at is not None and at - self._began_at > _REPLAY else None
+        output, at = _output_of(result), result.at
+        stated = _WALL_TIME.search(_header_of(output)) or _DURATION.search(output[-_HEADER_CHARS:])
         seconds = float(stated[1]) if stated else None
-        return self.record(asked, answer._replace(verdict=verdict), asking, ended_at, seconds)
+        if run and run.seconds is not None:
+            seconds = run.seconds
+        ended_at = at if at is not None and at - self._began_at > _REPLAY else None
+        answer = result.answer._replace(verdict=verdict)
+        return self.record(call, answer, ended_at, seconds, is_in_order=is_in_order)
+
+
+def _script_failure(script: _Script, error: str) -> tuple[str, Verdict] | None:
+    """Return the tool that a failed script counts against, and how. None is counted already."""
+    if missing := _NO_SUCH_TOOL.match(error):
+        return missing[1], UNKNOWN
+    last = script.last_run
+    has_run_failed = last is not None and last.verdict().outcome is not Outcome.OK
+    if _JAVASCRIPT_ERROR.match(error):
+        # The model wrote the script, so a bug in it is a bad argument.
+        mistake = explain("error_flag", error, outcome=Outcome.INVALID_ARGS)
+        return None if has_run_failed else (script.call.request.name, mistake)
+    # A tool refused its call. A command that ran and failed returns its exit code instead.
+    if last and has_run_failed and (last.exit_code is None or last.is_declined):
+        return None
+    source = text(fields(script.call.request.arguments).get("input")) or ""
+    named = set(_TOOL_IN_SCRIPT.findall(source))
+    named = {name for name in named if error.startswith(name)} or named
+    tool = named.pop() if len(named) == 1 else script.call.request.name
+    return tool, judge(Answer(None, error or NO_RESULT, is_error=True))
+
+
+def _judge_printed(result: Result) -> Verdict:
+    return judge(Answer(None, _output_of(result).partition("\nOutput:\n")[2].strip()))
+
+
+def _argument(request: ToolCallRequest, name: str) -> str | None:
+    return text(named_arguments(request.arguments).get(name))
+
+
+def _output_of(result: Result) -> str:
+    return result.answer.content if isinstance(result.answer.content, str) else ""
+
+
+def _header_of(output: str) -> str:
+    """Return the lines that Codex puts before a tool's own output."""
+    return "".join(output[:_HEADER_CHARS].partition("\nOutput:")[:2])

@@ -1,90 +1,158 @@
 """Gemini CLI's chats, from `~/.gemini/tmp`: one object, or a line for each change."""
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
-    Asking,
+    Call,
+    Found,
+    Result,
     Source,
     Transcript,
     moment,
-    record_id,
 )
-from tooltrace._model.record import CallRecord, Outcome
+from tooltrace._model.record import Outcome
 from tooltrace._rules.messages import Answer, ToolCallRequest
-from tooltrace._rules.messages.parts import Fields, each, fields, text
-from tooltrace._rules.outcomes import NO_RESULT, judge_flagged
+from tooltrace._rules.messages.parts import Fields, content_of, each, fields, text
+from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Verdict, judge_flagged
+from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.shell import judge_exit
 from tooltrace._rules.records import NO_CONTEXT, CallContext
+from tooltrace._rules.transcribed import record_id
 
 _ENDED = ("success", "error", "cancelled")
 _MCP_TITLE = re.compile(r" \((.+) MCP Server\)$")
 # Its own ids have the tool's name and a random part. A shorter one is a server's count.
 _MIN_OWN_ID = 12
+# These report each failure of their own in their status, and otherwise return what files hold.
+_FILE_TOOLS = (
+    *("read_file", "read_many_files", "list_directory", "glob", "grep_search"),
+    *("search_file_content", "write_file", "replace", "read_background_output"),
+)
+_UNTRUSTED = re.compile(r"(?s)<untrusted_context[^>\n]*>\n?(.*?)\n?</untrusted_context>")
+_MCP_FAILURE = re.compile(r"(?s)MCP tool '[^\n']*' reported tool error .*? with response: (\[.*)")
+_FOOTER = re.compile(
+    r"(?:\nExit Code: (?:(?P<code>-?\d{1,10})|\(none\)))?(?:\nSignal: (?P<signal>\S+))?"
+    r"(?:\nBackground PIDs: [^\n]*)?\nProcess Group PGID: [^\n]*\s*$"
+)
+_FOOTER_CHARS = 500
+_MAX_PATH_BYTES = 4096
 
 
 class GeminiCLI(Transcript):
     NAME = "a chat of Gemini CLI"
     SERVICE = "gemini-cli"
+    SHELLS = ("run_shell_command",)
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._context = NO_CONTEXT
         # A message is written again whenever it changes, so its calls wait for the end of the file.
-        self._calls: dict[str, tuple[ToolCallRequest, Answer | None, Asking]] = {}
+        self._ended: dict[str, tuple[Call, Result]] = {}
+        # When each call was first written, if that was before it ended.
+        self._scheduled_at: dict[str, datetime] = {}
 
     @staticmethod
     def recognises(value: Fields) -> bool:
         return value.keys() >= {"sessionId", "projectHash"} or value.get("type") == "gemini"
 
-    def read(self, value: Fields) -> Iterator[CallRecord]:
+    def read(self, value: Fields) -> Iterator[Found]:
         if "sessionId" in value and self._context is NO_CONTEXT:
             agent = "subagent" if value.get("kind") == "subagent" else None
             self._context = CallContext(conversation_id=text(value["sessionId"]), agent=agent)
         restated = each((fields(value.get("$set")) or value).get("messages"))
         for message in (value, *restated):
-            for call in each(message.get("toolCalls")):
-                self._keep(call, message)
+            for entry in each(message.get("toolCalls")):
+                self._keep(entry, message)
         return iter(())
 
-    def finish(self) -> Iterator[CallRecord]:
-        for asked, answer, asking in self._calls.values():
-            if answer is not None:
-                yield self.record(asked, answer, asking)
+    def finish(self) -> Iterator[Found]:
+        for call, result in self._ended.values():
+            yield from self.end(call, result)
 
-    def unanswered(self) -> set[str]:
-        return {key for key, (_, answer, _) in self._calls.items() if answer is None}
-
-    def _keep(self, call: Fields, message: Fields) -> None:
-        server = _MCP_TITLE.search(text(call.get("displayName")) or "")
-        asked = ToolCallRequest(
-            text(call.get("id")), text(call.get("name")) or "", call.get("args")
-        )
-        asked.mcp_server = server and server[1]
-        is_own = len(asked.id or "") >= _MIN_OWN_ID
-        key = record_id(asked.id) if is_own else record_id(asked.id, asked.name, message.get("id"))
-        at = moment(call.get("timestamp")) or moment(message.get("timestamp"))
+    def _keep(self, entry: Fields, message: Fields) -> None:
+        name, server = text(entry.get("name")), _MCP_TITLE.search(str(entry.get("displayName")))
+        request = ToolCallRequest(text(entry.get("id")), name or "", entry.get("args"))
+        request.mcp_server = server and server[1]
+        is_own = len(request.id or "") >= _MIN_OWN_ID
+        id = record_id(*[request.id] if is_own else [request.id, request.name, message.get("id")])
+        at = moment(entry.get("timestamp")) or moment(message.get("timestamp"))
         context = replace(self._context, model=text(message.get("model")))
-        asking = Asking(key, at or self.source.modified_at, context, text(message.get("id")))
-        answer = _answer_in(call)
-        if answer is not None or key not in self._calls:
-            self._calls[key] = asked, answer, asking
+        started_at = self._scheduled_at.get(id) or at or self.source.modified_at
+        call = Call(id, request, started_at, context, text(message.get("id")), self._folder)
+        if entry.get("status") in _ENDED:
+            self.open_calls.pop(id, None)
+            ended_at = at if at and at > started_at else None
+            self._ended[id] = call, Result(_answer_in(entry, request), ended_at)
+        elif id not in self._ended:
+            self.open_calls[id], self._scheduled_at[id] = call, started_at
 
-
-def _answer_in(call: Fields) -> Answer | None:
-    if (status := call.get("status")) not in _ENDED:
+    @cached_property
+    def _folder(self) -> str | None:
+        """The project's path is in a small file beside the folder `chats`."""
+        parents = self.source.path.absolute().parents if self.source.path else ()
+        for chats in (folder for folder in parents[:2] if folder.name == "chats"):
+            with suppress(OSError, ValueError):
+                root = chats.with_name(".project_root")
+                if root.is_file() and root.stat().st_size <= _MAX_PATH_BYTES:
+                    return root.read_text("utf-8").strip()
         return None
-    result = call.get("result")
+
+
+def _answer_in(entry: Fields, request: ToolCallRequest) -> Answer:
+    result = entry.get("result")
     parts = each(result if isinstance(result, list) else [result])
     replies = (fields(fields(part.get("functionResponse")).get("response")) for part in parts)
     reply = next(filter(None, replies), {})
-    told = reply.get("error") or reply.get("output", reply or result)
+    told = _unwrapped(reply.get("error") or reply.get("output", reply or result))
     content = NO_RESULT if told is None else told
-    if status == "cancelled":
+    verdict = None
+    if entry["status"] == "cancelled":
         verdict = judge_flagged(told)
-        return Answer(
-            None, content, verdict=verdict if verdict.outcome is Outcome.DENIED else STOPPED
-        )
-    return Answer(None, content, status == "error" or bool(reply.get("error")))
+        verdict = verdict if verdict.outcome is Outcome.DENIED else STOPPED
+    elif entry["status"] == "error" or reply.get("error"):
+        return Answer(None, content, is_error=True)
+    elif request.name in GeminiCLI.SHELLS and isinstance(told, str):
+        verdict = _judge_command(told)
+    elif request.name in _FILE_TOOLS and not request.mcp_server:
+        verdict = SUCCESS
+    return Answer(None, content, verdict=verdict)
+
+
+def _unwrapped(told: object) -> object:
+    """Return a tool's own words, without what Gemini CLI puts around them for the model."""
+    if not isinstance(told, str):
+        return told
+    if told.startswith("<untrusted_context"):
+        told = _UNTRUSTED.sub(r"\1", told) if told.rstrip().endswith("_context>") else told
+    if failure := _MCP_FAILURE.match(told):
+        with suppress(ValueError, RecursionError):
+            for part in each(json.loads(failure[1])):
+                reply = fields(fields(part.get("functionResponse")).get("response"))
+                return content_of((fields(reply.get("error")) or reply).get("content")) or told
+    return told
+
+
+def _judge_command(told: str) -> Verdict | None:
+    """Judge a command by the lines that follow its output. Its status is `success` regardless."""
+    if told.startswith("Command was automatically cancelled"):
+        return explain("timed_out", told.partition(" Below is ")[0], outcome=Outcome.TIMEOUT)
+    if told.startswith("Command was cancelled by user"):
+        return STOPPED
+    footer = _FOOTER.search(told, max(0, len(told) - _FOOTER_CHARS))
+    if footer is None:
+        return None
+    code, signal = int(footer["code"] or 0), footer["signal"] or ""
+    if not code and signal.isdecimal() and 0 < len(signal) < 3 and int(signal):
+        code = 128 + int(signal)  # As a shell would report it.
+    elif not code and signal.startswith("SIG"):
+        return explain("exit_code", f"The command was ended by {signal}")
+    output = told[: footer.start()].removesuffix("\nError: (none)")
+    return judge_exit(code, output.partition("Output: ")[2].removeprefix("(empty)"))

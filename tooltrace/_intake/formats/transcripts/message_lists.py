@@ -4,20 +4,33 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
 
-from tooltrace._intake.formats.transcripts.transcript import Asking, Source, Trail, Transcript
-from tooltrace._model.record import CallRecord
+from tooltrace._intake.formats.transcripts.runs import NumberedList
+from tooltrace._intake.formats.transcripts.transcript import (
+    Call,
+    Found,
+    Result,
+    Source,
+    Trail,
+    Transcript,
+    Unpaired,
+)
+from tooltrace._rules.history import History
 from tooltrace._rules.messages import (
     Answer,
     Pairing,
+    ToolCallRequest,
     anthropic,
     openai_chat,
     openai_responses,
     read_message,
 )
+from tooltrace._rules.messages.pairing import answers
 from tooltrace._rules.messages.parts import Fields, each, fields, listed, text
 from tooltrace._rules.messages.requests import judge_call
 from tooltrace._rules.messages.waiting import Offers
+from tooltrace._rules.outcomes import NO_RESULT
 from tooltrace._rules.records import CallContext
+from tooltrace._rules.transcribed import Transcribed, is_random, record_id
 
 _LIST_KEYS = ("messages", "input", "history", "traj", "conversation")
 _REQUEST_KEYS = ("request", "body")
@@ -33,7 +46,8 @@ class MessageLists(Transcript):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._unanswered: set[str] = set()
+        # The results that earlier lists left without a call.
+        self._left_over: list[Result] = []
         self._calls = self._turn = 0
         self._begin({})
 
@@ -41,46 +55,97 @@ class MessageLists(Transcript):
     def recognises(value: Fields) -> bool:
         return is_message(value) or _list_in(value) is not None
 
-    def read(self, value: Fields) -> Iterator[CallRecord]:
+    def read(self, value: Fields) -> Iterator[Found]:
         if is_message(value):
             yield from self._read_message(value)
         elif (found := _list_in(value)) is not None:
+            yield from self.finish()
             self._begin(found[0])
             for message in each(found[1]):
                 yield from self._read_message(message)
+            # A request that names the previous response has the results, and not their calls.
+            for item in each(fields(value.get("response")).get("output")):
+                if is_random(text(item.get("call_id"))):
+                    yield from self._read_message(item)
 
-    def unanswered(self) -> set[str]:
-        return self._unanswered
+    def finish(self) -> Iterator[Found]:
+        """Yield what waited for the end of the list."""
+        yield from super().finish()
+        self._left_over += super().unpaired().results
+        self.early_results, self.answered = {}, set()
+        if self._numbered.records:
+            yield self._numbered
+
+    def unpaired(self) -> Unpaired:
+        return super().unpaired()._replace(results=self._left_over)
+
+    def end(self, call: Call, result: Result) -> Iterator[Found]:
+        answer = result.answer
+        verdict = answer.verdict or judge_call(call.request, self._offers)
+        record = self.record(call, answer._replace(verdict=verdict))
+        if not self._numbered_ids:
+            yield Transcribed(record)
+            return
+        # `NO_RESULT` would print its address, which differs in each process.
+        content = None if answer.content is NO_RESULT else answer.content
+        self._latest_result = record_id(content, answer.is_error)
+        self._all_results = record_id(self._all_results, self._latest_result)
+        self._numbered.records.append(record)
+        self._add_step()
+        if call.id in self._numbered_ids:
+            self._numbered.results[call.id] = record_id(call.id, self._latest_result)
 
     def _begin(self, request: Fields) -> None:
         """A log of requests repeats the history in each, which then gives the same ids again."""
-        self.pairing, self._trail = Pairing(), Trail(self.source.sanitizer)
+        self.pairing, self.history, self._trail = Pairing(), History(), Trail(self.source.sanitizer)
         self._context = CallContext(model=text(request.get("model")))
+        # From a list's first call without a random id on, its calls are kept for `runs`.
+        self._numbered, self._latest_result, self._all_results = NumberedList(), "", ""
+        self._numbered_ids: set[str] = set()
         is_for_responses = "input" in request
         has_schemas = any("input_schema" in tool for tool in each(request.get("tools")))
         api = openai_responses if is_for_responses else anthropic if has_schemas else openai_chat
         self._offers: Offers = {offer.name: offer for offer in api.offers(request)}
 
-    def _read_message(self, message: Fields) -> Iterator[CallRecord]:
+    def _read_message(self, message: Fields) -> Iterator[Found]:
         parts = read_message(message)
         if not parts:
             self._trail.add(message.get("content"))
         for part in parts:
-            if not isinstance(part, Answer):
-                self._calls += 1
-                call_id = self._trail.id_of(part)
-                self._context = self._context.over(CallContext(conversation_id=call_id))
-                # Messages have no times, so the file's stands for them, in their order.
-                at = self.source.modified_at + timedelta(microseconds=self._calls)
-                self.pairing.ask(part, Asking(call_id, at, self._context, self._turn))
-                self._unanswered.add(call_id)
-                continue
-            self._turn += 1
-            if pair := self.pairing.answer(part):
-                asked, answer, asking = pair
-                self._unanswered.discard(asking.id)
-                mistake = judge_call(asked, self._offers)
-                yield self.record(asked, answer._replace(verdict=answer.verdict or mistake), asking)
+            if isinstance(part, Answer):
+                self._turn += 1
+                yield from self.take_result(Result(self._with_id(part)))
+            else:
+                yield from self.take_call(self._call(part))
+        is_reply = message.get("role") == "assistant" or (
+            parts and not isinstance(parts[-1], Answer)
+        )
+        if is_reply and self._numbered_ids:
+            self._add_step()
+
+    def _add_step(self) -> None:
+        self._numbered.steps.append(self._trail.digest("all", self._all_results))
+        if self._context.model:
+            self._numbered.request_steps.append(self._trail.digest(self._latest_result))
+
+    def _call(self, request: ToolCallRequest) -> Call:
+        self._calls += 1
+        id = self._trail.id_of(request)
+        if id != record_id(request.id, request.name):
+            self._numbered_ids.add(id)
+        self._context = self._context.over(CallContext(conversation_id=id))
+        # Messages have no times, so the file's stands for them, in their order.
+        at = self.source.modified_at + timedelta(microseconds=self._calls)
+        return Call(id, request, at, self._context, self._turn)
+
+    def _with_id(self, answer: Answer) -> Answer:
+        """Where only a call or only its result has an id, pair them by their order."""
+        waiting = self.pairing.unanswered()
+        if answer.name or any(answers(answer, request) for request, _ in waiting):
+            return answer
+        latest = (request for request, call in waiting if call.turn == waiting[-1][1].turn)
+        first = next((request for request in latest if not (request.id and answer.id)), None)
+        return answer._replace(id=first.id) if first else answer
 
 
 def is_message(value: Fields) -> bool:

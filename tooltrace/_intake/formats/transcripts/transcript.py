@@ -1,8 +1,8 @@
-"""What the readers of transcripts share: a call's identity, its time and its record."""
+"""What the readers of transcripts share: pairing calls with results, and making their records."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import blake2b
@@ -11,25 +11,23 @@ from typing import ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
+from tooltrace._intake.formats.transcripts.commands import command_name
+from tooltrace._intake.formats.transcripts.runs import NumberedList
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model.record import FAILURES, INTERRUPTED, CallRecord, Outcome
 from tooltrace._rules.history import History
 from tooltrace._rules.masking import named_arguments
 from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest
 from tooltrace._rules.messages.parts import Fields
-from tooltrace._rules.outcomes import (
-    Ending,
-    Verdict,
-    judge_attempt,
-    unwrap,
-)
+from tooltrace._rules.outcomes import Ending, Verdict, judge_attempt, unwrap
 from tooltrace._rules.records import CallContext
+from tooltrace._rules.transcribed import COMMAND, Transcribed, is_random, record_id
 
 STOPPED = Verdict(Outcome.CANCELLED, INTERRUPTED)
 _MCP_NAME = re.compile(r"mcp__(.+?)__.")
-# Some servers number their calls, as `call_0` or `functions.read:3`, afresh in each conversation.
-_RANDOM = re.compile(r"^toolu_|[A-Za-z0-9]{16}|[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
 _YEARS = range(1971, 2262)
+
+Found = Transcribed | NumberedList
 
 
 class Source(NamedTuple):
@@ -39,14 +37,33 @@ class Source(NamedTuple):
     modified_at: datetime
 
 
-class Asking(NamedTuple):
+class Call(NamedTuple):
     """What is known of a call when the model makes it."""
 
+    # The id of its record.
     id: str
+    request: ToolCallRequest
     at: datetime
     context: CallContext
     # Equal for calls that the model asked for together.
     turn: object
+    # The agent's working folder.
+    folder: str | None = None
+
+
+class Result(NamedTuple):
+    answer: Answer
+    at: datetime | None = None
+    # What else the agent noted on the result's line.
+    marks: Fields = {}  # noqa: RUF012 - nobody changes it
+
+
+class Unpaired(NamedTuple):
+    """A file's calls without a result, and results without a call. Another file may have those."""
+
+    kind: type["Transcript"]
+    calls: list[Call]
+    results: list[Result]
 
 
 class Transcript(ABC):
@@ -55,11 +72,19 @@ class Transcript(ABC):
     # As a refusal names it.
     NAME: ClassVar[str]
     SERVICE: ClassVar[str]
+    # The tools that run the command in their argument `command` or `cmd`.
+    SHELLS: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.pairing: Pairing[Asking] = Pairing()
-        self._history = History()
+        self.pairing: Pairing[Call] = Pairing()
+        # The calls that have had no result, by the ids of their records.
+        self.open_calls: dict[str, Call] = {}
+        # The results whose calls have not come, by the model's ids for them.
+        self.early_results: dict[str | None, list[Result]] = {}
+        # The model's ids of the calls that have had a result.
+        self.answered: set[str | None] = set()
+        self.history = History()
         self._recorded = 0
 
     @staticmethod
@@ -68,58 +93,100 @@ class Transcript(ABC):
         """Say whether a file with this JSON object in it is of the format."""
 
     @abstractmethod
-    def read(self, value: Fields) -> Iterable[CallRecord]:
+    def read(self, value: Fields) -> Iterable[Found]:
         """Take the next object, and yield the calls that it ends."""
 
-    def finish(self) -> Iterable[CallRecord]:
+    def finish(self) -> Iterable[Found]:
+        """Yield the calls that had to wait for the end of the file."""
+        return self.pair_early_results()
+
+    def unpaired(self) -> Unpaired:
+        """Return what is left over after `finish`."""
+        results = [result for same_id in self.early_results.values() for result in same_id]
+        return Unpaired(type(self), list(self.open_calls.values()), results)
+
+    def take_call(self, call: Call) -> Iterable[Found]:
+        """Note a call, and yield it if its result was written first."""
+        self.pairing.ask(call.request, call)
+        self.open_calls[call.id] = call
+        if call.request.id in self.early_results and is_random(call.request.id):
+            return self.take_result(self.early_results.pop(call.request.id)[0])
         return ()
 
-    def unanswered(self) -> set[str]:
-        """Return the ids of the calls that have no result yet."""
-        return {asking.id for _, asking in self.pairing.unanswered()}
+    def take_result(self, result: Result) -> Iterable[Found]:
+        """Yield the call that a result ends, or keep the result until its call comes."""
+        given_id = result.answer.id
+        if pair := self.pairing.answer(result.answer):
+            self.open_calls.pop(pair.note.id, None)
+            self.answered.add(given_id)
+            return self.end(pair.note, result)
+        if given_id is None or given_id not in self.answered:
+            self.early_results.setdefault(given_id, []).append(result)
+        return ()
+
+    def pair_early_results(self) -> Iterable[Found]:
+        """Yield the calls whose only result came before them. A numbered id proves no more."""
+        for request, _ in self.pairing.unanswered():
+            if request.id is not None and request.id in self.early_results:
+                yield from self.take_result(self.early_results.pop(request.id)[0])
+
+    def end(self, call: Call, result: Result) -> Iterable[Found]:
+        """Judge a call that has its result, and yield it unless a later line may say more."""
+        yield Transcribed(self.record(call, result.answer, result.at))
 
     def record(
         self,
-        asked: ToolCallRequest,
+        call: Call,
         answer: Answer,
-        asking: Asking,
         ended_at: datetime | None = None,
         measured_seconds: float | None = None,
+        *,
+        is_in_order: bool = True,
     ) -> CallRecord:
-        name, result = asked.name or "_unnamed", unwrap(answer.content)
+        """Return a call's record. Only one made in the file's order is linked to retries."""
+        request, result = call.request, unwrap(answer.content)
+        name = request.name or "_unnamed"
         verdict = judge_attempt(Ending(is_error=answer.is_error, verdict=answer.verdict), result)
         seconds, is_inferred = measured_seconds, None
         if verdict.outcome in (Outcome.DENIED, Outcome.CANCELLED):
             seconds = None  # That is how long a person took.
-        elif seconds is None and ended_at is not None and ended_at >= asking.at:
-            seconds, is_inferred = (ended_at - asking.at).total_seconds(), True
-        server = asked.mcp_server or (found[1] if (found := _MCP_NAME.match(name)) else None)
+        elif seconds is None and ended_at is not None and ended_at >= call.at:
+            seconds, is_inferred = (ended_at - call.at).total_seconds(), True
+        server = request.mcp_server or (found[1] if (found := _MCP_NAME.match(name)) else None)
         context = replace(
-            asking.context,
+            call.context,
             service=self.SERVICE,
             mcp_server=server,
-            tool_call_id=asked.id,
+            tool_call_id=request.id,
             duration_inferred=is_inferred,
         )
-        arguments = named_arguments(asked.arguments)
+        arguments = named_arguments(request.arguments)
+        attributes = self._attributes(call, arguments)
         record = self.source.sanitizer.make_record(
-            asking.id, name, asking.at, seconds, context, arguments, result.content, verdict
+            call.id, name, call.at, seconds, context, arguments, result.content, verdict, attributes
         )
+        return self._linked(record, call.turn) if is_in_order else record
+
+    def _attributes(self, call: Call, arguments: Mapping[str, object]) -> dict[str, str]:
+        attributes, name = {}, call.request.name
+        if project := (call.folder or "").replace("\\", "/").rstrip("/").rpartition("/")[2]:
+            attributes["project"] = project
+        is_shell = name in self.SHELLS and self.source.sanitizer.tool(name).with_content
+        if is_shell and (command := command_name(arguments.get("command", arguments.get("cmd")))):
+            attributes[COMMAND] = command
+        return attributes
+
+    def _linked(self, record: CallRecord, turn: object) -> CallRecord:
+        """Return the record with the id of the failed call that it repeats, if there is one."""
         self._recorded += 1
-        past = self._history.begin(
-            f"{record.conversation_id} {record.run_id}",
-            record.tool,
-            asking.id,
-            record.arguments_hash,
-            asking.turn,
-            self._recorded,
+        group = f"{record.conversation_id} {record.run_id}"
+        past = self.history.begin(
+            group, record.tool, record.id, record.arguments_hash, turn, self._recorded
         )
         past.failed_at = self._recorded if record.outcome in FAILURES else None
-        return (
-            record
-            if past.retry_of in (None, asking.id)
-            else replace(record, retry_of=past.retry_of)
-        )
+        if past.retry_of in (None, record.id):
+            return record
+        return replace(record, retry_of=past.retry_of)
 
 
 class Trail:
@@ -133,27 +200,25 @@ class Trail:
     def add(self, said: object) -> None:
         self._before.update(ascii(said).encode())
 
-    def id_of(self, asked: ToolCallRequest) -> str:
+    def digest(self, *more: object) -> str:
+        """Return a hash of all that was added, and of `more`, which is not added."""
+        before = self._before.copy()
+        before.update("".join(map(ascii, more)).encode())
+        return before.hexdigest()[:24]
+
+    def id_of(self, request: ToolCallRequest) -> str:
         """A call's own id serves if it is random and new. Otherwise what went before it does."""
-        self.add((asked.id, asked.name, asked.arguments))
-        if asked.id is None or asked.id in self._seen or not is_random(asked.id):
-            return self._before.hexdigest()[:24]
-        self._seen.add(asked.id)
-        return record_id(asked.id, asked.name)
+        self.add((request.id, request.name, request.arguments))
+        if request.id is None or request.id in self._seen or not is_random(request.id):
+            return self.digest()
+        self._seen.add(request.id)
+        return record_id(request.id, request.name)
 
 
 def judge(answer: Answer) -> Verdict:
     """Return the verdict that an answer carries, or else the one that the rules give it."""
     ending = Ending(is_error=answer.is_error, verdict=answer.verdict)
     return judge_attempt(ending, unwrap(answer.content))
-
-
-def is_random(call_id: str | None) -> bool:
-    return bool(_RANDOM.search(call_id or ""))
-
-
-def record_id(*parts: object) -> str:
-    return blake2b(ascii(parts).encode(), digest_size=12).hexdigest()
 
 
 def moment(given: object) -> datetime | None:

@@ -1,0 +1,60 @@
+"""What the store remembers of each imported file, so that an unchanged one is not read again."""
+
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from tooltrace._intake.folders import Listed
+from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._store.local.store import LocalSession
+
+# Raise this when a reader changes between releases, so that every file is read once more.
+_READERS = 1
+
+
+class _State(msgspec.Struct, array_like=True):
+    # A hash of the file's size and times, and of all else that decides which calls it gives.
+    version: str
+    # Hashes of what it may share with other files: a call's id, or the start of a conversation.
+    links: list[str]
+
+
+class FileStates:
+    """The states are keyed hashes, since a file's name can hold a conversation's id."""
+
+    def __init__(self, session: LocalSession, sanitizer: Sanitizer, service: str | None) -> None:
+        self._hasher = sanitizer.hasher
+        self._reading = (_READERS, version("agent-tooltrace"), service, sanitizer.recording_rules())
+        self._folder, decode = Path.cwd(), msgspec.json.Decoder(_State).decode
+        self._stored = {key: decode(state) for key, state in session.imported_files().items()}
+        self._new: dict[str, str] = {}
+
+    def is_unchanged(self, file: Listed) -> bool:
+        state = self._stored.get(self._key(file))
+        return state is not None and state.version == self._version(file)
+
+    def linked(self, unchanged: Sequence[Listed], links: Iterable[str]) -> list[Listed]:
+        """Return those of the unchanged files that have one of the links."""
+        if not (wanted := set(map(self._hash, links))):
+            return []
+        return [f for f in unchanged if not wanted.isdisjoint(self._stored[self._key(f)].links)]
+
+    def note(self, file: Listed, links: Iterable[str]) -> None:
+        """Note that a file was read as it was when it was listed. A pipe is never the same."""
+        if file.stamp is not None:
+            state = _State(self._version(file), sorted(map(self._hash, links)))
+            self._new[self._key(file)] = msgspec.json.encode(state).decode()
+
+    def save(self, session: LocalSession) -> None:
+        session.note_imported_files(self._new)
+
+    def _key(self, file: Listed) -> str:
+        return self._hash(str(self._folder / file.name))
+
+    def _version(self, file: Listed) -> str:
+        return self._hash((file.stamp, self._reading))
+
+    def _hash(self, value: object) -> str:
+        return self._hasher.digest(ascii(value).encode())

@@ -1,0 +1,103 @@
+"""Stores the calls of transcripts in place of what earlier imports made of them."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tooltrace._model.declaration import Text
+from tooltrace._model.record import FIELDS, CallRecord
+from tooltrace._rules.transcribed import COMMAND, Transcribed
+from tooltrace._store.local import schema
+from tooltrace._store.local.store import LocalSession
+
+_CALLS_PER_QUERY = 20_000
+_NO_CONTENT = {
+    name: None
+    for name, field in FIELDS.items()
+    if field.text is Text.CONTENT or field.hashes_content
+}
+
+
+class _Stored(NamedTuple):
+    id: str
+    service: str
+    tool: str
+    started_at: datetime
+    conversation_id: str | None
+    agent: str | None
+    arguments: str | None
+    output_hash: str | None
+    output_chars: int | None
+
+
+class Changes(NamedTuple):
+    new: int
+    # Stored records that were replaced, by one record or by several.
+    corrected: int
+
+
+def store_transcribed(
+    session: LocalSession, calls: Iterable[Transcribed], *, sets_service: bool
+) -> Changes:
+    """Store the calls, and of several with one id the first.
+
+    A stored call keeps its service, unless `sets_service`.
+    """
+    seen: set[str] = set()
+    superseded: set[str] = set()
+
+    def records() -> Iterator[CallRecord]:
+        remaining = iter(calls)
+        while group := list(islice(remaining, _CALLS_PER_QUERY)):
+            stored = _stored(session, group)
+            for call in session.without_erased_formers(group):
+                record, former = call.record, stored.get(call.former_id)
+                if former and _stood_for(former, record):
+                    superseded.add(former.id)
+                old = stored.get(record.id)
+                # A fork or a resumed session has a copy of the call, and knows less about it.
+                if record.id in seen or (old and _source_of(old) != _source_of(record)):
+                    continue
+                seen.add(record.id)
+                old = old or former
+                yield _in_place_of(old, record, sets_service) if old else record
+
+    replaced_before = session.replaced_calls
+    new = session.add(records(), replace=True)
+    session.delete(superseded := superseded - seen)
+    return Changes(new, session.replaced_calls - replaced_before + len(superseded))
+
+
+def _stored(session: LocalSession, group: list[Transcribed]) -> dict[str | None, _Stored]:
+    ids = {call.record.id for call in group} | {call.former_id for call in group if call.former_id}
+    sql = f"SELECT {', '.join(_Stored._fields)} FROM calls WHERE id IN {schema.ID_LIST}"
+    return {row[0]: _Stored(*row) for row in session.query(sql, {"ids": schema.as_json(ids)})}
+
+
+def _source_of(call: _Stored | CallRecord) -> tuple[str | None, str | None]:
+    return call.conversation_id, call.agent
+
+
+def _stood_for(former: _Stored, record: CallRecord) -> bool:
+    """Say whether a stored record was this call's script, or this call and no other run's."""
+    if former.tool != record.tool:
+        return True
+    if former.output_hash and record.output_hash:
+        return former.output_hash == record.output_hash
+    return former.output_chars == record.output_chars
+
+
+def _in_place_of(old: _Stored, record: CallRecord, sets_service: bool) -> CallRecord:
+    """Return the record with what the user chose when the call was first imported."""
+    if not sets_service:
+        record = replace(record, service=old.service)
+    if record.duration_seconds is None and old.tool == record.tool:
+        # A call without a time of its own has its file's, which moves as the file grows.
+        record = replace(record, started_at=old.started_at)
+    if old.arguments is None:
+        attributes = {key: value for key, value in record.attributes.items() if key != COMMAND}
+        record = replace(record, **_NO_CONTENT, arguments_complete=False, attributes=attributes)
+    return record
