@@ -1,4 +1,4 @@
-"""The time and memory of importing a large folder of transcripts.
+"""The time and memory of importing a large folder of transcripts, and of importing it again.
 
     python benchmarks/transcripts.py [--megabytes 1000]
 
@@ -39,14 +39,19 @@ def session(chance, calls):
     for _ in range(calls):
         id, name = f"toolu_{uuid.uuid4().hex}", chance.choice(("Bash", "Read", "Edit", "Grep"))
         yield line("assistant", {"type": "text", "text": text(300)})
-        yield line(
-            "assistant", {"type": "tool_use", "id": id, "name": name, "input": {"a": text(99)}}
-        )
+        given = {"command": f"cd src && git grep {text(99)}"} if name == "Bash" else {"a": text(99)}
+        yield line("assistant", {"type": "tool_use", "id": id, "name": name, "input": given})
         at += timedelta(seconds=chance.lognormvariate(0, 1))
         has_failed = chance.random() < 0.04
         output = f"Exit code 1\n{text(300)}" if has_failed else text(1000)
         result = {"type": "tool_result", "tool_use_id": id, "content": output}
         yield line("user", result | {"is_error": has_failed}, toolUseResult={"stdout": output})
+
+
+def timed(command):
+    began, used = time.perf_counter(), sum(os.times()[2:4])
+    subprocess.run(command, env=os.environ | {"TOOLTRACE_CONFIG": "off"}, check=True)
+    return f"{time.perf_counter() - began:.1f} s ({sum(os.times()[2:4]) - used:.1f} s of CPU)"
 
 
 def main():
@@ -59,12 +64,14 @@ def main():
             size += Path(folder, f"{uuid.uuid4()}.jsonl").write_text(
                 "".join(json.dumps(line) + "\n" for line in lines)
             )
-        began = time.perf_counter()
         command = [sys.executable, "-m", "tooltrace", "import", folder, "--store", store]
-        subprocess.run(command, env=os.environ | {"TOOLTRACE_CONFIG": "off"}, check=True)
-        seconds = time.perf_counter() - began
+        first, unchanged = timed(command), timed(command)
+        with max(Path(folder).iterdir(), key=lambda path: path.stat().st_size).open("a") as largest:
+            largest.writelines(json.dumps(line) + "\n" for line in session(chance, 1))
+        one_more = timed(command)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
-    print(f"{size / 1e6:,.0f} MB in {seconds:.1f} s, and {peak:,.0f} MB in the largest process")
+    print(f"{size / 1e6:,.0f} MB in {first}, and {peak:,.0f} MB in the largest process")
+    print(f"Again, unchanged: {unchanged}. With one more call in the largest file: {one_more}")
 
 
 if __name__ == "__main__":

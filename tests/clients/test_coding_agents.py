@@ -46,6 +46,7 @@ SCRIPTS = {
 SPOKEN = {Codex: directly, CodexWithScripts: in_a_script}
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("client", SCRIPTS, ids=lambda client: client.__name__)
 def test_the_import_agrees_with_the_script_and_the_proxy(client, store, tmp_path, monkeypatch):
     agent, script = client(tmp_path, store), SCRIPTS[client]

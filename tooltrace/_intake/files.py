@@ -8,7 +8,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -112,16 +112,17 @@ def _values(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int
         if not isinstance(value, BadLine):
             yield number, value
             break
-        # A first line that is not JSON opens a document, unless the next line is a whole object.
-        if (second := next(lines, None)) is None:
+        following = list(islice(lines, 2))
+        if not following:
             yield from _only_line(name, number, value)
-        elif _stands_alone(second[1]) and not line.rstrip().endswith(("[", ":")):
+        elif _stand_alone([line for _, line in following]):
             yield number, value
-            lines = chain([second], lines)
+            lines = chain(following, lines)
             break
         else:
-            start = line + "\n" * (second[0] - number - 1) + second[1]
-            yield from _document(name, number, start, text)
+            for later, more in following:
+                line += "\n" * (later - number - line.count("\n")) + more
+            yield from _document(name, number, line, text)
         return
     for number, line in lines:
         yield number, _value_of(name, number, line)
@@ -152,8 +153,13 @@ def _value_of(name: str, number: int, line: str) -> object:
         return BadLine(line, kind(name, number, cause), is_unicode)
 
 
-def _stands_alone(line: str) -> bool:
-    return line.startswith("{") and isinstance(_value_of("", 0, line), dict)
+def _stand_alone(lines: list[str]) -> bool:
+    """Say whether the lines after a first one that is not JSON show it to be damaged.
+
+    Otherwise it opens a document, where a whole object would be followed by a comma or a bracket.
+    """
+    are_objects = all(line.startswith("{") for line in lines)
+    return are_objects and isinstance(_value_of("", 0, lines[0]), dict)
 
 
 def _only_line(name: str, number: int, line: BadLine) -> Iterator[tuple[int, object]]:
