@@ -82,7 +82,7 @@ FLAGS = {
     "mcp": "--store",
     "watch": "--board-url --every --heartbeat --min-severity --notify --once "
     "--service --store --test --tool --where",
-    "import": "--service --store",
+    "import": "--follow --service --store",
     "forget": "--conversation --service --since --store --tool --until --where --yes",
     "grafana": "",
     "doctor": "--store",
