@@ -85,6 +85,7 @@ def test_calls_json_then_import_loses_no_field(store, tmp_path):
         invalid_fields=("city", "a.b"),
         attempts=3,
         cache_hit=False,
+        idempotent=True,
         arguments_complete=False,
         output_chars=0,
         output_tokens=0,

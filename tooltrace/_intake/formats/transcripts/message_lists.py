@@ -49,6 +49,7 @@ class MessageLists(Transcript):
         # The results that earlier lists left without a call.
         self._left_over: list[Result] = []
         self._calls = self._turn = 0
+        self._all_results: str
         self._begin({})
 
     @staticmethod
@@ -100,7 +101,8 @@ class MessageLists(Transcript):
         self.pairing, self.history, self._trail = Pairing(), History(), Trail(self.source.sanitizer)
         self._context = CallContext(model=text(request.get("model")))
         # From a list's first call without a random id on, its calls are kept for `runs`.
-        self._numbered, self._latest_result, self._all_results = NumberedList(), "", ""
+        self._numbered = NumberedList()
+        self._latest_result = self._all_results = ""
         self._numbered_ids: set[str] = set()
         is_for_responses = "input" in request
         has_schemas = any("input_schema" in tool for tool in each(request.get("tools")))
