@@ -21,15 +21,18 @@ def command(service: str | None, store: str | None, server: tuple[str, ...]) -> 
 
     Put `tooltrace proxy --` before the server's command in your client's configuration.
     """
-    from tooltrace._services.proxy.recorder import Recorder
     from tooltrace._services.proxy.relay import Relay, leave_with
 
     require_command(server, "proxy")
     given = {"service": service, "store": store}
     _config.configured.update(_config.check({key: given[key] for key in given if given[key]}))
     sys.setswitchinterval(_SWITCH_SECONDS)
+    relay = Relay(server)
+    # This is imported while the server starts, so that the client does not wait for both.
+    from tooltrace._services.proxy.recorder import Recorder
+
     recorder = Recorder(Path(server[0]).stem)
-    relay = Relay(server, recorder.hear, recorder.hurry)
+    relay.start(recorder.hear, recorder.hurry)
     recorder.start()
     code = relay.wait()
     recorder.finish(code, was_stopped=relay.was_stopped)

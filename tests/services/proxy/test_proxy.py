@@ -221,6 +221,22 @@ def test_a_stopped_proxy_leaves_no_server_behind_a_launcher(stop):
         wait_for(lambda: is_gone(server))
 
 
+@linux_only
+def test_what_a_server_has_started_apart_from_itself_outlives_an_orderly_stop():
+    server = """
+        import subprocess
+        print(subprocess.Popen(["sleep", "100"], stdout=-3, stderr=-3).pid, flush=True)
+        input()
+    """
+    with proxied(server) as process:
+        left = int(process.stdout.readline())
+        guard = os.getpgid(left)
+        process.terminate()
+        wait_for(lambda: is_gone(guard))
+    assert not is_gone(left)
+    os.kill(left, signal.SIGKILL)
+
+
 @posix_only
 def test_a_proxy_that_is_killed_after_a_signal_leaves_no_death(store):
     with proxied(STUBBORN) as process:

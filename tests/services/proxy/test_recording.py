@@ -259,12 +259,16 @@ def test_a_read_only_tool_that_returns_a_file_is_not_failing(tool, arguments, te
 def test_only_a_tool_that_does_not_say_so_is_told_to_be_idempotent(wire):
     hints = {"write_file": True, "append": False}
     stated = {name: {"destructiveHint": True, "idempotentHint": hints[name]} for name in hints}
-    wire.list(*({"name": name, "annotations": stated[name]} for name in hints))
+    wire.list(
+        *({"name": name, "description": "Save it.", "annotations": stated[name]} for name in hints)
+    )
     for name in [*hints] * 2:
         wire.call(1, name, text="hello")
         wire.reply(1, output("done"))
     wire.records()
     assert [(f.kind, f.tool) for f in tooltrace.read().findings()] == [("repeated_write", "append")]
+    warned = [row.tool for row in tooltrace.read().tools() if "no-idempotency-key" in row.warnings]
+    assert warned == ["append"]
 
 
 def test_a_list_of_several_pages_is_recorded_whole_and_as_no_models_turn(wire, store):

@@ -91,6 +91,7 @@ class _Called(NamedTuple):
     calls: int = 0
     mcp_server: str | None = None
     risk: Risk | None = None
+    is_idempotent: bool = False
 
 
 def catalogue(session: Session, scope: Scope) -> Catalogue:
@@ -182,14 +183,17 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
 def _called(session: Session, scope: Scope) -> dict[ToolKey, _Called]:
     where, params = within(session, scope.replace(tool=None))
     sql = f"""
-        SELECT service, tool, count(*), mcp_server, risk FROM calls
+        SELECT service, tool, count(*), mcp_server, risk, count(idempotent) FROM calls
         WHERE {where} AND outcome <> 'unknown_tool' GROUP BY service, tool, mcp_server, risk
         ORDER BY count(*) DESC, mcp_server, risk"""
     called: dict[ToolKey, _Called] = {}
-    for service, tool, calls, server, risk in session.query(sql, params):
+    for service, tool, calls, server, risk, idempotent in session.query(sql, params):
         so_far = called.get((service, tool), _Called())
         called[service, tool] = _Called(
-            so_far.calls + calls, so_far.mcp_server or server, so_far.risk or risk
+            so_far.calls + calls,
+            so_far.mcp_server or server,
+            so_far.risk or risk,
+            so_far.is_idempotent or idempotent > 0,
         )
     return called
 
@@ -201,7 +205,11 @@ def _problems(
     by_service = defaultdict(list)
     for key, text in sorted(texts.items()):
         bare = Definition(key[1], text.description or "", {"properties": {}})
-        definition = bare._replace(risk=called.get(key, _Called()).risk)
+        seen = called.get(key, _Called())
+        is_mcp = bool(servers.get(key))
+        # An MCP tool's annotations are recorded with its calls, so without calls they are unknown.
+        may_be_idempotent = seen.is_idempotent or (is_mcp and not seen.calls)
+        definition = bare._replace(risk=seen.risk, is_mcp=is_mcp, is_idempotent=may_be_idempotent)
         # A recorded schema may be anything, and one that cannot be checked is left out.
         with suppress(msgspec.DecodeError, RecursionError, TypeError):
             schema = msgspec.json.decode(text.schema or "{}", type=dict[str, object])
@@ -211,9 +219,7 @@ def _problems(
     problems = defaultdict(list)
     for service, definitions in by_service.items():
         for problem in find_problems(definitions):
-            # An MCP server's names are not its user's to choose.
-            is_style = problem.code == "name-not-snake-case"
-            if problem.tool and not (is_style and servers.get((service, problem.tool))):
+            if problem.tool:
                 problems[service, problem.tool].append(problem)
     return problems
 

@@ -33,14 +33,17 @@ class Relay:
     _client_is_gone = False
     _input_has_ended = False
 
-    def __init__(self, command: Sequence[str], tap: Tap, on_stop: Callable[[], None]) -> None:
-        """`on_stop` is called when a signal asks this process to stop."""
-        self._tap, self._on_stop = tap, on_stop
+    def __init__(self, command: Sequence[str]) -> None:
+        """Start the server. Nothing passes until `start`."""
         self._parent = os.getppid()
         # When the server's output was last heard from, or None while it is being passed on.
         self._waiting_since: float | None = None
         self._tree = ProcessTree()
         self._server = _start_server(command, self._tree)
+
+    def start(self, tap: Tap, on_stop: Callable[[], None]) -> None:
+        """Pass on bytes and signals. `on_stop` is called when a signal asks for an end."""
+        self._tap, self._on_stop = tap, on_stop
         for name in _PASSED_ON:
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), self._pass_signal)
@@ -62,11 +65,15 @@ class Relay:
             since = self._waiting_since
             if since is not None and time.monotonic() - max(since, ended_at) > _QUIET_SECONDS:
                 break
-        if self._replies.is_alive() and (self.was_stopped or self._is_orphaned()):
+        self._client_is_gone |= self._replies.is_alive() and self._is_orphaned()
+        if self.was_stopped:
+            self._replies.join(_QUIET_SECONDS)
+        if self.was_stopped and self._replies.is_alive():
             # What has ended may be only a launcher. The output closes when the server has too.
             self._tree.terminate()
             self._replies.join(_GRACE_SECONDS)
-        elif not self.was_stopped:
+        # A server that has ended in good order may mean to leave something running, like a browser.
+        if not (self._client_is_gone or (self._was_signalled and self._replies.is_alive())):
             self._tree.release()
         return code
 
