@@ -110,7 +110,7 @@ FIELDS = (
     "arguments_hash output_chars output_preview output_hash conversation_id run_id tool_call_id"
     " agent parent_id trace_id span_id schema_hash category risk cost objective authorization "
     "attributes events model mcp_server mcp_client environment host output_tokens duration_inferred"
-    " expected idempotent"
+    " expected idempotent uncorrected_verdict uncorrected_message"
 )
 HEALTH_FIELDS = (
     "service tool status calls success_rate objective failure_lower_bound tool_faults "

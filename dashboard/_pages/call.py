@@ -16,7 +16,8 @@ def show(visit: Visit) -> None:
     with visit.session() as session:
         found = calls(session, Scope(), CallFilter(ids=(wanted,)), limit=1)
         running = [call for call in session.running() if call.started.id == wanted]
+        verdict = explain_verdict(session, found[0], read_file()) if found else None
     if found:
-        draw("call.detail", call=found[0], verdict=explain_verdict(found[0], read_file()))
+        draw("call.detail", call=found[0], verdict=verdict)
     else:
         draw("call.unfinished", id=wanted, running=running)

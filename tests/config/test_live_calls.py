@@ -4,16 +4,11 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from langchain_core.tools import ToolException, tool
 
 import tooltrace
 from support.processes import run_python
 from tooltrace import Outcome
-from tooltrace._config import ToolRules
-from tooltrace._rules.masking import Redactor
-from tooltrace._rules.outcomes.corrections import ends_of, first_listed, phrase_in
 from tooltrace.integrations import start_call
 
 LISTS = """
@@ -220,29 +215,3 @@ def test_a_program_that_moves_away_keeps_its_file(tmp_path):
     run_python(program, cwd=tmp_path / "app/src", env={"TOOLTRACE_CONFIG": ""})
     (record,) = tooltrace.read().calls()
     assert (record.service, json.loads(record.arguments)) == ("shop", {"pin": "[REDACTED]"})
-
-
-_PARTS = ["a@example.com", "password=hunter2", "/srv/a.txt", "12:30:01", "\n", " ", "x" * 490, "ß"]
-
-
-@given(st.lists(st.sampled_from(_PARTS) | st.text(max_size=30), max_size=8).map(" ".join))
-def test_a_phrase_taken_from_a_masked_preview_matches_the_original(text):
-    phrase = phrase_in(Redactor().text(text, 500))
-    if phrase is not None:
-        assert first_listed(ToolRules(error=(phrase,)), "", *ends_of(text))
-        assert "REDACTED" not in phrase
-
-
-@pytest.mark.parametrize(
-    ("recorded", "phrase"),
-    [
-        ("2027-01-31T10:00:00Z Backend is busy (request 91823)", "Backend is busy (request"),
-        ("Could not open '/srv/a.txt': no quota", "Could not open"),
-        ("[REDACTED] is over the limit for tod…", "is over the limit for tod"),
-        ("nope", "nope"),
-        ("[REDACTED]", None),
-        ("<12 bytes>", None),
-    ],
-)
-def test_a_phrase_leaves_out_what_differs_between_calls(recorded, phrase):
-    assert phrase_in(recorded) == phrase

@@ -15,6 +15,7 @@ ENDING = {
     *("outcome", "outcome_rule", "error_type", "error_message", "invalid_fields", "attempts"),
     *("duration_seconds", "duration_inferred", "cache_hit", "cost", "events", "attributes"),
     *("output_chars", "output_tokens", "output_preview", "output_hash", "expected"),
+    *("uncorrected_verdict", "uncorrected_message"),
 }
 _numbers = itertools.count(1)
 

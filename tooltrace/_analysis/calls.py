@@ -26,6 +26,7 @@ _SEARCHED = (
     "output_preview",
     "error_type",
     "error_message",
+    "uncorrected_message",
     "conversation_id",
     "run_id",
     "tool_call_id",

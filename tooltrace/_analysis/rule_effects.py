@@ -1,42 +1,41 @@
-"""What each verdict rule in `tooltrace.toml` has done to the stored calls, or would do."""
+"""What each verdict rule in `tooltrace.toml` does to the stored calls."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tooltrace._config.file import LISTS, ConfigFile, ToolRules, matches
+from tooltrace._config.file import LISTS, ConfigFile, ToolRules
 from tooltrace._model.record import Outcome
-from tooltrace._rules.outcomes import judge_result
+from tooltrace._rules.outcomes import Verdict, judge_result
 from tooltrace._rules.outcomes.corrections import (
-    CONFIG_RULE,
-    corrected,
-    first_listed,
+    NO_TEXT_RULES,
+    correct_stored,
     has_lists,
-    stored_verdict,
+    list_for,
+    uncorrected,
 )
 from tooltrace._store import Session
 
 # Calls that are alike count as one towards this.
 MAX_COMPARED = 50_000
-VERDICT_KEYS = ("text_rules", *LISTS)
+VERDICT_KEYS = (NO_TEXT_RULES, *LISTS)
 
 
 class Example(NamedTuple):
     id: str
     tool: str
-    before: Outcome
-    after: Outcome
+    # Each is an outcome, or `expected`.
+    before: str
+    after: str
     text: str
 
 
 @dataclass
 class Effect:
-    # Calls whose record says that this list decided them.
-    decided: int = 0
-    # Calls whose stored outcome is not what the rule gives, and the latest of them.
+    # Calls to which it gives another verdict than the built-in rules, and the latest of them.
     differing: int = 0
     example: Example | None = None
-    # Further calls that it would change, unless their framework flagged them: no record says.
+    # Further calls like which it changes new ones, unless their framework flags them.
     doubtful: int = 0
     phrases_found: set[str] = field(default_factory=set)
 
@@ -60,58 +59,55 @@ def rule_effects(session: Session, file: ConfigFile) -> Effects:
     ruled = [tool for tool, its in rules.items() if has_lists(its) or not its.text_rules]
     if not ruled:
         return effects
-    alike = "tool, outcome, outcome_rule, error_message, output_preview"
+    alike = """tool, outcome, outcome_rule, expected, error_message, output_preview,
+        uncorrected_verdict, uncorrected_message"""
     sql = f"""
         SELECT {alike}, count(*), max(id) FROM calls WHERE tool IN $ruled
         GROUP BY {alike} ORDER BY max(started_at) DESC LIMIT {MAX_COMPARED}"""
     groups = [_Alike(*row) for row in session.query(sql, {"ruled": ruled})]
     effects.is_partial = len(groups) == MAX_COMPARED
-    tables = {tool: tables_in_force(file, tool) for tool in ruled}
+    tables = {tool: file.tables_in_force(tool) for tool in ruled}
     for calls in groups:
         _count(calls, rules[calls.tool], tables[calls.tool], effects)
     return effects
-
-
-def tables_in_force(file: ConfigFile, tool: str) -> dict[str, str]:
-    """Return, for each key that the tool has, the pattern of the table that it comes from."""
-    return {key: name for name, keys in file.tools.items() if matches(name, tool) for key in keys}
 
 
 class _Alike(NamedTuple):
     tool: str
     outcome: str
     rule: str | None
+    expected: bool | None
     message: str | None
     preview: str | None
+    note: str | None
+    uncorrected_message: str | None
     calls: int
     id: str
 
 
 def _count(alike: _Alike, rules: ToolRules, tables: dict[str, str], effects: Effects) -> None:
-    outcome, preview = Outcome(alike.outcome), alike.preview or ""
-    before = stored_verdict(outcome, alike.rule, alike.message)
-    if before.rule == CONFIG_RULE:
-        # The file may have changed since.
-        before = before._replace(rule=None, is_guess=False)
-        if outcome in tables:
-            effects.of[tables[outcome], outcome].decided += alike.calls
-    elif alike.message is None and alike.preview is None and has_lists(rules):
-        effects.without_text += alike.calls
-    if found := first_listed(rules, alike.message or "", preview):
-        effects.of[tables[found[0]], found[0]].phrases_found.add(found[1])
-    elif rules.text_rules:
-        return
-    after = corrected(before, rules, (preview, ""))
-    if after.outcome is not outcome:
-        key = found[0] if found else "text_rules"
+    stated = Verdict(
+        Outcome(alike.outcome), alike.rule, None, alike.message, expected=alike.expected
+    )
+    before, preview = (
+        uncorrected(stated, alike.note, alike.uncorrected_message),
+        alike.preview or "",
+    )
+    after, key, phrase = correct_stored(before, alike.note, preview, rules)
+    if key is not None:
         effect = effects.of[tables[key], key]
-        effect.differing += alike.calls
-        text = alike.message or preview
-        effect.example = effect.example or Example(
-            alike.id, alike.tool, outcome, after.outcome, text
-        )
-    elif not found and before.rule and _is_read_from(preview, outcome, before.rule):
-        effects.of[tables["text_rules"], "text_rules"].doubtful += alike.calls
+        effect.phrases_found.update([phrase] if phrase else [])
+        was, now = (list_for(verdict.outcome, verdict.expected) for verdict in (before, after))
+        if was != now:
+            effect.differing += alike.calls
+            text = before.message or preview
+            effect.example = effect.example or Example(alike.id, alike.tool, was, now, text)
+    elif before.message is None and alike.preview is None and has_lists(rules):
+        effects.without_text += alike.calls
+    elif (
+        not rules.text_rules and before.rule and _is_read_from(preview, before.outcome, before.rule)
+    ):
+        effects.of[tables[NO_TEXT_RULES], NO_TEXT_RULES].doubtful += alike.calls
 
 
 def _is_read_from(preview: str, outcome: Outcome, rule: str) -> bool:

@@ -176,9 +176,11 @@ class Call(Struct, weakref=True, eq=False):
             is_file = is_a_file(verdict, self.tool.name, self._arguments, result.content)
             verdict = SUCCESS if is_file else verdict
         self.verdict = verdict
-        # The tool's own word outranks the file.
-        rules = self._prepared.rules if declared is None else NO_RULES
-        attempt = records.assess(verdict, result.content, rules, self.masker, ending.excerpt)
+        # The tool's own word outranks the file, and the rule's name tells readers so.
+        rules, file = self._prepared.rules, self._prepared.file
+        if declared is not None:
+            verdict, rules = verdict._replace(rule=declared.rule), NO_RULES
+        attempt = records.assess(verdict, result.content, rules, self.masker, ending.excerpt, file)
         self._attempt = attempt
         if attempt.outcome in FAILURES:
             self._past.failed_at = self._ended_ns / 1e9

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tooltrace._config.file_lines import literal_glob
 from tooltrace._config.parsers import RedactRule
 from tooltrace._model.record import Outcome, Risk
 
@@ -81,6 +82,29 @@ class ConfigFile(NamedTuple):
                     capture_content=rules.capture_content and keys.get("capture_content", True),
                 )
         return rules
+
+    def tables_in_force(self, tool: str) -> dict[str, str]:
+        """Return, for each key that the tool has, the pattern of the table that it comes from."""
+        return {
+            key: name for name, keys in self.tools.items() if matches(name, tool) for key in keys
+        }
+
+    def table_to_set(self, tool: str, key: str) -> str:
+        """Return the pattern of a table for this tool alone, in which `key` would be in force.
+
+        If the file lacks that table, it belongs at the end. Where a later glob overrules the tool's
+        own table, the name is spelled anew, as `sho[p]`, since TOML allows a table only once.
+        """
+        order, winner = list(self.tools), self.tables_in_force(tool).get(key)
+        spellings = [literal_glob(tool)] + [
+            f"{literal_glob(tool[:at])}[{tool[at]}]{literal_glob(tool[at + 1 :])}"
+            for at in reversed(range(len(tool)))
+            if tool[at] != "!"
+        ]
+        for name in spellings:
+            if name not in order or winner is None or order.index(name) >= order.index(winner):
+                return name
+        return winner or spellings[0]
 
     def with_privacy_of(self, other: "ConfigFile") -> "ConfigFile":
         """Return this file with what `other` masks or leaves out, and with its mistakes."""

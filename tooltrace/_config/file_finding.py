@@ -42,6 +42,12 @@ def read_file() -> ConfigFile:
     return reduce(ConfigFile.with_privacy_of, map(_read, paths)) if paths else NO_FILE
 
 
+def searched_folders() -> list[Path]:
+    """Return the folders in which `read_file` looks for a file that is not named."""
+    starts = [] if os.environ.get(FILE_VARIABLE, "").strip() else _starting_folders()
+    return list(dict.fromkeys(folder for start in starts for folder in (start, *start.parents)))
+
+
 def program_name() -> str:
     """Return the name of the main script, or of the package whose `__main__` it is."""
     script = _main_script() or Path("python")
@@ -73,6 +79,10 @@ def _find_files() -> list[Path]:
         return []
     if named:
         return [(_first_folder or Path()) / os.path.expanduser(named)]  # noqa: PTH111 - never raises
+    return list(dict.fromkeys(filter(None, map(_nearest, _starting_folders()))))
+
+
+def _starting_folders() -> list[Path]:
     starts = [_working_folder(), _first_folder]
     # A scheduler starts a script from any folder. Where our own command is installed says nothing.
     if (script := _main_script()) and program_name() != "tooltrace":
@@ -80,7 +90,7 @@ def _find_files() -> list[Path]:
         # Under a profiler or a debugger, only the first argument still names the script.
         if _first_folder and sys.argv and sys.argv[0].endswith(".py"):
             starts.append(Path(os.path.realpath(_first_folder / sys.argv[0])).parent)
-    return list(dict.fromkeys(filter(None, map(_nearest, filter(None, starts)))))
+    return list(filter(None, starts))
 
 
 def _nearest(start: Path) -> Path | None:

@@ -9,12 +9,17 @@ _Value = str | bool | float | date | Sequence[str]
 
 def tool_lines(tool: str, **keys: _Value) -> str:
     """Return the table that sets these keys, such as `error=["Bad Gateway"]`, for this one tool."""
-    return _table(f"[tools.{toml_key(_literal(tool))}]", keys)
+    return table_lines(literal_glob(tool), **keys)
+
+
+def table_lines(pattern: str, **keys: _Value) -> str:
+    """Return the table that sets these keys for the tools that a glob matches."""
+    return _table(f"[tools.{toml_key(pattern)}]", keys)
 
 
 def mute_lines(*, reason: str, tool: str | None = None, **keys: str | date) -> str:
     """Return a mute. The other keys are `service`, `kind`, `key` and `until`."""
-    selected = {} if tool is None else {"tool": _literal(tool)}
+    selected = {} if tool is None else {"tool": literal_glob(tool)}
     return _table("[[mute]]", {**selected, **keys, "reason": reason})
 
 
@@ -34,7 +39,7 @@ def _table(header: str, keys: dict[str, _Value]) -> str:
     return "\n".join([header, *(f"{key} = {toml_value(value)}" for key, value in keys.items())])
 
 
-def _literal(name: str) -> str:
+def literal_glob(name: str) -> str:
     """Return the glob that matches this name alone."""
     return re.sub(r"[*?[]", r"[\g<0>]", name)
 

@@ -69,7 +69,7 @@ class Sanitizer:
         start = records.with_context(start, context, masker)
         for key, value in attributes.items():
             start = records.with_attribute(start, key, value, masker)
-        attempt = records.assess(verdict, content, tool.rules, masker)
+        attempt = records.assess(verdict, content, tool.rules, masker, file=tool.file)
         return storable(records.make_record(start, attempt, seconds, tool.rules.cost))
 
     def make_offer(

@@ -163,7 +163,7 @@ class Checker:
         if self._sanitizer.is_stricter_for(call.tool) or not _fits(call, line_bytes):
             call = remask(call, tool)
         elif tool.rules is not NO_RULES:
-            call = with_rules(call, tool.rules)
+            call = with_rules(call, tool)
         return replace(call, outcome=None) if is_running else call
 
 

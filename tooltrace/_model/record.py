@@ -127,6 +127,9 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     expected: bool | None = None
     # The tool's MCP server states that repeating a call has no further effect.
     idempotent: bool | None = None
+    # The verdict that `tooltrace.toml` overruled, and its message if the call is now `ok`.
+    uncorrected_verdict: Annotated[str | None, Field(Text.LABEL, may_echo=True)] = None
+    uncorrected_message: Annotated[str | None, _CONTENT] = None
 
 
 if TYPE_CHECKING:

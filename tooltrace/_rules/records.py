@@ -17,7 +17,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import asdict, replace
 
 from tooltrace._config import ResolvedSettings
-from tooltrace._config.file import NO_RULES, ConfigFile, ToolRules
+from tooltrace._config.file import NO_FILE, NO_RULES, ConfigFile, ToolRules
 from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._model.record import (
     NEVER_RAN,
@@ -32,8 +32,9 @@ from tooltrace._rules.masking.arguments import UnparsedArguments
 from tooltrace._rules.masking.output import Output, shown_text
 from tooltrace._rules.masking.tokens import estimate_tokens
 from tooltrace._rules.outcomes import NO_RESULT, Excerpt, Verdict
-from tooltrace._rules.outcomes.corrections import corrected, ends_of, has_lists
+from tooltrace._rules.outcomes.corrections import Correction, correct, ends_of, has_lists
 from tooltrace._rules.outcomes.expected import is_expected
+from tooltrace._rules.outcomes.uncorrected import Uncorrected, fingerprint
 
 redactor_for = lru_cache(256)(Redactor)
 # Reading a member from its enum is slow in Python 3.11.
@@ -113,6 +114,8 @@ class Attempt(Struct, frozen=True, gc=False):
     output_preview: str | None = None
     output_hash: str | None = None
     expected: bool | None = None
+    uncorrected_verdict: str | None = None
+    uncorrected_message: str | None = None
 
 
 def prepare_defaults(settings: ResolvedSettings, hasher: Hasher) -> PreparedTool:
@@ -194,14 +197,19 @@ def assess(
     rules: ToolRules,
     masker: Masker,
     excerpt: Excerpt | None = None,
+    file: ConfigFile = NO_FILE,
 ) -> Attempt:
-    """Correct a verdict by the tool's `rules`, and mask it with the content of its result."""
+    """Correct a verdict by the tool's `rules` in `file`, and mask it with its result's content."""
     chars = tokens = preview = digest = output = None
     if content is not NO_RESULT:
         is_quoted = verdict.message is not None or (rules is not NO_RULES and has_lists(rules))
         output = masker.read(content, is_quoted)
     if rules is not NO_RULES:
-        verdict = corrected(verdict, rules, _ends_of(content, output, excerpt, rules))
+        correction = correct(verdict, rules, _ends_of(content, output, excerpt, rules))
+        if correction.key is not None:
+            attempt = assess(correction.verdict, content, NO_RULES, masker, excerpt)
+            return replace(attempt, **uncorrected_fields(verdict, correction, masker, file))
+        verdict = correction.verdict
     if excerpt is not None:
         output = _read_excerpt(excerpt, masker)
     if output is not None:
@@ -220,6 +228,21 @@ def assess(
     return Attempt(
         outcome, rule, error_type, message, fields, chars, tokens, preview, digest, expected
     )
+
+
+def uncorrected_fields(
+    before: Verdict, correction: Correction, masker: Masker, file: ConfigFile
+) -> dict[str, str | None]:
+    """Return the fields by which a reader can undo a correction, masked."""
+    error_type = masker.field("error_type", before.error_type)
+    masked = before._replace(error_type=error_type, expected=is_expected(before))
+    folder = None if file.path is None else fingerprint(file.path.parent)
+    # Any other outcome keeps the message as its own.
+    message = before.message if correction.verdict.outcome is _OK else None
+    return {
+        "uncorrected_verdict": str(Uncorrected.of(masked, correction.cause, folder)),
+        "uncorrected_message": masker.field("uncorrected_message", message),
+    }
 
 
 def make_record(
@@ -242,6 +265,8 @@ def make_record(
         output_preview=attempt.output_preview,
         output_hash=attempt.output_hash,
         expected=attempt.expected,
+        uncorrected_verdict=attempt.uncorrected_verdict,
+        uncorrected_message=attempt.uncorrected_message,
         cost=price and cost_of(price, attempt.outcome, start.attempts, start.cache_hit),
     )
 

@@ -8,9 +8,9 @@ from tooltrace._config.file import NO_RULES, ToolRules
 from tooltrace._model.record import DEFAULT_OBJECTIVE, MAX_EVENTS, AttributeValue, CallRecord
 from tooltrace._rules.masking import Masker, capture_arguments
 from tooltrace._rules.masking.arguments import MAX_ARGUMENT_CHARS
-from tooltrace._rules.outcomes.corrections import corrected, ends_of, verdict_of
+from tooltrace._rules.outcomes.corrections import correct, ends_of, uncorrected, verdict_of
 from tooltrace._rules.outcomes.expected import is_expected
-from tooltrace._rules.records import PreparedTool, cost_of
+from tooltrace._rules.records import PreparedTool, cost_of, uncorrected_fields
 
 _MASKED_APART = {"arguments", "attributes", "events"}
 
@@ -21,7 +21,7 @@ def remask(record: CallRecord, tool: PreparedTool) -> CallRecord:
     # This comes first, since masking may leave out the message.
     record = replace(record, expected=is_expected(verdict_of(record)))
     if tool.rules is not NO_RULES:
-        record = with_rules(record, tool.rules)
+        record = with_rules(record, tool)
     # The arguments and attributes go first, since the other texts may repeat their secrets.
     arguments = None if record.arguments is None else _masked_arguments(record.arguments, masker)
     attributes: dict[str, AttributeValue] = {}
@@ -39,15 +39,33 @@ def remask(record: CallRecord, tool: PreparedTool) -> CallRecord:
     return CallRecord(arguments=arguments, attributes=attributes, events=tuple(events), **fields)
 
 
-def with_rules(record: CallRecord, rules: ToolRules) -> CallRecord:
-    """Correct a record by what is left of its text, and fill its gaps from the tool's rules."""
-    before = verdict_of(record)
-    after = corrected(before, rules, ends_of(record.output_preview or ""))
-    if after is not before:
-        outcome, rule, kind, message, names = after[:5]
-        details = {"error_type": kind, "error_message": message, "invalid_fields": names}
-        record = replace(record, outcome=outcome, outcome_rule=rule, **details)
-        record = replace(record, expected=is_expected(after))
+def with_rules(record: CallRecord, tool: PreparedTool) -> CallRecord:
+    """Correct a record by the tool's rules, and fill its gaps from them."""
+    return _with_defaults(_corrected(record, tool), tool.rules)
+
+
+def _corrected(record: CallRecord, tool: PreparedTool) -> CallRecord:
+    """Correct a record by what is left of its text, which masking may then leave out."""
+    if record.uncorrected_verdict is not None:
+        return record
+    before = uncorrected(verdict_of(record), None, None)
+    correction = correct(before, tool.rules, ends_of(record.output_preview or ""))
+    if correction.key is None:
+        return record
+    after = correction.verdict
+    return replace(
+        record,
+        outcome=after.outcome,
+        outcome_rule=after.rule,
+        error_type=after.error_type,
+        error_message=after.message,
+        invalid_fields=after.invalid_fields,
+        expected=is_expected(after),
+        **uncorrected_fields(before, correction, tool.masker(), tool.file),
+    )
+
+
+def _with_defaults(record: CallRecord, rules: ToolRules) -> CallRecord:
     if record.cost is None and rules.cost is not None:
         cost = cost_of(rules.cost, record.outcome, record.attempts, record.cache_hit)
         record = replace(record, cost=cost)

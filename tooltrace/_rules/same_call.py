@@ -15,6 +15,7 @@ _NEIGHBOURS = 50
 _SLACK_SECONDS = 0.005
 _VERDICT_FIELDS = (
     *("outcome", "outcome_rule", "error_type", "error_message", "invalid_fields", "expected"),
+    *("uncorrected_verdict", "uncorrected_message"),
 )
 
 

@@ -148,8 +148,8 @@ class ClickHouseDialect(Dialect):
         return f"match({text}, {pattern})"
 
     def literal(self, text: str) -> str:
-        # Braces and percent signs are escaped too, because the driver gives them a meaning.
-        return "'" + re.sub(r"[\\'{%\x00-\x1f]", lambda c: f"\\x{ord(c[0]):02x}", text) + "'"
+        # Braces, percent signs and dollars are escaped too, because they mark parameters.
+        return "'" + re.sub(r"[\\'{%$\x00-\x1f]", lambda c: f"\\x{ord(c[0]):02x}", text) + "'"
 
     def replace_all(self, text: str, pattern: str, replacement: str) -> str:
         return f"replaceRegexpAll({text}, {pattern}, {replacement})"

@@ -5,6 +5,7 @@ The relation `calls` has one row per call, and a column for each field of `CallR
 - `outcome` is text, `invalid_fields` an array of text, and `attributes` and `events` JSON text.
 - A field that is None is NULL. Others hold their default, so `attempts` is never NULL.
 - `authorization` is a reserved word: write it in double quotes.
+- The verdict is the one that `tooltrace.toml` gave as the session began; see `corrections`.
 
 Three more relations hold what models were offered, as `_model/catalogue.py` describes it:
 
@@ -193,6 +194,12 @@ class Store(Source):
         draw afterwards. A store that does not exist has no calls, and is not created. One that
         cannot be read is an InputError. `on_progress` is called only during a long load.
         """
+
+
+def with_tables(tables: str, sql: str) -> str:
+    """Return a SELECT with these common table expressions before any that it has."""
+    sql, had_with = re.subn(r"(?i)^\s*WITH\b", "", sql)
+    return f"WITH {tables}{',' * had_with} {sql}"
 
 
 def bound_by(sql: str, params: Params | None) -> dict[str, object]:

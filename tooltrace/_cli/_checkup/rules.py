@@ -9,7 +9,6 @@ from tooltrace._analysis.rule_effects import (
     VERDICT_KEYS,
     Effect,
     Effects,
-    tables_in_force,
 )
 from tooltrace._analysis.wording import counted
 from tooltrace._cli._checkup.line import Line
@@ -30,7 +29,7 @@ def rule_lines(settings: ResolvedSettings, effects: Effects) -> Iterator[Line]:
         yield _mute_line(f"[[mute]] number {number}", mute, effects)
     if any(effect.differing for effect in effects.of.values()):
         yield Line(
-            "Stored calls keep their verdicts. A program follows the file from its next start."
+            "Reports follow the file now. A program's metrics and spans do from its next start."
         )
     if effects.without_text:
         yield Line(
@@ -53,7 +52,7 @@ def _table_lines(pattern: str, settings: ResolvedSettings, effects: Effects) -> 
         calls = counted(sum(effects.calls_by_tool[tool] for tool in tools), "stored call")
         yield Line(f"{header} matches {_listed(tools)}: {calls}")
     for key, value in keys.items() if tools else ():
-        winners = {tables_in_force(settings.file, tool)[key] for tool in tools}
+        winners = {settings.file.tables_in_force(tool)[key] for tool in tools}
         if pattern not in winners and key not in ("redact", "capture_content"):
             later = _listed(f"[tools.{toml_key(winner)}]" for winner in sorted(winners))
             yield Line(f"{key} has no effect, since {later} sets it later.", "warning", 1)
@@ -69,9 +68,8 @@ def _effect_lines(
     key: str, phrases: tuple[str, ...], effect: Effect, settings: ResolvedSettings
 ) -> Iterator[Line]:
     differing = counted(effect.differing, "stored call") if effect.differing else "no stored call"
-    decided = f" has decided {counted(effect.decided, 'call')}, and" if effect.decided else ""
     rule = f"The list {key}" if phrases else f"{key} = false"
-    yield Line(f"{rule}{decided} would judge {differing} differently.", depth=1)
+    yield Line(f"{rule} changes the verdict of {differing}.", depth=1)
     if effect.doubtful:
         calls = counted(effect.doubtful, "other call")
         yield Line(f"{calls} would be ok, unless a framework flagged the result.", depth=2)
@@ -83,11 +81,10 @@ def _effect_lines(
             text = Redactor(settings.redact + rules.redact).text(example.text, _EXAMPLE_CHARS)
             said += f": {' '.join(text.split())}"
         yield Line(said, depth=2)
-    # A call that it decided may have had the phrase in text that is not kept.
-    unfound = [] if effect.decided else [p for p in phrases if p not in effect.phrases_found]
+    unfound = [phrase for phrase in phrases if phrase not in effect.phrases_found]
     if unfound:
         shown = _listed(toml_value(Redactor().text(phrase, _EXAMPLE_CHARS)) for phrase in unfound)
-        yield Line(f"No stored call would be decided by {shown}.", depth=2)
+        yield Line(f"No stored call is decided by {shown}.", depth=2)
 
 
 def _mute_line(header: str, mute: Mute, effects: Effects) -> Line:

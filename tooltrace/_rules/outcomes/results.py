@@ -20,9 +20,8 @@ from tooltrace._rules.outcomes.literals import Reader
 from tooltrace._rules.outcomes.reasons import explain
 from tooltrace._rules.outcomes.shell import judge_closing, judge_later_blocks
 from tooltrace._rules.outcomes.text_rules import judge_text
-from tooltrace._rules.outcomes.verdict import RETURNED_ERROR, SUCCESS, Verdict
+from tooltrace._rules.outcomes.verdict import FLAG_RULE, RETURNED_ERROR, SUCCESS, Verdict
 
-_FLAG_RULE = "error_flag"
 _MAX_DEPTH = 8
 _MAX_FIELDS = 200
 _MAX_WRAPPER_FIELDS = 4
@@ -60,13 +59,13 @@ def judge_unwrapped(result: Unwrapped, is_error: bool = False) -> Verdict:
     except Exception as fault:
         reraise_interrupt(fault)
         # Only the value's own code can raise here, and a value that cannot be read proves nothing.
-        return Verdict(Outcome.ERROR, _FLAG_RULE, RETURNED_ERROR) if is_error else SUCCESS
+        return Verdict(Outcome.ERROR, FLAG_RULE, RETURNED_ERROR) if is_error else SUCCESS
 
 
 def _as_flagged(verdict: Verdict, content: object) -> Verdict:
     if verdict.outcome is Outcome.OK:
-        return explain(_FLAG_RULE, _text_in(content))
-    return verdict._replace(rule=_FLAG_RULE) if verdict.outcome is Outcome.ERROR else verdict
+        return explain(FLAG_RULE, _text_in(content))
+    return verdict._replace(rule=FLAG_RULE) if verdict.outcome is Outcome.ERROR else verdict
 
 
 def _text_in(content: object) -> str:

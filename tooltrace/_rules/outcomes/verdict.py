@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tooltrace._model.record import Outcome
 
 RETURNED_ERROR = "returned_error"
+FLAG_RULE = "error_flag"
 MAX_ERROR_TYPE = 64
 # Far more than a record keeps, so that a secret across the record's cut is still seen whole.
 MAX_MESSAGE = 8000

@@ -43,7 +43,7 @@ class SpanWriter:
                 f"{_CONTENT_VARIABLE} has an unknown value, so spans carry no content",
             )
         left_off = _WRITTEN_APART | (
-            set() if self.with_messages else {"arguments", "error_message"}
+            set() if self.with_messages else {"arguments", "error_message", "uncorrected_message"}
         )
         self._keys = {field: key for field, key in _KEYS.items() if field not in left_off}
 

@@ -17,6 +17,7 @@ from tooltrace._store.clickhouse import catalogue
 from tooltrace._store.clickhouse.address import Address
 from tooltrace._store.clickhouse.script import ROWS, VIEW
 from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, SPANS, for_earlier_rows
+from tooltrace._store.corrections import Lists, corrected_calls, decision_sql
 from tooltrace._store.dialect import ClickHouseDialect
 from tooltrace._store.interface import (
     PARAMETER,
@@ -27,6 +28,7 @@ from tooltrace._store.interface import (
     RunningCall,
     Session,
     Store,
+    with_tables,
 )
 
 # A filter is only applied before LIMIT BY if it is on these columns, hence more than the id.
@@ -100,7 +102,14 @@ class ClickHouseSession(Session):
         self._tables = tables
         self._catalogue = catalogue.relations(has_spans=SPANS in tables)
         # Without the view, every query takes the spans apart again.
-        self._calls = _from_view({row[0] for row in described}) if described else _FROM_SPANS
+        columns = {row[0] for row in described}
+        self._calls = _from_view(columns) if columns else _FROM_SPANS
+        lists = Lists.in_force()
+        if lists.tables or self._has_corrections_to_undo(lists, columns):
+            decided = (
+                f"SELECT *, {decision_sql(self.dialect, lists)} AS decision FROM ({self._calls})"
+            )
+            self._calls = corrected_calls(self.dialect, decided)
 
     def running(self) -> list[RunningCall]:
         return []
@@ -156,14 +165,26 @@ class ClickHouseSession(Session):
     def _turn_ids(self, where: str, params: Params) -> set[str]:
         return {id for (id,) in self.query(f"SELECT id FROM turns WHERE {where}", params)}
 
+    def _has_corrections_to_undo(self, lists: Lists, columns: set[str]) -> bool:
+        """Look at one column or one key alone, which is far quicker than reading `calls`."""
+        note = "uncorrected_verdict"
+        if lists.folders == [] or (columns and note not in columns):
+            return False
+        source = ROWS
+        if not columns:
+            source = f"""(SELECT SpanAttributes['{KEYS[note]}'] AS {note} FROM {SPANS}
+                WHERE mapContains(SpanAttributes, '{KEYS[note]}'))"""
+        return bool(
+            self.query(f"SELECT 1 FROM {source} WHERE {lists.undoes(self.dialect)} LIMIT 1")
+        )
+
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
         sql = PARAMETER.sub(lambda name: f"{{{name[1]}:{_type_of(values[name[1]])}}}", sql)
-        sql, had_with = re.subn(r"(?i)^\s*WITH\b", "", sql)
         named = [f"calls AS ({self._calls})"]
         named += [
             f"{name} AS ({select})" for name, select in self._catalogue.items() if name in sql
         ]
-        sql = f"WITH {', '.join(named)}{',' * had_with} {sql}"
+        sql = with_tables(", ".join(named), sql)
         bound = {name: _times_as_text(value) for name, value in values.items()}
         with (
             _explaining_failures(self._address),

@@ -26,7 +26,8 @@ STEPS = {
         *("output_tokens", "duration_inferred"),
     )
     + f";{schema.CREATE_UPKEEP}",
-    3: _add_columns("expected", "idempotent")
+    3: _add_columns("expected", "idempotent", "uncorrected_verdict", "uncorrected_message")
+    + f";{schema.ADD_DECISIONS}"
     + f";UPDATE calls SET expected = {expected_sql(DuckDBDialect())} WHERE outcome = 'error'"
     + f";{schema.CREATE_CATALOGUE};{schema.CREATE_IMPORTED_FILES}",
 }

@@ -59,6 +59,9 @@ CREATE_UPKEEP = """CREATE TABLE upkeep AS SELECT
 FROM calls"""
 # Keyed hashes only. It is in the database so that it is lost if the calls are.
 CREATE_IMPORTED_FILES = "CREATE TABLE imported_files (id VARCHAR, state VARCHAR)"
+# See `decisions`.
+ADD_DECISIONS = """ALTER TABLE calls ADD COLUMN decision VARCHAR;
+ALTER TABLE upkeep ADD COLUMN decided_by VARCHAR"""
 # `calls` has no key: an index on ids would have to fit in memory, and would slow every load.
 CREATE = f"""
 CREATE TABLE calls ({", ".join(COLUMNS.values())}, load_sequence BIGINT, loaded_at TIMESTAMP);
@@ -68,7 +71,8 @@ CREATE TABLE losses (loaded_at TIMESTAMP, reported BIGINT, unexplained BIGINT, b
 CREATE TABLE last_load AS SELECT CAST(0 AS BIGINT) AS load_sequence;
 {CREATE_CATALOGUE};
 {CREATE_IMPORTED_FILES};
-{CREATE_UPKEEP}
+{CREATE_UPKEEP};
+{ADD_DECISIONS}
 """
 ID_LIST = """(SELECT unnest(from_json($ids, '["VARCHAR"]')))"""
 

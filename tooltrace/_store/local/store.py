@@ -14,6 +14,7 @@ from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
 from tooltrace._rules.transcribed import Transcribed
+from tooltrace._store.corrections import Lists
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.interface import (
     Dropped,
@@ -24,10 +25,12 @@ from tooltrace._store.interface import (
     Session,
     Store,
     bound_by,
+    with_tables,
 )
 from tooltrace._store.local import (
     catalogue,
     database,
+    decisions,
     erasing,
     failures,
     inbox,
@@ -89,6 +92,9 @@ class LocalSession(Session):
         self._retention = retention.configured_period()
         self._resources = ExitStack()
         self.limits = Limits()
+        self._lists = Lists.in_force()
+        # The SELECT that stands for `calls`, if the lists change any.
+        self._corrected: str | None = None
         # This is read before the journal, which then has every line shipped by those times.
         self._senders = senders.load(folder)
         with failures.explained(self._folder):
@@ -159,6 +165,8 @@ class LocalSession(Session):
             with failures.explained(self._folder):
                 tombstones.save()
                 writer.commit()
+        with failures.explained(self._folder):
+            self._decide()
         return added
 
     def add_catalogue(self, entries: Iterable[CatalogueEntry]) -> None:
@@ -300,7 +308,13 @@ class LocalSession(Session):
             # After loading: a late start must still find its end, or it would pass for a death.
             if cutoff:
                 self._expire(cutoff)
+            self._decide()
             self._resources.push(resources.pop_all())
+
+    def _decide(self) -> None:
+        # Closing the cursor rolls back whatever it has not committed.
+        with closing(self._database.cursor()) as writer:
+            self._corrected = decisions.update(writer, self._lists)
 
     def _change_retention(self) -> bool:
         """Put the retention that is asked for into force, and say whether that was allowed."""
@@ -347,6 +361,8 @@ class LocalSession(Session):
             self._database = database.connect(self._folder)
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
+        if self._corrected is not None:
+            sql = with_tables(f"calls AS NOT MATERIALIZED ({self._corrected})", sql)
         # A cursor of its own, so that other queries can run while this one is being read.
         with (
             failures.explained(self._folder),

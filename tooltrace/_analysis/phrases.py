@@ -1,0 +1,186 @@
+"""Finds the words that set a call, and the calls of its kind, apart from a tool's other calls.
+
+A tool's results are a few templates with values filled in. A phrase stands for one template if the
+calls that hold it differ only in values. A word is a value if it looks like one, or if it also
+stands beside the same neighbour in calls without the phrase: "via truck" in both "via truck,
+delivered" and "via truck, lost". Any other word that only some of those calls have shows that the
+phrase spans two templates, as "Error: query" does. When in doubt a narrower phrase is chosen,
+since a phrase that matches too little does no harm.
+
+Sets of calls are held as the bits of an integer, and bit 0 is the call in question.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tooltrace._rules.masking.lazy_pattern import lazy
+from tooltrace._rules.outcomes.corrections import folded
+
+_MAX_PHRASE_CHARS = 60
+_MAX_PHRASE_WORDS = 8
+# A shorter phrase may turn up by chance in later results.
+_SAFE_PHRASE_CHARS = 8
+_MAX_CHECKED = 200
+# A name or a number marks a template of its own, such as LOST or E1001, if it is this common.
+_STEADY_CALLS, _STEADY_SHARE = 3, 0.2
+_CONFINED_SHARE = 0.9
+_VALUE = "\0"
+
+# What masking and cutting left, which the tool's own text does not hold.
+_mark = lazy(r"\[REDACTED\]|\w*(?:\[[REDACT]{0,8})?…|^<\d+ bytes>$", 0)
+# What differs from one call to the next: a time, a path or an address.
+_particular = lazy(r"[\w.:-]*(?:\d{4}-\d\d|\d:\d\d)[\w.:-]*|(?<![\w<])[\w:.~-]*/[^\s'\"]+")
+_word = lazy(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+", 0)
+_argument_name = lazy(r'"(?:[^"\\]|\\.)*":')
+_code_label = lazy(r"(?i)(?:http|status|code|errno)\W{0,4}$")
+_negative = lazy(
+    r"no|not|never|cannot|un(?:able|available|known|reachable)|fail\w*|sorry|closed|lost|down"
+    r"|busy|denied|refused|invalid|missing|false|[不无未没失错]",
+    0,
+)
+
+
+class Sample(NamedTuple):
+    """One of a tool's calls."""
+
+    text: str
+    # As JSON. A result often repeats them.
+    arguments: str | None
+    # Whether its verdict is that of the call in question.
+    has_same_verdict: bool = True
+
+
+class _Word(NamedTuple):
+    # In lower case, or `_VALUE` for one that is surely a value.
+    text: str
+    start: int
+    end: int
+    # A number, or a name in the middle of a sentence.
+    may_be_value: bool
+
+
+class _Use(NamedTuple):
+    """A word between its neighbours."""
+
+    before: str
+    word: str
+    after: str
+    may_be_value: bool
+
+
+def telling_phrase(call: Sample, others: Sequence[Sample]) -> str | None:
+    """Return words of the call that the other calls lack unless they are of its kind, if any."""
+    index = _Index([call, *others])
+    best: dict[int, tuple[tuple[int, ...], str]] = {}
+    for phrase, words, holders in index.phrases():
+        if holders & ~index.same_verdict or (others and holders == index.everyone):
+            continue
+        own = [w for w in words if index.is_confined(index.with_word[w.text], holders)]
+        is_long_enough = sum(map(str.isalnum, phrase)) >= _SAFE_PHRASE_CHARS
+        rank = (
+            any(_negative().fullmatch(word.text) for word in own),
+            sum(not word.may_be_value for word in own),
+            len(own),
+            -holders.bit_count(),
+            is_long_enough,
+            -len(phrase) if is_long_enough else len(phrase),
+        )
+        if holders not in best or rank > best[holders][0]:
+            best[holders] = rank, phrase
+    ranked = sorted(best.items(), key=lambda item: item[1][0], reverse=True)[:_MAX_CHECKED]
+    return next((phrase for holders, (_, phrase) in ranked if index.is_one_kind(holders)), None)
+
+
+class _Index:
+    """Which calls have each word, each pair of words and each use of a word."""
+
+    def __init__(self, calls: Sequence[Sample]) -> None:
+        self._call = calls[0]
+        self._texts = [folded(call.text) for call in calls]
+        self.everyone = 2 ** len(calls) - 1
+        self.same_verdict = sum(call.has_same_verdict << n for n, call in enumerate(calls))
+        self.with_word: dict[str, int] = defaultdict(int)
+        self._with_pair: dict[tuple[str, str], int] = defaultdict(int)
+        with_use: dict[_Use, int] = defaultdict(int)
+        for number, call in enumerate(calls):
+            bit = 1 << number
+            for use in _uses(_words(call)):
+                self.with_word[use.word] |= bit
+                self._with_pair[use.before, use.word] |= bit
+                self._with_pair[use.word, use.after] |= bit
+                with_use[use] |= bit
+        # A word that one other call alone has may be anything.
+        self._uses = [
+            (use, users)
+            for use, users in with_use.items()
+            if users & 1 or self.with_word[use.word].bit_count() > 1
+        ]
+
+    def phrases(self) -> Iterator[tuple[str, list[_Word], int]]:
+        """Yield each run of the call's words with no value in it, and the calls that hold it."""
+        words = _words(self._call)
+        for first in range(len(words)):
+            holders: Sequence[int] = range(len(self._texts))
+            for last in range(first, min(first + _MAX_PHRASE_WORDS, len(words))):
+                phrase = " ".join(self._call.text[words[first].start : words[last].end].split())
+                if not self._may_be_quoted(words[last]) or len(phrase) > _MAX_PHRASE_CHARS:
+                    break
+                sought = folded(phrase)
+                holders = [number for number in holders if sought in self._texts[number]]
+                yield phrase, words[first : last + 1], sum(1 << number for number in holders)
+
+    def is_one_kind(self, holders: int) -> bool:
+        """Say whether these calls differ only in values."""
+        for use, users in self._uses:
+            having = self.with_word[use.word] & holders
+            if (
+                users & holders
+                and having != holders
+                and (not use.may_be_value or _is_steady(having, holders))
+                and self.is_confined(self._with_pair[use.before, use.word], holders)
+                and self.is_confined(self._with_pair[use.word, use.after], holders)
+            ):
+                return False
+        return True
+
+    @staticmethod
+    def is_confined(calls: int, to: int) -> bool:
+        return (calls & to).bit_count() >= _CONFINED_SHARE * calls.bit_count()
+
+    def _may_be_quoted(self, word: _Word) -> bool:
+        is_number = word.may_be_value and any(map(str.isdigit, word.text))
+        return word.text != _VALUE and (
+            not is_number or _is_steady(self.with_word[word.text], self.same_verdict)
+        )
+
+
+def _is_steady(calls: int, among: int) -> bool:
+    return calls.bit_count() >= max(_STEADY_CALLS, _STEADY_SHARE * among.bit_count())
+
+
+def _words(call: Sample) -> list[_Word]:
+    text = call.text
+    for pattern in (_mark, _particular):
+        # The blank keeps its length, so that each word keeps its place.
+        text = pattern().sub(lambda found: "_" * len(found[0]), text)
+    given = set(_word().findall(_argument_name().sub("", call.arguments or "").casefold()))
+    words = []
+    for found in _word().finditer(text):
+        start, end = found.span()
+        word = found[0].casefold()
+        if word in given or found[0] != call.text[start:end]:
+            word = _VALUE
+        is_name = bool(words) and found[0] != found[0].lower()
+        is_number = any(map(str.isdigit, word))
+        is_code = is_number and bool(_code_label().search(text, max(0, start - 10), start))
+        words.append(_Word(word, start, end, (is_name or is_number) and not is_code))
+    return words
+
+
+def _uses(words: list[_Word]) -> Iterator[_Use]:
+    # As a neighbour, one number is as good as another.
+    around = ["", *(_VALUE if word.text.isdigit() else word.text for word in words), ""]
+    for place, word in enumerate(words):
+        if word.text != _VALUE:
+            yield _Use(around[place], word.text, around[place + 2], word.may_be_value)

@@ -1,0 +1,240 @@
+"""Shows stored calls as `tooltrace.toml` judges them now, as `_rules/outcomes/corrections.py` would.
+
+No stored verdict is ever rewritten. `decision_sql` says for each call which key of the file
+decides it, and `corrected_calls` gives the calls the verdicts that follow from that.
+
+A correction that was made when the call was recorded is undone if the reader's file no longer has
+it. A reader with no file undoes only those of a file that it would have found.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+from unicodedata import normalize
+
+from tooltrace._config import ConfigFile, read_file
+from tooltrace._config.file import LISTS
+from tooltrace._config.file_finding import searched_folders
+from tooltrace._model.record import FAILURES, Outcome
+from tooltrace._rules.outcomes.corrections import (
+    CONFIG_RULE,
+    FINAL_RULES,
+    NO_TEXT_RULES,
+    TEXT_RULES,
+    phrase_fingerprint,
+)
+from tooltrace._rules.outcomes.uncorrected import EMPTY, EXPECTED, Uncorrected, fingerprint
+from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
+from tooltrace._store.dialect import Dialect
+
+# The decisions that are no key of the file.
+KEEP, UNDO = "", "undo"
+_NOTE = "uncorrected_verdict"
+# These columns hold what a list is looked for in.
+TEXTS = ("error_message", "uncorrected_message", "output_preview")
+_glob_part = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
+
+
+class Lists(NamedTuple):
+    """What a reader judges stored calls by."""
+
+    # Each glob with the keys that decide verdicts, in the file's order.
+    tables: dict[str, dict[str, Any]]
+    # The fingerprints of the folders whose corrections are undone, or None for those of any.
+    folders: Sequence[str] | None
+
+    @classmethod
+    def of(cls, file: ConfigFile) -> "Lists":
+        keys = {*LISTS, NO_TEXT_RULES}
+        tables = {
+            pattern: {key: value for key, value in table.items() if key in keys}
+            for pattern, table in file.tools.items()
+            if not keys.isdisjoint(table)
+        }
+        if file.path is None:
+            return cls(tables, list(map(fingerprint, searched_folders())))
+        # A list that a mistake has hidden was not removed.
+        return cls(tables, [] if file.mistakes else None)
+
+    @classmethod
+    def in_force(cls) -> "Lists":
+        return cls.of(read_file())
+
+    def undoes(self, dialect: Dialect) -> str:
+        """Return the condition that a call was corrected by a file that these lists replace."""
+        if self.folders is None:
+            return f"{_NOTE} IS NOT NULL"
+        is_replaced = _is_in(dialect, _noted(dialect, "folder"), self.folders)
+        return f"({_NOTE} IS NOT NULL AND {is_replaced})"
+
+    def concerns(self, dialect: Dialect) -> str:
+        """Return a condition that is quick to test, and holds unless the decision is `KEEP`."""
+        tools = [_is_tool(dialect, pattern) for pattern in self.tables]
+        return f"({' OR '.join([*tools, f'{_NOTE} IS NOT NULL'])})"
+
+
+def holds_any(dialect: Dialect, phrases: Iterable[str]) -> str:
+    """Return the condition that a call's stored text holds one of the phrases."""
+    pattern = dialect.literal("(?i)" + "|".join(map(_phrase_pattern, phrases)))
+    found = (f"coalesce({dialect.matches(text, pattern)}, false)" for text in TEXTS)
+    return f"({' OR '.join(found)})"
+
+
+def is_correctable(dialect: Dialect) -> str:
+    """Return the condition that a list can decide a call."""
+    is_final = _is_in(dialect, "outcome_rule", FINAL_RULES)
+    return f"({_is_noted(dialect)} OR NOT (outcome = '{Outcome.UNKNOWN_TOOL}' OR {is_final}))"
+
+
+def is_guess(dialect: Dialect) -> str:
+    """Return the condition that a call is an `error`, or was one, by what its result says alone."""
+    outcome = f"coalesce({_noted(dialect, 'outcome')}, outcome)"
+    rule = f"CASE WHEN {_NOTE} IS NULL THEN outcome_rule ELSE {_noted(dialect, 'rule')} END"
+    return f"({outcome} = '{Outcome.ERROR}' AND {_is_in(dialect, rule, TEXT_RULES)})"
+
+
+def decision_sql(dialect: Dialect, lists: Lists) -> str:
+    """Return the SQL for the key that decides a stored call, or `UNDO` or `KEEP`."""
+    cause = _noted(dialect, "cause")
+
+    def is_listed(name: str, phrases: Sequence[str]) -> str:
+        if not phrases:
+            return "false"
+        causes = [name, *map(phrase_fingerprint, phrases)]
+        return f"({holds_any(dialect, phrases)} OR {_is_in(dialect, cause, causes)})"
+
+    def is_accepted(name: str, has_text_rules: bool) -> str:
+        was_accepted = _is_in(dialect, cause, [name])
+        return "false" if has_text_rules else f"({is_guess(dialect)} OR {was_accepted})"
+
+    tests: dict[str, Callable[[str, Any], str]] = dict.fromkeys(LISTS, is_listed)
+    tests[NO_TEXT_RULES] = is_accepted
+    cases = [f"WHEN NOT {is_correctable(dialect)} THEN '{KEEP}'"]
+    for key, test in tests.items():
+        # Of the tables that match a tool, the last one with this key wins.
+        by_tool = " ".join(
+            f"WHEN {_is_tool(dialect, pattern)} THEN {test(key, table[key])}"
+            for pattern, table in reversed(lists.tables.items())
+            if key in table
+        )
+        cases += [f"WHEN CASE {by_tool} ELSE false END THEN '{key}'"] * bool(by_tool)
+    cases.append(f"WHEN {_is_noted(dialect)} AND {lists.undoes(dialect)} THEN '{UNDO}'")
+    return f"CASE {' '.join(cases)} ELSE '{KEEP}' END"
+
+
+def corrected_calls(dialect: Dialect, decided: str) -> str:
+    """Return the SELECT for `calls`, given one for the stored calls with a column `decision`."""
+    failures = [outcome.value for outcome in FAILURES]
+    accepted = _is_in(dialect, "decision", [Outcome.OK, NO_TEXT_RULES])
+    was_ok = f"{_noted(dialect, 'outcome')} = '{Outcome.OK}'"
+    message = "coalesce(error_message, uncorrected_message)"
+    outcome = (
+        f"CASE WHEN {accepted} THEN 'ok' WHEN decision = 'expected' THEN 'error' ELSE decision END"
+    )
+    note = " || ' ' || ".join(
+        (
+            "outcome",
+            f"coalesce(replace(nullif(outcome_rule, ''), ' ', '_'), '{EMPTY}')",
+            f"CASE WHEN expected THEN '{EXPECTED}' ELSE '{EMPTY}' END",
+            f"'{EMPTY} {EMPTY}'",
+            f"coalesce(nullif(error_type, ''), '{EMPTY}')",
+        )
+    )
+    # For each column, its value when a correction is undone, and when the file decides.
+    columns = {
+        "outcome": (f"coalesce({_noted(dialect, 'outcome')}, outcome)", outcome),
+        "outcome_rule": (
+            _noted(dialect, "rule"),
+            f"CASE WHEN decision != '{NO_TEXT_RULES}' THEN '{CONFIG_RULE}' END",
+        ),
+        "expected": (
+            f"CASE WHEN {_noted(dialect, 'outcome')} = 'error'"
+            f" THEN CAST({_noted(dialect, 'expected')} IS NOT NULL AS BOOLEAN) END",
+            "CASE decision WHEN 'expected' THEN true WHEN 'error' THEN false END",
+        ),
+        "error_type": (
+            _noted(dialect, "error_type"),
+            f"CASE WHEN {_is_in(dialect, outcome, failures)} THEN coalesce("
+            f"error_type, {_noted(dialect, 'error_type')}, '{RETURNED_ERROR}') END",
+        ),
+        "error_message": (
+            f"CASE WHEN NOT {was_ok} THEN {message} END",
+            f"CASE WHEN NOT {accepted} THEN coalesce({message}, output_preview) END",
+        ),
+        "invalid_fields": tuple(
+            f"CASE WHEN {value} = '{Outcome.INVALID_ARGS}' THEN invalid_fields ELSE [] END"
+            for value in (_noted(dialect, "outcome"), "decision")
+        ),
+        _NOTE: ("NULL", f"coalesce({_NOTE}, {note})"),
+        "uncorrected_message": ("NULL", f"CASE WHEN {accepted} THEN {message} END"),
+    }
+    values = (
+        f"CASE WHEN decision = '{KEEP}' THEN {name} WHEN decision = '{UNDO}' THEN {undone}"
+        f" ELSE {decided_value} END AS {name}"
+        for name, (undone, decided_value) in columns.items()
+    )
+    return f"SELECT * REPLACE ({', '.join(values)}) FROM ({decided}) AS decided"
+
+
+def _noted(dialect: Dialect, field: str) -> str:
+    """Return one field of a call's `Uncorrected`, or NULL."""
+    place = Uncorrected._fields.index(field)
+    value = "(.*)" if field == Uncorrected._fields[-1] else "([^ ]*).*"
+    pattern = dialect.literal(f"(?s)^{'[^ ]* ' * place}{value}")
+    group = dialect.literal(r"\1")
+    return f"nullif({dialect.replace_all(_NOTE, pattern, group)}, '{EMPTY}')"
+
+
+def _is_noted(dialect: Dialect) -> str:
+    """Return the condition that a call has a well-formed note. Any sender may have written it."""
+    pattern = f"^(?:{'|'.join(Outcome)}) {'[^ ]+ ' * (len(Uncorrected._fields) - 2)}"
+    return f"coalesce({dialect.matches(_NOTE, dialect.literal(pattern))}, false)"
+
+
+def _is_in(dialect: Dialect, value: str, choices: Iterable[str]) -> str:
+    listed = ", ".join(map(dialect.literal, sorted(choices)))
+    return f"coalesce({value} IN ({listed}), false)" if listed else "false"
+
+
+def _is_tool(dialect: Dialect, glob: str) -> str:
+    """Return the condition that `matches` tests."""
+    is_name = f"tool = {dialect.literal(glob)}"
+    if not any(character in glob for character in "*?["):
+        return is_name
+    pattern = "(?s)^" + "".join(map(_glob_pattern, _glob_part.findall(glob))) + r"\z"
+    return f"({is_name} OR {dialect.matches('tool', dialect.literal(pattern))})"
+
+
+def _glob_pattern(part: str) -> str:
+    if len(part) == 1:
+        return {"*": ".*", "?": "."}.get(part) or _escaped(part)
+    is_negated = part[1] == "!"
+    members = re.findall(r"(?s)(.)(?:-(.))?", part[1 + is_negated : -1])
+    ranges = [
+        f"{_escaped(first)}-{_escaped(last or first)}"
+        for first, last in members
+        if first <= (last or first)
+    ]
+    if not ranges:  # RE2 has no empty class.
+        return "." if is_negated else r"[^\s\S]"
+    return f"[{'^' * is_negated}{''.join(ranges)}]"
+
+
+def _phrase_pattern(phrase: str) -> str:
+    """Return the RE2 pattern for a phrase with any spacing, also where JSON has escaped it."""
+    words = normalize("NFC", phrase).split()
+    return r"(?:[\s\pZ]|\\[nrt])+".join("".join(map(_spellings, word)) for word in words)
+
+
+def _spellings(character: str) -> str:
+    if character.isascii():
+        return r"\\?" * (character in '"/\\') + _escaped(character)
+    forms = {character, normalize("NFD", character), character.casefold()}
+    forms |= {
+        f"\\u{ord(case):04x}" for case in (character.lower(), character.upper()) if len(case) == 1
+    }
+    return f"(?:{'|'.join(''.join(map(_escaped, form)) for form in sorted(forms))})"
+
+
+def _escaped(character: str) -> str:
+    return character if character.isalnum() else f"\\x{{{ord(character):x}}}"

@@ -1,0 +1,73 @@
+"""Keeps, in the column `decision`, which key of `tooltrace.toml` decides each call.
+
+Searching the calls' text in every query would make a report several times slower. So each call is
+searched once, and again when the lists change. NULL means that it has not been searched.
+"""
+
+from duckdb import DuckDBPyConnection
+
+from tooltrace._model.record import Outcome
+from tooltrace._rules.outcomes import Verdict, judge_result
+from tooltrace._rules.outcomes.corrections import CONFIG_RULE, list_for
+from tooltrace._rules.outcomes.expected import is_expected
+from tooltrace._rules.outcomes.uncorrected import Uncorrected, fingerprint
+from tooltrace._store import corrections
+from tooltrace._store.corrections import KEEP, Lists
+from tooltrace._store.dialect import DuckDBDialect
+from tooltrace._store.local import schema
+
+_DIALECT = DuckDBDialect()
+_CORRECTED = corrections.corrected_calls(
+    _DIALECT, f"SELECT * REPLACE (coalesce(decision, '{KEEP}') AS decision) FROM main.calls"
+)
+# Earlier releases corrected a verdict and kept no note of it. Without a preview, only a call that
+# raised shows what it was.
+_UNNOTED = f"""SELECT id, outcome, expected, error_type, error_message, output_preview, output_chars
+FROM calls WHERE outcome_rule = '{CONFIG_RULE}' AND uncorrected_verdict IS NULL
+    AND (output_preview IS NOT NULL OR output_chars IS NULL)"""
+_ADD_NOTES = """UPDATE calls SET uncorrected_verdict = note, decision = NULL
+FROM (SELECT unnest(from_json($notes, '[{"noted": "VARCHAR", "note": "VARCHAR"}]'), max_depth := 2))
+WHERE id = noted"""
+
+
+def update(database: DuckDBPyConnection, lists: Lists) -> str | None:
+    """Decide the calls that need it. Return the SELECT for `calls`, unless it changes none."""
+    if lists.folders is None:
+        _note_earlier_corrections(database)
+    if not lists.tables and not _exists(database, lists.undoes(_DIALECT)):
+        return None
+    decision = corrections.decision_sql(_DIALECT, lists)
+    digest = fingerprint(decision)
+    database.begin()
+    if database.execute("SELECT decided_by FROM upkeep").fetchall() != [(digest,)]:
+        database.execute("UPDATE calls SET decision = NULL WHERE decision IS NOT NULL")
+        database.execute("UPDATE upkeep SET decided_by = ?", [digest])
+    database.execute(
+        f"UPDATE calls SET decision = {decision}"
+        f" WHERE decision IS NULL AND {lists.concerns(_DIALECT)}"
+    )
+    database.commit()
+    return _CORRECTED if _exists(database, f"decision != '{KEEP}'") else None
+
+
+def _exists(database: DuckDBPyConnection, where: str) -> bool:
+    return bool(database.execute(f"SELECT 1 FROM calls WHERE {where} LIMIT 1").fetchall())
+
+
+def _note_earlier_corrections(database: DuckDBPyConnection) -> None:
+    """Work out from the stored text what the built-in rules would have said of those calls."""
+    notes = []
+    for id, outcome, expected, kind, message, preview, chars in database.execute(
+        _UNNOTED
+    ).fetchall():
+        if preview is None:
+            verdict = Verdict(Outcome.ERROR, "exception", kind, message)
+        else:
+            verdict = judge_result(preview)
+        # The phrase may be in text that was not kept. The correction then lasts as long as its list.
+        is_in_view = message is not None or (preview is not None and len(preview) >= (chars or 0))
+        cause = None if is_in_view else list_for(outcome, expected)
+        note = Uncorrected.of(verdict._replace(expected=is_expected(verdict)), cause)
+        notes.append({"noted": id, "note": str(note)})
+    if notes:
+        database.execute(_ADD_NOTES, {"notes": schema.as_json(notes)})
