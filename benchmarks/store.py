@@ -9,6 +9,7 @@
 
 import argparse
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -19,6 +20,7 @@ from functools import partial
 from pathlib import Path
 from timeit import repeat
 from typing import Any
+from unittest.mock import patch
 
 from synthetic import PERIOD, fill_store, synthetic_calls, write_journal
 from watch import Inbox
@@ -86,6 +88,19 @@ def print_overview(
         print(f"  overview, since {since}: {seconds:.2f} s, {cpu:.2f} s of CPU")
 
 
+def print_overview_with_a_list(
+    location: Path | str, cpu_clock: Callable[[], float] = time.process_time
+) -> None:
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ):
+        os.environ["TOOLTRACE_CONFIG"] = str(file := Path(folder, "tooltrace.toml"))
+        file.write_text(
+            '[tools."*"]\nok = ["no such order"]\nerror = ["北京 订单", "try later"]', "utf-8"
+        )
+        seconds = min(repeat(partial(read(location).calls, limit=1), number=1, repeat=1))
+        print(f"  With lists for every tool. The first read: {seconds:.2f} s")
+        print_overview(location, cpu_clock, rounds=3)
+
+
 def bench_loading() -> None:
     for write, count in (
         (record_small_calls, 500_000),
@@ -116,6 +131,7 @@ def bench_duckdb(folder: Path, count: int) -> None:
     for name, as_spans in (("load", False), ("add", True)):
         seconds = min(repeat(partial(take_100, as_spans=as_spans), number=1, repeat=5))
         print(f"  open, {name} 100 calls, close: {seconds:.2f} s")
+    print_overview_with_a_list(folder)
 
 
 def bench_clickhouse(folder: Path, count: int) -> None:
@@ -165,6 +181,7 @@ def bench_clickhouse(folder: Path, count: int) -> None:
             time.sleep(1)
         print(f"{template * copies:,} calls over 7 days")
         print_overview(url, fleet.cpu_seconds)
+        print_overview_with_a_list(url, fleet.cpu_seconds)
 
 
 def main() -> None:

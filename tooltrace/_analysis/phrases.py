@@ -165,7 +165,7 @@ def _words(call: Sample) -> list[_Word]:
         # The blank keeps its length, so that each word keeps its place.
         text = pattern().sub(lambda found: "_" * len(found[0]), text)
     given = set(_word().findall(_argument_name().sub("", call.arguments or "").casefold()))
-    words = []
+    words: list[_Word] = []
     for found in _word().finditer(text):
         start, end = found.span()
         word = found[0].casefold()

@@ -1,7 +1,7 @@
-"""Shows stored calls as `tooltrace.toml` judges them now, as `_rules/outcomes/corrections.py` would.
+"""Shows stored calls as `tooltrace.toml` judges them now.
 
-No stored verdict is ever rewritten. `decision_sql` says for each call which key of the file
-decides it, and `corrected_calls` gives the calls the verdicts that follow from that.
+This is `_rules/outcomes/corrections.py` in SQL. No stored verdict is ever rewritten: `decision_sql`
+says which key of the file decides each call, and `corrected_calls` gives the verdicts that follow.
 
 A correction that was made when the call was recorded is undone if the reader's file no longer has
 it. A reader with no file undoes only those of a file that it would have found.
@@ -31,7 +31,7 @@ from tooltrace._store.dialect import Dialect
 KEEP, UNDO = "", "undo"
 _NOTE = "uncorrected_verdict"
 # These columns hold what a list is looked for in.
-TEXTS = ("error_message", "uncorrected_message", "output_preview")
+TEXTS = ("error_message", "output_preview", "uncorrected_message")
 _glob_part = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
 
 

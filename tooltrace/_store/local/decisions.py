@@ -64,7 +64,7 @@ def _note_earlier_corrections(database: DuckDBPyConnection) -> None:
             verdict = Verdict(Outcome.ERROR, "exception", kind, message)
         else:
             verdict = judge_result(preview)
-        # The phrase may be in text that was not kept. The correction then lasts as long as its list.
+        # The phrase may be in text that was not kept. Its list then stands for it.
         is_in_view = message is not None or (preview is not None and len(preview) >= (chars or 0))
         cause = None if is_in_view else list_for(outcome, expected)
         note = Uncorrected.of(verdict._replace(expected=is_expected(verdict)), cause)

@@ -1,0 +1,104 @@
+"""Suggests lines for `tooltrace.toml` that correct a call and its kind, and counts their effect."""
+
+from typing import NamedTuple
+
+from tooltrace._analysis.phrases import Sample, telling_phrase
+from tooltrace._config import ConfigFile
+from tooltrace._config.file import LISTS
+from tooltrace._config.file_lines import table_lines
+from tooltrace._model.record import CallRecord
+from tooltrace._rules.outcomes.corrections import CONFIG_RULE, NO_TEXT_RULES, list_for
+from tooltrace._store import Session
+from tooltrace._store.corrections import TEXTS, holds_any, is_correctable, is_guess
+
+_COMPARED_CALLS = 1000
+_TEXT = f"coalesce({', '.join(TEXTS)})"
+
+
+class Suggestion(NamedTuple):
+    """Lines for the file, and what they would do."""
+
+    # The key that they set.
+    key: str
+    lines: str
+    # How many stored calls would get another verdict.
+    changed_calls: int
+    # The file has this table already, and TOML allows no second one. Otherwise the lines go last.
+    has_table: bool
+
+
+def text_of(call: CallRecord) -> str | None:
+    """Return the stored text that says most about how a call ended."""
+    return next(filter(None, (getattr(call, field) for field in TEXTS)), None)
+
+
+def list_suggestions(session: Session, call: CallRecord, file: ConfigFile) -> dict[str, Suggestion]:
+    """Return, for each list but the call's own, the lines that add its telling words to that list.
+
+    There are none if the call has no words that the tool's other calls lack.
+    """
+    text = text_of(call)
+    phrase = text and telling_phrase(Sample(text, call.arguments), _others(session, call, text))
+    if not phrase:
+        return {}
+    dialect, names = session.dialect, list(LISTS)
+    sql = f"""
+        SELECT outcome, expected, outcome_rule, count(*) FROM calls
+        WHERE tool = $tool AND {is_correctable(dialect)} AND {holds_any(dialect, [phrase])}
+        GROUP BY outcome, expected, outcome_rule"""
+    matched = [
+        (list_for(outcome, expected), rule == CONFIG_RULE, calls)
+        for outcome, expected, rule, calls in session.query(sql, {"tool": call.tool})
+    ]
+
+    def changed_by(name: str) -> int:
+        # A call that an earlier list decides never gets as far as this one.
+        return sum(
+            calls
+            for now, is_listed, calls in matched
+            if now != name and not (is_listed and now in names[: names.index(name)])
+        )
+
+    rules = file.rules_for(call.tool)
+    return {
+        name: _suggestion(file, call.tool, name, [*getattr(rules, name), phrase], changed_by(name))
+        for name in names
+        if name != list_for(call.outcome, call.expected)
+    }
+
+
+def text_rules_suggestion(session: Session, tool: str, file: ConfigFile) -> Suggestion:
+    """Return the lines that switch off the built-in rules for a tool's results."""
+    sql = f"""
+        SELECT count(*) FROM calls
+        WHERE tool = $tool AND uncorrected_verdict IS NULL AND {is_guess(session.dialect)}"""
+    [(guesses,)] = session.query(sql, {"tool": tool})
+    return _suggestion(file, tool, NO_TEXT_RULES, False, guesses)
+
+
+def _others(session: Session, call: CallRecord, text: str) -> list[Sample]:
+    """Return the tool's latest calls with another text, and its latest with the same outcome."""
+    params = {"tool": call.tool, "id": call.id, "outcome": call.outcome, "text": text}
+    rows = {
+        id: row
+        for condition in (f"{_TEXT} != $text", f"outcome = $outcome AND {_TEXT} IS NOT NULL")
+        for id, *row in session.query(
+            f"""SELECT id, outcome, expected, arguments, {_TEXT} FROM calls
+            WHERE tool = $tool AND id != $id AND {condition}
+            ORDER BY started_at DESC, id LIMIT {_COMPARED_CALLS}""",
+            params,
+        )
+    }
+    own = list_for(call.outcome, call.expected)
+    return [
+        Sample(said, arguments, list_for(outcome, expected) == own)
+        for outcome, expected, arguments, said in rows.values()
+    ]
+
+
+def _suggestion(
+    file: ConfigFile, tool: str, key: str, value: bool | list[str], changed_calls: int
+) -> Suggestion:
+    pattern = file.table_to_set(tool, key)
+    lines = table_lines(pattern, **{key: value})
+    return Suggestion(key, lines, changed_calls, pattern in file.tools)
