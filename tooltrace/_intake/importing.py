@@ -17,6 +17,7 @@ from tooltrace._intake.formats.transcripts.transcript import Unpaired
 from tooltrace._intake.formats.transcripts.unpaired import pair_across_files
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._intake.staging import Contents, Staged, stage, stage_found
+from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
 from tooltrace._rules.transcribed import Transcribed, is_random
@@ -117,11 +118,12 @@ def _store(store: LocalStore, staged: Staged, imported: Imported, *, sets_servic
         map(decoder(Transcribed).decode, staged.transcribed),
         calls_of_runs(_shortest_first(staged.lists)),
     )
+    catalogue = map(decoder(CatalogueEntry).decode, staged.catalogue)
     try:
         with store.session() as session:
             imported.new += session.add(map(decoder(CallRecord).decode, staged.records))
             new, imported.corrected = store_transcribed(
-                session, transcribed, sets_service=sets_service
+                session, transcribed, catalogue, sets_service=sets_service
             )
             imported.new += new
             imported.erased += session.blocked_calls

@@ -22,6 +22,7 @@ from tooltrace._intake.formats.transcripts.runs import NumberedList
 from tooltrace._intake.formats.transcripts.transcript import Found, Unpaired
 from tooltrace._intake.reading import Damage, FileReader, NotUnderstoodError
 from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
 from tooltrace._rules.transcribed import is_random
@@ -42,6 +43,8 @@ class Staged(NamedTuple):
     transcribed: IO[bytes]
     # Message lists that are still to be told apart from others.
     lists: IO[bytes]
+    # Turns, toolsets and definitions.
+    catalogue: IO[bytes]
 
 
 @dataclass
@@ -200,7 +203,11 @@ def stage_found(
 
     for call in calls:
         target, line = staged.transcribed, cast(object, call)
-        if isinstance(call, NumberedList):
+        if isinstance(call, CatalogueEntry):
+            if service is not None and isinstance(call, TurnRecord):
+                line = msgspec.structs.replace(call, service=service)
+            target = staged.catalogue
+        elif isinstance(call, NumberedList):
             call.records = list(filter(None, map(kept, call.records)))
             contents.links.update(islice(call.results, 1))
             target = staged.lists

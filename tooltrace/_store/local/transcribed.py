@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
 from tooltrace._model.declaration import Text
 from tooltrace._model.record import FIELDS, CallRecord
 from tooltrace._rules.transcribed import COMMAND, Transcribed
@@ -40,19 +41,26 @@ class Changes(NamedTuple):
 
 
 def store_transcribed(
-    session: LocalSession, calls: Iterable[Transcribed], *, sets_service: bool
+    session: LocalSession,
+    calls: Iterable[Transcribed],
+    catalogue: Iterable[CatalogueEntry],
+    *,
+    sets_service: bool,
 ) -> Changes:
-    """Store the calls, and of several with one id the first.
+    """Store the calls, of several with one id the first, and what their models were offered.
 
     A stored call keeps its service, unless `sets_service`.
     """
     seen: set[str] = set()
     superseded: set[str] = set()
+    # Each conversation with calls, and the service that its stored calls keep.
+    services: dict[str | None, str | None] = {}
 
     def records() -> Iterator[CallRecord]:
         remaining = iter(calls)
         while group := list(islice(remaining, _CALLS_PER_QUERY)):
             stored = _stored(session, group)
+            services.update({call.record.conversation_id: None for call in group} | services)
             for call in session.without_erased_formers(group):
                 record, former = call.record, stored.get(call.former_id)
                 if former and _stood_for(former, record):
@@ -62,13 +70,33 @@ def store_transcribed(
                 if record.id in seen or (old and _source_of(old) != _source_of(record)):
                     continue
                 seen.add(record.id)
-                old = old or former
+                if (old := old or former) and not sets_service:
+                    services[record.conversation_id] = old.service
                 yield _in_place_of(old, record, sets_service) if old else record
 
     replaced_before = session.replaced_calls
     new = session.add(records(), replace=True)
     session.delete(superseded := superseded - seen)
+    session.add_catalogue(_like_their_calls(session, catalogue, services))
     return Changes(new, session.replaced_calls - replaced_before + len(superseded))
+
+
+def _like_their_calls(
+    session: LocalSession, entries: Iterable[CatalogueEntry], services: dict[str | None, str | None]
+) -> Iterator[CatalogueEntry]:
+    """Put turns under their calls' service, and leave out those of erased conversations."""
+    erased: set[str | None] = set()
+    if session.blocked_calls:
+        sql = (
+            f"SELECT DISTINCT conversation_id FROM calls WHERE conversation_id IN {schema.ID_LIST}"
+        )
+        kept = session.query(sql, {"ids": schema.as_json(list(services))})
+        erased = services.keys() - {None, *(id for (id,) in kept)}
+    for entry in entries:
+        if not isinstance(entry, TurnRecord):
+            yield entry
+        elif entry.conversation_id not in erased:
+            yield replace(entry, service=services.get(entry.conversation_id) or entry.service)
 
 
 def _stored(session: LocalSession, group: list[Transcribed]) -> dict[str | None, _Stored]:

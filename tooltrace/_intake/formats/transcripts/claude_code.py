@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
+from tooltrace._intake.formats.transcripts.claude_tools import ClaudeTools, Offered
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
     Call,
@@ -56,6 +57,7 @@ class ClaudeCode(Transcript):
         # By their tasks' ids, the commands that went on in the background, and how they ended.
         self._background: dict[str, tuple[Call, Result]] = {}
         self._endings: dict[str | None, Verdict] = {}
+        self._tools = ClaudeTools()
 
     @staticmethod
     def recognises(value: Fields) -> bool:
@@ -66,6 +68,10 @@ class ClaudeCode(Transcript):
         return is_message or is_note or not _OWN_KEYS.isdisjoint(value)
 
     def read(self, value: Fields) -> Iterator[Found]:
+        if value.get("type") != "assistant":
+            self._tools.read(value)
+        elif self._tools.offered:
+            yield from self._read_turn(value, self._tools.offered)
         if (data := fields(value.get("data"))).get("type") == "agent_progress":
             # A parent's file may repeat its sub-agents' lines, or be the only place that has them.
             value = {**value, "agentId": data.get("agentId"), **fields(data.get("message"))}
@@ -113,6 +119,14 @@ class ClaudeCode(Transcript):
             if ending and not (ending is STOPPED and judge(answer).outcome is Outcome.TIMEOUT):
                 answer = answer._replace(verdict=ending)
             yield Transcribed(self.record(call, answer, at, is_in_order=False))
+
+    def _read_turn(self, line: Fields, tools: Offered) -> Iterator[Found]:
+        message = fields(line.get("message"))
+        context, turn_id = self._context(line, message), text(message.get("id"))
+        # A message without a model is Claude Code's own.
+        if turn_id and context.model:
+            at = moment(line.get("timestamp")) or self.source.modified_at
+            yield from self.offer(turn_id, at, context, tools, text(line.get("cwd")))
 
     def _read_notice(self, line: Fields, message: Fields) -> None:
         """Note how a background command ended, if this line tells the model so."""

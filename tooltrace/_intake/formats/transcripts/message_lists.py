@@ -1,5 +1,6 @@
 """Lists of OpenAI's or Anthropic's messages: bare, in a request, or one message a line."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
@@ -14,6 +15,7 @@ from tooltrace._intake.formats.transcripts.transcript import (
     Transcript,
     Unpaired,
 )
+from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.history import History
 from tooltrace._rules.messages import (
     Answer,
@@ -50,6 +52,9 @@ class MessageLists(Transcript):
         self._left_over: list[Result] = []
         self._calls = self._turn = 0
         self._all_results: str
+        # By a hash of the messages before a turn: how many requests ended there, and the replies.
+        self._requests: Counter[str] = Counter()
+        self._replies: dict[str, dict[str, int]] = defaultdict(dict)
         self._begin({})
 
     @staticmethod
@@ -62,8 +67,7 @@ class MessageLists(Transcript):
         elif (found := _list_in(value)) is not None:
             yield from self.finish()
             self._begin(found[0])
-            for message in each(found[1]):
-                yield from self._read_message(message)
+            yield from self._read_list(*found)
             # A request that names the previous response has the results, and not their calls.
             for item in each(fields(value.get("response")).get("output")):
                 if is_random(text(item.get("call_id"))):
@@ -109,6 +113,29 @@ class MessageLists(Transcript):
         api = openai_responses if is_for_responses else anthropic if has_schemas else openai_chat
         self._offers: Offers = {offer.name: offer for offer in api.offers(request)}
 
+    def _read_list(self, request: Fields, messages: Sequence[object]) -> Iterator[Found]:
+        """Read a list's calls, and its turns if it says which tools were offered.
+
+        Each reply was a turn, and so is the request itself. The next request shows that turn again
+        as a reply, so a turn is known by the messages before it and by its number among its like.
+        """
+        tools = read_definitions((*listed(request.get("tools")), *listed(request.get("functions"))))
+        turns, was_reply = [], False
+        for message in each(messages):
+            if any(tools) and _is_reply(message) and not was_reply:
+                replies = self._replies[before := self._trail.digest(self._all_results)]
+                turns.append((before, replies.setdefault(record_id(message), len(replies))))
+            was_reply = _is_reply(message)
+            yield from self._read_message(message)
+        if any(tools) and not was_reply:
+            before = self._trail.digest(self._all_results)
+            turns.append((before, self._requests[before]))
+            self._requests[before] += 1
+        # Which run a list of numbered calls belongs to is not known yet.
+        context = CallContext(model=self._context.model) if self._numbered_ids else self._context
+        for turn in turns:
+            yield from self.offer(turn, self.source.modified_at, context, tools)
+
     def _read_message(self, message: Fields) -> Iterator[Found]:
         parts = read_message(message)
         if not parts:
@@ -119,10 +146,7 @@ class MessageLists(Transcript):
                 yield from self.take_result(Result(self._with_id(part)))
             else:
                 yield from self.take_call(self._call(part))
-        is_reply = message.get("role") == "assistant" or (
-            parts and not isinstance(parts[-1], Answer)
-        )
-        if is_reply and self._numbered_ids:
+        if self._numbered_ids and _is_reply(message):
             self._add_step()
 
     def _add_step(self) -> None:
@@ -153,6 +177,12 @@ class MessageLists(Transcript):
 def is_message(value: Fields) -> bool:
     has_role = value.get("role") in _ROLES and not _BODY_KEYS.isdisjoint(value)
     return has_role or value.get("type") in _ITEMS
+
+
+def _is_reply(message: Fields) -> bool:
+    """Say whether the model wrote a message, or an item of the Responses API."""
+    kind = text(message.get("type")) or ""
+    return message.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
 
 
 def are_messages(values: object) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import blake2b
@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from tooltrace._intake.formats.transcripts.commands import command_name
 from tooltrace._intake.formats.transcripts.runs import NumberedList
 from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import FAILURES, INTERRUPTED, CallRecord, Outcome
 from tooltrace._rules.history import History
 from tooltrace._rules.masking import named_arguments
-from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest
+from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest, ToolDefinition
 from tooltrace._rules.messages.parts import Fields
 from tooltrace._rules.outcomes import Ending, Verdict, judge_attempt, unwrap
 from tooltrace._rules.records import CallContext
@@ -27,7 +28,7 @@ STOPPED = Verdict(Outcome.CANCELLED, INTERRUPTED)
 _MCP_NAME = re.compile(r"mcp__(.+?)__.")
 _YEARS = range(1971, 2262)
 
-Found = Transcribed | NumberedList
+Found = Transcribed | NumberedList | CatalogueEntry
 
 
 class Source(NamedTuple):
@@ -86,6 +87,8 @@ class Transcript(ABC):
         self.answered: set[str | None] = set()
         self.history = History()
         self._recorded = 0
+        # The ids of the turns, toolsets and definitions that were yielded.
+        self._offered: set[str] = set()
 
     @staticmethod
     @abstractmethod
@@ -134,6 +137,25 @@ class Transcript(ABC):
         """Judge a call that has its result, and yield it unless a later line may say more."""
         yield Transcribed(self.record(call, result.answer, result.at))
 
+    def offer(
+        self,
+        turn_id: object,
+        at: datetime,
+        context: CallContext,
+        tools: tuple[Sequence[ToolDefinition], Sequence[ToolDefinition]],
+        folder: str | None = None,
+    ) -> Iterator[Found]:
+        """Yield a turn in which the model had these loaded and deferred tools, if it is new."""
+        if (key := record_id(turn_id)) in self._offered:
+            return
+        self._offered.add(key)
+        context, attributes = replace(context, service=self.SERVICE), _project_in(folder)
+        if offer := self.source.sanitizer.make_offer(key, at, context, *tools, attributes):
+            if offer.toolset.id not in self._offered:
+                self._offered.add(offer.toolset.id)
+                yield from (*offer.definitions, offer.toolset)
+            yield offer.turn
+
     def record(
         self,
         call: Call,
@@ -152,7 +174,7 @@ class Transcript(ABC):
             seconds = None  # That is how long a person took.
         elif seconds is None and ended_at is not None and ended_at >= call.at:
             seconds, is_inferred = (ended_at - call.at).total_seconds(), True
-        server = request.mcp_server or (found[1] if (found := _MCP_NAME.match(name)) else None)
+        server = request.mcp_server or server_in(name)
         context = replace(
             call.context,
             service=self.SERVICE,
@@ -168,9 +190,7 @@ class Transcript(ABC):
         return self._linked(record, call.turn) if is_in_order else record
 
     def _attributes(self, call: Call, arguments: Mapping[str, object]) -> dict[str, str]:
-        attributes, name = {}, call.request.name
-        if project := (call.folder or "").replace("\\", "/").rstrip("/").rpartition("/")[2]:
-            attributes["project"] = project
+        attributes, name = _project_in(call.folder), call.request.name
         is_shell = name in self.SHELLS and self.source.sanitizer.tool(name).with_content
         if is_shell and (command := command_name(arguments.get("command", arguments.get("cmd")))):
             attributes[COMMAND] = command
@@ -213,6 +233,17 @@ class Trail:
             return self.digest()
         self._seen.add(request.id)
         return record_id(request.id, request.name)
+
+
+def _project_in(folder: str | None) -> dict[str, str]:
+    """Return the attribute that holds the last name of a working folder, if there is one."""
+    project = (folder or "").replace("\\", "/").rstrip("/").rpartition("/")[2]
+    return {"project": project} if project else {}
+
+
+def server_in(tool: str) -> str | None:
+    """Return the MCP server that a name such as `mcp__shop__get_order` shows."""
+    return found[1] if (found := _MCP_NAME.match(tool)) else None
 
 
 def judge(answer: Answer) -> Verdict:
