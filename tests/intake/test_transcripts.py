@@ -358,6 +358,14 @@ def test_a_codex_fork_adds_only_its_own_calls(id, load):
     ]
 
 
+def test_a_forks_copy_of_a_failed_script_changes_nothing(load):
+    id, failure = f"call_{'a' * 24}", "Script error:\nTypeError: x is undefined"
+    parent = codex(script(id), ran("exec-1", "ls"), script_ended(id, "failed", failure))
+    before = load(*parent)
+    assert load(codex(session="fork")[0], *parent) == before
+    assert len(before) == 2
+
+
 def test_gemini_clis_last_copy_of_a_message_wins_in_either_kind_of_file(load):
     messages = [
         gemini("a", "success", {"output": "Output: (empty)\nExit Code: 1"}),
@@ -467,3 +475,12 @@ def test_a_file_that_is_not_understood_is_never_taken_for_empty(text, cause, sto
     with pytest.raises(InputError, match=cause):
         import_files(local_store(store), [str(path)])
     assert "none of the 1 file" in run_cli("import", path.parent, expect=2).stderr
+
+
+def test_an_unrelated_file_is_still_refused_once_its_folder_was_imported(store, tmp_path):
+    write(tmp_path / "in/a.jsonl", claude(("a", "Read", DONE)))
+    other = write(tmp_path / "in/other.json", [{"result": "done"}])
+    for _ in range(2):
+        assert import_files(local_store(store), [str(other.parent)]).passed_over_files == 1
+    with pytest.raises(InputError, match="not in a format"):
+        import_files(local_store(store), [str(other)])

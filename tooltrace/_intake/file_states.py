@@ -19,6 +19,7 @@ class _State(msgspec.Struct, array_like=True):
     version: str
     # Hashes of what it may share with other files: a call's id, or the start of a conversation.
     links: list[str]
+    is_understood: bool
 
 
 class FileStates:
@@ -32,8 +33,14 @@ class FileStates:
         self._new: dict[str, str] = {}
 
     def is_unchanged(self, file: Listed) -> bool:
+        """Say whether reading the file would give nothing new, not even a refusal."""
         state = self._stored.get(self._key(file))
-        return state is not None and state.version == self._version(file)
+        if state is None or state.version != self._version(file):
+            return False
+        return state.is_understood or not file.was_named
+
+    def was_understood(self, file: Listed) -> bool:
+        return self._stored[self._key(file)].is_understood
 
     def linked(self, unchanged: Sequence[Listed], links: Iterable[str]) -> list[Listed]:
         """Return those of the unchanged files that have one of the links."""
@@ -41,10 +48,10 @@ class FileStates:
             return []
         return [f for f in unchanged if not wanted.isdisjoint(self._stored[self._key(f)].links)]
 
-    def note(self, file: Listed, links: Iterable[str]) -> None:
+    def note(self, file: Listed, links: Iterable[str], is_understood: bool) -> None:
         """Note that a file was read as it was when it was listed. A pipe is never the same."""
         if file.stamp is not None:
-            state = _State(self._version(file), sorted(map(self._hash, links)))
+            state = _State(self._version(file), sorted(map(self._hash, links)), is_understood)
             self._new[self._key(file)] = msgspec.json.encode(state).decode()
 
     def save(self, session: LocalSession) -> None:

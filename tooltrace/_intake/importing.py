@@ -71,7 +71,8 @@ def import_files(
     unchanged: list[Listed] = []
     for file in files:
         (unchanged if states.is_unchanged(file) else changed).append(file)
-    imported.unchanged_files = len(unchanged)
+    imported.unchanged_files = sum(map(states.was_understood, unchanged))
+    imported.passed_over_files += len(unchanged) - imported.unchanged_files
     if not changed:
         return imported
     unpaired: dict[str, Unpaired] = {}
@@ -87,7 +88,7 @@ def import_files(
                 unpaired[file.name] = contents.unpaired
             # A file that gave nothing but trouble is read again, so that the trouble is told again.
             if not (contents.fault or contents.gave_only_trouble()):
-                states.note(file, contents.links)
+                states.note(file, contents.links, contents.is_understood)
             yield file
 
     try:

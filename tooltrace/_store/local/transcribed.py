@@ -52,6 +52,7 @@ def store_transcribed(
     A stored call keeps its service, unless `sets_service`.
     """
     seen: set[str] = set()
+    copied: set[str] = set()
     superseded: set[str] = set()
     # Each conversation with calls, and the service that its stored calls keep.
     services: dict[str | None, str | None] = {}
@@ -67,7 +68,10 @@ def store_transcribed(
                     superseded.add(former.id)
                 old = stored.get(record.id)
                 # A fork or a resumed session has a copy of the call, and knows less about it.
-                if record.id in seen or (old and _source_of(old) != _source_of(record)):
+                if old and _source_of(old) != _source_of(record):
+                    copied.add(record.id)
+                    continue
+                if record.id in seen:
                     continue
                 seen.add(record.id)
                 if (old := old or former) and not sets_service:
@@ -76,7 +80,7 @@ def store_transcribed(
 
     replaced_before = session.replaced_calls
     new = session.add(records(), replace=True)
-    session.delete(superseded := superseded - seen)
+    session.delete(superseded := superseded - seen - copied)
     session.add_catalogue(_like_their_calls(session, catalogue, services))
     return Changes(new, session.replaced_calls - replaced_before + len(superseded))
 

@@ -52,8 +52,9 @@ _REPLAY = timedelta(seconds=1)
 @dataclass
 class _Script:
     call: Call
-    # How the tool that it ran last ended.
+    # The last run of a tool in it, without its output, and whether that failed in any way.
     last_run: Run | None = None
+    has_run_failed: bool = False
     # What it returned, kept while no tool is known to have run in it.
     result: Result | None = None
 
@@ -114,7 +115,7 @@ class Codex(Transcript):
         for script in self._scripts.values():
             # A fork may copy its parent's scripts without their events.
             is_copy = self._is_fork and script.call.at - self._began_at <= _REPLAY
-            if script.result and not script.last_run and not is_copy:
+            if script.result and not is_copy:
                 # Where tools have events, a failure that a script prints is counted already.
                 verdict = SUCCESS if self._has_script_events else _judge_printed(script.result)
                 record = self._record(script.call, script.result, verdict, is_in_order=False)
@@ -202,7 +203,9 @@ class Codex(Transcript):
         script = script or next(reversed(self._scripts.values()), None)
         script_id = script.call.id if script else None
         if script:
-            script.last_run, self._has_script_events = run, True
+            script.last_run, script.result = run._replace(content=NO_RESULT), None
+            script.has_run_failed = verdict.outcome is not Outcome.OK
+            self._has_script_events = True
         scope = () if is_random(request.id) else (script_id or self._context.conversation_id,)
         id = record_id(request.id, request.name, *scope)
         call = Call(id, request, started_at, self._context, script_id, self._folder)
@@ -223,7 +226,7 @@ class Codex(Transcript):
         elif verdict or _ABORTED.match(output) or (state and state[1] == "terminated"):
             verdict = STOPPED
         elif state or script.last_run:
-            script.result = result
+            script.result = None if script.last_run else result
             if state and state[2]:
                 self._cells[state[2]] = script
             return
@@ -253,8 +256,7 @@ def _script_failure(script: _Script, error: str) -> tuple[str, Verdict] | None:
     """Return the tool that a failed script counts against, and how. None is counted already."""
     if missing := _NO_SUCH_TOOL.match(error):
         return missing[1], UNKNOWN
-    last = script.last_run
-    has_run_failed = last is not None and last.verdict().outcome is not Outcome.OK
+    last, has_run_failed = script.last_run, script.has_run_failed
     if _JAVASCRIPT_ERROR.match(error):
         # The model wrote the script, so a bug in it is a bad argument.
         mistake = explain("error_flag", error, outcome=Outcome.INVALID_ARGS)

@@ -153,7 +153,8 @@ class Transcript(ABC):
         if offer := self.source.sanitizer.make_offer(key, at, context, *tools, attributes):
             if offer.toolset.id not in self._offered:
                 self._offered.add(offer.toolset.id)
-                yield from (*offer.definitions, offer.toolset)
+                yield from offer.definitions
+                yield offer.toolset
             yield offer.turn
 
     def record(
