@@ -36,7 +36,7 @@ def test_a_better_description_is_better_and_one_stray_error_is_unclear(store):
         "b": ("unclear", None, "added"),
     }
     find = rows["find_order"]
-    assert find.reasons == ("Detours fell from 30 in 60 conversations to 0 in 60 conversations.",)
+    assert find.reasons == ("Conversations with detours fell from 30 of 60 to 0 of 60.",)
     assert (find.before.detour_rate, find.after.calls, find.after.success_rate) == (1, 0, None)
     assert run("1.0", "1.1", "--fail-if-worse").exit_code == 0
     back = run("1.1", "1.0", "--fail-if-worse")

@@ -62,7 +62,7 @@ DIALECTS = {
 
 
 def converted(store, *spans):
-    calls, _, rejections = convert(otlp.spans_in_json(export(*spans)), Sanitizer(store))
+    calls, _, rejections, _ = convert(otlp.spans_in_json(export(*spans)), Sanitizer(store))
     assert not rejections
     return [call.record for call in calls]
 
@@ -302,7 +302,7 @@ VALUES = st.recursive(
 def test_any_span_is_a_record_or_a_refusal(store, base, changes, fields):
     sanitizer = Sanitizer(store)
     with suppress(InputError):
-        calls, ignored, rejections = convert(
+        calls, ignored, rejections, _ = convert(
             otlp.spans_in_json(export(span(base | changes) | fields)), sanitizer
         )
         assert len(calls) + ignored + len(rejections) == 1

@@ -36,11 +36,13 @@ def command(no_board: bool, store: str | None, port: int) -> None:
 
     click.echo("The model is scripted, so no key or network is needed.")
     click.echo("The agent and its tools are real, and so is every failure, retry and cache hit.")
+    click.echo("The times are made up, so that the conversations span four days.")
     with tempfile.TemporaryDirectory() as shop:
         for _ in track(run_conversations(Path(shop), folder), "Conversations", CONVERSATIONS):
             pass
-        report = f"tooltrace report --store {shlex.quote(str(folder))}"
-        explain([f"In the terminal: {report}"], aside=False)
+        flag = f"--store {shlex.quote(str(folder))}"
+        commands = ("report", "tools", "compare 1.0 1.1")
+        explain(["In the terminal:", *(f"  tooltrace {c} {flag}" for c in commands)], aside=False)
         if no_board:
             return
         closing = threading.Event()

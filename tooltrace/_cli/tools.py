@@ -54,7 +54,11 @@ def _print(out: Console, found: Catalogue, store_flag: str) -> None:
         print_indented(out, _heading(total), 0, "bold")
         print_indented(out, _cost(total), 0)
         out.print()
-        print_table(out, ("Tool", *_TITLES), list(map(_tool_row, tools)))
+        idle = [t.tool for t in tools if not t.calls and t.deferred and t.deferred == t.offered]
+        if rows := [_tool_row(tool) for tool in tools if found.details or tool.tool not in idle]:
+            print_table(out, ("Tool", *_TITLES), rows)
+        if idle and not found.details:
+            print_indented(out, f"Always deferred, at no cost: {', '.join(idle)}", 2, "dim")
         out.print()
         servers = [server for server in found.mcp_servers if server.service == total.service]
         if servers and not found.details:

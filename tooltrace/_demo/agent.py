@@ -1,6 +1,7 @@
 """Runs the demo's conversations through a real agent."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
 import langsmith
@@ -10,14 +11,18 @@ from langchain.agents.middleware import ToolRetryMiddleware
 from tooltrace import configure, instrument
 from tooltrace._demo.rate_server import rate_server
 from tooltrace._demo.script import ScriptedModel, conversation_turns
+from tooltrace._demo.timeline import copy_spread
 from tooltrace._demo.tools import shop_tools, stock_shop
 
-CONVERSATIONS = 120
+CONVERSATIONS = 140
+# Release 1.1 begins here. It gives `find_order` a description that ends a confusion.
+_FIXED_FROM = 85
 
 
 def run_conversations(shop: Path, store: Path) -> Iterator[None]:
-    """Yield once after each conversation."""
-    configure(service="demo-shop", store=store)
+    """Yield once after each conversation. At the end, `store` has them all, at made-up times."""
+    recording, starts = shop / "recording", []
+    configure(service="demo-shop", store=recording)
     instrument()
     stock_shop(shop)
     model = ScriptedModel(turns=[])
@@ -25,21 +30,26 @@ def run_conversations(shop: Path, store: Path) -> Iterator[None]:
     # The demo uses no network, even where LangSmith is switched on.
     with rate_server() as port, langsmith.tracing_context(enabled=False):
         # Nobody copied the policy files to the third host.
+        hosts = {"shop-1": shop, "shop-2": shop, "shop-3": shop / "empty"}
         agents = {
-            host: create_agent(
+            (host, is_fixed): create_agent(
                 model,
-                shop_tools(shop, policies, port),
+                shop_tools(shop, policies, port, is_fixed=is_fixed),
                 middleware=[retry_network],
                 name="shop_assistant",
             )
-            for host, policies in (("shop-1", shop), ("shop-2", shop), ("shop-3", shop / "empty"))
+            for host, policies in hosts.items()
+            for is_fixed in (False, True)
         }
         for number in range(CONVERSATIONS):
-            host = f"shop-{number % len(agents) + 1}"
-            configure(hostname=host, release="1.0" if number < CONVERSATIONS // 2 else "1.1")
-            model.turns = conversation_turns(number)
-            agents[host].invoke(
+            host, is_fixed = f"shop-{number % len(hosts) + 1}", number >= _FIXED_FROM
+            configure(hostname=host, release="1.1" if is_fixed else "1.0")
+            model.turns = conversation_turns(number, is_confused=not is_fixed)
+            starts.append(datetime.now(UTC))
+            agents[host, is_fixed].invoke(
                 {"messages": [{"role": "user", "content": "I need help with an order."}]},
                 {"configurable": {"thread_id": f"customer-{number + 1:03}"}},
             )
             yield
+    configure(store=store)
+    copy_spread(recording, store, starts, datetime.now(UTC))

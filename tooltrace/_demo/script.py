@@ -1,11 +1,13 @@
 """What the scripted model asks for, mistakes included. It decides no outcome."""
 
 import random
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from tooltrace._demo.rate_server import HANGING, RATES
 from tooltrace._demo.tools import ORDERS, POLICIES
@@ -22,8 +24,8 @@ class ScriptedModel(BaseChatModel):
     def _llm_type(self) -> str:
         return "scripted"
 
-    def bind_tools(self, *args: Any, **kwargs: Any) -> "ScriptedModel":
-        return self
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Any:
+        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
         calls = [
@@ -34,7 +36,8 @@ class ScriptedModel(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
-def conversation_turns(number: int) -> list[Turn]:
+def conversation_turns(number: int, *, is_confused: bool) -> list[Turn]:
+    """If `is_confused`, the model takes `find_order` for the way to list orders."""
     chance = random.Random(number)
     order = chance.choice(ORDERS)
     look_up = ("get_order", {"order_id": order})
@@ -43,6 +46,12 @@ def conversation_turns(number: int) -> list[Turn]:
         turns.append([("get_orders", {"order_id": order})])
     if number % 25 == 7:
         turns.append([("get_order", {"order_id": order * 10})])
+    if number % 10 == 3:
+        turns.append([("find_order", {"query": f"R-{order}"})])
+    if number % 4 == 1:
+        status = chance.choice(["refunded", "on hold"])
+        turns += [[("find_order", {"query": status})]] * is_confused
+        turns.append([("search_orders", {"status": status})])
     if number % 2:
         return [*turns, [look_up, _policy(chance)], *_refund(order, chance)]
     currency = HANGING if number % 20 == 8 else chance.choice(list(RATES))

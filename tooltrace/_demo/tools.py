@@ -24,6 +24,12 @@ POLICIES = {
     "保修.txt": "所有商品自签收之日起保修一年。",
 }
 _ITEMS = ("kettle", "desk lamp", "rain jacket", "notebook", "茶壶")
+_STATUSES = {0: "refunded", 50: "on hold"}
+_VAGUE = "Find the orders that match a query."
+_CLEAR = (
+    "Find one order by the code on its receipt, such as R-1001. To list the orders that have a "
+    "status, use search_orders."
+)
 _OPERATORS: dict[type, Callable[[float, float], float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -36,7 +42,7 @@ def stock_shop(folder: Path) -> None:
     for name, text in POLICIES.items():
         (folder / name).write_text(text, encoding="utf-8")
     rows = [
-        (n, _ITEMS[n % len(_ITEMS)], 10 + n % 90, "shipped" if n % 4 else "open") for n in ORDERS
+        (n, _ITEMS[n % len(_ITEMS)], 10 + n % 90, _STATUSES.get(n % 100, "shipped")) for n in ORDERS
     ]
     _execute(folder, "CREATE TABLE orders (id INTEGER PRIMARY KEY, item, total, status)")
     _execute(folder, "CREATE TABLE refunds (order_id, amount)")
@@ -44,7 +50,7 @@ def stock_shop(folder: Path) -> None:
         database.executemany("INSERT INTO orders VALUES (?, ?, ?, ?)", rows)
 
 
-def shop_tools(folder: Path, policies: Path, rate_port: int) -> list[BaseTool]:
+def shop_tools(folder: Path, policies: Path, rate_port: int, *, is_fixed: bool) -> list[BaseTool]:
     direct = build_opener(ProxyHandler({}))
 
     @tool
@@ -53,6 +59,11 @@ def shop_tools(folder: Path, policies: Path, rate_port: int) -> list[BaseTool]:
         """Look up one order by its number."""
         rows = _execute(folder, "SELECT * FROM orders WHERE id = ?", order_id)
         return rows[0] if rows else {"error": "order_not_found"}
+
+    @tool(description=_CLEAR if is_fixed else _VAGUE)
+    @traced(category="orders", risk="read")
+    def find_order(query: str) -> list[dict[str, Any]]:
+        return _execute(folder, "SELECT * FROM orders WHERE 'R-' || id = ?", query)
 
     @tool
     @traced(category="orders", risk="read")
@@ -97,7 +108,14 @@ def shop_tools(folder: Path, policies: Path, rate_port: int) -> list[BaseTool]:
         with direct.open(address, timeout=CLIENT_TIMEOUT_SECONDS) as reply:
             return float(json.load(reply)["rate"])
 
-    return [get_order, search_orders, refund_order, read_policy, calculate, exchange_rate]
+    @tool
+    @traced(category="orders", risk="read")
+    def count_orders(item: str) -> int:
+        """Count the orders of one item, such as a kettle, to see how well it sells."""
+        return len(_execute(folder, "SELECT id FROM orders WHERE item = ?", item))
+
+    orders = [get_order, find_order, search_orders, count_orders, refund_order]
+    return [*orders, read_policy, calculate, exchange_rate]
 
 
 def watch_until(stop: threading.Event, folder: Path) -> None:

@@ -123,11 +123,12 @@ class FileReader:
             yield from () if held is None else self._transcript.read(held)
         elif held is not None and (reader := format_of(held)):
             self.is_understood = True
-            calls, ignored, rejections = reader.read(held, self._sanitizer)
+            calls, ignored, rejections, offered = reader.read(held, self._sanitizer)
             if rejections:
                 raise InputError(rejections[0])
             self.ignored_spans += ignored
             yield from calls
+            yield from offered
         else:
             self._unknown_lines.append(line)
             if len(self._unknown_lines) > _MAX_UNKNOWN_VALUES and not self.is_understood:

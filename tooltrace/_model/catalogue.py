@@ -74,7 +74,7 @@ class TurnRecord(
 
     started_at: datetime
     toolset: _Id
-    # An MCP server listed these tools. Nobody knows in how many turns a model then saw them.
+    # An MCP server or an agent listed these tools. Nobody knows in how many turns a model saw them.
     is_listing: bool = False
     service: str
     release: str | None = None

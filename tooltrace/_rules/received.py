@@ -1,9 +1,11 @@
 """What a format's reader finds."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 
+from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 
@@ -33,3 +35,5 @@ class Converted(NamedTuple):
     ignored: int
     # Why each tool span that could not be used was not.
     rejections: list[str]
+    # What the spans say that models were offered.
+    catalogue: Sequence[CatalogueEntry] = ()

@@ -261,39 +261,35 @@ def _invented(session: Session, scope: Scope) -> dict[ToolKey, _Calls]:
 
 
 def _rate_tests(key: ToolKey, before: _Side, after: _Side) -> Iterator[_Test]:
-    def test(measure: str, old: Count, new: Count, words: Callable[[Count], str]) -> _Test:
+    def test(measure: str, title: str, old: Count, new: Count) -> _Test:
         low, high = sorted((old.rate or 0, new.rate or 0))
-        title = {"success": "Success", "mistakes": "Mistakes", "detours": "Detours"}[measure]
-        way = "rose" if ((new.rate or 0) > (old.rate or 0)) != (measure == "success") else "fell"
-        reason = f"{title} {way} from {words(old)} to {words(new)}."
+        # Failures are tested, and successes are shown.
+        shown = [
+            c._replace(hits=c.trials - c.hits) if measure == "success" else c for c in (old, new)
+        ]
+        way = "rose" if (shown[1].rate or 0) > (shown[0].rate or 0) else "fell"
+        was, now = (f"{count.hits:,} of {count.trials:,}" for count in shown)
+        reason = f"{title} {way} from {was} to {now}."
         return _Test(key, measure, old, new, reason if high > low * _RATE_FACTOR else None)
-
-    def of(noun: str) -> Callable[[Count], str]:
-        return lambda count: f"{count.hits:,} in {wording.counted(count.trials, noun)}"
-
-    def successes(count: Count) -> str:
-        rate = wording.percent(1 - (count.rate or 0))
-        return f"{rate} of {wording.counted(count.trials, 'call')}"
 
     old, new = (side.calls.get(key, _Calls()) for side in (before, after))
     if key[1] == UNKNOWN_TOOL:
-        counts = [
+        one, other = (
             own.mistakes if own.calls else Count(0, _service_calls(side, key[0]))
             for side, own in ((before, old), (after, new))
-        ]
-        yield test("mistakes", counts[0], counts[1], of("call"))
+        )
+        yield test("mistakes", "Calls to names that do not exist", one, other)
         return
     # Where every failure is a mistake, the two tests would be one.
     if (old.failures, new.failures) != (old.mistakes, new.mistakes):
-        yield test("success", old.failures, new.failures, successes)
-    yield test("mistakes", old.mistakes, new.mistakes, of("call"))
+        yield test("success", "Calls with success", old.failures, new.failures)
+    yield test("mistakes", "Calls with the model's mistakes", old.mistakes, new.mistakes)
     if all(_detours(side, key) is not None for side in (before, after)):
         fewest = min(side.conversations[key[0]] for side in (before, after))
         by_conversation = fewest >= 2 * MIN_CONVERSATIONS
-        counts = [_detour_count(side, key, by_conversation) for side in (before, after)]
-        yield test(
-            "detours", counts[0], counts[1], of("conversation" if by_conversation else "call")
-        )
+        one, other = (_detour_count(side, key, by_conversation) for side in (before, after))
+        title = "Conversations with detours" if by_conversation else "Its detours among all calls"
+        yield test("detours", title, one, other)
 
 
 def _detours(side: _Side, key: ToolKey) -> int | None:

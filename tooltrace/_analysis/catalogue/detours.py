@@ -95,7 +95,7 @@ class _Step(NamedTuple):
 
     service: str
     conversation: str
-    parent_id: str
+    caller: str
     place: int
     # How many of its conversation's turns have been recorded up to here.
     turn: int
@@ -104,7 +104,6 @@ class _Step(NamedTuple):
     id: str
     started_at: datetime
     seconds: float | None
-    agent: str | None
     risk: str | None
     outcome: str | None
     is_vain: bool
@@ -195,12 +194,14 @@ def _sequels(
     is_empty, pattern = gave_nothing(session)
     is_vain = f"""(outcome = 'invalid_args' OR coalesce(expected, false)
         OR (outcome = 'ok' AND {is_empty}))"""
-    common = f"service, {CONVERSATION} AS conversation, coalesce(parent_id, '') AS caller"
-    details = "duration_seconds, agent, risk, outcome, is_vain, arguments, output_preview"
+    # A subagent's turns and calls are a sequence of their own.
+    caller = "coalesce(parent_id, '') || ' ' || coalesce(agent, '')"
+    common = f"service, {CONVERSATION} AS conversation, {caller} AS caller"
+    details = "duration_seconds, risk, outcome, is_vain, arguments, output_preview"
     order = "PARTITION BY service, conversation, caller ORDER BY started_at, is_call, id"
     sql = f"""
         WITH judged AS (
-            SELECT {common}, tool, id, started_at, duration_seconds, agent, risk, outcome,
+            SELECT {common}, tool, id, started_at, duration_seconds, risk, outcome,
                 {is_vain} AS is_vain, arguments, output_tokens,
                 CASE WHEN output_chars = 0 THEN output_preview ELSE '.' END AS output_preview
             FROM calls WHERE {where} AND {CONVERSATION} IS NOT NULL
@@ -216,8 +217,7 @@ def _sequels(
                 tool, id, started_at, {details}, output_tokens
             FROM judged WHERE conversation IN (SELECT conversation FROM anchors)
             UNION ALL
-            SELECT {common}, 0, 0, NULL, id, started_at, NULL, NULL, NULL, NULL, false, NULL, NULL,
-                NULL
+            SELECT {common}, 0, 0, NULL, id, started_at, NULL, NULL, NULL, false, NULL, NULL, NULL
             FROM turns WHERE {where} AND NOT is_listing
                 AND {CONVERSATION} IN (SELECT conversation FROM anchors)
         )
@@ -238,7 +238,6 @@ def _sequels(
             if step.is_anchor:
                 near = steps[at + 1 : at + 1 + _REACH]
                 later = [s for s in near if s.place - step.place <= _REACH]
-                later = [s for s in later if s.agent == step.agent]
                 yield _Sequel(step, _next_turn(step, later), later)
 
 

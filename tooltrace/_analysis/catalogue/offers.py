@@ -73,7 +73,9 @@ class Offers(NamedTuple):
 
     def total(self, measure: str = "tokens") -> int | None:
         """Return the `tokens` or `chars` that its definition took in all turns, where known."""
-        sizes = ((use, 0 if use.is_deferred else getattr(use, measure)) for use in self.in_turns)
+        sizes = [(use, getattr(use, measure)) for use in self.in_turns if not use.is_deferred]
+        if self.in_turns and not sizes:
+            return 0
         return known_sum(None if size is None else size * use.turns for use, size in sizes)
 
 

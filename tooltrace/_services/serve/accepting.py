@@ -63,7 +63,7 @@ def _accept(folder: Path, decode: Decode, data: bytes) -> Accepted:
     except InputError as error:
         raise UnavailableError(str(error)) from None
     try:
-        calls, _, rejections = convert(decode(data), sanitizer)
+        calls, _, rejections, offered = convert(decode(data), sanitizer)
     except MemoryError:
         raise InputError("there is too little memory for this export") from None
     except InputError as error:
@@ -71,6 +71,8 @@ def _accept(folder: Path, decode: Decode, data: bytes) -> Accepted:
     wanted = sanitizer.wanted(calls)
     try:
         with failures.explained(folder):
-            return Accepted(len(calls), rejections, inbox.append(folder, wanted) if wanted else 0)
+            waiting = inbox.append(folder, wanted) if wanted else 0
+            waiting += inbox.append(folder, offered, inbox.CATALOGUE) if offered else 0
+            return Accepted(len(calls), rejections, waiting)
     except InputError as error:
         raise UnavailableError(str(error)) from None

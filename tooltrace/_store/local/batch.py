@@ -95,7 +95,7 @@ class Batch:
         A call that is stored already stays as it is, unless `replace` is set or its end was only
         presumed. With `trust_start_times`, copies are only sought among calls of the same period.
         """
-        self.catalogue.insert(database, trust_start_times=trust_start_times)
+        self.catalogue.insert(database, trust_start_times=trust_start_times, replace=replace)
         if not self.ids:
             return Inserted()
         self._write(list(self._presumed.values()))

@@ -68,7 +68,9 @@ class CatalogueBatch:
             self.size += 1 + _text_chars(entry) // 500
         return True
 
-    def insert(self, database: DuckDBPyConnection, *, trust_start_times: bool) -> None:
+    def insert(
+        self, database: DuckDBPyConnection, *, trust_start_times: bool, replace: bool
+    ) -> None:
         """Store the entries that are new, in the caller's transaction."""
         self._leave_out_what_only_erased_turns_name()
         now = {"now": schema.now()}
@@ -78,6 +80,8 @@ class CatalogueBatch:
                 starts = [turn.started_at.replace(tzinfo=None) for turn in turns]
                 first, last = min(starts) - _START_SLACK, max(starts) + _START_SLACK
             self._stage(database, schema.TURN_TYPES, list(map(astuple, turns)))
+            if replace:
+                database.execute("DELETE FROM turns WHERE id IN (SELECT id FROM arrived)")
             database.execute(_INSERT_TURNS, now | {"first": first, "last": last})
         if members := [row for toolset in self._toolsets.values() for row in _rows_of(toolset)]:
             self._stage(database, schema.TOOLSET_TYPES, members)

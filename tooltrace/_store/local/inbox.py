@@ -2,23 +2,26 @@
 
     inbox/new.v1.jsonl    one `Received` a line, already masked
     inbox/taken.v1.jsonl  what a reader is storing
-    inbox/lock            held to append to the first, or to rename it
+    inbox/catalogue-*     the same two for what models were offered, as the journal's lines
+    inbox/lock            held to append to a new file, or to rename it
 
 A call is stored once however often it arrives. So a reader that was killed leaves `taken`, and the
 next one simply reads it again.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import filelock
 import msgspec
 
 from tooltrace._errors import InputError
+from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._rules.received import Received
 from tooltrace._store.local import lines
 
@@ -27,45 +30,65 @@ FORMAT = 1
 # It bounds how much the next reader has to load.
 MAX_BYTES = 128 * 2**20
 _NEW, _TAKEN = (f"{name}.v{FORMAT}.jsonl" for name in ("new", "taken"))
+CATALOGUE = "catalogue-"
 _LOCK_SECONDS = 10
+_Item = TypeVar("_Item")
 _encode_lines = msgspec.json.Encoder().encode_lines
 _decode = msgspec.json.Decoder(Received).decode
 
 
-def append(folder: Path, calls: Sequence[Received]) -> int:
-    """Put the calls on disk, and return how many bytes now wait."""
-    place = folder / FOLDER
+def append(folder: Path, items: Sequence[Received | CatalogueEntry], prefix: str = "") -> int:
+    """Put calls on disk, or with `CATALOGUE` its entries. Return how many bytes now wait."""
+    place, name = folder / FOLDER, f"{prefix}{_NEW}"
     place.mkdir(mode=0o700, exist_ok=True)
-    with _lock(place), open(place / _NEW, "ab", opener=partial(os.open, mode=0o600)) as file:
+    with _lock(place), open(place / name, "ab", opener=partial(os.open, mode=0o600)) as file:
         if file.tell() >= MAX_BYTES:
             raise InputError("calls arrive faster than the store takes them")
         if not file.tell():
             sync_names(folder, place)
         # The first line break parts them from whatever a failed write has left.
-        file.write(b"\n" + _encode_lines(calls))
+        file.write(b"\n" + _encode_lines(items))
         file.flush()
         os.fsync(file.fileno())
         return file.tell()
 
 
 def take(folder: Path, size: int) -> Iterator[list[Received | None]]:
-    """Yield what waits, in groups that the caller stores one by one. None is a damaged line."""
-    place = folder / FOLDER
-    yield from _taken(place, size)
-    if (place / _NEW).exists():
+    """Yield the calls that wait, in groups to be stored in turn. None is a damaged line."""
+    return _take(folder / FOLDER, "", _parsed, size)
+
+
+def take_catalogue(folder: Path, size: int) -> Iterator[list[CatalogueEntry]]:
+    """Yield the turns, toolsets and definitions that wait, as `take` does the calls."""
+    for group in _take(folder / FOLDER, CATALOGUE, _parsed_entry, size):
+        yield list(filter(None, group))
+
+
+def _take(
+    place: Path, prefix: str, parse: Callable[[bytes], _Item], size: int
+) -> Iterator[list[_Item]]:
+    new, taken = place / f"{prefix}{_NEW}", place / f"{prefix}{_TAKEN}"
+    yield from _taken(taken, parse, size)
+    if new.exists():
         with _lock(place):
-            (place / _NEW).replace(place / _TAKEN)
-        yield from _taken(place, size)
+            new.replace(taken)
+        yield from _taken(taken, parse, size)
 
 
-def _taken(place: Path, size: int) -> Iterator[list[Received | None]]:
-    if not (place / _TAKEN).exists():
+def _taken(path: Path, parse: Callable[[bytes], _Item], size: int) -> Iterator[list[_Item]]:
+    if not path.exists():
         return
-    with (place / _TAKEN).open("rb") as file:
-        calls = (_parsed(line) for line in file if not line.isspace())
-        while group := list(islice(calls, size)):
+    with path.open("rb") as file:
+        items = (parse(line) for line in file if not line.isspace())
+        while group := list(islice(items, size)):
             yield group
-    (place / _TAKEN).unlink()
+    path.unlink()
+
+
+def _parsed_entry(line: bytes) -> CatalogueEntry | None:
+    with suppress(*lines.BAD_LINE):
+        return entry if isinstance(entry := lines.parse(line), CatalogueEntry) else None
+    return None
 
 
 def _parsed(line: bytes) -> Received | None:

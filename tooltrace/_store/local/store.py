@@ -169,10 +169,11 @@ class LocalSession(Session):
             self._decide()
         return added
 
-    def add_catalogue(self, entries: Iterable[CatalogueEntry]) -> None:
+    def add_catalogue(self, entries: Iterable[CatalogueEntry], *, replace: bool = False) -> None:
         """Store the turns, toolsets and definitions that are new, but no turn that was erased.
 
         The entries are masked already, such as those of `Sanitizer.make_offer(...).entries()`.
+        With `replace`, a turn takes the place of the stored one that has its id.
         """
         entries = iter(entries)
         while (first := next(entries, None)) is not None:
@@ -187,7 +188,7 @@ class LocalSession(Session):
                     break
             with failures.explained(self._folder), closing(self._database.cursor()) as writer:
                 writer.begin()
-                batch.insert(writer, trust_start_times=False)
+                batch.insert(writer, trust_start_times=False, replace=replace)
                 writer.commit()
 
     def delete(self, ids: Collection[str]) -> None:
@@ -340,6 +341,8 @@ class LocalSession(Session):
             if damaged := len(group) - len(calls):
                 row = [schema.now(), damaged]
                 self._database.execute("INSERT INTO losses VALUES (?, 0, 0, ?)", row)
+        for entries in inbox.take_catalogue(self._folder, linking.GROUP):
+            self.add_catalogue(entries)
 
     def _expire(self, cutoff: datetime) -> None:
         with suppress(FileNotFoundError):  # Its writer has just replaced one.

@@ -81,7 +81,7 @@ def store_transcribed(
     replaced_before = session.replaced_calls
     new = session.add(records(), replace=True)
     session.delete(superseded := superseded - seen - copied)
-    session.add_catalogue(_like_their_calls(session, catalogue, services))
+    session.add_catalogue(_like_their_calls(session, catalogue, services), replace=sets_service)
     return Changes(new, session.replaced_calls - replaced_before + len(superseded))
 
 

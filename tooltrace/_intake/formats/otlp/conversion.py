@@ -5,14 +5,13 @@ from itertools import islice
 
 from tooltrace._errors import InputError
 from tooltrace._intake.density import MAX_SPANS, TooDenseError
-from tooltrace._intake.formats.otlp import dialects, other_spans, own_spans
+from tooltrace._intake.formats.otlp import dialects, other_spans, own_spans, turns
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.models import Models
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.received import Converted, Received
 
 _MAX_ANCESTORS = 32
-_MODEL_OPERATIONS = ("chat", "generate_content", "text_completion")
 
 
 def convert(export: Iterable[Span], sanitizer: Sanitizer) -> Converted:
@@ -31,7 +30,8 @@ def convert(export: Iterable[Span], sanitizer: Sanitizer) -> Converted:
                 )
             except InputError as error:
                 rejections.append(f"span {span.span_id or f'number {number}'}: {error}")
-    return Converted(calls, len(spans) - len(calls) - len(rejections), rejections)
+    offered = turns.entries_in(spans, lambda span: _ancestors(span, by_id), sanitizer)
+    return Converted(calls, len(spans) - len(calls) - len(rejections), rejections, offered)
 
 
 def _received(
@@ -42,7 +42,7 @@ def _received(
     above = tuple(each.parent_span_id for each in (span, *ancestors) if each.parent_span_id)
     if own_spans.is_own(span):
         return Received(own_spans.read(span, sanitizer), above)
-    under_model = ancestors and ancestors[0].text("gen_ai.operation.name") in _MODEL_OPERATIONS
+    under_model = ancestors and ancestors[0].text("gen_ai.operation.name") in turns.MODEL_OPERATIONS
     record = other_spans.read(span, tool, ancestors, models.asking_for(span, ancestors), sanitizer)
     return Received(record, above, span.parent_span_id if under_model else None)
 

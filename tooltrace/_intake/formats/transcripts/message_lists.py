@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import islice
 
 from tooltrace._intake.formats.transcripts.runs import NumberedList
@@ -124,17 +124,26 @@ class MessageLists(Transcript):
         for message in each(messages):
             if any(tools) and _is_reply(message) and not was_reply:
                 replies = self._replies[before := self._trail.digest(self._all_results)]
-                turns.append((before, replies.setdefault(record_id(message), len(replies))))
+                number = replies.setdefault(record_id(message), len(replies))
+                turns.append((before, number, self._time_of(self._calls + 1)))
             was_reply = _is_reply(message)
             yield from self._read_message(message)
-        if any(tools) and not was_reply:
-            before = self._trail.digest(self._all_results)
-            turns.append((before, self._requests[before]))
-            self._requests[before] += 1
+        if not any(tools):
+            return
+        equal_lists = self._requests[whole := self._trail.digest(self._all_results)]
+        self._requests[whole] += 1
+        if not was_reply:
+            turns.append((whole, equal_lists, self._time_of(self._calls + 1)))
         # Which run a list of numbered calls belongs to is not known yet.
         context = CallContext(model=self._context.model) if self._numbered_ids else self._context
-        for turn in turns:
-            yield from self.offer(turn, self.source.modified_at, context, tools)
+        for before, number, at in turns:
+            # Equal lists of numbered calls are separate runs, whose replies are equal too.
+            number = max(number, equal_lists) if self._numbered_ids else number
+            yield from self.offer((before, number), at, context, tools)
+
+    def _time_of(self, call_number: int) -> datetime:
+        """Messages have no times, so the file's stands for them, in the order of the calls."""
+        return self.source.modified_at + timedelta(microseconds=call_number)
 
     def _read_message(self, message: Fields) -> Iterator[Found]:
         parts = read_message(message)
@@ -160,9 +169,7 @@ class MessageLists(Transcript):
         if id != record_id(request.id, request.name):
             self._numbered_ids.add(id)
         self._context = self._context.over(CallContext(conversation_id=id))
-        # Messages have no times, so the file's stands for them, in their order.
-        at = self.source.modified_at + timedelta(microseconds=self._calls)
-        return Call(id, request, at, self._context, self._turn)
+        return Call(id, request, self._time_of(self._calls), self._context, self._turn)
 
     def _with_id(self, answer: Answer) -> Answer:
         """Where only a call or only its result has an id, pair them by their order."""
