@@ -124,7 +124,8 @@ FINDING_FIELDS = (
     "conversations"
 )
 FINDING_KINDS = (
-    "regression failing segment same_output stuck slow repeated_write bad_argument below_peers "
+    "silence regression failing segment same_output stuck slow drift "
+    "repeated_write bad_argument below_peers "
     "unknown_tool loop wasted_retries large_output empty_output cacheable"
 )
 FILE_KEYS = [

@@ -114,7 +114,8 @@ PLANTED = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# Those two need weeks of history, and are planted in test_history.py.
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("silence", "drift")])
 def test_a_planted_fault_is_the_only_finding_in_healthy_traffic(kind, reader_of, config_file):
     config_file('[tools.t]\np95_objective = "2s"')
     planted, evidence = PLANTED[kind]

@@ -16,6 +16,7 @@ import yaml
 from store.fleet_server import PASSWORD, export, fleet_in
 
 import tooltrace
+from support import incidents
 from support.errors import unstated_errors
 from support.processes import ROOT, free_port, run_cli, run_python
 from support.stores import fill_store, make_record
@@ -223,6 +224,51 @@ def test_the_catalogue_is_the_same(stores):
     [rate] = [row for row in local[0]["tools"] if row["tool"] == "rate" and row["detours"]]
     assert (rate["offered"], rate["detours"], rate["versions"]) == (90, 30, 2)
     assert_alike(json.loads(json.dumps(local)), json.loads(json.dumps(views("view"))))
+
+
+def test_incidents_are_told_alike(fleet, store):
+    chance, now = random.Random(0), datetime.now(UTC).replace(microsecond=0)
+    start, hour, minute = now - incidents.LASTS, incidents.HOUR, incidents.MINUTE
+    asked = (CallEvent("progress", start, "Waiting for approval"),)
+
+    def of(service, since, every, fields_at, until=now):
+        return incidents.steady(chance, now - since, until, every, fields_at, service=service)
+
+    def released(at):
+        is_bad = now - hour < at < now - hour / 2
+        return {"release": "2", **incidents.DOWN} if is_bad else {"release": "1"}
+
+    def slowing(at):
+        return {"duration_seconds": 0.8 ** ((now - at) / incidents.DAY)}
+
+    def waiting(at):
+        return {"duration_seconds": 30, "events": asked} if at > start else {}
+
+    staged = {"killed": incidents.killed_workers(chance, start)[:300]}
+    staged["removed"] = incidents.removed_tool(chance, start)[::10]
+    records = [msgspec.structs.replace(c, service=name) for name in staged for c in staged[name]]
+    records += of("released", 2 * hour, minute, released)
+    records += of("slowing", 14 * incidents.DAY, 2 * hour, slowing)
+    records += of("waiting", hour, minute / 2, waiting)
+    records += of("silent", 8 * incidents.DAY, 4 * minute, lambda _: {}, now - 5 * hour)
+    records += of("bursts", 5 * hour, minute, lambda _: {}) + [
+        incidents.call(chance, now - n * hour, service="bursts", **fields)
+        for n in (2, 3, 4)
+        for fields in [incidents.NO_PROGRAM | {"conversation_id": str(n)}] * 2
+    ]
+    fleet.create("incidents")
+    export(records, fleet.otlp_endpoint("incidents"))
+    fleet.add_view("incidents")
+    fill_store(store, records)
+    local, remote = (
+        msgspec.to_builtins(read(each).findings(until=now))
+        for each in (store, fleet.url("incidents"))
+    )
+    told = {"killed", "removed", "released", "slowing", "silent", "bursts"}
+    assert {finding["service"] for finding in local} == told
+    for finding in local + remote:
+        del finding["summary"]  # It quotes percentiles, which are approximate in one store.
+    assert_alike(local, remote)
 
 
 def test_one_query_serves_thousands_of_tools(session):

@@ -1,7 +1,10 @@
 """What a tool's arguments have to do with its trouble."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from datetime import datetime
+from statistics import correlation
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -24,6 +27,9 @@ _FALSE_ALARM = 0.01
 _SLOW_FACTOR = 2
 # A numeric field with more values than this is also split at about as many thresholds.
 _THRESHOLDS = 10
+# A field whose values follow the calls' order this closely only marks time, as a rising id does.
+_TIME_CORRELATION = 0.85
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _KINDS = {str: "text", int: "a number", float: "a number", list: "a list"}
 
 Relation = Literal["=", "≥", "≤", "is"]
@@ -56,6 +62,7 @@ class _Sampled(NamedTuple):
     id: str
     fields: _Fields
     is_complete: bool
+    at: datetime
 
 
 def invalid_fields(session: Session, scope: Scope) -> list[InvalidField]:
@@ -101,7 +108,8 @@ def _contrasts(
     if not others:
         return []
     counts = Counter(name for call in group + others for name in call.fields)
-    names = [name for name, _ in counts.most_common(_MAX_FIELDS)]
+    in_order = sorted(group + others, key=lambda call: (call.at, call.id))
+    names = [name for name, _ in counts.most_common(_MAX_FIELDS) if not _marks_time(name, in_order)]
     candidates = [found for name in names for found in _candidates(name, group, others)]
     tested = [c for c in candidates if c.hits + c.other_hits >= _MIN_CALLS]
     credible = [
@@ -118,6 +126,20 @@ def _contrasts(
         if not earlier or earlier | {contrast.relation} == {"="}:
             shown.append(contrast)
     return shown[:_MAX_SHOWN]
+
+
+def _marks_time(name: str, in_order: list[_Sampled]) -> bool:
+    """Say whether a field's numbers or dates follow the clock, and so set any outage apart."""
+    given = [call.fields.get(name) for call in in_order]
+    numbers = [value for value in given if isinstance(value, int | float)]
+    dates = [value for value in given if isinstance(value, str) and _DATE.match(value)]
+    if len(set(numbers)) > _THRESHOLDS:
+        places = sorted(range(len(numbers)), key=numbers.__getitem__)
+    elif len(set(dates)) > 1:
+        places = sorted(range(len(dates)), key=dates.__getitem__)
+    else:
+        return False
+    return abs(correlation(places, range(len(places)))) > _TIME_CORRELATION
 
 
 def _gap(contrast: Contrast) -> float:
@@ -159,16 +181,16 @@ def _traits(name: str, call: _Sampled, thresholds: dict[float, str]) -> Iterator
 def _sample(session: Session, scope: Scope, calls: int, condition: str) -> list[_Sampled]:
     where, params = within(session, latest(session, scope, calls, condition))
     sql = f"""
-        SELECT id, arguments, arguments_complete FROM calls
+        SELECT id, arguments, arguments_complete, started_at FROM calls
         WHERE {where} AND {condition} AND arguments IS NOT NULL
         ORDER BY started_at DESC, id DESC LIMIT {calls:d}"""
     sample = []
-    for call_id, arguments, is_complete in session.query(sql, params):
+    for call_id, arguments, is_complete, at in session.query(sql, params):
         try:
             fields = msgspec.json.decode(arguments, type=_Fields)
         except (msgspec.DecodeError, RecursionError):
             continue
-        sample.append(_Sampled(call_id, dict(_flattened(fields)), bool(is_complete)))
+        sample.append(_Sampled(call_id, dict(_flattened(fields)), bool(is_complete), at))
     return sample
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.finding import Finding, is_alarm
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
-from tooltrace._analysis.health import ToolHealth, ToolKey, measure, worst_first
+from tooltrace._analysis.health import ToolHealth, ToolKey, failures, measure, worst_first
 from tooltrace._analysis.scope import Scope
 from tooltrace._store import Dropped, Session
 
@@ -117,11 +117,6 @@ def sorted_by(rows: list[ToolHealth], column: str) -> list[ToolHealth]:
     return sorted(rows, key=lambda row: inf if (n := getattr(row, field)) is None else sign * n)
 
 
-def is_alarm(finding: Finding) -> bool:
-    """Say whether the finding makes its tool unhealthy, whatever the tool's average."""
-    return finding.severity == "high" and finding.ongoing and finding.muted is None
-
-
 def _groups_hit(
     session: Session, scope: Scope, by: str | None, finding: Finding, rows: list[ToolHealth]
 ) -> list[str | None]:
@@ -133,13 +128,12 @@ def _groups_hit(
     if finding.kind == "regression":
         since = datetime.fromisoformat(finding.evidence["started_at"])
         rows = measure(session, scope.replace(since=since, tool=finding.tool), by=by, compare=False)
-    is_about_failures = finding.kind in ("regression", "segment") or _is_failing(finding)
-    return [
-        row.group
-        for row in rows
-        if (row.service, row.tool) == (finding.service, finding.tool)
-        and (row.status == "unhealthy" or not is_about_failures)
-    ]
+    own = [row for row in rows if (row.service, row.tool) == (finding.service, finding.tool)]
+    if "error_message" not in finding.evidence:
+        return [row.group for row in own]
+    # Bursts, deaths and expected errors may leave every group within its objective.
+    unhealthy = [row.group for row in own if row.status == "unhealthy"]
+    return unhealthy or [row.group for row in own if failures(row)]
 
 
 def _is_failing(finding: Finding) -> bool:

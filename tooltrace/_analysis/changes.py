@@ -1,17 +1,24 @@
 """When a tool's release or definition changed."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from math import exp, lgamma
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from tooltrace._analysis.coding_agents import is_coding_agent
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import within
 from tooltrace._store import Session
 
+# A value's past is looked up this far back.
+HISTORY = timedelta(days=90)
+# A release that is being replaced may go on making calls for this long.
+_ROLLOUT = timedelta(hours=1)
+_VERSION = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})+)")
 _BUCKETS = 500
 # A gap in a value's calls means that it was withdrawn, if chance explains it less often than this.
 _UNLIKELY_PAUSE = 1e-5
@@ -35,6 +42,16 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     is_rollback: bool = False
 
 
+class Lifetime(NamedTuple):
+    """When a release or definition made calls."""
+
+    value: str
+    first_at: datetime
+    last_at: datetime
+    # Its latest call before the time in question, if it had one.
+    left_at: datetime | None
+
+
 class _Stretch(NamedTuple):
     """One value's calls in one bucket of time."""
 
@@ -42,6 +59,22 @@ class _Stretch(NamedTuple):
     first_at: datetime
     last_at: datetime
     calls: int
+
+
+def is_rollback(service: str, before: Lifetime, after: Lifetime, at: datetime) -> bool:
+    """Say whether an earlier value took the place of the one that had replaced it.
+
+    Versions that run side by side take turns too, but both go on making calls.
+    """
+    versions = [_VERSION.fullmatch(each.value) for each in (after, before)]
+    numbers = [[int(part) for part in found[1].split(".")] for found in versions if found]
+    return (
+        not is_coding_agent(service)
+        and after.first_at < before.first_at
+        and (after.left_at or after.first_at) <= before.first_at + _ROLLOUT
+        and before.last_at <= at + _ROLLOUT
+        and (len(numbers) < 2 or numbers[0] < numbers[1])
+    )
 
 
 def changes(session: Session, scope: Scope, tools: set[str] | None = None) -> list[Change]:
@@ -69,25 +102,40 @@ def changes(session: Session, scope: Scope, tools: set[str] | None = None) -> li
         grid = {"width": width, "origin": first.timestamp()}
         for service, tool, *stretch in session.query(sql, params | grid):
             by_tool[service, tool].append(_Stretch(*stretch))
-        found += [
-            Change(
-                service=service,
-                tool=tool,
-                kind=kind,
-                at=arrival.first_at,
-                before=before,
-                after=arrival.value,
-                is_rollback=is_rollback,
-            )
-            for (service, tool), stretches in by_tool.items()
-            for arrival, before, is_rollback in _arrivals(stretches)
-        ]
+        lives = _lifetimes(session, scope, column, first)
+        for (service, tool), stretches in by_tool.items():
+            for arrival, before, left_at in _arrivals(stretches):
+                after = lives[service, tool, arrival.value]
+                after = after._replace(left_at=left_at or after.left_at)
+                replaced = lives[service, tool, before]
+                found.append(
+                    Change(
+                        service=service,
+                        tool=tool,
+                        kind=kind,
+                        at=arrival.first_at,
+                        before=before,
+                        after=arrival.value,
+                        is_rollback=is_rollback(service, replaced, after, arrival.first_at),
+                    )
+                )
     return sorted(found, key=lambda change: (change.at, change.service, change.tool))
 
 
-def _arrivals(stretches: list[_Stretch]) -> Iterator[tuple[_Stretch, str, bool]]:
-    """Yield where a value arrives, the value that arrived before it, and whether it is older."""
-    first_seen: dict[str, int] = {}
+def _lifetimes(
+    session: Session, scope: Scope, column: str, first: datetime
+) -> dict[tuple[str, str, str], Lifetime]:
+    """Return each tool's values, with `left_at` as it was at the `first` call of the period."""
+    where, params = within(session, scope.replace(since=first - HISTORY))
+    sql = f"""
+        SELECT service, tool, {column}, min(started_at), max(started_at),
+            {session.dialect.arg_max("started_at", "started_at", "started_at < $first")}
+        FROM calls WHERE {where} AND {column} IS NOT NULL GROUP BY service, tool, {column}"""
+    return {row[:3]: Lifetime(*row[2:]) for row in session.query(sql, params | {"first": first})}
+
+
+def _arrivals(stretches: list[_Stretch]) -> Iterator[tuple[_Stretch, str, datetime | None]]:
+    """Yield where a value arrives, the value that arrived before it, and when it had last left."""
     # Where each value's stretches are, since it last arrived. The latest arrival comes last.
     running: dict[str, list[int]] = {}
     for place, stretch in enumerate(stretches):
@@ -95,11 +143,10 @@ def _arrivals(stretches: list[_Stretch]) -> Iterator[tuple[_Stretch, str, bool]]
         if value in running and not _was_withdrawn(stretches, running[value], place):
             running[value].append(place)
             continue
-        running.pop(value, None)
-        first_seen.setdefault(value, place)
+        earlier = running.pop(value, None)
         if running:
-            before = next(reversed(running))
-            yield stretch, before, first_seen[value] < first_seen[before]
+            left_at = stretches[earlier[-1]].last_at if earlier else None
+            yield stretch, next(reversed(running)), left_at
         running[value] = [place]
 
 

@@ -1,29 +1,48 @@
 """Lists each cause once: a finding that another explains is left out, and named in `covers`."""
 
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from itertools import product
 
 import msgspec
 
-from tooltrace._analysis.detectors import failing, regression, segments, slow
-from tooltrace._analysis.finding import SEVERITIES, Finding, Kind
-from tooltrace._analysis.health import ToolKey
+from tooltrace._analysis.detectors import drift, failing, regression, segments, slow
+from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.finding import SEVERITIES, Finding, Kind, is_alarm
+from tooltrace._analysis.health import MAX_EXPECTED_SHARE, ToolKey
 from tooltrace._analysis.identity import key_of
 from tooltrace._analysis.wording import objective, percent
+from tooltrace._model.record import PROCESS_DIED
 
 # One finding accounts for another when it explains at least this share of the other's calls.
 EXPLAINED_SHARE = 2 / 3
+# A drift is seen day by day, so it cannot speak for a step that is younger than this.
+_OLD_STEP = timedelta(days=2)
+# A segment may explain the findings of these detectors.
+_OF_WHOLE_TOOLS = {"regression": regression, "failing": failing, "slow": slow}
 
 
 def _share_of_failures(cause: Finding, symptom: Finding) -> float:
-    return float(cause.evidence["failures"] / symptom.evidence["failures"])
+    return float(cause.evidence["failures"] / _counted_failures(symptom))
+
+
+def _counted_failures(finding: Finding) -> int:
+    """Return a finding's failures, without the expected errors if those are an everyday share."""
+    failed, expected = finding.evidence["failures"], finding.evidence.get("expected_errors", 0)
+    is_everyday = expected <= MAX_EXPECTED_SHARE * finding.evidence["calls"] and expected < failed
+    return int(failed - expected if is_everyday else failed)
+
+
+def met_objective_before(step: Finding, objective: float) -> bool:
+    allowed = MAX_EXPECTED_SHARE if step.evidence["expected"] else 1 - objective
+    return bool(step.evidence["failure_rate_before"] <= allowed)
 
 
 def _share_since_step(step: Finding, symptom: Finding) -> float:
     """A step explains a low success rate only if the tool met its objective before."""
     if step.evidence["measure"] != "errors":
         return 0
-    return float(1 - step.evidence["failure_rate_before"] >= symptom.evidence["objective"])
+    return float(met_objective_before(step, symptom.evidence["objective"]))
 
 
 # A cause, a symptom that it may explain, and how much of the symptom it explains.
@@ -34,7 +53,7 @@ _EXPLANATIONS: tuple[tuple[Kind, Kind, Callable[[Finding, Finding], float]], ...
     (
         "below_peers",
         "failing",
-        lambda peers, rate: peers.evidence["model_mistakes"] / rate.evidence["failures"],
+        lambda peers, rate: peers.evidence["model_mistakes"] / _counted_failures(rate),
     ),
     (
         "repeated_write",
@@ -102,25 +121,81 @@ def _covering(cause: Finding, symptom: Finding) -> Finding:
 
 def add_segments(split: segments.Split, by_tool: dict[ToolKey, list[Finding]]) -> None:
     """A segment takes the place of each finding that its tool's other calls do not give."""
-    kinds = {finding.kind for key in split.found for finding in by_tool[key]}
-    detectors = {"regression": regression, "failing": failing, "slow": slow}
-    remaining = {
-        key_of(finding)
-        for kind in detectors.keys() & kinds
-        for finding in detectors[kind].find(split.rest)
-    }
+    remaining = remaining_keys(split.rest, [own for key in split.found for own in by_tool[key]])
     for key, found in split.found.items():
         for segment in found:
             for symptom in list(by_tool[key]):
-                if (
-                    symptom.kind in detectors
-                    and _measure_of(symptom) == _measure_of(segment)
-                    and key_of(symptom) not in remaining
-                    and not _would_hide(segment, symptom)
-                ):
+                if explains(segment, symptom, remaining) and not _would_hide(segment, symptom):
                     by_tool[key].remove(symptom)
                     segment = _covering(segment, symptom)
             by_tool[key].append(segment)
+
+
+def remaining_keys(rest: Survey, symptoms: list[Finding]) -> set[str]:
+    """Return the keys of the findings like these that the calls outside a segment still give."""
+    kinds = _OF_WHOLE_TOOLS.keys() & {symptom.kind for symptom in symptoms}
+    return {key_of(finding) for kind in kinds for finding in _OF_WHOLE_TOOLS[kind].find(rest)}
+
+
+def explains(segment: Finding, symptom: Finding, remaining: set[str]) -> bool:
+    return (
+        symptom.kind in _OF_WHOLE_TOOLS
+        and _measure_of(symptom) == _measure_of(segment)
+        and key_of(symptom) not in remaining
+    )
+
+
+def add_drifts(survey: Survey, by_tool: dict[ToolKey, list[Finding]], *, only_urgent: bool) -> None:
+    """Over a long period a slow rise also looks like a step, whose place the drift then takes."""
+    old_steps = {
+        key: [
+            finding
+            for finding in own
+            if finding.kind == "regression"
+            and survey.tools[key].last_call_at - _start_of(finding) > _OLD_STEP
+        ]
+        for key, own in by_tool.items()
+    }
+    for rise in drift.find(survey, [k for k in old_steps if old_steps[k]] if only_urgent else None):
+        key = rise.service, rise.tool
+        for step in old_steps.get(key, []):
+            if step.ongoing and _measure_of(step) == _measure_of(rise):
+                by_tool[key].remove(step)
+                rise = msgspec.structs.replace(rise, covers=("regression",))
+        by_tool[key].append(rise)
+
+
+def _start_of(step: Finding) -> datetime:
+    return datetime.fromisoformat(step.evidence["started_at"])
+
+
+def add_burst(burst: Finding, own: list[Finding]) -> None:
+    """Add a burst to its tool's findings, unless they tell of its error as well or better."""
+    about_errors = [each for each in own if each.kind in ("regression", "failing", "segment")]
+    about_errors = [each for each in about_errors if _measure_of(each) == "errors"]
+    error = burst.evidence["error_message"]
+    # A tool has one `failing` finding at most, since they would share a key.
+    rivals = [
+        each
+        for each in about_errors
+        if each.kind == "failing" or each.evidence["error_message"] == error
+    ]
+    if not is_alarm(burst):
+        is_needed = not rivals and not any(map(is_alarm, about_errors))
+    else:
+        is_needed = not any(is_alarm(each) or _saw_it_end(each, burst) for each in rivals)
+    if is_needed:
+        own[:] = [*(each for each in own if each not in rivals), burst]
+
+
+def _saw_it_end(other: Finding, burst: Finding) -> bool:
+    """Say whether the bursts were one outage or one segment, which is known to be over."""
+    if burst.evidence["error_type"] == PROCESS_DIED or other.kind == "failing":
+        return False
+    if other.kind == "segment":
+        return True
+    failed = other.evidence["calls_after"] * other.evidence["failure_rate_after"]
+    return bool(failed >= EXPLAINED_SHARE * burst.evidence["tool_faults"])
 
 
 def _measure_of(finding: Finding) -> str:

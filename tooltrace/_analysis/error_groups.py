@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.folding import NUMBER_OR_ID, fold
+from tooltrace._analysis.folding import CODE_OR_NUMBER, fold
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import FAILED, TOOL_ROW, within
 from tooltrace._model.record import Outcome
@@ -46,7 +46,7 @@ def error_groups(session: Session, scope: Scope) -> list[ErrorGroup]:
     """Return the scope's failures in groups, the largest first."""
     where, params = within(session, scope)
     dialect = session.dialect
-    shape = dialect.replace_all("error_message", "$pattern", "'0'")
+    shape = dialect.replace_all("error_message", "$pattern", "$kept")
     sql = f"""
         SELECT service, {TOOL_ROW} AS tool_row, outcome, error_type,
             max(started_at), {dialect.arg_max("id", "started_at")} AS last_id,
@@ -57,7 +57,7 @@ def error_groups(session: Session, scope: Scope) -> list[ErrorGroup]:
         ORDER BY total DESC, last_id LIMIT {MAX_VARIANTS}"""
     variants: defaultdict[tuple[str, str, str, str | None, str], list[_Variant]] = defaultdict(list)
     for service, tool, outcome, error_type, *rest in session.query(
-        sql, params | {"pattern": NUMBER_OR_ID}
+        sql, params | {"pattern": CODE_OR_NUMBER, "kept": r"\1#"}
     ):
         variant = _Variant(*rest)
         variants[service, tool, outcome, error_type, fold(variant.message)].append(variant)

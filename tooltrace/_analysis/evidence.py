@@ -50,6 +50,8 @@ class Step(TypedDict):
 
 
 class ErrorStep(Step, CommonestError):
+    # Whether the rates are those of expected errors, or of all other failures.
+    expected: bool
     failure_rate_before: float
     failure_rate_after: float
     argument: str | None

@@ -10,6 +10,8 @@ from tooltrace._model.finding_kinds import Kind as Kind
 
 Severity = Literal["high", "medium", "low"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+# The tool of a finding that is about a whole service.
+ALL_TOOLS = "_all"
 
 
 def is_at_least(severity: Severity, least: Severity) -> bool:
@@ -38,3 +40,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     muted: str | None = None
     # How many conversations it touched, or None if that is not known.
     conversations: int | None = None
+
+
+def is_alarm(finding: Finding) -> bool:
+    """Say whether the finding makes its tool unhealthy, whatever the tool's average."""
+    return finding.severity == "high" and finding.ongoing and finding.muted is None

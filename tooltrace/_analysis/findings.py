@@ -2,12 +2,22 @@
 
 from collections import defaultdict
 from datetime import UTC, datetime
+from itertools import chain
 
 import msgspec
 
-from tooltrace import _config
-from tooltrace._analysis.covering import add_segments, one_per_cause
+from tooltrace._analysis.coding_agents import for_their_users
+from tooltrace._analysis.covering import (
+    add_burst,
+    add_drifts,
+    add_segments,
+    explains,
+    met_objective_before,
+    one_per_cause,
+    remaining_keys,
+)
 from tooltrace._analysis.detectors import (
+    bursts,
     failing,
     loops,
     mistakes,
@@ -17,22 +27,27 @@ from tooltrace._analysis.detectors import (
     retries,
     same_output,
     segments,
+    silence,
     slow,
     stuck,
+    unknown_tools,
 )
-from tooltrace._analysis.detectors.culprits import with_culprit
+from tooltrace._analysis.detectors.failing_arguments import with_argument
 from tooltrace._analysis.detectors.survey import Survey
-from tooltrace._analysis.finding import KINDS, SEVERITIES, Finding, Kind
+from tooltrace._analysis.finding import ALL_TOOLS, KINDS, SEVERITIES, Finding, Kind
 from tooltrace._analysis.health import ToolHealth, ToolKey, measure
 from tooltrace._analysis.identity import key_of, mute_reason
-from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
+from tooltrace._analysis.wording import counted
 from tooltrace._errors import InputError
 from tooltrace._store import Session
 
 LARGE_OUTPUT_CHARS = 10_000
+# Comparing arguments takes several queries for a tool, so it is done for only the first findings.
+MAX_ARGUMENT_SEARCHES = 20
 
 # Each of these can raise a high finding, or one that covers a high one.
-_URGENT = (regression, failing, same_output, stuck, mistakes, repeats)
+_URGENT = (silence, regression, failing, same_output, stuck, mistakes, unknown_tools, repeats)
 _DETECTORS = (*_URGENT, slow, loops, retries, outputs)
 
 
@@ -65,27 +80,66 @@ def findings(
     for detector in _URGENT if only_urgent else _DETECTORS:
         for finding in detector.find(survey):
             by_tool[finding.service, finding.tool].append(finding)
+    add_drifts(survey, by_tool, only_urgent=only_urgent)
     for split in segments.split(survey):
         add_segments(split, by_tool)
-    file, today = _config.load_file(), now.astimezone().date()
-    listed = [
-        msgspec.structs.replace(
-            with_culprit(survey, finding), muted=mute_reason(finding, file, today)
-        )
+    by_tool.update({tool: one_per_cause(own) for tool, own in by_tool.items()})
+    for burst in bursts.find(survey):
+        add_burst(burst, by_tool[burst.service, burst.tool])
+    keyed = [
+        finding
         for tool, own in by_tool.items()
-        for finding in _with_keys(one_per_cause(own), survey.tools.get(tool))
+        for finding in _with_keys(own, survey.tools.get(tool))
     ]
     rank = {(row.service, row.tool): place for place, row in enumerate(rows)}
-    return sorted(
-        listed,
+    listed = sorted(
+        _with_mutes(survey, for_their_users(keyed, rows)),
         key=lambda finding: (
             finding.muted is not None,
             SEVERITIES.index(finding.severity),
             not finding.ongoing,
+            finding.tool != ALL_TOOLS,
+            -(finding.conversations or 0),
             rank.get((finding.service, finding.tool), -1),
             KINDS.index(finding.kind),
         ),
     )
+    return [
+        _with_reach(with_argument(survey, finding) if place < MAX_ARGUMENT_SEARCHES else finding)
+        for place, finding in enumerate(listed)
+    ]
+
+
+def _with_reach(finding: Finding) -> Finding:
+    """Return the finding with its count of conversations in its summary."""
+    if finding.conversations is None or "conversations" in finding.evidence:
+        return finding
+    reach = f"It touched {counted(finding.conversations, 'conversation')}."
+    return msgspec.structs.replace(finding, summary=f"{finding.summary} {reach}")
+
+
+def _with_mutes(survey: Survey, found: list[Finding]) -> list[Finding]:
+    today = survey.now.astimezone().date()
+    reasons = [mute_reason(finding, survey.file, today) for finding in found]
+    # Narrowed to a muted segment, such as a canary, its failures look like the whole tool's.
+    kept = tuple(pair for pair in survey.scope.where if pair[0] not in SEGMENT_FIELDS)
+    if found and survey.file.mutes and kept != survey.scope.where:
+        tools = {(finding.service, finding.tool) for finding in found}
+        for split in segments.split(survey.of_other_calls(survey.scope.replace(where=kept), tools)):
+            for segment in chain.from_iterable(split.found.values()):
+                key = segment.service, segment.tool
+                if reason := mute_reason(_with_keys([segment], None)[0], survey.file, today):
+                    rest = survey.without(
+                        segment.evidence["field"], segment.evidence["value"], [key]
+                    )
+                    remaining = remaining_keys(rest, found)
+                    for place, each in enumerate(found):
+                        if (each.service, each.tool) == key and explains(segment, each, remaining):
+                            reasons[place] = reasons[place] or reason
+    return [
+        msgspec.structs.replace(finding, muted=reason)
+        for finding, reason in zip(found, reasons, strict=True)
+    ]
 
 
 def _with_keys(found: list[Finding], row: ToolHealth | None) -> list[Finding]:
@@ -109,5 +163,5 @@ def _objective_told_of(finding: Finding, row: ToolHealth) -> Kind | None:
     if finding.kind != "regression":
         return "failing" if "failing" in finding.covers else None
     if finding.evidence["measure"] == "errors":
-        return "failing" if 1 - finding.evidence["failure_rate_before"] >= row.objective else None
+        return "failing" if met_objective_before(finding, row.objective) else None
     return None

@@ -1,14 +1,28 @@
 """Makes error messages that differ only in their particulars equal."""
 
 import re
+from functools import lru_cache
 
 # A number, or an id with a digit in it. Python and both stores read this pattern alike.
-NUMBER_OR_ID = r"\b(?:[A-Za-z0-9_]+-)*[A-Za-z_]*[0-9]\w*(?:-\w+|[.,:/][0-9]\w*)*"
+_NUMBER_OR_ID = r"\b(?:[A-Za-z0-9_]+-)*[A-Za-z_]*[0-9]\w*(?:-\w+|[.,:/][0-9]\w*)*"
+# A status or an exit code tells one fault from another, so it is kept.
+_CODE = (
+    r"(?i:\b(?:HTTP(?:/[0-9.]+)?|status(?:[ _]?code)?|code|error|returned|responded with)"
+    r"[ :='\x22(\[]{0,4}[1-5][0-9][0-9]"
+    r"|\b(?:exit(?:ed with)?[ _]?(?:code|status)|return ?code|errno|signal)"
+    r"[ :='\x22(]{0,4}-?[0-9]{1,3}"
+    r"|(?:状态码|退出码)(?:：|[ :=]{0,2})-?[0-9]{1,3}"
+    r"|\b[45][0-9][0-9] (?:client error|server error|bad|unauthori[sz]ed|forbidden|too many"
+    r"|internal|service|gateway))\b"
+)
+# Its group is a code to keep, and the rest is folded.
+CODE_OR_NUMBER = f"({_CODE})|{_NUMBER_OR_ID}"
+TRACEBACK = "Traceback (most recent call last)"
 
 _MAX_CHARS = 200
 _NUMBER = re.compile(r"[0-9]+(?:,[0-9]+)*(?:\.[0-9]+)?([A-Za-z]{0,2})")
 _DATE = re.compile(r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}(?:T[0-9:.Z]+)?|[0-9]+:[0-9]{2}:[0-9.,]+")
-_NUMBER_OR_ID = re.compile(NUMBER_OR_ID, re.ASCII)
+_CODE_OR_NUMBER = re.compile(CODE_OR_NUMBER, re.ASCII)
 _URL = re.compile(r"\b[a-z][a-z0-9+]*://[!#-;=?-Z_a-z~]*[A-Za-z0-9/]", re.ASCII)
 _PATH = re.compile(r"(?<![\w>/])(?:[A-Za-z]:|~|\.\.?)?(?:[/\\][\w.@-]*\w){2,}/?", re.ASCII)
 _QUOTED = re.compile(r"""(?<![A-Za-z0-9])(?:'([^']*)'|"([^"]*)"|“([^”]*)”)(?![A-Za-z0-9])""")
@@ -16,15 +30,16 @@ _QUOTED = re.compile(r"""(?<![A-Za-z0-9])(?:'([^']*)'|"([^"]*)"|“([^”]*)”)
 _NAME = re.compile(r"[a-z_][A-Za-z_]*|None(?:Type)?")
 
 
+@lru_cache(maxsize=4096)
 def fold(message: str | None) -> str:
     """Return the message on one line, with its ids, numbers, addresses and values replaced."""
     text = (message or "").strip()
-    if text.startswith("Traceback (most recent call last)"):
+    if text.startswith(TRACEBACK):
         text = text.splitlines()[-1]
     text = " ".join(text.split())
     text = _QUOTED.sub(_fold_quoted, text)
     text = _PATH.sub("<path>", _URL.sub("<url>", text))
-    text = _NUMBER_OR_ID.sub(_fold_token, text)
+    text = _CODE_OR_NUMBER.sub(_fold_token, text)
     text = re.sub(r"(<id>|<n>)(?:, ?\1)+", r"\1, …", text)
     return text if len(text) <= _MAX_CHARS else text[: _MAX_CHARS - 1] + "…"
 
@@ -38,6 +53,8 @@ def _fold_quoted(quoted: re.Match[str]) -> str:
 
 
 def _fold_token(token: re.Match[str]) -> str:
+    if token[1]:
+        return token[1]
     if _DATE.fullmatch(token[0]):
         return "<time>"
     number = _NUMBER.fullmatch(token[0])

@@ -28,8 +28,12 @@ from tooltrace._store import Session
 # A caller's deadline arrives as a cancellation, so above this share a tool is taken to hang.
 MAX_CANCELLED_SHARE = 0.10
 GIVEN_UP = f"(outcome = 'cancelled' AND coalesce(outcome_rule, '') != '{INTERRUPTED}')"
-IS_UNANSWERED = f"(coalesce(outcome_rule, '') = '{UNANSWERED}')"
+IS_UNANSWERED = f"(outcome = 'cancelled' AND coalesce(outcome_rule, '') = '{UNANSWERED}')"
 _CREDIBLE_CHANCE = 0.025
+# Expected errors count against a tool when they are over this share of its calls. Among a few
+# calls that happens by luck, so they must also be credibly more than a share that is everyday.
+MAX_EXPECTED_SHARE = 1 / 3
+_EVERYDAY_EXPECTED_SHARE = 0.25
 
 # "watch" is under its objective, but by no more than luck could explain.
 Status = Literal["unhealthy", "watch", "healthy"]
@@ -154,6 +158,19 @@ def failures(row: ToolHealth) -> int:
     return row.tool_faults + row.expected_errors + row.model_mistakes
 
 
+def has_own_objective(objective: float, rules: _config.ToolRules) -> bool:
+    """Say whether the user set a tool's objective, which then holds for expected errors too."""
+    return objective != DEFAULT_OBJECTIVE or rules.objective is not None
+
+
+def are_many(expected_errors: int, trials: int) -> bool:
+    """Say whether expected errors are so many that they count against any tool."""
+    return (
+        expected_errors > MAX_EXPECTED_SHARE * trials
+        and chance_of_at_least(expected_errors, trials, _EVERYDAY_EXPECTED_SHARE) < _CREDIBLE_CHANCE
+    )
+
+
 def given_up(row: ToolHealth) -> int:
     """Return how many calls are behind the cancelled share."""
     return round(row.cancelled_share * row.calls)
@@ -198,6 +215,8 @@ def _row(
     objective = latest[0].objective
     if objective == DEFAULT_OBJECTIVE and rules.objective is not None:
         objective = rules.objective
+    if not (has_own_objective(objective, rules) or are_many(expected, trials)):
+        failed -= expected
     row = ToolHealth(
         service=key[0],
         tool=key[1],
@@ -243,7 +262,7 @@ def _row(
 
 
 def _reason(row: ToolHealth, unanswered: int) -> str:
-    if row.cancelled_share > MAX_CANCELLED_SHARE and unanswered > given_up(row) / 2:
+    if row.cancelled_share > MAX_CANCELLED_SHARE and 2 * unanswered > given_up(row):
         return (
             f"The model got no result for {unanswered:,} of {wording.counted(row.calls, 'call')}, "
             "so it may be raising an exception that ends the loop."

@@ -8,6 +8,7 @@ from tooltrace._config import ConfigFile
 # The evidence that tells one tool's findings of a kind apart.
 _TOLD_APART_BY: dict[Kind, tuple[str, ...]] = {
     "regression": ("measure",),
+    "drift": ("measure",),
     "segment": ("measure", "field", "value"),
     "unknown_tool": ("name",),
 }

@@ -6,6 +6,7 @@ from tooltrace._model.record import (
     FAILURES,
     MODEL_MISTAKES,
     TIMED,
+    TOOL_FAULTS,
     UNKNOWN_TOOL,
     CallRecord,
     Outcome,
@@ -20,6 +21,9 @@ def _outcome_in(outcomes: frozenset[Outcome]) -> str:
 
 FAILED = _outcome_in(FAILURES)
 MODEL_MISTAKE = _outcome_in(MODEL_MISTAKES)
+EXPECTED = "coalesce(expected, false)"
+UNEXPECTED = f"({FAILED} AND NOT {EXPECTED})"
+TOOL_FAULT = f"({_outcome_in(TOOL_FAULTS)} AND NOT {EXPECTED})"
 # These count for or against the success rate.
 JUDGED = f"(outcome <> 'unknown_tool' AND {_outcome_in(FAILURES | {Outcome.OK})})"
 IS_INFERRED = "coalesce(duration_inferred, false)"

@@ -48,7 +48,7 @@ _NO_CALLS = "there are no calls to judge"
     "--fail-under",
     metavar="RATE",
     help="Exit with 1 if a tool's success rate is under RATE (0.95 or 95%), if over 10% of a "
-    "tool's calls were cancelled, or if there are no calls.",
+    "tool's calls were cancelled, on a high unknown_tool finding, or if there are no calls.",
 )
 @click.option(
     "--large-output-chars",
@@ -108,6 +108,9 @@ def command(
             print_findings(out, found, store_flag(store))
     _terminal.explain(reasons, aside=as_json)
     objections = [] if required is None else _objections(tools, required)
+    if required is not None:
+        # Calls to a tool that is gone count against no tool's success rate.
+        objections += _severe([each for each in found if each.kind == "unknown_tool"], "high")
     if fail_on is not None:
         objections += _severe(found, fail_on) if rows or found else [_NO_CALLS]
     for objection in dict.fromkeys(objections):

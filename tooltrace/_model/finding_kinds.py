@@ -4,12 +4,14 @@ from typing import Literal, get_args
 
 # A tool's findings of one severity come in this order.
 Kind = Literal[
+    "silence",
     "regression",
     "failing",
     "segment",
     "same_output",
     "stuck",
     "slow",
+    "drift",
     "repeated_write",
     "bad_argument",
     "below_peers",

@@ -1,12 +1,12 @@
 """The commonest cause among a tool's failures, and what usually cures it."""
 
-from collections import defaultdict
-from functools import lru_cache
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from tooltrace._analysis.advice import UNKNOWN_CAUSE, diagnose
 from tooltrace._analysis.detectors.survey import Sample, example_ids
-from tooltrace._analysis.folding import fold
+from tooltrace._analysis.evidence import CommonestError
+from tooltrace._analysis.folding import TRACEBACK, fold
 from tooltrace._analysis.wording import quoted
 
 # How many of a tool's latest failures are read, and how few are too few.
@@ -15,7 +15,6 @@ ENOUGH_FAILURES = 20
 
 # These types say only that the tool chose to report a failure.
 _DELIBERATE = {None, "returned_error", "ToolException", "ToolError"}
-_fold = lru_cache(maxsize=1024)(fold)
 
 
 class Cause(NamedTuple):
@@ -30,36 +29,41 @@ class Cause(NamedTuple):
     def examples(self) -> tuple[str, ...]:
         return example_ids(self.samples)
 
-    def is_same_as(self, other: "Cause") -> bool:
-        return bool(self.message) and self[:3] == other[:3]
+    @property
+    def example_message(self) -> str | None:
+        """The commonest of its messages as they were recorded, and of those the latest."""
+        return Counter(sample.error_message for sample in self.samples).most_common(1)[0][0]
 
-    def sentence(self) -> str:
-        messages = {sample.error_message for sample in self.samples}
-        message = (self.samples[0].error_message or "") if len(messages) == 1 else self.message
-        if len(message) > len(self.message) + 100:
-            message = self.message
+    def label(self) -> str:
+        """Return its type and a real message, to end a sentence with."""
+        message = self.example_message or ""
+        if message.lstrip().startswith(TRACEBACK):
+            message = message.strip().splitlines()[-1]
         named = self.error_type not in _DELIBERATE and str(self.error_type) not in message
         parts = [str(self.error_type) if named else "", quoted(message) if message else ""]
         label = " ".join(filter(None, parts)) or self.error_type or self.outcome
-        stop = "" if label.endswith(('."', '。"')) else "."
-        return f"Commonest error ({len(self.samples)} of the last {self.sampled}): {label}{stop}"
+        return label if label.endswith(('."', '。"')) else f"{label}."
 
-    def evidence(self) -> dict[str, object]:
-        return {
-            "error_type": self.error_type,
-            "error_message": self.message,
-            "error_share": len(self.samples) / self.sampled,
-        }
+    def sentence(self) -> str:
+        return f"Commonest error ({len(self.samples)} of the last {self.sampled}): {self.label()}"
+
+    def evidence(self) -> CommonestError:
+        return CommonestError(
+            error_type=self.error_type,
+            error_message=self.message,
+            example_message=self.example_message,
+            error_share=len(self.samples) / self.sampled,
+        )
 
     def advice(self, otherwise: str = UNKNOWN_CAUSE) -> str:
         """Return the cure for this error, or `otherwise` if the error does not show its cause."""
-        diagnosis = diagnose(self.outcome, self.error_type, self.samples[0].error_message)
+        diagnosis = diagnose(self.outcome, self.error_type, self.example_message)
         return otherwise if diagnosis is None else diagnosis.value
 
 
 def commonest_cause(failures: list[Sample]) -> Cause:
     groups = defaultdict(list)
     for failure in failures:
-        groups[failure.outcome, failure.error_type, _fold(failure.error_message)].append(failure)
+        groups[failure.outcome, failure.error_type, fold(failure.error_message)].append(failure)
     key = max(groups, key=lambda key: len(groups[key]))
     return Cause(*key, groups[key], len(failures))

@@ -1,19 +1,39 @@
 """Tools that fail more than their objective allows, or more than others like them."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
+from tooltrace._analysis.coding_agents import is_coding_agent
 from tooltrace._analysis.confidence import chance_of_gap
-from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
-from tooltrace._analysis.detectors.survey import MIN_CALLS, Survey, each_of, example_ids
-from tooltrace._analysis.detectors.tails import Rates, recoveries
+from tooltrace._analysis.detectors.causes import (
+    ENOUGH_FAILURES,
+    SAMPLED_FAILURES,
+    Cause,
+    commonest_cause,
+)
+from tooltrace._analysis.detectors.recovery import Rates, recoveries
+from tooltrace._analysis.detectors.survey import MIN_CALLS, Spread, Survey, each_of, example_ids
+from tooltrace._analysis.evidence import BelowPeers, Failing
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import ToolHealth, failures, judged
-from tooltrace._analysis.sql import FAILED, JUDGED, MODEL_MISTAKE
+from tooltrace._analysis.health import (
+    MAX_EXPECTED_SHARE,
+    ToolHealth,
+    ToolKey,
+    are_many,
+    failures,
+    judged,
+)
+from tooltrace._analysis.sql import EXPECTED, FAILED, JUDGED, MODEL_MISTAKE
 from tooltrace._analysis.wording import counted, objective, percent
+from tooltrace._model.record import Outcome
 
 # A tool is clearly under its peers when it fails this much more often, by both measures.
 PEER_GAP = 0.05
 PEER_FACTOR = 2
+MANY_CONVERSATIONS = 5
+MAX_OTHER_TOOLS = 20
+
+_COUNTS = f"({FAILED} AND (counts_all OR NOT {EXPECTED}))"
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -21,62 +41,106 @@ def find(survey: Survey) -> Iterator[Finding]:
     yield from _below_peers(survey)
 
 
+def is_failing(survey: Survey, row: ToolHealth) -> bool:
+    """Say whether the failures that count against the tool are credibly over its objective."""
+    return survey.is_credibly_over(_counted_failures(survey, row), judged(row), 1 - row.objective)
+
+
+def _counted_failures(survey: Survey, row: ToolHealth) -> int:
+    expected, trials = row.expected_errors, judged(row)
+    # One who looks often would sooner or later see a share just under the limit cross it.
+    is_over = are_many(expected, trials) and (
+        not survey.is_repeated or survey.is_credibly_over(expected, trials, MAX_EXPECTED_SHARE)
+    )
+    do_count = expected and (is_over or survey.has_own_objective(row))
+    return failures(row) - (0 if do_count else expected)
+
+
 def _failing(survey: Survey) -> Iterator[Finding]:
-    failing = {
-        (row.service, row.tool): row
-        for row in survey.real_tools
-        if survey.is_credibly_over(failures(row), judged(row), 1 - row.objective)
-    }
+    failing = {(row.service, row.tool): row for row in survey.real_tools if is_failing(survey, row)}
     if failing.keys().isdisjoint(survey.tools):
         return
-    latest = survey.latest(each_of(failing), FAILED, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES)
+    counts = {key: _counted_failures(survey, row) for key, row in failing.items()}
+    wanted = {key: {"counts_all": counts[key] == failures(row)} for key, row in failing.items()}
+    latest = survey.latest(wanted, _COUNTS, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES)
     causes = {key: commonest_cause(latest[key]) for key in failing}
+    by_error = defaultdict(list)
+    for (service, tool), cause in causes.items():
+        by_error[service, *cause[:3]].append(tool)
+    wanted = {key: own for key, own in wanted.items() if key in survey.tools}
     rates = {
-        key: Rates(failures(row) / judged(row), 1 - row.objective) for key, row in failing.items()
+        key: Rates(counts[key] / judged(failing[key]), 1 - failing[key].objective) for key in wanted
     }
-    over = recoveries(survey, rates, JUDGED, FAILED)
-    for key, row in failing.items():
-        if key not in survey.tools:
-            continue
-        cause = causes[key]
-        alike = [
-            tool
-            for (service, tool), other in causes.items()
-            if service == row.service and tool != row.tool and cause.is_same_as(other)
-        ]
-        shared = ""
-        if alike:
-            more = f" and {counted(len(alike) - 1, 'other tool')}" if alike[1:] else ""
-            shared = f" The same error is failing {alike[0]}{more}, so one fix may do for all."
-        blame = f", {row.model_mistakes:,} by the model's mistake" if row.model_mistakes else ""
+    over = recoveries(survey, rates, JUDGED, _COUNTS, wanted)
+    spreads = survey.spread(wanted, _COUNTS)
+    local = _in_one_conversation(survey, spreads)
+    for key in wanted:
+        row, cause = failing[key], causes[key]
+        alike = by_error[row.service, *cause[:3]] if cause.message else []
+        others = [tool for tool in alike if tool != row.tool]
+        shares = {
+            "by the model's mistake": row.model_mistakes,
+            "with an expected error": row.expected_errors,
+        }
+        blame = "".join(f", {count:,} {how}" for how, count in shares.items() if count)
+        # A coding agent mends its own mistakes within a turn or two.
+        is_mild = key in local or (is_coding_agent(row.service) and not spreads[key].are_faults)
         yield Finding(
             kind="failing",
-            severity="high",
+            severity="medium" if is_mild else "high",
             service=row.service,
             tool=row.tool,
             summary=f"{failures(row):,} of {judged(row):,} calls failed{blame}: success is "
             f"{percent(row.success_rate)}, against an objective of {objective(row.objective)}. "
-            f"{cause.sentence()}{shared}",
-            evidence={
-                "calls": judged(row),
-                "failures": failures(row),
-                "tool_faults": row.tool_faults,
-                "model_mistakes": row.model_mistakes,
-                "success_rate": row.success_rate,
-                "objective": row.objective,
-                **cause.evidence(),
-                "tools_with_same_error": alike,
-            },
+            f"{cause.sentence()}{shared_with(others)}",
+            evidence=failing_evidence(row, cause, others),
             advice=cause.advice(),
             examples=cause.examples,
             ongoing=key not in over,
+            conversations=spreads[key].conversations,
         )
+
+
+def _in_one_conversation(survey: Survey, spreads: Mapping[ToolKey, Spread]) -> set[ToolKey]:
+    """Return the tools whose failures are one conversation's mistakes, among many conversations."""
+    suspects = [
+        key
+        for key, spread in spreads.items()
+        if not spread.are_faults and spread.independent_calls < 2
+    ]
+    used = survey.spread(each_of(suspects), JUDGED)
+    return {key for key in suspects if (used[key].conversations or 0) >= MANY_CONVERSATIONS}
+
+
+def shared_with(others: list[str]) -> str:
+    """Return the sentence that names the other tools with the same error, if there are any."""
+    if not others:
+        return ""
+    more = f" and {counted(len(others) - 1, 'other tool')}" if others[1:] else ""
+    return f" The same error is failing {others[0]}{more}, so one fix may do for all."
+
+
+def failing_evidence(row: ToolHealth, cause: Cause, others: list[str]) -> Failing:
+    return Failing(
+        calls=judged(row),
+        failures=failures(row),
+        tool_faults=row.tool_faults,
+        model_mistakes=row.model_mistakes,
+        expected_errors=row.expected_errors,
+        success_rate=row.outcomes[Outcome.OK] / judged(row),
+        objective=row.objective,
+        **cause.evidence(),
+        tools_with_same_error=others[:MAX_OTHER_TOOLS],
+        argument=None,
+    )
 
 
 def _below_peers(survey: Survey) -> Iterator[Finding]:
     laggards = {}
     for key, row in survey.tools.items():
-        if row.category is None or row.model_mistakes < max(MIN_CALLS, row.tool_faults + 1):
+        if row.category is None or row.model_mistakes < max(
+            MIN_CALLS, failures(row) - row.model_mistakes + 1
+        ):
             continue
         peers = [
             peer
@@ -96,6 +160,7 @@ def _below_peers(survey: Survey) -> Iterator[Finding]:
         for key, peers in laggards.items()
     }
     over = recoveries(survey, rates, JUDGED, MODEL_MISTAKE)
+    spreads = survey.spread(each_of(laggards), MODEL_MISTAKE)
     for key, peers in laggards.items():
         row, peer_rate = survey.tools[key], 1 - rates[key].usual
         best = min(peers, key=lambda peer: ((failures(peer) + 1) / (judged(peer) + 2), peer.tool))
@@ -107,18 +172,19 @@ def _below_peers(survey: Survey) -> Iterator[Finding]:
             summary=f"Success is {percent(row.success_rate)} of {judged(row):,} calls, against "
             f"{percent(peer_rate)} for {counted(len(peers), f'other {row.category} tool')}. "
             f"{row.model_mistakes:,} of its {failures(row):,} failures are the model's mistakes.",
-            evidence={
-                "calls": judged(row),
-                "failures": failures(row),
-                "model_mistakes": row.model_mistakes,
-                "success_rate": row.success_rate,
-                "category": row.category,
-                "peers": sorted(peer.tool for peer in peers),
-                "peer_success_rate": peer_rate,
-            },
+            evidence=BelowPeers(
+                calls=judged(row),
+                failures=failures(row),
+                model_mistakes=row.model_mistakes,
+                success_rate=row.success_rate,
+                category=row.category,
+                peers=sorted(peer.tool for peer in peers),
+                peer_success_rate=peer_rate,
+            ),
             advice="Its description or parameters are the likely cause. Rewrite them after the "
             f"pattern of {best.tool}, which the model calls correctly.",
             examples=example_ids(latest[key]),
+            conversations=spreads[key].conversations,
             ongoing=key not in over,
         )
 

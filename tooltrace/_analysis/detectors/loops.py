@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from tooltrace._analysis.detectors.recovery import gone_quiet
 from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey
-from tooltrace._analysis.detectors.tails import gone_quiet
+from tooltrace._analysis.evidence import Loop
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import CONVERSATION, FAILED, within
@@ -114,15 +115,16 @@ def _finding(key: ToolKey, loops: list[_Repeat], *, ongoing: bool) -> Finding:
         summary=f"The same call got the same {'error' if worst.failed_times else 'result'} "
         f"{worst.times:,} times in conversation {worst.conversation}. Loops wasted "
         f"{counted(wasted, 'call')}{cost} in {counted(conversations, 'conversation')}.",
-        evidence={
-            "conversation_id": worst.conversation,
-            "repeats": worst.times,
-            "conversations": conversations,
-            "wasted_calls": wasted,
-            "wasted_failures": wasted_failures,
-            "saved_tokens": tokens or None,
-        },
+        evidence=Loop(
+            conversation_id=worst.conversation,
+            repeats=worst.times,
+            conversations=conversations,
+            wasted_calls=wasted,
+            wasted_failures=wasted_failures,
+            saved_tokens=tokens or None,
+        ),
         advice=advice,
         examples=tuple(loop.example for loop in loops[:MAX_EXAMPLES]),
         ongoing=ongoing,
+        conversations=conversations,
     )

@@ -1,37 +1,37 @@
-"""Mistakes that the model keeps making: one bad argument, or one invented name."""
+"""Mistakes that the model keeps making: one bad argument, or one refused request."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
-from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from tooltrace._analysis.calls import extent
-from tooltrace._analysis.detectors.causes import SAMPLED_FAILURES
-from tooltrace._analysis.detectors.survey import MIN_CALLS, Survey, example_ids
-from tooltrace._analysis.detectors.tails import QUIET_CALLS, Rates, recoveries
+from tooltrace._analysis.coding_agents import is_coding_agent
+from tooltrace._analysis.detectors.causes import SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.recovery import Rates, recoveries
+from tooltrace._analysis.detectors.survey import Survey, each_of, example_ids
+from tooltrace._analysis.evidence import BadArgument
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey, judged
 from tooltrace._analysis.sql import JUDGED, within
 from tooltrace._analysis.wording import percent, quoted
-from tooltrace._model.record import UNKNOWN_TOOL, Outcome
+from tooltrace._model.record import Outcome
 
 # Models slip now and then. A field is at fault when it fails in credibly more calls than this.
 BAD_ARGUMENT_SHARE = 0.02
 MAX_FIELD_SETS = 5_000
-# An invented name is a habit once it is this share of the service's calls.
-INVENTED_SHARE = 0.001
-MAX_INVENTED_NAMES = 5
-# The habit is over when, at its old rate, this many more calls were due and none came.
-MISSED_CHANCES = 9
-# Below this likeness, the nearest real name is unlikely to be what the model meant.
-MIN_LIKENESS = 0.6
+# A coding agent's mistake is worth an instruction when it is in this many conversations, and in
+# this share of those that use the tool.
+RECURRING_CONVERSATIONS = 5
+RECURRING_SHARE = 0.1
+
+_REJECTED = "outcome = 'invalid_args'"
 
 
 def find(survey: Survey) -> Iterator[Finding]:
-    yield from _bad_arguments(survey)
-    yield from _invented_names(survey)
+    bad_fields = _bad_fields(survey)
+    yield from _bad_arguments(survey, bad_fields)
+    yield from _recurring_mistakes(survey, bad_fields)
 
 
 class _BadField(NamedTuple):
@@ -43,16 +43,16 @@ class _BadField(NamedTuple):
     failures: int
 
 
-def _bad_arguments(survey: Survey) -> Iterator[Finding]:
-    bad_fields = _bad_fields(survey)
+def _bad_arguments(survey: Survey, bad_fields: dict[ToolKey, _BadField]) -> Iterator[Finding]:
     wanted = {key: {"last_at": field.last_at} for key, field in bad_fields.items()}
-    rejected = "outcome = 'invalid_args' AND started_at <= last_at"
+    rejected = f"{_REJECTED} AND started_at <= last_at"
     latest = survey.latest(wanted, rejected, count=SAMPLED_FAILURES)
     rates = {
         key: Rates(field.failures / judged(survey.tools[key]), BAD_ARGUMENT_SHARE)
         for key, field in bad_fields.items()
     }
     over = recoveries(survey, rates, JUDGED, rejected, wanted)
+    spreads = survey.spread(wanted, rejected)
     for key, field in bad_fields.items():
         calls = judged(survey.tools[key])
         samples = [sample for sample in latest[key] if field.name in sample.invalid_fields]
@@ -71,17 +71,18 @@ def _bad_arguments(survey: Survey) -> Iterator[Finding]:
             service=key[0],
             tool=key[1],
             summary=summary,
-            evidence={
-                "calls": calls,
-                "failures": field.failures,
-                "field": field.name,
-                "field_failures": field.calls,
-                "other_fields": field.others,
-                "error_message": message,
-            },
+            evidence=BadArgument(
+                calls=calls,
+                failures=field.failures,
+                field=field.name,
+                field_failures=field.calls,
+                other_fields=field.others,
+                error_message=message,
+            ),
             advice=_argument_advice(quoted(field.name), message or ""),
             examples=example_ids(samples),
             ongoing=key not in over,
+            conversations=spreads[key].conversations,
         )
 
 
@@ -141,60 +142,41 @@ def _argument_advice(field: str, message: str) -> str:
     )
 
 
-def _invented_names(survey: Survey) -> Iterator[Finding]:
-    if not any(row.tool == UNKNOWN_TOOL and row.calls >= MIN_CALLS for row in survey.rows):
-        return
-    where, params = within(survey.session, survey.scope.replace(tool=None))
-    dialect = survey.session.dialect
-    sql = f"""
-        SELECT service, tool, count(*) AS total, max(started_at),
-            {dialect.arg_max("id", "started_at")}, {dialect.arg_min("id", "started_at")}
-        FROM calls WHERE {where} AND outcome = 'unknown_tool'
-        GROUP BY service, tool HAVING count(*) >= {MIN_CALLS} ORDER BY total DESC, service, tool"""
-    service_calls: Counter[str] = Counter()
-    for row in survey.rows:
-        service_calls[row.service] += row.calls
-    listed: Counter[str] = Counter()
-    for service, name, calls, last_at, *ids in survey.session.query(sql, params):
-        if calls < INVENTED_SHARE * service_calls[service] or listed[service] >= MAX_INVENTED_NAMES:
+def _recurring_mistakes(survey: Survey, explained: Collection[ToolKey]) -> Iterator[Finding]:
+    """Yield a coding agent's commonest mistake with each tool, if it makes it again and again."""
+    suspects = each_of(
+        key
+        for key, row in survey.tools.items()
+        if is_coding_agent(row.service) and row.model_mistakes >= RECURRING_CONVERSATIONS
+        if key not in explained
+    )
+    latest = survey.latest(suspects, _REJECTED, count=SAMPLED_FAILURES)
+    used = survey.spread(suspects, JUDGED)
+    for key in suspects:
+        cause, calls = commonest_cause(latest[key]), judged(survey.tools[key])
+        conversations = len({sample.conversation for sample in cause.samples} - {None})
+        needed = max(RECURRING_CONVERSATIONS, RECURRING_SHARE * (used[key].conversations or 0))
+        if conversations < min(needed, SAMPLED_FAILURES / 4) or not cause.message:
             continue
-        listed[service] += 1
-        if survey.scope.tool not in (None, UNKNOWN_TOOL, name):
-            continue
-        real = [row.tool for row in survey.real_tools if row.service == service]
-        likeness, nearest = max(((_likeness(name, tool), tool) for tool in real), default=(0, None))
-        advice = f"Remove any mention of {quoted(name)} from the prompt, or add that tool."
-        if nearest == name:
-            advice = (
-                "Some agent is told of this tool but not given it. Add it to that agent's tools."
-            )
-        elif likeness >= MIN_LIKENESS:
-            advice = (
-                f"Look for {quoted(name)} in the prompt and descriptions. If it is not there, "
-                f"rename {nearest} to it, or add it as an alias."
-            )
+        count = len(cause.samples)
+        over = recoveries(survey, {key: Rates(count / calls, 0)}, JUDGED, _REJECTED)
         yield Finding(
-            kind="unknown_tool",
-            severity="medium",
-            service=service,
-            tool=UNKNOWN_TOOL,
-            summary=f"The model called {quoted(name)} {calls:,} times, and had no such tool."
-            + (f" The nearest real name is {nearest}." if nearest not in (None, name) else ""),
-            evidence={"calls": calls, "name": name, "nearest": nearest},
-            advice=advice,
-            examples=tuple(dict.fromkeys(ids)),
-            ongoing=_is_still_invented(survey, service, last_at, calls / service_calls[service]),
+            kind="bad_argument",
+            severity="medium" if count > BAD_ARGUMENT_SHARE * calls else "low",
+            service=key[0],
+            tool=key[1],
+            summary=f"It refused {survey.tools[key].model_mistakes:,} of {calls:,} calls for what "
+            f"the model sent, and one mistake recurs. {cause.sentence()}",
+            evidence=BadArgument(
+                calls=calls,
+                failures=round(survey.tools[key].model_mistakes * count / cause.sampled),
+                field=None,
+                field_failures=0,
+                other_fields=[],
+                error_message=cause.example_message,
+            ),
+            advice=cause.advice(),
+            examples=cause.examples,
+            ongoing=key not in over,
+            conversations=conversations,
         )
-
-
-def _is_still_invented(survey: Survey, service: str, last_at: datetime, share: float) -> bool:
-    later = survey.scope.replace(since=last_at, service=service, tool=None)
-    return extent(survey.session, later).calls <= max(QUIET_CALLS, MISSED_CHANCES / share)
-
-
-def _likeness(one: str, other: str) -> float:
-    """Compare letters as written and with the words sorted, so `order_get` is like `getOrder`."""
-    words = [re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+", name) for name in (one, other)]
-    in_order = ["".join(sorted(map(str.lower, each))) for each in words]
-    ratios = (SequenceMatcher(None, a, b).ratio() for a, b in ((one, other), in_order))
-    return max(ratios) + (one == other)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tooltrace._analysis.confidence import chance_of_at_least
+from tooltrace._analysis.detectors.recovery import Rates, recoveries
 from tooltrace._analysis.detectors.survey import (
     MIN_CALLS,
     Survey,
@@ -10,7 +11,7 @@ from tooltrace._analysis.detectors.survey import (
     each_of,
     example_ids,
 )
-from tooltrace._analysis.detectors.tails import Rates, recoveries
+from tooltrace._analysis.evidence import EmptyOutput, LargeOutput
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import within
@@ -28,6 +29,9 @@ USUAL_EMPTY_SHARE = 0.3
 MIN_EMPTY_RESULTS = 10
 # These tools are a place for the model to write, and answer nothing by design.
 SCRATCHPADS = {"think", "reflect", "scratchpad"}
+
+# The size of a result that was not sent is NULL.
+_EMPTY = "output_chars = 0 AND outcome = 'ok'"
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -77,6 +81,7 @@ def _large(survey: Survey, suspects: list[ToolKey]) -> Iterator[Finding]:
     latest = survey.latest(wanted, "output_chars > large")
     rates = {key: Rates(over / results, LARGE_SHARE) for key, (results, over, *_) in large.items()}
     ended = recoveries(survey, rates, "output_chars IS NOT NULL", "output_chars > large", wanted)
+    spreads = survey.spread(wanted, "output_chars > large")
     for key, (results, over, p95, most, tokens) in large.items():
         saving = f" Cutting them to that size would save {about_tokens(tokens)}." if tokens else ""
         yield Finding(
@@ -86,18 +91,19 @@ def _large(survey: Survey, suspects: list[ToolKey]) -> Iterator[Finding]:
             tool=key[1],
             summary=f"{over:,} of {results:,} results were over {limit:,} characters. The P95 is "
             f"{p95:,} and the largest {most:,}, all of it read by the model.{saving}",
-            evidence={
-                "results": results,
-                "large_results": over,
-                "limit_chars": limit,
-                "p95_output_chars": p95,
-                "max_output_chars": most,
-                "saved_tokens": tokens,
-            },
+            evidence=LargeOutput(
+                results=results,
+                large_results=over,
+                limit_chars=limit,
+                p95_output_chars=p95,
+                max_output_chars=most,
+                saved_tokens=tokens,
+            ),
             advice="Return less: page the result, or keep only the fields that the model uses and "
             "give it a way to ask for more.",
             examples=example_ids(latest[key]),
             ongoing=key not in ended,
+            conversations=spreads[key].conversations,
         )
 
 
@@ -114,9 +120,10 @@ def _empty(survey: Survey, counts: dict[ToolKey, int]) -> Iterator[Finding]:
             and survey.is_credibly_over(empty, results, USUAL_EMPTY_SHARE)
         ):
             silent[key] = (empty, results)
-    latest = survey.latest(each_of(silent), "output_chars = 0 AND outcome = 'ok'")
+    latest = survey.latest(each_of(silent), _EMPTY)
     rates = {key: Rates(empty / calls, USUAL_EMPTY_SHARE) for key, (empty, calls) in silent.items()}
     ended = recoveries(survey, rates, "outcome = 'ok'", "output_chars = 0")
+    spreads = survey.spread(each_of(silent), _EMPTY)
     for key, (empty, results) in silent.items():
         if empty == results and survey.tools[key].risk is None:
             advice = (
@@ -135,7 +142,8 @@ def _empty(survey: Survey, counts: dict[ToolKey, int]) -> Iterator[Finding]:
             tool=key[1],
             summary=f"{empty:,} of {results:,} successful calls ({percent(empty / results)}) "
             "returned nothing to the model.",
-            evidence={"results": results, "empty_results": empty},
+            evidence=EmptyOutput(results=results, empty_results=empty),
+            conversations=spreads[key].conversations,
             advice=advice,
             examples=example_ids(latest[key]),
             ongoing=key not in ended,

@@ -1,222 +1,316 @@
-"""Errors or latency that stepped up, and what changed at that point."""
+"""Errors or latency that stepped up, and the release or definition that they came with."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Mapping
 from functools import partial
+from math import sqrt
+from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.changes import Change, changes
+from tooltrace._analysis.coding_agents import is_coding_agent
+from tooltrace._analysis.detectors.blame import Blame, blame
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
-from tooltrace._analysis.detectors.spells import Spell, find_spells
-from tooltrace._analysis.detectors.survey import Survey, calls_of, example_ids, timestamp
-from tooltrace._analysis.detectors.tails import Rates, recoveries
-from tooltrace._analysis.detectors.timeline import WORKED
-from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.detectors.episodes import (
+    ERROR_KINDS,
+    EXPECTED_ERRORS,
+    SEVERE_FACTOR,
+    SEVERE_SECONDS,
+    Episode,
+    Episodes,
+    ErrorKind,
+)
+from tooltrace._analysis.detectors.recovery import Rates, recoveries
+from tooltrace._analysis.detectors.steps import Sums, chance_of_rates
+from tooltrace._analysis.detectors.survey import (
+    MIN_CALLS,
+    Spread,
+    Survey,
+    Wanted,
+    calls_of,
+    example_ids,
+)
+from tooltrace._analysis.detectors.timeline import worked
+from tooltrace._analysis.evidence import ErrorStep, LatencyStep, Measure, Step, timestamp
+from tooltrace._analysis.finding import SEVERITIES, Finding
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import FAILED, IS_INFERRED
-from tooltrace._analysis.wording import bounded_duration, moment, percent
+from tooltrace._analysis.sql import JUDGED
+from tooltrace._analysis.wording import duration, moment, percent
 
 # Latency stepped up if the median or the P95 grew by its factor, and by at least this long.
 MEDIAN_FACTOR = 1.5
 P95_FACTOR = 2
 MIN_SLOWDOWN_SECONDS = 0.02
 MIN_CALLS_FOR_P95 = 40
-# Load comes and goes, so a slow spell that is over must have been this much worse again.
-PAST_SPELL_FACTOR = 2
+# Load comes and goes, so a slow episode that is over must have been this much worse again.
+PAST_EPISODE_FACTOR = 2
+# Faults in one conversation are no step if this many calls of the others did well meanwhile.
+ENOUGH_OTHER_CALLS = 10
 
 # A percentile may be approximate.
 _JUST_UNDER = 0.98
-_DURING = "started_at >= spell_start AND started_at < spell_end"
-_COMPARABLE = f"{WORKED} AND {IS_INFERRED} = spell_is_inferred"
+_DURING = "started_at >= episode_start AND started_at < episode_end"
+_TRIES = f"{JUDGED} AND (retry_of IS NULL OR has_retries)"
+_IS_SLOW = "duration_seconds >= slow_seconds"
+
+
+class _Found(NamedTuple):
+    episode: Episode
+    finding: Finding
+
+
+class _Percentiles(NamedTuple):
+    p50: float
+    p95: float
+
+
+class _Changes(NamedTuple):
+    """What an episode began with, and what it ended with."""
+
+    cause: Blame
+    cure: Blame
 
 
 def find(survey: Survey) -> Iterator[Finding]:
-    failing, slow = find_spells(survey)
-    more_errors, slower = dict(_errors(survey, failing)), dict(_latency(survey, slow))
-    if not more_errors and not slower:
-        return
-    changed = defaultdict(list)
-    for change in changes(survey.session, survey.scope, {key[1] for key in more_errors | slower}):
-        changed[change.service, change.tool].append(change)
-    for key, finding in more_errors.items():
-        earliest, latest = failing[key].near
-        if key in slower and earliest <= slow[key].start <= latest:
-            also = slower.pop(key).evidence
-            duration = partial(bounded_duration, is_inferred=slow[key].is_inferred)
-            finding = msgspec.structs.replace(
-                finding,
-                summary=f"{finding.summary} Its P95 went from "
-                f"{duration(also['p95_seconds_before'])} to {duration(also['p95_seconds_after'])}.",
-                evidence={**also, **finding.evidence},
-            )
-        yield _with_changes(finding, failing[key], changed[key])
-    for key, finding in slower.items():
-        yield _with_changes(finding, slow[key], changed[key])
+    episodes = Episodes(survey)
+    more_errors: dict[ToolKey, _Found] = {}
+    for kind in ERROR_KINDS:
+        for key, found in _errors(survey, kind, episodes.of_errors(kind)):
+            more_errors[key] = max(more_errors.get(key, found), found, key=_urgency)
+    slower = dict(_latency(survey, episodes))
+    for key, (episode, finding) in more_errors.items():
+        # A slowdown that outlasts the errors is a problem of its own.
+        if (
+            key in slower
+            and episodes.are_at_one_time(key, episode, slower[key].episode)
+            and (finding.ongoing or not slower[key].finding.ongoing)
+        ):
+            finding = _with_latency(finding, slower.pop(key).finding)
+        yield finding
+    yield from (found.finding for found in slower.values())
 
 
-def _columns(spell: Spell) -> dict[str, object]:
-    return {
-        "spell_start": spell.start,
-        "spell_end": spell.until,
-        "spell_is_inferred": spell.is_inferred,
-    }
+def _urgency(found: _Found) -> tuple[bool, float]:
+    return found.finding.ongoing, found.episode.during.mean - found.episode.before.mean
 
 
-def _period(spell: Spell) -> str:
-    recovery = "" if spell.end is None else f", and recovered at {moment(spell.end)}"
-    return f"at {moment(spell.start)}{recovery}"
-
-
-def _evidence(spell: Spell) -> dict[str, object]:
-    return {
-        "started_at": timestamp(spell.start),
-        "ended_at": spell.end and timestamp(spell.end),
-        "calls_before": spell.before.calls,
-        "calls_after": spell.during.calls,
-    }
-
-
-def _errors(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[ToolKey, Finding]]:
-    wanted = {key: _columns(spell) for key, spell in spells.items()}
-    latest = survey.latest(
-        wanted, f"{_DURING} AND {FAILED}", count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
+def _with_latency(errors: Finding, latency: Finding) -> Finding:
+    before, after = (latency.evidence[f"p95_seconds_{when}"] for when in ("before", "after"))
+    return msgspec.structs.replace(
+        errors,
+        summary=f"{errors.summary} Its P95 went from {duration(before)} to {duration(after)}.",
+        evidence={**latency.evidence, **errors.evidence},
     )
-    for key, spell in spells.items():
-        before, during = spell.before, spell.during
-        cause = commonest_cause(latest[key])
+
+
+def _columns(episode: Episode) -> dict[str, object]:
+    return {
+        "episode_start": episode.start,
+        "episode_end": episode.until,
+        "has_retries": episode.has_retries,
+    }
+
+
+def _errors(
+    survey: Survey, kind: ErrorKind, episodes: dict[ToolKey, Episode]
+) -> Iterator[tuple[ToolKey, _Found]]:
+    if not episodes:
+        return
+    wanted = {key: _columns(episode) for key, episode in episodes.items()}
+    during = survey.during(
+        min(each.start for each in episodes.values()), max(each.until for each in episodes.values())
+    )
+    spreads = during.spread(wanted, f"{_DURING} AND {_TRIES} AND {kind.sql}")
+    few = {key: wanted[key] for key in wanted if _is_one_conversation(spreads[key])}
+    everyone = during.spread(few, f"{_DURING} AND {_TRIES}")
+    episodes = {
+        key: episode
+        for key, episode in episodes.items()
+        if is_widespread(survey, spreads[key], episode.during, episode.before)
+        and everyone[key].calls - everyone[key].most_in_one < ENOUGH_OTHER_CALLS
+    }
+    wanted = {key: wanted[key] for key in episodes}
+    latest = survey.latest(
+        wanted, f"{_DURING} AND {kind.sql}", count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
+    )
+    changes = _changes(survey, episodes, wanted, _TRIES, kind.sql)
+    for key, episode in episodes.items():
+        among = "calls" if episode.has_retries else "first tries"
+        cause, noun = commonest_cause(latest[key]), kind.noun
+        if kind is not EXPECTED_ERRORS and survey.tools[key].expected_errors:
+            noun = "Failures other than expected errors"
         finding = Finding(
             kind="regression",
-            severity="high" if spell.end is None else "medium",
+            severity="high" if episode.end is None else "medium",
             service=key[0],
             tool=key[1],
-            summary=f"Failures rose from {percent(before.mean)} to {percent(during.mean)} of "
-            f"{'calls' if spell.has_retries else 'first tries'} {_period(spell)}. "
-            f"{cause.sentence()}",
-            evidence={
-                "measure": "errors",
-                **_evidence(spell),
-                "failure_rate_before": before.mean,
-                "failure_rate_after": during.mean,
+            summary=f"{noun} rose from {percent(episode.before.mean)} to "
+            f"{percent(episode.during.mean)} of {among} "
+            f"{_period(episode)}. {cause.sentence()}{_sentences(changes[key])}",
+            evidence=ErrorStep(
+                **_evidence("errors", episode, changes[key].cause),
+                expected=kind is EXPECTED_ERRORS,
+                failure_rate_before=episode.before.mean,
+                failure_rate_after=episode.during.mean,
                 **cause.evidence(),
-            },
-            advice=cause.advice(
-                "No new release or definition was recorded then. Check what changed at that time "
-                "in the service or data behind it, or in the prompt or model."
+                argument=None,
+            ),
+            advice=_advice(key, episode, changes[key].cause)
+            or cause.advice(
+                "It came with no new release or definition. Check what changed at that time in "
+                "the service or data behind it, or in the prompt or model."
             ),
             examples=cause.examples,
-            ongoing=spell.end is None,
+            ongoing=episode.end is None,
+            conversations=spreads[key].conversations,
         )
-        yield key, finding
+        yield key, _Found(episode, finding)
 
 
-def _latency(survey: Survey, spells: dict[ToolKey, Spell]) -> Iterator[tuple[ToolKey, Finding]]:
-    if not spells:
+def _is_one_conversation(failures: Spread) -> bool:
+    return failures.most_in_one > 1 and failures.calls - failures.most_in_one < MIN_CALLS
+
+
+def is_widespread(survey: Survey, failures: Spread, high: Sums, low: Sums) -> bool:
+    """Say whether a higher rate is more than a few conversations that went badly.
+
+    A model repeats its mistakes, and a task that meets one "no" meets more. So such failures are
+    worth only as many as would be independent.
+    """
+    if failures.are_faults:
+        return True
+    worth = failures.independent_calls / failures.calls
+    high, low = (Sums(round(side.calls * worth), side.total * worth) for side in (high, low))
+    return failures.independent_calls >= MIN_CALLS and survey.is_credible(
+        chance_of_rates(high, low)
+    )
+
+
+def _latency(survey: Survey, found: Episodes) -> Iterator[tuple[ToolKey, _Found]]:
+    if not (episodes := found.of_latency()):
         return
-    wanted = {key: _columns(spell) for key, spell in spells.items()}
+    ran = worked(survey.session)
+    wanted = {key: _columns(episode) for key, episode in episodes.items()}
     source, params = calls_of(survey.session, survey.scope, wanted)
     quantile = partial(survey.session.dialect.quantile, "duration_seconds")
     sql = f"""
-        SELECT service, tool, started_at >= spell_start AS is_after,
+        SELECT service, tool, started_at >= episode_start AS is_after,
             {quantile(0.5)}, {quantile(0.95)}
-        FROM {source} AND {_COMPARABLE} AND started_at < spell_end
-        GROUP BY service, tool, is_after"""
-    figures = {(row[:2], bool(row[2])): row[3:] for row in survey.session.query(sql, params)}
-    slower = {
-        key: wanted[key] | {"slow_seconds": figures[key, True][1]}
-        for key, spell in spells.items()
-        if _is_slower(spell, figures[key, False], figures[key, True])
-    }
-    is_slow = f"{_DURING} AND {_COMPARABLE} AND duration_seconds >= {_JUST_UNDER} * slow_seconds"
-    latest = survey.latest(slower, is_slow)
-    ended = _sped_up(survey, {key: spells[key] for key in slower}, figures)
-    for key in slower:
-        spell = spells[key]._replace(end=ended.get(key, spells[key].end))
-        duration = partial(bounded_duration, is_inferred=spell.is_inferred)
-        (old_p50, old_p95), (new_p50, new_p95) = figures[key, False], figures[key, True]
+        FROM {source} AND {ran} AND started_at < episode_end GROUP BY service, tool, is_after"""
+    old: dict[ToolKey, _Percentiles] = {}
+    new: dict[ToolKey, _Percentiles] = {}
+    for service, tool, is_after, *figures in survey.session.query(sql, params):
+        (new if is_after else old)[service, tool] = _Percentiles(*figures)
+    episodes = {key: own for key, own in episodes.items() if _is_slower(own, old[key], new[key])}
+    rates, usual_of_new, between = {}, {}, {}
+    for key in episodes:
+        # Half of the episode's calls were over its median, and a twentieth over its P95.
+        if new[key].p50 >= MEDIAN_FACTOR * old[key].p50:
+            rates[key] = Rates(0.5, 0.05 if new[key].p50 > old[key].p95 else 0.25)
+            low, high = old[key].p50, new[key].p50
+        else:
+            rates[key], low, high = Rates(0.05, 0.025), old[key].p95, new[key].p95
+        usual_of_new[key] = wanted[key] | {"slow_seconds": _JUST_UNDER * high}
+        between[key] = wanted[key] | {"slow_seconds": sqrt(max(low, high / 100) * high)}
+    latest = survey.latest(usual_of_new, f"{_DURING} AND {ran} AND {_IS_SLOW}")
+    spreads = survey.spread(between, f"{_DURING} AND {ran} AND {_IS_SLOW}")
+    going_on = {key: rates[key] for key, episode in episodes.items() if episode.end is None}
+    among = f"{ran} AND started_at >= episode_start"
+    for key, end in recoveries(survey, going_on, among, _IS_SLOW, usual_of_new).items():
+        episodes[key] = episodes[key].ended_at(end, found.grids[key].until)
+    changes = _changes(survey, episodes, between, ran, _IS_SLOW)
+    for key, episode in episodes.items():
+        before, after = old[key], new[key]
+        is_severe = (
+            after.p50 >= SEVERE_FACTOR * before.p50 and after.p50 > before.p50 + SEVERE_SECONDS
+        )
         finding = Finding(
             kind="regression",
-            # An upper bound also grows when a person takes longer to approve.
-            severity="medium" if spell.end is None and not spell.is_inferred else "low",
+            severity=SEVERITIES[(not is_severe) + (episode.end is not None)],
             service=key[0],
             tool=key[1],
-            summary=f"It slowed down {_period(spell)}: the median went from {duration(old_p50)} "
-            f"to {duration(new_p50)}, and the P95 from {duration(old_p95)} to {duration(new_p95)}.",
-            evidence={
-                "measure": "latency",
-                **_evidence(spell),
-                "p50_seconds_before": old_p50,
-                "p50_seconds_after": new_p50,
-                "p95_seconds_before": old_p95,
-                "p95_seconds_after": new_p95,
-            },
-            advice="No new release or definition was recorded then. Check the service behind it at "
-            "that time, and whether the slow calls ask for more than earlier ones did.",
+            summary=f"It slowed down {_period(episode)}: the median went from "
+            f"{duration(before.p50)} to {duration(after.p50)}, and the P95 from "
+            f"{duration(before.p95)} to {duration(after.p95)}.{_sentences(changes[key])}",
+            evidence=LatencyStep(
+                **_evidence("latency", episode, changes[key].cause),
+                p50_seconds_before=before.p50,
+                p50_seconds_after=after.p50,
+                p95_seconds_before=before.p95,
+                p95_seconds_after=after.p95,
+            ),
+            advice=_advice(key, episode, changes[key].cause)
+            or "It came with no new release or definition. Check the service behind it at that "
+            "time, and whether the slow calls ask for more than earlier ones did.",
             examples=example_ids(latest[key]),
-            ongoing=spell.end is None,
+            ongoing=episode.end is None,
+            conversations=spreads[key].conversations,
         )
-        yield key, finding
+        yield key, _Found(episode, finding)
 
 
-def _sped_up(
-    survey: Survey,
-    spells: dict[ToolKey, Spell],
-    figures: dict[tuple[ToolKey, bool], tuple[float, ...]],
-) -> dict[ToolKey, datetime]:
-    """Return the ends that are too recent for buckets to show."""
-    rates, wanted = {}, {}
-    for key, spell in spells.items():
-        if spell.end is None:
-            (old_p50, old_p95), (new_p50, new_p95) = figures[key, False], figures[key, True]
-            # Half of the spell's calls were over its median, and a twentieth over its P95.
-            if new_p50 >= MEDIAN_FACTOR * old_p50:
-                rates[key], limit = Rates(0.5, 0.05 if new_p50 > old_p95 else 0.25), new_p50
-            else:
-                rates[key], limit = Rates(0.05, 0.025), new_p95
-            wanted[key] = _columns(spell) | {"slow_seconds": _JUST_UNDER * limit}
-    among = f"{_COMPARABLE} AND started_at >= spell_start"
-    return recoveries(survey, rates, among, "duration_seconds >= slow_seconds", wanted)
-
-
-def _is_slower(spell: Spell, old: tuple[float, ...], new: tuple[float, ...]) -> bool:
+def _is_slower(episode: Episode, old: _Percentiles, new: _Percentiles) -> bool:
     factors: list[float] = [MEDIAN_FACTOR]
-    if min(spell.before.calls, spell.during.calls) >= MIN_CALLS_FOR_P95:
+    if min(episode.before.calls, episode.during.calls) >= MIN_CALLS_FOR_P95:
         factors.append(P95_FACTOR)
-    margin = 1 if spell.end is None else PAST_SPELL_FACTOR
+    margin = 1 if episode.end is None else PAST_EPISODE_FACTOR
     return any(
         after >= max(before * factor * margin, before + MIN_SLOWDOWN_SECONDS)
         for before, after, factor in zip(old, new, factors, strict=False)
     )
 
 
-def _with_changes(finding: Finding, spell: Spell, changed: list[Change]) -> Finding:
-    near = [change for change in changed if spell.near[0] <= change.at <= spell.near[1]]
-    near.sort(key=lambda change: abs(change.at - spell.start))
-    release = next((change for change in near if change.kind == "release"), None)
-    definition = next((change for change in near if change.kind == "definition"), None)
-    summary, advice = finding.summary, finding.advice
+def _changes(
+    survey: Survey, episodes: Mapping[ToolKey, Episode], wanted: Wanted, among: str, hit: str
+) -> dict[ToolKey, _Changes]:
+    causes = blame(survey, {key: own.onset for key, own in episodes.items()}, wanted, among, hit)
+    endings = {key: own.ending for key, own in episodes.items() if own.ending}
+    cures = blame(survey, endings, wanted, among, f"NOT ({hit})")
+    return {key: _Changes(causes[key], cures[key]) for key in episodes}
+
+
+def _period(episode: Episode) -> str:
+    recovery = "" if episode.end is None else f", and recovered at {moment(episode.end)}"
+    return f"at {moment(episode.start)}{recovery}"
+
+
+def _evidence(measure: Measure, episode: Episode, cause: Blame) -> Step:
+    return Step(
+        measure=measure,
+        started_at=timestamp(episode.start),
+        ended_at=None if episode.end is None else timestamp(episode.end),
+        calls_before=episode.before.calls,
+        calls_after=episode.during.calls,
+        release=cause.release.value if cause.release else None,
+        previous_release=cause.release.previous if cause.release else None,
+        definition_changed=cause.definition is not None,
+    )
+
+
+def _sentences(changes: _Changes) -> str:
+    text, release = "", changes.cause.release
     if release is not None and release.is_rollback:
-        summary += f" Release {release.before} was rolled back to {release.after} at that point."
-        advice = f"Check what {release.before} changed that {release.after} cannot work with."
+        text += f" Release {release.previous} was rolled back to {release.value} at that point."
     elif release is not None:
-        summary += f" Release {release.after} replaced {release.before} at that point."
-        advice = f"Compare release {release.after} with {release.before} for this tool"
-        advice += ", or roll it back." if spell.end is None else "."
-    if definition is not None:
-        summary += " The tool's description or schema changed at that point."
-        advice = "Compare the tool's description and schema with the previous ones"
-        advice += ", or restore those." if spell.end is None else "."
-    if spell.end is not None:
-        slack = spell.near[1] - spell.start
-        cures = (c for c in changed if c.kind == "release" and c.at > spell.start and c != release)
-        if cure := next((c for c in cures if abs(c.at - spell.end) <= slack), None):
-            how = "the rollback to" if cure.is_rollback else "release"
-            summary += f" It ended with {how} {cure.after}."
-    evidence = {
-        **finding.evidence,
-        "release": release and release.after,
-        "previous_release": release and release.before,
-        "definition_changed": definition is not None,
-    }
-    return msgspec.structs.replace(finding, summary=summary, advice=advice, evidence=evidence)
+        text += f" It came with release {release.value}, which followed {release.previous}."
+    if changes.cause.definition is not None:
+        text += " The tool's description or schema changed at that point."
+    if (cure := changes.cure.release) is not None:
+        text += (
+            f" It ended with {'the rollback to' if cure.is_rollback else 'release'} {cure.value}."
+        )
+    return text
+
+
+def _advice(key: ToolKey, episode: Episode, cause: Blame) -> str | None:
+    release, is_over = cause.release, episode.end is not None
+    if is_coding_agent(key[0]):
+        return None
+    if cause.definition is not None:
+        undo = "" if is_over else ", or restore those"
+        return f"Compare the tool's description and schema with the previous ones{undo}."
+    if release is None:
+        return None
+    if release.is_rollback:
+        return f"Check what {release.previous} changed that {release.value} cannot work with."
+    undo = "" if is_over else ", or roll it back"
+    return f"Compare release {release.value} with {release.previous} for this tool{undo}."

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from tooltrace._analysis.detectors.recovery import gone_quiet
 from tooltrace._analysis.detectors.survey import Survey
-from tooltrace._analysis.detectors.tails import gone_quiet
+from tooltrace._analysis.evidence import Cacheable, RepeatedWrite
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.sql import CONVERSATION, IS_INFERRED, within
 from tooltrace._analysis.wording import about_tokens, counted, duration, percent
@@ -56,16 +57,17 @@ def _repeated_writes(survey: Survey) -> Iterator[Finding]:
             summary=f"It has side effects ({row.risk}), and succeeded {times:,} times with the "
             f"same arguments in conversation {conversation}. In all: "
             f"{counted(extra, 'extra call')} in {counted(conversations, 'conversation')}.",
-            evidence={
-                "conversation_id": conversation,
-                "repeats": times,
-                "conversations": conversations,
-                "extra_calls": extra,
-                "risk": row.risk,
-            },
+            evidence=RepeatedWrite(
+                conversation_id=conversation,
+                repeats=times,
+                conversations=conversations,
+                extra_calls=extra,
+                risk=row.risk,
+            ),
             advice="Check whether the effect happened twice. Make the tool idempotent, with a key "
             "made of the conversation and the arguments.",
             examples=tuple(ids),
+            conversations=conversations,
             ongoing=(service, tool) not in over,
         )
 
@@ -126,13 +128,13 @@ def _cacheable(survey: Survey) -> Iterator[Finding]:
             tool=tool,
             summary=f"{spare:,} of {calls:,} successful calls ({percent(spare / calls)}) repeated "
             f"an earlier one and got the same result. A cache would have saved {saving}.{repeated}",
-            evidence={
-                "calls": calls,
-                "repeated_calls": spare,
-                "saved_seconds": round(seconds, 6),
-                "saved_cost": cost and round(cost, 9),
-                "saved_tokens": tokens and round(tokens),
-            },
+            evidence=Cacheable(
+                calls=calls,
+                repeated_calls=spare,
+                saved_seconds=round(seconds, 6),
+                saved_cost=cost and round(cost, 9),
+                saved_tokens=None if tokens is None else round(tokens),
+            ),
             advice="Cache it by its arguments, for example with cachetools.cached and a TTLCache "
             "under @traced, for as long as an answer stays true.",
             examples=(example,),

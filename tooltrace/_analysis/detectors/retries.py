@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.recovery import Rates, recoveries
 from tooltrace._analysis.detectors.survey import Survey, each_of
-from tooltrace._analysis.detectors.tails import Rates, recoveries
+from tooltrace._analysis.evidence import WastedRetries
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey, failures, judged
 from tooltrace._analysis.sql import FAILED, JUDGED, within
@@ -61,6 +62,7 @@ def find(survey: Survey) -> Iterator[Finding]:
             for key in tools
         }
         over = recoveries(survey, rates, JUDGED, f"{is_retried} AND {FAILED}")
+        spreads = survey.spread(each_of(tools), f"{is_retried} AND {FAILED}")
         for key in tools:
             _, calls, helped, extra = wasted[key]
             cause = commonest_cause(latest[key])
@@ -71,15 +73,16 @@ def find(survey: Survey) -> Iterator[Finding]:
                 service=key[0],
                 tool=key[1],
                 summary=f"{summary} {cause.sentence()}",
-                evidence={
-                    "retries": kind,
-                    "retried_calls": calls,
-                    "helped_calls": helped,
+                evidence=WastedRetries(
+                    retries=kind,
+                    retried_calls=calls,
+                    helped_calls=helped,
                     **cause.evidence(),
-                },
+                ),
                 advice=_ADVICE[kind],
                 examples=cause.examples,
                 ongoing=key not in over,
+                conversations=spreads[key].conversations,
             )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.survey import Survey, Wanted, calls_of, example_ids, timestamp
+from tooltrace._analysis.detectors.survey import Survey, Wanted, calls_of, example_ids
+from tooltrace._analysis.evidence import SameOutput, timestamp
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import within
@@ -42,6 +43,7 @@ class _Streak(NamedTuple):
     earlier_repeats: int
     earlier_results: int
     preview: str | None
+    chars: int | None
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -50,10 +52,16 @@ def find(survey: Survey) -> Iterator[Finding]:
     latest = survey.latest(
         {key: wanted[key] for key in streaks}, f"{_ANSWERED} AND output_hash = repeated"
     )
+    spreads = survey.spread(
+        {key: wanted[key] for key in streaks},
+        f"{_ANSWERED} AND output_hash = repeated AND started_at >= streak_start",
+    )
     for key, streak in streaks.items():
         phrase = _phrase(streak.preview or "")
         lines = tool_lines(key[1], error=[phrase]) if phrase else None
-        result = f": {quoted(streak.preview)}" if streak.preview else ", which is empty"
+        # A result with no preview may only not have been captured or sent.
+        result = ", which is empty" if streak.chars == 0 else ""
+        result = f": {quoted(streak.preview)}" if streak.preview else result
         yield Finding(
             kind="same_output",
             severity="high",
@@ -62,18 +70,19 @@ def find(survey: Survey) -> Iterator[Finding]:
             summary=f"Its results used to vary, but since {moment(streak.since)}, "
             f"{streak.repeats:,} of {streak.calls:,} calls with {streak.arguments:,} different "
             f"arguments got one result{result}. They count as successes.",
-            evidence={
-                "started_at": timestamp(streak.since),
-                "calls": streak.calls,
-                "same_results": streak.repeats,
-                "different_arguments": streak.arguments,
-                "calls_before": streak.earlier_calls,
-                "different_results_before": streak.earlier_results,
-                "result": streak.preview,
-                "config_lines": lines,
-            },
+            evidence=SameOutput(
+                started_at=timestamp(streak.since),
+                calls=streak.calls,
+                same_results=streak.repeats,
+                different_arguments=streak.arguments,
+                calls_before=streak.earlier_calls,
+                different_results_before=streak.earlier_results,
+                result=streak.preview,
+                config_lines=lines,
+            ),
             advice=f"Check the service or data behind it. {_how_to_count_it(lines)}",
             examples=example_ids(latest[key]),
+            conversations=spreads[key].conversations,
         )
 
 
@@ -134,7 +143,8 @@ def _streaks(survey: Survey, wanted: Wanted) -> Iterator[tuple[ToolKey, _Streak]
             count(DISTINCT arguments_hash) FILTER (WHERE {during} AND {same}),
             count(*) FILTER (WHERE {before}), count(*) FILTER (WHERE {before} AND {same}),
             count(DISTINCT output_hash) FILTER (WHERE {before}),
-            {survey.session.dialect.arg_max("output_preview", "started_at", same)}
+            {survey.session.dialect.arg_max("output_preview", "started_at", same)},
+            {survey.session.dialect.arg_max("output_chars", "started_at", same)}
         FROM {source} AND {_ANSWERED} GROUP BY service, tool"""
     for service, tool, *figures in survey.session.query(sql, params):
         yield (service, tool), _Streak(*figures)

@@ -2,20 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from math import sqrt
 from typing import NamedTuple
 
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
-from tooltrace._analysis.detectors.regression import MEDIAN_FACTOR, MIN_SLOWDOWN_SECONDS
+from tooltrace._analysis.detectors.episodes import MIN_TIMED_CALLS, errors_matter
+from tooltrace._analysis.detectors.recovery import Rates, is_withdrawn, recoveries
+from tooltrace._analysis.detectors.regression import (
+    MEDIAN_FACTOR,
+    MIN_SLOWDOWN_SECONDS,
+    is_widespread,
+)
 from tooltrace._analysis.detectors.side_by_side import Comparison, Segment, compare
-from tooltrace._analysis.detectors.spells import MIN_TIMED_CALLS, errors_matter
-from tooltrace._analysis.detectors.survey import REPEATED_LOOKS, Sample, Survey, example_ids
-from tooltrace._analysis.detectors.tails import Rates, Tail, recoveries, tails
-from tooltrace._analysis.detectors.timeline import WORKED
+from tooltrace._analysis.detectors.survey import REPEATED_LOOKS, Sample, Spread, Survey, example_ids
+from tooltrace._analysis.detectors.tails import tails
+from tooltrace._analysis.detectors.timeline import worked
+from tooltrace._analysis.evidence import FailingSegment, SlowSegment
+from tooltrace._analysis.evidence import Segment as SegmentEvidence
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import ToolHealth, ToolKey
-from tooltrace._analysis.sql import FAILED, JUDGED
+from tooltrace._analysis.health import MAX_EXPECTED_SHARE, ToolHealth, ToolKey
+from tooltrace._analysis.sql import EXPECTED, FAILED, JUDGED
 from tooltrace._analysis.wording import duration, percent, quoted
 
 MAX_SEGMENTS = 3
@@ -23,14 +29,12 @@ MAX_SEGMENTS = 3
 MIN_BLOCKS = 3
 # A value's absence is judged among this many of the tool's latest calls.
 _ABSENCE_CALLS = 5_000
-# It is withdrawn once the tool has gone this many of its usual gaps without it.
-_MISSED_TURNS = 10
 
 _NOUNS = {"mcp_server": "MCP server", "mcp_client": "MCP client"}
 _ADVICE = {
     "release": "Compare release {} with the others for this tool, or take it out of service.",
     "model": "Compare the arguments that {} sends with those of the other models, and make the "
-    "description spell out what it gets wrong.",
+    "description episode out what it gets wrong.",
     "environment": "Compare the settings, credentials and services of {} with the other "
     "environments.",
     "host": "Check the host {}: its settings, its load and what it can reach. Take it out of "
@@ -66,7 +70,9 @@ def split(survey: Survey, room: int = MAX_SEGMENTS) -> Iterator[Split]:
             by_value[suspect.segment[:2]][key] = suspect
     for (field, value), suspects in by_value.items():
         found = dict(_findings(survey, field, value, suspects))
-        rest = survey.without(field, value, suspects)
+        if not found:
+            continue
+        rest = survey.without(field, value, found)
         for further in split(rest, room - 1) if room > 1 else ():
             more = {key: [found.pop(key), *later] for key, later in further.found.items()}
             yield Split(more, further.rest)
@@ -123,15 +129,30 @@ def _findings(
     failed = survey.latest(
         failing, f"{is_in} AND {FAILED}", count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
     )
-    slowest = survey.latest(slow, f"{is_in} AND {WORKED} AND duration_seconds >= slow_seconds")
+    is_slow = f"{is_in} AND {worked(survey.session)} AND duration_seconds >= slow_seconds"
+    slowest = survey.latest(slow, is_slow)
+    has_failed = f"{is_in} AND {FAILED} AND retry_of IS NULL"
+    spreads = {**survey.spread(failing, has_failed), **survey.spread(slow, is_slow)}
+    expected = survey.spread(failing, f"{has_failed} AND {EXPECTED}")
     rates = {key: _rates(survey.tools[key], suspects[key].comparison) for key in failing}
     recovered = recoveries(survey, rates, f"{JUDGED} AND {is_in}", FAILED, failing)
     presence = tails(survey, wanted, JUDGED, is_in, _ABSENCE_CALLS)
     for key, suspect in suspects.items():
+        row, comparison, spread = survey.tools[key], suspect.comparison, spreads.get(key, Spread())
+        own = comparison.own_tries
+        if suspect.fails and not is_widespread(survey, spread, own, comparison.other_tries):
+            continue
+        # One agent or model may well meet more misses than another. With a release they stepped up.
+        is_everyday = (
+            2 * expected[key].calls > spread.calls
+            and own.mean <= MAX_EXPECTED_SHARE
+            and not (field == "release" or survey.has_own_objective(row))
+        )
+        is_urgent = suspect.fails and 1 - own.mean < row.objective and not is_everyday
         is_over = key in recovered if suspect.fails else _has_sped_up(suspect)
         samples = failed[key] if suspect.fails else slowest[key]
-        ongoing = not is_over and not _is_withdrawn(presence[key])
-        yield key, _finding(survey.tools[key], suspect, samples, ongoing=ongoing)
+        ongoing = not is_over and not is_withdrawn(presence[key])
+        yield key, _finding(row, suspect, samples, spread, is_urgent=is_urgent, ongoing=ongoing)
 
 
 def _rates(row: ToolHealth, comparison: Comparison) -> Rates:
@@ -144,27 +165,25 @@ def _has_sped_up(suspect: _Suspect) -> bool:
     return own < other * sqrt(MEDIAN_FACTOR)
 
 
-def _is_withdrawn(tail: Tail) -> bool:
-    """Say whether the tool has gone on without the value for far longer than it ever did."""
-    places = [hit.place for hit in tail.hits]
-    if len(places) < 2:
-        return not places
-    gaps = [later - earlier for earlier, later in pairwise(places)]
-    return tail.calls - places[-1] > max(2 * max(gaps), _MISSED_TURNS * sum(gaps) / len(gaps))
-
-
 def _finding(
-    row: ToolHealth, suspect: _Suspect, samples: list[Sample], *, ongoing: bool
+    row: ToolHealth,
+    suspect: _Suspect,
+    samples: list[Sample],
+    spread: Spread,
+    *,
+    is_urgent: bool,
+    ongoing: bool,
 ) -> Finding:
     (field, value, *_), comparison = suspect.segment, suspect.comparison
-    evidence: dict[str, object] = {
-        "measure": "errors" if suspect.fails else "latency",
-        "field": field,
-        "value": value,
-        "same_calls": suspect.twins,
-        "calls": comparison.calls,
-        "other_calls": comparison.other_calls,
-    }
+    shared = SegmentEvidence(
+        measure="errors" if suspect.fails else "latency",
+        field=field,
+        value=value,
+        same_calls=suspect.twins,
+        calls=comparison.calls,
+        other_calls=comparison.other_calls,
+    )
+    evidence: FailingSegment | SlowSegment
     where, advice = _named(field, value), _ADVICE[field]
     rate, other_rate = comparison.own_tries.mean, comparison.other_tries.mean
     if suspect.fails:
@@ -173,12 +192,13 @@ def _finding(
             f"With {where}, {comparison.failures:,} of {comparison.calls:,} first tries failed "
             f"({percent(rate)}), against {percent(other_rate)} of the others at the same time."
         )
-        evidence |= {
-            "failures": comparison.failures,
-            "failure_rate": rate,
-            "other_failure_rate": other_rate,
+        evidence = FailingSegment(
+            **shared,
+            failures=comparison.failures,
+            failure_rate=rate,
+            other_failure_rate=other_rate,
             **cause.evidence(),
-        }
+        )
         samples = cause.samples
     else:
         own, other = comparison.seconds
@@ -186,14 +206,14 @@ def _finding(
             f"With {where}, a call typically takes {duration(own)}, against {duration(other)} "
             "for the others at the same time."
         )
-        evidence |= {"typical_seconds": own, "other_typical_seconds": other}
+        evidence = SlowSegment(**shared, typical_seconds=own, other_typical_seconds=other)
         advice = _SLOW_MODEL if field == "model" else advice
     if suspect.twins:
         twins = " and ".join(_named(*twin) for twin in suspect.twins.items())
         summary += f" These are also the calls with {twins}."
     return Finding(
         kind="segment",
-        severity="high" if suspect.fails and 1 - rate < row.objective else "medium",
+        severity="high" if is_urgent else "medium",
         service=row.service,
         tool=row.tool,
         summary=f"{summary} {cause.sentence()}" if suspect.fails else summary,
@@ -201,6 +221,7 @@ def _finding(
         advice=advice.format(quoted(value)),
         examples=example_ids(samples),
         ongoing=ongoing,
+        conversations=spread.conversations,
     )
 
 

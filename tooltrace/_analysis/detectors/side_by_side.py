@@ -13,10 +13,10 @@ from typing import NamedTuple
 from tooltrace._analysis.confidence import chance_of_at_least, chance_of_score
 from tooltrace._analysis.detectors.steps import Sums
 from tooltrace._analysis.detectors.survey import Survey, each_of
-from tooltrace._analysis.detectors.timeline import LOG_SECONDS, SHORTEST_SECONDS, WORKED
+from tooltrace._analysis.detectors.timeline import LOG_SECONDS, SHORTEST_SECONDS, worked
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import SEGMENT_FIELDS
-from tooltrace._analysis.sql import CONVERSATION, FAILED, IS_INFERRED, JUDGED, within
+from tooltrace._analysis.sql import CONVERSATION, FAILED, JUDGED, within
 
 BLOCK_CALLS = 10
 # How many of a tool's latest calls are compared. The smaller counts catch what has just begun.
@@ -100,7 +100,7 @@ def compare(survey: Survey) -> dict[ToolKey, list[Segment]]:
     fields = [name for name in SEGMENT_FIELDS if any(name in own for own in varying.values())]
     source, params = survey.latest_calls(each_of(varying), REACHES[0])
     rows: defaultdict[tuple[str, str, str, str], list[tuple[object, ...]]] = defaultdict(list)
-    for row in survey.session.query(_sql(source, fields), params):
+    for row in survey.session.query(_sql(source, fields, worked(survey.session)), params):
         rows[row[:4]].append(row[4:])
     segments = defaultdict(list)
     for key in sorted(rows, key=lambda key: (fields.index(key[2]), key[3])):
@@ -133,7 +133,7 @@ def _varying_fields(survey: Survey) -> Iterator[tuple[ToolKey, list[str]]]:
             )
 
 
-def _sql(source: str, fields: list[str]) -> str:
+def _sql(source: str, fields: list[str], ran: str) -> str:
     names = " UNION ALL ".join(f"SELECT '{name}' AS field_name" for name in fields)
     value = " ".join(f"WHEN field_name = '{name}' THEN {name}" for name in fields)
     reach = " ".join(f"WHEN block < {calls // BLOCK_CALLS} THEN {calls}" for calls in REACHES)
@@ -144,7 +144,7 @@ def _sql(source: str, fields: list[str]) -> str:
         WITH numbered AS (
             SELECT service, tool, {", ".join(fields)}, {CONVERSATION} AS conversation,
                 CASE WHEN {FAILED} THEN 1 ELSE 0 END AS failed,
-                CASE WHEN {WORKED} AND NOT {IS_INFERRED} THEN {LOG_SECONDS} END AS log_seconds,
+                CASE WHEN {ran} THEN {LOG_SECONDS} END AS log_seconds,
                 row_number() OVER (
                     PARTITION BY service, tool ORDER BY started_at DESC, id DESC) AS recency
             FROM {source} AND {JUDGED} AND retry_of IS NULL

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
+from tooltrace._analysis.detectors.recovery import Rates, recoveries
 from tooltrace._analysis.detectors.survey import Survey, calls_of, example_ids
-from tooltrace._analysis.detectors.tails import Rates, recoveries
+from tooltrace._analysis.detectors.timeline import is_measured
+from tooltrace._analysis.evidence import Slow
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.sql import IS_INFERRED, IS_TIMED
+from tooltrace._analysis.sql import IS_TIMED
 from tooltrace._analysis.wording import duration, percent
 
 # The P95 is over a limit exactly when more than this share of the calls are.
 ALLOWED_SHARE = 0.05
 
-# An upper bound cannot show that a call was slow.
-_MEASURED = f"{IS_TIMED} AND duration_seconds IS NOT NULL AND NOT {IS_INFERRED}"
 _IS_OVER = "duration_seconds > allowed_seconds"
 
 
@@ -24,19 +24,22 @@ def find(survey: Survey) -> Iterator[Finding]:
     }
     if not wanted:
         return
+    measured = f"{IS_TIMED} AND {is_measured(survey.session)}"
     source, params = calls_of(survey.session, survey.scope, wanted)
     sql = f"""
         SELECT service, tool, count(*), count(*) FILTER (WHERE {_IS_OVER}),
             {survey.session.dialect.quantile("duration_seconds", 0.95)}
-        FROM {source} AND {_MEASURED} GROUP BY service, tool"""
+        FROM {source} AND {measured} GROUP BY service, tool"""
     slow = {
         (service, tool): (calls, over, p95)
         for service, tool, calls, over, p95 in survey.session.query(sql, params)
         if survey.is_credibly_over(over, calls, ALLOWED_SHARE)
     }
-    latest = survey.latest({key: wanted[key] for key in slow}, f"{_MEASURED} AND {_IS_OVER}")
+    wanted = {key: wanted[key] for key in slow}
+    latest = survey.latest(wanted, f"{measured} AND {_IS_OVER}")
+    spreads = survey.spread(wanted, f"{measured} AND {_IS_OVER}")
     rates = {key: Rates(over / calls, ALLOWED_SHARE) for key, (calls, over, _) in slow.items()}
-    ended = recoveries(survey, rates, _MEASURED, _IS_OVER, wanted)
+    ended = recoveries(survey, rates, measured, _IS_OVER, wanted)
     for key, (calls, over, p95) in slow.items():
         allowed = survey.tools[key].p95_objective
         yield Finding(
@@ -46,14 +49,15 @@ def find(survey: Survey) -> Iterator[Finding]:
             tool=key[1],
             summary=f"Its P95 is {duration(p95)}, against an objective of {duration(allowed)}: "
             f"{over:,} of {calls:,} calls ({percent(over / calls)}) took longer than that.",
-            evidence={
-                "calls": calls,
-                "slow_calls": over,
-                "p95_seconds": p95,
-                "p95_objective": allowed,
-            },
+            evidence=Slow(
+                calls=calls,
+                slow_calls=over,
+                p95_seconds=p95,
+                p95_objective=allowed,
+            ),
             advice="Compare the slow calls' arguments with the others'. Ask for less in one call, "
             "cache what repeats, or check the service behind it.",
             examples=example_ids(latest[key]),
             ongoing=key not in ended,
+            conversations=spreads[key].conversations,
         )

@@ -64,7 +64,7 @@ class Series:
         start = self._split(0, length, rising=True)
         end = None if start is None else self._fall(start)
         if end is None and (start is None or not self._is_rise(start, length, self._tries)):
-            # A spell early in the period shows first as a fall.
+            # An episode early in the period shows first as a fall.
             end = self._fall(0)
             start = None
         if end is not None:

@@ -1,11 +1,22 @@
 """Tools that hang: a call is running far longer than usual, or callers keep giving up."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey, each_of, example_ids
-from tooltrace._analysis.detectors.tails import Rates, recoveries
+from tooltrace._analysis.detectors.recovery import Rates, recoveries, recovery
+from tooltrace._analysis.detectors.survey import (
+    MAX_EXAMPLES,
+    MIN_CALLS,
+    Survey,
+    each_of,
+    example_ids,
+)
+from tooltrace._analysis.detectors.tails import tails
+from tooltrace._analysis.detectors.timeline import WAIT_WORDS
+from tooltrace._analysis.evidence import Stuck
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import (
     GIVEN_UP,
@@ -16,18 +27,26 @@ from tooltrace._analysis.health import (
     given_up,
 )
 from tooltrace._analysis.sql import is_within
-from tooltrace._analysis.wording import counted, duration, percent
+from tooltrace._analysis.wording import counted, duration, moment, percent
 from tooltrace._model.journal_format import Started
-from tooltrace._model.record import TIMED
+from tooltrace._model.record import TIMED, CallEvent
 
 # A call is overdue when it has given no sign of life for this many times its tool's P95.
 OVERDUE_FACTOR = 10
 MIN_OVERDUE_SECONDS = 30
+# So many calls that are late together are overdue sooner.
+PILE_UP_CALLS = 3
+PILE_UP_FACTOR = 3
+# A call that has said that it is waiting, as for an approval, is given this long.
+WAIT_SECONDS = 3_600
 # With fewer finished calls than this nothing is usual yet, and a fixed time applies.
 MIN_USUAL_CALLS = 5
 UNKNOWN_OVERDUE_SECONDS = 600
 # Users stop runs now and then. A tool's share must be credibly above that.
 USUAL_CANCELLED_SHARE = 0.03
+# One stop cancels all of a run's parallel calls, so a sudden rise must have lasted this long.
+MIN_GIVING_UP = timedelta(seconds=20)
+
 _IF_HANGING = (
     "Give the tool a timeout of its own, shorter than its caller's, so that a hang becomes an "
     "error that the model can act on."
@@ -38,28 +57,27 @@ _IF_UNANSWERED = (
 )
 
 
+class _Abandoned(NamedTuple):
+    """The calls from a time on, too many of which ended without a result."""
+
+    since: datetime
+    calls: int
+    is_ongoing: bool
+
+
 def find(survey: Survey) -> Iterator[Finding]:
     now = survey.now
     overdue = _overdue(survey, now)
-    abandoned = [
-        key
-        for key, row in survey.tools.items()
-        if row.cancelled_share > MAX_CANCELLED_SHARE
-        and survey.is_credibly_over(given_up(row), row.calls, USUAL_CANCELLED_SHARE)
-    ]
-    latest = survey.latest(each_of(abandoned), GIVEN_UP)
-    unanswered = survey.latest(each_of(abandoned), IS_UNANSWERED)
-    rates = {
-        key: Rates(survey.tools[key].cancelled_share, USUAL_CANCELLED_SHARE) for key in abandoned
-    }
-    over = recoveries(survey, rates, "true", GIVEN_UP)
+    abandoned = _abandoned(survey)
+    wanted = {key: {"given_up_since": own.since} for key, own in abandoned.items()}
+    latest = survey.latest(wanted, GIVEN_UP)
+    spreads = survey.spread(wanted, f"{GIVEN_UP} AND started_at >= given_up_since")
+    unanswered = survey.spread(wanted, f"{IS_UNANSWERED} AND started_at >= given_up_since")
     for key in dict.fromkeys([*overdue, *abandoned]):
         row, running = survey.tools.get(key), overdue.get(key, [])
-        cancelled = given_up(row) if row else 0
         usual = _usual_seconds(row)
         age = (now - running[0].started_at).total_seconds() if running else None
-        # Its latest cancelled calls are all ones that a loop never answered.
-        is_unanswered = not running and unanswered[key] == latest[key]
+        waiting = {call.conversation_id or call.run_id for call in running} - {None}
         sentences = []
         if running:
             against = f", against a P95 of {duration(usual)}" if usual is not None else ""
@@ -67,28 +85,55 @@ def find(survey: Survey) -> Iterator[Finding]:
                 f"{counted(len(running), 'call')} still running, for up to "
                 f"{duration(age)}{against}."
             )
-        if row is not None and key in abandoned:
-            lack = "The model got no result" if is_unanswered else "The caller stopped waiting"
-            sentences.append(
-                f"{lack} for {cancelled:,} of {row.calls:,} calls ({percent(row.cancelled_share)})."
-            )
+        is_unanswered = 2 * unanswered[key].calls > spreads[key].calls
+        if own := abandoned.get(key):
+            what = "The model got no result" if is_unanswered else "The caller stopped waiting"
+            count = (unanswered if is_unanswered else spreads)[key].calls
+            since = f" since {moment(own.since)}" if row and own.calls < row.calls else ""
+            share = percent(count / own.calls)
+            sentences.append(f"{what} for {count:,} of {own.calls:,} calls ({share}){since}.")
         yield Finding(
             kind="stuck",
             severity="high",
             service=key[0],
             tool=key[1],
             summary=" ".join(sentences),
-            evidence={
-                "running_calls": len(running),
-                "longest_running_seconds": age,
-                "p95_seconds": usual,
-                "calls": row.calls if row else 0,
-                "cancelled_calls": cancelled,
-            },
-            advice=_IF_UNANSWERED if is_unanswered else _IF_HANGING,
+            evidence=Stuck(
+                running_calls=len(running),
+                longest_running_seconds=age,
+                p95_seconds=usual,
+                calls=row.calls if row else 0,
+                cancelled_calls=given_up(row) if row else 0,
+            ),
+            advice=_IF_UNANSWERED if is_unanswered and not running else _IF_HANGING,
             examples=tuple(call.id for call in running[:MAX_EXAMPLES]) or example_ids(latest[key]),
-            ongoing=bool(running) or key not in over,
+            ongoing=bool(running) or abandoned[key].is_ongoing,
+            conversations=max(len(waiting), spreads[key].conversations or 0) or None,
         )
+
+
+def _abandoned(survey: Survey) -> dict[ToolKey, _Abandoned]:
+    """Return the tools whose callers gave up often in the whole period, or have just begun to."""
+    rates = {
+        key: Rates(row.cancelled_share, USUAL_CANCELLED_SHARE)
+        for key, row in survey.tools.items()
+        if row.cancelled_share > MAX_CANCELLED_SHARE
+        and survey.is_credibly_over(given_up(row), row.calls, USUAL_CANCELLED_SHARE)
+    }
+    over = recoveries(survey, rates, "true", GIVEN_UP)
+    found = {
+        key: _Abandoned(row.first_call_at, row.calls, key not in over)
+        for key, row in survey.tools.items()
+        if key in rates
+    }
+    others = (key for key, row in survey.tools.items() if given_up(row) > MIN_CALLS)
+    for key, tail in tails(survey, each_of(set(others) - rates.keys()), "true", GIVEN_UP).items():
+        rise = tail.fresh_rise(survey)
+        if rise and tail.hits[-1].at - rise[0] >= MIN_GIVING_UP:
+            start, _, since = rise
+            end = recovery(tail.since(start), Rates(since.mean, USUAL_CANCELLED_SHARE))
+            found[key] = _Abandoned(start, since.calls, end is None)
+    return found
 
 
 def _overdue(survey: Survey, now: datetime) -> dict[ToolKey, list[Started]]:
@@ -97,24 +142,40 @@ def _overdue(survey: Survey, now: datetime) -> dict[ToolKey, list[Started]]:
     if scope.until is not None and scope.until < now:
         return {}
     rows = {(row.service, row.tool): row for row in survey.real_tools}
-    running = survey.session.running()
+    running = survey.running
     # A call that waits for a nested one is not the call to blame.
     waiting = {call.started.parent_id for call in running}
-    overdue = defaultdict(list)
+    silences = defaultdict(list)
     for call in running:
         start = call.started
-        key = (start.service, start.tool)
-        usual = _usual_seconds(rows.get(key))
-        allowed = UNKNOWN_OVERDUE_SECONDS if usual is None else OVERDUE_FACTOR * usual
         # A shipped call may have ended since its program was last heard, as when `serve` is down.
-        silent = (call.seen_at or now) - (call.progress.at if call.progress else start.started_at)
+        last_sign = call.progress.at if call.progress else start.started_at
+        silent = ((call.seen_at or now) - last_sign).total_seconds()
         if (
-            silent.total_seconds() > max(allowed, MIN_OVERDUE_SECONDS)
+            silent > (WAIT_SECONDS if _says_it_waits(call.progress) else MIN_OVERDUE_SECONDS)
             and start.id not in waiting
             and is_within(survey.session, scope, start)
         ):
-            overdue[key].append(start)
+            silences[start.service, start.tool].append((silent, start))
+    overdue = {}
+    for key, own in silences.items():
+        usual = _usual_seconds(rows.get(key))
+        late = [
+            start for silent, start in own if usual is not None and silent > PILE_UP_FACTOR * usual
+        ]
+        if len(late) < PILE_UP_CALLS:
+            allowed = UNKNOWN_OVERDUE_SECONDS if usual is None else OVERDUE_FACTOR * usual
+            late = [start for silent, start in own if silent > allowed]
+        if late:
+            overdue[key] = late
     return overdue
+
+
+def _says_it_waits(progress: CallEvent | None) -> bool:
+    """A message that was not captured may have said so."""
+    return progress is not None and (
+        progress.message is None or re.search(WAIT_WORDS, progress.message) is not None
+    )
 
 
 def _usual_seconds(row: ToolHealth | None) -> float | None:

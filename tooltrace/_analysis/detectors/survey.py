@@ -2,16 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from tooltrace import _config
 from tooltrace._analysis.confidence import chance_of_at_least
-from tooltrace._analysis.health import ToolHealth, ToolKey, measure
+from tooltrace._analysis.health import ToolHealth, ToolKey, has_own_objective, measure
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import CONVERSATION, TOOL_FAULT, within
 from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._store import Session
+from tooltrace._store.interface import RunningCall
 
 # The most that one kind of test may risk a false alarm, over all tools together.
 FALSE_ALARM_CHANCE = 0.005
@@ -34,6 +37,32 @@ class Sample(NamedTuple):
     error_type: str | None
     error_message: str | None
     invalid_fields: list[str]
+    conversation: str | None
+
+
+# What to select for a `Sample`.
+SAMPLE_COLUMNS = f"{', '.join(Sample._fields[:-1])}, {CONVERSATION} AS conversation"
+
+
+class Spread(NamedTuple):
+    """How some calls are spread over conversations. A call that has none stands alone."""
+
+    calls: int = 0
+    conversations: int | None = None
+    most_in_one: int = 0
+    # The sum of the squares of each conversation's calls.
+    squares: int = 0
+    tool_faults: int = 0
+
+    @property
+    def independent_calls(self) -> float:
+        """How many calls, each in its own conversation, would be as much evidence as these."""
+        return self.calls**2 / self.squares if self.calls else 0
+
+    @property
+    def are_faults(self) -> bool:
+        """Whether most are the tool's faults, and not mistakes or expected errors."""
+        return 2 * self.tool_faults >= self.calls
 
 
 class Survey:
@@ -51,7 +80,8 @@ class Survey:
         self.scope = scope
         self.rows = rows
         self.now = now
-        self._is_repeated = is_repeated
+        self.is_repeated = is_repeated
+        self.file = _config.load_file()
         self.large_output_chars = large_output_chars
         self.real_tools = [row for row in rows if row.tool != UNKNOWN_TOOL]
         self.tools = {
@@ -65,16 +95,51 @@ class Survey:
     def without(self, field: str, value: str, tools: Collection[ToolKey]) -> "Survey":
         """Return a survey of these tools alone, as if their calls with the value were not there."""
         scope = self.scope.replace(without=(*self.scope.without, (field, (value,))))
+        return self.of_other_calls(scope, tools)
+
+    def of_other_calls(self, scope: Scope, tools: Collection[ToolKey]) -> "Survey":
+        """Return a survey of these tools alone, in another scope."""
         rows = measure(self.session, scope.replace(tool=None), compare=False)
         rest = Survey(
-            self.session, scope, rows, self.large_output_chars, self.now, self._is_repeated
+            self.session, scope, rows, self.large_output_chars, self.now, self.is_repeated
         )
         rest.tools = {key: row for key, row in rest.tools.items() if key in tools}
         return rest
 
+    def during(self, since: datetime, until: datetime) -> "Survey":
+        """Return a survey that reads the calls of another time, for examples and counts."""
+        other = copy(self)
+        other.scope = other.recent = self.scope.replace(since=since, until=until)
+        return other
+
+    def has_own_objective(self, row: ToolHealth) -> bool:
+        return has_own_objective(row.objective, self.file.rules_for(row.tool))
+
+    @cached_property
+    def running(self) -> list[RunningCall]:
+        return self.session.running()
+
+    def spread(self, wanted: Wanted, condition: str) -> Mapping[ToolKey, Spread]:
+        """Return how each tool's calls that meet the condition are spread over conversations."""
+        found: defaultdict[ToolKey, Spread] = defaultdict(Spread)
+        if not wanted:
+            return found
+        source, params = calls_of(self.session, self.scope, wanted)
+        sql = f"""
+            SELECT service, tool, sum(n), nullif(count(conversation), 0),
+                max(CASE WHEN conversation IS NULL THEN 1 ELSE n END),
+                sum(CASE WHEN conversation IS NULL THEN n ELSE n * n END), sum(faults)
+            FROM (
+                SELECT service, tool, {CONVERSATION} AS conversation, count(*) AS n,
+                    count(*) FILTER (WHERE {TOOL_FAULT}) AS faults
+                FROM {source} AND {condition} GROUP BY service, tool, conversation
+            ) AS counted GROUP BY service, tool"""
+        found.update({row[:2]: Spread(*row[2:]) for row in self.session.query(sql, params)})
+        return found
+
     def is_credible(self, chance: float, *, is_repeated: bool = False) -> bool:
         """Say whether luck is no explanation, given how many tools had the chance to be unlucky."""
-        looks = REPEATED_LOOKS if is_repeated or self._is_repeated else 1
+        looks = REPEATED_LOOKS if is_repeated or self.is_repeated else 1
         return chance * self._tested_tools * looks < FALSE_ALARM_CHANCE
 
     def is_credibly_over(self, hits: int, trials: int, rate: float) -> bool:
@@ -147,7 +212,7 @@ class Survey:
         columns = f"service, tool, {', '.join(Sample._fields)}"
         sql = f"""
             SELECT {columns} FROM (
-                SELECT {columns}, row_number() OVER (
+                SELECT service, tool, {SAMPLE_COLUMNS}, row_number() OVER (
                     PARTITION BY service, tool ORDER BY started_at DESC, id DESC) AS recency
                 FROM {source} AND {condition}
             ) AS ranked WHERE recency <= {count:d} ORDER BY recency"""
@@ -180,8 +245,3 @@ def each_of(keys: Iterable[ToolKey]) -> Wanted:
 
 def example_ids(samples: Iterable[Sample]) -> tuple[str, ...]:
     return tuple(sample.id for sample in samples)[:MAX_EXAMPLES]
-
-
-def timestamp(at: datetime) -> str:
-    """Return a time as the report's JSON writes all others."""
-    return at.isoformat().replace("+00:00", "Z")

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from math import exp
 from typing import NamedTuple
 
 from tooltrace._analysis.detectors.steps import Sums
 from tooltrace._analysis.detectors.survey import Survey, calls_of
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import FAILED, IS_INFERRED, within
+from tooltrace._analysis.sql import EXPECTED, FAILED, IS_INFERRED, within
+from tooltrace._store import Session
 
-# A cache hit is not the tool at work, and a failure is often quick or exactly a timeout.
-WORKED = "outcome = 'ok' AND NOT coalesce(cache_hit, false) AND duration_seconds IS NOT NULL"
+# A progress message with one of these words says that the call waits, most likely for a person.
+WAIT_WORDS = "(?i)wait|pending|approv|confirm|consent|sign.?off|human|等待|审批|批准|确认|人工"
 TICK = timedelta(microseconds=1)
 # Differences below this are noise, however many times over.
 SHORTEST_SECONDS = 0.001
@@ -27,10 +29,27 @@ class Grid(NamedTuple):
 class Bucket(NamedTuple):
     first_at: datetime
     # The model's retries are left out, since they fail together with the call they repeat.
-    first_tries: Sums
+    unexpected: Sums
+    expected: Sums
     log_seconds: Sums
-    # Durations that are only upper bounds are compared with each other alone.
-    log_bounds: Sums
+    longest_seconds: float
+
+
+def is_measured(session: Session) -> str:
+    """Return the condition that a call's duration is known, and includes no wait for a person.
+
+    A duration that was inferred from a conversation includes any wait for approval.
+    """
+    dialect = session.dialect
+    said_so = dialect.literal(f'"progress"[^}}]*"message":"[^"]*(?:{WAIT_WORDS})')
+    waited = f"CASE WHEN events = '[]' THEN false ELSE {dialect.matches('events', said_so)} END"
+    return f"duration_seconds IS NOT NULL AND NOT {IS_INFERRED} AND NOT {waited}"
+
+
+def worked(session: Session) -> str:
+    """Return the condition that a call's duration shows how fast the tool works."""
+    # A cache hit is not the tool at work, and a failure is often quick or exactly a timeout.
+    return f"outcome = 'ok' AND NOT coalesce(cache_hit, false) AND {is_measured(session)}"
 
 
 def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, list[Bucket]]:
@@ -62,20 +81,25 @@ def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, li
         bucket = survey.session.dialect.bucket("started_at", "width", "origin")
     sql = f"""
         SELECT service, tool, min(started_at) AS first_at, count(failed), sum(failed),
-            count(log_seconds), sum(log_seconds), sum(log_seconds * log_seconds),
-            count(log_bound), sum(log_bound), sum(log_bound * log_bound)
+            count(*) FILTER (WHERE failed = 1 AND is_expected),
+            count(log_seconds), sum(log_seconds), sum(log_seconds * log_seconds), max(log_seconds)
         FROM (
-            SELECT service, tool, started_at, {bucket} AS bucket,
+            SELECT service, tool, started_at, {bucket} AS bucket, {EXPECTED} AS is_expected,
                 CASE WHEN retry_of IS NOT NULL THEN NULL
                     WHEN outcome = 'ok' THEN 0 WHEN {FAILED} THEN 1 END AS failed,
-                CASE WHEN {WORKED} AND NOT {IS_INFERRED} THEN {LOG_SECONDS} END AS log_seconds,
-                CASE WHEN {WORKED} AND {IS_INFERRED} THEN {LOG_SECONDS} END AS log_bound
+                CASE WHEN {worked(survey.session)} THEN {LOG_SECONDS} END AS log_seconds
             FROM {source} AND outcome <> 'unknown_tool'
         ) AS measured GROUP BY service, tool, bucket ORDER BY first_at"""
     buckets = defaultdict(list)
     for service, tool, at, *figures in survey.session.query(sql, params):
-        sums = [figure or 0 for figure in figures]
+        tries, failed, expected, timed, total, squares, longest = (n or 0 for n in figures)
         buckets[service, tool].append(
-            Bucket(at, Sums(*sums[:2]), Sums(*sums[2:5]), Sums(*sums[5:]))
+            Bucket(
+                at,
+                Sums(tries, failed - expected),
+                Sums(tries, expected),
+                Sums(timed, total, squares),
+                exp(longest) if timed else 0,
+            )
         )
     return {key: buckets[key] for key in grids}

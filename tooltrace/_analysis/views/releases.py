@@ -3,8 +3,6 @@
 from datetime import datetime
 from typing import NamedTuple
 
-import msgspec
-
 from tooltrace._analysis.changes import Change, changes
 from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
@@ -30,13 +28,7 @@ def releases_and_changes(session: Session, scope: Scope) -> tuple[list[Release],
         SELECT release, min(started_at) FROM calls WHERE {where} AND {_HAS_RELEASE}
         GROUP BY release"""
     first_seen: dict[str, datetime] = dict(session.query(sql, params))
-    # The release that came back may have had its first run before the period.
-    found = [
-        msgspec.structs.replace(each, is_rollback=first_seen[each.after] < first_seen[each.before])
-        if each.kind == "release"
-        else each
-        for each in changes(session, scope)
-    ]
+    found = changes(session, scope)
     arrivals = {change.after: change for change in found if change.kind == "release"}
     lately = scope.replace(since=max((c.at for c in arrivals.values()), default=scope.since))
     where, params = within(session, latest(session, lately, _RECENT_CALLS, _HAS_RELEASE))

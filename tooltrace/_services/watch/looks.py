@@ -4,14 +4,17 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from itertools import groupby
 
+import msgspec
+
 from tooltrace._analysis.confidence import chance_of_at_least
+from tooltrace._analysis.detectors.recovery import has_recovered
 from tooltrace._analysis.detectors.timeline import TICK
-from tooltrace._analysis.finding import Finding, Severity
+from tooltrace._analysis.finding import ALL_TOOLS, Finding, Severity
 from tooltrace._analysis.findings import findings
 from tooltrace._analysis.health import ToolHealth, measure
 from tooltrace._analysis.identity import every_key
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import FAILED, within
+from tooltrace._analysis.sql import FAILED, UNEXPECTED, within
 from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._services.watch.ledger import digest
 from tooltrace._store import Session
@@ -22,9 +25,9 @@ LONGEST_PERIOD = timedelta(days=7)
 # A longer pause between looks could hide a whole outage.
 _SHORT_PAUSE = timedelta(minutes=2)
 _BUCKETS = 500
-_MIN_SPELL_FAILURES = 5
-_UNLIKELY_SPELL = 1e-5
-_MAX_SPELLS = 24
+_MIN_EPISODE_FAILURES = 5
+_UNLIKELY_EPISODE = 1e-5
+_MAX_EPISODES = 24
 _MIN_STEP = timedelta(minutes=10)
 _MAX_STEPS = 12
 
@@ -52,6 +55,9 @@ class Look:
         )
         # Both are by digest, as a ledger knows them.
         self.rows = {digest(row.service, row.tool): row for row in rows}
+        # The tool that was called last stands for its whole service.
+        for row in sorted(rows, key=lambda row: row.last_call_at):
+            self.rows[digest(row.service, ALL_TOOLS)] = msgspec.structs.replace(row, tool=ALL_TOOLS)
         self.by_key = {key: finding for finding in self.findings for key in keys_of(finding)}
         self.by_key |= {digest(finding.key): finding for finding in self.findings}
 
@@ -60,16 +66,11 @@ class Look:
         scope = self._scope.replace(since=max(to - PERIOD, self.at - LONGEST_PERIOD))
         return Look(self._session, scope, self.min_severity, is_strict=False)
 
-    def outcomes_after(self, row: ToolHealth, moment: datetime) -> tuple[int, int]:
-        """Return how many of a tool's later calls succeeded, and how many failed."""
-        tool = None if row.tool == UNKNOWN_TOOL else row.tool
-        scope = self._scope.replace(since=moment + TICK, service=row.service, tool=tool)
-        where, params = within(self._session, scope)
-        sql = f"""
-            SELECT count(*) FILTER (WHERE outcome = 'ok'), count(*) FILTER (WHERE {FAILED})
-            FROM calls WHERE {where}"""
-        [(succeeded, failed)] = self._session.query(sql, params)
-        return succeeded, failed
+    def has_recovered(self, row: ToolHealth, after: datetime, failure_rate: float | None) -> bool:
+        """Say whether a tool's calls after that time end a problem that this look does not list."""
+        tool = None if row.tool in (UNKNOWN_TOOL, ALL_TOOLS) else row.tool
+        later = self._scope.replace(since=after + TICK, service=row.service, tool=tool)
+        return has_recovered(self._session, later, failure_rate, 1 - row.objective)
 
 
 class Looks:
@@ -97,16 +98,17 @@ class Looks:
         since = max(since, now - LONGEST_PERIOD)
         steps = min(_MAX_STEPS, (now - since) // _MIN_STEP)
         evenly = [since + (now - since) * step / steps for step in range(1, steps)]
-        return sorted({*evenly, *self._ends_of_spells(since, now)})
+        return sorted({*evenly, *self._ends_of_episodes(since, now)})
 
-    def _ends_of_spells(self, since: datetime, now: datetime) -> list[datetime]:
+    def _ends_of_episodes(self, since: datetime, now: datetime) -> list[datetime]:
         """Return when the worst runs of failures ended, which even steps could fall between."""
         where, params = within(self.session, self._filters.replace(since=since, until=now))
         width = max((now - since) / _BUCKETS, timedelta(seconds=30)).total_seconds()
         bucket = self.session.dialect.bucket("started_at", width, since.timestamp())
         sql = f"""
-            SELECT service, tool, {bucket} AS bucket, count(*), count(*) FILTER (WHERE {FAILED}),
-                min(objective), max(started_at) FILTER (WHERE {FAILED})
+            SELECT service, tool, {bucket} AS bucket, count(*),
+                count(*) FILTER (WHERE {UNEXPECTED}), min(objective),
+                max(started_at) FILTER (WHERE {UNEXPECTED})
             FROM calls WHERE {where} AND (outcome = 'ok' OR {FAILED})
             GROUP BY service, tool, bucket ORDER BY bucket"""
         buckets = defaultdict(list)
@@ -116,8 +118,8 @@ class Looks:
         for own in buckets.values():
             for is_bad, run in groupby(own, lambda each: each[1] > each[0] * (1 - each[2])):
                 calls, failures, objectives, ends = zip(*run, strict=True)
-                if is_bad and sum(failures) >= _MIN_SPELL_FAILURES:
+                if is_bad and sum(failures) >= _MIN_EPISODE_FAILURES:
                     chance = chance_of_at_least(sum(failures), sum(calls), 1 - objectives[-1])
                     chances[ends[-1]] = chance
-        worst = sorted(chances, key=chances.__getitem__)[:_MAX_SPELLS]
-        return [end for end in worst if chances[end] < _UNLIKELY_SPELL]
+        worst = sorted(chances, key=chances.__getitem__)[:_MAX_EPISODES]
+        return [end for end in worst if chances[end] < _UNLIKELY_EPISODE]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Literal, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.finding import ALL_TOOLS, Finding
 from tooltrace._analysis.wording import counted
 from tooltrace._errors import InputError
 from tooltrace._rules.masking.plain import plain
@@ -143,6 +143,8 @@ def _name(finding: Finding) -> str:
 
 
 def _tool(finding: Finding) -> str:
+    if finding.tool == ALL_TOOLS:
+        return inert(finding.service)
     return inert(f"{finding.tool} ({finding.service})")
 
 
@@ -153,6 +155,8 @@ def _names(found: list[Finding], *, with_kind: bool = False) -> str:
 
 
 def _pointer(finding: Finding, board_url: str | None) -> str:
+    if board_url and finding.tool == ALL_TOOLS:
+        return f"See: {board_url}/"
     if board_url:
         return f"See: {board_url}/tool?tool={_quoted(finding.tool)}&in={_quoted(finding.service)}"
     return f"See: tooltrace calls --id {inert(finding.examples[0])}" if finding.examples else ""

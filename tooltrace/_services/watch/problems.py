@@ -1,23 +1,20 @@
-"""When a problem opens, and when it is over. Ending takes evidence, as opening does."""
+"""Follows problems from look to look, and holds back the end of one that keeps returning.
+
+Whether the calls show a problem to be over is decided in `_analysis/detectors/recovery.py`.
+"""
 
 from datetime import timedelta
 
-from tooltrace._analysis.confidence import chance_of_at_least
 from tooltrace._analysis.finding import Finding, is_at_least
 from tooltrace._services.watch.ledger import Ledger, Problem, digest
 from tooltrace._services.watch.looks import Look, keys_of
 
-MIN_GOOD_CALLS = 5
-# Failures are over when so few would be this unlikely, had they gone on at their old rate.
-RECOVERY_CHANCE = 0.001
-# Any other problem is over when it has not shown for this long.
+# A problem that is not about failures is told to be over when it has not shown for this long.
 HOLD = timedelta(minutes=3)
 # One that comes back soon must stay away for this long, and twice as long each further time.
 RELAPSE_HOLD = timedelta(minutes=5)
 RELAPSE_WITHIN = timedelta(hours=1)
 _MAX_DOUBLINGS = 6
-# Even in an outage a few calls get through.
-_MAX_FAILURE_RATE = 0.7
 _ENDED_ARE_KEPT = timedelta(days=1)
 _QUIET_ARE_KEPT = timedelta(days=30)
 
@@ -42,7 +39,7 @@ def advance(ledger: Ledger, look: Look) -> None:
     ending = {
         key: problem
         for key, problem in ledger.problems.items()
-        if problem.ended_at is None and key not in showing and _has_recovered(key, problem, look)
+        if problem.ended_at is None and key not in showing and _has_ended(key, problem, look)
     }
     if ending:
         # A problem also drops out of sight when the calls from before it leave the period.
@@ -90,7 +87,7 @@ def _failure_rate(finding: Finding) -> float | None:
     return finding.evidence.get("failure_rate_after") if finding.kind == "regression" else None
 
 
-def _has_recovered(key: str, problem: Problem, look: Look) -> bool:
+def _has_ended(key: str, problem: Problem, look: Look) -> bool:
     # A finding that is still listed has been judged over. One that vanished has not.
     is_judged_over = key in look.by_key
     hold = timedelta(0) if is_judged_over or problem.failure_rate is not None else HOLD
@@ -99,18 +96,7 @@ def _has_recovered(key: str, problem: Problem, look: Look) -> bool:
     row = look.rows.get(problem.tool)
     if row is None or look.at - problem.seen_at < hold:
         return False
-    succeeded, failed = look.outcomes_after(row, problem.last_call_at)
-    if is_judged_over:
-        return succeeded > 0
-    if succeeded < MIN_GOOD_CALLS:
-        return False
-    if problem.failure_rate is None:
-        return True
-    calls, old_rate = succeeded + failed, min(problem.failure_rate, _MAX_FAILURE_RATE)
-    return (
-        failed / calls <= max(1 - row.objective, old_rate / 4)
-        and chance_of_at_least(succeeded, calls, 1 - old_rate) < RECOVERY_CHANCE
-    )
+    return is_judged_over or look.has_recovered(row, problem.last_call_at, problem.failure_rate)
 
 
 def _is_kept(problem: Problem, look: Look) -> bool:

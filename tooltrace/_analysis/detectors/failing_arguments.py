@@ -17,7 +17,7 @@ _MAX_VALUES = 3
 _MAX_VALUE_CHARS = 60
 
 
-def with_culprit(survey: Survey, finding: Finding) -> Finding:
+def with_argument(survey: Survey, finding: Finding) -> Finding:
     """Return a `failing` finding or a step in errors with the argument named, if there is one."""
     is_step = finding.kind == "regression" and finding.evidence["measure"] == "errors"
     if not (is_step or finding.kind == "failing"):
@@ -29,7 +29,7 @@ def with_culprit(survey: Survey, finding: Finding) -> Finding:
         scope = scope.replace(since=datetime.fromisoformat(start), until=until)
     found = _clearest(failing_contrasts(survey.session, scope, _SAMPLE_CALLS))
     if not found:
-        return msgspec.structs.replace(finding, evidence={**finding.evidence, "argument": None})
+        return finding
     values = " or ".join(
         each.value if len(each.value) <= _MAX_VALUE_CHARS else f"{each.value[:_MAX_VALUE_CHARS]}…"
         for each in found

@@ -1,0 +1,229 @@
+"""Failures that a tool's average hides: one error that fills conversations, and killed workers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from tooltrace._analysis.advice import Diagnosis, diagnose
+from tooltrace._analysis.confidence import chance_of_at_least
+from tooltrace._analysis.detectors.causes import commonest_cause
+from tooltrace._analysis.detectors.failing import failing_evidence, is_failing, shared_with
+from tooltrace._analysis.detectors.recovery import bursts_ended, works_again
+from tooltrace._analysis.detectors.survey import (
+    MIN_CALLS,
+    SAMPLE_COLUMNS,
+    Sample,
+    Survey,
+    calls_of,
+    each_of,
+)
+from tooltrace._analysis.finding import Finding, Severity
+from tooltrace._analysis.folding import fold
+from tooltrace._analysis.health import ToolKey, judged
+from tooltrace._analysis.sql import CONVERSATION, JUDGED, TOOL_FAULT, within
+from tooltrace._analysis.wording import counted, moment
+from tooltrace._model.record import PROCESS_DIED
+
+# A burst is two or more first tries in a row, in one conversation, that fail with one error.
+# It takes this many bursts, and this many failures in all.
+MIN_BURSTS = 3
+MIN_FAILURES = 5
+# These causes do not pass by themselves. One burst is worth telling, and two are an outage.
+LASTING = {Diagnosis.NOT_INSTALLED, Diagnosis.CREDENTIALS, Diagnosis.CERTIFICATE, Diagnosis.QUOTA}
+MIN_LASTING_BURSTS = 2
+_UNLIKELY = 0.01
+
+# Workers are being killed when this many calls die within `DEATHS_WITHIN`. A rolling restart may
+# cut off a call on each host that it replaces, so it takes more if none of their hosts came back.
+MIN_DEATHS = 3
+MIN_DEATHS_ON_REPLACED_HOSTS = 5
+# A death is known late, when newer calls may already be succeeding, so it also stays this long.
+DEATHS_WITHIN = timedelta(minutes=5)
+_MAX_DEATHS_READ = 2_000
+
+
+class _Failure(NamedTuple):
+    tool: str
+    at: datetime
+    sample: Sample
+    # Failures in a row share this number, within their tool and conversation.
+    run: int = 0
+    is_retry: bool = False
+    host: str | None = None
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    """Yield a `failing` finding for each tool and error. `covering` keeps one for a tool."""
+    yield from _deaths(survey)
+    yield from _bursts(survey)
+
+
+def _bursts(survey: Survey) -> Iterator[Finding]:
+    rows = {(row.service, row.tool): row for row in survey.real_tools}
+    for (service, _), failures in _faults_by_error(survey).items():
+        runs = defaultdict(list)
+        for failure in failures:
+            runs[failure.tool, failure.sample.conversation, failure.run].append(failure)
+        tries = {run: sum(not each.is_retry for each in own) for run, own in runs.items()}
+        bursts = [run for run in runs if tries[run] > 1]
+        # Without conversation ids, each run stands for a conversation.
+        filled = len({run[1] or run for run in bursts})
+        hit = [failure for run in bursts for failure in runs[run]]
+        latest = failures[0].sample
+        is_lasting = diagnose(latest.outcome, latest.error_type, latest.error_message) in LASTING
+        if len(hit) < MIN_FAILURES and not (is_lasting and len(hit) >= MIN_CALLS):
+            continue
+        # By chance, a failure is followed by another only as often as any call fails.
+        tools = Counter(tool for tool, _, _ in bursts)
+        own_rows = [rows[service, tool] for tool in tools]
+        rate = sum(row.tool_faults for row in own_rows) / sum(map(judged, own_rows))
+        followed = sum(tries[run] - 1 for run in bursts)
+        chance = chance_of_at_least(followed, sum(tries.values()), rate)
+        is_credible = survey.is_credible(chance)
+        if not (chance < _UNLIKELY if is_lasting else is_credible and filled >= MIN_BURSTS):
+            continue
+        is_outage = (
+            is_lasting and is_credible and filled >= MIN_LASTING_BURSTS and len(hit) >= MIN_FAILURES
+        )
+        by_tool = _by_tool(service, [failure for failure in failures if failure.tool in tools])
+        over = bursts_ended(survey, {key: own[0].at for key, own in by_tool.items()})
+        for key, own in by_tool.items():
+            if key not in survey.tools:
+                continue
+            is_urgent = is_outage and key not in over
+            what = (
+                f"{len(own):,} of {judged(rows[key]):,} calls failed with one error, with "
+                f"{counted(tools[key[1]], 'run')} of such failures in a row, last at "
+                f"{moment(own[0].at)}."
+            )
+            severity: Severity = "high" if is_urgent else "medium"
+            yield _finding(survey, key, by_tool, what, severity, ongoing=key not in over)
+
+
+def _faults_by_error(survey: Survey) -> dict[tuple[str, str], list[_Failure]]:
+    """Return the recent faults, latest first, of the tools whose averages do not show them."""
+    faults: defaultdict[str, int] = defaultdict(int)
+    for row in survey.real_tools:
+        faults[row.service] += row.tool_faults
+    suspects = [
+        (row.service, row.tool)
+        for row in survey.real_tools
+        if row.tool_faults > 1 and faults[row.service] >= MIN_CALLS
+        if not is_failing(survey, row)
+    ]
+    if not suspects:
+        return {}
+    source, params = calls_of(survey.session, survey.recent, each_of(suspects))
+    order = "ORDER BY started_at, id"
+    # Text is read for the faults alone, which are few.
+    sql = f"""
+        SELECT service, tool, started_at, run, retry_of IS NOT NULL, {", ".join(Sample._fields)}
+        FROM (
+            SELECT id AS fault_id, run FROM (
+                SELECT id, {TOOL_FAULT} AS is_fault,
+                    sum(CASE WHEN {TOOL_FAULT} THEN 0 ELSE 1 END) OVER (
+                        PARTITION BY service, tool, {CONVERSATION} {order} ROWS UNBOUNDED PRECEDING
+                    ) AS run
+                FROM {source} AND {JUDGED}
+            ) AS numbered WHERE is_fault
+        ) AS runs JOIN (
+            SELECT service, tool, started_at, retry_of, {SAMPLE_COLUMNS}
+            FROM {source} AND {TOOL_FAULT}
+        ) AS faults ON id = fault_id ORDER BY started_at DESC, id DESC"""
+    found = defaultdict(list)
+    for service, tool, at, run, is_retry, *rest in survey.session.query(sql, params):
+        sample = Sample(*rest)
+        if sample.error_type != PROCESS_DIED:
+            error = fold(sample.error_message) or sample.error_type or sample.outcome
+            found[service, error].append(_Failure(tool, at, sample, run, is_retry))
+    return found
+
+
+def _deaths(survey: Survey) -> Iterator[Finding]:
+    if sum(row.tool_faults for row in survey.real_tools) < MIN_DEATHS:
+        return
+    where, params = within(survey.session, survey.recent.replace(tool=None))
+    sql = f"""
+        SELECT service, tool, started_at, duration_seconds, host, {SAMPLE_COLUMNS}
+        FROM calls WHERE {where} AND error_type = '{PROCESS_DIED}' AND {TOOL_FAULT}
+        ORDER BY started_at DESC, id DESC LIMIT {_MAX_DEATHS_READ}"""
+    by_service = defaultdict(list)
+    for service, tool, at, seconds, host, *rest in survey.session.query(sql, params):
+        last_alive = at + timedelta(seconds=seconds or 0)
+        by_service[service].append(_Failure(tool, last_alive, Sample(*rest), host=host))
+    for service, every in by_service.items():
+        if not (deaths := _latest_kill(survey, service, every)):
+            continue
+        is_over = works_again(survey, service, deaths[0].at + DEATHS_WITHIN)
+        by_tool = _by_tool(service, deaths)
+        for key, own in by_tool.items():
+            if key in survey.tools:
+                what = (
+                    f"The process died during {counted(len(deaths), 'call')} of the service, "
+                    f"{len(own):,} of them to this tool, last at {moment(deaths[0].at)}."
+                )
+                severity: Severity = "medium" if is_over else "high"
+                yield _finding(survey, key, by_tool, what, severity, ongoing=not is_over)
+
+
+def _latest_kill(survey: Survey, service: str, deaths: list[_Failure]) -> list[_Failure]:
+    """Return the latest group of deaths that is too large to be a restart, the latest first."""
+    groups: list[list[_Failure]] = []
+    for death in sorted(deaths, key=lambda death: death.at, reverse=True):
+        if not groups or groups[-1][-1].at - death.at > DEATHS_WITHIN:
+            groups.append([])
+        groups[-1].append(death)
+    for group in groups:
+        if len(group) >= MIN_DEATHS_ON_REPLACED_HOSTS or (
+            len(group) >= MIN_DEATHS and not _were_replaced(survey, service, group)
+        ):
+            return group
+    return []
+
+
+def _were_replaced(survey: Survey, service: str, deaths: list[_Failure]) -> bool:
+    """Say whether other hosts took over from each of those that died."""
+    last_death = {death.host: death.at for death in reversed(deaths)}
+    scope = survey.scope.replace(since=deaths[-1].at, service=service, tool=None)
+    where, params = within(survey.session, scope)
+    sql = f"SELECT host, max(started_at) FROM calls WHERE {where} AND outcome = 'ok' GROUP BY host"
+    last_success: dict[str | None, datetime] = dict(survey.session.query(sql, params))
+    # Calls that ran beside one that died may have started a little after it.
+    came_back = any(
+        last_success.get(host, at) - at > timedelta(seconds=10) for host, at in last_death.items()
+    )
+    return not came_back and bool(last_success.keys() - last_death.keys())
+
+
+def _by_tool(service: str, failures: list[_Failure]) -> dict[ToolKey, list[_Failure]]:
+    by_tool = defaultdict(list)
+    for failure in failures:
+        by_tool[service, failure.tool].append(failure)
+    return by_tool
+
+
+def _finding(
+    survey: Survey,
+    key: ToolKey,
+    by_tool: dict[ToolKey, list[_Failure]],
+    what: str,
+    severity: Severity,
+    *,
+    ongoing: bool,
+) -> Finding:
+    samples = [failure.sample for failure in by_tool[key]]
+    cause = commonest_cause(samples)
+    others = [tool for _, tool in by_tool if tool != key[1]]
+    return Finding(
+        kind="failing",
+        severity=severity,
+        service=key[0],
+        tool=key[1],
+        summary=f"{what} The error: {cause.label()}{shared_with(others)}",
+        evidence=failing_evidence(survey.tools[key], cause, others),
+        advice=cause.advice(),
+        examples=cause.examples,
+        ongoing=ongoing,
+        conversations=len({sample.conversation for sample in samples} - {None}) or None,
+    )

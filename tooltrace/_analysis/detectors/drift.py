@@ -1,0 +1,212 @@
+"""Errors or latency that grew day by day over the last two weeks, whatever the period asked for."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from datetime import timedelta
+from itertools import combinations
+from math import exp, log, sqrt
+from typing import NamedTuple
+
+from tooltrace._analysis.confidence import chance_of_score
+from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.episodes import ERROR_KINDS, MIN_FAILURES, ErrorKind
+from tooltrace._analysis.detectors.regression import MIN_SLOWDOWN_SECONDS
+from tooltrace._analysis.detectors.steps import Sums
+from tooltrace._analysis.detectors.survey import Survey, each_of, example_ids
+from tooltrace._analysis.detectors.timeline import (
+    SHORTEST_SECONDS,
+    TICK,
+    Bucket,
+    Grid,
+    timelines,
+    worked,
+)
+from tooltrace._analysis.evidence import ErrorDrift, LatencyDrift
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.health import ToolKey
+from tooltrace._analysis.sql import within
+from tooltrace._analysis.wording import duration, percent
+
+DAY = timedelta(days=1)
+DAYS = 14
+# The tool's first and last days with calls must be this far apart, and this many must have calls.
+MIN_SPAN_DAYS = 7
+MIN_DAYS = 6
+# A rise that took fewer days than this is a step, and no drift.
+MIN_RISE_DAYS = 4
+# The first and the last days are compared this many together.
+END_DAYS = 3
+# Errors drifted if their odds grew by this factor and their rate by this much, and latency if
+# its geometric mean grew by this factor.
+ERROR_FACTOR = 2
+ERROR_RISE = 0.01
+LATENCY_FACTOR = 2
+# The rises that are tried count as this many independent tests.
+_TRIES = 5
+# A sudden rise must fit better than a slow one by this many variances to be preferred.
+_STEP_MARGIN = 4
+
+
+class _Rise(NamedTuple):
+    days: int
+    before: Sums
+    after: Sums
+
+
+def find(survey: Survey, tools: Collection[ToolKey] | None = None) -> Iterator[Finding]:
+    """Yield the drifts of the given tools, or of all."""
+    keys = list(survey.tools if tools is None else tools)
+    if not keys:
+        return
+    until = max(row.last_call_at for row in survey.rows) + TICK
+    grid = Grid(until - DAYS * DAY, until, DAY)
+    if not _has_calls(survey, grid._replace(until=until - MIN_SPAN_DAYS * DAY)):
+        return
+    failing: defaultdict[ErrorKind, dict[ToolKey, _Rise]] = defaultdict(dict)
+    slower = {}
+    for key, buckets in timelines(survey, dict.fromkeys(keys, grid)).items():
+        days = {(bucket.first_at - grid.since) // DAY: bucket for bucket in buckets}
+        if found := _error_rise(survey, days):
+            failing[found[0]][key] = found[1]
+        durations = {day: bucket.log_seconds for day, bucket in days.items()}
+        if rise := _slow_rise(survey, durations, is_rate=False):
+            slower[key] = rise
+    lately = survey.during(until - END_DAYS * DAY, until)
+    for kind, rises in failing.items():
+        yield from _errors(lately, kind, rises)
+    yield from _latency(lately, slower)
+
+
+def _has_calls(survey: Survey, grid: Grid) -> bool:
+    where, params = within(survey.session, survey.scope.replace(since=grid.since, until=grid.until))
+    return bool(survey.session.query(f"SELECT 1 FROM calls WHERE {where} LIMIT 1", params))
+
+
+def _error_rise(survey: Survey, days: dict[int, Bucket]) -> tuple[ErrorKind, _Rise] | None:
+    for kind in ERROR_KINDS:
+        rates = {day: kind.sums(bucket) for day, bucket in days.items()}
+        if rise := _slow_rise(survey, rates, is_rate=True):
+            return kind, rise
+    return None
+
+
+def _slow_rise(survey: Survey, days: dict[int, Sums], *, is_rate: bool) -> _Rise | None:
+    """Return the rise if it is large, more than days differ by anyway, and not sudden."""
+    days = {day: sums for day, sums in days.items() if sums.calls}
+    if len(days) < MIN_DAYS or (span := max(days) - min(days)) < MIN_SPAN_DAYS:
+        return None
+    levels = list(days.values())
+    before, after, whole = _total(levels[:END_DAYS]), _total(levels[-END_DAYS:]), _total(levels)
+    if max(days) < DAYS - END_DAYS or not (_fails_more if is_rate else _is_slower)(after, before):
+        return None
+    fits = {pair: _explained(days, *pair) for pair in combinations(days, 2)}
+    slow = max(fit for (start, end), fit in fits.items() if end - start >= MIN_RISE_DAYS)
+    # A step in the course of a day leaves that day at a level between the two.
+    ordered = list(days)
+    sudden = max(fits[pair] for gap in (1, 2) for pair in zip(ordered, ordered[gap:], strict=False))
+    between_days = sum(sums.calls * (sums.mean - whole.mean) ** 2 for sums in levels)
+    if is_rate:
+        by_chance = whole.mean * (1 - whole.mean)
+    else:
+        by_chance = max(whole.variance - between_days / whole.calls, 1e-9)
+    # Failures come in clusters and some days are harder, so days may differ by more than chance.
+    variance = max(by_chance, (between_days - max(slow, sudden)) / (len(days) - 2))
+    if sudden > slow + _STEP_MARGIN * variance:
+        return None
+    if not survey.is_credible(chance_of_score(sqrt(slow / variance)) * _TRIES):
+        return None
+    return _Rise(span + 1, before, after)
+
+
+def _explained(days: dict[int, Sums], start: int, end: int) -> float:
+    """Return the sum of squares that a straight rise from one day to another explains."""
+    points = [(min(max(day, start), end), sums) for day, sums in days.items()]
+    mean = sum(x * sums.calls for x, sums in points) / sum(sums.calls for _, sums in points)
+    covariance = sum((x - mean) * sums.total for x, sums in points)
+    return max(covariance, 0) ** 2 / sum((x - mean) ** 2 * sums.calls for x, sums in points)
+
+
+def _total(levels: list[Sums]) -> Sums:
+    return Sums._make(map(sum, zip(*levels, strict=True)))
+
+
+def _fails_more(after: Sums, before: Sums) -> bool:
+    return (
+        after.total >= MIN_FAILURES
+        and after.mean - before.mean >= ERROR_RISE
+        and after.mean * (1 - before.mean) >= ERROR_FACTOR * before.mean * (1 - after.mean)
+    )
+
+
+def _is_slower(after: Sums, before: Sums) -> bool:
+    return (
+        after.mean - before.mean >= log(LATENCY_FACTOR)
+        and _seconds(after) - _seconds(before) >= MIN_SLOWDOWN_SECONDS
+    )
+
+
+def _seconds(sums: Sums) -> float:
+    return max(exp(sums.mean) - SHORTEST_SECONDS, 0)
+
+
+def _errors(lately: Survey, kind: ErrorKind, rises: dict[ToolKey, _Rise]) -> Iterator[Finding]:
+    wanted = each_of(rises)
+    latest = lately.latest(wanted, kind.sql, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES)
+    spreads = lately.spread(wanted, kind.sql)
+    for key, (days, before, after) in rises.items():
+        if not latest[key] or spreads[key].independent_calls < MIN_FAILURES:
+            continue
+        cause = commonest_cause(latest[key])
+        yield Finding(
+            kind="drift",
+            severity="medium",
+            service=key[0],
+            tool=key[1],
+            summary=f"{kind.noun} have grown over {days} days, from {percent(before.mean)} of "
+            f"first tries in the first {END_DAYS} to {percent(after.mean)} in the last {END_DAYS}. "
+            f"{cause.sentence()}",
+            evidence=ErrorDrift(
+                measure="errors",
+                days=days,
+                calls_before=before.calls,
+                calls_after=after.calls,
+                failure_rate_before=before.mean,
+                failure_rate_after=after.mean,
+                **cause.evidence(),
+            ),
+            advice=cause.advice(
+                "Look for what grows with time: its load, its data, or a leak in the service "
+                "behind it."
+            ),
+            examples=cause.examples,
+            conversations=spreads[key].conversations,
+        )
+
+
+def _latency(lately: Survey, rises: dict[ToolKey, _Rise]) -> Iterator[Finding]:
+    wanted = {key: {"slow_seconds": 0.98 * _seconds(rise.after)} for key, rise in rises.items()}
+    ran = worked(lately.session)
+    latest = lately.latest(wanted, f"{ran} AND duration_seconds >= slow_seconds")
+    spreads = lately.spread(wanted, ran)
+    for key, (days, before, after) in rises.items():
+        yield Finding(
+            kind="drift",
+            severity="medium",
+            service=key[0],
+            tool=key[1],
+            summary=f"It has slowed down over {days} days: a call typically took "
+            f"{duration(_seconds(before))} in the first {END_DAYS}, and "
+            f"{duration(_seconds(after))} in the last {END_DAYS}.",
+            evidence=LatencyDrift(
+                measure="latency",
+                days=days,
+                calls_before=before.calls,
+                calls_after=after.calls,
+                typical_seconds_before=_seconds(before),
+                typical_seconds_after=_seconds(after),
+            ),
+            advice="Look for what grows with time: a table that lacks an index, a queue, a cache "
+            "that is never cleared, or its load.",
+            examples=example_ids(latest[key]),
+            conversations=spreads[key].conversations,
+        )

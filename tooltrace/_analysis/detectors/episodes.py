@@ -1,0 +1,286 @@
+"""The episodes in which a tool failed more, or ran slower, than it did before."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from math import exp, log
+from operator import attrgetter
+from statistics import median_low
+from typing import NamedTuple
+
+from tooltrace._analysis.detectors import steps
+from tooltrace._analysis.detectors.blame import Edge
+from tooltrace._analysis.detectors.recovery import Rates, recovery
+from tooltrace._analysis.detectors.steps import Measure, Series, Step, Sums
+from tooltrace._analysis.detectors.survey import Survey, each_of
+from tooltrace._analysis.detectors.tails import Tail, tails
+from tooltrace._analysis.detectors.timeline import TICK, Bucket, Grid, timelines, worked
+from tooltrace._analysis.health import ToolHealth, ToolKey, failures, judged
+from tooltrace._analysis.sql import EXPECTED, JUDGED, UNEXPECTED
+
+# The time from a tool's first call to its last is cut into buckets. The two around each end of an
+# episode are then cut again, each into this many.
+BUCKETS = 100
+SUB_BUCKETS = 25
+# Errors stepped up if the odds of failing doubled and the rate rose by this much, or by the
+# whole of what a stricter objective allows.
+ERROR_ODDS_FACTOR = 2
+ERROR_RISE = 0.03
+MIN_FAILURES = 5
+# So many failures in a row are an outage, even if they are all retries of one call.
+UNBROKEN_FAILURES = 30
+# A tool may have slowed down if the geometric mean of its durations grew this much.
+GEOMETRIC_MEAN_FACTOR = 1.2
+MIN_TIMED_CALLS = 10
+# A slowdown is as bad as an outage when the median grows by this factor, and by this long.
+SEVERE_FACTOR = 10
+SEVERE_SECONDS = 5
+# Two steps are at one time if they are within this many buckets of each other.
+NEAR_BUCKETS = 4
+# What an episode came with is judged from at least this many calls on either side.
+EDGE_CALLS = 300
+
+_LATENCY = Measure(
+    MIN_TIMED_CALLS,
+    steps.fit_of_means,
+    steps.chance_of_means,
+    lambda high, low: high.mean - low.mean >= log(GEOMETRIC_MEAN_FACTOR),
+)
+
+
+class ErrorKind(NamedTuple):
+    """Failures whose rate is followed apart, so that everyday misses hide no step in the others."""
+
+    noun: str
+    sql: str
+    sums: Callable[[Bucket], Sums]
+    total: Callable[[ToolHealth], int]
+
+
+UNEXPECTED_FAILURES = ErrorKind(
+    "Failures",
+    UNEXPECTED,
+    attrgetter("unexpected"),
+    lambda row: failures(row) - row.expected_errors,
+)
+EXPECTED_ERRORS = ErrorKind(
+    "Expected errors", EXPECTED, attrgetter("expected"), attrgetter("expected_errors")
+)
+ERROR_KINDS = (UNEXPECTED_FAILURES, EXPECTED_ERRORS)
+
+
+class Episode(NamedTuple):
+    onset: Edge
+    # None if it has not ended.
+    ending: Edge | None
+    # The time just after its last call, ended or not.
+    until: datetime
+    before: Sums
+    during: Sums
+    # Whether the model's retries are counted too.
+    has_retries: bool = False
+
+    @property
+    def start(self) -> datetime:
+        return self.onset.at
+
+    @property
+    def end(self) -> datetime | None:
+        return None if self.ending is None else self.ending.at
+
+    def ended_at(self, end: datetime, last: datetime) -> "Episode":
+        """Return the episode with an end among the tool's latest calls, which run until `last`."""
+        onset = self.onset._replace(until=min(self.onset.until, end))
+        since = max(self.start, end - (last - end))
+        return self._replace(onset=onset, ending=Edge(since, end, last), until=end)
+
+
+class Episodes:
+    """Reads the tools' timelines once, and finds each tool's latest or clearest episodes."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        rows = {key: row for key, row in survey.tools.items() if row.calls >= 2 * MIN_FAILURES}
+        own = {key: _grid([row]) for key, row in rows.items()}
+        # Most tools are in use throughout, and are read together on one grid.
+        whole = _grid(survey.real_tools) if own else None
+        brief = {key: grid for key, grid in own.items() if whole and grid.width < whole.width / 2}
+        lasting = {key: whole for key in own if whole and key not in brief}
+        self.grids = lasting | brief
+        self._coarse = timelines(survey, lasting) | timelines(survey, brief)
+
+    def are_at_one_time(self, key: ToolKey, one: Episode, other: Episode) -> bool:
+        return abs(one.start - other.start) <= NEAR_BUCKETS * self.grids[key].width
+
+    def of_errors(self, kind: ErrorKind) -> dict[ToolKey, Episode]:
+        survey = self._survey
+        suspects = [key for key in self.grids if kind.total(survey.tools[key]) >= MIN_FAILURES]
+        found = self._clearest({key: _errors(survey.tools[key]) for key in suspects}, kind.sums)
+        # Buckets are too wide to show a start or an end among the latest calls.
+        first_tries = f"{JUDGED} AND retry_of IS NULL"
+        for key, tail in tails(survey, each_of(suspects), first_tries, kind.sql).items():
+            episode = self._later_episode(key, kind, tail, found.get(key))
+            if episode is not None and episode.end is None:
+                usual = max(episode.before.mean, 1 - survey.tools[key].objective)
+                end = recovery(tail.since(episode.start), Rates(episode.during.mean, usual))
+                if end is not None and end > episode.start:
+                    episode = episode.ended_at(end, self.grids[key].until)
+            if episode is not None:
+                found[key] = episode
+        retried = [
+            key
+            for key in suspects
+            if survey.tools[key].model_retry_rate and (key not in found or found[key].end)
+        ]
+        for key, tail in tails(survey, each_of(retried), JUDGED, kind.sql).items():
+            if run := self._unbroken_run(key, kind, tail):
+                found[key] = run
+        return found
+
+    def of_latency(self) -> dict[ToolKey, Episode]:
+        found = self._clearest(dict.fromkeys(self.grids, _LATENCY), attrgetter("log_seconds"))
+        # A severe slowdown must be told from its first calls, which a bucket's mean would hide.
+        limits = {}
+        for key, buckets in self._coarse.items():
+            if timed := [bucket for bucket in buckets if bucket.log_seconds.calls]:
+                usual = exp(median_low(bucket.log_seconds.mean for bucket in timed))
+                limit = max(usual * SEVERE_FACTOR / 2, usual + SEVERE_SECONDS / 2)
+                if timed[-1].longest_seconds > limit:
+                    limits[key] = {"slow_seconds": limit}
+        ran = worked(self._survey.session)
+        for key, tail in tails(
+            self._survey, limits, ran, "duration_seconds > slow_seconds"
+        ).items():
+            known, until = found.get(key), self.grids[key].until
+            if rise := tail.fresh_rise(self._survey):
+                start, before, during = rise
+                if known is None or known.end or start > known.onset.until:
+                    onset = Edge(tail.first_at, start, until)
+                    found[key] = Episode(onset, None, until, before, during)
+        return found
+
+    def _clearest(
+        self, measures: Mapping[ToolKey, Measure], sums: Callable[[Bucket], Sums]
+    ) -> dict[ToolKey, Episode]:
+        def search(key: ToolKey, buckets: list[Bucket]) -> Step | None:
+            return Series([*map(sums, buckets)], measures[key], self._survey.is_credible).step()
+
+        found = {key: step for key in measures if (step := search(key, self._coarse[key]))}
+        starts = self._finer({key: step.start for key, step in found.items()})
+        ends = self._finer({key: step.end for key, step in found.items() if step.end is not None})
+        episodes = {}
+        for key, step in found.items():
+            buckets = self._coarse[key]
+            cut = starts[key] | ends.get(key, {})
+            finer = [part for place, own in enumerate(buckets) for part in cut.get(place, [own])]
+            if closer := search(key, finer):
+                step, buckets = closer, finer
+            times = [bucket.first_at for bucket in buckets]
+            episodes[key] = _episode(step, times, [*map(sums, buckets)], self.grids[key].until)
+        return episodes
+
+    def _finer(self, places: Mapping[ToolKey, int]) -> dict[ToolKey, dict[int, list[Bucket]]]:
+        """Return the parts of the bucket at each tool's place, and of the one before it."""
+        around = {}
+        for key, place in places.items():
+            edges = [*(bucket.first_at for bucket in self._coarse[key]), self.grids[key].until]
+            around[key] = Grid(
+                edges[place - 1], edges[place + 1], self.grids[key].width / SUB_BUCKETS
+            )
+        found = {}
+        for key, parts in timelines(self._survey, around).items():
+            place = places[key]
+            middle = sum(part.first_at < self._coarse[key][place].first_at for part in parts)
+            found[key] = {place - 1: parts[:middle], place: parts[middle:]}
+        return found
+
+    def _later_episode(
+        self, key: ToolKey, kind: ErrorKind, tail: Tail, clearest: Episode | None
+    ) -> Episode | None:
+        """Return the latest episode if it came after the clearest one, and else that."""
+        coarse = [(bucket.first_at, kind.sums(bucket)) for bucket in self._coarse[key]]
+        times, sums = zip(*_call_by_call(coarse, tail), strict=True)
+        is_credible = partial(self._survey.is_credible, is_repeated=True)
+        found = Series(sums, _errors(self._survey.tools[key]), is_credible).last_step()
+        if found is None:
+            return clearest
+        level_from, step = found
+        later = _episode(step, times, sums, self.grids[key].until)
+        if clearest is not None:
+            is_another = level_from > 0 or not self.are_at_one_time(key, later, clearest)
+            if later.start <= (clearest.end or clearest.start) or not is_another:
+                return clearest
+            if later.end is not None and (clearest.end is None or later.end < tail.first_at):
+                return clearest
+        return later
+
+    def _unbroken_run(self, key: ToolKey, kind: ErrorKind, tail: Tail) -> Episode | None:
+        """An agent that keeps calling a dead tool makes nothing but retries."""
+        offset = tail.calls - len(tail.hits)
+        run = [hit for number, hit in enumerate(tail.hits, 1) if hit.place == offset + number]
+        row, length, until = self._survey.tools[key], len(run), self.grids[key].until
+        before, during = Sums(judged(row) - length, kind.total(row) - length), Sums(length, length)
+        if length < UNBROKEN_FAILURES or not 0 <= before.total < before.calls:
+            return None
+        if not self._survey.is_credible(steps.chance_of_rates(during, before), is_repeated=True):
+            return None
+        onset = Edge(tail.first_at, run[0].at, until)
+        return Episode(onset, None, until, before, during, has_retries=True)
+
+
+def _grid(rows: list[ToolHealth]) -> Grid:
+    first, last = min(row.first_call_at for row in rows), max(row.last_call_at for row in rows)
+    return Grid(first, last + TICK, (last - first) / BUCKETS)
+
+
+def _episode(
+    step: Step, times: Sequence[datetime], sums: Sequence[Sums], last: datetime
+) -> Episode:
+    def edge(place: int, lowest: int, highest: int) -> Edge:
+        since = _reach(sums, range(place - 1, lowest - 1, -1))
+        until = _reach(sums, range(place, highest)) + 1
+        return Edge(times[since], times[place], times[until] if until < len(times) else last)
+
+    onset = edge(step.start, 0, step.end or len(times))
+    ending = None if step.end is None else edge(step.end, step.start, len(times))
+    return Episode(onset, ending, ending.at if ending else last, step.before, step.during)
+
+
+def _reach(sums: Sequence[Sums], places: range) -> int:
+    """Return the place at which `EDGE_CALLS` calls lie behind the first place, or else the last."""
+    calls = 0
+    for place in places[1:]:
+        if (calls := calls + sums[place].calls) >= EDGE_CALLS:
+            return place
+    return places[-1]
+
+
+def _call_by_call(
+    coarse: list[tuple[datetime, Sums]], tail: Tail
+) -> Iterator[tuple[datetime, Sums]]:
+    """Yield the buckets before the tail, and then each of its failures and runs of successes."""
+    cut = max(sum(at <= tail.first_at for at, _ in coarse) - 1, 0)
+    yield from coarse[:cut]
+    calls = sum(sums.calls for _, sums in coarse[cut:]) - tail.calls
+    failed = sum(sums.total for _, sums in coarse[cut:]) - len(tail.hits)
+    if 0 <= failed <= calls and calls:
+        yield coarse[cut][0], Sums(calls, failed)
+    place, at = 0, tail.first_at
+    for hit in tail.hits:
+        if hit.place > place + 1:
+            yield at, Sums(hit.place - place - 1, 0)
+        yield hit.at, Sums(1, 1)
+        place, at = hit.place, hit.next_at or hit.at
+    if tail.calls > place:
+        yield at, Sums(tail.calls - place, 0)
+
+
+def _errors(row: ToolHealth) -> Measure:
+    matters = partial(errors_matter, row)
+    return Measure(MIN_FAILURES, steps.fit_of_rates, steps.chance_of_rates, matters)
+
+
+def errors_matter(row: ToolHealth, high: Sums, low: Sums) -> bool:
+    rise = min(ERROR_RISE, 1 - row.objective)
+    odds_grew = high.mean * (1 - low.mean) >= ERROR_ODDS_FACTOR * low.mean * (1 - high.mean)
+    return high.total >= MIN_FAILURES and high.mean - low.mean >= rise and odds_grew

@@ -1,0 +1,164 @@
+"""Services that have made no call for far longer than they do at that time of day and week."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from statistics import median_high
+
+from tooltrace._analysis.coding_agents import is_coding_agent
+from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.evidence import Silence, timestamp
+from tooltrace._analysis.finding import ALL_TOOLS, Finding
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import is_within, within
+from tooltrace._analysis.wording import duration, moment
+
+# All times here are in seconds.
+MINUTE, HOUR, DAY, WEEK = 60, 3_600, 86_400, 604_800
+SHORTEST_SILENCE = 5 * MINUTE
+# A silence is this many times the longest pause that is usual then.
+PAUSE_FACTOR = 4
+# A service whose usual pauses are longer than this, such as a script, is too idle to be missed.
+LONGEST_USUAL_PAUSE = 30 * MINUTE
+# Earlier days are compared this far on either side, since clocks change and people come late.
+MARGIN = HOUR + 15 * MINUTE
+WEEKS_COMPARED = 4
+# After this long a service is taken to be retired.
+LONGEST_SILENCE = WEEK
+_STEP = 15 * MINUTE
+# One of these values stops calling whenever it is replaced.
+_SHORT_LIVED = ("release", "host", "model")
+
+
+class _History:
+    """A service's pauses of over a minute, from its first call to its last."""
+
+    def __init__(self, first: float) -> None:
+        self.first = first
+        self.starts: list[float] = []
+        self.ends: list[float] = []
+
+    def longest_pause(self, since: float, until: float) -> float:
+        """Return the whole length of the longest pause that reaches into this time."""
+        places = range(bisect_right(self.ends, since), bisect_left(self.starts, until))
+        return max([MINUTE, *(self.ends[place] - self.starts[place] for place in places)])
+
+    def usual_pause(self, since: float, until: float, last: float) -> float | None:
+        """Return the longest pause that is usual at this time, or None if that is not known."""
+
+        def on_earlier(days: range) -> list[float]:
+            return [
+                self.longest_pause(since - n * DAY - MARGIN, until - n * DAY + MARGIN)
+                for n in days
+                if self.first <= since - n * DAY and until - n * DAY <= last
+            ]
+
+        daily, weekly = on_earlier(range(1, 7)), on_earlier(range(7, 7 * WEEKS_COMPARED + 1, 7))
+        if weekly:
+            # Medians, so that one earlier outage at this hour does not hide the next.
+            return max(median_high(pauses) for pauses in (daily, weekly) if pauses)
+        # In its first week, a service that does not start the day may be having a day off.
+        return max(daily) if daily and since == last and not _may_be_weekend(since) else None
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    if survey.scope.tool not in (None, ALL_TOOLS):
+        return
+    now = min(survey.scope.until or survey.now, survey.now).timestamp()
+    kept = tuple(pair for pair in survey.scope.where if pair[0] not in _SHORT_LIVED)
+    scope = survey.scope.replace(tool=None, where=kept, until=_time(now))
+    quiet = _last_calls(survey, scope, now)
+    for service, history in _histories(survey, scope, quiet).items():
+        last = quiet[service]
+        if (usual := _broken_habit(history, last, now)) is None:
+            continue
+        yield Finding(
+            kind="silence",
+            severity="high",
+            service=service,
+            tool=ALL_TOOLS,
+            summary=f"It has made no call for {duration(now - last)}, since {moment(_time(last))}. "
+            f"At that time of day and week its pauses usually last {duration(usual)} at most.",
+            evidence=Silence(
+                last_call_at=timestamp(_time(last)),
+                silent_seconds=now - last,
+                usual_pause_seconds=usual,
+            ),
+            advice="Check that the service runs and gets requests. If it does, its calls are not "
+            "reaching the store: run tooltrace doctor where it runs.",
+        )
+
+
+def _last_calls(survey: Survey, scope: Scope, now: float) -> dict[str, float]:
+    """Return the latest call of each service that has made none in the last few minutes."""
+    session = survey.session
+    where, params = within(session, scope.replace(since=_time(now - LONGEST_SILENCE)))
+    sql = f"SELECT service, max(started_at) FROM calls WHERE {where} GROUP BY service"
+    last = {service: at.timestamp() for service, at in session.query(sql, params)}
+    for call in survey.running:
+        service, started = call.started.service, call.started.started_at.timestamp()
+        if service in last and started < now and is_within(session, scope, call.started):
+            last[service] = max(last[service], started)
+    return {
+        service: at
+        for service, at in last.items()
+        if now - at >= SHORTEST_SILENCE and not is_coding_agent(service)
+    }
+
+
+def _histories(survey: Survey, scope: Scope, quiet: dict[str, float]) -> dict[str, _History]:
+    if not quiet:
+        return {}
+    since = _time(min(quiet.values()) - WEEKS_COMPARED * WEEK - DAY)
+    where, params = within(survey.session, scope.replace(since=since))
+    dialect = survey.session.dialect
+    order = "OVER (PARTITION BY service ORDER BY first_at)"
+    sql = f"""
+        SELECT service, place, paused_at, first_at FROM (
+            SELECT service, first_at, lag(last_at) {order} AS paused_at,
+                row_number() {order} AS place
+            FROM (
+                SELECT service, {dialect.epoch("min(started_at)")} AS first_at,
+                    {dialect.epoch("max(started_at)")} AS last_at
+                FROM calls WHERE {where} AND service IN $services
+                GROUP BY service, {dialect.bucket("started_at", MINUTE)}
+            ) AS minutes
+        ) AS paired WHERE place = 1 OR first_at - paused_at > {MINUTE} ORDER BY first_at"""
+    histories = defaultdict(list)
+    for service, *pause in survey.session.query(sql, params | {"services": set(quiet)}):
+        histories[service].append(pause)
+    found = {}
+    for service, ((_, _, first), *pauses) in histories.items():
+        found[service] = history = _History(first)
+        history.starts = [start for _, start, _ in pauses]
+        history.ends = [end for _, _, end in pauses]
+    return found
+
+
+def _broken_habit(history: _History, last: float, now: float) -> float | None:
+    """Return the usual pause of the first part of the silence that was far longer than usual."""
+    # A day that was already unusually quiet, such as a holiday, has longer pauses too.
+    lately = min(history.longest_pause(last - HOUR, last), LONGEST_USUAL_PAUSE)
+    if now - last < PAUSE_FACTOR * lately:
+        return None
+    for offset in range(0, int(now - last), _STEP):
+        since, length = last + offset, float(SHORTEST_SILENCE)
+        while since + length <= now:
+            usual = history.usual_pause(since, since + length, last)
+            if usual is None or usual > LONGEST_USUAL_PAUSE:
+                break
+            if length >= PAUSE_FACTOR * usual:
+                return usual
+            length = PAUSE_FACTOR * usual
+    return None
+
+
+def _may_be_weekend(at: float) -> bool:
+    """Say whether it is between Friday noon and the end of Sunday, in UTC."""
+    time = _time(at)
+    return (time.weekday(), time.hour) >= (4, 12)
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
