@@ -12,7 +12,7 @@ receivers:
     # webhook_configs:
     #   - url: https://example.com/alerts
 
-# The three burn alerts describe one problem, so only the most urgent is sent.
+# Of the alerts that describe one problem, only the most urgent is sent.
 inhibit_rules:
   - source_matchers: [alertname = ToolTraceFastBurn]
     target_matchers: [alertname = ToolTraceSlowBurn]
@@ -20,3 +20,9 @@ inhibit_rules:
   - source_matchers: [alertname =~ "ToolTrace(Fast|Slow)Burn"]
     target_matchers: [alertname = ToolTraceObjectiveMissed]
     equal: [service, tool]
+  - source_matchers: [alertname = ToolTraceSevereSlowdown]
+    target_matchers: [alertname = ToolTraceLatencyJump]
+    equal: [service, tool]
+  - source_matchers: [alertname = ToolTraceMissingTool]
+    target_matchers: [alertname = ToolTraceInventedTools]
+    equal: [service]

@@ -285,3 +285,64 @@ tests:
           - {labels: '{job="one_of_two"}', value: 1}
           - {labels: '{job="deleted"}', value: 1}
           - {labels: '{job="tooltrace"}', value: 1}
+
+  - name: expected errors count when they are many or the objective is the user's, and when they jump
+    interval: 1m
+    input_series:
+      - {series: 'tooltrace_success_objective{service="shop",tool="everyday"}', values: 0.95+0x90}
+      - {series: 'tooltrace_calls_total{service="shop",tool="everyday",outcome="ok"}', values: 0+35x90}
+      - {series: 'tooltrace_calls_total{service="shop",tool="everyday",outcome="error"}', values: 0+15x90}
+      - {series: 'tooltrace_expected_errors_total{service="shop",tool="everyday"}', values: 0+15x90}
+      - {series: 'tooltrace_success_objective{service="shop",tool="mostly"}', values: 0.95+0x90}
+      - {series: 'tooltrace_calls_total{service="shop",tool="mostly",outcome="ok"}', values: 0+10x90}
+      - {series: 'tooltrace_calls_total{service="shop",tool="mostly",outcome="error"}', values: 0+40x90}
+      - {series: 'tooltrace_expected_errors_total{service="shop",tool="mostly"}', values: 0+40x90}
+      - {series: 'tooltrace_success_objective{service="shop",tool="own"}', values: 0.99+0x90}
+      - {series: 'tooltrace_calls_total{service="shop",tool="own",outcome="ok"}', values: 0+45x90}
+      - {series: 'tooltrace_calls_total{service="shop",tool="own",outcome="error"}', values: 0+5x90}
+      - {series: 'tooltrace_expected_errors_total{service="shop",tool="own"}', values: 0+5x90}
+      - {series: 'tooltrace_success_objective{service="shop",tool="jumped"}', values: 0.95+0x90}
+      - {series: 'tooltrace_calls_total{service="shop",tool="jumped",outcome="ok"}', values: 0+48x60 2916+36x29}
+      - {series: 'tooltrace_calls_total{service="shop",tool="jumped",outcome="error"}', values: 0+2x60 134+14x29}
+      - {series: 'tooltrace_expected_errors_total{service="shop",tool="jumped"}', values: 0+2x60 134+14x29}
+    promql_expr_test:
+      - expr: group by (alertname, tool) (ALERTS{alertstate="firing",alertname!="ToolTraceObjectiveMissed"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="ToolTraceFastBurn",tool="mostly"}', value: 1}
+          - {labels: '{alertname="ToolTraceSlowBurn",tool="mostly"}', value: 1}
+          - {labels: '{alertname="ToolTraceSlowBurn",tool="own"}', value: 1}
+          - {labels: '{alertname="ToolTraceExpectedErrorsJump",tool="jumped"}', value: 1}
+      - {expr: 'ALERTS{tool="everyday"}', eval_time: 90m, exp_samples: []}
+
+  - name: a slowdown pages when the median grows tenfold and by seconds
+    interval: 1m
+    input_series:
+      - {series: 'tooltrace_call_duration_seconds_bucket{service="shop",tool="severe",le="0.25"}', values: 0+10x65 650+0x9}
+      - {series: 'tooltrace_call_duration_seconds_bucket{service="shop",tool="severe",le="5.0"}', values: 0+10x65 650+0x9}
+      - {series: 'tooltrace_call_duration_seconds_bucket{service="shop",tool="severe",le="30.0"}', values: 0+10x75}
+      - {series: 'tooltrace_call_duration_seconds_bucket{service="shop",tool="severe",le="+Inf"}', values: 0+10x75}
+      - {series: 'tooltrace_call_duration_seconds_count{service="shop",tool="severe"}', values: 0+10x75}
+      - {series: 'tooltrace_call_duration_seconds_bucket{service="shop",tool="mild",le="0.25"}', values: 0+10x65 650+0x9}
+      - {series: 'tooltrace_call_duration_seconds_bucket{service="shop",tool="mild",le="5.0"}', values: 0+10x75}
+      - {series: 'tooltrace_call_duration_seconds_bucket{service="shop",tool="mild",le="30.0"}', values: 0+10x75}
+      - {series: 'tooltrace_call_duration_seconds_bucket{service="shop",tool="mild",le="+Inf"}', values: 0+10x75}
+      - {series: 'tooltrace_call_duration_seconds_count{service="shop",tool="mild"}', values: 0+10x75}
+    promql_expr_test:
+      - expr: group by (alertname, tool) (ALERTS{alertstate="firing",severity="critical"})
+        eval_time: 72m
+        exp_samples:
+          - {labels: '{alertname="ToolTraceSevereSlowdown",tool="severe"}', value: 1}
+
+  - name: a tenth of the calls to tools that do not exist pages
+    interval: 1m
+    input_series:
+      - {series: 'tooltrace_calls_total{service="shop",tool="pay",outcome="ok"}', values: 0+20x8}
+      - {series: 'tooltrace_calls_total{service="shop",tool="_unknown",outcome="unknown_tool"}', values: 0+5x8}
+      - {series: 'tooltrace_calls_total{service="lab",tool="pay",outcome="ok"}', values: 0+100x8}
+      - {series: 'tooltrace_calls_total{service="lab",tool="_unknown",outcome="unknown_tool"}', values: 0+5x8}
+    promql_expr_test:
+      - expr: group by (alertname, service) (ALERTS{alertstate="firing",severity="critical"})
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="ToolTraceMissingTool",service="shop"}', value: 1}

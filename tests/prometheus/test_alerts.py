@@ -14,11 +14,19 @@ from support.processes import ROOT, free_port, require_program, run, wait_for
 (GROUP,) = yaml.safe_load((ROOT / "grafana/rules/alerts.yml").read_text())["groups"]
 ALERTS = {rule["alert"]: rule for rule in GROUP["rules"]}
 OF_THE_SERVER = {"ToolTraceServerDown", "ToolTraceCallsLost"}
+CASES = sorted(HERE.glob("*_cases.yml"))
+# These need more history, or worse trouble, than a short run has.
+ONLY_IN_CASES = {
+    "ToolTraceSilence",
+    "ToolTraceExpectedErrorsJump",
+    "ToolTraceSevereSlowdown",
+    "ToolTraceMissingTool",
+}
 SHORTENED = {"5m": 4, "30m": 5, "1h": 6, "6h": 60, "1d": 120}
 
 
 def test_each_alert_fires_and_stays_quiet_in_promtools_cases():
-    run(require_program("promtool"), "test", "rules", HERE / "alert_cases.yml")
+    run(require_program("promtool"), "test", "rules", *CASES)
 
 
 @pytest.mark.parametrize("name", ALERTS)
@@ -29,7 +37,7 @@ def test_each_alert_has_a_severity_a_summary_a_runbook_entry_and_cases(name):
     assert name in OF_THE_SERVER or "$labels.service" in rule["annotations"]["summary"]
     assert anchor == name.lower()
     assert f"\n## {name}\n" in (ROOT / "grafana" / page).read_text()
-    assert name in (HERE / "alert_cases.yml").read_text()
+    assert name in "".join(path.read_text() for path in CASES)
 
 
 @pytest.fixture
@@ -82,7 +90,9 @@ def test_real_trouble_fires_every_alert_and_reaches_a_webhook(tmp_path, webhook)
             wait_for(lambda: delivered() >= expected)
             fired = stack.query('last_over_time(ALERTS{alertstate="firing"}[5m])', "alertname")
 
-    assert {name for (name,) in fired} == ALERTS.keys() - OF_THE_SERVER
+    assert {
+        name for (name,) in fired
+    } - ONLY_IN_CASES == ALERTS.keys() - OF_THE_SERVER - ONLY_IN_CASES
     assert "查询" not in {tool for _, tool in delivered()}
     summaries = {alert["annotations"]["summary"] for alert in received}
     assert "search (shop) failed 100% of its calls in the last hour." in summaries
