@@ -48,6 +48,7 @@ bench: $(VENV)/.development
 	$(BIN)/python benchmarks/store.py
 	$(BIN)/python benchmarks/store.py --clickhouse
 	$(BIN)/python benchmarks/catalogue.py
+	$(BIN)/python benchmarks/findings.py
 	$(BIN)/python benchmarks/board.py
 	$(BIN)/python benchmarks/intake.py
 	$(BIN)/python benchmarks/intake.py --hold 300

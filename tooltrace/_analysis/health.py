@@ -103,8 +103,8 @@ class Tally(NamedTuple):
     group: str | None
     outcome: str
     expected: bool | None
-    given_up: bool
-    unanswered: bool
+    # The rule by which cancelled calls were cancelled.
+    cancelled_by: str | None
     retried_automatically: bool
     retried_by_model: bool
     cache_hit: bool | None
@@ -133,8 +133,8 @@ def measure(
     file = _config.load_file()
     row, source, params = _rows_of(session, scope, by)
     # Few aggregates over many groups cost far less than a filtered aggregate for each figure.
-    alike = f"""outcome, expected, {GIVEN_UP}, {IS_UNANSWERED}, attempts > 1,
-        retry_of IS NOT NULL, cache_hit, mcp_server, objective, category, risk"""
+    alike = """outcome, expected, CASE WHEN outcome = 'cancelled' THEN outcome_rule END,
+        attempts > 1, retry_of IS NOT NULL, cache_hit, mcp_server, objective, category, risk"""
     sql = f"""
         SELECT {row}, {alike}, count(*), count(output_chars), sum(output_chars),
             sum(output_tokens), sum(cost), min(started_at), max(started_at)
@@ -202,7 +202,9 @@ def _row(
     outcomes = {outcome.value: 0 for outcome in Outcome}
     for tally in tallies:
         outcomes[tally.outcome] += tally.calls
-    calls, cancelled = sum(outcomes.values()), sum(t.calls for t in tallies if t.given_up)
+    calls = sum(outcomes.values())
+    interrupted = sum(tally.calls for tally in tallies if tally.cancelled_by == INTERRUPTED)
+    cancelled = outcomes[Outcome.CANCELLED] - interrupted
     failed = sum(outcomes[outcome] for outcome in FAILURES)
     expected = sum(tally.calls for tally in tallies if tally.expected)
     trials = outcomes[Outcome.OK] + failed
@@ -257,7 +259,7 @@ def _row(
     )
     if row.status != "unhealthy":
         return row
-    unanswered = sum(tally.calls for tally in tallies if tally.unanswered)
+    unanswered = sum(tally.calls for tally in tallies if tally.cancelled_by == UNANSWERED)
     return msgspec.structs.replace(row, reason=_reason(row, unanswered))
 
 

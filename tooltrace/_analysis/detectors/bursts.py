@@ -115,19 +115,22 @@ def _faults_by_error(survey: Survey) -> dict[tuple[str, str], list[_Failure]]:
     if not suspects:
         return {}
     source, params = calls_of(survey.session, survey.recent, each_of(suspects))
-    order = "ORDER BY started_at, id"
+    order, conversation = "ORDER BY started_at, id", f"coalesce({CONVERSATION}, '')"
     # Text is read for the faults alone, which are few.
     sql = f"""
-        SELECT service, tool, started_at, run, retry_of IS NOT NULL, {", ".join(Sample._fields)}
+        SELECT service, tool, started_at, coalesce(run, 0), retry_of IS NOT NULL,
+            {", ".join(Sample._fields)}
         FROM (
             SELECT id AS fault_id, run FROM (
                 SELECT id, {TOOL_FAULT} AS is_fault,
                     sum(CASE WHEN {TOOL_FAULT} THEN 0 ELSE 1 END) OVER (
                         PARTITION BY service, tool, {CONVERSATION} {order} ROWS UNBOUNDED PRECEDING
                     ) AS run
-                FROM {source} AND {JUDGED}
+                FROM {source} AND {JUDGED} AND {conversation} IN (
+                    SELECT {conversation} FROM {source} AND {TOOL_FAULT} AND retry_of IS NULL
+                    GROUP BY service, tool, {conversation} HAVING count(*) > 1)
             ) AS numbered WHERE is_fault
-        ) AS runs JOIN (
+        ) AS runs RIGHT JOIN (
             SELECT service, tool, started_at, retry_of, {SAMPLE_COLUMNS}
             FROM {source} AND {TOOL_FAULT}
         ) AS faults ON id = fault_id ORDER BY started_at DESC, id DESC"""

@@ -45,6 +45,7 @@ LATENCY_FACTOR = 2
 _TRIES = 5
 # A sudden rise must fit better than a slow one by this many variances to be preferred.
 _STEP_MARGIN = 4
+_CALLS_OF_A_BUSY_DAY = 1_000
 
 
 class _Rise(NamedTuple):
@@ -60,8 +61,7 @@ def find(survey: Survey, tools: Collection[ToolKey] | None = None) -> Iterator[F
         return
     until = max(row.last_call_at for row in survey.rows) + TICK
     grid = Grid(until - DAYS * DAY, until, DAY)
-    if not _has_calls(survey, grid._replace(until=until - MIN_SPAN_DAYS * DAY)):
-        return
+    keys = _worth_reading(survey, keys, grid)
     failing: defaultdict[ErrorKind, dict[ToolKey, _Rise]] = defaultdict(dict)
     slower = {}
     for key, buckets in timelines(survey, dict.fromkeys(keys, grid)).items():
@@ -77,9 +77,34 @@ def find(survey: Survey, tools: Collection[ToolKey] | None = None) -> Iterator[F
     yield from _latency(lately, slower)
 
 
-def _has_calls(survey: Survey, grid: Grid) -> bool:
-    where, params = within(survey.session, survey.scope.replace(since=grid.since, until=grid.until))
-    return bool(survey.session.query(f"SELECT 1 FROM calls WHERE {where} LIMIT 1", params))
+def _worth_reading(survey: Survey, keys: list[ToolKey], grid: Grid) -> list[ToolKey]:
+    """Leave out the busy tools that do as well on the last day as on the first, to read less."""
+    for days in range(DAYS - MIN_SPAN_DAYS):
+        first = Grid(grid.since + days * DAY, grid.since + (days + 1) * DAY, DAY)
+        where, params = within(
+            survey.session, survey.scope.replace(since=first.since, until=first.until)
+        )
+        if survey.session.query(f"SELECT 1 FROM calls WHERE {where} LIMIT 1", params):
+            break
+    else:
+        return []
+    last = grid._replace(since=grid.until - DAY)
+    old, new = (timelines(survey, dict.fromkeys(keys, day)) for day in (first, last))
+    return [
+        key for key in keys if not (old[key] and new[key] and _is_level(old[key][0], new[key][0]))
+    ]
+
+
+def _is_level(old: Bucket, new: Bucket) -> bool:
+    if min(old.log_seconds.calls, new.log_seconds.calls) < _CALLS_OF_A_BUSY_DAY:
+        return False
+    rates = [(kind.sums(old), kind.sums(new)) for kind in ERROR_KINDS]
+    return new.log_seconds.mean - old.log_seconds.mean < log(LATENCY_FACTOR) / 2 and all(
+        before.calls
+        and after.calls
+        and after.mean - before.mean < max(ERROR_RISE, min(before.mean, 1 - before.mean) / 2) / 2
+        for before, after in rates
+    )
 
 
 def _error_rise(survey: Survey, days: dict[int, Bucket]) -> tuple[ErrorKind, _Rise] | None:

@@ -13,7 +13,7 @@ from tooltrace._analysis.detectors.blame import Edge
 from tooltrace._analysis.detectors.recovery import Rates, recovery
 from tooltrace._analysis.detectors.steps import Measure, Series, Step, Sums
 from tooltrace._analysis.detectors.survey import Survey, each_of
-from tooltrace._analysis.detectors.tails import Tail, tails
+from tooltrace._analysis.detectors.tails import Tail, fresh_rises, tails, tails_by_hit
 from tooltrace._analysis.detectors.timeline import TICK, Bucket, Grid, timelines, worked
 from tooltrace._analysis.health import ToolHealth, ToolKey, failures, judged
 from tooltrace._analysis.sql import EXPECTED, JUDGED, UNEXPECTED
@@ -108,6 +108,9 @@ class Episodes:
         lasting = {key: whole for key in own if whole and key not in brief}
         self.grids = lasting | brief
         self._coarse = timelines(survey, lasting) | timelines(survey, brief)
+        failing = each_of(key for key, row in rows.items() if failures(row) >= MIN_FAILURES)
+        first_tries = f"{JUDGED} AND retry_of IS NULL"
+        self._tails = tails_by_hit(survey, failing, first_tries, [kind.sql for kind in ERROR_KINDS])
 
     def are_at_one_time(self, key: ToolKey, one: Episode, other: Episode) -> bool:
         return abs(one.start - other.start) <= NEAR_BUCKETS * self.grids[key].width
@@ -117,8 +120,9 @@ class Episodes:
         suspects = [key for key in self.grids if kind.total(survey.tools[key]) >= MIN_FAILURES]
         found = self._clearest({key: _errors(survey.tools[key]) for key in suspects}, kind.sums)
         # Buckets are too wide to show a start or an end among the latest calls.
-        first_tries = f"{JUDGED} AND retry_of IS NULL"
-        for key, tail in tails(survey, each_of(suspects), first_tries, kind.sql).items():
+        for key, tail in self._tails[kind.sql].items():
+            if kind.total(survey.tools[key]) < MIN_FAILURES:
+                continue
             episode = self._later_episode(key, kind, tail, found.get(key))
             if episode is not None and episode.end is None:
                 usual = max(episode.before.mean, 1 - survey.tools[key].objective)
@@ -132,6 +136,9 @@ class Episodes:
             for key in suspects
             if survey.tools[key].model_retry_rate and (key not in found or found[key].end)
         ]
+        # A glance at a few calls spares nearly every tool the whole tail.
+        glance = tails_by_hit(survey, each_of(retried), JUDGED, [kind.sql], UNBROKEN_FAILURES)
+        retried = [key for key, tail in glance[kind.sql].items() if len(tail.hits) == tail.calls]
         for key, tail in tails(survey, each_of(retried), JUDGED, kind.sql).items():
             if run := self._unbroken_run(key, kind, tail):
                 found[key] = run
@@ -148,15 +155,11 @@ class Episodes:
                 if timed[-1].longest_seconds > limit:
                     limits[key] = {"slow_seconds": limit}
         ran = worked(self._survey.session)
-        for key, tail in tails(
-            self._survey, limits, ran, "duration_seconds > slow_seconds"
-        ).items():
+        rises = fresh_rises(self._survey, limits, ran, "duration_seconds > slow_seconds")
+        for key, (tail, start, before, during) in rises.items():
             known, until = found.get(key), self.grids[key].until
-            if rise := tail.fresh_rise(self._survey):
-                start, before, during = rise
-                if known is None or known.end or start > known.onset.until:
-                    onset = Edge(tail.first_at, start, until)
-                    found[key] = Episode(onset, None, until, before, during)
+            if known is None or known.end or start > known.onset.until:
+                found[key] = Episode(Edge(tail.first_at, start, until), None, until, before, during)
         return found
 
     def _clearest(

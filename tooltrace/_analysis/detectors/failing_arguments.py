@@ -27,6 +27,11 @@ def with_argument(survey: Survey, finding: Finding) -> Finding:
         start, end = (finding.evidence[name] for name in ("started_at", "ended_at"))
         until = datetime.fromisoformat(end) if end else scope.until
         scope = scope.replace(since=datetime.fromisoformat(start), until=until)
+    elif finding.ongoing:
+        # Only as far back as it takes to find that many of the rarer outcome.
+        rate = finding.evidence["success_rate"]
+        calls = round(_SAMPLE_CALLS / max(min(rate, 1 - rate), 0.001))
+        scope = scope.replace(since=survey.reach((finding.service, finding.tool), calls))
     found = _clearest(failing_contrasts(survey.session, scope, _SAMPLE_CALLS))
     if not found:
         return finding

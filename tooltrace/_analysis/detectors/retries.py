@@ -38,14 +38,16 @@ def find(survey: Survey) -> Iterator[Finding]:
         return
     where, params = within(survey.session, survey.scope)
     wasted: dict[ToolKey, tuple[str, int, int, int]] = {}
-    for kind, is_retried in _KINDS.items():
-        sql = f"""
-            SELECT service, tool, count(*), count(*) FILTER (WHERE outcome = 'ok'),
-                sum(attempts - 1)
-            FROM calls WHERE {where} AND {is_retried} AND (outcome = 'ok' OR {FAILED})
-                AND outcome <> 'unknown_tool'
-            GROUP BY service, tool"""
-        for service, tool, calls, helped, extra in survey.session.query(sql, params):
+    figures = ", ".join(
+        f"count(*) FILTER (WHERE {is_retried} AND {ended})"
+        for is_retried in _KINDS.values()
+        for ended in ("true", "outcome = 'ok'")
+    )
+    sql = f"""
+        SELECT service, tool, sum(attempts - 1), {figures} FROM calls
+        WHERE {where} AND ({" OR ".join(_KINDS.values())}) AND {JUDGED} GROUP BY service, tool"""
+    for service, tool, extra, *counts in survey.session.query(sql, params):
+        for kind, calls, helped in zip(_KINDS, counts[::2], counts[1::2], strict=True):
             if (service, tool) in suspects and _are_wasted(survey, calls, helped):
                 # If both kinds are wasted, the automatic ones are the ones in the user's hands.
                 wasted.setdefault((service, tool), (kind, calls, helped, extra))

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.survey import Survey, Wanted, calls_of, example_ids
+from tooltrace._analysis.detectors.survey import Survey, Wanted, calls_of, each_of, example_ids
 from tooltrace._analysis.evidence import SameOutput, timestamp
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import within
 from tooltrace._analysis.wording import moment, quoted
 from tooltrace._config.file_lines import tool_lines
 
@@ -23,6 +22,8 @@ STRAY_EVERY = 5
 NEW_REPEAT_CHANCE = 0.3
 KNOWN_REPEAT_CHANCE = 0.75
 
+# Enough calls to hold `MIN_ARGUMENTS` results, even if most are failures or cache hits.
+_CALLS_GLANCED_AT = 100
 # A cache goes on giving the old results.
 _ANSWERED = "outcome = 'ok' AND output_hash IS NOT NULL AND NOT coalesce(cache_hit, false)"
 _LATEST_FIRST = "PARTITION BY service, tool ORDER BY started_at DESC, id DESC"
@@ -88,18 +89,17 @@ def find(survey: Survey) -> Iterator[Finding]:
 
 def _repeating(survey: Survey) -> Wanted:
     """Return the tools whose latest calls nearly all got one result, with that result's hash."""
-    tools = {tool for (_, tool), row in survey.tools.items() if row.calls >= 2 * MIN_ARGUMENTS}
+    tools = each_of(key for key, row in survey.tools.items() if row.calls >= 2 * MIN_ARGUMENTS)
     if not tools:
         return {}
-    where, params = within(survey.session, survey.recent)
+    source, params = survey.latest_calls(tools, _CALLS_GLANCED_AT)
     sql = f"""
         SELECT service, tool, output_hash FROM (
             SELECT service, tool, output_hash, row_number() OVER ({_LATEST_FIRST}) AS recency
-            FROM calls WHERE {where} AND {_ANSWERED} AND tool IN $tools
+            FROM {source} AND {_ANSWERED}
         ) AS ranked WHERE recency <= {MIN_ARGUMENTS} GROUP BY service, tool, output_hash
         HAVING count(*) >= {MIN_ARGUMENTS - MIN_ARGUMENTS // STRAY_EVERY}"""
-    rows = survey.session.query(sql, params | {"tools": tools})
-    return {row[:2]: {"repeated": row[2]} for row in rows if row[:2] in survey.tools}
+    return {row[:2]: {"repeated": row[2]} for row in survey.session.query(sql, params)}
 
 
 def _once_varied(survey: Survey, wanted: Wanted) -> Wanted:

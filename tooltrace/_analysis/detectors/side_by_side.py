@@ -98,7 +98,7 @@ def compare(survey: Survey) -> dict[ToolKey, list[Segment]]:
     if not varying:
         return {}
     fields = [name for name in SEGMENT_FIELDS if any(name in own for own in varying.values())]
-    source, params = survey.latest_calls(each_of(varying), REACHES[0])
+    source, params = survey.latest_calls(each_of(varying), REACHES[0], survey.recent.since)
     rows: defaultdict[tuple[str, str, str, str], list[tuple[object, ...]]] = defaultdict(list)
     for row in survey.session.query(_sql(source, fields, worked(survey.session)), params):
         rows[row[:4]].append(row[4:])
@@ -117,6 +117,7 @@ def _varying_fields(survey: Survey) -> Iterator[tuple[ToolKey, list[str]]]:
     if not any(row.calls > 2 * BLOCK_CALLS for row in survey.tools.values()):
         return
     since = min(survey.reach(key, REACHES[0]) for key in survey.tools)
+    since = min(since, survey.recent.since or since)
     where, params = within(survey.session, survey.scope.replace(since=since))
     varies = (
         f"count({name}) > 0 AND (count({name}) < count(*) OR min({name}) <> max({name}))"

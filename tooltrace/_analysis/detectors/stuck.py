@@ -14,7 +14,7 @@ from tooltrace._analysis.detectors.survey import (
     each_of,
     example_ids,
 )
-from tooltrace._analysis.detectors.tails import tails
+from tooltrace._analysis.detectors.tails import fresh_rises
 from tooltrace._analysis.detectors.timeline import WAIT_WORDS
 from tooltrace._analysis.evidence import Stuck
 from tooltrace._analysis.finding import Finding
@@ -126,11 +126,10 @@ def _abandoned(survey: Survey) -> dict[ToolKey, _Abandoned]:
         for key, row in survey.tools.items()
         if key in rates
     }
-    others = (key for key, row in survey.tools.items() if given_up(row) > MIN_CALLS)
-    for key, tail in tails(survey, each_of(set(others) - rates.keys()), "true", GIVEN_UP).items():
-        rise = tail.fresh_rise(survey)
-        if rise and tail.hits[-1].at - rise[0] >= MIN_GIVING_UP:
-            start, _, since = rise
+    others = [key for key, row in survey.tools.items() if given_up(row) > MIN_CALLS]
+    rises = fresh_rises(survey, each_of(set(others) - rates.keys()), "true", GIVEN_UP)
+    for key, (tail, start, _, since) in rises.items():
+        if tail.hits[-1].at - start >= MIN_GIVING_UP:
             end = recovery(tail.since(start), Rates(since.mean, USUAL_CANCELLED_SHARE))
             found[key] = _Abandoned(start, since.calls, end is None)
     return found

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tooltrace import _config
 from tooltrace._analysis.confidence import chance_of_at_least
 from tooltrace._analysis.health import ToolHealth, ToolKey, has_own_objective, measure
+from tooltrace._analysis.moments import LATEST
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import CONVERSATION, TOOL_FAULT, within
 from tooltrace._model.record import UNKNOWN_TOOL
@@ -26,6 +27,8 @@ MIN_CALLS = 3
 # Comparing calls with each other is costly, so it is done for only this many, the latest.
 RECENT_CALLS = 100_000
 MAX_EXAMPLES = 3
+# The latest calls are sought in the last 1/2048 of the period, then in the last 1/512, and so on.
+_PARTS = (2048, 512, 128, 64, 32, 16, 8, 4, 1)
 
 # For each tool, values that a query can use as columns. All tools have the same names and types.
 Wanted = Mapping[ToolKey, Mapping[str, object]]
@@ -162,7 +165,7 @@ class Survey:
         """Ever earlier times, back to the first call. Counting calls costs less than sorting."""
         first = min(row.first_call_at for row in self.rows)
         last = max(row.last_call_at for row in self.rows)
-        return [first + (last - first) * (1 - 1 / part) for part in (64, 16, 4, 1)]
+        return [first + (last - first) * (1 - 1 / part) for part in _PARTS]
 
     def _calls_since(self, since: datetime) -> Counter[ToolKey]:
         if since == self._reaches[-1]:
@@ -176,17 +179,21 @@ class Survey:
     def reach(self, tool: ToolKey, count: int) -> datetime:
         """Return a time since which the tool has `count` calls, or all of them."""
         first = self._reaches[-1]
-        if self.recent == self.scope or (recent := self.recent.since) is None:
+        if self.recent == self.scope:
             return first
         enough = min(count, self._calls_since(first)[tool])
-        earlier = (recent, *(at for at in self._reaches if at < recent))
-        return next((at for at in earlier if self._calls_since(at)[tool] >= enough), first)
+        return next(at for at in self._reaches if self._calls_since(at)[tool] >= enough)
 
-    def latest_calls(self, wanted: Wanted, count: int) -> tuple[str, dict[str, object]]:
-        """As `calls_of`, but it may leave out what is older than a tool's latest `count` calls."""
+    def latest_calls(
+        self, wanted: Wanted, count: int, since: datetime | None = None
+    ) -> tuple[str, dict[str, object]]:
+        """As `calls_of`, but it may leave out what is older than a tool's latest `count` calls.
+
+        It leaves out nothing after `since`.
+        """
         if self.recent == self.scope:
             return calls_of(self.session, self.scope, wanted)
-        reaches = {key: self.reach(key, count) for key in wanted}
+        reaches = {key: min(self.reach(key, count), since or LATEST) for key in wanted}
         reaching = {key: {**wanted[key], "reach": reaches[key]} for key in wanted}
         scope = self.scope.replace(since=min(reaches.values()))
         source, params = calls_of(self.session, scope, reaching)

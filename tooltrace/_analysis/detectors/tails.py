@@ -1,5 +1,6 @@
 """A tool's latest calls, one by one, and which of them show a problem."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -35,47 +36,79 @@ class Tail(NamedTuple):
         moved = [hit._replace(place=hit.place - skipped) for hit in hits]
         return Tail(self.calls - skipped, hits[0].at, moved)
 
-    def fresh_rise(self, survey: Survey) -> tuple[datetime, Sums, Sums] | None:
-        """Return since when most calls have been hits, with the calls before and since.
-
-        It is None unless the rate is credibly higher than before.
-        """
-        lead, earlier = max(
-            (
-                (2 * (len(self.hits) - number) - (self.calls - hit.place + 1), number)
-                for number, hit in enumerate(self.hits)
-            ),
-            default=(0, 0),
-        )
-        if lead < _MIN_FRESH_HITS:
-            return None
-        first = self.hits[earlier]
-        before = Sums(first.place - 1, earlier)
-        since = Sums(self.calls - before.calls, len(self.hits) - earlier)
-        is_credible = survey.is_credible(chance_of_rates(since, before), is_repeated=True)
-        return (first.at, before, since) if is_credible else None
-
 
 def tails(
     survey: Survey, wanted: Wanted, among: str, hit: str, length: int = TAIL_CALLS
 ) -> dict[ToolKey, Tail]:
     """Return each tool's latest calls that meet `among`, and which of them meet `hit`."""
+    # Few calls may meet `among`, so all recent calls are read.
+    return tails_by_hit(survey, wanted, among, [hit], length, survey.recent.since)[hit]
+
+
+def tails_by_hit(
+    survey: Survey,
+    wanted: Wanted,
+    among: str,
+    hits: Sequence[str],
+    length: int = TAIL_CALLS,
+    since: datetime | None = None,
+) -> dict[str, dict[ToolKey, Tail]]:
+    """Return the tails for several conditions that exclude each other, from one reading.
+
+    It reads `length` calls of each tool, whether they meet `among` or not, and all after `since`.
+    """
+    found: dict[str, dict[ToolKey, Tail]] = {hit: {} for hit in hits}
     if not wanted:
-        return {}
-    source, params = survey.latest_calls(wanted, length)
+        return found
+    source, params = survey.latest_calls(wanted, length, since)
     order = "OVER (PARTITION BY service, tool ORDER BY started_at DESC, id DESC)"
+    cases = " ".join(f"WHEN {hit} THEN {number}" for number, hit in enumerate(hits, 1))
     sql = f"""
-        SELECT service, tool, recency, started_at, next_at, is_hit FROM (
-            SELECT service, tool, started_at, CASE WHEN {hit} THEN 1 ELSE 0 END AS is_hit,
+        SELECT service, tool, recency, started_at, next_at, hit FROM (
+            SELECT service, tool, started_at, CASE {cases} ELSE 0 END AS hit,
                 row_number() {order} AS recency, lag(started_at) {order} AS next_at,
                 sum(1) OVER (PARTITION BY service, tool) AS total
             FROM {source} AND {among}
         ) AS ranked
-        WHERE recency <= {length:d} AND (is_hit = 1 OR recency = least(total, {length:d}))
+        WHERE recency <= {length:d} AND (hit > 0 OR recency = least(total, {length:d}))
         ORDER BY recency DESC"""
-    found: dict[ToolKey, Tail] = {}
-    for service, tool, recency, at, next_at, is_hit in survey.session.query(sql, params):
-        tail = found.setdefault((service, tool), Tail(recency, at, []))
-        if is_hit:
+    for service, tool, recency, at, next_at, number in survey.session.query(sql, params):
+        if (service, tool) not in found[hits[0]]:
+            for own in found.values():
+                own[service, tool] = Tail(recency, at, [])
+        if number:
+            tail = found[hits[number - 1]][service, tool]
             tail.hits.append(Hit(tail.calls - recency + 1, at, next_at if recency > 1 else None))
+    return found
+
+
+class Rise(NamedTuple):
+    """A tail that ends in mostly hits."""
+
+    tail: Tail
+    start: datetime
+    before: Sums
+    since: Sums
+
+
+def fresh_rises(survey: Survey, wanted: Wanted, among: str, hit: str) -> dict[ToolKey, Rise]:
+    """Return the tools whose very latest calls are mostly hits, and credibly more than before."""
+    # A glance at a few calls spares nearly every tool the whole tail.
+    glance = tails_by_hit(survey, wanted, among, [hit], 4 * _MIN_FRESH_HITS)[hit]
+    suspects = {
+        key: wanted[key] for key, tail in glance.items() if tail.hits[_MIN_FRESH_HITS - 1 :]
+    }
+    found = {}
+    for key, tail in tails(survey, suspects, among, hit).items():
+        # The rise starts at the hit from which the hits lead the other calls by most.
+        lead, earlier = max(
+            (2 * (len(tail.hits) - number) - (tail.calls - each.place + 1), number)
+            for number, each in enumerate(tail.hits)
+        )
+        first = tail.hits[earlier]
+        before = Sums(first.place - 1, earlier)
+        since = Sums(tail.calls - before.calls, len(tail.hits) - earlier)
+        chance = chance_of_rates(since, before)
+        if lead >= _MIN_FRESH_HITS and survey.is_credible(chance, is_repeated=True):
+            found[key] = Rise(tail, first.at, before, since)
     return found

@@ -81,7 +81,7 @@ def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, li
         bucket = survey.session.dialect.bucket("started_at", "width", "origin")
     sql = f"""
         SELECT service, tool, min(started_at) AS first_at, count(failed), sum(failed),
-            count(*) FILTER (WHERE failed = 1 AND is_expected),
+            sum(CASE WHEN is_expected THEN failed END),
             count(log_seconds), sum(log_seconds), sum(log_seconds * log_seconds), max(log_seconds)
         FROM (
             SELECT service, tool, started_at, {bucket} AS bucket, {EXPECTED} AS is_expected,
