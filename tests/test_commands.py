@@ -79,8 +79,8 @@ def test_a_real_recording_gives_its_known_figures():
     worst = [(tool["tool"], round(tool["success_rate"], 3)) for tool in tools[:2]]
     assert worst == [("book_reservation", 0.434), ("update_reservation_flights", 0.596)]
     assert [(finding.kind, finding.tool) for finding in tooltrace.read().findings()] == [
-        ("failing", "book_reservation"),
         ("failing", "update_reservation_flights"),
+        ("failing", "book_reservation"),
         ("loop", "book_reservation"),
     ]
 

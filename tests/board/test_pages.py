@@ -29,7 +29,7 @@ def rate(currency):
     time.sleep(0.01)
     return "7.10"
 
-@tooltrace.traced(risk="irreversible")
+@tooltrace.traced(risk="irreversible", objective=0.9)
 def 退款(order, city):
     rate("CNY")
     return f"错误：订单 {order} 不存在" if city == "北京" else "done"

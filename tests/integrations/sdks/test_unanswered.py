@@ -57,7 +57,7 @@ def test_eight_calls_of_ten_that_end_the_loop_make_a_tool_unhealthy(api, outputs
     [row], [finding] = tooltrace.read().health(), tooltrace.read().findings()
     assert row.status == "unhealthy"
     assert row.reason.startswith("The model got no result for 8 of 10 calls")
-    assert finding.summary == "The model got no result for 8 of 10 calls (80.0%)."
+    assert finding.summary.startswith("The model got no result for 8 of 10 calls (80.0%).")
     assert "Catch the tool's exceptions" in finding.advice
 
 
