@@ -4,6 +4,9 @@
 
 Each request answers one tool call and gets another. Bare and recorded take turns round by round,
 each in a process of its own, and each one's best round counts.
+
+The last line is what a turn with 100 unchanged tools adds. A request with so many is too slow and
+uneven to show that, so it times the recording alone: for the SDKs, and for LangChain's callbacks.
 """
 
 import json
@@ -16,7 +19,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-ROUNDS = 12
+ROUNDS, TURNS = 12, 20
 # Messages of history, and requests in a round.
 CASES = ((10, 50), (1_000, 3))
 SCHEMA = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
@@ -33,6 +36,57 @@ def turn(call_id):
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": call_id, "content": "shipped on Monday"},
     ]
+
+
+def many_tools():
+    """Return 100 definitions of a usual size, as new objects, like those that an SDK sends."""
+    about = {"type": "string", "description": "What to look for, in the customer's own words."}
+    schema = {"type": "object", "properties": dict.fromkeys(("query", "region", "status"), about)}
+    text = "Looks up the orders of a customer, and says where each of them is now. " * 3
+    functions = [
+        {"name": f"tool_{n}", "description": text, "parameters": schema} for n in range(100)
+    ]
+    return json.loads(json.dumps([{"type": "function", "function": f} for f in functions]))
+
+
+def time_turns():
+    from uuid import uuid4
+
+    from langchain_core.outputs import LLMResult
+
+    from tooltrace._rules.messages import openai_chat
+    from tooltrace.integrations._model_sdks.exchange import begin
+    from tooltrace.integrations.langchain import ToolTraceHandler
+
+    handler, messages = ToolTraceHandler(), [{"role": "user", "content": "hello"}]
+    nothing = LLMResult(generations=[])
+
+    def through_an_sdk(tools):
+        begin(openai_chat, {"messages": messages, "tools": tools}, "mock")
+
+    def through_langchain(tools):
+        run = uuid4()
+        handler.on_chat_model_start({}, [[]], run_id=run, invocation_params={"tools": tools})
+        handler.on_llm_end(nothing, run_id=run)
+
+    def journal_bytes():
+        return sum(path.stat().st_size for path in Path(store).glob("journal/*"))
+
+    store, figures = os.environ["TOOLTRACE_STORE"], []
+    for name, record in (("SDK", through_an_sdk), ("LangChain", through_langchain)):
+        record(many_tools())
+        record(many_tools())
+        size, best = journal_bytes(), float("inf")
+        for _ in range(ROUNDS):
+            lists = [many_tools() for _ in range(TURNS)]
+            began = time.process_time()
+            for tools in lists:
+                record(tools)
+            best = min(best, (time.process_time() - began) / TURNS)
+        written = (journal_bytes() - size) / (ROUNDS * TURNS)
+        assert written, "no turn was recorded"
+        figures.append(f"{name} {best * 1e3:.3f} ms and {written:.0f} bytes")
+    print(f"A turn with 100 tools: {', '.join(figures)}")
 
 
 def contend(url, is_recorded):
@@ -78,8 +132,11 @@ def main():
             )
         for worker in workers:
             worker.communicate()
+        subprocess.run([sys.executable, __file__, "turns"], env=env, check=True)
     return max(worker.returncode for worker in workers)
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] == ["turns"]:
+        sys.exit(time_turns())
     sys.exit(contend(sys.argv[1], sys.argv[2] == "recorded") if sys.argv[1:] else main())

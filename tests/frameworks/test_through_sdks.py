@@ -12,6 +12,7 @@ from agno.agent import Agent
 from agno.models.openai import OpenAIChat
 
 import tooltrace
+from support.catalogue import offered
 from support.loops import MODES, Chat, Responses, as_sync, drained, settled
 from support.model_api import MODEL, ModelAPI
 from support.situations import ORDER, Driver, cell_for, finder, read_table
@@ -99,12 +100,13 @@ def test_a_loop_on_litellm_gives_the_tables_records(row, kind, api, outputs):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_litellm_and_the_openai_client_under_it_make_one_record(mode, api, outputs):
+def test_litellm_and_the_openai_client_under_it_make_one_record(mode, api, outputs, store):
     api.play([ORDER, ("find", {"order": 8})])
     asyncio.run(LiteLLM(api, mode).converse({"find": finder("first", "second")}))
     assert [(r.output_preview, r.model) for r in outputs.records()] == [
         (preview, f"openai/{MODEL}") for preview in ("first", "second")
     ]
+    assert offered(store) == {"find": 2}
 
 
 @pytest.mark.parametrize(

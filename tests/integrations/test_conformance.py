@@ -6,6 +6,7 @@ import socket
 import pytest
 
 import tooltrace
+from support.catalogue import offered, turns
 from support.conformance import Conformance
 from support.frameworks import DRIVERS, OverMCP
 from support.situations import (
@@ -80,3 +81,11 @@ def test_a_frameworks_own_span_is_added_to_and_lasts_as_long(
     ]
     assert span.instrumentation_scope.name != "tooltrace"
     assert span.end_time - span.start_time == round(record.duration_seconds * 1e9)
+
+
+@pytest.mark.parametrize("name", ["LangChain", "OpenAI Agents", "Pydantic AI"])
+@pytest.mark.parametrize("form", ["explicit", "both"])
+def test_each_turn_records_its_tools_with_no_sdk_underneath(driver, store):
+    success(driver)
+    assert offered(store) == {"find": 2}
+    assert turns(store) == [("chat", "clerk", "scripted-1")] * 2

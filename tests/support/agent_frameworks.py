@@ -273,9 +273,11 @@ class ClaudeAgentSDK(Driver):
             return await cli.call_in_process("shop", name, arguments)
 
         async def script(cli):
+            cli.start([f"mcp__shop__{function.__name__}" for function in functions])
             for name, arguments in calls:
                 call_id = cli.use(f"mcp__shop__{name}", arguments)
                 cli.answer(call_id, *await outcome_of(cli, call_id, name, arguments))
+            cli.reply("done")
             cli.finish()
 
         server = claude.create_sdk_mcp_server("shop", tools=[*map(claude_tool, functions)])

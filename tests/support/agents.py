@@ -6,6 +6,7 @@ import itertools
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
 try:
     from langchain.agents import create_agent
@@ -38,7 +39,7 @@ class ScriptedModel(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools, **options):
-        return self
+        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     def _generate(self, messages, stop=None, run_manager=None, **options):
         turn = self.turns.pop(0) if self.turns else AIMessage("done")

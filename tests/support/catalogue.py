@@ -35,6 +35,19 @@ def offered(store):
     return dict(rows(store, sql))
 
 
+def turns(store):
+    """Return the conversation, agent and model of each turn, in their order."""
+    return rows(store, "SELECT conversation_id, agent, model FROM turns ORDER BY started_at")
+
+
+def paid_for(store):
+    """Return, for each turn in order, the tools whose definitions the model got."""
+    sql = """SELECT list(tool ORDER BY tool) FILTER (NOT is_deferred) FROM turns
+        JOIN toolsets ON toolsets.id = toolset JOIN definitions ON definitions.id = definition
+        GROUP BY turns.id, started_at ORDER BY started_at"""
+    return [tools for (tools,) in rows(store, sql)]
+
+
 def bytes_in(store):
     return b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
 

@@ -55,6 +55,13 @@ class ScriptedClaudeCode(Transport):
             self._task = asyncio.create_task(self._script(self))
             self._task.add_done_callback(lambda _: self._out.put_nowait(None))
 
+    def start(self, tools):
+        self._out.put_nowait({"type": "system", "subtype": "init", "tools": tools})
+
+    def reply(self, text):
+        said = [{"type": "text", "text": text}]
+        self._say("assistant", None, id=f"msg_{next(_ids)}", model="scripted-1", content=said)
+
     def use(self, name, arguments, parent=None):
         block = {"type": "tool_use", "id": f"toolu_{next(_ids)}", "name": name, "input": arguments}
         self._say("assistant", parent, id=f"msg_{next(_ids)}", model="scripted-1", content=[block])

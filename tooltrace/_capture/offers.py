@@ -1,6 +1,6 @@
 """Records which tools a model is offered, or an MCP server lists."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -11,17 +11,16 @@ from tooltrace._capture import runtime as runtimes
 from tooltrace._capture.call import inherit_context, running
 from tooltrace._capture.conversations import current_block
 from tooltrace._guard import guarded, report_internal
-from tooltrace._model.catalogue import Offer
 from tooltrace._rules.messages.parts import ToolDefinition
-from tooltrace._rules.offers import OfferMaker, turn_id_of
+from tooltrace._rules.offers import turn_id_of
 from tooltrace._rules.records import NO_CONTEXT, CallContext, with_context
 
 
 class _Turn(NamedTuple):
     """The latest turn in a thread or task, and the layers that have reported it."""
 
-    offer: Offer
-    maker: OfferMaker
+    names: Collection[str | None]
+    runtime: runtimes.Runtime
     layers: set[Hashable]
 
 
@@ -47,15 +46,16 @@ def record_offer(
             a name has an unknown size.
         context: the model, run, agent and so on. Its `mcp_server` holds for every definition that
             names none.
-        layer: who reports it, such as a framework's name. If another layer reported the latest
-            turn of this thread or task with some of the same tools, and this one has not, it is
-            the same turn and counts once.
+        layer: who reports it, unless that layer has asked `is_new_turn` itself.
         deferred: those that the model could ask for and did not get. They cost no tokens.
         turn_id: for layers that share no context. Reports with equal ids count once, so an id must
             never be used for another turn, in any process.
         is_listing: it is an MCP server's answer to `tools/list`, and no request to a model.
     """
     if not (definitions or deferred):
+        return
+    is_turn = layer is not None and not is_listing
+    if is_turn and not is_new_turn(layer, {tool.name for tool in (*definitions, *deferred)}):
         return
     runtime = runtimes.active or runtimes.current()
     defaults = runtime.any_tool
@@ -73,8 +73,6 @@ def record_offer(
     offer = maker.offer(start, definitions, deferred, is_listing=is_listing)
     if offer is None:
         return
-    if layer is not None and not is_listing and _was_reported(offer, maker, layer):
-        return
     for write in [sink.offered for sink in runtime.sinks] + [span.offered for span in spans]:
         try:
             write(offer)
@@ -82,13 +80,16 @@ def record_offer(
             report_internal(fault)
 
 
-def _was_reported(offer: Offer, maker: OfferMaker, layer: Hashable) -> bool:
-    """Say whether another layer has reported this turn. If not, it becomes the latest."""
-    latest = _latest.get()
-    if latest is not None and latest.maker is maker and layer not in latest.layers:
-        names = {definition.tool for definition in latest.offer.definitions}
-        if any(definition.tool in names for definition in offer.definitions):
-            latest.layers.add(layer)
-            return True
-    _latest.set(_Turn(offer, maker, {layer}))
-    return False
+def is_new_turn(layer: Hashable, names: Collection[str | None]) -> bool:
+    """Say whether `layer` is the first to see the request that offers the tools with these names.
+
+    If another layer saw the latest turn of this thread or task with some of the same tools, and
+    this one has not, it is the same turn. Otherwise it becomes the latest.
+    """
+    latest, runtime = _latest.get(), runtimes.active or runtimes.current()
+    is_open = latest is not None and latest.runtime is runtime and layer not in latest.layers
+    if latest is not None and is_open and any(name in latest.names for name in names if name):
+        latest.layers.add(layer)
+        return False
+    _latest.set(_Turn(names, runtime, {layer}))
+    return True

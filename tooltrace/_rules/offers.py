@@ -32,6 +32,10 @@ _SIZE_STEP = 1.1
 _REMEMBERED_TOOLSETS, _REMEMBERED_DEFINITIONS = 32, 2_000
 
 
+class FrozenDefinitions(tuple[ToolDefinition, ...]):
+    """Definitions whose schemas nobody will change, so that they need not be compared again."""
+
+
 class _Known(NamedTuple):
     # A copy of what was given, since its owner may change a schema in place.
     given: ToolDefinition
@@ -53,6 +57,8 @@ class OfferMaker:
     def __init__(self, prepare: Callable[[str], PreparedTool]) -> None:
         self._prepare = prepare
         self._toolsets: Recent[_KnownSet] = Recent(_REMEMBERED_TOOLSETS)
+        # By their ids. Each entry holds its definitions, so that no other object gets that id.
+        self._frozen: Recent[tuple[object, _KnownSet]] = Recent(_REMEMBERED_TOOLSETS)
         self._latest: Recent[_Known] = Recent(_REMEMBERED_DEFINITIONS)
         self._records: Recent[DefinitionRecord] = Recent(_REMEMBERED_DEFINITIONS)
         # For each tool, the time by which its recent versions will all have been paid for.
@@ -70,17 +76,31 @@ class OfferMaker:
 
         It is None if no tool is left to record.
         """
-        given = [*definitions, *deferred]
-        key = (len(definitions), start.mcp_server, *[tool[0] for tool in given])
-        known = self._toolsets.get(key)
-        if known is None or not _is_same(known.given, given):
-            known = self._toolset(given[:MAX_TOOLS], len(definitions), start)
-            self._toolsets.put(key, known)
+        if type(definitions) is FrozenDefinitions and not deferred:
+            key = id(definitions), start.mcp_server
+            if (held := self._frozen.get(key)) is None:
+                self._frozen.put(
+                    key, held := (definitions, self._known_set(definitions, (), start))
+                )
+            known = held[1]
+        else:
+            known = self._known_set(definitions, deferred, start)
         if not known.definitions:
             return None
         context = {name: getattr(start, name) for name in CONTEXT_FIELDS}
         turn = TurnRecord(id=start.id, toolset=known.toolset.id, is_listing=is_listing, **context)
         return Offer(turn, known.toolset, known.definitions)
+
+    def _known_set(
+        self, shown: Sequence[ToolDefinition], deferred: Sequence[ToolDefinition], start: CallStart
+    ) -> _KnownSet:
+        given = [*shown, *deferred]
+        key = (len(shown), start.mcp_server, *[tool[0] for tool in given])
+        known = self._toolsets.get(key)
+        if known is None or not _is_same(known.given, given):
+            known = self._toolset(given[:MAX_TOOLS], len(shown), start)
+            self._toolsets.put(key, known)
+        return known
 
     def _toolset(self, given: list[ToolDefinition], loaded: int, start: CallStart) -> _KnownSet:
         copies, now = [], start.started_at.timestamp()

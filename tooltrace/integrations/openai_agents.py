@@ -5,6 +5,7 @@ reaches its tool. So the work is done around its internals, all of which are nam
 """
 
 import uuid
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -12,12 +13,14 @@ import agents
 
 from tooltrace._capture import model_requests
 from tooltrace._capture.handle import CallHandle
+from tooltrace._capture.offers import is_new_turn, record_offer
 from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
 from tooltrace._rules.history import Recent
 from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages import pair
+from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.outcomes import (
     NO_RESULT,
     Ending,
@@ -33,11 +36,13 @@ from tooltrace.integrations._model_sdks.exchange import hosted_are_taken
 from tooltrace.integrations._model_sdks.recording import record
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._toolsets import with_loaded
 
 __all__ = ["ToolTraceHooks"]
 
 _FRAMEWORK = "openai_agents"
 _EXECUTION = "agents.run_internal.tool_execution"
+_LOOP = "agents.run_internal.run_loop"
 _TURNS = "agents.run_internal.turn_resolution"
 _hosted: Recent[bool] = Recent(1000)
 _hooks = Hooks("openai-agents")
@@ -63,6 +68,8 @@ class _Run:
         self.turn = 0
         # The agent whose reply is being acted on.
         self.agent: Any = None
+        # The tools that are enabled for the coming turn.
+        self.tools: Sequence[Any] = ()
 
     def begin(self, name: str, tool: Any, tool_call: Any, agent: Any) -> CallHandle:
         server = getattr(getattr(tool, "_tool_origin", None), "mcp_server_name", None)
@@ -214,6 +221,26 @@ def _record_hosted(run: _Run, response: Any) -> None:
 
 
 @guarded
+def _record_turn(run: _Run, agent: Any, history: Any) -> None:
+    given: list[ToolDefinition] = []
+    deferred: list[ToolDefinition] = []
+    for tool in run.tools:
+        if isinstance(tool, agents.FunctionTool):
+            server = getattr(tool._tool_origin, "mcp_server_name", None)
+            about = tool.qualified_name, tool.description, tool.params_json_schema, server
+            (deferred if tool.defer_loading else given).append(ToolDefinition(*about))
+    # A handoff is no tool, and is named only so that the SDK underneath does not record it.
+    names = {tool.name for tool in (*given, *deferred)} | {
+        getattr(handoff, "tool_name", None) or agents.Handoff.default_tool_name(handoff)
+        for handoff in agent.handoffs
+    }
+    if names and is_new_turn(_FRAMEWORK, names):
+        if deferred:
+            given, deferred = with_loaded(given, deferred, history)
+        record_offer(given, run.origin(agent, None).context, deferred=deferred)
+
+
+@guarded
 def _leave_out_handoffs(processed: Any) -> None:
     for handoff in processed.handoffs:
         model_requests.leave_out(handoff.tool_call.call_id)
@@ -241,6 +268,23 @@ def _around_streamed_run(
 ) -> Any:
     with setting(_run, _new_run(hooks, run_config, conversation_id, session)):
         return proceed()
+
+
+@_hooks.around(f"{_LOOP}:get_all_tools")
+async def _around_listing(proceed: Proceed) -> Any:
+    tools = await proceed()
+    if (run := _run.get()) is not None:
+        run.tools = tools
+    return tools
+
+
+@_hooks.around(f"{_LOOP}:maybe_filter_model_input")
+async def _around_model_input(proceed: Proceed, agent: Any) -> Any:
+    """This is the last step before a request, streamed or not."""
+    filtered = await proceed()
+    if (run := _recorded_run()) is not None:
+        _record_turn(run, agent, getattr(filtered, "input", ()))
+    return filtered
 
 
 @_hooks.around(f"{_TURNS}:process_model_response")

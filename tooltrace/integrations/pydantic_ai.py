@@ -15,10 +15,12 @@ import pydantic_ai
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 
 from tooltrace._capture.handle import CallHandle, enclosing_call, on_tool_span
+from tooltrace._capture.offers import is_new_turn, record_offer
 from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
 from tooltrace._rules.masking import parse_arguments
+from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.outcomes import (
     Ending,
     Verdict,
@@ -37,6 +39,8 @@ __all__ = ["ToolTraceCapability"]
 _UUID7 = re.compile(r"\w{8}-\w{4}-7\w{3}-\w{4}-\w{12}")
 _MANAGER = "pydantic_ai.tool_manager"
 _EXECUTION = "pydantic_ai._tool_execution"
+_GRAPH = "pydantic_ai._agent_graph"
+_STREAM = "pydantic_ai.models._continuation:_ContinuationStreamedResponse"
 _INSTRUMENTATION = "pydantic_ai.capabilities.instrumentation"
 _Handler = Callable[[Any], Awaitable[Any]]
 _hooks = Hooks("pydantic-ai")
@@ -92,6 +96,8 @@ _executing: ContextVar[tuple[Any, CallHandle | None]] = ContextVar(
     "tooltrace_pydantic_call", default=(None, None)
 )
 _validating: ContextVar[_Validation | None] = ContextVar("tooltrace_pydantic_check", default=None)
+# The ids of the streams whose turn is still to be recorded.
+_open_streams: set[int] = set()
 
 
 async def _execute(ctx: Any, call: Any, run: Callable[[], Awaitable[Any]]) -> Any:
@@ -130,6 +136,32 @@ def _begin(ctx: Any, call: Any, *, in_its_span: bool | None) -> CallHandle:
     return CallHandle(_interpret).begin(
         found, call.args, on_tool_span(origin) if in_its_span else origin
     )
+
+
+@guarded
+def _is_new_turn(ctx: Any, request: Any) -> bool:
+    """Output tools are named too, so that the SDK underneath does not record them."""
+    offered = request.model_request_parameters
+    names = {tool.name for tool in (*offered.function_tools, *offered.output_tools)}
+    return bool(names) and _is_recorded(ctx) and is_new_turn("pydantic_ai", names)
+
+
+@guarded
+def _record_turn(ctx: Any, request: Any, response: Any) -> None:
+    offered = request.model_request_parameters
+    given: list[ToolDefinition] = []
+    deferred: list[ToolDefinition] = []
+    for tool in offered.function_tools:
+        waits = tool.defer_loading and tool.name not in offered.revealed_tool_names
+        definition = ToolDefinition(tool.name, tool.description, tool.parameters_json_schema)
+        (deferred if waits else given).append(definition)
+    context = CallContext(
+        conversation_id=_conversation_of(ctx),
+        run_id=ctx.run_id,
+        agent=getattr(ctx.agent, "name", None),
+        model=getattr(response, "model_name", None) or request.model.model_name,
+    )
+    record_offer(given, context, deferred=deferred)
 
 
 def _function_of(tool: Any) -> object:
@@ -243,3 +275,32 @@ def _around_refusal(proceed: Proceed, ctx: Any, call: Any) -> Any:
     if _is_recorded(ctx):
         _record_unreached(ctx, call, REFUSED)
     return proceed()
+
+
+@_hooks.around(f"{_GRAPH}:model_request")
+async def _around_request(proceed: Proceed, request_context: Any, run_context: Any) -> Any:
+    """The turn is recorded afterwards, since calls have the model's name from its response."""
+    is_new, response = _is_new_turn(run_context, request_context), None
+    try:
+        response = await proceed()
+        return response
+    finally:
+        if is_new:
+            _record_turn(run_context, request_context, response)
+
+
+@_hooks.around(f"{_STREAM}._opening_segment")
+def _around_stream_start(proceed: Proceed, self: Any) -> Any:
+    """A stream sends its request from its reader's task, so only here does the SDK hear of it."""
+    ctx, request = getattr(self, "run_context", None), getattr(self, "request_context", None)
+    if ctx is not None and request is not None and _is_new_turn(ctx, request):
+        _open_streams.add(id(self))
+    return proceed()
+
+
+@_hooks.around(f"{_STREAM}.aclose")
+async def _around_stream_end(proceed: Proceed, self: Any) -> Any:
+    if id(self) in _open_streams:
+        _open_streams.discard(id(self))
+        _record_turn(self.run_context, self.request_context, self)
+    return await proceed()

@@ -1,6 +1,7 @@
 """What a request says about the calls that its response may make."""
 
 import re
+from collections.abc import Iterator, Sequence
 
 from tooltrace._rules.messages.misfits import judge_arguments
 from tooltrace._rules.messages.parts import (
@@ -12,6 +13,7 @@ from tooltrace._rules.messages.parts import (
     each,
     fields,
     listed,
+    text,
 )
 from tooltrace._rules.messages.waiting import Offers, Reply
 from tooltrace._rules.outcomes import Verdict
@@ -21,7 +23,7 @@ _NAMING = ("function", "custom", "tool")
 _FORCING = ("required", "any", "ANY", *_NAMING)
 _ADDING = ("tool_addition", "additional_tools", "tool_search_output")
 # Pydantic AI and smolagents name their output tools so.
-_OUTPUT_TOOLS = ("final_result", "final_answer")
+OUTPUT_TOOLS = ("final_result", "final_answer")
 # Pydantic AI, LangChain and Instructor answer theirs with these words.
 _OUTPUT_ANSWERS = (
     "Final result processed.",
@@ -54,6 +56,23 @@ def with_added_tools(offers: Offers, provider: Provider, request: Fields) -> Off
     return offers
 
 
+def loaded_tools(history: Sequence[object]) -> Iterator[object]:
+    """Yield the name or the definition of each tool that a search or a message has loaded."""
+    for message in each(history):
+        for part in (message, *each(message.get("content"))):
+            kind = part.get("type")
+            if kind in ("tool_search_output", "additional_tools"):
+                yield from listed(part.get("tools"))
+            elif kind == "tool_addition":
+                tool = fields(part.get("tool"))
+                yield tool.get("definition") or text(tool.get("name"))
+            elif kind in ("tool_search_tool_result", "tool_result"):
+                content = part.get("content")
+                for found in each(fields(content).get("tool_references") or content):
+                    if found.get("type") == "tool_reference":
+                        yield text(found.get("tool_name"))
+
+
 def forcing(request: Fields) -> tuple[bool, bool]:
     """Say whether the model has to call a tool, and whether the request says which."""
     choice = request.get("tool_choice")
@@ -71,7 +90,7 @@ def has_choices(request: Fields) -> bool:
 
 
 def is_output_tool(name: str, reply: Reply) -> bool:
-    return reply.was_forced and name.startswith(_OUTPUT_TOOLS)
+    return reply.was_forced and name.startswith(OUTPUT_TOOLS)
 
 
 def is_structured_output(name: str, answer: Answer, reply: Reply, following: Reply) -> bool:

@@ -42,6 +42,10 @@ class Reply:
     was_named: bool = False
     # It has several choices, of which the program will take one.
     has_choices: bool = False
+    # The one tool that it had to call, while that may be structured output and no turn is recorded.
+    held_offer: Sequence[ToolDefinition] = ()
+    # The tools that earlier replies called, where the server keeps a history with deferred tools.
+    called: frozenset[str] = frozenset()
     # When the last of it was read.
     at: float = 0.0
     calls: list["Waiting"] = field(default_factory=list)

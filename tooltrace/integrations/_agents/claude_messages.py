@@ -8,7 +8,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
+from tooltrace._capture.offers import record_offer
 from tooltrace._guard import guarded
+from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.outcomes import Ending
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, CANCELLED, REFUSED
 from tooltrace._rules.records import NO_CONTEXT, CallContext
@@ -16,6 +18,7 @@ from tooltrace.integrations._agents.request import FoundTool, RequestedCall
 from tooltrace.integrations.mcp._sides import awaited, hosted
 
 _MCP_NAME = re.compile(r"mcp__(.+?)__(.+)")
+_TOOL_SEARCH = "ToolSearch"
 _Handler = Callable[[], Awaitable[Any]]
 
 
@@ -37,10 +40,17 @@ class Session:
         self._refused: set[str] = set()
         # Calls that ran before the message that asks for them came, if it ever does.
         self._early: deque[tuple[str, object]] = deque(maxlen=64)
+        # The main agent's tools, and the id of its latest reply, whose blocks each come alone.
+        self._offered: list[ToolDefinition] = []
+        self._reply_id: str | None = None
 
     @guarded
     def received(self, message: Any) -> None:
         kind = message.get("type")
+        if kind == "system" and message.get("subtype") == "init":
+            self._offered = self._definitions(message.get("tools") or [])
+        elif kind == "assistant" and not message.get("parent_tool_use_id"):
+            self._record_turn(message)
         if kind in ("assistant", "user") and isinstance(message["message"]["content"], list):
             for block in message["message"]["content"]:
                 if block["type"].endswith("tool_use") and block["id"] not in self._open:
@@ -82,6 +92,28 @@ class Session:
     def close(self) -> None:
         for call_id in list(self._open):
             self._end(call_id, Ending(verdict=CANCELLED))
+
+    def _definitions(self, names: list[str]) -> list[ToolDefinition]:
+        """Claude Code gives only names. Nor does it say which tools its search has loaded."""
+        definitions = []
+        for name in names:
+            server, tool = found.groups() if (found := _MCP_NAME.fullmatch(name)) else (None, "")
+            known = _tools_of(self._servers.get(server or "")).get(tool)
+            if known is None or _TOOL_SEARCH in names:
+                known = FoundTool()
+            definitions.append(ToolDefinition(name, known.description, known.schema, server))
+        return definitions
+
+    def _record_turn(self, message: Any) -> None:
+        reply = message["message"]
+        if reply.get("id") is None or reply["id"] != self._reply_id:
+            self._reply_id = reply.get("id")
+            context = CallContext(
+                conversation_id=message.get("session_id"),
+                run_id=self._run_id,
+                model=reply.get("model"),
+            )
+            record_offer(self._offered, context)
 
     def _new(self, name: str, arguments: object, turn: object, context: CallContext) -> _Call:
         server, tool = found.groups() if (found := _MCP_NAME.fullmatch(name)) else (None, "")

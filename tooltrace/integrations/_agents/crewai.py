@@ -14,9 +14,12 @@ from crewai.execution import get_execution_uuid
 from crewai.utilities.agent_utils import extract_tool_call_info
 from crewai.utilities.string_utils import sanitize_tool_name
 
+from tooltrace._capture.offers import record_offer
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
+from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.masking import parse_arguments
+from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import MALFORMED, REFUSED, RETURNED_ERROR, UNKNOWN
 from tooltrace._rules.records import CallContext
@@ -157,3 +160,29 @@ def _around_cache(proceed: Proceed) -> Any:
     if found is not None and (call := _call.get()) is not None:
         call.was_cached = True
     return found
+
+
+@_hooks.around(f"{_EXECUTOR}:get_llm_response", "crewai.lite_agent:get_llm_response")
+def _around_request(
+    proceed: Proceed, llm: Any, tools: Any, from_agent: Any, executor_context: Any
+) -> Any:
+    if _hooks.everywhere:
+        _record_turn(llm, tools, from_agent, executor_context)
+    return proceed()
+
+
+@guarded
+def _record_turn(llm: Any, native: Any, agent: Any, executor: Any) -> None:
+    """A model without native tool calls reads the executor's tools in its prompt."""
+    tools = () if native else getattr(executor, "tools", None) or ()
+    originals = (getattr(tool, "_original_tool", None) or tool for tool in tools)
+    given = read_definitions(native or ())[0] + [
+        ToolDefinition(sanitize_tool_name(tool.name), tool.description, schema_of(tool.args_schema))
+        for tool in originals
+    ]
+    context = CallContext(
+        run_id=get_execution_uuid(),
+        agent=getattr(agent, "role", None),
+        model=getattr(llm, "model", None),
+    )
+    record_offer(given, context, layer="crewai")

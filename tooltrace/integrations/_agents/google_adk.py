@@ -13,9 +13,11 @@ from typing import Any
 
 from opentelemetry import trace
 
+from tooltrace._capture.offers import record_offer
 from tooltrace._guard import guarded, ignoring
 from tooltrace._model.record import Outcome
 from tooltrace._model.span_format import OPERATION, OPERATION_KEY
+from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
 from tooltrace._rules.records import CallContext
@@ -133,3 +135,22 @@ async def _inside_span(span: Any, call: _Call) -> AsyncIterator[Any]:
             call.finish(Ending(error=error))
             raise
         call.answered(getattr(scope, "function_response_event", None))
+
+
+@guarded
+def _record_turn(request: Any, invocation: Any) -> None:
+    given, deferred = read_definitions(request.config.tools or ())
+    context = CallContext(
+        conversation_id=invocation.session.id,
+        run_id=invocation.invocation_id,
+        agent=invocation.agent.name,
+        model=request.model,
+    )
+    record_offer(given, context, layer="google_adk", deferred=deferred)
+
+
+@_hooks.around("google.adk.telemetry._instrumentation:record_inference_telemetry")
+def _around_request(proceed: Proceed, llm_request: Any, invocation_context: Any) -> Any:
+    if _hooks.everywhere:
+        _record_turn(llm_request, invocation_context)
+    return proceed()

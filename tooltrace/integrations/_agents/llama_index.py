@@ -9,7 +9,9 @@ from typing import Any
 
 from llama_index.core.instrumentation.dispatcher import active_instrument_tags
 
+from tooltrace._capture.offers import record_offer
 from tooltrace._guard import guarded, report_internal
+from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.outcomes import Ending
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, UNKNOWN
 from tooltrace._rules.records import CallContext
@@ -26,19 +28,22 @@ _hooks = Hooks("llama-index-core", used_by="llama_index.core.workflow:Workflow.r
 _request: ContextVar[RequestedCall | None] = ContextVar("tooltrace_llama_index_call", default=None)
 
 
-async def _request_in(agent: Any, ctx: Any, event: Any) -> RequestedCall:
-    if hasattr(agent, "root_agent"):
-        agent = agent.agents[await ctx.store.get("current_agent_name")]
-    run_id = active_instrument_tags.get().get("llamaindex.run_id")
-    context = CallContext(
-        tool_call_id=event.tool_id or None,
-        conversation_id=getattr(await ctx.store.get("memory", default=None), "session_id", None),
-        run_id=run_id,
+def _context_of(agent: Any, memory: object, call_id: str | None = None) -> CallContext:
+    return CallContext(
+        tool_call_id=call_id or None,
+        conversation_id=getattr(memory, "session_id", None),
+        run_id=active_instrument_tags.get().get("llamaindex.run_id"),
         agent=agent.name,
         # The LLM's `metadata` has it too, but some ask their server for that.
         model=getattr(agent.llm, "model", None) or getattr(agent.llm, "model_name", None),
     )
-    turn = run_id, await ctx.store.get("num_iterations", default=None)
+
+
+async def _request_in(agent: Any, ctx: Any, event: Any) -> RequestedCall:
+    if hasattr(agent, "root_agent"):
+        agent = agent.agents[await ctx.store.get("current_agent_name")]
+    context = _context_of(agent, await ctx.store.get("memory", default=None), event.tool_id)
+    turn = context.run_id, await ctx.store.get("num_iterations", default=None)
     return RequestedCall(
         "llama_index", event.tool_name, event.tool_kwargs, context, turn, _interpret
     )
@@ -94,3 +99,20 @@ async def _around_tool(proceed: Proceed, tool: Any) -> Any:
     request.start_with(_definition(tool))
     with setting(_request, None):
         return await request.run_attempt(proceed)
+
+
+@_hooks.around(
+    "llama_index.core.agent.workflow.function_agent:FunctionAgent.take_step",
+    "llama_index.core.agent.workflow.react_agent:ReActAgent.take_step",
+)
+async def _around_request(proceed: Proceed, self: Any, tools: Any, memory: Any) -> Any:
+    if _hooks.everywhere:
+        _record_turn(self, tools, memory)
+    return await proceed()
+
+
+@guarded
+def _record_turn(agent: Any, tools: Any, memory: object) -> None:
+    about = [tool.metadata for tool in tools]
+    given = [ToolDefinition(a.name, a.description, schema_of(a.fn_schema)) for a in about]
+    record_offer(given, _context_of(agent, memory), layer="llama_index")

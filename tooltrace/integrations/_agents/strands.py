@@ -14,8 +14,10 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry import trace
 
+from tooltrace._capture.offers import record_offer
 from tooltrace._guard import guarded
 from tooltrace._model.span_format import PART_OF_KEY
+from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, CANCELLED, REFUSED, UNKNOWN
 from tooltrace._rules.records import CallContext
@@ -34,15 +36,9 @@ class _Call(RequestedCall):
     end_span: Callable[[], object] | None = None
 
     def __init__(self, agent: Any, tool_use: Any, state: Any, run: object) -> None:
-        turn, config = state.get("event_loop_cycle_id"), getattr(agent.model, "config", None)
-        context = CallContext(
-            tool_call_id=tool_use["toolUseId"],
-            conversation_id=getattr(agent, "session_id", None),
-            run_id=run and _run_ids.setdefault(run, str(uuid.uuid4())),
-            agent=agent.name,
-            # With no turn, the program has called the tool itself.
-            model=config.get("model_id") if turn and isinstance(config, dict) else None,
-        )
+        turn = state.get("event_loop_cycle_id")
+        # With no turn, the program has called the tool itself.
+        context = _context_of(agent, agent.model if turn else None, run, tool_use["toolUseId"])
         super().__init__("strands", tool_use["name"], tool_use["input"], context, turn, _interpret)
         self.spans: list[Any] = []
         tools = agent.tool_registry
@@ -82,6 +78,17 @@ class _Call(RequestedCall):
         self.finish(Ending(error=error) if error else None)
         if self.end_span is not None:
             self.end_span()
+
+
+def _context_of(agent: Any, model: object, run: object, call_id: str | None = None) -> CallContext:
+    config = getattr(model, "config", None)
+    return CallContext(
+        tool_call_id=call_id,
+        conversation_id=getattr(agent, "session_id", None),
+        run_id=run and _run_ids.setdefault(run, str(uuid.uuid4())),
+        agent=agent.name,
+        model=config.get("model_id") if isinstance(config, dict) else None,
+    )
 
 
 def _content(result: Any) -> object:
@@ -161,3 +168,18 @@ def _record_stopped(batch: Any, answer: Any) -> None:
             call.reach(call.strands_tool)
             verdict = AWAITING_INPUT if answer[1] else REFUSED if batch.cancel else UNKNOWN
             call.finish(Ending(verdict=verdict))
+
+
+@_hooks.around("strands.event_loop.event_loop:_structured_output_request")
+def _around_request(proceed: Proceed, ctx: Any) -> Any:
+    """This picks the tools for each request, after all middleware."""
+    picked = proceed()
+    if _hooks.everywhere:
+        _record_turn(ctx, picked)
+    return picked
+
+
+@guarded
+def _record_turn(ctx: Any, picked: Any) -> None:
+    context = _context_of(ctx.agent, ctx.model, ctx.invocation_context)
+    record_offer(read_definitions(picked[0])[0], context, layer="strands")

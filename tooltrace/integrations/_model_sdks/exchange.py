@@ -1,7 +1,7 @@
 """One request to a model and its response, whichever SDK carries them.
 
-The request's results end calls that earlier responses made. A call has no journal line before
-that, since one that is never answered may have been structured output.
+The request is a turn, and its results end calls that earlier responses made. A call has no journal
+line before that, since one that is never answered may have been structured output.
 """
 
 import os
@@ -12,8 +12,9 @@ from tooltrace._capture import model_requests
 from tooltrace._capture.conversations import current_block
 from tooltrace._capture.handle import enclosing_call
 from tooltrace._capture.model_requests import latest
+from tooltrace._capture.offers import is_new_turn, record_offer
+from tooltrace._config.tools import MODEL_SDK
 from tooltrace._guard import guarded
-from tooltrace._rules.history import Recent
 from tooltrace._rules.messages import requests
 from tooltrace._rules.messages.parts import (
     Answer,
@@ -23,15 +24,15 @@ from tooltrace._rules.messages.parts import (
     ToolCallRequest,
     text,
 )
-from tooltrace._rules.messages.waiting import Offers, Reply, place_after
+from tooltrace._rules.messages.waiting import Reply, place_after
+from tooltrace._rules.records import CallContext
 from tooltrace.integrations._model_sdks import recording, unanswered
+from tooltrace.integrations._toolsets import Toolset, toolset_of, with_loaded
 
 # Set by an SDK that calls another, which then has nothing to add.
 is_watched: ContextVar[bool] = ContextVar("tooltrace_watched", default=False)
 # Set by a framework that records the provider's own calls itself.
 hosted_are_taken: ContextVar[bool] = ContextVar("tooltrace_hosted", default=False)
-# Waiting calls share one copy of a set of tools.
-_offers: Recent[Offers] = Recent(64)
 
 
 class Exchange:
@@ -45,7 +46,10 @@ class Exchange:
             answered = model_requests.ledger.answered_by(history, last)
             if last is not None and not answered and request.get("tools"):
                 answered = model_requests.ledger.answered_in_text(history, last)
-        self._before = before = next((a.call.reply for a in reversed(answered) if a.call), None)
+        before = next((a.call.reply for a in reversed(answered) if a.call), None)
+        toolset = toolset_of(provider, request)
+        # A server that keeps the history may keep the tools with it.
+        offers = toolset.offers or (before.offers if before else {})
         was_forced, was_named = requests.forcing(request)
         self._reply = reply = Reply(
             text(model) or (before.model if before else None),
@@ -53,16 +57,17 @@ class Exchange:
             before.run_id if before else os.urandom(16).hex(),
             current_block.get(),
             enclosing_call().id,
+            offers,
             was_forced=was_forced,
             was_named=was_named,
             has_choices=requests.has_choices(request),
         )
         for each in answered:
             if each.call is None:
-                reply.offers = self._offered()
                 recording.record_answered_for_another(each, reply)
             elif not each.call.is_recorded:
                 recording.record_answered(each.call, each, reply)
+        self._record_turn(toolset, before)
 
     @guarded
     def read(self, data: Fields) -> None:
@@ -80,14 +85,13 @@ class Exchange:
     def take_malformed(self, report: str) -> None:
         """Record the call that the provider could not parse. A stream may report it twice."""
         if not self._is_malformed:
-            self._is_malformed, self._reply.offers = True, self._offered()
+            self._is_malformed = True
             recording.record_malformed(report, self._reply)
 
     def _take_call(self, asked: ToolCallRequest, data: Fields) -> None:
         reply = self._reply
         if not reply.calls:
             reply.model = reply.model or text(data.get("model"))
-            reply.offers = self._offered()
             reply.at = perf_counter()
             latest.set(reply)
         if not asked.is_hosted and asked.name not in reply.offers:
@@ -103,15 +107,28 @@ class Exchange:
         if call is not None:
             recording.record_hosted(call, answer)
 
-    def _offered(self) -> Offers:
-        offers = {offer.name: offer for offer in self._provider.offers(self._request)}
-        if not offers and self._before is not None:
-            return self._before.offers  # The server keeps them with the history.
-        known = _offers.get(names := tuple(offers))
-        if known is not None and known == offers:
-            return known
-        _offers.put(names, offers)
-        return offers
+    @guarded
+    def _record_turn(self, toolset: Toolset, before: Reply | None) -> None:
+        """Record what the model is offered, unless a framework further out has done so."""
+        reply, given, deferred = self._reply, toolset.given, toolset.deferred
+        if before and before.held_offer and recording.is_known_tool(before.held_offer[0].name):
+            record_offer(before.held_offer, CallContext(model=before.model, run_id=before.run_id))
+            before.held_offer = ()
+        if not (toolset.names and is_new_turn(MODEL_SDK, toolset.names)):
+            return
+        if deferred or None in toolset.offers:
+            given, deferred = with_loaded(given, deferred, self._provider.history(self._request))
+            if before and self._request.get("previous_response_id"):
+                # The server keeps the history, so only the model's calls show what it has loaded.
+                reply.called = before.called | {call.asked.name for call in before.calls}
+                given += [tool for tool in deferred if tool.name in reply.called]
+                deferred = [tool for tool in deferred if tool.name not in reply.called]
+        if reply.was_forced and len(given) == 1 and not recording.is_known_tool(given[0].name):
+            reply.held_offer = given
+            return
+        if real := [tool for tool in toolset.outputs if recording.is_known_tool(tool.name)]:
+            given = [*given, *real]
+        record_offer(given, CallContext(model=reply.model, run_id=reply.run_id), deferred=deferred)
 
 
 @guarded

@@ -138,6 +138,11 @@ def record_malformed(report: str, reply: Reply) -> None:
         record(MODEL_SDK, asked, Answer(None), origin, offer, _MALFORMED, has_arguments=False)
 
 
+def is_known_tool(name: str | None) -> bool:
+    """Say whether a name has turned out to be a tool's, and not that of structured output."""
+    return bool(name and (evidence.answered.get(name) or is_recorded_where_it_runs(name)))
+
+
 def record(
     framework: str,
     asked: ToolCallRequest,

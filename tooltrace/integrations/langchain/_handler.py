@@ -18,6 +18,7 @@ from tooltrace.integrations.langchain import _graphs, _messages, _retries, _unre
 from tooltrace.integrations.langchain._internals import hooks as _hooks
 from tooltrace.integrations.langchain._runs import Run, open_runs
 from tooltrace.integrations.langchain._tools import ToolRun, describe
+from tooltrace.integrations.langchain._turns import ModelRun
 
 __all__ = ["ToolTraceHandler", "_hooks", "trace_tool"]
 
@@ -98,15 +99,19 @@ class ToolTraceHandler(BaseCallbackHandler):
         **kwargs: Any,
     ) -> None:
         if self._is_new(run_id):
-            run = Run(run_id, parent_run_id, metadata)
-            run.offered = _messages.offered_names(kwargs.get("invocation_params"))
+            run = ModelRun(run_id, parent_run_id, metadata)
+            request = kwargs.get("invocation_params") or {}
+            run.offered = _messages.offered_names(request)
             run.open()
+            run.begin_turn(request, kwargs.get("options"), messages)
 
     @guarded
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := open_runs.pop(run_id.int, None)) is None:
             return
         _retries.model_answered(run)
+        if isinstance(run, ModelRun):
+            run.end_turn(response)
         # Of several candidate replies, only the first is acted on.
         for candidates in filter(None, response.generations):
             reply = getattr(candidates[0], "message", None)
@@ -116,7 +121,8 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     @guarded
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        open_runs.pop(run_id.int, None)
+        if isinstance(run := open_runs.pop(run_id.int, None), ModelRun):
+            run.end_turn(None)
 
     # The next two guard themselves, since `guarded` would copy their many keywords on every call.
 

@@ -1,0 +1,72 @@
+"""Reads the tools that a request lists. A list that was seen lately costs only a comparison."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from tooltrace._guard import ignoring
+from tooltrace._rules.definitions import read_definitions
+from tooltrace._rules.messages.parts import Fields, Provider, ToolDefinition, listed
+from tooltrace._rules.messages.requests import OUTPUT_TOOLS, loaded_tools
+from tooltrace._rules.messages.waiting import Offers
+from tooltrace._rules.offers import FrozenDefinitions
+
+_LISTS = ("tools", "functions")
+# These refer to what the provider keeps, which may have tools. It is a prompt, so it is not copied.
+_REFERENCES = ("prompt", "cachedContent", "cached_content")
+
+
+class Toolset(NamedTuple):
+    """A request's tools."""
+
+    # What the model's calls are checked against.
+    offers: Offers
+    given: Sequence[ToolDefinition]
+    deferred: list[ToolDefinition]
+    # Those that a framework adds for the model's final answer. They are not in `given`.
+    outputs: list[ToolDefinition]
+    # The names in all three lists.
+    names: frozenset[str | None]
+
+
+NO_TOOLS = Toolset({}, [], [], [], frozenset())
+# The latest first. Each has a copy of its lists, since a program may change them in place.
+_recent: deque[tuple[Provider, Fields, Toolset]] = deque(maxlen=32)
+
+
+def toolset_of(provider: Provider, request: Fields) -> Toolset:
+    about: dict[str, object] = {key: listed(request[key]) for key in _LISTS if request.get(key)}
+    about |= {key: True for key in _REFERENCES if request.get(key)}
+    if not about:
+        return NO_TOOLS
+    # A list may hold an object that cannot be compared or copied. It is then read each time.
+    with ignoring(Exception):
+        for its_provider, copy, toolset in tuple(_recent):
+            if its_provider is provider and copy == about:
+                return toolset
+        copy = msgspec.to_builtins(about)
+        _recent.appendleft((provider, copy, toolset := _read(provider, copy)))
+        return toolset
+    return _read(provider, about)
+
+
+def with_loaded(
+    given: Sequence[ToolDefinition], deferred: Sequence[ToolDefinition], history: Sequence[object]
+) -> tuple[list[ToolDefinition], list[ToolDefinition]]:
+    """Return the definitions that the model has by the end of `history`, and those it has not."""
+    shown, found = read_definitions(loaded_tools(history))
+    loaded = {tool.name: tool for tool in (*shown, *found)}
+    waiting = [tool for tool in deferred if tool.name not in loaded]
+    loaded |= {tool.name: tool for tool in deferred if tool.name in loaded}
+    return [*given, *loaded.values()], waiting
+
+
+def _read(provider: Provider, about: Fields) -> Toolset:
+    given, deferred = read_definitions(tool for key in _LISTS for tool in about.get(key, ()))
+    outputs = [tool for tool in given if str(tool.name).startswith(OUTPUT_TOOLS)]
+    offers = {offer.name: offer for offer in provider.offers(about)}
+    names = frozenset(tool.name for tool in (*given, *deferred))
+    tools = FrozenDefinitions(tool for tool in given if tool not in outputs)
+    return Toolset(offers, tools, deferred, outputs, names)

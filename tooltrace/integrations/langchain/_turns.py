@@ -1,0 +1,64 @@
+"""Records the tools that a chat model is offered."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+from langchain_core.outputs import LLMResult
+from msgspec.structs import replace
+
+from tooltrace._capture.offers import is_new_turn, record_offer
+from tooltrace._guard import guarded
+from tooltrace._rules.messages import openai_chat
+from tooltrace._rules.messages.parts import ToolDefinition, fields
+from tooltrace._rules.messages.requests import forcing
+from tooltrace.integrations._toolsets import toolset_of, with_loaded
+from tooltrace.integrations.langchain._runs import FRAMEWORK, Run
+
+_AGENT = "langchain_create_agent"
+
+
+class ModelRun(Run):
+    """A request to a chat model. Its turn is recorded at its end, where the model is named."""
+
+    _given: Sequence[ToolDefinition] = ()
+    _deferred: Sequence[ToolDefinition] = ()
+
+    @guarded
+    def begin_turn(self, request: Mapping[str, Any], options: object, messages: Any) -> None:
+        toolset = toolset_of(openai_chat, request)
+        given, deferred, names = toolset.given, toolset.deferred, toolset.names
+        if not (names and is_new_turn(FRAMEWORK, names)):
+            return
+        if toolset.outputs:  # Those are other frameworks' names for output, and tools here.
+            given = [*given, *toolset.outputs]
+        if deferred:
+            given, deferred = with_loaded(given, deferred, messages[0])
+        if outputs := self._output_tools(names, request, options):
+            given = [tool for tool in given if tool.name not in outputs]
+        self._given, self._deferred = given, deferred
+
+    @guarded
+    def end_turn(self, response: LLMResult | None) -> None:
+        if not (self._given or self._deferred):
+            return
+        first = next(filter(None, response.generations), [None])[0] if response else None
+        said = getattr(getattr(first, "message", None), "response_metadata", {})
+        model = said.get("model_name") or said.get("model") or self.metadata.get("ls_model_name")
+        context = replace(self.origin("", None).context, model=model)
+        record_offer(self._given, context, deferred=self._deferred)
+
+    def _output_tools(
+        self, names: Set[str | None], request: Mapping[str, Any], options: object
+    ) -> Set[str | None]:
+        """Return the names that stand for structured output, of which no call is ever recorded."""
+        if wanted := fields(fields(options).get("ls_structured_output_format")):
+            schema = fields(wanted.get("schema"))
+            return names if len(names) == 1 else {schema.get("title") or schema.get("name")}
+        if not forcing(request)[0]:
+            return set()
+        # An agent forces a call when it has added output tools, which its tool node does not have.
+        graph = next((run for run in self.enclosing() if run.offered is not None), None)
+        if graph is not None and graph.metadata.get("ls_integration") == _AGENT:
+            return names - (graph.offered or set())
+        # Outside any graph's tools, being made to call the only tool is how output is asked for.
+        return names if len(names) == 1 and not (graph and graph.offered) else set()
