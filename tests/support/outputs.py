@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 import tooltrace
 from tooltrace import CallRecord
+from tooltrace._model.span_format import TURN_KEY
 
 AGAINST = {"error", "timeout", "invalid_args", "unknown_tool"}
 TIMED = {"ok", "error", "timeout", "cancelled"}
@@ -51,7 +52,8 @@ class Outputs:
         return [(record.tool, record.outcome) for record in self.records()]
 
     def spans(self):
-        return list(self.exporter.get_finished_spans())
+        """Return the finished spans, apart from those of the model's turns."""
+        return [s for s in self.exporter.get_finished_spans() if TURN_KEY not in s.attributes]
 
     def total(self, name, **labels):
         return sum(
@@ -67,7 +69,7 @@ class Outputs:
         spans = "".join(
             f"{s.name}{dict(s.attributes)}{s.status.description}"
             f"{[dict(event.attributes) for event in s.events]}"
-            for s in self.spans()
+            for s in self.exporter.get_finished_spans()
         )
         return journal + spans + generate_latest(self.registry).decode()
 

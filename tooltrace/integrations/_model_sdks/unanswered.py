@@ -3,6 +3,7 @@
 A call stays in the ledger afterwards, so that a late answer can replace its record.
 """
 
+import sys
 import threading
 from contextvars import Context
 from time import perf_counter, sleep
@@ -27,6 +28,10 @@ def start_timer() -> None:
             _timer = threading.Thread(target=_wait, name="tooltrace-unanswered", daemon=True)
             with ignoring(RuntimeError):  # The process is exiting, or has run out of threads.
                 _timer.start()
+            workers = sys.modules.get("multiprocessing.util")
+            if workers and workers.process.parent_process() is not None:
+                # A worker skips atexit. The priority puts this before the closing of the outputs.
+                workers.Finalize(None, give_up, exitpriority=1)
 
 
 @guarded
