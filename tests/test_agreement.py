@@ -49,7 +49,8 @@ def test_all_three_outputs_agree_with_the_calls_made(store, tmp_path):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with running(sys.executable, "-c", PROGRAM, env=env, **pipes) as program:
             assert program.stdout.readline() == "True\n"
-            assert Counter(span["tooltrace.outcome"] for span in spans_in(requests)) == MADE
+            calls = [span for span in spans_in(requests) if "tooltrace.id" in span]
+            assert Counter(span["tooltrace.outcome"] for span in calls) == MADE
             assert scraped_by_prometheus(metrics_port, tmp_path) == MADE
     with chromium() as browser, board_of(store) as (url, _):
         page = new_tab(browser)

@@ -146,10 +146,9 @@ class Ledger:
         found: list[Answered] = []
         for age, turn in enumerate(_turns(history, only_news=not self.open)):
             taken = [Answered(self._take(t, found, latest), t.answer, t.asked) for t in turn]
-            if age == 0 and turn and turn[0].is_news:
-                taken = self._with_unseen(turn, taken, latest)
-            else:
-                taken = [answered for answered in taken if answered.call]
+            seen = [answered for answered in taken if answered.call]
+            may_have_unseen = len(seen) < len(taken) and age == 0 and turn[0].is_news
+            taken = self._with_unseen(turn, taken, latest) if may_have_unseen else seen
             found[:0] = taken
             if not (taken and self.open):
                 break  # Everything before this is older still.
@@ -276,10 +275,12 @@ def _turns(history: Sequence[object], only_news: bool) -> Iterator[list[_Told]]:
                 return
         start = last + 1
         for is_models in (False, True):
-            floor = start - _MAX_MESSAGES_BETWEEN
+            # A long run of messages is followed only as far as it has calls or results.
+            top, floor = start, start - _MAX_MESSAGES_BETWEEN
             while start > max(0, floor) and _is_models(history[start - 1]) == is_models:
                 start -= 1
-                floor = start - _MAX_MESSAGES_BETWEEN if read_message(history[start]) else floor
+                if start == floor and any(map(read_message, history[start:top])):
+                    top, floor = start, start - _MAX_MESSAGES_BETWEEN
         yield _results(history, start, last + 1, is_news)
         end = start
 

@@ -10,12 +10,12 @@ from tooltrace._capture.handle import CallHandle
 from tooltrace._capture.model_requests import context_of, is_recorded_where_it_runs
 from tooltrace._capture.origin import Origin
 from tooltrace._config.options import NO_OPTIONS, Options
-from tooltrace._config.tools import MODEL_SDK, declared, strictest_privacy
+from tooltrace._config.tools import MODEL_SDK, Tool, declared, privacy_by_name, strictest_privacy
 from tooltrace._guard import guarded
 from tooltrace._model.record import UNANSWERED, Outcome
 from tooltrace._rules.history import Recent
 from tooltrace._rules.messages import requests
-from tooltrace._rules.messages.parts import Answer, ToolCallRequest, ToolDefinition
+from tooltrace._rules.messages.parts import UNLISTED, Answer, ToolCallRequest, ToolDefinition
 from tooltrace._rules.messages.waiting import MAX_WAITING, Answered, Reply, Waiting
 from tooltrace._rules.outcomes import Ending, Verdict
 from tooltrace._rules.outcomes.verdict import MALFORMED
@@ -30,6 +30,7 @@ _MALFORMED = MALFORMED._replace(
 _NO_CONTENT = Options(capture_content=False)
 _MAX_DOUBTFUL_TOOLS = 64
 _MAX_DOUBTFUL_CALLS = 16
+_tools: Recent[tuple[ToolDefinition, Tool]] = Recent(256)
 
 
 class Evidence:
@@ -154,16 +155,27 @@ def record(
     has_arguments: bool = True,
 ) -> None:
     """Record a call that is over."""
-    offer = offer or ToolDefinition(None)
     if mistake and asked.name not in declared:
         options = strictest_privacy()  # The arguments may have been meant for any function.
-    tool = describe(framework, asked.name, offer.description, offer.schema, options=options)
+    tool = _tool_for(framework, asked.name, offer or UNLISTED, options)
     tool.exists |= mistake is None
     context = origin.context.over(CallContext(tool_call_id=asked.id, mcp_server=asked.mcp_server))
     call = CallHandle().start(tool, asked.arguments, replace(origin, context=context))
     if not has_arguments:
         call.set_context(CallContext(arguments_complete=False))
     call.end(Ending(answer.content, None, answer.is_error, mistake or answer.verdict))
+
+
+def _tool_for(framework: str, name: str, offer: ToolDefinition, options: Options) -> Tool:
+    """Describe a tool. Using a description again spares a request a tenth of what it adds."""
+    # A `traced` function of that name, which may be declared at any time, changes the options.
+    is_plain = options is NO_OPTIONS and name not in declared and name not in privacy_by_name
+    if is_plain and (known := _tools.get((framework, name))) and known[0] is offer:
+        return known[1]
+    tool = describe(framework, name, offer.description, offer.schema, options=options)
+    if is_plain and offer.schema is not None:
+        _tools.put((framework, name), (offer, tool))
+    return tool
 
 
 def _record_late(
