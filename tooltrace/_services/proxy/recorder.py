@@ -1,5 +1,6 @@
 """Reads what has been passed on, in a thread of its own, so that no message waits for it."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -20,6 +21,8 @@ _ENTRY_BYTES = 300
 SECONDS_AT_EXIT, SECONDS_AFTER_SIGNAL = 60, 1
 # Only a store that hangs keeps the counting from ending in this time.
 _COUNTING_SECONDS = 30
+# A request waits this long to be read, so that a quick reply need not wait for the interpreter.
+_QUICK_REPLY_SECONDS = 0.001
 
 
 class _Side:
@@ -102,6 +105,8 @@ class Recorder:
 
     def _read(self, side: _Side, lines: Lines, at_ns: int) -> None:
         connection = self._connection
+        if side.is_client and self._queue.empty():
+            time.sleep(_QUICK_REPLY_SECONDS)
         side.read_bytes += _weight(lines)
         if self._patience is not None:
             since_ns, seconds = self._patience

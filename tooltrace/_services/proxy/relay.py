@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from ctypes import c_int
 from threading import Thread
 from typing import IO, NoReturn
 
@@ -144,8 +143,9 @@ def leave_with(code: int) -> NoReturn:
         with suppress(OSError, ValueError):  # No handler can be set for SIGKILL.
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)
+        code = 128 - code
     # Windows reports a crash as an unsigned number, and `_exit` takes the same bits as signed.
-    os._exit(c_int(code).value if code >= 0 else 128 - code)
+    os._exit(code - 2**32 if code >= 2**31 else code)
 
 
 def _read(descriptor: int) -> bytes:
