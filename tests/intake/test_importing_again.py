@@ -65,6 +65,8 @@ def test_with_no_path_the_agents_folders_are_read_and_then_only_what_changed(hom
     assert said_by_import().startswith("Imported 0 new calls. Skipped 3 unchanged files.")
     write(session, claude(("a", "Read", DONE), ("b", "Read", DONE), cwd="C:\\a\\b"))
     assert "1 new call, and skipped 1 already counted. Skipped 2 unchanged" in said_by_import()
+    (store / "tombstones").unlink()
+    assert "Imported 1 new call," in said_by_import()
 
 
 def test_files_are_read_again_for_a_new_database_or_a_tool_that_is_wanted_again(
@@ -158,7 +160,7 @@ def test_a_call_that_the_proxy_recorded_too_counts_once(is_proxy_first, store, t
     write_segment(store, proxied("a", duration_seconds=0.25), proxied("b", outcome="cancelled"))
     said_by_import(session(tmp_path / "b.jsonl"))
     a, b, c = sorted(stored(store), key=lambda call: call.tool_call_id)
-    assert (a.tool, a.duration_seconds, a.attributes) == ("get", 0.25, {"project": "shop"})
+    assert (a.tool, a.duration_seconds, a.attributes["project"]) == ("get", 0.25, "shop")
     assert (a.conversation_id, a.model, b.outcome) == ("s1", "opus", "timeout")
     assert c.tool == "mcp__shop__get"
     run(forget.command, "--tool", "get", "--yes")

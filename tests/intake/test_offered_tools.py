@@ -1,10 +1,13 @@
 """The tools that imported requests and Claude Code's transcripts show to have been offered."""
 
+from datetime import datetime
+
 from click.testing import CliRunner
 
+import tooltrace
 from support.catalogue import definition, offered, rows
 from support.stores import fill_store, make_record
-from support.transcripts import DONE, chat, claude, write
+from support.transcripts import DONE, at, chat, claude, write
 from tooltrace._cli import forget
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.importing import import_files
@@ -49,6 +52,15 @@ def test_an_erased_conversation_does_not_come_back_as_turns(store, tmp_path):
     CliRunner().invoke(forget.command, ["--conversation", "s1", "--yes"])
     import_files(local_store(store), [str(write(tmp_path / "a.jsonl", SESSION))])
     assert offered(store) == {}
+
+
+def test_a_tool_whose_calls_the_proxy_recorded_does_not_pass_for_unused(store, tmp_path):
+    lines = [deferred(added=["mcp__shop__get", "WebFetch"]), *claude(("a", "mcp__shop__get", DONE))]
+    served = {"tool": "get", "mcp_server": "shop-server", "tool_call_id": "toolu_a"}
+    fill_store(store, [make_record(started_at=datetime.fromisoformat(at(1)), **served)])
+    import_files(local_store(store), [str(write(tmp_path / "a.jsonl", lines))])
+    tools = tooltrace.read().tools(since="all")
+    assert {row.tool: row.calls for row in tools} == {"get": 1, "WebFetch": 0}
 
 
 def test_a_request_is_one_turn_however_many_later_ones_repeat_it(store, tmp_path):

@@ -145,6 +145,15 @@ def test_a_command_is_named_by_its_program_and_never_by_its_arguments(command, n
     assert command_name(command) == name
 
 
+def test_a_file_that_an_mcp_server_returned_is_no_failure(load):
+    log = "Error: db was down\nconnected\n"
+    results = [{"content": log}, flagged(log), {"content": "Error: cannot open app.log"}]
+    lines = claude(*((n, "mcp__fs__read_text_file", result) for n, result in enumerate(results)))
+    for line in lines[2::2]:
+        line["message"]["content"][1]["input"] = {"path": "app.log"}
+    assert [call.outcome for call in load(*lines)] == ["ok", "error", "error"]
+
+
 def test_calls_that_a_person_stopped_do_not_make_a_tool_look_hung(store, tmp_path):
     stopped = flagged("[Request interrupted by user for tool use]")
     calls = [(n, "Bash", stopped if n % 2 else DONE) for n in range(40)]
@@ -444,7 +453,9 @@ def places_in(value):
 def nothing_stored(_store):
     """Stand in for a session, since opening a database would take most of the test's time."""
     return nullcontext(
-        SimpleNamespace(imported_files=dict, query=lambda *_: [], note_imported_files=len)
+        SimpleNamespace(
+            imported_files=dict, forgotten_at=str, query=lambda *_: [], note_imported_files=len
+        )
     )
 
 

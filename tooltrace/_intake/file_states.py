@@ -8,6 +8,7 @@ import msgspec
 
 from tooltrace._intake.folders import Listed
 from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._store.local import tombstones
 from tooltrace._store.local.store import LocalSession
 
 # Raise this when a reader changes between releases, so that every file is read once more.
@@ -27,7 +28,12 @@ class FileStates:
 
     def __init__(self, session: LocalSession, sanitizer: Sanitizer, service: str | None) -> None:
         self._hasher = sanitizer.hasher
-        self._reading = (_READERS, version("agent-tooltrace"), service, sanitizer.recording_rules())
+        # Deleting the tombstones is how a user asks for erased calls to be imported again.
+        unblocked = (
+            None if (sanitizer.folder / tombstones.FILE).exists() else session.forgotten_at()
+        )
+        readers = (_READERS, version("agent-tooltrace"))
+        self._reading = (readers, service, sanitizer.recording_rules(), unblocked)
         self._folder, decode = Path.cwd(), msgspec.json.Decoder(_State).decode
         self._stored = {key: decode(state) for key, state in session.imported_files().items()}
         self._new: dict[str, str] = {}

@@ -11,6 +11,8 @@ from tooltrace._model.record import CallRecord
 _RANDOM = re.compile(r"^toolu_|[A-Za-z0-9]{16}|[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
 # The attribute that names a shell call's program. It comes from the arguments, so it is content.
 COMMAND = "command"
+# On an MCP server's own record of a call, the name that the agent's transcript has for the server.
+MCP_ALIAS = "mcp_alias"
 
 
 class Transcribed(msgspec.Struct, gc=False):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import value_of, within
+from tooltrace._rules.transcribed import MCP_ALIAS
 from tooltrace._store import Session
 
 # ClickHouse limits the length of a query's parameters.
@@ -107,9 +108,22 @@ def offers_in(session: Session, scope: Scope) -> dict[ToolKey, Offers]:
             and use.last_at == last[server]
         ]
     by_tool = defaultdict(list)
+    aliases = _servers_with_own_records(session, scope) if any(u.mcp_server for u in uses) else ()
     for use in uses:
-        by_tool[use.service, use.tool].append(use)
+        if use.is_listing or use.mcp_server not in aliases:
+            by_tool[use.service, use.tool].append(use)
     return {key: Offers(own) for key, own in by_tool.items()}
+
+
+def _servers_with_own_records(session: Session, scope: Scope) -> set[str]:
+    """Return transcripts' names for the MCP servers whose calls are under their own service.
+
+    Under the agent's service, their tools would seem to be offered and never chosen.
+    """
+    where, params = within(session, scope.replace(service=None))
+    sql = f"""SELECT DISTINCT {value_of(session, MCP_ALIAS, "alias")} FROM calls
+        WHERE {where} AND mcp_server IS NOT NULL AND conversation_id IS NOT NULL"""
+    return {alias for (alias,) in session.query(sql, params | {"alias": MCP_ALIAS}) if alias}
 
 
 def turns_in(session: Session, scope: Scope) -> dict[str, Turns]:

@@ -11,7 +11,7 @@ from datetime import timedelta
 from duckdb import DuckDBPyConnection
 
 from tooltrace._model.record import PRESUMED_RULES, CallRecord
-from tooltrace._rules.transcribed import is_random, is_transcribed
+from tooltrace._rules.transcribed import MCP_ALIAS, is_random, is_transcribed
 from tooltrace._store.local import schema
 
 # A call reaches its server only when a person has approved it.
@@ -33,7 +33,8 @@ _GAINS = {
         name: f"CASE WHEN {_AGENT_KNOWS_END} THEN {value} ELSE calls.{name} END"
         for name, value in _END.items()
     },
-    "attributes": "json_merge_patch(calls.attributes, copy.attributes)",
+    "attributes": f"""json_merge_patch(
+        calls.attributes, copy.attributes, json_object('{MCP_ALIAS}', copy.mcp_server))""",
     # Running totals have counted whichever came first.
     "load_sequence": "least(calls.load_sequence, copy.load_sequence)",
 }

@@ -20,7 +20,8 @@ from tooltrace._rules.history import History
 from tooltrace._rules.masking import named_arguments
 from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest, ToolDefinition
 from tooltrace._rules.messages.parts import Fields
-from tooltrace._rules.outcomes import Ending, Verdict, judge_attempt, unwrap
+from tooltrace._rules.outcomes import SUCCESS, Ending, Verdict, judge_attempt, unwrap
+from tooltrace._rules.outcomes.files import is_a_file
 from tooltrace._rules.records import CallContext
 from tooltrace._rules.transcribed import COMMAND, Transcribed, is_random, record_id
 
@@ -170,12 +171,19 @@ class Transcript(ABC):
         request, result = call.request, unwrap(answer.content)
         name = request.name or "_unnamed"
         verdict = judge_attempt(Ending(is_error=answer.is_error, verdict=answer.verdict), result)
+        arguments, server = (
+            named_arguments(request.arguments),
+            request.mcp_server or server_in(name),
+        )
+        own_name = name.rpartition("__")[2]
+        # An MCP server flags its failures, so without the flag these words may be a file's.
+        if server and verdict.is_guess and is_a_file(verdict, own_name, arguments, result.content):
+            verdict = SUCCESS
         seconds, is_inferred = measured_seconds, None
         if verdict.outcome in (Outcome.DENIED, Outcome.CANCELLED):
             seconds = None  # That is how long a person took.
         elif seconds is None and ended_at is not None and ended_at >= call.at:
             seconds, is_inferred = (ended_at - call.at).total_seconds(), True
-        server = request.mcp_server or server_in(name)
         context = replace(
             call.context,
             service=self.SERVICE,
@@ -183,7 +191,6 @@ class Transcript(ABC):
             tool_call_id=request.id,
             duration_inferred=is_inferred,
         )
-        arguments = named_arguments(request.arguments)
         attributes = self._attributes(call, arguments)
         record = self.source.sanitizer.make_record(
             call.id, name, call.at, seconds, context, arguments, result.content, verdict, attributes
