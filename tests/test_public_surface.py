@@ -126,7 +126,8 @@ FINDING_FIELDS = (
 FINDING_KINDS = (
     "silence regression failing segment same_output stuck slow drift "
     "repeated_write bad_argument below_peers "
-    "unknown_tool loop wasted_retries large_output empty_output cacheable"
+    "unknown_tool confused_tools loop wasted_retries large_output empty_output cacheable "
+    "unused_tool large_definition"
 )
 FILE_KEYS = [
     "service release environment capture_content redact skip_integrations",

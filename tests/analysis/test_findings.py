@@ -114,8 +114,11 @@ PLANTED = {
 }
 
 
-# Those two need weeks of history, and are planted in test_history.py.
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("silence", "drift")])
+# These need weeks of history or a model's turns, and are planted in test_history.py and catalogue/.
+ELSEWHERE = ("silence", "drift", "confused_tools", "unused_tool", "large_definition")
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ELSEWHERE])
 def test_a_planted_fault_is_the_only_finding_in_healthy_traffic(kind, reader_of, config_file):
     config_file('[tools.t]\np95_objective = "2s"')
     planted, evidence = PLANTED[kind]

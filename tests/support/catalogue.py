@@ -59,7 +59,7 @@ class Agent:
         self.store, self.tools, self.context = store, tools, {"service": service}
         self.at = datetime.now(UTC) - timedelta(hours=20)
         self.calls, self.offers = [], []
-        self._sanitizer, self._numbers = Sanitizer(store), itertools.count()
+        self.sanitizer, self._numbers = Sanitizer(store), itertools.count()
 
     def converse(self, *turns, **context):
         """Each turn is a call, or a list of calls that were asked for together."""
@@ -68,7 +68,7 @@ class Agent:
         for place, turn in enumerate([*turns, []]):
             self.at += timedelta(seconds=1)
             turn_id, definitions = (number, place, context), read_definitions(self.tools)
-            offer = self._sanitizer.make_offer(
+            offer = self.sanitizer.make_offer(
                 turn_id, self.at, CallContext(**context), *definitions
             )
             self.offers += [offer] if offer else []

@@ -51,9 +51,12 @@ _BY_KIND: dict[Kind, str] = {
     "stuck": "Say in {file} which commands never end or wait for input, and how to run them.",
     "unknown_tool": "Remove the name from {file} and your commands and skills, or connect the MCP "
     "server that has this tool.",
+    "confused_tools": "Say in {file} which of the two tools to use for what.",
+    "unused_tool": "If you do not need them, disconnect the server or deny these tools in the "
+    "agent's settings. Otherwise say in {file} when to use them.",
 }
 # Only a tool's makers can act on these.
-_FOR_MAKERS: tuple[Kind, ...] = ("empty_output", "cacheable")
+_FOR_MAKERS: tuple[Kind, ...] = ("empty_output", "cacheable", "large_definition")
 
 
 def is_coding_agent(service: str) -> bool:
@@ -75,6 +78,8 @@ def for_their_users(found: list[Finding], rows: list[ToolHealth]) -> list[Findin
 def _is_worthwhile(finding: Finding, tokens: int) -> bool:
     if finding.kind == "large_output":
         return bool((finding.evidence["saved_tokens"] or 0) >= _WORTHWHILE_SAVING * tokens)
+    if finding.kind == "unused_tool":
+        return finding.evidence["mcp_server"] is not None
     return finding.kind not in _FOR_MAKERS
 
 

@@ -77,6 +77,11 @@ _EXPLANATIONS: tuple[tuple[Kind, Kind, Callable[[Finding, Finding], float]], ...
             / cache.evidence["repeated_calls"]
         ),
     ),
+    (
+        "confused_tools",
+        "empty_output",
+        lambda confusion, empty: confusion.evidence["detours"] / empty.evidence["empty_results"],
+    ),
 )
 
 

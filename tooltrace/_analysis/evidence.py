@@ -212,3 +212,28 @@ class Cacheable(TypedDict):
     saved_seconds: float
     saved_cost: float | None
     saved_tokens: int | None
+
+
+class UnusedTool(TypedDict):
+    mcp_server: str | None
+    # The costliest first.
+    tools: list[str]
+    turns: int
+    tokens_per_turn: int | None
+    saved_tokens: int | None
+
+
+class ConfusedTools(TypedDict):
+    other_tool: str
+    detours: int
+    calls: int
+    similarity: float | None
+    saved_tokens: int | None
+
+
+class LargeDefinition(TypedDict):
+    definition_tokens: int
+    share: float
+    usual_tokens: int
+    turns: int
+    saved_tokens: int

@@ -18,6 +18,7 @@ from tooltrace._analysis.covering import (
 )
 from tooltrace._analysis.detectors import (
     bursts,
+    choices,
     failing,
     loops,
     mistakes,
@@ -48,7 +49,7 @@ MAX_ARGUMENT_SEARCHES = 20
 
 # Each of these can raise a high finding, or one that covers a high one.
 _URGENT = (silence, regression, failing, same_output, stuck, mistakes, unknown_tools, repeats)
-_DETECTORS = (*_URGENT, slow, loops, retries, outputs)
+_DETECTORS = (*_URGENT, slow, loops, retries, outputs, choices)
 
 
 def findings(

@@ -11,6 +11,8 @@ _TOLD_APART_BY: dict[Kind, tuple[str, ...]] = {
     "drift": ("measure",),
     "segment": ("measure", "field", "value"),
     "unknown_tool": ("name",),
+    "confused_tools": ("other_tool",),
+    "unused_tool": ("mcp_server",),
 }
 
 
@@ -18,7 +20,7 @@ def key_of(finding: Finding, kind: Kind | None = None) -> str:
     """Return the finding's own key, or the one that a finding of `kind` in its place would have."""
     kind = kind or finding.kind
     details = (finding.evidence.get(name, "") for name in _TOLD_APART_BY.get(kind, ()))
-    parts = (finding.service, finding.tool, kind, *details)
+    parts = (finding.service, finding.tool, kind, *(d for d in details if d is not None))
     return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
 
 

@@ -16,10 +16,13 @@ Kind = Literal[
     "bad_argument",
     "below_peers",
     "unknown_tool",
+    "confused_tools",
     "loop",
     "wasted_retries",
     "large_output",
     "empty_output",
     "cacheable",
+    "unused_tool",
+    "large_definition",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
