@@ -20,7 +20,7 @@ _ACCEPTED = Verdict(Outcome.OK, "error_if")
 
 
 class Excerpt(Struct, frozen=True):
-    """The start of a result that came in pieces or was too long to read, and its full length."""
+    """The start of a result that came in pieces, and its full length."""
 
     text: str
     chars: int
