@@ -12,7 +12,7 @@ from tooltrace._store import Store
 from . import _controls
 from ._access import Access, is_logged_in
 from ._html import draw
-from ._pages import call, calls, conversation, overview, running, tool
+from ._pages import affected, call, calls, conversation, overview, running, tool
 from ._visit import Visit
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -20,6 +20,7 @@ _PAGES: dict[str, tuple[str, Callable[[Visit], None]]] = {
     "overview": ("Overview", overview.show),
     "tool": ("Tool", tool.show),
     "conversation": ("Conversation", conversation.show),
+    "affected": ("Conversations", affected.show),
     "calls": ("Calls", calls.show),
     "call": ("Call", call.show),
     "running": ("Running now", running.show),

@@ -9,6 +9,7 @@ import streamlit as st
 from tooltrace._analysis import wording
 from tooltrace._analysis.changes import Change
 from tooltrace._analysis.views.buckets import Buckets
+from tooltrace._analysis.views.series import EXPECTED_SERIES
 
 from . import _zone
 from ._html import draw
@@ -22,6 +23,7 @@ _BLUE, _RED, _AMBER, _PURPLE, _GREY = "#5b8def", "#e0483e", "#e5a021", "#a56de2"
 _COLOURS = {
     "ok": "#8fb0ea",
     "error": _RED,
+    EXPECTED_SERIES: "#c9ab8b",
     "timeout": _AMBER,
     "invalid_args": _PURPLE,
     "unknown_tool": "#d96ba8",

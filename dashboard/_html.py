@@ -9,13 +9,13 @@ import streamlit as st
 from markupsafe import Markup
 
 from tooltrace._analysis import wording
-from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.finding import ALL_TOOLS, Finding
 from tooltrace._analysis.health import judged
 from tooltrace._analysis.views.silence import silent_seconds
 from tooltrace._config import mute_lines
 from tooltrace._model.record import FAILURES, UNKNOWN_TOOL
 
-from . import _zone
+from . import _cards, _zone
 from ._address import link, relink
 
 _DAY_SECONDS = 86_400
@@ -79,12 +79,14 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(
+    cards=_cards,
     link=link,
     relink=relink,
     counted=wording.counted,
     judged=judged,
     silent_seconds=silent_seconds,
     zone_name=_zone.name,
+    ALL_TOOLS=ALL_TOOLS,
     FAILURES=sorted(FAILURES),
     UNKNOWN_TOOL=UNKNOWN_TOOL,
 )

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import streamlit as st
 
 from tooltrace._analysis.calls import extent, running_calls
+from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views.names import segment_values, service_names
 from tooltrace._errors import InputError
@@ -25,6 +26,8 @@ class Visit:
         st.session_state["drawn-address"] = address
         self.access = access
         self.approximate = False
+        # A page sets these `silence` findings in its session, and they become banners.
+        self.silences: list[Finding] = []
         # Whole seconds keep links short. Rounded up, so that every call on the page is earlier.
         self.now = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
         self._store = store
@@ -70,7 +73,7 @@ class Visit:
                 _filters.value_menu(values)
         self._notices.empty()
         with self._notices:
-            draw("frame.notices", dropped=dropped)
+            draw("frame.notices", dropped=dropped, silences=self.silences)
 
     def explain_emptiness(self) -> None:
         """Say why there are no finished calls to show, and what to do about it."""

@@ -6,6 +6,7 @@ import streamlit as st
 
 from tooltrace._analysis.health import ToolHealth
 from tooltrace._analysis.views.overview import overview
+from tooltrace._analysis.views.silence import silent_services
 
 from .. import _charts, _controls
 from .._html import draw
@@ -38,6 +39,8 @@ def show(visit: Visit) -> None:
 
     with visit.session() as session:
         view = overview(session, visit.scope, draw_draft)
+        found = view.findings if view else silent_services(session, visit.scope)
+        visit.silences = [finding for finding in found if finding.kind == "silence"]
     draft.empty()
     if view is None:
         visit.explain_emptiness()

@@ -8,6 +8,7 @@ from tooltrace._analysis import wording
 from tooltrace._analysis.arguments import SAMPLE_CALLS
 from tooltrace._analysis.calls import running_calls
 from tooltrace._analysis.views.names import tool_keys
+from tooltrace._analysis.views.silence import silent_services
 from tooltrace._analysis.views.tool import ToolDetail, tool_detail
 from tooltrace._model.record import UNKNOWN_TOOL
 
@@ -27,6 +28,7 @@ def show(visit: Visit) -> None:
         keys = tool_keys(session, scope.replace(service=st.query_params.get("service") or None))
         shown = scope.replace(service=view.health.service, tool=view.health.tool) if view else scope
         running = running_calls(session, shown)
+        visit.silences = silent_services(session, shown)
     with st.container(horizontal=True, vertical_alignment="center"):
         draw("tool.title", view=view, scope=scope)
         _filters.one_tool_menu(keys, shown.service, shown.tool)

@@ -8,7 +8,7 @@ import msgspec
 
 from tooltrace._analysis.folding import CODE_OR_NUMBER, fold
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import FAILED, TOOL_ROW, within
+from tooltrace._analysis.sql import EXPECTED, FAILED, TOOL_ROW, within
 from tooltrace._model.record import Outcome
 from tooltrace._store import Session
 
@@ -31,6 +31,8 @@ class ErrorGroup(msgspec.Struct, frozen=True, kw_only=True):
     example_message: str | None
     # Call ids, the latest first.
     examples: tuple[str, ...]
+    # Whether these are errors where the tool worked and its answer was "no".
+    expected: bool = False
 
 
 class _Variant(NamedTuple):
@@ -48,21 +50,23 @@ def error_groups(session: Session, scope: Scope) -> list[ErrorGroup]:
     dialect = session.dialect
     shape = dialect.replace_all("error_message", "$pattern", "$kept")
     sql = f"""
-        SELECT service, {TOOL_ROW} AS tool_row, outcome, error_type,
+        SELECT service, {TOOL_ROW} AS tool_row, outcome, {EXPECTED} AS is_expected, error_type,
             max(started_at), {dialect.arg_max("id", "started_at")} AS last_id,
             min(started_at), {dialect.arg_min("id", "started_at")},
             count(*) AS total, {dialect.arg_max("error_message", "started_at")}
         FROM calls WHERE {where} AND {FAILED}
-        GROUP BY service, tool_row, outcome, error_type, {shape}
+        GROUP BY service, tool_row, outcome, is_expected, error_type, {shape}
         ORDER BY total DESC, last_id LIMIT {MAX_VARIANTS}"""
-    variants: defaultdict[tuple[str, str, str, str | None, str], list[_Variant]] = defaultdict(list)
-    for service, tool, outcome, error_type, *rest in session.query(
+    variants: defaultdict[tuple[str, str, str, bool, str | None, str], list[_Variant]]
+    variants = defaultdict(list)
+    for service, tool, outcome, expected, error_type, *rest in session.query(
         sql, params | {"pattern": CODE_OR_NUMBER, "kept": r"\1#"}
     ):
         variant = _Variant(*rest)
-        variants[service, tool, outcome, error_type, fold(variant.message)].append(variant)
+        message = fold(variant.message)
+        variants[service, tool, outcome, bool(expected), error_type, message].append(variant)
     groups = []
-    for (service, tool, outcome, error_type, message), alike in variants.items():
+    for (service, tool, outcome, expected, error_type, message), alike in variants.items():
         alike.sort(reverse=True)
         ids = [variant.last_id for variant in alike] + [variant.first_id for variant in alike]
         groups.append(
@@ -77,6 +81,7 @@ def error_groups(session: Session, scope: Scope) -> list[ErrorGroup]:
                 last_seen=alike[0].last_seen,
                 example_message=alike[0].message,
                 examples=tuple(dict.fromkeys(ids))[:_MAX_EXAMPLES],
+                expected=expected,
             )
         )
     return sorted(groups, key=lambda group: (group.count, group.last_seen), reverse=True)

@@ -24,7 +24,9 @@ _MAX_TREND_POINTS = 25
 
 class TrendPoint(NamedTuple):
     calls: int
+    # The failures that were not expected, and those that were.
     failures: int
+    expected_errors: int
 
 
 class Overview(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,7 +34,9 @@ class Overview(msgspec.Struct, frozen=True, kw_only=True):
     vanished: list[Vanished]
     findings: list[Finding]
     calls: int
+    # The failures that were not expected, and those that were.
     failures: int
+    expected_errors: int
     tools: int
     success_rate: float | None
     trends: dict[ToolKey, list[TrendPoint]]
@@ -59,8 +63,8 @@ def overview(
     where, params = within(session, scope)
     bucket = buckets.sql(session.dialect)
     counts = session.query(
-        f"""SELECT service, {TOOL_ROW} AS tool_row, {bucket} AS bucket, outcome, count(*)
-        FROM calls WHERE {where} GROUP BY service, tool_row, bucket, outcome""",
+        f"""SELECT service, {TOOL_ROW} AS tool_row, {bucket} AS bucket, outcome, expected, count(*)
+        FROM calls WHERE {where} GROUP BY service, tool_row, bucket, outcome, expected""",
         params,
     )
     p95: dict[int, float | None] = dict(
@@ -72,12 +76,14 @@ def overview(
     )
     outcomes = outcome_series(buckets, (count[2:] for count in counts))
     succeeded, trials = sum(row.outcomes[Outcome.OK] for row in rows), sum(map(judged, rows))
+    expected = sum(row.expected_errors for row in rows)
     return Overview(
         rows=rows,
         vanished=vanished(session, scope, rows),
         findings=found,
         calls=sum(row.calls for row in rows),
-        failures=trials - succeeded,
+        failures=trials - succeeded - expected,
+        expected_errors=expected,
         tools=sum(row.tool != UNKNOWN_TOOL for row in rows),
         success_rate=ratio(succeeded, trials),
         trends=_trends(buckets, counts),
@@ -89,13 +95,18 @@ def overview(
 
 
 def _trends(
-    buckets: Buckets, counts: list[tuple[str, str, int, str, int]]
+    buckets: Buckets, counts: list[tuple[str, str, int, str, bool | None, int]]
 ) -> dict[ToolKey, list[TrendPoint]]:
     merged = -(-buckets.count // _MAX_TREND_POINTS)
     calls: defaultdict[ToolKey, Counter[int]] = defaultdict(Counter)
     failed: defaultdict[ToolKey, Counter[int]] = defaultdict(Counter)
-    for service, tool, bucket, outcome, count in counts:
+    expected: defaultdict[ToolKey, Counter[int]] = defaultdict(Counter)
+    for service, tool, bucket, outcome, is_expected, count in counts:
         calls[service, tool][bucket // merged] += count
-        failed[service, tool][bucket // merged] += count * (outcome in FAILURES)
+        if outcome in FAILURES:
+            (expected if is_expected else failed)[service, tool][bucket // merged] += count
     points = range(-(-buckets.count // merged))
-    return {key: [TrendPoint(calls[key][n], failed[key][n]) for n in points] for key in calls}
+    return {
+        key: [TrendPoint(calls[key][n], failed[key][n], expected[key][n]) for n in points]
+        for key in calls
+    }

@@ -12,6 +12,8 @@ from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._store import Dialect, Session
 
 Values = list[float | None]
+# Among the outcomes, this series holds the expected errors, and "error" holds the others.
+EXPECTED_SERIES = "expected error"
 
 
 class ToolSeries(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,8 +45,8 @@ def tool_series(session: Session, scope: Scope, buckets: Buckets) -> ToolSeries:
     where, params = within(session, scope)
     bucket = buckets.sql(session.dialect)
     counts = session.query(
-        f"""SELECT {bucket} AS bucket, outcome, count(*)
-        FROM calls WHERE {where} GROUP BY bucket, outcome""",
+        f"""SELECT {bucket} AS bucket, outcome, expected, count(*)
+        FROM calls WHERE {where} GROUP BY bucket, outcome, expected""",
         params,
     )
     outcomes = outcome_series(buckets, counts)
@@ -66,16 +68,21 @@ def latency(session: Session, scope: Scope) -> Latency:
     return Latency(**dict(zip(names, session.query(sql, params)[0], strict=True)))
 
 
-def outcome_series(buckets: Buckets, counts: Iterable[tuple[int, str, int]]) -> dict[str, Values]:
-    """Add up rows of bucket, outcome and count."""
-    series: dict[str, Values] = {outcome.value: [0] * buckets.count for outcome in Outcome}
-    for index, outcome, count in counts:
-        series[outcome][index] = (series[outcome][index] or 0) + count
+def outcome_series(
+    buckets: Buckets, counts: Iterable[tuple[int, str, bool | None, int]]
+) -> dict[str, Values]:
+    """Add up rows of bucket, outcome, whether it was expected, and count."""
+    names = [*(outcome.value for outcome in Outcome), EXPECTED_SERIES]
+    series: dict[str, Values] = {name: [0] * buckets.count for name in names}
+    for index, outcome, is_expected, count in counts:
+        values = series[EXPECTED_SERIES if is_expected else outcome]
+        values[index] = (values[index] or 0) + count
     return series
 
 
 def success_series(outcomes: dict[str, Values]) -> Values:
-    columns = zip(outcomes[Outcome.OK], *(outcomes[name] for name in FAILURES), strict=True)
+    judged = (Outcome.OK, *FAILURES, EXPECTED_SERIES)
+    columns = zip(*(outcomes[name] for name in judged), strict=True)
     return [ratio(counts[0], sum(count or 0 for count in counts)) for counts in columns]
 
 

@@ -1,8 +1,10 @@
-"""Tools that are no longer called. Their figures describe the past, however good they are."""
+"""Tools and services that make no more calls. Their figures describe the past, however good."""
 
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from tooltrace._analysis.finding import Finding
+from tooltrace._analysis.findings import findings
 from tooltrace._analysis.health import ToolHealth
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import within
@@ -26,6 +28,12 @@ def silent_seconds(row: ToolHealth, until: datetime | None) -> float | None:
     usual_gap = (row.last_call_at - row.first_call_at) / max(row.calls - 1, 1)
     is_silent = row.calls > 1 and silence >= max(_SHORTEST_SILENCE, usual_gap * _MISSED_CALLS)
     return silence.total_seconds() if is_silent else None
+
+
+def silent_services(session: Session, scope: Scope) -> list[Finding]:
+    """Return the scope's `silence` findings. With no rows to judge, that takes little work."""
+    found = findings(session, scope.replace(tool=None), rows=[], only_urgent=True)
+    return [finding for finding in found if finding.kind == "silence"]
 
 
 def vanished(session: Session, scope: Scope, rows: list[ToolHealth]) -> list[Vanished]:

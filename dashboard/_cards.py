@@ -1,0 +1,70 @@
+"""What a finding's card shows first, and where its links lead."""
+
+import re
+from typing import NamedTuple
+
+from tooltrace._analysis.finding import ALL_TOOLS, Finding
+from tooltrace._analysis.wording import counted
+from tooltrace._model.record import FAILURES, UNKNOWN_TOOL, Outcome
+
+from ._address import WHERE, link
+
+# The first choice passes over quoted text, whose full stops end no sentence unless they end it.
+_SENTENCE_END = re.compile(r'"[^"]*(?<![.。])"|(?P<end>(?:"[^"]*"|\.) (?=[A-Z\d]))')
+
+
+class Text(NamedTuple):
+    problem: str
+    evidence: str
+    rest: str
+
+
+def text_of(finding: Finding) -> Text:
+    """Split the summary after its first two sentences. The card's top counts the conversations."""
+    reach = f" It touched {counted(finding.conversations or 0, 'conversation')}."
+    summary = finding.summary.removesuffix(reach)
+    ends = [found.end() for found in _SENTENCE_END.finditer(summary) if found["end"]]
+    first, second = [*ends, len(summary), len(summary)][:2]
+    return Text(summary[:first].strip(), summary[first:second].strip(), summary[second:])
+
+
+def subject_address(finding: Finding) -> str:
+    if finding.kind == "silence":
+        return link("calls", within=finding.service, since="7d")
+    if finding.tool == ALL_TOOLS:
+        return link("tools", within=finding.service)
+    tool = UNKNOWN_TOOL if finding.kind == "unknown_tool" else finding.tool
+    return link("tool", tool=tool, within=finding.service)
+
+
+def compare_address(finding: Finding) -> str | None:
+    """Return the address that compares what the finding blames, if it blames anything."""
+    facts = finding.evidence
+    if finding.kind == "segment":
+        return link("compare", by=facts["field"], new=facts["value"], within=finding.service)
+    if release := facts.get("release"):
+        old = facts.get("previous_release")
+        return link("compare", old=old, new=release, within=finding.service)
+    return None
+
+
+def conversations_address(finding: Finding) -> str | None:
+    """Return the address of the conversations that it touched, if a filter can pick them out."""
+    facts = finding.evidence
+    which: dict[str, object] = {"outcome": ",".join(sorted(FAILURES))}
+    match finding.kind, facts.get("measure"):
+        case ("failing" | "below_peers", _):
+            pass
+        case ("regression", "errors"):
+            which |= {"from": facts["started_at"], "to": facts["ended_at"]}
+        case ("segment", "errors"):
+            which[WHERE + facts["field"]] = facts["value"]
+        case ("bad_argument", _):
+            which = {"outcome": Outcome.INVALID_ARGS}
+        case ("unknown_tool", _):
+            which = {"outcome": Outcome.UNKNOWN_TOOL}
+        case ("confused_tools", _):
+            which = {"detour": facts["other_tool"]}
+        case _:
+            return None
+    return link("affected", tool=finding.tool, within=finding.service, **which)
