@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import pytest
 
 import tooltrace
-from support.loops import Chat, Responses, as_a_new_process
+from support.loops import Chat, Gemini, Responses, as_a_new_process
 from support.model_api import MODEL, own_id
 from support.processes import run_python, wait_for
 from support.situations import ORDER
@@ -61,6 +61,7 @@ def test_eight_calls_of_ten_that_end_the_loop_make_a_tool_unhealthy(api, outputs
     assert "Catch the tool's exceptions" in finding.advice
 
 
+@pytest.mark.parametrize("kind", [Chat, Gemini])
 def test_runs_that_are_alike_in_every_byte_each_count(kind, api):
     loop = kind(api)
     for is_answered in (False, False, True, False, True):
@@ -72,8 +73,9 @@ def test_runs_that_are_alike_in_every_byte_each_count(kind, api):
     assert stored() == [UNANSWERED, UNANSWERED, OK, UNANSWERED, OK]
 
 
-@IDS
-@pytest.mark.parametrize("where", ["here", "elsewhere"])
+@pytest.mark.parametrize(
+    ("where", "new_id"), [("here", lambda: "call_0"), ("elsewhere", own_id)], ids=["here", "away"]
+)
 def test_a_late_answer_replaces_the_stored_record(where, new_id, api):
     loop = Chat(api)
     answer(loop, ask(loop))
