@@ -10,7 +10,7 @@ COPY dashboard dashboard
 COPY grafana grafana
 RUN python3 -m venv /opt/tooltrace \
     && /opt/tooltrace/bin/pip install --no-cache-dir ".[serve,dashboard,notify]" \
-    && install -d -m 700 /data
+    && mkdir /data
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/tooltrace /opt/tooltrace

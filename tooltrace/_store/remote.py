@@ -69,14 +69,12 @@ class RemoteStore(Source):
             with open_once(request, seconds) as reply:
                 if (reply.status, reply.headers.get_content_type()) != (200, queries.MEDIA_TYPE):
                     cause = _refusal_in(reply)
-                elif len(answer := reply.read(queries.MAX_ANSWER_BYTES + 1)) > (
-                    queries.MAX_ANSWER_BYTES
-                ):
-                    cause = f"its answer is over {queries.MAX_ANSWER_BYTES // 2**20} MiB"
-                elif reply.length:
-                    cause = "its answer was cut short"
                 else:
-                    return answer
+                    answer = reply.read(queries.MAX_ANSWER_BYTES)
+                    # The length is that of what was announced, and has not been read.
+                    if not reply.length:
+                        return answer
+                    cause = "its answer was cut short"
         except (OSError, HTTPException, ValueError) as error:
             cause = _cause_of(error.reason if isinstance(error, urllib.error.URLError) else error)
         raise InputError(f"cannot read {self}: {cause}")
@@ -104,6 +102,8 @@ def _refusal_in(reply: HTTPResponse) -> str:
 def _cause_of(error: object) -> str:
     if doubt := getattr(error, "verify_message", None):
         return f"its certificate is not trusted ({doubt}). REQUESTS_CA_BUNDLE can name your CA"
+    if getattr(error, "reason", None) == "WRONG_VERSION_NUMBER":
+        return "it does not speak TLS. Without a proxy in front, its URL starts with http://"
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     return getattr(error, "strerror", None) or f"the connection failed ({type(error).__name__})"

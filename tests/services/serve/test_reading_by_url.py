@@ -284,7 +284,9 @@ def test_queries_wait_for_a_busy_store_and_too_many_are_refused(store, monkeypat
         assert sorted(reply.result().status_code for reply in replies) == [200, 200, 503]
 
 
-def test_a_certificate_is_verified(store, tmp_path, monkeypatch):
+def test_a_certificate_is_verified(store, url, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="cannot read https"):
+        read(url.replace("http", "https")).calls()
     request = "req -x509 -newkey ed25519 -nodes -subj /CN=server -keyout key.pem -out cert.pem"
     names = ("-addext", "subjectAltName=IP:127.0.0.1")
     run(require_program("openssl"), *request.split(), *names, cwd=tmp_path)
