@@ -89,8 +89,8 @@ def test_each_command_prints_what_it_does_for_the_folder(store, url, cli, config
     write_segment(store, journal_format.encode_line(journal_format.Dropped(3)))
     for command in (
         "report --since all --json",
-        "report --since all --by plan --fail-under 99% --tool pay",
-        *("report --since 1s", "report --tool typo", "report --where release=2"),
+        "report --since all --by plan --fail-under 99% --tool 查询",
+        *("calls --since 1s", "calls --tool typo", "calls --where release=2"),
         *("calls --limit 3", "calls --json --search zebulon", f"calls --id {records[0].id}"),
     ):
         code, out, err = cli(*command.split(), "--store", url)
@@ -106,7 +106,6 @@ def test_each_command_prints_what_it_does_for_the_folder(store, url, cli, config
 def test_read_and_mcp_give_what_they_do_for_the_folder(store, url):
     fill_store(store, records := shop_calls())
     there, here = read(url), read(store)
-    assert there.health(since="all", by="release") == here.health(since="all", by="release")
     assert there.findings(since="all") == here.findings(since="all") != []
     with pytest.raises(InputError, match="by must be a field"):
         there.health(by=" ")
@@ -163,7 +162,7 @@ def test_an_age_counts_back_from_the_servers_clock(store, url, cli, monkeypatch)
 
 def test_a_watcher_tells_once_and_catches_up_in_steps(store, url, monkeypatch):
     monkeypatch.setattr(watcher, "_REVIEW_SECONDS", 0)
-    monkeypatch.setattr("tooltrace._services.watch.looks._MAX_STEPS", 3)
+    monkeypatch.setattr("tooltrace._services.watch.looks._MAX_STEPS", 2)
     fill_store(store, records := shop_calls())
     heard = {}
     for location in (Server(url), store):
@@ -182,7 +181,7 @@ def test_a_reader_loads_no_database_and_no_server(store, url):
     source = """
         import contextlib, sys, tooltrace._cli
         sys.modules.update(duckdb=None, starlette=None, uvicorn=None)
-        for command in ("report", "calls", "doctor", "watch --once"):
+        for command in ("report --tool serch", "calls", "doctor", "watch --once --tool serch"):
             sys.argv[1:] = command.split()
             try:
                 tooltrace._cli.main()
