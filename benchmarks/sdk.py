@@ -95,7 +95,7 @@ def contend(url, is_recorded):
     if is_recorded:
         import tooltrace.auto
     create = openai.OpenAI(base_url=url, api_key="none").chat.completions.create
-    call_id, answered = "call_none", -1
+    call_id, answered = "call_none", 0
     for line in sys.stdin:
         messages, requests = json.loads(line)
         old = [message for n in range(messages // 2 - 1) for message in turn(f"call_old_{n:08}")]
