@@ -208,7 +208,7 @@ def canary_is_named(seed: int) -> bool:
     records = steady(chance, MONDAY, now, 6 * SECOND, fields_at)
     records += healthy(chance, MONDAY, now, PEAK_EVERY)
     return any(
-        (finding.tool, finding.evidence.get("value")) == ("pay", "canary")
+        finding.tool == "pay" and "canary" in map(finding.evidence.get, ("value", "release"))
         for _, message in watch(records, now, now, MINUTE)
         for finding in message.findings
     )

@@ -45,7 +45,7 @@ from tooltrace._store import Session
 
 LARGE_OUTPUT_CHARS = 10_000
 # Comparing arguments takes several queries for a tool, so it is done for only the first findings.
-MAX_ARGUMENT_SEARCHES = 20
+MAX_ARGUMENT_SEARCHES = 10
 
 # Each of these can raise a high finding, or one that covers a high one.
 _URGENT = (silence, regression, failing, same_output, stuck, mistakes, unknown_tools, repeats)

@@ -139,6 +139,28 @@ def test_a_tool_that_went_quiet_has_not_recovered(store, hook, look):
     assert hook.events == ["opened", "resolved"]
 
 
+def test_killed_workers_are_told_though_newer_calls_succeed(store, hook, look):
+    died = {"outcome": "error", "error_type": "process_died", "duration_seconds": None}
+    fill_store(store, traffic((0, 40, 0)))
+    fill_store(store, [make_record(tool="pay", started_at=minute(30), **died) for _ in range(9)])
+    look(31.5, 33)
+    assert hook.events == ["opened"]
+    look(36, 38)
+    assert hook.events == ["opened", "resolved"]
+
+
+def test_a_silence_is_told_and_ends_when_calls_are_back(store, hook, look):
+    week = 7 * 24 * 60
+    fill_store(store, traffic((-week - 120, -week + 120, 0), (-60, 0, 0), (20, 30, 0), every=30))
+    fill_store(
+        store, traffic(*((-n * 1440 - 120, -n * 1440 + 120, 0) for n in range(1, 7)), every=60)
+    )
+    look(6, board_url="https://board.example")
+    assert hook.bodies[0]["text"].startswith("HIGH: silence in shop\n")
+    look(7.5, 25)
+    assert hook.events == ["opened", "resolved"]
+
+
 def test_a_muted_finding_is_not_told_and_muting_is_no_recovery(store, hook, look, config_file):
     fill_store(store, traffic((0, 9, 1), (9, 20, 0)) + traffic((0, 20, 1), tool="tests"))
     config_file('[[mute]]\ntool = "tests"\nreason = "Expected"')

@@ -93,8 +93,8 @@ def _bursts(survey: Survey) -> Iterator[Finding]:
                 continue
             is_urgent = is_outage and key not in over
             what = (
-                f"{len(own):,} of {judged(rows[key]):,} calls failed with one error, with "
-                f"{counted(tools[key[1]], 'run')} of such failures in a row, last at "
+                f"{len(own):,} of {judged(rows[key]):,} calls failed with one error, in "
+                f"{counted(tools[key[1]], 'burst')}, last at "
                 f"{moment(own[0].at)}."
             )
             severity: Severity = "high" if is_urgent else "medium"
@@ -217,14 +217,14 @@ def _finding(
 ) -> Finding:
     samples = [failure.sample for failure in by_tool[key]]
     cause = commonest_cause(samples)
-    others = [tool for _, tool in by_tool if tool != key[1]]
+    row, alike = survey.tools[key], [tool for _, tool in by_tool]
     return Finding(
         kind="failing",
         severity=severity,
         service=key[0],
         tool=key[1],
-        summary=f"{what} The error: {cause.label()}{shared_with(others)}",
-        evidence=failing_evidence(survey.tools[key], cause, others),
+        summary=f"{what} The error: {cause.label()}{shared_with(row, alike)}",
+        evidence=failing_evidence(row, cause, alike),
         advice=cause.advice(),
         examples=cause.examples,
         ongoing=ongoing,

@@ -76,8 +76,7 @@ def _failing(survey: Survey) -> Iterator[Finding]:
     local = _in_one_conversation(survey, spreads)
     for key in wanted:
         row, cause = failing[key], causes[key]
-        alike = by_error[row.service, *cause[:3]] if cause.message else []
-        others = [tool for tool in alike if tool != row.tool]
+        alike = by_error[row.service, *cause[:3]] if cause.message else [row.tool]
         shares = {
             "by the model's mistake": row.model_mistakes,
             "with an expected error": row.expected_errors,
@@ -92,8 +91,8 @@ def _failing(survey: Survey) -> Iterator[Finding]:
             tool=row.tool,
             summary=f"{failures(row):,} of {judged(row):,} calls failed{blame}: success is "
             f"{percent(row.success_rate)}, against an objective of {objective(row.objective)}. "
-            f"{cause.sentence()}{shared_with(others)}",
-            evidence=failing_evidence(row, cause, others),
+            f"{cause.sentence()}{shared_with(row, alike)}",
+            evidence=failing_evidence(row, cause, alike),
             advice=cause.advice(),
             examples=cause.examples,
             ongoing=key not in over,
@@ -112,15 +111,19 @@ def _in_one_conversation(survey: Survey, spreads: Mapping[ToolKey, Spread]) -> s
     return {key for key in suspects if (used[key].conversations or 0) >= MANY_CONVERSATIONS}
 
 
-def shared_with(others: list[str]) -> str:
-    """Return the sentence that names the other tools with the same error, if there are any."""
-    if not others:
+def _others(row: ToolHealth, alike: list[str]) -> list[str]:
+    return [tool for tool in alike[: MAX_OTHER_TOOLS + 1] if tool != row.tool][:MAX_OTHER_TOOLS]
+
+
+def shared_with(row: ToolHealth, alike: list[str]) -> str:
+    """Return the sentence that names the others of the tools with one error, if there are any."""
+    if not (others := _others(row, alike)):
         return ""
-    more = f" and {counted(len(others) - 1, 'other tool')}" if others[1:] else ""
+    more = f" and {counted(len(alike) - 2, 'other tool')}" if others[1:] else ""
     return f" The same error is failing {others[0]}{more}, so one fix may do for all."
 
 
-def failing_evidence(row: ToolHealth, cause: Cause, others: list[str]) -> Failing:
+def failing_evidence(row: ToolHealth, cause: Cause, alike: list[str]) -> Failing:
     return Failing(
         calls=judged(row),
         failures=failures(row),
@@ -130,7 +133,7 @@ def failing_evidence(row: ToolHealth, cause: Cause, others: list[str]) -> Failin
         success_rate=row.outcomes[Outcome.OK] / judged(row),
         objective=row.objective,
         **cause.evidence(),
-        tools_with_same_error=others[:MAX_OTHER_TOOLS],
+        tools_with_same_error=_others(row, alike),
         argument=None,
     )
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from math import sqrt
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from tooltrace._analysis.detectors.regression import (
     is_widespread,
 )
 from tooltrace._analysis.detectors.side_by_side import Comparison, Segment, compare
-from tooltrace._analysis.detectors.survey import REPEATED_LOOKS, Sample, Spread, Survey, example_ids
+from tooltrace._analysis.detectors.survey import Sample, Spread, Survey, example_ids
 from tooltrace._analysis.detectors.tails import tails
 from tooltrace._analysis.detectors.timeline import worked
 from tooltrace._analysis.evidence import FailingSegment, SlowSegment
@@ -84,17 +85,18 @@ def _clearest(survey: Survey, row: ToolHealth, segments: list[Segment]) -> _Susp
     suspects = []
     for segment in segments:
         for each in segment.comparisons:
-            tries = 2 * len(segments) * (1 if each is segment.comparisons[-1] else REPEATED_LOOKS)
+            tries = 2 * len(segments)
+            is_credible = partial(
+                survey.is_credible, is_repeated=each is not segment.comparisons[-1]
+            )
             if (
                 each.worse_blocks >= MIN_BLOCKS
                 and not segment.is_one_conversation
                 and errors_matter(row, each.own_tries, each.other_tries)
-                and survey.is_credible(each.chance_of_failures * tries)
+                and is_credible(each.chance_of_failures * tries)
             ):
                 suspects.append(_Suspect(True, each.failures_explained, segment, each, {}))
-            elif _is_slower(each, MEDIAN_FACTOR) and survey.is_credible(
-                each.chance_of_slowness * tries
-            ):
+            elif _is_slower(each, MEDIAN_FACTOR) and is_credible(each.chance_of_slowness * tries):
                 suspects.append(_Suspect(False, each.slowness_explained, segment, each, {}))
     if not suspects:
         return None

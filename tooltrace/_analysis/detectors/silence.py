@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from operator import sub
 from statistics import median_high
 
 from tooltrace._analysis.coding_agents import is_coding_agent
@@ -139,7 +140,8 @@ def _histories(survey: Survey, scope: Scope, quiet: dict[str, float]) -> dict[st
 def _broken_habit(history: _History, last: float, now: float) -> float | None:
     """Return the usual pause of the first part of the silence that was far longer than usual."""
     # A day that was already unusually quiet, such as a holiday, has longer pauses too.
-    lately = min(history.longest_pause(last - HOUR, last), LONGEST_USUAL_PAUSE)
+    first = bisect_left(history.starts, last - HOUR)
+    lately = max(map(sub, history.ends[first:], history.starts[first:]), default=0)
     if now - last < PAUSE_FACTOR * lately:
         return None
     for offset in range(0, int(now - last), _STEP):

@@ -118,12 +118,12 @@ def unwatched(incident: str) -> Message:
     return Message("resolved", "Closed: a problem that is no longer watched", body, (), incident)
 
 
-def blind(cause: str) -> Message:
+def store_unreadable(cause: str) -> Message:
     body = f"{inert(cause)}\nNo problem with a tool will be noticed until this is put right."
     return Message("opened", "tooltrace watch cannot read the store", body)
 
 
-def sighted() -> Message:
+def store_readable() -> Message:
     body = "Problems that came up in the meantime are announced separately."
     return Message("resolved", "Resolved: tooltrace watch can read the store again", body)
 

@@ -235,7 +235,7 @@ class Watcher:
         was_told = identity in self._told_unreadable or _exists(marker)
         if was_told == bool(unreadable):
             return
-        message = messages.blind(unreadable) if unreadable else messages.sighted()
+        message = messages.store_unreadable(unreadable) if unreadable else messages.store_readable()
         if not self._deliver(destination, message._replace(incident=identity)):
             return
         # The set serves where no home folder can be written to.
