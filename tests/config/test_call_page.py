@@ -77,7 +77,10 @@ def test_each_block_of_lines_gives_the_outcome_that_it_promises(config_file, sho
 def test_it_names_the_rule_and_what_it_goes_by(shown):
     _, text, blocks = shown(*recorded("read", "Error: disk full", "Error: it is a log"))
     assert "The rule error_label made it error, since the result reads as a failure" in text
-    assert blocks[:2] == ['[tools.read]\nok = ["disk full"]', "[tools.read]\ntext_rules = false"]
+    assert blocks[:2] == [
+        '[tools.read]\nok = ["Error: disk full"]',
+        "[tools.read]\ntext_rules = false",
+    ]
     assert re.findall(r"It changes (\d+)", text)[:2] == ["1", "2"]
 
 

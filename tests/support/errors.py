@@ -7,6 +7,7 @@ EXPECTED = [
     ("returned_error", "No such file: src/main.go"),
     ("returned_error", "File does not exist. Did you mean config.yaml?"),
     ("returned_error", "Path does not exist: /src/server/session.go"),
+    ("returned_error", "Error: payment method card_17 not found"),
     ("returned_error", "No matches found"),
     ("returned_error", "Couldn't find a flight from OSL"),
     ("returned_error", "No customer with id 17"),

@@ -10,6 +10,7 @@ since a phrase that matches too little does no harm.
 Sets of calls are held as the bits of an integer, and bit 0 is the call in question.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -20,10 +21,10 @@ from tooltrace._rules.outcomes.corrections import folded
 _MAX_PHRASE_CHARS = 60
 _MAX_PHRASE_WORDS = 8
 # A shorter phrase may turn up by chance in later results.
-_SAFE_PHRASE_CHARS = 8
+_SAFE_PHRASE_CHARS = 16
 _MAX_CHECKED = 200
-# A name or a number marks a template of its own, such as LOST or E1001, if it is this common.
-_STEADY_CALLS, _STEADY_SHARE = 3, 0.2
+# Names and numbers mark templates, as LOST or E1001 do, if a few common ones cover most calls.
+_STEADY_CALLS, _STEADY_SHARE, _STEADY_COVER = 3, 0.2, 0.75
 _CONFINED_SHARE = 0.9
 _VALUE = "\0"
 
@@ -32,7 +33,8 @@ _mark = lazy(r"\[REDACTED\]|\w*(?:\[[REDACT]{0,8})?…|^<\d+ bytes>$", 0)
 # What differs from one call to the next: a time, a path or an address.
 _particular = lazy(r"[\w.:-]*(?:\d{4}-\d\d|\d:\d\d)[\w.:-]*|(?<![\w<])[\w:.~-]*/[^\s'\"]+")
 _word = lazy(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+", 0)
-_argument_name = lazy(r'"(?:[^"\\]|\\.)*":')
+# In JSON, a string with no colon after it, or a number.
+_argument_value = lazy(r'"((?:[^"\\]|\\.)*)"(:?)|(\d+)')
 _code_label = lazy(r"(?i)(?:http|status|code|errno)\W{0,4}$")
 _negative = lazy(
     r"no|not|never|cannot|un(?:able|available|known|reachable)|fail\w*|sorry|closed|lost|down"
@@ -110,6 +112,10 @@ class _Index:
                 self._with_pair[use.before, use.word] |= bit
                 self._with_pair[use.word, use.after] |= bit
                 with_use[use] |= bit
+        # A word of a template is still there in a call that has it as an argument too.
+        for number, text in enumerate(self._texts):
+            for word in self.with_word.keys() & _word().findall(text):
+                self.with_word[word] |= 1 << number
         # A word that one other call alone has may be anything.
         self._uses = [
             (use, users)
@@ -132,17 +138,19 @@ class _Index:
 
     def is_one_kind(self, holders: int) -> bool:
         """Say whether these calls differ only in values."""
+        with_steady_value = 0
         for use, users in self._uses:
             having = self.with_word[use.word] & holders
             if (
                 users & holders
                 and having != holders
-                and (not use.may_be_value or _is_steady(having, holders))
                 and self.is_confined(self._with_pair[use.before, use.word], holders)
                 and self.is_confined(self._with_pair[use.word, use.after], holders)
             ):
-                return False
-        return True
+                if not use.may_be_value:
+                    return False
+                with_steady_value |= having if _is_steady(having, holders) else 0
+        return with_steady_value.bit_count() < _STEADY_COVER * holders.bit_count()
 
     @staticmethod
     def is_confined(calls: int, to: int) -> bool:
@@ -164,13 +172,18 @@ def _words(call: Sample) -> list[_Word]:
     for pattern in (_mark, _particular):
         # The blank keeps its length, so that each word keeps its place.
         text = pattern().sub(lambda found: "_" * len(found[0]), text)
-    given = set(_word().findall(_argument_name().sub("", call.arguments or "").casefold()))
+    given = _argument_value().findall(call.arguments or "")
+    echoes = [
+        found.span()
+        for value in {string or number for string, colon, number in given if not colon}
+        if value and value in text
+        for found in re.finditer(re.escape(value), text)
+    ]
     words: list[_Word] = []
     for found in _word().finditer(text):
         start, end = found.span()
-        word = found[0].casefold()
-        if word in given or found[0] != call.text[start:end]:
-            word = _VALUE
+        is_echo = any(first <= start and end <= last for first, last in echoes)
+        word = _VALUE if is_echo or found[0] != call.text[start:end] else found[0].casefold()
         is_name = bool(words) and found[0] != found[0].lower()
         is_number = any(map(str.isdigit, word))
         is_code = is_number and bool(_code_label().search(text, max(0, start - 10), start))

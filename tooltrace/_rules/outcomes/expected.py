@@ -35,7 +35,7 @@ _NOTHING_FOUND = (
 # What a tool needs in order to work at all.
 _PREREQUISITE = (
     r"(?:modules?|librar(?:y|ies)|binary|executable|program|driver|browser|dependency|host(?:name)?"
-    r"|server|service|upstream|endpoint|method|handler|tool|deployment|model|database|bucket"
+    r"|server|service|upstream|endpoint|handler|tool|deployment|model|database|bucket"
     r"|table|relation|column|credentials?|api[ _]?key|token|secret|certificate|session|connection"
     r"|config(?:uration)?(?: file)?|environment variable)"
 )
@@ -45,7 +45,7 @@ _BROKEN = (
     r"(?:not[ _]?(?:be )?found|does[ _]?n(?:o|')t[ _]?exist|could not be found)"
     rf"|(?:\bno ?(?:such ?)?|\b(?:find|locate) (?:the |an? )?){_PREREQUISITE}\b"
     r"|\b(?:import|type|attribute|name|syntax|connection|connect|operational|programming)error\b"
-    r"|classnotfound|noclassdef|\benotfound\b|getaddrinfo|\bcode_-32601\b"
+    r"|classnotfound|noclassdef|\benotfound\b|getaddrinfo|-32601\b|^\S* method not found"
     r"|\b(?:http|status|code)[ _:]{1,2}(?:5\d\d|40[13]|429)\b"
     # Python names a missing program as it does a file, but with no extension, or in a `bin`.
     r"|\[errno 2\] no such file or directory: '(?:[^'\n]*/s?bin/[^'/\n]+|[^'./\n]+)'"

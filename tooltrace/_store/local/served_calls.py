@@ -23,7 +23,9 @@ WHERE started_at BETWEEN $first AND $last AND mcp_server IS NOT NULL
 _AGENT_KNOWS_END = f"""copy.outcome = 'timeout' AND calls.outcome != 'timeout'
     OR copy.outcome = 'ok' AND calls.outcome_rule IN {tuple(sorted(PRESUMED_RULES))}"""
 _END = {name: f"copy.{name}" for name in ("outcome", "outcome_rule", "error_type", "expected")}
-_END["error_message"] = "CASE WHEN calls.arguments IS NOT NULL THEN copy.error_message END"
+_END["uncorrected_verdict"] = "copy.uncorrected_verdict"
+for _name in ("error_message", "uncorrected_message"):
+    _END[_name] = f"CASE WHEN calls.arguments IS NOT NULL THEN copy.{_name} END"
 _GAINS = {
     **{
         name: f"coalesce(calls.{name}, copy.{name})"
@@ -35,6 +37,7 @@ _GAINS = {
     },
     "attributes": f"""json_merge_patch(
         calls.attributes, copy.attributes, json_object('{MCP_ALIAS}', copy.mcp_server))""",
+    "decision": "NULL",
     # Running totals have counted whichever came first.
     "load_sequence": "least(calls.load_sequence, copy.load_sequence)",
 }
