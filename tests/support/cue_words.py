@@ -103,6 +103,26 @@ def _worth(cue: str) -> int:
     return letters + 20 * (letters > 2 and _is_whole(cue))
 
 
+def an_example(items, random):
+    """Text that the parsed pattern takes, look-arounds aside."""
+    text = ""
+    for kind, held in ((str(kind), held) for kind, held in items):
+        if kind == "LITERAL":
+            text += chr(held)
+        elif kind == "BRANCH":
+            text += an_example(random.choice(held[1]), random)
+        elif kind == "SUBPATTERN":
+            text += an_example(held[-1], random)
+        elif kind.endswith("_REPEAT"):
+            count = random.randint(held[0], min(held[1], held[0] + 2))
+            text += "".join(an_example(held[2], random) for _ in range(count))
+        elif kind == "IN" and all(str(member) == "LITERAL" for member, _ in held):
+            text += chr(random.choice(held)[1])
+        elif kind in {"IN", "ANY", "NOT_LITERAL"}:
+            text += random.choice("x7 ")
+    return text
+
+
 def module_text() -> str:
     """Return the source of the module that lists the cues of today's patterns."""
     found = CueFinder(text_rules.PATTERNS)

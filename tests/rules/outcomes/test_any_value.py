@@ -95,31 +95,11 @@ def test_a_rule_with_no_word_is_always_tried():
     assert cues_of(r"\d{3}!").found_in("500!")
 
 
-def an_example(items, random):
-    """Text that the parsed pattern takes, look-arounds aside."""
-    text = ""
-    for kind, held in ((str(kind), held) for kind, held in items):
-        if kind == "LITERAL":
-            text += chr(held)
-        elif kind == "BRANCH":
-            text += an_example(random.choice(held[1]), random)
-        elif kind == "SUBPATTERN":
-            text += an_example(held[-1], random)
-        elif kind.endswith("_REPEAT"):
-            count = random.randint(held[0], min(held[1], held[0] + 2))
-            text += "".join(an_example(held[2], random) for _ in range(count))
-        elif kind == "IN" and all(str(member) == "LITERAL" for member, _ in held):
-            text += chr(random.choice(held)[1])
-        elif kind in {"IN", "ANY", "NOT_LITERAL"}:
-            text += random.choice("x7 ")
-    return text
-
-
 def test_whatever_a_rule_matches_has_a_cue():
     random, matched = Random(1), 0
     for pattern in chain(*text_rules.OPENINGS.values(), *text_rules.SHORT_REPLIES.values()):
         parsed = re._parser.parse(pattern)
-        examples = (an_example(parsed, random) for _ in range(300))
+        examples = (cue_words.an_example(parsed, random) for _ in range(300))
         for text in filter(re.compile(pattern).match, examples):
             matched += 1
             assert text_rules._CUES.found_in(text), text

@@ -1,25 +1,39 @@
 """An error is expected when the tool worked and its answer is "no"."""
 
+import re
 import shutil
 import subprocess
 from contextlib import suppress
+from random import Random
 
 import duckdb
 import msgspec
 import pytest
 
 import tooltrace
+from support.cue_words import an_example
 from support.errors import EXPECTED, FAULTS, unstated_errors
 from support.processes import ROOT, run_cli
 from support.stores import fill_store, make_record
 from tooltrace import Outcome, read, traced
-from tooltrace._rules.outcomes import Verdict
+from tooltrace._rules.outcomes import Verdict, expected
 from tooltrace._rules.outcomes.expected import is_expected
 
 
 @pytest.mark.parametrize(("errors", "right"), [(EXPECTED, True), (FAULTS, False)])
 def test_the_type_and_message_decide(errors, right):
     assert [e for e in errors if is_expected(Verdict(Outcome.ERROR, None, *e)) is not right] == []
+
+
+def test_the_cues_hide_no_match():
+    random = Random(1)
+    for (sign, _), cues in zip(expected.CASES, expected._CUES, strict=True):
+        parsed = re._parser.parse(sign)
+        matches = list(
+            filter(re.compile(sign).search, (an_example(parsed, random) for _ in range(2000)))
+        )
+        assert len(matches) > 1000
+        assert [text for text in matches if not any(cue in text for cue in cues)] == []
 
 
 def test_it_is_decided_with_the_verdict_and_needs_no_content():

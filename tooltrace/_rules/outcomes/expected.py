@@ -52,7 +52,12 @@ _BROKEN = (
 )
 # An error is expected if, for one of these pairs, the first pattern is found and the second is not.
 CASES = ((_RED_RUN, _NOT_STARTED), (_NOTHING_FOUND, f"^exit_code_|{_NOT_STARTED}|{_BROKEN}"))
-_CASES = [(lazy(sign), lazy(exception)) for sign, exception in CASES]
+# Each first pattern needs one of these words. Looking for them makes a failed call a tenth cheaper.
+_CUES = (
+    ("exit", "fail"),
+    ("found", "exist", "no ", "such", "match", "find", "locate", "dir", "enoent", "_4", "存", "找"),
+)
+_CASES = [(cues, *map(lazy, case)) for cues, case in zip(_CUES, CASES, strict=True)]
 
 
 def is_expected(verdict: Verdict) -> bool | None:
@@ -62,4 +67,10 @@ def is_expected(verdict: Verdict) -> bool | None:
     if verdict.expected is not None:
         return verdict.expected
     text = f"{verdict.error_type or ''} {(verdict.message or '')[:MESSAGE_CHARS]}".lower()
-    return any(sign().search(text) and not exception().search(text) for sign, exception in _CASES)
+    for cues, sign, exception in _CASES:
+        for cue in cues:
+            if cue in text:
+                if sign().search(text) and not exception().search(text):
+                    return True
+                break
+    return False
