@@ -73,6 +73,7 @@ def test_the_lines_that_it_gives_make_the_result_a_failure(notice, config_file):
     lines = finding.evidence["config_lines"]
     assert all(line in finding.advice for line in lines.splitlines())
     assert tomllib.loads(lines)
+    assert "changes 20 stored calls" in finding.advice
     config_file(lines)
     look_up(100)
     look_up(150)

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooltrace._config import NO_FILE, load_file, mute_lines, tool_lines
+from tooltrace._config import NO_FILE, load_file, mute_lines
 from tooltrace._config.file import NO_RULES, Mute, ToolRules
+from tooltrace._config.file_lines import literal_glob, table_lines
 from tooltrace._config.file_parsing import MUTE_KEYS, TOOL_KEYS, parse
 from tooltrace._errors import InputError
 
@@ -195,7 +196,7 @@ _TEXT = st.text(st.characters(codec="utf-8") | st.sampled_from("\"\\'\n\x1b\x7f*
 
 @given(tool=_TEXT, text=_TEXT.filter(str.strip))
 def test_written_lines_read_back_as_that_text_for_that_tool_alone(tool, text):
-    lines = tool_lines(tool, error=[text], text_rules=False)
+    lines = table_lines(literal_glob(tool), error=[text], text_rules=False)
     assert [line.isprintable() for line in lines.split("\n")] == [True] * 3
     file = parsed(lines)
     assert file.rules_for(tool) == ToolRules(error=(text,), text_rules=False)

@@ -2,7 +2,7 @@
 
 from tooltrace._config.file import NO_FILE, ConfigFile, Mute, ToolRules
 from tooltrace._config.file_finding import load_file, read_file
-from tooltrace._config.file_lines import mute_lines, tool_lines
+from tooltrace._config.file_lines import mute_lines
 from tooltrace._config.parsers import RedactRule, Server, StoreLocation
 from tooltrace._config.settings import (
     HASH_KEY_VARIABLE,
@@ -38,5 +38,4 @@ __all__ = [
     "read_file",
     "server_in_force",
     "store_location",
-    "tool_lines",
 ]

@@ -7,13 +7,8 @@ from datetime import date
 _Value = str | bool | float | date | Sequence[str]
 
 
-def tool_lines(tool: str, **keys: _Value) -> str:
-    """Return the table that sets these keys, such as `error=["Bad Gateway"]`, for this one tool."""
-    return table_lines(literal_glob(tool), **keys)
-
-
 def table_lines(pattern: str, **keys: _Value) -> str:
-    """Return the table that sets these keys for the tools that a glob matches."""
+    """Return the table that sets these keys, such as `error=["Bad Gateway"]`, for a glob."""
     return _table(f"[tools.{toml_key(pattern)}]", keys)
 
 

@@ -16,4 +16,8 @@ def expected_sql(dialect: Dialect, stated: str = "NULL") -> str:
     )
     # Releases without this field had no list that made an error expected.
     derived = f"coalesce(outcome_rule, '') != '{CONFIG_RULE}' AND ({cases})"
-    return f"CASE WHEN outcome = 'error' THEN coalesce({stated}, CAST({derived} AS BOOLEAN)) END"
+    # ClickHouse would work out every argument of a coalesce, for every row.
+    return (
+        f"CASE WHEN outcome != 'error' THEN NULL WHEN {stated} IS NOT NULL THEN {stated}"
+        f" ELSE CAST({derived} AS BOOLEAN) END"
+    )

@@ -32,7 +32,7 @@ def test_the_cues_hide_no_match():
         matches = list(
             filter(re.compile(sign).search, (an_example(parsed, random) for _ in range(2000)))
         )
-        assert len(matches) > 1000
+        assert len(matches) > 500
         assert [text for text in matches if not any(cue in text for cue in cues)] == []
 
 

@@ -1,7 +1,6 @@
 """Tools whose results used to vary, and are now all one: an outage in words that no rule knows."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -9,8 +8,8 @@ from tooltrace._analysis.detectors.survey import Survey, Wanted, calls_of, each_
 from tooltrace._analysis.evidence import SameOutput, timestamp
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.wording import moment, quoted
-from tooltrace._config.file_lines import tool_lines
+from tooltrace._analysis.suggestions import Suggestion, list_suggestions
+from tooltrace._analysis.wording import counted, moment, quoted
 
 # The one result went to this many different arguments, and as many calls came before it.
 MIN_ARGUMENTS = 10
@@ -27,12 +26,8 @@ _CALLS_GLANCED_AT = 100
 # A cache goes on giving the old results.
 _ANSWERED = "outcome = 'ok' AND output_hash IS NOT NULL AND NOT coalesce(cache_hit, false)"
 _LATEST_FIRST = "PARTITION BY service, tool ORDER BY started_at DESC, id DESC"
-# What a preview has in place of the result's own text.
-_ALTERED = re.compile(r"\[REDACTED\]|…|\\(?:u\w{4}|.)|\n")
-_NOT_PROSE = re.compile(rf"{_ALTERED.pattern}|<[^>]*>|[^\w ,.!?'，。！？-]")
-# A shorter phrase would be found in good results too.
-_MIN_PHRASE_BYTES = 8
-_MAX_PHRASE_CHARS = 60
+# Each suggestion compares a call with thousands of others.
+_MAX_SUGGESTIONS = 10
 
 
 class _Streak(NamedTuple):
@@ -57,9 +52,9 @@ def find(survey: Survey) -> Iterator[Finding]:
         {key: wanted[key] for key in streaks},
         f"{_ANSWERED} AND output_hash = repeated AND started_at >= streak_start",
     )
+    busiest = sorted(streaks, key=lambda key: (-streaks[key].repeats, key))[:_MAX_SUGGESTIONS]
     for key, streak in streaks.items():
-        phrase = _phrase(streak.preview or "")
-        lines = tool_lines(key[1], error=[phrase]) if phrase else None
+        offer = _suggestion(survey, example_ids(latest[key])) if key in busiest else None
         # A result with no preview may only not have been captured or sent.
         result = ", which is empty" if streak.chars == 0 else ""
         result = f": {quoted(streak.preview)}" if streak.preview else result
@@ -79,9 +74,9 @@ def find(survey: Survey) -> Iterator[Finding]:
                 calls_before=streak.earlier_calls,
                 different_results_before=streak.earlier_results,
                 result=streak.preview,
-                config_lines=lines,
+                config_lines=offer.lines if offer else None,
             ),
-            advice=f"Check the service or data behind it. {_how_to_count_it(lines)}",
+            advice=f"Check the service or data behind it. {_how_to_count_it(offer)}",
             examples=example_ids(latest[key]),
             conversations=spreads[key].conversations,
         )
@@ -163,17 +158,18 @@ def _is_outage(survey: Survey, streak: _Streak) -> bool:
     return survey.is_credibly_over(streak.arguments, streak.arguments + others, usual)
 
 
-def _phrase(preview: str) -> str | None:
-    """Return text to know the result by: its longest sentence, or else its longest stretch."""
-    for breaks, least in ((_NOT_PROSE, 2 * _MIN_PHRASE_BYTES), (_ALTERED, _MIN_PHRASE_BYTES)):
-        longest: str = max(map(str.strip, breaks.split(preview)), key=len)
-        if len(longest.encode()) >= least:
-            return longest[:_MAX_PHRASE_CHARS].rstrip()
-    return None
+def _suggestion(survey: Survey, ids: Sequence[str]) -> Suggestion | None:
+    """Return the lines that make the repeated result an error, given calls that got it."""
+    calls = list(survey.session.records("id IN $ids", {"ids": ids}, limit=1))
+    return list_suggestions(survey.session, calls[0], survey.file).get("error") if calls else None
 
 
-def _how_to_count_it(lines: str | None) -> str:
-    if lines is None:
+def _how_to_count_it(offer: Suggestion | None) -> str:
+    if offer is None:
         return "If this result is a failure, have the tool raise an error in its place."
-    table, rule = lines.splitlines()
-    return f"To count this result as a failure, put {rule} under {table} in tooltrace.toml."
+    table, rule = offer.lines.splitlines()
+    return (
+        f"To count this result as a failure, put {rule} under {table} "
+        f"{'in' if offer.has_table else 'at the end of'} tooltrace.toml, "
+        f"which changes {counted(offer.changed_calls, 'stored call')}."
+    )
