@@ -23,6 +23,7 @@ from support.processes import free_port, require_program
 from tooltrace._analysis.reader import read
 from tooltrace._analysis.views.verdict import explain_verdict
 from tooltrace._config import load_file
+from tooltrace._store import open_store
 
 FILESYSTEM_SERVER = Path(__file__).parent / "servers/node_modules/.bin/mcp-server-filesystem"
 ARTICLE = "<html><title>502 Bad Gateway</title><p>" + "A proxy waits for its upstream. " * 40
@@ -119,17 +120,22 @@ def check(outputs):
 
 
 @pytest.fixture
-def correct(outputs, config_file):
+def correct(outputs, config_file, store):
     """Check that the two lines given, and those on the Call page, each change a call's outcome."""
 
     def run_thrice(run, call, wrong, right, line):
         run(call)
-        offered = dict(explain_verdict(outputs.one(), load_file()).corrections)[right]
+        record = outputs.one()
+        assert record.outcome == wrong
+        with open_store(store).session() as session:
+            offers = explain_verdict(session, record, load_file()).suggestions
+        [offered] = [offer.lines for offer in offers if offer.key == right]
         for lines in (f"[tools.{call['name']}]\n{line}", offered):
             assert len(lines.splitlines()) == 2
             config_file(lines)
             run(ask(call["name"], **call["args"]))
-        assert [outcome for _, outcome in outputs.outcomes()] == [wrong, right, right]
+            assert {stored.outcome for stored in tooltrace.read().calls()} == {right}
+        assert outputs.total("tooltrace_calls_total", outcome=right) == 2
 
     return run_thrice
 

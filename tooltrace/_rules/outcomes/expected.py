@@ -57,7 +57,10 @@ _CUES = (
     ("exit", "fail"),
     ("found", "exist", "no ", "such", "match", "find", "locate", "dir", "enoent", "_4", "存", "找"),
 )
-_CASES = [(cues, *map(lazy, case)) for cues, case in zip(_CUES, CASES, strict=True)]
+_CASES = [
+    (cues, lazy(sign), lazy(exception))
+    for cues, (sign, exception) in zip(_CUES, CASES, strict=True)
+]
 
 
 def is_expected(verdict: Verdict) -> bool | None:
