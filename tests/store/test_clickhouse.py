@@ -402,7 +402,7 @@ def test_a_failure_is_one_line_without_the_password(fleet):
         assert "\n" not in str(refusal.value)
         assert secret not in "".join(traceback.format_exception(refusal.value))
     reader = read(fleet.url("default"))
-    assert secret not in f"{reader!r} {vars(reader._store)}"
+    assert secret not in f"{reader!r} {vars(reader._source)}"
 
     done = run_cli("report", "--store", f"{signed_in}:{free_port()}/otel", expect=2)
     assert len(done.stderr.splitlines()) == 1
