@@ -12,12 +12,14 @@ from tooltrace._store import Store
 from . import _controls
 from ._access import Access, is_logged_in
 from ._html import draw
-from ._pages import affected, call, calls, conversation, overview, running, tool
+from ._pages import affected, call, calls, compare, conversation, overview, running, tool, tools
 from ._visit import Visit
 
 _ASSETS = Path(__file__).with_name("assets")
 _PAGES: dict[str, tuple[str, Callable[[Visit], None]]] = {
     "overview": ("Overview", overview.show),
+    "tools": ("Tools", tools.show),
+    "compare": ("Compare", compare.show),
     "tool": ("Tool", tool.show),
     "conversation": ("Conversation", conversation.show),
     "affected": ("Conversations", affected.show),

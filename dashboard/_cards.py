@@ -62,9 +62,9 @@ def conversations_address(finding: Finding) -> str | None:
         case ("bad_argument", _):
             which = {"outcome": Outcome.INVALID_ARGS}
         case ("unknown_tool", _):
-            which = {"outcome": Outcome.UNKNOWN_TOOL}
+            which = {"outcome": Outcome.UNKNOWN_TOOL, "tool": facts["name"]}
         case ("confused_tools", _):
             which = {"detour": facts["other_tool"]}
         case _:
             return None
-    return link("affected", tool=finding.tool, within=finding.service, **which)
+    return link("affected", **{"tool": finding.tool, "within": finding.service} | which)

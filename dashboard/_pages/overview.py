@@ -1,7 +1,5 @@
 """Findings first, then every tool, worst first."""
 
-from operator import attrgetter
-
 import streamlit as st
 
 from tooltrace._analysis.health import ToolHealth
@@ -10,6 +8,7 @@ from tooltrace._analysis.views.silence import silent_services
 
 from .. import _charts, _controls
 from .._html import draw
+from .._sorting import sorting
 from .._visit import Visit
 
 _FINDINGS_SHOWN = 4
@@ -46,23 +45,21 @@ def show(visit: Visit) -> None:
         visit.explain_emptiness()
         return
     query = st.query_params
-    sort = query["sort"] if query.get("sort") in _ORDERS else ""
-    order = query["order"] if query.get("order") in _ORDERS.values() else _ORDERS.get(sort)
+    order = sorting(_ORDERS)
     draw("overview.summary", view=view)
     limit = None if query.get("findings") == "all" else _FINDINGS_SHOWN
     draw("parts.findings", found=view.findings, limit=limit)
     with st.container(key="table-title", horizontal=True, vertical_alignment="center"):
-        draw("overview.table_title", sort=sort)
+        draw("overview.table_title", sort=order.column)
         is_long = len(view.rows) > _TOOLS_SHOWN or "find" in query
         wanted = _controls.text("Find a tool", "find", width=240).casefold() if is_long else ""
     rows = [row for row in view.rows if wanted in row.tool.casefold()]
     draw(
         "overview.table",
         view=view,
-        rows=_sorted(rows, sort, order == "descending") if sort else rows,
+        rows=order.applied(rows),
         limit=None if query.get("tools") == "all" else _TOOLS_SHOWN,
-        sort=sort,
-        order=order,
+        sorting=order,
         scope=visit.scope,
         approximate=visit.approximate,
     )
@@ -74,9 +71,3 @@ def show(visit: Visit) -> None:
     with third:
         title = "P95 latency, approximate" if visit.approximate else "P95 latency"
         _charts.lines(title, view.buckets, {"all tools": view.p95_seconds}, "seconds")
-
-
-def _sorted(rows: list[ToolHealth], column: str, is_descending: bool) -> list[ToolHealth]:
-    figure = attrgetter(column)
-    known = sorted((r for r in rows if figure(r) is not None), key=figure, reverse=is_descending)
-    return known + [row for row in rows if figure(row) is None]

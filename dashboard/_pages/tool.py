@@ -7,6 +7,7 @@ import streamlit as st
 from tooltrace._analysis import wording
 from tooltrace._analysis.arguments import SAMPLE_CALLS
 from tooltrace._analysis.calls import running_calls
+from tooltrace._analysis.views.definition import definition_of
 from tooltrace._analysis.views.names import tool_keys
 from tooltrace._analysis.views.silence import silent_services
 from tooltrace._analysis.views.tool import ToolDetail, tool_detail
@@ -19,6 +20,7 @@ from .._visit import Visit
 _CHARTS_ACROSS = 3
 _GROUPS_SHOWN = 6
 _VALUES_SHOWN = 25
+_REVISIONS_SHOWN = 2
 
 
 def show(visit: Visit) -> None:
@@ -29,9 +31,19 @@ def show(visit: Visit) -> None:
         shown = scope.replace(service=view.health.service, tool=view.health.tool) if view else scope
         running = running_calls(session, shown)
         visit.silences = silent_services(session, shown)
+        revisions = None if st.query_params.get("changes") == "all" else _REVISIONS_SHOWN
+        definition = definition_of(session, shown, revisions)
+    draw_definition = partial(
+        draw, "definition.section", view=definition, scope=scope, approximate=visit.approximate
+    )
     with st.container(horizontal=True, vertical_alignment="center"):
         draw("tool.title", view=view, scope=scope)
         _filters.one_tool_menu(keys, shown.service, shown.tool)
+    if view is None and definition:
+        draw("definition.never_called", use=definition.use)
+        draw("tool.running", running=running)
+        draw_definition()
+        return
     if view is None:
         visit.explain_emptiness()
         return
@@ -43,6 +55,8 @@ def show(visit: Visit) -> None:
     limit = None if st.query_params.get("errors") == "all" else _GROUPS_SHOWN
     draw("tool.errors", view=view, limit=limit)
     draw("tool.arguments", view=view, sample_calls=SAMPLE_CALLS)
+    if definition:
+        draw_definition()
     draw("tool.over_time", changes=view.changes)
     charts = _charts_for(view, ", approximate" if visit.approximate else "")
     for start in range(0, len(charts), _CHARTS_ACROSS):

@@ -82,7 +82,7 @@ def _print(out: Console, found: Comparison) -> None:
     summary = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items())
     heading = f"From {found.by} {found.old} to {found.new}: {summary or 'no tool matches'}"
     print_indented(out, heading, 0, "bold")
-    shown = [row for row in found.tools if _has_news(row)]
+    shown = [row for row in found.tools if row.has_news]
     if shown:
         out.print()
         has_services = len({row.service for row in found.tools}) > 1
@@ -95,10 +95,6 @@ def _print(out: Console, found: Comparison) -> None:
         )
     if verdicts["unclear"]:
         out.print(Text("Unclear: no difference that is large, and more than luck.", "dim"))
-
-
-def _has_news(row: ToolComparison) -> bool:
-    return bool(row.before.calls or row.after.calls or row.reasons or row.definition_changed)
 
 
 def _row(row: ToolComparison, *, with_service: bool) -> Row:

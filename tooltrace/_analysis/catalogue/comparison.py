@@ -87,6 +87,13 @@ class ToolComparison(msgspec.Struct, frozen=True, kw_only=True):
     before: Figures
     after: Figures
 
+    @property
+    def has_news(self) -> bool:
+        """Whether it was called on either side, or has changed."""
+        return bool(
+            self.before.calls or self.after.calls or self.reasons or self.definition_changed
+        )
+
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     by: str
@@ -159,10 +166,18 @@ class _Test(NamedTuple):
 def compare(session: Session, scope: Scope, old: str, new: str, by: str = "release") -> Comparison:
     """Return a verdict for each tool on the calls where `by` is `new`, against `old`."""
     scopes = _scopes(session, scope, old, new, by)
+    rows = compare_scopes(session, scopes, scope.tool, (old, new))
+    return Comparison(by=by, old=old, new=new, tools=rows)
+
+
+def compare_scopes(
+    session: Session, scopes: list[Scope], tool: str | None, names: tuple[str, str]
+) -> list[ToolComparison]:
+    """Return a verdict for `tool` or each tool in the second scope, against the first."""
     searches = detours.search(session, *scopes)
     before, after = (_side(session, *pair) for pair in zip(scopes, searches, strict=True))
     keys = sorted({key for side in (before, after) for key in (*side.calls, *side.offers)})
-    keys = [key for key in keys if scope.tool in (None, key[1])]
+    keys = [key for key in keys if tool in (None, key[1])]
     shown: defaultdict[ToolKey, list[_Test]] = defaultdict(list)
     for tests, false_chance in (
         (
@@ -175,9 +190,9 @@ def compare(session: Session, scope: Scope, old: str, new: str, by: str = "relea
         for test, is_credible in zip(tests, verdicts, strict=True):
             if is_credible and test.reason:
                 shown[test.tool].append(test)
-    rows = [_row(key, before, after, shown[key], (old, new)) for key in keys]
+    rows = [_row(key, before, after, shown[key], names) for key in keys]
     rows.sort(key=lambda row: (_ORDER.index(row.verdict), not row.reasons))
-    return Comparison(by=by, old=old, new=new, tools=rows)
+    return rows
 
 
 def _scopes(session: Session, scope: Scope, old: str, new: str, by: str) -> list[Scope]:

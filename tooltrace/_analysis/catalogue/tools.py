@@ -54,6 +54,18 @@ class ToolUse(msgspec.Struct, frozen=True, kw_only=True):
     is_volatile: bool
     # The codes of what `check` finds in the latest definition.
     warnings: tuple[str, ...] | None
+    # The tokens of all its results.
+    output_tokens: int | None
+
+
+class Confusion(msgspec.Struct, frozen=True, kw_only=True):
+    """The detours that began at one tool and ended at another."""
+
+    service: str
+    tool: str
+    other_tool: str
+    detours: int
+    conversations: int
 
 
 class Total(msgspec.Struct, frozen=True, kw_only=True):
@@ -83,6 +95,8 @@ class Catalogue(msgspec.Struct, frozen=True, kw_only=True):
     mcp_servers: list[Total]
     # If the scope names a tool, there is one of these for each service that has it.
     details: list[ToolDetail]
+    # The commonest first.
+    confused: list[Confusion]
     # Detours were only counted since then, if the period has too many calls to search.
     detours_since: datetime | None
 
@@ -92,6 +106,7 @@ class _Called(NamedTuple):
     mcp_server: str | None = None
     risk: Risk | None = None
     is_idempotent: bool = False
+    output_tokens: int | None = None
 
 
 def catalogue(session: Session, scope: Scope) -> Catalogue:
@@ -136,6 +151,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
             versions=len({use.schema_hash or use.definition for use in own.defined}) or None,
             is_volatile=any(use.is_volatile for use in own.uses),
             warnings=tuple(dict.fromkeys(p.code for p in problems[key])) if key in texts else None,
+            output_tokens=called.get(key, _Called()).output_tokens,
         )
 
     rows = sorted(map(row, {*called, *offers}), key=_costliest_first)
@@ -176,24 +192,43 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
             detail_of(session, key, offers.get(key, _NO_OFFERS), texts, calls, ends, problems[key])
             for key in [(row.service, row.tool) for row in chosen if scope.tool]
         ],
+        confused=_confusions(d for d in search.detours if scope.tool in (None, *d[1:3])),
         detours_since=search.since,
     )
+
+
+def _confusions(found: Iterable[detours.Detour]) -> list[Confusion]:
+    pairs = defaultdict(list)
+    for detour in found:
+        pairs[detour.service, detour.tool, detour.other_tool].append(detour.conversation)
+    return [
+        Confusion(
+            service=service,
+            tool=tool,
+            other_tool=other,
+            detours=len(own),
+            conversations=len(set(own)),
+        )
+        for (service, tool, other), own in sorted(pairs.items(), key=lambda p: (-len(p[1]), p[0]))
+    ]
 
 
 def _called(session: Session, scope: Scope) -> dict[ToolKey, _Called]:
     where, params = within(session, scope.replace(tool=None))
     sql = f"""
-        SELECT service, tool, count(*), mcp_server, risk, count(idempotent) FROM calls
+        SELECT service, tool, count(*), mcp_server, risk, count(idempotent), sum(output_tokens)
+        FROM calls
         WHERE {where} AND outcome <> 'unknown_tool' GROUP BY service, tool, mcp_server, risk
         ORDER BY count(*) DESC, mcp_server, risk"""
     called: dict[ToolKey, _Called] = {}
-    for service, tool, calls, server, risk, idempotent in session.query(sql, params):
+    for service, tool, calls, server, risk, idempotent, tokens in session.query(sql, params):
         so_far = called.get((service, tool), _Called())
         called[service, tool] = _Called(
             so_far.calls + calls,
             so_far.mcp_server or server,
             so_far.risk or risk,
             so_far.is_idempotent or idempotent > 0,
+            known_sum([so_far.output_tokens, tokens]),
         )
     return called
 

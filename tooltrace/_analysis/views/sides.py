@@ -1,0 +1,67 @@
+"""A comparison whose two sides are filled in where the user has not named them."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from tooltrace._analysis.catalogue.comparison import Comparison, compare
+from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import value_of, within
+from tooltrace._store import Session
+
+_MAX_VALUES = 200
+
+
+class _Value(NamedTuple):
+    name: str
+    calls: int
+    first_at: datetime
+
+
+class Sides(NamedTuple):
+    # The key's values, the newest first.
+    values: list[str]
+    old: str | None
+    new: str | None
+    # Whether the period was dropped, because it lacks one of the sides.
+    is_all_time: bool
+    # This is None unless both sides have calls.
+    comparison: Comparison | None
+
+
+def compare_sides(
+    session: Session, scope: Scope, by: str, old: str | None, new: str | None
+) -> Sides:
+    """Compare `new` with `old`. By default those are the newest value and the one it replaced."""
+    # A filter on the very key that is compared would empty one side.
+    scope = scope.replace(where=tuple(pair for pair in scope.where if pair[0] != by))
+    named = [name for name in (old, new) if name]
+    for tried in dict.fromkeys([scope, scope.replace(since=None, until=None)]):
+        values = _values(session, tried, by, named)
+        if is_complete := len(values) > 1 and values.keys() >= set(named):
+            break
+    new = new or next((name for name in values if name != old), None)
+    old = old or _counterpart(values, new, by)
+    comparison = None
+    if is_complete and old and new and old != new:
+        comparison = compare(session, tried, old, new, by)
+    return Sides(list(values), old, new, tried != scope, comparison)
+
+
+def _values(session: Session, scope: Scope, by: str, named: list[str]) -> dict[str, _Value]:
+    """Return the key's newest values, newest first, with the `named` ones however old they are."""
+    where, params = within(session, scope.replace(tool=None))
+    sql = f"""
+        SELECT known, count(*), min(started_at) AS first_at FROM (
+            SELECT {value_of(session, by, "by")} AS known, started_at FROM calls WHERE {where}
+        ) AS valued WHERE known IS NOT NULL AND known <> ''
+        GROUP BY known ORDER BY known IN $named DESC, first_at DESC, known LIMIT {_MAX_VALUES}"""
+    found = map(_Value._make, session.query(sql, params | {"by": by, "named": named}))
+    return {own.name: own for own in sorted(found, key=lambda own: own.first_at, reverse=True)}
+
+
+def _counterpart(values: dict[str, _Value], new: str | None, by: str) -> str | None:
+    """Return the release before `new`. For any other key, return the busiest other value."""
+    others = [own for own in values.values() if own.name != new]
+    if by == "release" and new in values:
+        others = [own for own in others if own.first_at < values[new].first_at][:1] or others
+    return max(others, key=lambda own: own.calls).name if others else None

@@ -1,0 +1,42 @@
+"""Where a catalogue's tokens go: to definitions, or to results."""
+
+from typing import NamedTuple
+
+from tooltrace._analysis.catalogue.offers import known_sum
+from tooltrace._analysis.catalogue.tools import ToolUse
+
+
+class Spending(NamedTuple):
+    """The tokens of some tools together. A figure is None if none of them has it."""
+
+    tools: list[ToolUse]
+    definitions: int | None
+    # The part of `definitions` that went to tools which were never chosen.
+    unused_definitions: int | None
+    results: int | None
+
+    @property
+    def unused(self) -> list[ToolUse]:
+        """The tools that were never chosen, the costliest first."""
+        idle = [tool for tool in self.tools if not tool.calls]
+        return sorted(idle, key=lambda tool: -(tool.total_definition_tokens or 0))
+
+    @property
+    def total(self) -> int:
+        return (self.definitions or 0) + (self.results or 0)
+
+
+def spending_of(tools: list[ToolUse]) -> Spending:
+    return Spending(
+        tools,
+        known_sum(tool.total_definition_tokens for tool in tools),
+        known_sum(tool.total_definition_tokens for tool in tools if not tool.calls),
+        known_sum(tool.output_tokens for tool in tools),
+    )
+
+
+def costliest(tools: list[ToolUse], count: int) -> list[Spending]:
+    """Return the spending of the `count` costliest tools, each alone, and then of the rest."""
+    each = sorted((spending_of([tool]) for tool in tools), key=lambda own: -own.total)
+    rest = spending_of([own.tools[0] for own in each[count:]])
+    return [own for own in (*each[:count], rest) if own.total]
