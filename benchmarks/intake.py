@@ -82,13 +82,22 @@ def serving(store, env):
             server.terminate()
 
 
+def children_of(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
 def cpu_seconds(pid):
     """Return the CPU time of a process and of all that it has started."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for path in lists for child in path.read_text().split()]
     own = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-    return own + sum(map(cpu_seconds, children))
+    return own + sum(map(cpu_seconds, children_of(pid)))
+
+
+def memory_mib(pid):
+    """Return the resident memory of a process and of all that it has started."""
+    own = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
+    return own + sum(map(memory_mib, children_of(pid)))
 
 
 def scrape(port):
@@ -198,10 +207,9 @@ def hold(scratch, seconds):
             reader = env | {"TOOLTRACE_READ_TOKEN": READ_TOKEN}
             subprocess.run(report, env=reader, check=True, capture_output=True)
             answered, counted = time.perf_counter(), scrape(port)
-            memory = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
             print(
                 f"  {counted:10,.0f} calls, report {answered - asked:.1f} s, "
-                f"scrape {time.perf_counter() - answered:.1f} s, {int(memory[1]) // 1024} MiB",
+                f"scrape {time.perf_counter() - answered:.1f} s, {memory_mib(pid)} MiB",
                 flush=True,
             )
         await_count(port, calls := sum(program.result() for program in programs))

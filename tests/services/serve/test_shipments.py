@@ -120,6 +120,14 @@ def test_a_flood_of_senders_or_lines_waits_and_the_others_stay_alive(server, mon
     assert [server.post(END).status_code, server.post().status_code] == [503, 200]
 
 
+def test_a_backlog_is_loaded_with_no_reader_and_its_senders_may_go_on(server, monkeypatch):
+    monkeypatch.setattr(journal_format, "SEGMENT_BYTES", len(END))
+    monkeypatch.setattr(receiver, "MAX_UNLOADED_BYTES", len(END))
+    for name in b"ab":
+        wait_for(lambda: server.post(END.replace(b'"a"', b'"%c"' % name)).ok)  # noqa: B023
+    assert [call.id for call in server.calls()] == ["a", "b"]
+
+
 def test_the_servers_own_settings_hold_for_ends_starts_and_events(tmp_path, config_file):
     config_file("""
         redact = ["iban"]

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import msgspec
@@ -12,6 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tooltrace._errors import InputError
 from tooltrace._guard import guarded
+from tooltrace._intake import workers
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model import loss_counts
 from tooltrace._services.serve import exposition, totals
@@ -19,7 +20,7 @@ from tooltrace._services.serve.accepting import Acceptor, Decode, UnavailableErr
 from tooltrace._services.serve.health import Health
 from tooltrace._services.serve.receiver import Receiver
 from tooltrace._store import RunningCall
-from tooltrace._store.local import failures
+from tooltrace._store.local import database, failures
 from tooltrace._store.local.store import LocalSession, LocalStore
 
 # Exporters and Prometheus give up after 10 s. A scrape may wait this long twice.
@@ -39,6 +40,7 @@ class Service:
         self._store = store
         self._acceptor = Acceptor(store.folder)
         self._refreshing = ThreadPoolExecutor(thread_name_prefix="tooltrace-refresh")
+        self._loader = workers.pool(1)
         self._is_due = threading.Event()
         self._using_store = threading.Lock()
         self._counting = threading.Lock()
@@ -85,9 +87,12 @@ class Service:
 
         def keep_loading() -> None:
             while not stopped.is_set():
-                self._is_due.wait(_REFRESH_SECONDS)
+                has_backlog = self._is_due.wait(_REFRESH_SECONDS) and not stopped.is_set()
                 self._is_due.clear()
-                guarded(self.refresh)()
+                is_loaded = has_backlog and guarded(self._load_in_another_process)()
+                if not is_loaded or time.monotonic() - self._counted_at >= _REFRESH_SECONDS:
+                    guarded(self.refresh)()
+            self._loader.shutdown()
 
         with ThreadPoolExecutor(1, "tooltrace-load") as background, self.receiver.running():
             try:
@@ -97,6 +102,17 @@ class Service:
                 self._acceptor.close()
                 stopped.set()
                 self._is_due.set()
+
+    def _load_in_another_process(self) -> bool:
+        """Load a backlog, and say whether that worked. Here it would keep senders from the GIL."""
+        try:
+            self._loader.submit(_load, self._store).result()
+        except BrokenExecutor:
+            self._loader = workers.pool(1)
+            return False
+        except InputError:
+            return False
+        return True
 
     def refresh(self) -> None:
         with suppress(UnavailableError), self._session() as session:
@@ -162,3 +178,12 @@ class Service:
         if trouble not in recent:
             _logger.warning("tooltrace: %s", trouble)
         self._logged_at = {trouble: now} | recent
+
+
+def _load(store: LocalStore) -> None:
+    database.LOCK_TIMEOUT_SECONDS = PATIENCE_SECONDS
+    try:
+        with store.session():
+            pass
+    except InputError as error:
+        raise InputError(str(error)) from None  # Its subclasses do not survive pickling.
