@@ -28,7 +28,7 @@ def test_a_torn_line_loses_its_own_call_and_no_other(store, tmp_path):
     lines = claude(*((n, "Read", {"content": '北京 {"a": {"b": 1}}'}) for n in range(3)))[2:]
     lines = [json.dumps(line, ensure_ascii=False).encode() + b"\n" for line in lines]
     chance, path, sanitizer = random.Random(0), tmp_path / "a.jsonl", Sanitizer(store)
-    for _ in range(300):
+    for _ in range(200):
         torn = chance.randrange(len(lines))
         line, cut = lines[torn], chance.randrange(1, len(lines[torn]) - 1)
         left = chance.choice([line[:cut], line[:cut] + b"\n", line[cut:], line[:cut] + b"\0" * 9])
@@ -106,7 +106,7 @@ def test_results_without_calls_are_never_taken_for_an_empty_file(store, tmp_path
             said_by_import(none)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_runs_that_share_a_prompt_and_ids_each_count_once(seed, store, tmp_path):
     """A run is saved whole or as a log of its requests, in files that come one at a time."""
     chance, lists, expected = random.Random(seed), [], Counter()

@@ -154,6 +154,13 @@ def test_a_file_that_an_mcp_server_returned_is_no_failure(load):
     assert [call.outcome for call in load(*lines)] == ["ok", "error", "error"]
 
 
+def test_a_projects_name_is_masked_like_any_attribute(load):
+    lines = claude(("a", "Read", DONE), ("b", "Read", DONE), cwd="/srv/hunter22x")
+    lines[2]["message"]["content"][1]["input"] = {"password": "hunter22x"}
+    lines[4]["cwd"] = "/srv/ann@example.com"
+    assert all(call.attributes["project"].startswith("[REDACTED]") for call in load(*lines))
+
+
 def test_calls_that_a_person_stopped_do_not_make_a_tool_look_hung(store, tmp_path):
     stopped = flagged("[Request interrupted by user for tool use]")
     calls = [(n, "Bash", stopped if n % 2 else DONE) for n in range(40)]
@@ -462,7 +469,7 @@ def nothing_stored(_store):
 @settings(max_examples=250, phases=[Phase.generate])
 @given(st.sampled_from(SAMPLES + RICHER_SAMPLES), JSON, st.data())
 def test_a_field_of_any_other_type_is_no_crash(tmp_path, monkeypatch, sample, odd, data):
-    monkeypatch.setattr("tooltrace._intake.importing._store", lambda *_, **__: None)
+    monkeypatch.setattr("tooltrace._intake.importing._store_transcripts", lambda *_, **__: None)
     monkeypatch.setattr("tooltrace._store.local.store.LocalStore.session", nothing_stored)
     lines = json.loads(json.dumps(sample))
     holder, key = data.draw(st.sampled_from(list(places_in(lines))))

@@ -12,6 +12,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+import msgspec
+
 from tooltrace._errors import InputError
 from tooltrace._intake.density import TooDenseError, check_json
 from tooltrace._intake.filler import CountingReader, FillerError, FillerLimits
@@ -26,6 +28,7 @@ MAX_EXPORT_BYTES = 64 * 2**20
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\x28\xb5": zstd.open}
 _TOO_LARGE = f"over {MAX_EXPORT_BYTES // 2**20} MiB: split it into one smaller object a line"
 _TABLE_HEADER = re.compile(r'(?:"?\w{1,50}"?[,;\t]){3}')
+_decode_quickly = msgspec.json.Decoder().decode
 _blank = re.compile(r"\s*").match
 
 
@@ -53,12 +56,16 @@ class BadLine(NamedTuple):
 
 
 def parse_json(text: str | bytes) -> object:
-    """The standard parser, since it takes the half emoji that JavaScript's cut strings end in."""
+    """Return the value that a text holds, or say why it holds none."""
     try:
         if isinstance(text, bytes):
             text = text.decode(json.detect_encoding(text), "surrogatepass")
         check_json(text)
-        return json.loads(text)
+        try:
+            return _decode_quickly(text)
+        except (msgspec.DecodeError, UnicodeError):
+            # Only the standard parser takes the half emoji that JavaScript's cut strings end in.
+            return json.loads(text)
     except TooDenseError:
         raise
     except (ValueError, RecursionError) as error:

@@ -1,11 +1,11 @@
 """Loads files into a local store. All of them are checked before any call is stored."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 
@@ -101,8 +101,10 @@ def import_files(
             imported.unchanged_files -= len(list(read(states.linked(unchanged, links), staged)))
             paired = pair_across_files(unpaired.values(), sanitizer)
             Contents.add(imported, stage_found(paired, sanitizer, service, staged))
-            _store(store, staged, imported, sets_service=service is not None)
+            _store_others(store, staged, imported)
+            # The files are noted last, so an import that is killed is simply done again.
             with store.session() as session:
+                _store_transcripts(session, staged, imported, sets_service=service is not None)
                 _count_unpaired(session, unpaired, imported)
                 states.save(session)
     except OSError as error:
@@ -110,37 +112,51 @@ def import_files(
     return imported
 
 
-def _store(store: LocalStore, staged: Staged, imported: Imported, *, sets_service: bool) -> None:
-    for part in staged:
-        part.seek(0)
-    decoder = msgspec.json.Decoder
-    received = map(decoder(Received).decode, staged.spans)
-    transcribed = chain(
-        map(decoder(Transcribed).decode, staged.transcribed),
-        calls_of_runs(_shortest_first(staged.lists)),
-    )
-    catalogue = map(decoder(CatalogueEntry).decode, staged.catalogue)
-    try:
-        with store.session() as session:
-            imported.new += session.add(map(decoder(CallRecord).decode, staged.records))
-            new, imported.corrected = store_transcribed(
-                session, transcribed, catalogue, sets_service=sets_service
-            )
-            imported.new += new
+def _store_others(store: LocalStore, staged: Staged, imported: Imported) -> None:
+    """Store the calls that no transcript gave."""
+    if staged.records.tell():
+        with _saying_how_far(imported), store.session() as session:
+            imported.new += session.add(_read_back(staged.records, CallRecord))
             imported.erased += session.blocked_calls
-        while group := list(islice(received, GROUP)):
-            # A session each, so that other readers get their turn.
-            with store.session() as session:
-                imported.new += store_calls(session, session.without_erased(group))
-                imported.erased += session.blocked_calls
+    received = _read_back(staged.spans, Received)
+    while group := list(islice(received, GROUP)):
+        # A session each, so that other readers get their turn.
+        with _saying_how_far(imported), store.session() as session:
+            imported.new += store_calls(session, session.without_erased(group))
+            imported.erased += session.blocked_calls
+
+
+def _store_transcripts(
+    session: LocalSession, staged: Staged, imported: Imported, *, sets_service: bool
+) -> None:
+    runs = calls_of_runs(_shortest_first(staged.lists))
+    calls = chain(_read_back(staged.transcribed, Transcribed), runs)
+    catalogue = _read_back(staged.catalogue, CatalogueEntry)
+    with _saying_how_far(imported):
+        changes = store_transcribed(session, calls, catalogue, sets_service=sets_service)
+    imported.new += changes.new
+    imported.corrected = changes.corrected
+    imported.erased += session.blocked_calls
+
+
+@contextmanager
+def _saying_how_far(imported: Imported) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(
             f"{error}. {imported.new:,} calls were imported before that: importing again is safe"
         ) from None
 
 
+def _read_back(lines: IO[bytes], kind: Any) -> Iterator[Any]:
+    lines.seek(0)
+    return map(msgspec.json.Decoder(kind).decode, lines)
+
+
 def _shortest_first(lists: IO[bytes]) -> Iterator[NumberedList]:
     """Yield the staged lists by their lengths, holding one at a time."""
+    lists.seek(0)
     decode = msgspec.json.Decoder(NumberedList).decode
     places = [(len(decode(line).steps), lists.tell() - len(line)) for line in lists]
     for _, offset in sorted(places):

@@ -32,6 +32,7 @@ _MARKS = ("toolUseResult", "toolDenialKind", "permissionDecision", "toolResultFi
 _ALWAYS_FLAG = (
     *("Bash", "PowerShell", "BashOutput", "TaskOutput"),
     *("Read", "NotebookRead", "Grep", "Glob", "LS"),
+    *("Edit", "MultiEdit", "Write", "NotebookEdit"),
 )
 _OWN_WORDS = ("<tool_use_error>", "[Request interrupted")
 _STOPPING_TOOLS = ("KillShell", "KillBash", "TaskStop")
@@ -68,19 +69,21 @@ class ClaudeCode(Transcript):
         return is_message or is_note or not _OWN_KEYS.isdisjoint(value)
 
     def read(self, value: Fields) -> Iterator[Found]:
-        if value.get("type") != "assistant":
-            self._tools.read(value)
-        elif self._tools.offered:
+        kind = value.get("type")
+        if kind == "assistant" and self._tools.offered:
             yield from self._read_turn(value, self._tools.offered)
-        if (data := fields(value.get("data"))).get("type") == "agent_progress":
+        if "data" in value and (data := fields(value["data"])).get("type") == "agent_progress":
             # A parent's file may repeat its sub-agents' lines, or be the only place that has them.
             value = {**value, "agentId": data.get("agentId"), **fields(data.get("message"))}
+        elif kind not in ("user", "assistant", None):
+            # Some of these repeat the messages of requests, without their times and marks.
+            self._tools.read(value)
+            self._read_notice(value.get("content") or fields(value.get("attachment")).get("prompt"))
+            return
         message = fields(value.get("message"))
-        # Lines of other kinds repeat the messages of requests, without their times and marks.
-        is_message = value.get("type") in ("user", "assistant", "progress", None)
-        parts = list(anthropic.read(message)) if is_message else []
-        if not parts:
-            self._read_notice(value, message)
+        parts = list(anthropic.read(message))
+        if kind == "user" and not parts:
+            self._read_notice(content_of(message.get("content")))
         for part in parts:
             at = moment(value.get("timestamp"))
             if isinstance(part, Answer):
@@ -94,7 +97,7 @@ class ClaudeCode(Transcript):
                 yield from self.take_call(Call(id, part, started_at, context, turn, folder))
 
     def end(self, call: Call, result: Result) -> Iterator[Found]:
-        result = result._replace(answer=_judged(call.request, result))
+        result = Result(_judged(call.request, result), result.at, result.marks)
         details, content = fields(result.marks.get("toolUseResult")), result.answer.content
         task_id = None
         if call.request.name in self.SHELLS:
@@ -103,7 +106,7 @@ class ClaudeCode(Transcript):
         elif call.request.name in _STOPPING_TOOLS and not result.answer.is_error:
             given = fields(call.request.arguments)
             self._note_ending(given.get("task_id") or given.get("shell_id"), "killed")
-        elif task := fields(details.get("task")) or ("shellId" in details and details):
+        elif task := fields(details.get("task", {})) or ("shellId" in details and details):
             id = task.get("task_id") or task.get("shellId")
             self._note_ending(id, task.get("status"), task.get("exitCode"))
         if task_id:
@@ -128,12 +131,8 @@ class ClaudeCode(Transcript):
             at = moment(line.get("timestamp")) or self.source.modified_at
             yield from self.offer(turn_id, at, context, tools, text(line.get("cwd")))
 
-    def _read_notice(self, line: Fields, message: Fields) -> None:
-        """Note how a background command ended, if this line tells the model so."""
-        if line.get("type") == "user":
-            said = content_of(message.get("content"))
-        else:
-            said = line.get("content") or fields(line.get("attachment")).get("prompt")
+    def _read_notice(self, said: object) -> None:
+        """Note how a background command ended, if that is what the model was told."""
         if isinstance(said, str) and said.startswith(_NOTICES) and (found := _NOTICE.search(said)):
             code = _NOTICE_CODE.search(said)
             self._note_ending(found[1], found[2], code and int(code[1]))
@@ -178,23 +177,23 @@ def _judged(request: ToolCallRequest, result: Result) -> Answer:
     said = answer.content if isinstance(answer.content, str) else ""
     if answer.is_error and _SCHEMA_ADVICE in said:
         answer = answer._replace(content=(said := said.partition(_SCHEMA_ADVICE)[0]))
-    details, denial = fields(marks.get("toolUseResult")), marks.get("toolDenialKind")
     is_output = request.name in _ALWAYS_FLAG and not answer.is_error
     verdict = SUCCESS if is_output and not said.startswith(_OWN_WORDS) else judge(answer)
+    details, denial = fields(marks.get("toolUseResult", {})), marks.get("toolDenialKind")
     if denial in _STOPPED_KINDS or (answer.is_error and _INTERRUPTED.match(said)):
         marked = Outcome.CANCELLED
-    elif denial or fields(marks.get("permissionDecision")).get("decision") == "reject":
+    elif denial or fields(marks.get("permissionDecision", {})).get("decision") == "reject":
         marked = Outcome.DENIED
     elif details.get("timedOutAfterMs"):
         late = f"Command did not complete within {text(details['timedOutAfterMs'])} ms"
         return answer._replace(verdict=explain("timed_out", late, outcome=Outcome.TIMEOUT))
     elif details.get("interrupted") is True and verdict.outcome is not Outcome.TIMEOUT:
         marked = Outcome.CANCELLED
-    elif fields(marks.get("toolResultFileRefusal")).get("reason") in _MISTAKEN_EDITS:
+    elif fields(marks.get("toolResultFileRefusal", {})).get("reason") in _MISTAKEN_EDITS:
         marked = Outcome.INVALID_ARGS
     else:
         marked = verdict.outcome
     if marked is not verdict.outcome:
         rule = "refusal" if marked is Outcome.DENIED else "editor_error"
         verdict = STOPPED if marked is Outcome.CANCELLED else explain(rule, said, outcome=marked)
-    return answer._replace(verdict=verdict)
+    return Answer(answer.id, answer.content, answer.is_error, verdict=verdict)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tooltrace._intake.formats.transcripts.commands import command_name
 from tooltrace._intake.formats.transcripts.runs import NumberedList
-from tooltrace._intake.sanitizer import Sanitizer
+from tooltrace._intake.sanitizer import Sanitizer, Shared
 from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import FAILURES, INTERRUPTED, CallRecord, Outcome
 from tooltrace._rules.history import History
@@ -184,16 +184,11 @@ class Transcript(ABC):
             seconds = None  # That is how long a person took.
         elif seconds is None and ended_at is not None and ended_at >= call.at:
             seconds, is_inferred = (ended_at - call.at).total_seconds(), True
-        context = replace(
-            call.context,
-            service=self.SERVICE,
-            mcp_server=server,
-            tool_call_id=request.id,
-            duration_inferred=is_inferred,
-        )
-        attributes = self._attributes(call, arguments)
+        own = CallContext(tool_call_id=request.id, duration_inferred=is_inferred)
+        context = replace(call.context, service=self.SERVICE, mcp_server=server)
+        shared = Shared(context, tuple(self._attributes(call, arguments).items()))
         record = self.source.sanitizer.make_record(
-            call.id, name, call.at, seconds, context, arguments, result.content, verdict, attributes
+            call.id, name, call.at, seconds, own, arguments, result.content, verdict, shared=shared
         )
         return self._linked(record, call.turn) if is_in_order else record
 
