@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from tooltrace._capture.offers import record_offer
+from tooltrace._capture.offers import is_new_turn, record_offer
 from tooltrace._guard import report_internal, warn_once
-from tooltrace._rules.definitions import read_definitions
+from tooltrace._rules.messages import openai_chat
 from tooltrace._rules.records import CallContext
+from tooltrace.integrations._toolsets import toolset_of
 
 
 def tools_offered(definitions: Iterable[object], *, model: str | None = None) -> None:
@@ -21,9 +22,11 @@ def tools_offered(definitions: Iterable[object], *, model: str | None = None) ->
     try:
         is_list = isinstance(definitions, Iterable) and not isinstance(definitions, str | dict)
         given = list(definitions) if is_list else [definitions]
-        loaded, deferred = read_definitions(given)
-        if definitions and given and not (loaded or deferred):
+        # The provider only matters for checking calls, which is not done here.
+        tools = toolset_of(openai_chat, {"tools": given})
+        if definitions and given and not tools.names:
             warn_once("tools_offered", "tools_offered was given no definition that has a name")
-        record_offer(loaded, CallContext(model=model), layer="tools_offered", deferred=deferred)
+        elif tools.names and is_new_turn("tools_offered", tools.names):
+            record_offer(tools.given, CallContext(model=model), deferred=tools.deferred)
     except Exception as fault:
         report_internal(fault)

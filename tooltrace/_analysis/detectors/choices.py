@@ -197,9 +197,7 @@ def _confused(
         spent = known_sum(o.total() for (owner, _), o in offers.items() if owner == service)
         per_turn = round(spent / turns[service].total) if spent else None
         tokens = known_sum([per_turn and per_turn * len(own), *(d.output_tokens for d in own)])
-        summary += (
-            f" The extra turns cost at least {about_tokens(tokens)}." if per_turn and tokens else ""
-        )
+        summary += f" The extra turns cost {about_tokens(tokens)}." if per_turn and tokens else ""
         yield Finding(
             kind="confused_tools",
             severity="medium",
