@@ -371,8 +371,7 @@ def _fruitful(session: Session) -> tuple[str, dict[str, object]]:
     """Return the condition that a call worked and gave what its tool has to give."""
     is_empty, params = detours.gave_nothing(session)
     # Many tools that write return None or "", which is no empty answer.
-    is_void = "(output_chars = 0 AND coalesce(output_preview, '') = '')"
-    return f"(outcome = 'ok' AND (coalesce({is_void}, false) OR NOT {is_empty}))", params
+    return f"(outcome = 'ok' AND ({detours.IS_VOID} OR NOT {is_empty}))", params
 
 
 def _count(sums: list[int | None]) -> Count:

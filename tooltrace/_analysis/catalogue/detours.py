@@ -13,7 +13,7 @@ gives something. These look alike, and are none:
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
 from itertools import groupby
@@ -31,11 +31,12 @@ from tooltrace._store import Session
 # Comparing calls with each other is costly, so only this many are searched, the latest.
 SEARCHED_CALLS = 100_000
 # How many of a tool's latest fruitful calls show what usually follows it.
-_USUAL_CALLS = 200
+_USUAL_CALLS = 50
 _MIN_USUAL_CALLS = 3
 # The next turn is sought among this many calls and turns.
 _REACH = 16
 _MAX_VALUES = 100
+_IS_FRUITFUL = "outcome = 'ok' AND NOT is_vain"
 # An argument is a setting if the tool's most varied one has this many times its number of values.
 _SETTING_RATIO = 4
 _SETTINGS = re.compile(
@@ -62,6 +63,9 @@ _NOTHING = (
     r"|未找到|没有找到|无结果).*$"
 )
 _NOTHING_CHARS = 120
+IS_VOID = (
+    "coalesce(outcome = 'ok' AND output_chars = 0 AND coalesce(output_preview, '') = '', false)"
+)
 
 
 class Detour(NamedTuple):
@@ -108,7 +112,8 @@ class _Step(NamedTuple):
     outcome: str | None
     is_vain: bool
     arguments: str | None
-    output_preview: str | None
+    # It returned None or "", as many tools that write do.
+    is_void: bool
     output_tokens: int | None
 
     @property
@@ -132,32 +137,54 @@ def gave_nothing(session: Session) -> tuple[str, dict[str, object]]:
     return condition, {"nothing": _NOTHING}
 
 
-def search(session: Session, *scopes: Scope) -> list[Search]:
-    """Search each scope, whichever tool it names. A pipeline in all together is one in each."""
+def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[Search]:
+    """Search each scope, whichever tool it names. A pipeline in all together is one in each.
+
+    To be quicker, it passes over the tools with under `least_share` of their calls in vain.
+    """
     cuts = [_latest(session, scope.replace(tool=None)) for scope in scopes]
-    in_vain = [list(_sequels(session, cut, "is_vain", {})) for cut in cuts]
-    settings = _settings_of([sequel.call for sequels in in_vain for sequel in sequels])
+    tallies = [_tally(session, cut) for cut in cuts]
+    in_vain = [
+        _sequels(
+            session,
+            cut,
+            "is_vain",
+            {key[1] for key in vain if vain[key] >= least_share * calls[key]},
+        )
+        for cut, (calls, vain) in zip(cuts, tallies, strict=True)
+    ]
+    tried = [sequel for sequels in in_vain for sequel in sequels]
+    # What the tools do when they work is only read for those that seem to have detours.
+    settings = _settings_of(tried)
+    suspects = {str(sequel.call.tool) for sequel in tried if _detour(sequel, settings)}
+    usual = [s for cut in cuts for s in _sequels(session, cut, _IS_FRUITFUL, suspects)]
+    settings = _settings_of(tried + usual)
     found = [[(s, d) for s in sequels if (d := _detour(s, settings))] for sequels in in_vain]
     pairs = Counter(detour[:3] for own in found for _, detour in own)
-    tries = Counter((s.call.service, s.call.tool) for sequels in in_vain for s in sequels)
-    fruitful, followed = _usual_sequels(session, cuts, {pair[1] for pair in pairs}, settings)
+    tries, fruitful = (
+        Counter((s.call.service, s.call.tool) for s in own) for own in (tried, usual)
+    )
+    followed = Counter(
+        (call.service, call.tool, other)
+        for call, next_turn, _ in usual
+        for other in {step.tool for step in _sharing(_subjects(call, settings), next_turn)}
+    )
 
     def is_kept(sequel: _Sequel, detour: Detour) -> bool:
         tool, pair = detour[:2], detour[:3]
         # A tool that never returns anything may be an action, unless it is known to read.
-        is_void = sequel.call.outcome == "ok" and not sequel.call.output_preview
-        if is_void and not fruitful[tool] and _writes(sequel.call) is not False:
+        if sequel.call.is_void and not fruitful[tool] and _writes(sequel.call) is not False:
             return False
-        usual = followed[pair] / fruitful[tool] if fruitful[tool] >= _MIN_USUAL_CALLS else 0
-        return usual < pairs[pair] / tries[tool] / 2
+        share = followed[pair] / fruitful[tool] if fruitful[tool] >= _MIN_USUAL_CALLS else 0
+        return share < pairs[pair] / tries[tool] / 2
 
     return [
         Search(
             sorted((d for s, d in own if is_kept(s, d)), key=lambda d: (d.started_at, d.id)),
-            _searchable_calls(session, cut),
+            calls,
             None if cut.since == scope.since else cut.since,
         )
-        for scope, cut, own in zip(scopes, cuts, found, strict=True)
+        for scope, cut, (calls, _), own in zip(scopes, cuts, tallies, found, strict=True)
     ]
 
 
@@ -178,38 +205,46 @@ def _latest(session: Session, scope: Scope) -> Scope:
     return scope
 
 
-def _searchable_calls(session: Session, scope: Scope) -> Counter[ToolKey]:
+def _is_vain(session: Session) -> tuple[str, dict[str, object]]:
+    is_empty, params = gave_nothing(session)
+    is_refused = "outcome = 'invalid_args' OR coalesce(expected, false)"
+    return f"({is_refused} OR (outcome = 'ok' AND {is_empty}))", params
+
+
+def _tally(session: Session, scope: Scope) -> tuple[Counter[ToolKey], Counter[ToolKey]]:
+    """Count each tool's calls that can be searched, and those of them that were in vain."""
     where, params = within(session, scope)
+    is_vain, pattern = _is_vain(session)
     sql = f"""
-        SELECT service, tool, count(*) FROM calls WHERE {where} AND outcome <> 'unknown_tool'
-            AND {CONVERSATION} IS NOT NULL AND arguments IS NOT NULL GROUP BY service, tool"""
-    return Counter({(service, tool): calls for service, tool, calls in session.query(sql, params)})
+        SELECT service, tool, count(*), count(*) FILTER (WHERE {is_vain}) FROM calls
+        WHERE {where} AND outcome <> 'unknown_tool' AND {CONVERSATION} IS NOT NULL
+            AND arguments IS NOT NULL GROUP BY service, tool"""
+    rows = session.query(sql, params | pattern)
+    return Counter({r[:2]: r[2] for r in rows}), Counter({r[:2]: r[3] for r in rows if r[3]})
 
 
-def _sequels(
-    session: Session, scope: Scope, anchor: str, values: dict[str, object]
-) -> Iterator[_Sequel]:
-    """Yield each call that meets the condition `anchor`, with what followed it."""
+def _sequels(session: Session, scope: Scope, anchor: str, tools: set[str]) -> list[_Sequel]:
+    """Return the tools' calls that meet the condition `anchor`, each with what followed it."""
+    if not tools:
+        return []
     where, params = within(session, scope)
-    is_empty, pattern = gave_nothing(session)
-    is_vain = f"""(outcome = 'invalid_args' OR coalesce(expected, false)
-        OR (outcome = 'ok' AND {is_empty}))"""
+    is_vain, pattern = _is_vain(session)
     # A subagent's turns and calls are a sequence of their own.
     caller = "coalesce(parent_id, '') || ' ' || coalesce(agent, '')"
     common = f"service, {CONVERSATION} AS conversation, {caller} AS caller"
-    details = "duration_seconds, risk, outcome, is_vain, arguments, output_preview"
+    details = "duration_seconds, risk, outcome, is_vain, arguments, is_void"
     order = "PARTITION BY service, conversation, caller ORDER BY started_at, is_call, id"
     sql = f"""
         WITH judged AS (
             SELECT {common}, tool, id, started_at, duration_seconds, risk, outcome,
                 {is_vain} AS is_vain, arguments, output_tokens,
-                CASE WHEN output_chars = 0 THEN output_preview ELSE '.' END AS output_preview
+                {IS_VOID} AS is_void
             FROM calls WHERE {where} AND {CONVERSATION} IS NOT NULL
         ), anchors AS (
             SELECT id, conversation FROM (
                 SELECT id, conversation, is_vain, row_number() OVER (
                     PARTITION BY service, tool, is_vain ORDER BY started_at DESC, id) AS recency
-                FROM judged WHERE arguments IS NOT NULL AND {anchor}
+                FROM judged WHERE arguments IS NOT NULL AND tool IN $tools AND {anchor}
             ) AS ranked WHERE is_vain OR recency <= {_USUAL_CALLS}
         ), steps AS (
             SELECT service, conversation, caller, 1 AS is_call,
@@ -217,7 +252,7 @@ def _sequels(
                 tool, id, started_at, {details}, output_tokens
             FROM judged WHERE conversation IN (SELECT conversation FROM anchors)
             UNION ALL
-            SELECT {common}, 0, 0, NULL, id, started_at, NULL, NULL, NULL, false, NULL, NULL, NULL
+            SELECT {common}, 0, 0, NULL, id, started_at, NULL, NULL, NULL, false, NULL, false, NULL
             FROM turns WHERE {where} AND NOT is_listing
                 AND {CONVERSATION} IN (SELECT conversation FROM anchors)
         )
@@ -231,14 +266,16 @@ def _sequels(
             FROM steps
         ) AS placed WHERE is_call = 1 AND anchors_near > 0
         ORDER BY service, conversation, caller, place"""
-    rows = session.query(sql, params | pattern | values)
+    rows = session.query(sql, params | pattern | {"tools": tools})
+    sequels = []
     for _, group in groupby(map(_Step._make, rows), key=lambda step: step[:3]):
         steps = list(group)
         for at, step in enumerate(steps):
             if step.is_anchor:
                 near = steps[at + 1 : at + 1 + _REACH]
                 later = [s for s in near if s.place - step.place <= _REACH]
-                yield _Sequel(step, _next_turn(step, later), later)
+                sequels.append(_Sequel(step, _next_turn(step, later), later))
+    return sequels
 
 
 def _next_turn(call: _Step, later: list[_Step]) -> list[_Step]:
@@ -277,27 +314,11 @@ def _detour(sequel: _Sequel, settings: dict[ToolKey, set[str]]) -> Detour | None
     return None
 
 
-def _usual_sequels(
-    session: Session, scopes: Sequence[Scope], tools: set[str], settings: dict[ToolKey, set[str]]
-) -> tuple[Counter[ToolKey], Counter[tuple[str, str, str]]]:
-    """Count the tools' fruitful calls, and how often each other tool followed with their value."""
-    fruitful: Counter[ToolKey] = Counter()
-    followed: Counter[tuple[str, str, str]] = Counter()
-    anchor = "outcome = 'ok' AND NOT is_vain AND tool IN $tools"
-    for scope in scopes if tools else ():
-        for call, next_turn, _ in _sequels(session, scope, anchor, {"tools": tools}):
-            key = call.service, str(call.tool)
-            fruitful[key] += 1
-            others = _sharing(_subjects(call, settings), next_turn)
-            followed.update({(*key, str(step.tool)) for step in others})
-    return fruitful, followed
-
-
-def _settings_of(calls: list[_Step]) -> dict[ToolKey, set[str]]:
+def _settings_of(sequels: list[_Sequel]) -> dict[ToolKey, set[str]]:
     """Return each tool's arguments that hardly vary, while another one does."""
     values: defaultdict[ToolKey, defaultdict[str, set[frozenset[str]]]]
     values = defaultdict(lambda: defaultdict(set))
-    for call in calls:
+    for call, _, _ in sequels:
         for name, own in _values_in(call.arguments).items():
             values[call.service, str(call.tool)][name].add(own)
     return {
@@ -321,6 +342,7 @@ def _sharing(values: set[str], steps: list[_Step]) -> Iterator[_Step]:
             yield step
 
 
+@lru_cache(maxsize=4 * _REACH)
 def _values_in(arguments: str | None) -> dict[str, frozenset[str]]:
     """Return the texts and numbers in each argument, in a form in which 7 and "7" are equal."""
     try:

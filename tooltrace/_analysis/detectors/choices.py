@@ -26,7 +26,7 @@ from tooltrace._analysis.wording import about_tokens, counted, percent
 # A tool is unused once the model has passed over its definition in this many turns.
 MIN_UNUSED_TURNS = 50
 _NAMES_SHOWN = 8
-# A model ends its work with one of these, which has no result and so leaves no call.
+# A model ends its work with one of these, so an imported request has no result for it.
 _FINAL_ANSWERS = re.compile(r"(?i)finish|final_(answer|result|output)\w*|json_tool_call")
 # A tool that was not offered in the last part of its service's time has been taken out.
 _RECENT_SHARE = 0.25
@@ -177,7 +177,7 @@ def _large(survey: Survey, offers: dict[ToolKey, Offers]) -> Iterator[Finding]:
 def _confused(
     survey: Survey, offers: dict[ToolKey, Offers], turns: dict[str, Turns]
 ) -> Iterator[Finding]:
-    [search] = detours.search(survey.session, survey.recent)
+    [search] = detours.search(survey.session, survey.recent, least_share=DETOUR_SHARE)
     pairs: defaultdict[tuple[str, str, str], list[Detour]] = defaultdict(list)
     for detour in search.detours:
         pairs[detour.service, detour.tool, detour.other_tool].append(detour)
