@@ -67,6 +67,8 @@ def test_its_store_opens_whole_and_its_writer_goes_on(old):
         dumped = run(sys.executable, "-m", "tooltrace", "calls", "--json").stdout
         after = [json.loads(line) for line in dumped.splitlines()]
         assert (len(before), len(after)) == (10, 15)
+        # Each of its errors says that there is no such order, which is expected.
+        before = [call | {"expected": call["outcome"] == "error" or None} for call in before]
         assert after[:10] == [dict.fromkeys(FIELDS) | call for call in before]
         make(7)
     run_python(WRITER, input="3\n", **old)

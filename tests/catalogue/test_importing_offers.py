@@ -88,7 +88,7 @@ def test_serve_takes_our_own_spans_under_its_own_settings(outputs, tmp_path, con
     with outputs.tracer.start_as_current_span("chat", attributes=DIALECTS["conventions"]):
         tools_offered(TOOLS)
     tools_offered(TOOLS)
-    body = encode_spans(outputs.spans()).SerializeToString()
+    body = encode_spans(outputs.exporter.get_finished_spans()).SerializeToString()
     config_file("[tools.search]\ncapture_content = false\n")
     for _ in range(2):
         _accept(tmp_path / "server", spans_in_protobuf, body)

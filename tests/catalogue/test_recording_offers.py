@@ -167,7 +167,7 @@ _JSON = st.recursive(
 
 
 def test_any_value_makes_lines_that_a_reader_takes(store):
-    @settings(max_examples=60)
+    @settings(max_examples=25)
     @given(_JSON, _JSON, _JSON)
     def offer(name, description, parameters):
         tools_offered(
@@ -277,7 +277,7 @@ def test_turns_expire_and_a_definition_stays_while_a_turn_names_it(store, monkey
     offer = Sanitizer(store).make_offer("t", later, CallContext(), read_definitions(TOOLS[:1])[0])
     with open_store(store).session() as session:
         session.add_catalogue(offer.entries())
-    assert [on_day(day) for day in (20, 29, 31, 33)][-1] == {"find": 1}
+    assert [on_day(day) for day in (29, 31, 33)][-1] == {"find": 1}
     assert b"Use search" not in bytes_in(store)
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -28,6 +29,8 @@ from tooltrace._rules.checks.problems import Problem, find_problems
 from tooltrace._store import Session
 
 _NO_OFFERS = Offers([])
+# The checks compare every two tools, so they take only this many at a time.
+_COMPARED = 500
 
 
 class ToolUse(msgspec.Struct, frozen=True, kw_only=True):
@@ -253,7 +256,8 @@ def _problems(
         by_service[key[0]].append(definition)
     problems = defaultdict(list)
     for service, definitions in by_service.items():
-        for problem in find_problems(definitions):
+        groups = (definitions[at : at + _COMPARED] for at in range(0, len(definitions), _COMPARED))
+        for problem in chain.from_iterable(map(find_problems, groups)):
             if problem.tool:
                 problems[service, problem.tool].append(problem)
     return problems

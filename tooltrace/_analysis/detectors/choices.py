@@ -135,8 +135,9 @@ def _unused_finding(
 
 def _large(survey: Survey, offers: dict[ToolKey, Offers]) -> Iterator[Finding]:
     sizes = {key: use.tokens for key, own in offers.items() if (use := own.latest) and use.tokens}
+    total = sum(sizes.values())
     for key, tokens in sizes.items():
-        share, turns = tokens / sum(sizes.values()), offers[key].turns(with_deferred=False) or 0
+        share, turns = tokens / total, offers[key].turns(with_deferred=False) or 0
         if tokens < LARGE_TOKENS or not LARGE_SHARE <= share < 1 or turns < MIN_LARGE_TURNS:
             continue
         usual = round(median(size for other, size in sizes.items() if other != key))
