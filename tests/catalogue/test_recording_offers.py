@@ -84,9 +84,7 @@ def test_a_turn_that_two_layers_see_counts_once(store):
     for layer in ("framework", "sdk", "framework", "sdk", "sdk"):
         record_offer(find, layer=layer)
     record_offer(other, layer="framework")
-    for _ in range(2):
-        record_offer(other, turn_id="resp_1")
-    assert offered(store) == {"find": 3, "other": 2}
+    assert offered(store) == {"find": 3, "other": 1}
 
 
 def test_deferred_tools_and_listings_are_told_apart(store):

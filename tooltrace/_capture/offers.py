@@ -12,7 +12,6 @@ from tooltrace._capture.call import inherit_context, running
 from tooltrace._capture.conversations import current_block
 from tooltrace._guard import guarded, report_internal
 from tooltrace._rules.messages.parts import ToolDefinition
-from tooltrace._rules.offers import turn_id_of
 from tooltrace._rules.records import NO_CONTEXT, CallContext, with_context
 
 
@@ -34,7 +33,6 @@ def record_offer(
     *,
     layer: Hashable = None,
     deferred: Sequence[ToolDefinition] = (),
-    turn_id: object = None,
     is_listing: bool = False,
 ) -> None:
     """Record one request to a model. This never raises.
@@ -48,8 +46,6 @@ def record_offer(
             names none.
         layer: who reports it, unless that layer has asked `is_new_turn` itself.
         deferred: those that the model could ask for and did not get. They cost no tokens.
-        turn_id: for layers that share no context. Reports with equal ids count once, so an id must
-            never be used for another turn, in any process.
         is_listing: it is an MCP server's answer to `tools/list`, and no request to a model.
     """
     if not (definitions or deferred):
@@ -62,7 +58,7 @@ def record_offer(
     masker = defaults.masker()
     if (outer := running.get()) is not None:
         masker.nest_in(outer.masker)
-    id = hex(next(runtimes.process.call_numbers))[2:] if turn_id is None else turn_id_of(turn_id)
+    id = hex(next(runtimes.process.call_numbers))[2:]
     start = replace(defaults.template, id=id, started_at=datetime.now(UTC))
     start = inherit_context(start, outer, context, current_block.get(), masker)
     spans = runtime.spans.for_turns() if runtime.spans else ()

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -185,13 +185,9 @@ def remask_entry(
         with ignoring(ValueError, RecursionError):
             schema = json.loads(entry.schema or "null")
         description, schema = masked_texts(entry.description, schema, prepared.redactor)
-    labels = _masked_labels(entry, ("tool", "mcp_server", "schema_hash"), prepared)
+    masker, names = prepared.masker(), ("tool", "mcp_server", "schema_hash")
+    labels = {name: masker.field(name, getattr(entry, name)) for name in names}
     return replace(entry, description=description, schema=schema, **labels)
-
-
-def _masked_labels(entry: object, names: Iterable[str], tool: PreparedTool) -> dict[str, object]:
-    masker = tool.masker()
-    return {name: masker.field(name, getattr(entry, name)) for name in names}
 
 
 def _is_same(copy: object, given: object) -> bool:
