@@ -8,8 +8,15 @@ from tooltrace._config.file import NO_RULES, ToolRules
 from tooltrace._model.record import DEFAULT_OBJECTIVE, MAX_EVENTS, AttributeValue, CallRecord
 from tooltrace._rules.masking import Masker, capture_arguments
 from tooltrace._rules.masking.arguments import MAX_ARGUMENT_CHARS
-from tooltrace._rules.outcomes.corrections import correct, ends_of, uncorrected, verdict_of
+from tooltrace._rules.outcomes.corrections import (
+    correct,
+    correct_stored,
+    ends_of,
+    uncorrected,
+    verdict_of,
+)
 from tooltrace._rules.outcomes.expected import is_expected
+from tooltrace._rules.outcomes.uncorrected import Uncorrected, fingerprint
 from tooltrace._rules.records import PreparedTool, cost_of, uncorrected_fields
 
 _MASKED_APART = {"arguments", "attributes", "events"}
@@ -47,7 +54,7 @@ def with_rules(record: CallRecord, tool: PreparedTool) -> CallRecord:
 def _corrected(record: CallRecord, tool: PreparedTool) -> CallRecord:
     """Correct a record by what is left of its text, which masking may then leave out."""
     if record.uncorrected_verdict is not None:
-        return record
+        return _adopted(record, tool)
     before = uncorrected(verdict_of(record), None, None)
     correction = correct(before, tool.rules, ends_of(record.output_preview or ""))
     if correction.key is None:
@@ -63,6 +70,18 @@ def _corrected(record: CallRecord, tool: PreparedTool) -> CallRecord:
         expected=is_expected(after),
         **uncorrected_fields(before, correction, tool.masker(), tool.file),
     )
+
+
+def _adopted(record: CallRecord, tool: PreparedTool) -> CallRecord:
+    """Note a correction as this file's if it agrees, so that removing the phrase here undoes it."""
+    text = record.uncorrected_verdict
+    if (note := Uncorrected.parse(text)) is None or tool.file.path is None:
+        return record
+    before = uncorrected(verdict_of(record), text, record.uncorrected_message)
+    if correct_stored(before, text, record.output_preview or "", tool.rules).key is None:
+        return record
+    adopted = note._replace(folder=fingerprint(tool.file.path.parent))
+    return replace(record, uncorrected_verdict=str(adopted))
 
 
 def _with_defaults(record: CallRecord, rules: ToolRules) -> CallRecord:

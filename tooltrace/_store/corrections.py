@@ -4,7 +4,8 @@ This is `_rules/outcomes/corrections.py` in SQL. No stored verdict is ever rewri
 says which key of the file decides each call, and `corrected_calls` gives the verdicts that follow.
 
 A correction that was made when the call was recorded is undone if the reader's file no longer has
-it. A reader with no file undoes only those of a file that it would have found.
+it. That holds only if the reader's file stands for the program's: it is in the same folder, or it
+has lists for that tool. One store may serve many programs, each with a file of its own.
 """
 
 import re
@@ -40,8 +41,10 @@ class Lists(NamedTuple):
 
     # Each glob with the keys that decide verdicts, in the file's order.
     tables: dict[str, dict[str, Any]]
-    # The fingerprints of the folders whose corrections are undone, or None for those of any.
-    folders: Sequence[str] | None
+    # The fingerprints of the folders whose corrections are undone.
+    folders: Sequence[str]
+    # There is a file, and all of it could be read.
+    is_from_file: bool = False
 
     @classmethod
     def of(cls, file: ConfigFile) -> "Lists":
@@ -53,8 +56,9 @@ class Lists(NamedTuple):
         }
         if file.path is None:
             return cls(tables, list(map(fingerprint, searched_folders())))
-        # A list that a mistake has hidden was not removed.
-        return cls(tables, [] if file.mistakes else None)
+        if file.mistakes:  # A list that a mistake has hidden was not removed.
+            return cls(tables, [])
+        return cls(tables, [fingerprint(file.path.parent)], is_from_file=True)
 
     @classmethod
     def in_force(cls) -> "Lists":
@@ -62,10 +66,12 @@ class Lists(NamedTuple):
 
     def undoes(self, dialect: Dialect) -> str:
         """Return the condition that a call was corrected by a file that these lists replace."""
-        if self.folders is None:
-            return f"{_NOTE} IS NOT NULL"
-        is_replaced = _is_in(dialect, _noted(dialect, "folder"), self.folders)
-        return f"({_NOTE} IS NOT NULL AND {is_replaced})"
+        folder = _noted(dialect, "folder")
+        tests = [_is_in(dialect, folder, self.folders)]
+        if self.is_from_file:
+            # Earlier releases did not note the folder.
+            tests += [f"{folder} IS NULL", *(_is_tool(dialect, glob) for glob in self.tables)]
+        return f"({_NOTE} IS NOT NULL AND ({' OR '.join(tests)}))"
 
     def concerns(self, dialect: Dialect) -> str:
         """Return a condition that is quick to test, and holds unless the decision is `KEEP`."""

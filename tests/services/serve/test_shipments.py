@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from support.processes import wait_for
 from support.shipping import SENDER, ShippingServer
 from support.stores import make_record
-from tooltrace import read
+from tooltrace import read, traced
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._intake.shipped_lines import Checker
 from tooltrace._model import journal_format, shipping_format
@@ -19,6 +19,7 @@ from tooltrace._model.journal_format import Closed, Died, Happened, Started, enc
 from tooltrace._model.record import PROCESS_DIED, CallEvent, Outcome
 from tooltrace._services.serve import receiver
 from tooltrace._store.local import lines
+from tooltrace.testing import capture
 
 NOW = datetime.now(UTC)
 CALL = make_record(id="a", started_at=NOW, arguments='{"iban":"DE-7731-XY"}')
@@ -147,6 +148,30 @@ def test_the_servers_own_settings_hold_for_ends_starts_and_events(tmp_path, conf
         assert (b"7731" in kept, len(kept.splitlines())) == (False, count)
     start, _, end = map(lines.parse, kept.splitlines())
     assert (start.start.outcome, end.outcome, end.cost) == (None, Outcome.OK, 2)
+
+
+def test_a_programs_correction_stands_until_the_servers_file_speaks_of_its_tool(
+    server, tmp_path, monkeypatch
+):
+    def use(folder, text):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "tooltrace.toml").write_text(text)
+        monkeypatch.setenv("TOOLTRACE_CONFIG", str(tmp_path / folder / "tooltrace.toml"))
+
+    def outcomes():
+        return {call.tool: call.outcome for call in server.calls()}
+
+    use("pod", '[tools."*"]\nerror = ["Back soon"]')
+    with capture() as calls:
+        for name in ("shared", "own"):
+            traced(name=name)(lambda: "Back soon")()
+    use("etc", '[tools.shared]\nerror = ["Back soon"]')
+    server.post(b"".join(map(encode_end, calls)))
+    assert outcomes() == {"shared": "error", "own": "error"}
+    use("etc", 'release = "1"')
+    assert outcomes() == {"shared": "ok", "own": "error"}
+    use("etc", "[tools.own]\nerror = []")
+    assert outcomes() == {"shared": "ok", "own": "ok"}
 
 
 def test_text_past_the_recorders_limits_is_cut(tmp_path):

@@ -32,7 +32,7 @@ WHERE id = noted"""
 
 def update(database: DuckDBPyConnection, lists: Lists) -> str | None:
     """Decide the calls that need it. Return the SELECT for `calls`, unless it changes none."""
-    if lists.folders is None:
+    if lists.is_from_file:
         _note_earlier_corrections(database)
     if not lists.tables and not _exists(database, lists.undoes(_DIALECT)):
         return None
