@@ -124,6 +124,11 @@ def test_runs_that_share_a_prompt_and_ids_each_count_once(seed, store, tmp_path)
     assert {call.retry_of for call in calls} - {None} <= {call.id for call in calls}
 
 
+def test_runs_that_share_a_random_id_stay_apart_by_their_results(load):
+    runs = [chat(result) for result in ("shipped", "Error: down", "shipped")]
+    assert [call.outcome for call in load(*runs)] == ["ok", "error"]
+
+
 def test_a_loop_may_shorten_the_old_results_in_its_requests(load):
     requests = [chat(*results, id="call_0") for results in ("a", "ab", "-bc", "--cd")]
     calls = load(*({"model": "m", "messages": messages} for messages in requests))

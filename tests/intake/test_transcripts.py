@@ -115,6 +115,8 @@ def test_claude_codes_own_marks_outrank_its_words(load):
     lines += [{"type": "api-request-blob", "message": line.get("message")} for line in lines]
     lines += [notice("red", "failed", "failed with exit code 4"), notice("slow", "completed")]
     lines += [notice("killed", "killed"), notice("hung", "killed")]
+    launched = {"status": "async_launched", "agentId": "helper"}
+    lines += [*claude(("agent", "Agent", DONE), toolUseResult=launched), notice("helper", "failed")]
     polled = {"task": {"task_id": "polled", "status": "failed", "exitCode": 2}}
     lines += claude(("poll", "TaskOutput", {"content": "Exit code 2"}), toolUseResult=polled)
     lines += claude(("stop", "TaskStop", DONE))
@@ -122,6 +124,7 @@ def test_claude_codes_own_marks_outrank_its_words(load):
     calls = {call.tool_call_id.removeprefix("toolu_"): call for call in load(*lines)}
     assert [calls[str(n)].outcome for n in range(len(cases))] == [case[-1] for case in cases]
     assert (calls["6"].error_type, calls["poll"].outcome) == ("exit_code_4", "ok")
+    assert calls["agent"].outcome == "error"
 
 
 @pytest.mark.parametrize(
@@ -353,7 +356,7 @@ def test_gemini_clis_status_and_its_shells_own_lines_outrank_the_output(load):
         gemini("e", "success", wrapped("Command was cancelled by user before it could complete.")),
         gemini("f", "success", {"output": "Error: db was down"}, "read_file"),
         gemini("g", "success", wrapped("Error: no such order"), "mcp_shop_get"),
-        gemini("h", "error", {"error": failure}, "mcp_shop_get"),
+        gemini("h", "success", wrapped(failure), "mcp_shop_get"),
     )
     calls.sort(key=lambda call: call.tool_call_id[-1])
     outcomes = ["ok", "error", "error", "timeout", "cancelled", "ok", "error", "error"]

@@ -73,6 +73,7 @@ class ClaudeCode(Agent):
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_API_KEY": KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_TMPDIR": str(self.home),
             "DISABLE_TELEMETRY": "1",
             "MCP_TIMEOUT": "120000",
             # Otherwise it leaves a command that overruns its time running, and waits for it.

@@ -42,9 +42,10 @@ _INTERRUPTED = re.compile(r"(?:Exit code -?\d+\n)?\[Request interrupted by user"
 # Claude Code adds this advice for the model to an MCP server's own error.
 _SCHEMA_ADVICE = "\n\nThis tool's input schema was not in your prompt"
 _BACKGROUND_ID = re.compile(r"Command running in background with ID: (\w+)")
-_NOTICES = ("<task-notification>", "<bash-notification>")
-_NOTICE = re.compile(r"(?s)<(?:task|shell)-id>(\w+)<.{0,2000}?<status>(\w+)</status>")
-_NOTICE_CODE = re.compile(r"exit code (-?\d{1,10})\)?\.?</summary>")
+_NOTICE = re.compile(r"(?s)(?:<system-reminder>.{0,1000}?)?<(?:task|bash)-notification>")
+_NOTICE_ID = re.compile(r"<(?:task|shell|tool-use)-id>([\w-]+)<")
+_NOTICE_STATUS = re.compile(r"<status>(\w+)</status>")
+_NOTICE_CODE = re.compile(r"exit code:? (-?\d{1,10})\)?\.?</summary>")
 _MAX_META_BYTES = 2**16
 
 
@@ -55,7 +56,7 @@ class ClaudeCode(Transcript):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        # By their tasks' ids, the commands that went on in the background, and how they ended.
+        # By their tasks' ids, the commands and agents in the background, and how they ended.
         self._background: dict[str, tuple[Call, Result]] = {}
         self._endings: dict[str | None, Verdict] = {}
         self._tools = ClaudeTools()
@@ -103,6 +104,8 @@ class ClaudeCode(Transcript):
         if call.request.name in self.SHELLS:
             stated = _BACKGROUND_ID.match(content) if isinstance(content, str) else None
             task_id = text(details.get("backgroundTaskId")) or (stated and stated[1])
+        elif details.get("status") == "async_launched":
+            task_id = text(details.get("agentId"))
         elif call.request.name in _STOPPING_TOOLS and not result.answer.is_error:
             given = fields(call.request.arguments)
             self._note_ending(given.get("task_id") or given.get("shell_id"), "killed")
@@ -117,7 +120,7 @@ class ClaudeCode(Transcript):
     def finish(self) -> Iterator[Found]:
         yield from super().finish()
         for task_id, (call, (answer, at, _)) in self._background.items():
-            ending = self._endings.get(task_id)
+            ending = self._endings.get(task_id) or self._endings.get(call.request.id)
             # A command that overran its time and then had to be stopped did time out.
             if ending and not (ending is STOPPED and judge(answer).outcome is Outcome.TIMEOUT):
                 answer = answer._replace(verdict=ending)
@@ -133,9 +136,12 @@ class ClaudeCode(Transcript):
 
     def _read_notice(self, said: object) -> None:
         """Note how a background command ended, if that is what the model was told."""
-        if isinstance(said, str) and said.startswith(_NOTICES) and (found := _NOTICE.search(said)):
+        if not (isinstance(said, str) and _NOTICE.match(said)):
+            return
+        if status := _NOTICE_STATUS.search(said):
             code = _NOTICE_CODE.search(said)
-            self._note_ending(found[1], found[2], code and int(code[1]))
+            for id in _NOTICE_ID.findall(said, 0, status.start()):
+                self._note_ending(id, status[1], code and int(code[1]))
 
     def _note_ending(self, task_id: object, status: object, code: object = None) -> None:
         if status in ("killed", "stopped"):
@@ -143,7 +149,7 @@ class ClaudeCode(Transcript):
         elif status == "failed" and isinstance(code, int) and code:
             ending = judge_exit(code, "")
         elif status == "failed":
-            ending = explain("error_flag", "The background command failed")
+            ending = explain("error_flag", "The background task failed")
         elif status == "completed":
             ending = SUCCESS
         else:

@@ -36,8 +36,8 @@ _FILE_TOOLS = (
     *("read_file", "read_many_files", "list_directory", "glob", "grep_search"),
     *("search_file_content", "write_file", "replace", "read_background_output"),
 )
-_UNTRUSTED = re.compile(r"(?s)<untrusted_context[^>\n]*>\n?(.*?)\n?</untrusted_context>")
-_MCP_FAILURE = re.compile(r"(?s)MCP tool '[^\n']*' reported tool error .*? with response: (\[.*)")
+_UNTRUSTED = re.compile(r"<untrusted_context[^>\n]{0,200}>\n?|\n?</untrusted_context>")
+_MCP_FAILURE = re.compile(r"(?s)MCP tool '[^\n']*' reported tool error(?:.*? with response: )?(.*)")
 _FOOTER = re.compile(
     r"(?:\nExit Code: (?:(?P<code>-?\d{1,10})|\(none\)))?(?:\nSignal: (?P<signal>\S+))?"
     r"(?:\nBackground PIDs: [^\n]*)?\nProcess Group PGID: [^\n]*\s*$"
@@ -113,6 +113,8 @@ def _answer_in(entry: Fields, request: ToolCallRequest) -> Answer:
     reply = next(filter(None, replies), {})
     told = _unwrapped(reply.get("error") or reply.get("output", reply or result))
     content = NO_RESULT if told is None else told
+    if isinstance(told, str) and (failure := _MCP_FAILURE.match(told)):
+        return Answer(None, _servers_words(failure[1]) or told, is_error=True)
     verdict = None
     if entry["status"] == "cancelled":
         verdict = judge_flagged(told)
@@ -127,17 +129,18 @@ def _answer_in(entry: Fields, request: ToolCallRequest) -> Answer:
 
 
 def _unwrapped(told: object) -> object:
-    """Return a tool's own words, without what Gemini CLI puts around them for the model."""
-    if not isinstance(told, str):
-        return told
-    if told.startswith("<untrusted_context"):
-        told = _UNTRUSTED.sub(r"\1", told) if told.rstrip().endswith("_context>") else told
-    if failure := _MCP_FAILURE.match(told):
-        with suppress(ValueError, RecursionError):
-            for part in each(json.loads(failure[1])):
-                reply = fields(fields(part.get("functionResponse")).get("response"))
-                return content_of((fields(reply.get("error")) or reply).get("content")) or told
-    return told
+    """Return a result without the tags that tell the model not to trust it."""
+    is_wrapped = isinstance(told, str) and told.startswith("<untrusted_context")
+    return _UNTRUSTED.sub("", str(told)) if is_wrapped else told
+
+
+def _servers_words(response: str) -> object:
+    """Return the content of the MCP result that Gemini CLI quotes when it reports a failure."""
+    with suppress(ValueError, RecursionError):
+        for part in each(json.loads(response)):
+            reply = fields(fields(part.get("functionResponse")).get("response"))
+            return content_of((fields(reply.get("error")) or reply).get("content"))
+    return None
 
 
 def _judge_command(told: str) -> Verdict | None:

@@ -52,6 +52,8 @@ class MessageLists(Transcript):
         self._left_over: list[Result] = []
         self._calls = self._turn = 0
         self._all_results: str
+        # A hash of the first call with each random id, apart for requests and for saved lists.
+        self._facts: dict[tuple[str, bool], str] = {}
         # By a hash of the messages before a turn: how many requests ended there, and the replies.
         self._requests: Counter[str] = Counter()
         self._replies: dict[str, dict[str, int]] = defaultdict(dict)
@@ -87,12 +89,18 @@ class MessageLists(Transcript):
     def end(self, call: Call, result: Result) -> Iterator[Found]:
         answer = result.answer
         verdict = answer.verdict or judge_call(call.request, self._offers)
-        record = self.record(call, answer._replace(verdict=verdict))
-        if not self._numbered_ids:
-            yield Transcribed(record)
-            return
         # `NO_RESULT` would print its address, which differs in each process.
         content = None if answer.content is NO_RESULT else answer.content
+        former_id = None
+        if call.id not in self._numbered_ids:
+            # Trials of one task can share even ids that look random. A request may shorten results.
+            facts = record_id(call.request.arguments, None if self._context.model else content)
+            if self._facts.setdefault((call.id, bool(self._context.model)), facts) != facts:
+                call, former_id = call._replace(id=record_id(call.id, facts)), call.id
+        record = self.record(call, answer._replace(verdict=verdict))
+        if not self._numbered_ids:
+            yield Transcribed(record, former_id)
+            return
         self._latest_result = record_id(content, answer.is_error)
         self._all_results = record_id(self._all_results, self._latest_result)
         self._numbered.records.append(record)
