@@ -32,6 +32,8 @@ def addresses(folder: Path) -> dict[str, str]:
     return {
         "Overview": "/?since=30d",
         "Tool": f"/tool?since=30d&tool={busiest.tool}&in={busiest.service}",
+        "Tools": "/tools?since=30d",
+        "Compare": "/compare?since=30d",
         "Conversations": "/conversation?since=30d",
         "Conversation": f"/conversation?since=30d&id={call.conversation_id}",
         "Calls": "/calls?since=30d",

@@ -8,6 +8,7 @@ from tooltrace._analysis.calls import EVERY_CALL
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views.call_list import call_page, elsewhere
 from tooltrace._analysis.views.names import tool_keys
+from tooltrace._analysis.views.silence import silent_services
 from tooltrace._model.record import RISKS, Outcome
 
 from .. import _controls, _filters
@@ -24,6 +25,7 @@ def show(visit: Visit) -> None:
     listed = scope.replace(until=before or scope.until)
     with visit.session() as session:
         keys = tool_keys(session, scope)
+        visit.silences = silent_services(session, scope)
         view = call_page(session, listed, matching, page)
         is_unmatched = not view.records and page == 1 and matching != EVERY_CALL
         others = elsewhere(session, listed, matching) if is_unmatched else None

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 import tooltrace
 from support import on_call
 from support.board import (
+    OVERFLOWING,
     PHONE,
     board_of,
     choose,
@@ -26,13 +27,6 @@ from support.stores import fill_store
 
 ZONE = "Asia/Shanghai"
 RISKS = "read,write,external_write,irreversible"
-# The parts that leave the screen, or whose text is wider than they are.
-OVERFLOWING = """() => [...document.querySelectorAll(
-        ".tt :is(.figure, .finding, .sheet, .button, td, dd, pre), [data-tag]"
-    )].filter((part) => part.checkVisibility() && (
-        part.getBoundingClientRect().right > innerWidth
-        || (part.clientWidth && part.scrollWidth > part.clientWidth + 1)
-    )).map((part) => part.outerHTML.slice(0, 80))"""
 CONTRAST = """(part) => {
     const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((n) => n / 255)
         .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))

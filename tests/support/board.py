@@ -17,6 +17,13 @@ MOVE = """(address) => {
     dispatchEvent(new PopStateEvent("popstate"));
 }"""
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
+# The parts that leave the screen, or whose text is wider than they are.
+OVERFLOWING = """() => [...document.querySelectorAll(
+        ".tt :is(.figure, .finding, .sheet, .button, .notice, td, dd, pre), [data-tag]"
+    )].filter((part) => part.checkVisibility() && (
+        part.getBoundingClientRect().right > innerWidth
+        || (part.clientWidth && part.scrollWidth > part.clientWidth + 1)
+    )).map((part) => part.outerHTML.slice(0, 80))"""
 
 
 @contextmanager
@@ -81,8 +88,12 @@ def go(page, address):
 
 
 def health_table(page):
-    """Return the overview's rows, in order, each as the text of its figures by name."""
-    return page.locator("#tools tbody tr").evaluate_all(
+    return figures_in(page, "#tools")
+
+
+def figures_in(page, table):
+    """Return a table's rows, in order, each as the text of its figures by name."""
+    return page.locator(f"{table} tbody tr").evaluate_all(
         """(rows) => rows.map((row) => Object.fromEntries(
             [...row.querySelectorAll("[data-figure]")].map((e) => [e.dataset.figure, e.innerText])
         ))"""
