@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from store.fleet_server import export, fleet_in
 
+from support import two_releases
 from support.board import board_of, go, health_table, new_tab, wait_until_drawn
 from support.stores import fill_store, make_record
 from tooltrace._analysis.arguments import failing_contrasts, slow_contrasts
@@ -223,15 +224,22 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
         fleet.add_view("board")
         export(records, fleet.otlp_endpoint("board"))
         assert pages(open_store(fleet.url("board"))) == pages(fill_store(store, records))
+        shop = two_releases.shop(store)
+        export(shop.calls, fleet.otlp_endpoint("board"), shop.offers)
         with board_of(fleet.url("board")) as (url, _):
             page = new_tab(browser)
             page.goto(url)
             wait_until_drawn(page)
-            assert health_table(page)[0]["calls"] == "240"
+            assert {row["tool"]: row["calls"] for row in health_table(page)}["search"] == "240"
             assert "P95, approximate" in page.locator("#tools").inner_text()
             for address, shown in {
-                "/tool?by=seats": "#compare tbody tr:nth-child(3)",
+                "/tool?tool=search&by=seats": "#compare tbody tr:nth-child(3)",
                 "/calls?search=中国&where.release=1.1": "#calls",
+                "/tools": "#confused >> text=20 conversations",
+                "/tool?tool=find_order": ".revision >> text=Better",
+                "/compare?old=1.0&new=1.1": "#verdicts tr:has-text('pay') >> text=Worse",
+                "/compare?by=seats": "#verdicts",
+                "/affected?tool=pay&outcome=error": "h1 >> text=30 conversations",
                 "/conversation": "#conversations",
                 "/conversation?id=c1": "#steps",
                 f"/call?id={records[0].id}": ".record",

@@ -24,6 +24,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from support.processes import ROOT, free_port, running, wait_for
 from tooltrace._sinks.spans.host import HostSpans
+from tooltrace._sinks.spans.turns import TurnSpans
 from tooltrace._store.clickhouse.script import SCRIPT
 
 USER, PASSWORD = "reader", "s3cret/p@ss#word"
@@ -91,12 +92,15 @@ def fleet_in(folder):
         yield fleet
 
 
-def export(records, endpoint):
-    """Send ready-made records through the recorder's span output. Returns the bytes sent."""
+def export(records, endpoint, offers=()):
+    """Send ready-made records and offers through the recorder's span output. Returns the bytes sent."""
     finished = InMemorySpanExporter()
     provider = TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(finished))
     output = HostSpans(provider)
+    turns = TurnSpans(output.write_turn, output.writer)
+    for offer in offers:
+        turns.offered(offer)
     records, sent = iter(records), 0
     while batch := list(islice(records, 2000)):
         for record in batch:
