@@ -38,11 +38,11 @@ def subject_address(finding: Finding) -> str:
 
 
 def compare_address(finding: Finding) -> str | None:
-    """Return the address that compares what the finding blames, if it blames anything."""
+    """Return the address that compares the release or segment that the finding names, if any."""
     facts = finding.evidence
     if finding.kind == "segment":
         return link("compare", by=facts["field"], new=facts["value"], within=finding.service)
-    if release := facts.get("release"):
+    if release := facts.get("release") or facts.get("ended_with_release"):
         old = facts.get("previous_release")
         return link("compare", old=old, new=release, within=finding.service)
     return None

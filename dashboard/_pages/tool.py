@@ -37,7 +37,7 @@ def show(visit: Visit) -> None:
         draw, "definition.section", view=definition, scope=scope, approximate=visit.approximate
     )
     with st.container(horizontal=True, vertical_alignment="center"):
-        draw("tool.title", view=view, scope=scope)
+        draw("tool.title", view=view, scope=scope, silences=visit.silences)
         _filters.one_tool_menu(keys, shown.service, shown.tool)
     if view is None and definition:
         draw("definition.never_called", use=definition.use)

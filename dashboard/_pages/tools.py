@@ -8,7 +8,7 @@ from tooltrace._analysis.views.tokens import costliest, spending_of
 
 from .. import _controls
 from .._html import draw
-from .._sorting import sorting
+from .._sorting import Sorting, sorting
 from .._visit import Visit
 
 _TOOLS_SHOWN = 25
@@ -30,13 +30,15 @@ def show(visit: Visit) -> None:
     if not found.tools:
         visit.explain_emptiness()
         return
-    bars = costliest(found.tools, _BARS_SHOWN)
-    draw("tools.summary", found=found, whole=spending_of(found.tools), bars=bars, query=query)
+    whole, top = spending_of(found.tools), costliest(found.tools, _BARS_SHOWN)
+    draw("tools.summary", found=found, whole=whole, costliest=top, query=query)
     order = sorting(_ORDERS)
     with st.container(key="table-title", horizontal=True, vertical_alignment="center"):
         draw("tools.table_title", sorting=order)
         is_long = len(found.tools) > _TOOLS_SHOWN or "find" in query
         wanted = _controls.text("Find a tool", "find", width=240).casefold() if is_long else ""
     rows = [r for r in found.tools if wanted in f"{r.tool}\n{r.mcp_server or ''}".casefold()]
+    # The catalogue comes service by service, which would hide the costliest tools of the last.
+    rows = Sorting("total_definition_tokens", "descending").applied(rows)
     limit = None if query.get("tools") == "all" else _TOOLS_SHOWN
     draw("tools.table", found=found, rows=order.applied(rows), limit=limit, sorting=order)

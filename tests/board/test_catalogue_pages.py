@@ -207,6 +207,7 @@ def test_silence_and_lost_calls_have_banners_even_with_no_calls_to_show(page, pa
     visit(page, path, service="mailer", **query)
     expect(page.locator("[data-banner=silence]")).to_contain_text("mailer is silent")
     expect(page.locator("[data-banner=lost]")).to_contain_text("At least 7 calls")
+    assert not page.locator(":is(#tools, h1) .badge.good").count()
 
 
 @pytest.mark.parametrize(

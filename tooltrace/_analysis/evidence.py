@@ -46,6 +46,7 @@ class Step(TypedDict):
     calls_after: int
     release: str | None
     previous_release: str | None
+    ended_with_release: str | None
     definition_changed: bool
 
 

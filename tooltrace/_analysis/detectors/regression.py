@@ -147,7 +147,7 @@ def _errors(
             f"{percent(episode.during.mean)} of {among} "
             f"{_period(episode)}. {cause.sentence()}{_sentences(changes[key])}",
             evidence=ErrorStep(
-                **_evidence("errors", episode, changes[key].cause),
+                **_evidence("errors", episode, changes[key]),
                 expected=kind is EXPECTED_ERRORS,
                 failure_rate_before=episode.before.mean,
                 failure_rate_after=episode.during.mean,
@@ -232,7 +232,7 @@ def _latency(survey: Survey, found: Episodes) -> Iterator[tuple[ToolKey, _Found]
             f"{duration(before.p50)} to {duration(after.p50)}, and the P95 from "
             f"{duration(before.p95)} to {duration(after.p95)}.{_sentences(changes[key])}",
             evidence=LatencyStep(
-                **_evidence("latency", episode, changes[key].cause),
+                **_evidence("latency", episode, changes[key]),
                 p50_seconds_before=before.p50,
                 p50_seconds_after=after.p50,
                 p95_seconds_before=before.p95,
@@ -273,7 +273,8 @@ def _period(episode: Episode) -> str:
     return f"at {moment(episode.start)}{recovery}"
 
 
-def _evidence(measure: Measure, episode: Episode, cause: Blame) -> Step:
+def _evidence(measure: Measure, episode: Episode, changes: _Changes) -> Step:
+    cause, cure = changes.cause, changes.cure
     return Step(
         measure=measure,
         started_at=timestamp(episode.start),
@@ -282,6 +283,7 @@ def _evidence(measure: Measure, episode: Episode, cause: Blame) -> Step:
         calls_after=episode.during.calls,
         release=cause.release.value if cause.release else None,
         previous_release=cause.release.previous if cause.release else None,
+        ended_with_release=cure.release.value if cure.release else None,
         definition_changed=cause.definition is not None,
     )
 

@@ -21,12 +21,16 @@ class Vanished(NamedTuple):
     last_call_at: datetime
 
 
-def silent_seconds(row: ToolHealth, until: datetime | None) -> float | None:
-    """Return how long before the period's end the calls stopped, if that is unlike their pace."""
+def silent_seconds(row: ToolHealth, until: datetime | None, found: list[Finding]) -> float | None:
+    """Return how long before the period's end the calls stopped, if that is unlike their pace.
+
+    It always is, if `found` says that the tool's whole service is silent.
+    """
     now = datetime.now(UTC)
     silence = min(until or now, now) - row.last_call_at
     usual_gap = (row.last_call_at - row.first_call_at) / max(row.calls - 1, 1)
     is_silent = row.calls > 1 and silence >= max(_SHORTEST_SILENCE, usual_gap * _MISSED_CALLS)
+    is_silent |= any((each.kind, each.service) == ("silence", row.service) for each in found)
     return silence.total_seconds() if is_silent else None
 
 

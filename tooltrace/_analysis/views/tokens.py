@@ -35,8 +35,8 @@ def spending_of(tools: list[ToolUse]) -> Spending:
     )
 
 
-def costliest(tools: list[ToolUse], count: int) -> list[Spending]:
-    """Return the spending of the `count` costliest tools, each alone, and then of the rest."""
+def costliest(tools: list[ToolUse], count: int) -> tuple[list[Spending], Spending]:
+    """Return the spending of the `count` costliest tools, each alone, and that of the rest."""
     each = sorted((spending_of([tool]) for tool in tools), key=lambda own: -own.total)
     rest = spending_of([own.tools[0] for own in each[count:]])
-    return [own for own in (*each[:count], rest) if own.total]
+    return [own for own in each[:count] if own.total], rest
