@@ -51,6 +51,7 @@ def test_a_release_is_blamed_only_if_the_failures_came_with_it_whatever_the_peri
             ("later", "earlier", "hours_away", "hotfix")
         )
         assert "It ended with release 1.1." in found["hotfix"].summary
+        assert found["hotfix"].evidence["ended_with_release"] == "1.1"
 
 
 def test_versions_that_take_turns_are_no_rollback(store, reader_of):

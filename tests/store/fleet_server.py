@@ -93,7 +93,7 @@ def fleet_in(folder):
 
 
 def export(records, endpoint, offers=()):
-    """Send ready-made records and offers through the recorder's span output. Returns the bytes sent."""
+    """Send records and offers through the recorder's span output. Returns the bytes sent."""
     finished = InMemorySpanExporter()
     provider = TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(finished))
