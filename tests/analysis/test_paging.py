@@ -105,10 +105,11 @@ def test_a_slowdown_is_high_when_it_is_tenfold_and_by_seconds_and_no_wait_for_a_
     assert severities == {"severe": "high", "quick": "medium", "mild": "medium"}
 
 
-def test_bursts_are_found_at_one_percent_and_scattered_faults_are_not(assessed):
-    chance = random.Random(0)
+@pytest.mark.parametrize("retry_of", [None, "the call before"])
+def test_bursts_are_found_at_one_percent_and_scattered_faults_are_not(retry_of, assessed):
+    chance, broken = random.Random(0), NO_PROGRAM | {"retry_of": retry_of}
     bursts = [
-        call(chance, NOON - hours * HOUR + n * SECOND, conversation_id=str(hours), **NO_PROGRAM)
+        call(chance, NOON - hours * HOUR + n * SECOND, conversation_id=str(hours), **broken)
         for hours in (2, 2.5, 3)
         for n in range(4)
     ]

@@ -25,7 +25,8 @@ from tooltrace._analysis.sql import CONVERSATION, JUDGED, TOOL_FAULT, within
 from tooltrace._analysis.wording import counted, moment
 from tooltrace._model.record import PROCESS_DIED
 
-# A burst is two or more first tries in a row, in one conversation, that fail with one error.
+# A burst is two or more calls in a row, in one conversation, that fail with one error. The model's
+# first retry is not counted, since it often fails with the call that it repeats.
 # It takes this many bursts, and this many failures in all.
 MIN_BURSTS = 3
 MIN_FAILURES = 5
@@ -65,7 +66,9 @@ def _bursts(survey: Survey) -> Iterator[Finding]:
         runs = defaultdict(list)
         for failure in failures:
             runs[failure.tool, failure.sample.conversation, failure.run].append(failure)
-        tries = {run: sum(not each.is_retry for each in own) for run, own in runs.items()}
+        tries = {
+            run: len(own) - any(each.is_retry for each in own[:-1]) for run, own in runs.items()
+        }
         bursts = [run for run in runs if tries[run] > 1]
         # Without conversation ids, each run stands for a conversation.
         filled = len({run[1] or run for run in bursts})
@@ -127,7 +130,7 @@ def _faults_by_error(survey: Survey) -> dict[tuple[str, str], list[_Failure]]:
                         PARTITION BY service, tool, {CONVERSATION} {order} ROWS UNBOUNDED PRECEDING
                     ) AS run
                 FROM {source} AND {JUDGED} AND {conversation} IN (
-                    SELECT {conversation} FROM {source} AND {TOOL_FAULT} AND retry_of IS NULL
+                    SELECT {conversation} FROM {source} AND {TOOL_FAULT}
                     GROUP BY service, tool, {conversation} HAVING count(*) > 1)
             ) AS numbered WHERE is_fault
         ) AS runs RIGHT JOIN (
