@@ -116,7 +116,7 @@ def test_bursts_are_found_at_one_percent_and_scattered_faults_are_not(retry_of, 
     scattered = mixed(chance, 0.02, error("Connection reset"), 1200, tool="other")
     look = assessed(bursts, mixed(chance, 0, {}, 1200), scattered)
     for now, severity, ongoing in ((NOON - 1.5 * HOUR, "high", True), (NOON, "medium", False)):
-        _, [finding] = look(now)
+        [finding] = [each for each in look(now).findings if each.kind != "wasted_retries"]
         assert (finding.severity, finding.ongoing, finding.conversations) == (severity, ongoing, 3)
         assert NO_PROGRAM["error_message"] in finding.summary
 

@@ -25,8 +25,7 @@ from tooltrace._analysis.sql import CONVERSATION, JUDGED, TOOL_FAULT, within
 from tooltrace._analysis.wording import counted, moment
 from tooltrace._model.record import PROCESS_DIED
 
-# A burst is two or more calls in a row, in one conversation, that fail with one error. The model's
-# first retry is not counted, since it often fails with the call that it repeats.
+# A burst is two or more calls in a row, in one conversation, that fail with one error.
 # It takes this many bursts, and this many failures in all.
 MIN_BURSTS = 3
 MIN_FAILURES = 5
@@ -63,18 +62,18 @@ def find(survey: Survey) -> Iterator[Finding]:
 def _bursts(survey: Survey) -> Iterator[Finding]:
     rows = {(row.service, row.tool): row for row in survey.real_tools}
     for (service, _), failures in _faults_by_error(survey).items():
+        if len(failures) < MIN_CALLS:
+            continue
+        latest = failures[0].sample
+        is_lasting = diagnose(latest.outcome, latest.error_type, latest.error_message) in LASTING
         runs = defaultdict(list)
         for failure in failures:
             runs[failure.tool, failure.sample.conversation, failure.run].append(failure)
-        tries = {
-            run: len(own) - any(each.is_retry for each in own[:-1]) for run, own in runs.items()
-        }
+        tries = {run: _tries(own, is_lasting=is_lasting) for run, own in runs.items()}
         bursts = [run for run in runs if tries[run] > 1]
         # Without conversation ids, each run stands for a conversation.
         filled = len({run[1] or run for run in bursts})
         hit = [failure for run in bursts for failure in runs[run]]
-        latest = failures[0].sample
-        is_lasting = diagnose(latest.outcome, latest.error_type, latest.error_message) in LASTING
         if len(hit) < MIN_FAILURES and not (is_lasting and len(hit) >= MIN_CALLS):
             continue
         # By chance, a failure is followed by another only as often as any call fails.
@@ -97,11 +96,20 @@ def _bursts(survey: Survey) -> Iterator[Finding]:
             is_urgent = is_outage and key not in over
             what = (
                 f"{len(own):,} of {judged(rows[key]):,} calls failed with one error, in "
-                f"{counted(tools[key[1]], 'burst')}, last at "
-                f"{moment(own[0].at)}."
+                f"{counted(tools[key[1]], 'burst')}, last at {moment(own[0].at)}."
             )
             severity: Severity = "high" if is_urgent else "medium"
             yield _finding(survey, key, by_tool, what, severity, ongoing=key not in over)
+
+
+def _tries(run: list[_Failure], *, is_lasting: bool) -> int:
+    """Return how many of a run's failures, the latest first, are evidence of a burst.
+
+    A retry often fails with the call that it repeats. Only with a lasting cause do further retries
+    count, since they show that it did not pass.
+    """
+    retries = sum(failure.is_retry for failure in run[:-1])
+    return len(run) - (min(retries, 1) if is_lasting else retries)
 
 
 def _faults_by_error(survey: Survey) -> dict[tuple[str, str], list[_Failure]]:

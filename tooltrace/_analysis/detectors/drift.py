@@ -188,8 +188,8 @@ def _errors(lately: Survey, kind: ErrorKind, rises: dict[ToolKey, _Rise]) -> Ite
             service=key[0],
             tool=key[1],
             summary=f"{kind.noun} have grown over {days} days, from {percent(before.mean)} of "
-            f"first tries in the first {END_DAYS} to {percent(after.mean)} in the last {END_DAYS}. "
-            f"{cause.sentence()}",
+            f"first tries in the first {END_DAYS} days to {percent(after.mean)} in the last "
+            f"{END_DAYS}. {cause.sentence()}",
             evidence=ErrorDrift(
                 measure="errors",
                 days=days,
@@ -220,7 +220,7 @@ def _latency(lately: Survey, rises: dict[ToolKey, _Rise]) -> Iterator[Finding]:
             service=key[0],
             tool=key[1],
             summary=f"It has slowed down over {days} days: a call typically took "
-            f"{duration(_seconds(before))} in the first {END_DAYS}, and "
+            f"{duration(_seconds(before))} in the first {END_DAYS} days, and "
             f"{duration(_seconds(after))} in the last {END_DAYS}.",
             evidence=LatencyDrift(
                 measure="latency",
