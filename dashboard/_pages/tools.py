@@ -4,11 +4,11 @@ import streamlit as st
 
 from tooltrace._analysis.catalogue.tools import catalogue
 from tooltrace._analysis.views.silence import silent_services
-from tooltrace._analysis.views.tokens import costliest, spending_of
+from tooltrace._analysis.views.tokens import costliest, costliest_first, spending_of
 
 from .. import _controls
 from .._html import draw
-from .._sorting import Sorting, sorting
+from .._sorting import sorting
 from .._visit import Visit
 
 _TOOLS_SHOWN = 25
@@ -38,7 +38,6 @@ def show(visit: Visit) -> None:
         is_long = len(found.tools) > _TOOLS_SHOWN or "find" in query
         wanted = _controls.text("Find a tool", "find", width=240).casefold() if is_long else ""
     rows = [r for r in found.tools if wanted in f"{r.tool}\n{r.mcp_server or ''}".casefold()]
-    # The catalogue comes service by service, which would hide the costliest tools of the last.
-    rows = Sorting("total_definition_tokens", "descending").applied(rows)
+    rows = order.applied(costliest_first(rows))
     limit = None if query.get("tools") == "all" else _TOOLS_SHOWN
-    draw("tools.table", found=found, rows=order.applied(rows), limit=limit, sorting=order)
+    draw("tools.table", found=found, rows=rows, limit=limit, sorting=order)

@@ -64,6 +64,7 @@ def page(tab):
 def test_the_catalogue_has_the_readers_figures_and_sorts(page, folder):
     visit(page, "tools", service="shop")
     tools = tooltrace.read(folder).tools(service="shop")
+    tools.sort(key=lambda t: (-t.total_definition_tokens - (t.output_tokens or 0), -t.calls))
     assert figures_in(page, "#catalogue") == [
         {
             "tool": tool.tool,
@@ -99,6 +100,9 @@ def test_what_was_never_recorded_is_not_shown_as_none(page):
     for part in ("#unused", "#confused"):
         expect(page.locator(part)).to_contain_text("Not known")
     expect(page.locator("#blind")).to_contain_text("mailer")
+    visit(page, "tools")
+    expect(page.locator("#summary")).to_contain_text("not known for 1 tool")
+    expect(page.locator(".legend")).not_to_contain_text("%")
 
 
 def test_three_hundred_tools_are_added_up_and_can_be_found(page):
@@ -146,7 +150,7 @@ def test_a_finding_leads_to_its_conversations_and_its_releases(page, folder):
 
 
 def test_compare_fills_in_its_sides_and_says_when_it_leaves_the_period(page):
-    visit(page, "compare", service="shop", since="1h", **{"where.release": "1.1"})
+    visit(page, "compare", since="1h", **{"where.release": "1.1"})
     expect(page.locator("h2")).to_contain_text("From release 1.0 to 1.1")
     expect(page.locator("#all-time")).to_be_visible()
     visit(page, "compare", service="shop", old="0.9")

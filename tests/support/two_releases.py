@@ -46,7 +46,13 @@ def marked_up(store, text):
 
 
 def of_a_silent_service():
-    """A call every ten minutes for nine days, and then none for three hours."""
+    """A call every ten minutes for nine days, and then none for three hours.
+
+    Only the last call has a release, which is thus the newest of any service.
+    """
     last = datetime.now(UTC) - timedelta(hours=3)
     times = (last - timedelta(minutes=10 * number) for number in range(9 * 144))
-    return [make_record(service="mailer", tool="send", started_at=at) for at in times]
+    alike = {"service": "mailer", "tool": "send"}
+    return [
+        make_record(started_at=at, release="7" if at == last else None, **alike) for at in times
+    ]

@@ -1,5 +1,6 @@
 """A comparison whose two sides are filled in where the user has not named them."""
 
+from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ class _Value(NamedTuple):
     name: str
     calls: int
     first_at: datetime
+    # The service of its latest call.
+    service: str
 
 
 class Sides(NamedTuple):
@@ -39,7 +42,10 @@ def compare_sides(
         values = _values(session, tried, by, named)
         if is_complete := len(values) > 1 and values.keys() >= set(named):
             break
-    new = new or next((name for name in values if name != old), None)
+    # Each service has its own releases, so the newest of all may be its service's only one.
+    services = Counter(own.service for own in values.values())
+    paired = sorted(values, key=lambda name: services[values[name].service] == 1)
+    new = new or next((name for name in paired if name != old), None)
     old = old or _counterpart(values, new, by)
     comparison = None
     if is_complete and old and new and old != new:
@@ -51,8 +57,11 @@ def _values(session: Session, scope: Scope, by: str, named: list[str]) -> dict[s
     """Return the key's newest values, newest first, with the `named` ones however old they are."""
     where, params = within(session, scope.replace(tool=None))
     sql = f"""
-        SELECT known, count(*), min(started_at) AS first_at FROM (
-            SELECT {value_of(session, by, "by")} AS known, started_at FROM calls WHERE {where}
+        SELECT known, count(*), min(started_at) AS first_at,
+            {session.dialect.arg_max("service", "started_at")}
+        FROM (
+            SELECT {value_of(session, by, "by")} AS known, started_at, service
+            FROM calls WHERE {where}
         ) AS valued WHERE known IS NOT NULL AND known <> ''
         GROUP BY known ORDER BY known IN $named DESC, first_at DESC, known LIMIT {_MAX_VALUES}"""
     found = map(_Value._make, session.query(sql, params | {"by": by, "named": named}))
@@ -60,8 +69,13 @@ def _values(session: Session, scope: Scope, by: str, named: list[str]) -> dict[s
 
 
 def _counterpart(values: dict[str, _Value], new: str | None, by: str) -> str | None:
-    """Return the release before `new`. For any other key, return the busiest other value."""
+    """Return the release before `new`. For any other key, return the busiest other value.
+
+    Values of the same service come first.
+    """
     others = [own for own in values.values() if own.name != new]
-    if by == "release" and new in values:
-        others = [own for own in others if own.first_at < values[new].first_at][:1] or others
+    if given := values.get(new or ""):
+        others = [own for own in others if own.service == given.service] or others
+        if by == "release":
+            others = [own for own in others if own.first_at < given.first_at][:1] or others
     return max(others, key=lambda own: own.calls).name if others else None

@@ -22,6 +22,11 @@ class Spending(NamedTuple):
         return sorted(idle, key=lambda tool: -(tool.total_definition_tokens or 0))
 
     @property
+    def unsized(self) -> list[ToolUse]:
+        """The tools for which it is not known what their definitions cost."""
+        return [tool for tool in self.tools if tool.total_definition_tokens is None]
+
+    @property
     def total(self) -> int:
         return (self.definitions or 0) + (self.results or 0)
 
@@ -35,8 +40,12 @@ def spending_of(tools: list[ToolUse]) -> Spending:
     )
 
 
+def costliest_first(tools: list[ToolUse]) -> list[ToolUse]:
+    return sorted(tools, key=lambda tool: (-spending_of([tool]).total, -tool.calls))
+
+
 def costliest(tools: list[ToolUse], count: int) -> tuple[list[Spending], Spending]:
     """Return the spending of the `count` costliest tools, each alone, and that of the rest."""
-    each = sorted((spending_of([tool]) for tool in tools), key=lambda own: -own.total)
-    rest = spending_of([own.tools[0] for own in each[count:]])
-    return [own for own in each[:count] if own.total], rest
+    ranked = costliest_first(tools)
+    each = [spending_of([tool]) for tool in ranked[:count]]
+    return [own for own in each if own.total], spending_of(ranked[count:])
