@@ -40,7 +40,7 @@ _IS_PRESUMED = f"coalesce({{}}.outcome_rule IN {tuple(sorted(PRESUMED_RULES))}, 
 _IS_BETTER = f"{_IS_PRESUMED.format('old')} AND NOT {_IS_PRESUMED.format('new')}"
 # A replacement keeps its place in the order of loads, so that running totals count the call once.
 _FIND_REPLACEMENTS = f"""CREATE OR REPLACE TEMP TABLE replacements AS
-SELECT new.*, old.load_sequence, old.loaded_at
+SELECT new.*, coalesce(old.load_sequence, (FROM last_load)) AS load_sequence, old.loaded_at
 FROM ({_ROWS}) AS new JOIN calls AS old USING (id) WHERE """
 _REPLACE = """DELETE FROM calls WHERE id IN (SELECT id FROM replacements);
 INSERT INTO calls BY NAME FROM replacements; DROP TABLE replacements"""
@@ -129,6 +129,7 @@ class Batch:
             database.execute(sql, values)
             if halves := [half for half in self._halves if half.id not in stored]:
                 removed = unanswered.settle(database, halves)
+            unanswered.release(database, sequence)
             if served := [call for call in self._served if call.id not in stored]:
                 removed += served_calls.merge(database, served)
         self._path.unlink()

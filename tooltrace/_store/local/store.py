@@ -41,6 +41,7 @@ from tooltrace._store.local import (
     retention,
     schema,
     senders,
+    unanswered,
 )
 from tooltrace._store.local.batch import Batch
 from tooltrace._store.local.limits import Limits
@@ -93,8 +94,8 @@ class LocalSession(Session):
         self._resources = ExitStack()
         self.limits = Limits()
         self._lists = Lists.in_force()
-        # The SELECT that stands for `calls`, if the lists change any.
-        self._corrected: str | None = None
+        # The SELECT that stands for `calls`, if any is corrected or withheld.
+        self._shown: str | None = None
         # This is read before the journal, which then has every line shipped by those times.
         self._senders = senders.load(folder)
         with failures.explained(self._folder):
@@ -279,6 +280,7 @@ class LocalSession(Session):
         selection = erasing.Selection.of(ids)
         with failures.explained(self._folder):
             tombstones = Tombstones(self._folder)
+            self._shown = None  # Withheld calls need tombstones too.
             for call in self.records(selection.where, selection.values, order="id"):
                 tombstones.add(call)
             for call in erasing.unended(self._database):
@@ -290,6 +292,7 @@ class LocalSession(Session):
             erasing.erase(self._database, self._folder, selection, "forgotten", ids)
             self._database = database.connect(self._folder)
             self._load()  # A call that was running may have written more meanwhile.
+            self._decide()
 
     def forgotten_at(self) -> datetime | None:
         """Return when `forget` last ran."""
@@ -315,7 +318,10 @@ class LocalSession(Session):
     def _decide(self) -> None:
         # Closing the cursor rolls back whatever it has not committed.
         with closing(self._database.cursor()) as writer:
-            self._corrected = decisions.update(writer, self._lists)
+            self._shown = decisions.update(writer, self._lists)
+            if unanswered.withholds_any(writer):
+                calls = self._shown or "FROM main.calls"
+                self._shown = f"SELECT * FROM ({calls}) WHERE NOT {unanswered.IS_WITHHELD}"
 
     def _change_retention(self) -> bool:
         """Put the retention that is asked for into force, and say whether that was allowed."""
@@ -364,8 +370,8 @@ class LocalSession(Session):
             self._database = database.connect(self._folder)
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
-        if self._corrected is not None:
-            sql = with_tables(f"calls AS NOT MATERIALIZED ({self._corrected})", sql)
+        if self._shown is not None:
+            sql = with_tables(f"calls AS NOT MATERIALIZED ({self._shown})", sql)
         # A cursor of its own, so that other queries can run while this one is being read.
         with (
             failures.explained(self._folder),

@@ -4,6 +4,9 @@ No id can be derived for both: two runs with one prompt and the id `call_0` send
 each half has an id of its own, and halves that agree on the model's id, the tool and the arguments
 are paired one to one, whichever arrives first. An answer that is still without its call has an
 inferred duration that is missing. Once paired, it has the call's start, and the time in between.
+
+Structured output is never answered either. So an unanswered call is withheld from readers until its
+tool has an answer. It waits in `calls`, where erasing finds it, with no `load_sequence`.
 """
 
 from collections import defaultdict
@@ -22,6 +25,7 @@ from tooltrace._model.record import (
 )
 from tooltrace._store.local import schema
 
+IS_WITHHELD = "load_sequence IS NULL"
 _MAX_CLOCK_SKEW_SECONDS = 5
 # An answer is compared with this many of the calls that have its id, which may be `call_0`.
 _MAX_SEARCHED = 1000
@@ -60,10 +64,13 @@ _IS_SENT_AGAIN = f"""{_IS_ANSWER} AND tool_call_id IN {_CALL_IDS} AND EXISTS (FR
     WHERE old.tool_call_id = new.tool_call_id AND old.started_at < new.started_at
     AND NOT old.{_IS_CALL} AND (old.duration_inferred IS NOT true
         OR new.output_hash IS NULL OR old.output_hash = new.output_hash))"""
-# Structured output is never answered, and a tool that is timed where it runs is seen to fail.
-_IS_NO_TOOL_CALL = f"""{_IS_CALL} AND NOT EXISTS (FROM calls AS answer
-    WHERE answer.service = new.service AND answer.tool = new.tool
-    AND answer.duration_inferred AND {_IS_TIMED})"""
+# Only an inferred duration counts, since a tool that is timed where it runs is seen to fail there.
+_ANSWERS = f"""FROM calls AS answer WHERE answer.service = call.service AND answer.tool = call.tool
+    AND answer.duration_inferred AND {_IS_TIMED}"""
+_WITHHOLD = f"""UPDATE calls AS call SET load_sequence = NULL
+WHERE id IN {schema.ID_LIST} AND {_IS_CALL} AND NOT EXISTS ({_ANSWERS})"""
+_RELEASE = f"""UPDATE calls AS call SET load_sequence = $sequence
+WHERE {IS_WITHHELD} AND EXISTS ({_ANSWERS} AND answer.load_sequence = $sequence)"""
 
 
 class _Half(NamedTuple):
@@ -83,7 +90,7 @@ def is_half(record: CallRecord) -> bool:
 
 
 def settle(database: DuckDBPyConnection, new: Collection[CallRecord]) -> int:
-    """Pair or drop these halves, which were just inserted. Return how many rows that removed."""
+    """Pair, drop or withhold halves that were just inserted. Return how many fewer are shown."""
     ids = {"ids": schema.as_json([half.id for half in new])}
     call_ids = {half.tool_call_id or "" for half in new}
 
@@ -101,7 +108,18 @@ def settle(database: DuckDBPyConnection, new: Collection[CallRecord]) -> int:
         database.execute(f"DELETE FROM calls WHERE id IN {schema.ID_LIST}", {"ids": paired})
         database.execute("INSERT INTO calls BY NAME FROM joined; DROP TABLE joined")
     unique = schema.as_json(list(filter(is_unique_call_id, call_ids)))
-    return removed + len(pairs) + delete(_IS_SENT_AGAIN, call_ids=unique) + delete(_IS_NO_TOOL_CALL)
+    removed += len(pairs) + delete(_IS_SENT_AGAIN, call_ids=unique)
+    return removed + int(database.execute(_WITHHOLD, ids).fetchall()[0][0])
+
+
+def release(database: DuckDBPyConnection, sequence: int) -> None:
+    """Show the withheld calls of the tools that the load `sequence` has brought an answer for."""
+    if withholds_any(database):
+        database.execute(_RELEASE, {"sequence": sequence})
+
+
+def withholds_any(database: DuckDBPyConnection) -> bool:
+    return bool(database.execute(f"SELECT 1 FROM calls WHERE {IS_WITHHELD} LIMIT 1").fetchall())
 
 
 def _pairs(halves: list[_Half]) -> Iterator[tuple[str, str]]:
