@@ -173,7 +173,7 @@ class Call(Struct, weakref=True, eq=False):
         if type(self._arguments) is UnparsedArguments and _is_about_parsing(verdict):
             verdict = MALFORMED
         elif verdict.is_guess and self.start.risk == "read":
-            is_file = is_a_file(verdict, self.tool.name, self._arguments, result.content)
+            is_file = is_a_file(verdict, self.tool.name, self._arguments, result)
             verdict = SUCCESS if is_file else verdict
         self.verdict = verdict
         # The tool's own word outranks the file, and the rule's name tells readers so.

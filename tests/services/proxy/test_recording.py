@@ -243,6 +243,8 @@ def test_a_crash_on_windows_is_named_by_its_code_and_not_blamed_on_the_arguments
         ("read_file", {"path": "/var/app.log"}, "Error: File not found", "error"),
         ("read_file", {"path": "/var/app.log"}, "Error: app.log is locked\nTry later.", "error"),
         ("read_file", {"path": "a.json"}, '{\n  "error": "No such file"\n}', "error"),
+        ("read_file", {"path": "/var/app.log"}, "Error: connection refused", "error"),
+        ("read_file", {"path": "notes.txt"}, '{"error": "quota exceeded"}', "error"),
         ("read_order", {"order": "7"}, "Error: db is down\nretrying\n", "error"),
         ("query", {"db_path": "a.db", "sql": "x"}, "Error: db is down", "error"),
     ],
@@ -254,6 +256,15 @@ def test_a_read_only_tool_that_returns_a_file_is_not_failing(tool, arguments, te
         wire.reply(1, output(text, is_error))
     read, flagged, _ = wire.records()
     assert (read.outcome, flagged.outcome) == (outcome, "error")
+
+
+def test_one_line_that_the_server_marks_as_a_files_content_is_not_a_failure(wire):
+    line = "Error: connection refused"
+    wire.list({"name": "read_file", "annotations": {"readOnlyHint": True}})
+    for key in ("content", "result"):
+        wire.call(1, "read_file", path="app.log")
+        wire.reply(1, output(line) | {"structuredContent": {key: line}})
+    assert [record.outcome for record in wire.records()] == ["ok", "error"]
 
 
 def test_only_a_tool_that_does_not_say_so_is_told_to_be_idempotent(wire):

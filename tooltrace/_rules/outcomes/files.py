@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from tooltrace._rules.masking.lazy_pattern import lazy
+from tooltrace._rules.outcomes.envelopes import Unwrapped
 from tooltrace._rules.outcomes.verdict import Verdict
 
 _READING_WORDS = frozenset(
@@ -11,6 +12,7 @@ _READING_WORDS = frozenset(
     | {"file", "log", "content", "contents", "doc", "document"}
 )
 _PATH_WORDS = frozenset({"path", "paths", "file", "files", "filename", "filepath"})
+_LINE_COUNTS = ("head", "tail", "limit", "lines", "max_lines", "num_lines")
 _word = lazy(r"[A-Z]?[a-z]+", 0)
 _file_name = lazy(r"(?!https?:)\S{1,500}\.[a-z]{2,5}")
 _about_reading = lazy(
@@ -21,11 +23,11 @@ _about_reading = lazy(
 )
 
 
-def is_a_file(verdict: Verdict, tool: str, arguments: object, content: object) -> bool:
+def is_a_file(verdict: Verdict, tool: str, arguments: object, result: Unwrapped) -> bool:
     """Say whether a result that only reads as a failure is the file that the call asked for.
 
     The tool must be named for reading, and be given a path. Its own report of a failure then opens
-    with a line that names that file, or is one unfinished line about reading it.
+    with a line that names that file, or is one unfinished line, which a file rarely is.
     """
     if not isinstance(arguments, Mapping) or _READING_WORDS.isdisjoint(_words(tool)):
         return False
@@ -43,8 +45,18 @@ def is_a_file(verdict: Verdict, tool: str, arguments: object, content: object) -
     is_heading = first_line.removesuffix(":") in paths
     if not is_heading and any(name and name in first_line for name in names):
         return False
-    is_one_line = not rest and not (type(content) is str and content.endswith("\n"))
-    return not (is_one_line and _about_reading().search(first_line))
+    content = result.content if type(result.content) is str else ""
+    if rest or content.endswith("\n"):
+        return True
+    if _about_reading().search(first_line):
+        return False
+    # The official filesystem server repeats what it has read under this key.
+    structured = result.envelope and result.envelope.structured
+    if type(structured) is dict and structured.get("content") == content:
+        return True
+    if content.startswith("{"):
+        return any(path.endswith((".json", ".jsonl")) for path in paths)
+    return "\n" in content or any(arguments.get(key) == 1 for key in _LINE_COUNTS)
 
 
 def _words(name: str) -> set[str]:

@@ -177,7 +177,7 @@ class Transcript(ABC):
         )
         own_name = name.rpartition("__")[2]
         # An MCP server flags its failures, so without the flag these words may be a file's.
-        if server and verdict.is_guess and is_a_file(verdict, own_name, arguments, result.content):
+        if server and verdict.is_guess and is_a_file(verdict, own_name, arguments, result):
             verdict = SUCCESS
         seconds, is_inferred = measured_seconds, None
         if verdict.outcome in (Outcome.DENIED, Outcome.CANCELLED):
