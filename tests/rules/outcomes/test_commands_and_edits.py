@@ -16,6 +16,7 @@ SHELL_TOOLS = [
     ),
     lambda output, code: f"Output: {output}\nExit Code: {code}\nProcess Group PGID: 7",
     lambda output, code: f"=== OUT ===\n{output}\n=== RUN ===\nReturn code: {code}\nHost: a",
+    lambda output, code: f"=== STDOUT ===\n{output}\n=== RETURN CODE ===\n{code}",
     lambda output, code: f"{output}\nReturn code: {code}\nTook: 0.3 seconds\nLimit: 30 s",
     lambda output, code: {"stdout": output, "stderr": "", "exit_code": code},
 ]

@@ -23,10 +23,11 @@ _NOT_STARTED = (
     r"|not recognized as (?:an internal|the name of a cmdlet)|exec format error|fork/exec "
     r"|executable (?:file )?(?:not found|does(?:n't| not) exist)|not found (?:in|on) \W?path\b[^:]"
     r"|failed to (?:spawn|launch)|cannot run program|error while loading shared libraries"
+    r"|不是内部或外部命令|未找到命令"
 )
 _NOTHING_FOUND = (
     r"not[ _-]?found|does[ _]?n(?:o|')t[ _]?exist|no[ _]?such|\bno match|\bnothing (?:found|match)"
-    r"|\bno (?:\w+ ){1,3}(?:found|match|named\b|with (?:the |that |this )?(?:id|name)\b)"
+    r"|\bno (?:\w+ ){1,3}(?:found|match|named\b|with (?:the |that |this )?(?:id|name|e-?mail)\b)"
     r"|\bno (?:results?|rows|records)\b|noresultfound|not be found"
     r"|(?:could|can|did) ?n(?:o|')t find"
     r"|unable to (?:find|locate)|did(?:n't| not) match any|\b(?:http|code)_(?:404|410)\b"
@@ -35,15 +36,28 @@ _NOTHING_FOUND = (
 # What a tool needs in order to work at all.
 _PREREQUISITE = (
     r"(?:modules?|librar(?:y|ies)|binary|executable|program|driver|browser|dependency|host(?:name)?"
-    r"|server|service|upstream|endpoint|handler|tool|deployment|model|database|bucket"
+    r"|server|service|upstream|backend|endpoint|handler|tool|deployment|model|database|bucket"
     r"|table|relation|column|credentials?|api[ _]?key|token|secret|certificate|session|connection"
     r"|config(?:uration)?(?: file)?|environment variable)"
 )
+_CHINESE_PREREQUISITE = "(?:模块|依赖|数据库表?|数据表|服务器|配置文件|环境变量|密钥|可执行文件)"
+# Programs that tools often start. A bare name could otherwise be that of a record.
+_PROGRAM = (
+    r"\b(?:git|rg|ripgrep|python3?|npm|npx|uvx?|java|docker|kubectl|ffmpeg|ffprobe|pandoc|tesseract"
+    r"|chrome|chromium|chromedriver|libreoffice|pdflatex)"
+)
 # Something was not found, but not the thing that the tool was asked for.
 _BROKEN = (
-    rf"(?:\b|_){_PREREQUISITE}[ _]?(?:['\"`][^'\"`\n]*['\"`] |[\w.]*[_.][\w.]* )?(?:was |is )?"
-    r"(?:not[ _]?(?:be )?found|does[ _]?n(?:o|')t[ _]?exist|could not be found)"
+    rf"(?:\b|_){_PREREQUISITE}(?: ?['\"`][^'\"`\n]*['\"`] | [\w.]*[_.][\w.]* |_[\w.]* |[ _])?"
+    r"(?:was |is )?(?:not[ _]?(?:be )?found|does[ _]?n(?:o|')t[ _]?exist|could not be found)"
     rf"|(?:\bno ?(?:such ?)?|\b(?:find|locate) (?:the |an? )?){_PREREQUISITE}\b"
+    r"|\b(?:no|find an?) (?:healthy|available|active|live|reachable|suitable|usable|valid) "
+    rf"(?:\w+ ){{0,2}}{_PREREQUISITE}s?\b"
+    r"|no such index|index_not_found"
+    r"|not installed|\binstall (?:it|with|using)\b|\b(?:pip3?|npm|brew|apt|apt-get) install\b"
+    r"|\bconnect(?:ing)?:? (?:enoent|no such)|\.sock\b|bad gateway|service unavailable"
+    rf"|{_PROGRAM}['\"`]?:? (?:was |is )?not found"
+    rf"|{_CHINESE_PREREQUISITE}(?:不存在|未找到)|(?:找不到|未找到|没有找到){_CHINESE_PREREQUISITE}"
     r"|\b(?:import|type|attribute|name|syntax|connection|connect|operational|programming)error\b"
     r"|classnotfound|noclassdef|\benotfound\b|getaddrinfo|-32601\b|^\S* method not found"
     r"|\b(?:http|status|code)[ _:]{1,2}(?:5\d\d|40[13]|429)\b"

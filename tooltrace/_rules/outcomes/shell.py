@@ -66,7 +66,9 @@ _last_section = lazy(
     rf"\n(?:{_HEADING}|#{{2,4}} [\w ]{{1,40}}\r?)(?:\n(?![=-]{{3}}|##)[^\n]*+){{1,8}}+\s*\Z"
 )
 _timeout_banner = lazy(TIMEOUT_BANNER)
-_about_the_run = lazy(r"\b(?:run|execution|command|process|exit|result|status|info|metadata)\b")
+_about_the_run = lazy(
+    r"\b(?:run|execution|command|process|exit|return|result|status|info|metadata)\b"
+)
 # With the code of a signal, these need not say who stopped the command.
 _bare_stop = lazy(
     r"\W{0,3}(?:(?:the )?(?:command|process|task|shell|job|execution) (?:was |has been )?)?"
@@ -195,6 +197,8 @@ def _judge_last_section(text: str) -> Verdict | None:
     heading, *lines = section[0].strip().lower().splitlines()
     if _timeout_banner().match(heading):
         return explain("timed_out", section[0], outcome=Outcome.TIMEOUT)
+    if len(lines) == 1 and lines[0].lstrip("-").isdigit():
+        lines = [f"{heading.strip('=-# ')}: {lines[0]}"]  # The heading is the number's label.
     # Under a heading such as "stdout" the lines are the program's, and may say anything.
     if _about_the_run().search(heading) and all(": " in line for line in lines):
         for line in lines:
