@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING
 from tooltrace import _config
 from tooltrace._guard import warn_once
 from tooltrace._sinks.forking import building, in_forked_child
-from tooltrace._sinks.shipping.spool import Spool, folder_for
 
 if TYPE_CHECKING:
     from tooltrace._sinks.shipping.shipper import Flush, Shipper
+    from tooltrace._sinks.shipping.spool import Spool
 
 EXIT_SECONDS = 1.8
 _shippers: dict[Path, Shipper] = {}
@@ -29,8 +29,9 @@ _closes_with_worker = False
 
 def spool_for(server: _config.Server) -> Spool:
     """Return this process's spool for a server, and start the thread that ships it."""
-    # It is imported late, since it takes `requests`, which most programs do not need.
+    # These are imported late, since most programs need neither them nor `requests`.
     from tooltrace._sinks.shipping.shipper import Shipper
+    from tooltrace._sinks.shipping.spool import folder_for
 
     folder = folder_for(server)
     with building:
