@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import threading
 from functools import partial
 from typing import Any, TypeVar
 
@@ -41,6 +42,15 @@ class Client:
             self._session.verify = ssl.get_default_verify_paths().cafile or True
         self.clock_offset = 0
         self._offsets_used: set[int] = set()
+        self._process_id = os.getpid()
+
+    def stop_if_forked(self) -> None:
+        """Block for ever if this is a copy of the parent's thread, as gevent's outlive a fork.
+
+        It cannot simply end: `threading` has forgotten it, and would print a traceback.
+        """
+        if os.getpid() != self._process_id:
+            threading.Event().wait()
 
     def send(self, sender: str, body: bytes, *, is_orphan: bool = False, **facts: Any) -> Receipt:
         """Ship lines, with these fields of the envelope. Raises ShippingError without a receipt."""
@@ -82,6 +92,7 @@ class Client:
         except Exception as error:
             raise ShippingError(f"the request failed: {type(error).__name__}") from None
         finally:
+            self.stop_if_forked()
             if status != shipping_format.WRONG_CLOCK_STATUS:
                 self._offsets_used.add(offset)
         return status, content, perf_counter() - began

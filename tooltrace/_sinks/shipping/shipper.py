@@ -80,25 +80,33 @@ class Shipper:
 
     def wake(self, flush: Flush | None = None) -> None:
         """Have the thread look at the spool now. This starts it, if need be."""
+        must_start = self._thread_claim.acquire(blocking=False)
+        # gevent may have replaced threads and queues since the fork, as it does under gunicorn.
+        # A greenlet that waited on the original queue would stop the host's whole event loop.
+        if must_start and type(self._requests) is not queue.SimpleQueue:
+            self._requests = queue.SimpleQueue()
         self._requests.put(flush)
         self._on_use()
-        if not self._thread_claim.acquire(blocking=False):
+        if not must_start:
             return
         try:
-            threading.Thread(target=self._work, name="tooltrace-shipper", daemon=True).start()
+            threading.Thread(
+                target=self._work, args=(self._client,), name="tooltrace-shipper", daemon=True
+            ).start()
         except RuntimeError as fault:  # The process is exiting, or has run out of threads.
             self._thread_claim.release()
             reraise_interrupt(fault)
             if flush:
                 flush.set()
 
-    def _work(self) -> None:
+    def _work(self, client: Client) -> None:
         # This keeps the host's HTTP instrumentation from tracing the shipments.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         flushes: list[Flush] = []
         backoff = 0.0
         while True:
             self._wait(flushes, backoff)
+            client.stop_if_forked()
             error = guarded(self._try_to_ship)(flushes)
             is_shipped = error is False
             self.trouble = None if is_shipped else str(error or "an internal error")
@@ -116,6 +124,7 @@ class Shipper:
 
     def _wait(self, flushes: list[Flush], backoff: float) -> None:
         """Sleep until the next look at the spool, and collect the flushes that are asked for."""
+        requests = self._requests
         if flushes:  # The server was busy.
             time.sleep(_POLL_SECONDS)
         began = perf_counter()
@@ -125,7 +134,7 @@ class Shipper:
         with suppress(queue.Empty):
             while True:
                 left = 0 if flushes else max(0.0, began + seconds - perf_counter())
-                if flush := self._requests.get(timeout=left):
+                if flush := requests.get(timeout=left):
                     flushes.append(flush)
                 seconds = min(seconds, least)
 
