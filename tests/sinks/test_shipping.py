@@ -15,6 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
 import tooltrace
 import tooltrace.integrations
@@ -22,6 +23,7 @@ from support.processes import run_python, running, wait_for
 from support.shipping import TOKEN, ShippingServer
 from support.tls import tls_proxy
 from tooltrace._capture import call, runtime
+from tooltrace._cli import forget
 from tooltrace._model import journal_format, shipping_format
 from tooltrace._model.record import PROCESS_DIED
 from tooltrace._sinks import http_session, journal, shipping
@@ -310,6 +312,51 @@ def test_the_parent_of_a_pool_ships_for_the_workers_that_it_kills(server, tmp_pa
     with running(*command, stdin=subprocess.PIPE):
         wait_for(lambda: len(server.calls()) == 100)
     assert {call.outcome for call in server.calls()} == {"ok"}
+
+
+@pytest.mark.parametrize("patches_in", ["parent", "child"])
+def test_a_forked_gevent_worker_keeps_running_and_ships_every_call(server, tmp_path, patches_in):
+    """gunicorn's gevent workers patch after the fork, and other hosts before anything else."""
+    done = run_python(
+        f"""
+        from gevent import monkey
+        if "{patches_in}" == "parent":
+            monkey.patch_all(ssl=False)
+        import os, time, tooltrace
+
+        echo = tooltrace.traced(name="echo")(lambda: time.sleep(0.01))
+        echo()
+        if worker := os.fork():
+            os.waitpid(worker, 0)
+        elif "{patches_in}" == "child":
+            monkey.patch_all(ssl=False)
+        if not worker:
+            for _ in range(100):
+                echo()
+            time.sleep(0.5)
+        assert tooltrace.flush(60)
+        """,
+        timeout=100,
+    )
+    assert "Error" not in done.stderr
+    assert "rejected" not in done.stderr
+    assert len(server.calls()) == 101
+
+
+def test_what_is_shipped_again_after_it_was_erased_stays_in_no_file(server, tmp_path):
+    definition = {"name": "find", "description": "Finds the orders of Kim."}
+    with tooltrace.conversation("t-7"):
+        tooltrace.integrations.tools_offered([definition])
+        make_calls(1, name="Kim")
+    [segment] = [path for path in spooled(tmp_path) if path.suffix == ".jsonl"]
+    lines = [line for line in segment.read_bytes().splitlines(True) if b'"start"' not in line]
+    assert tooltrace.flush(60)
+    options = ["--store", str(server.folder), "--conversation", "t-7", "--yes"]
+    assert CliRunner().invoke(forget.command, options).exit_code == 0
+    assert server.post(b"".join(lines)).status_code == 200
+    assert server.calls() == []
+    files = [path for path in server.folder.rglob("*") if path.is_file()]
+    assert [path for path in files if b"Kim" in path.read_bytes()] == []
 
 
 def test_the_next_program_ships_what_a_killed_one_left(server, tmp_path):

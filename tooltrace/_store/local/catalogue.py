@@ -72,7 +72,9 @@ class CatalogueBatch:
         self, database: DuckDBPyConnection, *, trust_start_times: bool, replace: bool
     ) -> None:
         """Store the entries that are new, in the caller's transaction."""
-        self._leave_out_what_only_erased_turns_name()
+        for id in self.named_only_by_erased_turns():
+            self._toolsets.pop(id, None)
+            self._definitions.pop(id, None)
         now = {"now": schema.now()}
         if turns := self._turns.values():
             first, last = datetime.min, datetime.max  # noqa: DTZ901 - the tables' times are naive
@@ -92,12 +94,15 @@ class CatalogueBatch:
             if database.execute(_INSERT_DEFINITIONS, now).fetchall()[0][0]:
                 database.execute(_DROP_OLD_TEXTS)
 
-    def _leave_out_what_only_erased_turns_name(self) -> None:
+    def named_only_by_erased_turns(self) -> set[str]:
+        """Return the ids of the toolsets and definitions that came only with erased turns."""
+        if not self._toolsets_of_erased:
+            return set()
         unwanted = self._toolsets_of_erased - {turn.toolset for turn in self._turns.values()}
-        if toolsets := [self._toolsets.pop(id) for id in unwanted & self._toolsets.keys()]:
-            named = {row[1] for toolset in self._toolsets.values() for row in _rows_of(toolset)}
-            for id in {row[1] for toolset in toolsets for row in _rows_of(toolset)} - named:
-                self._definitions.pop(id, None)
+        named: dict[bool, set[str]] = {True: set(), False: set()}
+        for id, toolset in self._toolsets.items():
+            named[id in unwanted].update(toolset.definitions, toolset.deferred)
+        return unwanted | (named[True] - named[False])
 
     def _stage(
         self, database: DuckDBPyConnection, types: dict[str, str], rows: list[tuple[Any, ...]]

@@ -147,7 +147,8 @@ class _Loader:
                 return  # Its writer is in the middle of this line.
             if self._forgotten:
                 segment = self._folder / journal_format.JOURNAL_FOLDER / name
-                blanking.blank(segment, offset, offset + length, self._forgotten.__contains__)
+                erased = self._forgotten | self._batch.catalogue.named_only_by_erased_turns()
+                blanking.blank(segment, offset, offset + length, erased.__contains__)
             offset = self.offsets[name] = file.seek(offset + length)
             yield length
 
