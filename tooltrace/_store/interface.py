@@ -110,6 +110,10 @@ class Session(ABC):
         """Return the keys that the calls' hashes and fingerprints may have been made with."""
         return [key] if (key := os.environ.get(HASH_KEY_VARIABLE)) else []
 
+    def server_started_at(self) -> datetime | None:
+        """Return when a `serve` last started on this store, if one ever has."""
+        return None
+
     @abstractmethod
     def running(self) -> list[RunningCall]:
         """Return the calls in flight, oldest first. ClickHouse knows of none."""

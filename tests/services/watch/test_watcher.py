@@ -9,9 +9,11 @@ import pytest
 
 from support.stores import fill_store, make_record
 from tooltrace._analysis.scope import Scope
+from tooltrace._services.serve.receiver import Receiver
 from tooltrace._services.watch.destinations import parse_destinations
 from tooltrace._services.watch.watcher import Watcher
 from tooltrace._store import open_store
+from tooltrace._store.local import senders
 
 START = datetime.now(UTC).replace(microsecond=0) - timedelta(days=3)
 ERROR = "payment gateway is down for Zebulon"
@@ -155,6 +157,11 @@ def test_a_silence_is_told_and_ends_when_calls_are_back(store, hook, look):
     fill_store(
         store, traffic(*((-n * 1440 - 120, -n * 1440 + 120, 0) for n in range(1, 7)), every=60)
     )
+    # A server that has just started may not have got the calls that its programs kept.
+    Receiver(store, set(), lambda: None)
+    look(5.5)
+    assert hook.events == []
+    senders.save_server_start(store, datetime.now(UTC) - timedelta(minutes=3))
     look(6, board_url="https://board.example")
     assert hook.bodies[0]["text"].startswith("HIGH: silence in shop\n")
     look(7.5, 25)

@@ -64,6 +64,8 @@ class Receiver:
         self._seen_at = senders.load(folder)
         self._saved_seen_at = dict(self._seen_at)
         self._pause_seconds = 0.0
+        with suppress(OSError):
+            senders.save_server_start(folder, utc_now())
 
     def hear(self, sender: str) -> bool:
         """Note that a sender is alive, whatever becomes of its shipment. Say if it was known."""

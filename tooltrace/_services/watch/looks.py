@@ -15,6 +15,7 @@ from tooltrace._analysis.health import ToolHealth, measure
 from tooltrace._analysis.identity import every_key
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import FAILED, UNEXPECTED, within
+from tooltrace._clock import utc_now
 from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._services.watch.ledger import digest
 from tooltrace._store import Session
@@ -24,6 +25,8 @@ LONGEST_PERIOD = timedelta(days=7)
 
 # A longer pause between looks could hide a whole outage.
 _SHORT_PAUSE = timedelta(minutes=2)
+# After an outage of `serve`, programs need this long to reach it and ship what they have kept.
+_CATCHING_UP = timedelta(minutes=2)
 _BUCKETS = 500
 _MIN_EPISODE_FAILURES = 5
 _UNLIKELY_EPISODE = 1e-5
@@ -53,6 +56,9 @@ class Look:
             only_urgent=min_severity == "high",
             is_repeated=is_strict,
         )
+        started_at = session.server_started_at()
+        if started_at is not None and abs(utc_now() - started_at) < _CATCHING_UP:
+            self.findings = [finding for finding in self.findings if finding.kind != "silence"]
         # Both are by digest, as a ledger knows them.
         self.rows = {digest(row.service, row.tool): row for row in rows}
         # The tool that was called last stands for its whole service.

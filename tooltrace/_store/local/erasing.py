@@ -31,7 +31,8 @@ from tooltrace._store.local.batch import Batch
 _COPIED_WHOLE = ("segments", "losses", "last_load", "upkeep", "imported_files")
 _OWN_FILES = (
     *(journal_format.MANIFEST, loaded_offsets.FILE, retention.FILE, "totals.json"),
-    *(clock_history.FILE, tombstones.FILE, "watch", inbox.FOLDER, hash_keys.FOLDER, senders.FILE),
+    *(clock_history.FILE, tombstones.FILE, "watch", inbox.FOLDER, hash_keys.FOLDER),
+    *(senders.FILE, senders.START_FILE),
     *("journal/*.jsonl", "journal/*.lossy", "database/lock", "database/queue"),
     *(f"database/{database.FILE}", f"database/{database.FILE}.wal", "database/version.v*.duckdb"),
 )

@@ -14,6 +14,7 @@ import msgspec
 from tooltrace._files import write_atomically
 
 FILE = "senders.json"
+START_FILE = "serve_started.json"
 
 
 def load(folder: Path) -> dict[str, datetime]:
@@ -24,3 +25,14 @@ def load(folder: Path) -> dict[str, datetime]:
 
 def save(folder: Path, seen_at: Mapping[str, datetime]) -> None:
     write_atomically(folder / FILE, msgspec.json.encode(seen_at))
+
+
+def load_server_start(folder: Path) -> datetime | None:
+    """Return when a `serve` last began to take shipments for this store."""
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        return msgspec.json.decode((folder / START_FILE).read_bytes(), type=datetime)
+    return None
+
+
+def save_server_start(folder: Path, at: datetime) -> None:
+    write_atomically(folder / START_FILE, msgspec.json.encode(at))

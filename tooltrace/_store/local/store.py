@@ -117,6 +117,9 @@ class LocalSession(Session):
         running = [call.as_running(self._senders) for call in calls if call.is_running]
         return sorted(running, key=lambda call: (call.started.started_at, call.started.id))
 
+    def server_started_at(self) -> datetime | None:
+        return senders.load_server_start(self._folder)
+
     def open_senders(self) -> set[str]:
         """Return the programs whose shipped calls have not all ended."""
         with failures.explained(self._folder):
