@@ -322,7 +322,8 @@ def test_a_forked_gevent_worker_keeps_running_and_ships_every_call(server, tmp_p
         from gevent import monkey
         if "{patches_in}" == "parent":
             monkey.patch_all(ssl=False)
-        import os, time, tooltrace
+        import os, threading, time, tooltrace
+        from tooltrace._sinks.shipping.shipper import Shipper
 
         echo = tooltrace.traced(name="echo")(lambda: time.sleep(0.01))
         echo()
@@ -331,9 +332,12 @@ def test_a_forked_gevent_worker_keeps_running_and_ships_every_call(server, tmp_p
         elif "{patches_in}" == "child":
             monkey.patch_all(ssl=False)
         if not worker:
+            shippers, ship = set(), Shipper._try_to_ship
+            Shipper._try_to_ship = lambda *own: shippers.add(threading.get_ident()) or ship(*own)
             for _ in range(100):
                 echo()
             time.sleep(0.5)
+            assert len(shippers) <= 1
         assert tooltrace.flush(60)
         """,
         timeout=100,
