@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-import click
 import streamlit as st
 from streamlit.errors import StreamlitSecretNotFoundError
 
@@ -36,14 +35,17 @@ class Access:
         """Return the protection that is set up, or refuse to serve other machines with none."""
         password = os.environ.get(PASSWORD_VARIABLE, "").strip() or None
         uses_login = not password and _has_login()
+        # A blank is mostly a secret that failed to load, and its owner expects protection.
+        if PASSWORD_VARIABLE in os.environ and not (password or uses_login or waived):
+            raise InputError(
+                f"{PASSWORD_VARIABLE} is blank, which would leave the board open: "
+                "give it a password, or unset it"
+            )
         if not (is_local or password or uses_login or waived):
             raise InputError(
                 f"other machines could read the board on {host}: set {PASSWORD_VARIABLE}, "
                 "set up Streamlit's login, or run `tooltrace board --no-auth`"
             )
-        if not (password or uses_login) and PASSWORD_VARIABLE in os.environ:
-            warning = f"{PASSWORD_VARIABLE} is blank, so the board asks for no password"
-            click.echo(f"Warning: {warning}", err=True)
         return cls(host, is_local, password, uses_login)
 
     def is_password(self, given: str) -> bool:
@@ -80,6 +82,10 @@ class Access:
 
     def has_login_ended(self, cookies: Mapping[str, str]) -> bool:
         return cookies.get(_LOGIN_COOKIE) in self._logged_out
+
+    def lacks_login(self, cookies: Mapping[str, str]) -> bool:
+        """Say whether Streamlit's login is required, and this browser surely has none."""
+        return self.uses_login and (_LOGIN_COOKIE not in cookies or self.has_login_ended(cookies))
 
     def ticket(self, cookies: Mapping[str, str]) -> str | None:
         """Vouch for a browser that a page has found logged in, since only pages can tell."""

@@ -16,6 +16,8 @@ from tooltrace._errors import InputError
 WHERE = "where."
 # What follows the user from page to page, beside those.
 _KEPT = ("since", "until", "service", "live", "tz")
+# The place in a list: its page, the time that holds its later pages still, and a search's stage.
+_POSITION = ("page", "asof", "before")
 _DEFAULT_LENGTH = timedelta(hours=24)
 # In an address, a plus sign that was not escaped arrives as a space.
 _LOST_PLUS = re.compile(r"(T[\d:.]+) (\d\d(:?\d\d)?)$", re.IGNORECASE)
@@ -69,14 +71,25 @@ def link(path: str, /, **values: object) -> str:
     return _address(path, kept | values)
 
 
+def unfiltered_link(path: str, /, **values: object) -> str:
+    """Return the address of a page over all time and every service, with no filter kept."""
+    kept = {name: st.query_params.get(name) for name in ("live", "tz")}
+    return _address(path, kept | {"since": "all"} | values)
+
+
 def relink(path: str = "", /, **changes: object) -> str:
     """Return this page's address, changed. None takes a parameter out."""
     return _address(path, st.query_params.to_dict() | changes)
 
 
+def refilter(**changes: object) -> str:
+    """Return this page's address for other calls, and so back at the start of any list."""
+    return _address("", changed(changes))
+
+
 def changed(changes: Changes) -> dict[str, str]:
     """Return this page's parameters, changed, and back at the start of any list."""
-    return _as_texts(st.query_params.to_dict() | {"page": None, "before": None} | dict(changes))
+    return _as_texts(st.query_params.to_dict() | dict.fromkeys(_POSITION) | dict(changes))
 
 
 def _address(path: str, values: Changes) -> str:

@@ -68,7 +68,7 @@ def _draw_page(path: str, store: Store, access: Access) -> None:
         is_live = _controls.switch("Live", "live")
         st.button("Refresh", key="refresh", type="tertiary")
         if access.uses_login:
-            st.button("Log out", on_click=_log_out, args=(access,), type="tertiary")
+            st.button("Log out", key="log-out", on_click=_log_out, args=(access,), type="tertiary")
         elif access.password is not None:
             with st.container(width="content"):
                 draw("frame.log_out")

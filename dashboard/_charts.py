@@ -1,7 +1,7 @@
 """Charts over time, as Vega-Lite. Recorded text is only ever data, never part of an expression."""
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 import streamlit as st
@@ -50,6 +50,8 @@ _TIME_LABELS |= {"hours": "%H:%M", "date": "%b %d", "week": "%b %d", "month": "%
 _TOOLTIP = [{"field": name, "type": "nominal"} for name in ("From", "Series", "Value")]
 _LEGEND = {"orient": "bottom", "title": None, "offset": 4, "columnPadding": 10, "columns": 3}
 _MAX_MARKS = 12
+# On the narrowest chart, a label takes this share of the time axis.
+_LABEL_SHARE = 0.2
 
 
 def bars(
@@ -126,7 +128,7 @@ def _chart(
         draw("parts.chart_title", title=title, buckets=buckets, is_empty=not rows)
         if rows:
             layers = [{"data": {"values": rows}} | layer for layer in layers]
-            layers += [_whole_period(buckets), *_marks(changes)]
+            layers += [_whole_period(buckets), *_marks(buckets, changes)]
             padding = {"top": 12, "right": 12, "bottom": 2, "left": 2}
             st.vega_lite_chart({"layer": layers, "padding": padding}, height=205, alt=title)
 
@@ -139,31 +141,39 @@ def _whole_period(buckets: Buckets) -> Spec:
     return {"name": "period", "data": {"values": ends}, "mark": mark, "encoding": encoding}
 
 
-def _marks(changes: Sequence[Change]) -> list[Spec]:
-    """Number each change, to match the list beside the charts."""
-    rows: list[Spec] = [
-        {
-            "at": _milliseconds(change.at),
-            "number": number,
-            "From": _zone.moment(change.at),
-            "Series": "rollback" if change.is_rollback else change.kind,
-            "Value": f"{change.before} → {change.after}",
-        }
-        for number, change in enumerate(changes, 1)
-    ][-_MAX_MARKS:]
-    # Changes that came together share a line.
-    labels: dict[object, str] = {}
-    for row in rows:
-        row["label"] = labels[row["at"]] = f"{labels.get(row['at'], '')} #{row['number']}".strip()
-    rows = list({row["at"]: row for row in rows}.values())
-    data, encoding = {"values": rows}, {"x": _time_axis("at"), "tooltip": _TOOLTIP}
-    rule = {"type": "rule", "color": _GREY, "strokeWidth": 1.5}
-    label = {"type": "text", "color": _GREY, "y": -10, "fontWeight": "bold"}
-    marks = [
-        {"data": data, "mark": rule, "encoding": encoding},
-        {"data": data, "mark": label, "encoding": encoding | {"text": {"field": "label"}}},
-    ]
-    return marks if rows else []
+def _marks(buckets: Buckets, changes: Sequence[Change]) -> list[Spec]:
+    """Number each change, to match the list beside the charts. Close ones share a label."""
+    numbered = list(enumerate(changes, 1))[-_MAX_MARKS:]
+    room = timedelta(seconds=(buckets.edges[-1] - buckets.edges[0]) * _LABEL_SHARE)
+    groups: list[list[tuple[int, Change]]] = []
+    for number, change in numbered:
+        if not groups or change.at - groups[-1][0][1].at >= room:
+            groups.append([])
+        groups[-1].append((number, change))
+    encoding = {"x": _time_axis("at"), "tooltip": _TOOLTIP}
+    rules = {
+        "data": {"values": [_mark_row([one]) for one in numbered]},
+        "mark": {"type": "rule", "color": _GREY, "strokeWidth": 1.5},
+        "encoding": encoding,
+    }
+    labels = {
+        "data": {"values": [_mark_row(group) for group in groups]},
+        "mark": {"type": "text", "color": _GREY, "y": -10, "fontWeight": "bold"},
+        "encoding": encoding | {"text": {"field": "label"}},
+    }
+    return [rules, labels] if changes else []
+
+
+def _mark_row(group: Sequence[tuple[int, Change]]) -> Spec:
+    numbers, changes = zip(*group, strict=True)
+    kinds = ("rollback" if change.is_rollback else change.kind for change in changes)
+    return {
+        "at": _milliseconds(changes[0].at),
+        "label": f"#{numbers[0]}–{numbers[-1]}" if numbers[1:] else f"#{numbers[0]}",
+        "From": _zone.moment(changes[0].at),
+        "Series": ", ".join(dict.fromkeys(kinds)),
+        "Value": ", ".join(f"{change.before} → {change.after}" for change in changes),
+    }
 
 
 def _row(buckets: Buckets, index: int, name: str, value: float, unit: Unit) -> Spec:

@@ -3,18 +3,22 @@
 Streamlit reads a label as Markdown and an option as text, so recorded text may only be an option.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from os.path import commonprefix
 from typing import Any, Literal
 
 import streamlit as st
+from rich.cells import cell_len, chop_cells
 
 from tooltrace._errors import InputError
 
 from ._address import Changes, changed
 
-# What is kept of a long option, which then fits a phone.
-_HEAD_CHARS, _TAIL_CHARS = 12, 22
+# What is kept of a long option, which then fits a phone. A Chinese character takes two cells.
+_HEAD_CELLS, _TAIL_CELLS = 12, 22
+# Where names differ in the middle, so many characters before that place are shown too.
+_CONTEXT_CHARS = 3
 _REFUSAL = "refusal"
 _REFUSALS = "refusals"
 
@@ -113,7 +117,31 @@ def _bound(name: str, value: object, changes_for: Callable[[Any], Changes]) -> d
 
 
 def _shortened(texts: list[str]) -> list[str]:
-    """A menu cuts off the end, which is often all that tells long names apart."""
-    short = [min(text, f"{text[:_HEAD_CHARS]}…{text[-_TAIL_CHARS:]}", key=len) for text in texts]
-    uses = Counter(short)
-    return [cut if uses[cut] == 1 else whole for whole, cut in zip(texts, short, strict=True)]
+    """Cut each long text down to its start, and the part that tells it from the others.
+
+    A menu would cut off the end, which is often that very part.
+    """
+    alike = defaultdict(list)
+    for text in texts:
+        alike[_with_end(text)].append(text)
+    short: dict[str, str] = {}
+    for cut, group in alike.items():
+        shared = commonprefix(group)  # noqa: RUF071 - these are names, and no paths
+        place = max(len(shared) - _CONTEXT_CHARS, 0)
+        short |= {text: _with_middle(text, place) if group[1:] else cut for text in group}
+    uses = Counter(short.values())
+    return [short[text] if uses[short[text]] == 1 else text for text in texts]
+
+
+def _with_end(text: str) -> str:
+    if cell_len(text) <= _HEAD_CELLS + 1 + _TAIL_CELLS:
+        return text
+    return f"{_start(text, _HEAD_CELLS)}…{_start(text[::-1], _TAIL_CELLS)[::-1]}"
+
+
+def _with_middle(text: str, place: int) -> str:
+    return f"{_start(text, _HEAD_CELLS)}…{_start(text[place:], _TAIL_CELLS)}…"
+
+
+def _start(text: str, cells: int) -> str:
+    return chop_cells(text, cells)[0]

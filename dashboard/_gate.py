@@ -21,8 +21,11 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_NOT_CACHED = {"Cache-Control": "no-store"}
 _LOCAL_NAMES = {"localhost", "127.0.0.1", "::1"}
 _HEALTH_PATH = "/_stcore/health"
+# An open tab asks this whether its login still holds.
+_LOGIN_STATE_PATH = "/login-state"
 _MAX_FORM_BYTES = 4096
 _WRONG_GUESS_SECONDS = 0.5
 
@@ -50,8 +53,12 @@ class Gate:
         answer: ASGIApp
         if not objection and (scope.get("method"), scope["path"]) == ("POST", "/logout"):
             answer = self._log_out(connection)
+        elif not objection and (scope.get("method"), scope["path"]) == ("GET", _LOGIN_STATE_PATH):
+            answer = self._login_state(connection)
         elif not objection and self._is_admitted(connection):
-            answer = self._app
+            # Only the password's form posts to a page. Another tab has logged in meanwhile.
+            is_form = scope.get("method") == "POST" and not scope["path"].startswith("/_stcore/")
+            answer = _after_login(connection) if is_form else self._app
         elif scope["type"] == "websocket":
             answer = WebSocketClose()
         elif objection:
@@ -74,6 +81,10 @@ class Gate:
     def _is_admitted(self, connection: HTTPConnection) -> bool:
         return connection.scope["path"] == _HEALTH_PATH or self._access.admits(connection.cookies)
 
+    def _login_state(self, connection: HTTPConnection) -> Response:
+        holds = self._is_admitted(connection) and not self._access.lacks_login(connection.cookies)
+        return Response(status_code=204 if holds else 401, headers=_NOT_CACHED)
+
     def _log_out(self, connection: HTTPConnection) -> Response:
         self._access.log_out(connection.cookies)
         response = RedirectResponse("./", 303)
@@ -83,8 +94,7 @@ class Gate:
     async def _ask_for_password(self, request: Request) -> Response:
         is_guess = request.method == "POST"
         if is_guess and await self._has_password(request):
-            # Relative, so that it leads back to the link that was followed and nowhere else.
-            response = RedirectResponse(f"?{request.url.query}", 303)
+            response = _after_login(request)
             response.set_cookie(
                 session_cookie(),
                 self._access.new_session(),
@@ -94,7 +104,7 @@ class Gate:
             )
             return response
         page = render("password.form", was_wrong=is_guess)
-        return HTMLResponse(page, 401, {"Cache-Control": "no-store"})
+        return HTMLResponse(page, 401, _NOT_CACHED)
 
     async def _has_password(self, request: Request) -> bool:
         form = b""
@@ -108,6 +118,15 @@ class Gate:
                 return True
             await asyncio.sleep(_WRONG_GUESS_SECONDS)
         return False
+
+
+def _after_login(connection: HTTPConnection) -> Response:
+    """Lead back to the link that was followed. The address is relative, so it is never another."""
+    query = connection.url.query
+    if connection.scope["path"] == "/export":
+        # A download replaces no page, so after a redirect the form would stay on screen.
+        return HTMLResponse(render("password.download", query=query), headers=_NOT_CACHED)
+    return RedirectResponse(f"?{query}", 303)
 
 
 def _host_name(header: str) -> str | None:

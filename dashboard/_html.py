@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import jinja2
 import msgspec
@@ -9,14 +10,16 @@ import streamlit as st
 from markupsafe import Markup
 
 from tooltrace._analysis import wording
+from tooltrace._analysis.calls import SEARCH_LIMIT
 from tooltrace._analysis.finding import ALL_TOOLS, Finding
 from tooltrace._analysis.health import judged
 from tooltrace._analysis.views.silence import silent_seconds
-from tooltrace._config import mute_lines
+from tooltrace._config import mute_lines, read_file
+from tooltrace._config.file_finding import FILE_NAME, searched_folders
 from tooltrace._model.record import FAILURES, UNKNOWN_TOOL
 
 from . import _cards, _zone
-from ._address import link, relink
+from ._address import link, refilter, relink, scope_of, unfiltered_link
 
 _DAY_SECONDS = 86_400
 _MUTE_LASTS = timedelta(days=7)
@@ -63,6 +66,16 @@ def _mute(finding: Finding) -> str:
     return mute_lines(key=finding.key, until=until, reason="Say why here")
 
 
+def _config_path() -> Path | None:
+    """Return the file that the board reads, or where it would find one. None if files are off."""
+    return read_file().path or next((folder / FILE_NAME for folder in searched_folders()), None)
+
+
+def _has_period_ended() -> bool:
+    now = datetime.now(UTC)
+    return scope_of(st.query_params.to_dict(), now).has_ended(now)
+
+
 def _amount(value: float | None) -> str:
     if value is None:
         return wording.NOTHING
@@ -76,18 +89,24 @@ _templates = jinja2.Environment(
     finalize=_visible,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
-    lstrip_blocks=True,
+    # A tag's indent is kept, since it may be the only space between two sentences.
+    lstrip_blocks=False,
 )
 _templates.globals.update(
     cards=_cards,
     link=link,
     relink=relink,
+    refilter=refilter,
+    unfiltered_link=unfiltered_link,
+    config_path=_config_path,
+    has_period_ended=_has_period_ended,
     counted=wording.counted,
     judged=judged,
     silent_seconds=silent_seconds,
     zone_name=_zone.name,
     ALL_TOOLS=ALL_TOOLS,
     FAILURES=sorted(FAILURES),
+    SEARCH_LIMIT=SEARCH_LIMIT,
     UNKNOWN_TOOL=UNKNOWN_TOOL,
 )
 _templates.filters.update(

@@ -10,6 +10,8 @@ from tooltrace._analysis.calls import extent, running_calls
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views.names import segment_values, service_names
+from tooltrace._analysis.views.older import OlderCalls, older_calls
+from tooltrace._config import read_file
 from tooltrace._errors import InputError
 from tooltrace._store import Session, Store
 
@@ -31,6 +33,9 @@ class Visit:
         # Whole seconds keep links short. Rounded up, so that every call on the page is earlier.
         self.now = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
         self._store = store
+        # Whoever has chosen no period may not know that there is one. An id is found at any age.
+        is_chosen = any(st.query_params.get(name) for name in ("since", "until", "id"))
+        self._tells_of_older = not is_chosen and path not in ("call", "running", "affected")
 
     @property
     def scope(self) -> Scope:
@@ -65,6 +70,7 @@ class Visit:
             services, dropped = service_names(session, period), session.dropped()
             is_filtering = self._filter_slot.open
             values = segment_values(session, self.scope.replace(where=())) if is_filtering else {}
+            older = older_calls(session, self.scope) if self._tells_of_older else OlderCalls()
             yield session
         with self._service_slot:
             _filters.service_menu(services)
@@ -73,7 +79,13 @@ class Visit:
                 _filters.value_menu(values)
         self._notices.empty()
         with self._notices:
-            draw("frame.notices", dropped=dropped, silences=self.silences)
+            draw(
+                "frame.notices",
+                dropped=dropped,
+                silences=self.silences,
+                mistakes=read_file().mistakes,
+                older=older,
+            )
 
     def explain_emptiness(self) -> None:
         """Say why there are no finished calls to show, and what to do about it."""

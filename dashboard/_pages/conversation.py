@@ -16,7 +16,7 @@ def show(visit: Visit) -> None:
     wanted = st.query_params.get("id", "")
     with st.container(horizontal=True, vertical_alignment="center"):
         draw("conversation.title", id=wanted)
-        _controls.text("Conversation, thread or run id", "id", clears=["in", "call"], width=320)
+        _controls.text("Conversation, thread or run id", "id", clears=["call"], width=320)
     if wanted.strip():
         _show_timeline(visit, wanted)
         return
@@ -27,7 +27,7 @@ def show(visit: Visit) -> None:
 
 def _show_timeline(visit: Visit, wanted: str) -> None:
     with visit.session() as session:
-        view = find_timeline(session, wanted, visit.scope.service)
+        view = find_timeline(session, wanted)
     focus = st.query_params.get("call")
     position = next((n for n, step in enumerate(view.steps) if step.call.id == focus), 0)
     pages = max(-(-len(view.steps) // _PAGE_STEPS), 1)

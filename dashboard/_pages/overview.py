@@ -6,7 +6,7 @@ from tooltrace._analysis.health import ToolHealth
 from tooltrace._analysis.views.overview import overview
 from tooltrace._analysis.views.silence import silent_services
 
-from .. import _charts, _controls
+from .. import _charts, _controls, _zone
 from .._html import draw
 from .._sorting import sorting
 from .._visit import Visit
@@ -37,7 +37,7 @@ def show(visit: Visit) -> None:
                 draw("overview.draft", rows=rows[:_TOOLS_SHOWN])
 
     with visit.session() as session:
-        view = overview(session, visit.scope, draw_draft)
+        view = overview(session, visit.scope, draw_draft, zone=_zone.zone())
         found = view.findings if view else silent_services(session, visit.scope)
         visit.silences = [finding for finding in found if finding.kind == "silence"]
     draft.empty()
@@ -48,7 +48,7 @@ def show(visit: Visit) -> None:
     order = sorting(_ORDERS)
     draw("overview.summary", view=view)
     limit = None if query.get("findings") == "all" else _FINDINGS_SHOWN
-    draw("parts.findings", found=view.findings, limit=limit)
+    draw("parts.findings", found=view.findings, limit=limit, rows=view.rows)
     with st.container(key="table-title", horizontal=True, vertical_alignment="center"):
         draw("overview.table_title", sort=order.column)
         is_long = len(view.rows) > _TOOLS_SHOWN or "find" in query

@@ -13,7 +13,7 @@ from tooltrace._analysis.views.silence import silent_services
 from tooltrace._analysis.views.tool import ToolDetail, tool_detail
 from tooltrace._model.record import UNKNOWN_TOOL
 
-from .. import _charts, _controls, _filters
+from .. import _charts, _controls, _filters, _zone
 from .._html import draw
 from .._visit import Visit
 
@@ -26,7 +26,8 @@ _REVISIONS_SHOWN = 2
 def show(visit: Visit) -> None:
     scope = visit.scope
     with visit.session() as session:
-        view = tool_detail(session, scope, st.query_params.get("by", "").strip() or None)
+        by = st.query_params.get("by", "").strip() or None
+        view = tool_detail(session, scope, by, zone=_zone.zone())
         keys = tool_keys(session, scope.replace(service=st.query_params.get("service") or None))
         shown = scope.replace(service=view.health.service, tool=view.health.tool) if view else scope
         running = running_calls(session, shown)

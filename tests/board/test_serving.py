@@ -68,6 +68,7 @@ def test_a_taken_port_or_an_unprotected_address_is_one_line():
     ("env", "cause"),
     [
         ({"TOOLTRACE_STORE": "off"}, "the store is off"),
+        ({"TOOLTRACE_BOARD_PASSWORD": " "}, "TOOLTRACE_BOARD_PASSWORD is blank"),
         ({"STREAMLIT_SERVER_MAX_UPLOAD_SIZE": "big"}, "STREAMLIT_SERVER_MAX_UPLOAD_SIZE"),
     ],
 )
@@ -89,20 +90,11 @@ def test_a_missing_extra_is_one_line():
 
 
 def test_other_machines_need_a_password_or_the_waiver(monkeypatch):
-    monkeypatch.setenv("TOOLTRACE_BOARD_PASSWORD", " ")
     with pytest.raises(InputError, match=r"TOOLTRACE_BOARD_PASSWORD.*--no-auth"):
         Access.choose("0.0.0.0", is_local=False, waived=False)
     assert Access.choose("0.0.0.0", is_local=False, waived=True).password is None
     monkeypatch.setenv("TOOLTRACE_BOARD_PASSWORD", PASSWORD)
     assert Access.choose("0.0.0.0", is_local=False, waived=True).is_password(PASSWORD)
-
-
-def test_a_blank_password_is_warned_of(monkeypatch, capsys):
-    Access.choose("127.0.0.1", is_local=True, waived=False)
-    assert not capsys.readouterr().err
-    monkeypatch.setenv("TOOLTRACE_BOARD_PASSWORD", " ")
-    Access.choose("127.0.0.1", is_local=True, waived=False)
-    assert "TOOLTRACE_BOARD_PASSWORD is blank" in capsys.readouterr().err
 
 
 def test_a_session_expires_and_fits_only_its_own_board(monkeypatch):
@@ -196,7 +188,6 @@ def test_behind_a_tls_proxy_a_tab_works_until_its_login_expires(browser, store, 
             page.get_by_text("Export JSON").click()
         assert '"private"' in download.value.path().read_text()
         (clock / "later").touch()
-        page.get_by_role("button", name="Refresh").click()
         expect(page.get_by_label("Password")).to_be_visible()
         assert "private" not in page.content()
         page.close()
@@ -275,7 +266,6 @@ def test_streamlits_logout_holds_even_if_the_browser_keeps_its_cookie(browser, s
         expect(first.get_by_text("Log in to see this board")).to_be_visible()
         assert "_streamlit_user" in {cookie["name"] for cookie in context.cookies()}
         assert context.request.get(export).status == 401
-        second.get_by_role("button", name="Refresh").click()
         expect(second.get_by_text("Log in to see this board")).to_be_visible()
         second.reload()
         expect(second.get_by_text("Log in to see this board")).to_be_visible()

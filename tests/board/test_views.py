@@ -5,6 +5,8 @@ import io
 import json
 import random
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
@@ -23,12 +25,15 @@ from tooltrace._analysis.views.buckets import MAX_BUCKETS, Buckets
 from tooltrace._analysis.views.conversation import recent_conversations, timeline
 from tooltrace._analysis.views.export import as_csv
 from tooltrace._analysis.views.names import segment_values, service_names, tool_keys
+from tooltrace._analysis.views.older import older_calls
 from tooltrace._analysis.views.overview import overview
+from tooltrace._analysis.views.series import tool_series
 from tooltrace._analysis.views.tool import tool_detail
 from tooltrace._store import open_store
 
 START = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(hours=1)
 EVERYTHING = Scope()
+NEW_YORK = ZoneInfo("America/New_York")
 
 
 def at(seconds, **fields):
@@ -61,13 +66,27 @@ def fails_if(condition):
     }
 
 
-@given(st.floats(0, 2e9), st.floats(0, 1e9))
-def test_buckets_cover_any_period_in_a_readable_number(start, length):
+@given(st.floats(0, 2e9), st.floats(0, 1e9), st.timezones())
+def test_buckets_cover_any_period_in_a_readable_number(start, length, zone):
     first, last = (datetime.fromtimestamp(moment, UTC) for moment in (start, start + length))
-    buckets = Buckets.covering(first, last)
+    buckets = Buckets.covering(first, last, zone)
     assert buckets.start_of(0) <= first < buckets.start_of(1)
     assert buckets.start_of(buckets.count - 1) <= last < buckets.start_of(buckets.count)
-    assert buckets.count <= MAX_BUCKETS + 1
+    assert buckets.count <= MAX_BUCKETS + 2
+
+
+def around_midnights(first_day):
+    """The first and the last second of 40 days in New York, where the clocks change in them."""
+    midnights = [(first_day + timedelta(days)).astimezone(UTC) for days in range(41)]
+    starts = [*midnights[:-1], *(midnight - timedelta(seconds=1) for midnight in midnights[1:])]
+    return [make_record(started_at=start) for start in starts]
+
+
+@pytest.mark.parametrize("month", [3, 10])
+def test_daily_buckets_follow_the_clock_through_a_change(store, month):
+    records = around_midnights(datetime(2025, month, 1, tzinfo=NEW_YORK))
+    view = answer(store, records, partial(overview, zone=NEW_YORK))
+    assert view.outcomes["ok"] == [2] * 40
 
 
 def test_a_tools_series_follow_the_definitions_of_the_table(store):
@@ -159,6 +178,15 @@ def test_a_timeline_nests_and_marks_retries_and_repeats(store):
     ]
 
 
+@pytest.mark.parametrize("text", ['say "hi"', "C:\\new", "two\nlines", "北京/海淀"])
+@pytest.mark.parametrize("field", ["arguments", "output_preview"])
+def test_a_search_finds_a_value_however_json_escapes_it(store, field, text):
+    forms = [json.dumps({"a": text}, ensure_ascii=is_ascii) for is_ascii in (True, False)]
+    records = [at(0, **{field: form}) for form in [*forms, '{"a":"other"}']]
+    page = answer(store, records, call_list.call_page, EVERYTHING, CallFilter(search=text), 1)
+    assert page.records[::-1] == records[:2]
+
+
 def test_a_long_search_goes_back_in_stages_and_misses_nothing(store, monkeypatch):
     monkeypatch.setattr(call_list, "SEARCHED_CALLS", 100)
     records = [at(n // 3, output_preview="needle" if n % 4 else "hay") for n in range(350)]
@@ -195,6 +223,7 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
             "invalid_fields": ("where",) * fails,
             "duration_seconds": 2.0 if arguments["limit"] > 800 else 0.25,
             "cache_hit": chance.choice([True, False, None]),
+            "error_message": json.dumps({"path": 'C:\\"a"'}) if fails else None,
             "release": f"1.{arguments['limit'] % 2}",
             "attributes": {"seats": arguments["limit"] % 3},
             "conversation_id": f"c{arguments['limit'] % 3}",
@@ -205,6 +234,12 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
             detail = tool_detail(session, EVERYTHING)
             summary = overview(session, EVERYTHING)
             listed = call_list.call_page(session, EVERYTHING, CallFilter(search="中国"), 1)
+            quoted = call_list.call_page(session, EVERYTHING, CallFilter(search='c:\\"a"'), 99)
+            assert {record.outcome for record in quoted.records} == {"invalid_args"}
+            edges = tuple(int(START.timestamp()) + n for n in (0, 60, 150, 210, 270))
+            uneven = tool_series(session, EVERYTHING, Buckets(edges, 60)).outcomes
+            assert list(map(sum, zip(*uneven.values(), strict=True))) == [60, 90, 60, 30]
+            assert older_calls(session, Scope(since=START + timedelta(seconds=7))) == (7, False)
             return msgspec.to_builtins(
                 [
                     [summary.outcomes, summary.p95_seconds, list(summary.trends.values())],

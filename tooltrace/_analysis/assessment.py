@@ -1,7 +1,7 @@
 """Each tool's figures and findings together, which give it a status that tells the present."""
 
 from collections import defaultdict
-from datetime import datetime
+from datetime import UTC, datetime
 from math import inf
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from tooltrace._analysis.finding import Finding, is_alarm
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import ToolHealth, ToolKey, failures, measure, worst_first
 from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.tense import in_past
 from tooltrace._store import Dropped, Session
 
 SORTS = {
@@ -94,9 +95,13 @@ def with_statuses(
     for finding in filter(is_alarm, found):
         for group in _groups_hit(session, scope, by, finding, rows):
             alarms.setdefault((finding.service, finding.tool, group), finding)
+    is_past = scope.has_ended(datetime.now(UTC))
     rows = [
         _with_status(
-            row, alarms.get((row.service, row.tool, row.group)), by_tool[row.service, row.tool]
+            row,
+            alarms.get((row.service, row.tool, row.group)),
+            by_tool[row.service, row.tool],
+            is_past=is_past,
         )
         for row in rows
     ]
@@ -140,15 +145,22 @@ def _is_failing(finding: Finding) -> bool:
     return "failing" in (finding.kind, *finding.covers)
 
 
-def _with_status(row: ToolHealth, alarm: Finding | None, own: list[Finding]) -> ToolHealth:
+def _with_status(
+    row: ToolHealth, alarm: Finding | None, own: list[Finding], *, is_past: bool
+) -> ToolHealth:
     if alarm is not None:
         headline = alarm.summary.partition(". ")[0].removesuffix(".")
         return msgspec.structs.replace(row, status="unhealthy", reason=f"{headline}.")
+    if is_past and row.reason is not None:
+        row = msgspec.structs.replace(row, reason=in_past(row.reason))
     cause = next(filter(_is_failing, own), None)
     if row.reason is None or cause is None:
         return row
     if cause.muted is not None:
         return msgspec.structs.replace(row, reason=f"{row.reason} Muted: {cause.muted}")
     if not cause.ongoing:
-        return msgspec.structs.replace(row, reason=f"{row.reason} Its latest calls are fine.")
+        fine = (
+            "Its last calls in the period were fine." if is_past else "Its latest calls are fine."
+        )
+        return msgspec.structs.replace(row, reason=f"{row.reason} {fine}")
     return row

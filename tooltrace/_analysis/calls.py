@@ -1,5 +1,6 @@
 """Looking up the recorded calls themselves."""
 
+import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Annotated, Any, NamedTuple, Self
@@ -14,6 +15,8 @@ from tooltrace._store import RunningCall, Session, Source
 
 # One value, several, or several in one string with commas between them.
 Choice = str | Iterable[str] | None
+
+SEARCH_LIMIT = "A search reads what was stored, which is only the start of a long result or value."
 
 _NEWEST_FIRST = "started_at DESC, id DESC"
 _PAGE_CALLS = 20_000
@@ -33,6 +36,8 @@ _SEARCHED = (
     "trace_id",
     "id",
 )
+# These often hold JSON, in which some characters are escaped.
+_MAY_BE_JSON = ("arguments", "output_preview", "error_message", "uncorrected_message")
 # These hold JSON. Each pattern matches what was not recorded as text, such as keys.
 _SEARCHED_JSON = {
     "attributes": r'^\{\}$|[{,]"(?:[^"\\]|\\.)*":',
@@ -241,7 +246,8 @@ def running_calls(
     if matching.outcomes or matching.error_type is not None:
         return []
     marks = tuple(fingerprints(session, matching.conversation))
-    sought = [(matching.search or "").lower(), *fingerprints(session, matching.search)]
+    search = matching.search or ""
+    sought = [form.lower() for form in {search, *_in_json(search)}] + fingerprints(session, search)
 
     def matches(call: CallRecord, progress: str | None) -> bool:
         conversation = call.conversation_id or call.run_id or ""
@@ -282,17 +288,17 @@ def _count(name: str, number: int) -> int:
 def _search(session: Session, text: str) -> tuple[str, dict[str, object]]:
     """Return the condition that a call holds `$search`, and its other parameters."""
     dialect = session.dialect
-    as_json = msgspec.json.encode(text).decode()[1:-1]
-    # ClickHouse escapes a slash, which JSON allows.
-    spellings = {f"json_{n}": s for n, s in enumerate({as_json, as_json.replace("/", "\\/")})}
+    spellings = {f"json_{n}": form for n, form in enumerate(sorted(_in_json(text)))}
     params: dict[str, object] = {**spellings}
     found_in = [dialect.contains(column, "$search") for column in _SEARCHED]
+    for name in (name for name, form in spellings.items() if form != text):
+        found_in += [dialect.contains(column, f"${name}") for column in _MAY_BE_JSON]
     for column, not_text in _SEARCHED_JSON.items():
         params[f"{column}_not_text"] = not_text
         values = dialect.replace_all(column, f"${column}_not_text", "' '")
         # The first test is cheap, and spares most calls the second.
         for name in spellings:
-            tests = (dialect.contains(json, f"${name}") for json in (column, values))
+            tests = (dialect.contains(source, f"${name}") for source in (column, values))
             found_in.append("CASE WHEN {} THEN {} ELSE false END".format(*tests))
     if marks := fingerprints(session, text):
         # An address has hundreds of fingerprints, and one pattern finds them all in one pass.
@@ -300,6 +306,15 @@ def _search(session: Session, text: str) -> tuple[str, dict[str, object]]:
         without = (dialect.replace_all(column, "$search_marks", "''") for column in _MAY_BE_MASKED)
         found_in += map("coalesce({} <> {}, false)".format, without, _MAY_BE_MASKED)
     return f"({' OR '.join(found_in)})", params
+
+
+def _in_json(text: str) -> set[str]:
+    """Return the forms that the text may have in stored JSON."""
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1]
+    # ClickHouse escapes a slash, and a tool's own json.dumps escapes all but ASCII.
+    forms = {escaped, escaped.replace("/", "\\/"), json.dumps(text)[1:-1]}
+    # The board shows JSON with a space after each key, so copied text has one.
+    return forms | {text.replace('": ', '":')} if '": ' in text else forms
 
 
 def _listed(given: Choice) -> tuple[str, ...]:

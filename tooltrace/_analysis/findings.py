@@ -39,6 +39,7 @@ from tooltrace._analysis.finding import ALL_TOOLS, KINDS, SEVERITIES, Finding, K
 from tooltrace._analysis.health import ToolHealth, ToolKey, measure
 from tooltrace._analysis.identity import key_of, mute_reason
 from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
+from tooltrace._analysis.tense import told_in_past
 from tooltrace._analysis.wording import counted
 from tooltrace._errors import InputError
 from tooltrace._store import Session
@@ -105,10 +106,12 @@ def findings(
             KINDS.index(finding.kind),
         ),
     )
-    return [
+    listed = [
         _with_reach(with_argument(survey, finding) if place < MAX_ARGUMENT_SEARCHES else finding)
         for place, finding in enumerate(listed)
     ]
+    is_past = scope.has_ended(now)
+    return [told_in_past(each) if is_past or not each.ongoing else each for each in listed]
 
 
 def _with_reach(finding: Finding) -> Finding:

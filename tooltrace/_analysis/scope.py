@@ -65,6 +65,10 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             return self
         return self.replace(until=min(self.until or LATEST, now + timedelta(microseconds=1)))
 
+    def has_ended(self, now: datetime) -> bool:
+        """Say whether the period lies in the past, and so tells nothing of the present."""
+        return self.until is not None and self.until < now
+
     def previous(self) -> Self | None:
         """Return the period of the same length just before this one, if there is one."""
         if self.since is None:

@@ -52,7 +52,10 @@ def print_health(
     out.print()
 
 
-def print_findings(out: Console, findings: list[Finding], store_flag: str) -> None:
+def print_findings(
+    out: Console, findings: list[Finding], store_flag: str, *, is_past: bool
+) -> None:
+    ongoing = ", not over when the period ended" if is_past else ""
     muted = [finding for finding in findings if finding.muted is not None]
     shown = [finding for finding in findings if finding.muted is None]
     out.print(Text(counted(len(shown), "finding") if shown else "No findings.", "bold"))
@@ -62,7 +65,7 @@ def print_findings(out: Console, findings: list[Finding], store_flag: str) -> No
             (finding.severity.upper(), _SEVERITY_STYLES[finding.severity]),
             (f" {finding.kind}: {plain(finding.tool)}", "bold"),
             f" ({plain(finding.service)})",
-            ("" if finding.ongoing else ", ended", "dim"),
+            (ongoing if finding.ongoing else ", ended", "dim"),
         )
         out.print(heading, overflow="fold")
         print_indented(out, finding.summary, 2)

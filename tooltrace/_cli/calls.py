@@ -8,12 +8,21 @@ from rich.console import Console
 from rich.text import Text
 
 from tooltrace._analysis import wording
-from tooltrace._analysis.calls import CallFilter, every_field, extent, stream_calls
+from tooltrace._analysis.calls import (
+    SEARCH_LIMIT,
+    CallFilter,
+    every_field,
+    extent,
+    running_calls,
+    stream_calls,
+)
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import ask, reader_options, since_for, source_and_scope, why_empty
 from tooltrace._model.record import FAILURES, RISKS, CallRecord, Outcome
+from tooltrace._store import RunningCall
 
 _DEFAULT_LIMIT = 50
+_RUNNING_SHOWN = 10
 
 
 @click.command("calls")
@@ -70,6 +79,17 @@ def command(
     _terminal.explain(reasons, aside=as_json)
     if 0 < limit < total:
         _terminal.note(f"These are the most recent {limit:,} of {total:,} calls: --limit 0 is all.")
+    if matching.search:
+        _note_running(source.ask(running_calls, scope, matching))
+        _terminal.note(SEARCH_LIMIT)
+
+
+def _note_running(running: list[RunningCall]) -> None:
+    for call in (each.started for each in running[:_RUNNING_SHOWN]):
+        since = _terminal.local_time(call.started_at)
+        _terminal.note(f"Still running, and matching: {call.tool} since {since}, call {call.id}")
+    if others := running[_RUNNING_SHOWN:]:
+        _terminal.note(f"Still running, and matching: {wording.counted(len(others), 'more call')}")
 
 
 def _print_calls(out: Console, records: Iterable[CallRecord], *, in_full: bool) -> None:

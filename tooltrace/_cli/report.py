@@ -105,7 +105,8 @@ def command(
             out = _terminal.console()
             if rows:
                 print_health(out, rows, scope, by, approximate=approximate)
-            print_findings(out, found, store_flag(store))
+            is_past = scope.until is not None and scope.has_ended(source.now())
+            print_findings(out, found, store_flag(store), is_past=is_past)
     _terminal.explain(reasons, aside=as_json)
     objections = [] if required is None else _objections(tools, required)
     if required is not None:

@@ -138,7 +138,7 @@ def _abandoned(survey: Survey) -> dict[ToolKey, _Abandoned]:
 def _overdue(survey: Survey, now: datetime) -> dict[ToolKey, list[Started]]:
     """Return each tool's overdue calls, oldest first, however long before the scope they began."""
     scope = survey.scope
-    if scope.until is not None and scope.until < now:
+    if scope.has_ended(now):
         return {}
     rows = {(row.service, row.tool): row for row in survey.real_tools}
     running = survey.running

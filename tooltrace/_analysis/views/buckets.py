@@ -1,6 +1,7 @@
-"""Cuts a period into round lengths of time."""
+"""Cuts a period into round lengths of time, on the viewer's clock."""
 
-from datetime import UTC, datetime
+from bisect import bisect_right
+from datetime import UTC, datetime, timedelta, tzinfo
 from math import ceil
 from typing import Self
 
@@ -18,21 +19,50 @@ _LENGTHS = (
 
 
 class Buckets(msgspec.Struct, frozen=True):
-    origin: int  # in seconds since 1970
+    # Where each bucket starts and the last one ends, in seconds since 1970.
+    edges: tuple[int, ...]
+    # A bucket's length, unless the clocks change within it.
     seconds: int
-    count: int
 
     @classmethod
-    def covering(cls, first: datetime, last: datetime) -> Self:
+    def covering(cls, first: datetime, last: datetime, zone: tzinfo = UTC) -> Self:
         start, end = int(first.timestamp()), int(last.timestamp())
         least = (end - start + 1) / MAX_BUCKETS
         seconds = next((n for n in _LENGTHS if n >= least), ceil(least / _DAY) * _DAY)
-        return cls(start // seconds * seconds, seconds, end // seconds - start // seconds + 1)
+        offset = int((first.astimezone(zone).utcoffset() or timedelta()).total_seconds())
+        origin = (start + offset) // seconds * seconds - offset
+        steps = range(-1, MAX_BUCKETS + 3)
+        if seconds <= _HOUR:
+            edges = [origin + step * seconds for step in steps]
+        else:
+            # Adding to a time in a zone moves along its clock, so a day may have 23 or 25 hours.
+            local = datetime.fromtimestamp(origin + offset, UTC).replace(tzinfo=zone)
+            edges = sorted({int((local + timedelta(0, n * seconds)).timestamp()) for n in steps})
+        inside = edges[bisect_right(edges, start) - 1 : bisect_right(edges, end) + 1]
+        return cls(tuple(inside), seconds)
+
+    @property
+    def count(self) -> int:
+        return len(self.edges) - 1
 
     def start_of(self, index: int) -> datetime:
-        return datetime.fromtimestamp(self.origin + index * self.seconds, UTC)
+        return datetime.fromtimestamp(self.edges[index], UTC)
 
     def sql(self, dialect: Dialect) -> str:
         """Return a call's bucket. A call that arrives after the cut was made joins the nearest."""
-        index = dialect.bucket("started_at", self.seconds, self.origin)
-        return f"least(greatest({index}, 0), {self.count - 1})"
+
+        def among(first: int, last: int) -> str:
+            origin = self.edges[first] - first * self.seconds
+            index = dialect.bucket("started_at", self.seconds, f"({origin})")
+            return f"least(greatest({index}, {first}), {last})"
+
+        # One division serves all the buckets up to the next one of another length.
+        cases, first = [], 0
+        for last, end in enumerate(self.edges[1:-1]):
+            if end - self.edges[last] != self.seconds:
+                cases.append(
+                    f"WHEN {dialect.epoch('started_at')} < {end} THEN {among(first, last)}"
+                )
+                first = last + 1
+        rest = among(first, self.count - 1)
+        return f"CASE {' '.join(cases)} ELSE {rest} END" if cases else rest

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.calls import CallFilter, calls, condition, extent, running_calls
+from tooltrace._analysis.calls import CallFilter, calls, condition, extent
 from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
 from tooltrace._model.record import CallRecord
-from tooltrace._store import RunningCall, Session
+from tooltrace._store import Session
 
 PAGE_CALLS = 50
 # A search reads all the text of each call, so it goes back this many calls at a time.
@@ -18,6 +18,7 @@ SEARCHED_CALLS = 250_000
 
 class CallPage(msgspec.Struct, frozen=True, kw_only=True):
     records: list[CallRecord]
+    number: int
     offset: int
     has_more: bool
     # None for a search, until its last page.
@@ -27,11 +28,15 @@ class CallPage(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def call_page(session: Session, scope: Scope, matching: CallFilter, number: int) -> CallPage:
+    """Return the page with this number, or the last page if there are fewer."""
     offset = (number - 1) * PAGE_CALLS
     filtered = condition(session, scope, msgspec.structs.replace(matching, search=None))
     needed = SEARCHED_CALLS if matching.search else offset + PAGE_CALLS + 1
     read = latest(session, scope, needed, *filtered)
     found = calls(session, read, matching, limit=PAGE_CALLS + 1, offset=offset)[::-1]
+    if not found and number > 1:
+        last = -(-extent(session, read, matching).calls // PAGE_CALLS)
+        return call_page(session, scope, matching, max(min(last, number - 1), 1))
     has_more = len(found) > PAGE_CALLS
     total: int | None
     if not matching.search:
@@ -41,6 +46,7 @@ def call_page(session: Session, scope: Scope, matching: CallFilter, number: int)
         searched_since = None if read == scope else read.since
     return CallPage(
         records=found[:PAGE_CALLS],
+        number=number,
         offset=offset,
         has_more=has_more,
         total=total,
@@ -49,11 +55,10 @@ def call_page(session: Session, scope: Scope, matching: CallFilter, number: int)
 
 
 class Elsewhere(NamedTuple):
-    """Calls that match, but are not in the period or not finished."""
+    """Calls that match, but are not in the period."""
 
     older: CallRecord | None
     newer: CallRecord | None
-    running: list[RunningCall]
 
 
 def elsewhere(session: Session, scope: Scope, matching: CallFilter) -> Elsewhere:
@@ -63,5 +68,4 @@ def elsewhere(session: Session, scope: Scope, matching: CallFilter) -> Elsewhere
     return Elsewhere(
         latest_of(scope.replace(since=None, until=scope.since)) if scope.since else None,
         latest_of(scope.replace(since=scope.until, until=None)) if scope.until else None,
-        running_calls(session, scope.replace(until=None), matching),
     )

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from datetime import datetime, timedelta
-from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -46,7 +45,7 @@ class Timeline(msgspec.Struct, frozen=True, kw_only=True):
 
 class Summary(NamedTuple):
     id: str
-    service: str
+    services: list[str]
     calls: int
     failures: int
     tools: int
@@ -54,9 +53,9 @@ class Summary(NamedTuple):
     last_at: datetime
 
 
-def timeline(session: Session, conversation: str, service: str | None = None) -> Timeline:
-    """Return a conversation whatever its age, in order, each nested call under its parent."""
-    scope, matching = Scope(service=service), CallFilter(conversation=conversation)
+def timeline(session: Session, conversation: str) -> Timeline:
+    """Return a conversation's calls of any age and service, each nested call under its parent."""
+    scope, matching = Scope(), CallFilter(conversation=conversation)
     found = extent(session, scope, matching)
     records = []
     if found.last_at is not None:
@@ -76,16 +75,17 @@ def timeline(session: Session, conversation: str, service: str | None = None) ->
     )
 
 
-def find_timeline(session: Session, typed: str, service: str | None) -> Timeline:
-    """Forgive spaces around the id, and look in every service if the given one has no such id."""
-    for where, conversation in dict.fromkeys(product([service, None], [typed, typed.strip()])):
-        if (found := timeline(session, conversation, where)).calls:
-            break
-    return found
+def find_timeline(session: Session, typed: str) -> Timeline:
+    """Return the timeline, and forgive spaces around the id."""
+    found = timeline(session, typed)
+    return found if found.calls or typed == typed.strip() else timeline(session, typed.strip())
 
 
 def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
-    """Return the conversations with the latest calls, and their figures over the scope."""
+    """Return the conversations with the latest calls, and their figures over the scope's period.
+
+    The figures count every service, as a conversation's own page does.
+    """
     where, params = within(session, latest(session, scope, RECENT_CALLS))
     sql = f"""
         SELECT {CONVERSATION} AS conversation FROM calls
@@ -94,14 +94,29 @@ def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
     ids = list(dict.fromkeys(found for (found,) in session.query(sql, params)))[:_MAX_LISTED]
     if not ids:
         return []
-    where, params = within(session, scope)
+    where, params = within(session, scope.replace(service=None))
     sql = f"""
         SELECT {CONVERSATION} AS conversation, service, count(*),
             count(*) FILTER (WHERE {FAILED}), count(DISTINCT tool),
             min(started_at), max(started_at) AS last_at
         FROM calls WHERE {where} AND {CONVERSATION} IN $ids
         GROUP BY conversation, service ORDER BY last_at DESC, conversation"""
-    return [Summary(*row) for row in session.query(sql, params | {"ids": ids})]
+    parts = defaultdict(list)
+    for conversation, service, *figures in session.query(sql, params | {"ids": ids}):
+        parts[conversation].append(Summary(conversation, [service], *figures))
+    return list(map(_joined, parts.values()))
+
+
+def _joined(parts: list[Summary]) -> Summary:
+    return Summary(
+        id=parts[0].id,
+        services=sorted(service for part in parts for service in part.services),
+        calls=sum(part.calls for part in parts),
+        failures=sum(part.failures for part in parts),
+        tools=sum(part.tools for part in parts),
+        first_at=min(part.first_at for part in parts),
+        last_at=max(part.last_at for part in parts),
+    )
 
 
 def _steps(records: list[CallRecord]) -> list[Step]:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 import msgspec
@@ -50,6 +51,8 @@ def overview(
     session: Session,
     scope: Scope,
     on_figures: Callable[[list[ToolHealth]], None] = lambda rows: None,
+    *,
+    zone: tzinfo = UTC,
 ) -> Overview | None:
     """Return None if the scope has no calls. `on_figures` gets the rows before they are judged."""
     if not (rows := measure(session, scope)):
@@ -58,7 +61,7 @@ def overview(
     found = findings(session, scope, rows=rows)
     rows = with_statuses(session, scope, rows, found)
     buckets = Buckets.covering(
-        min(row.first_call_at for row in rows), max(row.last_call_at for row in rows)
+        min(row.first_call_at for row in rows), max(row.last_call_at for row in rows), zone
     )
     where, params = within(session, scope)
     bucket = buckets.sql(session.dialect)

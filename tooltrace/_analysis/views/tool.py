@@ -1,5 +1,6 @@
 """One tool in depth."""
 
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 import msgspec
@@ -13,7 +14,7 @@ from tooltrace._analysis.health import ToolHealth, measure
 from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
 from tooltrace._analysis.sql import within
 from tooltrace._analysis.views.buckets import Buckets
-from tooltrace._analysis.views.names import segment_values
+from tooltrace._analysis.views.names import segment_values, service_names
 from tooltrace._analysis.views.releases import Release, releases_and_changes
 from tooltrace._analysis.views.series import Latency, ToolSeries, latency, tool_series
 from tooltrace._model.record import UNKNOWN_TOOL, Outcome
@@ -54,21 +55,24 @@ class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
     invented_names: list[InventedName]
 
 
-def tool_detail(session: Session, scope: Scope, by: str | None = None) -> ToolDetail | None:
+def tool_detail(
+    session: Session, scope: Scope, by: str | None = None, *, zone: tzinfo = UTC
+) -> ToolDetail | None:
     """Return the scope's worst tool, or None if it has no calls. `by` is the key to compare by."""
     rows, found = assess(session, scope)
     if not rows:
         return None
     row = rows[0]
     scope = scope.replace(service=row.service, tool=row.tool)
-    buckets = Buckets.covering(row.first_call_at, row.last_call_at)
+    buckets = Buckets.covering(row.first_call_at, row.last_call_at, zone)
     slow_from_seconds, slow = arguments.slow_contrasts(session, scope)
     was_rejected = row.outcomes[Outcome.INVALID_ARGS] > 0
     own = [each for each in found if (each.service, each.tool) == (row.service, row.tool)]
     releases, changes = releases_and_changes(session, scope)
+    services = service_names(session, scope.replace(service=None))
     return ToolDetail(
         health=row,
-        other_services=[other.service for other in rows[1:] if other.tool == row.tool],
+        other_services=[service for service in services if service != row.service],
         findings=own,
         latency=latency(session, scope),
         buckets=buckets,
