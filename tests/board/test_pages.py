@@ -141,7 +141,7 @@ def test_the_table_agrees_with_the_calls_made(page, folder):
         ["ping", "6", "100%", "100%", "-", "5"],
     ]
     expect(page.locator("#tools tbody tr").first).to_contain_text("Unhealthy")
-    expect(page.locator("#summary")).to_contain_text(re.compile(r"126.*UTC.*20 failures", re.S))
+    expect(page.locator("#summary")).to_contain_text(re.compile(r"126.*UTC.*20 expected", re.S))
     assert not page.get_by_text("Deploy").is_visible()
     assert not page.get_by_test_id("stMainMenu").is_visible()
     follow(page, "th >> text=Retried")
@@ -158,7 +158,8 @@ def test_three_clicks_lead_from_a_finding_to_its_conversation(page):
     expect(page.locator("pre.error")).to_have_text("错误：订单 159 不存在")
     follow(page, "text=See it in its conversation")
     expect(page.locator("h1")).to_contain_text("ticket 159")
-    expect(page.locator(".step.focus.failed")).to_contain_text("退款")
+    expect(page.locator("#summary")).to_contain_text("0 failures, 1 expected error")
+    expect(page.locator(".step.focus.answered-no")).to_contain_text("退款")
     expect(page.locator(".step[data-depth='1']")).to_contain_text(
         re.compile("rate.*cache hit", re.S)
     )

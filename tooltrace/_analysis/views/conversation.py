@@ -10,7 +10,7 @@ import msgspec
 from tooltrace._analysis.calls import CallFilter, calls, extent, running_calls
 from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import CONVERSATION, FAILED, within
+from tooltrace._analysis.sql import CONVERSATION, UNEXPECTED, within
 from tooltrace._model.record import FAILURES, CallRecord
 from tooltrace._store import RunningCall, Session
 
@@ -37,7 +37,9 @@ class Timeline(msgspec.Struct, frozen=True, kw_only=True):
     steps: list[Step]
     # More than there are steps, for a conversation past the limit.
     calls: int
+    # The failures that were not expected, and those that were.
     failures: int
+    expected_errors: int
     seconds: float
     services: list[str]
     running: list[RunningCall]
@@ -68,7 +70,8 @@ def timeline(session: Session, conversation: str) -> Timeline:
     return Timeline(
         steps=steps,
         calls=found.calls + len(running),
-        failures=sum(record.outcome in FAILURES for record in records),
+        failures=sum(record.outcome in FAILURES and not record.expected for record in records),
+        expected_errors=sum(bool(record.expected) for record in records),
         seconds=max((s.offset_seconds + (s.call.duration_seconds or 0) for s in steps), default=0),
         services=sorted({record.service for record in every}),
         running=running,
@@ -97,7 +100,7 @@ def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
     where, params = within(session, scope.replace(service=None))
     sql = f"""
         SELECT {CONVERSATION} AS conversation, service, count(*),
-            count(*) FILTER (WHERE {FAILED}), count(DISTINCT tool),
+            count(*) FILTER (WHERE {UNEXPECTED}), count(DISTINCT tool),
             min(started_at), max(started_at) AS last_at
         FROM calls WHERE {where} AND {CONVERSATION} IN $ids
         GROUP BY conversation, service ORDER BY last_at DESC, conversation"""
