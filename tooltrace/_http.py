@@ -12,13 +12,19 @@ def open_once(request: urllib.request.Request, seconds: float) -> HTTPResponse:
     Following one would hand on the request's token, and turn a POST into a GET without its body.
     """
     handlers: list[urllib.request.BaseHandler] = [_AnyStatus()]
-    # Shipping and Apprise use requests, and one variable should name a private CA for them all.
-    if request.type == "https" and (bundle := os.environ.get("REQUESTS_CA_BUNDLE")):
-        context = ssl.create_default_context()
-        context.load_verify_locations(bundle)
-        handlers.append(urllib.request.HTTPSHandler(context=context))
+    if request.type == "https":
+        handlers.append(urllib.request.HTTPSHandler(context=tls_context()))
     reply: HTTPResponse = urllib.request.build_opener(*handlers).open(request, timeout=seconds)
     return reply
+
+
+def tls_context() -> ssl.SSLContext:
+    """Return a context that trusts the system's certificate authorities, and the user's."""
+    context = ssl.create_default_context()
+    # Spans and Apprise use requests, and one variable should name a private CA for them all.
+    if bundle := os.environ.get("REQUESTS_CA_BUNDLE"):
+        context.load_verify_locations(bundle)
+    return context
 
 
 class _AnyStatus(urllib.request.HTTPErrorProcessor):

@@ -8,6 +8,7 @@ import sys
 import textwrap
 import threading
 import time
+import urllib.request
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -24,9 +25,10 @@ from support.shipping import TOKEN, ShippingServer
 from support.tls import tls_proxy
 from tooltrace._capture import call, runtime
 from tooltrace._cli import forget
+from tooltrace._config import Server
 from tooltrace._model import journal_format, shipping_format
 from tooltrace._model.record import PROCESS_DIED
-from tooltrace._sinks import http_session, journal, shipping
+from tooltrace._sinks import forking, journal, proxies, shipping
 from tooltrace._sinks.shipping import client, spool
 
 PROGRAM = """
@@ -275,10 +277,38 @@ def test_tls_is_verified(server, tmp_path, monkeypatch, warnings_logged):
         make_calls(1)
         assert not tooltrace.flush(60)
         runtime.close()
-        assert "SSLError" in warnings_logged[0]
+        assert "SSLCertVerificationError" in warnings_logged[0]
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
         make_calls(1)
         wait_for(lambda: len(server.calls()) == 2)
+
+
+def test_a_proxy_gets_the_shipment_with_its_password(server, monkeypatch):
+    seen = []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_CONNECT()
+
+        def do_CONNECT(self):
+            seen.append((self.path, self.headers["Proxy-Authorization"]))
+            self.send_error(502)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        for variable in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(variable, raising=False)
+        for scheme in ("http", "https"):
+            monkeypatch.setenv(f"{scheme}_proxy", f"http://a:b%40@127.0.0.1:{proxy.server_port}")
+            with pytest.raises(client.ShippingError):
+                client.Client(Server(f"{scheme}://127.0.0.1:{server.port}/x")).send("0-0-0", b"")
+        proxy.shutdown()
+    paths = (f"{server.url}/x{shipping_format.PATH}", f"127.0.0.1:{server.port}")
+    assert seen == [(path, "Basic YTpiQA==") for path in paths]
 
 
 def test_a_forked_child_never_asks_the_system_for_a_proxy(server, monkeypatch):
@@ -287,11 +317,12 @@ def test_a_forked_child_never_asks_the_system_for_a_proxy(server, monkeypatch):
     make_calls(1)
     for variable in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(variable)
-    monkeypatch.setattr(http_session, "_is_forked", True)
-    monkeypatch.setattr(requests.utils, "getproxies", lambda: 1 / 0)
-    monkeypatch.setattr(requests.utils, "proxy_bypass", lambda host: 1 / 0)
+    monkeypatch.setattr(forking, "is_forked_child", True)
+    for module in (requests.utils, urllib.request):
+        monkeypatch.setattr(module, "getproxies", lambda: 1 / 0)
+        monkeypatch.setattr(module, "proxy_bypass", lambda host: 1 / 0)
     runtime.close()
-    http_session.proxies_for.cache_clear()
+    proxies.proxy_for.cache_clear()
     monkeypatch.setenv("TOOLTRACE_OTLP_HEADERS", f"Authorization=Bearer%20{TOKEN}")
     tooltrace.configure(otlp_endpoint=server.url)
     make_calls(1)
@@ -322,11 +353,12 @@ def test_a_forked_gevent_worker_keeps_running_and_ships_every_call(server, tmp_p
         from gevent import monkey
         if "{patches_in}" == "parent":
             monkey.patch_all(ssl=False)
-        import os, threading, time, tooltrace
+        import os, sys, threading, time, tooltrace
         from tooltrace._sinks.shipping.shipper import Shipper
 
         echo = tooltrace.traced(name="echo")(lambda: time.sleep(0.01))
         echo()
+        assert "urllib3" not in sys.modules, "a later patch would break its https"
         if worker := os.fork():
             os.waitpid(worker, 0)
         elif "{patches_in}" == "child":
@@ -382,8 +414,8 @@ def test_a_server_that_never_answers_holds_up_neither_a_call_nor_exit(server, tm
     done = run_python(
         """
         import tooltrace
-        from tooltrace._sinks.shipping import client
-        client._TIMEOUT_SECONDS = None
+        from tooltrace._sinks.shipping import connection
+        connection._TIMEOUT_SECONDS = None
         tooltrace.traced(name="echo")(lambda: 1)()
         """,
         timeout=60,

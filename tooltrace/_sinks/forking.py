@@ -10,6 +10,7 @@ building = threading.RLock()
 # Two for the metrics, so that a call never waits for a scrape.
 collecting_metrics = threading.RLock()
 updating_metrics = threading.RLock()
+is_forked_child = False
 
 
 def in_forked_child(action: Callable[[], None]) -> None:
@@ -17,6 +18,12 @@ def in_forked_child(action: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=action)
 
 
+def _note_fork() -> None:
+    global is_forked_child
+    is_forked_child = True
+
+
+in_forked_child(_note_fork)
 if sys.platform != "win32":
     for _lock in (updating_metrics, collecting_metrics, building):
         os.register_at_fork(

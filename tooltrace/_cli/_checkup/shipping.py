@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import closing
 
 from tooltrace._analysis.wording import counted, duration
 from tooltrace._cli._checkup.line import Line
@@ -19,7 +20,8 @@ def shipping_lines(server: Server, *, is_reader: bool) -> Iterator[Line]:
         return
     client = Client(server)
     try:
-        client.send(f"0-{os.urandom(6).hex()}-{os.getpid()}", b"")
+        with closing(client.connection):
+            client.send(f"0-{os.urandom(6).hex()}-{os.getpid()}", b"")
     except ShippingError as error:
         yield Line(f"calls would wait in the spool: {error}", "mistake")
     else:

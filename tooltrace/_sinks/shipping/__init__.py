@@ -3,7 +3,7 @@
 spool     the journal on the program's own disk, or in memory if there is no disk
 shipper   the thread that ships this process's lines
 orphans   the lines that dead processes left in the spool
-client    one request to the server
+client    one shipment, over a `connection`
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _closes_with_worker = False
 
 def spool_for(server: _config.Server) -> Spool:
     """Return this process's spool for a server, and start the thread that ships it."""
-    # These are imported late, since most programs need neither them nor `requests`.
+    # These are imported late, since most programs do not ship.
     from tooltrace._sinks.shipping.shipper import Shipper
     from tooltrace._sinks.shipping.spool import folder_for
 

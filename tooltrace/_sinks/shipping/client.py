@@ -1,25 +1,19 @@
 """Sends one shipment to `serve`, and learns how far this machine's clock is from the server's."""
 
 import os
-import ssl
 import threading
-from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
-from requests import ConnectionError as RequestsConnectionError
-from requests import Request, Response, Session
 
 from tooltrace import _config
 from tooltrace._clock import perf_counter, time_ns
 from tooltrace._model import journal_format, shipping_format
 from tooltrace._model.shipping_format import Envelope, Receipt, Refusal
-from tooltrace._sinks import http_session
+from tooltrace._sinks.shipping.connection import Connection
 
-_TIMEOUT_SECONDS = (3, 10)
 # A slower reply says too little about the server's clock.
 _MAX_ROUND_TRIP_SECONDS = 2
-_MAX_REPLY_BYTES = 2**16
 _Reply = TypeVar("_Reply", Receipt, Refusal)
 
 
@@ -36,10 +30,7 @@ class Client:
     """Belongs to one thread."""
 
     def __init__(self, server: _config.Server) -> None:
-        self._url = server.url + shipping_format.PATH
-        self._session = http_session.prepare(Session(), self._url)
-        if self._session.verify is True:  # Readers trust the system's authorities too.
-            self._session.verify = ssl.get_default_verify_paths().cafile or True
+        self.connection = Connection(server.url + shipping_format.PATH)
         self.clock_offset = 0
         self._offsets_used: set[int] = set()
         self._process_id = os.getpid()
@@ -85,9 +76,7 @@ class Client:
             headers["Authorization"] = f"Bearer {token}"
         began, status = perf_counter(), None
         try:
-            with self._request(headers, body) as reply:
-                status = reply.status_code
-                content = reply.raw.read(_MAX_REPLY_BYTES, decode_content=True)
+            status, content = self.connection.post(body, headers)
         # A host's test tools and instrumentation raise errors of their own from inside a request.
         except Exception as error:
             raise ShippingError(f"the request failed: {type(error).__name__}") from None
@@ -96,20 +85,6 @@ class Client:
             if status != shipping_format.WRONG_CLOCK_STATUS:
                 self._offsets_used.add(offset)
         return status, content, perf_counter() - began
-
-    def _request(self, headers: dict[str, str], body: bytes) -> Response:
-        send = partial(
-            self._session.send,
-            Request("POST", self._url, headers, data=body).prepare(),
-            # Following a redirect could take the calls and the token to another host.
-            allow_redirects=False,
-            stream=True,
-            timeout=_TIMEOUT_SECONDS,
-        )
-        try:
-            return send()
-        except RequestsConnectionError:  # The server may have closed an idle connection just then.
-            return send()
 
 
 def _parsed(content: bytes, kind: type[_Reply]) -> _Reply | None:

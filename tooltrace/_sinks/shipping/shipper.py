@@ -117,6 +117,7 @@ class Shipper:
                     flushes.remove(flush)
                     flush.has_succeeded = is_shipped
                     if flush.is_last:
+                        client.connection.close()
                         self._thread_claim.release()
                     flush.set()
                     if flush.is_last:

@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.util.re import parse_env_headers
 
 from tooltrace._guard import ignoring, reraise_interrupt
-from tooltrace._sinks import http_session
+from tooltrace._sinks import proxies
 
 if TYPE_CHECKING:
     from requests import Response, Session
@@ -135,7 +135,7 @@ class _HttpExporter(Exporter):
 
         is_shared, own = self._collector.shares_credentials(), self._collector.own_headers()
         session = (_plugins_session() if is_shared else None) or Session()
-        http_session.prepare(session, self._collector.url() or _standard("ENDPOINT") or _LOCAL)
+        proxies.prepare_session(session, self._collector.url() or _standard("ENDPOINT") or _LOCAL)
         withheld = set() if is_shared else _headers(_standard("HEADERS")).keys() - own.keys()
         success = Response()
         success.status_code = 200
