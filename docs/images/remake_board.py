@@ -13,7 +13,7 @@ WIDTH = 1280
 with tempfile.TemporaryDirectory() as store:
     run_cli("demo", "--no-board", "--store", store)
     with board_of(store) as (url, _), chromium() as browser:
-        page = new_tab(browser, viewport={"width": WIDTH, "height": 1600}, device_scale_factor=1.5)
+        page = new_tab(browser, viewport={"width": WIDTH, "height": 2200}, device_scale_factor=1.5)
         page.goto(url)
         wait_until_drawn(page)
         # The footer names the scratch store.

@@ -13,6 +13,7 @@ from support.board import (
     choose,
     figures_in,
     follow,
+    go,
     new_tab,
     query_of,
     visit,
@@ -30,7 +31,7 @@ MARKUP = '<img src="x"> **b** {{7*7}} \'"><hr>'
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("catalogue") / "store"
-    fill_store(folder, two_releases.of_a_silent_service())
+    fill_store(folder, two_releases.of_silent_services())
     write_segment(folder, encode_line(Dropped(7)))
     two_releases.shop(folder).save()
     two_releases.with_many_tools(folder).save()
@@ -101,7 +102,9 @@ def test_what_was_never_recorded_is_not_shown_as_none(page):
         expect(page.locator(part)).to_contain_text("Not known")
     expect(page.locator("#blind")).to_contain_text("mailer")
     visit(page, "tools")
-    expect(page.locator("#summary")).to_contain_text("not known for 1 tool")
+    expect(page.locator("#summary")).to_contain_text("not known for 3 tools")
+    expect(page.locator("[data-banner=silence]")).to_have_count(2)
+    expect(page.locator("[data-banner=silence]").last).to_contain_text("Also silent: p")
     expect(page.locator(".legend")).not_to_contain_text("%")
 
 
@@ -135,10 +138,10 @@ def test_a_changed_definition_has_its_diff_and_figures(page, folder):
 
 def test_a_finding_leads_to_its_conversations_and_its_releases(page, folder):
     visit(page, service="shop")
+    compare = page.locator("[data-kind=regression] .compare").get_attribute("href")
     follow(page, "[data-kind=regression] >> text=30 conversations")
     expect(page.locator("h1")).to_have_text("30 conversations")
-    visit(page, service="shop")
-    follow(page, "[data-kind=regression] .compare")
+    go(page, compare)
     rows = figures_in(page, "#verdicts")
     compared = tooltrace.read(folder).compare("1.0", "1.1", service="shop")
     assert [(row["tool"], row["verdict"].lower()) for row in rows] == [
@@ -184,8 +187,13 @@ def test_recorded_definitions_stay_text(page, path, query):
         expect(page.locator(".revision [data-figure=calls] .n")).to_have_text(["1"] * 6)
 
 
-def test_expected_errors_are_drawn_apart_from_faults(page):
+def test_muted_findings_and_expected_errors_are_drawn_apart_from_the_others(page):
     visit(page, service="shop")
+    expect(page.locator("#tools tr:has(.badge:has-text('Muted')) .name")).to_have_text(["export"])
+    expect(page.locator("#muted .finding")).to_be_hidden()
+    page.get_by_text("1 muted finding").click()
+    expect(page.locator("#muted .finding")).to_be_visible()
+
     expect(page.locator("#summary")).to_contain_text("70 failures, 10 expected errors")
     row = page.locator("#tools tr:has-text('stock')")
     expect(row).not_to_contain_text("failed")
@@ -194,14 +202,6 @@ def test_expected_errors_are_drawn_apart_from_faults(page):
     expect(page.locator("#calls .badge")).to_have_text(["◇ expected error"] * 10)
     visit(page, "tool", tool="stock")
     expect(page.locator("#errors .badge")).to_have_text(["◇ expected error"])
-
-
-def test_a_muted_finding_is_folded_and_its_row_says_so(page):
-    visit(page, service="shop")
-    expect(page.locator("#tools tr:has(.badge:has-text('Muted')) .name")).to_have_text(["export"])
-    expect(page.locator("#muted .finding")).to_be_hidden()
-    page.get_by_text("1 muted finding").click()
-    expect(page.locator("#muted .finding")).to_be_visible()
 
 
 @pytest.mark.parametrize(

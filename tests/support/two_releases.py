@@ -45,14 +45,17 @@ def marked_up(store, text):
     return agent
 
 
-def of_a_silent_service():
-    """A call every ten minutes for nine days, and then none for three hours.
+def of_silent_services():
+    """Each makes a call every 20 minutes for eight days, and then none for three hours.
 
-    Only the last call has a release, which is thus the newest of any service.
+    Only the last calls have a release, which is thus the newest of any service.
     """
     last = datetime.now(UTC) - timedelta(hours=3)
-    times = (last - timedelta(minutes=10 * number) for number in range(9 * 144))
-    alike = {"service": "mailer", "tool": "send"}
+    times = (last - timedelta(minutes=20 * number) for number in range(8 * 72))
     return [
-        make_record(started_at=at, release="7" if at == last else None, **alike) for at in times
+        make_record(
+            service=service, tool="send", started_at=at, release="7" if at == last else None
+        )
+        for at in times
+        for service in ("mailer", "pager", "printer")
     ]
