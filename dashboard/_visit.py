@@ -20,6 +20,8 @@ from ._access import Access
 from ._address import conditions_of, scope_of
 from ._html import draw
 
+_PAGES_OF_A_PERIOD = ("overview", "tools", "tool", "calls", "conversation")
+
 
 class Visit:
     def __init__(self, path: str, store: Store, access: Access) -> None:
@@ -35,7 +37,7 @@ class Visit:
         self._store = store
         # Whoever has chosen no period may not know that there is one. An id is found at any age.
         is_chosen = any(st.query_params.get(name) for name in ("since", "until", "id"))
-        self._tells_of_older = not is_chosen and path not in ("call", "running", "affected")
+        self._tells_of_older = not is_chosen and path in _PAGES_OF_A_PERIOD
 
     @property
     def scope(self) -> Scope:

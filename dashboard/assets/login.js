@@ -1,12 +1,13 @@
 // Leaves no calls on screen once the login has ended, also in a tab that does not refresh.
 
 const CHECK_MILLISECONDS = 2000;
+// So long, a reload could cut off the request with which this tab is logging out.
+const LOGOUT_MILLISECONDS = 15_000;
 const LOG_OUT = "#log-out button, .st-key-log-out button";
 
-// A reload must not cut off the request with which this tab is logging out.
-let isLeaving = false;
+let loggedOutAt = 0;
 
-addEventListener("click", ({ target }) => (isLeaving ||= Boolean(target.closest(LOG_OUT))), true);
+addEventListener("click", ({ target }) => target.closest(LOG_OUT) && (loggedOutAt = Date.now()), true);
 
 async function hasEnded() {
   if (document.querySelector("[data-expired]")) return true;
@@ -17,7 +18,7 @@ async function hasEnded() {
 }
 
 async function check() {
-  if ((await hasEnded()) && !isLeaving) location.reload();
+  if ((await hasEnded()) && Date.now() - loggedOutAt > LOGOUT_MILLISECONDS) location.reload();
   else setTimeout(check, CHECK_MILLISECONDS);
 }
 

@@ -38,17 +38,12 @@ LONG_NAMES = [
     ),
 ]
 DOWN = {"outcome": "error", "error_type": "HTTPError", "error_message": "503 Service Unavailable"}
-A_MINUTE_PASSES = "() => { const now = Date.now(); Date.now = () => now + 60_000; }"
-# What is left of each option's text once the menu has cut it off.
-VISIBLE_TEXTS = """(options) => options.map((option) => {
-    const node = document.createTreeWalker(option, NodeFilter.SHOW_TEXT).nextNode();
-    const rights = [option, node.parentElement].map((e) => e.getBoundingClientRect().right);
-    return node.data.split("").filter((_, at) => {
-        const range = new Range();
-        range.setStart(node, at);
-        range.setEnd(node, at + 1);
-        return range.getBoundingClientRect().right <= Math.min(...rights) + 1;
-    }).join("");
+A_MINUTE_PASSES = "() => { const now = Date.now; Date.now = () => now() + 60_000; }"
+# A Chinese character is as wide as its font is high, even if this machine has no font for it.
+FITS = """(options) => options.every((option) => {
+    const { left, right, width } = option.getBoundingClientRect();
+    const needed = (option.textContent.length + 1) * parseFloat(getComputedStyle(option).fontSize);
+    return needed <= width && left >= 0 && right <= innerWidth;
 })"""
 
 
@@ -239,7 +234,8 @@ def test_long_chinese_names_look_different_in_a_menu(page):
     box.click()
     options = page.get_by_role("option").filter(has_text=re.compile("[查导]"))
     expect(options).to_have_count(len(LONG_NAMES))
-    assert len(set(options.evaluate_all(VISIBLE_TEXTS))) == len(LONG_NAMES)
+    assert len(set(options.all_text_contents())) == len(LONG_NAMES)
+    wait_for(lambda: options.evaluate_all(FITS))
     page.keyboard.press("Escape")
     box.blur()
 
