@@ -9,6 +9,7 @@ from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views.call_list import call_page, elsewhere
 from tooltrace._analysis.views.names import tool_keys
 from tooltrace._analysis.views.silence import silent_services
+from tooltrace._config import read_file
 from tooltrace._model.record import RISKS, Outcome
 
 from .. import _controls, _filters
@@ -27,7 +28,8 @@ def show(visit: Visit) -> None:
     listed = scope.replace(until=min(filter(None, (scope.until, before, as_of)), default=None))
     with visit.session() as session:
         keys = tool_keys(session, scope)
-        visit.silences = silent_services(session, scope)
+        # Findings are refused while the file has a mistake, but the calls can still be listed.
+        visit.silences = [] if read_file().mistakes else silent_services(session, scope)
         view = call_page(session, listed, matching, page)
         others, running = None, []
         if view.number == 1 and matching != EVERY_CALL:
