@@ -162,6 +162,18 @@ def test_calls_that_a_release_corrected_are_judged_again(config_file, store):
     assert [call.outcome for call in read().calls()] == ["ok", "ok", "error", "error", "error"]
 
 
+def test_deleting_the_file_undoes_what_a_release_corrected(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TOOLTRACE_CONFIG", raising=False)
+    file = tmp_path / "tooltrace.toml"
+    file.write_text('[tools.search]\nerror = ["Shipment"]')
+    texts = {"error_message": ANSWERS[0], "output_preview": ANSWERS[0]}
+    fill_store(store, [make_record(outcome="error", outcome_rule="config", **texts)])
+    assert [call.outcome for call in read().calls()] == ["error"]
+    file.unlink()
+    assert [call.outcome for call in read().calls()] == ["ok"]
+
+
 def test_calls_that_come_later_or_replace_others_are_judged_too(config_file, store):
     config_file('[tools.search]\nerror = ["closed"]')
     first, second = make_record(output_preview="closed"), make_record(output_preview="closed")

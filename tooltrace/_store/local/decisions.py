@@ -33,7 +33,7 @@ WHERE id = noted"""
 def update(database: DuckDBPyConnection, lists: Lists) -> str | None:
     """Decide the calls that need it. Return the SELECT for `calls`, unless it changes none."""
     if lists.is_from_file:
-        _note_earlier_corrections(database)
+        _note_earlier_corrections(database, lists.folders[0])
     if not lists.tables and not _exists(database, lists.undoes(_DIALECT)):
         return None
     decision = corrections.decision_sql(_DIALECT, lists)
@@ -54,8 +54,11 @@ def _exists(database: DuckDBPyConnection, where: str) -> bool:
     return bool(database.execute(f"SELECT 1 FROM calls WHERE {where} LIMIT 1").fetchall())
 
 
-def _note_earlier_corrections(database: DuckDBPyConnection) -> None:
-    """Work out from the stored text what the built-in rules would have said of those calls."""
+def _note_earlier_corrections(database: DuckDBPyConnection, folder: str) -> None:
+    """Work out from the stored text what the built-in rules would have said of those calls.
+
+    The file in `folder` is taken to have corrected them, so that deleting it undoes that too.
+    """
     notes = []
     for id, outcome, expected, kind, message, preview, chars in database.execute(
         _UNNOTED
@@ -67,7 +70,7 @@ def _note_earlier_corrections(database: DuckDBPyConnection) -> None:
         # The phrase may be in text that was not kept. Its list then stands for it.
         is_in_view = message is not None or (preview is not None and len(preview) >= (chars or 0))
         cause = None if is_in_view else list_for(outcome, expected)
-        note = Uncorrected.of(verdict._replace(expected=is_expected(verdict)), cause)
+        note = Uncorrected.of(verdict._replace(expected=is_expected(verdict)), cause, folder)
         notes.append({"noted": id, "note": str(note)})
     if notes:
         database.execute(_ADD_NOTES, {"notes": schema.as_json(notes)})
