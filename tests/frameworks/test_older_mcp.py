@@ -190,3 +190,23 @@ def test_both_sides_follow_a_task_of_the_sdk(is_fetched, outputs):
 
     asyncio.run(main())
     assert [(r.outcome, r.error_message) for r in outputs.records()] == [("error", "disk full")] * 2
+
+
+@pytest.mark.parametrize(
+    ("decorate", "error_type"), [(tooltrace.traced, "OSError"), (lambda f: f, "returned_error")]
+)
+def test_a_task_of_fastmcp_has_one_record_on_each_side(decorate, error_type, outputs):
+    server = fastmcp.FastMCP("shop")
+
+    @server.tool(task=True)
+    @decorate
+    async def export():
+        raise OSError("disk full")
+
+    async def main():
+        async with fastmcp.Client(server) as client:
+            await (await client.call_tool("export", task=True, raise_on_error=False)).result()
+
+    with suppress(fastmcp.exceptions.ToolError):
+        asyncio.run(main())
+    assert sorted(r.error_type for r in outputs.records()) == [error_type, "returned_error"]

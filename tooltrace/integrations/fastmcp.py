@@ -17,8 +17,9 @@ from tooltrace._capture.handle import CallHandle, on_tool_span
 from tooltrace._capture.origin import NO_ORIGIN, Origin
 from tooltrace._clock import perf_counter
 from tooltrace._config.options import NO_OPTIONS
-from tooltrace._config.tools import Tool, strictest_privacy
+from tooltrace._config.tools import Tool, mark_of, strictest_privacy
 from tooltrace._guard import guarded
+from tooltrace._rules.messages.mcp import accepted_task
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
 from tooltrace.integrations._definitions import REMOTE, describe
@@ -42,6 +43,8 @@ _since_3 = Hooks("fastmcp", used_by=f"{_SERVER}.__init__")
 _before_3 = Hooks("fastmcp", used_by=f"{_SERVER}.__init__")
 _hooks = _before_3 if is_older("fastmcp", 3) else _since_3
 _tasks.watch_servers(_hooks)
+# FastMCP queues its tasks with this library, which only a server that has tasks imports.
+_docket = Hooks("pydocket")
 
 
 class ToolTraceMiddleware(Middleware):
@@ -69,6 +72,8 @@ class _Request:
 
     call: CallHandle | None = None
     reached_tool = False
+    # It has become a task whose function is `traced`, so the worker that runs it records it.
+    is_traced_task = False
 
     def __init__(self, server: Any, name: str, arguments: object) -> None:
         self.server = server
@@ -76,6 +81,13 @@ class _Request:
         self._arguments = arguments
         self._origin = on_tool_span(NO_ORIGIN)
         self._began = perf_counter() - (self._origin.seconds_ago or 0)
+        if "docket" in sys.modules:
+            _docket.attach()
+
+    @guarded
+    def note_queued(self, docket: Any, function: object) -> None:
+        """Take the function that a task will run, or the name under which it is registered."""
+        self.is_traced_task = mark_of(docket.tasks.get(function, function)) is not None
 
     @guarded
     def reach(self, tool: Any) -> CallHandle:
@@ -100,6 +112,8 @@ class _Request:
 
     @guarded
     def end(self, ending: Ending) -> None:
+        if self.is_traced_task and self.call is None and accepted_task(ending.result):
+            return
         interpret = _interpret_result if self.reached_tool else _interpret_unreached
         ending = interpret(ending) or ending
         if not self.reached_tool:
@@ -270,6 +284,13 @@ async def _around_middleware_before_3(proceed: Proceed, self: Any, context: Any)
 async def _around_tool_before_3(proceed: Proceed, self: Any, key: str) -> Any:
     # Not `get_tool`, which for a proxy asks the other server again.
     return await _around_tool(proceed, getattr(self, "_tools", {}).get(key))
+
+
+@_docket.around("docket:Docket.add")
+def _around_queueing(proceed: Proceed, self: object, function: object) -> Any:
+    if (request := _request.get()) is not None:
+        request.note_queued(self, function)
+    return proceed()
 
 
 async def _around_task_before_3(
