@@ -25,6 +25,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from synthetic import synthetic_calls
 
 from tooltrace._model import journal_format, shipping_format
+from tooltrace._sinks.shipping.connection import Connection
 
 COMMAND = (sys.executable, "-m", "tooltrace")
 SENDERS = 4
@@ -108,18 +109,16 @@ def scrape(port):
     return sum(map(float, re.findall(r"(?m)^tooltrace_calls_total\{.*\} (\S+)", page)))
 
 
-def post(connection, path, body, headers):
+def post(connection, body, headers):
     """Return the reply's body, or None if the server is too busy."""
-    connection.request("POST", path, body, headers)
-    reply = connection.getresponse()
-    content = reply.read()
-    assert reply.status in (200, 409, 503), (reply.status, content)
-    return content if reply.status == 200 else None
+    status, content = connection.post(body, headers)
+    assert status in (200, 409, 503), (status, content)
+    return content if status == 200 else None
 
 
 def post_spans(connection, body, number, _):
     data = body.replace(MARK, b"%08d" % number)
-    return post(connection, "/v1/traces", data, {"Content-Type": "application/x-protobuf"})
+    return post(connection, data, {"Content-Type": "application/x-protobuf"})
 
 
 def post_lines(connection, body, number, program):
@@ -129,7 +128,7 @@ def post_lines(connection, body, number, program):
         journal_format.SEGMENT_FORMAT, f"0-{program:012x}-1", time.time(), is_current=True
     )
     headers = {shipping_format.HEADER: msgspec.json.encode(envelope).decode()}
-    return post(connection, shipping_format.PATH, data, headers)
+    return post(connection, data, headers)
 
 
 def await_count(port, calls):
@@ -142,13 +141,13 @@ def await_count(port, calls):
 def time_serve(scratch, env, size, kind):
     """Send as fast as the server takes. Return the calls a second, and the server's µs a call."""
     if kind == "lines":
-        send, body = post_lines, b"".join(journal_lines(size))
+        path, send, body = shipping_format.PATH, post_lines, b"".join(journal_lines(size))
     else:
-        send, body = post_spans, export_of(size, is_ours=kind == "our spans")
+        path, send, body = "/v1/traces", post_spans, export_of(size, is_ours=kind == "our spans")
     numbers = itertools.count()
 
     def keep_sending(program):
-        connection, stored = http.client.HTTPConnection("127.0.0.1", port), 0
+        connection, stored = Connection(f"http://127.0.0.1:{port}{path}"), 0
         while time.perf_counter() < began + 10:
             if send(connection, body, next(numbers), program) is None:
                 time.sleep(0.1)
@@ -182,7 +181,8 @@ def hold(scratch, seconds):
 
     def keep_shipping(program):
         """Ship all that is new, and then pause for as long as the server asks."""
-        connection, shipped, running = http.client.HTTPConnection("127.0.0.1", port), 0, b""
+        connection = Connection(f"http://127.0.0.1:{port}{shipping_format.PATH}")
+        shipped, running = 0, b""
         time.sleep(program / HELD_PROGRAMS)
         while (elapsed := time.perf_counter() - began) < seconds:
             due, number = min(int(elapsed * rate) - shipped, len(lines) - 1), next(numbers)

@@ -237,10 +237,13 @@ def test_p95_lies_in_the_bucket_of_the_exact_one(stack, report):
 
 
 def test_every_recording_rule_returns_data(stack):
+    p95 = "service_tool:tooltrace_call_duration_seconds:p95_baseline"
+    baselines = {}
     for rule in stack.rules("recording.yml"):
         if rule["record"].endswith("baseline"):
             # Its window ends an hour back, so it reaches these calls an hour from now.
-            query = rule["expr"].replace(">= 20", ">= 10")
+            query = rule["expr"].replace(">= 20", ">= 10").replace(p95, f"({baselines.get(p95)})")
+            baselines[rule["record"]] = query
             assert stack.query(query, later=3600)
         else:
             assert stack.query(rule["record"]), rule["record"]

@@ -74,6 +74,9 @@ class Receiver:
             if not was_known and len(self._heard_at) >= MAX_SENDERS:
                 raise UnavailableError(f"{MAX_SENDERS:,} programs are shipping already")
             self._heard_at[sender] = self._uptime
+            if not was_known:  # After a restart they all come at once, before the next tick.
+                longer = self._pause_seconds + 1 / _REQUESTS_PER_SECOND
+                self._pause_seconds = min(longer, _MAX_PAUSE_SECONDS)
         return was_known
 
     def submit(self, envelope: Envelope, body: bytes, *, was_known: bool) -> Future[Receipt]:
