@@ -16,6 +16,8 @@ def environment(scratch, commit=None):
     env |= {"TOOLTRACE_CONFIG": "off", "PYTHONSAFEPATH": "1"}
     if commit:
         env["PYTHONPATH"] = str(Path(scratch, commit))
+    # An earlier contender may be importing from the folder, so it is written only once.
+    if commit and not Path(scratch, commit).exists():
         archive = subprocess.check_output(["git", "archive", commit, "tooltrace"], cwd=ROOT)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(env["PYTHONPATH"], filter="data")

@@ -30,6 +30,8 @@ from tooltrace._sinks.shipping.connection import Connection
 COMMAND = (sys.executable, "-m", "tooltrace")
 SENDERS = 4
 HELD_PROGRAMS, HELD_CALLS_A_SECOND = 500, 20_000
+# About as many as fit in one shipment.
+SHIPMENT_CALLS = 512
 READ_TOKEN = "benchmark"
 IMPORTED_CALLS = 200_000
 # Each request puts its own number in place of this, in every id.
@@ -65,11 +67,13 @@ def export_of(count, *, is_ours):
 
 def journal_lines(count):
     """Return the ends of calls, as a program ships them."""
-    calls = (
-        msgspec.structs.replace(call, id=MARK.decode() + call.id[:16], started_at=EPOCH)
-        for call in synthetic_calls(count)
-    )
-    return list(map(journal_format.encode_end, calls))
+    lines = []
+    for call in synthetic_calls(count):
+        ids = {key: getattr(call, key) for key in ("id", "conversation_id", "run_id", "retry_of")}
+        marked = {name: value and MARK.decode() + value[:16] for name, value in ids.items()}
+        own = msgspec.structs.replace(call, **marked, started_at=EPOCH, events=(), release="1.0.0")
+        lines.append(journal_format.encode_end(own))
+    return lines
 
 
 @contextmanager
@@ -121,9 +125,16 @@ def post_spans(connection, body, number, _):
     return post(connection, data, {"Content-Type": "application/x-protobuf"})
 
 
-def post_lines(connection, body, number, program):
+def stamped(lines, number):
     now = msgspec.json.encode(datetime.now(UTC))
-    data = body.replace(MARK, b"%08d" % number).replace(msgspec.json.encode(EPOCH), now)
+    return lines.replace(MARK, b"%08d" % number).replace(msgspec.json.encode(EPOCH), now)
+
+
+def post_lines(connection, body, number, program):
+    return post_stamped(connection, stamped(body, number), program)
+
+
+def post_stamped(connection, data, program):
     envelope = shipping_format.Envelope(
         journal_format.SEGMENT_FORMAT, f"0-{program:012x}-1", time.time(), is_current=True
     )
@@ -135,6 +146,7 @@ def await_count(port, calls):
     deadline = time.perf_counter() + 120
     while (counted := scrape(port)) < calls:
         assert time.perf_counter() < deadline, "calls were lost"
+        time.sleep(0.05)
     assert counted == calls
 
 
@@ -185,15 +197,20 @@ def hold(scratch, seconds):
         shipped, running = 0, b""
         time.sleep(program / HELD_PROGRAMS)
         while (elapsed := time.perf_counter() - began) < seconds:
-            due, number = min(int(elapsed * rate) - shipped, len(lines) - 1), next(numbers)
+            due, number = min(int(elapsed * rate) - shipped, SHIPMENT_CALLS), next(numbers)
+            first = number * 53 % (len(lines) - max(due, 0))
             # Each shipment starts one call that is still running, and ends the one before.
-            end = lines[-1].replace(MARK, b"%08d" % number)
-            end = end.replace(msgspec.json.encode(EPOCH), msgspec.json.encode(datetime.now(UTC)))
+            end = stamped(lines[-1], number)
             start = json.loads(end) | {"line": "start", "outcome": None}
-            body = b"".join([running, *lines[:due], msgspec.json.encode(start), b"\n"])
-            if reply := post_lines(connection, body, number, program):
-                shipped, running = shipped + max(due, 0) + bool(running), end
-            time.sleep(max(0.1, json.loads(reply)["pause_seconds"] if reply else 1))
+            body = b"".join(
+                [running, *lines[first : first + due], msgspec.json.encode(start), b"\n"]
+            )
+            body, backoff = stamped(body, number), 0.05
+            while not (reply := post_stamped(connection, body, program)):
+                time.sleep(backoff := min(2 * backoff, 3))
+            shipped, running = shipped + max(due, 0) + bool(running), end
+            if due < SHIPMENT_CALLS:
+                time.sleep(max(0.1, json.loads(reply)["pause_seconds"]))
         return shipped
 
     store = tempfile.mkdtemp(dir=scratch)
@@ -205,7 +222,8 @@ def hold(scratch, seconds):
         while wait(programs, 10).not_done:
             asked = time.perf_counter()
             reader = env | {"TOOLTRACE_READ_TOKEN": READ_TOKEN}
-            subprocess.run(report, env=reader, check=True, capture_output=True)
+            if (done := subprocess.run(report, env=reader, capture_output=True)).returncode:
+                print(f"  {done.stderr.decode().strip()}")
             answered, counted = time.perf_counter(), scrape(port)
             print(
                 f"  {counted:10,.0f} calls, report {answered - asked:.1f} s, "

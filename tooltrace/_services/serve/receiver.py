@@ -31,7 +31,7 @@ MAX_SENDERS = 10_000
 # It bounds how much the next reader has to load. Past it, lines wait in their senders' spools.
 MAX_UNLOADED_BYTES = 64 * 2**20
 # Senders are asked to pause for so long that all together make about this many requests.
-_REQUESTS_PER_SECOND = 500
+_REQUESTS_PER_SECOND = 250
 _MAX_PAUSE_SECONDS = 5
 _TICK_SECONDS = 1
 
@@ -66,6 +66,15 @@ class Receiver:
         self._pause_seconds = 0.0
         with suppress(OSError):
             senders.save_server_start(folder, utc_now())
+
+    def backlog_bytes(self) -> int:
+        """Return about how much waits. A reader deletes a full segment once it has loaded it."""
+        return sum(path.exists() for path in self._full_segments) * journal_format.SEGMENT_BYTES
+
+    def check_room(self) -> None:
+        """Refuse further lines while too many wait, before any time is spent on them."""
+        if self.backlog_bytes() >= MAX_UNLOADED_BYTES:
+            raise UnavailableError("calls arrive faster than the store takes them")
 
     def hear(self, sender: str) -> bool:
         """Note that a sender is alive, whatever becomes of its shipment. Say if it was known."""
@@ -141,13 +150,9 @@ class Receiver:
         """Put the shipments on disk, and give each its receipt or its error."""
         accepted: list[tuple[_Shipment, Receipt]] = []
         pieces: list[bytes] = []
-        room = MAX_UNLOADED_BYTES - self._unloaded_bytes() if group else 0
         for shipment in group:
             with _failing(shipment):
-                if shipment.body and room <= 0:
-                    raise InputError("calls arrive faster than the store takes them")
                 lines, receipt = self._checked(shipment)
-                room -= len(lines)
                 pieces.append(lines)
                 accepted.append((shipment, receipt))
         with _failing(*(shipment for shipment, _ in accepted)):
@@ -175,11 +180,6 @@ class Receiver:
             lines += encode_line(Died(envelope.sender, envelope.has_gaps))
         return lines, Receipt(shipment.was_known, self._pause_seconds, *rejections)
 
-    def _unloaded_bytes(self) -> int:
-        """Return about how much waits. A reader deletes a full segment once it has loaded it."""
-        self._full_segments = [path for path in self._full_segments if path.exists()]
-        return len(self._full_segments) * journal_format.SEGMENT_BYTES
-
     def _write(self, lines: bytes) -> None:
         if not lines:
             return
@@ -196,7 +196,10 @@ class Receiver:
             self._segment = segment
         else:
             segment.close()
-            self._full_segments += [segment.path] * (segment.size // journal_format.SEGMENT_BYTES)
+            # A segment that one large write has overfilled counts several times.
+            times = segment.size // journal_format.SEGMENT_BYTES
+            waiting = [path for path in self._full_segments if path.exists()]
+            self._full_segments = waiting + [segment.path] * times
             self._on_backlog()
 
     def _new_segment(self) -> Segment:

@@ -121,8 +121,10 @@ class Service:
     def metrics(self, *, for_prometheus: bool) -> exposition.Snapshot:
         """Return the metrics as of now or, while the store is busy, as of a little earlier."""
         # Under a flood, loading the inbox takes longer than Prometheus waits.
-        with suppress(TimeoutError):
-            self._refreshing.submit(self.refresh).result(2 * PATIENCE_SECONDS)
+        is_recent = time.monotonic() - self._counted_at < _REFRESH_SECONDS
+        if not (is_recent and self.receiver.backlog_bytes()):
+            with suppress(TimeoutError):
+                self._refreshing.submit(self.refresh).result(2 * PATIENCE_SECONDS)
         if time.monotonic() - self._counted_at > STALE_SECONDS:
             # A failed scrape shows. Counters that stand still would look like health.
             raise UnavailableError(self._trouble or "the store is busy")

@@ -64,6 +64,8 @@ class _Shipments:
             async with asyncio.timeout(_UPLOAD_SECONDS):
                 async for chunk in request.stream():
                     _check_size(len(body) + len(chunk))
+                    if chunk and not body:
+                        self._service.receiver.check_room()
                     if chunk and self._held_bytes >= _MAX_HELD_BYTES:
                         raise UnavailableError("too many shipments are waiting")
                     self._held_bytes += len(chunk)
