@@ -1,5 +1,6 @@
 """Suggests lines for `tooltrace.toml` that correct a call and its kind, and counts their effect."""
 
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tooltrace._analysis.phrases import Sample, telling_phrase
@@ -8,10 +9,12 @@ from tooltrace._config.file import LISTS
 from tooltrace._config.file_lines import table_lines
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.outcomes.corrections import CONFIG_RULE, NO_TEXT_RULES, list_for
-from tooltrace._store import Session
+from tooltrace._store import Params, Session
 from tooltrace._store.corrections import TEXTS, holds_any, is_correctable, is_guess
+from tooltrace._store.interface import Row
 
 _COMPARED_CALLS = 1000
+_RECENT = timedelta(hours=12)
 _TEXT = f"coalesce({', '.join(TEXTS)})"
 
 
@@ -82,18 +85,28 @@ def _others(session: Session, call: CallRecord, text: str) -> list[Sample]:
     rows = {
         id: row
         for condition in (f"{_TEXT} != $text", f"outcome = $outcome AND {_TEXT} IS NOT NULL")
-        for id, *row in session.query(
-            f"""SELECT id, outcome, expected, arguments, {_TEXT} FROM calls
-            WHERE tool = $tool AND id != $id AND {condition}
-            ORDER BY started_at DESC, id LIMIT {_COMPARED_CALLS}""",
-            params,
-        )
+        for id, *row in _latest(session, condition, params, call.started_at - _RECENT)
     }
     own = list_for(call.outcome, call.expected)
     return [
         Sample(said, arguments, list_for(outcome, expected) == own)
         for outcome, expected, arguments, said in rows.values()
     ]
+
+
+def _latest(session: Session, condition: str, params: Params, recent: datetime) -> list[Row]:
+    """Return the tool's latest other calls that meet a condition."""
+    # Reading the text of a busy tool's whole history takes seconds, and is seldom needed.
+    for period in ("started_at >= $recent", "true"):
+        rows = session.query(
+            f"""SELECT id, outcome, expected, arguments, {_TEXT} FROM calls
+            WHERE tool = $tool AND id != $id AND {period} AND {condition}
+            ORDER BY started_at DESC, id LIMIT {_COMPARED_CALLS}""",
+            {**params, "recent": recent},
+        )
+        if len(rows) == _COMPARED_CALLS:
+            break
+    return rows
 
 
 def _suggestion(
