@@ -25,6 +25,13 @@ from tooltrace._rules.checks.definition import Schema
 from tooltrace.integrations.langchain._handler import trace_tool
 
 
+class _CallSchema(dict[str, Any]):
+    """A JSON schema that the oldest LangChain, which takes only Pydantic models, can bind too."""
+
+    def model_json_schema(self) -> Schema:
+        return dict(self)
+
+
 def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
     ruled = Ruled(entry, hook)
     if isinstance(entry, FunctionEntry) and entry.injected:
@@ -51,7 +58,7 @@ def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
     class Guarded(base):  # type: ignore[misc]
         @property
         def tool_call_schema(self) -> Schema:
-            return deepcopy(schema) | {"title": name, "description": self.description}
+            return _CallSchema(deepcopy(schema), title=name, description=self.description)
 
         @property
         def args(self) -> Schema:

@@ -77,8 +77,8 @@ class Total(msgspec.Struct, frozen=True, kw_only=True):
     service: str
     mcp_server: str | None
     tools: int
-    # Those that were offered or listed, and not called.
-    unused_tools: int
+    # Those that were offered or listed, and not called. None if no offer was recorded.
+    unused_tools: int | None
     # The service's turns.
     turns: int | None
     calls: int
@@ -166,11 +166,12 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
             offers.get((service, member.tool), _NO_OFFERS).total("chars") for member in members
         )
         count = turns[service].total if service in turns else None
+        has_offers = any((service, member.tool) in offers for member in members)
         return Total(
             service=service,
             mcp_server=server,
             tools=len(members),
-            unused_tools=sum(not member.calls for member in members),
+            unused_tools=sum(not member.calls for member in members) if has_offers else None,
             turns=count,
             calls=sum(member.calls for member in members),
             tokens_per_turn=round(tokens / count) if count and tokens is not None else None,
