@@ -6,6 +6,7 @@ from contextlib import closing
 
 from tooltrace._analysis.wording import counted, duration
 from tooltrace._cli._checkup.line import Line
+from tooltrace._cli._checkup.storage import write_obstacle
 from tooltrace._config import SERVE_TOKEN_VARIABLE, SPOOL_VARIABLE, ResolvedSettings, Server
 from tooltrace._model import journal_format
 from tooltrace._sinks.shipping import spool
@@ -29,12 +30,11 @@ def shipping_lines(server: Server, *, is_reader: bool) -> Iterator[Line]:
     if client.clock_offset:
         yield Line(f"Their times are corrected by {duration(abs(client.clock_offset))}.")
     folder = spool.folder_for(server)
-    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
-    if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK):  # noqa: PTH112
+    if (obstacle := write_obstacle(folder)) is None:
         waiting = counted(len(journal_format.list_segments(folder)), "file")
         yield Line(f"Calls wait in {folder}, which holds {waiting} of them.")
     else:
-        yield Line(f"{nearest} is not a writable folder, so calls wait in memory.", "warning")
+        yield Line(f"{obstacle} is not a writable folder, so calls wait in memory.", "warning")
         yield Line(f"A killed program loses those. Set {SPOOL_VARIABLE} to a folder.", depth=1)
 
 

@@ -19,11 +19,17 @@ def writing_lines(location: Path | Server | str) -> Iterator[Line]:
     if isinstance(location, str):
         yield Line("Programs do not write to ClickHouse: a Collector fills it from their spans.")
         return
-    nearest = next(folder for folder in (location, *location.parents) if os.path.lexists(folder))
-    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):  # noqa: PTH112
-        yield Line(f"no call can be stored: {nearest} is not a writable folder", "mistake")
-    elif nearest != location:
+    if obstacle := write_obstacle(location):
+        yield Line(f"no call can be stored: {obstacle} is not a writable folder", "mistake")
+    elif not os.path.lexists(location):
         yield Line("It does not exist yet. The first call will create it.")
+
+
+def write_obstacle(folder: Path) -> Path | None:
+    """Return the path that keeps `folder` from being made or written to, if there is one."""
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    is_writable = os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)  # noqa: PTH112
+    return None if is_writable else nearest
 
 
 def content_lines(contents: Contents) -> Iterator[Line]:
