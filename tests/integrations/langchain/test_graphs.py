@@ -43,14 +43,18 @@ FIVE_AT_ONCE = """
 
 @pytest.mark.parametrize("way", ["sync", "async"])
 def test_a_hung_call_takes_none_of_its_siblings_with_it(store, way):
-    def only_the_hung_one_runs():
-        lines = sum(path.read_bytes().count(b'"outcome"') for path in store.glob("journal/*"))
+    def outcomes_written():
+        return sum(path.read_bytes().count(b'"outcome"') for path in store.glob("journal/*"))
+
+    def running_calls():
         with open_store(store).session() as session:
-            return lines == 4 and [c.started.tool_call_id for c in session.running()] == ["chang"]
+            return [call.started.tool_call_id for call in session.running()]
 
     command = (sys.executable, "-c", textwrap.dedent(FIVE_AT_ONCE), way)
     with running(*command, stderr=subprocess.PIPE) as program:
-        wait_for(only_the_hung_one_runs)
+        # Reading the store deletes finished segments, so their lines are counted before any read.
+        wait_for(lambda: outcomes_written() == 4)
+        wait_for(lambda: running_calls() == ["chang"])
         program.kill()
         assert program.stderr.read() == b""
     assert {c.tool_call_id: (c.outcome, c.error_type) for c in tooltrace.read().calls()} == {
