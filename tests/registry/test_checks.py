@@ -146,8 +146,9 @@ def test_each_check_fails_on_its_fault_and_passes_a_near_miss(code):
 def test_every_code_is_tested_and_documented():
     assert RULES.keys() == {*CASES, "definition-changed"}
     page = (ROOT / "docs" / "check.md").read_text("utf-8")
+    errors, warnings = page.split("These are warnings")
     for code, (severity, _) in RULES.items():
-        assert f"| `{code}` | {severity} |" in page
+        assert f"- `{code}`: " in (errors if severity == "error" else warnings)
 
 
 class Node(BaseModel):

@@ -46,4 +46,4 @@ def test_the_docs_list_every_rule():
             re.findall(r'(?:explain\(\s*|_failure\(|rule=)"(\w+)"', path.read_text("utf-8"))
         )
     page = (ROOT / "docs" / "rules.md").read_text("utf-8")
-    assert {rule for rule in rules if f"| `{rule}` |" not in page} == set()
+    assert {rule for rule in rules if f"`{rule}`" not in page} == set()
