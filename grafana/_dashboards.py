@@ -14,11 +14,11 @@ from ._panels import (
     bars,
     graph,
     heatmap,
-    laid_out,
+    lay_out,
     stat,
     table,
 )
-from ._queries import REAL_TOOL, Figures
+from ._queries import REAL_TOOL, QueryBuilder
 
 _SERVICES = 'service=~"$service"'
 _EACH_TOOL = "{{tool}} ({{service}})"
@@ -58,15 +58,15 @@ def dashboards() -> dict[str, Json]:
 
 def _overview() -> Json:
     labels = f'{_SERVICES}, tool=~"$tool"'
-    total, now = Figures(labels, window="$__range"), Figures(labels)
+    total, now = QueryBuilder(labels, window="$__range"), QueryBuilder(labels)
     each = now.where(REAL_TOOL).per("service", "tool")
-    step = Figures(labels, each.by, "$__interval")
-    services = Figures(_SERVICES, window="$__range")
+    step = QueryBuilder(labels, each.by, "$__interval")
+    services = QueryBuilder(_SERVICES, window="$__range")
     from_row, from_line = _tool_link("__data.fields"), _tool_link("__field.labels")
     totals = _totals(total)
     invented = services.where('outcome="unknown_tool"').calls()
     # `tooltrace serve` cannot tell whose records were lost.
-    any_owner = Figures('service=~"$service|_unknown"', window="$__range")
+    any_owner = QueryBuilder('service=~"$service|_unknown"', window="$__range")
     dropped = any_owner.counter("dropped_records_total")
     alerts = f'ALERTS{{alertname=~"ToolTrace.+", alertstate="firing", {_SERVICES}}}'
 
@@ -118,8 +118,8 @@ def _overview() -> Json:
 
 def _tool() -> Json:
     labels = f'{_SERVICES}, tool="$tool"'
-    total, now = Figures(labels, window="$__range"), Figures(labels)
-    step = Figures(labels, window="$__interval")
+    total, now = QueryBuilder(labels, window="$__range"), QueryBuilder(labels)
+    step = QueryBuilder(labels, window="$__interval")
     success = {
         "success rate": now.success_rate(),
         "objective": now.objective(),
@@ -172,17 +172,17 @@ def _tool() -> Json:
     return _dashboard("tool", "How one tool fails, and since when.", rows, many_tools=False)
 
 
-def _totals(figures: Figures) -> dict[str, Column]:
+def _totals(queries: QueryBuilder) -> dict[str, Column]:
     columns = [
-        Column("Calls", figures.calls(), decimals=0),
-        Column("Success rate", figures.success_rate(), SHARE),
-        Column("Cancelled", figures.cancelled_share(), SHARE, red_over=0.1),
-        Column("P95", figures.quantile(0.95), SECONDS),
-        Column("Retry rate", figures.retry_rate(), SHARE),
-        Column("Cache hits", figures.cache_hit_rate(), SHARE),
-        Column("Output chars", figures.mean_output()),
-        Column("Tokens", figures.tokens(), decimals=0),
-        Column("Cost", figures.cost()),
+        Column("Calls", queries.calls(), decimals=0),
+        Column("Success rate", queries.success_rate(), SHARE),
+        Column("Cancelled", queries.cancelled_share(), SHARE, red_over=0.1),
+        Column("P95", queries.quantile(0.95), SECONDS),
+        Column("Retry rate", queries.retry_rate(), SHARE),
+        Column("Cache hits", queries.cache_hit_rate(), SHARE),
+        Column("Output chars", queries.mean_output()),
+        Column("Tokens", queries.tokens(), decimals=0),
+        Column("Cost", queries.cost()),
     ]
     return {column.title: column for column in columns}
 
@@ -191,18 +191,18 @@ def _stat(column: Column) -> Json:
     return stat(column, f"{_MEANING[column.title]} Over the whole time range.")
 
 
-def _health_table(figures: Figures, link: str) -> Json:
-    calls, success, cancelled, p95, retries, *rest = _totals(figures).values()
+def _health_table(queries: QueryBuilder, link: str) -> Json:
+    calls, success, cancelled, p95, retries, *rest = _totals(queries).values()
     columns = [
-        Column("Shortfall", figures.shortfall(), SHARE, red_over=0),
+        Column("Shortfall", queries.shortfall(), SHARE, red_over=0),
         calls._replace(query=f"{calls.query} > 0"),
         success,
-        Column("Objective", f"({figures.objective()}) and {calls.query} > 0", SHARE),
+        Column("Objective", f"({queries.objective()}) and {calls.query} > 0", SHARE),
         cancelled,
         p95,
         retries,
-        Column("Automatic", figures.retry_rate("automatic|both"), SHARE),
-        Column("By the model", figures.retry_rate("model|both"), SHARE),
+        Column("Automatic", queries.retry_rate("automatic|both"), SHARE),
+        Column("By the model", queries.retry_rate("model|both"), SHARE),
         *rest,
     ]
     description = (
@@ -214,17 +214,17 @@ def _health_table(figures: Figures, link: str) -> Json:
     return table("Tool health", description, columns, link)
 
 
-def _error_table(figures: Figures, link: str | None = None) -> Json:
-    failed = Column("Failed calls", figures.errors(), decimals=0)
+def _error_table(queries: QueryBuilder, link: str | None = None) -> Json:
+    failed = Column("Failed calls", queries.errors(), decimals=0)
     return table("Error types", _MEANING["Error types"], [failed], link)
 
 
-def _outcomes(figures: Figures) -> Json:
+def _outcomes(queries: QueryBuilder) -> Json:
     return graph(
         "Calls by outcome",
         _MEANING["Calls"],
         PER_SECOND,
-        {"{{outcome}}": figures.per("outcome").calls()},
+        {"{{outcome}}": queries.per("outcome").calls()},
         stacked=True,
         colors=_OUTCOME_COLORS,
     )
@@ -254,7 +254,7 @@ def _dashboard(name: str, description: str, rows: list[list[Json]], *, many_tool
                 _variable("tool", f"tooltrace_calls_total{{{_SERVICES}}}", many=many_tools),
             ]
         },
-        "panels": laid_out(rows),
+        "panels": lay_out(rows),
     }
 
 

@@ -18,7 +18,9 @@ class Column(NamedTuple):
 
 
 def stat(column: Column, description: str) -> Json:
-    return _panel("stat", column.title, description, [_instant(column.query)], _look(column)) | {
+    return _panel(
+        "stat", column.title, description, [_instant_target(column.query)], _field_style(column)
+    ) | {
         "options": {
             "colorMode": "value",
             "graphMode": "none",
@@ -112,11 +114,11 @@ def heatmap(title: str, description: str, query: str) -> Json:
 
 def table(title: str, description: str, columns: list[Column], link: str | None = None) -> Json:
     """One row for each set of labels, sorted by the first column, highest first."""
-    targets = [_instant(column.query) | {"format": "table"} for column in columns]
+    targets = [_instant_target(column.query) | {"format": "table"} for column in columns]
     # Grafana numbers the value fields only when there are several.
     fields = [f"Value #{ref}" for ref in ascii_uppercase] if len(columns) > 1 else ["Value"]
     names = {field: column.title for field, column in zip(fields, columns, strict=False)}
-    overrides = [_override(column.title, _look(column)) for column in columns]
+    overrides = [_override(column.title, _field_style(column)) for column in columns]
     if link:
         overrides.append(_override("tool", {"links": _links(link)}))
     defaults = {
@@ -142,7 +144,7 @@ def table(title: str, description: str, columns: list[Column], link: str | None 
     }
 
 
-def laid_out(rows: list[list[Json]]) -> list[Json]:
+def lay_out(rows: list[list[Json]]) -> list[Json]:
     """Number the panels, and share each row's width equally among its own."""
     placed: list[Json] = []
     top = 0
@@ -176,13 +178,13 @@ def _panel(
     }
 
 
-def _instant(query: str) -> Json:
+def _instant_target(query: str) -> Json:
     return {"expr": query, "instant": True, "range": False}
 
 
-def _look(column: Column) -> Json:
-    look = {"unit": column.unit, "noValue": "-", "thresholds": _thresholds(column.red_over)}
-    return look if column.decimals is None else look | {"decimals": column.decimals}
+def _field_style(column: Column) -> Json:
+    style = {"unit": column.unit, "noValue": "-", "thresholds": _thresholds(column.red_over)}
+    return style if column.decimals is None else style | {"decimals": column.decimals}
 
 
 def _thresholds(red_over: float | None) -> Json:

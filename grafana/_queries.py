@@ -9,7 +9,7 @@ _FROM_SERVE = 'tooltrace_dropped_records_total{service="_unknown"}'
 
 
 @dataclass(frozen=True)
-class Figures:
+class QueryBuilder:
     """Each figure of the series that match `labels`, grouped by the labels in `by`.
 
     With a `window`, counters give their growth over it. Without, they give a rate per second.
@@ -19,11 +19,11 @@ class Figures:
     by: tuple[str, ...] = ()
     window: str | None = None
 
-    def where(self, matcher: str) -> "Figures":
-        return Figures(f"{self.labels}, {matcher}", self.by, self.window)
+    def where(self, matcher: str) -> "QueryBuilder":
+        return QueryBuilder(f"{self.labels}, {matcher}", self.by, self.window)
 
-    def per(self, *labels: str) -> "Figures":
-        return Figures(self.labels, self.by + labels, self.window)
+    def per(self, *labels: str) -> "QueryBuilder":
+        return QueryBuilder(self.labels, self.by + labels, self.window)
 
     def counter(self, name: str) -> str:
         series = f"tooltrace_{name}{{{self.labels}}}"
@@ -48,20 +48,20 @@ class Figures:
         return self.counter("calls_total")
 
     def success_rate(self) -> str:
-        return _share(self.where('outcome="ok"').calls(), self.where(JUDGED).calls())
+        return _ratio(self.where('outcome="ok"').calls(), self.where(JUDGED).calls())
 
     def cancelled_share(self) -> str:
-        return _share(self.where('outcome="cancelled"').calls(), self.calls())
+        return _ratio(self.where('outcome="cancelled"').calls(), self.calls())
 
     def retry_rate(self, kinds: str = "automatic|model|both") -> str:
-        return _share(self.where(f'kind=~"{kinds}"').counter("retried_calls_total"), self.calls())
+        return _ratio(self.where(f'kind=~"{kinds}"').counter("retried_calls_total"), self.calls())
 
     def cache_hit_rate(self) -> str:
         lookups = "cache_lookups_total"
-        return _share(self.where('result="hit"').counter(lookups), self.counter(lookups))
+        return _ratio(self.where('result="hit"').counter(lookups), self.counter(lookups))
 
     def mean_output(self) -> str:
-        return _share(self.counter("output_chars_sum"), self.counter("output_chars_count"))
+        return _ratio(self.counter("output_chars_sum"), self.counter("output_chars_count"))
 
     def quantile(self, rank: float, histogram: str = "call_duration_seconds") -> str:
         # The comparison drops the NaN of a tool that had no timed call.
@@ -98,5 +98,5 @@ class Figures:
         return f"{operator}{grouping}({inner})"
 
 
-def _share(part: str, whole: str) -> str:
+def _ratio(part: str, whole: str) -> str:
     return f"{part}\n/ ({whole} > 0)"

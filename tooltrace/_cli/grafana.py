@@ -44,7 +44,7 @@ def _write_all(folder: Path) -> None:
     lines = checksums.read_text("utf-8", "replace").splitlines()
     written = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
     try:
-        for name, content in [*_shipped(files("tooltrace.grafana")), _CLICKHOUSE_SCRIPT]:
+        for name, content in [*_packaged_files(files("tooltrace.grafana")), _CLICKHOUSE_SCRIPT]:
             path = folder / name
             present = _digest(path.read_bytes()) if path.exists() else None
             if present == _digest(content):
@@ -61,10 +61,10 @@ def _write_all(folder: Path) -> None:
         checksums.write_text("".join(f"{d}  {name}\n" for name, d in written.items()), "utf-8")
 
 
-def _shipped(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+def _packaged_files(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, bytes]]:
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.is_dir():
-            yield from _shipped(entry, f"{prefix}{entry.name}/")
+            yield from _packaged_files(entry, f"{prefix}{entry.name}/")
         elif not entry.name.endswith((".py", ".pyc")):
             yield prefix + entry.name, entry.read_bytes()
 

@@ -21,7 +21,7 @@ def command(service: str | None, store: str | None, server: tuple[str, ...]) -> 
 
     Put `tooltrace proxy --` before the server's command in your client's configuration.
     """
-    from tooltrace._services.proxy.relay import Relay, leave_with
+    from tooltrace._services.proxy.relay import Relay, exit_like_server
 
     require_command(server, "proxy")
     given = {"service": service, "store": store}
@@ -32,8 +32,8 @@ def command(service: str | None, store: str | None, server: tuple[str, ...]) -> 
     from tooltrace._services.proxy.recorder import Recorder
 
     recorder = Recorder(Path(server[0]).stem)
-    relay.start(recorder.hear, recorder.hurry)
+    relay.start(recorder.feed, recorder.prepare_for_kill)
     recorder.start()
     code = relay.wait()
     recorder.finish(code, was_stopped=relay.was_stopped)
-    leave_with(code)
+    exit_like_server(code)

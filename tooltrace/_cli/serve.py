@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from tooltrace._cli.board import serve_board
-from tooltrace._cli.watch import WatchOptions, keep_watching, watch_options
+from tooltrace._cli.watch import WatchOptions, watch_options, watch_until_stopped
 from tooltrace._errors import InputError, require_extra
 
 _GRPC_PORT = 4317
@@ -55,12 +55,12 @@ def command(
     **for_watcher: Any,
 ) -> None:
     """Take calls into a store, and serve its metrics and readers."""
-    _refuse_unused(watch)
+    _refuse_ignored_options(watch)
     require_extra("serve", "starlette", "uvicorn")
     from tooltrace._cli._terminal import explain
     from tooltrace._intake.destination import local_store
-    from tooltrace._services.serve import access, answering, grpc_server, server
-    from tooltrace._services.serve.companions import Companions, Job
+    from tooltrace._services.serve import access, grpc_server, query_route, server
+    from tooltrace._services.serve.child_processes import ChildProcesses, Job
     from tooltrace._services.serve.service import Service
 
     opened, token = local_store(store), access.configured_token()
@@ -69,7 +69,7 @@ def command(
     if board_port is not None:
         jobs["the board"] = partial(_run_board, opened.folder, host, board_port)
     if watch:
-        jobs["the watcher"] = partial(keep_watching, str(opened), WatchOptions(**for_watcher))
+        jobs["the watcher"] = partial(watch_until_stopped, str(opened), WatchOptions(**for_watcher))
     site = f"http://{f'[{host}]' if ':' in host else host}"
     # Whoever moves the first port usually has a Collector on the standard ones.
     is_moved = _is_given("port")
@@ -84,7 +84,9 @@ def command(
         if grpc_port is not None or not is_moved:
             wanted = _GRPC_PORT if grpc_port is None else grpc_port
             try:
-                taken = others.enter_context(grpc_server.running(service, host, wanted, token))
+                taken = others.enter_context(
+                    grpc_server.run_in_background(service, host, wanted, token)
+                )
                 lines.append(f"gRPC:    {site}:{taken}")
             except InputError as error:
                 if grpc_port is not None:
@@ -92,11 +94,11 @@ def command(
                 lines.append(f"gRPC:    off, {error}. Choose a port with --grpc-port")
         if read_token:
             lines.append(f"Readers: {address}, with {access.READ_TOKEN_VARIABLE}")
-        companions = others.enter_context(Companions())
-        explain([*lines, *companions.start(jobs)], aside=False)
-        server.run(service, listener, token, [answering.route(opened, read_token)], companions)
-        if companions.first_end:
-            explain([f"tooltrace: {companions.first_end}, so the server stops too"], aside=True)
+        children = others.enter_context(ChildProcesses())
+        explain([*lines, *children.start(jobs)], aside=False)
+        server.run(service, listener, token, [query_route.route(opened, read_token)], children)
+        if children.first_exit:
+            explain([f"tooltrace: {children.first_exit}, so the server stops too"], aside=True)
             sys.exit(1)
 
 
@@ -106,7 +108,7 @@ def _run_board(folder: Path, host: str, port: int, on_ready: Callable[[str], Non
     )
 
 
-def _refuse_unused(watch: bool) -> None:
+def _refuse_ignored_options(watch: bool) -> None:
     """Refuse what would be ignored, since whoever gave it expects messages."""
     if click.get_current_context().args:
         raise InputError("serve takes no arguments: put --notify before each address")

@@ -23,7 +23,7 @@ from tooltrace._services.watch import messages
 from tooltrace._services.watch.delivery import DeliveryError, Destination
 from tooltrace._services.watch.destinations import NOTIFY_VARIABLE, Printer, parse_destinations
 from tooltrace._services.watch.endpoint import Endpoint
-from tooltrace._services.watch.watcher import Round, Watcher
+from tooltrace._services.watch.watcher import Watcher, WatchResult
 from tooltrace._store import open_source
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -98,19 +98,19 @@ def command(once: bool, is_test: bool, store: str | None, **given: Any) -> None:
     if is_test:
         sys.exit(_send_test(_destinations(options), _board_url(options)))
     if once:
-        done = _Watch(store, options, patience=0).look()
+        done = _ConfiguredWatcher(store, options, tolerated_failures=0).check()
         if done.unreadable:
             raise InputError(done.unreadable)
         sys.exit(1 if done.undelivered else 0)
-    keep_watching(store, options, note)
+    watch_until_stopped(store, options, note)
 
 
-def keep_watching(
+def watch_until_stopped(
     store: str | None, options: WatchOptions, on_ready: Callable[[str], None]
 ) -> None:
     """Watch until SIGTERM. `on_ready` gets a line for the user once the options are accepted."""
     # One failed look may be a restart of the database, or an agent that is just starting.
-    watch = _Watch(store, options, patience=1)
+    watch = _ConfiguredWatcher(store, options, tolerated_failures=1)
     # A stop waits for the round, or a message that was sent but not yet noted would be repeated.
     stop = Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
@@ -118,7 +118,7 @@ def keep_watching(
     unreadable = None
     while not stop.is_set():
         started = time.monotonic()
-        earlier, unreadable = unreadable, watch.look().unreadable
+        earlier, unreadable = unreadable, watch.check().unreadable
         if unreadable != earlier:
             _log(f"Cannot read the store: {unreadable}" if unreadable else "The store is readable.")
         # However slow a look is, other readers get their turn at the store.
@@ -126,10 +126,12 @@ def keep_watching(
         stop.wait(max(watch.seconds - spent, min(spent, watch.seconds)))
 
 
-class _Watch:
+class _ConfiguredWatcher:
     """A watcher and its heartbeat, as the options ask for them."""
 
-    def __init__(self, store: str | None, options: WatchOptions, *, patience: int) -> None:
+    def __init__(
+        self, store: str | None, options: WatchOptions, *, tolerated_failures: int
+    ) -> None:
         self.seconds = _parse_interval(options.every)
         board_url, destinations = _board_url(options), _destinations(options)
         address = (options.heartbeat or os.environ.get(HEARTBEAT_VARIABLE, "")).strip()
@@ -146,12 +148,12 @@ class _Watch:
             min_severity=options.min_severity,
             board_url=board_url,
             log=_log,
-            patience=patience,
+            tolerated_failures=tolerated_failures,
         )
-        told = ", ".join(destination.name for destination in destinations) or "this terminal"
-        self.description = f"Watching {source} every {self.seconds:g} s. Messages go to {told}."
+        names = ", ".join(destination.name for destination in destinations) or "this terminal"
+        self.description = f"Watching {source} every {self.seconds:g} s. Messages go to {names}."
 
-    def look(self) -> Round:
+    def check(self) -> WatchResult:
         done = self._watcher.run_once()
         # A watcher that cannot deliver its messages is no better than a dead one.
         if self._heartbeat and not (done.unreadable or done.undelivered):
@@ -179,14 +181,16 @@ def _board_url(options: WatchOptions) -> str | None:
 def _send_test(destinations: list[Destination], board_url: str | None) -> int:
     if not destinations:
         raise InputError(f"--test needs somewhere to send to: give --notify or {NOTIFY_VARIABLE}")
-    passed = [_test(destination, board_url) for destination in destinations]
+    passed = [_test_destination(destination, board_url) for destination in destinations]
     return 0 if all(passed) else 1
 
 
-def _test(destination: Destination, board_url: str | None) -> bool:
+def _test_destination(destination: Destination, board_url: str | None) -> bool:
     """Send a test message, resolve it at a pager, and return whether all of that worked."""
     incident = secrets.token_hex(12)
-    failure = _try_to_send(destination, messages.trial(board_url)._replace(incident=incident))
+    failure = _try_to_send(
+        destination, messages.delivery_test(board_url)._replace(incident=incident)
+    )
     if failure:
         note(f"Could not tell {destination.name}: {failure}.")
     else:
@@ -194,7 +198,9 @@ def _test(destination: Destination, board_url: str | None) -> bool:
     if not destination.is_pager:
         return not failure
     # A trigger whose reply was lost may have opened an incident, so it is resolved too.
-    left_open = _try_to_send(destination, messages.trial_ended()._replace(incident=incident))
+    left_open = _try_to_send(
+        destination, messages.delivery_test_resolved()._replace(incident=incident)
+    )
     if failure:
         return False
     if left_open:

@@ -13,8 +13,8 @@ import tooltrace
 from support.stores import fill_store, make_record, start_line
 from support.traffic import calls
 from tooltrace._model import journal_format
-from tooltrace._services.mcp.replies import MAX_REPLY_CHARS, reply
-from tooltrace._services.mcp.tools import Tools
+from tooltrace._services.mcp.replies import MAX_REPLY_CHARS, bounded_reply
+from tooltrace._services.mcp.tools import AssistantTools
 from tooltrace._store import open_store
 from tooltrace.testing import check
 
@@ -70,7 +70,7 @@ def test_an_assistant_follows_a_finding_to_a_call_and_leaves_no_record(store):
 
 def test_no_calls_do_not_pass_for_good_health(store):
     def hint(**filters):
-        return json.loads(Tools(open_store(store)).list_findings(**filters))["hint"]
+        return json.loads(AssistantTools(open_store(store)).list_findings(**filters))["hint"]
 
     assert hint() == "No calls have been recorded in this store."
     fill_store(store, calls("t", 5))
@@ -85,7 +85,7 @@ def test_a_call_that_is_still_running_can_be_read(store):
     with journal_format.new_segment_path(store).open("wb", buffering=0) as segment:
         assert journal_format.try_lock(segment.fileno(), shared=False)
         segment.write(start_line(running))
-        answer = json.loads(Tools(open_store(store)).get_call(running.id))
+        answer = json.loads(AssistantTools(open_store(store)).get_call(running.id))
     assert answer["hint"] == "This call is still running."
     assert answer["untrusted"][0]["started"]["arguments"] == '{"q":1}'
 
@@ -93,7 +93,7 @@ def test_a_call_that_is_still_running_can_be_read(store):
 @given(st.text(max_size=3), st.integers(1, 3000), st.integers(1, 12), st.integers(1, 4))
 def test_a_reply_is_bounded_json_and_never_empty(unit, repeats, fields, items):
     item = {f"field_{number}": unit * repeats for number in range(fields)}
-    text = reply([item] * items, total=items, text_chars=8000)
+    text = bounded_reply([item] * items, total=items, text_chars=8000)
     answer = json.loads(text)
     assert len(text) <= MAX_REPLY_CHARS
     assert answer["untrusted"]

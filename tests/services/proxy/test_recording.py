@@ -21,10 +21,10 @@ class Wire:
     def __init__(self):
         self.recorder = recorder.Recorder("shop")
 
-    def send(self, is_clients, **message):
+    def send(self, is_from_client, **message):
         data = json.dumps(message).encode() + b"\n"
         for at in range(0, len(data), 2**16):
-            self.recorder.hear(is_clients, data[at : at + 2**16])
+            self.recorder.feed(is_from_client, data[at : at + 2**16])
 
     def ask(self, id, method, **params):
         self.send(True, jsonrpc="2.0", id=id, method=method, params=params)
@@ -142,7 +142,7 @@ def test_past_the_limit_a_reply_has_no_outcome_and_a_request_is_counted(
 
 def test_a_reply_too_deep_to_parse_is_no_death(wire):
     wire.call(1)
-    wire.recorder.hear(False, b'{"id":1,"result":' + b"[" * 10**5 + b"]" * 10**5 + b"}\n")
+    wire.recorder.feed(False, b'{"id":1,"result":' + b"[" * 10**5 + b"]" * 10**5 + b"}\n")
     assert [record.outcome for record in wire.records()] == ["cancelled"]
 
 
@@ -163,7 +163,7 @@ def test_after_a_signal_the_backlog_is_counted_and_open_calls_get_their_real_end
     wire.call("first")
     # The recorder takes its steps in order, so the signal's time runs out at this point.
     monkeypatch.setattr(recorder, "SECONDS_AFTER_SIGNAL", 0)
-    wire.recorder._queue.put(wire.recorder.hurry)
+    wire.recorder._queue.put(wire.recorder.prepare_for_kill)
     flood(wire, 50)
     wire.reply("first", output("done"))
     flood(wire, 50)
@@ -180,7 +180,7 @@ def test_a_backlog_past_its_limit_invents_no_death_and_counts_every_call(
         data = json.dumps({"id": id, "method": "tools/call", "params": {"name": "find"}}) + "\n"
         cut = chance.randrange(1, len(data))
         for piece in (data[:cut], data[cut:]):
-            wire.recorder.hear(True, piece.encode())
+            wire.recorder.feed(True, piece.encode())
         wire.reply(id, output("x" * chance.randrange(1000)))
     outcomes = [record.outcome for record in wire.records()]
     assert set(outcomes) == {"ok", "cancelled"}

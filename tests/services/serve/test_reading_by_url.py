@@ -28,8 +28,8 @@ from tooltrace._config import Server
 from tooltrace._errors import InputError
 from tooltrace._model import journal_format
 from tooltrace._rules.masking.hasher import Hasher
-from tooltrace._services.mcp.tools import Tools
-from tooltrace._services.serve import answering, query_worker, server
+from tooltrace._services.mcp.tools import AssistantTools
+from tooltrace._services.serve import query_route, query_worker, server
 from tooltrace._services.serve.queries import QUERIES
 from tooltrace._services.serve.service import Service
 from tooltrace._services.watch import watcher
@@ -52,7 +52,7 @@ def reader_environment(tmp_path, monkeypatch):
 @contextmanager
 def served(folder, read_token=READ, **options):
     store = open_store(folder)
-    application = server._application(Service(store), WRITE, [answering.route(store, read_token)])
+    application = server._application(Service(store), WRITE, [query_route.route(store, read_token)])
     running = uvicorn.Server(uvicorn.Config(application, log_config=None, ws="none", **options))
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as threads:
         threads.submit(running.run, [listener])
@@ -109,7 +109,7 @@ def test_read_and_mcp_give_what_they_do_for_the_folder(store, url):
     assert there.findings(since="all") == here.findings(since="all") != []
     with pytest.raises(InputError, match="by must be a field"):
         there.health(by=" ")
-    there, here = Tools(open_source(Server(url))), Tools(open_store(store))
+    there, here = AssistantTools(open_source(Server(url))), AssistantTools(open_store(store))
     assert there.list_errors() == here.list_errors()
     assert there.list_calls(outcome="error") == here.list_calls(outcome="error")
     assert there.get_call(records[0].id) == here.get_call(records[0].id)
@@ -124,7 +124,7 @@ def test_the_catalogue_is_the_same_as_for_the_folder(store, url, cli):
     for command in ("tools --tool find", "compare 1 2 --json"):
         there, here = (cli(*command.split(), "--store", place) for place in (url, str(store)))
         assert there == here
-    there, here = Tools(open_source(Server(url))), Tools(open_store(store))
+    there, here = AssistantTools(open_source(Server(url))), AssistantTools(open_store(store))
     assert there.compare_releases("1", "2") == here.compare_releases("1", "2")
 
 
@@ -153,7 +153,7 @@ def test_an_age_counts_back_from_the_servers_clock(store, url, cli, monkeypatch)
         def now(zone):
             return datetime.now(zone) + timedelta(hours=2)
 
-    monkeypatch.setattr(answering, "datetime", Ahead)
+    monkeypatch.setattr(query_route, "datetime", Ahead)
     recent = make_record(started_at=Ahead.now(UTC))
     fill_store(store, [make_record(), recent])
     assert read(url).calls(since="15m") == [recent]
@@ -161,8 +161,8 @@ def test_an_age_counts_back_from_the_servers_clock(store, url, cli, monkeypatch)
 
 
 def test_a_watcher_tells_once_and_catches_up_in_steps(store, url, monkeypatch):
-    monkeypatch.setattr(watcher, "_REVIEW_SECONDS", 0)
-    monkeypatch.setattr("tooltrace._services.watch.looks._MAX_STEPS", 2)
+    monkeypatch.setattr(watcher, "_CATCH_UP_SECONDS", 0)
+    monkeypatch.setattr("tooltrace._services.watch.evaluation._MAX_STEPS", 2)
     fill_store(store, records := shop_calls())
     heard = {}
     for location in (Server(url), store):
@@ -251,7 +251,7 @@ def test_a_query_is_stopped_at_its_limits(store, monkeypatch):
         return "x" * 2000
 
     fill_store(store, [make_record()])
-    monkeypatch.setattr(answering, "QUERIES", (endless, large, many, extent))
+    monkeypatch.setattr(query_route, "QUERIES", (endless, large, many, extent))
     monkeypatch.setattr(query_worker, "_MAX_ROWS", 5000)
     monkeypatch.setattr(queries, "MAX_ANSWER_BYTES", 1000)
     with served(store) as url:
@@ -270,7 +270,7 @@ def test_a_query_is_stopped_at_its_limits(store, monkeypatch):
 
 
 def test_queries_wait_for_a_busy_store_and_too_many_are_refused(store, monkeypatch):
-    monkeypatch.setattr(answering, "MAX_WAITING", 2)
+    monkeypatch.setattr(query_route, "MAX_WAITING", 2)
     monkeypatch.setattr(database, "LOCK_TIMEOUT_SECONDS", 0.01)
     fill_store(store, [make_record()])
     body = msgspec.msgpack.encode({"scope": {}})

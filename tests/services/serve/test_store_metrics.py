@@ -38,7 +38,7 @@ def test_a_scrape_does_not_wait_for_a_long_load(store, monkeypatch):
     fill_store(store, calls(2))
     service, released, take = Service(local_store(store)), threading.Event(), inbox.take
     fill_store(store, calls(3))
-    monkeypatch.setattr(services, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(services, "STORE_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(inbox, "take", lambda *given: released.wait(30) and take(*given))
     assert total(scrape(service)) == 2
     released.set()
@@ -188,7 +188,7 @@ def test_trouble_that_comes_and_goes_is_logged_once_in_a_while(store, monkeypatc
     for _ in range(3):
         break_and_mend()
     assert ["damaged" in message for message in warnings_logged] == [True]
-    monkeypatch.setattr(services, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(services, "_LOG_EVERY_SECONDS", 0)
     break_and_mend()
     assert len(warnings_logged) == 2
 

@@ -4,7 +4,7 @@ from support.stores import fill_store
 from support.traffic import calls
 
 
-def test_a_heartbeat_follows_only_a_look_that_read_the_store_and_delivered(
+def test_a_heartbeat_follows_only_a_check_that_read_the_store_and_delivered(
     store, make_hook, cli, monkeypatch
 ):
     monitor, chat = make_hook(), make_hook()

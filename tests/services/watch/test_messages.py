@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from tooltrace._analysis.finding import Finding
 from tooltrace._services.watch import messages
 from tooltrace._services.watch.destinations import parse_destinations
-from tooltrace._services.watch.messages import inert
+from tooltrace._services.watch.messages import escape_for_chat
 
 MARKDOWN = MarkdownIt().enable("strikethrough")
 BOARD = "https://my-board.example/t_t"
@@ -29,14 +29,14 @@ def opened(tool, summary):
         advice="Look.",
         key="key",
     )
-    return messages.opened([finding], BOARD, are_back=False)
+    return messages.problems_opened([finding], BOARD, are_back=False)
 
 
 @given(
     st.lists(st.sampled_from([*"<>@[]()!`a:/. \n\u202e*_~#&;", "www", "://", "amp"])).map("".join)
 )
 def test_no_text_can_mention_link_format_or_start_a_line(text):
-    safe = inert(text)
+    safe = escape_for_chat(text)
     assert not re.search(r"[<>@`\n\u202e]|\][(\[]|\w://|\bwww\.|\w\.[a-z]{2}", safe)
     [_, line, _] = MARKDOWN.parse(f"{safe} end".strip())
     assert [(part.type, part.content) for part in line.children] == [
@@ -57,15 +57,15 @@ def test_no_text_can_mention_link_format_or_start_a_line(text):
     ],
 )
 def test_what_other_services_act_on_is_inert_and_keeps_its_words(text, live):
-    assert not re.search(live, inert(text))
-    assert re.findall(r"\w+", inert(text)) == re.findall(r"\w+", text)
+    assert not re.search(live, escape_for_chat(text))
+    assert re.findall(r"\w+", escape_for_chat(text)) == re.findall(r"\w+", text)
 
 
 def test_ordinary_text_is_unchanged():
     text = (
         "charge_card: [Errno 2] /srv/a-b took 1.5 s at 09:14:02, e.g. $5 & up. See tooltrace.toml."
     )
-    assert inert(text) == text
+    assert escape_for_chat(text) == text
 
 
 @pytest.mark.parametrize("tool", ["charge_card", "_a_ *b* ~c~ login.example.com)."])

@@ -1,4 +1,4 @@
-"""Apprise's real plugins against a mock that keeps incidents by key. Each look is a new watcher."""
+"""Real Apprise plugins against a mock that keeps incidents by key. Each check starts anew."""
 
 import inspect
 import json
@@ -68,7 +68,7 @@ class Pager:
 
 
 @pytest.fixture
-def look(store):
+def check(store):
     """Both tools fail from the start, `pay` for 3 minutes and `refund` for 6."""
     records = [
         make_record(
@@ -81,7 +81,7 @@ def look(store):
     ]
     opened = fill_store(store, records)
 
-    def look_at(minute, url=PAGERDUTY):
+    def check_at(minute, url=PAGERDUTY):
         log = []
         watcher = Watcher(
             open_store(store), parse_destinations([url]), filters=Scope(), log=log.append
@@ -90,15 +90,15 @@ def look(store):
         return "\n".join(log)
 
     with opened.session():
-        yield look_at
+        yield check_at
 
 
 @pytest.mark.parametrize("url", PAGERS)
-def test_each_problem_is_one_incident_that_is_resolved_when_it_ends(url, vendor, look):
+def test_each_problem_is_one_incident_that_is_resolved_when_it_ends(url, vendor, check):
     pager = Pager(vendor, url)
-    look(3, url)
+    check(3, url)
     assert pager.tools == ["pay", "refund"]
-    assert re.findall(r"Resolved: \w+ in (\w+)", look(5, url)) == ["pay"]
+    assert re.findall(r"Resolved: \w+ in (\w+)", check(5, url)) == ["pay"]
     assert (pager.tools, pager.triggers) == (["refund"], 2)
 
 
@@ -112,40 +112,40 @@ def test_a_test_leaves_nothing_open_or_says_that_it_did(url, vendor, send_test):
     assert "Could not resolve the test incident" in done.output
 
 
-def test_what_a_pager_refused_is_tried_again_and_not_logged_as_done(vendor, look):
+def test_what_a_pager_refused_is_tried_again_and_not_logged_as_done(vendor, check):
     pager = Pager(vendor, PAGERDUTY)
     pager.refused = {"trigger"}
-    assert "Told" not in look(3)
+    assert "Told" not in check(3)
     pager.refused = {"resolve"}
-    assert "Resolved" not in look(5)
+    assert "Resolved" not in check(5)
     assert pager.tools == ["pay", "refund"]
     pager.refused = set()
-    assert "Resolved" in look(5.5)
+    assert "Resolved" in check(5.5)
     assert (pager.tools, pager.triggers) == (["refund"], 2)
 
 
 def test_muting_a_problem_closes_its_incident_without_calling_it_resolved(
-    vendor, look, config_file
+    vendor, check, config_file
 ):
     pager = Pager(vendor, PAGERDUTY)
-    look(2)
+    check(2)
     config_file('[[mute]]\ntool = "pay"\nreason = "Known"')
     pager.refused = {"resolve"}
-    look(2.2)
+    check(2.2)
     pager.refused = set()
-    assert "Closed: a problem" in look(2.4)
-    assert (pager.tools, look(2.6)) == (["refund"], "")
+    assert "Closed: a problem" in check(2.4)
+    assert (pager.tools, check(2.6)) == (["refund"], "")
 
 
-def test_an_incident_that_problems_share_is_resolved_with_the_last(vendor, look, store):
+def test_an_incident_that_problems_share_is_resolved_with_the_last(vendor, check, store):
     """The notes of a release give the problems of one message one incident."""
     pager = Pager(vendor, PAGERDUTY)
-    look(3)
+    check(3)
     [notes] = (store / "watch").glob("*.json")
     notes.write_text(re.sub(r'"incident":"\w+"', '"incident":"shared"', notes.read_text()))
     pager.open = {"shared": "both"}
-    assert (look(5), list(pager.open)) == ("", ["shared"])
-    assert "Resolved: 2 problems" in look(9)
+    assert (check(5), list(pager.open)) == ("", ["shared"])
+    assert "Resolved: 2 problems" in check(9)
     assert pager.open == {}
 
 

@@ -22,19 +22,19 @@ def list_tools(command: Sequence[str]) -> list[Fields]:
     """Return the server's definitions as they travel. No tool is called."""
     uninstrument()  # A sitecustomize may have turned recording on.
     try:
-        return asyncio.run(_list(command))
+        return asyncio.run(_request_tools(command))
     except Exception as error:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, TimeoutError):
             cause = f"there was no answer within {TIMEOUT_SECONDS} s"
         else:
-            said = getattr(error, "strerror", None) or " ".join(str(error).split())
-            cause = Redactor().text(said or type(error).__name__, _MAX_CAUSE_CHARS)
+            reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+            cause = Redactor().text(reason or type(error).__name__, _MAX_CAUSE_CHARS)
         raise InputError(f"cannot list the tools of {command[0]}: {cause}") from None
 
 
-async def _list(command: Sequence[str]) -> list[Fields]:
+async def _request_tools(command: Sequence[str]) -> list[Fields]:
     server = StdioServerParameters(command=command[0], args=[*command[1:]], env=dict(os.environ))
     tools: list[Fields] = []
     cursors: list[str | None] = [None]

@@ -15,10 +15,12 @@ NOTICE = (
 _MAX_MEMBERS = 60
 
 
-def reply(items: Sequence[object], *, total: int, text_chars: int, hint: str | None = None) -> str:
+def bounded_reply(
+    items: Sequence[object], *, total: int, text_chars: int, hint: str | None = None
+) -> str:
     """Return JSON with as many of the first items as fit, each text cut to `text_chars`."""
     values = msgspec.to_builtins(items)
-    shown = [_cut(value, text_chars) for value in values]
+    shown = [_truncate(value, text_chars) for value in values]
     while True:
         left_out = total - len(shown)
         more = (
@@ -32,17 +34,17 @@ def reply(items: Sequence[object], *, total: int, text_chars: int, hint: str | N
             shown.pop()
         else:
             text_chars //= 2
-            shown = [_cut(values[0], text_chars)]
+            shown = [_truncate(values[0], text_chars)]
 
 
-def _cut(value: Any, chars: int) -> Any:
+def _truncate(value: Any, chars: int) -> Any:
     if isinstance(value, str):
         # Invisible characters could carry an instruction that no person would see.
         text = "\n".join(map(plain, value.split("\n")))
         return text if len(text) <= chars else f"{text[:chars]}… [{len(text) - chars:,} more]"
     if isinstance(value, dict):
         known = [(key, own) for key, own in value.items() if own is not None]
-        return {plain(key): _cut(own, chars) for key, own in known[:_MAX_MEMBERS]}
+        return {plain(key): _truncate(own, chars) for key, own in known[:_MAX_MEMBERS]}
     if isinstance(value, list | tuple):
-        return [_cut(member, chars) for member in value[:_MAX_MEMBERS]]
+        return [_truncate(member, chars) for member in value[:_MAX_MEMBERS]]
     return value

@@ -12,7 +12,7 @@ from mcp.types import ToolAnnotations
 from tooltrace._errors import InputError
 from tooltrace._instrument import uninstrument
 from tooltrace._services.mcp.replies import NOTICE
-from tooltrace._services.mcp.tools import Tools
+from tooltrace._services.mcp.tools import AssistantTools
 from tooltrace._store import Source
 
 _READ_ONLY = ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False)
@@ -29,7 +29,7 @@ def serve(source: Source) -> None:
         f"list_findings, and follow an example with get_call. {NOTICE}",
         log_level="WARNING",
     )
-    tools = Tools(source)
+    tools = AssistantTools(source)
     for tool in (
         tools.list_findings,
         tools.list_tool_health,
@@ -40,7 +40,7 @@ def serve(source: Source) -> None:
         tools.get_call,
     ):
         server.add_tool(
-            _explaining(tool),
+            _with_tool_errors(tool),
             description=getdoc(tool),
             annotations=_READ_ONLY,
             structured_output=False,
@@ -48,14 +48,14 @@ def serve(source: Source) -> None:
     server.run()
 
 
-def _explaining(tool: Callable[..., str]) -> Callable[..., str]:
+def _with_tool_errors(tool: Callable[..., str]) -> Callable[..., str]:
     """The SDK hides the message of any exception but its own."""
 
     @wraps(tool)
-    def explained(**arguments: object) -> str:
+    def call_tool(**arguments: object) -> str:
         try:
             return tool(**arguments)
         except InputError as error:
             raise ToolError(str(error)[:500]) from None
 
-    return explained
+    return call_tool

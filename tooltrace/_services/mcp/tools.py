@@ -15,7 +15,7 @@ from tooltrace._analysis.scope import DEFAULT_SINCE, Scope
 from tooltrace._analysis.wording import moment
 from tooltrace._errors import InputError
 from tooltrace._model.record import CallRecord, Outcome
-from tooltrace._services.mcp.replies import reply
+from tooltrace._services.mcp.replies import bounded_reply
 from tooltrace._store import Source
 
 MAX_ITEMS = 50
@@ -35,7 +35,7 @@ Where = Annotated[
 Limit = Annotated[int, Field(ge=1, le=MAX_ITEMS, description="The most entries to return.")]
 
 
-class Tools:
+class AssistantTools:
     def __init__(self, source: Source) -> None:
         self._source = source
 
@@ -54,8 +54,8 @@ class Tools:
         """
         scope = self._scope(since, until, service, tool, where)
         found = self._source.ask(findings, scope)
-        hint = None if found else _why_none(self._source, scope, "Nothing is credibly wrong.")
-        return reply(found[:limit], total=len(found), text_chars=1000, hint=hint)
+        hint = None if found else _explain_empty(self._source, scope, "Nothing is credibly wrong.")
+        return bounded_reply(found[:limit], total=len(found), text_chars=1000, hint=hint)
 
     def list_tool_health(
         self,
@@ -72,8 +72,8 @@ class Tools:
         """
         scope = self._scope(since, until, service, tool, where)
         rows = self._source.ask(health, scope)
-        hint = None if rows else _why_none(self._source, scope)
-        return reply(rows[:limit], total=len(rows), text_chars=300, hint=hint)
+        hint = None if rows else _explain_empty(self._source, scope)
+        return bounded_reply(rows[:limit], total=len(rows), text_chars=300, hint=hint)
 
     def list_tool_usage(
         self,
@@ -94,8 +94,8 @@ class Tools:
         rows = [asdict(row) for row in found.tools]
         for row, detail in zip(rows, found.details, strict=False):
             row |= {"history": detail.versions[-3:], "chosen_instead": detail.chosen_instead}
-        hint = None if rows else _why_none(self._source, scope)
-        return reply(rows[:limit], total=len(rows), text_chars=2000, hint=hint)
+        hint = None if rows else _explain_empty(self._source, scope)
+        return bounded_reply(rows[:limit], total=len(rows), text_chars=2000, hint=hint)
 
     def compare_releases(
         self,
@@ -117,7 +117,7 @@ class Tools:
         """
         scope = self._scope(since, until, service, tool, where)
         rows = self._source.ask(compare, scope, old, new, by).tools
-        return reply(rows[:limit], total=len(rows), text_chars=300)
+        return bounded_reply(rows[:limit], total=len(rows), text_chars=300)
 
     def list_errors(
         self,
@@ -134,8 +134,8 @@ class Tools:
         """
         scope = self._scope(since, until, service, tool, where)
         groups = self._source.ask(error_groups, scope)
-        hint = None if groups else _why_none(self._source, scope, "No call failed.")
-        return reply(groups[:limit], total=len(groups), text_chars=500, hint=hint)
+        hint = None if groups else _explain_empty(self._source, scope, "No call failed.")
+        return bounded_reply(groups[:limit], total=len(groups), text_chars=500, hint=hint)
 
     def list_calls(
         self,
@@ -161,8 +161,10 @@ class Tools:
         matching = CallFilter.parse(conversation=conversation, outcome=outcome, search=search)
         total = self._source.ask(extent, scope, matching).calls
         latest = list_calls(self._source, scope, matching, limit=limit)[::-1]
-        hint = None if total else _why_none(self._source, scope)
-        return reply(list(map(_in_brief, latest)), total=total, text_chars=200, hint=hint)
+        hint = None if total else _explain_empty(self._source, scope)
+        return bounded_reply(
+            list(map(_listed_fields, latest)), total=total, text_chars=200, hint=hint
+        )
 
     def get_call(
         self, id: Annotated[str, Field(description="A call's id, as in a finding's examples.")]
@@ -181,7 +183,7 @@ class Tools:
         if not found:
             raise InputError("no call has this id: take one from list_findings or list_calls")
         hint = None if isinstance(found[0], CallRecord) else "This call is still running."
-        return reply(found[:1], total=1, text_chars=8000, hint=hint)
+        return bounded_reply(found[:1], total=1, text_chars=8000, hint=hint)
 
     def _scope(self, since: str, until: Until, service: Service, tool: Tool, where: Where) -> Scope:
         now = self._source.now()
@@ -190,11 +192,11 @@ class Tools:
         )
 
 
-def _in_brief(record: CallRecord) -> dict[str, object]:
+def _listed_fields(record: CallRecord) -> dict[str, object]:
     return {name: getattr(record, name) for name in _LISTED_FIELDS}
 
 
-def _why_none(source: Source, scope: Scope, usually: str = "No call matches.") -> str:
+def _explain_empty(source: Source, scope: Scope, usually: str = "No call matches.") -> str:
     """An empty answer must not pass for good health when there was nothing to judge."""
     if source.ask(extent, scope).calls:
         return usually

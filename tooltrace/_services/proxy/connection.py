@@ -21,8 +21,8 @@ from tooltrace._rules.outcomes import Ending, Verdict, unwrap
 from tooltrace._rules.outcomes.results import judge_unwrapped
 from tooltrace._rules.outcomes.verdict import CANCELLED
 from tooltrace._rules.records import NO_CONTEXT, CallContext
-from tooltrace._services.proxy.framing import MAX_LINE_BYTES, Message
-from tooltrace._services.proxy.pending import Pending, Request
+from tooltrace._services.proxy.framing import MAX_LINE_BYTES, RpcMessage
+from tooltrace._services.proxy.pending import PendingRequest, PendingRequests
 from tooltrace.integrations._definitions import describe
 from tooltrace.integrations._mcp_listing import Listing
 from tooltrace.integrations._mcp_tasks import TASK_METHODS, Tasks
@@ -38,7 +38,7 @@ _UNREAD = LOST_TRACK._replace(
 )
 
 
-class Connection:
+class ProxiedConnection:
     # While this is set, new calls are only counted, which is far quicker than recording them.
     is_shedding = False
     # The calls that were seen and not recorded.
@@ -53,7 +53,7 @@ class Connection:
         self._server: str | None = None
         self._client: str | None = None
         self._listing = Listing()
-        self._pending = Pending()
+        self._pending = PendingRequests()
         self._by_progress_token: WeakValueDictionary[str, CallHandle] = WeakValueDictionary()
 
     @property
@@ -61,67 +61,75 @@ class Connection:
         return bool(self._pending or self.tasks)
 
     @guarded
-    def from_client(self, message: Message, at_ns: int) -> None:
-        held = message.fields
-        method, params = held.get("method"), fields(held.get("params"))
+    def from_client(self, message: RpcMessage, at_ns: int) -> None:
+        members = message.fields
+        method, params = members.get("method"), fields(members.get("params"))
         if not isinstance(method, str):
             return  # It answers a request of the server's.
-        self._client = _name_in(params, "clientInfo") or self._client
+        self._client = _peer_name(params, "clientInfo") or self._client
         if method == "notifications/cancelled":
             verdict = CANCELLED._replace(message=text(params.get("reason")))
-            _end(self._pending.take(params.get("requestId"), {}), Ending(verdict=verdict), at_ns)
+            _end_call(
+                self._pending.take(params.get("requestId"), {}), Ending(verdict=verdict), at_ns
+            )
         elif method == "tools/call" and (self.is_shedding or message.is_unread):
             self.missed += 1
-        elif "id" in held:
+        elif "id" in members:
             if len(self._pending) >= _MAX_PENDING:
-                self._give_up(_MAX_PENDING // 10, LOST_TRACK)
-            call = self._begin(params, at_ns) if method == "tools/call" else None
+                self._end_unanswered(_MAX_PENDING // 10, LOST_TRACK)
+            call = self._start_call(params, at_ns) if method == "tools/call" else None
             is_about_tasks = method.startswith(TASK_METHODS)
-            self._pending.add(Request(held["id"], method, params if is_about_tasks else {}, call))
+            self._pending.add(
+                PendingRequest(members["id"], method, params if is_about_tasks else {}, call)
+            )
 
     @guarded
-    def from_server(self, message: Message, at_ns: int) -> None:
-        held = message.fields
-        if (method := held.get("method")) is not None:
+    def from_server(self, message: RpcMessage, at_ns: int) -> None:
+        members = message.fields
+        if (method := members.get("method")) is not None:
             if method == "notifications/progress":
-                self._progress(fields(held.get("params")))
-            elif "id" not in held and str(method).startswith(TASK_METHODS):
-                self.tasks.notified(self, fields(held.get("params")), at_ns)
+                self._handle_progress(fields(members.get("params")))
+            elif "id" not in members and str(method).startswith(TASK_METHODS):
+                self.tasks.notified(self, fields(members.get("params")), at_ns)
         elif message.is_unread:
-            if "id" in held and (request := self._pending.take(held["id"], {})):
-                self._unread(request, at_ns)
+            if "id" in members and (request := self._pending.take(members["id"], {})):
+                self._handle_unread_reply(request, at_ns)
         # A server may log lines of JSON, and those may have an `id` too.
-        elif "result" in held or ("error" in held and ("id" in held or "jsonrpc" in held)):
-            self._server = _name_in(fields(held.get("result")), "serverInfo") or self._server
-            if request := self._pending.take(held.get("id"), held):
-                self._answered(request, held, at_ns)
+        elif "result" in members or (
+            "error" in members and ("id" in members or "jsonrpc" in members)
+        ):
+            self._server = _peer_name(fields(members.get("result")), "serverInfo") or self._server
+            if request := self._pending.take(members.get("id"), members):
+                self._handle_reply(request, members, at_ns)
 
     @guarded
     def close(self, verdict: Verdict) -> None:
         """End the calls that will never be answered."""
-        self._give_up(len(self._pending), verdict)
+        self._end_unanswered(len(self._pending), verdict)
         self.tasks.close(verdict)
 
     @guarded
-    def presume(self, verdict: Verdict) -> None:
+    def record_provisional_ends(self, verdict: Verdict) -> None:
         """Give the open calls an end that stands if this process is killed before theirs comes."""
         waiting = [request.call for request in self._pending if request.call is not None]
         for call in waiting + self.tasks.unfinished_calls():
             call.end_attempt(Ending(verdict=verdict))
             call.await_retry()
 
-    def _give_up(self, count: int, verdict: Verdict) -> None:
+    def _end_unanswered(self, count: int, verdict: Verdict) -> None:
         for request in list(islice(self._pending, count)):
-            _end(self._pending.take(request.id, {}), Ending(verdict=verdict))
+            _end_call(self._pending.take(request.id, {}), Ending(verdict=verdict))
 
-    def _begin(self, params: Fields, at_ns: int) -> CallHandle:
+    def _start_call(self, params: Fields, at_ns: int) -> CallHandle:
         name, meta = text(params.get("name")) or "_unnamed", fields(params.get("_meta"))
-        asked = ToolCallRequest(None, name, params.get("arguments"))
+        tool_request = ToolCallRequest(None, name, params.get("arguments"))
         definition, hints = self._listing.tools.get(name) or (UNLISTED, NO_CONTEXT)
         context = self._context(tool_call_id_in(meta))
         tool = describe(_FRAMEWORK, name, definition.description, definition.schema)
         origin = Origin(context, seconds_ago=(perf_counter_ns() - at_ns) / 1e9)
-        call = CallHandle(partial(self._interpret, asked)).start(tool, asked.given, origin)
+        call = CallHandle(partial(self._interpret, tool_request)).start(
+            tool, tool_request.given, origin
+        )
         call.set_context(hints, only_gaps=True)
         if "progressToken" in meta:
             self._by_progress_token[repr(meta["progressToken"])] = call
@@ -137,47 +145,47 @@ class Connection:
             mcp_client=self._client,
         )
 
-    def _progress(self, params: Fields) -> None:
+    def _handle_progress(self, params: Fields) -> None:
         if call := self._by_progress_token.get(repr(params.get("progressToken"))):
             done, total = params.get("progress"), params.get("total")
             count = f"{done} of {total}" if total else str(done)
             call.report_progress(text(params.get("message")) or count)
 
-    def _answered(self, request: Request, reply: Fields, at_ns: int) -> None:
+    def _handle_reply(self, request: PendingRequest, reply: Fields, at_ns: int) -> None:
         result = fields(reply.get("result"))
         if request.call is not None:
             request.call.set_context(CallContext(mcp_server=self._server))
             if (task := accepted_task(result)) is not None:
                 self.tasks.follow(self, task, request.call, at_ns)
             else:
-                _end(request, ending_in(reply), at_ns)
+                _end_call(request, ending_in(reply), at_ns)
         elif request.method.startswith(TASK_METHODS):
             self.tasks.answered(self, request.method, request.params, reply, at_ns)
         elif request.method == "tools/list" and result:
             self._listing.add(result, self._context())
 
-    def _unread(self, request: Request, at_ns: int) -> None:
+    def _handle_unread_reply(self, request: PendingRequest, at_ns: int) -> None:
         if task := self.tasks.find(self, request.params):
             self.tasks.end(task, Ending(verdict=_UNREAD), at_ns)
-        _end(request, Ending(verdict=_UNREAD), at_ns)
+        _end_call(request, Ending(verdict=_UNREAD), at_ns)
 
-    def _interpret(self, asked: ToolCallRequest, ending: Ending) -> Ending:
+    def _interpret(self, tool_request: ToolCallRequest, ending: Ending) -> Ending:
         """Judge a failure's arguments by the schema, since each SDK words bad ones its own way."""
         verdict = ending.verdict or judge_unwrapped(unwrap(ending.result), ending.is_error)
         is_vague = verdict.outcome is Outcome.INVALID_ARGS and not verdict.invalid_fields
         is_reported = verdict.outcome is Outcome.ERROR and verdict.rule != PROCESS_DIED
-        if (is_reported or is_vague) and (listed := self._listing.tools.get(asked.name)):
-            verdict = judge_arguments(asked, listed.definition) or verdict
+        if (is_reported or is_vague) and (listed := self._listing.tools.get(tool_request.name)):
+            verdict = judge_arguments(tool_request, listed.definition) or verdict
         return replace(ending, verdict=verdict)
 
 
-def _end(request: Request | None, ending: Ending, at_ns: int = 0) -> None:
+def _end_call(request: PendingRequest | None, ending: Ending, at_ns: int = 0) -> None:
     if request is not None and request.call is not None:
         request.call.end_attempt(ending, at_ns)
         request.call.end()
 
 
-def death(code: int) -> Verdict:
+def server_death_verdict(code: int) -> Verdict:
     # Windows gives a crash a code such as 0xc0000005, which is known in that form.
     how = (
         f"by signal {-code}" if code < 0 else f"with exit code {hex(code) if code >> 16 else code}"
@@ -186,7 +194,7 @@ def death(code: int) -> Verdict:
     return Verdict(Outcome.ERROR, PROCESS_DIED, PROCESS_DIED, message)
 
 
-def _name_in(held: Fields, key: str) -> str | None:
+def _peer_name(members: Fields, key: str) -> str | None:
     """A name comes with the greeting or, in protocols that have none, with any message."""
-    about = held.get(key) or fields(held.get("_meta")).get(_META + key)
+    about = members.get(key) or fields(members.get("_meta")).get(_META + key)
     return text(fields(about).get("name"))

@@ -14,7 +14,7 @@ _CALL_METHOD = b'"tools/call"'
 _decoder = json.JSONDecoder(strict=False)
 
 
-class Message(NamedTuple):
+class RpcMessage(NamedTuple):
     fields: Fields
     # It was too long or too deep to parse, so `fields` has only members such as `id` and `method`.
     is_unread: bool = False
@@ -28,9 +28,9 @@ class Lines(NamedTuple):
     # The pieces are only the start and the end of one line that is over the limit.
     is_cut: bool = False
 
-    def messages(self) -> Iterator[Message]:
+    def messages(self) -> Iterator[RpcMessage]:
         if self.is_cut:
-            yield _from_ends(*self.pieces)
+            yield _parse_ends(*self.pieces)
             return
         for line in b"".join(self.pieces).decode(errors="replace").split("\n"):
             try:
@@ -38,10 +38,10 @@ class Lines(NamedTuple):
             except json.JSONDecodeError:
                 continue  # Servers print banners and logs too.
             except (RecursionError, ValueError):  # The second is a number of thousands of digits.
-                yield _from_ends(line[:_END_BYTES].encode(), line[-_END_BYTES:].encode())
+                yield _parse_ends(line[:_END_BYTES].encode(), line[-_END_BYTES:].encode())
             else:
                 if value is not None:
-                    yield from map(Message, each(value if isinstance(value, list) else [value]))
+                    yield from map(RpcMessage, each(value if isinstance(value, list) else [value]))
 
     def count_calls(self) -> int:
         """Count the calls among a client's lines, for when there is no time to parse them."""
@@ -78,7 +78,7 @@ class Framer:
             self._pieces = [b"".join(head)[:_END_BYTES], b"".join(tail)[-_END_BYTES:]]
 
 
-def _from_ends(head: bytes, tail: bytes) -> Message:
+def _parse_ends(head: bytes, tail: bytes) -> RpcMessage:
     """Return the members that a message's two ends hold whole.
 
     An end that is cut at a comma parses as an object only if that comma is at the top level.
@@ -89,4 +89,4 @@ def _from_ends(head: bytes, tail: bytes) -> Message:
     for part in (*starts, *ends):
         with suppress(ValueError, RecursionError):
             members |= json.loads(part)
-    return Message(members, is_unread=True)
+    return RpcMessage(members, is_unread=True)

@@ -19,39 +19,42 @@ _MAX_COMPARED = 100
 
 
 @dataclass(slots=True, eq=False)
-class Request:
+class PendingRequest:
     id: object
     method: str
     params: Fields
     call: CallHandle | None = None
 
 
-class Pending:
+class PendingRequests:
     """The requests that await a reply."""
 
     def __init__(self) -> None:
-        self._by_id: dict[object, deque[Request]] = {}
+        self._by_id: dict[object, deque[PendingRequest]] = {}
         self._count = 0
 
     def __len__(self) -> int:
         return self._count
 
-    def __iter__(self) -> Iterator[Request]:
+    def __iter__(self) -> Iterator[PendingRequest]:
         return (request for requests in self._by_id.values() for request in requests)
 
-    def add(self, request: Request) -> None:
-        self._by_id.setdefault(_loosely(request.id), deque()).append(request)
+    def add(self, request: PendingRequest) -> None:
+        self._by_id.setdefault(_normalize_id(request.id), deque()).append(request)
         self._count += 1
 
-    def take(self, id: object, reply: Fields) -> Request | None:
+    def take(self, id: object, reply: Fields) -> PendingRequest | None:
         """Remove and return the request that a reply, or a cancellation, is most likely for."""
-        key = _loosely(id)
+        key = _normalize_id(id)
         if (requests := self._by_id.get(key)) is None:
             return None
         found = requests[0]
         if len(requests) > 1:
             compared = (requests[at] for at in range(min(len(requests), _MAX_COMPARED)))
-            found = max(compared, key=lambda one: (_fits(one, reply), repr(one.id) == repr(id)))
+            found = max(
+                compared,
+                key=lambda one: (_has_matching_shape(one, reply), repr(one.id) == repr(id)),
+            )
         requests.remove(found)
         if not requests:
             del self._by_id[key]
@@ -59,7 +62,7 @@ class Pending:
         return found
 
 
-def _loosely(id: object) -> object:
+def _normalize_id(id: object) -> object:
     """Return the same value for all the ids that a server may make of one another."""
     if type(id) not in (int, float, str):
         return None
@@ -68,7 +71,7 @@ def _loosely(id: object) -> object:
     return id
 
 
-def _fits(request: Request, reply: Fields) -> bool:
+def _has_matching_shape(request: PendingRequest, reply: Fields) -> bool:
     """Say whether a reply has the shape of this request's result. An error fits any."""
     if "result" not in reply:
         return True

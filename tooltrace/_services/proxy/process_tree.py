@@ -57,21 +57,21 @@ if sys.platform == "win32":
 
 else:
     # Its input ends without a line only if this process has gone, and even SIGKILL does that.
-    _GUARD = "trap '' HUP INT QUIT TERM; read released || kill -s KILL 0"
+    _WATCHDOG = "trap '' HUP INT QUIT TERM; read released || kill -s KILL 0"
 
     class ProcessTree:
         """A process group, led by a shell that kills the group when this process has gone."""
 
         def __init__(self) -> None:
             quiet = subprocess.DEVNULL
-            self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD],
+            self._watchdog = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHDOG],
                 stdin=subprocess.PIPE,
                 stdout=quiet,
                 stderr=quiet,
                 process_group=0,
             )
-            self.process_group = self._guard.pid
+            self.process_group = self._watchdog.pid
 
         def terminate(self) -> None:
             """Ask the processes to end. Those that do not are killed when this process exits."""
@@ -80,7 +80,7 @@ else:
 
         def release(self) -> None:
             """Let the processes outlive this one."""
-            self._guard.communicate(b"\n")
+            self._watchdog.communicate(b"\n")
 
     def has_no_reader(descriptor: int) -> bool:
         """Say whether the other end of a pipe has been closed, without writing to it."""

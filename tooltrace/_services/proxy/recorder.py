@@ -10,7 +10,7 @@ from tooltrace._capture import runtime
 from tooltrace._clock import perf_counter_ns
 from tooltrace._guard import guarded, warn_once
 from tooltrace._rules.outcomes.verdict import CANCELLED
-from tooltrace._services.proxy.connection import LOST_TRACK, Connection, death
+from tooltrace._services.proxy.connection import LOST_TRACK, ProxiedConnection, server_death_verdict
 from tooltrace._services.proxy.framing import MAX_LINE_BYTES, Framer, Lines
 
 # While this much waits to be read from one side, that side's further lines are dropped.
@@ -25,7 +25,7 @@ _COUNTING_SECONDS = 30
 _QUICK_REPLY_SECONDS = 0.001
 
 
-class _Side:
+class _Stream:
     """One direction's bookkeeping. One thread alone writes each count, so there is no lock."""
 
     def __init__(self, is_client: bool) -> None:
@@ -37,39 +37,39 @@ class _Side:
 
 class Recorder:
     def __init__(self, program: str) -> None:
-        self._connection = Connection(program)
-        self._client, self._server = _Side(is_client=True), _Side(is_client=False)
+        self._connection = ProxiedConnection(program)
+        self._client, self._server = _Stream(is_client=True), _Stream(is_client=False)
         # The thread's next steps, and None to stop.
         self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         # Since when this process has been ending, and how many seconds a line may then wait.
-        self._patience: tuple[int, float] | None = None
+        self._shutdown_grace: tuple[int, float] | None = None
         self._thread = Thread(target=self._work, daemon=True)
         self._client_has_left = False
-        self._missed_and_counted = 0
+        self._reported_missed = 0
 
     def start(self) -> None:
         self._thread.start()
 
-    def hear(self, is_clients: bool, chunk: bytes) -> None:
-        self._client_has_left |= is_clients and not chunk
-        side = self._client if is_clients else self._server
-        for lines in side.framer.feed(chunk):
-            if side.queued_bytes - side.read_bytes < MAX_BACKLOG_BYTES:
-                if side.is_dropping and not is_clients:
+    def feed(self, is_from_client: bool, chunk: bytes) -> None:
+        self._client_has_left |= is_from_client and not chunk
+        stream = self._client if is_from_client else self._server
+        for lines in stream.framer.feed(chunk):
+            if stream.queued_bytes - stream.read_bytes < MAX_BACKLOG_BYTES:
+                if stream.is_dropping and not is_from_client:
                     # Any open call's reply may have been dropped.
                     self._queue.put(partial(self._connection.close, LOST_TRACK))
-                side.is_dropping = False
-                side.queued_bytes += _weight(lines)
-                self._queue.put(partial(self._read, side, lines, perf_counter_ns()))
+                stream.is_dropping = False
+                stream.queued_bytes += _queued_size(lines)
+                self._queue.put(partial(self._read, stream, lines, perf_counter_ns()))
             else:
-                side.is_dropping = True
-                side.dropped_calls += lines.count_calls() if is_clients else 0
+                stream.is_dropping = True
+                stream.dropped_calls += lines.count_calls() if is_from_client else 0
 
-    def hurry(self) -> None:
+    def prepare_for_kill(self) -> None:
         """Prepare for the SIGKILL that often follows a signal. A signal handler may call this."""
-        if self._patience is None or self._patience[1] > SECONDS_AFTER_SIGNAL:
-            self._patience = perf_counter_ns(), SECONDS_AFTER_SIGNAL
-        self._queue.put(partial(self._connection.presume, CANCELLED))
+        if self._shutdown_grace is None or self._shutdown_grace[1] > SECONDS_AFTER_SIGNAL:
+            self._shutdown_grace = perf_counter_ns(), SECONDS_AFTER_SIGNAL
+        self._queue.put(partial(self._connection.record_provisional_ends, CANCELLED))
 
     def finish(self, code: int, *, was_stopped: bool) -> None:
         """Record the backlog, and end the open calls as the server's exit `code` says.
@@ -77,13 +77,15 @@ class Recorder:
         A server that was asked to stop did not die: its caller stopped waiting.
         """
         was_asked = was_stopped or (self._client_has_left and code == 0)
-        self._patience = self._patience or (perf_counter_ns(), SECONDS_AT_EXIT)
-        self.hear(False, b"")
+        self._shutdown_grace = self._shutdown_grace or (perf_counter_ns(), SECONDS_AT_EXIT)
+        self.feed(False, b"")
         if self._server.is_dropping:
             self._queue.put(partial(self._connection.close, LOST_TRACK))
-        self._queue.put(partial(self._connection.close, CANCELLED if was_asked else death(code)))
+        self._queue.put(
+            partial(self._connection.close, CANCELLED if was_asked else server_death_verdict(code))
+        )
         self._queue.put(None)
-        self._thread.join(self._patience[1] + _COUNTING_SECONDS)
+        self._thread.join(self._shutdown_grace[1] + _COUNTING_SECONDS)
 
     @guarded
     def _work(self) -> None:
@@ -99,37 +101,37 @@ class Recorder:
                 break
             step()
             if self._queue.empty():
-                self._count_missed()
-        self._count_missed()
+                self._report_missed()
+        self._report_missed()
         runtime.close()
 
-    def _read(self, side: _Side, lines: Lines, at_ns: int) -> None:
+    def _read(self, stream: _Stream, lines: Lines, at_ns: int) -> None:
         connection = self._connection
-        if side.is_client and self._queue.empty():
+        if stream.is_client and self._queue.empty():
             time.sleep(_QUICK_REPLY_SECONDS)
-        side.read_bytes += _weight(lines)
-        if self._patience is not None:
-            since_ns, seconds = self._patience
+        stream.read_bytes += _queued_size(lines)
+        if self._shutdown_grace is not None:
+            since_ns, seconds = self._shutdown_grace
             connection.is_shedding = perf_counter_ns() - max(since_ns, at_ns) > seconds * 1e9
         if connection.is_shedding and not connection.awaits_replies:
-            connection.missed += lines.count_calls() if side.is_client else 0
+            connection.missed += lines.count_calls() if stream.is_client else 0
             return
-        take = connection.from_client if side.is_client else connection.from_server
+        take = connection.from_client if stream.is_client else connection.from_server
         for message in lines.messages():
             take(message, at_ns)
         if connection.tasks:
             connection.tasks.expire(at_ns)
 
-    def _count_missed(self) -> None:
+    def _report_missed(self) -> None:
         missed = self._connection.missed + self._client.dropped_calls
-        if missed > self._missed_and_counted:
+        if missed > self._reported_missed:
             warn_once(
                 "proxy",
                 "some calls were too large or came too fast to record, and are counted as lost",
             )
-            runtime.current().count_missed(missed - self._missed_and_counted)
-            self._missed_and_counted = missed
+            runtime.current().count_missed(missed - self._reported_missed)
+            self._reported_missed = missed
 
 
-def _weight(lines: Lines) -> int:
+def _queued_size(lines: Lines) -> int:
     return _ENTRY_BYTES + (0 if lines.is_cut else lines.size)

@@ -137,7 +137,7 @@ def _start_server(command: Sequence[str], tree: ProcessTree) -> "subprocess.Pope
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def leave_with(code: int) -> NoReturn:
+def exit_like_server(code: int) -> NoReturn:
     """End as the server did, by its signal if it had one. Threads may be stuck in a read."""
     if code < 0:
         with suppress(OSError, ValueError):  # No handler can be set for SIGKILL.

@@ -23,20 +23,20 @@ class UnavailableError(Exception):
     """The same request may succeed later."""
 
 
-class Accepted(NamedTuple):
+class ExportResult(NamedTuple):
     calls: int
     rejections: list[str]
     inbox_bytes: int
 
 
-class Acceptor:
+class ExportProcessor:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._reading = threading.Lock()
         self._decoding = threading.Lock()
         self._workers = workers.pool()
 
-    def accept(self, read: Callable[[], bytes], decode: Decode) -> Accepted:
+    def accept(self, read: Callable[[], bytes], decode: Decode) -> ExportResult:
         """Bad input is an InputError, and trouble of ours an UnavailableError."""
         with self._reading:
             work = partial(_accept, self._folder, decode, data := read())
@@ -57,7 +57,7 @@ class Acceptor:
         self._workers.shutdown()
 
 
-def _accept(folder: Path, decode: Decode, data: bytes) -> Accepted:
+def _accept(folder: Path, decode: Decode, data: bytes) -> ExportResult:
     try:
         sanitizer = Sanitizer(folder)
     except InputError as error:
@@ -73,6 +73,6 @@ def _accept(folder: Path, decode: Decode, data: bytes) -> Accepted:
         with failures.explained(folder):
             waiting = inbox.append(folder, wanted) if wanted else 0
             waiting += inbox.append(folder, offered, inbox.CATALOGUE) if offered else 0
-            return Accepted(len(calls), rejections, waiting)
+            return ExportResult(len(calls), rejections, waiting)
     except InputError as error:
         raise UnavailableError(str(error)) from None

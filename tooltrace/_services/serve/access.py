@@ -53,7 +53,7 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
         raise InputError(f"cannot listen on {host}, port {port}: {cause}") from None
 
 
-def check(headers: Mapping[str, str], token: str | None) -> None:
+def authorize(headers: Mapping[str, str], token: str | None) -> None:
     if token is not None:
         if not is_bearer_of(token, headers.get("authorization", "")):
             raise HTTPException(401, NEEDS_TOKEN, {"WWW-Authenticate": "Bearer"})
@@ -68,7 +68,7 @@ def check(headers: Mapping[str, str], token: str | None) -> None:
         raise HTTPException(403, f"address this server as localhost, or set {TOKEN_VARIABLE}")
 
 
-def check_reader(headers: Mapping[str, str], read_token: str | None) -> None:
+def authorize_reader(headers: Mapping[str, str], read_token: str | None) -> None:
     """Calls hold content, so no request reads them without the token, not even a local one."""
     if read_token is None:
         raise HTTPException(403, f"it answers no queries: start it with {READ_TOKEN_VARIABLE} set")

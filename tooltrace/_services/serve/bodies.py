@@ -21,7 +21,7 @@ def is_gzipped(request: Request) -> bool:
     return encoding.endswith("gzip")
 
 
-async def spool(request: Request, file: IO[bytes], limit: int = MAX_EXPORT_BYTES) -> None:
+async def receive_into(request: Request, file: IO[bytes], limit: int = MAX_EXPORT_BYTES) -> None:
     _check_size(int(request.headers.get("content-length", 0)), limit)
     try:
         async with asyncio.timeout(_UPLOAD_SECONDS):

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from tooltrace._model.record import Outcome
-from tooltrace._services.serve.totals import Distribution, Totals
+from tooltrace._services.serve.totals import HistogramTotals, Totals
 from tooltrace._sinks.metrics import DURATION_BUCKETS, OUTPUT_BUCKETS, Metrics
 from tooltrace._store import RunningCall
 
@@ -20,7 +20,7 @@ _NO_SERVICE = "_unknown"
 SeriesKey = tuple[str, ...]
 
 
-class Snapshot(Collector):
+class MetricsSnapshot(Collector):
     """The metrics at one moment."""
 
     def __init__(self, families: list[Metric]) -> None:
@@ -32,29 +32,29 @@ class Snapshot(Collector):
     def series(self) -> set[SeriesKey]:
         return {(s.name, *s.labels.values()) for f in self._families for s in f.samples}
 
-    def with_new_series_at_zero(self, shown: set[SeriesKey]) -> "Snapshot":
+    def with_new_series_at_zero(self, scraped: set[SeriesKey]) -> "MetricsSnapshot":
         """`increase()` misses whatever a counter holds when Prometheus first sees it."""
         families = []
         for family in self._families:
             copy = Metric(family.name, family.documentation, family.type)
             copy.samples = [
                 sample
-                if family.type == "gauge" or (sample.name, *sample.labels.values()) in shown
+                if family.type == "gauge" or (sample.name, *sample.labels.values()) in scraped
                 else sample._replace(value=0)
                 for sample in family.samples
             ]
             families.append(copy)
-        return Snapshot(families)
+        return MetricsSnapshot(families)
 
 
-def snapshot(totals: Totals, running: Iterable[RunningCall]) -> Snapshot:
+def build_metrics(totals: Totals, running: Iterable[RunningCall]) -> MetricsSnapshot:
     families = {family.name.removeprefix("tooltrace_"): family for family in Metrics().describe()}
 
     def add(name: str, labels: dict[str, str], value: float, suffix: str = "_total") -> None:
         families[name].add_sample(families[name].name + suffix, labels, value)
 
     def add_histogram(
-        name: str, labels: dict[str, str], found: Distribution, buckets: Sequence[float]
+        name: str, labels: dict[str, str], found: HistogramTotals, buckets: Sequence[float]
     ) -> None:
         bounds = [*map(float, buckets), inf]
         counts = list(accumulate(found.counts.get(str(bound), 0) for bound in bounds))
@@ -91,4 +91,4 @@ def snapshot(totals: Totals, running: Iterable[RunningCall]) -> Snapshot:
         add("calls_in_flight", {"service": service, "tool": name}, count, "")
     for sink in ("journal", "spans"):
         add("dropped_records", {"service": _NO_SERVICE, "sink": sink}, totals.dropped.get(sink, 0))
-    return Snapshot(list(families.values()))
+    return MetricsSnapshot(list(families.values()))

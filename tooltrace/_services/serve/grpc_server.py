@@ -21,7 +21,7 @@ _GRACE_SECONDS = 10
 
 
 @contextmanager
-def running(service: Service, host: str, port: int, token: str | None) -> Iterator[int]:
+def run_in_background(service: Service, host: str, port: int, token: str | None) -> Iterator[int]:
     """Serve in the background, and yield the port."""
     server = grpc.server(
         ThreadPoolExecutor(MAX_WAITING, "tooltrace-grpc"),

@@ -18,7 +18,7 @@ _BUSY_SECONDS = 60
 _LEAST_FREE_BYTES = 2**20
 
 
-class Health:
+class ServerHealth:
     """Tells a broken store from a busy one, which a restart would only put further behind."""
 
     def __init__(self, folder: Path) -> None:
@@ -27,7 +27,7 @@ class Health:
         self._read_at = time.monotonic()
 
     @contextmanager
-    def observing(self) -> Iterator[None]:
+    def track_store_access(self) -> Iterator[None]:
         """Note how the block's use of the store ends."""
         try:
             yield

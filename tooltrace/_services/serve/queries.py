@@ -8,7 +8,7 @@ from tooltrace._analysis.catalogue.tools import catalogue
 from tooltrace._analysis.contents import contents
 from tooltrace._analysis.error_groups import error_groups
 from tooltrace._analysis.findings import findings
-from tooltrace._services.watch.watcher import review
+from tooltrace._services.watch.watcher import plan_messages
 from tooltrace._store.queries import Query
 
 # Each must only read, and must bind whatever text it is given, never writing it into SQL.
@@ -24,6 +24,6 @@ QUERIES: tuple[Query, ...] = (
     health,
     page_of_calls,
     report,
-    review,
+    plan_messages,
     running_calls,
 )

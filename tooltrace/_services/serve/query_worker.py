@@ -20,7 +20,7 @@ _MAX_ROWS = 1_000_000
 _LOCK_SECONDS = 5
 
 
-class FailedError(Exception):
+class QueryFailedError(Exception):
     """The query failed through no fault of the reader's."""
 
 
@@ -47,11 +47,13 @@ def run(
             session = _open(store, resources, deadline)
             with session.limits.applied(deadline, _MAX_ROWS):
                 answer = queries.encode_answer(query(session, **arguments), session.dropped())
-    except (InputError, FailedError, TimeoutError):
+    except (InputError, QueryFailedError, TimeoutError):
         raise
     except Exception as error:
         # The text of an unexpected error may quote content, so only its type is told.
-        raise FailedError(f"the query {query.__name__} raised {type(error).__name__}") from None
+        raise QueryFailedError(
+            f"the query {query.__name__} raised {type(error).__name__}"
+        ) from None
     if len(answer) > queries.MAX_ANSWER_BYTES:
         limit = queries.MAX_ANSWER_BYTES // 2**20
         raise InputError(f"the answer is over {limit} MiB: narrow the filters")
@@ -64,5 +66,5 @@ def _open(store: LocalStore, resources: ExitStack, deadline: float) -> LocalSess
             with suppress(database.BusyError):
                 return resources.enter_context(store.session())
         except InputError as error:
-            raise FailedError(str(error)) from None
+            raise QueryFailedError(str(error)) from None
     raise TimeoutError

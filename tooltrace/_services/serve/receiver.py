@@ -36,7 +36,7 @@ _MAX_PAUSE_SECONDS = 5
 _TICK_SECONDS = 1
 
 
-class _Shipment(NamedTuple):
+class _QueuedShipment(NamedTuple):
     envelope: Envelope
     body: bytes
     was_known: bool
@@ -44,14 +44,14 @@ class _Shipment(NamedTuple):
     receipt: Future[Receipt]
 
 
-class Receiver:
+class ShipmentReceiver:
     def __init__(
         self, folder: Path, open_senders: set[str], on_backlog: Callable[[], None]
     ) -> None:
         """`on_backlog` is called when a full segment waits to be loaded."""
         self._folder = folder
         self._on_backlog = on_backlog
-        self._shipments: queue.SimpleQueue[_Shipment | None] = queue.SimpleQueue()
+        self._shipments: queue.SimpleQueue[_QueuedShipment | None] = queue.SimpleQueue()
         self._segment: Segment | None = None
         self._full_segments: list[Path] = []
         self._checker: Checker | None = None
@@ -60,7 +60,7 @@ class Receiver:
         # Seconds for which this server has been running and able to listen.
         self._uptime = 0.0
         # The uptime at which each sender was last heard. All get a fresh start after a restart.
-        self._heard_at = dict.fromkeys(open_senders, 0.0)
+        self._last_contact = dict.fromkeys(open_senders, 0.0)
         self._seen_at = senders.load(folder)
         self._saved_seen_at = dict(self._seen_at)
         self._pause_seconds = 0.0
@@ -76,13 +76,13 @@ class Receiver:
         if self.backlog_bytes() >= MAX_UNLOADED_BYTES:
             raise UnavailableError("calls arrive faster than the store takes them")
 
-    def hear(self, sender: str) -> bool:
+    def mark_alive(self, sender: str) -> bool:
         """Note that a sender is alive, whatever becomes of its shipment. Say if it was known."""
         with self._lock:
-            was_known = sender in self._heard_at
-            if not was_known and len(self._heard_at) >= MAX_SENDERS:
+            was_known = sender in self._last_contact
+            if not was_known and len(self._last_contact) >= MAX_SENDERS:
                 raise UnavailableError(f"{MAX_SENDERS:,} programs are shipping already")
-            self._heard_at[sender] = self._uptime
+            self._last_contact[sender] = self._uptime
             if not was_known:  # After a restart they all come at once, before the next tick.
                 longer = self._pause_seconds + 1 / _REQUESTS_PER_SECOND
                 self._pause_seconds = min(longer, _MAX_PAUSE_SECONDS)
@@ -90,12 +90,12 @@ class Receiver:
 
     def submit(self, envelope: Envelope, body: bytes, *, was_known: bool) -> Future[Receipt]:
         """Store a shipment. If that is not possible now, the result is an UnavailableError."""
-        shipment = _Shipment(envelope, body, was_known, utc_now(), Future())
+        shipment = _QueuedShipment(envelope, body, was_known, utc_now(), Future())
         self._shipments.put(shipment)
         return shipment.receipt
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def run_in_background(self) -> Iterator[None]:
         thread = threading.Thread(target=self._work, name="tooltrace-receiver")
         thread.start()
         try:
@@ -127,10 +127,10 @@ class Receiver:
         self._checker = None  # The settings' file may have changed.
         with self._lock:
             self._uptime += seconds
-            silences = {key: self._uptime - at for key, at in self._heard_at.items()}
+            silences = {key: self._uptime - at for key, at in self._last_contact.items()}
             dead = [sender for sender, silence in silences.items() if silence >= SILENT_SECONDS]
             for sender in dead:
-                del self._heard_at[sender]
+                del self._last_contact[sender]
         busy = sum(
             silence <= 2 * _TICK_SECONDS + self._pause_seconds for silence in silences.values()
         )
@@ -139,30 +139,32 @@ class Receiver:
             self._write(b"".join(encode_line(Died(sender)) for sender in dead))
         except InputError:
             with self._lock:  # The next tick tries again.
-                self._heard_at = dict.fromkeys(dead, -float(SILENT_SECONDS)) | self._heard_at
-        self._seen_at = {key: at for key, at in self._seen_at.items() if key in self._heard_at}
+                self._last_contact = (
+                    dict.fromkeys(dead, -float(SILENT_SECONDS)) | self._last_contact
+                )
+        self._seen_at = {key: at for key, at in self._seen_at.items() if key in self._last_contact}
         if self._seen_at != self._saved_seen_at:
             with suppress(OSError):
                 senders.save(self._folder, self._seen_at)
                 self._saved_seen_at = dict(self._seen_at)
 
-    def _store(self, group: list[_Shipment]) -> None:
+    def _store(self, group: list[_QueuedShipment]) -> None:
         """Put the shipments on disk, and give each its receipt or its error."""
-        accepted: list[tuple[_Shipment, Receipt]] = []
+        accepted: list[tuple[_QueuedShipment, Receipt]] = []
         pieces: list[bytes] = []
         for shipment in group:
-            with _failing(shipment):
-                lines, receipt = self._checked(shipment)
+            with _fail_receipts_on_error(shipment):
+                lines, receipt = self._check_shipment(shipment)
                 pieces.append(lines)
                 accepted.append((shipment, receipt))
-        with _failing(*(shipment for shipment, _ in accepted)):
+        with _fail_receipts_on_error(*(shipment for shipment, _ in accepted)):
             self._write(b"".join(pieces))
             for shipment, receipt in accepted:
                 if shipment.envelope.is_current:
                     self._seen_at[shipment.envelope.sender] = shipment.arrived_at
                 shipment.receipt.set_result(receipt)
 
-    def _checked(self, shipment: _Shipment) -> tuple[bytes, Receipt]:
+    def _check_shipment(self, shipment: _QueuedShipment) -> tuple[bytes, Receipt]:
         """Save what the envelope says, and return the shipment's lines for the journal."""
         envelope = shipment.envelope
         with failures.explained(self._folder):
@@ -210,7 +212,7 @@ class Receiver:
 
 
 @contextmanager
-def _failing(*shipments: _Shipment) -> Iterator[None]:
+def _fail_receipts_on_error(*shipments: _QueuedShipment) -> Iterator[None]:
     """Pass an error on to these shipments' senders, who will send them again."""
     try:
         yield

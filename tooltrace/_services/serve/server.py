@@ -27,8 +27,8 @@ from tooltrace._intake.formats.otlp import decoding as otlp
 from tooltrace._model import loss_counts
 from tooltrace._services.serve import access, bodies, shipments
 from tooltrace._services.serve.accepting import UnavailableError
-from tooltrace._services.serve.companions import Companions
-from tooltrace._services.serve.service import MAX_WAITING, PATIENCE_SECONDS, Service
+from tooltrace._services.serve.child_processes import ChildProcesses
+from tooltrace._services.serve.service import MAX_WAITING, STORE_WAIT_SECONDS, Service
 from tooltrace._store.local import database
 
 _PROTOBUF = "application/x-protobuf"
@@ -50,11 +50,11 @@ def run(
     listener: socket.socket,
     token: str | None,
     other_routes: Sequence[Route],
-    companions: Companions,
+    children: ChildProcesses,
 ) -> None:
     """Serve until the process is told to stop, or one of its companions ends."""
     # A reader in a terminal can wait for minutes. Our clients would be long gone.
-    database.LOCK_TIMEOUT_SECONDS = PATIENCE_SECONDS
+    database.LOCK_TIMEOUT_SECONDS = STORE_WAIT_SECONDS
     config = uvicorn.Config(
         _application(service, token, other_routes),
         log_level="warning",
@@ -66,7 +66,7 @@ def run(
     # uvicorn ends by raising the signal again, which would skip our own cleaning up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     server = uvicorn.Server(config)
-    companions.on_first_end(partial(setattr, server, "should_exit", True))
+    children.on_first_exit(partial(setattr, server, "should_exit", True))
     with service.loading():
         server.run([listener])
 
@@ -75,14 +75,14 @@ def _application(service: Service, token: str | None, other_routes: Sequence[Rou
     uploads = asyncio.Semaphore(MAX_WAITING)
 
     def metrics(request: Request) -> Response:
-        access.check(request.headers, token)
+        access.authorize(request.headers, token)
         is_prometheus = "x-prometheus-scrape-timeout-seconds" in request.headers
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         page = encode(service.metrics(for_prometheus=is_prometheus))
         return Response(page, headers={"Content-Type": content_type})
 
     async def traces(request: Request) -> Response:
-        access.check(request.headers, token)
+        access.authorize(request.headers, token)
         media_type, gzipped = _media_type(request), bodies.is_gzipped(request)
         if media_type not in (_PROTOBUF, _JSON):
             raise HTTPException(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
@@ -93,7 +93,7 @@ def _application(service: Service, token: str | None, other_routes: Sequence[Rou
         decode = otlp.spans_in_protobuf if media_type == _PROTOBUF else _spans_in_json
         async with uploads:
             with SpooledTemporaryFile(bodies.IN_MEMORY_BYTES) as file:
-                await bodies.spool(request, file)
+                await bodies.receive_into(request, file)
                 read = partial(bodies.read, file, gzipped=gzipped)
                 reply = await run_in_threadpool(service.receive, read, decode)
         return _reply(request, reply)
@@ -106,7 +106,9 @@ def _application(service: Service, token: str | None, other_routes: Sequence[Rou
             *other_routes,
             shipments.route(service, token),
         ],
-        exception_handlers=dict.fromkeys((HTTPException, InputError, UnavailableError), _refusal),
+        exception_handlers=dict.fromkeys(
+            (HTTPException, InputError, UnavailableError), _error_response
+        ),
     )
 
 
@@ -114,7 +116,7 @@ def _spans_in_json(data: bytes) -> Iterable[otlp.Span]:
     return otlp.spans_in_json(parse_json(data or b"{}"))
 
 
-async def _refusal(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         error = HTTPException(400 if isinstance(error, InputError) else 503, str(error))
     status, cause, headers = error.status_code, error.detail, dict(error.headers or {})

@@ -16,20 +16,20 @@ from tooltrace._intake import workers
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model import loss_counts
 from tooltrace._services.serve import exposition, totals
-from tooltrace._services.serve.accepting import Acceptor, Decode, UnavailableError
-from tooltrace._services.serve.health import Health
-from tooltrace._services.serve.receiver import Receiver
+from tooltrace._services.serve.accepting import Decode, ExportProcessor, UnavailableError
+from tooltrace._services.serve.health import ServerHealth
+from tooltrace._services.serve.receiver import ShipmentReceiver
 from tooltrace._store import RunningCall
 from tooltrace._store.local import database, failures
 from tooltrace._store.local.store import LocalSession, LocalStore
 
 # Exporters and Prometheus give up after 10 s. A scrape may wait this long twice.
-PATIENCE_SECONDS = 3
+STORE_WAIT_SECONDS = 3
 STALE_SECONDS = 60
 # Exports being read or decoded, on each port.
 MAX_WAITING = 32
 _REFRESH_SECONDS = 15
-_QUIET_SECONDS = 300
+_LOG_EVERY_SECONDS = 300
 _LOAD_FROM_BYTES = 16 * 2**20
 _logger = logging.getLogger("tooltrace")
 
@@ -38,30 +38,32 @@ class Service:
     def __init__(self, store: LocalStore) -> None:
         """Count what the store holds. One that cannot be used is an InputError."""
         self._store = store
-        self._acceptor = Acceptor(store.folder)
+        self._exports = ExportProcessor(store.folder)
         self._refreshing = ThreadPoolExecutor(thread_name_prefix="tooltrace-refresh")
         self._loader = workers.pool(1)
-        self._is_due = threading.Event()
+        self._has_backlog = threading.Event()
         self._using_store = threading.Lock()
         self._counting = threading.Lock()
         self._totals = totals.load(store.folder)
         self._saved = b""
         self._running: list[RunningCall] = []
-        self._trouble: str | None = None
+        self._last_error: str | None = None
         self._logged_at: dict[str, float] = {}
-        self.health = Health(store.folder)
+        self.health = ServerHealth(store.folder)
         Sanitizer(store.folder)
         with store.session() as session:
-            self._count(session)
-            self.receiver = Receiver(store.folder, session.open_senders(), self._is_due.set)
-        self._shown = self._snapshot().series()
+            self._update_totals(session)
+            self.receiver = ShipmentReceiver(
+                store.folder, session.open_senders(), self._has_backlog.set
+            )
+        self._scraped = self._snapshot().series()
 
     def receive(self, read: Callable[[], bytes], decode: Decode) -> ExportTraceServiceResponse:
         """Put an export's tool calls on disk. Bad input is an InputError."""
-        with self._noting_trouble(UnavailableError):
-            calls, rejections, inbox_bytes = self._acceptor.accept(read, decode)
+        with self._report_as_unavailable(UnavailableError):
+            calls, rejections, inbox_bytes = self._exports.accept(read, decode)
         if inbox_bytes >= _LOAD_FROM_BYTES:
-            self._is_due.set()
+            self._has_backlog.set()
         reply = ExportTraceServiceResponse()
         if rejections:
             with self._counting:
@@ -77,7 +79,7 @@ class Service:
         if (count := loss_counts.LossCount.parse(header)) is None:
             return
         folder = self._store.folder
-        with self._noting_trouble(InputError), failures.explained(folder):
+        with self._report_as_unavailable(InputError), failures.explained(folder):
             loss_counts.save_if_higher(folder, "unsent", count)
 
     @contextmanager
@@ -87,21 +89,24 @@ class Service:
 
         def keep_loading() -> None:
             while not stopped.is_set():
-                has_backlog = self._is_due.wait(_REFRESH_SECONDS) and not stopped.is_set()
-                self._is_due.clear()
+                has_backlog = self._has_backlog.wait(_REFRESH_SECONDS) and not stopped.is_set()
+                self._has_backlog.clear()
                 is_loaded = has_backlog and guarded(self._load_in_another_process)()
                 if not is_loaded or time.monotonic() - self._counted_at >= _REFRESH_SECONDS:
                     guarded(self.refresh)()
             self._loader.shutdown()
 
-        with ThreadPoolExecutor(1, "tooltrace-load") as background, self.receiver.running():
+        with (
+            ThreadPoolExecutor(1, "tooltrace-load") as background,
+            self.receiver.run_in_background(),
+        ):
             try:
                 background.submit(keep_loading)
                 yield
             finally:
-                self._acceptor.close()
+                self._exports.close()
                 stopped.set()
-                self._is_due.set()
+                self._has_backlog.set()
 
     def _load_in_another_process(self) -> bool:
         """Load a backlog, and say whether that worked. Here it would keep senders from the GIL."""
@@ -116,29 +121,29 @@ class Service:
 
     def refresh(self) -> None:
         with suppress(UnavailableError), self._session() as session:
-            self._count(session)
+            self._update_totals(session)
 
-    def metrics(self, *, for_prometheus: bool) -> exposition.Snapshot:
+    def metrics(self, *, for_prometheus: bool) -> exposition.MetricsSnapshot:
         """Return the metrics as of now or, while the store is busy, as of a little earlier."""
         # Under a flood, loading the inbox takes longer than Prometheus waits.
         is_recent = time.monotonic() - self._counted_at < _REFRESH_SECONDS
         if not (is_recent and self.receiver.backlog_bytes()):
             with suppress(TimeoutError):
-                self._refreshing.submit(self.refresh).result(2 * PATIENCE_SECONDS)
+                self._refreshing.submit(self.refresh).result(2 * STORE_WAIT_SECONDS)
         if time.monotonic() - self._counted_at > STALE_SECONDS:
             # A failed scrape shows. Counters that stand still would look like health.
-            raise UnavailableError(self._trouble or "the store is busy")
+            raise UnavailableError(self._last_error or "the store is busy")
         with self._counting:
             snapshot = self._snapshot()
             if not for_prometheus:
                 return snapshot
-            shown, self._shown = self._shown, snapshot.series()
-        return snapshot.with_new_series_at_zero(shown)
+            scraped, self._scraped = self._scraped, snapshot.series()
+        return snapshot.with_new_series_at_zero(scraped)
 
-    def _snapshot(self) -> exposition.Snapshot:
-        return exposition.snapshot(self._totals, self._running)
+    def _snapshot(self) -> exposition.MetricsSnapshot:
+        return exposition.build_metrics(self._totals, self._running)
 
-    def _count(self, session: LocalSession) -> None:
+    def _update_totals(self, session: LocalSession) -> None:
         with self._counting:
             self._totals.catch_up(session)
             self._running = session.running()
@@ -150,40 +155,40 @@ class Service:
 
     @contextmanager
     def _session(self) -> Iterator[LocalSession]:
-        if not self._using_store.acquire(timeout=PATIENCE_SECONDS):
+        if not self._using_store.acquire(timeout=STORE_WAIT_SECONDS):
             raise UnavailableError("the store is busy")
         try:
             with (
-                self._noting_trouble(InputError),
-                self.health.observing(),
+                self._report_as_unavailable(InputError),
+                self.health.track_store_access(),
                 self._store.session() as session,
             ):
                 yield session
-            self._trouble = None
+            self._last_error = None
         finally:
             self._using_store.release()
 
     @contextmanager
-    def _noting_trouble(self, kind: type[Exception]) -> Iterator[None]:
+    def _report_as_unavailable(self, kind: type[Exception]) -> Iterator[None]:
         try:
             yield
         except kind as error:
-            if str(error) != self._trouble:
-                self.log(str(error))
-            self._trouble = str(error)
+            if str(error) != self._last_error:
+                self.log_throttled(str(error))
+            self._last_error = str(error)
             raise UnavailableError(str(error)) from None
 
-    def log(self, trouble: str) -> None:
+    def log_throttled(self, message: str) -> None:
         """Log a trouble now and then. Under a flood it comes and goes every few seconds."""
         now = time.monotonic()
-        recent = {text: at for text, at in self._logged_at.items() if now - at < _QUIET_SECONDS}
-        if trouble not in recent:
-            _logger.warning("tooltrace: %s", trouble)
-        self._logged_at = {trouble: now} | recent
+        recent = {text: at for text, at in self._logged_at.items() if now - at < _LOG_EVERY_SECONDS}
+        if message not in recent:
+            _logger.warning("tooltrace: %s", message)
+        self._logged_at = {message: now} | recent
 
 
 def _load(store: LocalStore) -> None:
-    database.LOCK_TIMEOUT_SECONDS = PATIENCE_SECONDS
+    database.LOCK_TIMEOUT_SECONDS = STORE_WAIT_SECONDS
     try:
         with store.session():
             pass

@@ -22,10 +22,10 @@ _UPLOAD_SECONDS = 10
 
 
 def route(service: Service, token: str | None) -> Route:
-    return Route(shipping_format.PATH, _Shipments(service, token).answer, methods=["POST"])
+    return Route(shipping_format.PATH, _ShipmentHandler(service, token).answer, methods=["POST"])
 
 
-class _Shipments:
+class _ShipmentHandler:
     def __init__(self, service: Service, token: str | None) -> None:
         self._service = service
         self._token = token
@@ -37,14 +37,14 @@ class _Shipments:
         except HTTPException as error:
             return _json(Refusal(error.detail, time.time()), error.status_code, error.headers)
         except UnavailableError as error:
-            self._service.log(str(error))
+            self._service.log_throttled(str(error))
             return _json(Refusal(str(error), time.time()), 503, {"Retry-After": "1"})
         return _json(receipt, 422 if receipt.rejected_lines else 200)
 
     async def _receive(self, request: Request) -> Receipt:
-        access.check(request.headers, self._token)
+        access.authorize(request.headers, self._token)
         envelope = _envelope(request)
-        was_known = self._service.receiver.hear(envelope.sender)
+        was_known = self._service.receiver.mark_alive(envelope.sender)
         if not abs(envelope.sent_at - time.time()) <= shipping_format.MAX_CLOCK_ERROR_SECONDS:
             raise HTTPException(shipping_format.WRONG_CLOCK_STATUS, "the sender's clock is wrong")
         body = bytearray()

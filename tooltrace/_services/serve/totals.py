@@ -26,7 +26,7 @@ from tooltrace._store.local.store import LocalSession
 FILE = "totals.json"
 
 
-class Distribution(msgspec.Struct):
+class HistogramTotals(msgspec.Struct):
     # By the least bucket bound that holds them, as text. "inf" is for those past the last.
     counts: dict[str, float] = {}
     total: float = 0
@@ -37,8 +37,8 @@ class ToolTotals(msgspec.Struct):
     errors: dict[str, float] = {}
     retried: dict[str, float] = {}
     cache: dict[str, float] = {}
-    durations: Distribution = msgspec.field(default_factory=Distribution)
-    outputs: Distribution = msgspec.field(default_factory=Distribution)
+    durations: HistogramTotals = msgspec.field(default_factory=HistogramTotals)
+    outputs: HistogramTotals = msgspec.field(default_factory=HistogramTotals)
     expected_errors: float = 0
     tokens: float = 0
     cost: float = 0
@@ -60,7 +60,7 @@ class Totals(msgspec.Struct):
             values = {"cursor": self.cursor, "timed": TIMED, "failures": FAILURES}
             rows = session.query(_NEW_CALLS, values | {"unknown": UNKNOWN_TOOL, "other": OTHER})
             # Busiest first, so that those keep their names at the cap; latest objective last.
-            groups = [msgspec.convert(row, _Group) for row in rows]
+            groups = [msgspec.convert(row, _CallGroup) for row in rows]
             placed = [(group, self._add(group)) for group in groups]
             for group, tool in sorted(placed, key=lambda pair: pair[0].latest):
                 tool.objective = group.objective
@@ -68,7 +68,7 @@ class Totals(msgspec.Struct):
         self.count_dropped("journal", max(0, lost_calls - self.lost_calls))
         self.lost_calls = lost_calls
         if (forgotten_at := session.forgotten_at()) not in (None, self.forgotten_at):
-            self._drop_names_that_no_call_has(session)
+            self._drop_erased_labels(session)
             self.forgotten_at = forgotten_at
 
     def count_dropped(self, sink: str, count: int) -> None:
@@ -85,7 +85,7 @@ class Totals(msgspec.Struct):
             tool if tool == UNKNOWN_TOOL else OTHER,
         )
 
-    def _drop_names_that_no_call_has(self, session: LocalSession) -> None:
+    def _drop_erased_labels(self, session: LocalSession) -> None:
         """A name may be the very thing that was to be forgotten."""
         rows = session.query("SELECT DISTINCT service, tool, error_type FROM calls")
         services, tools, errors = ({OTHER, UNKNOWN_TOOL, *(r[n] for r in rows)} for n in range(3))
@@ -98,7 +98,7 @@ class Totals(msgspec.Struct):
             for tool in known.values():
                 tool.errors = {name: n for name, n in tool.errors.items() if name in errors}
 
-    def _add(self, group: "_Group") -> ToolTotals:
+    def _add(self, group: "_CallGroup") -> ToolTotals:
         service, name = self.labels(group.service, group.tool)
         tool = self.services.setdefault(service, {}).setdefault(name, ToolTotals())
         error_type = group.error_type
@@ -147,7 +147,7 @@ def follow_forgetting(folder: Path, session: LocalSession) -> None:
         save(folder, msgspec.json.encode(totals))
 
 
-class _Group(msgspec.Struct, array_like=True):
+class _CallGroup(msgspec.Struct, array_like=True):
     """A row of `_NEW_CALLS`: calls that count alike in every metric."""
 
     service: str

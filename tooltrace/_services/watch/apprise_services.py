@@ -15,7 +15,7 @@ from tooltrace._errors import InputError, require_extra
 from tooltrace._services.watch import pagers
 from tooltrace._services.watch.delivery import DeliveryError, Destination
 from tooltrace._services.watch.messages import OWN_LINK, Message
-from tooltrace._services.watch.replies import refusal_in
+from tooltrace._services.watch.replies import refusal_reason
 
 # The hosts of the services whose own addresses Apprise recognises. Without Apprise, this list is
 # what tells such an address from a webhook that wants our JSON.
@@ -37,12 +37,12 @@ _SERVICE_ADDRESS = re.compile(
 _TITLE_MARKUP = 20
 
 
-class _Reply(NamedTuple):
+class _HttpReply(NamedTuple):
     status: int
     body: bytes
 
 
-_replies: ContextVar[list[_Reply]] = ContextVar("replies")
+_replies: ContextVar[list[_HttpReply]] = ContextVar("replies")
 _patching = threading.Lock()
 
 
@@ -67,21 +67,21 @@ class AppriseService(Destination):
             raise InputError(f"destination {number} needs Apprise, but {error}") from None
         _silence_apprise()
         self.address = address
-        if (service := self._service()) is None:
+        if (service := self._new_service()) is None:
             raise InputError(
                 f"destination {number} is neither a webhook nor a whole address that Apprise takes"
             )
         super().__init__(address, f"destination {number} ({service.service_name})")
-        self._pager = pagers.plugin_of(service, self.name)
+        self._pager = pagers.pager_profile(service, self.name)
         self.is_pager = self._pager is not None
 
     def send(self, message: Message) -> None:
-        with _collecting_replies() as replies:
+        with _capture_replies() as replies:
             is_sent = self._notify(message)
         for reply in reversed(replies):
             # A plugin that succeeded may have met an error status on its way, as in a login.
             is_judged = not is_sent or reply.status < 400
-            if is_judged and (reason := refusal_in(reply.status, reply.body)):
+            if is_judged and (reason := refusal_reason(reply.status, reply.body)):
                 raise DeliveryError(reason)
         if not is_sent:
             raise DeliveryError("it could not be reached, or refused the message")
@@ -89,10 +89,10 @@ class AppriseService(Destination):
     def _notify(self, message: Message) -> bool:
         from apprise import Apprise, NotifyFormat, NotifyType, OverflowMode
 
-        service, resolves = self._service(), message.event == "resolved"
+        service, resolves = self._new_service(), message.event == "resolved"
         if self._pager:
             assert message.incident is not None
-            pagers.prepare(service, self._pager, message.incident, resolves=resolves)
+            pagers.set_incident(service, self._pager, message.incident, resolves=resolves)
             if resolves and self._pager.addresses:
                 return pagers.close_by_alias(service, self._pager, message.incident, message.text)
         body, body_format = message.body, NotifyFormat.TEXT
@@ -102,11 +102,11 @@ class AppriseService(Destination):
             # Some services count the title, with a little markup, as part of the body.
             shares_room = service.title_maxlen <= 0 or service.overflow_amalgamate_title
             room = service.body_maxlen - (len(message.title) + _TITLE_MARKUP) * shares_room
-            body = _shortened(body, room)
+            body = _truncate_before_link(body, room)
         kind = NotifyType.SUCCESS if resolves else NotifyType.FAILURE
         return bool(Apprise(service).notify(body, message.title, kind, body_format))
 
-    def _service(self) -> Any:
+    def _new_service(self) -> Any:
         from apprise import Apprise, OverflowMode
 
         service = Apprise.instantiate(self.address)
@@ -130,7 +130,7 @@ def _as_markdown(text: str) -> str:
     return OWN_LINK.sub(r"[\1](\1)", text.replace("\\", "\\\\"))
 
 
-def _shortened(body: str, room: int) -> str:
+def _truncate_before_link(body: str, room: int) -> str:
     """Cut a long body before its closing link, where Apprise would cut off the link itself."""
     text, _, last = body.rpartition("\n")
     kept = room - len(last) - len("…\n")
@@ -141,7 +141,7 @@ def _shortened(body: str, room: int) -> str:
 
 
 @contextmanager
-def _collecting_replies() -> Iterator[list[_Reply]]:
+def _capture_replies() -> Iterator[list[_HttpReply]]:
     """Collect the HTTP replies that Apprise gets within the block, and follow no redirect.
 
     Many plugins read only the status, and Apprise has no hook for replies, so this wraps
@@ -158,7 +158,7 @@ def _collecting_replies() -> Iterator[list[_Reply]]:
             response = original(session, request, **options | {"allow_redirects": False})
             # A streamed body can be read only once, and the plugin is about to read it.
             body = b"" if options.get("stream") else response.content
-            replies.append(_Reply(response.status_code, body))
+            replies.append(_HttpReply(response.status_code, body))
             return response
 
         token = _replies.set([])

@@ -22,7 +22,7 @@ def tools_without_content() -> tuple[str, ...]:
     return tuple(pattern for pattern, keys in tables if keys.get("capture_content") is False)
 
 
-def fit_to_send(
+def strip_content_if_off(
     session: Session, scope: Scope, finding: Finding, without_content: tuple[str, ...]
 ) -> Finding:
     """Return the finding, or its figures alone if it could quote content that must stay here."""

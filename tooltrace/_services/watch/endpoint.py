@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 from tooltrace._errors import InputError
 from tooltrace._http import open_once
 from tooltrace._services.watch.delivery import DeliveryError
-from tooltrace._services.watch.replies import refusal_in
+from tooltrace._services.watch.replies import refusal_reason
 
 TIMEOUT_SECONDS = 10
 _MAX_REPLY_BYTES = 1 << 20
@@ -41,7 +41,7 @@ class Endpoint:
         request = urllib.request.Request(self._url, body, self._headers)
         try:
             with open_once(request, TIMEOUT_SECONDS) as reply:
-                reason = refusal_in(reply.status, reply.read(_MAX_REPLY_BYTES))
+                reason = refusal_reason(reply.status, reply.read(_MAX_REPLY_BYTES))
         except (OSError, HTTPException, ValueError) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
             # A certificate's error names the host, which may be the secret.

@@ -57,7 +57,7 @@ class Message(NamedTuple):
         return f"{self.title}\n{self.body}"
 
 
-def inert(text: str) -> str:
+def escape_for_chat(text: str) -> str:
     """Return recorded text so that it reads the same, but no chat service acts on it."""
     text = _IP_ADDRESS.sub(lambda found: found[0].replace(".", _LOOK_ALIKES["."]), plain(text))
     return _NEEDS_SPACE.sub(" ", _MARKUP.sub(lambda found: _LOOK_ALIKES[found[0]], text))
@@ -73,10 +73,11 @@ def parse_board_url(given: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
 
 
-def opened(found: list[Finding], board_url: str | None, *, are_back: bool) -> Message:
+def problems_opened(found: list[Finding], board_url: str | None, *, are_back: bool) -> Message:
     """Findings that have one fix are told as one."""
     first = found[0]
-    subject = _name(first) if len(found) == 1 else f"{len(found)} problems, first {_name(first)}"
+    name = _problem_name(first)
+    subject = name if len(found) == 1 else f"{len(found)} problems, first {name}"
     by_fix = defaultdict(list)
     for finding in found:
         by_fix[finding.kind, finding.advice].append(finding)
@@ -84,42 +85,45 @@ def opened(found: list[Finding], board_url: str | None, *, are_back: bool) -> Me
     paragraphs = []
     for lead, *alike in groups[:_MAX_CAUSES]:
         lines = [
-            len(groups) > 1 and _name(lead),
-            inert(lead.summary),
-            alike and f"Likewise: {_names(alike)}",
-            f"Fix: {inert(lead.advice)}",
-            _pointer(lead, board_url),
+            len(groups) > 1 and _problem_name(lead),
+            escape_for_chat(lead.summary),
+            alike and f"Likewise: {_list_names(alike)}",
+            f"Fix: {escape_for_chat(lead.advice)}",
+            _details_line(lead, board_url),
         ]
         paragraphs.append("\n".join(line for line in lines if line))
     if rest := [finding for group in groups[_MAX_CAUSES:] for finding in group]:
-        paragraphs.append(f"Also: {_names(rest, with_kind=True)}")
+        paragraphs.append(f"Also: {_list_names(rest, with_kind=True)}")
     if board_url and len(found) > 1:
         paragraphs.append(f"All tools: {board_url}/")
     title = f"{first.severity.upper()}{' again' if are_back else ''}: {subject}"
     return Message("opened", title, "\n\n".join(paragraphs), tuple(found))
 
 
-def resolved(found: list[Finding], board_url: str | None, *, still_open: int) -> Message:
+def problems_resolved(found: list[Finding], board_url: str | None, *, still_open: int) -> Message:
     is_one = len(found) == 1
-    subject = _name(found[0]) if is_one else f"{len(found)} problems"
+    subject = _problem_name(found[0]) if is_one else f"{len(found)} problems"
     lines = [
-        not is_one and _names(found, with_kind=True),
+        not is_one and _list_names(found, with_kind=True),
         f"Newer calls no longer show {'it' if is_one else 'them'}.",
         still_open and f"Still open: {counted(still_open, 'problem')}.",
-        board_url and (_pointer(found[0], board_url) if is_one else f"All tools: {board_url}/"),
+        board_url
+        and (_details_line(found[0], board_url) if is_one else f"All tools: {board_url}/"),
     ]
     body = "\n".join(line for line in lines if line)
     return Message("resolved", f"Resolved: {subject}", body, tuple(found))
 
 
-def unwatched(incident: str) -> Message:
+def incident_abandoned(incident: str) -> Message:
     """Return the message that closes a pager's incident whose problem is no longer followed."""
     body = "It was muted, or its tool has had no calls for a long time. It may not have recovered."
     return Message("resolved", "Closed: a problem that is no longer watched", body, (), incident)
 
 
 def store_unreadable(cause: str) -> Message:
-    body = f"{inert(cause)}\nNo problem with a tool will be noticed until this is put right."
+    body = (
+        f"{escape_for_chat(cause)}\nNo problem with a tool will be noticed until this is put right."
+    )
     return Message("opened", "tooltrace watch cannot read the store", body)
 
 
@@ -128,41 +132,44 @@ def store_readable() -> Message:
     return Message("resolved", "Resolved: tooltrace watch can read the store again", body)
 
 
-def trial(board_url: str | None) -> Message:
+def delivery_test(board_url: str | None) -> Message:
     body = "Messages about your tools will arrive here. Nothing is wrong."
     link = f"\nAll tools: {board_url}/" if board_url else ""
     return Message("opened", "A test from tooltrace watch", body + link)
 
 
-def trial_ended() -> Message:
+def delivery_test_resolved() -> Message:
     return Message("resolved", "Resolved: a test from tooltrace watch", "The test is over.")
 
 
-def _name(finding: Finding) -> str:
-    return f"{finding.kind} in {_tool(finding)}"
+def _problem_name(finding: Finding) -> str:
+    return f"{finding.kind} in {_tool_name(finding)}"
 
 
-def _tool(finding: Finding) -> str:
+def _tool_name(finding: Finding) -> str:
     if finding.tool == ALL_TOOLS:
-        return inert(finding.service)
-    return inert(f"{finding.tool} ({finding.service})")
+        return escape_for_chat(finding.service)
+    return escape_for_chat(f"{finding.tool} ({finding.service})")
 
 
-def _names(found: list[Finding], *, with_kind: bool = False) -> str:
-    names = list(dict.fromkeys(map(_name if with_kind else _tool, found)))
+def _list_names(found: list[Finding], *, with_kind: bool = False) -> str:
+    names = list(dict.fromkeys(map(_problem_name if with_kind else _tool_name, found)))
     more = f" and {len(names) - _MAX_NAMES:,} more" if names[_MAX_NAMES:] else ""
     return ", ".join(names[:_MAX_NAMES]) + more
 
 
-def _pointer(finding: Finding, board_url: str | None) -> str:
+def _details_line(finding: Finding, board_url: str | None) -> str:
     if board_url and finding.tool == ALL_TOOLS:
         return f"See: {board_url}/"
     if board_url:
-        return f"See: {board_url}/tool?tool={_quoted(finding.tool)}&in={_quoted(finding.service)}"
-    return f"See: tooltrace calls --id {inert(finding.examples[0])}" if finding.examples else ""
+        tool, service = _quote_for_link(finding.tool), _quote_for_link(finding.service)
+        return f"See: {board_url}/tool?tool={tool}&in={service}"
+    if finding.examples:
+        return f"See: tooltrace calls --id {escape_for_chat(finding.examples[0])}"
+    return ""
 
 
-def _quoted(name: str) -> str:
+def _quote_for_link(name: str) -> str:
     """Return a name for a link's query, with no character that chat takes for markup or its end."""
     return re.sub(
         r"[.~]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|-$",

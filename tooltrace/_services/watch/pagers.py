@@ -11,7 +11,7 @@ import requests
 from tooltrace._errors import InputError
 
 
-class Plugin(NamedTuple):
+class PagerProfile(NamedTuple):
     # The plugin's attribute that holds the key.
     key: str
     # The values of its attribute `action`.
@@ -22,30 +22,30 @@ class Plugin(NamedTuple):
 
 
 # By the name of the plugin's class.
-_PLUGINS = {
-    "NotifyFireHydrant": Plugin("dedup"),
-    "NotifyGoAlert": Plugin("dedup", resolve="close"),
-    "NotifyILert": Plugin("dedup"),
-    "NotifyIncidentIO": Plugin("dedup"),
-    "NotifyJira": Plugin("alias", "new", "close", "JIRA_API_LOOKUP"),
-    "NotifyOpsgenie": Plugin("alias", "new", "close", "OPSGENIE_API_LOOKUP"),
-    "NotifyOpsiMate": Plugin("dedup"),
-    "NotifyPagerDuty": Plugin("dedup"),
-    "NotifyPagerTree": Plugin("thirdparty", "create"),
-    "NotifySIGNL4": Plugin("external_id"),
-    "NotifySplunk": Plugin("entity_id", "critical", "recovery"),
-    "NotifySquadcast": Plugin("dedup"),
+_PROFILES = {
+    "NotifyFireHydrant": PagerProfile("dedup"),
+    "NotifyGoAlert": PagerProfile("dedup", resolve="close"),
+    "NotifyILert": PagerProfile("dedup"),
+    "NotifyIncidentIO": PagerProfile("dedup"),
+    "NotifyJira": PagerProfile("alias", "new", "close", "JIRA_API_LOOKUP"),
+    "NotifyOpsgenie": PagerProfile("alias", "new", "close", "OPSGENIE_API_LOOKUP"),
+    "NotifyOpsiMate": PagerProfile("dedup"),
+    "NotifyPagerDuty": PagerProfile("dedup"),
+    "NotifyPagerTree": PagerProfile("thirdparty", "create"),
+    "NotifySIGNL4": PagerProfile("external_id"),
+    "NotifySplunk": PagerProfile("entity_id", "critical", "recovery"),
+    "NotifySquadcast": PagerProfile("dedup"),
 }
 _CANNOT_RESOLVE = {"NotifyBetterStack", "NotifySpike", "NotifyXMatters"}
 
 
-def plugin_of(service: Any, name: str) -> Plugin | None:
+def pager_profile(service: Any, name: str) -> PagerProfile | None:
     """Return how to drive the service if it is a pager. Refuse one that cannot be resolved."""
     kind = type(service).__name__
-    if plugin := _PLUGINS.get(kind):
-        if service.action not in ("map", plugin.trigger):
+    if profile := _PROFILES.get(kind):
+        if service.action not in ("map", profile.trigger):
             raise InputError(f"{name} must open and resolve incidents: remove action= from its URL")
-        return plugin
+        return profile
     # Better Stack also takes logs. A later Apprise may bring pagers, which it gives a `dedup`.
     is_log = kind == "NotifyBetterStack" and service.mode == "logs"
     if (kind in _CANNOT_RESOLVE and not is_log) or "dedup" in service.template_args:
@@ -56,10 +56,10 @@ def plugin_of(service: Any, name: str) -> Plugin | None:
     return None
 
 
-def prepare(service: Any, plugin: Plugin, key: str, *, resolves: bool) -> None:
+def set_incident(service: Any, profile: PagerProfile, key: str, *, resolves: bool) -> None:
     """Make the service's next message open or resolve the incident that has this key."""
-    setattr(service, plugin.key, key)
-    service.action = plugin.resolve if resolves else plugin.trigger
+    setattr(service, profile.key, key)
+    service.action = profile.resolve if resolves else profile.trigger
     # These options in a URL would win over the key and the action.
     match type(service).__name__:
         case "NotifySIGNL4":
@@ -67,15 +67,17 @@ def prepare(service: Any, plugin: Plugin, key: str, *, resolves: bool) -> None:
         case "NotifyPagerTree":
             service.payload_extras.pop("id", None)
             service.payload_extras.pop("event_type", None)
-    if plugin.addresses:
+    if profile.addresses:
         # One request for each responder would be dropped as a repeat of the first.
         service.batch_size = service.default_batch_size
 
 
-def close_by_alias(service: Any, plugin: Plugin, key: str, note: str) -> bool:
+def close_by_alias(service: Any, profile: PagerProfile, key: str, note: str) -> bool:
     """Close an Opsgenie or Jira alert. Apprise closes only those that it remembers opening."""
-    assert plugin.addresses is not None
-    alerts = getattr(import_module(type(service).__module__), plugin.addresses)[service.region_name]
+    assert profile.addresses is not None
+    alerts = getattr(import_module(type(service).__module__), profile.addresses)[
+        service.region_name
+    ]
     payload = {"source": "tooltrace", "note": note}
     is_accepted, _ = service._fetch(
         requests.post, f"{alerts}/{key}/close", payload, {"identifierType": "alias"}

@@ -6,69 +6,73 @@ Whether the calls show a problem to be over is decided in `_analysis/detectors/r
 from datetime import timedelta
 
 from tooltrace._analysis.finding import Finding, is_at_least
-from tooltrace._services.watch.ledger import Ledger, Problem, digest
-from tooltrace._services.watch.looks import Look, keys_of
+from tooltrace._services.watch.evaluation import Evaluation, problem_keys
+from tooltrace._services.watch.state import TrackedProblem, WatchState, digest
 
 # A problem that is not about failures is told to be over when it has not shown for this long.
-HOLD = timedelta(minutes=3)
+_RESOLVE_DELAY = timedelta(minutes=3)
 # One that comes back soon must stay away for this long, and twice as long each further time.
-RELAPSE_HOLD = timedelta(minutes=5)
-RELAPSE_WITHIN = timedelta(hours=1)
+_RELAPSE_DELAY = timedelta(minutes=5)
+_RELAPSE_WITHIN = timedelta(hours=1)
 _MAX_DOUBLINGS = 6
-_ENDED_ARE_KEPT = timedelta(days=1)
-_QUIET_ARE_KEPT = timedelta(days=30)
+_KEEP_RESOLVED = timedelta(days=1)
+_KEEP_IDLE = timedelta(days=30)
 
 
-def advance(ledger: Ledger, look: Look) -> None:
+def update_problems(state: WatchState, evaluation: Evaluation) -> None:
     """Bring the ledger's problems up to the time of the look."""
     showing = set()
-    for finding in look.findings:
-        keys = [key for key in keys_of(finding) if look.by_key[key] is finding]
-        known = [key for key in keys if key in ledger.problems]
+    for finding in evaluation.findings:
+        keys = [key for key in problem_keys(finding) if evaluation.by_key[key] is finding]
+        known = [key for key in keys if key in state.problems]
         if finding.muted is not None:
             # It has not recovered, and is announced anew if the mute ends first.
             for key in known:
-                del ledger.problems[key]
+                del state.problems[key]
         elif finding.ongoing:
-            own = [key for key in known if ledger.problems[key].ended_at is None]
-            if not own and is_at_least(finding.severity, look.min_severity):
+            own = [key for key in known if state.problems[key].ended_at is None]
+            if not own and is_at_least(finding.severity, evaluation.min_severity):
                 own = (known or keys)[:1]
             for key in own:
-                ledger.problems[key] = _seen(ledger.problems.get(key), finding, look)
+                state.problems[key] = _ongoing_problem(state.problems.get(key), finding, evaluation)
             showing.update(own)
     ending = {
         key: problem
-        for key, problem in ledger.problems.items()
-        if problem.ended_at is None and key not in showing and _has_ended(key, problem, look)
+        for key, problem in state.problems.items()
+        if problem.ended_at is None and key not in showing and _has_ended(key, problem, evaluation)
     }
     if ending:
         # A problem also drops out of sight when the calls from before it leave the period.
-        longer = look.reaching_back(min(problem.opened_at for problem in ending.values()))
+        longer = evaluation.extend_back_to(min(problem.opened_at for problem in ending.values()))
         for key, problem in ending.items():
             if key in longer.by_key and longer.by_key[key].ongoing:
-                problem.last_call_at = look.rows[problem.tool].last_call_at
+                problem.last_call_at = evaluation.rows[problem.tool].last_call_at
             else:
-                problem.ended_at = look.at
-    ledger.problems = {
-        key: problem for key, problem in ledger.problems.items() if _is_kept(problem, look)
+                problem.ended_at = evaluation.at
+    state.problems = {
+        key: problem for key, problem in state.problems.items() if _should_keep(problem, evaluation)
     }
 
 
-def _seen(earlier: Problem | None, finding: Finding, look: Look) -> Problem:
+def _ongoing_problem(
+    earlier: TrackedProblem | None, finding: Finding, evaluation: Evaluation
+) -> TrackedProblem:
     tool = digest(finding.service, finding.tool)
-    problem = Problem(
+    problem = TrackedProblem(
         tool=tool,
         kind=finding.kind,
         severity=finding.severity,
-        opened_at=look.at,
-        seen_at=look.at,
+        opened_at=evaluation.at,
+        seen_at=evaluation.at,
         # A tool that hangs may have no finished call.
-        last_call_at=look.rows[tool].last_call_at if tool in look.rows else look.at,
+        last_call_at=evaluation.rows[tool].last_call_at
+        if tool in evaluation.rows
+        else evaluation.at,
         failure_rate=_failure_rate(finding),
     )
     if earlier is None:
         return problem
-    if earlier.ended_at is not None and look.at - earlier.ended_at < RELAPSE_WITHIN:
+    if earlier.ended_at is not None and evaluation.at - earlier.ended_at < _RELAPSE_WITHIN:
         problem.relapses = earlier.relapses + 1
     elif earlier.ended_at is None:
         problem.relapses = earlier.relapses
@@ -87,19 +91,21 @@ def _failure_rate(finding: Finding) -> float | None:
     return finding.evidence.get("failure_rate_after") if finding.kind == "regression" else None
 
 
-def _has_ended(key: str, problem: Problem, look: Look) -> bool:
+def _has_ended(key: str, problem: TrackedProblem, evaluation: Evaluation) -> bool:
     # A finding that is still listed has been judged over. One that vanished has not.
-    is_judged_over = key in look.by_key
-    hold = timedelta(0) if is_judged_over or problem.failure_rate is not None else HOLD
+    is_judged_over = key in evaluation.by_key
+    delay = timedelta(0) if is_judged_over or problem.failure_rate is not None else _RESOLVE_DELAY
     if problem.relapses:
-        hold = RELAPSE_HOLD * 2 ** min(problem.relapses - 1, _MAX_DOUBLINGS)
-    row = look.rows.get(problem.tool)
-    if row is None or look.at - problem.seen_at < hold:
+        delay = _RELAPSE_DELAY * 2 ** min(problem.relapses - 1, _MAX_DOUBLINGS)
+    row = evaluation.rows.get(problem.tool)
+    if row is None or evaluation.at - problem.seen_at < delay:
         return False
-    return is_judged_over or look.has_recovered(row, problem.last_call_at, problem.failure_rate)
+    return is_judged_over or evaluation.has_recovered(
+        row, problem.last_call_at, problem.failure_rate
+    )
 
 
-def _is_kept(problem: Problem, look: Look) -> bool:
+def _should_keep(problem: TrackedProblem, evaluation: Evaluation) -> bool:
     if problem.told == "resolved" and problem.ended_at is not None:
-        return look.at - problem.ended_at < _ENDED_ARE_KEPT
-    return look.at - max(problem.seen_at, problem.last_call_at) < _QUIET_ARE_KEPT
+        return evaluation.at - problem.ended_at < _KEEP_RESOLVED
+    return evaluation.at - max(problem.seen_at, problem.last_call_at) < _KEEP_IDLE

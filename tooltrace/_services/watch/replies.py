@@ -15,7 +15,7 @@ _BAD = re.compile(
 _NO_ERROR = re.compile(r"ok|success|none|null|false|0", re.IGNORECASE)
 
 
-def refusal_in(status: int, body: bytes) -> str | None:
+def refusal_reason(status: int, body: bytes) -> str | None:
     """Return why a reply is a refusal, or None if it is not.
 
     The reason quotes only numbers, since a reply may repeat the secret in the address.

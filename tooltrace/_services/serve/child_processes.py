@@ -21,13 +21,13 @@ Job = Callable[[Callable[[str], None]], None]
 _STOP_SECONDS = 15
 
 
-class Companions:
+class ChildProcesses:
     """Processes that are stopped at the end of a `with` block."""
 
     def __init__(self) -> None:
         self._processes: list[BaseProcess] = []
-        # Which process ended first, and how, once `on_first_end` has called back.
-        self.first_end: str | None = None
+        # Which process ended first, and how, once `on_first_exit` has called back.
+        self.first_exit: str | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -52,20 +52,22 @@ class Companions:
                     process.start()
                 self._processes.append(process)
                 try:
-                    said = receiving.recv()
+                    reply = receiving.recv()
                 except EOFError:
-                    raise InputError(f"{_ending(process)} while starting") from None
-            if isinstance(said, InputError):
-                raise said
-            lines.append(said)
+                    raise InputError(f"{_describe_exit(process)} while starting") from None
+            if isinstance(reply, InputError):
+                raise reply
+            lines.append(reply)
         return lines
 
-    def on_first_end(self, callback: Callable[[], None]) -> None:
+    def on_first_exit(self, callback: Callable[[], None]) -> None:
         """Have another thread call back as soon as one of the processes has ended."""
 
         def wait_and_call() -> None:
             ended = wait([process.sentinel for process in self._processes])
-            self.first_end = _ending(next(own for own in self._processes if own.sentinel in ended))
+            self.first_exit = _describe_exit(
+                next(own for own in self._processes if own.sentinel in ended)
+            )
             callback()
 
         if self._processes:
@@ -89,7 +91,7 @@ def _stop_with_parent() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _ending(process: BaseProcess) -> str:
+def _describe_exit(process: BaseProcess) -> str:
     process.join()
     code = process.exitcode or 0
     return process.name + (f" got signal {-code}" if code < 0 else f" exited with {code}")

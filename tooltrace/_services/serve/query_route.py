@@ -46,7 +46,7 @@ def route(store: LocalStore, read_token: str | None) -> Route:
             return await asyncio.wrap_future(work)
 
     async def answer(request: Request) -> Response:
-        access.check_reader(request.headers, read_token)
+        access.authorize_reader(request.headers, read_token)
         if (name := request.path_params["name"]) == queries.CLOCK:
             now = msgspec.msgpack.encode(datetime.now(UTC))
             return Response(now, media_type=queries.MEDIA_TYPE)
@@ -57,13 +57,13 @@ def route(store: LocalStore, read_token: str | None) -> Route:
         query, deadline = by_name[name], time.monotonic() + queries.MAX_SECONDS
         try:
             async with waiting, asyncio.timeout(queries.MAX_SECONDS):
-                await bodies.spool(request, body := BytesIO(), queries.MAX_QUERY_BYTES)
+                await bodies.receive_into(request, body := BytesIO(), queries.MAX_QUERY_BYTES)
                 arguments = queries.decode_arguments(query, body.getvalue())
                 found = await run(query, arguments, deadline)
                 return Response(found, media_type=queries.MEDIA_TYPE)
         except BrokenExecutor:
             raise UnavailableError("the query was killed, perhaps for lack of memory") from None
-        except query_worker.FailedError as error:
+        except query_worker.QueryFailedError as error:
             raise UnavailableError(str(error)) from None
         except TimeoutError:
             raise UnavailableError(

@@ -17,30 +17,30 @@ from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import FAILED, UNEXPECTED, within
 from tooltrace._clock import utc_now
 from tooltrace._model.record import UNKNOWN_TOOL
-from tooltrace._services.watch.ledger import digest
+from tooltrace._services.watch.state import digest
 from tooltrace._store import Session
 
 PERIOD = timedelta(hours=24)
 LONGEST_PERIOD = timedelta(days=7)
 
 # A longer pause between looks could hide a whole outage.
-_SHORT_PAUSE = timedelta(minutes=2)
+_MAX_GAP = timedelta(minutes=2)
 # After an outage of `serve`, programs need this long to reach it and ship what they have kept.
-_CATCHING_UP = timedelta(minutes=2)
+_SERVER_WARM_UP = timedelta(minutes=2)
 _BUCKETS = 500
-_MIN_EPISODE_FAILURES = 5
-_UNLIKELY_EPISODE = 1e-5
-_MAX_EPISODES = 24
+_MIN_RUN_FAILURES = 5
+_MAX_RUN_P_VALUE = 1e-5
+_MAX_RUNS = 24
 _MIN_STEP = timedelta(minutes=10)
 _MAX_STEPS = 12
 
 
-def keys_of(finding: Finding) -> list[str]:
+def problem_keys(finding: Finding) -> list[str]:
     """Return the digests of the keys that a finding's problem may be known by, its own first."""
     return [digest(key) for key in (finding.key, *sorted(every_key(finding) - {finding.key}))]
 
 
-class Look:
+class Evaluation:
     def __init__(
         self, session: Session, scope: Scope, min_severity: Severity, *, is_strict: bool = True
     ) -> None:
@@ -57,20 +57,20 @@ class Look:
             is_repeated=is_strict,
         )
         started_at = session.server_started_at()
-        if started_at is not None and abs(utc_now() - started_at) < _CATCHING_UP:
+        if started_at is not None and abs(utc_now() - started_at) < _SERVER_WARM_UP:
             self.findings = [finding for finding in self.findings if finding.kind != "silence"]
         # Both are by digest, as a ledger knows them.
         self.rows = {digest(row.service, row.tool): row for row in rows}
         # The tool that was called last stands for its whole service.
         for row in sorted(rows, key=lambda row: row.last_call_at):
             self.rows[digest(row.service, ALL_TOOLS)] = msgspec.structs.replace(row, tool=ALL_TOOLS)
-        self.by_key = {key: finding for finding in self.findings for key in keys_of(finding)}
+        self.by_key = {key: finding for finding in self.findings for key in problem_keys(finding)}
         self.by_key |= {digest(finding.key): finding for finding in self.findings}
 
-    def reaching_back(self, to: datetime) -> "Look":
+    def extend_back_to(self, to: datetime) -> "Evaluation":
         """Return this look as a report would give it, over a period that starts before `to`."""
         scope = self._scope.replace(since=max(to - PERIOD, self.at - LONGEST_PERIOD))
-        return Look(self._session, scope, self.min_severity, is_strict=False)
+        return Evaluation(self._session, scope, self.min_severity, is_strict=False)
 
     def has_recovered(self, row: ToolHealth, after: datetime, failure_rate: float | None) -> bool:
         """Say whether a tool's calls after that time end a problem that this look does not list."""
@@ -79,34 +79,34 @@ class Look:
         return has_recovered(self._session, later, failure_rate, 1 - row.objective)
 
 
-class Looks:
+class Evaluator:
     """Takes each look once, however many destinations and problems ask for it."""
 
     def __init__(self, session: Session, filters: Scope, min_severity: Severity) -> None:
         self._min_severity = min_severity
         self.session = session
         self._filters = filters
-        self._taken: dict[datetime, Look] = {}
+        self._cache: dict[datetime, Evaluation] = {}
 
     def period_before(self, moment: datetime) -> Scope:
         return self._filters.replace(since=moment - PERIOD, until=moment + TICK)
 
-    def at(self, moment: datetime) -> Look:
-        if moment not in self._taken:
+    def evaluate(self, moment: datetime) -> Evaluation:
+        if moment not in self._cache:
             scope = self.period_before(moment)
-            self._taken[moment] = Look(self.session, scope, self._min_severity)
-        return self._taken[moment]
+            self._cache[moment] = Evaluation(self.session, scope, self._min_severity)
+        return self._cache[moment]
 
-    def missed(self, since: datetime | None, now: datetime) -> list[datetime]:
+    def catch_up_times(self, since: datetime | None, now: datetime) -> list[datetime]:
         """Return the moments of a pause at which a problem that is over by now would show."""
-        if since is None or now - since <= _SHORT_PAUSE:
+        if since is None or now - since <= _MAX_GAP:
             return []
         since = max(since, now - LONGEST_PERIOD)
         steps = min(_MAX_STEPS, (now - since) // _MIN_STEP)
         evenly = [since + (now - since) * step / steps for step in range(1, steps)]
-        return sorted({*evenly, *self._ends_of_episodes(since, now)})
+        return sorted({*evenly, *self._failure_run_ends(since, now)})
 
-    def _ends_of_episodes(self, since: datetime, now: datetime) -> list[datetime]:
+    def _failure_run_ends(self, since: datetime, now: datetime) -> list[datetime]:
         """Return when the worst runs of failures ended, which even steps could fall between."""
         where, params = within(self.session, self._filters.replace(since=since, until=now))
         width = max((now - since) / _BUCKETS, timedelta(seconds=30)).total_seconds()
@@ -124,8 +124,8 @@ class Looks:
         for own in buckets.values():
             for is_bad, run in groupby(own, lambda each: each[1] > each[0] * (1 - each[2])):
                 calls, failures, objectives, ends = zip(*run, strict=True)
-                if is_bad and sum(failures) >= _MIN_EPISODE_FAILURES:
+                if is_bad and sum(failures) >= _MIN_RUN_FAILURES:
                     chance = chance_of_at_least(sum(failures), sum(calls), 1 - objectives[-1])
                     chances[ends[-1]] = chance
-        worst = sorted(chances, key=chances.__getitem__)[:_MAX_EPISODES]
-        return [end for end in worst if chances[end] < _UNLIKELY_EPISODE]
+        worst = sorted(chances, key=chances.__getitem__)[:_MAX_RUNS]
+        return [end for end in worst if chances[end] < _MAX_RUN_P_VALUE]

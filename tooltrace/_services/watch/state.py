@@ -19,11 +19,11 @@ from tooltrace._services.watch.messages import Event
 
 _LOCK_SECONDS = 300
 # The least time before each further message of a burst. What comes up meanwhile goes out as one.
-_PAUSES = tuple(timedelta(minutes=minutes) for minutes in (0, 2, 5, 10))
-_BURST_ENDS = timedelta(minutes=15)
+_BURST_PAUSES = tuple(timedelta(minutes=minutes) for minutes in (0, 2, 5, 10))
+_BURST_ENDS_AFTER = timedelta(minutes=15)
 
 
-class Problem(msgspec.Struct, kw_only=True):
+class TrackedProblem(msgspec.Struct, kw_only=True):
     # The digest of its service and tool.
     tool: str
     kind: Kind
@@ -47,29 +47,31 @@ class Burst(msgspec.Struct):
     last_at: datetime
 
 
-class Ledger(msgspec.Struct, kw_only=True):
+class WatchState(msgspec.Struct, kw_only=True):
     # By the digest of a finding's key.
-    problems: dict[str, Problem] = {}
+    problems: dict[str, TrackedProblem] = {}
     # The calls that started up to this time have been looked at.
     looked_until: datetime | None = None
     bursts: dict[Event, Burst] = {}
     # A pager's incidents that are still to be closed, though their problems have been dropped.
     abandoned: set[str] = set()
 
-    def incidents(self) -> set[str]:
+    def open_incidents(self) -> set[str]:
         """Return the keys of the problems' incidents that a pager may hold open."""
-        return {own.incident for own in self.problems.values() if own.told != "resolved"} - {""}
+        return {
+            problem.incident for problem in self.problems.values() if problem.told != "resolved"
+        } - {""}
 
     def may_send(self, event: Event, now: datetime) -> bool:
         burst = self.bursts.get(event)
         # A clock that was set back must not silence anything.
         if burst is None or now < burst.last_at:
             return True
-        return now - burst.last_at >= _PAUSES[min(burst.messages, len(_PAUSES)) - 1]
+        return now - burst.last_at >= _BURST_PAUSES[min(burst.messages, len(_BURST_PAUSES)) - 1]
 
-    def note_sent(self, event: Event, now: datetime) -> None:
+    def record_sent(self, event: Event, now: datetime) -> None:
         burst = self.bursts.get(event)
-        earlier = burst.messages if burst and now - burst.last_at < _BURST_ENDS else 0
+        earlier = burst.messages if burst and now - burst.last_at < _BURST_ENDS_AFTER else 0
         self.bursts[event] = Burst(earlier + 1, now)
 
 
@@ -78,7 +80,7 @@ def digest(*parts: object) -> str:
 
 
 @contextmanager
-def held(folder: Path) -> Iterator[None]:
+def lock_folder(folder: Path) -> Iterator[None]:
     """Keep other watchers out of a folder of ledgers, so that runs which overlap tell once."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -90,13 +92,13 @@ def held(folder: Path) -> Iterator[None]:
         raise InputError(f"cannot keep notes in {folder}: {error.strerror}") from None
 
 
-def load(path: Path) -> Ledger:
+def load_state(path: Path) -> WatchState:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Ledger)
+        return msgspec.json.decode(path.read_bytes(), type=WatchState)
     except (FileNotFoundError, msgspec.DecodeError):
         # Telling an open problem twice is better than never telling one again.
-        return Ledger()
+        return WatchState()
 
 
-def save(path: Path, ledger: Ledger) -> None:
-    write_atomically(path, msgspec.json.encode(ledger))
+def save_state(path: Path, state: WatchState) -> None:
+    write_atomically(path, msgspec.json.encode(state))
