@@ -53,10 +53,12 @@ _MEANING = {
 
 
 def dashboards() -> dict[str, Json]:
+    """Return each dashboard's JSON, by its file name."""
     return {"overview.json": _overview(), "tool.json": _tool()}
 
 
 def _overview() -> Json:
+    """Return the dashboard that compares all tools."""
     labels = f'{_SERVICES}, tool=~"$tool"'
     total, now = QueryBuilder(labels, window="$__range"), QueryBuilder(labels)
     each = now.where(REAL_TOOL).per("service", "tool")
@@ -117,6 +119,7 @@ def _overview() -> Json:
 
 
 def _tool() -> Json:
+    """Return the dashboard for a single tool."""
     labels = f'{_SERVICES}, tool="$tool"'
     total, now = QueryBuilder(labels, window="$__range"), QueryBuilder(labels)
     step = QueryBuilder(labels, window="$__interval")
@@ -173,6 +176,7 @@ def _tool() -> Json:
 
 
 def _totals(queries: QueryBuilder) -> dict[str, Column]:
+    """Return the figures that both dashboards show for the whole time range, by title."""
     columns = [
         Column("Calls", queries.calls(), decimals=0),
         Column("Success rate", queries.success_rate(), SHARE),
@@ -220,6 +224,7 @@ def _error_table(queries: QueryBuilder, link: str | None = None) -> Json:
 
 
 def _outcomes(queries: QueryBuilder) -> Json:
+    """Return the stacked graph of calls per second, by outcome."""
     return graph(
         "Calls by outcome",
         _MEANING["Calls"],
@@ -231,11 +236,13 @@ def _outcomes(queries: QueryBuilder) -> Json:
 
 
 def _tool_link(source: str) -> str:
+    """Return a link to the tool's dashboard. `source` is the Grafana variable with its labels."""
     chosen = "&".join(f"var-{n}=${{{source}.{n}:percentencode}}" for n in ("service", "tool"))
     return f"/d/tooltrace-tool?{chosen}&${{datasource:queryparam}}&${{__url_time_range}}"
 
 
 def _dashboard(name: str, description: str, rows: list[list[Json]], *, many_tools: bool) -> Json:
+    """Return a dashboard with these rows of panels, and the variables that filter them."""
     datasource = {"name": "datasource", "label": "Data source", "type": "datasource"}
     return {
         "uid": f"tooltrace-{name}",
@@ -274,6 +281,7 @@ def _overview_link() -> Json:
 
 
 def _variable(label: str, series: str, *, many: bool) -> Json:
+    """Return a drop-down variable that lists the values of a label."""
     everything = {"allValue": ".+", "current": {"text": ["All"], "value": ["$__all"]}}
     return {
         "name": label,

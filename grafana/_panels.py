@@ -10,6 +10,8 @@ SHARE, SECONDS, COUNT, PER_SECOND = "percentunit", "s", "short", "cps"
 
 
 class Column(NamedTuple):
+    """A figure's query and formatting, for a table column or a stat panel."""
+
     title: str
     query: str
     unit: str = COUNT
@@ -18,6 +20,7 @@ class Column(NamedTuple):
 
 
 def stat(column: Column, description: str) -> Json:
+    """Return a panel that shows one number."""
     return _panel(
         "stat", column.title, description, [_instant_target(column.query)], _field_style(column)
     ) | {
@@ -45,7 +48,7 @@ def graph(
     stacked: bool = False,
     colors: dict[str, str] | None = None,
 ) -> Json:
-    """`lines` maps each legend to its query."""
+    """Return a time series panel. `lines` maps each legend to its query."""
     targets = [
         {"expr": query, "legendFormat": name, "range": True} for name, query in lines.items()
     ]
@@ -81,13 +84,14 @@ def graph(
 
 
 def bars(title: str, description: str, lines: dict[str, str], link: str | None = None) -> Json:
-    """A graph of counts, one stacked bar for each `$__interval`."""
+    """Return a graph of counts, with one stacked bar for each `$__interval`."""
     panel = graph(title, description, COUNT, lines, link=link, stacked=True)
     panel["fieldConfig"]["defaults"]["custom"] |= {"drawStyle": "bars", "fillOpacity": 80}
     return panel | {"interval": "2m", "maxDataPoints": 100}
 
 
 def heatmap(title: str, description: str, query: str) -> Json:
+    """Return a heatmap of a duration histogram's buckets over time."""
     target = {"expr": query, "format": "heatmap", "legendFormat": "{{le}}", "range": True}
     return _panel("heatmap", title, description, [target], {"unit": PER_SECOND}) | {
         "maxDataPoints": 100,
@@ -113,7 +117,7 @@ def heatmap(title: str, description: str, query: str) -> Json:
 
 
 def table(title: str, description: str, columns: list[Column], link: str | None = None) -> Json:
-    """One row for each set of labels, sorted by the first column, highest first."""
+    """Return a table with a row for each set of labels, sorted by its first column, descending."""
     targets = [_instant_target(column.query) | {"format": "table"} for column in columns]
     # Grafana numbers the value fields only when there are several.
     fields = [f"Value #{ref}" for ref in ascii_uppercase] if len(columns) > 1 else ["Value"]
@@ -145,7 +149,7 @@ def table(title: str, description: str, columns: list[Column], link: str | None 
 
 
 def lay_out(rows: list[list[Json]]) -> list[Json]:
-    """Number the panels, and share each row's width equally among its own."""
+    """Number and position the panels. The panels of a row share its width equally."""
     placed: list[Json] = []
     top = 0
     for row in rows:
@@ -165,6 +169,7 @@ def _panel(
     defaults: Json,
     overrides: list[Json] | None = None,
 ) -> Json:
+    """Return the JSON that panels of every kind have in common."""
     return {
         "type": kind,
         "title": title,
@@ -190,12 +195,13 @@ def _field_style(column: Column) -> Json:
 def _thresholds(red_over: float | None) -> Json:
     steps: list[Json] = [{"color": "text", "value": None}]
     if red_over is not None:
-        # A step takes in its own value, and a figure right on the limit is still fine.
+        # Grafana's threshold includes its own value, but a figure exactly on the limit is fine.
         steps.append({"color": "red", "value": round(red_over + 1e-6, 6)})
     return {"mode": "absolute", "steps": steps}
 
 
 def _override(field: str, properties: Json) -> Json:
+    """Return settings that apply to only one named field of a panel."""
     return {
         "matcher": {"id": "byName", "options": field},
         "properties": [{"id": name, "value": value} for name, value in properties.items()],

@@ -10,7 +10,7 @@ _FROM_SERVE = 'tooltrace_dropped_records_total{service="_unknown"}'
 
 @dataclass(frozen=True)
 class QueryBuilder:
-    """Each figure of the series that match `labels`, grouped by the labels in `by`.
+    """Builds the PromQL for each figure, over the series that match `labels`, grouped by `by`.
 
     With a `window`, counters give their growth over it. Without, they give a rate per second.
     """
@@ -20,12 +20,15 @@ class QueryBuilder:
     window: str | None = None
 
     def where(self, matcher: str) -> "QueryBuilder":
+        """Return a builder with one more label matcher."""
         return QueryBuilder(f"{self.labels}, {matcher}", self.by, self.window)
 
     def per(self, *labels: str) -> "QueryBuilder":
+        """Return a builder that also groups by these labels."""
         return QueryBuilder(self.labels, self.by + labels, self.window)
 
     def counter(self, name: str) -> str:
+        """Return the query for the growth, or the rate, of the counter `tooltrace_<name>`."""
         series = f"tooltrace_{name}{{{self.labels}}}"
         if self.window is None:
             return self._over_groups("sum", f"rate({series}[$__rate_interval])")
@@ -80,6 +83,7 @@ class QueryBuilder:
         return self._over_groups("sum", f"tooltrace_calls_in_flight{{{self.labels}}}")
 
     def objective(self) -> str:
+        """Return the query for the strictest objective, or the last known if the target is down."""
         series = f"tooltrace_success_objective{{{self.labels}, {REAL_TOOL}}}"
         now = self._over_groups("max", series)
         if self.window is None:
@@ -87,7 +91,7 @@ class QueryBuilder:
         return f"{now} or {self._over_groups('max', f'last_over_time({series}[{self.window}])')}"
 
     def shortfall(self) -> str:
-        """The larger of the miss of the objective and the cancelled share's excess over 10%."""
+        """Return the query for the larger of the objective's miss and cancellations over 10%."""
         real = self.where(REAL_TOOL)
         missed = f"({self.objective()}) - {real.success_rate()}"
         hanging = f'label_replace({real.cancelled_share()} - 0.1 > 0, "part", "hanging", "", "")'
@@ -99,4 +103,5 @@ class QueryBuilder:
 
 
 def _ratio(part: str, whole: str) -> str:
+    """Return a division that gives no value, and not NaN, where `whole` is zero."""
     return f"{part}\n/ ({whole} > 0)"

@@ -38,6 +38,7 @@ def command(folder: Path) -> None:
 
 
 def _write_all(folder: Path) -> None:
+    """Write each file that is missing or outdated, but keep those that the user has changed."""
     folder.mkdir(parents=True, exist_ok=True)
     checksums = folder / _CHECKSUMS
     checksums.touch()
@@ -62,6 +63,7 @@ def _write_all(folder: Path) -> None:
 
 
 def _packaged_files(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    """Yield the relative path and content of each file in `folder` that is not Python code."""
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.is_dir():
             yield from _packaged_files(entry, f"{prefix}{entry.name}/")

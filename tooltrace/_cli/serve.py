@@ -71,7 +71,7 @@ def command(
     if watch:
         jobs["the watcher"] = partial(watch_until_stopped, str(opened), WatchOptions(**for_watcher))
     site = f"http://{f'[{host}]' if ':' in host else host}"
-    # Whoever moves the first port usually has a Collector on the standard ones.
+    # A user who gives --port usually has a Collector on the standard ports, so leave 4317 alone.
     is_moved = _is_given("port")
     with access.listen(host, port, token) as listener, ExitStack() as others:
         service = Service(opened)
@@ -109,7 +109,7 @@ def _run_board(folder: Path, host: str, port: int, on_ready: Callable[[str], Non
 
 
 def _refuse_ignored_options(watch: bool) -> None:
-    """Refuse what would be ignored, since whoever gave it expects messages."""
+    """Refuse the watcher's options without `--watch`, since the user would expect messages."""
     if click.get_current_context().args:
         raise InputError("serve takes no arguments: put --notify before each address")
     for name in WatchOptions._fields:
@@ -118,4 +118,5 @@ def _refuse_ignored_options(watch: bool) -> None:
 
 
 def _is_given(name: str) -> bool:
+    """Return whether the user gave this option, even with its default value."""
     return click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT

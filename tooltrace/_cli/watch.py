@@ -1,4 +1,4 @@
-"""`tooltrace watch`: tells people when a problem opens, and when it ends."""
+"""`tooltrace watch`: sends a message when a problem opens, and another when it ends."""
 
 import os
 import secrets
@@ -41,15 +41,15 @@ _OPTIONS = (
         type=click.Choice(SEVERITIES, case_sensitive=False),
         default="high",
         show_default=True,
-        help="The least severe finding to tell of.",
+        help="The least severe finding to send.",
     ),
     click.option(
-        "--every", metavar="TIME", default="30s", show_default=True, help="How often to look."
+        "--every", metavar="TIME", default="30s", show_default=True, help="How often to check."
     ),
     click.option(
         "--heartbeat",
         metavar="URL",
-        help=f"Request this after each good look.  [default: {HEARTBEAT_VARIABLE}]",
+        help=f"Request this after each good check.  [default: {HEARTBEAT_VARIABLE}]",
     ),
     click.option("--board-url", metavar="URL", help="The board's address, for links in messages."),
     click.option("--service", metavar="NAME", help="Watch only this service."),
@@ -74,7 +74,7 @@ class WatchOptions(NamedTuple):
 
 
 def watch_options(command: _Command) -> _Command:
-    """Give a command an argument for each field of `WatchOptions`."""
+    """Decorate a command with an option for each field of `WatchOptions`."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -83,7 +83,7 @@ def watch_options(command: _Command) -> _Command:
 # A stray argument is likely an address, which click's own refusal would print.
 @click.command("watch", context_settings={"allow_extra_args": True})
 @watch_options
-@click.option("--once", is_flag=True, help="Look once and exit, for cron.")
+@click.option("--once", is_flag=True, help="Check once and exit, for cron.")
 @click.option("--test", "is_test", is_flag=True, help="Send a test message and exit.")
 @click.option(
     "--store",
@@ -109,9 +109,9 @@ def watch_until_stopped(
     store: str | None, options: WatchOptions, on_ready: Callable[[str], None]
 ) -> None:
     """Watch until SIGTERM. `on_ready` gets a line for the user once the options are accepted."""
-    # One failed look may be a restart of the database, or an agent that is just starting.
+    # One failed check may be a restart of the database, or an agent that is just starting.
     watch = _ConfiguredWatcher(store, options, tolerated_failures=1)
-    # A stop waits for the round, or a message that was sent but not yet noted would be repeated.
+    # Finish the check before stopping, or a sent message could go unrecorded and be repeated.
     stop = Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     on_ready(watch.description)
@@ -121,13 +121,13 @@ def watch_until_stopped(
         earlier, unreadable = unreadable, watch.check().unreadable
         if unreadable != earlier:
             _log(f"Cannot read the store: {unreadable}" if unreadable else "The store is readable.")
-        # However slow a look is, other readers get their turn at the store.
+        # However slow a check is, other readers get their turn at the store.
         spent = time.monotonic() - started
         stop.wait(max(watch.seconds - spent, min(spent, watch.seconds)))
 
 
 class _ConfiguredWatcher:
-    """A watcher and its heartbeat, as the options ask for them."""
+    """A watcher and its heartbeat, built from the command's options."""
 
     def __init__(
         self, store: str | None, options: WatchOptions, *, tolerated_failures: int
@@ -154,6 +154,7 @@ class _ConfiguredWatcher:
         self.description = f"Watching {source} every {self.seconds:g} s. Messages go to {names}."
 
     def check(self) -> WatchResult:
+        """Run one check, and send the heartbeat if the check fully succeeded."""
         done = self._watcher.run_once()
         # A watcher that cannot deliver its messages is no better than a dead one.
         if self._heartbeat and not (done.unreadable or done.undelivered):
@@ -161,6 +162,7 @@ class _ConfiguredWatcher:
         return done
 
     def _send_heartbeat(self, heartbeat: Endpoint) -> None:
+        """Request the heartbeat's URL. Log only when it starts or stops failing."""
         earlier, self._heartbeat_failure = self._heartbeat_failure, None
         try:
             heartbeat.request()
@@ -179,6 +181,7 @@ def _board_url(options: WatchOptions) -> str | None:
 
 
 def _send_test(destinations: list[Destination], board_url: str | None) -> int:
+    """Test every destination, and return the command's exit code."""
     if not destinations:
         raise InputError(f"--test needs somewhere to send to: give --notify or {NOTIFY_VARIABLE}")
     passed = [_test_destination(destination, board_url) for destination in destinations]
@@ -220,6 +223,7 @@ def _try_to_send(destination: Destination, message: messages.Message) -> Deliver
 
 
 def _parse_interval(text: str) -> float:
+    """Return `--every` in seconds."""
     is_number = text.strip().replace(".", "", 1).isdecimal()
     try:
         # A number alone is seconds, as for `sleep`.

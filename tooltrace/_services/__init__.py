@@ -1,1 +1,1 @@
-"""What keeps running."""
+"""The long-running commands: `serve`, `watch`, `proxy` and `mcp`."""

@@ -19,7 +19,7 @@ _MAX_CAUSE_CHARS = 300
 
 
 def list_tools(command: Sequence[str]) -> list[Fields]:
-    """Return the server's definitions as they travel. No tool is called."""
+    """Start the server, and return its tool definitions in MCP's wire format. No tool is called."""
     uninstrument()  # A sitecustomize may have turned recording on.
     try:
         return asyncio.run(_request_tools(command))
@@ -35,6 +35,7 @@ def list_tools(command: Sequence[str]) -> list[Fields]:
 
 
 async def _request_tools(command: Sequence[str]) -> list[Fields]:
+    """Request every page of the server's `tools/list`."""
     server = StdioServerParameters(command=command[0], args=[*command[1:]], env=dict(os.environ))
     tools: list[Fields] = []
     cursors: list[str | None] = [None]

@@ -1,4 +1,4 @@
-"""Replies of a bounded size, in which recorded text is set apart as untrusted."""
+"""Builds replies of a bounded size, in which recorded text is set apart as untrusted."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -38,6 +38,7 @@ def bounded_reply(
 
 
 def _truncate(value: Any, chars: int) -> Any:
+    """Return a JSON value with its texts and collections shortened, and its null fields dropped."""
     if isinstance(value, str):
         # Invisible characters could carry an instruction that no person would see.
         text = "\n".join(map(plain, value.split("\n")))

@@ -1,4 +1,4 @@
-"""Offers the tools over MCP."""
+"""Runs the MCP server that offers `AssistantTools`."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -49,7 +49,7 @@ def serve(source: Source) -> None:
 
 
 def _with_tool_errors(tool: Callable[..., str]) -> Callable[..., str]:
-    """The SDK hides the message of any exception but its own."""
+    """Wrap a tool to raise InputError as ToolError, the only error whose text the SDK passes on."""
 
     @wraps(tool)
     def call_tool(**arguments: object) -> str:

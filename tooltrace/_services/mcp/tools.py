@@ -36,6 +36,8 @@ Limit = Annotated[int, Field(ge=1, le=MAX_ITEMS, description="The most entries t
 
 
 class AssistantTools:
+    """The MCP tools, one for each public method, that read one store."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
 
@@ -186,6 +188,7 @@ class AssistantTools:
         return bounded_reply(found[:1], total=1, text_chars=8000, hint=hint)
 
     def _scope(self, since: str, until: Until, service: Service, tool: Tool, where: Where) -> Scope:
+        """Parse the filters that the tools share, by the store's clock."""
         now = self._source.now()
         return Scope.parse(
             since=since, until=until, service=service, tool=tool, where=where, now=now
@@ -197,7 +200,10 @@ def _listed_fields(record: CallRecord) -> dict[str, object]:
 
 
 def _explain_empty(source: Source, scope: Scope, usually: str = "No call matches.") -> str:
-    """An empty answer must not pass for good health when there was nothing to judge."""
+    """Return the hint for an empty answer: `usually` if the scope has calls, or why it has none.
+
+    An empty answer must not pass for good health when there was nothing to judge.
+    """
     if source.ask(extent, scope).calls:
         return usually
     if last_at := source.ask(extent, scope.replace(since=None, until=None)).last_at:

@@ -30,7 +30,7 @@ from tooltrace.integrations._mcp_tasks import TASK_METHODS, Tasks
 _FRAMEWORK = "mcp_proxy"
 _META = "io.modelcontextprotocol/"
 _MAX_PENDING = 100_000
-# These say that the outcome is not known. Their rule keeps them from counting as a tool that hangs.
+# Verdicts for an unknown outcome. The rule INTERRUPTED keeps them from counting as hangs.
 LOST_TRACK = Verdict(Outcome.CANCELLED, INTERRUPTED, message="tooltrace lost track of this call.")
 _UNREAD = LOST_TRACK._replace(
     message=f"tooltrace did not read the reply: it is over {MAX_LINE_BYTES // 2**20} MiB, "
@@ -39,6 +39,8 @@ _UNREAD = LOST_TRACK._replace(
 
 
 class ProxiedConnection:
+    """Follows one client's requests and its server's replies, and records each `tools/call`."""
+
     # While this is set, new calls are only counted, which is far quicker than recording them.
     is_shedding = False
     # The calls that were seen and not recorded.
@@ -62,10 +64,11 @@ class ProxiedConnection:
 
     @guarded
     def from_client(self, message: RpcMessage, at_ns: int) -> None:
+        """Handle a client's message: start or cancel a call, or remember another request."""
         members = message.fields
         method, params = members.get("method"), fields(members.get("params"))
         if not isinstance(method, str):
-            return  # It answers a request of the server's.
+            return  # This is a reply to a request from the server.
         self._client = _peer_name(params, "clientInfo") or self._client
         if method == "notifications/cancelled":
             verdict = CANCELLED._replace(message=text(params.get("reason")))
@@ -85,6 +88,7 @@ class ProxiedConnection:
 
     @guarded
     def from_server(self, message: RpcMessage, at_ns: int) -> None:
+        """Handle a server's message: a reply, or a notification of progress or about a task."""
         members = message.fields
         if (method := members.get("method")) is not None:
             if method == "notifications/progress":
@@ -110,17 +114,19 @@ class ProxiedConnection:
 
     @guarded
     def record_provisional_ends(self, verdict: Verdict) -> None:
-        """Give the open calls an end that stands if this process is killed before theirs comes."""
+        """Journal an end for each open call, which stands only if this process is then killed."""
         waiting = [request.call for request in self._pending if request.call is not None]
         for call in waiting + self.tasks.unfinished_calls():
             call.end_attempt(Ending(verdict=verdict))
             call.await_retry()
 
     def _end_unanswered(self, count: int, verdict: Verdict) -> None:
+        """Stop waiting for the first `count` pending requests, and end their calls."""
         for request in list(islice(self._pending, count)):
             _end_call(self._pending.take(request.id, {}), Ending(verdict=verdict))
 
     def _start_call(self, params: Fields, at_ns: int) -> CallHandle:
+        """Start recording a `tools/call` request that passed at `at_ns`."""
         name, meta = text(params.get("name")) or "_unnamed", fields(params.get("_meta"))
         tool_request = ToolCallRequest(None, name, params.get("arguments"))
         definition, hints = self._listing.tools.get(name) or (UNLISTED, NO_CONTEXT)
@@ -136,6 +142,7 @@ class ProxiedConnection:
         return call
 
     def _context(self, tool_call_id: str | None = None) -> CallContext:
+        """Return what is known of the connection. Its service name is fixed at first use."""
         self._service = self._service or self._server or self._program
         return CallContext(
             service=None if runtime.current().settings.service_was_chosen else self._service,
@@ -152,6 +159,7 @@ class ProxiedConnection:
             call.report_progress(text(params.get("message")) or count)
 
     def _handle_reply(self, request: PendingRequest, reply: Fields, at_ns: int) -> None:
+        """End the request's call, follow its task, or remember the tools that were listed."""
         result = fields(reply.get("result"))
         if request.call is not None:
             request.call.set_context(CallContext(mcp_server=self._server))
@@ -165,12 +173,16 @@ class ProxiedConnection:
             self._listing.add(result, self._context())
 
     def _handle_unread_reply(self, request: PendingRequest, at_ns: int) -> None:
+        """End the call or task whose reply was too large to parse, with an unknown outcome."""
         if task := self.tasks.find(self, request.params):
             self.tasks.end(task, Ending(verdict=_UNREAD), at_ns)
         _end_call(request, Ending(verdict=_UNREAD), at_ns)
 
     def _interpret(self, tool_request: ToolCallRequest, ending: Ending) -> Ending:
-        """Judge a failure's arguments by the schema, since each SDK words bad ones its own way."""
+        """Judge a call's ending, and make a failure `invalid_args` if it breaks the tool's schema.
+
+        The reply's text cannot be relied on for that, since each SDK words it differently.
+        """
         verdict = ending.verdict or judge_unwrapped(unwrap(ending.result), ending.is_error)
         is_vague = verdict.outcome is Outcome.INVALID_ARGS and not verdict.invalid_fields
         is_reported = verdict.outcome is Outcome.ERROR and verdict.rule != PROCESS_DIED
@@ -180,12 +192,14 @@ class ProxiedConnection:
 
 
 def _end_call(request: PendingRequest | None, ending: Ending, at_ns: int = 0) -> None:
+    """End the request's call, if the request is a tool call."""
     if request is not None and request.call is not None:
         request.call.end_attempt(ending, at_ns)
         request.call.end()
 
 
 def server_death_verdict(code: int) -> Verdict:
+    """Return the verdict for calls that were open when the server exited with this code."""
     # Windows gives a crash a code such as 0xc0000005, which is known in that form.
     how = (
         f"by signal {-code}" if code < 0 else f"with exit code {hex(code) if code >> 16 else code}"
@@ -195,6 +209,9 @@ def server_death_verdict(code: int) -> Verdict:
 
 
 def _peer_name(members: Fields, key: str) -> str | None:
-    """A name comes with the greeting or, in protocols that have none, with any message."""
+    """Return the name under `clientInfo` or `serverInfo`, if the message has it.
+
+    The name comes in the handshake or, in protocol versions without one, in any message's `_meta`.
+    """
     about = members.get(key) or fields(members.get("_meta")).get(_META + key)
     return text(fields(about).get("name"))

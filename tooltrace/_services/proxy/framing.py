@@ -15,8 +15,10 @@ _decoder = json.JSONDecoder(strict=False)
 
 
 class RpcMessage(NamedTuple):
+    """One JSON-RPC request, reply or notification."""
+
     fields: Fields
-    # It was too long or too deep to parse, so `fields` has only members such as `id` and `method`.
+    # The message was too long or deep to parse, so `fields` has only members such as `id`.
     is_unread: bool = False
 
 
@@ -29,6 +31,7 @@ class Lines(NamedTuple):
     is_cut: bool = False
 
     def messages(self) -> Iterator[RpcMessage]:
+        """Parse the lines into messages, and skip lines that are not JSON."""
         if self.is_cut:
             yield _parse_ends(*self.pieces)
             return
@@ -37,7 +40,7 @@ class Lines(NamedTuple):
                 value = _decoder.decode(line.removeprefix("\ufeff")) if line else None
             except json.JSONDecodeError:
                 continue  # Servers print banners and logs too.
-            except (RecursionError, ValueError):  # The second is a number of thousands of digits.
+            except (RecursionError, ValueError):  # ValueError is from a huge integer.
                 yield _parse_ends(line[:_END_BYTES].encode(), line[-_END_BYTES:].encode())
             else:
                 if value is not None:
@@ -49,14 +52,14 @@ class Lines(NamedTuple):
 
 
 class Framer:
-    """Gathers bytes into whole lines. Messages wait for this, so it does not look inside them."""
+    """Gathers bytes into whole lines. This delays the traffic, so it parses nothing."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[Lines]:
-        """Return the lines that these bytes complete. No bytes at all end the last line."""
+        """Return the lines that this chunk completes. An empty chunk ends the last line."""
         end, done = chunk.rfind(b"\n") + 1, []
         if self._size and (end or not chunk):
             first_end = chunk.find(b"\n") + 1
@@ -71,6 +74,7 @@ class Framer:
         return done
 
     def _add(self, piece: bytes) -> None:
+        """Add bytes to the unfinished line. Past the size limit, keep only the line's two ends."""
         self._pieces.append(piece)
         self._size += len(piece)
         if self._size > MAX_LINE_BYTES:
@@ -79,7 +83,7 @@ class Framer:
 
 
 def _parse_ends(head: bytes, tail: bytes) -> RpcMessage:
-    """Return the members that a message's two ends hold whole.
+    """Recover top-level members, such as `id`, from the first and last bytes of a message.
 
     An end that is cut at a comma parses as an object only if that comma is at the top level.
     """

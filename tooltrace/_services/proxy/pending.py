@@ -20,6 +20,8 @@ _MAX_COMPARED = 100
 
 @dataclass(slots=True, eq=False)
 class PendingRequest:
+    """A client's request. `call` is set if the request is a `tools/call`."""
+
     id: object
     method: str
     params: Fields
@@ -72,7 +74,7 @@ def _normalize_id(id: object) -> object:
 
 
 def _has_matching_shape(request: PendingRequest, reply: Fields) -> bool:
-    """Say whether a reply has the shape of this request's result. An error fits any."""
+    """Return whether a reply has the shape of this request's result. An error fits any request."""
     if "result" not in reply:
         return True
     result = fields(reply["result"])

@@ -56,7 +56,8 @@ if sys.platform == "win32":
         return pipe[8] in (_PIPE_DISCONNECTED, _PIPE_CLOSING)
 
 else:
-    # Its input ends without a line only if this process has gone, and even SIGKILL does that.
+    # This shell script kills its process group if its input closes before a line arrives. That
+    # happens whenever this process exits without calling `release`, even on SIGKILL.
     _WATCHDOG = "trap '' HUP INT QUIT TERM; read released || kill -s KILL 0"
 
     class ProcessTree:

@@ -1,4 +1,4 @@
-"""Reads what has been passed on, in a thread of its own, so that no message waits for it."""
+"""Records the relayed traffic in a thread of its own, so that no message waits for it."""
 
 import time
 from collections.abc import Callable
@@ -19,14 +19,14 @@ MAX_BACKLOG_BYTES = 2 * MAX_LINE_BYTES
 _ENTRY_BYTES = 300
 # How long the backlog is recorded for, before the rest of its calls are only counted.
 SECONDS_AT_EXIT, SECONDS_AFTER_SIGNAL = 60, 1
-# Only a store that hangs keeps the counting from ending in this time.
+# The extra time allowed for that counting. It runs out only if the store hangs.
 _COUNTING_SECONDS = 30
-# A request waits this long to be read, so that a quick reply need not wait for the interpreter.
+# Parsing a request is put off this long, so that relaying a quick reply need not wait for the GIL.
 _QUICK_REPLY_SECONDS = 0.001
 
 
 class _Stream:
-    """One direction's bookkeeping. One thread alone writes each count, so there is no lock."""
+    """The state of one direction. Each count has only one writing thread, so there is no lock."""
 
     def __init__(self, is_client: bool) -> None:
         self.is_client = is_client
@@ -36,12 +36,14 @@ class _Stream:
 
 
 class Recorder:
+    """Queues copies of the traffic, and feeds them to a `ProxiedConnection` in the background."""
+
     def __init__(self, program: str) -> None:
         self._connection = ProxiedConnection(program)
         self._client, self._server = _Stream(is_client=True), _Stream(is_client=False)
         # The thread's next steps, and None to stop.
         self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        # Since when this process has been ending, and how many seconds a line may then wait.
+        # When shutdown began, and how many seconds a queued line may wait from then on.
         self._shutdown_grace: tuple[int, float] | None = None
         self._thread = Thread(target=self._work, daemon=True)
         self._client_has_left = False
@@ -51,6 +53,10 @@ class Recorder:
         self._thread.start()
 
     def feed(self, is_from_client: bool, chunk: bytes) -> None:
+        """Queue the lines that a chunk completes, or drop them if the backlog is full.
+
+        The relay's threads call this. An empty chunk means that the stream has ended.
+        """
         self._client_has_left |= is_from_client and not chunk
         stream = self._client if is_from_client else self._server
         for lines in stream.framer.feed(chunk):
@@ -66,15 +72,19 @@ class Recorder:
                 stream.dropped_calls += lines.count_calls() if is_from_client else 0
 
     def prepare_for_kill(self) -> None:
-        """Prepare for the SIGKILL that often follows a signal. A signal handler may call this."""
+        """Save what can be saved before the SIGKILL that often follows a signal.
+
+        A signal handler may call this.
+        """
         if self._shutdown_grace is None or self._shutdown_grace[1] > SECONDS_AFTER_SIGNAL:
             self._shutdown_grace = perf_counter_ns(), SECONDS_AFTER_SIGNAL
         self._queue.put(partial(self._connection.record_provisional_ends, CANCELLED))
 
     def finish(self, code: int, *, was_stopped: bool) -> None:
-        """Record the backlog, and end the open calls as the server's exit `code` says.
+        """Record the backlog, and end the open calls according to the server's exit `code`.
 
-        A server that was asked to stop did not die: its caller stopped waiting.
+        If the server was asked to stop, the calls are `cancelled`. Otherwise they are
+        `process_died`.
         """
         was_asked = was_stopped or (self._client_has_left and code == 0)
         self._shutdown_grace = self._shutdown_grace or (perf_counter_ns(), SECONDS_AT_EXIT)
@@ -89,6 +99,7 @@ class Recorder:
 
     @guarded
     def _work(self) -> None:
+        """Run the queued steps until `finish`, and then close the outputs."""
         runtime.current()  # The first call need not wait for the outputs to open.
         connection = self._connection
         while True:
@@ -106,6 +117,7 @@ class Recorder:
         runtime.close()
 
     def _read(self, stream: _Stream, lines: Lines, at_ns: int) -> None:
+        """Parse and record queued lines. Once shutdown runs out of time, only count the calls."""
         connection = self._connection
         if stream.is_client and self._queue.empty():
             time.sleep(_QUICK_REPLY_SECONDS)
@@ -123,6 +135,7 @@ class Recorder:
             connection.tasks.expire(at_ns)
 
     def _report_missed(self) -> None:
+        """Add the calls that were seen but not recorded to the store's count of lost calls."""
         missed = self._connection.missed + self._client.dropped_calls
         if missed > self._reported_missed:
             warn_once(
@@ -134,4 +147,5 @@ class Recorder:
 
 
 def _queued_size(lines: Lines) -> int:
+    """Estimate the memory that these lines hold while they are queued."""
     return _ENTRY_BYTES + (0 if lines.is_cut else lines.size)

@@ -15,7 +15,7 @@ from typing import IO, NoReturn
 from tooltrace._errors import InputError
 from tooltrace._services.proxy.process_tree import ProcessTree, has_no_reader
 
-# Takes whether the bytes are the client's, and the bytes. None at all is the end of that stream.
+# A tap gets whether a chunk is from the client, and the chunk. An empty chunk ends that stream.
 Tap = Callable[[bool, bytes], None]
 
 _CHUNK_BYTES = 2**16
@@ -28,6 +28,8 @@ _GRACE_SECONDS = 2
 
 
 class Relay:
+    """Connects this process's standard input and output to those of an MCP server."""
+
     _was_signalled = False
     _client_is_gone = False
     _input_has_ended = False
@@ -35,7 +37,7 @@ class Relay:
     def __init__(self, command: Sequence[str]) -> None:
         """Start the server. Nothing passes until `start`."""
         self._parent = os.getppid()
-        # When the server's output was last heard from, or None while it is being passed on.
+        # Since when the relay has been waiting for the server's output. None while it is writing.
         self._waiting_since: float | None = None
         self._tree = ProcessTree()
         self._server = _start_server(command, self._tree)
@@ -77,6 +79,7 @@ class Relay:
         return code
 
     def _pass_signal(self, number: int, _: object) -> None:
+        """Forward a signal to the server, and call `on_stop` if the signal asks for an end."""
         if signal.Signals(number).name in _STOPPING:
             self._was_signalled = True
             self._on_stop()
@@ -85,15 +88,17 @@ class Relay:
             self._server.send_signal(number)
 
     def _pass_requests(self, server: IO[bytes]) -> None:
+        """Copy the client's bytes to the server until either side closes."""
         with suppress(OSError), server:
             while chunk := _read(0):
-                # Before the server can answer it, so that the two are heard in their order.
+                # Tap the request before the server can answer, so that it precedes its reply.
                 self._tap(True, chunk)
                 _write(server.fileno(), chunk)
             self._tap(True, b"")
         self._input_has_ended = True
 
     def _pass_replies(self, server: IO[bytes]) -> None:
+        """Copy the server's bytes to the client until either side closes."""
         with suppress(OSError), server:
             while True:
                 self._waiting_since = time.monotonic()
@@ -107,12 +112,15 @@ class Relay:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
     def _is_orphaned(self) -> bool:
-        """Say whether the client has gone. The parent process may be only its launcher."""
+        """Return whether the client has gone. The parent process may be only its launcher."""
         lost_parent = self._input_has_ended and os.getppid() != self._parent
         return self._client_is_gone or has_no_reader(1) or lost_parent
 
     def _stop_when_orphaned(self) -> None:
-        """A server may ignore the end of its input, and then only its client would stop it."""
+        """Wait until the client has gone, and then terminate and finally kill the server.
+
+        A server may ignore the end of its input, and would then run forever.
+        """
         while not self._is_orphaned():
             time.sleep(_QUIET_SECONDS)
         self._client_is_gone = True
@@ -138,7 +146,7 @@ def _start_server(command: Sequence[str], tree: ProcessTree) -> "subprocess.Pope
 
 
 def exit_like_server(code: int) -> NoReturn:
-    """End as the server did, by its signal if it had one. Threads may be stuck in a read."""
+    """Exit with the server's code, or by its signal, without waiting for blocked threads."""
     if code < 0:
         with suppress(OSError, ValueError):  # No handler can be set for SIGKILL.
             signal.signal(-code, signal.SIG_DFL)
@@ -149,6 +157,7 @@ def exit_like_server(code: int) -> NoReturn:
 
 
 def _read(descriptor: int) -> bytes:
+    """Read a chunk, and wait for it even if the descriptor is non-blocking."""
     while True:
         try:
             return os.read(descriptor, _CHUNK_BYTES)
@@ -157,6 +166,7 @@ def _read(descriptor: int) -> bytes:
 
 
 def _write(descriptor: int, chunk: bytes) -> None:
+    """Write the whole chunk, even if the descriptor is non-blocking."""
     while chunk:
         try:
             chunk = chunk[os.write(descriptor, chunk) :]

@@ -1,1 +1,4 @@
-"""`serve`: takes spans over OTLP into a store, and gives the store's calls as metrics."""
+"""`tooltrace serve`: takes calls into a store, and gives its metrics and answers to others.
+
+`service.py` owns the store, and `server.py` and `grpc_server.py` put it on the network.
+"""

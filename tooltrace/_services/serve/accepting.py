@@ -1,4 +1,7 @@
-"""Takes one export from its bytes to the inbox, in this process or, under load, in another."""
+"""Decodes an OTLP export, masks its tool calls and appends them to the store's inbox.
+
+The inbox is synced before the reply and loaded later, so a busy database holds up no sender.
+"""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -20,16 +23,20 @@ Decode = Callable[[bytes], Iterable[Span]]
 
 
 class UnavailableError(Exception):
-    """The same request may succeed later."""
+    """The server cannot handle a request now, but the same request may succeed later."""
 
 
 class ExportResult(NamedTuple):
+    """An export's number of calls, the reason for each rejected span, and the inbox's size."""
+
     calls: int
     rejections: list[str]
     inbox_bytes: int
 
 
 class ExportProcessor:
+    """Stores exports in the calling thread or, if several arrive at once, in worker processes."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._reading = threading.Lock()
@@ -37,7 +44,10 @@ class ExportProcessor:
         self._workers = workers.pool()
 
     def accept(self, read: Callable[[], bytes], decode: Decode) -> ExportResult:
-        """Bad input is an InputError, and trouble of ours an UnavailableError."""
+        """Read, decode and store one export.
+
+        Bad input raises InputError, and a fault of the server's raises UnavailableError.
+        """
         with self._reading:
             work = partial(_accept, self._folder, decode, data := read())
             if len(data) > _MAX_SHARED_BYTES:
@@ -58,6 +68,7 @@ class ExportProcessor:
 
 
 def _accept(folder: Path, decode: Decode, data: bytes) -> ExportResult:
+    """Append an export's calls and offered tools to the inbox. This may run in a worker process."""
     try:
         sanitizer = Sanitizer(folder)
     except InputError as error:

@@ -15,7 +15,8 @@ from tooltrace._store import queries
 
 READ_TOKEN_VARIABLE = queries.TOKEN_VARIABLE
 NEEDS_TOKEN = "a valid bearer token is required"
-# No public DNS can answer for these. Docker Desktop's containers reach loopback by the second.
+# No public DNS can answer for these names. Docker Desktop's containers reach the host's loopback
+# as host.docker.internal.
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
 _HOST_HEADER = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
 
@@ -25,6 +26,7 @@ def configured_token() -> str | None:
 
 
 def configured_read_token() -> str | None:
+    """Return the readers' token, if it is set. Refuse a token that equals the writers'."""
     token = token_in(READ_TOKEN_VARIABLE)
     if token is not None and token == configured_token():
         raise InputError(
@@ -35,7 +37,7 @@ def configured_read_token() -> str | None:
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:
-    """Open the server's port. Any address but loopback takes a token."""
+    """Open a listening socket. Refuse any address but loopback unless there is a token."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
@@ -54,14 +56,18 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 
 def authorize(headers: Mapping[str, str], token: str | None) -> None:
+    """Raise HTTPException unless a request with these headers may send calls or read metrics.
+
+    A server without a token accepts local programs, but not web pages in a local browser.
+    """
     if token is not None:
         if not is_bearer_of(token, headers.get("authorization", "")):
             raise HTTPException(401, NEEDS_TOKEN, {"WWW-Authenticate": "Bearer"})
         return
-    # Browsers name the page's origin in every POST.
+    # Browsers send the page's origin with every POST, and other programs do not.
     if "origin" in headers:
         raise HTTPException(403, "web pages may not use this server")
-    # A page that has pointed its own name at this machine still sends that name.
+    # This stops DNS rebinding: a page whose name resolves to loopback still sends that name.
     named = _HOST_HEADER.fullmatch(headers.get("host", "").lower())
     host = named[1] or named[2] if named else ""
     if host not in _LOCAL_NAMES and not _is_loopback(host):
@@ -69,7 +75,10 @@ def authorize(headers: Mapping[str, str], token: str | None) -> None:
 
 
 def authorize_reader(headers: Mapping[str, str], read_token: str | None) -> None:
-    """Calls hold content, so no request reads them without the token, not even a local one."""
+    """Raise HTTPException unless the request has the read token.
+
+    Answers hold recorded content, so even a local request needs the token.
+    """
     if read_token is None:
         raise HTTPException(403, f"it answers no queries: start it with {READ_TOKEN_VARIABLE} set")
     if not is_bearer_of(read_token, headers.get("authorization", "")):
@@ -78,6 +87,7 @@ def authorize_reader(headers: Mapping[str, str], read_token: str | None) -> None
 
 
 def is_bearer_of(token: str, authorization: str) -> bool:
+    """Return whether an Authorization header carries the token, comparing in constant time."""
     scheme, _, given = authorization.partition(" ")
     matches = hmac.compare_digest(given.strip().encode(), token.encode())
     return matches and scheme.lower() == "bearer"

@@ -1,4 +1,4 @@
-"""Takes in a request's body, without holding in memory one that turns out to be too large."""
+"""Reads a request's body, and refuses an oversized body without holding it in memory."""
 
 import asyncio
 import gzip
@@ -15,6 +15,7 @@ _UPLOAD_SECONDS = 60
 
 
 def is_gzipped(request: Request) -> bool:
+    """Return whether the body is gzipped. Refuse any other encoding."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise HTTPException(415, "Content-Encoding must be gzip, or absent")
@@ -22,6 +23,7 @@ def is_gzipped(request: Request) -> bool:
 
 
 async def receive_into(request: Request, file: IO[bytes], limit: int = MAX_EXPORT_BYTES) -> None:
+    """Copy the request's body to `file`. Refuse a body that is too slow, or over `limit` bytes."""
     _check_size(int(request.headers.get("content-length", 0)), limit)
     try:
         async with asyncio.timeout(_UPLOAD_SECONDS):
@@ -35,6 +37,7 @@ async def receive_into(request: Request, file: IO[bytes], limit: int = MAX_EXPOR
 
 
 def read(file: IO[bytes], *, gzipped: bool) -> bytes:
+    """Return the body that `receive_into` wrote to `file`, unzipped if need be."""
     file.seek(0)
     if not gzipped:
         return file.read()
@@ -49,5 +52,6 @@ def read(file: IO[bytes], *, gzipped: bool) -> bytes:
 
 
 def _check_size(size: int, limit: int = MAX_EXPORT_BYTES) -> None:
+    """Refuse the request if `size` is over the limit."""
     if size > limit:
         raise HTTPException(413, f"the body is over {limit // 2**20} MiB")

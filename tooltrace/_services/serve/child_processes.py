@@ -1,6 +1,6 @@
-"""The board and the watcher, as processes that start and stop with the server.
+"""Runs the board and the watcher as processes that start and stop with the server.
 
-In the server's own process, drawing a page or taking a look would hold up its senders.
+In the server's own process, drawing a page or checking the store would hold up senders.
 """
 
 import multiprocessing
@@ -15,14 +15,14 @@ from typing import Self
 
 from tooltrace._errors import InputError
 
-# It calls its argument with a line for the user once it has started, and runs until SIGTERM.
+# A job calls its argument with a line for the user once it is ready, and runs until SIGTERM.
 Job = Callable[[Callable[[str], None]], None]
 
 _STOP_SECONDS = 15
 
 
 class ChildProcesses:
-    """Processes that are stopped at the end of a `with` block."""
+    """Runs jobs in child processes, and stops them at the end of a `with` block."""
 
     def __init__(self) -> None:
         self._processes: list[BaseProcess] = []
@@ -42,7 +42,10 @@ class ChildProcesses:
             process.join()
 
     def start(self, jobs: Mapping[str, Job]) -> list[str]:
-        """Start each job, and return their lines. A job's InputError is raised here."""
+        """Start each job, and return the line that each reports once it is ready.
+
+        If a job refuses its options, its InputError is raised here.
+        """
         context, lines = multiprocessing.get_context("spawn"), []
         for name, job in jobs.items():
             receiving, sending = context.Pipe(duplex=False)
@@ -61,7 +64,7 @@ class ChildProcesses:
         return lines
 
     def on_first_exit(self, callback: Callable[[], None]) -> None:
-        """Have another thread call back as soon as one of the processes has ended."""
+        """Call `callback`, from another thread, as soon as any of the processes has exited."""
 
         def wait_and_call() -> None:
             ended = wait([process.sentinel for process in self._processes])
@@ -75,6 +78,7 @@ class ChildProcesses:
 
 
 def _run(job: Job, parent: Connection) -> None:
+    """Run a job in the child process, and send its ready line or its InputError to the parent."""
     # Ctrl-C reaches the server too, which then stops this process.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
@@ -85,13 +89,14 @@ def _run(job: Job, parent: Connection) -> None:
 
 
 def _stop_with_parent() -> None:
-    """End this process even if the server is killed, and so cannot say stop."""
+    """Wait for the server to exit, and then stop this process. A killed server cannot do so."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _describe_exit(process: BaseProcess) -> str:
+    """Wait for a process, and return text such as "the board exited with 1"."""
     process.join()
     code = process.exitcode or 0
     return process.name + (f" got signal {-code}" if code < 0 else f" exited with {code}")

@@ -1,4 +1,4 @@
-"""Lays a store's totals out as the metrics that a recording process has."""
+"""Turns a store's totals into the same Prometheus metrics that a recording process exposes."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -30,10 +30,15 @@ class MetricsSnapshot(Collector):
         return self._families
 
     def series(self) -> set[SeriesKey]:
+        """Return a key for each series: its name and its label values."""
         return {(s.name, *s.labels.values()) for f in self._families for s in f.samples}
 
     def with_new_series_at_zero(self, scraped: set[SeriesKey]) -> "MetricsSnapshot":
-        """`increase()` misses whatever a counter holds when Prometheus first sees it."""
+        """Return a copy in which every counter that is not in `scraped` is zero.
+
+        `increase()` misses whatever a counter holds when Prometheus first sees it. Starting at zero
+        makes the first calls of a new tool count at the next scrape.
+        """
         families = []
         for family in self._families:
             copy = Metric(family.name, family.documentation, family.type)
@@ -48,6 +53,7 @@ class MetricsSnapshot(Collector):
 
 
 def build_metrics(totals: Totals, running: Iterable[RunningCall]) -> MetricsSnapshot:
+    """Return the metrics for these totals, with the running calls as the in-flight gauge."""
     families = {family.name.removeprefix("tooltrace_"): family for family in Metrics().describe()}
 
     def add(name: str, labels: dict[str, str], value: float, suffix: str = "_total") -> None:

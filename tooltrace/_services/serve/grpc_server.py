@@ -22,13 +22,13 @@ _GRACE_SECONDS = 10
 
 @contextmanager
 def run_in_background(service: Service, host: str, port: int, token: str | None) -> Iterator[int]:
-    """Serve in the background, and yield the port."""
+    """Serve gRPC for the length of a `with` block, and yield the port."""
     server = grpc.server(
         ThreadPoolExecutor(MAX_WAITING, "tooltrace-grpc"),
         [_handler(service, token)],
         options=[("grpc.max_receive_message_length", MAX_EXPORT_BYTES), ("grpc.so_reuseport", 0)],
     )
-    # gRPC would neither keep to loopback for us, nor say why a port cannot be had.
+    # Bind the port briefly first, since gRPC neither enforces loopback nor explains a failure.
     with access.listen(host, port, token) as probe:
         address, port = probe.getsockname()[:2]
         target = f"[{address}]:{port}" if probe.family == socket.AF_INET6 else f"{address}:{port}"
@@ -44,6 +44,8 @@ def run_in_background(service: Service, host: str, port: int, token: str | None)
 
 
 def _handler(service: Service, token: str | None) -> grpc.GenericRpcHandler:
+    """Return the handler of OTLP's `Export` method."""
+
     def export(messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
         headers = dict(context.invocation_metadata())
         given = str(headers.get("authorization", ""))
@@ -59,7 +61,7 @@ def _handler(service: Service, token: str | None) -> grpc.GenericRpcHandler:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         return reply.SerializeToString()
 
-    # As a stream of one, the message is not read until its sender has been let in.
+    # Declaring the request as a stream delays reading it until the token has been checked.
     return grpc.method_handlers_generic_handler(
         _SERVICE, {"Export": grpc.stream_unary_rpc_method_handler(export)}
     )

@@ -1,4 +1,4 @@
-"""`/healthz`: whether this server can do its job. It needs no token, so it names no path."""
+"""`/healthz`: reports whether the server works. It needs no token, so its replies name no path."""
 
 import os
 import shutil
@@ -19,7 +19,10 @@ _LEAST_FREE_BYTES = 2**20
 
 
 class ServerHealth:
-    """Tells a broken store from a busy one, which a restart would only put further behind."""
+    """Tracks whether the store is broken, or only busy.
+
+    A busy store counts as healthy, because a restart would only put the server further behind.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -28,7 +31,7 @@ class ServerHealth:
 
     @contextmanager
     def track_store_access(self) -> Iterator[None]:
-        """Note how the block's use of the store ends."""
+        """Record whether the block's use of the store succeeds. A busy store is not a failure."""
         try:
             yield
         except BusyError:
@@ -39,7 +42,7 @@ class ServerHealth:
         self._has_failed, self._read_at = False, time.monotonic()
 
     def route(self) -> Route:
-        # It is async so that it waits for no thread, since senders may be using them all.
+        # The handler is async so that it needs no thread, since senders may be using them all.
         async def healthz(_: Request) -> Response:
             is_healthy, text = self.state()
             return PlainTextResponse(text + "\n", 200 if is_healthy else 503)
@@ -47,7 +50,7 @@ class ServerHealth:
         return Route("/healthz", healthz)
 
     def state(self) -> tuple[bool, str]:
-        """Return whether the server is healthy, and a line that says how it is."""
+        """Return whether the server is healthy, and the text for the reply."""
         if _config.read_file().mistakes:
             return False, "tooltrace.toml has a mistake: run `tooltrace doctor` beside the server"
         # A store that has been deleted is made anew by the next call.

@@ -1,4 +1,4 @@
-"""Answers readers' queries, one at a time and within limits, so that they hold up no sender."""
+"""The route for readers' queries, which run one at a time so that they hold up no sender."""
 
 import asyncio
 import time
@@ -33,8 +33,9 @@ def route(store: LocalStore, read_token: str | None) -> Route:
     worker = query_worker.start() if read_token else None
 
     async def run(query: queries.Query, arguments: dict[str, Any], deadline: float) -> bytes:
+        """Run a query in the worker process, and restart that process if it has died."""
         nonlocal worker
-        # The others wait here, so that a query which kills the process fails alone.
+        # Other queries wait here, so that a query which kills the worker fails alone.
         async with running:
             job = partial(query_worker.run, store, query, arguments, deadline)
             assert worker is not None

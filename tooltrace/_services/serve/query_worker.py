@@ -21,11 +21,11 @@ _LOCK_SECONDS = 5
 
 
 class QueryFailedError(Exception):
-    """The query failed through no fault of the reader's."""
+    """The query failed because of the server or its store, and not because of its arguments."""
 
 
 def start() -> Executor:
-    """Start the process, so that the first query does not wait for its imports."""
+    """Start the worker process now, so that the first query does not wait for its imports."""
     # The store admits one session at a time, so a second process would only wait.
     worker = workers.pool(1)
     worker.submit(_prepare)
@@ -33,6 +33,7 @@ def start() -> Executor:
 
 
 def _prepare() -> None:
+    """Import the queries in the worker process, and shorten its wait for the store's lock."""
     import_module("tooltrace._services.serve.queries")
     # The wait is repeated until the query's own deadline.
     database.LOCK_TIMEOUT_SECONDS = _LOCK_SECONDS
@@ -41,7 +42,10 @@ def _prepare() -> None:
 def run(
     store: LocalStore, query: queries.Query, arguments: dict[str, Any], deadline: float
 ) -> bytes:
-    """Return the encoded answer, or raise TimeoutError at this time of `time.monotonic`."""
+    """Run a query and return its encoded answer.
+
+    Raise TimeoutError at `deadline`, which is a time of `time.monotonic`.
+    """
     try:
         with ExitStack() as resources:
             session = _open(store, resources, deadline)
@@ -50,7 +54,7 @@ def run(
     except (InputError, QueryFailedError, TimeoutError):
         raise
     except Exception as error:
-        # The text of an unexpected error may quote content, so only its type is told.
+        # The text of an unexpected error may quote content, so only its type is reported.
         raise QueryFailedError(
             f"the query {query.__name__} raised {type(error).__name__}"
         ) from None
@@ -61,6 +65,7 @@ def run(
 
 
 def _open(store: LocalStore, resources: ExitStack, deadline: float) -> LocalSession:
+    """Open a session, and retry until the deadline while the store is busy."""
     while time.monotonic() < deadline:
         try:
             with suppress(database.BusyError):

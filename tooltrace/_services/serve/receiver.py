@@ -28,7 +28,7 @@ from tooltrace._sinks.journal import Segment
 from tooltrace._store.local import failures, inbox, senders
 
 MAX_SENDERS = 10_000
-# It bounds how much the next reader has to load. Past it, lines wait in their senders' spools.
+# This bounds what the next reader has to load. Further lines wait in their senders' spools.
 MAX_UNLOADED_BYTES = 64 * 2**20
 # Senders are asked to pause for so long that all together make about this many requests.
 _REQUESTS_PER_SECOND = 250
@@ -37,6 +37,8 @@ _TICK_SECONDS = 1
 
 
 class _QueuedShipment(NamedTuple):
+    """A shipment that waits for the writing thread, which will set `receipt`."""
+
     envelope: Envelope
     body: bytes
     was_known: bool
@@ -45,10 +47,16 @@ class _QueuedShipment(NamedTuple):
 
 
 class ShipmentReceiver:
+    """Queues shipments for the writing thread, and tracks when each sender last made contact."""
+
     def __init__(
         self, folder: Path, open_senders: set[str], on_backlog: Callable[[], None]
     ) -> None:
-        """`on_backlog` is called when a full segment waits to be loaded."""
+        """Prepare to write to the store in `folder`.
+
+        `open_senders` have running calls in the store. `on_backlog` is called whenever a full
+        segment waits to be loaded.
+        """
         self._folder = folder
         self._on_backlog = on_backlog
         self._shipments: queue.SimpleQueue[_QueuedShipment | None] = queue.SimpleQueue()
@@ -59,8 +67,9 @@ class ShipmentReceiver:
         self._lock = threading.Lock()
         # Seconds for which this server has been running and able to listen.
         self._uptime = 0.0
-        # The uptime at which each sender was last heard. All get a fresh start after a restart.
+        # The uptime at each sender's last contact. A restart gives every sender its full time.
         self._last_contact = dict.fromkeys(open_senders, 0.0)
+        # When each sender last said that it had shipped all its lines.
         self._seen_at = senders.load(folder)
         self._saved_seen_at = dict(self._seen_at)
         self._pause_seconds = 0.0
@@ -68,16 +77,16 @@ class ShipmentReceiver:
             senders.save_server_start(folder, utc_now())
 
     def backlog_bytes(self) -> int:
-        """Return about how much waits. A reader deletes a full segment once it has loaded it."""
+        """Estimate the bytes that wait to be loaded, from the full segments still on disk."""
         return sum(path.exists() for path in self._full_segments) * journal_format.SEGMENT_BYTES
 
     def check_room(self) -> None:
-        """Refuse further lines while too many wait, before any time is spent on them."""
+        """Raise UnavailableError if the backlog is too large to accept more lines."""
         if self.backlog_bytes() >= MAX_UNLOADED_BYTES:
             raise UnavailableError("calls arrive faster than the store takes them")
 
     def mark_alive(self, sender: str) -> bool:
-        """Note that a sender is alive, whatever becomes of its shipment. Say if it was known."""
+        """Record contact with a sender, and return whether it already counted as alive."""
         with self._lock:
             was_known = sender in self._last_contact
             if not was_known and len(self._last_contact) >= MAX_SENDERS:
@@ -89,13 +98,14 @@ class ShipmentReceiver:
         return was_known
 
     def submit(self, envelope: Envelope, body: bytes, *, was_known: bool) -> Future[Receipt]:
-        """Store a shipment. If that is not possible now, the result is an UnavailableError."""
+        """Queue a shipment. The future gives its receipt, or raises UnavailableError."""
         shipment = _QueuedShipment(envelope, body, was_known, utc_now(), Future())
         self._shipments.put(shipment)
         return shipment.receipt
 
     @contextmanager
     def run_in_background(self) -> Iterator[None]:
+        """Run the writing thread for the length of a `with` block."""
         thread = threading.Thread(target=self._work, name="tooltrace-receiver")
         thread.start()
         try:
@@ -106,6 +116,7 @@ class ShipmentReceiver:
             self._segment = None
 
     def _work(self) -> None:
+        """Store the queued shipments in groups, and call `tick` every second, until stopped."""
         ticked_at = time.monotonic()
         while True:
             group = []
@@ -119,11 +130,15 @@ class ShipmentReceiver:
                 return
             if (elapsed := time.monotonic() - ticked_at) >= _TICK_SECONDS:
                 ticked_at += elapsed
-                # A server that was paused has heard nobody, which is no sign of their deaths.
+                # Time in which this server was suspended must not count as the senders' silence.
                 guarded(self.tick)(min(elapsed, 2 * _TICK_SECONDS))
 
     def tick(self, seconds: float) -> None:
-        """Let time pass, and presume dead the senders that have been silent for too long."""
+        """Advance the uptime, and journal the death of each sender that was silent too long.
+
+        This also adjusts the pause that senders are asked for, and saves when each was last up to
+        date.
+        """
         self._checker = None  # The settings' file may have changed.
         with self._lock:
             self._uptime += seconds
@@ -165,7 +180,10 @@ class ShipmentReceiver:
                 shipment.receipt.set_result(receipt)
 
     def _check_shipment(self, shipment: _QueuedShipment) -> tuple[bytes, Receipt]:
-        """Save what the envelope says, and return the shipment's lines for the journal."""
+        """Validate a shipment, and return its journal lines and its receipt.
+
+        The hash keys and loss counts in its envelope are saved on the way.
+        """
         envelope = shipment.envelope
         with failures.explained(self._folder):
             for key in set(envelope.hash_keys) - self._keys:
@@ -183,6 +201,7 @@ class ShipmentReceiver:
         return lines, Receipt(shipment.was_known, self._pause_seconds, *rejections)
 
     def _write(self, lines: bytes) -> None:
+        """Append lines to the current segment and sync them. Close the segment once it is full."""
         if not lines:
             return
         # After a failed write the segment may end in a torn line, so nothing more goes into it.
@@ -213,7 +232,7 @@ class ShipmentReceiver:
 
 @contextmanager
 def _fail_receipts_on_error(*shipments: _QueuedShipment) -> Iterator[None]:
-    """Pass an error on to these shipments' senders, who will send them again."""
+    """Turn an error in the block into an UnavailableError for each shipment, so it is resent."""
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The HTTP side of `serve`: /metrics, and OTLP/HTTP at /v1/traces."""
+"""The HTTP side of `serve`: its routes, and how errors become replies."""
 
 import asyncio
 import signal
@@ -52,8 +52,8 @@ def run(
     other_routes: Sequence[Route],
     children: ChildProcesses,
 ) -> None:
-    """Serve until the process is told to stop, or one of its companions ends."""
-    # A reader in a terminal can wait for minutes. Our clients would be long gone.
+    """Serve HTTP until the process is told to stop, or one of its child processes exits."""
+    # The default wait for the store is minutes, but HTTP clients give up within seconds.
     database.LOCK_TIMEOUT_SECONDS = STORE_WAIT_SECONDS
     config = uvicorn.Config(
         _application(service, token, other_routes),
@@ -72,6 +72,7 @@ def run(
 
 
 def _application(service: Service, token: str | None, other_routes: Sequence[Route]) -> Starlette:
+    """Return the web application with all the server's routes."""
     uploads = asyncio.Semaphore(MAX_WAITING)
 
     def metrics(request: Request) -> Response:
@@ -117,6 +118,7 @@ def _spans_in_json(data: bytes) -> Iterable[otlp.Span]:
 
 
 async def _error_response(request: Request, error: Exception) -> Response:
+    """Return the reply for an error: OTLP's `Status` message for a POST, and otherwise text."""
     if not isinstance(error, HTTPException):
         error = HTTPException(400 if isinstance(error, InputError) else 503, str(error))
     status, cause, headers = error.status_code, error.detail, dict(error.headers or {})
@@ -134,6 +136,7 @@ async def _error_response(request: Request, error: Exception) -> Response:
 def _reply(
     request: Request, message: Message, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
+    """Encode a protobuf message in the request's own media type."""
     if _media_type(request) == _PROTOBUF:
         return Response(message.SerializeToString(), status, headers, _PROTOBUF)
     return Response(MessageToJson(message, indent=None), status, headers, _JSON)

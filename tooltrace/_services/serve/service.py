@@ -1,4 +1,4 @@
-"""What `serve` does with its store, whatever the protocol. Any thread may call it."""
+"""What `serve` does with its store, whatever the protocol."""
 
 import logging
 import threading
@@ -26,7 +26,7 @@ from tooltrace._store.local.store import LocalSession, LocalStore
 # Exporters and Prometheus give up after 10 s. A scrape may wait this long twice.
 STORE_WAIT_SECONDS = 3
 STALE_SECONDS = 60
-# Exports being read or decoded, on each port.
+# The most exports that may be read or decoded at once, on each port.
 MAX_WAITING = 32
 _REFRESH_SECONDS = 15
 _LOG_EVERY_SECONDS = 300
@@ -35,8 +35,10 @@ _logger = logging.getLogger("tooltrace")
 
 
 class Service:
+    """Takes in spans and shipments, keeps the store loaded, and gives its metrics. Thread-safe."""
+
     def __init__(self, store: LocalStore) -> None:
-        """Count what the store holds. One that cannot be used is an InputError."""
+        """Count the calls that the store holds. Raise InputError if the store cannot be used."""
         self._store = store
         self._exports = ExportProcessor(store.folder)
         self._refreshing = ThreadPoolExecutor(thread_name_prefix="tooltrace-refresh")
@@ -50,16 +52,17 @@ class Service:
         self._last_error: str | None = None
         self._logged_at: dict[str, float] = {}
         self.health = ServerHealth(store.folder)
-        Sanitizer(store.folder)
+        Sanitizer(store.folder)  # Refuse bad settings now, and not at the first export.
         with store.session() as session:
             self._update_totals(session)
             self.receiver = ShipmentReceiver(
                 store.folder, session.open_senders(), self._has_backlog.set
             )
+        # The series that Prometheus has seen. Those of the store's history count as seen.
         self._scraped = self._snapshot().series()
 
     def receive(self, read: Callable[[], bytes], decode: Decode) -> ExportTraceServiceResponse:
-        """Put an export's tool calls on disk. Bad input is an InputError."""
+        """Store an export's tool calls, and return OTLP's reply. Bad input raises InputError."""
         with self._report_as_unavailable(UnavailableError):
             calls, rejections, inbox_bytes = self._exports.accept(read, decode)
         if inbox_bytes >= _LOAD_FROM_BYTES:
@@ -75,7 +78,7 @@ class Service:
         return reply
 
     def count_unsent(self, header: str) -> None:
-        """Save how many spans a sender says that it has dropped, if `header` says so."""
+        """Save the count of dropped spans that tooltrace's exporter sends in a header."""
         if (count := loss_counts.LossCount.parse(header)) is None:
             return
         folder = self._store.folder
@@ -84,7 +87,11 @@ class Service:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """Unscraped, the journal and the inbox must still empty, and calls count before expiry."""
+        """Run the receiver, and load the store regularly, for the length of a `with` block.
+
+        Even if nobody scrapes or reads, the journal and the inbox must be emptied, and calls must
+        be counted before they expire.
+        """
         stopped = threading.Event()
 
         def keep_loading() -> None:
@@ -109,7 +116,10 @@ class Service:
                 self._has_backlog.set()
 
     def _load_in_another_process(self) -> bool:
-        """Load a backlog, and say whether that worked. Here it would keep senders from the GIL."""
+        """Load the backlog, and return whether that worked.
+
+        Loading in this process would hold the GIL, and so slow down the senders' requests.
+        """
         try:
             self._loader.submit(_load, self._store).result()
         except BrokenExecutor:
@@ -120,18 +130,23 @@ class Service:
         return True
 
     def refresh(self) -> None:
+        """Load new calls and add them to the totals. Do nothing if the store is unavailable."""
         with suppress(UnavailableError), self._session() as session:
             self._update_totals(session)
 
     def metrics(self, *, for_prometheus: bool) -> exposition.MetricsSnapshot:
-        """Return the metrics as of now or, while the store is busy, as of a little earlier."""
+        """Return the current metrics or, while the store is busy, slightly older ones.
+
+        Raise UnavailableError once they are stale. With `for_prometheus`, a new series is zero for
+        its first scrape.
+        """
         # Under a flood, loading the inbox takes longer than Prometheus waits.
         is_recent = time.monotonic() - self._counted_at < _REFRESH_SECONDS
         if not (is_recent and self.receiver.backlog_bytes()):
             with suppress(TimeoutError):
                 self._refreshing.submit(self.refresh).result(2 * STORE_WAIT_SECONDS)
         if time.monotonic() - self._counted_at > STALE_SECONDS:
-            # A failed scrape shows. Counters that stand still would look like health.
+            # Prometheus notices a failed scrape, but frozen counters would look healthy.
             raise UnavailableError(self._last_error or "the store is busy")
         with self._counting:
             snapshot = self._snapshot()
@@ -144,6 +159,7 @@ class Service:
         return exposition.build_metrics(self._totals, self._running)
 
     def _update_totals(self, session: LocalSession) -> None:
+        """Add the newly loaded calls to the totals, and save the totals if they changed."""
         with self._counting:
             self._totals.catch_up(session)
             self._running = session.running()
@@ -155,6 +171,7 @@ class Service:
 
     @contextmanager
     def _session(self) -> Iterator[LocalSession]:
+        """Open the store for one thread at a time, or raise UnavailableError."""
         if not self._using_store.acquire(timeout=STORE_WAIT_SECONDS):
             raise UnavailableError("the store is busy")
         try:
@@ -170,6 +187,7 @@ class Service:
 
     @contextmanager
     def _report_as_unavailable(self, kind: type[Exception]) -> Iterator[None]:
+        """Log an error of this kind from the block, and raise it again as an UnavailableError."""
         try:
             yield
         except kind as error:
@@ -179,7 +197,7 @@ class Service:
             raise UnavailableError(str(error)) from None
 
     def log_throttled(self, message: str) -> None:
-        """Log a trouble now and then. Under a flood it comes and goes every few seconds."""
+        """Log a warning, unless it was logged recently. Under load, errors repeat constantly."""
         now = time.monotonic()
         recent = {text: at for text, at in self._logged_at.items() if now - at < _LOG_EVERY_SECONDS}
         if message not in recent:
@@ -188,6 +206,7 @@ class Service:
 
 
 def _load(store: LocalStore) -> None:
+    """Load the journal and the inbox by opening a session. This runs in a worker process."""
     database.LOCK_TIMEOUT_SECONDS = STORE_WAIT_SECONDS
     try:
         with store.session():

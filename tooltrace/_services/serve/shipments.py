@@ -1,4 +1,4 @@
-"""The route that takes the journal lines which programs ship. See `shipping_format`."""
+"""The route that takes journal lines from programs. `shipping_format` has the protocol."""
 
 import asyncio
 import time
@@ -26,6 +26,8 @@ def route(service: Service, token: str | None) -> Route:
 
 
 class _ShipmentHandler:
+    """Answers shipments, and bounds the memory that their bodies hold together."""
+
     def __init__(self, service: Service, token: str | None) -> None:
         self._service = service
         self._token = token
@@ -42,6 +44,7 @@ class _ShipmentHandler:
         return _json(receipt, 422 if receipt.rejected_lines else 200)
 
     async def _receive(self, request: Request) -> Receipt:
+        """Check the sender's token and clock, read the body, and wait until it is on disk."""
         access.authorize(request.headers, self._token)
         envelope = _envelope(request)
         was_known = self._service.receiver.mark_alive(envelope.sender)
@@ -56,7 +59,10 @@ class _ShipmentHandler:
             self._held_bytes -= len(body)
 
     async def _read(self, request: Request, body: bytearray) -> None:
-        """Read the body. Only bytes that have come are held, so a slow sender blocks nobody."""
+        """Read the request's body into `body`.
+
+        Only bytes that have arrived count towards the shared limit, so a slow sender blocks nobody.
+        """
         if request.headers.get("content-encoding", "identity") != "identity":
             raise HTTPException(415, "a shipment must not be compressed")
         _check_size(int(request.headers.get("content-length", 0)))
@@ -79,6 +85,7 @@ class _ShipmentHandler:
 
 
 def _envelope(request: Request) -> Envelope:
+    """Decode the shipment's header. Refuse a malformed header, or a newer journal format."""
     header = request.headers.get(shipping_format.HEADER, "")
     try:
         version = msgspec.json.decode(header, type=Versioned).format

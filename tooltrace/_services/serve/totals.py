@@ -27,12 +27,14 @@ FILE = "totals.json"
 
 
 class HistogramTotals(msgspec.Struct):
-    # By the least bucket bound that holds them, as text. "inf" is for those past the last.
+    # Counts by their bucket's upper bound, as text, and not cumulative. The last bound is "inf".
     counts: dict[str, float] = {}
     total: float = 0
 
 
 class ToolTotals(msgspec.Struct):
+    """One tool's counters. Each dict maps a label's value to a count."""
+
     outcomes: dict[str, float] = {}
     errors: dict[str, float] = {}
     retried: dict[str, float] = {}
@@ -46,22 +48,25 @@ class ToolTotals(msgspec.Struct):
 
 
 class Totals(msgspec.Struct):
+    """The counters of every tool, by service, up to the load whose number is `cursor`."""
+
     cursor: int = 0
     services: dict[str, dict[str, ToolTotals]] = {}
     dropped: dict[str, float] = {}
-    # The store's own count when it was last read. That one falls as losses expire.
+    # The store's count of lost calls when it was last read. Unlike `dropped`, it can fall.
     lost_calls: int = 0
     forgotten_at: datetime | None = None
 
     def catch_up(self, session: LocalSession) -> None:
-        """Add what has been loaded since last time. If the store fails, nothing is added."""
+        """Add the calls loaded since the last time. If the store fails, nothing is added."""
         cursor, lost_calls = session.cursor(), session.dropped().lost_calls
         if cursor > self.cursor:
             values = {"cursor": self.cursor, "timed": TIMED, "failures": FAILURES}
             rows = session.query(_NEW_CALLS, values | {"unknown": UNKNOWN_TOOL, "other": OTHER})
-            # Busiest first, so that those keep their names at the cap; latest objective last.
+            # The busiest groups come first, so that they keep their names at the label cap.
             groups = [msgspec.convert(row, _CallGroup) for row in rows]
             placed = [(group, self._add(group)) for group in groups]
+            # Each tool ends up with the objective of its latest call.
             for group, tool in sorted(placed, key=lambda pair: pair[0].latest):
                 tool.objective = group.objective
             self.cursor = cursor
@@ -75,7 +80,10 @@ class Totals(msgspec.Struct):
         _increase(self.dropped, sink, count)
 
     def labels(self, service: str, tool: str, unlisted: int = 0) -> tuple[str, str]:
-        """Return the labels that a tool counts under, given `unlisted` series besides these."""
+        """Return the service and tool labels for a tool, which are `_other` past the cap.
+
+        `unlisted` is the number of tools that have a series but no totals yet.
+        """
         if tool in self.services.get(service, ()):
             return service, tool
         if sum(map(len, self.services.values())) + unlisted < MAX_TOOLS:
@@ -86,7 +94,10 @@ class Totals(msgspec.Struct):
         )
 
     def _drop_erased_labels(self, session: LocalSession) -> None:
-        """A name may be the very thing that was to be forgotten."""
+        """Drop the services, tools and error types that no stored call has any longer.
+
+        This follows `forget`, because a name may itself be the text that had to be erased.
+        """
         rows = session.query("SELECT DISTINCT service, tool, error_type FROM calls")
         services, tools, errors = ({OTHER, UNKNOWN_TOOL, *(r[n] for r in rows)} for n in range(3))
         self.services = {
@@ -99,6 +110,7 @@ class Totals(msgspec.Struct):
                 tool.errors = {name: n for name, n in tool.errors.items() if name in errors}
 
     def _add(self, group: "_CallGroup") -> ToolTotals:
+        """Add a group of calls to its tool's totals, and return those totals."""
         service, name = self.labels(group.service, group.tool)
         tool = self.services.setdefault(service, {}).setdefault(name, ToolTotals())
         error_type = group.error_type
@@ -132,13 +144,13 @@ def load(folder: Path) -> Totals:
 
 
 def save(folder: Path, encoded: bytes) -> None:
-    """Failing is harmless: older totals come with their own cursor, and catch up from it."""
+    """Write the totals. A failure is harmless, since older totals catch up from their cursor."""
     with suppress(OSError):
         write_atomically(folder / FILE, encoded)
 
 
 def follow_forgetting(folder: Path, session: LocalSession) -> None:
-    """Bring the saved totals up to date, since `serve` may not be running."""
+    """Remove erased names from the saved totals after `forget`, even if `serve` is stopped."""
     for draft in folder.glob(FILE + DRAFT_SUFFIX):
         draft.unlink(missing_ok=True)
     if (folder / FILE).exists():
@@ -173,6 +185,7 @@ def _increase(counts: dict[str, float], label: str, amount: float) -> None:
 
 
 def _bucket(value: str, bounds: Sequence[float]) -> str:
+    """Return SQL that gives the upper bound, as text, of the bucket that `value` falls in."""
     cases = " ".join(f"WHEN {value} <= {bound} THEN '{float(bound)}'" for bound in bounds)
     return f"CASE {cases} WHEN {value} IS NOT NULL THEN 'inf' END"
 

@@ -60,6 +60,8 @@ def is_service_address(address: str) -> bool:
 
 
 class AppriseService(Destination):
+    """A chat, e-mail or pager destination, reached through its Apprise plugin."""
+
     def __init__(self, address: str, number: int) -> None:
         try:
             require_extra("notify", "apprise")
@@ -76,6 +78,7 @@ class AppriseService(Destination):
         self.is_pager = self._pager is not None
 
     def send(self, message: Message) -> None:
+        """Send the message, and check the HTTP replies too, since many plugins miss a refusal."""
         with _capture_replies() as replies:
             is_sent = self._notify(message)
         for reply in reversed(replies):
@@ -87,6 +90,7 @@ class AppriseService(Destination):
             raise DeliveryError("it could not be reached, or refused the message")
 
     def _notify(self, message: Message) -> bool:
+        """Fit the message to the service and send it. Return whether Apprise reports success."""
         from apprise import Apprise, NotifyFormat, NotifyType, OverflowMode
 
         service, resolves = self._new_service(), message.event == "resolved"
@@ -107,6 +111,7 @@ class AppriseService(Destination):
         return bool(Apprise(service).notify(body, message.title, kind, body_format))
 
     def _new_service(self) -> Any:
+        """Return a new Apprise plugin for the address, or None if Apprise does not accept it."""
         from apprise import Apprise, OverflowMode
 
         service = Apprise.instantiate(self.address)
@@ -126,12 +131,12 @@ def _silence_apprise() -> None:
 
 
 def _as_markdown(text: str) -> str:
-    """Return inert text as Markdown. Apprise would put backslashes in our links, breaking them."""
+    """Return escaped text as Markdown. Apprise's own conversion would break the board's links."""
     return OWN_LINK.sub(r"[\1](\1)", text.replace("\\", "\\\\"))
 
 
 def _truncate_before_link(body: str, room: int) -> str:
-    """Cut a long body before its closing link, where Apprise would cut off the link itself."""
+    """Shorten a body to `room` characters, but keep the link on its last line."""
     text, _, last = body.rpartition("\n")
     kept = room - len(last) - len("…\n")
     if len(body) <= room or kept <= 0 or not OWN_LINK.search(last):

@@ -1,4 +1,7 @@
-"""Keeps content out of messages when it is off here, but was on when the calls were recorded."""
+"""Keeps recorded content out of messages when `capture_content` is off for the watcher.
+
+The store may hold content all the same, if the recording program had the setting on.
+"""
 
 import msgspec
 
@@ -25,7 +28,7 @@ def tools_without_content() -> tuple[str, ...]:
 def strip_content_if_off(
     session: Session, scope: Scope, finding: Finding, without_content: tuple[str, ...]
 ) -> Finding:
-    """Return the finding, or its figures alone if it could quote content that must stay here."""
+    """Return the finding, reduced to its numbers if it could quote content that is turned off."""
     if not any(matches(pattern, finding.tool) for pattern in without_content) or not _has_content(
         session, scope.replace(service=finding.service, tool=finding.tool)
     ):
@@ -43,6 +46,7 @@ def strip_content_if_off(
 
 
 def _has_content(session: Session, scope: Scope) -> bool:
+    """Return whether any call in the scope has arguments, an error message or a result stored."""
     where, params = within(session, scope)
     sql = f"""
         SELECT 1 FROM calls WHERE {where}

@@ -1,4 +1,4 @@
-"""What every destination does. An address holds a secret, so no part of one is ever shown."""
+"""The interface of a destination. An address holds a secret, so no part of it is ever shown."""
 
 from abc import ABC, abstractmethod
 
@@ -10,6 +10,8 @@ class DeliveryError(Exception):
 
 
 class Destination(ABC):
+    """A place that messages are sent to. `name` stands for its address in logs and errors."""
+
     # A pager keeps an incident open until it gets a "resolved" message with the same `incident`.
     is_pager = False
 

@@ -1,4 +1,4 @@
-"""The terminal and webhooks as destinations, and which destination an address means."""
+"""Turns addresses into destinations, and implements the terminal and webhooks."""
 
 from collections.abc import Callable, Iterable
 
@@ -14,6 +14,8 @@ _MAX_FINDINGS = 100
 
 
 class Printer(Destination):
+    """Prints messages, for a watcher that was given no destination."""
+
     def __init__(self, write: Callable[[list[str]], None]) -> None:
         super().__init__("", "the terminal")
         self._write = write
@@ -23,6 +25,8 @@ class Printer(Destination):
 
 
 class Webhook(Destination):
+    """Posts each message, with its findings, as JSON."""
+
     def __init__(self, address: str, number: int) -> None:
         super().__init__(address, f"destination {number} (webhook)")
         self._endpoint = Endpoint(address, self.name)
@@ -38,6 +42,7 @@ class Webhook(Destination):
 
 
 def parse_destinations(addresses: Iterable[str]) -> list[Destination]:
+    """Return a destination for each distinct address, numbered from 1."""
     return [
         (Webhook if _is_webhook(address) else AppriseService)(address, number)
         for number, address in enumerate(dict.fromkeys(map(str.strip, addresses)), 1)

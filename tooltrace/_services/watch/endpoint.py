@@ -18,8 +18,10 @@ _MAX_REPLY_BYTES = 1 << 20
 
 
 class Endpoint:
+    """The URL of a webhook or a heartbeat. A password in it is sent as basic authentication."""
+
     def __init__(self, address: str, name: str) -> None:
-        """`name` stands for the address in a refusal."""
+        """Validate the address. An error quotes `name`, and never the address."""
         self._headers = {"Content-Type": "application/json", "User-Agent": "tooltrace"}
         try:
             parts = urlsplit(address)

@@ -1,4 +1,4 @@
-"""What the store showed at one moment, now or in the past."""
+"""Computes the findings that a store had at one moment, now or in the past."""
 
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -23,7 +23,7 @@ from tooltrace._store import Session
 PERIOD = timedelta(hours=24)
 LONGEST_PERIOD = timedelta(days=7)
 
-# A longer pause between looks could hide a whole outage.
+# A longer gap between checks could hide a whole outage, so the watcher then catches up.
 _MAX_GAP = timedelta(minutes=2)
 # After an outage of `serve`, programs need this long to reach it and ship what they have kept.
 _SERVER_WARM_UP = timedelta(minutes=2)
@@ -36,11 +36,17 @@ _MAX_STEPS = 12
 
 
 def problem_keys(finding: Finding) -> list[str]:
-    """Return the digests of the keys that a finding's problem may be known by, its own first."""
+    """Return the digests of all keys that may identify a finding's problem, its own key first."""
     return [digest(key) for key in (finding.key, *sorted(every_key(finding) - {finding.key}))]
 
 
 class Evaluation:
+    """The findings and the tools' health in one period, as of that period's end.
+
+    `is_strict` asks for more evidence than a report does, because hundreds of checks a day give
+    chance hundreds of tries.
+    """
+
     def __init__(
         self, session: Session, scope: Scope, min_severity: Severity, *, is_strict: bool = True
     ) -> None:
@@ -59,7 +65,7 @@ class Evaluation:
         started_at = session.server_started_at()
         if started_at is not None and abs(utc_now() - started_at) < _SERVER_WARM_UP:
             self.findings = [finding for finding in self.findings if finding.kind != "silence"]
-        # Both are by digest, as a ledger knows them.
+        # `rows` and `by_key` are keyed by digest, since the state stores only digests.
         self.rows = {digest(row.service, row.tool): row for row in rows}
         # The tool that was called last stands for its whole service.
         for row in sorted(rows, key=lambda row: row.last_call_at):
@@ -68,19 +74,19 @@ class Evaluation:
         self.by_key |= {digest(finding.key): finding for finding in self.findings}
 
     def extend_back_to(self, to: datetime) -> "Evaluation":
-        """Return this look as a report would give it, over a period that starts before `to`."""
+        """Evaluate again by a report's standard, over a longer period that starts before `to`."""
         scope = self._scope.replace(since=max(to - PERIOD, self.at - LONGEST_PERIOD))
         return Evaluation(self._session, scope, self.min_severity, is_strict=False)
 
     def has_recovered(self, row: ToolHealth, after: datetime, failure_rate: float | None) -> bool:
-        """Say whether a tool's calls after that time end a problem that this look does not list."""
+        """Return whether the tool's calls since `after` show that its problem is over."""
         tool = None if row.tool in (UNKNOWN_TOOL, ALL_TOOLS) else row.tool
         later = self._scope.replace(since=after + TICK, service=row.service, tool=tool)
         return has_recovered(self._session, later, failure_rate, 1 - row.objective)
 
 
 class Evaluator:
-    """Takes each look once, however many destinations and problems ask for it."""
+    """Evaluates a store at given moments, and caches each result for all destinations."""
 
     def __init__(self, session: Session, filters: Scope, min_severity: Severity) -> None:
         self._min_severity = min_severity
@@ -89,6 +95,7 @@ class Evaluator:
         self._cache: dict[datetime, Evaluation] = {}
 
     def period_before(self, moment: datetime) -> Scope:
+        """Return the scope that an evaluation at this moment covers."""
         return self._filters.replace(since=moment - PERIOD, until=moment + TICK)
 
     def evaluate(self, moment: datetime) -> Evaluation:
@@ -98,7 +105,12 @@ class Evaluator:
         return self._cache[moment]
 
     def catch_up_times(self, since: datetime | None, now: datetime) -> list[datetime]:
-        """Return the moments of a pause at which a problem that is over by now would show."""
+        """Return the past moments to evaluate, if the watcher has not run since `since`.
+
+        Replaying every missed check would take too long. So these are a few evenly spaced moments
+        and the ends of the worst runs of failures, and a brief problem of another kind can be
+        missed.
+        """
         if since is None or now - since <= _MAX_GAP:
             return []
         since = max(since, now - LONGEST_PERIOD)
@@ -107,7 +119,10 @@ class Evaluator:
         return sorted({*evenly, *self._failure_run_ends(since, now)})
 
     def _failure_run_ends(self, since: datetime, now: datetime) -> list[datetime]:
-        """Return when the worst runs of failures ended, which even steps could fall between."""
+        """Return when the least likely runs of failures ended.
+
+        A run is a series of time buckets in which one tool missed its objective.
+        """
         where, params = within(self.session, self._filters.replace(since=since, until=now))
         width = max((now - since) / _BUCKETS, timedelta(seconds=30)).total_seconds()
         bucket = self.session.dialect.bucket("started_at", width, since.timestamp())

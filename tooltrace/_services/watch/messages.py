@@ -1,4 +1,4 @@
-"""What people are told. Recorded text in it has no markup, mention or link."""
+"""Writes the watcher's messages. Recorded text is escaped, so that it cannot act as markup."""
 
 import re
 from collections import defaultdict
@@ -44,10 +44,12 @@ _NEEDS_SPACE = re.compile(
 
 
 class Message(NamedTuple):
+    """One notification, ready for any destination."""
+
     event: Event
     title: str
     body: str
-    # The worst first. There are none in a message about the watcher itself.
+    # The findings, worst first. A message about the watcher itself has none.
     findings: tuple[Finding, ...] = ()
     # For a pager: the key of the incident that this opens or resolves.
     incident: str | None = None
@@ -58,12 +60,13 @@ class Message(NamedTuple):
 
 
 def escape_for_chat(text: str) -> str:
-    """Return recorded text so that it reads the same, but no chat service acts on it."""
+    """Return text that reads the same, but has no markup, mention or link for a chat service."""
     text = _IP_ADDRESS.sub(lambda found: found[0].replace(".", _LOOK_ALIKES["."]), plain(text))
     return _NEEDS_SPACE.sub(" ", _MARKUP.sub(lambda found: _LOOK_ALIKES[found[0]], text))
 
 
 def parse_board_url(given: str) -> str:
+    """Validate `--board-url`, and return it without a query or a trailing slash."""
     try:
         parts = urlsplit(given.strip())
     except ValueError:
@@ -74,7 +77,7 @@ def parse_board_url(given: str) -> str:
 
 
 def problems_opened(found: list[Finding], board_url: str | None, *, are_back: bool) -> Message:
-    """Findings that have one fix are told as one."""
+    """Return the message about new problems. Findings with the same fix share a paragraph."""
     first = found[0]
     name = _problem_name(first)
     subject = name if len(found) == 1 else f"{len(found)} problems, first {name}"
@@ -101,6 +104,7 @@ def problems_opened(found: list[Finding], board_url: str | None, *, are_back: bo
 
 
 def problems_resolved(found: list[Finding], board_url: str | None, *, still_open: int) -> Message:
+    """Return the message about problems that have ended."""
     is_one = len(found) == 1
     subject = _problem_name(found[0]) if is_one else f"{len(found)} problems"
     lines = [
@@ -133,12 +137,14 @@ def store_readable() -> Message:
 
 
 def delivery_test(board_url: str | None) -> Message:
+    """Return the message that `watch --test` sends."""
     body = "Messages about your tools will arrive here. Nothing is wrong."
     link = f"\nAll tools: {board_url}/" if board_url else ""
     return Message("opened", "A test from tooltrace watch", body + link)
 
 
 def delivery_test_resolved() -> Message:
+    """Return the message that resolves the incident which `watch --test` opened at a pager."""
     return Message("resolved", "Resolved: a test from tooltrace watch", "The test is over.")
 
 
@@ -153,12 +159,14 @@ def _tool_name(finding: Finding) -> str:
 
 
 def _list_names(found: list[Finding], *, with_kind: bool = False) -> str:
+    """Return the findings' distinct tools as text, with a count of those that do not fit."""
     names = list(dict.fromkeys(map(_problem_name if with_kind else _tool_name, found)))
     more = f" and {len(names) - _MAX_NAMES:,} more" if names[_MAX_NAMES:] else ""
     return ", ".join(names[:_MAX_NAMES]) + more
 
 
 def _details_line(finding: Finding, board_url: str | None) -> str:
+    """Return the line that links to the board or, without a board, gives a command to run."""
     if board_url and finding.tool == ALL_TOOLS:
         return f"See: {board_url}/"
     if board_url:
@@ -170,7 +178,7 @@ def _details_line(finding: Finding, board_url: str | None) -> str:
 
 
 def _quote_for_link(name: str) -> str:
-    """Return a name for a link's query, with no character that chat takes for markup or its end."""
+    """Percent-encode a name, including characters that chat takes for markup or a link's end."""
     return re.sub(
         r"[.~]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|-$",
         lambda found: f"%{ord(found[0]):02X}",

@@ -1,6 +1,6 @@
-"""How each of Apprise's incident services opens and resolves an incident under a key that we give.
+"""Makes Apprise's pager plugins open and resolve an incident under a key that the watcher chooses.
 
-Left to itself, Apprise makes the key from the title, which differs between the two messages.
+By default Apprise makes the key from the title, which differs between the two messages.
 """
 
 from importlib import import_module
@@ -12,9 +12,11 @@ from tooltrace._errors import InputError
 
 
 class PagerProfile(NamedTuple):
+    """The attributes and values that control incidents in one Apprise plugin."""
+
     # The plugin's attribute that holds the key.
     key: str
-    # The values of its attribute `action`.
+    # The values of the plugin's attribute `action` that open and resolve an incident.
     trigger: str = "trigger"
     resolve: str = "resolve"
     # The plugin's table of API addresses, where Apprise cannot close an alert by its key.
@@ -40,7 +42,10 @@ _CANNOT_RESOLVE = {"NotifyBetterStack", "NotifySpike", "NotifyXMatters"}
 
 
 def pager_profile(service: Any, name: str) -> PagerProfile | None:
-    """Return how to drive the service if it is a pager. Refuse one that cannot be resolved."""
+    """Return the service's profile, or None if it is not a pager.
+
+    Raise InputError for a pager whose incidents could not be both opened and resolved.
+    """
     kind = type(service).__name__
     if profile := _PROFILES.get(kind):
         if service.action not in ("map", profile.trigger):

@@ -1,4 +1,4 @@
-"""Follows problems from look to look, and holds back the end of one that keeps returning.
+"""Follows problems from one evaluation to the next, and delays resolving those that flap.
 
 Whether the calls show a problem to be over is decided in `_analysis/detectors/recovery.py`.
 """
@@ -9,9 +9,9 @@ from tooltrace._analysis.finding import Finding, is_at_least
 from tooltrace._services.watch.evaluation import Evaluation, problem_keys
 from tooltrace._services.watch.state import TrackedProblem, WatchState, digest
 
-# A problem that is not about failures is told to be over when it has not shown for this long.
+# A problem that is not about failures must be absent for this long before it is resolved.
 _RESOLVE_DELAY = timedelta(minutes=3)
-# One that comes back soon must stay away for this long, and twice as long each further time.
+# A problem that came back soon must be absent for this long, doubled for each further return.
 _RELAPSE_DELAY = timedelta(minutes=5)
 _RELAPSE_WITHIN = timedelta(hours=1)
 _MAX_DOUBLINGS = 6
@@ -20,13 +20,13 @@ _KEEP_IDLE = timedelta(days=30)
 
 
 def update_problems(state: WatchState, evaluation: Evaluation) -> None:
-    """Bring the ledger's problems up to the time of the look."""
+    """Open, refresh, end and drop the state's problems, according to a new evaluation."""
     showing = set()
     for finding in evaluation.findings:
         keys = [key for key in problem_keys(finding) if evaluation.by_key[key] is finding]
         known = [key for key in keys if key in state.problems]
         if finding.muted is not None:
-            # It has not recovered, and is announced anew if the mute ends first.
+            # Muting is not a recovery. The problem is announced again if it outlasts the mute.
             for key in known:
                 del state.problems[key]
         elif finding.ongoing:
@@ -42,7 +42,8 @@ def update_problems(state: WatchState, evaluation: Evaluation) -> None:
         if problem.ended_at is None and key not in showing and _has_ended(key, problem, evaluation)
     }
     if ending:
-        # A problem also drops out of sight when the calls from before it leave the period.
+        # A lasting regression also vanishes once the good calls before it leave the period.
+        # So confirm each end over a period that starts before the problem did.
         longer = evaluation.extend_back_to(min(problem.opened_at for problem in ending.values()))
         for key, problem in ending.items():
             if key in longer.by_key and longer.by_key[key].ongoing:
@@ -57,6 +58,7 @@ def update_problems(state: WatchState, evaluation: Evaluation) -> None:
 def _ongoing_problem(
     earlier: TrackedProblem | None, finding: Finding, evaluation: Evaluation
 ) -> TrackedProblem:
+    """Return the problem for an ongoing finding, with the history of its `earlier` entry."""
     tool = digest(finding.service, finding.tool)
     problem = TrackedProblem(
         tool=tool,
@@ -79,20 +81,25 @@ def _ongoing_problem(
     if earlier.told == "resolved":
         problem.has_come_back = True
     else:
-        # Nobody has heard that it ended, so to them it is the same problem still.
+        # The destination was never sent the end, so this is still the same problem there.
         problem.opened_at, problem.has_come_back = earlier.opened_at, earlier.has_come_back
         problem.told, problem.incident = earlier.told, earlier.incident
     return problem
 
 
 def _failure_rate(finding: Finding) -> float | None:
+    """Return the share of calls that fail, or None if the finding is not about failures."""
     if finding.kind == "failing":
         return float(1 - finding.evidence["success_rate"])
     return finding.evidence.get("failure_rate_after") if finding.kind == "regression" else None
 
 
 def _has_ended(key: str, problem: TrackedProblem, evaluation: Evaluation) -> bool:
-    # A finding that is still listed has been judged over. One that vanished has not.
+    """Return whether an open problem that the evaluation does not show as ongoing is over.
+
+    That takes newer calls which show a recovery. A tool that is no longer called stays open.
+    """
+    # If the finding is still listed, its detector has judged it over. Otherwise it only vanished.
     is_judged_over = key in evaluation.by_key
     delay = timedelta(0) if is_judged_over or problem.failure_rate is not None else _RESOLVE_DELAY
     if problem.relapses:
@@ -106,6 +113,7 @@ def _has_ended(key: str, problem: TrackedProblem, evaluation: Evaluation) -> boo
 
 
 def _should_keep(problem: TrackedProblem, evaluation: Evaluation) -> bool:
+    """Return whether a problem is recent enough to stay in the state."""
     if problem.told == "resolved" and problem.ended_at is not None:
         return evaluation.at - problem.ended_at < _KEEP_RESOLVED
     return evaluation.at - max(problem.seen_at, problem.last_call_at) < _KEEP_IDLE

@@ -39,6 +39,7 @@ def refusal_reason(status: int, body: bytes) -> str | None:
 
 
 def _is_refusal(fields: dict[str, object], *, has_error_code: bool) -> bool:
+    """Return whether a JSON reply reports a failure, in any of the ways that services use."""
     if any(fields.get(name) in (False, "false") for name in _FLAGS):
         return True
     # Some services have their own code for success, such as 1000, and then also say so in words.
@@ -62,7 +63,7 @@ def _says_good(value: object) -> bool:
 
 
 def _error_code(value: object) -> int | None:
-    """Return the value as a number, unless it is none, zero, or one of HTTP's codes for success."""
+    """Return the value as an error code, or None if it is no number, zero or a 2xx status."""
     if not re.fullmatch(r"-?[0-9]{1,9}", str(value)):
         return None
     code = int(str(value))

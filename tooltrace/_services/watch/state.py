@@ -1,6 +1,7 @@
-"""What one destination has been told, kept from run to run.
+"""Stores what has been sent to each destination, so that a restart repeats nothing.
 
-It holds digests, times and counts, and no recorded text, so erasing calls leaves nothing here.
+The files hold digests, times and counts, but no recorded text. So `forget` has nothing to erase
+here.
 """
 
 from collections.abc import Iterator
@@ -18,39 +19,47 @@ from tooltrace._files import write_atomically
 from tooltrace._services.watch.messages import Event
 
 _LOCK_SECONDS = 300
-# The least time before each further message of a burst. What comes up meanwhile goes out as one.
+# The least time before each further message of a burst. What comes up meanwhile is sent together.
 _BURST_PAUSES = tuple(timedelta(minutes=minutes) for minutes in (0, 2, 5, 10))
 _BURST_ENDS_AFTER = timedelta(minutes=15)
 
 
 class TrackedProblem(msgspec.Struct, kw_only=True):
+    """A finding that is followed from one evaluation to the next."""
+
     # The digest of its service and tool.
     tool: str
     kind: Kind
     severity: Severity
     opened_at: datetime
-    # The latest look that showed it, the tool's latest call then, and the share that was failing.
+    # The latest evaluation that showed the problem, with the tool's last call and failure rate.
     seen_at: datetime
     last_call_at: datetime
     failure_rate: float | None = None
     ended_at: datetime | None = None
+    # Whether the problem reopened after the destination was sent its end.
     has_come_back: bool = False
-    # How many times in a row it came back soon after it had ended.
+    # How many times in a row the problem came back soon after it had ended.
     relapses: int = 0
+    # The last event that was delivered to the destination, if any.
     told: Event | None = None
-    # The key of its incident at a pager. In older notes, several problems may share one.
+    # The key of its incident at a pager. In older state files, several problems may share one.
     incident: str = ""
 
 
 class Burst(msgspec.Struct):
+    """A run of messages about one kind of event, sent close together."""
+
     messages: int
     last_at: datetime
 
 
 class WatchState(msgspec.Struct, kw_only=True):
+    """The problems that one destination knows of, or is about to be notified of."""
+
     # By the digest of a finding's key.
     problems: dict[str, TrackedProblem] = {}
-    # The calls that started up to this time have been looked at.
+    # The calls that started up to this time have been evaluated.
     looked_until: datetime | None = None
     bursts: dict[Event, Burst] = {}
     # A pager's incidents that are still to be closed, though their problems have been dropped.
@@ -63,6 +72,7 @@ class WatchState(msgspec.Struct, kw_only=True):
         } - {""}
 
     def may_send(self, event: Event, now: datetime) -> bool:
+        """Return whether the pause since the last message about this kind of event is over."""
         burst = self.bursts.get(event)
         # A clock that was set back must not silence anything.
         if burst is None or now < burst.last_at:
@@ -70,18 +80,20 @@ class WatchState(msgspec.Struct, kw_only=True):
         return now - burst.last_at >= _BURST_PAUSES[min(burst.messages, len(_BURST_PAUSES)) - 1]
 
     def record_sent(self, event: Event, now: datetime) -> None:
+        """Count a sent message towards the current burst, or start a new burst."""
         burst = self.bursts.get(event)
         earlier = burst.messages if burst and now - burst.last_at < _BURST_ENDS_AFTER else 0
         self.bursts[event] = Burst(earlier + 1, now)
 
 
 def digest(*parts: object) -> str:
+    """Return a short hash that identifies these values without storing them."""
     return blake2b(ascii(parts).encode(), digest_size=12).hexdigest()
 
 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
-    """Keep other watchers out of a folder of ledgers, so that runs which overlap tell once."""
+    """Create and lock a folder of state files, so that overlapping runs send each message once."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with filelock.FileLock(folder / "lock", mode=0o600, timeout=_LOCK_SECONDS):
@@ -93,10 +105,11 @@ def lock_folder(folder: Path) -> Iterator[None]:
 
 
 def load_state(path: Path) -> WatchState:
+    """Read a state file. A missing or damaged file gives an empty state."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=WatchState)
     except (FileNotFoundError, msgspec.DecodeError):
-        # Telling an open problem twice is better than never telling one again.
+        # Announcing the open problems again is better than failing at every check.
         return WatchState()
 
 

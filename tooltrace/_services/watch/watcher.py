@@ -1,4 +1,8 @@
-"""One round of watching: look at the store, and tell each destination what it has not heard."""
+"""Runs one check: evaluates the store, and sends each destination the messages that are due.
+
+`plan_messages` is a query, so it runs on the server if the store is a URL. `Watcher` keeps the
+state files and does the sending.
+"""
 
 import time
 from collections import defaultdict
@@ -34,6 +38,8 @@ _CATCH_UP_SECONDS = 5
 
 
 class WatchResult(NamedTuple):
+    """How a check went. `undelivered` counts the messages that failed."""
+
     # Why the store could not be read, if it could not.
     unreadable: str | None
     undelivered: int
@@ -41,18 +47,18 @@ class WatchResult(NamedTuple):
 
 class _DueMessage(NamedTuple):
     message: Message
-    # The keys in the ledger of the problems that it tells of.
+    # The keys, in the state, of the problems that the message is about.
     problems: list[str]
 
 
 class DestinationPlan(msgspec.Struct):
-    """What one destination has been told, and what it is still to be told."""
+    """One destination's state, and the messages that are due to it."""
 
     state: WatchState
     is_pager: bool
-    # The moments of a pause that are still to be looked at. None means not yet worked out.
+    # The past moments that are still to be evaluated, or None until they have been chosen.
     missed: list[datetime] | None = None
-    # None until the ledger has caught up with the present.
+    # None until the state has caught up with the present.
     due: list[_DueMessage] | None = None
 
 
@@ -66,10 +72,10 @@ def plan_messages(
     board_url: str | None,
     without_content: tuple[str, ...],
 ) -> list[DestinationPlan]:
-    """Bring the accounts up to `now`. This is all that a watcher asks of a store.
+    """Update each plan's state to `now`, and fill in the messages that are due.
 
     Catching up after a long pause may stop early, to stay within a server's limit on a query's
-    time. Ask again with the result until every account has its `due`.
+    time. Ask again with the result until every plan has its `due`.
     """
     evaluator, pause_at = (
         Evaluator(session, filters, min_severity),
@@ -93,6 +99,7 @@ def plan_messages(
 
 
 def _update_plan(plan: DestinationPlan, evaluation: Evaluation) -> None:
+    """Apply an evaluation to a plan's state. Mark the incidents of dropped problems for closing."""
     incidents = plan.state.open_incidents()
     update_problems(plan.state, evaluation)
     if plan.is_pager:
@@ -169,6 +176,8 @@ class _MessageComposer:
 
 
 class Watcher:
+    """Checks a store on request, and notifies destinations of the problems that opened or ended."""
+
     def __init__(
         self,
         store: Source,
@@ -180,7 +189,7 @@ class Watcher:
         log: Callable[[str], None],
         tolerated_failures: int = 0,
     ) -> None:
-        """`patience` is how many looks in a row may fail before anyone is told."""
+        """Send no message about an unreadable store for `tolerated_failures` checks in a row."""
         self._store = store
         self._destinations = destinations
         self._filters = filters
@@ -194,14 +203,14 @@ class Watcher:
         self._folder = store.folder
 
     def run_once(self, now: datetime | None = None) -> WatchResult:
-        """`now` is by default the time on the store's machine."""
+        """Check the store, and send what is due. `now` defaults to the store's own clock."""
         self._undelivered, unreadable = 0, None
         try:
             self._notify_about_tools(now)
         except InputError as error:
             unreadable = str(error)
         except Exception as error:
-            # A watcher that dies tells nobody. The text of a surprise may quote content.
+            # The watcher must keep running. An unexpected error's text may quote content.
             unreadable = f"looking at {self._store} raised {type(error).__name__}"
         self._failed_checks = self._failed_checks + 1 if unreadable else 0
         if not 0 < self._failed_checks <= self._tolerated_failures:
@@ -210,9 +219,10 @@ class Watcher:
         return WatchResult(unreadable, self._undelivered)
 
     def _notify_about_tools(self, now: datetime | None) -> None:
+        """Plan and deliver the messages about tools, saving the state after each delivery."""
         if self._folder is not None and not self._folder.is_dir():
             raise InputError(f"there is no store at {self._folder}")
-        # A local store's notes stay with it, on the volume that outlives a container.
+        # A local store's state files stay with it, on the volume that outlives a container.
         folder = self._home if self._folder is None else self._folder / "watch"
         with lock_folder(folder):
             paths = [
@@ -234,7 +244,7 @@ class Watcher:
                     board_url=self._board_url,
                     without_content=tools_without_content(),
                 )
-            # With the store closed, so that a slow destination keeps no reader waiting.
+            # The store is closed by now, so a slow destination keeps no reader waiting.
             for destination, path, plan in zip(self._destinations, paths, plans, strict=True):
                 state = plan.state
                 save_state(path, state)
@@ -248,7 +258,11 @@ class Watcher:
                     save_state(path, state)
 
     def _notify_about_store(self, destination: Destination, unreadable: str | None) -> None:
-        """An empty file says that the destination knows. It cannot be kept in such a store."""
+        """Send a message if the store has become unreadable, or readable again.
+
+        An empty marker file records that the destination was notified. The marker is in the user's
+        state folder, because the store's own folder may be what is broken.
+        """
         identity = self._state_key(destination, with_store=True)
         marker = self._home / f"{identity}.unreadable"
         was_notified = identity in self._notified_unreadable or _exists(marker)
@@ -257,7 +271,7 @@ class Watcher:
         message = messages.store_unreadable(unreadable) if unreadable else messages.store_readable()
         if not self._deliver(destination, message._replace(incident=identity)):
             return
-        # The set serves where no home folder can be written to.
+        # If the marker cannot be written, the set still prevents repeats from this process.
         with suppress(OSError):
             if unreadable:
                 self._notified_unreadable.add(identity)
@@ -268,11 +282,13 @@ class Watcher:
                 marker.unlink()
 
     def _state_key(self, destination: Destination, with_store: bool) -> str:
+        """Return the digest that names the state file for this destination and these filters."""
         store = self._folder.resolve() if self._folder else self._store
         filters = (self._filters.service, self._filters.tool, sorted(self._filters.where))
         return digest(destination.address, filters, str(store) if with_store else None)
 
     def _deliver(self, destination: Destination, message: Message) -> bool:
+        """Send a message, log the outcome, and return whether the message arrived."""
         try:
             destination.send(message)
         except DeliveryError as error:
@@ -285,6 +301,7 @@ class Watcher:
 
 
 def _exists(path: Path) -> bool:
+    """Return whether a path exists. An unreadable folder counts as no."""
     with suppress(OSError):
         return path.exists()
     return False
@@ -297,7 +314,10 @@ def _reload_findings(
     event: Event,
     without_content: tuple[str, ...],
 ) -> list[Finding]:
-    """Return the problems' findings, worst first. A ledger has no text, so they are read anew."""
+    """Return the problems' findings, worst first.
+
+    The state holds no text, so each finding is computed again for the time when it was last seen.
+    """
     found = []
     for key, problem in problems.items():
         moment = (
@@ -318,7 +338,7 @@ def _reload_findings(
 def _placeholder_finding(
     key: str, problem: TrackedProblem, evaluator: Evaluator, now: datetime
 ) -> Finding:
-    """Return what is left of a finding whose calls have ended, expired or been erased since."""
+    """Return a minimal finding for a problem whose calls have ended, expired or been erased."""
     row = evaluator.evaluate(now).rows.get(problem.tool)
     return Finding(
         kind=problem.kind,
