@@ -20,9 +20,8 @@ from tooltrace._cli._terminal import explain, local_time, note
 from tooltrace._config.times import AmbiguousError, parse_duration
 from tooltrace._errors import InputError
 from tooltrace._services.watch import messages
-from tooltrace._services.watch.delivery import DeliveryError, Destination
+from tooltrace._services.watch.delivery import DeliveryError, Destination, Endpoint
 from tooltrace._services.watch.destinations import NOTIFY_VARIABLE, Printer, parse_destinations
-from tooltrace._services.watch.endpoint import Endpoint
 from tooltrace._services.watch.watcher import Watcher, WatchResult
 from tooltrace._store import open_source
 

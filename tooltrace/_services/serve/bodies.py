@@ -24,11 +24,11 @@ def is_gzipped(request: Request) -> bool:
 
 async def receive_into(request: Request, file: IO[bytes], limit: int = MAX_EXPORT_BYTES) -> None:
     """Copy the request's body to `file`. Refuse a body that is too slow, or over `limit` bytes."""
-    _check_size(int(request.headers.get("content-length", 0)), limit)
+    check_size(int(request.headers.get("content-length", 0)), limit)
     try:
         async with asyncio.timeout(_UPLOAD_SECONDS):
             async for chunk in request.stream():
-                _check_size(file.tell() + len(chunk), limit)
+                check_size(file.tell() + len(chunk), limit)
                 file.write(chunk)
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"the body did not arrive within {_UPLOAD_SECONDS} s") from None
@@ -44,14 +44,14 @@ def read(file: IO[bytes], *, gzipped: bool) -> bytes:
     try:
         with gzip.GzipFile(fileobj=file, mode="rb") as unzipped:
             # Seeking unzips and discards, which gives the size at no cost in memory.
-            _check_size(unzipped.seek(MAX_EXPORT_BYTES + 1))
+            check_size(unzipped.seek(MAX_EXPORT_BYTES + 1))
             unzipped.seek(0)
             return unzipped.read()
     except (OSError, EOFError, zlib.error):
         raise HTTPException(400, "the body is not valid gzip") from None
 
 
-def _check_size(size: int, limit: int = MAX_EXPORT_BYTES) -> None:
+def check_size(size: int, limit: int = MAX_EXPORT_BYTES) -> None:
     """Refuse the request if `size` is over the limit."""
     if size > limit:
         raise HTTPException(413, f"the body is over {limit // 2**20} MiB")

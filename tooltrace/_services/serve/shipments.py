@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from tooltrace._model import journal_format, shipping_format
 from tooltrace._model.shipping_format import Envelope, Receipt, Refusal, Versioned
-from tooltrace._services.serve import access
+from tooltrace._services.serve import access, bodies
 from tooltrace._services.serve.accepting import UnavailableError
 from tooltrace._services.serve.service import Service
 
@@ -65,11 +65,12 @@ class _ShipmentHandler:
         """
         if request.headers.get("content-encoding", "identity") != "identity":
             raise HTTPException(415, "a shipment must not be compressed")
-        _check_size(int(request.headers.get("content-length", 0)))
+        limit = shipping_format.MAX_BODY_BYTES
+        bodies.check_size(int(request.headers.get("content-length", 0)), limit)
         try:
             async with asyncio.timeout(_UPLOAD_SECONDS):
                 async for chunk in request.stream():
-                    _check_size(len(body) + len(chunk))
+                    bodies.check_size(len(body) + len(chunk), limit)
                     if chunk and not body:
                         self._service.receiver.check_room()
                     if chunk and self._held_bytes >= _MAX_HELD_BYTES:
@@ -98,11 +99,6 @@ def _envelope(request: Request) -> Envelope:
         f"these lines have version {version}, and the server knows up to "
         f"{journal_format.SEGMENT_FORMAT}: upgrade the server's agent-tooltrace",
     )
-
-
-def _check_size(size: int) -> None:
-    if size > shipping_format.MAX_BODY_BYTES:
-        raise HTTPException(413, f"the body is over {shipping_format.MAX_BODY_BYTES // 2**20} MiB")
 
 
 def _json(

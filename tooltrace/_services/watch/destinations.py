@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from tooltrace._services.watch.apprise_services import AppriseService, is_service_address
-from tooltrace._services.watch.delivery import Destination
-from tooltrace._services.watch.endpoint import Endpoint
+from tooltrace._services.watch.delivery import Destination, Endpoint
 from tooltrace._services.watch.messages import Message
 
 NOTIFY_VARIABLE = "TOOLTRACE_NOTIFY"
