@@ -17,8 +17,11 @@ import requests
 
 from support.processes import free_port, running, wait_for
 from tooltrace import read
+from tooltrace._analysis.detectors.stuck import MIN_OVERDUE_SECONDS
+from tooltrace._model.shipping_format import SILENT_SECONDS
 
-OUTAGE_SECONDS = 120
+# This is long enough for a running call to pass for dead or stuck, were the outage counted.
+OUTAGE_SECONDS = max(SILENT_SECONDS, MIN_OVERDUE_SECONDS) + 5
 # It makes some calls, and then does what each line of its input says.
 AGENT = """
 import itertools, sys, threading, time, tooltrace
@@ -70,7 +73,7 @@ def test_real_incidents_page_and_nothing_else_does(tmp_path, hook, monkeypatch):
 
     def serve(port):
         options = ("--store", tmp_path / str(port), "--port", port, "--watch", "--notify", hook.url)
-        command = (sys.executable, "-m", "tooltrace", "serve", *options)
+        command = (sys.executable, "-m", "tooltrace", "serve", *options, "--every", "4s")
         process = stack.enter_context(running(*command, stdout=subprocess.DEVNULL))
         wait_for(lambda: requests.get(f"http://127.0.0.1:{port}/healthz").ok)
         return process
@@ -128,7 +131,7 @@ def test_real_incidents_page_and_nothing_else_does(tmp_path, hook, monkeypatch):
 
         wait_for(lambda: {service for service, _ in paged()} >= {"hang", "killed"}, timeout=240)
         assert ("hang", "stuck") in paged()
-        assert outcomes(steady, "killed") == {"ok": 40, "process_died": 30}
+        wait_for(lambda: outcomes(steady, "killed") == {"ok": 40, "process_died": 30})
 
         time.sleep(max(0, back_at - time.monotonic()))
         serve(restarted)
