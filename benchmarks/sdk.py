@@ -55,14 +55,14 @@ def time_turns():
     from langchain_core.outputs import LLMResult
 
     from tooltrace._rules.messages import openai_chat
-    from tooltrace.integrations._model_sdks.exchange import begin
+    from tooltrace.integrations._model_sdks.exchange import begin_exchange
     from tooltrace.integrations.langchain import ToolTraceHandler
 
     handler, messages = ToolTraceHandler(), [{"role": "user", "content": "hello"}]
     nothing = LLMResult(generations=[])
 
     def through_an_sdk(tools):
-        begin(openai_chat, {"messages": messages, "tools": tools}, "mock")
+        begin_exchange(openai_chat, {"messages": messages, "tools": tools}, "mock")
 
     def through_langchain(tools):
         run = uuid4()

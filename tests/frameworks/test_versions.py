@@ -19,7 +19,7 @@ MODULES = {
     "Claude Agent SDK": "_agents.claude_agent_sdk",
     "MCP SDK 1 server": "mcp",
     "FastMCP 2 server": "fastmcp",
-    "MCP SDK 1 client": "mcp._sending",
+    "MCP SDK 1 client": "mcp._client_hooks",
 }
 
 

@@ -195,10 +195,10 @@ def test_a_task_that_is_open_at_exit_is_neither_a_success_nor_a_death():
         """
         from tooltrace._capture.handle import CallHandle
         from tooltrace._config.tools import Tool
-        from tooltrace.integrations.mcp import _tasks
+        from tooltrace.integrations.mcp._tasks import follow_if_task, server_tasks
 
         call = CallHandle().start(Tool("export"), {})
-        _tasks.follow_if_task(_tasks.served, None, call, {"resultType": "task", "taskId": "t1"})
+        follow_if_task(server_tasks, None, call, {"resultType": "task", "taskId": "t1"})
         """
     )
     [record] = tooltrace.read().calls()

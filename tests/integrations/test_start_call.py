@@ -166,4 +166,4 @@ def test_a_framework_skipped_by_variable_is_never_patched():
 
 def test_the_docs_name_the_tested_versions():
     page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("frameworks", "sdks"))
-    assert [f for f in FRAMEWORKS if f"{f.distribution} {f.versions()} " not in page] == []
+    assert [f for f in FRAMEWORKS if f"{f.distribution} {f.tested_range()} " not in page] == []

@@ -24,7 +24,7 @@ def as_a_new_process(exits=True):
     token = model_requests.latest.set(None)
     with (
         patch.object(model_requests, "ledger", Ledger()),
-        patch.object(recording, "evidence", recording.Evidence()),
+        patch.object(recording, "evidence", recording.ToolEvidence()),
         patch.object(runtime.current(), "history", History()),
     ):
         try:

@@ -20,10 +20,10 @@ def command(store: str | None) -> None:
     from rich.text import Text
 
     from tooltrace._analysis.wording import counted
-    from tooltrace._cli._checkup import examine
+    from tooltrace._cli._checkup import run_checks
     from tooltrace._cli._terminal import console, plain, until_pipe_closes
 
-    sections, out = examine(store), console()
+    sections, out = run_checks(store), console()
     with until_pipe_closes():
         for number, (title, lines) in enumerate(sections.items()):
             out.print(("\n" if number else "") + title, style="bold")

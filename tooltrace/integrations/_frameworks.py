@@ -21,7 +21,7 @@ class Framework(NamedTuple):
     # One that tells it from a program's own module of that name.
     proof: str | None = None
 
-    def versions(self) -> str:
+    def tested_range(self) -> str:
         return " to ".join(dict.fromkeys(self.tested))
 
 
@@ -29,7 +29,7 @@ FRAMEWORKS = (
     Framework(
         "langchain", "langchain", "langchain-core", ("0.3", "1.9"), "langchain_core.tools.base"
     ),
-    Framework("mcp", "mcp._sending", "mcp", ("1.28", "2.4"), "mcp", "mcp.shared.exceptions"),
+    Framework("mcp", "mcp._client_hooks", "mcp", ("1.28", "2.4"), "mcp", "mcp.shared.exceptions"),
     Framework("mcp", "mcp", "mcp", ("1.28", "2.4"), "mcp", "mcp.shared.exceptions"),
     Framework("mcp", "mcp._fastmcp_client", "fastmcp", ("2.14", "4.2"), "fastmcp.client.client"),
     Framework("fastmcp", "fastmcp", "fastmcp", ("2.14", "4.2"), "fastmcp.server.server"),
@@ -120,7 +120,7 @@ def installed_version(distribution: str) -> str | None:
         return None
 
 
-def is_older(distribution: str, major: int) -> bool:
+def is_older_than_major(distribution: str, major: int) -> bool:
     """A frozen program may have no metadata, and is taken to be recent."""
     installed = (installed_version(distribution) or "").partition(".")[0]
     return installed.isdigit() and int(installed) < major
@@ -130,7 +130,7 @@ def warn_of_version(distribution: str, cause: str) -> None:
     """Say once that the program uses something that is not recorded, and what to do about it."""
     version = installed_version(distribution)
     installed = f"{distribution} {version}" if version else f"this version of {distribution}"
-    tested = next((f.versions() for f in FRAMEWORKS if f.distribution == distribution), None)
+    tested = next((f.tested_range() for f in FRAMEWORKS if f.distribution == distribution), None)
     install = f"Install {distribution} {tested}, upgrade" if tested else "Upgrade"
     warn_once(
         distribution,

@@ -11,14 +11,14 @@ from tooltrace._rules.messages.parts import each, fields, offer
 from tooltrace._rules.records import CallContext
 
 
-class Listed(NamedTuple):
+class ListedTool(NamedTuple):
     definition: ToolDefinition
     hints: CallContext
 
 
 class Listing:
     def __init__(self) -> None:
-        self.tools: Recent[Listed] = Recent(MAX_TOOLS)
+        self.tools: Recent[ListedTool] = Recent(MAX_TOOLS)
         # The earlier pages of a list that is not complete yet.
         self._pages: list[ToolDefinition] = []
 
@@ -28,9 +28,9 @@ class Listing:
         for tool in each(page.get("tools")):
             # Since mcp 2, the SDK's objects have their fields in snake case.
             definition = offer(tool, tool.get("inputSchema") or tool.get("input_schema"))
-            self.tools.put(definition.name, Listed(definition, hints_of(tool)))
+            self.tools.put(definition.name, ListedTool(definition, hints_of(tool)))
             definitions.append(definition)
-        goes_on = page.get("nextCursor") or page.get("next_cursor")
-        self._pages = definitions[-MAX_TOOLS:] if goes_on else []
+        has_next_page = page.get("nextCursor") or page.get("next_cursor")
+        self._pages = definitions[-MAX_TOOLS:] if has_next_page else []
         if context is not None:
             record_offer(definitions, context, is_listing=True)

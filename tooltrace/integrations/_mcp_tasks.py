@@ -32,7 +32,9 @@ RESULT_SECONDS = 30
 SILENT_SECONDS = 3600
 _MAX_TASKS = 10_000
 _INVALID_PARAMS = -32602
-_NEVER_HEARD = Verdict(Outcome.CANCELLED, UNANSWERED, message="Nobody asked how this task ended.")
+_UNANSWERED_TASK = Verdict(
+    Outcome.CANCELLED, UNANSWERED, message="Nobody asked how this task ended."
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -60,7 +62,7 @@ class Tasks:
         # By id and then by session, since two servers may number their tasks alike.
         self._open: dict[str, dict[int, Task]] = {}
         # A quick task may be announced as finished before it is announced as accepted.
-        self._unclaimed: Recent[tuple[datetime, Fields]] = Recent(32)
+        self._early_notifications: Recent[tuple[datetime, Fields]] = Recent(32)
         self._sweep_ns = 0
 
     def __bool__(self) -> bool:
@@ -72,16 +74,16 @@ class Tasks:
         self.expire(at_ns)
         if len(self._open) >= _MAX_TASKS:
             for oldest in list(next(iter(self._open.values())).values()):
-                self.end(oldest, Ending(verdict=_NEVER_HEARD))
+                self.end(oldest, Ending(verdict=_UNANSWERED_TASK))
         ttl = accepted.get("ttlMs", accepted.get("ttl"))
         seconds = max(SILENT_SECONDS, min(ttl, 2**53) / 1000 if type(ttl) is int else 0)
         task = Task(str(accepted["taskId"]), id(session), call, seconds)
         if earlier := self._open.get(task.id, {}).get(task.session_id):
-            self.end(earlier, Ending(verdict=_NEVER_HEARD))
+            self.end(earlier, Ending(verdict=_UNANSWERED_TASK))
         self._open.setdefault(task.id, {})[task.session_id] = task
-        heard, start = self._unclaimed.get(task.id), call.record_so_far
-        is_newer = heard and start and heard[0] >= start.started_at
-        self._update(task, heard[1] if heard and is_newer else accepted, at_ns)
+        early, start = self._early_notifications.get(task.id), call.record_so_far
+        is_newer = early and start and early[0] >= start.started_at
+        self._update(task, early[1] if early and is_newer else accepted, at_ns)
         return task
 
     @guarded
@@ -90,7 +92,7 @@ class Tasks:
         if task := self.find(session, state):
             self._update(task, state, at_ns)
         else:
-            self._unclaimed.put(text(state.get("taskId")), (datetime.now(UTC), state))
+            self._early_notifications.put(text(state.get("taskId")), (datetime.now(UTC), state))
 
     @guarded
     def answered(
@@ -103,12 +105,14 @@ class Tasks:
                 self._update(listed, state, at_ns)
         if (task := self.find(session, params)) is None:
             return
-        said = (text(error.get("message")) or "")[:MAX_MESSAGE].lower()
+        message = (text(error.get("message")) or "")[:MAX_MESSAGE].lower()
         is_refused = error.get("code") == _INVALID_PARAMS
         # The error of `tasks/result` is the call's own, unless it is about the request itself.
-        if method == "tasks/result" and not (is_refused and "task" in said):
+        if method == "tasks/result" and not (is_refused and "task" in message):
             self._end_with_result(task, ending_in(reply), at_ns)
-        elif is_refused and (method == "tasks/get" or "not found" in said or "expired" in said):
+        elif is_refused and (
+            method == "tasks/get" or "not found" in message or "expired" in message
+        ):
             gone = explain("task_lost", str(error.get("message")), outcome=Outcome.ERROR)
             self.end(task, Ending(verdict=gone._replace(expected=False)), at_ns)
         elif not error:
@@ -122,20 +126,20 @@ class Tasks:
         now_ns = now_ns or perf_counter_ns()
         if now_ns >= self._sweep_ns:
             self._sweep_ns = now_ns + 10**9
-            for task in self._all():
+            for task in self._open_tasks():
                 if task.due_ns <= now_ns:
-                    self.end(task, Ending(verdict=_NEVER_HEARD), now_ns)
+                    self.end(task, Ending(verdict=_UNANSWERED_TASK), now_ns)
 
     @guarded
     def session_closed(self, session: object) -> None:
         """End the calls that lack only a result. Another session may still ask about the rest."""
-        for task in self._all():
+        for task in self._open_tasks():
             if task.status is not None and task.session_id == id(session):
                 self.end(task)
 
     @guarded
-    def close(self, verdict: Verdict = _NEVER_HEARD) -> None:
-        for task in self._all():
+    def close(self, verdict: Verdict = _UNANSWERED_TASK) -> None:
+        for task in self._open_tasks():
             self.end(task, Ending(verdict=verdict))
 
     @guarded
@@ -151,23 +155,23 @@ class Tasks:
             self._open.pop(task.id, None)
 
     def unfinished_calls(self) -> list[CallHandle]:
-        return [task.call for task in self._all() if task.status is None]
+        return [task.call for task in self._open_tasks() if task.status is None]
 
-    def _all(self) -> list[Task]:
+    def _open_tasks(self) -> list[Task]:
         return [task for sessions in list(self._open.values()) for task in list(sessions.values())]
 
-    def find(self, session: object, about: Fields) -> Task | None:
+    def find(self, session: object, params: Fields) -> Task | None:
         """Return the task that a message names. It outlives its session, so any may name it."""
-        sessions = self._open.get(str(about.get("taskId")), {})
+        sessions = self._open.get(str(params.get("taskId")), {})
         return sessions.get(id(session)) or next(reversed(sessions.values()), None)
 
     def _update(self, task: Task, state: Fields, at_ns: int) -> None:
-        status, said = state.get("status"), text(state.get("statusMessage"))
+        status, message = state.get("status"), text(state.get("statusMessage"))
         now_ns = at_ns or perf_counter_ns()
         if status == "cancelled":
-            self.end(task, Ending(verdict=CANCELLED._replace(message=said)), at_ns)
+            self.end(task, Ending(verdict=CANCELLED._replace(message=message)), at_ns)
         elif status in ("completed", "failed"):
-            verdict = SUCCESS if status == "completed" else explain("task_failed", said or "")
+            verdict = SUCCESS if status == "completed" else explain("task_failed", message or "")
             if state.get("result") is not None or state.get("error") is not None:
                 ending = ending_in(state)
                 is_error = ending.is_error or status == "failed"
@@ -181,10 +185,10 @@ class Tasks:
                     self._call_later(RESULT_SECONDS, lambda: self.end(task))
         elif task.status is None:
             task.due_ns = now_ns + task.silent_seconds * 1e9
-            said = said or ("waiting for input" if status == "input_required" else None)
-            if said and said != task.progress:
-                task.progress = said
-                task.call.report_progress(said)
+            message = message or ("waiting for input" if status == "input_required" else None)
+            if message and message != task.progress:
+                task.progress = message
+                task.call.report_progress(message)
 
     def _end_with_result(self, task: Task, ending: Ending, at_ns: int) -> None:
         """A result tells how a task has failed, but cannot make a success of it."""

@@ -35,32 +35,32 @@ class Hooks:
         self.register: Callable[[], object] = lambda: None
         # Called by `uninstall`.
         self.unregister: Callable[[], object] = lambda: None
-        self._waiting: list[tuple[str, Callable[..., Any] | None]] = []
+        self._pending: list[tuple[str, Callable[..., Any] | None]] = []
 
-    def around(self, *places: str) -> Callable[[_Hook], _Hook]:
+    def around(self, *targets: str) -> Callable[[_Hook], _Hook]:
         """Declare a hook for each place, given as `module:Class.method` or `module:function`."""
 
         def declare(hook: _Hook) -> _Hook:
-            self._waiting += [(place, hook) for place in places]
+            self._pending += [(target, hook) for target in targets]
             return hook
 
         return declare
 
-    def rely_on(self, *places: str) -> None:
+    def rely_on(self, *targets: str) -> None:
         """Warn also if one of these is gone."""
-        self._waiting += [(place, None) for place in places]
+        self._pending += [(target, None) for target in targets]
 
     def attach(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        moved = []
-        for place, hook in waiting:
+        pending, self._pending = self._pending, []
+        missing = []
+        for target, hook in pending:
             try:
-                _attach(place, hook) if hook else pkgutil.resolve_name(place)
+                _attach(target, hook) if hook else pkgutil.resolve_name(target)
             except Exception as fault:
                 reraise_interrupt(fault)
-                moved.append(place.partition(":")[2])
-        if moved:
-            self._warn_when_used(f"{', '.join(dict.fromkeys(moved))} changed")
+                missing.append(target.partition(":")[2])
+        if missing:
+            self._warn_when_used(f"{', '.join(dict.fromkeys(missing))} changed")
 
     def _warn_when_used(self, cause: str) -> None:
         warn = functools.cache(guarded(lambda: warn_of_version(self._distribution, cause)))
@@ -90,8 +90,8 @@ class Hooks:
         self.unregister()
 
 
-def _attach(place: str, hook: Callable[..., Any]) -> None:
-    module, _, path = place.partition(":")
+def _attach(target: str, hook: Callable[..., Any]) -> None:
+    module, _, path = target.partition(":")
     holder, _, name = path.rpartition(".")
     owner = pkgutil.resolve_name(f"{module}:{holder}")
     found = inspect.getattr_static(owner, name)
@@ -100,12 +100,12 @@ def _attach(place: str, hook: Callable[..., Any]) -> None:
     # After a reload, the hook from before is replaced and not wrapped.
     hooked, original = getattr(found, _ORIGINAL, (None, None))
     original = original if original and hooked is found else found
-    replacement = functools.wraps(original)(_calling(hook, original))
+    replacement = functools.wraps(original)(_make_wrapper(hook, original))
     setattr(replacement, _ORIGINAL, (replacement, original))
     setattr(owner, name, staticmethod(replacement) if is_static else replacement)
 
 
-def _calling(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
+def _make_wrapper(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
     """Return a stand-in for `original`, or raise if it is not what the hook was written for."""
     parameters = inspect.signature(original).parameters
     kinds = [parameter.kind for parameter in parameters.values()]
@@ -119,7 +119,7 @@ def _calling(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
     ):
         raise TypeError(original)
 
-    places = [
+    positions = [
         (name, positional.index(name) if name in positional else sys.maxsize) for name in wanted
     ]
 
@@ -131,7 +131,9 @@ def _calling(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
             return original(*leading, *args[len(leading) :], **kwargs | replaced)
 
         count = len(args)
-        return hook(proceed, *[args[at] if at < count else kwargs.get(name) for name, at in places])
+        return hook(
+            proceed, *[args[at] if at < count else kwargs.get(name) for name, at in positions]
+        )
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         return await call(*args, **kwargs)

@@ -8,11 +8,11 @@ from typing import TypeVar
 _Value = TypeVar("_Value")
 
 
-async def stepping(
+async def observe_events(
     events: AsyncGenerator[_Value, None],
     around: Callable[[], AbstractContextManager[object]],
-    see: Callable[[_Value], object],
-    close: Callable[[BaseException | None], object] | None,
+    on_event: Callable[[_Value], object],
+    on_close: Callable[[BaseException | None], object] | None,
 ) -> AsyncIterator[_Value]:
     """Pass a generator's events on. `around` covers its own code alone, and not its reader's."""
     failure = None
@@ -23,7 +23,7 @@ async def stepping(
                     event = await anext(events)
                 except StopAsyncIteration:
                     return
-            see(event)
+            on_event(event)
             yield event
     except BaseException as error:
         failure = error
@@ -31,12 +31,12 @@ async def stepping(
             await events.aclose()
         raise
     finally:
-        if close is not None:
-            close(failure)
+        if on_close is not None:
+            on_close(failure)
 
 
 @contextmanager
-def setting(variable: ContextVar[_Value], value: _Value) -> Iterator[None]:
+def scoped_value(variable: ContextVar[_Value], value: _Value) -> Iterator[None]:
     """Give `variable` this value inside the block."""
     token = variable.set(value)
     try:

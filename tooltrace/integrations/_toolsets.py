@@ -37,36 +37,36 @@ _recent: deque[tuple[Provider, Fields, Toolset]] = deque(maxlen=32)
 
 
 def toolset_of(provider: Provider, request: Fields) -> Toolset:
-    about: dict[str, object] = {key: listed(request[key]) for key in _LISTS if request.get(key)}
-    about |= {key: True for key in _REFERENCES if request.get(key)}
-    if not about:
+    listing: dict[str, object] = {key: listed(request[key]) for key in _LISTS if request.get(key)}
+    listing |= {key: True for key in _REFERENCES if request.get(key)}
+    if not listing:
         return NO_TOOLS
     # A list may hold an object that cannot be compared or copied. It is then read each time.
     with ignoring(Exception):
-        for its_provider, copy, toolset in tuple(_recent):
-            if its_provider is provider and copy == about:
+        for cached_provider, copy, toolset in tuple(_recent):
+            if cached_provider is provider and copy == listing:
                 return toolset
-        copy = msgspec.to_builtins(about)
-        _recent.appendleft((provider, copy, toolset := _read(provider, copy)))
+        copy = msgspec.to_builtins(listing)
+        _recent.appendleft((provider, copy, toolset := _parse_toolset(provider, copy)))
         return toolset
-    return _read(provider, about)
+    return _parse_toolset(provider, listing)
 
 
-def with_loaded(
+def split_loaded(
     given: Sequence[ToolDefinition], deferred: Sequence[ToolDefinition], history: Sequence[object]
 ) -> tuple[list[ToolDefinition], list[ToolDefinition]]:
     """Return the definitions that the model has by the end of `history`, and those it has not."""
     shown, found = read_definitions(loaded_tools(history))
     loaded = {tool.name: tool for tool in (*shown, *found)}
-    waiting = [tool for tool in deferred if tool.name not in loaded]
+    unloaded = [tool for tool in deferred if tool.name not in loaded]
     loaded |= {tool.name: tool for tool in deferred if tool.name in loaded}
-    return [*given, *loaded.values()], waiting
+    return [*given, *loaded.values()], unloaded
 
 
-def _read(provider: Provider, about: Fields) -> Toolset:
-    given, deferred = read_definitions(tool for key in _LISTS for tool in about.get(key, ()))
+def _parse_toolset(provider: Provider, listing: Fields) -> Toolset:
+    given, deferred = read_definitions(tool for key in _LISTS for tool in listing.get(key, ()))
     outputs = [tool for tool in given if str(tool.name).startswith(OUTPUT_TOOLS)]
-    offers = {offer.name: offer for offer in provider.offers(about)}
+    offers = {offer.name: offer for offer in provider.offers(listing)}
     names = frozenset(tool.name for tool in (*given, *deferred))
     tools = FrozenDefinitions(tool for tool in given if tool not in outputs)
     return Toolset(offers, tools, deferred, outputs, names)

@@ -23,16 +23,16 @@ from tooltrace._rules.messages.mcp import accepted_task
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
 from tooltrace.integrations._definitions import REMOTE, describe
-from tooltrace.integrations._frameworks import is_older
+from tooltrace.integrations._frameworks import is_older_than_major
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 from tooltrace.integrations.mcp import _tasks
 from tooltrace.integrations.mcp._sides import (
     SERVER,
     note_hints,
     note_listed_hints,
     remember_served_listing,
-    served_by,
+    server_origin,
 )
 
 __all__ = ["ToolTraceMiddleware"]
@@ -41,8 +41,8 @@ _SERVER = "fastmcp.server.server:FastMCP"
 _LIST = "tools/list"
 _since_3 = Hooks("fastmcp", used_by=f"{_SERVER}.__init__")
 _before_3 = Hooks("fastmcp", used_by=f"{_SERVER}.__init__")
-_hooks = _before_3 if is_older("fastmcp", 3) else _since_3
-_tasks.watch_servers(_hooks)
+_hooks = _before_3 if is_older_than_major("fastmcp", 3) else _since_3
+_tasks.add_server_hooks(_hooks)
 # FastMCP queues its tasks with this library, which only a server that has tasks imports.
 _docket = Hooks("pydocket")
 
@@ -57,14 +57,14 @@ class ToolTraceMiddleware(Middleware):
         _hooks.attach()
 
     async def on_call_tool(self, context: Any, call_next: Any) -> Any:
-        return await _serve(_request_in(context), partial(call_next, context))
+        return await _serve_call(_request_from_context(context), partial(call_next, context))
 
     async def on_list_tools(self, context: Any, call_next: Any) -> Any:
         server = getattr(context.fastmcp_context, "fastmcp", None)
-        return await _list(server, partial(call_next, context))
+        return await _serve_listing(server, partial(call_next, context))
 
 
-class _Request:
+class _FastMCPRequest:
     """A call on its way to a tool. Its record begins on arrival, when the tool's options are known.
 
     Looking the tool up sooner would run the server's providers and its access checks twice.
@@ -85,12 +85,12 @@ class _Request:
             _docket.attach()
 
     @guarded
-    def note_queued(self, docket: Any, function: object) -> None:
+    def note_task_function(self, docket: Any, function: object) -> None:
         """Take the function that a task will run, or the name under which it is registered."""
         self.is_traced_task = mark_of(docket.tasks.get(function, function)) is not None
 
     @guarded
-    def reach(self, tool: Any) -> CallHandle:
+    def begin_tool_run(self, tool: Any) -> CallHandle:
         """Return the handle for one run of the tool. `tool` is None if it could not be had."""
         self.reached_tool = True
         if self.call is None:
@@ -124,24 +124,24 @@ class _Request:
             note_listed_hints(self.call, self.server, self.name)
         if self.call is not None:
             session = getattr(_request_context(), "session", None)
-            _tasks.follow_if_task(_tasks.served, session, self.call, ending.result)
+            _tasks.follow_if_task(_tasks.server_tasks, session, self.call, ending.result)
             self.call.end(ending)
 
     def _start(self, tool: Tool, origin: Origin | None = None) -> CallHandle:
         origin = origin or replace(self._origin, seconds_ago=perf_counter() - self._began)
-        origin = served_by(self.server, _request_context(), self.name, origin)
+        origin = server_origin(self.server, _request_context(), self.name, origin)
         return CallHandle().start(tool, self._arguments, origin)
 
 
-_request: ContextVar[_Request | None] = ContextVar("tooltrace_fastmcp_request", default=None)
+_request: ContextVar[_FastMCPRequest | None] = ContextVar("tooltrace_fastmcp_request", default=None)
 _is_listing = ContextVar("tooltrace_fastmcp_listing", default=False)
 
 
-async def _serve(request: _Request | None, run: Callable[[], Awaitable[Any]]) -> Any:
+async def _serve_call(request: _FastMCPRequest | None, run: Callable[[], Awaitable[Any]]) -> Any:
     if request is None:
         return await run()
     try:
-        with setting(_request, request):
+        with scoped_value(_request, request):
             result = await run()
     except BaseException as error:
         request.end(Ending(error=error))
@@ -150,11 +150,11 @@ async def _serve(request: _Request | None, run: Callable[[], Awaitable[Any]]) ->
     return result
 
 
-async def _list(server: object, run: Callable[[], Awaitable[Any]]) -> Any:
+async def _serve_listing(server: object, run: Callable[[], Awaitable[Any]]) -> Any:
     """One list passes here again for each layer of ours, and for each server that is mounted."""
     if _is_listing.get():
         return await run()
-    with setting(_is_listing, True):
+    with scoped_value(_is_listing, True):
         tools = await run()
     _record_listing(server, tools)
     return tools
@@ -179,18 +179,18 @@ def _record_listing(server: object, tools: Any) -> None:
 
 
 @guarded
-def _request_in(context: Any, server: Any = None) -> _Request | None:
+def _request_from_context(context: Any, server: Any = None) -> _FastMCPRequest | None:
     server = server or getattr(context.fastmcp_context, "fastmcp", None)
     return _new_request(server, context.message.name, context.message.arguments)
 
 
 @guarded
-def _new_request(server: Any, name: str, arguments: object) -> _Request | None:
+def _new_request(server: Any, name: str, arguments: object) -> _FastMCPRequest | None:
     """One call passes here again for each layer of ours, and for each server that is mounted."""
     outer = _request.get()
     if outer is not None and (outer.server is not server or outer.name == name):
         return None
-    return _Request(server, name, arguments)
+    return _FastMCPRequest(server, name, arguments)
 
 
 def _functions_of(tool: Any) -> list[object]:
@@ -214,16 +214,16 @@ def _interpret_tool(ending: Ending) -> Ending | None:
     error = ending.error
     if error is None:
         return _interpret_result(ending)
-    if _is(error, "_ToolBodyError"):
+    if _is_fastmcp_error(error, "_ToolBodyError"):
         return Ending(error=error.__cause__ or error)
     # The tool may have called another, whose bad arguments are then this one's own fault.
     frames = (frame for frame, _ in walk_tb(error.__traceback__))
     # Before version 4 the error is pydantic's own, and its title names the function's call.
-    is_of_arguments = _is(error, "ValidationError") or (
+    is_of_arguments = _is_fastmcp_error(error, "ValidationError") or (
         type(error).__name__ == "ValidationError"
         and str(getattr(error, "title", "")).startswith("call[")
     )
-    if is_of_arguments and all(f.f_code is not _serve.__code__ for f in frames):
+    if is_of_arguments and all(f.f_code is not _serve_call.__code__ for f in frames):
         return Ending(verdict=judge_bad_arguments(error))
     return None
 
@@ -232,16 +232,16 @@ def _interpret_unreached(ending: Ending) -> Ending | None:
     error = ending.error
     if error is None:
         return _interpret_result(ending)
-    if _is(error, "ValidationError"):
+    if _is_fastmcp_error(error, "ValidationError"):
         return Ending(verdict=judge_bad_arguments(error))
-    if _is(error, "NotFoundError", "DisabledError"):
+    if _is_fastmcp_error(error, "NotFoundError", "DisabledError"):
         return Ending(verdict=UNKNOWN._replace(message=str(error)))
-    if _is(error, "AuthorizationError", "RateLimitError"):
+    if _is_fastmcp_error(error, "AuthorizationError", "RateLimitError"):
         return Ending(verdict=REFUSED._replace(message=str(error)))
     return None
 
 
-def _is(error: BaseException, *names: str) -> bool:
+def _is_fastmcp_error(error: BaseException, *names: str) -> bool:
     lineage = type(error).__mro__
     return any(cls.__name__ in names and cls.__module__.startswith("fastmcp.") for cls in lineage)
 
@@ -254,12 +254,12 @@ async def _around_middleware(
     is_last_step = run_middleware is False and _request.get() is not None
     if is_last_step or not _hooks.everywhere:
         return await proceed()
-    return await _serve(_new_request(self, name, arguments), proceed)
+    return await _serve_call(_new_request(self, name, arguments), proceed)
 
 
 @_since_3.around(f"{_SERVER}.list_tools")
 async def _around_listing(proceed: Proceed, self: object) -> Any:
-    return await (_list(self, proceed) if _hooks.everywhere else proceed())
+    return await (_serve_listing(self, proceed) if _hooks.everywhere else proceed())
 
 
 @_since_3.around("fastmcp.tools:Tool._run")
@@ -267,17 +267,19 @@ async def _around_tool(proceed: Proceed, self: Any) -> Any:
     request = _request.get()
     if request is None:
         return await proceed()
-    with setting(_request, None):
-        return await (request.reach(self) or CallHandle()).run(proceed)
+    with scoped_value(_request, None):
+        return await (request.begin_tool_run(self) or CallHandle()).run(proceed)
 
 
 @_before_3.around(f"{_SERVER}._apply_middleware")
 async def _around_middleware_before_3(proceed: Proceed, self: Any, context: Any) -> Any:
     method = getattr(context, "method", None) if _hooks.everywhere else None
     if method == _LIST:
-        return await _list(self, proceed)
+        return await _serve_listing(self, proceed)
     # For a mounted server, the context names the one that it is mounted on.
-    return await _serve(_request_in(context, self) if method == "tools/call" else None, proceed)
+    return await _serve_call(
+        _request_from_context(context, self) if method == "tools/call" else None, proceed
+    )
 
 
 @_before_3.around("fastmcp.tools.tool_manager:ToolManager.call_tool")
@@ -289,7 +291,7 @@ async def _around_tool_before_3(proceed: Proceed, self: Any, key: str) -> Any:
 @_docket.around("docket:Docket.add")
 def _around_queueing(proceed: Proceed, self: object, function: object) -> Any:
     if (request := _request.get()) is not None:
-        request.note_queued(self, function)
+        request.note_task_function(self, function)
     return proceed()
 
 
@@ -300,7 +302,9 @@ async def _around_task_before_3(
     is_wanted = _hooks.everywhere or any(
         isinstance(layer, ToolTraceMiddleware) for layer in getattr(server, "middleware", ())
     )
-    return await _serve(_new_request(server, tool_name, arguments) if is_wanted else None, proceed)
+    return await _serve_call(
+        _new_request(server, tool_name, arguments) if is_wanted else None, proceed
+    )
 
 
 # Tasks came with FastMCP 2.14.

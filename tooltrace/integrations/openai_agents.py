@@ -32,11 +32,11 @@ from tooltrace._rules.outcomes import (
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED, UNKNOWN
 from tooltrace._rules.records import CallContext
 from tooltrace.integrations._definitions import REMOTE, describe
-from tooltrace.integrations._model_sdks.exchange import hosted_are_taken
-from tooltrace.integrations._model_sdks.recording import record
+from tooltrace.integrations._model_sdks.exchange import framework_records_hosted_calls
+from tooltrace.integrations._model_sdks.recording import record_call
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
-from tooltrace.integrations._toolsets import with_loaded
+from tooltrace.integrations._scopes import scoped_value
+from tooltrace.integrations._toolsets import split_loaded
 
 __all__ = ["ToolTraceHooks"]
 
@@ -44,7 +44,7 @@ _FRAMEWORK = "openai_agents"
 _EXECUTION = "agents.run_internal.tool_execution"
 _LOOP = "agents.run_internal.run_loop"
 _TURNS = "agents.run_internal.turn_resolution"
-_hosted: Recent[bool] = Recent(1000)
+_recorded_hosted_calls: Recent[bool] = Recent(1000)
 _hooks = Hooks("openai-agents")
 
 
@@ -59,7 +59,7 @@ class ToolTraceHooks(agents.RunHooks[Any]):
         return super().__new__(cls)
 
 
-class _Run:
+class _AgentRun:
     def __init__(self, conversation_id: str | None, is_explicit: bool, model: Any = None) -> None:
         self.id = str(uuid.uuid4())
         self.conversation_id = conversation_id
@@ -91,12 +91,12 @@ class _Run:
         return Origin(context, (self.id, self.turn), seconds_ago)
 
 
-class _ToolCall:
+class _FunctionToolCall:
     """What the SDK did with one call, before it made text of that."""
 
     error: BaseException | None = None
     output: object = NO_RESULT
-    ran = False
+    has_run = False
 
     def __init__(self, executor: Any, tool: Any, tool_call: Any) -> None:
         self._executor = executor
@@ -104,7 +104,7 @@ class _ToolCall:
         self._tool_call = tool_call
 
     @guarded
-    def begin(self, run: _Run) -> CallHandle:
+    def begin(self, run: _AgentRun) -> CallHandle:
         tool = self.tool
         call = run.begin(tool.qualified_name, tool, self._tool_call, self._executor.public_agent)
         call.interpret = self.interpret
@@ -121,8 +121,8 @@ class _ToolCall:
         if self._waits_for_inner_agent():
             return Ending(verdict=AWAITING_INPUT)
         tool = self.tool
-        if (tool.tool_input_guardrails and not self.ran) or (
-            tool.tool_output_guardrails and self.ran and result is not self.output
+        if (tool.tool_input_guardrails and not self.has_run) or (
+            tool.tool_output_guardrails and self.has_run and result is not self.output
         ):
             return Ending(verdict=Verdict(Outcome.DENIED, "guardrail", None, str(result)))
         if isinstance(result, agents.ToolOutputText):
@@ -145,12 +145,12 @@ class _ToolCall:
         if arguments is None:
             return MALFORMED
         verdict = judge_bad_arguments(error)
-        if verdict.invalid_fields or not (problems := self._misfits(arguments)):
+        if verdict.invalid_fields or not (problems := self._schema_problems(arguments)):
             return verdict
         message, fields = validation.summary_of(problems), validation.fields_of(problems)
         return verdict._replace(message=message, invalid_fields=fields)
 
-    def _misfits(self, arguments: Any) -> list[validation.Problem]:
+    def _schema_problems(self, arguments: Any) -> list[validation.Problem]:
         """By default the SDK drops what failed. Its model would run validators a second time."""
         from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
         from referencing import Registry
@@ -173,22 +173,22 @@ class _ToolCall:
         return bool(getattr(inner, "interruptions", None))
 
 
-_run: ContextVar[_Run | None] = ContextVar("tooltrace_openai_run", default=None)
-_tool_call: ContextVar[_ToolCall | None] = ContextVar("tooltrace_openai_call", default=None)
+_run: ContextVar[_AgentRun | None] = ContextVar("tooltrace_openai_run", default=None)
+_tool_call: ContextVar[_FunctionToolCall | None] = ContextVar("tooltrace_openai_call", default=None)
 
 
-def _recorded_run() -> _Run | None:
+def _run_to_record() -> _AgentRun | None:
     run = _run.get()
     if _hooks.everywhere:
-        return run or _Run(None, is_explicit=False)
+        return run or _AgentRun(None, is_explicit=False)
     return run if run is not None and run.is_explicit else None
 
 
 @guarded
-def _new_run(hooks: object, config: Any, conversation_id: str | None, session: Any) -> _Run:
+def _new_run(hooks: object, config: Any, conversation_id: str | None, session: Any) -> _AgentRun:
     outer = _run.get()
     given = config if isinstance(config, dict) else getattr(config, "__dict__", {})
-    return _Run(
+    return _AgentRun(
         given.get("group_id") or conversation_id or getattr(session, "session_id", None),
         isinstance(hooks, ToolTraceHooks) or (outer is not None and outer.is_explicit),
         given.get("model"),
@@ -196,14 +196,14 @@ def _new_run(hooks: object, config: Any, conversation_id: str | None, session: A
 
 
 @guarded
-def _record_unreached(run: _Run, tool_call: Any, agent: Any, verdict: Verdict) -> None:
+def _record_unreached(run: _AgentRun, tool_call: Any, agent: Any, verdict: Verdict) -> None:
     name = ".".join(filter(None, [getattr(tool_call, "namespace", None), tool_call.name]))
     known = (tool for tool in agent.tools if getattr(tool, "qualified_name", None) == name)
     run.begin(name, next(known, None), tool_call, agent).end(Ending(verdict=verdict))
 
 
 @guarded
-def _record_fatal_name(run: _Run, response: Any, error: Exception) -> None:
+def _record_unknown_name(run: _AgentRun, response: Any, error: Exception) -> None:
     for item in response.output:
         if item.type == "function_call":
             name = ".".join(filter(None, [getattr(item, "namespace", None), item.name]))
@@ -212,16 +212,18 @@ def _record_fatal_name(run: _Run, response: Any, error: Exception) -> None:
 
 
 @guarded
-def _record_hosted(run: _Run, response: Any) -> None:
+def _record_hosted(run: _AgentRun, response: Any) -> None:
     """A resumed run may read its last response again."""
     for asked, answer, _ in pair(response.output):
-        if not _hosted.get((asked.id, response.response_id)):
-            _hosted.put((asked.id, response.response_id), bool(response.response_id))
-            record(_FRAMEWORK, asked, answer, run.origin(run.agent, asked.id, seconds_ago=None))
+        if not _recorded_hosted_calls.get((asked.id, response.response_id)):
+            _recorded_hosted_calls.put((asked.id, response.response_id), bool(response.response_id))
+            record_call(
+                _FRAMEWORK, asked, answer, run.origin(run.agent, asked.id, seconds_ago=None)
+            )
 
 
 @guarded
-def _record_turn(run: _Run, agent: Any, history: Any) -> None:
+def _record_turn(run: _AgentRun, agent: Any, history: Any) -> None:
     given: list[ToolDefinition] = []
     deferred: list[ToolDefinition] = []
     for tool in run.tools:
@@ -236,7 +238,7 @@ def _record_turn(run: _Run, agent: Any, history: Any) -> None:
     }
     if names and is_new_turn(_FRAMEWORK, names):
         if deferred:
-            given, deferred = with_loaded(given, deferred, history)
+            given, deferred = split_loaded(given, deferred, history)
         record_offer(given, run.origin(agent, None).context, deferred=deferred)
 
 
@@ -258,7 +260,7 @@ def _note_error(error: BaseException, function_tool: Any = None) -> None:
 async def _around_run(
     proceed: Proceed, hooks: object, run_config: Any, conversation_id: str | None, session: Any
 ) -> Any:
-    with setting(_run, _new_run(hooks, run_config, conversation_id, session)):
+    with scoped_value(_run, _new_run(hooks, run_config, conversation_id, session)):
         return await proceed()
 
 
@@ -266,7 +268,7 @@ async def _around_run(
 def _around_streamed_run(
     proceed: Proceed, hooks: object, run_config: Any, conversation_id: str | None, session: Any
 ) -> Any:
-    with setting(_run, _new_run(hooks, run_config, conversation_id, session)):
+    with scoped_value(_run, _new_run(hooks, run_config, conversation_id, session)):
         return proceed()
 
 
@@ -282,14 +284,14 @@ async def _around_listing(proceed: Proceed) -> Any:
 async def _around_model_input(proceed: Proceed, agent: Any) -> Any:
     """This is the last step before a request, streamed or not."""
     filtered = await proceed()
-    if (run := _recorded_run()) is not None:
+    if (run := _run_to_record()) is not None:
         _record_turn(run, agent, getattr(filtered, "input", ()))
     return filtered
 
 
 @_hooks.around(f"{_TURNS}:process_model_response")
 def _around_reply(proceed: Proceed, agent: Any, response: Any) -> Any:
-    if (run := _recorded_run()) is None:
+    if (run := _run_to_record()) is None:
         return proceed()
     run.turn += 1
     run.agent = agent
@@ -297,7 +299,7 @@ def _around_reply(proceed: Proceed, agent: Any, response: Any) -> Any:
     try:
         processed = proceed()
     except Exception as error:
-        _record_fatal_name(run, response, error)
+        _record_unknown_name(run, response, error)
         raise
     _leave_out_handoffs(processed)
     return processed
@@ -306,13 +308,13 @@ def _around_reply(proceed: Proceed, agent: Any, response: Any) -> Any:
 @_hooks.around("agents.models.openai_responses:OpenAIResponsesModel._fetch_response")
 async def _around_request(proceed: Proceed) -> Any:
     """The run knows whose calls the provider's are, and the model SDK does not."""
-    with setting(hosted_are_taken, _recorded_run() is not None):
+    with scoped_value(framework_records_hosted_calls, _run_to_record() is not None):
         return await proceed()
 
 
 @_hooks.around(f"{_TURNS}:_build_tool_not_found_output_items")
 async def _around_unknown_names(proceed: Proceed, agent: Any, calls: Any) -> Any:
-    if (run := _recorded_run()) is not None:
+    if (run := _run_to_record()) is not None:
         for call in calls or ():
             _record_unreached(run, getattr(call, "tool_call", None), agent, UNKNOWN)
     return await proceed()
@@ -320,16 +322,16 @@ async def _around_unknown_names(proceed: Proceed, agent: Any, calls: Any) -> Any
 
 @_hooks.around(f"{_TURNS}:function_rejection_item")
 def _around_rejection(proceed: Proceed, agent: Any, tool_call: Any, rejection_message: str) -> Any:
-    if (run := _recorded_run()) is not None:
+    if (run := _run_to_record()) is not None:
         _record_unreached(run, tool_call, agent, REFUSED._replace(message=rejection_message))
     return proceed()
 
 
 @_hooks.around(f"{_EXECUTION}:_FunctionToolBatchExecutor._run_single_tool")
 async def _around_call(proceed: Proceed, self: Any, func_tool: Any, tool_call: Any) -> Any:
-    run = _recorded_run()
-    call = _ToolCall(self, func_tool, tool_call)
-    with setting(_tool_call, call):
+    run = _run_to_record()
+    call = _FunctionToolCall(self, func_tool, tool_call)
+    with scoped_value(_tool_call, call):
         return await ((run and call.begin(run)) or CallHandle()).run(proceed)
 
 
@@ -337,7 +339,7 @@ async def _around_call(proceed: Proceed, self: Any, func_tool: Any, tool_call: A
 async def _around_tool(proceed: Proceed) -> Any:
     if (call := _tool_call.get()) is None:
         return await proceed()
-    call.ran = True
+    call.has_run = True
     result = await proceed()
     call.output = getattr(result, "output", result)
     return result

@@ -32,7 +32,7 @@ from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, MALFORMED, REFUSED
 from tooltrace._rules.records import CallContext
 from tooltrace.integrations._definitions import REMOTE, describe
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 
 __all__ = ["ToolTraceCapability"]
 
@@ -59,7 +59,7 @@ class ToolTraceCapability(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: _Handler
     ) -> Any:
-        return await _execute(ctx, call, partial(handler, args))
+        return await _record_execution(ctx, call, partial(handler, args))
 
 
 class _Validation:
@@ -71,7 +71,7 @@ class _Validation:
         self._recorded = False
 
     @guarded
-    def failed(self, error: Exception, *, in_its_span: bool = False) -> None:
+    def on_failure(self, error: Exception, *, in_its_span: bool = False) -> None:
         if self._recorded or isinstance(error, pydantic_ai.exceptions.SkipToolValidation):
             return
         self._recorded = True
@@ -86,7 +86,7 @@ class _Validation:
         _record_unreached(self._ctx, self._call, verdict, in_its_span=in_its_span)
 
     @guarded
-    def passed(self, tool: Any) -> None:
+    def on_success(self, tool: Any) -> None:
         if tool.tool_def.defer and not self._ctx.tool_call_approved:
             _record_unreached(self._ctx, self._call, AWAITING_INPUT)
 
@@ -100,21 +100,21 @@ _validating: ContextVar[_Validation | None] = ContextVar("tooltrace_pydantic_che
 _open_streams: set[int] = set()
 
 
-async def _execute(ctx: Any, call: Any, run: Callable[[], Awaitable[Any]]) -> Any:
+async def _record_execution(ctx: Any, call: Any, run: Callable[[], Awaitable[Any]]) -> Any:
     if _executing.get()[0] is call:
         return await run()
-    handle = _begin(ctx, call, in_its_span=_has(ctx, Instrumentation)) or CallHandle()
-    with setting(_executing, (call, handle)):
+    handle = _begin(ctx, call, in_its_span=_has_capability(ctx, Instrumentation)) or CallHandle()
+    with scoped_value(_executing, (call, handle)):
         return await handle.run(run)
 
 
 @guarded
-def _has(ctx: Any, capability: type) -> bool:
+def _has_capability(ctx: Any, capability: type) -> bool:
     return any(isinstance(present, capability) for present in ctx.capabilities.values())
 
 
 def _is_recorded(ctx: Any) -> bool:
-    return _hooks.everywhere or bool(_has(ctx, ToolTraceCapability))
+    return _hooks.everywhere or bool(_has_capability(ctx, ToolTraceCapability))
 
 
 @guarded
@@ -215,16 +215,16 @@ def _interpret(ending: Ending) -> Ending | None:
 @_hooks.around(f"{_MANAGER}:ToolManager._run_execute_hooks")
 async def _around_capabilities(proceed: Proceed, validated: Any) -> Any:
     ctx = getattr(validated, "ctx", None)
-    if not _hooks.everywhere or _has(ctx, Instrumentation):
+    if not _hooks.everywhere or _has_capability(ctx, Instrumentation):
         return await proceed()
-    return await _execute(ctx, getattr(validated, "call", None), proceed)
+    return await _record_execution(ctx, getattr(validated, "call", None), proceed)
 
 
 @_hooks.around(f"{_INSTRUMENTATION}:Instrumentation.wrap_tool_execute")
 async def _inside_span(proceed: Proceed, ctx: Any, call: Any, handler: _Handler) -> Any:
     if not _hooks.everywhere:
         return await proceed()
-    return await proceed(handler=lambda args: _execute(ctx, call, partial(handler, args)))
+    return await proceed(handler=lambda args: _record_execution(ctx, call, partial(handler, args)))
 
 
 @_hooks.around(f"{_MANAGER}:ToolManager._raw_execute")
@@ -240,12 +240,12 @@ async def _around_validation(proceed: Proceed, call: Any, tool: Any, ctx: Any) -
         return await proceed()
     validation = _Validation(ctx, call)
     try:
-        with setting(_validating, validation):
+        with scoped_value(_validating, validation):
             arguments = await proceed()
     except Exception as error:
-        validation.failed(error)
+        validation.on_failure(error)
         raise
-    validation.passed(tool)
+    validation.on_success(tool)
     return arguments
 
 
@@ -253,7 +253,7 @@ async def _around_validation(proceed: Proceed, call: Any, tool: Any, ctx: Any) -
 def _inside_validation_span(proceed: Proceed, error: Exception) -> Any:
     """The span for bad arguments opens and ends in one function, which calls this one."""
     if (validation := _validating.get()) is not None:
-        validation.failed(error, in_its_span=True)
+        validation.on_failure(error, in_its_span=True)
     return proceed()
 
 

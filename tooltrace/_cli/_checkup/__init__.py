@@ -12,14 +12,14 @@ from tooltrace._store import open_source, open_store
 from tooltrace._store.queries import TOKEN_VARIABLE
 
 
-def examine(given_store: str | None) -> dict[str, list[Line]]:
+def run_checks(given_store: str | None) -> dict[str, list[Line]]:
     """Return the lines of each section. A mistake in one does not keep the others from showing."""
     errors: list[InputError] = []
     settings = _config.load(on_error=errors.append)
     location = settings.store
     if given_store is not None:
         location = _config.check({"store": given_store})["store"]
-    about_store, effects = _examine_store(location, settings)
+    about_store, effects = _check_store(location, settings)
     sections = {
         "Settings": list(setup.settings_lines(settings, errors)),
         "File": list(setup.file_lines(settings.file)),
@@ -31,7 +31,7 @@ def examine(given_store: str | None) -> dict[str, list[Line]]:
     return {title: lines for title, lines in sections.items() if lines}
 
 
-def _examine_store(
+def _check_store(
     location: _config.StoreLocation, settings: _config.ResolvedSettings
 ) -> tuple[list[Line], Effects | None]:
     """The effects are None for a server that could not be read, whose tools are unknown."""

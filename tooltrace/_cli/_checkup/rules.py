@@ -44,17 +44,17 @@ def _table_lines(pattern: str, settings: ResolvedSettings, effects: Effects) -> 
     tools = [tool for tool in effects.calls_by_tool if matches(pattern, tool)]
     if not tools and keys.get("record") is False:
         yield Line(
-            f"{header} is not recorded, and matches no stored tool.{_guess(pattern, effects)}"
+            f"{header} is not recorded, and matches no stored tool.{_suggestion(pattern, effects)}"
         )
     elif not tools:
-        yield _unmatched(header, pattern, effects)
+        yield _unmatched_line(header, pattern, effects)
     else:
         calls = counted(sum(effects.calls_by_tool[tool] for tool in tools), "stored call")
-        yield Line(f"{header} matches {_listed(tools)}: {calls}")
+        yield Line(f"{header} matches {_join_names(tools)}: {calls}")
     for key, value in keys.items() if tools else ():
         winners = {settings.file.tables_in_force(tool)[key] for tool in tools}
         if pattern not in winners and key not in ("redact", "capture_content"):
-            later = _listed(f"[tools.{toml_key(winner)}]" for winner in sorted(winners))
+            later = _join_names(f"[tools.{toml_key(winner)}]" for winner in sorted(winners))
             yield Line(f"{key} has no effect, since {later} sets it later.", "warning", 1)
         elif key == "record" and not value:
             yield Line("record = false leaves out their new calls.", depth=1)
@@ -75,15 +75,17 @@ def _effect_lines(
         yield Line(f"{calls} would be ok, unless a framework flagged the result.", depth=2)
     if example := effect.example:
         rules = settings.file.rules_for(example.tool)
-        said = f"For example {example.id}, from {example.before} to {example.after}"
+        example_line = f"For example {example.id}, from {example.before} to {example.after}"
         if example.text and settings.capture_content and rules.capture_content:
             # It may have been stored before these names were to be masked.
             text = Redactor(settings.redact + rules.redact).text(example.text, _EXAMPLE_CHARS)
-            said += f": {' '.join(text.split())}"
-        yield Line(said, depth=2)
+            example_line += f": {' '.join(text.split())}"
+        yield Line(example_line, depth=2)
     unfound = [phrase for phrase in phrases if phrase not in effect.phrases_found]
     if unfound:
-        shown = _listed(toml_value(Redactor().text(phrase, _EXAMPLE_CHARS)) for phrase in unfound)
+        shown = _join_names(
+            toml_value(Redactor().text(phrase, _EXAMPLE_CHARS)) for phrase in unfound
+        )
         yield Line(f"No stored call is decided by {shown}.", depth=2)
 
 
@@ -96,16 +98,16 @@ def _mute_line(header: str, mute: Mute, effects: Effects) -> Line:
         and not is_invented
         and not any(matches(mute.tool, tool) for tool in effects.calls_by_tool)
     ):
-        return _unmatched(f"{header}, for {toml_value(mute.tool)},", mute.tool, effects)
+        return _unmatched_line(f"{header}, for {toml_value(mute.tool)},", mute.tool, effects)
     until = f" until {mute.until}" if mute.until else ""
     return Line(f"{header} holds{until}: {Redactor().text(mute.reason, 200)}")
 
 
-def _unmatched(header: str, pattern: str, effects: Effects) -> Line:
-    return Line(f"{header} matches no stored tool.{_guess(pattern, effects)}", "warning")
+def _unmatched_line(header: str, pattern: str, effects: Effects) -> Line:
+    return Line(f"{header} matches no stored tool.{_suggestion(pattern, effects)}", "warning")
 
 
-def _guess(pattern: str, effects: Effects) -> str:
+def _suggestion(pattern: str, effects: Effects) -> str:
     by_lower_case = {tool.lower(): tool for tool in effects.calls_by_tool}
     # A framework may put a server's name in front.
     nearest = [name for name in by_lower_case if name.endswith(pattern.lower())]
@@ -113,7 +115,7 @@ def _guess(pattern: str, effects: Effects) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
-def _listed(names: Iterable[str]) -> str:
+def _join_names(names: Iterable[str]) -> str:
     names = list(names)
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more

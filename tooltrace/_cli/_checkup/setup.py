@@ -32,8 +32,12 @@ _WHEN_UNSET = {"service": "the script's name", "hostname": "the machine's name"}
 def settings_lines(settings: ResolvedSettings, errors: list[InputError]) -> Iterator[Line]:
     for name in _SETTINGS:
         sources = sources_of(name, settings.file)
-        value = _WHEN_UNSET[name] if name in _WHEN_UNSET and not sources else _shown(name, settings)
-        yield Line(f"{name:<18} {value}  ({_origin(name, sources, settings)})")
+        value = (
+            _WHEN_UNSET[name]
+            if name in _WHEN_UNSET and not sources
+            else _display_value(name, settings)
+        )
+        yield Line(f"{name:<18} {value}  ({_describe_sources(name, sources, settings)})")
     yield Line("A program's own configure() outranks these, and cannot be seen from here.")
     for error in errors:
         if str(error).startswith(_PREFIX):
@@ -89,13 +93,13 @@ def framework_lines(settings: ResolvedSettings) -> Iterator[Line]:
             missing.append(framework.distribution)
             continue
         said = f"{framework.name:<18} {framework.distribution} {installed}"
-        oldest, newest = map(_numbers, framework.tested)
-        tested = f"the tested {framework.versions()}"
+        oldest, newest = map(_version_numbers, framework.tested)
+        tested = f"the tested {framework.tested_range()}"
         if framework.name in settings.skip_integrations:
             yield Line(f"{said}, left alone by skip_integrations")
-        elif _numbers(installed)[: len(oldest)] < oldest:
+        elif _version_numbers(installed)[: len(oldest)] < oldest:
             yield Line(f"{said} is older than {tested}, so calls may be missed", "warning")
-        elif _numbers(installed)[: len(newest)] > newest:
+        elif _version_numbers(installed)[: len(newest)] > newest:
             yield Line(f"{said} is newer than {tested}, so calls may be missed", "warning")
         else:
             yield Line(f"{said}, covered")
@@ -103,7 +107,7 @@ def framework_lines(settings: ResolvedSettings) -> Iterator[Line]:
         yield Line(f"Not installed: {', '.join(dict.fromkeys(missing))}")
 
 
-def _shown(name: str, settings: ResolvedSettings) -> str:
+def _display_value(name: str, settings: ResolvedSettings) -> str:
     value = getattr(settings, name)
     if name == "store":
         return _store_name(value)
@@ -127,7 +131,7 @@ def _store_name(location: StoreLocation) -> str:
         return "a ClickHouse URL"
 
 
-def _origin(name: str, sources: list[str], settings: ResolvedSettings) -> str:
+def _describe_sources(name: str, sources: list[str], settings: ResolvedSettings) -> str:
     if name == "capture_content" and settings.file.mistakes:
         return "the file has a mistake"
     if name in ("capture_content", "redact") and sources[1:]:
@@ -165,5 +169,5 @@ def _address(url: str) -> str:
     return "an unreadable address"
 
 
-def _numbers(release: str) -> tuple[int, ...]:
+def _version_numbers(release: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", release)))

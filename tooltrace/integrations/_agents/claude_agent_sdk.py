@@ -12,19 +12,19 @@ from contextvars import ContextVar
 from typing import Any
 
 from tooltrace._guard import guarded, ignoring
-from tooltrace.integrations._agents.claude_messages import Session
-from tooltrace.integrations._agents.request import FoundTool
+from tooltrace.integrations._agents.claude_messages import ClaudeSession
+from tooltrace.integrations._agents.requested_call import FoundTool
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
-from tooltrace.integrations.mcp._sides import hosted
+from tooltrace.integrations._scopes import scoped_value
+from tooltrace.integrations.mcp._sides import agent_servers
 
 _hooks = Hooks("claude-agent-sdk", used_by="claude_agent_sdk:ClaudeAgentOptions.__init__")
 # The tasks that answer Claude Code, and so the handlers, inherit it from the task that reads.
-_session: ContextVar[Session | None] = ContextVar("tooltrace_claude_session", default=None)
+_session: ContextVar[ClaudeSession | None] = ContextVar("tooltrace_claude_session", default=None)
 
 
 class _WatchedTransport:
-    def __init__(self, transport: Any, session: Session) -> None:
+    def __init__(self, transport: Any, session: ClaudeSession) -> None:
         self._transport, self._session = transport, session
 
     def __getattr__(self, name: str) -> Any:
@@ -33,34 +33,34 @@ class _WatchedTransport:
     async def read_messages(self) -> AsyncIterator[Any]:
         async for message in self._transport.read_messages():
             if _hooks.everywhere:
-                self._session.received(message)
+                self._session.on_received(message)
             yield message
 
     async def write(self, data: str) -> None:
-        self._session.sent(data)
+        self._session.on_sent(data)
         await self._transport.write(data)
 
 
 @guarded
-def _watch(query: Any) -> Session:
-    session = Session(query.sdk_mcp_servers)
+def _watch_transport(query: Any) -> ClaudeSession:
+    session = ClaudeSession(query.sdk_mcp_servers)
     query.transport = _WatchedTransport(query.transport, session)
     return session
 
 
 @_hooks.around("claude_agent_sdk._internal.query:Query._read_messages")
 async def _around_reading(proceed: Proceed, self: Any) -> Any:
-    if not _hooks.everywhere or (session := _watch(self)) is None:
+    if not _hooks.everywhere or (session := _watch_transport(self)) is None:
         return await proceed()
     try:
-        with setting(_session, session):
+        with scoped_value(_session, session):
             return await proceed()
     finally:
         session.close()
 
 
 @guarded
-def _watched(tool: Any, definitions: dict[str, FoundTool]) -> Any:
+def _wrap_handler(tool: Any, definitions: dict[str, FoundTool]) -> Any:
     """Return a copy of the tool, whose handler runs inside the call that the model asked for."""
     schema = None
     with ignoring(Exception):  # The SDK reports a bad schema itself.
@@ -82,7 +82,7 @@ def _around_server(proceed: Proceed, tools: Any) -> Any:
     if not _hooks.everywhere or not isinstance(tools, list | tuple):
         return proceed()
     definitions: dict[str, FoundTool] = {}
-    config = proceed(tools=[_watched(tool, definitions) or tool for tool in tools])
+    config = proceed(tools=[_wrap_handler(tool, definitions) or tool for tool in tools])
     with ignoring(KeyError, TypeError):
-        hosted[config["instance"]] = definitions
+        agent_servers[config["instance"]] = definitions
     return config

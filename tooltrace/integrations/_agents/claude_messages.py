@@ -14,38 +14,38 @@ from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.outcomes import Ending
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, CANCELLED, REFUSED
 from tooltrace._rules.records import NO_CONTEXT, CallContext
-from tooltrace.integrations._agents.request import FoundTool, RequestedCall
-from tooltrace.integrations.mcp._sides import awaited, hosted
+from tooltrace.integrations._agents.requested_call import FoundTool, RequestedCall
+from tooltrace.integrations.mcp._sides import agent_servers, pending_requests
 
 _MCP_NAME = re.compile(r"mcp__(.+?)__(.+)")
 _TOOL_SEARCH = "ToolSearch"
 _Handler = Callable[[], Awaitable[Any]]
 
 
-class _Call(RequestedCall):
+class _ClaudeCall(RequestedCall):
     # The tool is known only if it runs in this process.
     found: FoundTool | None = None
 
 
-class Session:
+class ClaudeSession:
     """One connection to Claude Code. `servers` are the MCP servers that run in this process."""
 
     def __init__(self, servers: Mapping[str, object]) -> None:
         self._servers = {re.sub(r"[^\w-]", "_", name): servers[name] for name in servers}
         self._run_id = str(uuid.uuid4())
         # By the model's id.
-        self._open: dict[str, _Call] = {}
+        self._open: dict[str, _ClaudeCall] = {}
         # The model's ids, by the request that asks the program whether the call may run.
-        self._asked: dict[str, str] = {}
+        self._permission_requests: dict[str, str] = {}
         self._refused: set[str] = set()
         # Calls that ran before the message that asks for them came, if it ever does.
-        self._early: deque[tuple[str, object]] = deque(maxlen=64)
+        self._early_calls: deque[tuple[str, object]] = deque(maxlen=64)
         # The main agent's tools, and the id of its latest reply, whose blocks each come alone.
         self._offered: list[ToolDefinition] = []
         self._reply_id: str | None = None
 
     @guarded
-    def received(self, message: Any) -> None:
+    def on_received(self, message: Any) -> None:
         kind = message.get("type")
         if kind == "system" and message.get("subtype") == "init":
             self._offered = self._definitions(message.get("tools") or [])
@@ -58,16 +58,16 @@ class Session:
                 elif block["type"].endswith("tool_result"):
                     self._end(block["tool_use_id"], _ending_in(block))
         elif kind == "control_request" and message["request"].get("tool_use_id"):
-            self._asked[message["request_id"]] = message["request"]["tool_use_id"]
+            self._permission_requests[message["request_id"]] = message["request"]["tool_use_id"]
         elif kind == "result":
             deferred = message.get("deferred_tool_use") or {}
             self._end(deferred.get("id", ""), Ending(verdict=AWAITING_INPUT))
-            self._run_id, self._asked, self._refused = str(uuid.uuid4()), {}, set()
+            self._run_id, self._permission_requests, self._refused = str(uuid.uuid4()), {}, set()
 
     @guarded
-    def sent(self, data: str) -> None:
-        reply = json.loads(data).get("response", {}) if self._asked else {}
-        if call_id := self._asked.pop(reply.get("request_id", ""), None):
+    def on_sent(self, data: str) -> None:
+        reply = json.loads(data).get("response", {}) if self._permission_requests else {}
+        if call_id := self._permission_requests.pop(reply.get("request_id", ""), None):
             answer = reply.get("response") or {}
             by_hook = answer.get("hookSpecificOutput") or {}
             if "deny" in (answer.get("behavior"), by_hook.get("permissionDecision")):
@@ -78,12 +78,12 @@ class Session:
         waiting = [c for c in self._open.values() if c.found is tool and not c.has_run]
         call = min(waiting, key=lambda c: c.arguments != arguments, default=None)
         if call is not None:
-            call.start_with(call.found)
+            call.ensure_started(call.found)
             return await call.run_attempt(handler)
         server = next((n for n, s in self._servers.items() if tool in _tools_of(s).values()), "")
-        call = self._new(f"mcp__{server}__{name}", arguments, None, NO_CONTEXT)
-        self._early.append((call.name, arguments))
-        call.start_with(call.found)
+        call = self._new_call(f"mcp__{server}__{name}", arguments, None, NO_CONTEXT)
+        self._early_calls.append((call.name, arguments))
+        call.ensure_started(call.found)
         try:
             return await call.run_attempt(handler)
         finally:
@@ -115,18 +115,20 @@ class Session:
             )
             record_offer(self._offered, context)
 
-    def _new(self, name: str, arguments: object, turn: object, context: CallContext) -> _Call:
+    def _new_call(
+        self, name: str, arguments: object, turn: object, context: CallContext
+    ) -> _ClaudeCall:
         server, tool = found.groups() if (found := _MCP_NAME.fullmatch(name)) else (None, "")
         context = CallContext(run_id=self._run_id, mcp_server=server).over(context)
-        call = _Call("claude_agent_sdk", name, arguments, context, turn)
+        call = _ClaudeCall("claude_agent_sdk", name, arguments, context, turn)
         call.found = _tools_of(self._servers.get(server or "")).get(tool)
         if call.found is None and server in self._servers:
-            awaited[call] = tool  # Its server's own record must go under another service.
+            pending_requests[call] = tool  # Its server's own record must go under another service.
         return call
 
     def _begin(self, block: Any, message: Any) -> None:
-        if (early := (block["name"], block["input"])) in self._early:
-            self._early.remove(early)
+        if (early := (block["name"], block["input"])) in self._early_calls:
+            self._early_calls.remove(early)
             return
         parent = self._open.get(message.get("parent_tool_use_id"))
         task = parent.arguments if parent and isinstance(parent.arguments, dict) else {}
@@ -138,25 +140,27 @@ class Session:
             parent_id=parent.id if parent else None,
         )
         turn = message["message"].get("id")
-        call = self._open[block["id"]] = self._new(block["name"], block["input"], turn, context)
+        call = self._open[block["id"]] = self._new_call(
+            block["name"], block["input"], turn, context
+        )
         if call.found is None:
-            with parent.inside() if parent else nullcontext():
-                call.start_with()
+            with parent.as_current() if parent else nullcontext():
+                call.ensure_started()
             call.set_context(CallContext(duration_inferred=True))
 
     @guarded
     def _end(self, call_id: str, ending: Ending) -> None:
         if (call := self._open.pop(call_id, None)) is None:
             return
-        awaited.pop(call, None)
-        call.start_with(call.found)
+        pending_requests.pop(call, None)
+        call.ensure_started(call.found)
         if ending.is_error and call_id in self._refused:
             ending = Ending(ending.result, verdict=REFUSED._replace(message=str(ending.result)))
         call.finish(ending, ending.result)
 
 
 def _tools_of(server: object) -> dict[str, Any]:
-    return {} if server is None else hosted.get(server, {})
+    return {} if server is None else agent_servers.get(server, {})
 
 
 def _ending_in(block: Any) -> Ending:

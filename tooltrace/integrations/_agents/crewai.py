@@ -23,22 +23,24 @@ from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import MALFORMED, REFUSED, RETURNED_ERROR, UNKNOWN
 from tooltrace._rules.records import CallContext
-from tooltrace.integrations._agents.request import FoundTool, RequestedCall
+from tooltrace.integrations._agents.requested_call import FoundTool, RequestedCall
 from tooltrace.integrations._definitions import function_of, schema_of
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 
 _BAD_ARGUMENTS = re.compile(r"(?:Tool '.*' a|A)rguments validation failed")
 _REFUSAL = re.compile(r"Tool execution blocked|Tool '.*' has reached its|I tried reusing the same")
 # Within 1.15 the executor left `experimental`, and the one that it had replaced was removed.
-_FORMER = "crewai.agents.crew_agent_executor"
-_HAS_FORMER = _FORMER in sys.modules and "crewai.agents.agent_executor" not in sys.modules
-_EXECUTOR = f"crewai.{'experimental' if _HAS_FORMER else 'agents'}.agent_executor"
-_OF_ACTIONS = [_EXECUTOR, "crewai.agents.step_executor", "crewai.lite_agent"]
+_OLD_EXECUTOR = "crewai.agents.crew_agent_executor"
+_HAS_OLD_EXECUTOR = (
+    _OLD_EXECUTOR in sys.modules and "crewai.agents.agent_executor" not in sys.modules
+)
+_EXECUTOR = f"crewai.{'experimental' if _HAS_OLD_EXECUTOR else 'agents'}.agent_executor"
+_ACTION_MODULES = [_EXECUTOR, "crewai.agents.step_executor", "crewai.lite_agent"]
 _hooks = Hooks("crewai", used_by="crewai:Agent.__init__")
 
 
-class _Call(RequestedCall):
+class _CrewAICall(RequestedCall):
     def __init__(self, asked: Any, tools: Iterable[Any], agent: Any, turn: object) -> None:
         if hasattr(asked, "tool_input"):
             call_id, name, arguments = None, sanitize_tool_name(asked.tool), asked.tool_input
@@ -56,21 +58,21 @@ class _Call(RequestedCall):
         super().__init__("crewai", name, arguments, context, turn and (run_id, turn), _interpret)
 
     @guarded
-    def reach(self, tool: Any) -> None:
+    def start_for_tool(self, tool: Any) -> None:
         if self.name not in self._tools:  # For an action, CrewAI takes a name that is close.
             self.name = next((n for n, t in self._tools.items() if t.name == tool.name), self.name)
         tool = getattr(tool, "_original_tool", None) or tool
         function = function_of(tool, "func", "_run")
-        self.start_with(FoundTool(function, tool.description, schema_of(tool.args_schema)))
+        self.ensure_started(FoundTool(function, tool.description, schema_of(tool.args_schema)))
 
     @guarded
-    def answered(self, answer: Any, error: BaseException | None = None) -> None:
+    def on_answer(self, answer: Any, error: BaseException | None = None) -> None:
         text = answer["result"] if type(answer) is dict else getattr(answer, "result", NO_RESULT)
         ending = Ending(text, error)
         if (tool := self._tools.get(self.name)) is not None:
-            self.reach(tool)
+            self.start_for_tool(tool)
         if self.has_run or self.was_cached:
-            self.start_with()
+            self.ensure_started()
             self.record_cache_lookup(was_hit=not self.has_run)
         elif tool is None:
             ending = Ending(verdict=UNKNOWN)
@@ -94,48 +96,50 @@ def _interpret(ending: Ending) -> Ending | None:
     return Ending(result.message, verdict=verdict)
 
 
-_call: ContextVar[_Call | None] = ContextVar("tooltrace_crewai_call", default=None)
+_call: ContextVar[_CrewAICall | None] = ContextVar("tooltrace_crewai_call", default=None)
 
 
-def _carry_out(proceed: Proceed, asked: Any, tools: Any, agent: Any, turn: object = None) -> Any:
-    call = guarded(_Call)(asked, tools or (), agent, turn) if _hooks.everywhere else None
+def _record_call(proceed: Proceed, asked: Any, tools: Any, agent: Any, turn: object = None) -> Any:
+    call = guarded(_CrewAICall)(asked, tools or (), agent, turn) if _hooks.everywhere else None
     if call is None:
         return proceed()
     try:
-        with setting(_call, call):
+        with scoped_value(_call, call):
             answer = proceed()
     except BaseException as error:
-        call.answered(None, error)
+        call.on_answer(None, error)
         raise
-    call.answered(answer)
+    call.on_answer(answer)
     return answer
 
 
 @_hooks.around(f"{_EXECUTOR}:AgentExecutor._execute_single_native_tool_call")
 def _around_native_call(proceed: Proceed, self: Any, tool_call: Any) -> Any:
     tools, agent = getattr(self, "original_tools", None), getattr(self, "agent", None)
-    return _carry_out(proceed, tool_call, tools, agent, (id(self), getattr(self, "iterations", 0)))
+    return _record_call(
+        proceed, tool_call, tools, agent, (id(self), getattr(self, "iterations", 0))
+    )
 
 
 @_hooks.around("crewai.agents.step_executor:execute_single_native_tool_call")
 def _around_planned_call(proceed: Proceed, tool_call: Any, original_tools: Any, agent: Any) -> Any:
-    return _carry_out(proceed, tool_call, original_tools, agent)
+    return _record_call(proceed, tool_call, original_tools, agent)
 
 
-if _HAS_FORMER:
-    _OF_ACTIONS.append(_FORMER)
+if _HAS_OLD_EXECUTOR:
+    _ACTION_MODULES.append(_OLD_EXECUTOR)
 
-    @_hooks.around(f"{_FORMER}:CrewAgentExecutor._execute_single_native_tool_call")
-    def _around_former_call(
+    @_hooks.around(f"{_OLD_EXECUTOR}:CrewAgentExecutor._execute_single_native_tool_call")
+    def _around_old_executor_call(
         proceed: Proceed, self: Any, call_id: str, func_name: str, func_args: object
     ) -> Any:
         asked = {"id": call_id, "function": {"name": func_name, "arguments": func_args}}
         return _around_native_call(proceed, self, asked)
 
 
-@_hooks.around(*(f"{module}:execute_tool_and_check_finality" for module in _OF_ACTIONS))
+@_hooks.around(*(f"{module}:execute_tool_and_check_finality" for module in _ACTION_MODULES))
 def _around_action(proceed: Proceed, agent_action: Any, tools: Any, agent: Any) -> Any:
-    return _carry_out(proceed, agent_action, tools, agent)
+    return _record_call(proceed, agent_action, tools, agent)
 
 
 @_hooks.around(
@@ -146,9 +150,9 @@ def _around_action(proceed: Proceed, agent_action: Any, tools: Any, agent: Any) 
 def _around_tool(proceed: Proceed, self: Any) -> Any:
     if (call := _call.get()) is None:
         return proceed()
-    call.reach(self)
+    call.start_for_tool(self)
     call.begin_attempt()
-    with setting(_call, None), call.inside():
+    with scoped_value(_call, None), call.as_current():
         result = proceed()
     call.end_attempt(Ending(result))
     return result

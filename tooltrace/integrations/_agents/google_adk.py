@@ -21,10 +21,10 @@ from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, REFUSED, UNKNOWN
 from tooltrace._rules.records import CallContext
-from tooltrace.integrations._agents.request import FoundTool, RequestedCall
+from tooltrace.integrations._agents.requested_call import FoundTool, RequestedCall
 from tooltrace.integrations._definitions import function_of
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 
 _TOOLS = "google.adk.flows.llm_flows.tools"
 _REFUSED_ARGUMENTS = re.compile(r"Invoking `.*` failed (?:as the following mandatory|due to arg)")
@@ -32,7 +32,7 @@ _FIELD = re.compile(r"(?m)^(?:Parameter ')?(\w+)(?:': expected type|$)")
 _hooks = Hooks("google-adk", used_by="google.adk.runners:Runner.run_async")
 
 
-class _Call(RequestedCall):
+class _AdkCall(RequestedCall):
     def __init__(self, invocation: Any, prepared: Any, agent: Any) -> None:
         self._prepared, self._context = prepared, prepared.tool_context
         reply = next(reversed(invocation.session.events), None)
@@ -55,10 +55,10 @@ class _Call(RequestedCall):
         # ADK says what its span is for only when that ends.
         trace.get_current_span().set_attribute(OPERATION_KEY, OPERATION)
         exists = self._prepared.tool_lookup_error is None
-        self.start_with(_definition(self._prepared.tool) if exists else None, in_its_span=True)
+        self.ensure_started(_found_tool(self._prepared.tool) if exists else None, in_its_span=True)
 
     @guarded
-    def answered(self, event: Any) -> None:
+    def on_response_event(self, event: Any) -> None:
         replies = [] if event is None else event.get_function_responses()
         self.end_with_answer(Ending(replies[0].response if replies else NO_RESULT))
 
@@ -88,7 +88,7 @@ def _model_of(agent: Any) -> str | None:
     return None
 
 
-def _definition(tool: Any) -> FoundTool:
+def _found_tool(tool: Any) -> FoundTool:
     schema = None
     with ignoring(Exception):  # A tool need not declare itself.
         declared = tool._get_declaration()
@@ -98,7 +98,7 @@ def _definition(tool: Any) -> FoundTool:
     return FoundTool(function_of(tool, "func", "run_async"), tool.description, schema)
 
 
-_call: ContextVar[_Call | None] = ContextVar("tooltrace_adk_call", default=None)
+_call: ContextVar[_AdkCall | None] = ContextVar("tooltrace_adk_call", default=None)
 
 
 @_hooks.around(
@@ -112,8 +112,10 @@ async def _around_call(
     agent: Any,
     tool_runner: Callable[[], Awaitable[Any]],
 ) -> Any:
-    call = guarded(_Call)(invocation_context, prepared_call, agent) if _hooks.everywhere else None
-    with setting(_call, call):
+    call = (
+        guarded(_AdkCall)(invocation_context, prepared_call, agent) if _hooks.everywhere else None
+    )
+    with scoped_value(_call, call):
         return await (
             proceed(tool_runner=partial(call.run_attempt, tool_runner)) if call else proceed()
         )
@@ -126,7 +128,7 @@ def _around_span(proceed: Proceed) -> Any:
 
 
 @asynccontextmanager
-async def _inside_span(span: Any, call: _Call) -> AsyncIterator[Any]:
+async def _inside_span(span: Any, call: _AdkCall) -> AsyncIterator[Any]:
     async with span as scope:
         call.start_in_span()
         try:
@@ -134,7 +136,7 @@ async def _inside_span(span: Any, call: _Call) -> AsyncIterator[Any]:
         except BaseException as error:
             call.finish(Ending(error=error))
             raise
-        call.answered(getattr(scope, "function_response_event", None))
+        call.on_response_event(getattr(scope, "function_response_event", None))
 
 
 @guarded

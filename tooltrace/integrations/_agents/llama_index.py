@@ -15,10 +15,10 @@ from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.outcomes import Ending
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, UNKNOWN
 from tooltrace._rules.records import CallContext
-from tooltrace.integrations._agents.request import FoundTool, RequestedCall
+from tooltrace.integrations._agents.requested_call import FoundTool, RequestedCall
 from tooltrace.integrations._definitions import function_of, schema_of
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 
 _AGENTS = (
     "llama_index.core.agent.workflow.base_agent:BaseWorkflowAgent",
@@ -39,7 +39,7 @@ def _context_of(agent: Any, memory: object, call_id: str | None = None) -> CallC
     )
 
 
-async def _request_in(agent: Any, ctx: Any, event: Any) -> RequestedCall:
+async def _new_call(agent: Any, ctx: Any, event: Any) -> RequestedCall:
     if hasattr(agent, "root_agent"):
         agent = agent.agents[await ctx.store.get("current_agent_name")]
     context = _context_of(agent, await ctx.store.get("memory", default=None), event.tool_id)
@@ -50,7 +50,7 @@ async def _request_in(agent: Any, ctx: Any, event: Any) -> RequestedCall:
 
 
 @guarded
-def _definition(tool: Any) -> FoundTool:
+def _found_tool(tool: Any) -> FoundTool:
     function, about = function_of(tool, "_real_fn", "acall"), tool.metadata
     return FoundTool(function, about.description, schema_of(about.fn_schema))
 
@@ -77,10 +77,10 @@ def _finish(request: RequestedCall, output: Any) -> None:
 async def _around_step(proceed: Proceed, self: Any, ctx: Any, ev: Any) -> Any:
     request = None
     try:
-        request = await _request_in(self, ctx, ev) if _hooks.everywhere else None
+        request = await _new_call(self, ctx, ev) if _hooks.everywhere else None
     except Exception as fault:
         report_internal(fault)
-    with setting(_request, request):
+    with scoped_value(_request, request):
         if request is None:
             return await proceed()
         try:
@@ -96,8 +96,8 @@ async def _around_step(proceed: Proceed, self: Any, ctx: Any, ev: Any) -> Any:
 async def _around_tool(proceed: Proceed, tool: Any) -> Any:
     if (request := _request.get()) is None:
         return await proceed()
-    request.start_with(_definition(tool))
-    with setting(_request, None):
+    request.ensure_started(_found_tool(tool))
+    with scoped_value(_request, None):
         return await request.run_attempt(proceed)
 
 

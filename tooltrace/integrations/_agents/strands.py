@@ -21,17 +21,17 @@ from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, CANCELLED, REFUSED, UNKNOWN
 from tooltrace._rules.records import CallContext
-from tooltrace.integrations._agents.request import FoundTool, RequestedCall
+from tooltrace.integrations._agents.requested_call import FoundTool, RequestedCall
 from tooltrace.integrations._definitions import function_of
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting, stepping
+from tooltrace.integrations._scopes import observe_events, scoped_value
 
 _EXECUTOR = "strands.tools.executors._executor"
 _hooks = Hooks("strands-agents", used_by="strands:Agent.stream_async")
 _run_ids: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
-class _Call(RequestedCall):
+class _StrandsCall(RequestedCall):
     # Strands ends its span before it decides on a retry, so that is put off until the call ends.
     end_span: Callable[[], object] | None = None
 
@@ -45,22 +45,22 @@ class _Call(RequestedCall):
         self.strands_tool = tools.dynamic_tools.get(self.name) or tools.registry.get(self.name)
 
     @guarded
-    def reach(self, tool: Any, *, in_its_span: bool = False) -> None:
+    def start_for_tool(self, tool: Any, *, in_its_span: bool = False) -> None:
         self.strands_tool = tool
         spec = tool and tool.tool_spec
         function = function_of(tool, "_tool_func", "stream")
         found = tool and FoundTool(function, spec["description"], spec["inputSchema"].get("json"))
-        self.start_with(found, in_its_span=in_its_span)
+        self.ensure_started(found, in_its_span=in_its_span)
 
     @guarded
-    def see_attempt(self, event: Any) -> None:
+    def on_tool_event(self, event: Any) -> None:
         if (ending := self._ending_in(event)) is not None:
             self.end_attempt(ending)
 
     @guarded
-    def see_final(self, event: Any) -> None:
+    def on_executor_event(self, event: Any) -> None:
         if (ending := self._ending_in(event)) is not None:
-            self.reach(self.strands_tool)
+            self.start_for_tool(self.strands_tool)
             self.end_with_answer(ending)
 
     def _ending_in(self, event: Any) -> Ending | None:
@@ -70,11 +70,11 @@ class _Call(RequestedCall):
         if kind != "ToolResultEvent" or event.backgrounded:
             return None
         result, verdict = event.tool_result, None if self.strands_tool else UNKNOWN
-        return Ending(_content(result), event.exception, result["status"] == "error", verdict)
+        return Ending(_content_of(result), event.exception, result["status"] == "error", verdict)
 
     def close(self, error: BaseException | None) -> None:
         if error is not None:
-            self.reach(self.strands_tool)
+            self.start_for_tool(self.strands_tool)
         self.finish(Ending(error=error) if error else None)
         if self.end_span is not None:
             self.end_span()
@@ -91,7 +91,7 @@ def _context_of(agent: Any, model: object, run: object, call_id: str | None = No
     )
 
 
-def _content(result: Any) -> object:
+def _content_of(result: Any) -> object:
     parts = [block.get("text", block.get("json", block)) for block in result.get("content", ())]
     if all(isinstance(part, str) for part in parts):
         return "\n".join(parts)
@@ -109,7 +109,7 @@ def _interpret(ending: Ending) -> Ending | None:
     return None
 
 
-_call: ContextVar[_Call | None] = ContextVar("tooltrace_strands_call", default=None)
+_call: ContextVar[_StrandsCall | None] = ContextVar("tooltrace_strands_call", default=None)
 
 
 @_hooks.around(f"{_EXECUTOR}:ToolExecutor._stream")
@@ -118,24 +118,28 @@ def _around_call(
 ) -> Any:
     if not _hooks.everywhere:
         return proceed()
-    call = guarded(_Call)(agent, tool_use, invocation_state, invocation_context)
+    call = guarded(_StrandsCall)(agent, tool_use, invocation_state, invocation_context)
     if call is None:
         return proceed()
-    return stepping(proceed(), partial(setting, _call, call), call.see_final, call.close)
+    return observe_events(
+        proceed(), partial(scoped_value, _call, call), call.on_executor_event, call.close
+    )
 
 
 @_hooks.around(f"{_EXECUTOR}:_run_tool")
 def _around_tool(proceed: Proceed, ctx: Any, tool_context: object) -> Any:
     call, close = _call.get(), None
     if tool_context is not None and _hooks.everywhere:  # It runs in the background.
-        call = guarded(_Call)(ctx.agent, ctx.tool_use, ctx.invocation_state, ctx.invocation_context)
+        call = guarded(_StrandsCall)(
+            ctx.agent, ctx.tool_use, ctx.invocation_state, ctx.invocation_context
+        )
         close = call.close if call else None
     if call is None:
         return proceed()
-    call.reach(ctx.tool, in_its_span=True)
+    call.start_for_tool(ctx.tool, in_its_span=True)
     call.spans.append(trace.get_current_span())
     call.begin_attempt()
-    return stepping(proceed(), call.inside, call.see_attempt, close)
+    return observe_events(proceed(), call.as_current, call.on_tool_event, close)
 
 
 @_hooks.around("strands.telemetry.tracer:Tracer.end_tool_call_span")
@@ -154,18 +158,20 @@ def _around_span_end(proceed: Proceed, span: Any) -> None:
 async def _around_hooks(proceed: Proceed, event: Any) -> Any:
     answer = await proceed()
     if _hooks.everywhere and type(event).__name__ == "BeforeToolsEvent":
-        _record_stopped(event, answer)
+        _record_stopped_calls(event, answer)
     return answer
 
 
 @guarded
-def _record_stopped(batch: Any, answer: Any) -> None:
+def _record_stopped_calls(batch: Any, answer: Any) -> None:
     """A hook may stop all of a reply's calls, and a malformed name never reaches the executor."""
     for tool_use in filter(None, (block.get("toolUse") for block in batch.message["content"])):
         is_malformed = not re.fullmatch(r"[\w-]{1,64}", tool_use["name"], re.ASCII)
         if answer[1] or batch.cancel or is_malformed:
-            call = _Call(batch.agent, tool_use, batch.invocation_state, batch.invocation_context)
-            call.reach(call.strands_tool)
+            call = _StrandsCall(
+                batch.agent, tool_use, batch.invocation_state, batch.invocation_context
+            )
+            call.start_for_tool(call.strands_tool)
             verdict = AWAITING_INPUT if answer[1] else REFUSED if batch.cancel else UNKNOWN
             call.finish(Ending(verdict=verdict))
 

@@ -11,7 +11,7 @@ from tooltrace._rules.outcomes import Ending, judge_bad_arguments
 from tooltrace._rules.records import CallContext
 from tooltrace.integrations._definitions import describe
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 
 _RUNNER = "anthropic.lib.tools._beta_runner"
 _BAD_ARGUMENTS = "Invalid arguments for function "
@@ -32,7 +32,7 @@ def _begin(tool: Any, tool_use: Any) -> CallHandle | None:
 
 
 @guarded
-def _returned(call: CallHandle, block: Any) -> None:
+def _record_result(call: CallHandle, block: Any) -> None:
     # After a failure, the block is only the text that the runner made of that failure.
     failure = call.verdict if call.has_outcome else None
     content, is_error = content_of(block.get("content")), bool(block.get("is_error"))
@@ -40,12 +40,12 @@ def _returned(call: CallHandle, block: Any) -> None:
 
 
 @guarded
-def _raised(call: CallHandle, error: BaseException) -> None:
+def _record_error(call: CallHandle, error: BaseException) -> None:
     """The runner rewords every validation error, and lists the problems only of the arguments."""
-    said = error.args[0] if type(error) is ValueError and error.args else None
-    if not (isinstance(said, str) and said.startswith(_BAD_ARGUMENTS) and error.__cause__):
+    message = error.args[0] if type(error) is ValueError and error.args else None
+    if not (isinstance(message, str) and message.startswith(_BAD_ARGUMENTS) and error.__cause__):
         call.end_attempt(Ending(error=error))
-    elif ": " in said:
+    elif ": " in message:
         call.end_attempt(Ending(verdict=judge_bad_arguments(error.__cause__)))
     else:
         call.end_attempt(Ending(error=error.__cause__))
@@ -53,20 +53,20 @@ def _raised(call: CallHandle, error: BaseException) -> None:
 
 @_hooks.around(f"{_RUNNER}:BaseSyncToolRunner._run_tool")
 def _around_tool(proceed: Proceed, tool: Any, tool_use: Any) -> Any:
-    with _begin(tool, tool_use) or CallHandle() as call, setting(_call, call):
-        _returned(call, block := proceed())
+    with _begin(tool, tool_use) or CallHandle() as call, scoped_value(_call, call):
+        _record_result(call, block := proceed())
         return block
 
 
 @_hooks.around(f"{_RUNNER}:BaseAsyncToolRunner._run_tool")
 async def _around_async_tool(proceed: Proceed, tool: Any, tool_use: Any) -> Any:
-    with _begin(tool, tool_use) or CallHandle() as call, setting(_call, call):
-        _returned(call, block := await proceed())
+    with _begin(tool, tool_use) or CallHandle() as call, scoped_value(_call, call):
+        _record_result(call, block := await proceed())
         return block
 
 
 @_hooks.around(f"{_RUNNER}:tool_error_content")
 def _around_failure(proceed: Proceed, exc: BaseException) -> Any:
     if (call := _call.get()) is not None:
-        _raised(call, exc)
+        _record_error(call, exc)
     return proceed()

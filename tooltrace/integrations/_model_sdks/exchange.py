@@ -27,34 +27,34 @@ from tooltrace._rules.messages.parts import (
 from tooltrace._rules.messages.waiting import Reply, place_after
 from tooltrace._rules.records import CallContext
 from tooltrace.integrations._model_sdks import recording, unanswered
-from tooltrace.integrations._toolsets import Toolset, toolset_of, with_loaded
+from tooltrace.integrations._toolsets import Toolset, split_loaded, toolset_of
 
 # Set by an SDK that calls another, which then has nothing to add.
-is_watched: ContextVar[bool] = ContextVar("tooltrace_watched", default=False)
+is_recorded_by_outer_sdk: ContextVar[bool] = ContextVar("tooltrace_watched", default=False)
 # Set by a framework that records the provider's own calls itself.
-hosted_are_taken: ContextVar[bool] = ContextVar("tooltrace_hosted", default=False)
+framework_records_hosted_calls: ContextVar[bool] = ContextVar("tooltrace_hosted", default=False)
 
 
 class Exchange:
     def __init__(self, provider: Provider, request: Fields, model: object) -> None:
         self._provider, self._request = provider, request
         self._reader = provider.reader()
-        self._with_hosted = not hosted_are_taken.get()
+        self._with_hosted = not framework_records_hosted_calls.get()
         self._is_malformed = False
         history, last = provider.history(request), latest.get()
         with model_requests.lock:
             answered = model_requests.ledger.answered_by(history, last)
             if last is not None and not answered and request.get("tools"):
                 answered = model_requests.ledger.answered_in_text(history, last)
-        before = next((a.call.reply for a in reversed(answered) if a.call), None)
+        previous = next((a.call.reply for a in reversed(answered) if a.call), None)
         toolset = toolset_of(provider, request)
         # A server that keeps the history may keep the tools with it.
-        offers = toolset.offers or (before.offers if before else {})
+        offers = toolset.offers or (previous.offers if previous else {})
         was_forced, was_named = requests.forcing(request)
         self._reply = reply = Reply(
-            text(model) or (before.model if before else None),
+            text(model) or (previous.model if previous else None),
             place_after(history, len(history)),
-            before.run_id if before else os.urandom(16).hex(),
+            previous.run_id if previous else os.urandom(16).hex(),
             current_block.get(),
             enclosing_call().id,
             offers,
@@ -64,31 +64,31 @@ class Exchange:
         )
         for each in answered:
             if each.call is None:
-                recording.record_answered_for_another(each, reply)
+                recording.record_answer_to_other_process(each, reply)
             elif not each.call.is_recorded:
                 recording.record_answered(each.call, each, reply)
-        self._record_turn(toolset, before)
+        self._record_turn(toolset, previous)
 
     @guarded
     def read(self, data: Fields) -> None:
         """Take the whole response, or the next event of its stream."""
         for part in self._reader.feed(data):
             if isinstance(part, Answer):
-                self._take_result(part)
+                self._record_hosted_result(part)
             elif isinstance(part, Malformed):
-                self.take_malformed(part.report)
+                self.record_malformed(part.report)
             elif self._with_hosted or not part.is_hosted:
-                self._take_call(part, data)
+                self._open_call(part, data)
         self._reply.at = perf_counter()
 
     @guarded
-    def take_malformed(self, report: str) -> None:
+    def record_malformed(self, report: str) -> None:
         """Record the call that the provider could not parse. A stream may report it twice."""
         if not self._is_malformed:
             self._is_malformed = True
             recording.record_malformed(report, self._reply)
 
-    def _take_call(self, asked: ToolCallRequest, data: Fields) -> None:
+    def _open_call(self, asked: ToolCallRequest, data: Fields) -> None:
         reply = self._reply
         if not reply.calls:
             reply.model = reply.model or text(data.get("model"))
@@ -101,26 +101,32 @@ class Exchange:
                 unanswered.give_up_on(oldest)
         unanswered.start_timer()
 
-    def _take_result(self, answer: Answer) -> None:
+    def _record_hosted_result(self, answer: Answer) -> None:
         with model_requests.lock:
             call = model_requests.ledger.answered_in(self._reply, answer)
         if call is not None:
             recording.record_hosted(call, answer)
 
     @guarded
-    def _record_turn(self, toolset: Toolset, before: Reply | None) -> None:
+    def _record_turn(self, toolset: Toolset, previous: Reply | None) -> None:
         """Record what the model is offered, unless a framework further out has done so."""
         reply, given, deferred = self._reply, toolset.given, toolset.deferred
-        if before and before.held_offer and recording.is_known_tool(before.held_offer[0].name):
-            record_offer(before.held_offer, CallContext(model=before.model, run_id=before.run_id))
-            before.held_offer = ()
+        if (
+            previous
+            and previous.held_offer
+            and recording.is_known_tool(previous.held_offer[0].name)
+        ):
+            record_offer(
+                previous.held_offer, CallContext(model=previous.model, run_id=previous.run_id)
+            )
+            previous.held_offer = ()
         if not (toolset.names and is_new_turn(MODEL_SDK, toolset.names)):
             return
         if deferred or None in toolset.offers:
-            given, deferred = with_loaded(given, deferred, self._provider.history(self._request))
-            if before and self._request.get("previous_response_id"):
+            given, deferred = split_loaded(given, deferred, self._provider.history(self._request))
+            if previous and self._request.get("previous_response_id"):
                 # The server keeps the history, so only the model's calls show what it has loaded.
-                reply.called = before.called | {call.asked.name for call in before.calls}
+                reply.called = previous.called | {call.asked.name for call in previous.calls}
                 given += [tool for tool in deferred if tool.name in reply.called]
                 deferred = [tool for tool in deferred if tool.name not in reply.called]
         if reply.was_forced and len(given) == 1 and not recording.is_known_tool(given[0].name):
@@ -132,6 +138,6 @@ class Exchange:
 
 
 @guarded
-def begin(provider: Provider, request: Fields, model: object) -> Exchange | None:
+def begin_exchange(provider: Provider, request: Fields, model: object) -> Exchange | None:
     """Record the calls that the request answers, and return what reads its response."""
-    return None if is_watched.get() else Exchange(provider, request, model)
+    return None if is_recorded_by_outer_sdk.get() else Exchange(provider, request, model)

@@ -13,7 +13,7 @@ from tooltrace._rules.messages import ToolCallRequest, gemini
 from tooltrace._rules.messages.misfits import judge_arguments
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments, judge_rejection
 from tooltrace.integrations._definitions import describe
-from tooltrace.integrations._model_sdks.exchange import Exchange, begin
+from tooltrace.integrations._model_sdks.exchange import Exchange, begin_exchange
 from tooltrace.integrations._model_sdks.unanswered import stop_waiting
 from tooltrace.integrations._patcher import Hooks, Proceed
 
@@ -29,11 +29,11 @@ def _exchange_for(path: str, request: Any) -> Exchange | None:
     resource, _, method = path.partition("?")[0].rpartition(":")
     if not _hooks.everywhere or method not in ("generateContent", "streamGenerateContent"):
         return None
-    return begin(gemini, request, resource.rpartition("models/")[2])
+    return begin_exchange(gemini, request, resource.rpartition("models/")[2])
 
 
 @guarded
-def _read(exchange: Exchange | None, response: Any) -> None:
+def _read_response(exchange: Exchange | None, response: Any) -> None:
     if exchange is not None and response.body:
         exchange.read(json.loads(response.body))
 
@@ -41,14 +41,14 @@ def _read(exchange: Exchange | None, response: Any) -> None:
 @_hooks.around(f"{_CLIENT}.request")
 def _around_request(proceed: Proceed, path: str, request_dict: Any) -> Any:
     exchange = _exchange_for(path, request_dict)
-    _read(exchange, response := proceed())
+    _read_response(exchange, response := proceed())
     return response
 
 
 @_hooks.around(f"{_CLIENT}.async_request")
 async def _around_async_request(proceed: Proceed, path: str, request_dict: Any) -> Any:
     exchange = _exchange_for(path, request_dict)
-    _read(exchange, response := await proceed())
+    _read_response(exchange, response := await proceed())
     return response
 
 
@@ -57,20 +57,20 @@ def _around_stream(proceed: Proceed, path: str, request_dict: Any) -> Iterator[A
     exchange = _exchange_for(path, request_dict)
     with closing(proceed()) as chunks:
         for chunk in chunks:
-            _read(exchange, chunk)
+            _read_response(exchange, chunk)
             yield chunk
 
 
 @_hooks.around(f"{_CLIENT}.async_request_streamed")
 async def _around_async_stream(proceed: Proceed, path: str, request_dict: Any) -> Any:
-    async def watched(chunks: Any) -> AsyncIterator[Any]:
+    async def read_chunks(chunks: Any) -> AsyncIterator[Any]:
         async with aclosing(chunks):
             async for chunk in chunks:
-                _read(exchange, chunk)
+                _read_response(exchange, chunk)
                 yield chunk
 
     exchange = _exchange_for(path, request_dict)
-    return watched(await proceed())
+    return read_chunks(await proceed())
 
 
 @guarded
@@ -82,7 +82,7 @@ def _begin(function: Any, arguments: Any) -> CallHandle | None:
 
 
 @guarded
-def _raised(call: CallHandle, error: Exception, function: Any, arguments: Any) -> None:
+def _record_error(call: CallHandle, error: Exception, function: Any, arguments: Any) -> None:
     """The SDK's own error quotes the arguments, and has the real one as its context."""
     cause = error.__context__ if type(error).__name__ == "FunctionInvocationError" else None
     if cause is not None and cause.__traceback__ and cause.__traceback__.tb_next:
@@ -102,7 +102,7 @@ def _around_function(proceed: Proceed, args: Any, function_to_invoke: Any) -> An
         try:
             result = proceed()
         except Exception as error:
-            _raised(call, error, function_to_invoke, args)
+            _record_error(call, error, function_to_invoke, args)
             raise
         call.end_attempt(Ending(result))
         return result
@@ -114,14 +114,14 @@ async def _around_async_function(proceed: Proceed, args: Any, function_to_invoke
         try:
             result = await proceed()
         except Exception as error:
-            _raised(call, error, function_to_invoke, args)
+            _record_error(call, error, function_to_invoke, args)
             raise
         call.end_attempt(Ending(result))
         return result
 
 
 @guarded
-def _record_fatal_name(response: Any, error: KeyError) -> None:
+def _record_unknown_name(response: Any, error: KeyError) -> None:
     """An invented name ends the SDK's loop with this error, so no request will answer it."""
     for asked in response.function_calls or ():
         if _hooks.everywhere and error.args == (asked.name,):
@@ -135,7 +135,7 @@ def _around_turn(proceed: Proceed, response: Any) -> Any:
     try:
         return proceed()
     except KeyError as error:
-        _record_fatal_name(response, error)
+        _record_unknown_name(response, error)
         raise
 
 
@@ -144,5 +144,5 @@ async def _around_async_turn(proceed: Proceed, response: Any) -> Any:
     try:
         return await proceed()
     except KeyError as error:
-        _record_fatal_name(response, error)
+        _record_unknown_name(response, error)
         raise

@@ -13,8 +13,8 @@ import litellm
 from tooltrace._guard import guarded
 from tooltrace._rules.messages import openai_chat, openai_responses
 from tooltrace._rules.messages.parts import Provider, fields
-from tooltrace.integrations._model_sdks.exchange import Exchange, begin
-from tooltrace.integrations._model_sdks.litellm_calls import watched, watched_async
+from tooltrace.integrations._model_sdks.exchange import Exchange, begin_exchange
+from tooltrace.integrations._model_sdks.litellm_calls import await_and_read, call_and_read
 from tooltrace.integrations._model_sdks.unanswered import stop_waiting
 from tooltrace.integrations._patcher import Hooks, Proceed
 
@@ -27,7 +27,7 @@ _FUNCTIONS = {
 _CHAT_STREAM = "litellm.litellm_core_utils.streaming_handler:CustomStreamWrapper"
 _EVENTS = "litellm.responses.streaming_iterator"
 _BRIDGED = "litellm.responses.litellm_completion_transformation.streaming_iterator"
-_EITHER_STREAMS = (
+_DUAL_STREAMS = (
     _CHAT_STREAM,
     f"{_EVENTS}:MockResponsesAPIStreamingIterator",
     f"{_BRIDGED}:LiteLLMCompletionStreamingIterator",
@@ -36,7 +36,7 @@ _hooks = Hooks("litellm")
 _by_stream: WeakKeyDictionary[Any, Exchange] = WeakKeyDictionary()
 
 
-def _places(name: str) -> list[str]:
+def _targets(name: str) -> list[str]:
     """Where another tracer has wrapped the exported name, ours goes around that too."""
     home = _FUNCTIONS[name]
     if getattr(litellm, name, None) is getattr(sys.modules.get(home), name, None):
@@ -44,7 +44,7 @@ def _places(name: str) -> list[str]:
     return [f"{home}:{name}", f"litellm:{name}"]
 
 
-def _export() -> None:
+def _reexport_hooked() -> None:
     """One object under both names, as before, so that it can still be pickled."""
     for name, module in _FUNCTIONS.items():
         hooked = getattr(sys.modules.get(module), name, None)
@@ -52,14 +52,14 @@ def _export() -> None:
             setattr(litellm, name, hooked)
 
 
-_hooks.register, _hooks.unregister = _export, stop_waiting
+_hooks.register, _hooks.unregister = _reexport_hooked, stop_waiting
 
 
-def _begin(provider: Provider, model: object, **request: object) -> Exchange | None:
-    return begin(provider, request, model) if _hooks.everywhere else None
+def _begin_if_instrumented(provider: Provider, model: object, **request: object) -> Exchange | None:
+    return begin_exchange(provider, request, model) if _hooks.everywhere else None
 
 
-def _take(exchange: Exchange, response: Any) -> Any:
+def _read_response(exchange: Exchange, response: Any) -> Any:
     _read_or_link(exchange, response)
     return response
 
@@ -72,54 +72,60 @@ def _read_or_link(exchange: Exchange, response: Any) -> None:
         exchange.read(fields(response))
 
 
-@_hooks.around(*_places("completion"))
+@_hooks.around(*_targets("completion"))
 def _around_completion(
     proceed: Proceed, model: Any, messages: Any, tools: Any, functions: Any, tool_choice: Any
 ) -> Any:
     request = {"messages": messages, "tools": tools, "functions": functions}
-    return watched(_begin(openai_chat, model, tool_choice=tool_choice, **request), proceed, _take)
+    return call_and_read(
+        _begin_if_instrumented(openai_chat, model, tool_choice=tool_choice, **request),
+        proceed,
+        _read_response,
+    )
 
 
-@_hooks.around(*_places("acompletion"))
+@_hooks.around(*_targets("acompletion"))
 async def _around_async_completion(
     proceed: Proceed, model: Any, messages: Any, tools: Any, functions: Any, tool_choice: Any
 ) -> Any:
     request = {"messages": messages, "tools": tools, "functions": functions}
-    exchange = _begin(openai_chat, model, tool_choice=tool_choice, **request)
-    return await watched_async(exchange, proceed, _take)
+    exchange = _begin_if_instrumented(openai_chat, model, tool_choice=tool_choice, **request)
+    return await await_and_read(exchange, proceed, _read_response)
 
 
-@_hooks.around(*_places("responses"))
+@_hooks.around(*_targets("responses"))
 def _around_responses(
     proceed: Proceed, model: Any, input: Any, tools: Any, prompt: Any, tool_choice: Any
 ) -> Any:
     request = {"input": input, "tools": tools, "prompt": prompt}
-    return watched(
-        _begin(openai_responses, model, tool_choice=tool_choice, **request), proceed, _take
+    return call_and_read(
+        _begin_if_instrumented(openai_responses, model, tool_choice=tool_choice, **request),
+        proceed,
+        _read_response,
     )
 
 
-@_hooks.around(*_places("aresponses"))
+@_hooks.around(*_targets("aresponses"))
 async def _around_async_responses(
     proceed: Proceed, model: Any, input: Any, tools: Any, prompt: Any, tool_choice: Any
 ) -> Any:
     request = {"input": input, "tools": tools, "prompt": prompt}
-    exchange = _begin(openai_responses, model, tool_choice=tool_choice, **request)
-    return await watched_async(exchange, proceed, _take)
+    exchange = _begin_if_instrumented(openai_responses, model, tool_choice=tool_choice, **request)
+    return await await_and_read(exchange, proceed, _read_response)
 
 
 @_hooks.around(
     f"{_EVENTS}:SyncResponsesAPIStreamingIterator.__next__",
-    *(f"{stream}.__next__" for stream in _EITHER_STREAMS),
+    *(f"{stream}.__next__" for stream in _DUAL_STREAMS),
 )
 def _around_chunk(proceed: Proceed, self: Any) -> Any:
     """A stream may send its request only when it is first read."""
-    return watched(_by_stream.get(self), proceed, _take)
+    return call_and_read(_by_stream.get(self), proceed, _read_response)
 
 
 @_hooks.around(
     f"{_EVENTS}:ResponsesAPIStreamingIterator.__anext__",
-    *(f"{stream}.__anext__" for stream in _EITHER_STREAMS),
+    *(f"{stream}.__anext__" for stream in _DUAL_STREAMS),
 )
 async def _around_async_chunk(proceed: Proceed, self: Any) -> Any:
-    return await watched_async(_by_stream.get(self), proceed, _take)
+    return await await_and_read(_by_stream.get(self), proceed, _read_response)

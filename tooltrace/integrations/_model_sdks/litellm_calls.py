@@ -6,42 +6,44 @@ from typing import Any
 
 from tooltrace._guard import guarded
 from tooltrace._rules.messages.parts import MALFORMED_CALL
-from tooltrace.integrations._model_sdks.exchange import Exchange, is_watched
+from tooltrace.integrations._model_sdks.exchange import Exchange, is_recorded_by_outer_sdk
 from tooltrace.integrations._patcher import Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 
 # Reads a response, and returns what the program gets in its place.
-Take = Callable[[Exchange, Any], Any]
+ReadResponse = Callable[[Exchange, Any], Any]
 
 
-def watched(exchange: Exchange | None, proceed: Proceed, take: Take) -> Any:
+def call_and_read(exchange: Exchange | None, proceed: Proceed, read_response: ReadResponse) -> Any:
     if exchange is None:
         return proceed()
-    with setting(is_watched, True):
+    with scoped_value(is_recorded_by_outer_sdk, True):
         try:
             response = proceed()
         except Exception as error:
-            _take_error(exchange, error)
+            _record_if_malformed(exchange, error)
             raise
     if inspect.iscoroutine(response):
-        return watched_async(exchange, lambda: response, take)
-    return take(exchange, response)
+        return await_and_read(exchange, lambda: response, read_response)
+    return read_response(exchange, response)
 
 
-async def watched_async(exchange: Exchange | None, proceed: Proceed, take: Take) -> Any:
+async def await_and_read(
+    exchange: Exchange | None, proceed: Proceed, read_response: ReadResponse
+) -> Any:
     if exchange is None:
         return await proceed()
-    with setting(is_watched, True):
+    with scoped_value(is_recorded_by_outer_sdk, True):
         try:
             response = await proceed()
         except Exception as error:
-            _take_error(exchange, error)
+            _record_if_malformed(exchange, error)
             raise
-    return take(exchange, response)
+    return read_response(exchange, response)
 
 
 @guarded
-def _take_error(exchange: Exchange, error: Exception) -> None:
+def _record_if_malformed(exchange: Exchange, error: Exception) -> None:
     """litellm raises when a malformed call is all that Gemini has produced."""
     if f"finished with {MALFORMED_CALL}" in str(getattr(error, "message", "")):
-        exchange.take_malformed("")
+        exchange.record_malformed("")

@@ -10,8 +10,8 @@ from typing import Any, Self
 from tooltrace._guard import guarded, ignoring
 from tooltrace._rules.messages import anthropic
 from tooltrace._rules.messages.parts import fields
-from tooltrace.integrations._model_sdks.exchange import Exchange, begin
-from tooltrace.integrations._model_sdks.litellm_calls import watched, watched_async
+from tooltrace.integrations._model_sdks.exchange import Exchange, begin_exchange
+from tooltrace.integrations._model_sdks.litellm_calls import await_and_read, call_and_read
 from tooltrace.integrations._patcher import Hooks, Proceed
 
 _HOME = "litellm.messages.dispatch"
@@ -28,7 +28,7 @@ _IMPORTERS = {
 _hooks = Hooks("litellm")
 
 
-def _export() -> None:
+def _reexport_hooked() -> None:
     """Give the hooked functions to the modules that imported them before they were hooked."""
     for importer, names in _IMPORTERS.items():
         held = vars(sys.modules[importer]) if importer in sys.modules else {}
@@ -38,10 +38,10 @@ def _export() -> None:
                 held[name] = hooked
 
 
-_hooks.register = _export
+_hooks.register = _reexport_hooked
 
 
-class _Stream:
+class _StreamProxy:
     """Stands in for a stream of server-sent events, and reads each piece as the program takes it.
 
     Each provider has a stream class of its own, and some are generators, which cannot be hooked.
@@ -60,12 +60,12 @@ class _Stream:
         return getattr(self._stream, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in _Stream.__slots__:
+        if name in _StreamProxy.__slots__:
             object.__setattr__(self, name, value)
         else:
             setattr(self._stream, name, value)
 
-    def _take(self, exchange: Exchange, piece: Any) -> Any:
+    def _read_and_return(self, exchange: Exchange, piece: Any) -> Any:
         self._read(piece)
         return piece
 
@@ -85,51 +85,55 @@ class _Stream:
                         self._exchange.read(fields(json.loads(line.removeprefix(b"data:"))))
 
 
-class _SyncStream(_Stream):
+class _SyncStream(_StreamProxy):
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        return watched(self._exchange, self._stream.__next__, self._take)
+        return call_and_read(self._exchange, self._stream.__next__, self._read_and_return)
 
 
-class _AsyncStream(_Stream):
+class _AsyncStream(_StreamProxy):
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Any:
-        return await watched_async(self._exchange, self._stream.__anext__, self._take)
+        return await await_and_read(self._exchange, self._stream.__anext__, self._read_and_return)
 
 
-class _EitherStream(_SyncStream, _AsyncStream):
+class _DualStream(_SyncStream, _AsyncStream):
     pass
 
 
-def _take(exchange: Exchange, response: Any) -> Any:
+def _read_response(exchange: Exchange, response: Any) -> Any:
     is_sync, is_async = (hasattr(type(response), name) for name in ("__next__", "__anext__"))
     if is_sync:
-        return (_EitherStream if is_async else _SyncStream)(response, exchange)
+        return (_DualStream if is_async else _SyncStream)(response, exchange)
     if is_async:
         return _AsyncStream(response, exchange)
     exchange.read(fields(response))
     return response
 
 
-def _begin(model: object, **request: object) -> Exchange | None:
-    return begin(anthropic, request, model) if _hooks.everywhere else None
+def _begin_if_instrumented(model: object, **request: object) -> Exchange | None:
+    return begin_exchange(anthropic, request, model) if _hooks.everywhere else None
 
 
 @_hooks.around(f"{_HOME}:{_SYNC}")
 def _around_create(
     proceed: Proceed, model: Any, messages: Any, tools: Any, tool_choice: Any
 ) -> Any:
-    exchange = _begin(model, messages=messages, tools=tools, tool_choice=tool_choice)
-    return watched(exchange, proceed, _take)
+    exchange = _begin_if_instrumented(
+        model, messages=messages, tools=tools, tool_choice=tool_choice
+    )
+    return call_and_read(exchange, proceed, _read_response)
 
 
 @_hooks.around(f"{_HOME}:{_ASYNC}")
 async def _around_async_create(
     proceed: Proceed, model: Any, messages: Any, tools: Any, tool_choice: Any
 ) -> Any:
-    exchange = _begin(model, messages=messages, tools=tools, tool_choice=tool_choice)
-    return await watched_async(exchange, proceed, _take)
+    exchange = _begin_if_instrumented(
+        model, messages=messages, tools=tools, tool_choice=tool_choice
+    )
+    return await await_and_read(exchange, proceed, _read_response)

@@ -21,19 +21,19 @@ from tooltrace._rules.outcomes import Ending, Verdict
 from tooltrace._rules.outcomes.verdict import MALFORMED
 from tooltrace._rules.records import CallContext
 from tooltrace.integrations._definitions import describe
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 
 _NO_ANSWER = Answer(None, verdict=Verdict(Outcome.CANCELLED, UNANSWERED))
 _MALFORMED = MALFORMED._replace(
     error_type="malformed_function_call", message="the provider could not parse the call"
 )
 _NO_CONTENT = Options(capture_content=False)
-_MAX_DOUBTFUL_TOOLS = 64
-_MAX_DOUBTFUL_CALLS = 16
+_MAX_POSSIBLE_OUTPUT_NAMES = 64
+_MAX_POSSIBLE_OUTPUT_CALLS = 16
 _tools: Recent[tuple[ToolDefinition, Tool]] = Recent(256)
 
 
-class Evidence:
+class ToolEvidence:
     """What the answers in this process have shown about each tool, by its name."""
 
     def __init__(self) -> None:
@@ -42,14 +42,16 @@ class Evidence:
         # One of its calls came from another process, so ours may be answered in another too.
         self.shared: Recent[bool] = Recent(MAX_WAITING)
         # Refused calls, which are recorded once a result shows that they were for a tool.
-        self.doubtful: Recent[list[tuple[Waiting, Answer]]] = Recent(_MAX_DOUBTFUL_TOOLS)
+        self.possible_outputs: Recent[list[tuple[Waiting, Answer]]] = Recent(
+            _MAX_POSSIBLE_OUTPUT_NAMES
+        )
 
 
-evidence = Evidence()
+evidence = ToolEvidence()
 
 
 @guarded
-def record_answered(call: Waiting, answered: Answered, following: Reply) -> None:
+def record_answered(call: Waiting, answered: Answered, next_reply: Reply) -> None:
     """Record a call that this process saw the model make, and that a request now answers."""
     reply, answer, shown = call.reply, answered.answer, answered.shown
     mistake = None if answer.verdict else requests.judge_call(call.asked, reply.offers)
@@ -57,37 +59,39 @@ def record_answered(call: Waiting, answered: Answered, following: Reply) -> None
         call.asked, mistake = shown, None
         call.is_recorded |= is_recorded_where_it_runs(shown.name)
     name = call.asked.name
-    if call.is_recorded or requests.is_structured_output(name, answer, reply, following):
+    if call.is_recorded or requests.is_structured_output(name, answer, reply, next_reply):
         return
     if not evidence.answered.get(name):
-        doubtful = evidence.doubtful.get(name) or []
-        if requests.may_be_output(answer, mistake is not None, reply, following):
-            evidence.doubtful.put(name, [*doubtful, (call, answer)][-_MAX_DOUBTFUL_CALLS:])
+        possible_outputs = evidence.possible_outputs.get(name) or []
+        if requests.may_be_output(answer, mistake is not None, reply, next_reply):
+            evidence.possible_outputs.put(
+                name, [*possible_outputs, (call, answer)][-_MAX_POSSIBLE_OUTPUT_CALLS:]
+            )
             return
         if mistake is None:
             evidence.answered.put(name, True)
-            for earlier, refusal in doubtful:
+            for earlier, refusal in possible_outputs:
                 _record_late(earlier, refusal, requests.judge_call(earlier.asked, reply.offers))
     is_timed = not (mistake or answer.verdict or call.is_given_up)
     # An inferred duration that is missing asks the store to find the call's unanswered record.
     context = replace(context_of(call), duration_inferred=is_timed or call.is_given_up or None)
     origin = Origin(context, reply.turn, perf_counter() - reply.at if is_timed else None)
-    record(MODEL_SDK, call.asked, answer, origin, reply.offers.get(name), mistake)
+    record_call(MODEL_SDK, call.asked, answer, origin, reply.offers.get(name), mistake)
 
 
 @guarded
-def record_answered_for_another(answered: Answered, following: Reply) -> None:
+def record_answer_to_other_process(answered: Answered, next_reply: Reply) -> None:
     """Record a result for a call that another process saw the model make.
 
     That call's reply is unknown, so the request that answers it stands in for the one before.
     """
     _, answer, shown = answered
-    offers = following.offers
+    offers = next_reply.offers
     # Where the server keeps the history, only the other process may know the name.
     name = shown.name if shown else answer.name or requests.tool_meant("", offers) or ""
     if any(each and _is_recorded_elsewhere(each) for each in ([name] if name else offers)):
         return
-    if requests.is_structured_output(name, answer, following, following):
+    if requests.is_structured_output(name, answer, next_reply, next_reply):
         return
     if name and offers and None not in offers and name not in offers:
         return  # Frameworks write calls into the history, such as handoffs, that no model made.
@@ -95,13 +99,15 @@ def record_answered_for_another(answered: Answered, following: Reply) -> None:
     if name and mistake is None:
         evidence.answered.put(name, True)
     evidence.shared.put(name, True)
-    call = Waiting(shown or ToolCallRequest(answer.id, name), following)
+    call = Waiting(shown or ToolCallRequest(answer.id, name), next_reply)
     context = replace(context_of(call), duration_inferred=True)
     origin = Origin(context, seconds_ago=None, is_provisional=not name)
     # Without its name, nothing says how private the tool's results are.
     options = NO_OPTIONS if name else _NO_CONTENT
     has_arguments = shown is not None
-    record(MODEL_SDK, call.asked, answer, origin, offers.get(name), mistake, options, has_arguments)
+    record_call(
+        MODEL_SDK, call.asked, answer, origin, offers.get(name), mistake, options, has_arguments
+    )
 
 
 @guarded
@@ -114,7 +120,7 @@ def record_unanswered(call: Waiting) -> None:
     is_tool = bool(evidence.answered.get(asked.name))
     if call.is_recorded or asked.is_hosted or asked.mcp_server or reply.has_choices:
         return
-    if _is_output(asked.name, reply) or _is_recorded_elsewhere(asked.name):
+    if _is_structured_output(asked.name, reply) or _is_recorded_elsewhere(asked.name):
         return
     is_shared = evidence.shared.get(asked.name) or evidence.shared.get("")
     # The arguments of a forced call may be the model's final text, which is never written.
@@ -126,17 +132,17 @@ def record_unanswered(call: Waiting) -> None:
 def record_hosted(call: Waiting, answer: Answer) -> None:
     """Record a call that the provider ran, and answered in its response."""
     origin = Origin(context_of(call), call.reply.turn, None)
-    record(MODEL_SDK, call.asked, answer, origin, call.reply.offers.get(call.asked.name))
+    record_call(MODEL_SDK, call.asked, answer, origin, call.reply.offers.get(call.asked.name))
 
 
 @guarded
 def record_malformed(report: str, reply: Reply) -> None:
     """Record a call that the provider could not parse. Its report may quote any of the reply."""
     asked = ToolCallRequest(None, requests.tool_meant(report, reply.offers) or "")
-    if not _is_output(asked.name, reply):
+    if not _is_structured_output(asked.name, reply):
         origin = Origin(context_of(Waiting(asked, reply)), reply.turn, None)
         offer = reply.offers.get(asked.name)
-        record(MODEL_SDK, asked, Answer(None), origin, offer, _MALFORMED, has_arguments=False)
+        record_call(MODEL_SDK, asked, Answer(None), origin, offer, _MALFORMED, has_arguments=False)
 
 
 def is_known_tool(name: str | None) -> bool:
@@ -144,7 +150,7 @@ def is_known_tool(name: str | None) -> bool:
     return bool(name and (evidence.answered.get(name) or is_recorded_where_it_runs(name)))
 
 
-def record(
+def record_call(
     framework: str,
     asked: ToolCallRequest,
     answer: Answer,
@@ -192,11 +198,11 @@ def _record_late(
         context_of(call), reply.turn, None, started_at=started_at, is_provisional=is_provisional
     )
     offer = reply.offers.get(call.asked.name)
-    with setting(current_block, reply.block):
-        record(MODEL_SDK, call.asked, answer, origin, offer, mistake, options)
+    with scoped_value(current_block, reply.block):
+        record_call(MODEL_SDK, call.asked, answer, origin, offer, mistake, options)
 
 
-def _is_output(name: str, reply: Reply) -> bool:
+def _is_structured_output(name: str, reply: Reply) -> bool:
     is_asked_for = reply.was_named or requests.is_output_tool(name, reply)
     return is_asked_for and not evidence.answered.get(name)
 

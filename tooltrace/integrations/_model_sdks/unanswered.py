@@ -15,7 +15,7 @@ from tooltrace.integrations._model_sdks.recording import record_unanswered
 
 WAIT_SECONDS = 600.0
 # The ledger is looked through this many times in one wait.
-_LOOKS = 10
+_CHECKS_PER_WAIT = 10
 _timer: threading.Thread | None = None
 
 
@@ -25,7 +25,7 @@ def start_timer() -> None:
     with model_requests.lock:
         # A forked child has its parent's thread object, which is not alive there.
         if _timer is None or not _timer.is_alive():
-            _timer = threading.Thread(target=_wait, name="tooltrace-unanswered", daemon=True)
+            _timer = threading.Thread(target=_run_timer, name="tooltrace-unanswered", daemon=True)
             with ignoring(RuntimeError):  # The process is exiting, or has run out of threads.
                 _timer.start()
             workers = sys.modules.get("multiprocessing.util")
@@ -58,10 +58,10 @@ def stop_waiting() -> None:
 
 
 @guarded
-def _wait() -> None:
+def _run_timer() -> None:
     global _timer
     while True:
-        sleep(WAIT_SECONDS / _LOOKS)
+        sleep(WAIT_SECONDS / _CHECKS_PER_WAIT)
         with model_requests.lock:
             give_up(WAIT_SECONDS)
             if all(call.is_given_up for call in model_requests.ledger.open):

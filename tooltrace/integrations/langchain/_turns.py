@@ -11,7 +11,7 @@ from tooltrace._guard import guarded
 from tooltrace._rules.messages import openai_chat
 from tooltrace._rules.messages.parts import ToolDefinition, fields
 from tooltrace._rules.messages.requests import forcing
-from tooltrace.integrations._toolsets import toolset_of, with_loaded
+from tooltrace.integrations._toolsets import split_loaded, toolset_of
 from tooltrace.integrations.langchain._runs import FRAMEWORK, Run
 
 _AGENT = "langchain_create_agent"
@@ -32,7 +32,7 @@ class ModelRun(Run):
         if toolset.outputs:  # Those are other frameworks' names for output, and tools here.
             given = [*given, *toolset.outputs]
         if deferred:
-            given, deferred = with_loaded(given, deferred, messages[0])
+            given, deferred = split_loaded(given, deferred, messages[0])
         if outputs := self._output_tools(names, request, options):
             given = [tool for tool in given if tool.name not in outputs]
         self._given, self._deferred = given, deferred

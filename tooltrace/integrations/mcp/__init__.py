@@ -11,12 +11,12 @@ from tooltrace._capture.handle import CallHandle
 from tooltrace._guard import guarded
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments
 from tooltrace._rules.outcomes.verdict import UNKNOWN
-from tooltrace.integrations._frameworks import is_older
+from tooltrace.integrations._frameworks import is_older_than_major
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 from tooltrace.integrations.mcp import _tasks, _version1
-from tooltrace.integrations.mcp._client import record_sent, remember_received_listing
-from tooltrace.integrations.mcp._server import is_recorded_elsewhere, start_served
+from tooltrace.integrations.mcp._client import record_sent_call, remember_received_listing
+from tooltrace.integrations.mcp._server import is_recorded_elsewhere, start_served_call
 from tooltrace.integrations.mcp._sides import (
     interpret_reply,
     remember_served_listing,
@@ -27,8 +27,8 @@ __all__ = ["ToolTraceClientMiddleware", "ToolTraceMiddleware"]
 _CALL, _LIST = "tools/call", "tools/list"
 _Next = Callable[[Any], Awaitable[Any]]
 _since_2 = Hooks("mcp", used_by="mcp.server:Server.create_initialization_options")
-_hooks = _version1.hooks if is_older("mcp", 2) else _since_2
-_tasks.watch_servers(_hooks)
+_hooks = _version1.hooks if is_older_than_major("mcp", 2) else _since_2
+_tasks.add_server_hooks(_hooks)
 
 
 class ToolTraceMiddleware:
@@ -54,15 +54,15 @@ class ToolTraceClientMiddleware:
         params, session = _params_of_call(message), getattr(message, "context", None)
         send = partial(call_next, message)
         if params is not None:
-            return await record_sent(session, params["name"], params.get("arguments"), send)
+            return await record_sent_call(session, params["name"], params.get("arguments"), send)
         method, params = _tasks.method_and_params(message)
-        reply = await _tasks.exchange(_tasks.sent, session, method, params, send)
+        reply = await _tasks.observe_request(_tasks.client_tasks, session, method, params, send)
         if method == _LIST and not _hooks.everywhere:
             remember_received_listing(session, reply, is_recorded=True)
         return reply
 
 
-class _Request:
+class _ServerMessage:
     """One message to a server. The first of our layers that sees it records it."""
 
     call: CallHandle | None = None
@@ -72,27 +72,27 @@ class _Request:
         self.server = server
 
 
-_request: ContextVar[_Request | None] = ContextVar("tooltrace_mcp_request", default=None)
+_request: ContextVar[_ServerMessage | None] = ContextVar("tooltrace_mcp_request", default=None)
 
 
 async def _serve(call_next: _Next, ctx: Any) -> Any:
-    request = _request.get() or _Request(None)
-    call = _take(request, ctx)
+    request = _request.get() or _ServerMessage(None)
+    call = _start_if_tool_call(request, ctx)
     if call is None:
-        return await _pass_on(call_next, ctx, request)
+        return await _serve_other_message(call_next, ctx, request)
 
     async def serve_and_follow() -> Any:
         result = await call_next(ctx)
-        _tasks.follow_if_task(_tasks.served, getattr(ctx, "session", None), call, result)
+        _tasks.follow_if_task(_tasks.server_tasks, getattr(ctx, "session", None), call, result)
         return result
 
-    with setting(_request, request):
+    with scoped_value(_request, request):
         return await call.run(serve_and_follow)
 
 
-async def _pass_on(call_next: _Next, ctx: Any, request: _Request) -> Any:
-    is_ours = not (request.is_listing or is_recorded_elsewhere(request.server))
-    if getattr(ctx, "method", None) != _LIST or not is_ours:
+async def _serve_other_message(call_next: _Next, ctx: Any, request: _ServerMessage) -> Any:
+    should_record = not (request.is_listing or is_recorded_elsewhere(request.server))
+    if getattr(ctx, "method", None) != _LIST or not should_record:
         return await call_next(ctx)
     request.is_listing = True
     reply = await call_next(ctx)
@@ -101,7 +101,7 @@ async def _pass_on(call_next: _Next, ctx: Any, request: _Request) -> Any:
 
 
 @guarded
-def _take(request: _Request, ctx: Any) -> CallHandle | None:
+def _start_if_tool_call(request: _ServerMessage, ctx: Any) -> CallHandle | None:
     params = _params_of_call(ctx)
     server = request.server
     if params is None or request.call or is_recorded_elsewhere(server):
@@ -109,7 +109,7 @@ def _take(request: _Request, ctx: Any) -> CallHandle | None:
     # An `MCPServer` hands its low-level server this method of its own.
     owner = getattr(getattr(server, "get_tool_input_schema", None), "__self__", server)
     call = request.call = CallHandle(interpret_reply)
-    start_served(call, owner, ctx, params["name"], params.get("arguments"))
+    start_served_call(call, owner, ctx, params["name"], params.get("arguments"))
     return call
 
 
@@ -134,10 +134,10 @@ def _interpret_tool(ending: Ending) -> Ending | None:
 def _around_middleware(proceed: Proceed, self: Any, inner: _Next) -> _Next:
     """Tell the layers which server this is. The innermost records if none further out did."""
     chain = proceed(inner=partial(_serve, inner)) if _hooks.everywhere else proceed()
-    request = _Request(getattr(self, "server", None))
+    request = _ServerMessage(getattr(self, "server", None))
 
     async def handle(ctx: Any) -> Any:
-        with setting(_request, request):
+        with scoped_value(_request, request):
             return await chain(ctx)
 
     return handle
@@ -156,6 +156,6 @@ async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object
     if request is not None and request.call is not None:
         call = request.call.attempt(_interpret_tool)
     elif _hooks.everywhere:
-        start_served(call, self, None, name, arguments)
-    with setting(_request, None):
+        start_served_call(call, self, None, name, arguments)
+    with scoped_value(_request, None):
         return await call.run(proceed)

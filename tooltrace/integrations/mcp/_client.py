@@ -21,20 +21,20 @@ from tooltrace.integrations.mcp import _tasks
 from tooltrace.integrations.mcp._sides import (
     CLIENT,
     SERVER,
-    awaited,
     interpret_reply,
-    name_in,
     note_listed_hints,
+    peer_name,
+    pending_requests,
     remember_listing,
 )
 
 # Set by a layer further out that needs to know whether its call got as far as here.
 sent_names: ContextVar[set[str] | None] = ContextVar("tooltrace_mcp_sent", default=None)
 # The server that each session has met. Before version 2, the SDK does not keep it.
-servers: WeakKeyDictionary[object, object] = WeakKeyDictionary()
+server_info_by_session: WeakKeyDictionary[object, object] = WeakKeyDictionary()
 
 
-async def record_sent(
+async def record_sent_call(
     session: object, name: object, arguments: object, send: Callable[[], Awaitable[Any]]
 ) -> Any:
     if (sent := sent_names.get()) is not None:
@@ -50,19 +50,19 @@ async def record_sent(
         finally:
             # The hints are known only now, since the SDK lists the tools during a first call.
             note_listed_hints(call, session, str(name))
-        _tasks.follow_if_task(_tasks.sent, session, call, result)
+        _tasks.follow_if_task(_tasks.client_tasks, session, call, result)
         return result
 
     # A proxy's requests go to another server, so they say nothing of who calls this one.
     if not call.is_seen_by(SERVER):
-        awaited[call] = str(name)
+        pending_requests[call] = str(name)
     try:
         return await call.run(send_and_follow)
     finally:
-        awaited.pop(call, None)
+        pending_requests.pop(call, None)
 
 
-def record_unsent(name: object, arguments: object, error: Exception) -> None:
+def record_unsent_call(name: object, arguments: object, error: Exception) -> None:
     """Record a call that failed before it could be sent."""
     if (call := _begin(None, str(name), arguments)) is not None:
         call.end(Ending(error=error))
@@ -75,7 +75,7 @@ def _begin(session: object, name: str, arguments: object) -> CallHandle | None:
         return None  # The middleware and `instrument()` both see this request.
     if outer.tool is not None and _only_forwards(outer.tool, name):
         name = outer.tool.called_as
-    origin = on_tool_span(Origin(_names_in(session)))
+    origin = on_tool_span(Origin(_peer_names(session)))
     call = CallHandle().begin(describe(CLIENT, name, None, None, REMOTE), arguments, origin)
     if origin.span is not None and not call.is_outermost and call.span and call.id:
         # The client's span may have another tool name, and is exported before ours.
@@ -85,13 +85,15 @@ def _begin(session: object, name: str, arguments: object) -> CallHandle | None:
 
 @guarded
 def remember_received_listing(session: object, reply: object, *, is_recorded: bool) -> None:
-    remember_listing(session, reply, _names_in(session) if is_recorded else None)
+    remember_listing(session, reply, _peer_names(session) if is_recorded else None)
 
 
-def _names_in(session: object) -> CallContext:
-    server = getattr(session, "server_info", None) or (session and servers.get(session))
+def _peer_names(session: object) -> CallContext:
+    server = getattr(session, "server_info", None) or (
+        session and server_info_by_session.get(session)
+    )
     client = getattr(session, "_client_info", None)
-    return CallContext(mcp_server=name_in(server), mcp_client=name_in(client))
+    return CallContext(mcp_server=peer_name(server), mcp_client=peer_name(client))
 
 
 def _only_forwards(tool: Tool, name: str) -> bool:

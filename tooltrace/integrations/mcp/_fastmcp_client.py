@@ -3,9 +3,9 @@
 from typing import Any
 
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
-from tooltrace.integrations.mcp._client import record_unsent, sent_names
-from tooltrace.integrations.mcp._tasks import polling
+from tooltrace.integrations._scopes import scoped_value
+from tooltrace.integrations.mcp._client import record_unsent_call, sent_names
+from tooltrace.integrations.mcp._tasks import end_tasks_on_error
 
 _hooks = Hooks("fastmcp", used_by="fastmcp.client.client:Client.__aenter__")
 
@@ -16,9 +16,9 @@ async def _around_sending(proceed: Proceed, name: str, arguments: object) -> Any
         return await proceed()
     sent: set[str] = set()
     try:
-        with setting(sent_names, sent), polling():
+        with scoped_value(sent_names, sent), end_tasks_on_error():
             return await proceed()
     except Exception as error:
         if not sent:
-            record_unsent(name, arguments, error)
+            record_unsent_call(name, arguments, error)
         raise

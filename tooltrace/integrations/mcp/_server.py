@@ -8,27 +8,27 @@ from tooltrace._guard import guarded
 from tooltrace.integrations._definitions import describe
 from tooltrace.integrations.mcp._sides import (
     SERVER,
-    hosted,
+    agent_servers,
     note_hints,
     note_listed_hints,
-    served_by,
+    server_origin,
 )
 
 
 def is_recorded_elsewhere(server: object) -> bool:
     """FastMCP and the Claude Agent SDK build on this server, and their integrations know more."""
-    return type(server).__module__.startswith("fastmcp.") or server in hosted
+    return type(server).__module__.startswith("fastmcp.") or server in agent_servers
 
 
 @guarded
-def start_served(
+def start_served_call(
     call: CallHandle, server: Any, request: object, name: str, arguments: object
 ) -> None:
     """Start the call that `server` has received. `request` is the SDK's context."""
     manager = getattr(server, "_tool_manager", None)
     found = None if manager is None else manager.get_tool(name)
     about = (getattr(found, attribute, None) for attribute in ("description", "parameters", "fn"))
-    origin = served_by(server, request, name, on_tool_span(NO_ORIGIN))
+    origin = server_origin(server, request, name, on_tool_span(NO_ORIGIN))
     call.start(describe(SERVER, name, *about), arguments, origin)
     if found is None:
         note_listed_hints(call, server, name)

@@ -22,24 +22,24 @@ _DEFAULT_NAME = "mcp-server"
 _GENERATED_NAME = r"FastMCP\w*(?:-.+)?-[0-9a-f]{4}"
 
 # This process's own requests that are on their way, and the tool that each names.
-awaited: dict[object, str] = {}
+pending_requests: dict[object, str] = {}
 # The servers whose calls an agent's integration records itself, each with its tools by name.
-hosted: WeakKeyDictionary[object, dict[str, Any]] = WeakKeyDictionary()
+agent_servers: WeakKeyDictionary[object, dict[str, Any]] = WeakKeyDictionary()
 # The lists of tools that each client session has received, or each server has sent.
-_listed: WeakKeyDictionary[object, Listing] = WeakKeyDictionary()
+_listings: WeakKeyDictionary[object, Listing] = WeakKeyDictionary()
 
 
-def name_in(party: object) -> str | None:
+def peer_name(peer: object) -> str | None:
     """Return the name of a server or client, unless FastMCP made it up for this run alone."""
-    name = getattr(party, "name", None)
+    name = getattr(peer, "name", None)
     return name if isinstance(name, str) and not re.fullmatch(_GENERATED_NAME, name) else None
 
 
-def served_by(server: object, request: object, tool: str, origin: Origin) -> Origin:
+def server_origin(server: object, request: object, tool: str, origin: Origin) -> Origin:
     """Return the origin of a call that `server` has received. `request` is the SDK's context."""
-    name, session = name_in(server), getattr(request, "session", None)
-    greeting = getattr(session, "client_params", None)
-    client = getattr(greeting, "client_info", None) or getattr(greeting, "clientInfo", None)
+    name, session = peer_name(server), getattr(request, "session", None)
+    init_params = getattr(session, "client_params", None)
+    client = getattr(init_params, "client_info", None) or getattr(init_params, "clientInfo", None)
     service = _service_of(None if name == _DEFAULT_NAME else name, tool)
     # A tool that calls another of its server's tools is still inside the client's one request.
     meta = None if enclosing_call().is_seen_by(SERVER) else getattr(request, "meta", None)
@@ -47,7 +47,7 @@ def served_by(server: object, request: object, tool: str, origin: Origin) -> Ori
         service=service,
         tool_call_id=tool_call_id_in(meta),
         mcp_server=name,
-        mcp_client=name_in(client),
+        mcp_client=peer_name(client),
     )
     return replace(origin, context=context)
 
@@ -57,7 +57,7 @@ def _service_of(server_name: str | None, tool: str) -> str | None:
     caller, settings = enclosing_call(), runtime.current().settings
     if caller.is_seen_by(SERVER) and not caller.is_seen_by(CLIENT):
         return None
-    if caller.record_so_far is None and tool not in list(awaited.values()):
+    if caller.record_so_far is None and tool not in list(pending_requests.values()):
         return None if settings.service_was_chosen else server_name
     # Both sides are in this process, and under one service the call would count twice.
     taken = (caller.record_so_far or settings).service
@@ -78,22 +78,22 @@ def interpret_reply(ending: Ending) -> Ending | None:
 
 
 @guarded
-def remember_listing(party: object, reply: object, context: CallContext | None) -> None:
+def remember_listing(peer: object, reply: object, context: CallContext | None) -> None:
     """Keep a reply to `tools/list`. With a `context`, record it too."""
-    listing = Listing() if party is None else _listed.setdefault(party, Listing())
+    listing = Listing() if peer is None else _listings.setdefault(peer, Listing())
     listing.add(getattr(reply, "root", reply), context)
 
 
 @guarded
 def remember_served_listing(server: object, request: object, reply: object) -> None:
     """Keep and record a server's reply to `tools/list`, under the service of its calls."""
-    remember_listing(server, reply, served_by(server, request, "", NO_ORIGIN).context)
+    remember_listing(server, reply, server_origin(server, request, "", NO_ORIGIN).context)
 
 
 @guarded
-def note_listed_hints(call: CallHandle, party: object, name: str) -> None:
-    """Record what the tool's annotations said when `party` last listed it."""
-    listing = None if party is None else _listed.get(party)
+def note_listed_hints(call: CallHandle, peer: object, name: str) -> None:
+    """Record what the tool's annotations said when `peer` last listed it."""
+    listing = None if peer is None else _listings.get(peer)
     if listing is not None and (listed := listing.tools.get(name)):
         call.set_context(listed.hints, only_gaps=True)
 

@@ -11,10 +11,10 @@ from tooltrace._capture.handle import CallHandle
 from tooltrace._guard import guarded, ignoring
 from tooltrace._rules.messages.mcp import accepted_task, as_sent
 from tooltrace._rules.outcomes import Ending
-from tooltrace.integrations._frameworks import is_older
+from tooltrace.integrations._frameworks import is_older_than_major
 from tooltrace.integrations._mcp_tasks import TASK_METHODS, Task, Tasks
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 
 # A client raises these itself, when it loses its connection or stops waiting for one reply.
 _CLIENTS_OWN_CODES = (-32000, -32001, 408)
@@ -27,34 +27,34 @@ def _call_later(seconds: float, function: Callable[[], None]) -> None:
         asyncio.get_running_loop().call_later(seconds, function)
 
 
-sent, served = Tasks(_call_later), Tasks(_call_later)
+client_tasks, server_tasks = Tasks(_call_later), Tasks(_call_later)
 # Left open at exit, their calls would be taken for the cause of this process's death.
-runtime.before_close.extend((sent.close, served.close))
+runtime.before_close.extend((client_tasks.close, server_tasks.close))
 
 
 @guarded
 def follow_if_task(tasks: Tasks, session: object, call: CallHandle, result: object) -> None:
     """Give the call to `tasks` if its result is a task. Ending `call` then does nothing."""
     if call.is_outermost and (accepted := accepted_task(result)) is not None:
-        task = tasks.follow(_lasting(session), accepted, call.detach())
-        if task is not None and tasks is sent and (polled := _polled.get()) is not None:
+        task = tasks.follow(_connection_of(session), accepted, call.detach())
+        if task is not None and tasks is client_tasks and (polled := _polled.get()) is not None:
             polled.append(task)
 
 
 @contextmanager
-def polling() -> Iterator[None]:
+def end_tasks_on_error() -> Iterator[None]:
     """Surround a client's method that waits for the task it may get, and may give up on it."""
     polled: list[Task] = []
     try:
-        with setting(_polled, polled):
+        with scoped_value(_polled, polled):
             yield
     except BaseException as error:
         for task in polled:
-            sent.end(task, Ending(error=error))
+            client_tasks.end(task, Ending(error=error))
         raise
 
 
-async def exchange(
+async def observe_request(
     tasks: Tasks, session: object, method: object, params: object, run: Callable[[], Awaitable[Any]]
 ) -> Any:
     """Await a request's result, and show it to `tasks` if the request is about one."""
@@ -65,24 +65,24 @@ async def exchange(
     except Exception as error:
         refusal = getattr(error, "error", None)
         code = getattr(refusal, "code", None)
-        if code is not None and not (tasks is sent and code in _CLIENTS_OWN_CODES):
-            _answered(tasks, session, method, params, "error", refusal)
+        if code is not None and not (tasks is client_tasks and code in _CLIENTS_OWN_CODES):
+            _observe_reply(tasks, session, method, params, "error", refusal)
         raise
-    _answered(tasks, session, method, params, "result", result)
+    _observe_reply(tasks, session, method, params, "result", result)
     return result
 
 
 @guarded
-def _answered(
+def _observe_reply(
     tasks: Tasks, session: object, method: object, params: object, key: str, value: object
 ) -> None:
-    tasks.answered(_lasting(session), str(method), as_sent(params), {key: as_sent(value)})
+    tasks.answered(_connection_of(session), str(method), as_sent(params), {key: as_sent(value)})
 
 
 @guarded
-def notified(tasks: Tasks, session: object, method: object, params: object) -> None:
+def observe_notification(tasks: Tasks, session: object, method: object, params: object) -> None:
     if str(method).startswith(TASK_METHODS):
-        tasks.notified(_lasting(session), as_sent(params))
+        tasks.notified(_connection_of(session), as_sent(params))
 
 
 def method_and_params(message: object) -> tuple[object, object]:
@@ -91,15 +91,15 @@ def method_and_params(message: object) -> tuple[object, object]:
     return getattr(message, "method", None), getattr(message, "params", None)
 
 
-def _lasting(session: object) -> object:
+def _connection_of(session: object) -> object:
     """Since mcp 2, a server makes a session for each request, around a connection that lasts."""
     return getattr(session, "_connection", session)
 
 
-def watch_servers(hooks: Hooks) -> None:
+def add_server_hooks(hooks: Hooks) -> None:
     """Add to `hooks` what follows the tasks of any server that is built on the SDK."""
     session = "mcp.server.session:ServerSession"
-    if is_older("mcp", 2):
+    if is_older_than_major("mcp", 2):
         hooks.around("mcp.shared.session:RequestResponder.respond")(_around_response)
         hooks.around(f"{session}.send_notification")(_around_typed_notification)
         hooks.around(f"{session}.__aexit__")(_around_session_end)
@@ -110,32 +110,34 @@ def watch_servers(hooks: Hooks) -> None:
 
 
 async def _around_request(proceed: Proceed, self: object, method: str, params: object) -> Any:
-    return await exchange(served, getattr(self, "connection", None), method, params, proceed)
+    return await observe_request(
+        server_tasks, getattr(self, "connection", None), method, params, proceed
+    )
 
 
 async def _around_notification(proceed: Proceed, self: object, method: str, params: object) -> Any:
-    notified(served, self, method, params)
+    observe_notification(server_tasks, self, method, params)
     return await proceed()
 
 
 async def _around_connection_end(proceed: Proceed, connection: object) -> Any:
-    served.session_closed(connection)
+    server_tasks.session_closed(connection)
     return await proceed()
 
 
 async def _around_response(proceed: Proceed, self: object, response: object) -> Any:
     method, params = method_and_params(getattr(self, "request", None))
-    if served and str(method).startswith(TASK_METHODS):
+    if server_tasks and str(method).startswith(TASK_METHODS):
         key = "error" if type(response).__name__ == "ErrorData" else "result"
-        _answered(served, getattr(self, "_session", None), method, params, key, response)
+        _observe_reply(server_tasks, getattr(self, "_session", None), method, params, key, response)
     return await proceed()
 
 
 async def _around_typed_notification(proceed: Proceed, self: object, notification: object) -> Any:
-    notified(served, self, *method_and_params(notification))
+    observe_notification(server_tasks, self, *method_and_params(notification))
     return await proceed()
 
 
 async def _around_session_end(proceed: Proceed, self: object) -> Any:
-    served.session_closed(self)
+    server_tasks.session_closed(self)
     return await proceed()

@@ -12,9 +12,9 @@ from tooltrace._guard import guarded, ignoring
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments, real_cause
 from tooltrace._rules.outcomes.verdict import UNKNOWN
 from tooltrace.integrations._patcher import Hooks, Proceed
-from tooltrace.integrations._scopes import setting
+from tooltrace.integrations._scopes import scoped_value
 from tooltrace.integrations.mcp import _tasks
-from tooltrace.integrations.mcp._server import is_recorded_elsewhere, start_served
+from tooltrace.integrations.mcp._server import is_recorded_elsewhere, start_served_call
 from tooltrace.integrations.mcp._sides import interpret_reply, note_hints, remember_served_listing
 
 _SERVER = "mcp.server.lowlevel.server:Server"
@@ -22,7 +22,7 @@ _BAD_INPUT = "Input validation error"
 hooks = Hooks("mcp", used_by="mcp.server:Server.create_initialization_options")
 
 
-class _Served:
+class _ServedCall:
     """One call that a server has received. The SDK makes text of its exception, if it has one."""
 
     error: BaseException | None = None
@@ -45,10 +45,10 @@ class _Served:
         return interpret_reply(ending) or Ending(error=error)
 
 
-_served: ContextVar[_Served | None] = ContextVar("tooltrace_mcp1_call", default=None)
+_served: ContextVar[_ServedCall | None] = ContextVar("tooltrace_mcp1_call", default=None)
 
 
-class _Handler:
+class _CallHandler:
     """Takes the place of a server's handler for `tools/call`, to end before the reply is sent."""
 
     def __init__(self, server: Any, handle: Callable[[Any], Awaitable[Any]]) -> None:
@@ -63,7 +63,7 @@ class _Handler:
         if not hooks.everywhere:
             return await self._handle(request)
         name, context = request.params.name, _context_of(self._server)
-        served = _Served(name)
+        served = _ServedCall(name)
         call = CallHandle(served.interpret)
 
         async def handle_and_follow() -> Any:
@@ -72,11 +72,13 @@ class _Handler:
             finally:
                 # They are known only now, since the server lists its tools during a first call.
                 note_hints(call, getattr(self._server, "_tool_cache", {}).get(name))
-            _tasks.follow_if_task(_tasks.served, getattr(context, "session", None), call, result)
+            _tasks.follow_if_task(
+                _tasks.server_tasks, getattr(context, "session", None), call, result
+            )
             return result
 
-        start_served(call, self._owner, context, name, request.params.arguments)
-        with setting(_served, served):
+        start_served_call(call, self._owner, context, name, request.params.arguments)
+        with scoped_value(_served, served):
             return await call.run(handle_and_follow)
 
 
@@ -95,7 +97,7 @@ class _ListHandler:
         return reply
 
 
-_HANDLERS = {"CallToolRequest": _Handler, "ListToolsRequest": _ListHandler}
+_HANDLERS = {"CallToolRequest": _CallHandler, "ListToolsRequest": _ListHandler}
 
 
 def _context_of(server: Any) -> object:
@@ -105,18 +107,18 @@ def _context_of(server: Any) -> object:
 
 
 @guarded
-def _take_over(server: Any, kind: type) -> None:
+def _wrap_handler(server: Any, kind: type) -> None:
     handle = server.request_handlers.get(kind)
     # By name, so that one from before a reload is known too.
-    is_ours = type(handle).__module__ == __name__
-    if handle is not None and not is_ours and not is_recorded_elsewhere(server):
+    is_wrapped = type(handle).__module__ == __name__
+    if handle is not None and not is_wrapped and not is_recorded_elsewhere(server):
         server.request_handlers[kind] = _HANDLERS[kind.__name__](server, handle)
 
 
 @hooks.around(f"{_SERVER}._handle_request")
 async def _around_request(proceed: Proceed, self: Any, req: object) -> Any:
     if hooks.everywhere and type(req).__name__ in _HANDLERS:
-        _take_over(self, type(req))
+        _wrap_handler(self, type(req))
     return await proceed()
 
 
@@ -135,12 +137,12 @@ async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object
     if served is not None and served.name == name and not served.reached_tool:
         served.reached_tool = True
         return await proceed()
-    call = CallHandle(partial(_interpret_direct, _Served(name)))
+    call = CallHandle(partial(_interpret_direct, _ServedCall(name)))
     if hooks.everywhere:
-        start_served(call, self, None, name, arguments)
+        start_served_call(call, self, None, name, arguments)
     return await call.run(proceed)
 
 
-def _interpret_direct(served: _Served, ending: Ending) -> Ending | None:
+def _interpret_direct(served: _ServedCall, ending: Ending) -> Ending | None:
     # A tool with an output schema gives its content and its structured result.
     return Ending(ending.result[0]) if type(ending.result) is tuple else served.interpret(ending)

@@ -4,10 +4,14 @@ from typing import Any
 
 from tooltrace._guard import guarded
 from tooltrace._rules.messages.parts import fields
-from tooltrace.integrations._frameworks import is_older
+from tooltrace.integrations._frameworks import is_older_than_major
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations.mcp import _tasks
-from tooltrace.integrations.mcp._client import record_sent, remember_received_listing, servers
+from tooltrace.integrations.mcp._client import (
+    record_sent_call,
+    remember_received_listing,
+    server_info_by_session,
+)
 
 _SESSION = "mcp.client.session:ClientSession"
 _hooks = Hooks("mcp", used_by=f"{_SESSION}.__init__")
@@ -16,46 +20,50 @@ _hooks = Hooks("mcp", used_by=f"{_SESSION}.__init__")
 @_hooks.around(f"{_SESSION}.call_tool")
 async def _around_sending(proceed: Proceed, self: object, name: str, arguments: object) -> Any:
     """Every client ends here, FastMCP's included, and no middleware turns its cache off."""
-    return await (record_sent(self, name, arguments, proceed) if _hooks.everywhere else proceed())
+    return await (
+        record_sent_call(self, name, arguments, proceed) if _hooks.everywhere else proceed()
+    )
 
 
 @_hooks.around(f"{_SESSION}.__aexit__")
 async def _around_closing(proceed: Proceed, self: object) -> Any:
-    _tasks.sent.session_closed(self)
+    _tasks.client_tasks.session_closed(self)
     return await proceed()
 
 
-async def _request(proceed: Proceed, session: object, method: object, params: object) -> Any:
+async def _send_request(proceed: Proceed, session: object, method: object, params: object) -> Any:
     """A call that asks to become a task does not pass `call_tool`, and nor do the polls."""
     asked = fields(params) if method == "tools/call" and _hooks.everywhere else {}
     if asked.get("task") is not None:
-        return await record_sent(session, asked.get("name"), asked.get("arguments"), proceed)
-    return await _tasks.exchange(_tasks.sent, session, method, params, proceed)
+        return await record_sent_call(session, asked.get("name"), asked.get("arguments"), proceed)
+    return await _tasks.observe_request(_tasks.client_tasks, session, method, params, proceed)
 
 
-if is_older("mcp", 2):
+if is_older_than_major("mcp", 2):
 
     @_hooks.around(f"{_SESSION}.initialize")
-    async def _around_greeting(proceed: Proceed, self: object) -> Any:
+    async def _around_initialize(proceed: Proceed, self: object) -> Any:
         result = await proceed()
-        guarded(servers.__setitem__)(self, getattr(result, "serverInfo", None))
+        guarded(server_info_by_session.__setitem__)(self, getattr(result, "serverInfo", None))
         return result
 
     @_hooks.around(f"{_SESSION}.list_tools")
-    async def _around_asking(proceed: Proceed, self: object) -> Any:
+    async def _around_list_tools(proceed: Proceed, self: object) -> Any:
         result = await proceed()
         remember_received_listing(self, result, is_recorded=_hooks.everywhere)
         return result
 
     @_hooks.around(f"{_SESSION}.send_request")
     async def _around_typed_request(proceed: Proceed, self: object, request: object) -> Any:
-        return await _request(proceed, self, *_tasks.method_and_params(request))
+        return await _send_request(proceed, self, *_tasks.method_and_params(request))
 
     @_hooks.around(f"{_SESSION}._received_notification")
     async def _around_typed_notification(
         proceed: Proceed, self: object, notification: object
     ) -> Any:
-        _tasks.notified(_tasks.sent, self, *_tasks.method_and_params(notification))
+        _tasks.observe_notification(
+            _tasks.client_tasks, self, *_tasks.method_and_params(notification)
+        )
         return await proceed()
 
 else:
@@ -68,16 +76,16 @@ else:
 
     @_hooks.around(f"{_SESSION}._request_raw")
     async def _around_request(proceed: Proceed, self: object, data: Any) -> Any:
-        return await _request(proceed, self, data.get("method"), data.get("params"))
+        return await _send_request(proceed, self, data.get("method"), data.get("params"))
 
     @_hooks.around(f"{_SESSION}._on_notify")
     async def _around_notification(
         proceed: Proceed, self: object, method: str, params: object
     ) -> Any:
-        _tasks.notified(_tasks.sent, self, method, params)
+        _tasks.observe_notification(_tasks.client_tasks, self, method, params)
         return await proceed()
 
     @_hooks.around("mcp.client.client:Client.call_tool")
-    async def _around_waiting(proceed: Proceed) -> Any:
-        with _tasks.polling():
+    async def _around_polling(proceed: Proceed) -> Any:
+        with _tasks.end_tasks_on_error():
             return await proceed()

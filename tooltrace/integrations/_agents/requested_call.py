@@ -51,7 +51,7 @@ class RequestedCall(CallHandle):
         self._origin: Origin | None = Origin(context, turn)
 
     @guarded
-    def start_with(self, found: FoundTool | None = None, *, in_its_span: bool = False) -> None:
+    def ensure_started(self, found: FoundTool | None = None, *, in_its_span: bool = False) -> None:
         """Start the call, unless it has started. `found` is None for a name that no tool has."""
         origin, self._origin = self._origin, None
         if origin is not None:
@@ -64,7 +64,7 @@ class RequestedCall(CallHandle):
         super().begin_attempt()
 
     @contextmanager
-    def inside(self) -> Iterator[None]:
+    def as_current(self) -> Iterator[None]:
         """Make the call current for the tool's code, and note an exception that leaves it."""
         self.enter()
         try:
@@ -78,13 +78,13 @@ class RequestedCall(CallHandle):
     async def run_attempt(self, tool: Callable[[], Awaitable[_Value]]) -> _Value:
         """Await `tool()` as one attempt, and keep the call open."""
         self.begin_attempt()
-        with self.inside():
+        with self.as_current():
             result = await tool()
         self.end_attempt(Ending(result))
         return result
 
     def end_attempt(self, ending: Ending, at_ns: int = 0) -> None:
-        self.start_with()
+        self.ensure_started()
         super().end_attempt(ending, at_ns)
 
     def end_with_answer(self, ending: Ending) -> None:
