@@ -29,13 +29,20 @@ def describe(
     *functions: object,
     options: Options = NO_OPTIONS,
 ) -> Tool:
-    """Return a tool as `framework` sees it. With only a name, the tool may not exist."""
+    """Return the recorder's description of a tool, as `framework` sees it.
+
+    `functions` are what will run, and carry the options of any `traced` on them. Pass only a name
+    for a tool that may not exist.
+    """
     name = str(name or UNNAMED_TOOL)
     return Tool(name, framework, functions, options, cached_hash(name, description, schema))
 
 
 def function_of(tool: object, *attributes: str) -> object:
-    """Return the first of the tool's attributes that is set, unless it stands for an MCP tool."""
+    """Return the function behind a tool: the first of these attributes that is set.
+
+    Return `REMOTE` if the tool only forwards its calls to an MCP client.
+    """
     function = next(filter(None, (getattr(tool, name, None) for name in attributes)), None)
     module = getattr(function, "__module__", None) or ""
     is_adapter = module.startswith(_ADAPTERS) or type(tool).__module__.startswith(_ADAPTERS)
@@ -50,7 +57,7 @@ def is_langchain_adapter(function: object) -> bool:
 
 @lru_cache(maxsize=256)
 def schema_of(model: Any) -> Mapping[str, Any] | None:
-    """Return the schema of a pydantic model of arguments, which is slow to make."""
+    """Return the JSON schema of a pydantic model of arguments, cached because it is slow."""
     with ignoring(Exception):  # A field's type may have none.
         return dict(model.model_json_schema())
     return None

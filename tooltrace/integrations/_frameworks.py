@@ -1,4 +1,4 @@
-"""The frameworks that `instrument()` records."""
+"""Lists the frameworks that `instrument()` records, and warns when a version is not covered."""
 
 import logging
 from collections.abc import Iterable
@@ -9,19 +9,25 @@ from tooltrace._guard import warn_once
 
 
 class Framework(NamedTuple):
+    """One integration module, and what tells `instrument()` to install it.
+
+    A framework has several rows if its parts can be imported separately.
+    """
+
     # As in `skip_integrations`.
     name: str
-    # Ours, in this package. It has a `_hooks` to install.
+    # The integration's module in this package. It has a `_hooks` to install.
     module: str
     distribution: str
     # The oldest and the newest release that the tests have run on.
     tested: tuple[str, str]
     # The module whose import shows that the framework is in use.
     trigger: str
-    # One that tells it from a program's own module of that name.
+    # A second module that must be loaded too, in case the program has its own named like `trigger`.
     proof: str | None = None
 
     def tested_range(self) -> str:
+        """Return the tested releases as text, such as "0.3 to 1.9"."""
         return " to ".join(dict.fromkeys(self.tested))
 
 
@@ -105,6 +111,7 @@ FRAMEWORKS = (
 
 
 def require_known(names: Iterable[str]) -> None:
+    """Raise `InputError` if a name in `skip_integrations` is no framework's."""
     known = sorted({framework.name for framework in FRAMEWORKS})
     for name in names:
         if name not in known:
@@ -121,13 +128,16 @@ def installed_version(distribution: str) -> str | None:
 
 
 def is_older_than_major(distribution: str, major: int) -> bool:
-    """A frozen program may have no metadata, and is taken to be recent."""
+    """Say whether the installed release is from before this major version.
+
+    A frozen program may have no package metadata, and is then taken to be recent.
+    """
     installed = (installed_version(distribution) or "").partition(".")[0]
     return installed.isdigit() and int(installed) < major
 
 
 def warn_of_version(distribution: str, cause: str) -> None:
-    """Say once that the program uses something that is not recorded, and what to do about it."""
+    """Warn once that the installed version is not fully covered, and say what to do about it."""
     version = installed_version(distribution)
     installed = f"{distribution} {version}" if version else f"this version of {distribution}"
     tested = next((f.tested_range() for f in FRAMEWORKS if f.distribution == distribution), None)

@@ -1,4 +1,4 @@
-"""What `traced` and the registry ask about LangChain, without importing it."""
+"""Answers questions about LangChain for `traced` and the registry, without importing it."""
 
 import sys
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ def is_langchain_tool(target: object) -> bool:
 
 
 def locate(tool: Tool, arguments: Mapping[str, object]) -> Origin:
-    """Say which LangChain run, if any, a call that no callback announces comes from."""
+    """Return the origin of a `traced` function's call, taken from the LangChain run around it."""
     # Only a program that has loaded LangChain can be inside one of its runs.
     config = sys.modules.get("langchain_core.runnables.config")
     enclosing = getattr(config, "var_child_runnable_config", None)

@@ -12,18 +12,22 @@ from tooltrace._rules.records import CallContext
 
 
 class ListedTool(NamedTuple):
+    """A tool from `tools/list`, with the record fields that its annotations give."""
+
     definition: ToolDefinition
     hints: CallContext
 
 
 class Listing:
+    """The tools that one MCP session has listed, by name."""
+
     def __init__(self) -> None:
         self.tools: Recent[ListedTool] = Recent(MAX_TOOLS)
         # The earlier pages of a list that is not complete yet.
         self._pages: list[ToolDefinition] = []
 
     def add(self, reply: object, context: CallContext | None) -> None:
-        """Take one page. With a `context`, record the list as far as it has come."""
+        """Add one page of a `tools/list` reply. With a `context`, record the pages so far."""
         page, definitions = fields(reply), self._pages
         for tool in each(page.get("tools")):
             # Since mcp 2, the SDK's objects have their fields in snake case.

@@ -39,12 +39,15 @@ _UNANSWERED_TASK = Verdict(
 
 @dataclass(slots=True, eq=False)
 class Task:
+    """An MCP task whose tool call is still open."""
+
     id: str
     # The `id()` of the session that accepted it.
     session_id: int
     call: CallHandle
+    # How long it may go unmentioned before its call ends as unanswered.
     silent_seconds: float
-    # When its call ends if nothing more is heard, on the clock of `perf_counter_ns`.
+    # The time at which its call ends if no more messages come, on the clock of `perf_counter_ns`.
     due_ns: float = 0
     # How it ended, once only its result is missing.
     status: Verdict | None = None
@@ -52,9 +55,10 @@ class Task:
 
 
 class Tasks:
-    """The open tasks of one side. `at_ns` is when a message passed, if that was earlier.
+    """Tracks the open tasks of a client, a server or the proxy, and ends their calls.
 
-    `call_later(seconds, function)` is how its owner lets it end a call while no message comes.
+    A method's `at_ns` is the time at which its message passed, if that was before now. The owner
+    may give `call_later(seconds, function)`, so that a call can end while no message comes.
     """
 
     def __init__(self, call_later: Callable[[float, Callable[[], None]], object] | None = None):
@@ -88,7 +92,7 @@ class Tasks:
 
     @guarded
     def notified(self, session: object, state: Fields, at_ns: int = 0) -> None:
-        """Take the parameters of a notification about a task."""
+        """Update a task from the parameters of a notification about it."""
         if task := self.find(session, state):
             self._update(task, state, at_ns)
         else:
@@ -98,7 +102,7 @@ class Tasks:
     def answered(
         self, session: object, method: str, params: Fields, reply: Fields, at_ns: int = 0
     ) -> None:
-        """Take the reply to a request about tasks. It has a `result` or an `error`."""
+        """Update tasks from the reply to a `tasks/*` request, which has a `result` or `error`."""
         result, error = fields(reply.get("result")), fields(reply.get("error"))
         for state in each(result.get("tasks")) if method == "tasks/list" else ():
             if listed := self.find(session, state):
@@ -122,7 +126,7 @@ class Tasks:
 
     @guarded
     def expire(self, now_ns: int = 0) -> None:
-        """End the calls that have waited long enough. This looks at most once a second."""
+        """End the calls of tasks that are overdue. This checks at most once a second."""
         now_ns = now_ns or perf_counter_ns()
         if now_ns >= self._sweep_ns:
             self._sweep_ns = now_ns + 10**9
@@ -132,13 +136,17 @@ class Tasks:
 
     @guarded
     def session_closed(self, session: object) -> None:
-        """End the calls that lack only a result. Another session may still ask about the rest."""
+        """End the calls of this session's tasks that have finished and lack only a result.
+
+        Unfinished tasks stay open, since another session may still ask about them.
+        """
         for task in self._open_tasks():
             if task.status is not None and task.session_id == id(session):
                 self.end(task)
 
     @guarded
     def close(self, verdict: Verdict = _UNANSWERED_TASK) -> None:
+        """End every open call, with `verdict` if its task has not finished."""
         for task in self._open_tasks():
             self.end(task, Ending(verdict=verdict))
 
@@ -161,11 +169,15 @@ class Tasks:
         return [task for sessions in list(self._open.values()) for task in list(sessions.values())]
 
     def find(self, session: object, params: Fields) -> Task | None:
-        """Return the task that a message names. It outlives its session, so any may name it."""
+        """Return the task that a message names, preferring one that this session accepted.
+
+        A task outlives its session, so a message from any session may name it.
+        """
         sessions = self._open.get(str(params.get("taskId")), {})
         return sessions.get(id(session)) or next(reversed(sessions.values()), None)
 
     def _update(self, task: Task, state: Fields, at_ns: int) -> None:
+        """Apply a task's reported status to its call: end it, await a result, or note progress."""
         status, message = state.get("status"), text(state.get("statusMessage"))
         now_ns = at_ns or perf_counter_ns()
         if status == "cancelled":
@@ -191,7 +203,7 @@ class Tasks:
                 task.call.report_progress(message)
 
     def _end_with_result(self, task: Task, ending: Ending, at_ns: int) -> None:
-        """A result tells how a task has failed, but cannot make a success of it."""
+        """End a task's call with its result. A task that has failed stays failed."""
         has_failed = task.status not in (None, SUCCESS)
         # For a task that failed without a result, SDKs give an empty one or an error of their own.
         says_more = ending.verdict is None and ending.result["content"]

@@ -1,4 +1,4 @@
-"""Puts our code around a framework's functions, where it has no hook that tells enough.
+"""Wraps a framework's functions in hooks, for what its public callbacks do not show.
 
 A hook is called as `hook(proceed, ...)`. Its other parameters name the function's arguments that it
 wants. `proceed()` runs the function as it was called, and `proceed(name=value)` replaces one.
@@ -20,10 +20,13 @@ _ORIGINAL = "__tooltrace_original__"
 
 
 class Hooks:
-    """One framework's hooks. They stay once attached, since others may have wrapped them since.
+    """Declares one framework's hooks, and attaches them by replacing the framework's functions.
 
-    `used_by` is a long-lived public function that any program needing these hooks calls. If some
-    cannot be attached, the warning waits for it, so a program that only imports them hears nothing.
+    Hooks are never detached, since another library may have wrapped them in the meantime.
+
+    `used_by` names a stable public function that every program needing these hooks calls. If a hook
+    cannot be attached, the warning waits for a call of that function, so a program that only
+    imports the framework gets none.
     """
 
     def __init__(self, distribution: str, *, used_by: str | None = None) -> None:
@@ -38,7 +41,7 @@ class Hooks:
         self._pending: list[tuple[str, Callable[..., Any] | None]] = []
 
     def around(self, *targets: str) -> Callable[[_Hook], _Hook]:
-        """Declare a hook for each place, given as `module:Class.method` or `module:function`."""
+        """Declare a hook around each target: `module:Class.method` or `module:function`."""
 
         def declare(hook: _Hook) -> _Hook:
             self._pending += [(target, hook) for target in targets]
@@ -47,10 +50,11 @@ class Hooks:
         return declare
 
     def rely_on(self, *targets: str) -> None:
-        """Warn also if one of these is gone."""
+        """Declare targets that are not hooked, but whose absence deserves the same warning."""
         self._pending += [(target, None) for target in targets]
 
     def attach(self) -> None:
+        """Attach the hooks declared so far, and warn if a target is missing or has changed."""
         pending, self._pending = self._pending, []
         missing = []
         for target, hook in pending:
@@ -63,6 +67,7 @@ class Hooks:
             self._warn_when_used(f"{', '.join(dict.fromkeys(missing))} changed")
 
     def _warn_when_used(self, cause: str) -> None:
+        """Warn at the first call of `used_by`, or now if that function cannot be hooked."""
         warn = functools.cache(guarded(lambda: warn_of_version(self._distribution, cause)))
 
         def hook(proceed: Proceed) -> Any:
@@ -81,16 +86,19 @@ class Hooks:
         warn()
 
     def install(self) -> None:
+        """Start recording all uses of the framework, for `instrument()`."""
         self.everywhere = True
         self.attach()
         self.register()
 
     def uninstall(self) -> None:
+        """Go back to recording only through the explicit form, for `uninstrument()`."""
         self.everywhere = False
         self.unregister()
 
 
 def _attach(target: str, hook: Callable[..., Any]) -> None:
+    """Replace the function at `target` with a wrapper that calls `hook`."""
     module, _, path = target.partition(":")
     holder, _, name = path.rpartition(".")
     owner = pkgutil.resolve_name(f"{module}:{holder}")
@@ -106,7 +114,10 @@ def _attach(target: str, hook: Callable[..., Any]) -> None:
 
 
 def _make_wrapper(hook: Callable[..., Any], original: Any) -> Callable[..., Any]:
-    """Return a stand-in for `original`, or raise if it is not what the hook was written for."""
+    """Return a replacement for `original` that calls `hook` with the arguments that it names.
+
+    Raise `TypeError` if `original` lacks one of those parameters, or only one of the two is async.
+    """
     parameters = inspect.signature(original).parameters
     kinds = [parameter.kind for parameter in parameters.values()]
     positional = [p.name for p in parameters.values() if p.kind < p.VAR_POSITIONAL]

@@ -14,7 +14,11 @@ async def observe_events(
     on_event: Callable[[_Value], object],
     on_close: Callable[[BaseException | None], object] | None,
 ) -> AsyncIterator[_Value]:
-    """Pass a generator's events on. `around` covers its own code alone, and not its reader's."""
+    """Yield the events of an async generator, and show each to `on_event` first.
+
+    The block that `around` returns is entered for each step of the generator, so it does not cover
+    the consumer's code. `on_close` gets the exception that ended the iteration, or None.
+    """
     failure = None
     try:
         while True:

@@ -1,4 +1,4 @@
-"""Reads the tools that a request lists. A list that was seen lately costs only a comparison."""
+"""Parses the tools that a model request lists, with a cache of the lists seen lately."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -14,16 +14,19 @@ from tooltrace._rules.messages.waiting import Offers
 from tooltrace._rules.offers import FrozenDefinitions
 
 _LISTS = ("tools", "functions")
-# These refer to what the provider keeps, which may have tools. It is a prompt, so it is not copied.
+# These keys refer to a prompt that the provider stores, which may list further tools. Only their
+# presence is kept, since prompts are never copied.
 _REFERENCES = ("prompt", "cachedContent", "cached_content")
 
 
 class Toolset(NamedTuple):
-    """A request's tools."""
+    """The tool definitions of one request to a model."""
 
     # What the model's calls are checked against.
     offers: Offers
+    # The definitions that the model is shown at once.
     given: Sequence[ToolDefinition]
+    # Those that the model is shown only after it has loaded them.
     deferred: list[ToolDefinition]
     # Those that a framework adds for the model's final answer. They are not in `given`.
     outputs: list[ToolDefinition]
@@ -37,6 +40,7 @@ _recent: deque[tuple[Provider, Fields, Toolset]] = deque(maxlen=32)
 
 
 def toolset_of(provider: Provider, request: Fields) -> Toolset:
+    """Return the tools that a request lists. A recently seen list costs only a comparison."""
     listing: dict[str, object] = {key: listed(request[key]) for key in _LISTS if request.get(key)}
     listing |= {key: True for key in _REFERENCES if request.get(key)}
     if not listing:
@@ -55,7 +59,7 @@ def toolset_of(provider: Provider, request: Fields) -> Toolset:
 def split_loaded(
     given: Sequence[ToolDefinition], deferred: Sequence[ToolDefinition], history: Sequence[object]
 ) -> tuple[list[ToolDefinition], list[ToolDefinition]]:
-    """Return the definitions that the model has by the end of `history`, and those it has not."""
+    """Return the definitions that the model has by the end of `history`, and the unloaded rest."""
     shown, found = read_definitions(loaded_tools(history))
     loaded = {tool.name: tool for tool in (*shown, *found)}
     unloaded = [tool for tool in deferred if tool.name not in loaded]

@@ -65,9 +65,10 @@ class ToolTraceMiddleware(Middleware):
 
 
 class _FastMCPRequest:
-    """A call on its way to a tool. Its record begins on arrival, when the tool's options are known.
+    """A `tools/call` request on its way through a server's middleware to a tool.
 
-    Looking the tool up sooner would run the server's providers and its access checks twice.
+    The call starts only when the request reaches the tool, whose options are then known. Looking
+    the tool up sooner would run the server's providers and its access checks twice.
     """
 
     call: CallHandle | None = None
@@ -86,12 +87,15 @@ class _FastMCPRequest:
 
     @guarded
     def note_task_function(self, docket: Any, function: object) -> None:
-        """Take the function that a task will run, or the name under which it is registered."""
+        """Note whether a queued task's function, given as itself or by name, is `traced`."""
         self.is_traced_task = mark_of(docket.tasks.get(function, function)) is not None
 
     @guarded
     def begin_tool_run(self, tool: Any) -> CallHandle:
-        """Return the handle for one run of the tool. `tool` is None if it could not be had."""
+        """Return the handle for one run of the tool, and start the call on the first run.
+
+        `tool` is None if the server's tool object could not be found.
+        """
         self.reached_tool = True
         if self.call is None:
             if tool is None:
@@ -112,12 +116,13 @@ class _FastMCPRequest:
 
     @guarded
     def end(self, ending: Ending) -> None:
+        """End the call with the server's answer, starting it first if no tool was reached."""
         if self.is_traced_task and self.call is None and accepted_task(ending.result):
             return
         interpret = _interpret_result if self.reached_tool else _interpret_unreached
         ending = interpret(ending) or ending
         if not self.reached_tool:
-            # Middleware or a task answered, so nothing says whose options apply, if any do.
+            # Middleware or a task answered, so the tool and its privacy options are unknown.
             is_unknown = ending.verdict is not None and ending.verdict.rule == UNKNOWN.rule
             options = NO_OPTIONS if is_unknown else strictest_privacy()
             self.call = self._start(Tool(self.name, SERVER, [REMOTE], options))
@@ -128,6 +133,7 @@ class _FastMCPRequest:
             self.call.end(ending)
 
     def _start(self, tool: Tool, origin: Origin | None = None) -> CallHandle:
+        """Start the call, dated from when the request arrived unless `origin` is given."""
         origin = origin or replace(self._origin, seconds_ago=perf_counter() - self._began)
         origin = server_origin(self.server, _request_context(), self.name, origin)
         return CallHandle().start(tool, self._arguments, origin)
@@ -138,6 +144,7 @@ _is_listing = ContextVar("tooltrace_fastmcp_listing", default=False)
 
 
 async def _serve_call(request: _FastMCPRequest | None, run: Callable[[], Awaitable[Any]]) -> Any:
+    """Await `run()` and end the request's call with its outcome. None records nothing."""
     if request is None:
         return await run()
     try:
@@ -151,7 +158,11 @@ async def _serve_call(request: _FastMCPRequest | None, run: Callable[[], Awaitab
 
 
 async def _serve_listing(server: object, run: Callable[[], Awaitable[Any]]) -> Any:
-    """One list passes here again for each layer of ours, and for each server that is mounted."""
+    """Await the server's list of tools, and record it.
+
+    One list passes here for each tooltrace layer and each mounted server. Only the outermost pass
+    records it.
+    """
     if _is_listing.get():
         return await run()
     with scoped_value(_is_listing, True):
@@ -186,7 +197,10 @@ def _request_from_context(context: Any, server: Any = None) -> _FastMCPRequest |
 
 @guarded
 def _new_request(server: Any, name: str, arguments: object) -> _FastMCPRequest | None:
-    """One call passes here again for each layer of ours, and for each server that is mounted."""
+    """Return a new request, or None if a layer further out is recording this call already.
+
+    One call passes here for each tooltrace layer and each mounted server.
+    """
     outer = _request.get()
     if outer is not None and (outer.server is not server or outer.name == name):
         return None
@@ -194,23 +208,26 @@ def _new_request(server: Any, name: str, arguments: object) -> _FastMCPRequest |
 
 
 def _functions_of(tool: Any) -> list[object]:
-    """A transformed tool has its own function, and that of the tool it was made from."""
+    """Return a tool's function, after those of any tools that it was transformed from."""
     parent = getattr(tool, "parent_tool", None)
     return [*([] if parent is None else _functions_of(parent)), getattr(tool, "fn", None)]
 
 
 def _request_context() -> object:
+    """Return the MCP SDK's context of the current request, or None outside a request."""
     context = getattr(sys.modules.get("fastmcp.server.dependencies"), "fastmcp_request_ctx", None)
     context = context or getattr(sys.modules.get("mcp.server.lowlevel.server"), "request_ctx", None)
     return context and context.get(None)
 
 
 def _interpret_result(ending: Ending) -> Ending | None:
+    """Treat a result that asks the client for input as a pause."""
     asks = type(ending.result).__name__ == "InputRequiredToolResult"
     return Ending(verdict=AWAITING_INPUT) if asks else None
 
 
 def _interpret_tool(ending: Ending) -> Ending | None:
+    """Tell bad arguments from an exception of the tool's body, for a call that reached its tool."""
     error = ending.error
     if error is None:
         return _interpret_result(ending)
@@ -229,6 +246,7 @@ def _interpret_tool(ending: Ending) -> Ending | None:
 
 
 def _interpret_unreached(ending: Ending) -> Ending | None:
+    """Map FastMCP's errors to verdicts, for a call that never reached a tool."""
     error = ending.error
     if error is None:
         return _interpret_result(ending)
@@ -242,6 +260,7 @@ def _interpret_unreached(ending: Ending) -> Ending | None:
 
 
 def _is_fastmcp_error(error: BaseException, *names: str) -> bool:
+    """Say whether `error` is an instance of one of FastMCP's classes with these names."""
     lineage = type(error).__mro__
     return any(cls.__name__ in names and cls.__module__.startswith("fastmcp.") for cls in lineage)
 
@@ -298,7 +317,7 @@ def _around_queueing(proceed: Proceed, self: object, function: object) -> Any:
 async def _around_task_before_3(
     proceed: Proceed, server: Any, tool_name: str, arguments: object
 ) -> Any:
-    """FastMCP 2 makes a task of a call without running any middleware."""
+    """Record a call that FastMCP 2 turns into a task, which it does without any middleware."""
     is_wanted = _hooks.everywhere or any(
         isinstance(layer, ToolTraceMiddleware) for layer in getattr(server, "middleware", ())
     )

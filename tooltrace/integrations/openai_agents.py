@@ -60,6 +60,11 @@ class ToolTraceHooks(agents.RunHooks[Any]):
 
 
 class _AgentRun:
+    """The state of one `Runner` call, which says where its tool calls come from.
+
+    `is_explicit` says that this run, or one around it, was given `ToolTraceHooks`.
+    """
+
     def __init__(self, conversation_id: str | None, is_explicit: bool, model: Any = None) -> None:
         self.id = str(uuid.uuid4())
         self.conversation_id = conversation_id
@@ -72,6 +77,7 @@ class _AgentRun:
         self.tools: Sequence[Any] = ()
 
     def begin(self, name: str, tool: Any, tool_call: Any, agent: Any) -> CallHandle:
+        """Begin the model's `tool_call`. `tool` is None if the agent has no such tool."""
         server = getattr(getattr(tool, "_tool_origin", None), "mcp_server_name", None)
         function = getattr(tool, "__wrapped__", getattr(tool, "on_invoke_tool", None))
         about = getattr(tool, "description", None), getattr(tool, "params_json_schema", None)
@@ -92,7 +98,7 @@ class _AgentRun:
 
 
 class _FunctionToolCall:
-    """What the SDK did with one call, before it made text of that."""
+    """Collects what happened in one function call, before the SDK turns that into text."""
 
     error: BaseException | None = None
     output: object = NO_RESULT
@@ -111,6 +117,7 @@ class _FunctionToolCall:
         return call
 
     def interpret(self, ending: Ending) -> Ending | None:
+        """Work out how the call ended from the SDK's result and any error that it handled."""
         result, error = ending.result, self.error or ending.error
         if error is not None:
             return Ending(result, error, verdict=self._judge(error))
@@ -131,6 +138,7 @@ class _FunctionToolCall:
         return Ending(result["text"]) if is_text_block and result["type"] == "text" else None
 
     def _judge(self, error: BaseException) -> Verdict | None:
+        """Return the verdict on one of the SDK's own errors, or None for any other error."""
         if isinstance(error, agents.ToolTimeoutError):
             return judge_exception(error)  # The body saw only a cancellation.
         if not isinstance(error, agents.AgentsException):
@@ -151,7 +159,11 @@ class _FunctionToolCall:
         return verdict._replace(message=message, invalid_fields=fields)
 
     def _schema_problems(self, arguments: Any) -> list[validation.Problem]:
-        """By default the SDK drops what failed. Its model would run validators a second time."""
+        """Check the arguments against the tool's JSON schema, to name the invalid fields.
+
+        By default the SDK drops those details, and its pydantic model would run the user's
+        validators a second time.
+        """
         from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
         from referencing import Registry
 
@@ -164,6 +176,7 @@ class _FunctionToolCall:
         return [found for error in errors for found in validation.problems_in_schema_error(error)]
 
     def _waits_for_inner_agent(self) -> bool:
+        """Say whether the tool is an agent whose own run is paused for an approval."""
         if not getattr(self.tool, "_is_agent_tool", False):
             return False
         from agents.agent_tool_state import peek_agent_tool_run_result
@@ -178,6 +191,7 @@ _tool_call: ContextVar[_FunctionToolCall | None] = ContextVar("tooltrace_openai_
 
 
 def _run_to_record() -> _AgentRun | None:
+    """Return the current run, or None if its calls are not to be recorded."""
     run = _run.get()
     if _hooks.everywhere:
         return run or _AgentRun(None, is_explicit=False)
@@ -197,6 +211,7 @@ def _new_run(hooks: object, config: Any, conversation_id: str | None, session: A
 
 @guarded
 def _record_unreached(run: _AgentRun, tool_call: Any, agent: Any, verdict: Verdict) -> None:
+    """Record a call that never reached a tool."""
     name = ".".join(filter(None, [getattr(tool_call, "namespace", None), tool_call.name]))
     known = (tool for tool in agent.tools if getattr(tool, "qualified_name", None) == name)
     run.begin(name, next(known, None), tool_call, agent).end(Ending(verdict=verdict))
@@ -204,6 +219,7 @@ def _record_unreached(run: _AgentRun, tool_call: Any, agent: Any, verdict: Verdi
 
 @guarded
 def _record_unknown_name(run: _AgentRun, response: Any, error: Exception) -> None:
+    """Record the call of an invented tool, if that is why the SDK raised `error`."""
     for item in response.output:
         if item.type == "function_call":
             name = ".".join(filter(None, [getattr(item, "namespace", None), item.name]))
@@ -213,7 +229,7 @@ def _record_unknown_name(run: _AgentRun, response: Any, error: Exception) -> Non
 
 @guarded
 def _record_hosted(run: _AgentRun, response: Any) -> None:
-    """A resumed run may read its last response again."""
+    """Record the calls that the provider ran, once each even if a resumed run reads them again."""
     for asked, answer, _ in pair(response.output):
         if not _recorded_hosted_calls.get((asked.id, response.response_id)):
             _recorded_hosted_calls.put((asked.id, response.response_id), bool(response.response_id))
@@ -224,6 +240,7 @@ def _record_hosted(run: _AgentRun, response: Any) -> None:
 
 @guarded
 def _record_turn(run: _AgentRun, agent: Any, history: Any) -> None:
+    """Record the function tools that the coming request offers."""
     given: list[ToolDefinition] = []
     deferred: list[ToolDefinition] = []
     for tool in run.tools:
@@ -244,13 +261,17 @@ def _record_turn(run: _AgentRun, agent: Any, history: Any) -> None:
 
 @guarded
 def _leave_out_handoffs(processed: Any) -> None:
+    """Keep the model SDK's integration from recording handoffs as tool calls."""
     for handoff in processed.handoffs:
         model_requests.leave_out(handoff.tool_call.call_id)
 
 
 @guarded
 def _note_error(error: BaseException, function_tool: Any = None) -> None:
-    """A tool may invoke another by hand and recover, so the error has to be this tool's."""
+    """Keep an error that the SDK is about to turn into text, if it is the current tool's.
+
+    A tool may invoke another by hand and recover from that one's error.
+    """
     call = _tool_call.get()
     if call is not None and (function_tool is None or function_tool.name == call.tool.name):
         call.error = error
@@ -282,7 +303,7 @@ async def _around_listing(proceed: Proceed) -> Any:
 
 @_hooks.around(f"{_LOOP}:maybe_filter_model_input")
 async def _around_model_input(proceed: Proceed, agent: Any) -> Any:
-    """This is the last step before a request, streamed or not."""
+    """Record the turn here, in the last step before a request, streamed or not."""
     filtered = await proceed()
     if (run := _run_to_record()) is not None:
         _record_turn(run, agent, getattr(filtered, "input", ()))
@@ -307,7 +328,7 @@ def _around_reply(proceed: Proceed, agent: Any, response: Any) -> Any:
 
 @_hooks.around("agents.models.openai_responses:OpenAIResponsesModel._fetch_response")
 async def _around_request(proceed: Proceed) -> Any:
-    """The run knows whose calls the provider's are, and the model SDK does not."""
+    """Keep the model SDK's integration off hosted calls, since only the run knows their agent."""
     with scoped_value(framework_records_hosted_calls, _run_to_record() is not None):
         return await proceed()
 
@@ -356,6 +377,6 @@ async def _around_failure(proceed: Proceed, function_tool: Any, error: BaseExcep
 
 @_hooks.around("agents.exceptions:ToolTimeoutError.__init__")
 def _around_timeout(proceed: Proceed, self: BaseException) -> None:
-    """The SDK makes this error for every timeout, and by default never raises it."""
+    """Note a timeout when its error is constructed, since by default the SDK never raises it."""
     proceed()
     _note_error(self)

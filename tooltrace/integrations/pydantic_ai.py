@@ -1,7 +1,8 @@
 """Pydantic AI. Pass `ToolTraceCapability()` among the `capabilities`, or use `instrument()`.
 
-No capability is told of invented names, refusals or the raw result of each attempt, and one added
-to every agent would show in its run context. So this module also stands around the tool manager.
+A capability is not told of invented names, refusals or the raw result of each attempt, and one
+added to every agent would show in the user's run context. So this module also hooks the tool
+manager.
 """
 
 import re
@@ -63,7 +64,7 @@ class ToolTraceCapability(AbstractCapability[Any]):
 
 
 class _Validation:
-    """One check of a call's arguments. Only one that stops the call makes a record."""
+    """One validation of a call's arguments. It makes a record only if it stops the call."""
 
     def __init__(self, ctx: Any, call: Any) -> None:
         self._ctx = ctx
@@ -72,6 +73,7 @@ class _Validation:
 
     @guarded
     def on_failure(self, error: Exception, *, in_its_span: bool = False) -> None:
+        """Record the call that `error` has stopped, unless that is done already."""
         if self._recorded or isinstance(error, pydantic_ai.exceptions.SkipToolValidation):
             return
         self._recorded = True
@@ -87,11 +89,12 @@ class _Validation:
 
     @guarded
     def on_success(self, tool: Any) -> None:
+        """Record a pause if the tool's calls are deferred and this one is not approved."""
         if tool.tool_def.defer and not self._ctx.tool_call_approved:
             _record_unreached(self._ctx, self._call, AWAITING_INPUT)
 
 
-# The model's request that is being carried out, and our handle for it.
+# The model's request that is being carried out, and the handle that records it.
 _executing: ContextVar[tuple[Any, CallHandle | None]] = ContextVar(
     "tooltrace_pydantic_call", default=(None, None)
 )
@@ -101,6 +104,7 @@ _open_streams: set[int] = set()
 
 
 async def _record_execution(ctx: Any, call: Any, run: Callable[[], Awaitable[Any]]) -> Any:
+    """Await `run()` as the model's `call`, unless a layer further out is recording that call."""
     if _executing.get()[0] is call:
         return await run()
     handle = _begin(ctx, call, in_its_span=_has_capability(ctx, Instrumentation)) or CallHandle()
@@ -114,11 +118,13 @@ def _has_capability(ctx: Any, capability: type) -> bool:
 
 
 def _is_recorded(ctx: Any) -> bool:
+    """Say whether this run's calls are to be recorded."""
     return _hooks.everywhere or bool(_has_capability(ctx, ToolTraceCapability))
 
 
 @guarded
 def _begin(ctx: Any, call: Any, *, in_its_span: bool | None) -> CallHandle:
+    """Begin the model's `call`. With `in_its_span`, record it on Pydantic AI's current span."""
     tool = (getattr(ctx.tool_manager, "tools", None) or {}).get(call.tool_name)
     about = (
         (tool.tool_def.description, tool.tool_def.parameters_json_schema) if tool else (None, None)
@@ -140,7 +146,10 @@ def _begin(ctx: Any, call: Any, *, in_its_span: bool | None) -> CallHandle:
 
 @guarded
 def _is_new_turn(ctx: Any, request: Any) -> bool:
-    """Output tools are named too, so that the SDK underneath does not record them."""
+    """Say whether this request offers tools, and no layer further out has recorded them.
+
+    Output tools are claimed too, so that the model SDK's integration does not record them.
+    """
     offered = request.model_request_parameters
     names = {tool.name for tool in (*offered.function_tools, *offered.output_tools)}
     return bool(names) and _is_recorded(ctx) and is_new_turn("pydantic_ai", names)
@@ -148,6 +157,7 @@ def _is_new_turn(ctx: Any, request: Any) -> bool:
 
 @guarded
 def _record_turn(ctx: Any, request: Any, response: Any) -> None:
+    """Record the function tools that a request offered."""
     offered = request.model_request_parameters
     given: list[ToolDefinition] = []
     deferred: list[ToolDefinition] = []
@@ -165,6 +175,7 @@ def _record_turn(ctx: Any, request: Any, response: Any) -> None:
 
 
 def _function_of(tool: Any) -> object:
+    """Return the function behind a tool, or `REMOTE` if it has none in this process."""
     while hasattr(tool, "source_tool"):
         tool = tool.source_tool
     function_schema = getattr(getattr(tool, "call_func", None), "__self__", None)
@@ -172,19 +183,23 @@ def _function_of(tool: Any) -> object:
 
 
 def _conversation_of(ctx: Any) -> object:
-    """A run that is given no id makes up a UUID7. Inside a tool, it is part of the tool's."""
+    """Return the run's conversation id, or None to inherit that of an enclosing tool call.
+
+    A run that is given no id makes up a UUID7, which should not start a conversation inside a tool.
+    """
     is_nested = enclosing_call().conversation_id is not None
     return None if is_nested and _UUID7.fullmatch(str(ctx.conversation_id)) else ctx.conversation_id
 
 
 def _record_unreached(ctx: Any, call: Any, verdict: Verdict, *, in_its_span: bool = False) -> None:
+    """Record a call that never reached a tool."""
     if (handle := _begin(ctx, call, in_its_span=in_its_span)) is not None:
         handle.end(Ending(verdict=verdict))
 
 
 @guarded
 def _record_streamed_deferrals(processor: Any) -> None:
-    """A streamed run hands these calls back without checking them, so no other hook sees them."""
+    """Record as paused the deferred calls of a streamed run, which no other hook sees."""
     ctx, output = processor.tool_manager.ctx, getattr(processor.final_result, "output", None)
     if isinstance(output, pydantic_ai.DeferredToolRequests) and _is_recorded(ctx):
         for kind in ("external", "unapproved"):
@@ -193,6 +208,7 @@ def _record_streamed_deferrals(processor: Any) -> None:
 
 
 def _interpret(ending: Ending) -> Ending | None:
+    """Unwrap Pydantic AI's wrappers around results and errors, and map its signals to verdicts."""
     result, error = ending.result, ending.error
     if ending.verdict is not None:
         return None
@@ -222,6 +238,7 @@ async def _around_capabilities(proceed: Proceed, validated: Any) -> Any:
 
 @_hooks.around(f"{_INSTRUMENTATION}:Instrumentation.wrap_tool_execute")
 async def _inside_span(proceed: Proceed, ctx: Any, call: Any, handler: _Handler) -> Any:
+    """Begin the call inside the span of an instrumented agent, so that the record goes on it."""
     if not _hooks.everywhere:
         return await proceed()
     return await proceed(handler=lambda args: _record_execution(ctx, call, partial(handler, args)))
@@ -251,7 +268,7 @@ async def _around_validation(proceed: Proceed, call: Any, tool: Any, ctx: Any) -
 
 @_hooks.around(f"{_INSTRUMENTATION}:_record_retry")
 def _inside_validation_span(proceed: Proceed, error: Exception) -> Any:
-    """The span for bad arguments opens and ends in one function, which calls this one."""
+    """Record bad arguments while their span is open, which is only around this function."""
     if (validation := _validating.get()) is not None:
         validation.on_failure(error, in_its_span=True)
     return proceed()
@@ -279,7 +296,7 @@ def _around_refusal(proceed: Proceed, ctx: Any, call: Any) -> Any:
 
 @_hooks.around(f"{_GRAPH}:model_request")
 async def _around_request(proceed: Proceed, request_context: Any, run_context: Any) -> Any:
-    """The turn is recorded afterwards, since calls have the model's name from its response."""
+    """Record the turn after the response, so that it has the same model name as its calls."""
     is_new, response = _is_new_turn(run_context, request_context), None
     try:
         response = await proceed()
@@ -291,7 +308,7 @@ async def _around_request(proceed: Proceed, request_context: Any, run_context: A
 
 @_hooks.around(f"{_STREAM}._opening_segment")
 def _around_stream_start(proceed: Proceed, self: Any) -> Any:
-    """A stream sends its request from its reader's task, so only here does the SDK hear of it."""
+    """Claim a streamed turn in the reader's task, from which the SDK will send the request."""
     ctx, request = getattr(self, "run_context", None), getattr(self, "request_context", None)
     if ctx is not None and request is not None and _is_new_turn(ctx, request):
         _open_streams.add(id(self))

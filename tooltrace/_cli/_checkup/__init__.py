@@ -1,4 +1,4 @@
-"""What `doctor` looks at. It contacts nothing but the store, and shows no secret."""
+"""The checks that `doctor` runs. They contact nothing but the store, and show no secret."""
 
 from tooltrace import _config
 from tooltrace._analysis.contents import contents, verdict_tables
@@ -13,7 +13,7 @@ from tooltrace._store.queries import TOKEN_VARIABLE
 
 
 def run_checks(given_store: str | None) -> dict[str, list[Line]]:
-    """Return the lines of each section. A mistake in one does not keep the others from showing."""
+    """Return the lines of each section by its title. A mistake in one hides none of the others."""
     errors: list[InputError] = []
     settings = _config.load(on_error=errors.append)
     location = settings.store
@@ -34,7 +34,10 @@ def run_checks(given_store: str | None) -> dict[str, list[Line]]:
 def _check_store(
     location: _config.StoreLocation, settings: _config.ResolvedSettings
 ) -> tuple[list[Line], Effects | None]:
-    """The effects are None for a server that could not be read, whose tools are unknown."""
+    """Return the lines about the store, and what the file's rules do to the calls in it.
+
+    The effects are None for a server that could not be read, since its tools are then unknown.
+    """
     if location is None:
         off = Line("The store is off, so no call is kept for reports.", "warning")
         return [off, *shipping.spans_only_lines(settings)], Effects({})

@@ -1,9 +1,11 @@
-"""One thing that `doctor` says."""
+"""`Line`, the unit of `doctor`'s output."""
 
 from typing import Literal, NamedTuple
 
 
 class Line(NamedTuple):
+    """One line of output, indented by `depth`. Only a mistake changes the exit code."""
+
     text: str
     level: Literal["fact", "warning", "mistake"] = "fact"
     depth: int = 0

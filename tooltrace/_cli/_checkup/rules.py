@@ -1,4 +1,4 @@
-"""Holds the file's tables and mutes against the stored calls."""
+"""Reports what the tables and mutes in `tooltrace.toml` do to the stored calls."""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -40,6 +40,7 @@ def rule_lines(settings: ResolvedSettings, effects: Effects) -> Iterator[Line]:
 
 
 def _table_lines(pattern: str, settings: ResolvedSettings, effects: Effects) -> Iterator[Line]:
+    """Yield which stored tools one `[tools.PATTERN]` table matches, and what its keys do."""
     header, keys = f"[tools.{toml_key(pattern)}]", settings.file.tools[pattern]
     tools = [tool for tool in effects.calls_by_tool if matches(pattern, tool)]
     if not tools and keys.get("record") is False:
@@ -67,6 +68,7 @@ def _table_lines(pattern: str, settings: ResolvedSettings, effects: Effects) -> 
 def _effect_lines(
     key: str, phrases: tuple[str, ...], effect: Effect, settings: ResolvedSettings
 ) -> Iterator[Line]:
+    """Yield how many verdicts one key changes, an example, and the phrases that decide none."""
     differing = counted(effect.differing, "stored call") if effect.differing else "no stored call"
     rule = f"The list {key}" if phrases else f"{key} = false"
     yield Line(f"{rule} changes the verdict of {differing}.", depth=1)
@@ -90,6 +92,7 @@ def _effect_lines(
 
 
 def _mute_line(header: str, mute: Mute, effects: Effects) -> Line:
+    """Return whether a mute holds, has ended, or matches no stored tool."""
     if mute.has_expired(datetime.now(UTC).astimezone().date()):
         return Line(f"{header} ended on {mute.until}.", "warning")
     is_invented = mute.tool == UNKNOWN_TOOL or mute.kind == "unknown_tool"
@@ -108,6 +111,7 @@ def _unmatched_line(header: str, pattern: str, effects: Effects) -> Line:
 
 
 def _suggestion(pattern: str, effects: Effects) -> str:
+    """Return " Did you mean X?" for the stored tool nearest to `pattern`, or "" if none is near."""
     by_lower_case = {tool.lower(): tool for tool in effects.calls_by_tool}
     # A framework may put a server's name in front.
     nearest = [name for name in by_lower_case if name.endswith(pattern.lower())]

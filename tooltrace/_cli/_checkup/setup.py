@@ -1,4 +1,4 @@
-"""The settings, the file, the outputs and the frameworks that a program started here would have."""
+"""Reports the settings, the file and the outputs that a program started here would have."""
 
 import os
 import re
@@ -30,6 +30,7 @@ _WHEN_UNSET = {"service": "the script's name", "hostname": "the machine's name"}
 
 
 def settings_lines(settings: ResolvedSettings, errors: list[InputError]) -> Iterator[Line]:
+    """Yield each setting's value and source, and then the mistakes in the variables."""
     for name in _SETTINGS:
         sources = sources_of(name, settings.file)
         value = (
@@ -51,6 +52,7 @@ def settings_lines(settings: ResolvedSettings, errors: list[InputError]) -> Iter
 
 
 def file_lines(file: ConfigFile) -> Iterator[Line]:
+    """Yield which `tooltrace.toml` is in force, and its mistakes."""
     is_named = bool(os.environ.get(FILE_VARIABLE, "").strip())
     if file.path is not None:
         yield Line(f"{file.path}  ({FILE_VARIABLE if is_named else 'the nearest'})")
@@ -64,6 +66,7 @@ def file_lines(file: ConfigFile) -> Iterator[Line]:
 
 
 def output_lines(settings: ResolvedSettings) -> Iterator[Line]:
+    """Yield where spans and metrics go."""
     variable = next(filter(os.environ.get, _ENDPOINT_VARIABLES), None)
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         yield Line("No spans are exported, since OTEL_SDK_DISABLED is true.", "warning")
@@ -108,6 +111,7 @@ def framework_lines(settings: ResolvedSettings) -> Iterator[Line]:
 
 
 def _display_value(name: str, settings: ResolvedSettings) -> str:
+    """Return a setting's value as text, without anything that may be a secret."""
     value = getattr(settings, name)
     if name == "store":
         return _store_name(value)
@@ -140,6 +144,7 @@ def _describe_sources(name: str, sources: list[str], settings: ResolvedSettings)
 
 
 def _variable_lines() -> Iterator[Line]:
+    """Yield the `TOOLTRACE_*` variables that look misspelt, and name the others that are set."""
     settings = [name.upper() for name in _SETTINGS]
     given = [name.removeprefix(_PREFIX) for name in sorted(os.environ) if name.startswith(_PREFIX)]
     others = []

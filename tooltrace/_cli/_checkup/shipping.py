@@ -1,4 +1,4 @@
-"""Whether a program started here could ship its calls, and what a server misses without that."""
+"""Checks whether a program started here could ship its calls to a server."""
 
 import os
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from tooltrace._sinks.spans.providers import wants_export
 
 
 def shipping_lines(server: Server, *, is_reader: bool) -> Iterator[Line]:
-    """Try an empty shipment, and look at the spool. `is_reader` says that there is a read token."""
+    """Try an empty shipment, and check the spool. `is_reader` says that a read token is set."""
     if is_reader and not os.environ.get(SERVE_TOKEN_VARIABLE, "").strip():
         yield Line(f"Shipping was not tried, since {SERVE_TOKEN_VARIABLE} is not set.")
         return
@@ -39,6 +39,7 @@ def shipping_lines(server: Server, *, is_reader: bool) -> Iterator[Line]:
 
 
 def spans_only_lines(settings: ResolvedSettings) -> Iterator[Line]:
+    """Yield what is missed when the store is off and only spans are exported."""
     if wants_export(settings):
         yield Line(
             "Spans alone show no call that hangs or whose process is killed, and no results. "

@@ -1,4 +1,4 @@
-"""Whether calls can reach the store, and whether they do."""
+"""Checks whether calls can reach the store, and reports what it holds."""
 
 import os
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ _SERVICES_SHOWN = 8
 
 
 def writing_lines(location: Path | Server | str) -> Iterator[Line]:
+    """Yield what would keep a program from writing to a folder or to ClickHouse."""
     if isinstance(location, Server):
         return
     if isinstance(location, str):
@@ -33,6 +34,7 @@ def write_obstacle(folder: Path) -> Path | None:
 
 
 def content_lines(contents: Contents) -> Iterator[Line]:
+    """Yield each service's count and latest call, or what to try if the store is empty."""
     services = contents.services
     for service, calls, latest in services[:_SERVICES_SHOWN]:
         yield Line(f"{service}: {counted(calls, 'call')}, the latest at {local_time(latest)}")

@@ -1,7 +1,7 @@
-"""The Claude Agent SDK.
+"""Records the tool calls of the Claude Agent SDK.
 
-Its tools run in the Claude Code process, apart from those of `create_sdk_mcp_server`. So this reads
-the messages as they pass the SDK's transport, and stands around those handlers.
+Most of its tools run in the Claude Code process, so this reads the messages as they pass the SDK's
+transport. The handlers of `create_sdk_mcp_server` run in this process, and are wrapped too.
 """
 
 import dataclasses
@@ -24,6 +24,8 @@ _session: ContextVar[ClaudeSession | None] = ContextVar("tooltrace_claude_sessio
 
 
 class _WatchedTransport:
+    """Stands in for the SDK's transport, and shows each message to a `ClaudeSession`."""
+
     def __init__(self, transport: Any, session: ClaudeSession) -> None:
         self._transport, self._session = transport, session
 
@@ -43,6 +45,7 @@ class _WatchedTransport:
 
 @guarded
 def _watch_transport(query: Any) -> ClaudeSession:
+    """Put a `_WatchedTransport` on the SDK's query, and return the session that it feeds."""
     session = ClaudeSession(query.sdk_mcp_servers)
     query.transport = _WatchedTransport(query.transport, session)
     return session

@@ -28,24 +28,28 @@ class _ClaudeCall(RequestedCall):
 
 
 class ClaudeSession:
-    """One connection to Claude Code. `servers` are the MCP servers that run in this process."""
+    """Records the calls of one connection to Claude Code.
+
+    `servers` are the MCP servers that run in this process, by name.
+    """
 
     def __init__(self, servers: Mapping[str, object]) -> None:
         self._servers = {re.sub(r"[^\w-]", "_", name): servers[name] for name in servers}
         self._run_id = str(uuid.uuid4())
-        # By the model's id.
+        # The calls that have no result yet, by the model's id for each.
         self._open: dict[str, _ClaudeCall] = {}
-        # The model's ids, by the request that asks the program whether the call may run.
+        # The call id in each of Claude Code's unanswered requests for permission, by request id.
         self._permission_requests: dict[str, str] = {}
         self._refused: set[str] = set()
         # Calls that ran before the message that asks for them came, if it ever does.
         self._early_calls: deque[tuple[str, object]] = deque(maxlen=64)
-        # The main agent's tools, and the id of its latest reply, whose blocks each come alone.
+        # The main agent's tools, and its latest reply's id. Each block of a reply is one message.
         self._offered: list[ToolDefinition] = []
         self._reply_id: str | None = None
 
     @guarded
     def on_received(self, message: Any) -> None:
+        """Record the turn, and begin or end the calls, that a message from Claude Code shows."""
         kind = message.get("type")
         if kind == "system" and message.get("subtype") == "init":
             self._offered = self._definitions(message.get("tools") or [])
@@ -66,6 +70,7 @@ class ClaudeSession:
 
     @guarded
     def on_sent(self, data: str) -> None:
+        """Note the refusal if a message to Claude Code denies a call permission to run."""
         reply = json.loads(data).get("response", {}) if self._permission_requests else {}
         if call_id := self._permission_requests.pop(reply.get("request_id", ""), None):
             answer = reply.get("response") or {}
@@ -74,7 +79,11 @@ class ClaudeSession:
                 self._refused.add(call_id)
 
     async def run(self, name: str, tool: FoundTool, arguments: object, handler: _Handler) -> Any:
-        """The handler is given no id, so its call is found by its arguments, or else by order."""
+        """Await the handler of a tool in this process, as an attempt at the model's call.
+
+        A handler is given no call id, so the call is matched by its arguments, or else by order. If
+        the model's message has not come yet, the run is recorded as a call of its own.
+        """
         waiting = [c for c in self._open.values() if c.found is tool and not c.has_run]
         call = min(waiting, key=lambda c: c.arguments != arguments, default=None)
         if call is not None:
@@ -90,11 +99,16 @@ class ClaudeSession:
             call.end()
 
     def close(self) -> None:
+        """End the calls that are still open as cancelled."""
         for call_id in list(self._open):
             self._end(call_id, Ending(verdict=CANCELLED))
 
     def _definitions(self, names: list[str]) -> list[ToolDefinition]:
-        """Claude Code gives only names. Nor does it say which tools its search has loaded."""
+        """Return definitions for the names that Claude Code lists.
+
+        Only the tools of this process get a description and a schema. With tool search on they get
+        none either, since Claude Code does not say which of them the model has loaded.
+        """
         definitions = []
         for name in names:
             server, tool = found.groups() if (found := _MCP_NAME.fullmatch(name)) else (None, "")
@@ -127,6 +141,7 @@ class ClaudeSession:
         return call
 
     def _begin(self, block: Any, message: Any) -> None:
+        """Open the call in a `tool_use` block, and start it now if it runs in Claude Code."""
         if (early := (block["name"], block["input"])) in self._early_calls:
             self._early_calls.remove(early)
             return
@@ -160,6 +175,7 @@ class ClaudeSession:
 
 
 def _tools_of(server: object) -> dict[str, Any]:
+    """Return the tools, by name, of a server that `create_sdk_mcp_server` made."""
     return {} if server is None else agent_servers.get(server, {})
 
 

@@ -1,7 +1,7 @@
-"""CrewAI, with native tool calls or with actions written as text.
+"""Records CrewAI's tool calls, whether native or written as text actions.
 
-Its global hooks get only text and miss a call that cannot be parsed, and its event handlers run
-later, on other threads. So this stands around the functions that carry out a call.
+CrewAI's global hooks get only text and miss a call that cannot be parsed, and its event handlers
+run later, on other threads. So this hooks the functions that carry out a call.
 """
 
 import re
@@ -41,6 +41,8 @@ _hooks = Hooks("crewai", used_by="crewai:Agent.__init__")
 
 
 class _CrewAICall(RequestedCall):
+    """The call for `asked`, which is a native tool call or an action parsed from text."""
+
     def __init__(self, asked: Any, tools: Iterable[Any], agent: Any, turn: object) -> None:
         if hasattr(asked, "tool_input"):
             call_id, name, arguments = None, sanitize_tool_name(asked.tool), asked.tool_input
@@ -59,6 +61,7 @@ class _CrewAICall(RequestedCall):
 
     @guarded
     def start_for_tool(self, tool: Any) -> None:
+        """Start the call, now that CrewAI has picked its tool."""
         if self.name not in self._tools:  # For an action, CrewAI takes a name that is close.
             self.name = next((n for n, t in self._tools.items() if t.name == tool.name), self.name)
         tool = getattr(tool, "_original_tool", None) or tool
@@ -67,6 +70,7 @@ class _CrewAICall(RequestedCall):
 
     @guarded
     def on_answer(self, answer: Any, error: BaseException | None = None) -> None:
+        """End the call with CrewAI's answer. If the tool did not run, work out why."""
         text = answer["result"] if type(answer) is dict else getattr(answer, "result", NO_RESULT)
         ending = Ending(text, error)
         if (tool := self._tools.get(self.name)) is not None:
@@ -84,6 +88,7 @@ class _CrewAICall(RequestedCall):
 
 
 def _interpret(ending: Ending) -> Ending | None:
+    """Map CrewAI's validation errors and its `ToolFailure` results to verdicts."""
     result, error = ending.result, ending.error
     if type(error) is ValueError and _BAD_ARGUMENTS.match(str(error)):
         return Ending(verdict=judge_bad_arguments(error.__cause__ or error))
@@ -100,6 +105,7 @@ _call: ContextVar[_CrewAICall | None] = ContextVar("tooltrace_crewai_call", defa
 
 
 def _record_call(proceed: Proceed, asked: Any, tools: Any, agent: Any, turn: object = None) -> Any:
+    """Run `proceed()`, which carries out the model's request `asked`, and record that call."""
     call = guarded(_CrewAICall)(asked, tools or (), agent, turn) if _hooks.everywhere else None
     if call is None:
         return proceed()
@@ -177,7 +183,10 @@ def _around_request(
 
 @guarded
 def _record_turn(llm: Any, native: Any, agent: Any, executor: Any) -> None:
-    """A model without native tool calls reads the executor's tools in its prompt."""
+    """Record the tools that a request offers.
+
+    A model without native tool calls is shown the executor's tools in its prompt.
+    """
     tools = () if native else getattr(executor, "tools", None) or ()
     originals = (getattr(tool, "_original_tool", None) or tool for tool in tools)
     given = read_definitions(native or ())[0] + [

@@ -1,7 +1,7 @@
-"""Google's Agent Development Kit.
+"""Records the tool calls of Google's Agent Development Kit.
 
-A plugin would belong to one runner, and hear nothing of a call that an earlier plugin answers. So
-this stands around the function that carries out each call, in ordinary and live runs alike.
+A plugin would belong to one runner, and would miss a call that an earlier plugin answers. So this
+hooks the function that carries out each call, in ordinary and live runs alike.
 """
 
 import re
@@ -52,6 +52,7 @@ class _AdkCall(RequestedCall):
 
     @guarded
     def start_in_span(self) -> None:
+        """Start the call on ADK's own span for it, which is the current span."""
         # ADK says what its span is for only when that ends.
         trace.get_current_span().set_attribute(OPERATION_KEY, OPERATION)
         exists = self._prepared.tool_lookup_error is None
@@ -59,10 +60,12 @@ class _AdkCall(RequestedCall):
 
     @guarded
     def on_response_event(self, event: Any) -> None:
+        """End the call with the response that ADK will give the model."""
         replies = [] if event is None else event.get_function_responses()
         self.end_with_answer(Ending(replies[0].response if replies else NO_RESULT))
 
     def _interpret_adk(self, ending: Ending) -> Ending | None:
+        """Map ADK's signals for unknown tools, pauses, refusals and bad arguments to verdicts."""
         tool, actions, result = self._prepared.tool, self._context.actions, ending.result
         if self._prepared.tool_lookup_error is not None:
             return Ending(verdict=UNKNOWN)
@@ -129,6 +132,7 @@ def _around_span(proceed: Proceed) -> Any:
 
 @asynccontextmanager
 async def _inside_span(span: Any, call: _AdkCall) -> AsyncIterator[Any]:
+    """Enter ADK's span for a call, and start and end the call while that span is open."""
     async with span as scope:
         call.start_in_span()
         try:

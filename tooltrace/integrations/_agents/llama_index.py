@@ -1,7 +1,7 @@
-"""LlamaIndex's agents, alone or in an `AgentWorkflow`.
+"""Records the tool calls of LlamaIndex's agents, alone or in an `AgentWorkflow`.
 
-Its span handlers are told nothing of a cancellation or of a wait for a person, so this stands
-around the step that calls a tool.
+LlamaIndex's span handlers are not told of a cancellation or of a wait for a person, so this hooks
+the step that calls a tool.
 """
 
 from contextvars import ContextVar
@@ -40,6 +40,7 @@ def _context_of(agent: Any, memory: object, call_id: str | None = None) -> CallC
 
 
 async def _new_call(agent: Any, ctx: Any, event: Any) -> RequestedCall:
+    """Return the call for a `ToolCall` event. `agent` is an agent, or a workflow of several."""
     if hasattr(agent, "root_agent"):
         agent = agent.agents[await ctx.store.get("current_agent_name")]
     context = _context_of(agent, await ctx.store.get("memory", default=None), event.tool_id)
@@ -56,19 +57,21 @@ def _found_tool(tool: Any) -> FoundTool:
 
 
 def _interpret(ending: Ending) -> Ending | None:
+    """Unwrap a `ToolOutput`, and treat a wait for an event as a pause."""
     if ending.error is not None:
         waits = type(ending.error).__name__ == "WaitingForEvent"
         return Ending(verdict=AWAITING_INPUT) if waits else None
     if ending.verdict is not None:
         return None
     output = ending.result
-    # Its text is a structure's `str`, in which a secret is harder to find by its key.
+    # Prefer the structure to its `str`, in which a secret is harder to find by its key.
     result = output.raw_output if type(output.raw_output) in (dict, list) else output.content
     return Ending(result, output.exception, is_error=output.is_error)
 
 
 @guarded
 def _finish(request: RequestedCall, output: Any) -> None:
+    """End the call with the step's `ToolOutput`, which is all that shows an invented name."""
     is_unknown = output.is_error and output.content.startswith(f"Tool {request.name} not found")
     request.finish(Ending(verdict=UNKNOWN) if is_unknown else Ending(output), output.content)
 

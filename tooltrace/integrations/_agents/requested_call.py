@@ -1,4 +1,4 @@
-"""A call that a model asked for, on its way through an agent framework."""
+"""`RequestedCall`, the handle for a model's tool call on its way through an agent framework."""
 
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -27,9 +27,10 @@ class FoundTool(NamedTuple):
 
 
 class RequestedCall(CallHandle):
-    """A handle that starts its call only once the tool is known, so that its options apply.
+    """A handle that starts its call only once the tool is known, so that the tool's options apply.
 
-    A model's request is always a call of its own, also if a running tool has the same name.
+    It never joins a running call: a model's request is a call of its own, also inside a tool of the
+    same name.
     """
 
     has_run = False
@@ -45,7 +46,7 @@ class RequestedCall(CallHandle):
     ) -> None:
         super().__init__(interpret)
         self.name, self.arguments, self._framework = name, arguments, framework
-        # An agent that runs inside a tool has a session made up for it, and is part of the tool's.
+        # An agent inside a tool stays in that tool's conversation, whatever session it is given.
         if enclosing_call().conversation_id is not None:
             context = replace(context, conversation_id=None)
         self._origin: Origin | None = Origin(context, turn)
@@ -88,7 +89,11 @@ class RequestedCall(CallHandle):
         super().end_attempt(ending, at_ns)
 
     def end_with_answer(self, ending: Ending) -> None:
-        """End with the framework's answer, which a cache or a guardrail gave if no tool ran."""
+        """End the call with the framework's final answer to the model.
+
+        If no tool ran, a callback answered in its place. That is a cache hit, or a refusal if the
+        answer is an error.
+        """
         if self.outcome is None:
             self.end_attempt(ending)
             if self.outcome is Outcome.ERROR and ending.error is None:
@@ -99,7 +104,7 @@ class RequestedCall(CallHandle):
         self.finish(None, ending.result)
 
     def finish(self, fallback: Ending | None, answer: object = NO_RESULT) -> None:
-        """End the call. `fallback` counts if no attempt has ended, and the model got `answer`."""
+        """End the call, with `fallback` if no attempt has ended. `answer` is what the model got."""
         if fallback is not None and self.outcome is None:
             self.end_attempt(fallback)
         if answer is not NO_RESULT:

@@ -1,7 +1,7 @@
-"""Strands Agents.
+"""Records the tool calls of Strands Agents.
 
-Its hooks belong to one agent, and fire outside its span for the tool. So this stands around the
-executor, and around the tool itself, which runs inside that span.
+Strands' own hooks belong to one agent, and fire outside its span for the tool. So this hooks the
+executor, and the tool itself, which runs inside that span.
 """
 
 import re
@@ -32,7 +32,7 @@ _run_ids: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
 class _StrandsCall(RequestedCall):
-    # Strands ends its span before it decides on a retry, so that is put off until the call ends.
+    # Strands would end its span before it decides on a retry. This ends it when the call ends.
     end_span: Callable[[], object] | None = None
 
     def __init__(self, agent: Any, tool_use: Any, state: Any, run: object) -> None:
@@ -46,6 +46,7 @@ class _StrandsCall(RequestedCall):
 
     @guarded
     def start_for_tool(self, tool: Any, *, in_its_span: bool = False) -> None:
+        """Start the call of `tool`, which is None if the agent has no tool of that name."""
         self.strands_tool = tool
         spec = tool and tool.tool_spec
         function = function_of(tool, "_tool_func", "stream")
@@ -54,11 +55,13 @@ class _StrandsCall(RequestedCall):
 
     @guarded
     def on_tool_event(self, event: Any) -> None:
+        """End the attempt if this event from the tool is a result or an interrupt."""
         if (ending := self._ending_in(event)) is not None:
             self.end_attempt(ending)
 
     @guarded
     def on_executor_event(self, event: Any) -> None:
+        """End the call if this event from the executor is the final answer or an interrupt."""
         if (ending := self._ending_in(event)) is not None:
             self.start_for_tool(self.strands_tool)
             self.end_with_answer(ending)
@@ -73,6 +76,7 @@ class _StrandsCall(RequestedCall):
         return Ending(_content_of(result), event.exception, result["status"] == "error", verdict)
 
     def close(self, error: BaseException | None) -> None:
+        """End the call if it is still open, and then the span whose end was put off."""
         if error is not None:
             self.start_for_tool(self.strands_tool)
         self.finish(Ending(error=error) if error else None)
@@ -92,6 +96,7 @@ def _context_of(agent: Any, model: object, run: object, call_id: str | None = No
 
 
 def _content_of(result: Any) -> object:
+    """Return a result's blocks as one text if they are all text, and else as their values."""
     parts = [block.get("text", block.get("json", block)) for block in result.get("content", ())]
     if all(isinstance(part, str) for part in parts):
         return "\n".join(parts)
@@ -99,6 +104,7 @@ def _content_of(result: Any) -> object:
 
 
 def _interpret(ending: Ending) -> Ending | None:
+    """Map Strands' cancellations, interrupts and validation errors to verdicts."""
     error = ending.error
     if ending.is_error and ending.result == "Tool execution cancelled":
         return Ending(verdict=CANCELLED)
@@ -144,6 +150,7 @@ def _around_tool(proceed: Proceed, ctx: Any, tool_context: object) -> Any:
 
 @_hooks.around("strands.telemetry.tracer:Tracer.end_tool_call_span")
 def _around_span_end(proceed: Proceed, span: Any) -> None:
+    """Keep the call's own span open, and mark the span of each further attempt as part of it."""
     call = _call.get()
     if call and call.is_open and call.spans and span is call.spans[-1]:
         if call.span is call.spans[0]:
@@ -164,7 +171,11 @@ async def _around_hooks(proceed: Proceed, event: Any) -> Any:
 
 @guarded
 def _record_stopped_calls(batch: Any, answer: Any) -> None:
-    """A hook may stop all of a reply's calls, and a malformed name never reaches the executor."""
+    """Record the calls of a reply that will never reach the executor.
+
+    A hook may cancel or interrupt the whole batch, and Strands drops a call with a malformed name.
+    `answer` is the event and the interrupts that the hooks raised.
+    """
     for tool_use in filter(None, (block.get("toolUse") for block in batch.message["content"])):
         is_malformed = not re.fullmatch(r"[\w-]{1,64}", tool_use["name"], re.ASCII)
         if answer[1] or batch.cancel or is_malformed:
@@ -178,7 +189,7 @@ def _record_stopped_calls(batch: Any, answer: Any) -> None:
 
 @_hooks.around("strands.event_loop.event_loop:_structured_output_request")
 def _around_request(proceed: Proceed, ctx: Any) -> Any:
-    """This picks the tools for each request, after all middleware."""
+    """Record the turn here, where Strands picks a request's tools after all middleware."""
     picked = proceed()
     if _hooks.everywhere:
         _record_turn(ctx, picked)

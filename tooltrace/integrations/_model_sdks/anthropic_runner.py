@@ -1,4 +1,4 @@
-"""Anthropic's tool runner, which runs the tools itself, so that they can be timed."""
+"""Records the calls of Anthropic's tool runner, which runs the tools and so lets them be timed."""
 
 from contextvars import ContextVar
 from typing import Any
@@ -33,6 +33,7 @@ def _begin(tool: Any, tool_use: Any) -> CallHandle | None:
 
 @guarded
 def _record_result(call: CallHandle, block: Any) -> None:
+    """End the attempt with the `tool_result` block that the runner made for the model."""
     # After a failure, the block is only the text that the runner made of that failure.
     failure = call.verdict if call.has_outcome else None
     content, is_error = content_of(block.get("content")), bool(block.get("is_error"))
@@ -41,7 +42,11 @@ def _record_result(call: CallHandle, block: Any) -> None:
 
 @guarded
 def _record_error(call: CallHandle, error: BaseException) -> None:
-    """The runner rewords every validation error, and lists the problems only of the arguments."""
+    """End the attempt with the exception that the runner caught.
+
+    The runner rewords every validation error as "Invalid arguments", also one from the tool's body.
+    It lists the problems after a colon only if the arguments really were at fault.
+    """
     message = error.args[0] if type(error) is ValueError and error.args else None
     if not (isinstance(message, str) and message.startswith(_BAD_ARGUMENTS) and error.__cause__):
         call.end_attempt(Ending(error=error))

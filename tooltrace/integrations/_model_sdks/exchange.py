@@ -1,7 +1,7 @@
-"""One request to a model and its response, whichever SDK carries them.
+"""Follows one request to a model and its response, whichever SDK carries them.
 
-The request is a turn, and its results end calls that earlier responses made. A call has no journal
-line before that, since one that is never answered may have been structured output.
+The request counts as a turn, and its tool results end the calls that earlier responses made. A call
+gets no journal line before then, since a call that is never answered may be structured output.
 """
 
 import os
@@ -29,13 +29,15 @@ from tooltrace._rules.records import CallContext
 from tooltrace.integrations._model_sdks import recording, unanswered
 from tooltrace.integrations._toolsets import Toolset, split_loaded, toolset_of
 
-# Set by an SDK that calls another, which then has nothing to add.
+# Set by an SDK that calls another SDK, so that their one request is recorded once.
 is_recorded_by_outer_sdk: ContextVar[bool] = ContextVar("tooltrace_watched", default=False)
 # Set by a framework that records the provider's own calls itself.
 framework_records_hosted_calls: ContextVar[bool] = ContextVar("tooltrace_hosted", default=False)
 
 
 class Exchange:
+    """One request and its response. Making it records the turn and the calls that it answers."""
+
     def __init__(self, provider: Provider, request: Fields, model: object) -> None:
         self._provider, self._request = provider, request
         self._reader = provider.reader()
@@ -71,7 +73,7 @@ class Exchange:
 
     @guarded
     def read(self, data: Fields) -> None:
-        """Take the whole response, or the next event of its stream."""
+        """Read the whole response, or the next event of its stream."""
         for part in self._reader.feed(data):
             if isinstance(part, Answer):
                 self._record_hosted_result(part)
@@ -89,6 +91,7 @@ class Exchange:
             recording.record_malformed(report, self._reply)
 
     def _open_call(self, asked: ToolCallRequest, data: Fields) -> None:
+        """Add a call from the response to the ledger, where it waits for its result."""
         reply = self._reply
         if not reply.calls:
             reply.model = reply.model or text(data.get("model"))
@@ -102,6 +105,7 @@ class Exchange:
         unanswered.start_timer()
 
     def _record_hosted_result(self, answer: Answer) -> None:
+        """Record a call that the provider ran, now that the response has given its result."""
         with model_requests.lock:
             call = model_requests.ledger.answered_in(self._reply, answer)
         if call is not None:
@@ -139,5 +143,8 @@ class Exchange:
 
 @guarded
 def begin_exchange(provider: Provider, request: Fields, model: object) -> Exchange | None:
-    """Record the calls that the request answers, and return what reads its response."""
+    """Record the calls that a request answers, and return the reader of its response.
+
+    Return None if an SDK further out, such as litellm, is recording this request.
+    """
     return None if is_recorded_by_outer_sdk.get() else Exchange(provider, request, model)

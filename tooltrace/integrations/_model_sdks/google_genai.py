@@ -26,6 +26,7 @@ _hooks.unregister = stop_waiting
 
 @guarded
 def _exchange_for(path: str, request: Any) -> Exchange | None:
+    """Begin an exchange if this request generates content, and else return None."""
     resource, _, method = path.partition("?")[0].rpartition(":")
     if not _hooks.everywhere or method not in ("generateContent", "streamGenerateContent"):
         return None
@@ -83,7 +84,10 @@ def _begin(function: Any, arguments: Any) -> CallHandle | None:
 
 @guarded
 def _record_error(call: CallHandle, error: Exception, function: Any, arguments: Any) -> None:
-    """The SDK's own error quotes the arguments, and has the real one as its context."""
+    """End the attempt with the function's own exception, or as bad arguments if it never ran.
+
+    The SDK raises an error that quotes the arguments, and has the real one as its context.
+    """
     cause = error.__context__ if type(error).__name__ == "FunctionInvocationError" else None
     if cause is not None and cause.__traceback__ and cause.__traceback__.tb_next:
         call.end_attempt(Ending(error=cause))
@@ -122,7 +126,7 @@ async def _around_async_function(proceed: Proceed, args: Any, function_to_invoke
 
 @guarded
 def _record_unknown_name(response: Any, error: KeyError) -> None:
-    """An invented name ends the SDK's loop with this error, so no request will answer it."""
+    """Record the call of an invented tool, whose `KeyError` ends the SDK's loop."""
     for asked in response.function_calls or ():
         if _hooks.everywhere and error.args == (asked.name,):
             call = CallHandle().begin(describe(_FRAMEWORK, asked.name), asked.args)

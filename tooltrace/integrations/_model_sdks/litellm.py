@@ -37,7 +37,7 @@ _by_stream: WeakKeyDictionary[Any, Exchange] = WeakKeyDictionary()
 
 
 def _targets(name: str) -> list[str]:
-    """Where another tracer has wrapped the exported name, ours goes around that too."""
+    """Return where to hook a function: its module, and `litellm` if another tracer wrapped it."""
     home = _FUNCTIONS[name]
     if getattr(litellm, name, None) is getattr(sys.modules.get(home), name, None):
         return [f"{home}:{name}"]
@@ -45,7 +45,7 @@ def _targets(name: str) -> list[str]:
 
 
 def _reexport_hooked() -> None:
-    """One object under both names, as before, so that it can still be pickled."""
+    """Export the hooked functions from `litellm`. Pickling needs both names to be one object."""
     for name, module in _FUNCTIONS.items():
         hooked = getattr(sys.modules.get(module), name, None)
         if hooked and getattr(litellm, name, None) is getattr(hooked, "__wrapped__", hooked):
@@ -66,6 +66,7 @@ def _read_response(exchange: Exchange, response: Any) -> Any:
 
 @guarded
 def _read_or_link(exchange: Exchange, response: Any) -> None:
+    """Read a whole response now, or link a stream to its exchange so that its chunks are read."""
     if hasattr(type(response), "__next__") or hasattr(type(response), "__anext__"):
         _by_stream[response] = exchange
     else:
@@ -119,7 +120,7 @@ async def _around_async_responses(
     *(f"{stream}.__next__" for stream in _DUAL_STREAMS),
 )
 def _around_chunk(proceed: Proceed, self: Any) -> Any:
-    """A stream may send its request only when it is first read."""
+    """Read the next chunk. A stream may send its request only now, through another SDK."""
     return call_and_read(_by_stream.get(self), proceed, _read_response)
 
 

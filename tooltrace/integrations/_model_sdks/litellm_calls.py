@@ -1,4 +1,4 @@
-"""Watches one call of a litellm function, and keeps the SDKs that it calls from recording."""
+"""Runs a litellm function and reads its response, while the SDKs that it calls record nothing."""
 
 import inspect
 from collections.abc import Callable
@@ -15,6 +15,7 @@ ReadResponse = Callable[[Exchange, Any], Any]
 
 
 def call_and_read(exchange: Exchange | None, proceed: Proceed, read_response: ReadResponse) -> Any:
+    """Call `proceed()` and pass its response through `read_response`, if there is an exchange."""
     if exchange is None:
         return proceed()
     with scoped_value(is_recorded_by_outer_sdk, True):
@@ -31,6 +32,7 @@ def call_and_read(exchange: Exchange | None, proceed: Proceed, read_response: Re
 async def await_and_read(
     exchange: Exchange | None, proceed: Proceed, read_response: ReadResponse
 ) -> Any:
+    """Await `proceed()` and pass its response through `read_response`, if there is an exchange."""
     if exchange is None:
         return await proceed()
     with scoped_value(is_recorded_by_outer_sdk, True):
@@ -44,6 +46,6 @@ async def await_and_read(
 
 @guarded
 def _record_if_malformed(exchange: Exchange, error: Exception) -> None:
-    """litellm raises when a malformed call is all that Gemini has produced."""
+    """Record a malformed call from the error that litellm raises when Gemini gave nothing else."""
     if f"finished with {MALFORMED_CALL}" in str(getattr(error, "message", "")):
         exchange.record_malformed("")

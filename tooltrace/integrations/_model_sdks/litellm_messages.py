@@ -71,7 +71,7 @@ class _StreamProxy:
 
     @guarded
     def _read(self, piece: Any) -> None:
-        """A piece is one event as a dict, or bytes that may end anywhere."""
+        """Read the events in one piece of the stream: a dict, or bytes that may end mid-line."""
         if not isinstance(piece, bytes | str):
             self._exchange.read(fields(piece))
             return
@@ -106,6 +106,7 @@ class _DualStream(_SyncStream, _AsyncStream):
 
 
 def _read_response(exchange: Exchange, response: Any) -> Any:
+    """Read a whole response and return it, or return a proxy that reads a stream as it goes."""
     is_sync, is_async = (hasattr(type(response), name) for name in ("__next__", "__anext__"))
     if is_sync:
         return (_DualStream if is_async else _SyncStream)(response, exchange)

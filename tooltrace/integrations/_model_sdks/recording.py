@@ -34,14 +34,14 @@ _tools: Recent[tuple[ToolDefinition, Tool]] = Recent(256)
 
 
 class ToolEvidence:
-    """What the answers in this process have shown about each tool, by its name."""
+    """What tool results in this process have shown about each name that a model has called."""
 
     def __init__(self) -> None:
-        # A call of it got a result, so it is a tool and not structured output.
+        # Names for which a call got a result, so that they are tools and not structured output.
         self.answered: Recent[bool] = Recent(MAX_WAITING)
-        # One of its calls came from another process, so ours may be answered in another too.
+        # Names for which this process answered another's call, so the reverse may happen too.
         self.shared: Recent[bool] = Recent(MAX_WAITING)
-        # Refused calls, which are recorded once a result shows that they were for a tool.
+        # Refused calls that may be structured output. They are recorded once the name is answered.
         self.possible_outputs: Recent[list[tuple[Waiting, Answer]]] = Recent(
             _MAX_POSSIBLE_OUTPUT_NAMES
         )
@@ -73,7 +73,7 @@ def record_answered(call: Waiting, answered: Answered, next_reply: Reply) -> Non
             for earlier, refusal in possible_outputs:
                 _record_late(earlier, refusal, requests.judge_call(earlier.asked, reply.offers))
     is_timed = not (mistake or answer.verdict or call.is_given_up)
-    # An inferred duration that is missing asks the store to find the call's unanswered record.
+    # `duration_inferred` with no duration tells the store to replace the call's unanswered record.
     context = replace(context_of(call), duration_inferred=is_timed or call.is_given_up or None)
     origin = Origin(context, reply.turn, perf_counter() - reply.at if is_timed else None)
     record_call(MODEL_SDK, call.asked, answer, origin, reply.offers.get(name), mistake)
@@ -83,11 +83,12 @@ def record_answered(call: Waiting, answered: Answered, next_reply: Reply) -> Non
 def record_answer_to_other_process(answered: Answered, next_reply: Reply) -> None:
     """Record a result for a call that another process saw the model make.
 
-    That call's reply is unknown, so the request that answers it stands in for the one before.
+    The reply that made the call is unknown here, so the model and the offered tools are taken from
+    the request that brings the result.
     """
     _, answer, shown = answered
     offers = next_reply.offers
-    # Where the server keeps the history, only the other process may know the name.
+    # Where the provider keeps the history, only the other process may know the name.
     name = shown.name if shown else answer.name or requests.tool_meant("", offers) or ""
     if any(each and _is_recorded_elsewhere(each) for each in ([name] if name else offers)):
         return
@@ -112,9 +113,10 @@ def record_answer_to_other_process(answered: Answered, next_reply: Reply) -> Non
 
 @guarded
 def record_unanswered(call: Waiting) -> None:
-    """Record a call as unanswered, unless it is no tool's or its tool's runs are seen elsewhere.
+    """Record a call as unanswered, unless it is structured output or is recorded where it runs.
 
-    Structured output is never answered either. If this process cannot tell, the store decides.
+    Structured output is never answered either. If this process cannot tell which it is, the record
+    is provisional and the store decides.
     """
     asked, reply = call.asked, call.reply
     is_tool = bool(evidence.answered.get(asked.name))
@@ -160,7 +162,10 @@ def record_call(
     options: Options = NO_OPTIONS,
     has_arguments: bool = True,
 ) -> None:
-    """Record a call that is over."""
+    """Record a finished call from the model's request and its answer.
+
+    `mistake` is the verdict if the model invented the name or sent bad arguments.
+    """
     if mistake and asked.name not in declared:
         options = strictest_privacy()  # The arguments may have been meant for any function.
     tool = _tool_for(framework, asked.name, offer or UNLISTED, options)
@@ -173,7 +178,7 @@ def record_call(
 
 
 def _tool_for(framework: str, name: str, offer: ToolDefinition, options: Options) -> Tool:
-    """Describe a tool. Using a description again spares a request a tenth of what it adds."""
+    """Describe a tool, from a cache if possible. That saves a tenth of a request's overhead."""
     # A `traced` function of that name, which may be declared at any time, changes the options.
     is_plain = options is NO_OPTIONS and name not in declared and name not in privacy_by_name
     if is_plain and (known := _tools.get((framework, name))) and known[0] is offer:
@@ -203,11 +208,13 @@ def _record_late(
 
 
 def _is_structured_output(name: str, reply: Reply) -> bool:
+    """Say whether a call is the output that the request forced, as far as any result has shown."""
     is_asked_for = reply.was_named or requests.is_output_tool(name, reply)
     return is_asked_for and not evidence.answered.get(name)
 
 
 def _is_recorded_elsewhere(name: str) -> bool:
+    """Say whether a wrapper or a framework's hook, and not this module, records this tool."""
     return not evidence.answered.get(name) and is_recorded_where_it_runs(name)
 
 

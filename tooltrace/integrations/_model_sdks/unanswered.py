@@ -36,7 +36,7 @@ def start_timer() -> None:
 
 @guarded
 def give_up(older_than: float = 0.0) -> None:
-    """Record the open calls whose reply came at least this many seconds ago."""
+    """Record as unanswered the open calls whose reply came at least this many seconds ago."""
     with model_requests.lock:
         latest = perf_counter() - older_than
         for call in [call for call in model_requests.ledger.open if call.reply.at <= latest]:
@@ -44,6 +44,7 @@ def give_up(older_than: float = 0.0) -> None:
 
 
 def give_up_on(call: Waiting) -> None:
+    """Record one call as unanswered, unless that is done already."""
     if not call.is_given_up:
         call.is_given_up = True
         # A tool that happens to be running here is not this call's parent.
@@ -59,6 +60,7 @@ def stop_waiting() -> None:
 
 @guarded
 def _run_timer() -> None:
+    """Give up on overdue calls at intervals, until no call is waiting."""
     global _timer
     while True:
         sleep(WAIT_SECONDS / _CHECKS_PER_WAIT)

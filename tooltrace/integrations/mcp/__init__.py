@@ -63,7 +63,7 @@ class ToolTraceClientMiddleware:
 
 
 class _ServerMessage:
-    """One message to a server. The first of our layers that sees it records it."""
+    """One message to a server, shared by tooltrace's layers so that only the first records it."""
 
     call: CallHandle | None = None
     is_listing = False
@@ -76,6 +76,7 @@ _request: ContextVar[_ServerMessage | None] = ContextVar("tooltrace_mcp_request"
 
 
 async def _serve(call_next: _Next, ctx: Any) -> Any:
+    """Pass a message on to the rest of the server, and record it if it calls or lists tools."""
     request = _request.get() or _ServerMessage(None)
     call = _start_if_tool_call(request, ctx)
     if call is None:
@@ -91,6 +92,7 @@ async def _serve(call_next: _Next, ctx: Any) -> Any:
 
 
 async def _serve_other_message(call_next: _Next, ctx: Any, request: _ServerMessage) -> Any:
+    """Pass on a message that starts no call here, and record the reply to a `tools/list`."""
     should_record = not (request.is_listing or is_recorded_elsewhere(request.server))
     if getattr(ctx, "method", None) != _LIST or not should_record:
         return await call_next(ctx)
@@ -102,6 +104,7 @@ async def _serve_other_message(call_next: _Next, ctx: Any, request: _ServerMessa
 
 @guarded
 def _start_if_tool_call(request: _ServerMessage, ctx: Any) -> CallHandle | None:
+    """Start and return the message's call, unless it is no tool call or another layer has it."""
     params = _params_of_call(ctx)
     server = request.server
     if params is None or request.call or is_recorded_elsewhere(server):
@@ -115,11 +118,13 @@ def _start_if_tool_call(request: _ServerMessage, ctx: Any) -> CallHandle | None:
 
 @guarded
 def _params_of_call(message: Any) -> Any:
+    """Return the parameters of a `tools/call` that names a tool, or None for any other message."""
     params = message.params if message.method == _CALL else None
     return params if params and isinstance(params.get("name"), str) else None
 
 
 def _interpret_tool(ending: Ending) -> Ending | None:
+    """Map the errors of `MCPServer.call_tool` for bad arguments and unknown names to verdicts."""
     error = ending.error
     # Its subclass for a crash also carries validation errors, but those come from the body.
     if type(error).__name__ == "ToolError" and error is not None:
@@ -132,7 +137,7 @@ def _interpret_tool(ending: Ending) -> Ending | None:
 
 @_since_2.around("mcp.server.runner:ServerRunner._compose_server_middleware")
 def _around_middleware(proceed: Proceed, self: Any, inner: _Next) -> _Next:
-    """Tell the layers which server this is. The innermost records if none further out did."""
+    """Tell the layers which server this is, and add an innermost layer as a fallback."""
     chain = proceed(inner=partial(_serve, inner)) if _hooks.everywhere else proceed()
     request = _ServerMessage(getattr(self, "server", None))
 
@@ -145,13 +150,13 @@ def _around_middleware(proceed: Proceed, self: Any, inner: _Next) -> _Next:
 
 @_since_2.around("mcp.server._otel:OpenTelemetryMiddleware.__call__")
 async def _inside_span(proceed: Proceed, call_next: _Next) -> Any:
-    """This is the outermost place that is still inside the SDK's span."""
+    """Record from here, the outermost place that is still inside the SDK's span."""
     return await (proceed(call_next=partial(_serve, call_next)) if _hooks.everywhere else proceed())
 
 
 @_since_2.around("mcp.server.mcpserver.server:MCPServer.call_tool")
 async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object) -> Any:
-    """Middleware gets only the text of a failure. The exception is still to be had here."""
+    """Record a run of the tool with its real exception, of which middleware gets only the text."""
     request, call = _request.get(), CallHandle(_interpret_tool)
     if request is not None and request.call is not None:
         call = request.call.attempt(_interpret_tool)

@@ -28,15 +28,16 @@ from tooltrace.integrations.mcp._sides import (
     remember_listing,
 )
 
-# Set by a layer further out that needs to know whether its call got as far as here.
+# Collects the names of the calls sent, for FastMCP's client to see whether its call was.
 sent_names: ContextVar[set[str] | None] = ContextVar("tooltrace_mcp_sent", default=None)
-# The server that each session has met. Before version 2, the SDK does not keep it.
+# Before version 2, the SDK's sessions do not keep their server's name.
 server_info_by_session: WeakKeyDictionary[object, object] = WeakKeyDictionary()
 
 
 async def record_sent_call(
     session: object, name: object, arguments: object, send: Callable[[], Awaitable[Any]]
 ) -> Any:
+    """Await `send()`, which sends a `tools/call`, and record it as the client's call."""
     if (sent := sent_names.get()) is not None:
         sent.add(str(name))
     call = _begin(session, str(name), arguments)
@@ -70,6 +71,7 @@ def record_unsent_call(name: object, arguments: object, error: Exception) -> Non
 
 @guarded
 def _begin(session: object, name: str, arguments: object) -> CallHandle | None:
+    """Start the client's call, or join that of an agent's tool which only forwards to it."""
     outer = enclosing_call()
     if outer.is_seen_by(CLIENT):
         return None  # The middleware and `instrument()` both see this request.
@@ -78,17 +80,19 @@ def _begin(session: object, name: str, arguments: object) -> CallHandle | None:
     origin = on_tool_span(Origin(_peer_names(session)))
     call = CallHandle().begin(describe(CLIENT, name, None, None, REMOTE), arguments, origin)
     if origin.span is not None and not call.is_outermost and call.span and call.id:
-        # The client's span may have another tool name, and is exported before ours.
+        # The client's span may have another tool name, and is exported before the call's.
         origin.span.set_attribute(PART_OF_KEY, call.id)
     return call
 
 
 @guarded
 def remember_received_listing(session: object, reply: object, *, is_recorded: bool) -> None:
+    """Keep a `tools/list` reply for the session's calls, and record it if `is_recorded`."""
     remember_listing(session, reply, _peer_names(session) if is_recorded else None)
 
 
 def _peer_names(session: object) -> CallContext:
+    """Return a context with the names of the session's server and client."""
     server = getattr(session, "server_info", None) or (
         session and server_info_by_session.get(session)
     )
@@ -104,6 +108,7 @@ def _only_forwards(tool: Tool, name: str) -> bool:
 
 
 def _interpret(call: CallHandle, ending: Ending) -> Ending | None:
+    """Judge a reply. If the client joined an outer tool's call, say only what that cannot see."""
     is_answered = ending.error is None
     ending = interpret_reply(ending) or ending
     if call.is_outermost:

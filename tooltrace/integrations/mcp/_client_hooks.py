@@ -1,4 +1,4 @@
-"""The MCP SDK's client, under `instrument()`."""
+"""Hooks the MCP SDK's client for `instrument()`, in versions 1 and 2."""
 
 from typing import Any
 
@@ -19,7 +19,10 @@ _hooks = Hooks("mcp", used_by=f"{_SESSION}.__init__")
 
 @_hooks.around(f"{_SESSION}.call_tool")
 async def _around_sending(proceed: Proceed, self: object, name: str, arguments: object) -> Any:
-    """Every client ends here, FastMCP's included, and no middleware turns its cache off."""
+    """Record a call here, where every client's passes, FastMCP's included.
+
+    A client middleware could do the same, but would turn the SDK's response cache off.
+    """
     return await (
         record_sent_call(self, name, arguments, proceed) if _hooks.everywhere else proceed()
     )
@@ -32,7 +35,10 @@ async def _around_closing(proceed: Proceed, self: object) -> Any:
 
 
 async def _send_request(proceed: Proceed, session: object, method: object, params: object) -> Any:
-    """A call that asks to become a task does not pass `call_tool`, and nor do the polls."""
+    """Send a request, and record it if it starts a task or asks about one.
+
+    Neither kind passes through `call_tool`.
+    """
     asked = fields(params) if method == "tools/call" and _hooks.everywhere else {}
     if asked.get("task") is not None:
         return await record_sent_call(session, asked.get("name"), asked.get("arguments"), proceed)
@@ -70,7 +76,7 @@ else:
 
     @_hooks.around(f"{_SESSION}._absorb_tool_listing")
     def _around_listing(proceed: Proceed, self: object, result: object) -> Any:
-        """A list of tools passes here whether it came from the server or the response cache."""
+        """Keep a list of tools, whether it came from the server or from the response cache."""
         remember_received_listing(self, result, is_recorded=_hooks.everywhere)
         return proceed()
 

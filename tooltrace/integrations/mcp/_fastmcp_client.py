@@ -1,4 +1,7 @@
-"""FastMCP's client fails by itself once its connection is lost, and the MCP SDK sees no call."""
+"""Records the calls that FastMCP's client fails before sending, which the MCP SDK never sees.
+
+That happens once the client has lost its connection.
+"""
 
 from typing import Any
 

@@ -16,7 +16,7 @@ from tooltrace.integrations.mcp._sides import (
 
 
 def is_recorded_elsewhere(server: object) -> bool:
-    """FastMCP and the Claude Agent SDK build on this server, and their integrations know more."""
+    """Say whether FastMCP's or the Claude Agent SDK's integration records this server's calls."""
     return type(server).__module__.startswith("fastmcp.") or server in agent_servers
 
 

@@ -21,7 +21,7 @@ CLIENT, SERVER = "mcp_client", "mcp_server"
 _DEFAULT_NAME = "mcp-server"
 _GENERATED_NAME = r"FastMCP\w*(?:-.+)?-[0-9a-f]{4}"
 
-# This process's own requests that are on their way, and the tool that each names.
+# The tool name of each call that a client in this process has sent and is waiting for.
 pending_requests: dict[object, str] = {}
 # The servers whose calls an agent's integration records itself, each with its tools by name.
 agent_servers: WeakKeyDictionary[object, dict[str, Any]] = WeakKeyDictionary()
@@ -53,7 +53,7 @@ def server_origin(server: object, request: object, tool: str, origin: Origin) ->
 
 
 def _service_of(server_name: str | None, tool: str) -> str | None:
-    """Return the service of a server's record. None keeps the enclosing or configured one."""
+    """Return the service of a server's record, or None to keep the enclosing or configured one."""
     caller, settings = enclosing_call(), runtime.current().settings
     if caller.is_seen_by(SERVER) and not caller.is_seen_by(CLIENT):
         return None
@@ -65,7 +65,7 @@ def _service_of(server_name: str | None, tool: str) -> str | None:
 
 
 def interpret_reply(ending: Ending) -> Ending | None:
-    """Map the protocol's own signals, which are the same on both sides of the wire."""
+    """Map MCP's requests for input and its protocol errors to verdicts, on either side."""
     result: Any = ending.result
     kind = result.get("resultType") if type(result) is dict else getattr(result, "result_type", "")
     if kind == "input_required":
@@ -100,8 +100,8 @@ def note_listed_hints(call: CallHandle, peer: object, name: str) -> None:
 
 @guarded
 def note_hints(call: CallHandle, tool: object) -> None:
-    """Record what a tool's annotations say, unless the call has its own word on that.
+    """Record what a tool's annotations say, in the fields that the call has not set itself.
 
-    They are not made options of the tool, since a registry trusts those.
+    The annotations do not become options of the tool, since a registry trusts its options.
     """
     call.set_context(hints_of(tool), only_gaps=True)

@@ -1,4 +1,4 @@
-"""Shows the SDK's messages about tasks to the side that follows them, for mcp 1 and 2."""
+"""Passes the MCP SDK's messages about tasks to the client's or the server's `Tasks`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -43,7 +43,10 @@ def follow_if_task(tasks: Tasks, session: object, call: CallHandle, result: obje
 
 @contextmanager
 def end_tasks_on_error() -> Iterator[None]:
-    """Surround a client's method that waits for the task it may get, and may give up on it."""
+    """If the block raises, end the calls of the tasks that the client was given inside it.
+
+    It goes around a client's method that polls a task until it is done, and that may give up.
+    """
     polled: list[Task] = []
     try:
         with scoped_value(_polled, polled):
@@ -92,7 +95,7 @@ def method_and_params(message: object) -> tuple[object, object]:
 
 
 def _connection_of(session: object) -> object:
-    """Since mcp 2, a server makes a session for each request, around a connection that lasts."""
+    """Return what identifies a connection. Since mcp 2, a server makes a session per request."""
     return getattr(session, "_connection", session)
 
 

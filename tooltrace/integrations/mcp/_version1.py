@@ -1,4 +1,4 @@
-"""Servers on version 1 of the MCP SDK, which has no middleware: low-level ones, and its FastMCP."""
+"""Records servers on version 1 of the MCP SDK, which has no middleware, and on its own FastMCP."""
 
 import inspect
 import sys
@@ -23,7 +23,7 @@ hooks = Hooks("mcp", used_by="mcp.server:Server.create_initialization_options")
 
 
 class _ServedCall:
-    """One call that a server has received. The SDK makes text of its exception, if it has one."""
+    """Keeps the exception of a call that a server received, before the SDK turns it into text."""
 
     error: BaseException | None = None
     is_about_input = reached_tool = False
@@ -32,6 +32,7 @@ class _ServedCall:
         self.name = name
 
     def interpret(self, ending: Ending) -> Ending | None:
+        """Work out how the call ended from the handler's reply and any error that it handled."""
         result, error = getattr(ending.result, "root", ending.result), ending.error or self.error
         if error is None:
             return Ending(result)
@@ -49,7 +50,7 @@ _served: ContextVar[_ServedCall | None] = ContextVar("tooltrace_mcp1_call", defa
 
 
 class _CallHandler:
-    """Takes the place of a server's handler for `tools/call`, to end before the reply is sent."""
+    """Wraps a server's handler for `tools/call`, so that the call ends before its reply is sent."""
 
     def __init__(self, server: Any, handle: Callable[[Any], Awaitable[Any]]) -> None:
         update_wrapper(self, handle)
@@ -70,7 +71,7 @@ class _CallHandler:
             try:
                 result = await self._handle(request)
             finally:
-                # They are known only now, since the server lists its tools during a first call.
+                # The hints are known only now, since the server lists its tools during a first call.
                 note_hints(call, getattr(self._server, "_tool_cache", {}).get(name))
             _tasks.follow_if_task(
                 _tasks.server_tasks, getattr(context, "session", None), call, result
@@ -83,7 +84,7 @@ class _CallHandler:
 
 
 class _ListHandler:
-    """Takes the place of a server's handler for `tools/list`."""
+    """Wraps a server's handler for `tools/list`, and records the reply."""
 
     def __init__(self, server: Any, handle: Callable[[Any], Awaitable[Any]]) -> None:
         update_wrapper(self, handle)
@@ -101,6 +102,7 @@ _HANDLERS = {"CallToolRequest": _CallHandler, "ListToolsRequest": _ListHandler}
 
 
 def _context_of(server: Any) -> object:
+    """Return the server's context of the current request, or None outside a request."""
     with ignoring(LookupError):
         return server.request_context
     return None
@@ -108,8 +110,9 @@ def _context_of(server: Any) -> object:
 
 @guarded
 def _wrap_handler(server: Any, kind: type) -> None:
+    """Wrap the server's handler for this kind of request, unless it is wrapped already."""
     handle = server.request_handlers.get(kind)
-    # By name, so that one from before a reload is known too.
+    # Compare module names, so that a wrapper from before a reload is recognised too.
     is_wrapped = type(handle).__module__ == __name__
     if handle is not None and not is_wrapped and not is_recorded_elsewhere(server):
         server.request_handlers[kind] = _HANDLERS[kind.__name__](server, handle)
@@ -132,7 +135,7 @@ def _around_failure(proceed: Proceed, error_message: str) -> Any:
 
 @hooks.around("mcp.server.fastmcp.server:FastMCP.call_tool")
 async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object) -> Any:
-    """A program or another tool may call this directly."""
+    """Record a call that a program or another tool makes directly, with no request."""
     served = _served.get()
     if served is not None and served.name == name and not served.reached_tool:
         served.reached_tool = True
