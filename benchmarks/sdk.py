@@ -2,8 +2,12 @@
 
     python benchmarks/sdk.py
 
-Each request answers one tool call and gets another. Bare and recorded take turns round by round,
-each in a process of its own, and each one's best round counts.
+Each request answers one tool call and gets another. Bare and recorded take turns, each in a process
+of its own. The figures are medians of CPU time.
+
+The SDK first converts the messages, which tooltrace has no part in. For a long history that varies
+by more than all that recording adds. So what is added is the difference within each pair of
+requests in the client's `request` method alone, which holds every hook.
 
 The last line is what a turn with 100 unchanged tools adds. A request with so many is too slow and
 uneven to show that, so it times the recording alone: for the SDKs, and for LangChain's callbacks.
@@ -11,6 +15,7 @@ uneven to show that, so it times the recording alone: for the SDKs, and for Lang
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,8 +25,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 ROUNDS, TURNS = 12, 20
-# Messages of history, and requests in a round.
-CASES = ((10, 50), (1_000, 3))
+# Messages of history, and requests to time.
+CASES = ((10, 600), (1_000, 60))
 SCHEMA = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
 TOOLS = [
     {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": SCHEMA}}
@@ -94,17 +99,30 @@ def contend(url, is_recorded):
 
     if is_recorded:
         import tooltrace.auto
-    create = openai.OpenAI(base_url=url, api_key="none").chat.completions.create
+
+    class Client(openai.OpenAI):
+        def request(self, *args, **kwargs):
+            began = time.process_time()
+            response = super().request(*args, **kwargs)
+            self.hooked_seconds = time.process_time() - began
+            return response
+
+    client = Client(base_url=url, api_key="none")
+    create = client.chat.completions.create
     call_id, answered = "call_none", 0
     for line in sys.stdin:
-        messages, requests = json.loads(line)
-        old = [message for n in range(messages // 2 - 1) for message in turn(f"call_old_{n:08}")]
-        began = time.perf_counter()
-        for _ in range(requests):
-            reply = create(model="mock", tools=TOOLS, messages=[*old, *turn(call_id)])
-            call_id, answered = reply.choices[0].message.tool_calls[0].id, answered + 1
-        print((time.perf_counter() - began) / requests, flush=True)
+        old = [message for n in range(int(line) // 2 - 1) for message in turn(f"call_old_{n:08}")]
+        began = time.process_time()
+        reply = create(model="mock", tools=TOOLS, messages=[*old, *turn(call_id)])
+        print(time.process_time() - began, client.hooked_seconds, flush=True)
+        call_id, answered = reply.choices[0].message.tool_calls[0].id, answered + 1
     assert not is_recorded or len(tooltrace.read().calls()) == answered
+
+
+def time_request(worker, messages):
+    """Have a worker send one request, and return its seconds: in all, and in the hooked part."""
+    print(messages, file=worker.stdin, flush=True)
+    return [float(seconds) for seconds in worker.stdout.readline().split()]
 
 
 def main():
@@ -119,16 +137,13 @@ def main():
             subprocess.Popen([sys.executable, __file__, api.url, name], **pipes)
             for name in ("bare", "recorded")
         ]
-        for case in CASES:
-            seconds = [[], []]
-            for _ in range(ROUNDS):
-                for worker, own in zip(workers, seconds, strict=True):
-                    print(json.dumps(case), file=worker.stdin, flush=True)
-                    own.append(float(worker.stdout.readline()))
-            bare, recorded = map(min, seconds)
+        for messages, requests in CASES:
+            pairs = [[time_request(each, messages) for each in workers] for _ in range(requests)]
+            whole = statistics.median(bare[0] for bare, _ in pairs)
+            added = statistics.median(recorded[1] - bare[1] for bare, recorded in pairs)
             print(
-                f"{case[0]:5,} messages: bare {bare * 1e3:.2f} ms, "
-                f"recorded {recorded * 1e3:.2f} ms, {recorded / bare - 1:+.1%}"
+                f"{messages:5,} messages: bare {whole * 1e3:.2f} ms, "
+                f"recording adds {added * 1e3:.2f} ms, {added / whole:+.1%}"
             )
         for worker in workers:
             worker.communicate()
