@@ -1,6 +1,8 @@
 """`tooltrace doctor` says what is in effect, what the rules do, and never a secret."""
 
+import os
 import re
+import socket
 from contextlib import closing
 
 import pytest
@@ -10,9 +12,9 @@ from support.processes import run_cli
 from support.shipping import ShippingServer
 from support.stores import fill_store, make_record
 from tooltrace._cli import doctor
-from tooltrace._cli._checkup import setup
+from tooltrace._cli._checkup import frameworks
 from tooltrace._errors import InputError
-from tooltrace.integrations._frameworks import Framework
+from tooltrace.integrations._frameworks import FRAMEWORKS, Framework
 
 
 def said(*arguments, mistake=None):
@@ -96,19 +98,62 @@ def test_it_says_where_spans_go(monkeypatch, variables, line):
 
 
 def test_it_says_whether_each_frameworks_version_is_covered(monkeypatch):
-    installed = {"a": "1.10.2", "b": "1.1.9", "c": "1.11.0rc1", "d": "1.2"}
+    installed = {"a": "1.10.2", "b": "1.1.9", "c": "1.10.0rc1", "d": "1.2"}
     rows = [Framework(name, "", name, ("1.2", "1.10"), "") for name in installed]
     absent = Framework("e", "", "no-such-distribution", ("1", "1"), "")
-    real_version = setup.version
-    monkeypatch.setattr(setup, "version", lambda name: installed.get(name) or real_version(name))
-    monkeypatch.setattr(setup, "FRAMEWORKS", [*rows, absent])
+    monkeypatch.setattr(frameworks, "installed_version", installed.get)
+    monkeypatch.setattr(frameworks, "FRAMEWORKS", [*rows, absent])
     monkeypatch.setenv("TOOLTRACE_SKIP_INTEGRATIONS", "d")
     output = said(mistake="skip_integrations takes")
     assert "a 1.10.2, covered" in output
     assert "b 1.1.9 is older than the tested 1.2 to 1.10" in output
-    assert "c 1.11.0rc1 is newer than the tested 1.2 to 1.10" in output
+    assert "c 1.10.0rc1, covered" in output
     assert "d 1.2, left alone by skip_integrations" in output
     assert "Not installed: no-such-distribution" in output
+
+
+@pytest.fixture
+def newer_openai(monkeypatch):
+    """Return a function that gives doctor's line about an openai that is newer than any tested."""
+    rows = [row._replace(tested=("0.1", "0.2")) for row in FRAMEWORKS if row.name == "openai"]
+    monkeypatch.setattr(frameworks, "FRAMEWORKS", rows)
+    return lambda: next(line for line in said().splitlines() if "is newer than" in line)
+
+
+def install_openai(folder, monkeypatch, files):
+    (folder / "openai").mkdir()
+    for name, source in ({"__init__.py": ""} | files).items():
+        (folder / "openai" / name).write_text(source)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+def test_a_newer_framework_with_every_hook_is_no_warning(newer_openai, tmp_path, monkeypatch):
+    (tmp_path / "openai.py").write_text("raise SystemExit('the program must not be run')")
+    monkeypatch.chdir(tmp_path)
+    line = newer_openai()
+    assert line.endswith("and has every function that tooltrace hooks")
+    assert "Warning" not in line
+
+
+@pytest.mark.parametrize(
+    ("files", "lacking"),
+    [({"_base_client.py": ""}, "SyncAPIClient.request"), ({}, "openai._base_client")],
+)
+def test_a_newer_framework_that_lacks_a_hook_is_a_warning(
+    files, lacking, newer_openai, tmp_path, monkeypatch
+):
+    install_openai(tmp_path, monkeypatch, files)
+    assert re.match(f" Warning: openai .* and lacks {lacking}, ", newer_openai())
+
+
+def test_a_framework_that_connects_on_import_reaches_nothing(newer_openai, tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        source = f"import socket; socket.socket().connect({listener.getsockname()})"
+        install_openai(tmp_path, monkeypatch, {"__init__.py": source})
+        assert newer_openai().endswith("so its hooks were not checked")
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
 
 
 def test_it_counts_what_each_rule_would_change(config_file, store):

@@ -9,6 +9,7 @@ import tooltrace
 from support import agent_frameworks, older_mcp
 from support.situations import success
 from tooltrace.integrations._frameworks import FRAMEWORKS, installed_version
+from tooltrace.integrations._hook_check import missing_hooks
 
 DRIVERS = agent_frameworks.DRIVERS | older_mcp.DRIVERS
 MODULES = {
@@ -35,6 +36,10 @@ def test_the_older_mcp_libraries_are_those_that_the_table_names():
             installed = tuple(map(int, installed_version(framework.distribution).split(".")[:2]))
             major, minor = map(int, framework.tested[0].split("."))
             assert (major, minor) <= installed < (major + 1, 0)
+
+
+def test_doctors_check_finds_every_hook_in_the_installed_versions():
+    assert missing_hooks([row for row in FRAMEWORKS if installed_version(row.distribution)]) == []
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -13,7 +13,7 @@ from support.frameworks import DRIVERS
 from tooltrace._rules import records
 from tooltrace._rules.history import History
 from tooltrace._sinks.journal import Journal
-from tooltrace.integrations._frameworks import FRAMEWORKS
+from tooltrace.integrations._frameworks import FRAMEWORKS, installed_version
 from tooltrace.integrations._patcher import Hooks
 
 
@@ -81,6 +81,14 @@ def test_an_integration_that_cannot_load_is_one_warning(name, monkeypatch, warni
     assert re.search(
         rf"({name.replace('_', '-')}\S*) \d\S+ is not fully covered.* {remedy}", warning
     )
+
+
+def test_a_missing_hook_is_blamed_on_the_distribution_whose_tested_versions_are_known():
+    tested = [row for row in FRAMEWORKS if installed_version(row.distribution)]
+    assert tested
+    for row in tested:
+        hooks = importlib.import_module(f"tooltrace.integrations.{row.module}")._hooks
+        assert hooks.distribution == row.distribution
 
 
 @pytest.mark.parametrize("name", [name for name in DRIVERS if name != "LangChain"])

@@ -32,7 +32,9 @@ class Hooks:
     def __init__(self, distribution: str, *, used_by: str | None = None) -> None:
         # Whether `instrument()` is in force. Otherwise the hooks serve the explicit form alone.
         self.everywhere = False
-        self._distribution = distribution
+        # The functions that could not be hooked, because they are gone or have changed.
+        self.missing: list[str] = []
+        self.distribution = distribution
         self._used_by = used_by
         # Called by `install`, for a framework that has a public hook to register with.
         self.register: Callable[[], object] = lambda: None
@@ -64,11 +66,12 @@ class Hooks:
                 reraise_interrupt(fault)
                 missing.append(target.partition(":")[2])
         if missing:
+            self.missing += missing
             self._warn_when_used(f"{', '.join(dict.fromkeys(missing))} changed")
 
     def _warn_when_used(self, cause: str) -> None:
         """Warn at the first call of `used_by`, or now if that function cannot be hooked."""
-        warn = functools.cache(guarded(lambda: warn_of_version(self._distribution, cause)))
+        warn = functools.cache(guarded(lambda: warn_of_version(self.distribution, cause)))
 
         def hook(proceed: Proceed) -> Any:
             if self.everywhere:

@@ -44,7 +44,7 @@ _GRAPH = "pydantic_ai._agent_graph"
 _STREAM = "pydantic_ai.models._continuation:_ContinuationStreamedResponse"
 _INSTRUMENTATION = "pydantic_ai.capabilities.instrumentation"
 _Handler = Callable[[Any], Awaitable[Any]]
-_hooks = Hooks("pydantic-ai")
+_hooks = Hooks("pydantic-ai-slim")
 
 
 @dataclass

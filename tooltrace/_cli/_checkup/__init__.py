@@ -3,7 +3,7 @@
 from tooltrace import _config
 from tooltrace._analysis.contents import contents, verdict_tables
 from tooltrace._analysis.rule_effects import Effects
-from tooltrace._cli._checkup import rules, server, setup, shipping, storage
+from tooltrace._cli._checkup import frameworks, rules, setup, shipping, storage
 from tooltrace._cli._checkup.line import Line
 from tooltrace._cli._reading import ask
 from tooltrace._config.tokens import token_in
@@ -26,7 +26,7 @@ def run_checks(given_store: str | None) -> dict[str, list[Line]]:
         "Rules": list(rules.rule_lines(settings, effects)) if effects else [],
         "Store": about_store,
         "Spans and metrics": list(setup.output_lines(settings)),
-        "Frameworks": list(setup.framework_lines(settings)),
+        "Frameworks": list(frameworks.framework_lines(settings)),
     }
     return {title: lines for title, lines in sections.items() if lines}
 
@@ -56,7 +56,7 @@ def _check_store(
         found = ask(source, contents, verdict_tables(settings.file))
         lines += storage.content_lines(found)
         if is_served:
-            lines += server.server_lines(source, found)
+            lines += storage.server_lines(source, found)
     except InputError as error:
         return [*lines, Line(str(error), "mistake")], None if is_served else Effects({})
     return lines, found.effects

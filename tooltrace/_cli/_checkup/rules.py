@@ -1,6 +1,6 @@
 """Reports what the tables and mutes in `tooltrace.toml` do to the stored calls."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from difflib import get_close_matches
 
@@ -11,14 +11,13 @@ from tooltrace._analysis.rule_effects import (
     Effects,
 )
 from tooltrace._analysis.wording import counted
-from tooltrace._cli._checkup.line import Line
+from tooltrace._cli._checkup.line import Line, join_names
 from tooltrace._config import Mute, ResolvedSettings
 from tooltrace._config.file import matches
 from tooltrace._config.file_lines import toml_key, toml_value
 from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._rules.masking import Redactor
 
-_NAMES_SHOWN = 5
 _EXAMPLE_CHARS = 100
 
 
@@ -51,11 +50,11 @@ def _table_lines(pattern: str, settings: ResolvedSettings, effects: Effects) -> 
         yield _unmatched_line(header, pattern, effects)
     else:
         calls = counted(sum(effects.calls_by_tool[tool] for tool in tools), "stored call")
-        yield Line(f"{header} matches {_join_names(tools)}: {calls}")
+        yield Line(f"{header} matches {join_names(tools)}: {calls}")
     for key, value in keys.items() if tools else ():
         winners = {settings.file.tables_in_force(tool)[key] for tool in tools}
         if pattern not in winners and key not in ("redact", "capture_content"):
-            later = _join_names(f"[tools.{toml_key(winner)}]" for winner in sorted(winners))
+            later = join_names(f"[tools.{toml_key(winner)}]" for winner in sorted(winners))
             yield Line(f"{key} has no effect, since {later} sets it later.", "warning", 1)
         elif key == "record" and not value:
             yield Line("record = false leaves out their new calls.", depth=1)
@@ -85,7 +84,7 @@ def _effect_lines(
         yield Line(example_line, depth=2)
     unfound = [phrase for phrase in phrases if phrase not in effect.phrases_found]
     if unfound:
-        shown = _join_names(
+        shown = join_names(
             toml_value(Redactor().text(phrase, _EXAMPLE_CHARS)) for phrase in unfound
         )
         yield Line(f"No stored call is decided by {shown}.", depth=2)
@@ -117,9 +116,3 @@ def _suggestion(pattern: str, effects: Effects) -> str:
     nearest = [name for name in by_lower_case if name.endswith(pattern.lower())]
     nearest = nearest or get_close_matches(pattern.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
-
-
-def _join_names(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -1,11 +1,8 @@
 """Reports the settings, the file and the outputs that a program started here would have."""
 
 import os
-import re
-import sys
 from collections.abc import Iterator
 from difflib import get_close_matches
-from importlib.metadata import PackageNotFoundError, version
 from urllib.parse import urlsplit
 
 from tooltrace._analysis.wording import counted
@@ -17,7 +14,7 @@ from tooltrace._errors import InputError
 from tooltrace._rules.masking import Redactor
 from tooltrace._sinks.spans.providers import wants_export
 from tooltrace._store import open_store
-from tooltrace.integrations._frameworks import FRAMEWORKS, require_known
+from tooltrace.integrations._frameworks import require_known
 
 _SETTINGS = [name for name, setting in DECLARED.items() if setting.has_variable]
 _OTHER_VARIABLES = (
@@ -86,30 +83,6 @@ def output_lines(settings: ResolvedSettings) -> Iterator[Line]:
         yield Line(f"Metrics are served on port {port} of {host}.")
 
 
-def framework_lines(settings: ResolvedSettings) -> Iterator[Line]:
-    yield Line(f"In {sys.executable}:")
-    missing = []
-    for framework in {(row.name, row.distribution): row for row in FRAMEWORKS}.values():
-        try:
-            installed = version(framework.distribution)
-        except PackageNotFoundError:
-            missing.append(framework.distribution)
-            continue
-        said = f"{framework.name:<18} {framework.distribution} {installed}"
-        oldest, newest = map(_version_numbers, framework.tested)
-        tested = f"the tested {framework.tested_range()}"
-        if framework.name in settings.skip_integrations:
-            yield Line(f"{said}, left alone by skip_integrations")
-        elif _version_numbers(installed)[: len(oldest)] < oldest:
-            yield Line(f"{said} is older than {tested}, so calls may be missed", "warning")
-        elif _version_numbers(installed)[: len(newest)] > newest:
-            yield Line(f"{said} is newer than {tested}, so calls may be missed", "warning")
-        else:
-            yield Line(f"{said}, covered")
-    if missing:
-        yield Line(f"Not installed: {', '.join(dict.fromkeys(missing))}")
-
-
 def _display_value(name: str, settings: ResolvedSettings) -> str:
     """Return a setting's value as text, without anything that may be a secret."""
     value = getattr(settings, name)
@@ -172,7 +145,3 @@ def _address(url: str) -> str:
     except ValueError:
         pass
     return "an unreadable address"
-
-
-def _version_numbers(release: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", release)))

@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
 from tooltrace._analysis.contents import Contents
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import counted, duration
 from tooltrace._cli._checkup.line import Line
 from tooltrace._cli._terminal import local_time
 from tooltrace._config import Server
+from tooltrace._config.file_finding import FILE_NAME
+from tooltrace._store import Source
 
 _SERVICES_SHOWN = 8
+_NOTABLE_SECONDS = 60
 
 
 def writing_lines(location: Path | Server | str) -> Iterator[Line]:
@@ -48,3 +52,15 @@ def content_lines(contents: Contents) -> Iterator[Line]:
             "Start the program with `tooltrace run`, or add `import tooltrace.auto`.", depth=1
         )
         yield Line("If it has that, check that it has the same user and TOOLTRACE_STORE.", depth=1)
+
+
+def server_lines(server: Source, contents: Contents) -> Iterator[Line]:
+    """Yield whose `tooltrace.toml` a server's reports follow, and any large clock offset."""
+    if contents.file:
+        yield Line(f"Reports follow the server's {contents.file}, and no {FILE_NAME} here.")
+    else:
+        yield Line(f"The server has no {FILE_NAME}. Reports follow none, not even one here.")
+    behind = (server.now() - datetime.now(UTC)).total_seconds()
+    if abs(behind) >= _NOTABLE_SECONDS:
+        difference = f"{duration(abs(behind))} {'behind' if behind > 0 else 'ahead of'}"
+        yield Line(f"This machine's clock is {difference} the server's.", "warning")

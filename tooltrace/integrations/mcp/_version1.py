@@ -71,7 +71,7 @@ class _CallHandler:
             try:
                 result = await self._handle(request)
             finally:
-                # The hints are known only now, since the server lists its tools during a first call.
+                # The hints are known only now: the server lists its tools during a first call.
                 note_hints(call, getattr(self._server, "_tool_cache", {}).get(name))
             _tasks.follow_if_task(
                 _tasks.server_tasks, getattr(context, "session", None), call, result
