@@ -1,11 +1,11 @@
-"""Each framework here gives, in every situation, what the tables in docs/frameworks.md say."""
+"""Each framework here gives, in every situation, what docs/frameworks.md says."""
 
 import pytest
 
 import tooltrace
 from support import agent_frameworks, older_mcp
 from support.conformance import Conformance
-from support.situations import own_side, read_table, success
+from support.situations import own_side, success
 
 DRIVERS = agent_frameworks.DRIVERS | older_mcp.DRIVERS
 
@@ -26,11 +26,6 @@ def driver(name, outputs, request, warnings_logged):
 
 class TestEveryFramework(Conformance):
     drivers = DRIVERS
-
-
-def test_the_tables_after_the_first_are_of_these_frameworks():
-    columns = list(dict.fromkeys(column for _, column in read_table()))
-    assert columns[columns.index("MCP client") + 1 :] == list(DRIVERS)
 
 
 def test_a_record_says_what_was_asked_and_answered_and_by_whom(name, driver, outputs):

@@ -18,7 +18,7 @@ from support.agent_frameworks import (
     llama_agent,
     play_claude,
 )
-from support.situations import ORDER, cell_for, finder, read_table
+from support.situations import ORDER, cell_for, expected_cell, finder
 
 BASIC_ROWS = ["Returns a result", "Raises `KeyError`", "Invented name", "A person rejects"]
 
@@ -40,7 +40,7 @@ class TestCrewAI:
     def test_actions_written_as_text(self, row, outputs):
         # CrewAI tries an action that raises again by itself.
         cell = cell_for(row, CrewAIWithActions(), outputs)
-        assert cell.split()[0] == read_table()[row, "CrewAI"].split()[0]
+        assert cell.split()[0] == expected_cell(row, "CrewAI").split()[0]
         assert len(outputs.records()) == 1
 
     @pytest.mark.parametrize("row", BASIC_ROWS)
@@ -49,7 +49,7 @@ class TestCrewAI:
         former = pytest.importorskip("crewai.agents.crew_agent_executor")
         driver = kind()
         driver.agent_options = {"executor_class": former.CrewAgentExecutor}
-        assert cell_for(row, driver, outputs).split()[0] == read_table()[row, "CrewAI"].split()[0]
+        assert cell_for(row, driver, outputs).split()[0] == expected_cell(row, "CrewAI").split()[0]
         assert len(outputs.records()) == 1
 
     def test_its_cache(self, outputs):

@@ -15,10 +15,7 @@ import tooltrace
 from support.catalogue import offered
 from support.loops import MODES, Chat, Responses, as_sync, drained, settled
 from support.model_api import MODEL, ModelAPI
-from support.situations import ORDER, Driver, cell_for, finder, read_table
-
-TABLE = read_table("sdks.md")
-ROWS = [row for row, column in TABLE if column == "Agno"]
+from support.situations import ORDER, SDK_ROWS, Driver, cell_for, expected_cell, finder
 
 
 @pytest.fixture
@@ -89,13 +86,13 @@ class Smolagents(OnTheMock):
         smolagents.ToolCallingAgent([Find()], model, verbosity_level=-1).run("hello")
 
 
-@pytest.mark.parametrize("row", ROWS)
+@pytest.mark.parametrize("row", SDK_ROWS)
 @pytest.mark.parametrize("kind", [LiteLLM, LiteLLMOnAnthropic, LiteLLMResponses])
 def test_a_loop_on_litellm_gives_the_tables_records(row, kind, api, outputs):
     modes = MODES[1::2] if "cancels" in row else MODES
-    cell = cell_for(row, kind(api, modes[ROWS.index(row) % len(modes)]), outputs)
+    cell = cell_for(row, kind(api, modes[SDK_ROWS.index(row) % len(modes)]), outputs)
     is_impossible = "not JSON" in row and not kind.takes_text
-    expected = "n/a" if is_impossible else TABLE[row, "Your own loop"].removesuffix(" †")
+    expected = "n/a" if is_impossible else expected_cell(row, "Your own loop")
     assert (cell or "nothing") == expected
 
 
@@ -163,8 +160,8 @@ def test_a_call_that_gemini_could_not_parse_is_recorded_through_litellm(mode, ap
     assert outputs.outcomes() == [("find", "invalid_args")]
 
 
-@pytest.mark.parametrize("row", ROWS)
+@pytest.mark.parametrize("row", SDK_ROWS)
 @pytest.mark.parametrize(("name", "kind"), [("Agno", Agno), ("smolagents", Smolagents)])
 def test_a_framework_with_no_integration_gives_the_tables_records(row, name, kind, api, outputs):
-    if (expected := TABLE[row, name].removesuffix(" †")) != "n/a":
+    if (expected := expected_cell(row, name)) != "n/a":
         assert (cell_for(row, kind(api), outputs) or "nothing") == expected

@@ -1,6 +1,5 @@
-"""Every framework in every situation gives what the table in docs/frameworks.md says."""
+"""Every framework in every situation gives what docs/frameworks.md says."""
 
-import itertools
 import socket
 
 import pytest
@@ -11,10 +10,10 @@ from support.conformance import Conformance
 from support.frameworks import DRIVERS, OverMCP
 from support.situations import (
     SITUATIONS,
+    USUAL,
     bad_arguments,
     own_side,
     raised,
-    read_table,
     success,
 )
 
@@ -42,11 +41,8 @@ class TestEveryFramework(Conformance):
     drivers = DRIVERS
 
 
-def test_the_table_has_a_cell_for_each_case_of_the_suite_and_no_other():
-    cells = read_table()
-    columns = {column for _, column in cells}
-    assert columns >= set(DRIVERS)
-    assert set(cells) == set(itertools.product(SITUATIONS, columns))
+def test_the_table_has_a_row_for_each_situation_and_no_other():
+    assert set(USUAL) == set(SITUATIONS)
 
 
 def test_a_record_says_what_was_asked_and_answered_and_by_whom(driver, outputs):

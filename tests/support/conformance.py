@@ -8,10 +8,10 @@ from support.situations import (
     SITUATIONS,
     bad_arguments,
     cell_for,
+    expected_cell,
     finder,
     own_side,
     raised,
-    read_table,
     success,
     unknown_tool,
 )
@@ -22,7 +22,7 @@ class Conformance:
 
     @pytest.mark.parametrize("row", SITUATIONS, ids=[f.__name__ for f in SITUATIONS.values()])
     def test_the_records_are_those_in_the_table(self, row, name, driver, outputs):
-        assert cell_for(row, driver, outputs) == read_table()[row, name].removesuffix(" †")
+        assert cell_for(row, driver, outputs) == expected_cell(row, name)
 
     @pytest.mark.parametrize("play", [success, raised, bad_arguments, unknown_tool])
     def test_the_model_reads_the_same_and_uninstrument_stops_recording(self, play, name, outputs):

@@ -1,4 +1,4 @@
-"""What can happen to a tool call, and the tables in the docs that say what is then recorded.
+"""What can happen to a tool call, and what each framework then records.
 
 This imports no framework, so every test environment can use it.
 """
@@ -159,16 +159,63 @@ def traced_inside(driver):
     return driver.run([tooltrace.traced(finder("shipped"))], ORDER)
 
 
-def read_table(page="frameworks.md"):
-    """Return the cells, by row and column, of every table of situations on the page."""
-    cells = {}
-    text = (ROOT / "docs" / page).read_text("utf-8")
-    for table in re.findall(r"(?m)^\| Situation \|.*\n(?:\|.*\n)+", text):
-        lines = table.splitlines()
-        head, _, *rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-        for row, *found in rows:
-            cells |= {(row, name): cell for name, cell in zip(head[1:], found, strict=True)}
-    return cells
+def read_table():
+    """Return the records that docs/frameworks.md promises, by situation."""
+    text = (ROOT / "docs/frameworks.md").read_text("utf-8")
+    table = re.search(r"(?m)^\| Situation \|.*\n.*\n((?:\|.*\n)+)", text)[1]
+    return dict(re.findall(r"(?m)^\| (.*) \| (.*) \|$", table))
+
+
+def expected_cell(row, name):
+    """Return what the framework `name` records in a situation, as the table would write it."""
+    return DIFFERENCES[name].get(row) or USUAL[row]
+
+
+def lacking(*rows):
+    return dict.fromkeys(rows, "n/a")
+
+
+USUAL = read_table() | {"`@traced` inside": "`ok`"}
+RAISES, TIMES_OUT = "Raises `KeyError`", "Raises `TimeoutError`"
+VALIDATES, BAD, NOT_JSON = (
+    "Fails a validation of its own",
+    "Bad arguments",
+    "Arguments are not JSON",
+)
+CANCELS, RETRIES = "The caller cancels", "Middleware retries twice"
+APPROVES, REJECTS, ASKS = "A person approves", "A person rejects", "Asks its client for input"
+# The situations that can arise without a framework.
+SDK_ROWS = [row for row in SITUATIONS if row not in (RETRIES, APPROVES, REJECTS, ASKS)]
+NO_PAUSE = {APPROVES: "`ok`", REJECTS: "`denied`"}
+OVER_MCP = lacking(NOT_JSON, APPROVES, REJECTS)
+ONLY_A_REPLY = dict.fromkeys((RAISES, TIMES_OUT, VALIDATES), "`error` (returned_error)")
+ONLY_MESSAGES = {VALIDATES: "`invalid_args`", CANCELS: "nothing"}
+# The test's tool raises this when it is run with arguments that were not checked.
+UNCHECKED = "`error` (IndexError)"
+# Where each framework departs from the table. The docs list these as its blind spots.
+DIFFERENCES = {
+    "LangChain": NO_PAUSE | lacking(ASKS),
+    "OpenAI Agents": lacking(RETRIES, ASKS),
+    "Pydantic AI": lacking(ASKS),
+    "MCP SDK server": OVER_MCP,
+    "FastMCP server": OVER_MCP,
+    "MCP client": OVER_MCP | ONLY_A_REPLY | {RETRIES: "`ok`"},
+    "Google ADK": {BAD: UNCHECKED} | lacking(NOT_JSON, RETRIES, ASKS),
+    "CrewAI": NO_PAUSE | lacking(CANCELS, RETRIES, ASKS),
+    "LlamaIndex": {BAD: UNCHECKED, NOT_JSON: UNCHECKED} | lacking(RETRIES, APPROVES, REJECTS, ASKS),
+    "Strands": {NOT_JSON: USUAL[BAD]} | lacking(ASKS),
+    "Claude Agent SDK": NO_PAUSE | {BAD: "`invalid_args`"} | lacking(NOT_JSON, RETRIES, ASKS),
+    "MCP SDK 1 server": OVER_MCP | lacking(RETRIES, ASKS),
+    "FastMCP 2 server": OVER_MCP | lacking(ASKS),
+    "MCP SDK 1 client": (
+        OVER_MCP | ONLY_A_REPLY | {VALIDATES: "`invalid_args`"} | lacking(RETRIES, ASKS)
+    ),
+    "Your own loop": ONLY_MESSAGES,
+    "Anthropic's tool runner": lacking(NOT_JSON),
+    "Gemini's automatic calls": lacking(NOT_JSON),
+    "Agno": ONLY_MESSAGES | {RAISES: "`ok`", TIMES_OUT: "`ok`"},
+    "smolagents": ONLY_MESSAGES | lacking(CANCELS),
+}
 
 
 def as_cell(records):

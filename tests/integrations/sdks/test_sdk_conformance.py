@@ -1,4 +1,4 @@
-"""Each model SDK, against a mock of its API, gives what the table in docs/sdks.md says."""
+"""Each model SDK, against a mock of its API, gives what docs/sdks.md says."""
 
 import asyncio
 import warnings
@@ -12,17 +12,14 @@ from support.loops import MODES, Gemini, Messages, as_sync, drained
 from support.model_api import MODEL
 from support.situations import (
     ORDER,
-    SITUATIONS,
+    SDK_ROWS,
     bad_arguments,
     cell_for,
+    expected_cell,
     raised,
-    read_table,
     success,
     unknown_tool,
 )
-
-TABLE = read_table("sdks.md")
-ROWS = [row for row, column in TABLE if column == "Your own loop"]
 
 
 class Runner(Messages):
@@ -57,28 +54,23 @@ RUNNERS = {"Anthropic's tool runner": Runner, "Gemini's automatic calls": Automa
 def mode_for(row, shift=0):
     """The situations take the modes in turn. Only a coroutine can be cancelled."""
     modes = MODES[1::2] if "cancels" in row else MODES
-    return modes[(ROWS.index(row) + shift) % len(modes)]
+    return modes[(SDK_ROWS.index(row) + shift) % len(modes)]
 
 
-def test_the_table_has_every_situation_but_those_that_need_a_framework():
-    left_out = {"Middleware retries twice", "Asks its client for input"}
-    assert set(SITUATIONS) - set(ROWS) == left_out | {"A person approves", "A person rejects"}
-
-
-@pytest.mark.parametrize("row", ROWS)
+@pytest.mark.parametrize("row", SDK_ROWS)
 def test_a_hand_written_loop_gives_the_tables_records(row, kind, api, outputs):
     cell = cell_for(row, kind(api, mode_for(row, len(kind.__name__))), outputs)
     is_impossible = "not JSON" in row and not kind.takes_text
-    assert (cell or "nothing") == (
-        "n/a" if is_impossible else TABLE[row, "Your own loop"].removesuffix(" †")
-    )
+    assert (cell or "nothing") == ("n/a" if is_impossible else expected_cell(row, "Your own loop"))
 
 
-@pytest.mark.parametrize("row", ROWS)
+@pytest.mark.parametrize("row", SDK_ROWS)
 @pytest.mark.parametrize("name", RUNNERS)
 @pytest.mark.parametrize("shift", [0, 1])
 def test_an_sdk_that_runs_the_tools_gives_the_tables_records(row, name, shift, api, outputs):
-    assert cell_for(row, RUNNERS[name](api, mode_for(row, shift)), outputs) == TABLE[row, name]
+    assert cell_for(row, RUNNERS[name](api, mode_for(row, shift)), outputs) == expected_cell(
+        row, name
+    )
     assert not any(record.duration_inferred for record in outputs.records())
 
 

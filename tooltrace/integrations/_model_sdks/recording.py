@@ -115,8 +115,9 @@ def record_answer_to_other_process(answered: Answered, next_reply: Reply) -> Non
 def record_unanswered(call: Waiting) -> None:
     """Record a call as unanswered, unless it is structured output or is recorded where it runs.
 
-    Structured output is never answered either. If this process cannot tell which it is, the record
-    is provisional and the store decides.
+    Structured output is never answered either, and another process may get the answer. If this
+    process cannot rule out both, the record is provisional: the store decides whether to show it,
+    and metrics and spans, which cannot take a record back, do not get it.
     """
     asked, reply = call.asked, call.reply
     is_tool = bool(evidence.answered.get(asked.name))

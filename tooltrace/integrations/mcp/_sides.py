@@ -53,7 +53,11 @@ def server_origin(server: object, request: object, tool: str, origin: Origin) ->
 
 
 def _service_of(server_name: str | None, tool: str) -> str | None:
-    """Return the service of a server's record, or None to keep the enclosing or configured one."""
+    """Return the service of a server's record, or None to keep the enclosing or configured one.
+
+    A server with no chosen service goes by its own name. One in its caller's process does too, or
+    by the caller's service plus `-server` if it has no name or the same one.
+    """
     caller, settings = enclosing_call(), runtime.current().settings
     if caller.is_seen_by(SERVER) and not caller.is_seen_by(CLIENT):
         return None
