@@ -42,7 +42,9 @@ def split_docstring(docstring: str | None, names: Collection[str]) -> tuple[str,
             continue
         heading = []
         parts = [entry["text"].strip()]
-        while at < len(lines) and lines[at].strip() and _indent(lines[at]) > _indent(line):
+        while (
+            at < len(lines) and lines[at].strip() and _indent_width(lines[at]) > _indent_width(line)
+        ):
             parts.append(lines[at].strip())
             at += 1
         if entry.groupdict().get("field") != "type":
@@ -50,5 +52,5 @@ def split_docstring(docstring: str | None, names: Collection[str]) -> tuple[str,
     return re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip(), described
 
 
-def _indent(line: str) -> int:
+def _indent_width(line: str) -> int:
     return len(line) - len(line.lstrip())

@@ -12,7 +12,7 @@ from tooltrace._model.record import Risk
 from tooltrace._rules.checks.definition import Definition
 
 FRAMEWORK = "registry"
-RULED = "__tooltrace_ruled__"
+ORIGINAL_ATTRIBUTE = "__tooltrace_ruled__"
 
 
 class ToolInfo(NamedTuple):
@@ -28,7 +28,7 @@ class ToolInfo(NamedTuple):
 Hook = Callable[[ToolInfo, dict[str, Any], Any], object | Awaitable[object]]
 
 
-class Bound(NamedTuple):
+class ValidArguments(NamedTuple):
     """Arguments that passed validation."""
 
     # The model's own, converted and with defaults, for the hook.
@@ -39,7 +39,7 @@ class Bound(NamedTuple):
     source: dict[str, Any]
 
 
-class Entry:
+class RegistryEntry:
     definition: Definition
     tool: Tool
     # It can only be awaited.
@@ -63,48 +63,48 @@ class Entry:
         call_id: str | None,
         *,
         from_json: bool,
-    ) -> Bound:
+    ) -> ValidArguments:
         """Validate the model's `arguments`, and add those that the caller `supplied`."""
         raise NotImplementedError
 
-    def run(self, bound: Bound, call_id: str | None) -> object:
+    def run(self, bound: ValidArguments, call_id: str | None) -> object:
         raise NotImplementedError
 
-    async def arun(self, bound: Bound, call_id: str | None) -> object:
+    async def arun(self, bound: ValidArguments, call_id: str | None) -> object:
         raise NotImplementedError
 
-    def own_wording(self, error: Exception) -> str | None:
+    def custom_error_text(self, error: Exception) -> str | None:
         """Return what the tool's author wants the model to read in place of this error."""
         return None
 
     def _define(self, definition: Definition, options: Options, *functions: object) -> None:
         # The record holds the model's raw values, so it cannot see that one becomes a `SecretStr`.
-        options = options.over(Options(redact=tuple(_passwords(definition.schema))))
+        options = options.over(Options(redact=tuple(_password_fields(definition.schema))))
         schema_hash = hash_definition(definition.description, definition.as_function())
         self.tool = Tool(definition.name, FRAMEWORK, functions, options, schema_hash)
         self.definition = definition._replace(risk=self.tool.options.risk)
 
 
-class Ruled(NamedTuple):
+class ToolWithHook(NamedTuple):
     """A tool, with the hook of the registry that it comes from."""
 
-    entry: Entry
+    entry: RegistryEntry
     hook: Hook | None
 
 
-def ruled_by_registry(tool: object) -> Ruled | None:
+def registered_original(tool: object) -> ToolWithHook | None:
     """Return what is behind a tool from `to_langchain`."""
-    ruled = getattr(type(tool), RULED, None)
-    return ruled if isinstance(ruled, Ruled) else None
+    original = getattr(type(tool), ORIGINAL_ATTRIBUTE, None)
+    return original if isinstance(original, ToolWithHook) else None
 
 
-def _passwords(schema: object) -> Iterator[str]:
+def _password_fields(schema: object) -> Iterator[str]:
     if isinstance(schema, dict):
         for name, part in schema.items():
-            yield from [name] if _is_password(part) else _passwords(part)
+            yield from [name] if _is_password(part) else _password_fields(part)
     elif isinstance(schema, list):
         for part in schema:
-            yield from _passwords(part)
+            yield from _password_fields(part)
 
 
 def _is_password(part: object) -> bool:
@@ -115,7 +115,7 @@ def _is_password(part: object) -> bool:
     return part.get("format") == "password" or _is_password([part.get("anyOf"), part.get("items")])
 
 
-def typed_any(function: Any) -> frozenset[str]:
+def parameters_typed_any(function: Any) -> frozenset[str]:
     """Read from the text, which is the same whether or not annotations are postponed."""
     written = r"(typing\.|Annotated\[|Optional\[|Union\[|<class ')*(Any|object)\b"
     try:

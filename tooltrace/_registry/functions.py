@@ -17,14 +17,19 @@ from tooltrace._config.options import Options
 from tooltrace._errors import InputError
 from tooltrace._registry import running
 from tooltrace._registry.docstrings import split_docstring
-from tooltrace._registry.entry import Bound, Entry, require_parameters, typed_any
+from tooltrace._registry.entry import (
+    RegistryEntry,
+    ValidArguments,
+    parameters_typed_any,
+    require_parameters,
+)
 from tooltrace._rules.checks.definition import Definition
 from tooltrace._rules.parameters import Parameters, body_of, name_of
 
 _Parameter = inspect.Parameter
 
 
-class _ForModels(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
     """Leaves out titles, which cost tokens and repeat the names."""
 
     ignored_warning_kinds: ClassVar[set[JsonSchemaWarningKind]] = {  # type: ignore[misc]
@@ -39,7 +44,7 @@ class _ForModels(GenerateJsonSchema):
         return {}  # The checks report it as untyped.
 
 
-class FunctionEntry(Entry):
+class FunctionEntry(RegistryEntry):
     def __init__(
         self,
         function: Callable[..., Any],
@@ -68,25 +73,25 @@ class FunctionEntry(Entry):
         self.wanted = {
             n: named[n].default is _Parameter.empty for n in from_context + self.injected
         }
-        hidden = frozenset(self.wanted) | _preset(function)
+        hidden = frozenset(self.wanted) | _partial_keywords(function)
         # Under made-up field names, since a model's cannot be `json`, `_id` or `model_config`.
         self._fields = {f"p{at}": p for at, p in enumerate(named.values()) if p.name not in hidden}
 
         from_docstring, texts = split_docstring(_docstring(function), every)
-        hints = {p.name: _hint(name, function, p) for p in self._fields.values()}
+        hints = {p.name: _resolve_annotation(name, function, p) for p in self._fields.values()}
         try:
             self._model = self._build_model(name, hints)
-            schema = self._model.model_json_schema(schema_generator=_ForModels)
+            schema = self._model.model_json_schema(schema_generator=_SchemaGenerator)
         except PydanticUserError as error:
             cause = error.message.partition("\n")[0]
             raise InputError(f"the parameters of {name} have no schema: {cause}") from error
         del schema["title"]
         for parameter, part in schema["properties"].items():
-            if text := _text_in(hints.get(parameter)) or texts.get(parameter):
+            if text := _annotated_description(hints.get(parameter)) or texts.get(parameter):
                 part.setdefault("description", text)
         description = from_docstring if description is None else description
         self._define(
-            Definition(name, description, schema, None, hidden, typed_any(function)),
+            Definition(name, description, schema, None, hidden, parameters_typed_any(function)),
             options,
             function,
         )
@@ -110,7 +115,7 @@ class FunctionEntry(Entry):
         call_id: str | None,
         *,
         from_json: bool,
-    ) -> Bound:
+    ) -> ValidArguments:
         if from_json:
             # Strict types take a date or an enum from JSON, though not from a Python string.
             model = self._model.model_validate_json(msgspec.json.encode(arguments))
@@ -127,12 +132,12 @@ class FunctionEntry(Entry):
             for p in self._signature.parameters.values()
             if p.kind is p.POSITIONAL_ONLY
         )
-        return Bound(validated, args, kwargs, arguments)
+        return ValidArguments(validated, args, kwargs, arguments)
 
-    def run(self, bound: Bound, call_id: str | None) -> object:
+    def run(self, bound: ValidArguments, call_id: str | None) -> object:
         return running.call_blocking(partial(self._probed, *bound.args, **bound.kwargs))
 
-    async def arun(self, bound: Bound, call_id: str | None) -> object:
+    async def arun(self, bound: ValidArguments, call_id: str | None) -> object:
         call = partial(self._probed, *bound.args, **bound.kwargs)
         return await running.call_awaiting(call, is_async=self.is_async)
 
@@ -141,12 +146,12 @@ def _has_plain_default(parameter: _Parameter) -> bool:
     return parameter.default is not parameter.empty and not isinstance(parameter.default, FieldInfo)
 
 
-def _preset(function: Any) -> frozenset[str]:
+def _partial_keywords(function: Any) -> frozenset[str]:
     """A partial's keywords are its author's choice, which the model must not override."""
     function = inspect.unwrap(function, stop=lambda layer: isinstance(layer, partial))
     if not isinstance(function, partial):
         return frozenset()
-    return _preset(function.func).union(function.keywords)
+    return _partial_keywords(function.func).union(function.keywords)
 
 
 def _docstring(function: Any) -> str | None:
@@ -156,7 +161,7 @@ def _docstring(function: Any) -> str | None:
     return own if inspect.isroutine(function) else body_of(function).__doc__ or own
 
 
-def _hint(tool: str, function: Callable[..., Any], parameter: _Parameter) -> Any:
+def _resolve_annotation(tool: str, function: Callable[..., Any], parameter: _Parameter) -> Any:
     """Resolved one at a time: the others may name what exists only for type checkers."""
     if parameter.annotation is parameter.empty:
         return Any
@@ -168,9 +173,13 @@ def _hint(tool: str, function: Callable[..., Any], parameter: _Parameter) -> Any
         raise InputError(f"the type of {tool}'s {parameter.name} is unknown: {error}") from error
 
 
-def _text_in(hint: Any) -> str | None:
+def _annotated_description(hint: Any) -> str | None:
     """Return the string in `Annotated[int, "..."]`, also where that is optional."""
     if typing.get_origin(hint) is Annotated:
         return next((part for part in hint.__metadata__ if isinstance(part, str)), None)
     members = typing.get_args(hint)
-    return _text_in(members[0]) if len(members) == 2 and members[1] is type(None) else None
+    return (
+        _annotated_description(members[0])
+        if len(members) == 2 and members[1] is type(None)
+        else None
+    )

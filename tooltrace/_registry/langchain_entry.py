@@ -14,13 +14,18 @@ from langchain_core.utils.pydantic import get_fields
 from tooltrace._config.options import Options
 from tooltrace._errors import InputError
 from tooltrace._registry import running
-from tooltrace._registry.entry import Bound, Entry, require_parameters, typed_any
+from tooltrace._registry.entry import (
+    RegistryEntry,
+    ValidArguments,
+    parameters_typed_any,
+    require_parameters,
+)
 from tooltrace._rules.checks.definition import Definition
 from tooltrace.integrations._definitions import is_langchain_adapter
 from tooltrace.integrations.langchain._tools import options_of
 
 
-class LangChainEntry(Entry):
+class LangChainEntry(RegistryEntry):
     def __init__(
         self,
         tool: BaseTool,
@@ -44,7 +49,7 @@ class LangChainEntry(Entry):
         function, coroutine = getattr(tool, "func", None), getattr(tool, "coroutine", None)
         self.is_async = function is None and coroutine is not None
         self.takes_any = bool(schema.get("additionalProperties") or schema.get("patternProperties"))
-        self.injected, self._call_id_field = _injected(tool, function or coroutine)
+        self.injected, self._call_id_field = _injected_parameters(tool, function or coroutine)
         required = schema.get("required", [])
         require_parameters(name, from_context, properties | self.injected)
         self.wanted = {n: n in required for n in from_context} | self.injected
@@ -61,7 +66,7 @@ class LangChainEntry(Entry):
                 schema,
                 None,
                 hidden,
-                typed_any(function or coroutine or tool._run),
+                parameters_typed_any(function or coroutine or tool._run),
                 is_mcp=is_langchain_adapter(function or coroutine),
             ),
             options.over(options_of(tool)),
@@ -75,39 +80,39 @@ class LangChainEntry(Entry):
         call_id: str | None,
         *,
         from_json: bool,
-    ) -> Bound:
+    ) -> ValidArguments:
         source = {**arguments, **supplied}
         args, kwargs = self.native._to_args_and_kwargs(dict(source), call_id or "")
         validated = {n: v for n, v in kwargs.items() if n not in self.definition.hidden}
-        return Bound(dict(arguments) if args else validated, args, kwargs, source)
+        return ValidArguments(dict(arguments) if args else validated, args, kwargs, source)
 
-    def run(self, bound: Bound, call_id: str | None) -> object:
+    def run(self, bound: ValidArguments, call_id: str | None) -> object:
         if self.is_async:
             return running.call_blocking(lambda: self.arun(bound, call_id))
-        return self._unwrapped(self._raising.invoke(self._input(bound, call_id)))
+        return self._unwrap_message(self._raising.invoke(self._make_input(bound, call_id)))
 
-    async def arun(self, bound: Bound, call_id: str | None) -> object:
-        return self._unwrapped(await self._raising.ainvoke(self._input(bound, call_id)))
+    async def arun(self, bound: ValidArguments, call_id: str | None) -> object:
+        return self._unwrap_message(await self._raising.ainvoke(self._make_input(bound, call_id)))
 
-    def own_wording(self, error: Exception) -> str | None:
+    def custom_error_text(self, error: Exception) -> str | None:
         handler = self.native.handle_tool_error
         if not isinstance(error, ToolException) or not handler or handler is True:
             return None
         return str(handler(error) if callable(handler) else handler)
 
-    def _input(self, bound: Bound, call_id: str | None) -> Any:
+    def _make_input(self, bound: ValidArguments, call_id: str | None) -> Any:
         """A whole tool call turns the result into text, so it is sent only where it is needed."""
         if self._call_id_field is None:
             return bound.source
         name = self.native.name
         return {"type": "tool_call", "name": name, "args": bound.source, "id": call_id or ""}
 
-    def _unwrapped(self, result: object) -> object:
+    def _unwrap_message(self, result: object) -> object:
         is_plain = isinstance(result, ToolMessage) and result.status != "error"
         return result.content if isinstance(result, ToolMessage) and is_plain else result
 
 
-def _injected(tool: BaseTool, function: Any) -> tuple[dict[str, bool], str | None]:
+def _injected_parameters(tool: BaseTool, function: Any) -> tuple[dict[str, bool], str | None]:
     """Return the parameters that LangChain hides, whether each is required, and the call id's."""
     required: dict[str, bool] = {}
     hints: dict[str, Any] = {}

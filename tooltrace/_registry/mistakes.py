@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tooltrace._model.record import Outcome
-from tooltrace._registry.entry import Entry
+from tooltrace._registry.entry import RegistryEntry
 from tooltrace._rules.checks.definition import Schema
 from tooltrace._rules.outcomes import Verdict, judge_bad_arguments
 
@@ -34,28 +34,30 @@ def parse_arguments(given: object) -> dict[str, Any] | Rejection:
             given = msgspec.json.decode(given)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             cause = str(error).removeprefix("JSON is malformed: ")
-            return _malformed("JSONDecodeError", f"the arguments are not valid JSON ({cause})")
+            return _reject_malformed(
+                "JSONDecodeError", f"the arguments are not valid JSON ({cause})"
+            )
     if isinstance(given, Mapping):
         return {str(name): value for name, value in given.items()}
     kind = "a number" if type(given) in {int, float} else _JSON_KINDS.get(type(given), "not one")
-    return _malformed("TypeError", f"the arguments must be a JSON object, and are {kind}")
+    return _reject_malformed("TypeError", f"the arguments must be a JSON object, and are {kind}")
 
 
-def unknown_tool(name: str, known: Collection[str]) -> Rejection:
+def reject_unknown_tool(name: str, known: Collection[str]) -> Rejection:
     name = name[:_MAX_NAME_CHARS]
     message = f"There is no tool named {name!r}."
-    listing = f"The tools are: {_listed(known)}." if known else "No tools are available."
+    listing = f"The tools are: {_join_names(known)}." if known else "No tools are available."
     verdict = Verdict(Outcome.UNKNOWN_TOOL, "not_registered", "unknown_tool", message)
     return Rejection(verdict, " ".join(filter(None, [message, _suggestion(name, known), listing])))
 
 
-def unknown_names(entry: Entry, arguments: Iterable[str]) -> list[str]:
+def unknown_names(entry: RegistryEntry, arguments: Iterable[str]) -> list[str]:
     properties, hidden = entry.definition.schema["properties"], entry.definition.hidden
     return [n for n in arguments if n in hidden or not (entry.takes_any or n in properties)]
 
 
-def bad_arguments(
-    entry: Entry, arguments: Mapping[str, object], unknown: list[str], error: Any
+def reject_bad_arguments(
+    entry: RegistryEntry, arguments: Mapping[str, object], unknown: list[str], error: Any
 ) -> Rejection | None:
     """Gather every problem at once, so that one more try is enough. `error` is pydantic's."""
     schema = entry.definition.schema
@@ -65,17 +67,21 @@ def bad_arguments(
         return None
     unknown = [name[:_MAX_NAME_CHARS] for name in unknown[:_MAX_PROBLEMS]]
     unused = [name for name in properties if name not in arguments]
-    told = [f"{name}: required, {_expected(properties.get(name, {}))}" for name in missing]
-    told += [f"{name}: no such parameter {_suggestion(name, unused)}".strip() for name in unknown]
+    explanations = [
+        f"{name}: required, {_describe_type(properties.get(name, {}))}" for name in missing
+    ]
+    explanations += [
+        f"{name}: no such parameter {_suggestion(name, unused)}".strip() for name in unknown
+    ]
     for problem in error.errors() if error else ():
         place = ".".join(map(str, problem["loc"]))
         if place not in missing:
-            told.append(f"{place}: {problem['msg']}" if place else problem["msg"])
+            explanations.append(f"{place}: {problem['msg']}" if place else problem["msg"])
     explanation = (
-        f"Invalid arguments for {entry.definition.name}. {'; '.join(told[:_MAX_PROBLEMS])}"
+        f"Invalid arguments for {entry.definition.name}. {'; '.join(explanations[:_MAX_PROBLEMS])}"
     )
     if unknown:
-        explanation += f"\nIts parameters are: {_listed(properties) or 'none'}."
+        explanation += f"\nIts parameters are: {_join_names(properties) or 'none'}."
 
     # The record is worded as for any other framework, with none of the values given.
     judged = judge_bad_arguments(error) if error else None
@@ -89,12 +95,12 @@ def bad_arguments(
     return Rejection(verdict, explanation)
 
 
-def _malformed(error_type: str, message: str) -> Rejection:
+def _reject_malformed(error_type: str, message: str) -> Rejection:
     verdict = Verdict(Outcome.INVALID_ARGS, "malformed_arguments", error_type, message)
     return Rejection(verdict, f"Invalid call: {message}. Send one JSON object, keyed by parameter.")
 
 
-def _expected(part: Schema) -> str:
+def _describe_type(part: Schema) -> str:
     if "enum" in part:
         return f"one of {json.dumps(part['enum'][:_MAX_NAMES], ensure_ascii=False, default=str)}"
     kinds = [option.get("format") or option.get("type") for option in part.get("anyOf", [part])]
@@ -109,6 +115,6 @@ def _suggestion(given: str, known: Collection[str]) -> str:
     return f"(Did you mean {folded[nearest[0]]!r}?)" if nearest else ""
 
 
-def _listed(names: Collection[str]) -> str:
+def _join_names(names: Collection[str]) -> str:
     rest = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
     return ", ".join(list(names)[:_MAX_NAMES]) + rest

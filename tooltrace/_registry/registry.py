@@ -10,13 +10,13 @@ from tooltrace._capture.runtime import declare
 from tooltrace._config.options import Options, TraceOptions, parse_options
 from tooltrace._errors import InputError, require_extra
 from tooltrace._model.record import RISKS, Risk
-from tooltrace._registry.entry import Entry, Hook, ToolInfo, ruled_by_registry
+from tooltrace._registry.entry import Hook, RegistryEntry, ToolInfo, registered_original
 from tooltrace.integrations._langchain_presence import is_langchain_tool
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
-    from tooltrace._registry.request import Request
+    from tooltrace._registry.request import DispatchRequest
 
 _Tool = TypeVar("_Tool")
 _NO_TOOL: Any = object()
@@ -45,8 +45,8 @@ class ToolRegistry:
         if authorize is not None and not callable(authorize):
             raise InputError(f"authorize must be a function, not {type(authorize).__name__}")
         self._authorize = authorize
-        self._entries: dict[str, Entry] = {}
-        for name, tool in named(tools):
+        self._entries: dict[str, RegistryEntry] = {}
+        for name, tool in tools_with_names(tools):
             self.register(tool, name=name)
 
     def __len__(self) -> int:
@@ -145,7 +145,7 @@ class ToolRegistry:
         `arguments` is a dict or the model's raw JSON. `context` goes to the hook and to
         `from_context` parameters. No mistake of the model's or the tool's is raised.
         """
-        return self._request(name, arguments, call_id, context).dispatch(self._authorize)
+        return self._make_request(name, arguments, call_id, context).dispatch(self._authorize)
 
     async def adispatch(
         self,
@@ -156,17 +156,19 @@ class ToolRegistry:
         context: object = None,
     ) -> dict[str, Any]:
         """As `dispatch`. A sync tool or hook runs in a thread, and cancellation propagates."""
-        return await self._request(name, arguments, call_id, context).adispatch(self._authorize)
+        return await self._make_request(name, arguments, call_id, context).adispatch(
+            self._authorize
+        )
 
-    def _request(
+    def _make_request(
         self, name: object, arguments: _Arguments, call_id: str | None, context: object
-    ) -> Request:
-        from tooltrace._registry.request import Request
+    ) -> DispatchRequest:
+        from tooltrace._registry.request import DispatchRequest
 
-        return Request(str(name or ""), self._entries, arguments, call_id, context)
+        return DispatchRequest(str(name or ""), self._entries, arguments, call_id, context)
 
 
-def named(tools: Iterable[Any] | Mapping[str, Any]) -> list[tuple[str | None, Any]]:
+def tools_with_names(tools: Iterable[Any] | Mapping[str, Any]) -> list[tuple[str | None, Any]]:
     """Return each tool with its key, if it is in a dict."""
     if isinstance(tools, Mapping):
         return list(tools.items())
@@ -177,8 +179,8 @@ def named(tools: Iterable[Any] | Mapping[str, Any]) -> list[tuple[str | None, An
 
 def make_entry(
     tool: Any, options: Options, description: str | None = None, from_context: tuple[str, ...] = ()
-) -> Entry:
-    if ruled_by_registry(tool):
+) -> RegistryEntry:
+    if registered_original(tool):
         raise InputError(f"{tool.name} comes from a registry already: register the original tool")
     if is_langchain_tool(tool):
         from tooltrace._registry.langchain_entry import LangChainEntry

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, get_args
 from tooltrace._capture.runtime import capturing
 from tooltrace._errors import InputError
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
-from tooltrace._registry.entry import Entry, Ruled
-from tooltrace._registry.request import Request
+from tooltrace._registry.entry import RegistryEntry, ToolWithHook
+from tooltrace._registry.request import DispatchRequest
 from tooltrace._rules.masking.redactor import REDACTED
 
 Status = Literal["fixed", "still_failing", "newly_failing", "still_ok", "skipped"]
@@ -33,7 +33,7 @@ class Replayer:
 
     def __init__(
         self,
-        tools: Sequence[Ruled],
+        tools: Sequence[ToolWithHook],
         *,
         allowed: Collection[str] = (),
         outcomes: Collection[str] = (),
@@ -58,12 +58,12 @@ class Replayer:
                 tool = self._tools.get(before.tool)
                 if tool is None:
                     yield Replayed("skipped", before, reason="the target has no such tool")
-                elif reason := self._why_not(before, tool.entry):
+                elif reason := self._skip_reason(before, tool.entry):
                     yield Replayed("skipped", before, reason=reason)
                 else:
                     yield _compare(before, self._run(before, tool, runner))
 
-    def _why_not(self, before: CallRecord, entry: Entry) -> str | None:
+    def _skip_reason(self, before: CallRecord, entry: RegistryEntry) -> str | None:
         risk = entry.definition.risk
         if risk != "read" and entry not in self._allowed:
             return f"its risk is {risk or 'undeclared'}: to run it, pass --allow {before.tool}"
@@ -79,14 +79,16 @@ class Replayer:
             return "its arguments were masked"
         return "its arguments were cut, or held what JSON cannot"
 
-    def _run(self, before: CallRecord, tool: Ruled, runner: asyncio.Runner) -> CallRecord | None:
+    def _run(
+        self, before: CallRecord, tool: ToolWithHook, runner: asyncio.Runner
+    ) -> CallRecord | None:
         entry, name = tool.entry, tool.entry.definition.name
         # What dispatch lets through, such as a tool's `sys.exit()`, is in the record too.
         with (
             capturing() as records,
             suppress(Exception, SystemExit, asyncio.CancelledError),
         ):
-            call = Request(
+            call = DispatchRequest(
                 name, {name: entry}, before.arguments, before.tool_call_id, self._context
             )
             if entry.is_async:
@@ -101,7 +103,9 @@ def _compare(before: CallRecord, after: CallRecord | None) -> Replayed:
     if after is None:
         return Replayed("skipped", before, reason="the replay left no record")
     if after.authorization == "refused":
-        return Replayed("skipped", before, reason=f"the registry refused it: {_refusal(after)}")
+        return Replayed(
+            "skipped", before, reason=f"the registry refused it: {_refusal_reason(after)}"
+        )
     if after.outcome is Outcome.PAUSED:
         return Replayed("skipped", before, reason="it stopped to wait for a person")
     was_ok = before.outcome is Outcome.OK
@@ -110,6 +114,6 @@ def _compare(before: CallRecord, after: CallRecord | None) -> Replayed:
     return Replayed("newly_failing" if was_ok else "still_failing", before, after)
 
 
-def _refusal(record: CallRecord) -> str:
+def _refusal_reason(record: CallRecord) -> str:
     cause = record.error_message or record.outcome_rule
     return f"{cause}" if record.outcome_rule == "risk" else f"{cause} (see --context)"

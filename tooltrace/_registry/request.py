@@ -14,11 +14,11 @@ from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded, warn_once
 from tooltrace._model.record import Authorization, Outcome
 from tooltrace._registry import mistakes, running
-from tooltrace._registry.entry import FRAMEWORK, Bound, Entry, Hook
+from tooltrace._registry.entry import FRAMEWORK, Hook, RegistryEntry, ValidArguments
 from tooltrace._registry.mistakes import Rejection
 from tooltrace._rules.masking import Redactor, message_text
+from tooltrace._rules.masking.copier import ValueCopier
 from tooltrace._rules.masking.objects import MAX_HASHED_BYTES
-from tooltrace._rules.masking.snapshot import Snapshot
 from tooltrace._rules.outcomes import Ending, Verdict, judge_exception, judge_result, unwrap
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 from tooltrace._rules.records import CallContext
@@ -35,11 +35,11 @@ _FRAMES = re.compile(
 _ABSENT = object()
 
 
-class Request:
+class DispatchRequest:
     """Once it has been put to the hook, either `rejection` is set or `bound` may run."""
 
-    entry: Entry
-    bound: Bound
+    entry: RegistryEntry
+    bound: ValidArguments
     rejection: Rejection | None = None
     _authorization: Authorization | None = None
     _call = CallHandle()
@@ -47,7 +47,7 @@ class Request:
     def __init__(
         self,
         name: str,
-        entries: Mapping[str, Entry],
+        entries: Mapping[str, RegistryEntry],
         arguments: object,
         call_id: str | None,
         context: object,
@@ -62,7 +62,7 @@ class Request:
         self._recorded = arguments if isinstance(parsed, Rejection) else parsed
         if name not in entries:
             self._tool = Tool(name or "_unnamed", FRAMEWORK)
-            self.rejection = mistakes.unknown_tool(name, entries)
+            self.rejection = mistakes.reject_unknown_tool(name, entries)
             return
         self.entry = entries[name]
         self._tool = self.entry.tool
@@ -75,19 +75,21 @@ class Request:
         else:
             self._validate(from_json=isinstance(arguments, str | bytes))
 
-    def ask(self, hook: Hook | None) -> None:
-        if self._needs(hook) and hook is not None:
-            with self._asking():
-                self._hear(running.call_blocking(self._question(hook)))
+    def authorize(self, hook: Hook | None) -> None:
+        if self._passes_risk_rule(hook) and hook is not None:
+            with self._handling_hook_errors():
+                self._apply_decision(running.call_blocking(self._bind_hook(hook)))
 
-    async def aask(self, hook: Hook | None) -> None:
-        if self._needs(hook) and hook is not None:
-            with self._asking():
-                question = self._question(hook)
-                self._hear(await running.call_awaiting(question, is_async=running.is_async(hook)))
+    async def aauthorize(self, hook: Hook | None) -> None:
+        if self._passes_risk_rule(hook) and hook is not None:
+            with self._handling_hook_errors():
+                question = self._bind_hook(hook)
+                self._apply_decision(
+                    await running.call_awaiting(question, is_async=running.is_async(hook))
+                )
 
     def dispatch(self, hook: Hook | None) -> dict[str, Any]:
-        self.ask(hook)
+        self.authorize(hook)
         if self.rejection is not None:
             return {"ok": False, "error": self.reject(self.rejection)}
         try:
@@ -97,11 +99,11 @@ class Request:
         except Exception as error:
             if judge_exception(error).outcome in _CONTROL_FLOW:
                 raise
-            return self._raised(error)
-        return self._returned(result)
+            return self._answer_for_error(error)
+        return self._answer_for_result(result)
 
     async def adispatch(self, hook: Hook | None) -> dict[str, Any]:
-        await self.aask(hook)
+        await self.aauthorize(hook)
         if self.rejection is not None:
             return {"ok": False, "error": self.reject(self.rejection)}
         try:
@@ -111,14 +113,14 @@ class Request:
         except Exception as error:
             if judge_exception(error).outcome in _CONTROL_FLOW:
                 raise
-            return self._raised(error)
-        return self._returned(result)
+            return self._answer_for_error(error)
+        return self._answer_for_result(result)
 
     def reject(self, rejection: Rejection) -> str:
         """Record a call that does not run, and return what to tell the model."""
         with self.begin() as call:
             call.end_attempt(Ending(verdict=rejection.verdict))
-        return self._for_model(rejection.explanation)
+        return self._mask_for_model(rejection.explanation)
 
     def begin(self, *, only_join: bool = False) -> CallHandle:
         """Start the record. It comes after the hook, so that waiting for a person is no latency."""
@@ -170,21 +172,21 @@ class Request:
             ):
                 # One of the tool's validators is broken, which is no fault of the model's.
                 verdict = judge_exception(error)
-                self.rejection = Rejection(verdict, _worded(verdict))
+                self.rejection = Rejection(verdict, _describe_failure(verdict))
                 return
-        self.rejection = mistakes.bad_arguments(self.entry, known, unknown, invalid)
+        self.rejection = mistakes.reject_bad_arguments(self.entry, known, unknown, invalid)
 
-    def _needs(self, hook: Hook | None) -> bool:
+    def _passes_risk_rule(self, hook: Hook | None) -> bool:
         risk = self._tool.options.risk
         if self.rejection is None and hook is None and risk in _NEEDS_A_HOOK:
             self._refuse("risk", f"its risk is {risk}, and no authorize hook is there to allow it")
         return self.rejection is None
 
-    def _question(self, hook: Hook) -> "partial[object]":
+    def _bind_hook(self, hook: Hook) -> "partial[object]":
         return partial(hook, self.entry.info, dict(self.bound.validated), self._context)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _handling_hook_errors(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
@@ -195,7 +197,7 @@ class Request:
             # What went wrong in a policy is for the record, and not for the model.
             self._refuse("authorize_raised", "it could not be authorized", verdict)
 
-    def _hear(self, answer: object) -> None:
+    def _apply_decision(self, answer: object) -> None:
         if answer is True:
             self._authorization = "allowed"
         else:
@@ -204,18 +206,21 @@ class Request:
 
     def _refuse(self, rule: str, reason: str, cause: Verdict | None = None) -> None:
         self._authorization = "refused"
-        message = f"the authorize hook raised {_worded(cause)}" if cause else reason
+        message = f"the authorize hook raised {_describe_failure(cause)}" if cause else reason
         verdict = Verdict(Outcome.DENIED, rule, cause.error_type if cause else None, message)
         self.rejection = Rejection(verdict, f"This call of {self._name} was refused: {reason}")
 
-    def _raised(self, error: Exception) -> dict[str, Any]:
+    def _answer_for_error(self, error: Exception) -> dict[str, Any]:
         try:
-            wording = self.entry.own_wording(error)
+            wording = self.entry.custom_error_text(error)
         except Exception:  # The tool's error handler is broken too.
             wording = None
-        return {"ok": False, "error": self._for_model(wording or _worded(judge_exception(error)))}
+        return {
+            "ok": False,
+            "error": self._mask_for_model(wording or _describe_failure(judge_exception(error))),
+        }
 
-    def _returned(self, result: object) -> dict[str, Any]:
+    def _answer_for_result(self, result: object) -> dict[str, Any]:
         verdict = self._call.verdict or judge_result(result)
         if verdict.outcome is Outcome.OK:
             return {"ok": True, "data": result}
@@ -225,10 +230,10 @@ class Request:
         is_declared = verdict.rule in {"fail", "error_if"}
         has_escaped_traceback = f"{_TRACEBACK}:\\n" in text
         if is_declared or has_escaped_traceback or not text:
-            text = _worded(verdict)
-        return {"ok": False, "error": self._for_model(text, content)}
+            text = _describe_failure(verdict)
+        return {"ok": False, "error": self._mask_for_model(text, content)}
 
-    def _for_model(self, text: str, result: object = None) -> str:
+    def _mask_for_model(self, text: str, result: object = None) -> str:
         """Masked whatever `capture_content` says, which is about records alone."""
         redactor = self._call.redactor or Redactor(self._tool.options.redact)
         known = self._secrets_in([self._recorded, self._supplied, result], redactor)
@@ -237,16 +242,16 @@ class Request:
         return redactor.text(_FRAMES.sub("", masked).strip(), MAX_ERROR_CHARS) or "The call failed."
 
     def _secrets_in(self, value: object, redactor: Redactor) -> tuple[str, ...]:
-        snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
-        snapshot.take(value)
-        return snapshot.secrets()
+        copier = ValueCopier(redactor, MAX_HASHED_BYTES)
+        copier.copy_value(value)
+        return copier.secrets()
 
 
 def _defaults_to_null(part: object) -> bool:
     return isinstance(part, dict) and part.get("default", _ABSENT) is None
 
 
-def _worded(verdict: Verdict) -> str:
+def _describe_failure(verdict: Verdict) -> str:
     kind, message = verdict.error_type, verdict.message
     if kind is None or (message and (kind == RETURNED_ERROR or message.startswith(kind))):
         return message or verdict.outcome.value

@@ -10,7 +10,7 @@ from typing import Any
 
 def call_blocking(function: Callable[[], object]) -> object:
     """Return the final result. Async work gets an event loop of its own."""
-    result = _drained(function)
+    result = _call_and_drain(function)
     if not inspect.isawaitable(result) and not inspect.isasyncgen(result):
         return result
     if asyncio._get_running_loop() is None:
@@ -22,7 +22,9 @@ def call_blocking(function: Callable[[], object]) -> object:
 
 async def call_awaiting(function: Callable[[], object], *, is_async: bool) -> object:
     """Return the final result. Sync work gets a thread, so that the loop goes on."""
-    return await _awaited(function() if is_async else await asyncio.to_thread(_in_thread, function))
+    return await _await_result(
+        function() if is_async else await asyncio.to_thread(_call_in_worker, function)
+    )
 
 
 def is_async(function: object) -> bool:
@@ -32,20 +34,20 @@ def is_async(function: object) -> bool:
     )
 
 
-def _drained(function: Callable[[], object]) -> object:
+def _call_and_drain(function: Callable[[], object]) -> object:
     result = function()
     return list(result) if inspect.isgenerator(result) else result
 
 
-def _in_thread(function: Callable[[], object]) -> object:
+def _call_in_worker(function: Callable[[], object]) -> object:
     try:
-        return _drained(function)
+        return _call_and_drain(function)
     except StopIteration as error:
         # A future cannot hold this one, and would never be done.
         raise RuntimeError("the function raised StopIteration") from error
 
 
-async def _awaited(result: Any) -> object:
+async def _await_result(result: Any) -> object:
     if isinstance(result, AsyncGenerator):
         return [item async for item in result]
     return await result if inspect.isawaitable(result) else result
@@ -54,4 +56,4 @@ async def _awaited(result: Any) -> object:
 def _run_in_new_loop(pending: object) -> object:
     # With a factory, the thread's own default loop is left as it was.
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        return runner.run(_awaited(pending))
+        return runner.run(_await_result(pending))

@@ -13,7 +13,7 @@ from tooltrace._rules.checks.definition import Definition
 Cases = Mapping[str, str | None] | Iterable[tuple[str, str | None]]
 
 
-class Confusion(NamedTuple):
+class WrongChoice(NamedTuple):
     expected: str | None
     chosen: str | None
     prompts: tuple[str, ...]
@@ -23,7 +23,7 @@ class SelectionScore(NamedTuple):
     accuracy: float
     cases: int
     # The most frequent first.
-    confused: tuple[Confusion, ...]
+    confused: tuple[WrongChoice, ...]
 
     def __str__(self) -> str:
         lines = [f"{self.accuracy:.1%} of {self.cases} prompts got the right tool"]
@@ -41,7 +41,9 @@ def score(tools: Sequence[Definition], cases: Cases, model: Any) -> SelectionSco
     for _, expected in pairs:
         if expected is not None and expected not in names:
             raise InputError(f"a case expects {expected!r}, and the tools are {', '.join(names)}")
-    choose = _chooser(model, [{"type": "function", "function": t.as_function()} for t in tools])
+    choose = _make_chooser(
+        model, [{"type": "function", "function": t.as_function()} for t in tools]
+    )
     missed: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
     for prompt, expected in pairs:
         chosen = choose(prompt)
@@ -51,13 +53,13 @@ def score(tools: Sequence[Definition], cases: Cases, model: Any) -> SelectionSco
             )
         if (chosen or None) != expected:
             missed[expected, chosen or None].append(prompt)
-    confused = [Confusion(*pair, tuple(prompts)) for pair, prompts in missed.items()]
+    confused = [WrongChoice(*pair, tuple(prompts)) for pair, prompts in missed.items()]
     confused.sort(key=lambda confusion: -len(confusion.prompts))
     right = len(pairs) - sum(map(len, missed.values()))
     return SelectionScore(right / len(pairs), len(pairs), tuple(confused))
 
 
-def _chooser(model: Any, schemas: list[Any]) -> Callable[[str], object]:
+def _make_chooser(model: Any, schemas: list[Any]) -> Callable[[str], object]:
     if hasattr(model, "bind_tools"):
         return partial(_first_choice, model.bind_tools(deepcopy(schemas)))
     if not callable(model):

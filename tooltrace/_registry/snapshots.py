@@ -10,58 +10,58 @@ import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._rules.checks.definition import Definition
-from tooltrace._rules.checks.problems import Problem, problem
+from tooltrace._rules.checks.problems import Problem, make_problem
 
 FORMAT = 1
 
 
-class _Pinned(msgspec.Struct):
+class _SavedTool(msgspec.Struct):
     description: str
     parameters: dict[str, Any]
 
 
-class _Snapshot(msgspec.Struct):
+class _SnapshotFile(msgspec.Struct):
     format: int
-    tools: dict[str, _Pinned]
+    tools: dict[str, _SavedTool]
 
 
 def compare(tools: Sequence[Definition], path: Path) -> Iterator[Problem]:
-    saved, current = _read(path), _pin(tools)
+    saved, current = _read_snapshot(path), _to_saved_tools(tools)
     if saved is None:
         raise InputError(f"there is no snapshot at {path}: write it with --update")
     for name in sorted(saved.keys() | current.keys()):
-        before, after = _lines(saved.get(name)), _lines(current.get(name))
+        before, after = _lines_for_diff(saved.get(name)), _lines_for_diff(current.get(name))
         # By value too, since formatters write 1.0 as 1.
         if before != after and saved.get(name) != current.get(name):
             change = "is new" if not before else "is gone" if not after else "has changed"
             diff = difflib.unified_diff(before, after, path.name, "now", lineterm="")
-            yield problem(
+            yield make_problem(
                 "definition-changed", name, f"it {change} since the snapshot", "\n".join(diff)
             )
 
 
 def update(tools: Sequence[Definition], path: Path) -> None:
     """Write the snapshot. A file that is something else is refused, and not overwritten."""
-    current = _pin(tools)
-    if _read(path) == current:
+    current = _to_saved_tools(tools)
+    if _read_snapshot(path) == current:
         return
-    content = msgspec.to_builtins(_Snapshot(FORMAT, current))
+    content = msgspec.to_builtins(_SnapshotFile(FORMAT, current))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(f"{_dumped(content)}\n".encode(errors="backslashreplace"))
+        path.write_bytes(f"{_format_json(content)}\n".encode(errors="backslashreplace"))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _pin(tools: Sequence[Definition]) -> dict[str, _Pinned]:
-    return {t.name: _Pinned(t.description, json.loads(_dumped(t.schema))) for t in tools}
+def _to_saved_tools(tools: Sequence[Definition]) -> dict[str, _SavedTool]:
+    return {t.name: _SavedTool(t.description, json.loads(_format_json(t.schema))) for t in tools}
 
 
-def _read(path: Path) -> dict[str, _Pinned] | None:
+def _read_snapshot(path: Path) -> dict[str, _SavedTool] | None:
     try:
         data = path.read_bytes()
         # Given bytes, json takes UTF-8, -16 and -32, with or without a BOM.
-        snapshot = msgspec.convert(json.loads(data), _Snapshot) if data.strip() else None
+        snapshot = msgspec.convert(json.loads(data), _SnapshotFile) if data.strip() else None
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -73,10 +73,10 @@ def _read(path: Path) -> dict[str, _Pinned] | None:
     return None if snapshot is None else snapshot.tools
 
 
-def _lines(tool: _Pinned | None) -> list[str]:
+def _lines_for_diff(tool: _SavedTool | None) -> list[str]:
     if tool is None:
         return []
-    sections = {"description:": tool.description, "parameters:": _dumped(tool.parameters)}
+    sections = {"description:": tool.description, "parameters:": _format_json(tool.parameters)}
     return [
         line
         for heading, text in sections.items()
@@ -84,5 +84,5 @@ def _lines(tool: _Pinned | None) -> list[str]:
     ]
 
 
-def _dumped(value: object) -> str:
+def _format_json(value: object) -> str:
     return json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False, default=str)

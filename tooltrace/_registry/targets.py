@@ -5,8 +5,8 @@ from typing import Any
 
 from tooltrace._config.options import Options
 from tooltrace._errors import InputError, require_extra
-from tooltrace._registry.entry import Ruled, ruled_by_registry
-from tooltrace._registry.registry import ToolRegistry, make_entry, named
+from tooltrace._registry.entry import ToolWithHook, registered_original
+from tooltrace._registry.registry import ToolRegistry, make_entry, tools_with_names
 from tooltrace._rules.checks.definition import Definition
 from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.messages.mcp import hints_of
@@ -19,8 +19,10 @@ def definitions_of(target: object) -> list[Definition]:
     if isinstance(target, ToolRegistry):
         return [tool.entry.definition for tool in runnable_in(target)]
     return [
-        _from_schema(tool) if isinstance(tool, Mapping) else _ruled(name, tool).entry.definition
-        for name, tool in _members(target)
+        _parse_schema(tool)
+        if isinstance(tool, Mapping)
+        else _with_hook(name, tool).entry.definition
+        for name, tool in _named_tools(target)
     ]
 
 
@@ -33,46 +35,46 @@ def definitions_in(documents: Iterable[object]) -> list[Definition]:
         if isinstance(tools, dict) and tools is not held:
             tools = [{"name": name, **fields(tool)} for name, tool in tools.items()]
         for tool in tools if isinstance(tools, list) else [tools]:
-            found += _from_saved(fields(tool))
+            found += _parse_saved_tool(fields(tool))
     if not found:
         raise InputError("there are no tools in it")
     return found
 
 
-def _from_saved(tool: Fields) -> list[Definition]:
+def _parse_saved_tool(tool: Fields) -> list[Definition]:
     if tool.get("type") not in (None, "function", "custom", "namespace"):
         return []  # The provider defines this tool, as it does web search.
     loaded, deferred = read_definitions([tool])
     members = [*loaded, *deferred]
     if not members or "inputSchema" in tool:
-        return [_from_schema(tool)]
+        return [_parse_schema(tool)]
     # A namespace's name is no part of its tools' own.
     prefix = f"{tool.get('name')}." if tool.get("type") == "namespace" else ""
     return [
-        _from_schema(
+        _parse_schema(
             {"name": str(name).removeprefix(prefix), "description": text, "parameters": schema}
         )
         for name, text, schema, *_ in members
     ]
 
 
-def runnable_in(target: object) -> list[Ruled]:
+def runnable_in(target: object) -> list[ToolWithHook]:
     if isinstance(target, ToolRegistry) and target:
-        return [Ruled(entry, target._authorize) for entry in target._entries.values()]
-    return [_ruled(name, tool) for name, tool in _members(target)]
+        return [ToolWithHook(entry, target._authorize) for entry in target._entries.values()]
+    return [_with_hook(name, tool) for name, tool in _named_tools(target)]
 
 
-def _ruled(name: str | None, tool: object) -> Ruled:
+def _with_hook(name: str | None, tool: object) -> ToolWithHook:
     """A bare tool has no policy, so every call of it is allowed."""
-    if ruled := ruled_by_registry(tool):
-        return ruled
+    if original := registered_original(tool):
+        return original
     entry = make_entry(tool, Options(name=name).checked())
     # Outside a registry, LangChain ignores an argument that it does not know.
     entry.takes_any |= is_langchain_tool(tool)
-    return Ruled(entry, lambda *_: True)
+    return ToolWithHook(entry, lambda *_: True)
 
 
-def _members(target: Any) -> list[tuple[str | None, Any]]:
+def _named_tools(target: Any) -> list[tuple[str | None, Any]]:
     require_extra("registry", "pydantic")
     if is_langchain_tool(target):
         return [(None, target)]
@@ -80,10 +82,10 @@ def _members(target: Any) -> list[tuple[str | None, Any]]:
         raise InputError(f"expected a list, a dict or a ToolRegistry, not {type(target).__name__}")
     if isinstance(target, ToolRegistry) or not target:
         raise InputError("there are no tools in it")
-    return named(target)
+    return tools_with_names(target)
 
 
-def _from_schema(tool: Mapping[str, Any]) -> Definition:
+def _parse_schema(tool: Mapping[str, Any]) -> Definition:
     """Read a definition in OpenAI's, Anthropic's or MCP's format."""
     function = tool.get("function", tool)
     if isinstance(function, Mapping):

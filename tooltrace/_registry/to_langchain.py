@@ -16,11 +16,11 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 
 from tooltrace._config.tools import MARK
 from tooltrace._registry import running
-from tooltrace._registry.entry import RULED, Entry, Hook, Ruled
+from tooltrace._registry.entry import ORIGINAL_ATTRIBUTE, Hook, RegistryEntry, ToolWithHook
 from tooltrace._registry.functions import FunctionEntry
 from tooltrace._registry.langchain_entry import LangChainEntry
 from tooltrace._registry.mistakes import Rejection
-from tooltrace._registry.request import Request
+from tooltrace._registry.request import DispatchRequest
 from tooltrace._rules.checks.definition import Schema
 from tooltrace.integrations.langchain._handler import trace_tool
 
@@ -32,24 +32,24 @@ class _CallSchema(dict[str, Any]):
         return dict(self)
 
 
-def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
-    ruled = Ruled(entry, hook)
+def to_langchain(entry: RegistryEntry, hook: Hook | None) -> BaseTool:
+    original = ToolWithHook(entry, hook)
     if isinstance(entry, FunctionEntry) and entry.injected:
-        entry = _converted(entry)
-    native = entry.native if isinstance(entry, LangChainEntry) else _shell(entry)
+        entry = _convert_to_langchain(entry)
+    native = entry.native if isinstance(entry, LangChainEntry) else _make_empty_tool(entry)
     base: Any = type(native)
     injected = entry.injected if isinstance(entry, LangChainEntry) else ()
     name, schema = entry.definition.name, entry.definition.schema
 
-    def open_request(tool_input: str | dict[str, Any], call_id: str | None) -> Request:
+    def open_request(tool_input: str | dict[str, Any], call_id: str | None) -> DispatchRequest:
         if isinstance(tool_input, str):
             tool_input = {next(iter(schema["properties"]), "input"): tool_input}
         # LangGraph has already dropped whatever the model sent under an injected name.
         given = {key: value for key, value in tool_input.items() if key in injected}
         arguments = {key: value for key, value in tool_input.items() if key not in given}
-        return Request(name, {name: entry}, arguments, call_id, _context(), given)
+        return DispatchRequest(name, {name: entry}, arguments, call_id, _run_context(), given)
 
-    def answer(request: Request, rejection: Rejection, call_id: str | None) -> object:
+    def answer(request: DispatchRequest, rejection: Rejection, call_id: str | None) -> object:
         content: object = request.reject(rejection)
         if call_id is not None:
             content = ToolMessage(str(content), tool_call_id=call_id, name=name, status="error")
@@ -71,10 +71,10 @@ def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
         @functools.wraps(base._run)
         def _run(self, tool_input: Any, call_id: str | None, /, **extras: Any) -> object:
             request = open_request(tool_input, call_id)
-            request.ask(hook)
+            request.authorize(hook)
             if request.rejection is not None:
                 return answer(request, request.rejection, call_id)
-            _note_decision(request)
+            _record_authorization(request)
             bound = request.bound
             if not isinstance(entry, LangChainEntry):
                 return entry.run(bound, call_id)
@@ -85,10 +85,10 @@ def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
         @functools.wraps(base._run if base._arun is BaseTool._arun else base._arun)
         async def _arun(self, tool_input: Any, call_id: str | None, /, **extras: Any) -> object:
             request = open_request(tool_input, call_id)
-            await request.aask(hook)
+            await request.aauthorize(hook)
             if request.rejection is not None:
                 return answer(request, request.rejection, call_id)
-            _note_decision(request)
+            _record_authorization(request)
             bound = request.bound
             if not isinstance(entry, LangChainEntry):
                 return await entry.arun(bound, call_id)
@@ -97,10 +97,10 @@ def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
     if base.ainvoke in {StructuredTool.ainvoke, Tool.ainvoke}:
         # Theirs move a sync tool's whole run to a thread, and an async hook off its loop.
         Guarded.ainvoke = BaseTool.ainvoke
-    setattr(Guarded, RULED, ruled)
+    setattr(Guarded, ORIGINAL_ATTRIBUTE, original)
     # Adapters to other frameworks call these directly, which would skip the rules.
     closed = {
-        field: functools.update_wrapper(_closed(), function)
+        field: functools.update_wrapper(_make_blocked_function(), function)
         for field in ("func", "coroutine")
         if callable(function := vars(native).get(field))
     }
@@ -109,27 +109,27 @@ def to_langchain(entry: Entry, hook: Hook | None) -> BaseTool:
     return guarded
 
 
-def _note_decision(request: Request) -> None:
+def _record_authorization(request: DispatchRequest) -> None:
     """The tool's handler holds the record, and judges the result."""
     request.begin(only_join=True).end()
 
 
-def _closed() -> Callable[..., None]:
+def _make_blocked_function() -> Callable[..., None]:
     def body(*args, **kwargs):  # type: ignore[no-untyped-def]  # LangGraph reads annotations.
         raise NotImplementedError("a registered tool runs only through invoke or ainvoke")
 
     return body
 
 
-def _shell(entry: Entry) -> BaseTool:
-    body = _closed()
+def _make_empty_tool(entry: RegistryEntry) -> BaseTool:
+    body = _make_blocked_function()
     # So that the handler and a `traced` on the function know that they see the same call.
     setattr(body, MARK, entry)
     name, description, schema = entry.definition[:3]
     return StructuredTool(name=name, description=description, args_schema=schema, func=body)
 
 
-def _converted(entry: FunctionEntry) -> LangChainEntry:
+def _convert_to_langchain(entry: FunctionEntry) -> LangChainEntry:
     """LangChain fills in a runtime, state or config only for a tool of its own making."""
     function, (name, description, schema) = entry.function, entry.definition[:3]
     native = StructuredTool.from_function(
@@ -146,7 +146,7 @@ def _converted(entry: FunctionEntry) -> LangChainEntry:
     return converted
 
 
-def _context() -> object:
+def _run_context() -> object:
     """Return the run's `context`, or else its config's `configurable`. The caller sets both."""
     graph = sys.modules.get("langgraph.runtime")
     configurable: Mapping[str, Any] = ensure_config().get("configurable", {})

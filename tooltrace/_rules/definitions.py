@@ -10,7 +10,7 @@ from tooltrace._guard import ignoring
 from tooltrace._model.catalogue import MAX_DESCRIPTION_CHARS, MAX_SCHEMA_CHARS
 from tooltrace._rules.masking import Redactor
 from tooltrace._rules.masking.arguments import capture_attribute
-from tooltrace._rules.masking.attributes import stored
+from tooltrace._rules.masking.introspection import instance_attributes
 from tooltrace._rules.masking.tokens import SAMPLE_CHARS, estimate_tokens
 from tooltrace._rules.messages.parts import ToolDefinition, fields
 
@@ -40,9 +40,9 @@ def read_definitions(given: Iterable[object]) -> tuple[list[ToolDefinition], lis
         if isinstance(item, str):
             loaded.append(ToolDefinition(item))
             continue
-        outer = held = item if type(item) is dict else _held_by(item)
+        outer = held = item if type(item) is dict else _fields_of(item)
         if "name" not in held:
-            held = next((_held_by(held[key]) for key in _WRAPPERS if held.get(key)), held)
+            held = next((_fields_of(held[key]) for key in _WRAPPERS if held.get(key)), held)
         name, description = held.get("name"), held.get("description")
         if not name or held.get("type") == "namespace":
             group = next((held[key] for key in _GROUPS if type(held.get(key)) is list), ())
@@ -60,8 +60,8 @@ def read_definitions(given: Iterable[object]) -> tuple[list[ToolDefinition], lis
     return loaded, deferred
 
 
-def _held_by(value: object) -> Mapping[str, Any]:
-    return value if isinstance(value, Mapping) else fields(value) or stored(value)
+def _fields_of(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else fields(value) or instance_attributes(value)
 
 
 def plain_schema(schema: object) -> dict[str, Any] | None:
@@ -94,7 +94,7 @@ def plain_schema(schema: object) -> dict[str, Any] | None:
 def size_of(name: str, description: str | None, schema: object) -> tuple[int, int]:
     """Return the characters and the estimated tokens of a definition as JSON."""
     named = {"name": name, "description": description, "parameters": schema}
-    text = _compact({key: part for key, part in named.items() if part is not None})
+    text = _compact_json({key: part for key, part in named.items() if part is not None})
     # A tokenizer reads a run of JSON's punctuation as about one token, and a schema has many.
     squeezed = _PUNCTUATION.sub("::", text)
     parts = (squeezed[at : at + SAMPLE_CHARS] for at in range(0, len(squeezed), SAMPLE_CHARS))
@@ -111,48 +111,48 @@ def masked_texts(
     if description is not None:
         description = redactor.text(description, MAX_DESCRIPTION_CHARS)
     with ignoring(RecursionError, ValueError):
-        if schema is not None and len(_compact(schema)) <= MAX_SCHEMA_CHARS:
-            text = _compact(_masked_schema(schema, "", redactor))
+        if schema is not None and len(_compact_json(schema)) <= MAX_SCHEMA_CHARS:
+            text = _compact_json(_mask_schema(schema, "", redactor))
             return description, text if len(text) <= MAX_SCHEMA_CHARS else None
     return description, None
 
 
-def _masked_schema(part: object, parameter: str, redactor: Redactor) -> object:
+def _mask_schema(part: object, parameter: str, redactor: Redactor) -> object:
     """Mask a schema's texts. A parameter named `password` keeps its type, and loses its default."""
     if isinstance(part, list):
-        return [_masked_schema(item, parameter, redactor) for item in part]
+        return [_mask_schema(item, parameter, redactor) for item in part]
     if not isinstance(part, dict):
         return redactor.text(part, MAX_DESCRIPTION_CHARS) if isinstance(part, str) else part
     masked: dict[str, object] = {}
     for key, value in part.items():
         if key in _NAMED_SCHEMAS and isinstance(value, dict):
             value = {
-                redactor.label(name, MAX_DESCRIPTION_CHARS): _masked_schema(inner, name, redactor)
+                redactor.label(name, MAX_DESCRIPTION_CHARS): _mask_schema(inner, name, redactor)
                 for name, inner in value.items()
             }
         elif redactor.kind_of(key):
-            value = _masked_value(value, key, redactor)
+            value = _mask_value(value, key, redactor)
         elif key in _VALUE_KEYWORDS:
-            value = _masked_value(value, parameter, redactor)
+            value = _mask_value(value, parameter, redactor)
         else:
-            value = _masked_schema(value, parameter, redactor)
+            value = _mask_schema(value, parameter, redactor)
         masked[redactor.label(key, MAX_DESCRIPTION_CHARS)] = value
     return masked
 
 
-def _masked_value(value: object, name: str, redactor: Redactor) -> object:
+def _mask_value(value: object, name: str, redactor: Redactor) -> object:
     """Mask a value as it would be if it were the argument `name`."""
     if isinstance(value, list):
-        return [_masked_value(item, name, redactor) for item in value]
+        return [_mask_value(item, name, redactor) for item in value]
     if not isinstance(value, dict):
         return capture_attribute(name, value, redactor)
     return {
-        redactor.label(key, MAX_DESCRIPTION_CHARS): _masked_value(
+        redactor.label(key, MAX_DESCRIPTION_CHARS): _mask_value(
             part, name if redactor.kind_of(name) else key, redactor
         )
         for key, part in value.items()
     }
 
 
-def _compact(value: object) -> str:
+def _compact_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

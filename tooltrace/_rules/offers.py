@@ -36,13 +36,13 @@ class FrozenDefinitions(tuple[ToolDefinition, ...]):
     """Definitions whose schemas nobody will change, so that they need not be compared again."""
 
 
-class _Known(NamedTuple):
+class _CachedDefinition(NamedTuple):
     # A copy of what was given, since its owner may change a schema in place.
     given: ToolDefinition
     record: DefinitionRecord
 
 
-class _KnownSet(NamedTuple):
+class _CachedToolset(NamedTuple):
     given: list[ToolDefinition]
     toolset: ToolsetRecord
     definitions: tuple[DefinitionRecord, ...]
@@ -56,10 +56,10 @@ class OfferMaker:
 
     def __init__(self, prepare: Callable[[str], PreparedTool]) -> None:
         self._prepare = prepare
-        self._toolsets: Recent[_KnownSet] = Recent(_REMEMBERED_TOOLSETS)
+        self._toolsets: Recent[_CachedToolset] = Recent(_REMEMBERED_TOOLSETS)
         # By their ids. Each entry holds its definitions, so that no other object gets that id.
-        self._frozen: Recent[tuple[object, _KnownSet]] = Recent(_REMEMBERED_TOOLSETS)
-        self._latest: Recent[_Known] = Recent(_REMEMBERED_DEFINITIONS)
+        self._frozen: Recent[tuple[object, _CachedToolset]] = Recent(_REMEMBERED_TOOLSETS)
+        self._latest: Recent[_CachedDefinition] = Recent(_REMEMBERED_DEFINITIONS)
         self._records: Recent[DefinitionRecord] = Recent(_REMEMBERED_DEFINITIONS)
         # For each tool, the time by which its recent versions will all have been paid for.
         self._paid_at: Recent[float] = Recent(_REMEMBERED_DEFINITIONS)
@@ -80,70 +80,78 @@ class OfferMaker:
             key = id(definitions), start.mcp_server
             if (held := self._frozen.get(key)) is None:
                 self._frozen.put(
-                    key, held := (definitions, self._known_set(definitions, (), start))
+                    key, held := (definitions, self._get_toolset(definitions, (), start))
                 )
             known = held[1]
         else:
-            known = self._known_set(definitions, deferred, start)
+            known = self._get_toolset(definitions, deferred, start)
         if not known.definitions:
             return None
         context = {name: getattr(start, name) for name in CONTEXT_FIELDS}
         turn = TurnRecord(id=start.id, toolset=known.toolset.id, is_listing=is_listing, **context)
         return Offer(turn, known.toolset, known.definitions)
 
-    def _known_set(
+    def _get_toolset(
         self, shown: Sequence[ToolDefinition], deferred: Sequence[ToolDefinition], start: CallStart
-    ) -> _KnownSet:
+    ) -> _CachedToolset:
         given = [*shown, *deferred]
         key = (len(shown), start.mcp_server, *[tool[0] for tool in given])
         known = self._toolsets.get(key)
-        if known is None or not _is_same(known.given, given):
-            known = self._toolset(given[:MAX_TOOLS], len(shown), start)
+        if known is None or not _safely_equal(known.given, given):
+            known = self._make_toolset(given[:MAX_TOOLS], len(shown), start)
             self._toolsets.put(key, known)
         return known
 
-    def _toolset(self, given: list[ToolDefinition], loaded: int, start: CallStart) -> _KnownSet:
+    def _make_toolset(
+        self, given: list[ToolDefinition], loaded: int, start: CallStart
+    ) -> _CachedToolset:
         copies, now = [], start.started_at.timestamp()
         # A request may name a tool twice, or load one that it also lists as deferred.
         records: dict[tuple[str, str | None], tuple[DefinitionRecord, bool]] = {}
         for position, tool in enumerate(given):
-            if tool.name and (known := self._known(tool, start.mcp_server, now)):
+            if tool.name and (known := self._get_definition(tool, start.mcp_server, now)):
                 tool, record = known
                 records.setdefault((record.tool, record.mcp_server), (record, position >= loaded))
             copies.append(tool)
         shown = tuple(sorted(record.id for record, waits in records.values() if not waits))
         deferred = tuple(sorted(record.id for record, waits in records.values() if waits))
-        toolset = ToolsetRecord(id=_hash(shown, deferred), definitions=shown, deferred=deferred)
-        return _KnownSet(copies, toolset, tuple(record for record, _ in records.values()))
+        toolset = ToolsetRecord(
+            id=_content_id(shown, deferred), definitions=shown, deferred=deferred
+        )
+        return _CachedToolset(copies, toolset, tuple(record for record, _ in records.values()))
 
-    def _known(self, tool: ToolDefinition, server: str | None, now: float) -> _Known | None:
+    def _get_definition(
+        self, tool: ToolDefinition, server: str | None, now: float
+    ) -> _CachedDefinition | None:
         key = (tool.name, tool.mcp_server or server)
-        if (known := self._latest.get(key)) is not None and _is_same(known.given, tool):
+        if (known := self._latest.get(key)) is not None and _safely_equal(known.given, tool):
             return known
         prepared = self._prepare(str(tool.name))
         if not prepared.rules.record:
             return None
         plain = tool._replace(schema=plain_schema(tool.schema))
-        record = self._record(plain._replace(mcp_server=key[1]), prepared, now)
+        record = self._make_record(plain._replace(mcp_server=key[1]), prepared, now)
         # A class is not changed in place, and its schema is slow to make.
-        known = _Known(tool if isinstance(tool.schema, type) else plain, record)
+        known = _CachedDefinition(tool if isinstance(tool.schema, type) else plain, record)
         self._latest.put(key, known)
         return known
 
-    def _record(self, tool: ToolDefinition, prepared: PreparedTool, now: float) -> DefinitionRecord:
+    def _make_record(
+        self, tool: ToolDefinition, prepared: PreparedTool, now: float
+    ) -> DefinitionRecord:
         name = prepared.template.tool
         server = prepared.masker().field("mcp_server", tool.mcp_server)
-        bare = DefinitionRecord(id=_hash(name, server), tool=name, mcp_server=server)
+        bare = DefinitionRecord(id=_content_id(name, server), tool=name, mcp_server=server)
         if tool.description is None and tool.schema is None:
             return bare
         schema_hash = hash_definition(tool.description, tool.schema)
-        id = _hash(name, server, schema_hash)
+        id = _content_id(name, server, schema_hash)
         if (record := self._records.get(id)) is not None:
             return record
         chars, tokens = size_of(str(tool.name), tool.description, tool.schema)
         if not self._allows_new_version(bare.id, now):
-            chars, tokens = _rounded(chars), _rounded(tokens)
-            id = _hash(name, server, chars, tokens)
+            chars, tokens = _round_size(chars), _round_size(tokens)
+            id = _content_id(name, server, chars, tokens)
             return replace(bare, id=id, chars=chars, tokens=tokens, is_volatile=True)
         record = replace(bare, id=id, schema_hash=schema_hash, chars=chars, tokens=tokens)
         if prepared.with_content:
@@ -190,16 +198,16 @@ def remask_entry(
     return replace(entry, description=description, schema=schema, **labels)
 
 
-def _is_same(copy: object, given: object) -> bool:
+def _safely_equal(copy: object, given: object) -> bool:
     # A schema may have a cycle, or hold a value such as an array that refuses to be compared.
     with ignoring(Exception):
         return copy == given
     return False
 
 
-def _hash(*parts: object) -> str:
+def _content_id(*parts: object) -> str:
     return blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
 
 
-def _rounded(size: int) -> int:
+def _round_size(size: int) -> int:
     return round(_SIZE_STEP ** round(math.log(size, _SIZE_STEP)))

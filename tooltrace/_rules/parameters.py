@@ -57,11 +57,11 @@ class Parameters:
         try:
             self.signature.bind(*args, **kwargs)
         except TypeError as misfit:
-            fields = self._misfit_fields(args, kwargs)
+            fields = self._invalid_fields(args, kwargs)
             return Verdict(Outcome.INVALID_ARGS, "bad_signature", "TypeError", str(misfit), fields)
         return None
 
-    def _misfit_fields(
+    def _invalid_fields(
         self, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> tuple[str, ...]:
         parameters = self.signature.parameters

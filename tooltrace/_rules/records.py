@@ -29,7 +29,7 @@ from tooltrace._model.record import (
 )
 from tooltrace._rules.masking import Hasher, Masker, Redactor, capture_arguments
 from tooltrace._rules.masking.arguments import UnparsedArguments
-from tooltrace._rules.masking.output import Output, shown_text
+from tooltrace._rules.masking.output import Output, text_of_copy
 from tooltrace._rules.masking.tokens import estimate_tokens
 from tooltrace._rules.outcomes import NO_RESULT, Excerpt, Verdict
 from tooltrace._rules.outcomes.corrections import Correction, correct, ends_of, has_lists
@@ -203,9 +203,9 @@ def assess(
     chars = tokens = preview = digest = output = None
     if content is not NO_RESULT:
         is_quoted = verdict.message is not None or (rules is not NO_RULES and has_lists(rules))
-        output = masker.read(content, is_quoted)
+        output = masker.read_result(content, is_quoted)
     if rules is not NO_RULES:
-        correction = correct(verdict, rules, _ends_of(content, output, excerpt, rules))
+        correction = correct(verdict, rules, _searchable_ends(content, output, excerpt, rules))
         if correction.key is not None:
             attempt = assess(correction.verdict, content, NO_RULES, masker, excerpt)
             return replace(attempt, **uncorrected_fields(verdict, correction, masker, file))
@@ -220,7 +220,7 @@ def assess(
     if verdict.outcome is _OK:
         return Attempt(_OK, verdict.rule, None, None, (), chars, tokens, preview, digest)
     # A returned error is often its own message, and both have the same limit.
-    is_preview = output is not None and output.snapshot is None and verdict.message == output.text
+    is_preview = output is not None and output.copier is None and verdict.message == output.text
     message = preview if is_preview else masker.field("error_message", verdict.message)
     error_type = masker.field("error_type", verdict.error_type)
     fields = verdict.invalid_fields and masker.field("invalid_fields", verdict.invalid_fields)
@@ -276,21 +276,21 @@ def cost_of(price: float, outcome: Outcome, attempts: int, cache_hit: bool | Non
     return price * (attempts - (bool(cache_hit) or outcome in NEVER_RAN))
 
 
-def _ends_of(
+def _searchable_ends(
     content: object, output: Output | None, excerpt: Excerpt | None, rules: ToolRules
 ) -> tuple[str, str]:
     """Return the head and tail of a result, in which a tool's listed phrases are looked for."""
     if output is None or not has_lists(rules):
         return "", ""
-    if output.snapshot is None:
+    if output.copier is None:
         head, tail = ends_of(content)
     else:  # The head may become the message, so it leaves out the structure's secret parts.
-        head, tail = shown_text(output.copy), ends_of(output.text)[1]
+        head, tail = text_of_copy(output.copy), ends_of(output.text)[1]
     return head if excerpt is None else ends_of(excerpt.text)[0], tail
 
 
 def _read_excerpt(excerpt: Excerpt, masker: Masker) -> Output:
-    output = masker.read(excerpt.text, is_quoted=False)
+    output = masker.read_result(excerpt.text, is_quoted=False)
     if excerpt.chars == output.chars:
         return output
     tokens = estimate_tokens(excerpt.text, excerpt.chars)

@@ -30,7 +30,7 @@ def remask(record: CallRecord, tool: PreparedTool) -> CallRecord:
     if tool.rules is not NO_RULES:
         record = with_rules(record, tool)
     # The arguments and attributes go first, since the other texts may repeat their secrets.
-    arguments = None if record.arguments is None else _masked_arguments(record.arguments, masker)
+    arguments = None if record.arguments is None else _mask_arguments(record.arguments, masker)
     attributes: dict[str, AttributeValue] = {}
     for key, value in record.attributes.items():
         attributes = masker.with_attribute(attributes, key, value)
@@ -48,13 +48,13 @@ def remask(record: CallRecord, tool: PreparedTool) -> CallRecord:
 
 def with_rules(record: CallRecord, tool: PreparedTool) -> CallRecord:
     """Correct a record by the tool's rules, and fill its gaps from them."""
-    return _with_defaults(_corrected(record, tool), tool.rules)
+    return _with_defaults(_correct_record(record, tool), tool.rules)
 
 
-def _corrected(record: CallRecord, tool: PreparedTool) -> CallRecord:
+def _correct_record(record: CallRecord, tool: PreparedTool) -> CallRecord:
     """Correct a record by what is left of its text, which masking may then leave out."""
     if record.uncorrected_verdict is not None:
-        return _adopted(record, tool)
+        return _adopt_correction(record, tool)
     before = uncorrected(verdict_of(record), None, None)
     correction = correct(before, tool.rules, ends_of(record.output_preview or ""))
     if correction.key is None:
@@ -72,7 +72,7 @@ def _corrected(record: CallRecord, tool: PreparedTool) -> CallRecord:
     )
 
 
-def _adopted(record: CallRecord, tool: PreparedTool) -> CallRecord:
+def _adopt_correction(record: CallRecord, tool: PreparedTool) -> CallRecord:
     """Note a correction as this file's if it agrees, so that removing the phrase here undoes it."""
     text = record.uncorrected_verdict
     if (note := Uncorrected.parse(text)) is None or tool.file.path is None:
@@ -95,7 +95,7 @@ def _with_defaults(record: CallRecord, rules: ToolRules) -> CallRecord:
     )
 
 
-def _masked_arguments(text: str, masker: Masker) -> str | None:
+def _mask_arguments(text: str, masker: Masker) -> str | None:
     if not masker.with_content:
         return None
     try:
@@ -107,11 +107,13 @@ def _masked_arguments(text: str, masker: Masker) -> str | None:
     masker.learn(captured.secrets)
     fits = len(text) <= MAX_ARGUMENT_CHARS and text.encode(errors="replace").decode() == text
     # Text that differs only in its spacing is kept as it came.
-    is_same = captured.json != text and fits and _entries(text) == _entries(captured.json)
+    is_same = (
+        captured.json != text and fits and _comparable_json(text) == _comparable_json(captured.json)
+    )
     return text if is_same else captured.json
 
 
-def _entries(text: str) -> str:
+def _comparable_json(text: str) -> str:
     """Return JSON text in a form to compare, which keeps a key that is repeated to hide a value."""
     try:
         return repr(json.loads(text, object_pairs_hook=tuple))

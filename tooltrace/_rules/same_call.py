@@ -34,7 +34,7 @@ class KnownCall:
         )
         self.seen_by = {self.tracer}
         # The other span of this call that ended last.
-        self.last_echo: KnownCall | None = None
+        self.last_duplicate: KnownCall | None = None
 
 
 BySpan = dict[tuple[str | None, str | None], KnownCall]
@@ -46,33 +46,33 @@ def deduplicate_spans(
     """Drop resent spans, and further tracers' spans of a call. `by_span` gets all of them."""
     peers: dict[object, list[KnownCall]] = defaultdict(list)
     for call in sorted(stored, key=lambda call: call.start):
-        peers[_identity(call)].append(call)
+        peers[_trace_and_tool(call)].append(call)
     kept = []
     # Ours say the most, and an outer span is nearest to what the agent experienced.
     for call in sorted(arrivals, key=lambda c: (not c.is_own, c.start, -c.end, len(c.ancestors))):
         key = (call.record.trace_id, call.record.span_id)
         if key in by_span and (not call.is_own or not by_span[key].is_own):
             continue
-        similar = peers[_identity(call)]
+        similar = peers[_trace_and_tool(call)]
         at = bisect_left(similar, call.start, key=lambda peer: peer.start)
-        same = _same_call(call, similar[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS], by_span)
+        same = _find_duplicate(call, similar[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS], by_span)
         by_span[key] = same or call
         if same is None:
             similar.insert(at, call)
             kept.append(call)
         else:
             same.seen_by.add(call.tracer)
-            if same.last_echo is None or call.end > same.last_echo.end:
-                same.last_echo = call
+            if same.last_duplicate is None or call.end > same.last_duplicate.end:
+                same.last_duplicate = call
     for call in kept:
-        echo = call.last_echo
-        if echo and not call.is_own and _says_more(echo.record, call.record):
-            verdict = {field: getattr(echo.record, field) for field in _VERDICT_FIELDS}
+        duplicate = call.last_duplicate
+        if duplicate and not call.is_own and _has_better_verdict(duplicate.record, call.record):
+            verdict = {field: getattr(duplicate.record, field) for field in _VERDICT_FIELDS}
             call.record = msgspec.structs.replace(call.record, **verdict)
     return kept
 
 
-def _says_more(inner: CallRecord, outer: CallRecord) -> bool:
+def _has_better_verdict(inner: CallRecord, outer: CallRecord) -> bool:
     """An outer tracer often misses a failure that was handed back as a result, or its cause."""
     if CONFIG_RULE in (inner.outcome_rule, outer.outcome_rule):
         return outer.outcome_rule != CONFIG_RULE
@@ -80,27 +80,27 @@ def _says_more(inner: CallRecord, outer: CallRecord) -> bool:
     return outer.outcome is Outcome.OK or (is_vague and inner.outcome in FAILURES)
 
 
-def _identity(call: KnownCall) -> object:
+def _trace_and_tool(call: KnownCall) -> object:
     return call.record.trace_id, call.record.tool
 
 
-def _same_call(call: KnownCall, peers: list[KnownCall], by_span: BySpan) -> KnownCall | None:
+def _find_duplicate(call: KnownCall, peers: list[KnownCall], by_span: BySpan) -> KnownCall | None:
     above = enclosing(call, by_span)
-    if above and _identity(above) == _identity(call) and _on_one_side(call, above):
+    if above and _trace_and_tool(above) == _trace_and_tool(call) and _in_same_service(call, above):
         # Under a span of its own tracer, the tool has called itself.
         return above if above.tracer != call.tracer else None
-    if above and _only_sends(call, above):
+    if above and _is_client_span_of(call, above):
         return above
 
     def distance(peer: KnownCall) -> float:
         return abs(peer.start - call.start) + abs(peer.end - call.end)
 
     unmatched = (peer for peer in peers if call.tracer not in peer.seen_by)
-    matches = [peer for peer in unmatched if _coincide(call, peer) and _on_one_side(call, peer)]
+    matches = [peer for peer in unmatched if _coincide(call, peer) and _in_same_service(call, peer)]
     return min(matches, key=distance, default=None)
 
 
-def _only_sends(call: KnownCall, above: KnownCall) -> bool:
+def _is_client_span_of(call: KnownCall, above: KnownCall) -> bool:
     """An agent often puts its server's name before an MCP tool's, and the client's span has not."""
     inner, outer = call.record, above.record
     return (
@@ -111,7 +111,7 @@ def _only_sends(call: KnownCall, above: KnownCall) -> bool:
     )
 
 
-def _on_one_side(one: KnownCall, other: KnownCall) -> bool:
+def _in_same_service(one: KnownCall, other: KnownCall) -> bool:
     """A client and a server that are different services each count the call in their own row."""
     if one.record.service == other.record.service:
         return True

@@ -43,7 +43,7 @@ def test_any_value_gets_a_well_formed_verdict_and_is_left_alone(value):
     before = copy.deepcopy(value)
     for form in (value, json.dumps(value), repr(value), repr(value)[:-3]):
         # Past the guard, so that a fault of ours shows.
-        verdict = results._judge(form, 0)
+        verdict = results._judge_value(form, 0)
         assert (verdict.error_type is not None) == (verdict.outcome in FAILURES)
         assert len(verdict.error_type or "") <= 64
         assert outcomes.judge_flagged(form).outcome != "ok"

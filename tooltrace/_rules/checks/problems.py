@@ -81,22 +81,22 @@ class Problem(NamedTuple):
     diff: str | None = None
 
 
-def problem(code: str, tool: str | None, message: str, diff: str | None = None) -> Problem:
+def make_problem(code: str, tool: str | None, message: str, diff: str | None = None) -> Problem:
     severity, fix = RULES[code]
     return Problem(code, severity, tool, message, fix, diff)
 
 
 def find_problems(tools: Sequence[Definition]) -> Iterator[Problem]:
     for tool in tools:
-        for check in (_name, _description, _parameters, _idempotency):
-            yield from (problem(code, tool.name, message) for code, message in check(tool))
+        for check in (_check_name, _check_description, _check_parameters, _check_idempotency):
+            yield from (make_problem(code, tool.name, message) for code, message in check(tool))
     for name, count in Counter(tool.name for tool in tools).items():
         if count > 1:
-            yield problem("duplicate-name", name, f"{count} tools have this name")
-    yield from _similar(tools)
+            yield make_problem("duplicate-name", name, f"{count} tools have this name")
+    yield from _find_similar_tools(tools)
     if len(tools) > MAX_TOOLS:
         message = f"{len(tools)} tools are offered at once, which is more than {MAX_TOOLS}"
-        yield problem("too-many-tools", None, message)
+        yield make_problem("too-many-tools", None, message)
 
 
 def parse_ignored(given: str | Iterable[str]) -> set[tuple[str, str | None]]:
@@ -110,21 +110,21 @@ def parse_ignored(given: str | Iterable[str]) -> set[tuple[str, str | None]]:
     return ignored
 
 
-def _name(tool: Definition) -> Iterator[tuple[str, str]]:
+def _check_name(tool: Definition) -> Iterator[tuple[str, str]]:
     if not (_MCP_NAME if tool.is_mcp else _ACCEPTED_NAME).fullmatch(tool.name):
         yield "invalid-name", "model providers refuse this name"
     elif not (tool.is_mcp or _SNAKE_CASE.fullmatch(tool.name)):
         yield "name-not-snake-case", f"in snake case it would be {'_'.join(words_in(tool.name))}"
 
 
-def _description(tool: Definition) -> Iterator[tuple[str, str]]:
+def _check_description(tool: Definition) -> Iterator[tuple[str, str]]:
     if _PLACEHOLDER.fullmatch(tool.description):
         yield "missing-description", "the model is told nothing about it"
     elif terms_in(tool.description) <= terms_in(f"{tool.name} get"):
         yield "description-repeats-name", f'"{tool.description.strip()}" says no more than the name'
 
 
-def _parameters(tool: Definition) -> Iterator[tuple[str, str]]:
+def _check_parameters(tool: Definition) -> Iterator[tuple[str, str]]:
     root = tool.schema
     properties = root["properties"]
     for name, part in properties.items() if isinstance(properties, dict) else ():
@@ -132,7 +132,11 @@ def _parameters(tool: Definition) -> Iterator[tuple[str, str]]:
         choices = schemas.choices(part, root)
         if schemas.is_untyped(part, root) and name not in tool.typed_any:
             yield "untyped-parameter", f"`{name}` has no type"
-        if not (choices or schemas.is_described(part, root) or _explains(tool.description, name)):
+        if not (
+            choices
+            or schemas.is_described(part, root)
+            or _explains_parameter(tool.description, name)
+        ):
             yield "undescribed-parameter", f"`{name}` has no description"
         if schemas.nests_deeper(part, root, MAX_LEVELS):
             yield "nested-parameter", f"`{name}` holds more than {MAX_LEVELS} levels of objects"
@@ -149,13 +153,13 @@ def _parameters(tool: Definition) -> Iterator[tuple[str, str]]:
             yield "confirmation-parameter", f"the model can set `{name}` without asking anyone"
 
 
-def _explains(description: str, name: str) -> bool:
+def _explains_parameter(description: str, name: str) -> bool:
     """LangChain leaves a docstring's Args in the description, where the model does read them."""
     name = re.escape(name)
     return bool(re.search(rf"(?a)`{name}`|\b{name} ?(\(.*?\))? ?(:|：| - )\s*\S", description))
 
 
-def _idempotency(tool: Definition) -> Iterator[tuple[str, str]]:
+def _check_idempotency(tool: Definition) -> Iterator[tuple[str, str]]:
     verb = next(iter(words_in(tool.name)), "")
     if tool.risk is None:
         repeats = verb in _REPEATED_EFFECT
@@ -175,16 +179,18 @@ class _Terms(NamedTuple):
     text: frozenset[str]
 
 
-def _similar(tools: Sequence[Definition]) -> Iterator[Problem]:
+def _find_similar_tools(tools: Sequence[Definition]) -> Iterator[Problem]:
     read = [_Terms(tool.name, terms_in(tool.name), terms_in(tool.description)) for tool in tools]
     for first, second in combinations(read, 2):
         needed = ALIKE_IF_NAMES_MATCH if first.name == second.name else ALIKE
         is_alike = first.tool != second.tool and overlap(first.text, second.text) >= needed
-        if is_alike and not (_stands_out(first, second) and _stands_out(second, first)):
-            yield problem("similar-tools", second.tool, f"it is hard to tell from {first.tool}")
+        if is_alike and not (_has_own_term(first, second) and _has_own_term(second, first)):
+            yield make_problem(
+                "similar-tools", second.tool, f"it is hard to tell from {first.tool}"
+            )
 
 
-def _stands_out(tool: _Terms, other: _Terms) -> bool:
+def _has_own_term(tool: _Terms, other: _Terms) -> bool:
     """Twins such as `enable_user` and `disable_user` each have one word that is all theirs."""
     in_name, in_text = tool.name - other.name, tool.text - other.text
     # A Chinese description cannot echo an English name, so any word of its own will do.

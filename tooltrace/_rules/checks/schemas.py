@@ -12,7 +12,9 @@ def variants(part: Any, root: Schema, seen: tuple[str, ...] = ()) -> Iterator[Sc
     """Yield each form that the value may take, null aside."""
     if not isinstance(part, Mapping):
         yield {}
-    elif isinstance(reference := part.get("$ref"), str) and (target := _find(reference, root)):
+    elif isinstance(reference := part.get("$ref"), str) and (
+        target := _resolve_reference(reference, root)
+    ):
         if reference not in seen:
             yield from variants(target, root, (*seen, reference))
     elif isinstance(options := part.get("anyOf") or part.get("oneOf") or part.get("allOf"), list):
@@ -57,7 +59,7 @@ def nests_deeper(part: Any, root: Schema, levels: int, steps: int = 12) -> bool:
     return False
 
 
-def _find(reference: str, root: Any) -> Any:
+def _resolve_reference(reference: str, root: Any) -> Any:
     for step in reference.split("/")[1:]:
         root = root.get(step) if isinstance(root, Mapping) else None
     return root if reference.startswith("#") else None

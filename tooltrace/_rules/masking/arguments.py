@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import AttributeValue
-from tooltrace._rules.masking.fitting import fit
+from tooltrace._rules.masking.copier import ValueCopier, flat_strings
 from tooltrace._rules.masking.hasher import Hasher
 from tooltrace._rules.masking.json_text import dump_sorted, encode, encode_sorted
+from tooltrace._rules.masking.masked_json import dump_masked
 from tooltrace._rules.masking.objects import MAX_HASHED_BYTES
 from tooltrace._rules.masking.redactor import REDACTED, Redactor
-from tooltrace._rules.masking.snapshot import Snapshot, flat_strings
 
 MAX_ARGUMENT_CHARS = 2_000
 MAX_ATTRIBUTE_CHARS = 500
@@ -63,23 +63,25 @@ def capture_arguments(
         arguments = dict(arguments)
         # Most arguments are a few harmless scalars. Taking no snapshot saves a seventh of a call.
         strings = None if known else flat_strings(arguments, redactor)
-        if strings is not None and (text := _unmasked_json(arguments, strings, redactor)):
+        if strings is not None and (text := _json_if_clean(arguments, strings, redactor)):
             return Arguments(text, True, hasher.digest(encode_sorted(arguments)), ())
-        snapshot = Snapshot(redactor, MAX_HASHED_BYTES)
-        if type(copy := snapshot.take(arguments)) is not dict:
+        copier = ValueCopier(redactor, MAX_HASHED_BYTES)
+        if type(copy := copier.copy_value(arguments)) is not dict:
             return _UNREADABLE
-        digest = _hash(copy, snapshot, hasher)
-        is_small = snapshot.chars + snapshot.values <= MAX_ARGUMENT_CHARS
-        is_plain = snapshot.is_plain and not (known or snapshot.has_odd_floats)
+        digest = _hash_arguments(copy, copier, hasher)
+        is_small = copier.chars + copier.values <= MAX_ARGUMENT_CHARS
+        is_plain = copier.is_plain and not (known or copier.has_odd_floats)
         if (
             is_small
             and is_plain
-            and (text := _unmasked_json(copy, "\n".join(snapshot.texts), redactor))
+            and (text := _json_if_clean(copy, "\n".join(copier.texts), redactor))
         ):
             return Arguments(text, True, digest, ())
-        secrets = snapshot.secrets()
-        text, is_faithful = fit(copy, MAX_ARGUMENT_CHARS, redactor, known + secrets, spaced=False)
-        return Arguments(text, is_faithful and not snapshot.has_renamed_keys, digest, secrets)
+        secrets = copier.secrets()
+        text, is_faithful = dump_masked(
+            copy, MAX_ARGUMENT_CHARS, redactor, known + secrets, spaced=False
+        )
+        return Arguments(text, is_faithful and not copier.has_renamed_keys, digest, secrets)
     except Exception as fault:  # The mapping's own code failed, or the host's stack is nearly full.
         reraise_interrupt(fault)
         return _UNREADABLE
@@ -89,8 +91,8 @@ def capture_attribute(
     key: str, value: object, redactor: Redactor, known: tuple[str, ...] = ()
 ) -> AttributeValue:
     """Return what to record for `current_call().set(key, value)`."""
-    snapshot = Snapshot(redactor, MAX_ATTRIBUTE_CHARS, MAX_ATTRIBUTE_CHARS)
-    copy = snapshot.take_named(key, value)
+    copier = ValueCopier(redactor, MAX_ATTRIBUTE_CHARS, MAX_ATTRIBUTE_CHARS)
+    copy = copier.copy_named_value(key, value)
     is_order_number = redactor.keeps_number(key, copy, known)
     if type(copy) is str:
         return copy if is_order_number else redactor.text(copy, MAX_ATTRIBUTE_CHARS, known)
@@ -98,11 +100,13 @@ def capture_attribute(
         return copy
     if type(copy) is int and -(2**63) <= copy < 2**63:
         return copy if is_order_number or redactor.is_clean(str(copy), known) else REDACTED
-    text, _ = fit(copy, MAX_ATTRIBUTE_CHARS, redactor, known + snapshot.secrets(), spaced=True)
+    text, _ = dump_masked(
+        copy, MAX_ATTRIBUTE_CHARS, redactor, known + copier.secrets(), spaced=True
+    )
     return text.strip('"')
 
 
-def _unmasked_json(copy: object, strings: str, redactor: Redactor) -> str | None:
+def _json_if_clean(copy: object, strings: str, redactor: Redactor) -> str | None:
     """Return plain data as JSON, unless its `strings` may need masking or it needs cutting."""
     try:
         text = encode(copy).decode() if redactor.has_no_secret_hints(strings) else ""
@@ -111,13 +115,13 @@ def _unmasked_json(copy: object, strings: str, redactor: Redactor) -> str | None
     return text if len(text) <= MAX_ARGUMENT_CHARS else None
 
 
-def _hash(copy: object, snapshot: Snapshot, hasher: Hasher) -> str | None:
-    if not snapshot.is_identifiable or snapshot.chars > MAX_HASHED_BYTES:
+def _hash_arguments(copy: object, copier: ValueCopier, hasher: Hasher) -> str | None:
+    if not copier.is_identifiable or copier.chars > MAX_HASHED_BYTES:
         return None
     try:
-        data = dump_sorted(copy, snapshot.has_odd_floats)
+        data = dump_sorted(copy, copier.has_odd_floats)
     except RecursionError:  # shared parts can nest deeper than they were read
         return None
-    if snapshot.conversions:
-        data += ascii(sorted(snapshot.conversions)).encode()
+    if copier.conversions:
+        data += ascii(sorted(copier.conversions)).encode()
     return hasher.digest(data) if len(data) <= MAX_HASHED_BYTES else None

@@ -13,10 +13,10 @@ from tooltrace._rules.masking.names import (
     CHINESE_PERSONAL,
     MAX_NAME,
     Kind,
-    is_directory,
+    is_working_directory,
 )
 from tooltrace._rules.masking.personal import MIN_DIGITS
-from tooltrace._rules.masking.shapes import Span
+from tooltrace._rules.masking.secret_formats import TextRange
 
 _NAME_AND_SEPARATOR = lazy(
     r"""(?x) (?<![\w.-]) (?=(?P<dashes>--)?) (?P<name>[\w.-]++) (?:
@@ -105,17 +105,17 @@ _NUMBER_IN_PROSE = lazy(
     rf"|(?:{'|'.join(CHINESE_PERSONAL + CHINESE_NUMBER)})(?:是|为|改为)? ?)[\"'“「]?({_NUMBER})"
 )
 _SETTERS = ("getenv(", "setenv(", "environ.get(", "setdefault(", "define(")
-_GLANCE = 100
+_PEEK_CHARS = 100
 _NUMBERS_REACH = 400
 
 
-def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
+def find_named_secrets(text: str, kind_of: Callable[[str], Kind]) -> Iterator[TextRange]:
     """Yield the values given to names that `kind_of` calls secret."""
     search = _NAME_AND_SEPARATOR().search
     position = 0
     while found := search(text, position):
         position = found.end("name")
-        kind = _judge_name(text, found, kind_of)
+        kind = _classify_name(text, found, kind_of)
         if kind is Kind.PERSONAL_IF_LONG:
             yield from _find_numbers(text, found.end())
         elif kind and (span := _find_value(text, found, kind)):
@@ -134,12 +134,12 @@ def find_assigned(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
 
 def is_long_number(value: str) -> bool:
     """Say whether a short text holds a number as long as a phone's or a card's."""
-    found = _GROUPED_NUMBER().search(value[:_GLANCE])
+    found = _GROUPED_NUMBER().search(value[:_PEEK_CHARS])
     digits = sum(map(str.isdigit, found[0])) if found else 0
     return bool(found and digits >= MIN_DIGITS and not _DATE().match(found[0]))
 
 
-def _find_numbers(text: str, start: int) -> Iterator[Span]:
+def _find_numbers(text: str, start: int) -> Iterator[TextRange]:
     """Yield the long numbers in the value at `start`, which may be a list or an object."""
     if container := _SHALLOW_CONTAINER().match(text, start, start + _NUMBERS_REACH):
         end = container.end()
@@ -155,12 +155,14 @@ def _find_numbers(text: str, start: int) -> Iterator[Span]:
     return (span for span in spans if is_long_number(text[slice(*span)]))
 
 
-def _judge_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind]) -> Kind:
+def _classify_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind]) -> Kind:
     start, name = found.start(), found["name"][-MAX_NAME:]
     if text.endswith("\\", 0, start) and name[0] in "nrt":
         name = name[1:]
     is_documentation = text.endswith((":param ", ":type "), 0, start) or name.endswith(".")
-    if is_documentation or is_directory(name, text[found.end() : found.end() + 3].lstrip("\"'")):
+    if is_documentation or is_working_directory(
+        name, text[found.end() : found.end() + 3].lstrip("\"'")
+    ):
         return Kind.HARMLESS
     kind = kind_of(name)
     if kind and _FILE_OR_TEST().match(text, start):
@@ -173,7 +175,7 @@ def _judge_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind])
     return kind
 
 
-def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
+def _find_value(text: str, found: re.Match[str], kind: Kind) -> TextRange | None:
     start = found.end()
     if found["tag"]:
         is_element = text.endswith("<", 0, found.start()) and text[start : start + 1] != "\n"
@@ -190,7 +192,7 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
         if not (is_option or ((is_pair or is_default) and kind is not Kind.AMBIGUOUS)):
             return None
     if found["typed"] and not _IN_SELECTOR().search(
-        text, max(found.start() - _GLANCE, 0), found.start()
+        text, max(found.start() - _PEEK_CHARS, 0), found.start()
     ):
         return None
     if kind is Kind.PERSONAL:
@@ -206,17 +208,17 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> Span | None:
         is_closing = (
             not found["closer"] and len(quote[2]) == 1 and _STRING_END().match(text, quote.end())
         )
-        return None if is_closing else _quoted(text, quote, kind)
+        return None if is_closing else _find_quoted_value(text, quote, kind)
     if found["verb"]:
-        word = _WORD().match(text, start, start + _GLANCE)
-        return _unquoted(text, _WORD(), start) if word and _looks_random(word[0]) else None
+        word = _WORD().match(text, start, start + _PEEK_CHARS)
+        return _match_value(text, _WORD(), start) if word and _looks_random(word[0]) else None
     if text.startswith(("{", "[", "("), start) and (
         found["closer"] or text.startswith(("'", '"'), start + 1)
     ):
-        return _bracketed(text, start)
+        return _find_bracketed_value(text, start)
     if found["separator"] == ":" and (block := _YAML_BLOCK().match(text, start)):
-        return _indented(text, found, block, kind)
-    return _bare(text, found, kind)
+        return _find_indented_value(text, found, block, kind)
+    return _find_unquoted_value(text, found, kind)
 
 
 def _opens_pair(text: str, start: int, kind: Kind) -> bool:
@@ -225,7 +227,7 @@ def _opens_pair(text: str, start: int, kind: Kind) -> bool:
     return opening is not None and bool(opening["listed"] or opening["raw"] or kind is Kind.HEADER)
 
 
-def _find_form_fields(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
+def _find_form_fields(text: str, kind_of: Callable[[str], Kind]) -> Iterator[TextRange]:
     position = 0
     while field := _FORM_FIELD().search(text, position):
         position = field.end()
@@ -237,7 +239,7 @@ def _find_form_fields(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Spa
             position = max(position, field.end())
 
 
-def _quoted(text: str, quote: re.Match[str], kind: Kind) -> Span:
+def _find_quoted_value(text: str, quote: re.Match[str], kind: Kind) -> TextRange:
     escapes, mark = quote[1], quote[2].replace("“", "”")
     start = end = quote.end()
     if kind is Kind.HEADER and (scheme := _SCHEME().match(text, start)):
@@ -253,7 +255,7 @@ def _quoted(text: str, quote: re.Match[str], kind: Kind) -> Span:
     return start, len(text)
 
 
-def _bracketed(text: str, start: int) -> Span:
+def _find_bracketed_value(text: str, start: int) -> TextRange:
     depth = 0
     for token in _BRACKET_OR_STRING().finditer(text, start):
         depth += (token[0] in "[{(") - (token[0] in "]})")
@@ -262,11 +264,13 @@ def _bracketed(text: str, start: int) -> Span:
     return start, len(text)
 
 
-def _indented(text: str, found: re.Match[str], block: re.Match[str], kind: Kind) -> Span | None:
+def _find_indented_value(
+    text: str, found: re.Match[str], block: re.Match[str], kind: Kind
+) -> TextRange | None:
     """Return the lines of a YAML block scalar, or a value alone on the next line."""
     start = end = block.end()
     if text[found.end()] not in "|>":
-        line = text[start : start + _GLANCE].partition("\n")[0].strip()
+        line = text[start : start + _PEEK_CHARS].partition("\n")[0].strip()
         is_value = " " not in line and "(" not in line and _looks_random(line)
         if kind is Kind.AMBIGUOUS or not is_value:
             return None
@@ -276,27 +280,27 @@ def _indented(text: str, found: re.Match[str], block: re.Match[str], kind: Kind)
     return start, len(text)
 
 
-def _bare(text: str, found: re.Match[str], kind: Kind) -> Span | None:
+def _find_unquoted_value(text: str, found: re.Match[str], kind: Kind) -> TextRange | None:
     start, name = found.end(), found["name"]
     if found["separator"] == "=" and text.endswith(("?", "&"), 0, found.start()):
-        return _unquoted(text, _QUERY_VALUE(), start)
+        return _match_value(text, _QUERY_VALUE(), start)
     scheme = _SCHEME().match(text, start) if kind in {Kind.HEADER, Kind.AMBIGUOUS} else None
     start = scheme.end() if scheme else start
-    glance = text[start : start + _GLANCE]
-    first = _WORD().match(glance)
-    if not first or _NOT_A_VALUE().match(glance):
+    peek = text[start : start + _PEEK_CHARS]
+    first = _WORD().match(peek)
+    if not first or _NOT_A_VALUE().match(peek):
         return None
     if _PLACEHOLDER().fullmatch(first[0]):
         # More cookies may follow one that someone else has masked.
-        has_more = kind is Kind.HEADER and _NEXT_COOKIE().match(glance, first.end())
-        return _unquoted(text, _LINE(), start) if has_more else None
-    word, following = first[0], glance[first.end() :]
+        has_more = kind is Kind.HEADER and _NEXT_COOKIE().match(peek, first.end())
+        return _match_value(text, _LINE(), start) if has_more else None
+    word, following = first[0], peek[first.end() :]
     opens_line = _LINE_START().search(text, max(found.start() - 40, 0), found.start()) is not None
     is_tight = start == found.end("name") + 1 and found["separator"] == "="
     is_spaced = found["separator"] in {"=", ":="} and not is_tight
     if _is_variable(word, following, name, is_spaced=is_spaced):
         return None
-    if _EXPRESSION().match(glance) if is_spaced else not is_tight and _PROSE().match(glance):
+    if _EXPRESSION().match(peek) if is_spaced else not is_tight and _PROSE().match(peek):
         return None
     if kind is Kind.AMBIGUOUS or (kind is Kind.HEADER and "=" not in word):
         is_setting = opens_line and found["separator"] != "=" and following[:1] in "\r\n"
@@ -309,10 +313,10 @@ def _bare(text: str, found: re.Match[str], kind: Kind) -> Span | None:
     else:
         is_command = (is_tight and not name.isupper()) or " -" in following.partition("\n")[0]
         to_line_end = kind is Kind.PHRASE and opens_line and not found["flag"] and not is_command
-    return _unquoted(text, _LINE() if to_line_end else _WORD(), start)
+    return _match_value(text, _LINE() if to_line_end else _WORD(), start)
 
 
-def _unquoted(text: str, pattern: re.Pattern[str], start: int) -> Span | None:
+def _match_value(text: str, pattern: re.Pattern[str], start: int) -> TextRange | None:
     match = pattern.match(text, start)
     if not match:
         return None
@@ -335,4 +339,4 @@ def _is_variable(word: str, following: str, name: str, *, is_spaced: bool) -> bo
 
 
 def _looks_random(word: str) -> bool:
-    return _LOOKS_RANDOM().match(word[:_GLANCE]) is not None
+    return _LOOKS_RANDOM().match(word[:_PEEK_CHARS]) is not None

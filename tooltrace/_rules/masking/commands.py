@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from tooltrace._rules.masking.lazy_pattern import lazy
 
-Span = tuple[int, int]
+TextRange = tuple[int, int]
 
 _ARGUMENT = r"""["']?((?<=')[^'\n]+|(?<=")[^"$\n][^"\n]*|[^\s"'$-][^\s"']*)"""
 _OTHER_ARGUMENTS = r"[^\n|;&]{0,160}?"
@@ -45,11 +45,11 @@ _BETWEEN_WORDS = lazy(
 )
 
 
-def find_in_commands(text: str) -> Iterator[Span]:
+def find_in_commands(text: str) -> Iterator[TextRange]:
     """Yield the passwords in command lines, and in lists of arguments that are written out."""
     yield from _find_in_line(text)
     if "'-" in text or '"-' in text:
-        words: list[Span] = []
+        words: list[TextRange] = []
         start = 0
         for gap in (*_BETWEEN_WORDS().finditer(text), None):
             words.append((start, gap.start() if gap else len(text)))
@@ -72,7 +72,7 @@ def find_in_arguments(words: Sequence[str]) -> Iterator[tuple[int, int]]:
         yield index, start - starts[index]
 
 
-def _find_in_line(line: str) -> Iterator[Span]:
+def _find_in_line(line: str) -> Iterator[TextRange]:
     for word, pattern in _COMMANDS.items():
         if word in line:
             yield from (match.span(1) for match in pattern().finditer(line))

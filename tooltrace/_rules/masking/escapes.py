@@ -8,33 +8,33 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.masking.shapes import Span
+from tooltrace._rules.masking.secret_formats import TextRange
 
-Find = Callable[[str], Iterable[Span]]
+Find = Callable[[str], Iterable[TextRange]]
 
 # As they are, or as JSON, a repr or a shell writes them. The second kind ends `tput sgr0`.
-CODE = lazy(r"(?:\x1b|\\{1,4}(?:x1[bB]|u001[bB]|033|e))(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)")
+COLOUR_CODE = lazy(r"(?:\x1b|\\{1,4}(?:x1[bB]|u001[bB]|033|e))(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)")
 ESCAPE = lazy(r"\\{1,4}u((?!00[0-7])[0-9a-fA-F]{4})")
 
 
-def find_behind_codes(text: str, find: Find) -> Iterator[Span]:
+def find_ignoring_colours(text: str, find: Find) -> Iterator[TextRange]:
     """Yield the places in `text` of what `find` sees once the colour codes are gone."""
-    return _find_after_replacing(CODE(), lambda _: "", text, find)
+    return _find_after_replacing(COLOUR_CODE(), lambda _: "", text, find)
 
 
-def find_behind_escapes(text: str, find: Find) -> Iterator[Span]:
+def find_ignoring_escapes(text: str, find: Find) -> Iterator[TextRange]:
     """Yield the places in `text` of what `find` sees once each escape is its character."""
     return _find_after_replacing(ESCAPE(), lambda escape: chr(int(escape[1], 16)), text, find)
 
 
-def blanked(text: str) -> str:
+def blank_colour_codes(text: str) -> str:
     """Return `text` with spaces for its codes, since a colour may be all that parts two words."""
-    return CODE().sub(lambda code: " " * len(code[0]), text)
+    return COLOUR_CODE().sub(lambda code: " " * len(code[0]), text)
 
 
 def _find_after_replacing(
     pattern: re.Pattern[str], replacement: Callable[[re.Match[str]], str], text: str, find: Find
-) -> Iterator[Span]:
+) -> Iterator[TextRange]:
     """Run `find` on `text` with each match replaced, and yield its places in the original."""
     # Where each replacement lies in the new text, and how much shorter that text is by then.
     starts, ends, removed = [], [], [0]

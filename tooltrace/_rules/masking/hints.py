@@ -3,13 +3,13 @@
 import re
 import string
 
-from tooltrace._rules.masking import commands, escapes, names, personal, shapes
+from tooltrace._rules.masking import commands, escapes, names, personal, secret_formats
 
 KEYS, CREDENTIALS, ASSIGNMENTS, COLOURS, LONG_NUMBERS, ESCAPES = 1, 2, 4, 8, 16, 32
 
 _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
 _RUNS = bytes(b"x"[0] if byte in _KEY_CHARACTERS else 0 for byte in range(256))
-_KEY_RUN = "x" * shapes.MIN_KEY_RUN
+_KEY_RUN = "x" * secret_formats.MIN_KEY_RUN
 
 # Folding turns `"Api-Key" =` into `apikey:`, so that one spelling stands for all.
 _FOLD = bytes(range(256)).lower().replace(b"=", b":").replace(b">", b":").replace(b",", b":")
@@ -47,11 +47,11 @@ def hints_in(text: str) -> int:
         data = text.encode("ascii", "replace")
         if "密" in text or "令" in text or "钥" in text or "凭" in text or "：" in text:
             hints = ASSIGNMENTS
-    if "[" in text and escapes.CODE().search(text):
+    if "[" in text and escapes.COLOUR_CODE().search(text):
         hints |= COLOURS
     if "\\" in text and escapes.ESCAPE().search(text):
         hints |= ESCAPES
-    if len(data) >= shapes.MIN_KEY_RUN and _KEY_RUN in data.translate(_RUNS).decode():
+    if len(data) >= secret_formats.MIN_KEY_RUN and _KEY_RUN in data.translate(_RUNS).decode():
         hints |= KEYS
     folded = data.translate(_FOLD, _DROPPED).decode()
     if len(data.translate(None, _NOT_DIGITS)) > 1:
@@ -80,7 +80,7 @@ def hints_in(text: str) -> int:
 
 def _hints_in_digits(text: str, data: bytes, folded: str) -> int:
     """Return the hints for what has digits: an escaped e-mail address, or a personal number."""
-    has_address = ("40" in text or "64;" in text) and shapes.ESCAPED_AT().search(text)
+    has_address = ("40" in text or "64;" in text) and secret_formats.ESCAPED_AT().search(text)
     hints = CREDENTIALS if has_address else 0
     zeros = data.translate(_ZEROS, _GAPS).decode()
     if _SHORT_NUMBER not in zeros:

@@ -20,7 +20,7 @@ _SAMPLE = 10_000
 _JSON_TYPES = (dict, list, tuple, str, int, float, bool, type(None))
 
 
-class StandIn:
+class Placeholder:
     """Recorded as `shown`; measured and hashed as `actual`."""
 
     __slots__ = ("actual", "shown")
@@ -30,14 +30,14 @@ class StandIn:
         self.actual = actual
 
 
-def _actual(value: Any) -> object:
-    if type(value) is not StandIn:
+def _actual_value(value: Any) -> object:
+    if type(value) is not Placeholder:
         raise TypeError("not plain data")
     return value.actual
 
 
-encode = msgspec.json.Encoder(enc_hook=_actual).encode
-encode_sorted = msgspec.json.Encoder(enc_hook=_actual, order="sorted").encode
+encode = msgspec.json.Encoder(enc_hook=_actual_value).encode
+encode_sorted = msgspec.json.Encoder(enc_hook=_actual_value, order="sorted").encode
 
 
 def dump(data: object, has_odd_floats: bool) -> str:
@@ -47,7 +47,7 @@ def dump(data: object, has_odd_floats: bool) -> str:
             return msgspec.json.format(encode(data), indent=0).decode()
         except UnicodeEncodeError:  # a lone surrogate
             pass
-    return json.dumps(data, ensure_ascii=False, default=_actual)
+    return json.dumps(data, ensure_ascii=False, default=_actual_value)
 
 
 def dump_sorted(data: object, has_odd_floats: bool) -> bytes:
@@ -57,7 +57,7 @@ def dump_sorted(data: object, has_odd_floats: bool) -> bytes:
         except UnicodeEncodeError:
             pass
     text = json.dumps(
-        data, ensure_ascii=False, default=_actual, sort_keys=True, separators=(",", ":")
+        data, ensure_ascii=False, default=_actual_value, sort_keys=True, separators=(",", ":")
     )
     return text.encode("utf-8", "surrogatepass")
 
@@ -80,11 +80,11 @@ def _dump_if_plain(value: object) -> str | None:
     values = chars = 0
     has_odd_floats = False
     for _ in range(_MAX_MEASURED_DEPTH):
-        groups = _by_type(level)
+        groups = _group_by_type(level)
         if groups is None:
             return None
         chars += sum(map(len, groups[str]))
-        has_odd_floats = has_odd_floats or _any_odd(groups[float])
+        has_odd_floats = has_odd_floats or _has_odd_float(groups[float])
         containers = groups[dict] + groups[list] + groups[tuple]
         if len(containers) > _SAMPLE and len(set(map(id, containers[:_SAMPLE]))) < _SAMPLE // 100:
             return None  # a cycle or heavy sharing, which a snapshot reads only once
@@ -104,7 +104,7 @@ def _dump_if_plain(value: object) -> str | None:
     return None
 
 
-def _by_type(level: list[Any]) -> dict[type, list[Any]] | None:
+def _group_by_type(level: list[Any]) -> dict[type, list[Any]] | None:
     groups: dict[type, list[Any]] = {cls: [] for cls in _JSON_TYPES}
     try:
         for item in level:
@@ -114,6 +114,6 @@ def _by_type(level: list[Any]) -> dict[type, list[Any]] | None:
     return groups
 
 
-def _any_odd(floats: list[float]) -> bool:
+def _has_odd_float(floats: list[float]) -> bool:
     sizes = list(map(abs, filter(None, floats))) or [1.0]
     return math.isnan(sum(sizes)) or min(sizes) < MIN_FLOAT or max(sizes) >= MAX_FLOAT

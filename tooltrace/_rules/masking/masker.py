@@ -13,9 +13,10 @@ from msgspec import Struct
 from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
 from tooltrace._model.record import FIELDS, MAX_ATTRIBUTES, AttributeValue, CallEvent, EventKind
 from tooltrace._rules.masking.arguments import capture_attribute
-from tooltrace._rules.masking.echoes import merged
+from tooltrace._rules.masking.copier import ValueCopier
 from tooltrace._rules.masking.hasher import FINGERPRINT_PATTERN, Hasher
 from tooltrace._rules.masking.json_text import MAX_MEASURED_CHARS
+from tooltrace._rules.masking.known_secrets import merge_secrets
 from tooltrace._rules.masking.names import Kind, kind_of
 from tooltrace._rules.masking.output import (
     MESSAGE_VALUES,
@@ -24,10 +25,9 @@ from tooltrace._rules.masking.output import (
     message_text,
     read_output,
     result_text,
-    shown_text,
+    text_of_copy,
 )
 from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
-from tooltrace._rules.masking.snapshot import Snapshot
 
 _MAX_INVALID_FIELDS = 50
 _CONTENT, _IDENTIFIER = Text.CONTENT, Text.IDENTIFIER
@@ -61,13 +61,15 @@ class Masker(Struct, weakref=True, eq=False):
         if not self.with_content and (field.text is _CONTENT or field.hashes_content):
             return None
         if field.type is not str:
-            return tuple(map(self._label, value[:_MAX_INVALID_FIELDS]))
+            return tuple(map(self._mask_label, value[:_MAX_INVALID_FIELDS]))
         text = value if isinstance(value, str) else str(value)
         if field.is_random and type(text) is str and _is_hex(text):
             return text
         if field.text is _IDENTIFIER:
             masked = self.redactor.label(text, MAX_LABEL_CHARS)
-            return masked if masked is text else self._with_fingerprint(text, masked, self._label)
+            return (
+                masked if masked is text else self._with_fingerprint(text, masked, self._mask_label)
+            )
         if field.text is _CONTENT or (field.may_echo and self.secrets):
             return self.redactor.text(text, field.limit, self.secrets)
         return self.redactor.label(text, field.limit)
@@ -81,7 +83,7 @@ class Masker(Struct, weakref=True, eq=False):
     ) -> dict[str, AttributeValue]:
         """Return a copy of `attributes` with this one added, if there is room for it."""
         name = message_text(key)
-        label = self._label(name)
+        label = self._mask_label(name)
         if label not in attributes and len(attributes) >= MAX_ATTRIBUTES:
             return attributes
 
@@ -104,7 +106,7 @@ class Masker(Struct, weakref=True, eq=False):
             kind, at, self.field("error_message", message), self.field("error_type", error_type)
         )
 
-    def read(self, result: object, is_quoted: bool) -> Output:
+    def read_result(self, result: object, is_quoted: bool) -> Output:
         """Read a result, and learn the secrets that it names.
 
         `is_quoted` says that the call's message may repeat more of the result than its preview.
@@ -116,21 +118,21 @@ class Masker(Struct, weakref=True, eq=False):
         # A caller may repeat any part of the result, too.
         values = MESSAGE_VALUES if is_quoted or self._caller else PREVIEW_VALUES
         output = read_output(result, self.redactor, values)
-        if output.snapshot is not None:
-            self.learn(output.snapshot.secrets())
+        if output.copier is not None:
+            self.learn(output.copier.secrets())
         return output
 
     def text_of(self, value: object) -> str:
         """Return any value as the text of a message, and learn the secrets that it names."""
         if type(value) in (str, bytes, bytearray) or value is None:
             return result_text(value)
-        return shown_text(self._copy(value))
+        return text_of_copy(self._copy_and_learn(value))
 
     def learn(self, secrets: tuple[str, ...]) -> None:
         """Mask these from now on, in this call and in the calls around it."""
         masker = self if secrets else None
         while masker is not None:
-            masker.secrets = merged(masker.secrets, secrets)
+            masker.secrets = merge_secrets(masker.secrets, secrets)
             masker = masker._caller() if masker._caller else None
 
     def learn_from(self, value: object) -> None:
@@ -138,17 +140,17 @@ class Masker(Struct, weakref=True, eq=False):
         if not self.with_content and self._caller is None:
             return
         if type(value) is str:
-            self.learn(self.redactor.named_in(value))
+            self.learn(self.redactor.find_named_values(value))
         else:
-            self._copy(value)
+            self._copy_and_learn(value)
 
-    def _copy(self, value: object) -> object:
-        snapshot = Snapshot(self.redactor, MAX_MEASURED_CHARS, MESSAGE_VALUES)
-        copy = snapshot.take(value)
-        self.learn(snapshot.secrets())
+    def _copy_and_learn(self, value: object) -> object:
+        copier = ValueCopier(self.redactor, MAX_MEASURED_CHARS, MESSAGE_VALUES)
+        copy = copier.copy_value(value)
+        self.learn(copier.secrets())
         return copy
 
-    def _label(self, text: str) -> str:
+    def _mask_label(self, text: str) -> str:
         return self.redactor.label(text, MAX_LABEL_CHARS)
 
     def _with_fingerprint(self, text: str, masked: str, mask: Callable[[str], str]) -> str:

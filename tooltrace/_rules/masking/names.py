@@ -20,7 +20,7 @@ class Kind(IntEnum):
     PERSONAL_IF_LONG = 6  # `phone`: identifies a person, if the value is a long number
 
 
-def _words(text: str) -> frozenset[str]:
+def _word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
@@ -33,7 +33,7 @@ _STEMS = {
     "apikey": Kind.KEY,
 }
 _STEM = lazy(r"(password|passwd|passphrase|secret|api ?key)(?:s|key|hash)?\b")
-_DESCRIBING = _words(
+_DESCRIBING = _word_set(
     "age arn at attempts auth authentication callback changed class count created date days "
     "description dir enabled env error errors expiration expired expires expiry field file "
     "filename format found func handler header id ids input label last len length level list "
@@ -44,32 +44,32 @@ _DESCRIBING = _words(
 )
 # These count as the last word of a name.
 _LAST_WORDS = {
-    **dict.fromkeys(_words("authorization cookie cookies"), Kind.HEADER),
-    **dict.fromkeys(_words("passcode mnemonic"), Kind.PHRASE),
-    **dict.fromkeys(_words("jwt otp totp cvv cvc"), Kind.KEY),
-    **dict.fromkeys(_words("auth bearer credential credentials creds pwd pw"), Kind.AMBIGUOUS),
+    **dict.fromkeys(_word_set("authorization cookie cookies"), Kind.HEADER),
+    **dict.fromkeys(_word_set("passcode mnemonic"), Kind.PHRASE),
+    **dict.fromkeys(_word_set("jwt otp totp cvv cvc"), Kind.KEY),
+    **dict.fromkeys(_word_set("auth bearer credential credentials creds pwd pw"), Kind.AMBIGUOUS),
 }
 # These count as the end of a name, however it is split into words.
 _ENDINGS = ("seedphrase", "privatekeypem", "clientkeydata")
 _CHINESE = ("密码", "密碼", "口令", "密钥", "密鑰", "秘钥", "私钥", "令牌", "凭据")
 # These name a personal number, alone or before one of `_NUMBER_SUFFIXES`.
-_PERSONAL_WORDS = _words(
+_PERSONAL_WORDS = _word_set(
     "ssn ssns iban ibans msisdn cardnumber cardnumbers creditcardnumber cardnum cardno "
     "ccnumber ccnum"
 )
 # These do so only before one of `_NUMBER_SUFFIXES`.
-_PERSONAL_BEFORE_NUMBER = _words("card creditcard debitcard cc security identity passport")
-_NUMBER_SUFFIXES = _words("number numbers num no nr")
+_PERSONAL_BEFORE_NUMBER = _word_set("card creditcard debitcard cc security identity passport")
+_NUMBER_SUFFIXES = _word_set("number numbers num no nr")
 CHINESE_PERSONAL = (
     *("身份证", "身份证号", "身份证号码", "身份證", "身份證號", "身分證", "身分證字號"),
     *("证件号", "证件号码", "银行卡号", "信用卡号", "手机号", "手机号码", "电话号码"),
 )
 # These also name a product, a playing card or a device, so their value must be a number.
-_PHONE_WORDS = _words(
+_PHONE_WORDS = _word_set(
     "phone phones telephone cellphone mobilephone phonenumber mobile cell tel fax whatsapp"
 )
-_NOT_THE_NUMBER = _DESCRIBING | _words("model price serial users sales visits views value")
-_MAYBE_PERSONAL_WORDS = _words("card cards cc")
+_NOT_THE_NUMBER = _DESCRIBING | _word_set("model price serial users sales visits views value")
+_MAYBE_PERSONAL_WORDS = _word_set("card cards cc")
 _MAYBE_PERSONAL_ENDINGS = (
     *("contactnumber", "nationalid", "idnumber", "idcard", "socialsecurity", "bankaccount"),
     "bankaccountnumber",
@@ -86,7 +86,7 @@ CHINESE_NUMBER = (
     "卡号",
 )
 # `key`, `pass`, `pin` and `tokens` are everyday words, and count only after one of these.
-_CREDENTIAL = _words(
+_CREDENTIAL = _word_set(
     "access account admin anthropic api app auth aws azure bearer bot client consumer csrf "
     "decryption deploy encryption github gitlab hf hmac id jwt license master oauth openai priv "
     "private refresh secret security service session shared signing slack ssh stripe "
@@ -94,13 +94,15 @@ _CREDENTIAL = _words(
 )
 _AFTER = {
     "key": _CREDENTIAL - {"id", "session"},
-    "keys": _words("access encryption private signing ssh"),
-    "tokens": _words("access api auth bearer oauth refresh"),
-    "pass": _words("admin auth database db email ftp key mail mysql pg proxy redis root smtp user"),
-    "pin": _words("account atm bank card new old security sim user"),
+    "keys": _word_set("access encryption private signing ssh"),
+    "tokens": _word_set("access api auth bearer oauth refresh"),
+    "pass": _word_set(
+        "admin auth database db email ftp key mail mysql pg proxy redis root smtp user"
+    ),
+    "pin": _word_set("account atm bank card new old security sim user"),
 }
 # A token is a credential unless it is a cursor, a piece of text or a coin.
-_OTHER_TOKENS = _words(
+_OTHER_TOKENS = _word_set(
     "base bos buy cancel cancellation cls completion continuation continue cursor end eos first "
     "from idempotency input last mask max min next num output pad page pagination paging per "
     "prev previous prompt quote request resume sell sep special start stop sync to total "
@@ -124,19 +126,19 @@ HINT_ENDINGS = (
 NUMBER_HINTS = (*_PHONE_WORDS, *_PERSONAL_WORDS, *_PERSONAL_BEFORE_NUMBER, *_MAYBE_PERSONAL_ENDINGS)
 
 
-def _split(name: str) -> list[str]:
+def _split_name(name: str) -> list[str]:
     """Return the lower-case words of a name in any style, without digits."""
     return [word.lower() for word in _WORD().findall(name[-MAX_NAME:])]
 
 
-def is_directory(name: str, value: str) -> bool:
+def is_working_directory(name: str, value: str) -> bool:
     """Tell the shell's `PWD` from a connection string's."""
     return name == "PWD" and (value[:1] == "/" or value[1:2] == ":")
 
 
 def kind_of(name: str) -> Kind:
     """Return what a name says about its value."""
-    words = _split(name)
+    words = _split_name(name)
     if not words or (len(words) > 1 and words[0] in {"has", "is", "use", "requires", "num"}):
         return Kind.HARMLESS
     joined, last = "".join(words), words[-1]

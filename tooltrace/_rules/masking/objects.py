@@ -32,14 +32,14 @@ class Opaque(NamedTuple):
     identity: str | None = None
 
 
-class Named(NamedTuple):
+class NamedItems(NamedTuple):
     """The items of a named tuple: a list in JSON, yet masked by field name."""
 
     names: tuple[str, ...]
     items: list[object]
 
 
-class Concealed(NamedTuple):
+class SecretValue(NamedTuple):
     """The content of a wrapper such as pydantic's `SecretStr`."""
 
     value: object
@@ -51,7 +51,7 @@ def read_object(value: Any, max_items: int) -> object:
     base: Any
     # Subclasses are read through their base class, so that no override runs.
     if issubclass(cls, Enum):
-        return _stored(value, ["_value_"]).get("_value_")
+        return _read_attributes(value, ["_value_"]).get("_value_")
     if issubclass(cls, str):
         return str.__str__(value)
     if issubclass(cls, int):
@@ -67,9 +67,9 @@ def read_object(value: Any, max_items: int) -> object:
             if base in (set, frozenset) and set(map(type, items)) in ({str}, {int}):
                 items.sort()
             fields = _class_attribute(cls, "_fields")
-            return Named(fields, items) if type(fields) is tuple else items
+            return NamedItems(fields, items) if type(fields) is tuple else items
     if cls in (bytes, bytearray, memoryview):
-        return _binary(value)
+        return _describe_bytes(value)
     for base in (datetime, date, time):
         if issubclass(cls, base):
             return base.isoformat(value)
@@ -85,13 +85,15 @@ def describe(value: object) -> Opaque:
 def _unwrap_library_value(value: Any) -> object:
     cls = type(value)
     if _class_attribute(cls, "get_secret_value"):
-        return Concealed(_stored(value, ["_secret_value"]).get("_secret_value", describe(value)))
+        return SecretValue(
+            _read_attributes(value, ["_secret_value"]).get("_secret_value", describe(value))
+        )
     fields = _field_names(cls)
     if fields is not None:
-        content = _stored(value, fields)
+        content = _read_attributes(value, fields)
         if _class_attribute(cls, "__pydantic_root_model__"):
             return content["root"]
-        extra = _stored(value, ["__pydantic_extra__"]).get("__pydantic_extra__")
+        extra = _read_attributes(value, ["__pydantic_extra__"]).get("__pydantic_extra__")
         return content | extra if type(extra) is dict else content
     if cls is SimpleNamespace:
         return vars(value)
@@ -118,7 +120,7 @@ def _field_names(cls: type) -> Iterable[str] | None:
     return None
 
 
-def _stored(value: object, names: Iterable[str]) -> dict[str, Any]:
+def _read_attributes(value: object, names: Iterable[str]) -> dict[str, Any]:
     """Return those attributes that are held in the instance, and not computed."""
     cls = type(value)
     held = object.__getattribute__(value, "__dict__") if cls.__dictoffset__ else {}
@@ -145,7 +147,7 @@ def _base_class(cls: type, module: str, name: str) -> Any:
     return base if base in cls.__mro__ else None
 
 
-def _binary(value: bytes | bytearray | memoryview) -> Opaque:
+def _describe_bytes(value: bytes | bytearray | memoryview) -> Opaque:
     size = value.nbytes if isinstance(value, memoryview) else len(value)
     identity = blake2b(bytes(value), digest_size=8) if size <= MAX_HASHED_BYTES else None
     return Opaque(f"<{size} bytes>", identity and identity.hexdigest())

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.masking.shapes import WORD_START, Span
+from tooltrace._rules.masking.secret_formats import WORD_START, TextRange
 
 # The fewest digits in a personal number, which is a local phone number.
 MIN_DIGITS = 7
@@ -89,15 +89,15 @@ _IBAN_CLUE = lazy(r"\d(?<=[A-Za-z]{2}\d)\d")
 _PHONE_CLUE = lazy(r"[+＋]|%2[Bb]")
 
 
-def find_personal_numbers(text: str) -> Iterator[Span]:
+def find_personal_numbers(text: str) -> Iterator[TextRange]:
     """Yield the places of the numbers that identify a person or an account."""
     if clue := _CARD_CLUE().search(text):
-        yield from _find(_CARD(), _card_end, clue)
-        yield from _find(_CHINESE_ID(), _chinese_id_end, clue)
+        yield from _find_valid(_CARD(), _card_end, clue)
+        yield from _find_valid(_CHINESE_ID(), _chinese_id_end, clue)
     if clue := _IBAN_CLUE().search(text):
-        yield from _find(_IBAN(), _iban_end, clue)
+        yield from _find_valid(_IBAN(), _iban_end, clue)
     if clue := _PHONE_CLUE().search(text):
-        yield from _find(_PHONE(), _phone_end, clue)
+        yield from _find_valid(_PHONE(), _phone_end, clue)
 
 
 def is_order_number(name: str, value: str) -> bool:
@@ -108,9 +108,9 @@ def is_order_number(name: str, value: str) -> bool:
     return _ORDER_NAME().search(name) is not None and not _CARD_NAME().search(name)
 
 
-def _find(
+def _find_valid(
     pattern: re.Pattern[str], end_of: Callable[[re.Match[str]], int | None], clue: re.Match[str]
-) -> Iterator[Span]:
+) -> Iterator[TextRange]:
     """Yield each match up to where its number ends. A number may start inside a failed match."""
     text, position = clue.string, max(clue.start() - 2, 0)
     while found := pattern.search(text, position):
@@ -119,7 +119,7 @@ def _find(
         position = end or found.start() + 1
 
 
-def _prefixes(found: re.Match[str]) -> Iterator[tuple[str, int]]:
+def _digit_prefixes(found: re.Match[str]) -> Iterator[tuple[str, int]]:
     """Yield a match's digits up to the end of each of its groups, and where that group ends."""
     digits = ""
     for group in _GROUP().finditer(found.string, *found.span()):
@@ -139,7 +139,7 @@ def _card_end(found: re.Match[str]) -> int | None:
     ):
         return None
     # An expiry date or a security code may follow the number, so the shortest one counts.
-    return next((end for digits, end in _prefixes(found) if _is_card(digits)), None)
+    return next((end for digits, end in _digit_prefixes(found) if _is_card(digits)), None)
 
 
 def _is_card(digits: str) -> bool:
@@ -174,7 +174,7 @@ def _phone_end(found: re.Match[str]) -> int | None:
     if _NOT_A_PHONE().match(found.string, found.start()):
         return None
     end = None
-    for count, (digits, group_end) in enumerate(_prefixes(found)):
+    for count, (digits, group_end) in enumerate(_digit_prefixes(found)):
         fewest = 8 if count else 10 if digits.startswith(_SHORT_CODES) else 11
         # North America's numbers all have 11 digits.
         fewest, most = (11, 11) if digits[0] == "1" else (fewest, 15)

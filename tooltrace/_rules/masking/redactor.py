@@ -4,9 +4,13 @@ import re
 
 from tooltrace._config import RedactRule
 from tooltrace._rules.masking import names
-from tooltrace._rules.masking.assignments import find_assigned
-from tooltrace._rules.masking.echoes import find_echoes, spellings
-from tooltrace._rules.masking.escapes import CODE, blanked, find_behind_codes, find_behind_escapes
+from tooltrace._rules.masking.assignments import find_named_secrets
+from tooltrace._rules.masking.escapes import (
+    COLOUR_CODE,
+    blank_colour_codes,
+    find_ignoring_colours,
+    find_ignoring_escapes,
+)
 from tooltrace._rules.masking.hints import (
     ASSIGNMENTS,
     COLOURS,
@@ -16,10 +20,16 @@ from tooltrace._rules.masking.hints import (
     LONG_NUMBERS,
     hints_in,
 )
+from tooltrace._rules.masking.known_secrets import encoded_forms, find_known_secrets
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.masking.names import Kind
 from tooltrace._rules.masking.personal import find_personal_numbers, is_order_number
-from tooltrace._rules.masking.shapes import UNSEEN, Span, find_credentials, find_keys
+from tooltrace._rules.masking.secret_formats import (
+    CUT_MARKER,
+    TextRange,
+    find_credentials,
+    find_keys,
+)
 
 REDACTED = "[REDACTED]"
 CUT = "…"
@@ -47,7 +57,7 @@ class Redactor:
     def __init__(self, rules: tuple[RedactRule, ...] = ()) -> None:
         self.rules = rules
         self._patterns = tuple(rule for rule in rules if isinstance(rule, re.Pattern))
-        self._names = frozenset(_squeeze(rule) for rule in rules if isinstance(rule, str))
+        self._names = frozenset(_normalize_name(rule) for rule in rules if isinstance(rule, str))
         self.has_patterns = bool(self._patterns)
         self._has_rules = bool(rules)
         self._lookahead = _PATTERN_LOOKAHEAD if self._patterns else LOOKAHEAD
@@ -68,18 +78,20 @@ class Redactor:
         if not (hints or known or self._has_rules):
             return text if len(text) <= limit and text.isascii() else cut(text, limit)
         if len(text) > len(seen):
-            spans = self._find(seen, known, hints, UNSEEN)
+            spans = self._find_secrets(seen, known, hints, CUT_MARKER)
             # What lies past the limit was read only in part, so masking must not pull it in.
-            masked = cut(_mask(text[:limit], spans) + CUT, limit)
+            masked = cut(_mask_ranges(text[:limit], spans) + CUT, limit)
         else:
-            spans = self._find(text, known, hints)
-            masked = cut(_mask(text, spans), limit)
+            spans = self._find_secrets(text, known, hints)
+            masked = cut(_mask_ranges(text, spans), limit)
         # A mask or a cut changes how its neighbours read: `password: s…` is no longer a type.
         may_differ = len(text) > limit and (hints & ~KEYS or self._has_rules)
         if spans or (may_differ and not self.is_clean(_last_lines(masked))):
             for _ in range(_MAX_PASSES):
                 before = masked
-                masked = cut(_mask(masked, self._find(masked, known, hints_in(masked))), limit)
+                masked = cut(
+                    _mask_ranges(masked, self._find_secrets(masked, known, hints_in(masked))), limit
+                )
                 if masked == before:
                     break
         return masked
@@ -100,19 +112,19 @@ class Redactor:
         if (type(value) is not str and type(value) is not int) or self.has_patterns:
             return False
         text = str(value)
-        return is_order_number(name, text) and not any(find_echoes(text, known))
+        return is_order_number(name, text) and not any(find_known_secrets(text, known))
 
     def is_clean(self, text: str, known: tuple[str, ...] = ()) -> bool:
         """Say whether all of `text` is free of secrets."""
-        return not self._find(text, known, hints_in(text))
+        return not self._find_secrets(text, known, hints_in(text))
 
-    def named_in(self, text: str) -> tuple[str, ...]:
+    def find_named_values(self, text: str) -> tuple[str, ...]:
         """Return the values that the start of `text` gives to secret names."""
-        text = CODE().sub("", text[:_NAMED_REACH]) if "[" in text else text[:_NAMED_REACH]
+        text = COLOUR_CODE().sub("", text[:_NAMED_REACH]) if "[" in text else text[:_NAMED_REACH]
         if not (self._names or hints_in(text) & ASSIGNMENTS):
             return ()
-        spans = find_assigned(text, self.kind_of)
-        return spellings(text[start:end] for start, end in spans if end - start >= _MIN_NAMED)
+        spans = find_named_secrets(text, self.kind_of)
+        return encoded_forms(text[start:end] for start, end in spans if end - start >= _MIN_NAMED)
 
     def has_no_secret_hints(self, texts: str) -> bool:
         """Say whether a value can be recorded unmasked, given its strings, one on each line."""
@@ -125,7 +137,7 @@ class Redactor:
         name = name[-names.MAX_NAME :]
         kind = self._kinds.get(name)
         if kind is None:
-            kind = Kind.PHRASE if self._is_users(name) else names.kind_of(name)
+            kind = Kind.PHRASE if self._is_users_name(name) else names.kind_of(name)
             if len(self._kinds) >= _MAX_CACHED_NAMES:
                 self._kinds.clear()
             self._kinds[name] = kind
@@ -141,42 +153,46 @@ class Redactor:
         self.plain_keys.add(key)
         return True
 
-    def _is_users(self, name: str) -> bool:
+    def _is_users_name(self, name: str) -> bool:
         if not self._names:
             return False
         words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|[\W_]+", " ", name).casefold().split()
         endings = {"".join(words[start:]) for start in range(len(words))}
-        squeezed = _squeeze(name)
+        squeezed = _normalize_name(name)
         # Chinese is written without spaces, so any ending may be a word.
         return not self._names.isdisjoint(endings | {squeezed}) or any(
             not own.isascii() and squeezed.endswith(own) for own in self._names
         )
 
     def _mentions_users_name(self, text: str) -> bool:
-        squeezed = _squeeze(text)
+        squeezed = _normalize_name(text)
         return any(name in squeezed for name in self._names)
 
-    def _find(self, text: str, known: tuple[str, ...], hints: int, ending: str = "") -> list[Span]:
+    def _find_secrets(
+        self, text: str, known: tuple[str, ...], hints: int, ending: str = ""
+    ) -> list[TextRange]:
         if not hints & COLOURS:
-            spans = self._search(text, known, hints, ending)
+            spans = self._run_patterns(text, known, hints, ending)
         else:
             spans = [
-                *find_behind_codes(
-                    text, lambda bare: self._search(bare, known, hints_in(bare), ending)
+                *find_ignoring_colours(
+                    text, lambda bare: self._run_patterns(bare, known, hints_in(bare), ending)
                 ),
-                *find_keys(blanked(text) + ending),
-                *find_echoes(blanked(text), known),
+                *find_keys(blank_colour_codes(text) + ending),
+                *find_known_secrets(blank_colour_codes(text), known),
             ]
         if hints & ESCAPES:
-            spans += find_behind_escapes(
-                text, lambda plain: self._search(plain, (), hints_in(plain), ending)
+            spans += find_ignoring_escapes(
+                text, lambda plain: self._run_patterns(plain, (), hints_in(plain), ending)
             )
         if spans and (CUT in text or REDACTED in text):
             return _without_marks(text, spans)
         return spans
 
-    def _search(self, text: str, known: tuple[str, ...], hints: int, ending: str) -> list[Span]:
-        spans: list[Span] = []
+    def _run_patterns(
+        self, text: str, known: tuple[str, ...], hints: int, ending: str
+    ) -> list[TextRange]:
+        spans: list[TextRange] = []
         if self._names and self._mentions_users_name(text):
             hints |= ASSIGNMENTS
         if hints:
@@ -187,15 +203,15 @@ class Redactor:
             if hints & LONG_NUMBERS:
                 spans += find_personal_numbers(text)
             if hints & ASSIGNMENTS:
-                spans += find_assigned(text, self.kind_of)
+                spans += find_named_secrets(text, self.kind_of)
         if known:
-            spans += find_echoes(text, known)
+            spans += find_known_secrets(text, known)
         for pattern in self._patterns:
             spans += (match.span() for match in pattern.finditer(text) if match[0])
         return spans
 
 
-def _without_marks(text: str, spans: list[Span]) -> list[Span]:
+def _without_marks(text: str, spans: list[TextRange]) -> list[TextRange]:
     """Leave alone what an earlier masking wrote."""
     last = len(text) - text.endswith(CUT)
     fresh = []
@@ -221,12 +237,12 @@ def cut(text: str, limit: int) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
-def _squeeze(name: str) -> str:
+def _normalize_name(name: str) -> str:
     """Return `name` without case or word breaks."""
     return name.casefold().replace("_", "").replace("-", "").replace(" ", "").replace(".", "")
 
 
-def _mask(text: str, spans: list[Span]) -> str:
+def _mask_ranges(text: str, spans: list[TextRange]) -> str:
     if not spans:
         return text
     parts: list[str] = []

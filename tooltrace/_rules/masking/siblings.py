@@ -29,10 +29,10 @@ def secret_keys(entry: dict[Any, Any], redactor: Redactor) -> list[str]:
         return [text[-MAX_NAME:] for key in keys if type(text := entry.get(key)) is str]
 
     found = ["code"] if any(key in entry for key in _OAUTH) else []
-    locators = {redactor.kind_of(_field_in(text)) for text in texts(_LOCATORS)}
+    locators = {redactor.kind_of(_field_name_in(text)) for text in texts(_LOCATORS)}
     kinds, keys = locators, ["value", "Value", "text"]
     if not any(locators) and ("value" in entry or "Value" in entry):
-        labels = {redactor.kind_of(_field_in(text)) for text in texts(_LABELS)}
+        labels = {redactor.kind_of(_field_name_in(text)) for text in texts(_LABELS)}
         kinds = (labels - {Kind.AMBIGUOUS, Kind.HEADER}) | {*map(redactor.kind_of, texts(_NAMES))}
         keys = ["value", "Value"]
     if any(kinds - {Kind.PERSONAL_IF_LONG}):
@@ -46,7 +46,7 @@ def _is_number(value: object) -> bool:
     return type(value) in (str, int, float) and is_long_number(str(value))
 
 
-def _field_in(locator: str) -> str:
+def _field_name_in(locator: str) -> str:
     """Return `password` of `#login > #password-input`, or of `Password field`."""
     if locator.isalnum() and locator.islower():
         return locator

@@ -5,7 +5,7 @@ The weights were fitted to `o200k_base`. `benchmarks/tokens.py` measures their e
 
 from zlib import adler32
 
-from tooltrace._rules.masking.attributes import stored
+from tooltrace._rules.masking.introspection import instance_attributes
 
 # Providers charge for an image by its size. This is about a megapixel.
 MEDIA_TOKENS = 1_000
@@ -45,6 +45,6 @@ def estimate_tokens(text: str, chars: int | None = None) -> int:
 
 def is_media(block: object) -> bool:
     """Say whether this is an image, a sound or a file, which the model does not read as text."""
-    fields = block if type(block) is dict else stored(block)
+    fields = block if type(block) is dict else instance_attributes(block)
     kind = fields.get("type", fields.get("kind"))
     return type(kind) is str and kind in _MEDIA_TYPES and not _PAYLOAD_KEYS.isdisjoint(fields)

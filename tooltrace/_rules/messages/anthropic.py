@@ -15,7 +15,7 @@ from tooltrace._rules.messages.parts import (
     fields,
     listed,
     offer,
-    qualified,
+    qualified_name,
     text,
 )
 from tooltrace._rules.outcomes import Verdict
@@ -31,7 +31,9 @@ _OUTCOMES = {
 
 
 def read(message: Fields) -> Iterator[Part]:
-    return (part for block in each(message.get("content")) if (part := _part(block)) is not None)
+    return (
+        part for block in each(message.get("content")) if (part := _parse_block(block)) is not None
+    )
 
 
 def history(request: Fields) -> Sequence[object]:
@@ -55,7 +57,7 @@ class reader:
             if call and (more := text(fields(data.get("delta")).get("partial_json"))):
                 call.pieces.append(more)
         elif kind == "content_block_start":
-            part = _part(fields(data.get("content_block")))
+            part = _parse_block(fields(data.get("content_block")))
             if isinstance(part, ToolCallRequest):
                 self._growing[text(data.get("index"))] = part
             if part is not None:
@@ -64,10 +66,10 @@ class reader:
             yield from read(fields(data.get("message")) or data)
 
 
-def _part(block: Fields) -> Part | None:
+def _parse_block(block: Fields) -> Part | None:
     kind = text(block.get("type")) or ""
     if kind in _CALLS:
-        name = qualified(block.get("toolset_name"), block.get("name"))
+        name = qualified_name(block.get("toolset_name"), block.get("name"))
         server = text(block.get("server_name"))
         return ToolCallRequest(
             text(block.get("id")), name, block.get("input"), kind != "tool_use", server

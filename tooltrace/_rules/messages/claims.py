@@ -10,14 +10,14 @@ from typing import NamedTuple
 from uuid import UUID
 
 from tooltrace._rules.masking import parse_arguments
-from tooltrace._rules.masking.attributes import stored
-from tooltrace._rules.messages.misfits import is_like
+from tooltrace._rules.masking.introspection import instance_attributes
+from tooltrace._rules.messages.misfits import equals_coerced
 from tooltrace._rules.messages.waiting import Ledger, Reply, Waiting
 
 # A call of another name, or with other arguments, is looked for only among recent ones.
 _RECENT_SECONDS = 300
 _RECENT_CALLS = 64
-_MAX_TOLD_APART = 512
+_MAX_CANDIDATES = 512
 
 
 class Run(NamedTuple):
@@ -42,9 +42,9 @@ def claim(ledger: Ledger, run: Run) -> Waiting | None:
     If the match is uncertain, return None, but mark the request as recorded so that its result
     makes no second record.
     """
-    call = _by_id(ledger, run) or _by_name(ledger, run)
+    call = _match_by_id(ledger, run) or _match_by_name(ledger, run)
     if call is None and run.tool_call_id is None:
-        call = _by_arguments(ledger, run)
+        call = _match_by_arguments(ledger, run)
     if call is None:
         return None
     call.is_recorded = True
@@ -53,14 +53,14 @@ def claim(ledger: Ledger, run: Run) -> Waiting | None:
     return call
 
 
-def _by_id(ledger: Ledger, run: Run) -> Waiting | None:
+def _match_by_id(ledger: Ledger, run: Run) -> Waiting | None:
     group = ledger.by_id.under(run.tool_call_id) if run.tool_call_id else {}
     calls = [call for call in group if call in ledger.unclaimed.under(call.asked.name)]
     return max(
         calls,
         key=lambda call: (
             call.asked.name in run.names,
-            _has_its_arguments(run, call),
+            _has_same_arguments(run, call),
             call.reply is run.latest,
             call.reply.at,
         ),
@@ -68,24 +68,24 @@ def _by_id(ledger: Ledger, run: Run) -> Waiting | None:
     )
 
 
-def _by_name(ledger: Ledger, run: Run) -> Waiting | None:
+def _match_by_name(ledger: Ledger, run: Run) -> Waiting | None:
     unsure = None
-    for call in _candidates(ledger, run, run.names, _MAX_TOLD_APART):
-        if _has_its_arguments(run, call, may_lack=True):
+    for call in _candidates(ledger, run, run.names, _MAX_CANDIDATES):
+        if _has_same_arguments(run, call, may_lack=True):
             return call
-        if unsure is None and not call.is_recorded and _is_near(run, call):
+        if unsure is None and not call.is_recorded and _is_recent(run, call):
             unsure = call
     if unsure is not None:
         unsure.is_recorded = True  # The loop may have changed the arguments.
     return None
 
 
-def _by_arguments(ledger: Ledger, run: Run) -> Waiting | None:
+def _match_by_arguments(ledger: Ledger, run: Run) -> Waiting | None:
     """Find a call that the loop has mapped to a function of another name."""
     names = tuple(name for name in ledger.unclaimed.groups if name and name not in run.names)
     for call in _candidates(ledger, run, names[-_RECENT_CALLS:], _RECENT_CALLS, only_near=True):
         asked, reply = call.asked, call.reply
-        if any(name in reply.offers for name in run.names) or not _has_its_arguments(run, call):
+        if any(name in reply.offers for name in run.names) or not _has_same_arguments(run, call):
             continue
         if not parse_arguments(asked.arguments) and run.arguments and reply is not run.latest:
             continue  # Nothing at all links the two.
@@ -108,7 +108,7 @@ def _candidates(
     others = []
     for name in names:
         for call in islice(reversed(ledger.unclaimed.under(name)), most):
-            if only_near and not _is_near(run, call):
+            if only_near and not _is_recent(run, call):
                 break
             others.append(call)
     others.reverse()  # The sort is stable, so calls of one turn stay in their order.
@@ -120,47 +120,49 @@ def _candidates(
             yield call
 
 
-def _is_near(run: Run, call: Waiting) -> bool:
+def _is_recent(run: Run, call: Waiting) -> bool:
     return call.reply is run.latest or run.now - call.reply.at < _RECENT_SECONDS
 
 
-def _has_its_arguments(run: Run, call: Waiting, may_lack: bool = False) -> bool:
+def _has_same_arguments(run: Run, call: Waiting, may_lack: bool = False) -> bool:
     """The loop may add arguments of its own, or pass the model's as one dict, object or text."""
     asked = parse_arguments(call.asked.arguments)
     if asked is None:
-        return may_lack or call.asked.arguments in _texts(run.arguments)
-    if _holds(run.arguments, asked):
+        return may_lack or call.asked.arguments in _string_values(run.arguments)
+    if _contains_arguments(run.arguments, asked):
         return True
     wrapped = (
-        parse_arguments(v) if isinstance(v, str) else _held(v) for v in run.arguments.values()
+        parse_arguments(v) if isinstance(v, str) else _fields_of(v) for v in run.arguments.values()
     )
-    if any(inner and _holds(inner, asked) for inner in wrapped):
+    if any(inner and _contains_arguments(inner, asked) for inner in wrapped):
         return True
     shared = {key: value for key, value in asked.items() if key in run.arguments}
-    return may_lack and _holds(run.arguments, shared)
+    return may_lack and _contains_arguments(run.arguments, shared)
 
 
-def _texts(arguments: Mapping[str, object]) -> list[str]:
+def _string_values(arguments: Mapping[str, object]) -> list[str]:
     return [value for value in arguments.values() if isinstance(value, str)]
 
 
-def _held(value: object) -> Mapping[str, object]:
-    return value if isinstance(value, dict) else stored(value)
+def _fields_of(value: object) -> Mapping[str, object]:
+    return value if isinstance(value, dict) else instance_attributes(value)
 
 
-def _holds(given: Mapping[str, object], asked: Mapping[str, object]) -> bool:
-    return all(_is_same(value, given.get(key)) for key, value in asked.items() if value is not None)
+def _contains_arguments(given: Mapping[str, object], asked: Mapping[str, object]) -> bool:
+    return all(
+        _is_same_value(value, given.get(key)) for key, value in asked.items() if value is not None
+    )
 
 
-def _is_same(asked: object, given: object) -> bool:
+def _is_same_value(asked: object, given: object) -> bool:
     """`given` is the program's own object, so none of its comparisons is run."""
     if isinstance(asked, dict):
-        return _holds(_held(given), asked)
+        return _contains_arguments(_fields_of(given), asked)
     if isinstance(asked, list):
         if isinstance(given, set | frozenset):
             return len(given) <= len(asked)
         is_as_long = isinstance(given, list | tuple) and len(given) == len(asked)
-        return is_as_long and all(map(_is_same, asked, given))  # type: ignore[call-overload]
+        return is_as_long and all(map(_is_same_value, asked, given))  # type: ignore[call-overload]
     if isinstance(given, Enum):
         given = given.value
     if isinstance(given, date):
@@ -169,4 +171,4 @@ def _is_same(asked: object, given: object) -> bool:
         given = str(given)
     if type(asked) is str and type(given) is str:
         return asked.strip().casefold() == given.strip().casefold()
-    return type(given) in (str, int, float, bool, type(None)) and is_like(asked, given)
+    return type(given) in (str, int, float, bool, type(None)) and equals_coerced(asked, given)

@@ -28,22 +28,22 @@ _TOO_SLOW = Verdict(Outcome.TIMEOUT, "error_flag", "deadline_exceeded")
 
 def read(content: Fields) -> Iterator[Part]:
     for part in each(content.get("parts")):
-        if call := fields(_get(part, "functionCall", "function_call")):
+        if call := fields(_get_either(part, "functionCall", "function_call")):
             yield ToolCallRequest(
                 text(call.get("id")), text(call.get("name")) or "", call.get("args")
             )
-        elif result := fields(_get(part, "functionResponse", "function_response")):
-            yield _answer(result, text(result.get("name")))
-        elif code := fields(_get(part, "executableCode", "executable_code")):
+        elif result := fields(_get_either(part, "functionResponse", "function_response")):
+            yield _parse_result(result, text(result.get("name")))
+        elif code := fields(_get_either(part, "executableCode", "executable_code")):
             yield ToolCallRequest(text(code.get("id")), _CODE, {"code": code.get("code")}, True)
-        elif ran := fields(_get(part, "codeExecutionResult", "code_execution_result")):
+        elif ran := fields(_get_either(part, "codeExecutionResult", "code_execution_result")):
             outcome, output = ran.get("outcome"), ran.get("output") or ""
             verdict = _TOO_SLOW if outcome == "OUTCOME_DEADLINE_EXCEEDED" else None
             yield Answer(text(ran.get("id")), output, outcome == "OUTCOME_FAILED", _CODE, verdict)
-        elif call := fields(_get(part, "toolCall", "tool_call")):
+        elif call := fields(_get_either(part, "toolCall", "tool_call")):
             yield ToolCallRequest(text(call.get("id")), _hosted_name(call), call.get("args"), True)
-        elif result := fields(_get(part, "toolResponse", "tool_response")):
-            yield _answer(result, _hosted_name(result))
+        elif result := fields(_get_either(part, "toolResponse", "tool_response")):
+            yield _parse_result(result, _hosted_name(result))
 
 
 def history(request: Fields) -> Sequence[object]:
@@ -51,17 +51,17 @@ def history(request: Fields) -> Sequence[object]:
 
 
 def offers(request: Fields) -> Iterator[ToolDefinition]:
-    if _get(request, "cachedContent", "cached_content"):
+    if _get_either(request, "cachedContent", "cached_content"):
         yield UNLISTED
     for tool in each(request.get("tools")):
-        for function in each(_get(tool, "functionDeclarations", "function_declarations")):
-            schema = _get(function, "parametersJsonSchema", "parameters_json_schema")
+        for function in each(_get_either(tool, "functionDeclarations", "function_declarations")):
+            schema = _get_either(function, "parametersJsonSchema", "parameters_json_schema")
             yield offer(function, schema or function.get("parameters"))
-        if any(_get(tool, *keys) is not None for keys in _BRING_MORE):
+        if any(_get_either(tool, *keys) is not None for keys in _KEYS_WITH_UNLISTED_TOOLS):
             yield UNLISTED
 
 
-_BRING_MORE = (("computerUse", "computer_use"), ("mcpServers", "mcp_servers"))
+_KEYS_WITH_UNLISTED_TOOLS = (("computerUse", "computer_use"), ("mcpServers", "mcp_servers"))
 
 
 class reader:
@@ -72,7 +72,7 @@ class reader:
     def feed(self, data: Fields) -> Iterator[Part | Malformed]:
         for candidate in each(data.get("candidates")):
             for part in each(fields(candidate.get("content")).get("parts")):
-                yield from self._read(part)
+                yield from self._read_part(part)
             if candidate.get("finishReason") == MALFORMED_CALL:
                 yield Malformed(text(candidate.get("finishMessage")) or "")
             # Unless it is asked to list its own calls, the provider shows a search only here.
@@ -82,7 +82,7 @@ class reader:
                 yield ToolCallRequest(None, _SEARCH, {"queries": queries}, True)
                 yield Answer(None, name=_SEARCH)
 
-    def _read(self, part: Fields) -> Iterator[Part]:
+    def _read_part(self, part: Fields) -> Iterator[Part]:
         call = fields(part.get("functionCall"))
         if call.get("name") or "functionCall" not in part:
             for found in read({"parts": [part]}):
@@ -92,10 +92,10 @@ class reader:
                 yield found
         if self._growing is not None:
             for piece in each(call.get("partialArgs")):
-                _add(self._growing.given, piece)
+                _add_streamed_value(self._growing.given, piece)
 
 
-def _add(holder: Any, piece: Fields) -> None:
+def _add_streamed_value(holder: Any, piece: Fields) -> None:
     """Put a streamed value at its path, such as `$.rows[0].name`. A string comes in pieces."""
     found = re.findall(r"\[(\d+)\]|\.([^.\[]+)|\['([^']*)'\]", text(piece.get("jsonPath")) or "")
     steps = [int(index) if index else name or quoted for index, name, quoted in found]
@@ -117,7 +117,7 @@ def _add(holder: Any, piece: Fields) -> None:
         holder = holder[step]
 
 
-def _answer(result: Fields, name: str | None) -> Answer:
+def _parse_result(result: Fields, name: str | None) -> Answer:
     id, response = text(result.get("id")), fields(result.get("response"))
     if len(response) == 1:
         # The API takes only an object, so this key is the program's wrapping and not the tool's.
@@ -128,9 +128,9 @@ def _answer(result: Fields, name: str | None) -> Answer:
 
 
 def _hosted_name(part: Fields) -> str:
-    name = (text(_get(part, "toolType", "tool_type")) or "").lower()
+    name = (text(_get_either(part, "toolType", "tool_type")) or "").lower()
     return _SEARCH if name.startswith(_SEARCH) else name
 
 
-def _get(holder: Fields, camel: str, snake: str) -> Any:
+def _get_either(holder: Fields, camel: str, snake: str) -> Any:
     return holder.get(camel, holder.get(snake))

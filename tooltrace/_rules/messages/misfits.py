@@ -40,12 +40,12 @@ def judge_arguments(asked: ToolCallRequest, offer: ToolDefinition | None) -> Ver
     return Verdict(Outcome.INVALID_ARGS, "bad_arguments", "ValidationError", message, fields)
 
 
-def is_like(given: object, other: object) -> bool:
+def equals_coerced(given: object, other: object) -> bool:
     """Say whether ordinary coercion makes one value of the other."""
-    return given == other or other in _forms(given)
+    return given == other or other in _coerced_forms(given)
 
 
-def _forms(value: object) -> list[object]:
+def _coerced_forms(value: object) -> list[object]:
     """Return the value, and what coercion can make of it."""
     forms = [value]
     if isinstance(value, str):
@@ -83,18 +83,20 @@ def _lenient_validator() -> tuple[Any, Any]:
             faults = partial(strict[keyword], validator, wanted, schema=schema)
             found = list(faults(value))
             if found and not (value is None and schema.get("nullable")):
-                yield from found if all(list(faults(form)) for form in _forms(value)) else ()
+                yield from (
+                    found if all(list(faults(form)) for form in _coerced_forms(value)) else ()
+                )
 
         return check
 
     def properties(validator: Any, wanted: Any, value: Any, schema: Any) -> Any:
         if isinstance(value, Mapping):  # Models write null for what they leave out.
-            needed = _required_in(schema)
+            needed = _required_fields(schema)
             value = {key: v for key, v in value.items() if v is not None or key in needed}
         return strict["properties"](validator, wanted, value, schema)
 
     def required(validator: Any, wanted: Any, value: object, schema: Any) -> Any:
-        return strict["required"](validator, _required_in(schema), value, schema)
+        return strict["required"](validator, _required_fields(schema), value, schema)
 
     keywords = dict.fromkeys(_UNCHECKED, lambda *_: ()) | {
         **{keyword: coercing(keyword) for keyword in ("type", "enum", "const")},
@@ -105,7 +107,7 @@ def _lenient_validator() -> tuple[Any, Any]:
     return validators.extend(Draft202012Validator, keywords), Registry()
 
 
-def _required_in(schema: Mapping[str, Any]) -> list[str]:
+def _required_fields(schema: Mapping[str, Any]) -> list[str]:
     """A strict schema requires every field, also those for which the function has a default."""
     known = schema.get("properties") or {}
     return [

@@ -26,7 +26,7 @@ def read(message: Fields) -> Iterator[Part]:
         content, name = content_of(message.get("content")), text(message.get("name"))
         yield from (Answer(text(id), content, name=name) for id in ids)
         return
-    for call in _calls(message):
+    for call in _tool_calls_in(message):
         if custom := fields(call.get("custom")):
             name, given = text(custom.get("name")), {"input": custom.get("input")}
         else:
@@ -54,7 +54,7 @@ class reader:
             index = text(choice.get("index"))
             if not (delta := fields(choice.get("delta"))):
                 yield from read(fields(choice.get("message")))
-            for piece in _calls(delta):
+            for piece in _tool_calls_in(delta):
                 if index not in self._choices:
                     self._choices[index] = _StreamedCalls()
                 yield from self._choices[index].add(piece)
@@ -84,7 +84,7 @@ class _StreamedCalls:
         function, id = fields(piece.get("function")), text(piece.get("id"))
         name, more = text(function.get("name")), function.get("arguments")
         index = text(piece.get("index"))
-        call = self._continued(index, id, name, more)
+        call = self._find_continued_call(index, id, name, more)
         if call is None:
             yield from self.release()
             call = ToolCallRequest(id, "")
@@ -108,7 +108,7 @@ class _StreamedCalls:
         self._held = [call for call in self._held if not call.name]
         return named
 
-    def _continued(
+    def _find_continued_call(
         self, index: str | None, id: str | None, name: str | None, more: object
     ) -> ToolCallRequest | None:
         """Return the call that a piece adds to, or None if the piece begins one."""
@@ -121,20 +121,20 @@ class _StreamedCalls:
             return call
         if id is not None and call.id not in (None, id):
             # Where the id changes with each piece, the arguments break off and go on.
-            is_more = name == call.name and call.pieces and more and not _is_whole(call)
+            is_more = name == call.name and call.pieces and more and not _has_whole_arguments(call)
             return call if is_more and not _opens_object(more) else None
         if name != call.name:
             return call if call in self._held else None
         is_another = _opens_object(more) or (id is None and more == "")
         is_repeated = id is not None and call.arguments in (more, "{}")
-        return None if is_another and not is_repeated and _is_whole(call) else call
+        return None if is_another and not is_repeated and _has_whole_arguments(call) else call
 
 
 def _opens_object(more: object) -> bool:
     return isinstance(more, dict) or (isinstance(more, str) and more.lstrip().startswith("{"))
 
 
-def _is_whole(call: ToolCallRequest) -> bool:
+def _has_whole_arguments(call: ToolCallRequest) -> bool:
     if not call.pieces:
         return call.given is not None
     return call.pieces[-1].rstrip().endswith("}") and parse_arguments(call.arguments) is not None
@@ -148,6 +148,6 @@ def _starts_over(call: ToolCallRequest, more: str) -> bool:
     return so_far == "{}" or more.startswith(so_far)
 
 
-def _calls(message: Fields) -> list[Fields]:
+def _tool_calls_in(message: Fields) -> list[Fields]:
     older = message.get("function_call")
     return list(each(message.get("tool_calls"))) or ([{"function": older}] if older else [])

@@ -14,7 +14,7 @@ from tooltrace._rules.messages.parts import (
     fields,
     listed,
     offer,
-    qualified,
+    qualified_name,
     text,
 )
 from tooltrace._rules.outcomes import NO_RESULT
@@ -43,18 +43,18 @@ def read(item: Fields) -> Iterator[Part]:
     kind, id = text(item.get("type")) or "", text(item.get("call_id") or item.get("id"))
     # A deferred function that is in no namespace is given one of its own name.
     namespace, name = item.get("namespace"), text(item.get("name")) or ""
-    name = name if namespace == name else qualified(namespace, name)
+    name = name if namespace == name else qualified_name(namespace, name)
     if kind == "function_call":
         yield ToolCallRequest(id, name, item.get("arguments"))
     elif kind == "custom_tool_call":
         yield ToolCallRequest(id, name, {"input": item.get("input")})
     elif kind in _BUILT_IN:
         key = "actions" if item.get("actions") else _BUILT_IN[kind]
-        yield ToolCallRequest(id, kind.removesuffix("_call"), _arguments(item, key))
+        yield ToolCallRequest(id, kind.removesuffix("_call"), _arguments_in(item, key))
     elif kind in _ANSWERS:
-        yield Answer(id, _output(kind, item.get("output")), item.get("status") == "failed")
+        yield Answer(id, _output_content(kind, item.get("output")), item.get("status") == "failed")
     elif kind in _HOSTED:
-        yield from _hosted(kind, id, name, item)
+        yield from _read_hosted_call(kind, id, name, item)
     elif kind == "mcp_approval_request":
         # If it is approved, the call follows as an `mcp_call` with an id of its own.
         yield ToolCallRequest(
@@ -106,14 +106,14 @@ class reader:
                 yield from read(item)
 
 
-def _hosted(kind: str, id: str | None, name: str, item: Fields) -> Iterator[Part]:
+def _read_hosted_call(kind: str, id: str | None, name: str, item: Fields) -> Iterator[Part]:
     given, result = _HOSTED[kind]
-    arguments = item.get(given) if kind == "mcp_call" else _arguments(item, given)
+    arguments = item.get(given) if kind == "mcp_call" else _arguments_in(item, given)
     server, status = text(item.get("server_label")), item.get("status")
     yield ToolCallRequest(id, name or kind.removesuffix("_call"), arguments, True, server)
     if error := item.get("error"):
-        told = fields(error).get("message") or fields(error).get("content") or error
-        yield Answer(id, content_of(told), is_error=True)
+        report = fields(error).get("message") or fields(error).get("content") or error
+        yield Answer(id, content_of(report), is_error=True)
     elif status in _FAILED:
         yield Answer(id, f"The provider reports the call as {status}", is_error=True)
     elif status in (None, "completed"):
@@ -121,12 +121,12 @@ def _hosted(kind: str, id: str | None, name: str, item: Fields) -> Iterator[Part
         yield Answer(id, NO_RESULT if content is None else content)
 
 
-def _arguments(item: Fields, key: str) -> Fields:
+def _arguments_in(item: Fields, key: str) -> Fields:
     given = fields(item.get(key)) or ({key: item[key]} if item.get(key) else {})
     return {name: value for name, value in given.items() if value is not None and name != "sources"}
 
 
-def _output(kind: str, output: object) -> object:
+def _output_content(kind: str, output: object) -> object:
     if kind != "shell_call_output" or not (runs := list(each(output))):
         return content_of(output)
     # One call runs several commands. The first that failed speaks for it.

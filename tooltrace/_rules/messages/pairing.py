@@ -11,7 +11,7 @@ _Note = TypeVar("_Note")
 _MAX_OPEN = 1000
 
 
-class Pair(NamedTuple, Generic[_Note]):
+class CallAndResult(NamedTuple, Generic[_Note]):
     asked: ToolCallRequest
     answer: Answer
     # What was given with the call, such as its time and its model.
@@ -28,7 +28,7 @@ class Pairing(Generic[_Note]):
         self._open: deque[tuple[int, ToolCallRequest, _Note]] = deque(maxlen=_MAX_OPEN)
         self._turn = 0
 
-    def add(self, message: object, note: _Note) -> list[Pair[_Note]]:
+    def add(self, message: object, note: _Note) -> list[CallAndResult[_Note]]:
         """Read the next message, and return the pairs that it completes."""
         parts = read_message(message)
         # Responses makes an item of each call, so its turn goes on until something else comes.
@@ -36,7 +36,7 @@ class Pairing(Generic[_Note]):
             self._turn += 1
         return self.add_parts(parts, note)
 
-    def add_parts(self, parts: Iterable[Part], note: _Note) -> list[Pair[_Note]]:
+    def add_parts(self, parts: Iterable[Part], note: _Note) -> list[CallAndResult[_Note]]:
         pairs = []
         for part in parts:
             if isinstance(part, ToolCallRequest):
@@ -51,7 +51,7 @@ class Pairing(Generic[_Note]):
     def unanswered(self) -> list[tuple[ToolCallRequest, _Note]]:
         return [(asked, note) for _, asked, note in self._open]
 
-    def answer(self, answer: Answer) -> Pair[_Note] | None:
+    def answer(self, answer: Answer) -> CallAndResult[_Note] | None:
         """Close the call that this answers, if there is one."""
         self._turn += 1
         fitting: list[tuple[int, ToolCallRequest, _Note]] = []
@@ -64,7 +64,7 @@ class Pairing(Generic[_Note]):
             return None
         entry = next((e for e in fitting if e[1].name == answer.name), fitting[0])
         self._open.remove(entry)
-        return Pair(entry[1], answer, entry[2])
+        return CallAndResult(entry[1], answer, entry[2])
 
 
 def answers(answer: Answer, asked: ToolCallRequest) -> bool:
@@ -83,7 +83,7 @@ def read_message(message: object) -> list[Part]:
     return list(openai_chat.read(held)) or list(anthropic.read(held))
 
 
-def pair(messages: Iterable[object]) -> Iterator[Pair[int]]:
+def pair(messages: Iterable[object]) -> Iterator[CallAndResult[int]]:
     """Yield each answered call, with the index of the message that asked for it."""
     pairing: Pairing[int] = Pairing()
     for index, message in enumerate(messages):

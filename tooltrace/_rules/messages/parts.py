@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from tooltrace._rules.masking.attributes import stored
+from tooltrace._rules.masking.introspection import instance_attributes
 from tooltrace._rules.outcomes import NO_RESULT, Verdict
 
 Fields = Mapping[str, Any]
@@ -60,7 +60,7 @@ UNLISTED = ToolDefinition(None)
 MALFORMED_CALL = "MALFORMED_FUNCTION_CALL"
 
 
-class Reader(Protocol):
+class ResponseParser(Protocol):
     """Reads one response, whole or event by event."""
 
     def feed(self, data: Fields) -> Iterable[Part | Malformed]:
@@ -73,7 +73,7 @@ class Provider(Protocol):
     def read(self, message: Fields) -> Iterable[Part]: ...
     def history(self, request: Fields) -> Sequence[object]: ...
     def offers(self, request: Fields) -> Iterable[ToolDefinition]: ...
-    def reader(self) -> Reader: ...
+    def reader(self) -> ResponseParser: ...
 
 
 def fields(value: object) -> Fields:
@@ -82,7 +82,7 @@ def fields(value: object) -> Fields:
         return value
     if not hasattr(type(value), "model_fields"):
         return {}
-    return stored(value) | (getattr(value, "__pydantic_extra__", None) or {})
+    return instance_attributes(value) | (getattr(value, "__pydantic_extra__", None) or {})
 
 
 def listed(value: object) -> Sequence[object]:
@@ -99,11 +99,11 @@ def text(value: object) -> str | None:
 
 
 def offer(definition: Fields, schema: object, prefix: object = None) -> ToolDefinition:
-    name = qualified(prefix, definition.get("name"))
+    name = qualified_name(prefix, definition.get("name"))
     return ToolDefinition(name or None, text(definition.get("description")), fields(schema) or None)
 
 
-def qualified(*names: object) -> str:
+def qualified_name(*names: object) -> str:
     return ".".join(filter(None, map(text, names)))
 
 

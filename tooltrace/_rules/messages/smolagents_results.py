@@ -15,26 +15,28 @@ _RAISED = re.compile(
 )
 
 
-def answers(
+def find_results(
     history: Sequence[object], calls: Sequence[ToolCallRequest]
 ) -> list[tuple[ToolCallRequest, Answer]]:
     """Return what the end of `history` says of the calls that the model has just made."""
     for at in reversed(range(max(0, len(history) - _MESSAGES_BACK), len(history))):
         if fields(history[at]).get("role") != "user":
             continue
-        said, advice, _ = _text(history[at]).rpartition(_ADVICE)
+        said, advice, _ = _message_text(history[at]).rpartition(_ADVICE)
         if advice:
             # Messages of one role are run together, so the text before this may be the task.
-            return _failure(f"\n{said}".rpartition(f"\n{_ERROR}")[2], calls)
-        _, heading, listed = _text(history[at - 1]).rpartition(_CALLS) if at else ("", "", "")
-        said = _text(history[at])
+            return _match_failure(f"\n{said}".rpartition(f"\n{_ERROR}")[2], calls)
+        _, heading, listed = (
+            _message_text(history[at - 1]).rpartition(_CALLS) if at else ("", "", "")
+        )
+        said = _message_text(history[at])
         if heading and said.startswith(_RESULTS):
             named = [call for call in calls if repr(call.name) in listed]
-            return _results(said.removeprefix(_RESULTS).partition(_NEXT_TASK)[0], named)
+            return _split_results(said.removeprefix(_RESULTS).partition(_NEXT_TASK)[0], named)
     return []
 
 
-def _results(said: str, calls: list[ToolCallRequest]) -> list[tuple[ToolCallRequest, Answer]]:
+def _split_results(said: str, calls: list[ToolCallRequest]) -> list[tuple[ToolCallRequest, Answer]]:
     """Several results are joined by line breaks, in the order of their ids."""
     calls = sorted(calls, key=lambda call: call.id or "")
     results: Sequence[object] = said.split("\n") if len(calls) > 1 else [said]
@@ -46,7 +48,9 @@ def _results(said: str, calls: list[ToolCallRequest]) -> list[tuple[ToolCallRequ
     ]
 
 
-def _failure(said: str, calls: Sequence[ToolCallRequest]) -> list[tuple[ToolCallRequest, Answer]]:
+def _match_failure(
+    said: str, calls: Sequence[ToolCallRequest]
+) -> list[tuple[ToolCallRequest, Answer]]:
     """Only the first failure of a turn is told, and nothing of the other calls."""
     if raised := _RAISED.match(said):
         calls, said = [call for call in calls if call.name == raised[1]], raised[2]
@@ -55,6 +59,6 @@ def _failure(said: str, calls: Sequence[ToolCallRequest]) -> list[tuple[ToolCall
     return [(calls[0], Answer(calls[0].id, said, is_error=True))] if len(calls) == 1 else []
 
 
-def _text(message: object) -> str:
+def _message_text(message: object) -> str:
     content = content_of(fields(message).get("content"))
     return content if isinstance(content, str) else ""

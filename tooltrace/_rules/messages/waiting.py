@@ -73,17 +73,17 @@ class Answered(NamedTuple):
     shown: ToolCallRequest | None = None
 
 
-class _Told(NamedTuple):
+class _SentResult(NamedTuple):
     """A result in a request, with its call unless the server keeps the history."""
 
     answer: Answer
     asked: ToolCallRequest | None
     place: Hashable
     # The model has not spoken since.
-    is_news: bool
+    is_unread: bool
 
 
-class Index:
+class _CallIndex:
     """Calls by a key, oldest first."""
 
     def __init__(self) -> None:
@@ -106,10 +106,10 @@ class Ledger:
     def __init__(self) -> None:
         # Each call, with the id that it had when it came.
         self.open: dict[Waiting, str | None] = {}
-        self.by_id = Index()
+        self.by_id = _CallIndex()
         # By name, those that no running tool has yet taken for its own.
-        self.unclaimed = Index()
-        self._by_name = Index()
+        self.unclaimed = _CallIndex()
+        self._by_name = _CallIndex()
         self._times_seen: Recent[int] = Recent(MAX_WAITING)
         # The turn that each result answered, by the hashes from `_fingerprints`.
         self._answered: Recent[object] = Recent(MAX_WAITING)
@@ -144,11 +144,14 @@ class Ledger:
     def answered_by(self, history: Sequence[object], latest: Reply | None) -> list[Answered]:
         """Close the calls that a request answers. `latest` is the last reply in its context."""
         found: list[Answered] = []
-        for age, turn in enumerate(_turns(history, only_news=not self.open)):
-            taken = [Answered(self._take(t, found, latest), t.answer, t.asked) for t in turn]
+        for age, turn in enumerate(_results_by_turn(history, only_unread=not self.open)):
+            taken = [
+                Answered(self._close_matching_call(t, found, latest), t.answer, t.asked)
+                for t in turn
+            ]
             seen = [answered for answered in taken if answered.call]
-            may_have_unseen = len(seen) < len(taken) and age == 0 and turn[0].is_news
-            taken = self._with_unseen(turn, taken, latest) if may_have_unseen else seen
+            may_have_unseen = len(seen) < len(taken) and age == 0 and turn[0].is_unread
+            taken = self._add_unseen_results(turn, taken, latest) if may_have_unseen else seen
             found[:0] = taken
             if not (taken and self.open):
                 break  # Everything before this is older still.
@@ -165,13 +168,15 @@ class Ledger:
 
     def answered_in_text(self, history: Sequence[object], latest: Reply) -> list[Answered]:
         calls = {call.asked: call for call in latest.calls if call in self.open}
-        found = smolagents_results.answers(history, list(calls)) if calls else []
+        found = smolagents_results.find_results(history, list(calls)) if calls else []
         for call in calls.values() if found else ():
             self.close(call)
         return [Answered(calls[asked], answer) for asked, answer in found]
 
-    def _take(self, told: _Told, later: list[Answered], latest: Reply | None) -> Waiting | None:
-        answer, shown = told.answer, told.asked
+    def _close_matching_call(
+        self, sent: _SentResult, later: list[Answered], latest: Reply | None
+    ) -> Waiting | None:
+        answer, shown = sent.answer, sent.asked
         id, name = (shown.id, shown.name) if shown else (answer.id, answer.name)
         calls = list(self.by_id.under(id)) if id else []
         if len(calls) == 1 and self.has_own_id(calls[0].asked):
@@ -184,10 +189,10 @@ class Ledger:
             return None
         arguments = shown and parse_arguments(shown.arguments)
         alike = [c for c in calls if not shown or parse_arguments(c.asked.arguments) == arguments]
-        fitting = [call for call in alike if call.reply.place == told.place]
-        fitting = fitting or [c for c in calls if c.reply is latest and c.reply.place == told.place]
-        keys = _fingerprints(told)
-        if not fitting and told.is_news and not (shown and self._answered.get(keys[0])):
+        fitting = [call for call in alike if call.reply.place == sent.place]
+        fitting = fitting or [c for c in calls if c.reply is latest and c.reply.place == sent.place]
+        keys = _fingerprints(sent)
+        if not fitting and sent.is_unread and not (shown and self._answered.get(keys[0])):
             # The program has cut or reworded its history, so the place says nothing.
             after = later[0].call if later else None
             fitting = [call for call in alike if not after or call.reply is after.reply]
@@ -201,8 +206,8 @@ class Ledger:
         self.close(call)
         return call
 
-    def _with_unseen(
-        self, turn: list[_Told], taken: list[Answered], latest: Reply | None
+    def _add_unseen_results(
+        self, turn: list[_SentResult], taken: list[Answered], latest: Reply | None
     ) -> list[Answered]:
         """Add the latest turn's new results that fit no open call, and drop those seen before.
 
@@ -210,19 +215,21 @@ class Ledger:
         way than we did, and knows better what it ran. Otherwise another process got that reply.
         """
         unseen = [
-            at for at, told in enumerate(turn) if not (taken[at].call or self._is_old(told, latest))
+            at
+            for at, sent in enumerate(turn)
+            if not (taken[at].call or self._was_sent_before(sent, latest))
         ]
         reply = next((call.reply for call, *_ in taken if call), None)
         if reply is None and unseen and latest and self._is_reworded(latest, turn[unseen[0]]):
             reply = latest
         left = [call for call in reply.calls if call in self.open] if reply else []
         for at in unseen:
-            told = turn[at]
-            self._times_seen.put(told.answer.id, self._times_seen.get(told.answer.id) or 1)
-            for key in _fingerprints(told):
+            sent = turn[at]
+            self._times_seen.put(sent.answer.id, self._times_seen.get(sent.answer.id) or 1)
+            for key in _fingerprints(sent):
                 self._answered.put(key, reply.turn if reply else True)
-            if reply is not None and told.asked is not None:
-                call = Waiting(told.asked, reply, self._was_run(told.asked.name))
+            if reply is not None and sent.asked is not None:
+                call = Waiting(sent.asked, reply, self._was_run(sent.asked.name))
                 if left:
                     self.close(misread := left.pop(0))
                     call.is_recorded |= misread.is_recorded
@@ -230,32 +237,32 @@ class Ledger:
                 taken[at] = taken[at]._replace(call=call)
         return [answered for at, answered in enumerate(taken) if answered.call or at in unseen]
 
-    def _is_old(self, told: _Told, latest: Reply | None) -> bool:
+    def _was_sent_before(self, sent: _SentResult, latest: Reply | None) -> bool:
         """Say whether an earlier request has brought this result, which fits no open call."""
-        if is_unique_call_id(told.answer.id) and self._times_seen.get(told.answer.id):
+        if is_unique_call_id(sent.answer.id) and self._times_seen.get(sent.answer.id):
             return True
-        here, anywhere = map(self._answered.get, _fingerprints(told))
+        here, anywhere = map(self._answered.get, _fingerprints(sent))
         return here is not None or (latest is not None and anywhere is latest.turn)
 
-    def _is_reworded(self, reply: Reply, told: _Told) -> bool:
+    def _is_reworded(self, reply: Reply, sent: _SentResult) -> bool:
         """Say whether a call that the program sent back stands where the reply's open calls do."""
         calls = [call.asked for call in reply.calls if call in self.open]
-        if not calls or reply.place != told.place:
+        if not calls or reply.place != sent.place:
             return False
         # Two whole replies with different ids are of two conversations that begin alike.
         is_streamed = any(asked.pieces for asked in calls)
-        return is_streamed or not is_unique_call_id(told.answer.id) or not calls[0].id
+        return is_streamed or not is_unique_call_id(sent.answer.id) or not calls[0].id
 
     def _was_run(self, name: str) -> bool:
         return bool(self.claimed_names.get(name))
 
 
-def _fingerprints(told: _Told) -> tuple[int, int]:
+def _fingerprints(sent: _SentResult) -> tuple[int, int]:
     """Return a result's hash with its place in the history, and its hash without."""
-    answer, shown = told.answer, told.asked
+    answer, shown = sent.answer, sent.asked
     call = shown and (shown.name, repr(parse_arguments(shown.arguments)))
     anywhere = hash((answer.id, call, repr(answer.content)))
-    return hash((told.place, anywhere)), anywhere
+    return hash((sent.place, anywhere)), anywhere
 
 
 def place_after(history: Sequence[object], length: int) -> Hashable:
@@ -263,42 +270,44 @@ def place_after(history: Sequence[object], length: int) -> Hashable:
     return length, hash(repr(history[length - 1])) if length else None
 
 
-def _turns(history: Sequence[object], only_news: bool) -> Iterator[list[_Told]]:
+def _results_by_turn(history: Sequence[object], only_unread: bool) -> Iterator[list[_SentResult]]:
     """Yield the results that follow each of the model's turns, from the latest turn back."""
-    end, is_news = len(history), True
+    end, is_unread = len(history), True
     while end > 0:
         last = end - 1
         while not any(isinstance(part, Answer) for part in read_message(history[last])):
-            is_news &= not _is_models(history[last])
+            is_unread &= not _is_from_model(history[last])
             last -= 1
-            if last < 0 or end - last > _MAX_MESSAGES_BETWEEN or (only_news and not is_news):
+            if last < 0 or end - last > _MAX_MESSAGES_BETWEEN or (only_unread and not is_unread):
                 return
         start = last + 1
-        for is_models in (False, True):
+        for is_from_model in (False, True):
             # A long run of messages is followed only as far as it has calls or results.
             top, floor = start, start - _MAX_MESSAGES_BETWEEN
-            while start > max(0, floor) and _is_models(history[start - 1]) == is_models:
+            while start > max(0, floor) and _is_from_model(history[start - 1]) == is_from_model:
                 start -= 1
                 if start == floor and any(map(read_message, history[start:top])):
                     top, floor = start, start - _MAX_MESSAGES_BETWEEN
-        yield _results(history, start, last + 1, is_news)
+        yield _results_between(history, start, last + 1, is_unread)
         end = start
 
 
-def _results(history: Sequence[object], start: int, end: int, is_news: bool) -> list[_Told]:
+def _results_between(
+    history: Sequence[object], start: int, end: int, is_unread: bool
+) -> list[_SentResult]:
     pairing: Pairing[None] = Pairing()
-    place, told = place_after(history, start), []
+    place, sent = place_after(history, start), []
     for at in range(start, end):
         for part in read_message(history[at]):
             paired = pairing.add_parts([part], None)
             if isinstance(part, Answer):
                 asked = paired[0].asked if paired else None
                 if asked is None or not asked.is_hosted:
-                    told.append(_Told(part, asked, place if asked else None, is_news))
-    return told
+                    sent.append(_SentResult(part, asked, place if asked else None, is_unread))
+    return sent
 
 
-def _is_models(message: object) -> bool:
+def _is_from_model(message: object) -> bool:
     held = fields(message)
     if "role" in held or "parts" in held:
         return held.get("role") in ("assistant", "model")

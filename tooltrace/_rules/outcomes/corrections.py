@@ -13,9 +13,9 @@ from tooltrace._config.file import LISTS, ToolRules
 from tooltrace._model.record import FAILURES, FIELDS, PRESUMED_RULES, CallRecord, Outcome
 from tooltrace._rules.masking import result_text
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.outcomes.openings import OPENINGS
+from tooltrace._rules.outcomes.opening_patterns import OPENINGS
 from tooltrace._rules.outcomes.reasons import explain
-from tooltrace._rules.outcomes.replies import SHORT_REPLIES
+from tooltrace._rules.outcomes.short_reply_patterns import SHORT_REPLIES
 from tooltrace._rules.outcomes.uncorrected import Uncorrected, fingerprint
 from tooltrace._rules.outcomes.verdict import FLAG_RULE, MAX_MESSAGE, SUCCESS, Verdict
 
@@ -73,8 +73,10 @@ def correct(
     is_invented = verdict.outcome is Outcome.UNKNOWN_TOOL and not (verdict.is_guess or cause)
     if is_invented or verdict.rule in FINAL_RULES:
         return Correction(verdict)
-    if has_lists(rules) and (found := _first_listed(rules, verdict.message or "", *ends, cause)):
-        return Correction(_listed(*found, verdict, ends[0]), *found)
+    if has_lists(rules) and (
+        found := _find_listed_phrase(rules, verdict.message or "", *ends, cause)
+    ):
+        return Correction(_verdict_from_list(*found, verdict, ends[0]), *found)
     if rules.text_rules:
         return Correction(verdict)
     if verdict.is_guess or cause == NO_TEXT_RULES:
@@ -117,7 +119,7 @@ def folded(text: str) -> str:
     return " ".join(normalize("NFC", text).casefold().split())
 
 
-_folded_phrase = lru_cache(1024)(folded)
+_normalize_cached = lru_cache(1024)(folded)
 
 
 @lru_cache(1024)
@@ -125,29 +127,29 @@ def phrase_fingerprint(phrase: str) -> str:
     return fingerprint(folded(phrase))
 
 
-def _first_listed(
+def _find_listed_phrase(
     rules: ToolRules, message: str, head: str, tail: str, cause: str | None
 ) -> tuple[str, str] | None:
     """Return the first list with a phrase that the call has or had, and that phrase."""
     text = "\0".join((message[:END_CHARS], message[-END_CHARS:], head[:END_CHARS], tail))
     if "\\" in text:
-        text += "\0" + _json_escape().sub(_unescaped, text)
+        text += "\0" + _json_escape().sub(_unescape, text)
     text = folded(text)
     for name in LISTS:
         for phrase in getattr(rules, name):
-            if _folded_phrase(phrase) in text or (
+            if _normalize_cached(phrase) in text or (
                 cause is not None and cause in (name, phrase_fingerprint(phrase))
             ):
                 return name, phrase
     return None
 
 
-def _listed(name: str, phrase: str, before: Verdict, head: str) -> Verdict:
+def _verdict_from_list(name: str, phrase: str, before: Verdict, head: str) -> Verdict:
     if (outcome := LISTS[name]) is Outcome.OK:
         return _ACCEPTED
     message = before.message or head
     # A record keeps only the start of a message, which must show why the call failed.
-    is_in_view = _folded_phrase(phrase) in folded(message[: FIELDS["error_message"].limit])
+    is_in_view = _normalize_cached(phrase) in folded(message[: FIELDS["error_message"].limit])
     message = message if is_in_view or before.message else phrase
     error_type = before.error_type if before.outcome in FAILURES else None
     verdict = explain(CONFIG_RULE, message, error_type=error_type, outcome=outcome)
@@ -156,5 +158,5 @@ def _listed(name: str, phrase: str, before: Verdict, head: str) -> Verdict:
     return verdict._replace(expected=name == "expected")
 
 
-def _unescaped(found: re.Match[str]) -> str:
+def _unescape(found: re.Match[str]) -> str:
     return chr(int(found[1], 16)) if found[1] else found[3] or " "

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from tooltrace._guard import reraise_interrupt
-from tooltrace._rules.masking.attributes import class_lineage, lineage, stored
+from tooltrace._rules.masking.introspection import class_names, instance_attributes, mro_names
 
 _Kind = Literal["message", "command", "mcp_result"]
 _KINDS: dict[str, _Kind] = {
@@ -29,7 +29,7 @@ _MAX_BLOCKS = 1000
 _END_BLOCKS = 3
 
 
-class Envelope(NamedTuple):
+class ResultParts(NamedTuple):
     """The parts of a framework's message or result object."""
 
     is_flagged: bool
@@ -44,7 +44,7 @@ class Unwrapped(Struct, frozen=True):
     value: object
     # What the model reads of it.
     content: object
-    envelope: Envelope | None = None
+    envelope: ResultParts | None = None
     # A framework's own object marks it as failed. A plain dict is judged by the rules instead.
     is_flagged: bool = False
 
@@ -55,10 +55,10 @@ def unwrap(result: object) -> Unwrapped:
         return Unwrapped(result, result)
     try:
         if (envelope := open_envelope(result)) is None:
-            return Unwrapped(result, _joined(result))
+            return Unwrapped(result, _join_text_blocks(result))
         is_flagged, content, structured = envelope
         has_no_blocks = type(content) is list and not content and structured is not None
-        content = structured if has_no_blocks else _joined(content)
+        content = structured if has_no_blocks else _join_text_blocks(content)
         return Unwrapped(result, content, envelope, is_flagged and type(result) is not dict)
     except Exception as fault:
         reraise_interrupt(fault)
@@ -71,39 +71,39 @@ def _is_mcp_result(fields: dict[Any, Any]) -> bool:
     return (
         type(content) is list
         and fields.keys() <= _MCP_KEYS
-        and (_block(content[0]) is not None if content else len(fields) > 1)
+        and (_block_fields(content[0]) is not None if content else len(fields) > 1)
     )
 
 
 def first_text(blocks: list[object]) -> str | None:
     """Return the text that a list of content blocks opens with, if it is such a list."""
-    block = _block(blocks[0]) if blocks else None
+    block = _block_fields(blocks[0]) if blocks else None
     text = block.get("text") if block else None
     return text if type(text) is str else None
 
 
 def texts_of(blocks: list[object]) -> list[str]:
     """Return the texts of the first and last few content blocks, if this is a list of them."""
-    if not blocks or _block(blocks[0]) is None:
+    if not blocks or _block_fields(blocks[0]) is None:
         return []
     if len(blocks) > 2 * _END_BLOCKS:
         blocks = blocks[:_END_BLOCKS] + blocks[-_END_BLOCKS:]
     return [text for block in blocks if (text := first_text([block])) is not None]
 
 
-def open_envelope(result: object) -> Envelope | None:
+def open_envelope(result: object) -> ResultParts | None:
     """Return the parts of a framework's result, or of an MCP result in plain dicts."""
     if type(result) is dict:
         envelope = result if "content" in result and _is_mcp_result(result) else None
     else:
-        envelope = _envelope(result)
+        envelope = _envelope_fields(result)
     if envelope is None:
         return None
     structured = envelope.get("structured_content", envelope.get("structuredContent"))
-    return Envelope(_is_flagged(envelope), envelope.get("content"), structured)
+    return ResultParts(_is_flagged(envelope), envelope.get("content"), structured)
 
 
-def open_status_result(fields: dict[Any, Any]) -> Envelope | None:
+def open_status_result(fields: dict[Any, Any]) -> ResultParts | None:
     """Open a result in the shape of Bedrock and Strands, where `success` means nothing raised."""
     content = fields.get("content")
     if type(content) is not list or not content or not fields.keys() <= _STATUS_RESULT_KEYS:
@@ -113,32 +113,34 @@ def open_status_result(fields: dict[Any, Any]) -> Envelope | None:
     block = content[0]
     if type(block) is not dict or not block.keys() <= {"type", "text", "json"}:
         return None
-    return Envelope(_is_flagged(fields), block.get("text", block.get("json")), None)
+    return ResultParts(_is_flagged(fields), block.get("text", block.get("json")), None)
 
 
 @lru_cache(maxsize=512)
-def _kind(cls: type) -> _Kind | None:
-    return next((_KINDS[name] for name in class_lineage(cls) if name in _KINDS), None)
+def _envelope_kind(cls: type) -> _Kind | None:
+    return next((_KINDS[name] for name in mro_names(cls) if name in _KINDS), None)
 
 
-def _envelope(result: Any, depth: int = 0) -> dict[str, Any] | None:
+def _envelope_fields(result: Any, depth: int = 0) -> dict[str, Any] | None:
     """Return the fields of the message or MCP result that answers the call."""
     cls: type = type(result)
     if cls is list or cls is tuple:
         last: type = type(result[-1] if result else None)
-        if depth > 2 or _kind(last) is None:
+        if depth > 2 or _envelope_kind(last) is None:
             return None
-        found = [fields for item in result[-_MAX_ITEMS:] if (fields := _envelope(item, depth + 1))]
+        found = [
+            fields for item in result[-_MAX_ITEMS:] if (fields := _envelope_fields(item, depth + 1))
+        ]
         return next(filter(_is_flagged, found), found[-1] if found else None)
-    kind = _kind(cls)
+    kind = _envelope_kind(cls)
     if kind == "command":
-        return _reply_in(stored(result).get("update"))
-    return stored(result) if kind else None
+        return _last_tool_message(instance_attributes(result).get("update"))
+    return instance_attributes(result) if kind else None
 
 
-def _reply_in(update: Any) -> dict[str, Any] | None:
+def _last_tool_message(update: Any) -> dict[str, Any] | None:
     """A hand-off carries the whole history, with old failures: only the last reply is this one."""
-    state = update if type(update) is dict else stored(update)
+    state = update if type(update) is dict else instance_attributes(update)
     if type(update) is list:
         channels = [update]
     elif "messages" in state:
@@ -149,10 +151,12 @@ def _reply_in(update: Any) -> dict[str, Any] | None:
         for message in reversed(channel[-_MAX_ITEMS:] if type(channel) is list else [channel]):
             if type(message) is dict and message.get("role") == "tool":
                 return message
-            names = lineage(message)
+            names = class_names(message)
             if "langchain_core.ToolMessage" in names:
-                return stored(message)
-            if "langchain_core.AIMessage" in names and stored(message).get("tool_calls"):
+                return instance_attributes(message)
+            if "langchain_core.AIMessage" in names and instance_attributes(message).get(
+                "tool_calls"
+            ):
                 break
     return None
 
@@ -165,8 +169,8 @@ def _is_flagged(fields: dict[str, Any]) -> bool:
     )
 
 
-def _block(item: object) -> dict[str, Any] | None:
-    fields = item if type(item) is dict else stored(item)
+def _block_fields(item: object) -> dict[str, Any] | None:
+    fields = item if type(item) is dict else instance_attributes(item)
     kind = fields.get("type")
     if type(kind) is not str or kind not in _BLOCK_TYPES:
         return None
@@ -174,7 +178,7 @@ def _block(item: object) -> dict[str, Any] | None:
     return fields if kind != "text" or fields.keys() <= _BLOCK_KEYS else None
 
 
-def _joined(content: object) -> object:
+def _join_text_blocks(content: object) -> object:
     if type(content) is not list or not 0 < len(content) <= _MAX_BLOCKS:
         return content
     texts = []

@@ -6,7 +6,7 @@ from typing import Any
 
 from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import FAILURES, INTERRUPTED, Outcome
-from tooltrace._rules.masking.attributes import class_lineage, lineage, stored
+from tooltrace._rules.masking.introspection import class_names, instance_attributes, mro_names
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import mcp, validation
 from tooltrace._rules.outcomes.reasons import is_bad_edit, reports_timeout
@@ -81,8 +81,10 @@ def judge_exception(error: BaseException) -> Verdict:
         reraise_interrupt(fault)
         outcome, rule = _RAISED
     if outcome not in FAILURES:
-        return Verdict(outcome, rule, None, _describe(error) if outcome is Outcome.DENIED else None)
-    message = _describe(error)
+        return Verdict(
+            outcome, rule, None, _error_message(error) if outcome is Outcome.DENIED else None
+        )
+    message = _error_message(error)
     if outcome is Outcome.ERROR and message and is_bad_edit(message):
         return Verdict(Outcome.INVALID_ARGS, "editor_error", _class_name(error), message)
     expected = False if _could_not_start_a_program(error) else None
@@ -98,7 +100,7 @@ def judge_bad_arguments(error: BaseException) -> Verdict:
         if not problems and error.__cause__ is not None:
             problems = validation.problems_in_error(error.__cause__)
         problems = problems or validation.problems_in_schema_error(error)
-        message = _describe(error)
+        message = _error_message(error)
         problems = problems or validation.problems_in_text(message or "")
         if problems:
             fields, message = validation.fields_of(problems), validation.summary_of(problems)
@@ -114,7 +116,7 @@ def real_cause(error: BaseException) -> BaseException:
     """Return the exception that matters, from inside those that only pass it on."""
     for _ in range(_MAX_WRAPPERS):
         try:
-            inner = _wrapped(error)
+            inner = _inner_exception(error)
         except Exception as fault:
             reraise_interrupt(fault)
             break
@@ -124,8 +126,8 @@ def real_cause(error: BaseException) -> BaseException:
     return error
 
 
-def _wrapped(error: Any) -> BaseException | None:
-    names = lineage(error)
+def _inner_exception(error: Any) -> BaseException | None:
+    names = class_names(error)
     inner: BaseException | None = None
     if "builtins.BaseExceptionGroup" in names:
         members = error.exceptions[:_MAX_WRAPPERS]
@@ -147,9 +149,9 @@ def _could_not_start_a_program(error: BaseException) -> bool:
 
 def _protocol_code(error: BaseException) -> int | None:
     cls: type = type(error)
-    if next(iter(class_lineage(cls))) not in _PROTOCOL_ERRORS:
+    if next(iter(mro_names(cls))) not in _PROTOCOL_ERRORS:
         return None
-    code = stored(stored(error).get("error")).get("code")
+    code = instance_attributes(instance_attributes(error).get("error")).get("code")
     return code if type(code) is int else None
 
 
@@ -158,20 +160,20 @@ def _classify(error: BaseException) -> tuple[Outcome, str]:
     kind = _classify_class(cls)
     if kind is not _RAISED:
         return kind
-    if not _CARRIERS.isdisjoint(lineage(error)):
+    if not _CARRIERS.isdisjoint(class_names(error)):
         return _TIMED_OUT if reports_timeout(str(error)[:MAX_MESSAGE]) else _RAISED
     inner: Any = error
     for _ in range(_MAX_WRAPPERS):
-        if _TRANSPORT_ERRORS.isdisjoint(lineage(inner)):
+        if _TRANSPORT_ERRORS.isdisjoint(class_names(inner)):
             break
-        inner = stored(inner).get("reason") or next(iter(inner.args), None)
+        inner = instance_attributes(inner).get("reason") or next(iter(inner.args), None)
     reason: type = type(inner)
     return _TIMED_OUT if _classify_class(reason) is _TIMED_OUT else _RAISED
 
 
 @lru_cache(maxsize=512)
 def _classify_class(cls: type) -> tuple[Outcome, str]:
-    for name in class_lineage(cls):
+    for name in mro_names(cls):
         if name in _CLASSES:
             return _CLASSES[name]
         if _timeout_class().search(name):
@@ -184,7 +186,7 @@ def _class_name(error: BaseException) -> str:
     return name[:MAX_ERROR_TYPE]
 
 
-def _describe(error: BaseException) -> str | None:
+def _error_message(error: BaseException) -> str | None:
     try:
         if problems := validation.problems_in_error(error):
             return validation.summary_of(problems)

@@ -32,7 +32,7 @@ _stream_label = lazy(r"\n(?:Output|Stdout|Stderr|STDOUT|STDERR|stdout|stderr): "
 _colour = lazy(r"\x1b\[[\d;]{0,20}m")
 
 
-def sentences_in(output: str) -> list[str]:
+def explanatory_lines(output: str) -> list[str]:
     """Return the lines at the two ends of the output that could explain something.
 
     Only whole lines are returned, since masking cannot know a secret by a part of it.
@@ -51,14 +51,14 @@ def sentences_in(output: str) -> list[str]:
     ]
 
 
-def failing_line(sentences: list[str]) -> str:
+def pick_failing_line(lines: list[str]) -> str:
     """Return the sentence that best says why the program failed, or else the last one."""
     names_the_cause = _names_the_cause().match
-    for line in sentences:
+    for line in lines:
         if names_the_cause(line, 0, _START_CHARS):
             return line
     last = ""
-    for line in reversed(sentences):
+    for line in reversed(lines):
         if not _reports_success().match(line):
             if _mentions_failure().search(line, 0, _START_CHARS):
                 return line

@@ -4,7 +4,7 @@ from enum import Enum
 from typing import Any
 
 from tooltrace._model.record import FAILURES, Outcome
-from tooltrace._rules.masking.attributes import stored
+from tooltrace._rules.masking.introspection import instance_attributes
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import validation
 from tooltrace._rules.outcomes.envelopes import first_text
@@ -58,39 +58,44 @@ _code_word = lazy(
 
 def judge_fields(fields: dict[Any, Any]) -> Verdict:
     """Return the verdict of the first rule that applies."""
-    said: dict[str, Any] = {}
+    by_role: dict[str, Any] = {}
     for key in fields if len(fields) < len(_ROLES) else _ROLES:
         if key in _ROLES and (value := fields.get(key)) is not None:
-            said[_ROLES[key]] = value if type(value) in _PLAIN else _plain(value)
-    if not said:
+            by_role[_ROLES[key]] = value if type(value) in _PLAIN else _enum_value(value)
+    if not by_role:
         return SUCCESS
-    if said.get("flag") is True:
-        return _failure("is_error_field", fields)
-    if said.get("timed_out") is True:
-        return _failure("timed_out", fields, outcome=Outcome.TIMEOUT)
-    success, exit_code = said.get("success"), said.get("exit")
-    if exit_code is None and type(metadata := said.get("metadata")) is dict:
-        exit_code = _first(metadata, _EXIT_KEYS)
+    if by_role.get("flag") is True:
+        return _failure_from_fields("is_error_field", fields)
+    if by_role.get("timed_out") is True:
+        return _failure_from_fields("timed_out", fields, outcome=Outcome.TIMEOUT)
+    success, exit_code = by_role.get("success"), by_role.get("exit")
+    if exit_code is None and type(metadata := by_role.get("metadata")) is dict:
+        exit_code = _first_value(metadata, _EXIT_KEYS)
     if type(exit_code) is int and exit_code and success is not True:
-        streams = _text(fields, ("output", "stdout")), _text(fields, ("stderr", *_ERROR_KEYS))
+        streams = (
+            _first_text(fields, ("output", "stdout")),
+            _first_text(fields, ("stderr", *_ERROR_KEYS)),
+        )
         output = "\n".join(streams)
         return judge_exit(exit_code if exit_code.bit_length() < 64 else 256, output)
     if type(success) in (bool, int, str) and success in (False, "false", "False"):
-        return _failure("success_field", fields)
-    status = said.get("status", said.get("result"))
+        return _failure_from_fields("success_field", fields)
+    status = by_role.get("status", by_role.get("result"))
     word = status[:32].lower() if type(status) is str else None
-    if word in _BROKEN or (word in _FAILED and not _describes_a_thing(fields)):
-        return _failure("status_field", fields, outcome=Outcome.TIMEOUT if word in _LATE else None)
+    if word in _BROKEN or (word in _FAILED and not _is_data_record(fields)):
+        return _failure_from_fields(
+            "status_field", fields, outcome=Outcome.TIMEOUT if word in _LATE else None
+        )
     if success is True or type(exit_code) is int or word in _GOOD:
         return SUCCESS
-    if "error" in said and len(fields) <= _MAX_REPLY_FIELDS and _reports_error(fields):
-        return _failure("error_field", fields)
-    http_status = said.get("http", said.get("status"))
-    if http_status is None and "code" in said and _text(fields, _MESSAGE_KEYS):
-        http_status = said["code"]
+    if "error" in by_role and len(fields) <= _MAX_REPLY_FIELDS and _reports_error(fields):
+        return _failure_from_fields("error_field", fields)
+    http_status = by_role.get("http", by_role.get("status"))
+    if http_status is None and "code" in by_role and _first_text(fields, _MESSAGE_KEYS):
+        http_status = by_role["code"]
     if type(http_status) is int and 400 <= http_status < 600:
-        return _failure("http_status", fields, error_type=f"http_{http_status}")
-    code = said.get("code", status)
+        return _failure_from_fields("http_status", fields, error_type=f"http_{http_status}")
+    code = by_role.get("code", status)
     # A ticket with the status `open` may well have a message about an error.
     if type(code) is int or word in _REFUSED or (word and word.isdecimal()):
         return _judge_message(fields, code)
@@ -103,13 +108,13 @@ def judge_body(fields: dict[Any, Any]) -> Verdict:
     if type(detail) is list and (problems := validation.problems_in_entries(detail)):
         message, names = validation.summary_of(problems), validation.fields_of(problems)
         return Verdict(Outcome.INVALID_ARGS, "message_field", "http_422", message, names)
-    if type(fault) is dict and (message := _text(fault, ("faultstring",))):
+    if type(fault) is dict and (message := _first_text(fault, ("faultstring",))):
         return explain("message_field", message)
     # A book or a ticket has a title too, so one counts only if it opens with a status's number.
-    title = _text(fields, ("title",))
+    title = _first_text(fields, ("title",))
     if title and not title[:3].isdecimal():
         return SUCCESS
-    verdict = judge_text(title or _text(fields, _MESSAGE_KEYS))
+    verdict = judge_text(title or _first_text(fields, _MESSAGE_KEYS))
     if verdict.outcome not in FAILURES:
         return SUCCESS
     error_type = _as_error_type(fields.get("code")) or verdict.error_type
@@ -120,36 +125,36 @@ def _judge_message(fields: dict[Any, Any], code: object) -> Verdict:
     """Each API has its own codes, so the message beside one says what it means."""
     if type(code) not in _PLAIN or code in (0, 200, "200"):
         return SUCCESS
-    message = _text(fields, _MESSAGE_KEYS)
-    if not message or judge_text(message) is SUCCESS or _describes_a_thing(fields):
+    message = _first_text(fields, _MESSAGE_KEYS)
+    if not message or judge_text(message) is SUCCESS or _is_data_record(fields):
         return SUCCESS
-    return _failure("message_field", fields)
+    return _failure_from_fields("message_field", fields)
 
 
 def _reports_error(fields: dict[Any, Any]) -> bool:
-    if any(_is_error(fields[key]) for key in _ERROR_KEYS if key in fields):
+    if any(_holds_error(fields[key]) for key in _ERROR_KEYS if key in fields):
         return True
-    code = _first(fields, _CODE_KEYS)
+    code = _first_value(fields, _CODE_KEYS)
     if (
         code is not None
-        and _is_error(code)
-        and _word(_first(fields, _MESSAGE_KEYS)) not in _NO_ERROR
+        and _holds_error(code)
+        and _status_word(_first_value(fields, _MESSAGE_KEYS)) not in _NO_ERROR
     ):
         return True
     # Beside data, a list of errors is a partial result, or the findings of a linter.
     errors = fields.get("errors")
     return (
         type(errors) in (list, dict)
-        and _is_error(errors)
+        and _holds_error(errors)
         and all(value is None for key, value in fields.items() if key not in ("errors", "message"))
     )
 
 
-def _is_error(value: Any) -> bool:
-    value = _plain(value)
+def _holds_error(value: Any) -> bool:
+    value = _enum_value(value)
     cls = type(value)
     if cls is str:
-        return _word(value) not in _NO_ERROR
+        return _status_word(value) not in _NO_ERROR
     if cls is dict:
         return (
             bool(value)
@@ -163,10 +168,10 @@ def _is_error(value: Any) -> bool:
         return bool(value) and type(value[0]) in (str, dict)
     if cls in (bool, int):
         return bool(value)
-    return issubclass(cls, BaseException) or "message" in stored(value)
+    return issubclass(cls, BaseException) or "message" in instance_attributes(value)
 
 
-def _describes_a_thing(fields: dict[Any, Any]) -> bool:
+def _is_data_record(fields: dict[Any, Any]) -> bool:
     """Looking up a failed payment or build succeeds, and the answer has that thing's id."""
     return len(fields) > _MAX_REPLY_FIELDS or any(
         type(key) is str
@@ -176,25 +181,25 @@ def _describes_a_thing(fields: dict[Any, Any]) -> bool:
     )
 
 
-def _failure(
+def _failure_from_fields(
     rule: str,
     fields: dict[Any, Any],
     *,
     error_type: str | None = None,
     outcome: Outcome | None = None,
 ) -> Verdict:
-    error = _first(fields, (*_ERROR_KEYS, "errors"))
+    error = _first_value(fields, (*_ERROR_KEYS, "errors"))
     if type(error) is list and error:
         error = error[0]
-    detail = error if type(error) is dict else stored(error)
-    stated = error if type(error) is str else _text(detail, _MESSAGE_KEYS)
+    detail = error if type(error) is dict else instance_attributes(error)
+    stated = error if type(error) is str else _first_text(detail, _MESSAGE_KEYS)
     if issubclass(type(error), BaseException):
         error_type = type(error).__name__[:MAX_ERROR_TYPE]
         stated = str(error)
     content = fields.get("content")
-    said = _text(fields, _MESSAGE_KEYS) or (type(content) is list and first_text(content))
+    said = _first_text(fields, _MESSAGE_KEYS) or (type(content) is list and first_text(content))
     parts = dict.fromkeys(part[:MAX_MESSAGE] for part in (stated, said) if part)
-    message = ": ".join(parts) or _text(fields, ("content", "output", "result", "title"))
+    message = ": ".join(parts) or _first_text(fields, ("content", "output", "result", "title"))
     codes = [*map(detail.get, (*_TYPE_KEYS, "type")), *map(fields.get, _TYPE_KEYS), error]
     error_type = error_type or next(filter(None, map(_as_error_type, codes)), None)
     if outcome is None and error_type and outcome_of(error_type) is Outcome.TIMEOUT:
@@ -203,7 +208,7 @@ def _failure(
 
 
 def _as_error_type(code: object) -> str | None:
-    code = _plain(code)
+    code = _enum_value(code)
     if type(code) is int and 0 < abs(code) < 100_000:
         return f"code_{code}"
     if type(code) is str and len(code) <= MAX_ERROR_TYPE and _code_word().fullmatch(code):
@@ -211,22 +216,22 @@ def _as_error_type(code: object) -> str | None:
     return None
 
 
-def _first(fields: dict[Any, Any], keys: tuple[str, ...]) -> Any:
+def _first_value(fields: dict[Any, Any], keys: tuple[str, ...]) -> Any:
     for key in keys:
         if key in fields and (value := fields[key]) is not None:
-            return _plain(value)
+            return _enum_value(value)
     return None
 
 
-def _text(fields: dict[Any, Any], keys: tuple[str, ...]) -> str:
+def _first_text(fields: dict[Any, Any], keys: tuple[str, ...]) -> str:
     return next((value for key in keys if type(value := fields.get(key)) is str and value), "")
 
 
-def _word(value: object) -> str | None:
+def _status_word(value: object) -> str | None:
     return value[:32].strip().lower() if type(value) is str else None
 
 
-def _plain(value: Any) -> Any:
+def _enum_value(value: Any) -> Any:
     if issubclass(type(value), Enum):
-        return stored(value).get("_value_")
+        return instance_attributes(value).get("_value_")
     return value

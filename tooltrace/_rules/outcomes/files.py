@@ -29,13 +29,14 @@ def is_a_file(verdict: Verdict, tool: str, arguments: object, result: Unwrapped)
     The tool must be named for reading, and be given a path. Its own report of a failure then opens
     with a line that names that file, or is one unfinished line, which a file rarely is.
     """
-    if not isinstance(arguments, Mapping) or _READING_WORDS.isdisjoint(_words(tool)):
+    if not isinstance(arguments, Mapping) or _READING_WORDS.isdisjoint(_words_in_name(tool)):
         return False
     paths = [
         path
         for key, value in arguments.items()
         for path in (value if type(value) is list else [value])
-        if type(path) is str and (_PATH_WORDS & _words(str(key)) or _file_name().fullmatch(path))
+        if type(path) is str
+        and (_PATH_WORDS & _words_in_name(str(key)) or _file_name().fullmatch(path))
     ]
     if not paths:
         return False
@@ -59,5 +60,5 @@ def is_a_file(verdict: Verdict, tool: str, arguments: object, result: Unwrapped)
     return "\n" in content or any(arguments.get(key) == 1 for key in _LINE_COUNTS)
 
 
-def _words(name: str) -> set[str]:
+def _words_in_name(name: str) -> set[str]:
     return {word.lower() for word in _word().findall(name)}

@@ -71,7 +71,7 @@ BARE_STATUS = (
     r"[45]\d\d (?:\w{1,20} ){1,2}not found\s*$|(?:http|status code|http status):? [45]\d\d\s*$",
 )
 # Words about a status, which no server sends with one.
-explains = lazy(
+explanatory_words = lazy(
     r"<article\b|\b(?:means|meaning|indicates that|what (?:is|it|causes)|explained"
     r"|how to (?:fix|solve|resolve|debug)|causes and|troubleshooting|guide)\b"
 )
@@ -94,7 +94,7 @@ _vendor_title = lazy(
     r"|503 (?:backend (?:fetch failed|is unhealthy|unavailable)|first byte timeout)"
     r"|404: this page could not be found"
 )
-_unseen = lazy(r"(?s)<(style|script|pre|svg)\b.*?(?:</\1>|$)|<[^>]*+>?")
+_invisible_markup = lazy(r"(?s)<(style|script|pre|svg)\b.*?(?:</\1>|$)|<[^>]*+>?")
 _xml_error = lazy(
     r"(?:<\?xml [^>]{0,100}>\s*)?(?:<(?:errorresponse|response><errors)\b[^>]{0,200}>\s*)?"
     r"<error\b[^>]{0,200}>\s*<(?:code|type|title|message)>"
@@ -121,8 +121,8 @@ def judge_markup(text: str) -> Verdict | None:
         if len(text) > _MAX_PAGE_CHARS or not _status_title().match(title):
             return None
         page = text.lower()
-        visible = " ".join(_unseen().sub(" ", page).split())
-        if len(visible) > _MAX_VISIBLE_CHARS or explains().search(page):
+        visible = " ".join(_invisible_markup().sub(" ", page).split())
+        if len(visible) > _MAX_VISIBLE_CHARS or explanatory_words().search(page):
             return None
         title = title if status_in(title) else visible
     # The page's other words differ with each request, and would split one error into many.

@@ -73,7 +73,7 @@ def judge_attempt(
         return SUCCESS
     if options.error_if is not None:
         try:
-            return _as_verdict(options.error_if(result.value), result.content)
+            return _error_if_verdict(options.error_if(result.value), result.content)
         except Exception as fault:
             reraise_interrupt(fault)
             warn_once(
@@ -94,7 +94,7 @@ def judge_rejection(given: Outcome | str, reason: str | BaseException | None) ->
     return explain("rejected", str(reason or ""), error_type=outcome.value, outcome=outcome)
 
 
-def _as_verdict(answer: object, content: object) -> Verdict:
+def _error_if_verdict(answer: object, content: object) -> Verdict:
     if not answer:
         return _ACCEPTED
     error_type = answer if isinstance(answer, str) else RETURNED_ERROR

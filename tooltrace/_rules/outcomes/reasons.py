@@ -121,7 +121,7 @@ _TIMEOUT = (
 )
 _timeout = lazy(_TIMEOUT)
 # A column, key, option or file may well be called `timeout`.
-_name = lazy(
+_quoted_name = lazy(
     r"(?:(?:no such|unknown|unrecognized|undefined|missing)(?: \w{1,20}){1,3}"
     r"|not found|not exist): \S+"
     r"|(?:column|table|field|key|keyerror|attribute|option|argument|parameter|property|name|named"
@@ -158,13 +158,13 @@ def explain(
 ) -> Verdict:
     """Return the verdict on a failure reported as `text`, which chooses whatever is not given."""
     message = text[:MAX_MESSAGE].strip()
-    reason = _reason_in(message)
+    reason = _reason_line(message)
     outcome = outcome or outcome_of(reason)
     if outcome is Outcome.CANCELLED and outcome_of(reason) is outcome:
         rule = INTERRUPTED
     if outcome not in FAILURES:
         return Verdict(outcome, rule, None, message or None)
-    error_type = error_type or _named_type(reason)
+    error_type = error_type or _error_type_in(reason)
     fields: tuple[str, ...] = ()
     if outcome is Outcome.INVALID_ARGS:
         if problems := validation.problems_in_text(message):
@@ -192,11 +192,11 @@ def is_bad_edit(text: str) -> bool:
 
 
 def reports_timeout(text: str) -> bool:
-    reason = _reason_in(text).lower()
-    return bool(_timeout().search(reason) and _timeout().search(_name().sub("", reason)))
+    reason = _reason_line(text).lower()
+    return bool(_timeout().search(reason) and _timeout().search(_quoted_name().sub("", reason)))
 
 
-def _reason_in(message: str) -> str:
+def _reason_line(message: str) -> str:
     """Return the line that gives the reason. Later lines are output, and may mention anything."""
     if "\n" not in message and not message.endswith(" with error:"):
         return message[:_REASON_CHARS].rstrip()
@@ -210,7 +210,7 @@ def _reason_in(message: str) -> str:
     return line[:_REASON_CHARS].rstrip()
 
 
-def _named_type(reason: str) -> str:
+def _error_type_in(reason: str) -> str:
     for template, pattern in _NAMED_TYPES:
         if found := pattern().search(reason):
             return template.format(found[1])

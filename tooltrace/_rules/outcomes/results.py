@@ -5,9 +5,9 @@ from typing import Any
 
 from tooltrace._guard import reraise_interrupt
 from tooltrace._model.record import Outcome
-from tooltrace._rules.masking.attributes import stored
+from tooltrace._rules.masking.introspection import instance_attributes
 from tooltrace._rules.outcomes import envelopes, text_wrappers
-from tooltrace._rules.outcomes.envelopes import Envelope, Unwrapped, unwrap
+from tooltrace._rules.outcomes.envelopes import ResultParts, Unwrapped, unwrap
 from tooltrace._rules.outcomes.exceptions import judge_exception
 from tooltrace._rules.outcomes.field_rules import (
     BODY_KEYS,
@@ -16,9 +16,9 @@ from tooltrace._rules.outcomes.field_rules import (
     judge_body,
     judge_fields,
 )
-from tooltrace._rules.outcomes.literals import Reader
 from tooltrace._rules.outcomes.reasons import explain
 from tooltrace._rules.outcomes.shell import judge_closing, judge_later_blocks
+from tooltrace._rules.outcomes.structure_parser import StructureParser
 from tooltrace._rules.outcomes.text_rules import judge_text
 from tooltrace._rules.outcomes.verdict import FLAG_RULE, RETURNED_ERROR, SUCCESS, Verdict
 
@@ -29,7 +29,7 @@ _END_BYTES = 32_000
 _WRAPPER_KEYS = ("result", "output", "response", "content")
 _KEYS = RULE_KEYS.union(_WRAPPER_KEYS)
 _SCALARS = frozenset({type(None), bool, int, float})
-_reader = Reader(_KEYS | BODY_MESSAGE_KEYS)
+_parser = StructureParser(_KEYS | BODY_MESSAGE_KEYS)
 
 
 def judge_result(result: object) -> Verdict:
@@ -48,11 +48,11 @@ def judge_unwrapped(result: Unwrapped, is_error: bool = False) -> Verdict:
     try:
         if is_error:
             _, content, structured = envelope or (True, value, None)
-            return _judge_parts(Envelope(True, content, structured), 0)
+            return _judge_parts(ResultParts(True, content, structured), 0)
         if envelope is not None:
             verdict = _judge_parts(envelope, 0)
         else:
-            verdict = _judge_string(value, 0) if type(value) is str else _judge(value, 0)
+            verdict = _judge_string(value, 0) if type(value) is str else _judge_value(value, 0)
         if verdict is SUCCESS or issubclass(type(value), BaseException):
             return verdict
         return Verdict(*verdict[:5], is_guess=not (envelope and envelope.is_flagged))
@@ -64,20 +64,20 @@ def judge_unwrapped(result: Unwrapped, is_error: bool = False) -> Verdict:
 
 def _as_flagged(verdict: Verdict, content: object) -> Verdict:
     if verdict.outcome is Outcome.OK:
-        return explain(FLAG_RULE, _text_in(content))
+        return explain(FLAG_RULE, _opening_text(content))
     return verdict._replace(rule=FLAG_RULE) if verdict.outcome is Outcome.ERROR else verdict
 
 
-def _text_in(content: object) -> str:
+def _opening_text(content: object) -> str:
     """Return the text that a result opens with, from inside its blocks and wrappers."""
     text = envelopes.first_text(content) if type(content) is list else content
     if type(text) is not str:
         return ""
     parts = text_wrappers.open_text(text)
-    return _text_in(parts.content) if parts else text
+    return _opening_text(parts.content) if parts else text
 
 
-def _judge(value: Any, depth: int) -> Verdict:
+def _judge_value(value: Any, depth: int) -> Verdict:
     cls = type(value)
     if depth > _MAX_DEPTH:
         return SUCCESS
@@ -96,10 +96,10 @@ def _judge(value: Any, depth: int) -> Verdict:
         if texts := envelopes.texts_of(value):
             # A stated exit code outranks whatever the first block says.
             stated = judge_later_blocks(texts) if len(texts) > 1 else None
-            return stated or _judge(texts[0], depth + 1)
+            return stated or _judge_value(texts[0], depth + 1)
         # A tool that returns rows reports its failure as a list of one small row.
         if len(value) == 1 and type(row := value[0]) is dict and len(row) <= 2:
-            return _judge(row, depth + 1)
+            return _judge_value(row, depth + 1)
         return SUCCESS
     if issubclass(cls, str):
         return _judge_string(str.__str__(value), depth)
@@ -107,7 +107,7 @@ def _judge(value: Any, depth: int) -> Verdict:
         return _judge_structure(dict(islice(dict.items(value), _MAX_FIELDS)), depth)
     if issubclass(cls, BaseException):
         return judge_exception(value)._replace(rule="returned_exception")
-    return _judge_structure(stored(value), depth)
+    return _judge_structure(instance_attributes(value), depth)
 
 
 def _judge_string(text: str, depth: int) -> Verdict:
@@ -115,10 +115,10 @@ def _judge_string(text: str, depth: int) -> Verdict:
         return SUCCESS
     if text[0] in text_wrappers.INITIALS and (parts := text_wrappers.open_text(text)) is not None:
         return _judge_parts(parts, depth)
-    if text[0] in "{[ \n" and (structure := _reader.read(text)) is not None:
+    if text[0] in "{[ \n" and (structure := _parser.read(text)) is not None:
         # A program may print a structure, and its shell tool add the exit code.
         closing = None if text[-1] == "}" else judge_closing(text)
-        return closing or (_judge(structure, depth + 1) if structure else SUCCESS)
+        return closing or (_judge_value(structure, depth + 1) if structure else SUCCESS)
     return judge_text(text)
 
 
@@ -126,7 +126,7 @@ def _judge_structure(fields: dict[Any, Any], depth: int) -> Verdict:
     keys = fields.keys()
     if keys.isdisjoint(_KEYS):
         if "text" in keys and (text := envelopes.first_text([fields])) is not None:
-            return _judge(text, depth + 1)
+            return _judge_value(text, depth + 1)
         return judge_body(fields) if fields and keys <= BODY_KEYS else SUCCESS
     if keys.isdisjoint(_WRAPPER_KEYS):
         return judge_fields(fields)
@@ -139,12 +139,12 @@ def _judge_structure(fields: dict[Any, Any], depth: int) -> Verdict:
     for key in _WRAPPER_KEYS:
         inner = fields.get(key)
         # Beside other values, this one is data unless it has the shape of a tool's result.
-        if inner is not None and (_is_alone(key, fields) or _is_tool_result(inner)):
-            return _judge(inner, depth + 1)
+        if inner is not None and (_is_only_field(key, fields) or _is_tool_result(inner)):
+            return _judge_value(inner, depth + 1)
     return SUCCESS
 
 
-def _is_alone(key: str, fields: dict[Any, Any]) -> bool:
+def _is_only_field(key: str, fields: dict[Any, Any]) -> bool:
     """Say whether every other field is empty, as in `{"error": "", "response": ...}`."""
     return len(fields) <= _MAX_WRAPPER_FIELDS and all(
         value is None or (type(value) is str and not value) or (value is False and name in _KEYS)
@@ -159,8 +159,8 @@ def _is_tool_result(value: object) -> bool:
     return type(value) is not str and envelopes.open_envelope(value) is not None
 
 
-def _judge_parts(parts: Envelope, depth: int) -> Verdict:
-    verdict = _judge(parts.content, depth + 1)
+def _judge_parts(parts: ResultParts, depth: int) -> Verdict:
+    verdict = _judge_value(parts.content, depth + 1)
     if verdict is SUCCESS:
-        verdict = _judge(parts.structured, depth + 1)
+        verdict = _judge_value(parts.structured, depth + 1)
     return _as_flagged(verdict, parts.content) if parts.is_flagged else verdict

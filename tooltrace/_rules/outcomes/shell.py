@@ -2,7 +2,7 @@
 
 from tooltrace._model.record import INTERRUPTED, Outcome
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.outcomes.failing_line import failing_line, sentences_in
+from tooltrace._rules.outcomes.failing_line import explanatory_lines, pick_failing_line
 from tooltrace._rules.outcomes.reasons import (
     CLASS_NAME,
     INTERRUPTION,
@@ -105,7 +105,7 @@ def judge_header(text: str) -> Verdict | None:
 
 def judge_closing(text: str) -> Verdict | None:
     """Judge output by its last lines. `SUCCESS` means that they state an exit code of zero."""
-    rest = _whole_lines(text)
+    rest = _tail_lines(text)
     for _line in range(_MAX_FOOTER_LINES):
         rest, _, line = rest.rstrip().rpartition("\n")
         found = _closing_line().match(line[:_LINE_CHARS].lower())
@@ -140,12 +140,12 @@ def judge_exit(code: int, output: str) -> Verdict:
     """Judge a command by its exit code, and by what it and its shell tool printed."""
     if code == 0:
         return SUCCESS
-    sentences = sentences_in(output)
+    lines = explanatory_lines(output)
     # A shell tool's own lines come before the program's or after them.
-    edges = sentences[:_MAX_FOOTER_LINES] + sentences[-_MAX_FOOTER_LINES:]
+    edges = lines[:_MAX_FOOTER_LINES] + lines[-_MAX_FOOTER_LINES:]
     framing = {line for line in edges if _is_framing(line)}
-    sentences = [line for line in sentences if line not in framing]
-    notices = sentences[:1] + sentences[-1:]
+    lines = [line for line in lines if line not in framing]
+    notices = lines[:1] + lines[-1:]
     # The shell's own code is positive. A tool that stops waiting makes one up.
     was_killed = code < 0 or code > 128
     outcome, cause = Outcome.ERROR, ""
@@ -161,7 +161,7 @@ def judge_exit(code: int, output: str) -> Verdict:
         return explain("editor_error", notices[0], outcome=Outcome.INVALID_ARGS)
     elif notices and _exception_line().match(notices[-1]):
         cause = notices[-1]  # Of a chain of exceptions, the last one ended the program.
-    cause = cause or failing_line(sentences)
+    cause = cause or pick_failing_line(lines)
     return explain(
         "exit_code",
         f"Exit code {code}: {cause}" if cause else f"Exit code {code}",
@@ -171,7 +171,7 @@ def judge_exit(code: int, output: str) -> Verdict:
 
 
 def judge_traceback(text: str) -> Verdict:
-    tail = _whole_lines(text)
+    tail = _tail_lines(text)
     frames = list(_frame().finditer(tail))
     raised = _raised().search(tail, frames[-1].end() if frames else 0)
     if raised is None:
@@ -182,7 +182,7 @@ def judge_traceback(text: str) -> Verdict:
     return explain("traceback", tail[raised.start() :], error_type=raised[1], outcome=outcome)
 
 
-def _whole_lines(text: str) -> str:
+def _tail_lines(text: str) -> str:
     """Return the tail from a line's start: masking cannot know a secret by its second half."""
     return text if len(text) <= TAIL_CHARS else text[-TAIL_CHARS:].partition("\n")[2]
 

@@ -6,9 +6,9 @@ from tooltrace._model.record import Outcome
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import cue_words, http_bodies, shell
 from tooltrace._rules.outcomes.cues import Cues
-from tooltrace._rules.outcomes.openings import OPENINGS
+from tooltrace._rules.outcomes.opening_patterns import OPENINGS
 from tooltrace._rules.outcomes.reasons import CLASS_NAME, explain
-from tooltrace._rules.outcomes.replies import SHORT_REPLIES
+from tooltrace._rules.outcomes.short_reply_patterns import SHORT_REPLIES
 from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, SUCCESS, Verdict
 
 HEAD_CHARS = 300
@@ -37,13 +37,13 @@ _PREAMBLE = (
 )
 
 
-def _any_of(rules: dict[str, tuple[str, ...]]) -> str:
+def _combine_rules(rules: dict[str, tuple[str, ...]]) -> str:
     # The mark comes last, which lets the engine reject an alternative by its first letter.
     return "|".join(f"(?:{'|'.join(patterns)})(?P<{rule}>)" for rule, patterns in rules.items())
 
 
-_opening = lazy(f"{_LEAD}{_PREAMBLE}(?:{_any_of(OPENINGS)})", 0)
-_short_reply = lazy(f"{_LEAD}{_PREAMBLE}(?:{_any_of(SHORT_REPLIES)})", 0)
+_opening = lazy(f"{_LEAD}{_PREAMBLE}(?:{_combine_rules(OPENINGS)})", 0)
+_short_reply = lazy(f"{_LEAD}{_PREAMBLE}(?:{_combine_rules(SHORT_REPLIES)})", 0)
 _EXCEPTION = rf"{CLASS_NAME}(?:: |:?\s*$|\(['\"])|Exception\(['\"]"
 _exception_name = lazy(
     rf"{_LEAD}(?:OBSERVATION:\s+)?(?:[a-z_]\w{{0,40}}+\.){{0,8}}(?:{_EXCEPTION})", 0
@@ -74,7 +74,7 @@ _CUES = Cues(cue_words.WORDS.split(), cue_words.PARTS.split())
 def judge_text(text: str) -> Verdict:
     head = text[:MAX_MESSAGE].lstrip()[:HEAD_CHARS]
     lower = head.lower()
-    if lower.startswith(_FRAMED) and (framed := _judge_framed(text, lower)) is not None:
+    if lower.startswith(_FRAMED) and (framed := _judge_markup_or_header(text, lower)) is not None:
         return framed
     # A colour code runs into the word after it.
     if not _CUES.found_in(lower) and "\x1b" not in lower:
@@ -98,13 +98,13 @@ def judge_text(text: str) -> Verdict:
     rule = found.lastgroup or ""
     if rule == "traceback":
         return shell.judge_traceback(text)
-    if _only_looks_failed(rule, head, found.end()):
+    if _is_false_alarm(rule, head, found.end()):
         return SUCCESS
     status = http_bodies.status_in(lower) if rule == http_bodies.RULE else None
     return explain(rule, text, error_type=status, outcome=_OUTCOMES.get(rule))
 
 
-def _judge_framed(text: str, lower: str) -> Verdict | None:
+def _judge_markup_or_header(text: str, lower: str) -> Verdict | None:
     """Judge the two kinds of text whose verdict may lie beyond the head."""
     page = http_bodies.judge_markup(text) if lower[0] == "<" else None
     if page is not None:
@@ -112,10 +112,10 @@ def _judge_framed(text: str, lower: str) -> Verdict | None:
     return shell.judge_header(text) if lower.startswith(shell.HEADERS) else None
 
 
-def _only_looks_failed(rule: str, head: str, end: int) -> bool:
+def _is_false_alarm(rule: str, head: str, end: int) -> bool:
     if rule in ("error_label", "error_tag"):
         return bool(_routine_log_line().search(head)) or head[0] in "✓✔✅"
-    if rule == http_bodies.RULE and http_bodies.explains().search(head.lower()):
+    if rule == http_bodies.RULE and http_bodies.explanatory_words().search(head.lower()):
         return True
     if rule == "shell_error":
         # A command that complained and then printed its results has done its work.

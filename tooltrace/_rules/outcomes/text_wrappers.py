@@ -3,8 +3,8 @@
 from itertools import islice
 
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.outcomes.envelopes import Envelope
-from tooltrace._rules.outcomes.literals import WHOLE_CHARS, string_at
+from tooltrace._rules.outcomes.envelopes import ResultParts
+from tooltrace._rules.outcomes.structure_parser import WHOLE_CHARS, string_at
 
 # Gemini CLI fences each block of text that comes from outside.
 _FENCE = "<untrusted_context"
@@ -29,7 +29,7 @@ INITIALS = frozenset(opening[0] for opening in _OPENINGS)
 _MAX_BLOCKS = 6
 
 
-def open_text(text: str) -> Envelope | None:
+def open_text(text: str) -> ResultParts | None:
     """Return what is inside the wrapper that the text is in, if it is in one."""
     if not text.startswith(_OPENINGS):
         return None
@@ -38,26 +38,26 @@ def open_text(text: str) -> Envelope | None:
     if text.startswith(_REPORT):
         return _open_report(text)
     if text.startswith(_ENCODED):
-        return Envelope(False, string_at(text, 0), None)
+        return ResultParts(False, string_at(text, 0), None)
     starts = islice(_printed_text().finditer(text, 0, WHOLE_CHARS), _MAX_BLOCKS)
     blocks = _as_blocks([string_at(text, start.end()) for start in starts])
-    return Envelope(_printed_flag().search(text[-100:]) is not None, blocks, None)
+    return ResultParts(_printed_flag().search(text[-100:]) is not None, blocks, None)
 
 
-def _open_fences(text: str) -> Envelope | None:
+def _open_fences(text: str) -> ResultParts | None:
     texts = []
     for piece in text.split(_CLOSING_TAG, _MAX_BLOCKS):
         if tag := _fence_tag().search(piece, 0, 200):
             texts.append(piece[tag.end() :].removesuffix("\n"))
-    return Envelope(False, _as_blocks(texts), None) if texts else None
+    return ResultParts(False, _as_blocks(texts), None) if texts else None
 
 
-def _open_report(text: str) -> Envelope | None:
+def _open_report(text: str) -> ResultParts | None:
     if not _report().match(text):
         return None
     reply = text.rpartition(" with response: ")[2]
     start = _reported_text().search(reply, 0, WHOLE_CHARS)
-    return Envelope(True, string_at(reply, start.end()), None) if start else None
+    return ResultParts(True, string_at(reply, start.end()), None) if start else None
 
 
 def _as_blocks(texts: list[str]) -> list[dict[str, str]]:

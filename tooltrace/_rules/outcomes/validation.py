@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tooltrace._rules.masking.attributes import lineage, stored
+from tooltrace._rules.masking.introspection import class_names, instance_attributes
 from tooltrace._rules.masking.lazy_pattern import lazy
 
 # A dotted field name, empty for the arguments as a whole, and what was expected of it.
@@ -41,7 +41,7 @@ _missing_arguments = lazy(r"required (?:positional|keyword-only) arguments?: ([^
 
 def problems_in_error(error: BaseException) -> list[Problem]:
     """Return the problems of a pydantic error, version 1 or 2, and none for any other."""
-    names = lineage(error)
+    names = class_names(error)
     if _PYDANTIC_ERRORS.isdisjoint(names):
         return []
     source: Any = error
@@ -50,26 +50,29 @@ def problems_in_error(error: BaseException) -> list[Problem]:
     else:
         entries = source.errors()
     return [
-        _problem(entry["loc"], entry["msg"], entry["type"]) for entry in entries[:_MAX_PROBLEMS]
+        _make_problem(entry["loc"], entry["msg"], entry["type"])
+        for entry in entries[:_MAX_PROBLEMS]
     ]
 
 
 def problems_in_schema_error(error: BaseException) -> list[Problem]:
     """Return the problem of a jsonschema error, whose own text quotes the value."""
-    if "jsonschema.ValidationError" not in lineage(error):
+    if "jsonschema.ValidationError" not in class_names(error):
         return []
-    held = stored(error)
+    held = instance_attributes(error)
     place, keyword = list(held["relative_path"]), held["validator"]
     if keyword in ("required", "additionalProperties"):
         expected = "Field required" if keyword == "required" else "Extra inputs are not permitted"
-        return [_problem([*place, name], expected) for name in fields_in_prose(held["message"])]
-    return [_problem(place, f"Input should match {keyword} {held['validator_value']!r:.200}")]
+        return [
+            _make_problem([*place, name], expected) for name in fields_in_prose(held["message"])
+        ]
+    return [_make_problem(place, f"Input should match {keyword} {held['validator_value']!r:.200}")]
 
 
 def problems_in_entries(entries: list[Any]) -> list[Problem]:
     """Return the problems of a pydantic error that was sent as JSON, as FastAPI sends it."""
     return [
-        _problem([str(part) for part in place[1:] or place if type(part) is str], expected)
+        _make_problem([str(part) for part in place[1:] or place if type(part) is str], expected)
         for entry in entries[:_MAX_PROBLEMS]
         if type(entry) is dict
         and isinstance(place := entry.get("loc"), list | tuple)
@@ -84,7 +87,7 @@ def problems_in_text(text: str) -> list[Problem]:
     else:
         entries = _pydantic_entry().findall(text.partition("\n")[2])
     return [
-        _problem(_union_member().sub("[]", place).split("."), expected)
+        _make_problem(_union_member().sub("[]", place).split("."), expected)
         for place, expected in entries[:_MAX_PROBLEMS]
     ]
 
@@ -93,16 +96,16 @@ def fields_in_prose(text: str) -> tuple[str, ...]:
     """Return the fields that a sentence names, as the common validators word it."""
     if ("nvalid arguments" in text or "→ at " in text) and (paths := _zod_path().findall(text)):
         steps = (_zod_step().findall("".join(path)) for path in paths)
-        return _bounded(".".join(names)[:_MAX_FIELD_CHARS] for names in steps)
+        return _first_distinct(".".join(names)[:_MAX_FIELD_CHARS] for names in steps)
     if missing := _missing_properties().search(text):
-        return _bounded(re.findall(r'"(\w{1,64})"', missing[1]))
+        return _first_distinct(re.findall(r'"(\w{1,64})"', missing[1]))
     if missing := _missing_arguments().search(text):
-        return _bounded(re.findall(r"'(\w+)'", missing[1]))
-    return _bounded("".join(groups) for groups in _named_in_prose().findall(text))
+        return _first_distinct(re.findall(r"'(\w+)'", missing[1]))
+    return _first_distinct("".join(groups) for groups in _named_in_prose().findall(text))
 
 
 def fields_of(problems: list[Problem]) -> tuple[str, ...]:
-    return _bounded(field for field, _ in problems)
+    return _first_distinct(field for field, _ in problems)
 
 
 def summary_of(problems: list[Problem]) -> str:
@@ -115,7 +118,7 @@ def without_inputs(text: str) -> str:
     return _input_value().sub("]", text) if "input_value=" in text else text
 
 
-def _problem(place: Sequence[object], expected: str, kind: str = "") -> Problem:
+def _make_problem(place: Sequence[object], expected: str, kind: str = "") -> Problem:
     parts = [str(part) for part in place]
     field = ".".join(part for at, part in enumerate(parts) if _is_field(part, outermost=not at))
     # pydantic passes on the words of a custom validator, which often quote the value.
@@ -132,5 +135,5 @@ def _is_field(part: str, *, outermost: bool) -> bool:
     return outermost or (part.isidentifier() and part not in _TYPE_TAGS and not is_class_name)
 
 
-def _bounded(fields: Iterable[str]) -> tuple[str, ...]:
+def _first_distinct(fields: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, fields)))[:_MAX_FIELDS]

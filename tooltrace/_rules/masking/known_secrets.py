@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from urllib.parse import quote, quote_plus
 
-from tooltrace._rules.masking.shapes import Span
+from tooltrace._rules.masking.secret_formats import TextRange
 
 MAX_SECRETS = 32
-_MAX_SPELLINGS = 400
+_MAX_FORMS = 400
 _MIN_LENGTH = 4
 # Shorter secrets are masked only as whole words: a PIN may also be the middle of an order number.
 _DISTINCT_LENGTH = 8
@@ -17,7 +17,7 @@ _PROBE_LENGTH = 24
 _MAX_ESCAPED_LENGTH = 4096
 
 
-def spellings(secrets: Iterable[str]) -> tuple[str, ...]:
+def encoded_forms(secrets: Iterable[str]) -> tuple[str, ...]:
     """Return the secrets as given, and as JSON, `repr` and URLs would write them."""
     found: dict[str, None] = {}
     for secret in islice((s for s in secrets if len(s) >= _MIN_LENGTH), MAX_SECRETS):
@@ -40,35 +40,35 @@ def spellings(secrets: Iterable[str]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def merged(known: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
+def merge_secrets(known: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
     """Add to a call's secrets. Of too many, keep the first, which are its own, and the latest."""
-    half, fresh = _MAX_SPELLINGS // 2, set(new)
+    half, fresh = _MAX_FORMS // 2, set(new)
     later = (secret for secret in known[half:] if secret not in fresh)
     both = tuple(dict.fromkeys((*known[:half], *later, *new)))
-    return both if len(both) <= _MAX_SPELLINGS else both[:half] + both[-half:]
+    return both if len(both) <= _MAX_FORMS else both[:half] + both[-half:]
 
 
-def find_echoes(text: str, known: tuple[str, ...]) -> Iterator[Span]:
+def find_known_secrets(text: str, known: tuple[str, ...]) -> Iterator[TextRange]:
     for secret in filter(None, known):
         probe, resume = secret[:_PROBE_LENGTH], 0
         while (start := text.find(probe, resume)) >= 0:
             end = start + len(probe)
-            while more := _common_length(
+            while more := _common_prefix_length(
                 text[end : end + 64], secret[end - start : end - start + 64]
             ):
                 end += more
             resume = end - len(probe) + 1  # the next echo may overlap this one
-            if len(secret) >= _DISTINCT_LENGTH or _stands_alone(text, start, end):
+            if len(secret) >= _DISTINCT_LENGTH or _is_whole_word(text, start, end):
                 yield start, end
 
 
-def _stands_alone(text: str, start: int, end: int) -> bool:
+def _is_whole_word(text: str, start: int, end: int) -> bool:
     is_escape = start > 1 and text[start - 2] == "\\"
     neighbours = (text[start - 1] if start and not is_escape else "") + text[end : end + 1]
     return not any(char.isascii() and char.isalnum() for char in neighbours)
 
 
-def _common_length(first: str, second: str) -> int:
+def _common_prefix_length(first: str, second: str) -> int:
     if first == second:
         return len(first)
     pairs = enumerate(zip(first, second, strict=False))

@@ -1,7 +1,7 @@
 """What a short reply says when it failed. A document could open in any of these ways."""
 
 from tooltrace._rules.outcomes import http_bodies
-from tooltrace._rules.outcomes.openings import HTTP_REASON, NOTHING, SUBJECT
+from tooltrace._rules.outcomes.opening_patterns import HTTP_REASON, NOTHING, SUBJECT
 from tooltrace._rules.outcomes.reasons import BAD_QUERY
 
 # The C library's words, with which programs end a complaint.

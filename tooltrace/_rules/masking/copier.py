@@ -14,10 +14,10 @@ from msgspec import Struct
 from tooltrace._guard import reraise_interrupt
 from tooltrace._rules.masking.assignments import NUMBER_KEY, is_long_number
 from tooltrace._rules.masking.commands import find_in_arguments
-from tooltrace._rules.masking.echoes import spellings
-from tooltrace._rules.masking.json_text import MAX_FLOAT, MIN_FLOAT, StandIn
-from tooltrace._rules.masking.names import MAX_NAME, Kind, is_directory
-from tooltrace._rules.masking.objects import Concealed, Named, Opaque, describe, read_object
+from tooltrace._rules.masking.json_text import MAX_FLOAT, MIN_FLOAT, Placeholder
+from tooltrace._rules.masking.known_secrets import encoded_forms
+from tooltrace._rules.masking.names import MAX_NAME, Kind, is_working_directory
+from tooltrace._rules.masking.objects import NamedItems, Opaque, SecretValue, describe, read_object
 from tooltrace._rules.masking.personal import MIN_INTEGER
 from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
 from tooltrace._rules.masking.siblings import DEPENDENT_KEYS, secret_keys
@@ -58,7 +58,7 @@ def flat_strings(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
     return None
 
 
-class Snapshot(Struct, gc=False):
+class ValueCopier(Struct, gc=False):
     """Copies values, and notes what it learns about them. Without a redactor it marks nothing."""
 
     _redactor: Redactor | None
@@ -84,17 +84,17 @@ class Snapshot(Struct, gc=False):
     # msgspec writes some floats differently from the json module.
     has_odd_floats: bool = False
 
-    def take(self, value: object) -> Any:
-        """Return the copy of `value`, in which each secret part is a `StandIn`."""
+    def copy_value(self, value: object) -> Any:
+        """Return the copy of `value`, in which each secret part is a `Placeholder`."""
         return self._copy(value, 0)
 
-    def take_named(self, name: object, value: object) -> Any:
+    def copy_named_value(self, name: object, value: object) -> Any:
         """Return the copy of `value`, hidden whole if `name` is a secret's."""
-        return self._hide_by_name(self._copy(name, 0), self.take(value))
+        return self._hide_by_name(self._copy(name, 0), self.copy_value(value))
 
     def secrets(self) -> tuple[str, ...]:
         """Return the values that were masked by name."""
-        return spellings(islice(_leaves(self._hidden), _RESERVE)) if self._hidden else ()
+        return encoded_forms(islice(_secret_leaves(self._hidden), _RESERVE)) if self._hidden else ()
 
     def _copy(self, value: Any, depth: int) -> Any:
         cls = type(value)
@@ -104,7 +104,7 @@ class Snapshot(Struct, gc=False):
         elif cls is int:
             if (bits := value.bit_length()) > _MAX_INTEGER_BITS:
                 identity = hex(value) if bits < self._max_chars // 16 else None
-                return self._stand_in(Opaque(f"<integer of {bits} bits>", identity))
+                return self._placeholder_for(Opaque(f"<integer of {bits} bits>", identity))
             if value >= MIN_INTEGER:
                 self.texts.append(str(value))
         elif cls is float:
@@ -114,15 +114,15 @@ class Snapshot(Struct, gc=False):
             elif value >= MIN_INTEGER:
                 self.texts.append(repr(value))
         elif value is not None and cls is not bool:
-            return self._copy_once(value, depth + 1)
+            return self._copy_compound(value, depth + 1)
         return value
 
-    def _copy_once(self, value: Any, depth: int) -> Any:
+    def _copy_compound(self, value: Any, depth: int) -> Any:
         """Copy a compound value. One that is shared is read once, and counted each time."""
         if seen := self._seen.get(id(value)):
             _, copy, values, chars = seen
             if values < 0 or self.values + values > self._allowance:
-                return self._cut()
+                return self._mark_cut()
             self.values += values
             self.chars += chars
             return copy
@@ -130,7 +130,7 @@ class Snapshot(Struct, gc=False):
             self._allowance = min(self._allowance, self.values + _RESERVE)
         room = self._allowance - self.values
         if depth > MAX_DEPTH or room <= 0:
-            return self._cut()
+            return self._mark_cut()
         values, chars = self.values, self.chars
         self._seen[id(value)] = (value, None, -1, 0)  # met again before it is done, it is a cycle
         cls = type(value)
@@ -140,10 +140,10 @@ class Snapshot(Struct, gc=False):
             elif cls is list or cls is tuple:
                 copy = self._copy_list(value, depth)
             else:
-                copy = self._convert(value, depth, room)
+                copy = self._copy_object(value, depth, room)
         except Exception as fault:  # a value may be half built, or change while it is read
             reraise_interrupt(fault)
-            copy = self._stand_in(describe(value))
+            copy = self._placeholder_for(describe(value))
         self._seen[id(value)] = (value, copy, self.values - values, self.chars - chars)
         return copy
 
@@ -173,7 +173,7 @@ class Snapshot(Struct, gc=False):
                 or (redactor and key not in redactor.plain_keys)
             ):
                 key = self._copy_key(key, copy)
-                if not (cls is str and is_directory(key, item)):
+                if not (cls is str and is_working_directory(key, item)):
                     item = self._hide_by_name(key, item)
             chars += len(key)
             copy[key] = item
@@ -182,9 +182,9 @@ class Snapshot(Struct, gc=False):
             for key in secret_keys(copy, redactor):
                 copy[key] = self._hide(copy[key])
         if "args" in copy and type(copy["args"]) is list and type(copy.get("command")) is str:
-            copy["args"] = self._as_command([copy["command"], *copy["args"]])[1:]
+            copy["args"] = self._hide_command_passwords([copy["command"], *copy["args"]])[1:]
         if is_cut:
-            copy[CUT] = self._cut()
+            copy[CUT] = self._mark_cut()
         return copy
 
     def _copy_key(self, key: Any, siblings: dict[str, Any]) -> str:
@@ -196,11 +196,11 @@ class Snapshot(Struct, gc=False):
             if type(original) is bytes and len(original) <= MAX_NAME:
                 key = original.decode("latin-1")  # Redis and raw headers name things in bytes
             elif type(key) is not str:
-                self.is_identifiable &= type(key) is not StandIn
+                self.is_identifiable &= type(key) is not Placeholder
                 key = (
                     key.shown
-                    if type(key) is StandIn
-                    else json.dumps(key, default=_shown, ensure_ascii=False)
+                    if type(key) is Placeholder
+                    else json.dumps(key, default=_placeholder_text, ensure_ascii=False)
                 )
         if key in siblings:
             self.is_identifiable = False
@@ -215,7 +215,7 @@ class Snapshot(Struct, gc=False):
         for item in value:
             is_too_long = self.chars > self._max_chars and len(copy) > _RESERVE
             if self.values >= self._allowance or is_too_long:
-                copy.append(self._cut())
+                copy.append(self._mark_cut())
                 break
             self.values += 1
             item = self._copy(item, depth)
@@ -223,58 +223,58 @@ class Snapshot(Struct, gc=False):
                 has_option |= item[:1] == "-"
                 is_flag = has_option and item[:2] == "--"
                 copy.append(self._hide_by_name(flag, item) if flag and not is_flag else item)
-                flag = item if is_flag and self._is_secret_word(item) else None
+                flag = item if is_flag and self._is_secret_name(item) else None
                 continue
-            if type(item) is list and len(item) == 2 and self._is_secret_word(item[0]):
+            if type(item) is list and len(item) == 2 and self._is_secret_name(item[0]):
                 item = [item[0], self._hide_by_name(item[0], item[1])]  # a header, as a pair
             copy.append(item)
             flag = None
-        if len(copy) == 2 and self._names_header(value[0]):
+        if len(copy) == 2 and self._is_secret_header(value[0]):
             copy[1] = self._hide(copy[1])
-        return self._as_command(copy) if has_option else copy
+        return self._hide_command_passwords(copy) if has_option else copy
 
-    def _as_command(self, copy: list[Any]) -> list[Any]:
+    def _hide_command_passwords(self, copy: list[Any]) -> list[Any]:
         """Hide the passwords in a list that is a program and its arguments."""
         if self._redactor:
             words = [item if type(item) is str else "-" for item in copy[:_MAX_COMMAND_WORDS]]
             for index, start in find_in_arguments(words):
                 self._hide(words[index][start:])
-                copy[index] = StandIn(words[index][:start] + REDACTED, copy[index])
+                copy[index] = Placeholder(words[index][:start] + REDACTED, copy[index])
         return copy
 
-    def _names_header(self, first: object) -> bool:
+    def _is_secret_header(self, first: object) -> bool:
         """Outside a list of pairs, two strings may be two names, as ("password", "email") are."""
         if self._redactor and type(first) is bytes and len(first) <= MAX_NAME:
             name = first.decode("latin-1")
-            return self._is_secret_word(name) and self._kind_of(name) is not Kind.PERSONAL_IF_LONG
-        if self._redactor and type(first) is str and self._is_secret_word(first):
+            return self._is_secret_name(name) and self._kind_of(name) is not Kind.PERSONAL_IF_LONG
+        if self._redactor and type(first) is str and self._is_secret_name(first):
             return self._redactor.kind_of(first) is Kind.HEADER
         return False
 
-    def _convert(self, value: Any, depth: int, room: int) -> Any:
+    def _copy_object(self, value: Any, depth: int, room: int) -> Any:
         self.conversions |= {describe(value).description}
         content = value if type(value) is Opaque else read_object(value, max(room, _RESERVE) + 1)
         if type(content) is Opaque:
-            return self._stand_in(content)
-        if type(content) is Concealed:
+            return self._placeholder_for(content)
+        if type(content) is SecretValue:
             return self._hide(self._copy(content.value, depth))
-        if type(content) is Named:
+        if type(content) is NamedItems:
             items = self._copy_list(content.items, depth)
             for index, name in enumerate(content.names[: len(items)]):
                 items[index] = self._hide_by_name(name, items[index])
             return items
         return self._copy(content, depth - 1 if type(content) in (dict, list) else depth)
 
-    def _stand_in(self, opaque: Opaque) -> StandIn:
+    def _placeholder_for(self, opaque: Opaque) -> Placeholder:
         self.is_plain = False
         self.is_identifiable &= opaque.identity is not None
         actual = opaque.description + (opaque.identity or "")
         self.chars += len(actual)
-        return StandIn(opaque.description, actual)
+        return Placeholder(opaque.description, actual)
 
-    def _cut(self) -> StandIn:
+    def _mark_cut(self) -> Placeholder:
         self.is_cut = True
-        return self._stand_in(Opaque(CUT))
+        return self._placeholder_for(Opaque(CUT))
 
     def _kind_of(self, name: object) -> Kind | None:
         return self._redactor.kind_of(name) if self._redactor and type(name) is str else None
@@ -298,7 +298,7 @@ class Snapshot(Struct, gc=False):
             return copy | {key: self._hide_numbers(copy[key], 0) for key in named}
         return copy
 
-    def _is_secret_word(self, item: object) -> bool:
+    def _is_secret_name(self, item: object) -> bool:
         is_word = (
             type(item) is str and len(item) <= MAX_NAME and item.replace("-", "_").isidentifier()
         )
@@ -308,22 +308,22 @@ class Snapshot(Struct, gc=False):
         # That a password is missing is no secret, and is often the reason for a failure.
         if copy is None or type(copy) is bool or copy in ("", [], {}):
             return copy
-        if type(copy) is StandIn and copy.shown is REDACTED:
+        if type(copy) is Placeholder and copy.shown is REDACTED:
             return copy
         self.is_plain = False
         self._hidden.append(copy)
-        return StandIn(REDACTED, copy)
+        return Placeholder(REDACTED, copy)
 
 
-def _shown(stand_in: StandIn) -> str:
-    return stand_in.shown
+def _placeholder_text(placeholder: Placeholder) -> str:
+    return placeholder.shown
 
 
-def _leaves(copy: object) -> Iterator[str]:
+def _secret_leaves(copy: object) -> Iterator[str]:
     if type(copy) is str or type(copy) is int:
         yield str(copy)
     elif type(copy) is list:
         for item in copy:
-            yield from _leaves(item)
+            yield from _secret_leaves(item)
     elif type(copy) is dict:
-        yield from _leaves([item for key, item in copy.items() if key not in _PUBLIC_KEYS])
+        yield from _secret_leaves([item for key, item in copy.items() if key not in _PUBLIC_KEYS])

@@ -8,27 +8,27 @@ from typing import Any
 _MAX_SLOTS = 64
 
 
-def stored(value: object) -> dict[str, Any]:
+def instance_attributes(value: object) -> dict[str, Any]:
     """Return the attributes held in the instance. The caller must not change the result."""
     cls: type = type(value)
-    return _reader(cls)(value)
+    return _attribute_reader(cls)(value)
 
 
-def lineage(value: object) -> tuple[str, ...]:
+def class_names(value: object) -> tuple[str, ...]:
     """Return `package.Class` for the value's class and each of its bases, nearest first."""
     cls: type = type(value)
-    return class_lineage(cls)
+    return mro_names(cls)
 
 
 @lru_cache(maxsize=512)
-def class_lineage(cls: type) -> tuple[str, ...]:
+def mro_names(cls: type) -> tuple[str, ...]:
     return tuple(
         f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in cls.__mro__
     )
 
 
 @lru_cache(maxsize=512)
-def _reader(cls: type) -> Callable[[Any], dict[str, Any]]:
+def _attribute_reader(cls: type) -> Callable[[Any], dict[str, Any]]:
     if issubclass(cls, type | ModuleType):
         return lambda value: {}
     members = {name: held for base in reversed(cls.__mro__) for name, held in vars(base).items()}

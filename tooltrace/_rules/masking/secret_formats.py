@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from tooltrace._rules.masking.commands import find_in_commands
 from tooltrace._rules.masking.lazy_pattern import lazy
 
-Span = tuple[int, int]
+TextRange = tuple[int, int]
 
 # Every provider key and JWT holds this many letters, digits, `_` or `-` in a row.
 MIN_KEY_RUN = 16
 # Marks where a text was cut, so a pattern that needs to see a secret's end can assume it.
-UNSEEN = "\U0010ffff"
+CUT_MARKER = "\U0010ffff"
 
 # An escape such as \n or %20 ends a word, though its last character is a letter or digit.
 WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
@@ -34,13 +34,13 @@ _KEYS = (
 )
 _PROVIDER_KEY = lazy(f"(?=[sgrhnwdlpxtAGyS]){WORD_START}(?:{'|'.join(_KEYS)})")
 # Without its dots this is only base64 JSON, such as a page cursor. It is matched, and kept.
-_JWT = lazy(rf"eyJ[\w-]{{13,}}(\.[\w-]{{2}}[\w-]*(?:\.[\w-]+){{0,3}}|\.?[\w-]?{UNSEEN})?")
+_JWT = lazy(rf"eyJ[\w-]{{13,}}(\.[\w-]{{2}}[\w-]*(?:\.[\w-]+){{0,3}}|\.?[\w-]?{CUT_MARKER})?")
 _PRIVATE_KEY = lazy(
     r"(?s)-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----(.+?)(?:-----END |\Z)"
 )
 _URL_PASSWORD = lazy(
     rf"""(?x) :// [^\s:/?#"<>\[]*+ : (?!\d{{1,5}}[/?\#])
-        ( [^\s/"<>]+ (?=@|(?<=[^\s,]{{64}}){UNSEEN}) | [^\s:@"<>]{{1,128}}+ (?=@) )"""
+        ( [^\s/"<>]+ (?=@|(?<=[^\s,]{{64}}){CUT_MARKER}) | [^\s:@"<>]{{1,128}}+ (?=@) )"""
 )
 # A password that was not escaped may itself hold `@`, `/` or `:`. This reads on to the last `@`.
 _URL_LONG_PASSWORD = lazy(
@@ -50,7 +50,7 @@ _URL_LONG_PASSWORD = lazy(
 _PORT = lazy(r"\d{1,5}[/?#]")
 _AT_HOST = lazy(r"@(?:localhost|[\w-]+(?:\.[\w-]+)+|[\w-]+(?=:\d)|\[[\w:]+\])(?::\d+)?[/?#]")
 _WEB_SCHEMES = ("http", "https", "ws", "wss", "ssh", "git")
-_URL_USER_TOKEN = lazy(rf"://([\w-]{{20,}}+)[@{UNSEEN}]")
+_URL_USER_TOKEN = lazy(rf"://([\w-]{{20,}}+)[@{CUT_MARKER}]")
 # With no scheme, as Go's drivers have it: `app:secret@tcp(db:3306)/shop`.
 _DSN_ADDRESS = lazy(r"@(?:(?:tcp[46]?|unix|cloudsql)?\(|/\w|[\w.-]{1,80}:\d{2,5}\b)")
 # Read backwards from the @. The password may hold a colon, so it runs to the first one.
@@ -86,7 +86,7 @@ _MAILBOX_REVERSED = lazy(r"(?:[\wÀ-ɏ.%+-]|'(?=[OoDd](?:\b|[nrt]\\))){1,128}")
 _FILE_TYPES = frozenset({"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "service"})
 
 
-def find_keys(text: str) -> Iterator[Span]:
+def find_keys(text: str) -> Iterator[TextRange]:
     """Yield provider keys, JWTs and the long secrets that URLs carry."""
     for match in _PROVIDER_KEY().finditer(text):
         yield match.span()
@@ -99,7 +99,7 @@ def find_keys(text: str) -> Iterator[Span]:
             yield from (match.span(1) for match in pattern().finditer(text))
 
 
-def find_credentials(text: str) -> Iterator[Span]:
+def find_credentials(text: str) -> Iterator[TextRange]:
     """Yield private keys, bearer tokens, passwords in URLs and commands, and e-mail addresses."""
     if "PRIVATE KEY" in text:
         yield from (match.span(1) for match in _PRIVATE_KEY().finditer(text))
@@ -133,7 +133,7 @@ def find_credentials(text: str) -> Iterator[Span]:
         yield from _find_addresses(text, hosts)
 
 
-def _find_long_url_passwords(text: str) -> Iterator[Span]:
+def _find_long_url_passwords(text: str) -> Iterator[TextRange]:
     """Yield each password up to its last `@`, unless the one before that leads to a web host."""
     for match in _URL_LONG_PASSWORD().finditer(text):
         password = match["password"]
@@ -144,7 +144,7 @@ def _find_long_url_passwords(text: str) -> Iterator[Span]:
             yield match.span("password")
 
 
-def _find_dsn_passwords(text: str) -> Iterator[Span]:
+def _find_dsn_passwords(text: str) -> Iterator[TextRange]:
     for address in _DSN_ADDRESS().finditer(text):
         at = address.start()
         login = _DSN_LOGIN_REVERSED().match(text[max(at - 130, 0) : at][::-1])
@@ -153,7 +153,7 @@ def _find_dsn_passwords(text: str) -> Iterator[Span]:
             yield at - login.end(1), at
 
 
-def _find_oauth_codes(text: str) -> Iterator[Span]:
+def _find_oauth_codes(text: str) -> Iterator[TextRange]:
     """`code` also names countries, coupons and errors, so its URL or its length must tell."""
     for code in _CODE_PARAMETER().finditer(text):
         around = text[max(code.start() - 200, 0) : code.start()].rpartition(" ")[2]
@@ -163,7 +163,7 @@ def _find_oauth_codes(text: str) -> Iterator[Span]:
             yield code.span(1)
 
 
-def _find_addresses(text: str, hosts: set[int]) -> Iterator[Span]:
+def _find_addresses(text: str, hosts: set[int]) -> Iterator[TextRange]:
     for domain in _DOMAIN().finditer(text):
         at = domain.start()
         mailbox = _MAILBOX_REVERSED().match(text[max(at - 128, 0) : at][::-1])

@@ -37,7 +37,7 @@ _opens_a_text_block = lazy(
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
-class Reader:
+class StructureParser:
     """Finds structures in text, and spares the work where they hold none of the wanted keys."""
 
     def __init__(self, keys: frozenset[str]) -> None:
@@ -81,7 +81,7 @@ class Reader:
 def string_at(text: str, start: int) -> str:
     """Return the value of the string literal that begins at `start`, or its first part."""
     token = _token().match(text, start, start + WHOLE_CHARS)
-    return _string(token) if token else ""
+    return _parse_string(token) if token else ""
 
 
 def _read_blocks(text: str) -> object:
@@ -114,21 +114,21 @@ def _parse(text: str) -> tuple[object, bool]:
         elif mark == ",":
             filled = False
         elif mark:
-            value = _close(open_values)
+            value = _close_container(open_values)
             if not open_values:
                 return (None, False) if text[token.end() :].strip() else (value, True)
             filled = True
         elif not filled:
             bracket, items = open_values[-1]
-            items.append(_scalar(word) if word else _string(token))
+            items.append(_parse_scalar(word) if word else _parse_string(token))
             filled = bracket != "{" or len(items) % 2 == 0
     value = None
     while open_values:
-        value = _close(open_values)
+        value = _close_container(open_values)
     return value, False
 
 
-def _close(open_values: list[tuple[str, list[object]]]) -> object:
+def _close_container(open_values: list[tuple[str, list[object]]]) -> object:
     bracket, items = open_values.pop()
     value: object = items
     if bracket == "{":
@@ -139,13 +139,13 @@ def _close(open_values: list[tuple[str, list[object]]]) -> object:
     return value
 
 
-def _scalar(word: str) -> object:
+def _parse_scalar(word: str) -> object:
     if word.removeprefix("-").isdecimal() and len(word) < 100:
         return int(word)
     return _CONSTANTS.get(word)
 
 
-def _string(token: re.Match[str]) -> str:
+def _parse_string(token: re.Match[str]) -> str:
     text = token[1] or token[2] or ""
     # The last word of a cut string could be half of a secret, which masking would not know.
     if token[0][-1] != token[0][0]:

@@ -9,10 +9,10 @@ import sys
 from json.encoder import encode_basestring as quote
 from typing import Any
 
-from tooltrace._rules.masking.json_text import StandIn
+from tooltrace._rules.masking.copier import MAX_DEPTH
+from tooltrace._rules.masking.json_text import Placeholder
 from tooltrace._rules.masking.personal import MIN_INTEGER
 from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor, cut
-from tooltrace._rules.masking.snapshot import MAX_DEPTH
 
 _CUT_JSON = quote(CUT)
 # Entries are dropped from the end rather than all cut to less than this.
@@ -23,31 +23,31 @@ _MAX_CUT_KEY = 100
 _LAST_ENTRY = 40
 
 
-def fit(
+def dump_masked(
     copy: object, limit: int, redactor: Redactor, known: tuple[str, ...], *, spaced: bool
 ) -> tuple[str, bool]:
     """Return valid JSON of at most `limit` characters, and whether it holds the value unchanged.
 
     If the value is too long, its small parts stay whole and the large ones share the rest.
     """
-    writer = _Writer(redactor, known, spaced)
+    writer = _MaskingWriter(redactor, known, spaced)
     # Masking changes lengths, so whether a value of about the right size fits takes a try.
-    if _size(copy, 2 * limit) <= 2 * limit:
-        text = writer.whole(copy, 0)
+    if _estimate_size(copy, 2 * limit) <= 2 * limit:
+        text = writer.write_whole(copy, 0)
         if len(text) <= limit:
             return text, writer.is_faithful
-    return writer.within(copy, limit, 0), False
+    return writer.write_within(copy, limit, 0), False
 
 
-def masked_start(copy: object, limit: int, redactor: Redactor, known: tuple[str, ...]) -> str:
+def dump_masked_prefix(copy: object, limit: int, redactor: Redactor, known: tuple[str, ...]) -> str:
     """Return the masked JSON text of a snapshot, cut to `limit` characters like any other text."""
-    text = cut(_Writer(redactor, known, spaced=True, room=limit).whole(copy, 0), limit)
+    text = cut(_MaskingWriter(redactor, known, spaced=True, room=limit).write_whole(copy, 0), limit)
     # A cut changes how the last entry reads: `"token": nu…` no longer looks like a null.
     is_stable = text[-1] != CUT or redactor.is_clean(text[-_LAST_ENTRY:])
     return text if is_stable else redactor.text(text, limit)
 
 
-class _Writer:
+class _MaskingWriter:
     """Writes masked JSON. Once `room` characters are written, it skips the remaining entries."""
 
     def __init__(
@@ -59,12 +59,12 @@ class _Writer:
         self._comma, self._colon = (", ", ": ") if spaced else (",", ":")
         self.is_faithful = True
 
-    def whole(self, copy: Any, depth: int, name: str = "") -> str:
+    def write_whole(self, copy: Any, depth: int, name: str = "") -> str:
         """Return the JSON text of a value, which is under the key `name` or in a list that is."""
         cls = type(copy)
         if cls is not dict and cls is not list:
             is_kept = name and self._redactor.keeps_number(name, copy, self._known)
-            text = json.dumps(copy) if is_kept else self._scalar(copy)
+            text = json.dumps(copy) if is_kept else self._write_scalar(copy)
             self._room -= len(text)
             return text
         if depth > MAX_DEPTH:  # A shared value may sit deeper than where it was first read.
@@ -77,25 +77,28 @@ class _Writer:
             prefix = ""
             if cls is dict:
                 name, item = item, copy[item]
-                prefix = self._key(name, min(len(name), self._room) + 1000, taken)
+                prefix = self._write_key(name, min(len(name), self._room) + 1000, taken)
             self._room -= len(prefix) + 2 * bool(entries)
-            entries.append(prefix + self.whole(item, depth + 1, name))
+            entries.append(prefix + self.write_whole(item, depth + 1, name))
             if self._room < 0:
                 break
         body = self._comma.join(entries)
         return f"{{{body}}}" if cls is dict else f"[{body}]"
 
-    def within(self, copy: Any, room: int, depth: int) -> str:
+    def write_within(self, copy: Any, room: int, depth: int) -> str:
         """Return at most `room` characters, given room for an ellipsis."""
         if type(copy) is str:
-            return self._string(copy, room)
-        if _size(copy, room) <= room and len(text := self.whole(copy, depth)) <= room:
+            return self._write_string(copy, room)
+        if (
+            _estimate_size(copy, room) <= room
+            and len(text := self.write_whole(copy, depth)) <= room
+        ):
             return text
         if type(copy) in (dict, list) and room >= _MIN_CONTAINER and depth <= MAX_DEPTH:
-            return self._container(copy, room, depth)
+            return self._write_container(copy, room, depth)
         return _CUT_JSON
 
-    def _container(self, copy: Any, room: int, depth: int) -> str:
+    def _write_container(self, copy: Any, room: int, depth: int) -> str:
         is_dict = type(copy) is dict
         more = _CUT_JSON + self._colon + _CUT_JSON if is_dict else _CUT_JSON
         min_share = _MIN_DICT_SHARE if is_dict else _MIN_LIST_SHARE
@@ -105,8 +108,8 @@ class _Writer:
         entries: list[tuple[int, int, str, object]] = []
         for key in copy:
             item = copy[key] if is_dict else key
-            prefix = self._key(key, _MAX_CUT_KEY, taken) if is_dict else ""
-            size = max(_size(item, room), len(_CUT_JSON))
+            prefix = self._write_key(key, _MAX_CUT_KEY, taken) if is_dict else ""
+            size = max(_estimate_size(item, room), len(_CUT_JSON))
             overhead = len(prefix) + len(self._comma)
             unclaimed -= overhead + min(size, min_share)
             if (unclaimed < 0 and entries) or room - overhead < len(_CUT_JSON):
@@ -118,7 +121,7 @@ class _Writer:
         for done, (_, index, prefix, item) in enumerate(sorted(entries)):
             waiting = len(entries) - done
             spare = room - (waiting - 1) * len(_CUT_JSON)
-            text = self.within(item, min(max(room // waiting, min_share), spare), depth + 1)
+            text = self.write_within(item, min(max(room // waiting, min_share), spare), depth + 1)
             room -= len(text)
             parts[index] = prefix + text
         if len(entries) < len(copy):
@@ -126,13 +129,13 @@ class _Writer:
         body = self._comma.join(parts)
         return f"{{{body}}}" if is_dict else f"[{body}]"
 
-    def _scalar(self, copy: Any) -> str:
+    def _write_scalar(self, copy: Any) -> str:
         cls = type(copy)
         if cls is str:
-            return quote(self._masked(copy, min(4 * len(copy), max(self._room, 0)) + len(REDACTED)))
-        if cls is StandIn:
+            return quote(self._mask(copy, min(4 * len(copy), max(self._room, 0)) + len(REDACTED)))
+        if cls is Placeholder:
             self.is_faithful = False
-            return quote(copy.shown if copy.shown is REDACTED else self._masked(copy.shown, 200))
+            return quote(copy.shown if copy.shown is REDACTED else self._mask(copy.shown, 200))
         if cls is float and not math.isfinite(copy):
             self.is_faithful = False
             return quote(json.dumps(copy))
@@ -140,11 +143,11 @@ class _Writer:
             return "null" if copy is None else str(copy).lower()
         text = repr(copy)
         may_match = self._known or self._redactor.has_patterns or copy >= MIN_INTEGER
-        if may_match and self._masked(text, 999) != text:
+        if may_match and self._mask(text, 999) != text:
             return quote(REDACTED)
         return text
 
-    def _key(self, key: str, limit: int, taken: set[str]) -> str:
+    def _write_key(self, key: str, limit: int, taken: set[str]) -> str:
         redactor = self._redactor
         if len(key) <= limit and key in redactor.plain_keys and not self._known:
             text = quote(key)
@@ -159,21 +162,21 @@ class _Writer:
         taken.add(text)
         return text + self._colon
 
-    def _string(self, text: str, room: int) -> str:
-        masked = self._masked(text, room - 2)
+    def _write_string(self, text: str, room: int) -> str:
+        masked = self._mask(text, room - 2)
         quoted = quote(masked)
         while len(quoted) > room:  # escapes take up to six characters
             masked = masked[: min(len(masked) * (room - 3) // len(quoted), len(masked) - 1)]
             quoted = quote(masked + CUT)
         return quoted
 
-    def _masked(self, text: str, limit: int) -> str:
+    def _mask(self, text: str, limit: int) -> str:
         masked = self._redactor.text(text, limit, self._known)
         self.is_faithful &= masked == text
         return masked
 
 
-def _size(copy: Any, cap: int) -> int:
+def _estimate_size(copy: Any, cap: int) -> int:
     """Return roughly the length of `copy` as JSON, or else some number above `cap`."""
     size, pending = 0, [copy]
     while pending and size <= cap:
@@ -186,5 +189,5 @@ def _size(copy: Any, cap: int) -> int:
             if size <= cap:
                 pending += (*item, *item.values()) if cls is dict else item
         else:
-            size += len(item.shown) + 2 if cls is StandIn else len(str(item))
+            size += len(item.shown) + 2 if cls is Placeholder else len(str(item))
     return size
