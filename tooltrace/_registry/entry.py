@@ -31,18 +31,20 @@ Hook = Callable[[ToolInfo, dict[str, Any], Any], object | Awaitable[object]]
 class ValidArguments(NamedTuple):
     """Arguments that passed validation."""
 
-    # The model's own, converted and with defaults, for the hook.
+    # The model's arguments, converted and with defaults, for the hook.
     validated: dict[str, Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    # What was validated, for a tool that insists on validating again.
+    # The arguments before validation, for a LangChain tool, which validates them again.
     source: dict[str, Any]
 
 
 class RegistryEntry:
+    """The base of a registered function or LangChain tool: its definition, and how to run it."""
+
     definition: Definition
     tool: Tool
-    # It can only be awaited.
+    # The tool has no sync form.
     is_async: bool
     # The model may pass names that the schema does not list.
     takes_any: bool
@@ -51,6 +53,7 @@ class RegistryEntry:
 
     @property
     def info(self) -> ToolInfo:
+        """The tool as the `authorize` hook sees it."""
         options, definition = self.tool.options, self.definition
         return ToolInfo(
             definition.name, definition.description, options.category, options.risk, options.cost
@@ -68,9 +71,11 @@ class RegistryEntry:
         raise NotImplementedError
 
     def run(self, bound: ValidArguments, call_id: str | None) -> object:
+        """Run the tool to its end in this thread, and return its result."""
         raise NotImplementedError
 
     async def arun(self, bound: ValidArguments, call_id: str | None) -> object:
+        """Run the tool without blocking the event loop, and return its result."""
         raise NotImplementedError
 
     def custom_error_text(self, error: Exception) -> str | None:
@@ -78,6 +83,7 @@ class RegistryEntry:
         return None
 
     def _define(self, definition: Definition, options: Options, *functions: object) -> None:
+        """Set the tool's definition, and the options with which its calls are recorded."""
         # The record holds the model's raw values, so it cannot see that one becomes a `SecretStr`.
         options = options.over(Options(redact=tuple(_password_fields(definition.schema))))
         schema_hash = hash_definition(definition.description, definition.as_function())
@@ -93,12 +99,13 @@ class ToolWithHook(NamedTuple):
 
 
 def registered_original(tool: object) -> ToolWithHook | None:
-    """Return what is behind a tool from `to_langchain`."""
+    """Return the registered tool and hook behind a tool from `to_langchain`, or else None."""
     original = getattr(type(tool), ORIGINAL_ATTRIBUTE, None)
     return original if isinstance(original, ToolWithHook) else None
 
 
 def _password_fields(schema: object) -> Iterator[str]:
+    """Yield the names of the fields, at any depth, that a schema marks as passwords."""
     if isinstance(schema, dict):
         for name, part in schema.items():
             yield from [name] if _is_password(part) else _password_fields(part)
@@ -108,6 +115,7 @@ def _password_fields(schema: object) -> Iterator[str]:
 
 
 def _is_password(part: object) -> bool:
+    """Say whether a schema, its items or an alternative has the format of a `SecretStr`."""
     if isinstance(part, list):
         return any(map(_is_password, part))
     if not isinstance(part, dict):
@@ -116,7 +124,10 @@ def _is_password(part: object) -> bool:
 
 
 def parameters_typed_any(function: Any) -> frozenset[str]:
-    """Read from the text, which is the same whether or not annotations are postponed."""
+    """Return the parameters that are annotated as `Any` or `object`.
+
+    It reads the annotation's text, which is the same whether or not annotations are postponed.
+    """
     written = r"(typing\.|Annotated\[|Optional\[|Union\[|<class ')*(Any|object)\b"
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -126,6 +137,7 @@ def parameters_typed_any(function: Any) -> frozenset[str]:
 
 
 def require_parameters(name: str, from_context: tuple[str, ...], known: Mapping[str, Any]) -> None:
+    """Raise `InputError` if `from_context` names a parameter that the tool does not take."""
     for parameter in from_context:
         if parameter not in known:
             raise InputError(f"from_context names {parameter!r}, which {name} does not take")

@@ -30,7 +30,7 @@ _Parameter = inspect.Parameter
 
 
 class _SchemaGenerator(GenerateJsonSchema):
-    """Leaves out titles, which cost tokens and repeat the names."""
+    """Writes a JSON schema without titles, which cost tokens and repeat the names."""
 
     ignored_warning_kinds: ClassVar[set[JsonSchemaWarningKind]] = {  # type: ignore[misc]
         "skipped-choice",
@@ -45,6 +45,8 @@ class _SchemaGenerator(GenerateJsonSchema):
 
 
 class FunctionEntry(RegistryEntry):
+    """A plain function in a registry. pydantic makes its schema and validates its arguments."""
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -74,7 +76,7 @@ class FunctionEntry(RegistryEntry):
             n: named[n].default is _Parameter.empty for n in from_context + self.injected
         }
         hidden = frozenset(self.wanted) | _partial_keywords(function)
-        # Under made-up field names, since a model's cannot be `json`, `_id` or `model_config`.
+        # The fields get made-up names, since pydantic refuses `json`, `_id` and `model_config`.
         self._fields = {f"p{at}": p for at, p in enumerate(named.values()) if p.name not in hidden}
 
         from_docstring, texts = split_docstring(_docstring(function), every)
@@ -97,6 +99,7 @@ class FunctionEntry(RegistryEntry):
         )
 
     def _build_model(self, name: str, hints: Mapping[str, Any]) -> type[BaseModel]:
+        """Return a pydantic model of the parameters that the language model fills in."""
         fields: dict[str, Any] = {
             field: (hints[p.name], ... if p.default is p.empty else p.default)
             for field, p in self._fields.items()
@@ -143,11 +146,12 @@ class FunctionEntry(RegistryEntry):
 
 
 def _has_plain_default(parameter: _Parameter) -> bool:
+    """Say whether a parameter has a default that is not pydantic's `Field(...)`."""
     return parameter.default is not parameter.empty and not isinstance(parameter.default, FieldInfo)
 
 
 def _partial_keywords(function: Any) -> frozenset[str]:
-    """A partial's keywords are its author's choice, which the model must not override."""
+    """Return the keywords that a `functools.partial` sets, which the model must not override."""
     function = inspect.unwrap(function, stop=lambda layer: isinstance(layer, partial))
     if not isinstance(function, partial):
         return frozenset()
@@ -155,6 +159,7 @@ def _partial_keywords(function: Any) -> frozenset[str]:
 
 
 def _docstring(function: Any) -> str | None:
+    """Return the docstring of a function, a partial's function or a callable object."""
     if isinstance(function, partial) and "__doc__" not in vars(function):
         return _docstring(function.func)
     own: str | None = function.__doc__
@@ -162,7 +167,10 @@ def _docstring(function: Any) -> str | None:
 
 
 def _resolve_annotation(tool: str, function: Callable[..., Any], parameter: _Parameter) -> Any:
-    """Resolved one at a time: the others may name what exists only for type checkers."""
+    """Return a parameter's type.
+
+    Each is resolved alone, since the others may name what exists only for type checkers.
+    """
     if parameter.annotation is parameter.empty:
         return Any
     holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})

@@ -26,6 +26,8 @@ from tooltrace.integrations.langchain._tools import options_of
 
 
 class LangChainEntry(RegistryEntry):
+    """A LangChain tool in a registry, which keeps its own schema and validation."""
+
     def __init__(
         self,
         tool: BaseTool,
@@ -101,19 +103,26 @@ class LangChainEntry(RegistryEntry):
         return str(handler(error) if callable(handler) else handler)
 
     def _make_input(self, bound: ValidArguments, call_id: str | None) -> Any:
-        """A whole tool call turns the result into text, so it is sent only where it is needed."""
+        """Return the arguments for `invoke`, or a whole tool call if the tool takes the call's id.
+
+        A whole tool call turns the result into text, so it is sent only where it is needed.
+        """
         if self._call_id_field is None:
             return bound.source
         name = self.native.name
         return {"type": "tool_call", "name": name, "args": bound.source, "id": call_id or ""}
 
     def _unwrap_message(self, result: object) -> object:
+        """Return the content of a successful `ToolMessage`, and any other result unchanged."""
         is_plain = isinstance(result, ToolMessage) and result.status != "error"
         return result.content if isinstance(result, ToolMessage) and is_plain else result
 
 
 def _injected_parameters(tool: BaseTool, function: Any) -> tuple[dict[str, bool], str | None]:
-    """Return the parameters that LangChain hides, whether each is required, and the call id's."""
+    """Return the parameters that LangChain injects, and the name of the one for the call's id.
+
+    Each of the former maps to whether it is required.
+    """
     required: dict[str, bool] = {}
     hints: dict[str, Any] = {}
     if callable(function):
@@ -136,5 +145,6 @@ def _injected_parameters(tool: BaseTool, function: Any) -> tuple[dict[str, bool]
 
 
 def _is_call_id(hint: object) -> bool:
+    """Say whether an annotation is marked with `InjectedToolCallId`."""
     marks = getattr(hint, "__metadata__", ())
     return any(mark is InjectedToolCallId or isinstance(mark, InjectedToolCallId) for mark in marks)

@@ -26,7 +26,10 @@ class Rejection(NamedTuple):
 
 
 def parse_arguments(given: object) -> dict[str, Any] | Rejection:
-    """Models send nothing at all for a tool with no parameters, so that is no mistake."""
+    """Return the model's arguments as a dict, or a rejection if they are no JSON object.
+
+    Models send nothing at all for a tool with no parameters, so that is no mistake.
+    """
     if given is None or (isinstance(given, str | bytes) and not given.strip()):
         return {}
     if isinstance(given, str | bytes):
@@ -44,6 +47,7 @@ def parse_arguments(given: object) -> dict[str, Any] | Rejection:
 
 
 def reject_unknown_tool(name: str, known: Collection[str]) -> Rejection:
+    """Return the rejection of a name that is not registered, with the names that are."""
     name = name[:_MAX_NAME_CHARS]
     message = f"There is no tool named {name!r}."
     listing = f"The tools are: {_join_names(known)}." if known else "No tools are available."
@@ -52,6 +56,7 @@ def reject_unknown_tool(name: str, known: Collection[str]) -> Rejection:
 
 
 def unknown_names(entry: RegistryEntry, arguments: Iterable[str]) -> list[str]:
+    """Return the arguments that the tool does not take, or that the model may not set."""
     properties, hidden = entry.definition.schema["properties"], entry.definition.hidden
     return [n for n in arguments if n in hidden or not (entry.takes_any or n in properties)]
 
@@ -59,7 +64,10 @@ def unknown_names(entry: RegistryEntry, arguments: Iterable[str]) -> list[str]:
 def reject_bad_arguments(
     entry: RegistryEntry, arguments: Mapping[str, object], unknown: list[str], error: Any
 ) -> Rejection | None:
-    """Gather every problem at once, so that one more try is enough. `error` is pydantic's."""
+    """Return the rejection of missing, unknown or invalid arguments, or None if there are none.
+
+    It names every problem at once, so that one more try is enough. `error` is pydantic's.
+    """
     schema = entry.definition.schema
     properties = schema["properties"]
     missing = [name for name in schema.get("required", ()) if name not in arguments]
@@ -101,6 +109,7 @@ def _reject_malformed(error_type: str, message: str) -> Rejection:
 
 
 def _describe_type(part: Schema) -> str:
+    """Return what a parameter takes in words, such as "of type string"."""
     if "enum" in part:
         return f"one of {json.dumps(part['enum'][:_MAX_NAMES], ensure_ascii=False, default=str)}"
     kinds = [option.get("format") or option.get("type") for option in part.get("anyOf", [part])]
@@ -110,11 +119,13 @@ def _describe_type(part: Schema) -> str:
 
 
 def _suggestion(given: str, known: Collection[str]) -> str:
+    """Return "(Did you mean ...?)" with the nearest known name, or nothing if none is near."""
     folded = {name.casefold(): name for name in known}
     nearest = get_close_matches(given.casefold(), folded, n=1)
     return f"(Did you mean {folded[nearest[0]]!r}?)" if nearest else ""
 
 
 def _join_names(names: Collection[str]) -> str:
+    """Join the first names with commas, and count the rest."""
     rest = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
     return ", ".join(list(names)[:_MAX_NAMES]) + rest

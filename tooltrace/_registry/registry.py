@@ -1,4 +1,4 @@
-"""`ToolRegistry`. It imports pydantic and asyncio only once it is used."""
+"""Defines `ToolRegistry`, which imports pydantic and asyncio only once it is used."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _Arguments = Mapping[str, Any] | str | bytes | None
 
 
 class RegisterOptions(TraceOptions, total=False):
+    """The options of `register`: those of `traced`, and two more."""
+
     description: str | None
     from_context: str | Iterable[str]
 
@@ -163,13 +165,14 @@ class ToolRegistry:
     def _make_request(
         self, name: object, arguments: _Arguments, call_id: str | None, context: object
     ) -> DispatchRequest:
+        """Return a validated call that is ready to dispatch."""
         from tooltrace._registry.request import DispatchRequest
 
         return DispatchRequest(str(name or ""), self._entries, arguments, call_id, context)
 
 
 def tools_with_names(tools: Iterable[Any] | Mapping[str, Any]) -> list[tuple[str | None, Any]]:
-    """Return each tool with its key, if it is in a dict."""
+    """Return each tool with its key if the tools are a dict, and otherwise with None."""
     if isinstance(tools, Mapping):
         return list(tools.items())
     if isinstance(tools, str | ToolRegistry) or is_langchain_tool(tools) or callable(tools):
@@ -180,6 +183,7 @@ def tools_with_names(tools: Iterable[Any] | Mapping[str, Any]) -> list[tuple[str
 def make_entry(
     tool: Any, options: Options, description: str | None = None, from_context: tuple[str, ...] = ()
 ) -> RegistryEntry:
+    """Wrap a function or a LangChain tool for a registry. Raise `InputError` for anything else."""
     if registered_original(tool):
         raise InputError(f"{tool.name} comes from a registry already: register the original tool")
     if is_langchain_tool(tool):

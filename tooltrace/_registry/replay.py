@@ -18,6 +18,8 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 class Replayed(NamedTuple):
+    """A recorded call, and what happened when it was run again."""
+
     status: Status
     before: CallRecord
     after: CallRecord | None = None
@@ -26,9 +28,10 @@ class Replayed(NamedTuple):
 
 
 class Replayer:
-    """`allowed` names the tools that may run whatever their risk.
+    """Runs recorded calls again, where that is safe.
 
-    A call that was refused, paused or cancelled runs only if that outcome is among `outcomes`.
+    `allowed` names the tools that may run whatever their risk. A call that was refused, paused or
+    cancelled runs only if that outcome is among `outcomes`.
     """
 
     def __init__(
@@ -52,6 +55,7 @@ class Replayer:
         self._context = context
 
     def replay(self, records: Iterable[CallRecord]) -> Iterator[Replayed]:
+        """Run or skip each call in order, and yield how it compares with its record."""
         # One loop for all calls, since async clients stay bound to the first that they meet.
         with asyncio.Runner() as runner:
             for before in records:
@@ -64,6 +68,7 @@ class Replayer:
                     yield _compare(before, self._run(before, tool, runner))
 
     def _skip_reason(self, before: CallRecord, entry: RegistryEntry) -> str | None:
+        """Return why a call must not or cannot be replayed, or None if it can."""
         risk = entry.definition.risk
         if risk != "read" and entry not in self._allowed:
             return f"its risk is {risk or 'undeclared'}: to run it, pass --allow {before.tool}"
@@ -82,6 +87,7 @@ class Replayer:
     def _run(
         self, before: CallRecord, tool: ToolWithHook, runner: asyncio.Runner
     ) -> CallRecord | None:
+        """Run a call again, and return its new record, which goes to no store."""
         entry, name = tool.entry, tool.entry.definition.name
         # What dispatch lets through, such as a tool's `sys.exit()`, is in the record too.
         with (
@@ -100,6 +106,7 @@ class Replayer:
 
 
 def _compare(before: CallRecord, after: CallRecord | None) -> Replayed:
+    """Return a call's status, from its old record and its new one."""
     if after is None:
         return Replayed("skipped", before, reason="the replay left no record")
     if after.authorization == "refused":

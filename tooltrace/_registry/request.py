@@ -1,4 +1,4 @@
-"""One call that the model asked for: validated, put to the hook, recorded and answered."""
+"""Takes a model's call through validation, the `authorize` hook, the tool and the record."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -36,7 +36,10 @@ _ABSENT = object()
 
 
 class DispatchRequest:
-    """Once it has been put to the hook, either `rejection` is set or `bound` may run."""
+    """One call of a registered tool. Its arguments are validated when it is constructed.
+
+    After `authorize`, either `rejection` is set or the tool may run with `bound`.
+    """
 
     entry: RegistryEntry
     bound: ValidArguments
@@ -76,11 +79,13 @@ class DispatchRequest:
             self._validate(from_json=isinstance(arguments, str | bytes))
 
     def authorize(self, hook: Hook | None) -> None:
+        """Ask the hook, or apply the risk rule if there is none. A refusal sets `rejection`."""
         if self._passes_risk_rule(hook) and hook is not None:
             with self._handling_hook_errors():
                 self._apply_decision(running.call_blocking(self._bind_hook(hook)))
 
     async def aauthorize(self, hook: Hook | None) -> None:
+        """Do as `authorize` does, without blocking the event loop."""
         if self._passes_risk_rule(hook) and hook is not None:
             with self._handling_hook_errors():
                 question = self._bind_hook(hook)
@@ -89,6 +94,7 @@ class DispatchRequest:
                 )
 
     def dispatch(self, hook: Hook | None) -> dict[str, Any]:
+        """Authorize, run and record the call, and return the answer for the model."""
         self.authorize(hook)
         if self.rejection is not None:
             return {"ok": False, "error": self.reject(self.rejection)}
@@ -103,6 +109,7 @@ class DispatchRequest:
         return self._answer_for_result(result)
 
     async def adispatch(self, hook: Hook | None) -> dict[str, Any]:
+        """Do as `dispatch` does, without blocking the event loop."""
         await self.aauthorize(hook)
         if self.rejection is not None:
             return {"ok": False, "error": self.reject(self.rejection)}
@@ -123,7 +130,10 @@ class DispatchRequest:
         return self._mask_for_model(rejection.explanation)
 
     def begin(self, *, only_join: bool = False) -> CallHandle:
-        """Start the record. It comes after the hook, so that waiting for a person is no latency."""
+        """Start recording the call, or with `only_join` join the record that LangChain started.
+
+        This comes after the hook, so that waiting for a person does not count as latency.
+        """
         call = self._call = CallHandle()
         context = CallContext(tool_call_id=self._call_id or None)
         if only_join:
@@ -133,13 +143,14 @@ class DispatchRequest:
             origin = guarded(locate)(self._tool, self._arguments) or NO_ORIGIN
             context = replace(context, authorization=self._authorization).over(origin.context)
             call.begin(self._tool, self._recorded, replace(origin, context=context))
-        # A framework's retry is asked about anew, and the last decision stands.
+        # The hook is asked again when a framework retries, and its last decision stands.
         call.set_context(CallContext(authorization=self._authorization))
         if self._supplied and call.redactor is not None:
             call.add_secrets(self._secrets_in(self._supplied, call.redactor))
         return call
 
     def _fill_from_context(self) -> Collection[str]:
+        """Fill hidden parameters from the context, and return the required ones that it lacks."""
         context = self._context
         for name in self.entry.wanted.keys() - self._injected.keys():
             if isinstance(context, Mapping):
@@ -152,6 +163,7 @@ class DispatchRequest:
         return [name for name, required in wanted if required and name not in filled]
 
     def _validate(self, *, from_json: bool) -> None:
+        """Set `bound` if the arguments are valid, and `rejection` if they are not."""
         unknown = mistakes.unknown_names(self.entry, self._arguments)
         # `city: str = None` shows the model a default of null, which its type would refuse.
         properties = self.entry.definition.schema["properties"]
@@ -177,16 +189,19 @@ class DispatchRequest:
         self.rejection = mistakes.reject_bad_arguments(self.entry, known, unknown, invalid)
 
     def _passes_risk_rule(self, hook: Hook | None) -> bool:
+        """Refuse a risky tool that has no hook, and say whether the call is still unrejected."""
         risk = self._tool.options.risk
         if self.rejection is None and hook is None and risk in _NEEDS_A_HOOK:
             self._refuse("risk", f"its risk is {risk}, and no authorize hook is there to allow it")
         return self.rejection is None
 
     def _bind_hook(self, hook: Hook) -> "partial[object]":
+        """Return the hook with this call's tool, arguments and context filled in."""
         return partial(hook, self.entry.info, dict(self.bound.validated), self._context)
 
     @contextmanager
     def _handling_hook_errors(self) -> Iterator[None]:
+        """Turn the hook's exception into a refusal, but record and re-raise an interrupt."""
         try:
             yield
         except BaseException as error:
@@ -198,6 +213,7 @@ class DispatchRequest:
             self._refuse("authorize_raised", "it could not be authorized", verdict)
 
     def _apply_decision(self, answer: object) -> None:
+        """Allow the call if the hook answered True, and refuse it otherwise."""
         if answer is True:
             self._authorization = "allowed"
         else:
@@ -205,12 +221,14 @@ class DispatchRequest:
             self._refuse("authorize", str(answer) if has_reason else "it is not authorized")
 
     def _refuse(self, rule: str, reason: str, cause: Verdict | None = None) -> None:
+        """Reject the call as `denied`. `cause` is the verdict on an exception from the hook."""
         self._authorization = "refused"
         message = f"the authorize hook raised {_describe_failure(cause)}" if cause else reason
         verdict = Verdict(Outcome.DENIED, rule, cause.error_type if cause else None, message)
         self.rejection = Rejection(verdict, f"This call of {self._name} was refused: {reason}")
 
     def _answer_for_error(self, error: Exception) -> dict[str, Any]:
+        """Return the answer for the model when the tool has raised."""
         try:
             wording = self.entry.custom_error_text(error)
         except Exception:  # The tool's error handler is broken too.
@@ -221,6 +239,7 @@ class DispatchRequest:
         }
 
     def _answer_for_result(self, result: object) -> dict[str, Any]:
+        """Return the answer for the model when the tool has returned, which may be a failure."""
         verdict = self._call.verdict or judge_result(result)
         if verdict.outcome is Outcome.OK:
             return {"ok": True, "data": result}
@@ -234,7 +253,10 @@ class DispatchRequest:
         return {"ok": False, "error": self._mask_for_model(text, content)}
 
     def _mask_for_model(self, text: str, result: object = None) -> str:
-        """Masked whatever `capture_content` says, which is about records alone."""
+        """Return an error's text masked, cut and without stack frames.
+
+        It is masked whatever `capture_content` says, which is about records alone.
+        """
         redactor = self._call.redactor or Redactor(self._tool.options.redact)
         known = self._secrets_in([self._recorded, self._supplied, result], redactor)
         known += self._call.secrets
@@ -242,6 +264,7 @@ class DispatchRequest:
         return redactor.text(_FRAMES.sub("", masked).strip(), MAX_ERROR_CHARS) or "The call failed."
 
     def _secrets_in(self, value: object, redactor: Redactor) -> tuple[str, ...]:
+        """Return the values that stand under secret names in `value`."""
         copier = ValueCopier(redactor, MAX_HASHED_BYTES)
         copier.copy_value(value)
         return copier.secrets()
@@ -252,6 +275,7 @@ def _defaults_to_null(part: object) -> bool:
 
 
 def _describe_failure(verdict: Verdict) -> str:
+    """Return a verdict as `Type: message`, without a type that adds nothing."""
     kind, message = verdict.error_type, verdict.message
     if kind is None or (message and (kind == RETURNED_ERROR or message.startswith(kind))):
         return message or verdict.outcome.value

@@ -1,4 +1,4 @@
-"""One run of all the checks, as the command and `testing.check` both make it."""
+"""Runs all the checks, for the `check` command and for `testing.check`."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ def review(
     snapshot: str | os.PathLike[str] | None,
     update: bool,
 ) -> list[Problem]:
-    """Return the problems that are not ignored, errors first."""
+    """Return the problems that are not ignored, errors first. `update` writes the snapshot."""
     ignored = parse_ignored(ignore)
     problems = list(find_problems(tools))
     if snapshot is None and update:
@@ -33,6 +33,7 @@ def review(
 
 
 def _require_known(ignored: set[tuple[str, str | None]], names: set[str]) -> None:
+    """Raise `InputError` if a tool that is to be ignored does not exist."""
     if unknown := {tool for _, tool in ignored if tool} - names:
         nearest = get_close_matches(name := min(unknown), names, 1)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
@@ -40,10 +41,12 @@ def _require_known(ignored: set[tuple[str, str | None]], names: set[str]) -> Non
 
 
 def failing(problems: Iterable[Problem], *, strict: bool) -> list[Problem]:
+    """Return the problems that fail the check: the errors, or with `strict` all of them."""
     return [problem for problem in problems if strict or problem.severity == "error"]
 
 
 def as_lines(problem: Problem) -> list[str]:
+    """Return the lines that print a problem, with its diff and its fix."""
     about = "" if problem.tool is None else f" {problem.tool}:"
     diff = problem.diff.split("\n") if problem.diff else []
     return [

@@ -1,4 +1,4 @@
-"""Calls a sync or async function from sync or async code, and sees its work through."""
+"""Runs a sync or async function or generator to its end, from sync or async code."""
 
 import asyncio
 import contextvars
@@ -9,25 +9,26 @@ from typing import Any
 
 
 def call_blocking(function: Callable[[], object]) -> object:
-    """Return the final result. Async work gets an event loop of its own."""
+    """Call a function and return its final result. Async work gets an event loop of its own."""
     result = _call_and_drain(function)
     if not inspect.isawaitable(result) and not inspect.isasyncgen(result):
         return result
     if asyncio._get_running_loop() is None:
         return _run_in_new_loop(result)
-    # This thread's loop is blocked by our caller, and a thread cannot run two.
+    # This thread's loop is blocked by the caller, and a thread cannot run two.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(contextvars.copy_context().run, _run_in_new_loop, result).result()
 
 
 async def call_awaiting(function: Callable[[], object], *, is_async: bool) -> object:
-    """Return the final result. Sync work gets a thread, so that the loop goes on."""
+    """Call a function and return its final result. Sync work gets a thread, to free the loop."""
     return await _await_result(
         function() if is_async else await asyncio.to_thread(_call_in_worker, function)
     )
 
 
 def is_async(function: object) -> bool:
+    """Say whether a function or callable object is a coroutine or an async generator."""
     return any(
         inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate)
         for candidate in (function, type(function).__call__)
@@ -35,11 +36,13 @@ def is_async(function: object) -> bool:
 
 
 def _call_and_drain(function: Callable[[], object]) -> object:
+    """Call a function. If it returns a generator, return the list of its items."""
     result = function()
     return list(result) if inspect.isgenerator(result) else result
 
 
 def _call_in_worker(function: Callable[[], object]) -> object:
+    """Call and drain a function in a worker thread, whose future cannot take `StopIteration`."""
     try:
         return _call_and_drain(function)
     except StopIteration as error:
@@ -48,6 +51,7 @@ def _call_in_worker(function: Callable[[], object]) -> object:
 
 
 async def _await_result(result: Any) -> object:
+    """Await a result if it is awaitable, or list the items of an async generator."""
     if isinstance(result, AsyncGenerator):
         return [item async for item in result]
     return await result if inspect.isawaitable(result) else result

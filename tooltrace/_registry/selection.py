@@ -14,12 +14,16 @@ Cases = Mapping[str, str | None] | Iterable[tuple[str, str | None]]
 
 
 class WrongChoice(NamedTuple):
+    """The prompts for which the model chose one tool where another was expected."""
+
     expected: str | None
     chosen: str | None
     prompts: tuple[str, ...]
 
 
 class SelectionScore(NamedTuple):
+    """The share of prompts for which the model chose the right tool, and its wrong choices."""
+
     accuracy: float
     cases: int
     # The most frequent first.
@@ -34,6 +38,7 @@ class SelectionScore(NamedTuple):
 
 
 def score(tools: Sequence[Definition], cases: Cases, model: Any) -> SelectionScore:
+    """Ask the model about each prompt once, and compare its choice with the expected tool."""
     pairs = list(cases.items() if isinstance(cases, Mapping) else cases)
     if not pairs:
         raise InputError("there are no cases to score")
@@ -60,6 +65,7 @@ def score(tools: Sequence[Definition], cases: Cases, model: Any) -> SelectionSco
 
 
 def _make_chooser(model: Any, schemas: list[Any]) -> Callable[[str], object]:
+    """Return a function that gives the name of the tool that the model chooses for a prompt."""
     if hasattr(model, "bind_tools"):
         return partial(_first_choice, model.bind_tools(deepcopy(schemas)))
     if not callable(model):
@@ -70,6 +76,7 @@ def _make_chooser(model: Any, schemas: list[Any]) -> Callable[[str], object]:
 
 
 def _first_choice(bound_model: Any, prompt: str) -> object:
+    """Return the name in a LangChain model's first tool call, or None if it makes none."""
     reply = bound_model.invoke(prompt)
     # Bad arguments still show which tool was chosen.
     return next((call["name"] for call in (*reply.tool_calls, *reply.invalid_tool_calls)), None)

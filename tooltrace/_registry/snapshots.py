@@ -1,4 +1,4 @@
-"""Pins what the model is told, so that a change to it is reviewed like one to a prompt."""
+"""Saves tool definitions to a file and compares them with it, so that changes get reviewed."""
 
 import difflib
 import json
@@ -26,6 +26,7 @@ class _SnapshotFile(msgspec.Struct):
 
 
 def compare(tools: Sequence[Definition], path: Path) -> Iterator[Problem]:
+    """Yield a problem, with a diff, for each tool that is new, gone or changed since the file."""
     saved, current = _read_snapshot(path), _to_saved_tools(tools)
     if saved is None:
         raise InputError(f"there is no snapshot at {path}: write it with --update")
@@ -54,10 +55,12 @@ def update(tools: Sequence[Definition], path: Path) -> None:
 
 
 def _to_saved_tools(tools: Sequence[Definition]) -> dict[str, _SavedTool]:
+    """Return the tools by name, as they would read back from a snapshot."""
     return {t.name: _SavedTool(t.description, json.loads(_format_json(t.schema))) for t in tools}
 
 
 def _read_snapshot(path: Path) -> dict[str, _SavedTool] | None:
+    """Return a snapshot's tools, or None if the file is missing or empty."""
     try:
         data = path.read_bytes()
         # Given bytes, json takes UTF-8, -16 and -32, with or without a BOM.

@@ -42,6 +42,7 @@ def definitions_in(documents: Iterable[object]) -> list[Definition]:
 
 
 def _parse_saved_tool(tool: Fields) -> list[Definition]:
+    """Return the definitions in one entry of a saved list, which may be a group of tools."""
     if tool.get("type") not in (None, "function", "custom", "namespace"):
         return []  # The provider defines this tool, as it does web search.
     loaded, deferred = read_definitions([tool])
@@ -59,13 +60,14 @@ def _parse_saved_tool(tool: Fields) -> list[Definition]:
 
 
 def runnable_in(target: object) -> list[ToolWithHook]:
+    """Return each tool of a registry, list or dict, with the hook that authorizes it."""
     if isinstance(target, ToolRegistry) and target:
         return [ToolWithHook(entry, target._authorize) for entry in target._entries.values()]
     return [_with_hook(name, tool) for name, tool in _named_tools(target)]
 
 
 def _with_hook(name: str | None, tool: object) -> ToolWithHook:
-    """A bare tool has no policy, so every call of it is allowed."""
+    """Return a tool with its registry's hook, or with one that allows every call."""
     if original := registered_original(tool):
         return original
     entry = make_entry(tool, Options(name=name).checked())
@@ -75,6 +77,7 @@ def _with_hook(name: str | None, tool: object) -> ToolWithHook:
 
 
 def _named_tools(target: Any) -> list[tuple[str | None, Any]]:
+    """Return each tool of a list or dict with its key. Raise `InputError` if there are none."""
     require_extra("registry", "pydantic")
     if is_langchain_tool(target):
         return [(None, target)]

@@ -33,6 +33,7 @@ class _CallSchema(dict[str, Any]):
 
 
 def to_langchain(entry: RegistryEntry, hook: Hook | None) -> BaseTool:
+    """Return a LangChain tool that validates, authorizes and records each call of `entry`."""
     original = ToolWithHook(entry, hook)
     if isinstance(entry, FunctionEntry) and entry.injected:
         entry = _convert_to_langchain(entry)
@@ -95,7 +96,7 @@ def to_langchain(entry: RegistryEntry, hook: Hook | None) -> BaseTool:
             return await native._arun(*bound.args, **bound.kwargs | extras)
 
     if base.ainvoke in {StructuredTool.ainvoke, Tool.ainvoke}:
-        # Theirs move a sync tool's whole run to a thread, and an async hook off its loop.
+        # These overrides run a sync tool in a thread, which would take an async hook off its loop.
         Guarded.ainvoke = BaseTool.ainvoke
     setattr(Guarded, ORIGINAL_ATTRIBUTE, original)
     # Adapters to other frameworks call these directly, which would skip the rules.
@@ -110,11 +111,13 @@ def to_langchain(entry: RegistryEntry, hook: Hook | None) -> BaseTool:
 
 
 def _record_authorization(request: DispatchRequest) -> None:
-    """The tool's handler holds the record, and judges the result."""
+    """Add the hook's decision to the call's record, which the tool's handler holds and ends."""
     request.begin(only_join=True).end()
 
 
 def _make_blocked_function() -> Callable[..., None]:
+    """Return a function that raises, to stand where a direct call would skip the hook."""
+
     def body(*args, **kwargs):  # type: ignore[no-untyped-def]  # LangGraph reads annotations.
         raise NotImplementedError("a registered tool runs only through invoke or ainvoke")
 
@@ -122,6 +125,7 @@ def _make_blocked_function() -> Callable[..., None]:
 
 
 def _make_empty_tool(entry: RegistryEntry) -> BaseTool:
+    """Return a LangChain tool with a registered function's definition, and no body of its own."""
     body = _make_blocked_function()
     # So that the handler and a `traced` on the function know that they see the same call.
     setattr(body, MARK, entry)
@@ -130,7 +134,10 @@ def _make_empty_tool(entry: RegistryEntry) -> BaseTool:
 
 
 def _convert_to_langchain(entry: FunctionEntry) -> LangChainEntry:
-    """LangChain fills in a runtime, state or config only for a tool of its own making."""
+    """Return a registered function as a LangChain tool, so that its parameters are injected.
+
+    LangChain fills in a runtime, state or config only for a tool of its own making.
+    """
     function, (name, description, schema) = entry.function, entry.definition[:3]
     native = StructuredTool.from_function(
         func=None if entry.is_async else function,

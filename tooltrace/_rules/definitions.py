@@ -61,11 +61,12 @@ def read_definitions(given: Iterable[object]) -> tuple[list[ToolDefinition], lis
 
 
 def _fields_of(value: object) -> Mapping[str, Any]:
+    """Return a mapping unchanged, or the attributes of an object."""
     return value if isinstance(value, Mapping) else fields(value) or instance_attributes(value)
 
 
 def plain_schema(schema: object) -> dict[str, Any] | None:
-    """Return a copy of a schema as JSON data, or None if it is none, has a cycle or is enormous."""
+    """Return a copy of a schema as JSON data, or None if it is no schema, cyclic or enormous."""
     room = _MAX_SCHEMA_VALUES
 
     def copy(value: object) -> Any:

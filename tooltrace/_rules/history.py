@@ -12,7 +12,11 @@ _REMEMBERED = 10_000
 
 
 class Recent(Generic[_Value]):
-    """Remembers at least the latest `size` keys and at most twice that, with no lock."""
+    """A bounded cache that keeps at least the latest `size` keys, and needs no lock.
+
+    When the young generation is full it replaces the old one, so at most twice `size` keys are
+    held.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -53,10 +57,12 @@ class PastCall(Struct, gc=False):
 
 
 class History:
+    """Remembers each tool's latest call in each conversation, to recognise the model's retries."""
+
     def __init__(self) -> None:
         self._calls_begun: Recent[int] = Recent(_REMEMBERED)
         self._latest: Recent[PastCall] = Recent(_REMEMBERED)
-        # The tools in whose place something else has answered.
+        # The tools for which middleware has answered without running them, as a cache does.
         self.cached_tools: Recent[bool] = Recent(1_000)
         # The names of the tools whose runs a wrapper or a framework's hook has recorded.
         self.watched_tools: Recent[bool] = Recent(_REMEMBERED)
@@ -70,7 +76,10 @@ class History:
         turn: Hashable,
         now: float,
     ) -> PastCall:
-        """Note a new call in `group`: its conversation, run or parent call, if it has one."""
+        """Remember a new call, and set its `retry_of` if it repeats the tool's last, failed call.
+
+        `group` is the call's conversation, run or parent call, if it has one.
+        """
         position = 0
         if group is not None:
             position = (self._calls_begun.get(group) or 0) + 1

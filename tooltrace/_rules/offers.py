@@ -37,12 +37,16 @@ class FrozenDefinitions(tuple[ToolDefinition, ...]):
 
 
 class _CachedDefinition(NamedTuple):
+    """A definition that was seen lately, with the record that was made of it."""
+
     # A copy of what was given, since its owner may change a schema in place.
     given: ToolDefinition
     record: DefinitionRecord
 
 
 class _CachedToolset(NamedTuple):
+    """A list of definitions that was seen lately, with the records that were made of it."""
+
     given: list[ToolDefinition]
     toolset: ToolsetRecord
     definitions: tuple[DefinitionRecord, ...]
@@ -61,7 +65,7 @@ class OfferMaker:
         self._frozen: Recent[tuple[object, _CachedToolset]] = Recent(_REMEMBERED_TOOLSETS)
         self._latest: Recent[_CachedDefinition] = Recent(_REMEMBERED_DEFINITIONS)
         self._records: Recent[DefinitionRecord] = Recent(_REMEMBERED_DEFINITIONS)
-        # For each tool, the time by which its recent versions will all have been paid for.
+        # For each tool, the time at which its leaky bucket of recent versions will be empty.
         self._paid_at: Recent[float] = Recent(_REMEMBERED_DEFINITIONS)
 
     def offer(
@@ -94,6 +98,7 @@ class OfferMaker:
     def _get_toolset(
         self, shown: Sequence[ToolDefinition], deferred: Sequence[ToolDefinition], start: CallStart
     ) -> _CachedToolset:
+        """Return the records of these definitions, from the cache unless any has changed."""
         given = [*shown, *deferred]
         key = (len(shown), start.mcp_server, *[tool[0] for tool in given])
         known = self._toolsets.get(key)
@@ -105,6 +110,7 @@ class OfferMaker:
     def _make_toolset(
         self, given: list[ToolDefinition], loaded: int, start: CallStart
     ) -> _CachedToolset:
+        """Make the records of the definitions. Those after the first `loaded` are deferred."""
         copies, now = [], start.started_at.timestamp()
         # A request may name a tool twice, or load one that it also lists as deferred.
         records: dict[tuple[str, str | None], tuple[DefinitionRecord, bool]] = {}
@@ -123,6 +129,7 @@ class OfferMaker:
     def _get_definition(
         self, tool: ToolDefinition, server: str | None, now: float
     ) -> _CachedDefinition | None:
+        """Return a definition with its record, cached, or None if its tool is not recorded."""
         key = (tool.name, tool.mcp_server or server)
         if (known := self._latest.get(key)) is not None and _safely_equal(known.given, tool):
             return known
@@ -139,6 +146,7 @@ class OfferMaker:
     def _make_record(
         self, tool: ToolDefinition, prepared: PreparedTool, now: float
     ) -> DefinitionRecord:
+        """Make a definition's record. One that changes too often keeps only its rounded size."""
         name = prepared.template.tool
         server = prepared.masker().field("mcp_server", tool.mcp_server)
         bare = DefinitionRecord(id=_content_id(name, server), tool=name, mcp_server=server)
@@ -161,6 +169,7 @@ class OfferMaker:
         return record
 
     def _allows_new_version(self, tool_id: str, now: float) -> bool:
+        """Say whether a tool may store another version, by a leaky bucket, and count it if so."""
         paid_at = max(self._paid_at.get(tool_id) or now, now) + _SECONDS_PER_VERSION
         if is_allowed := paid_at - now <= _VERSIONS_AT_ONCE * _SECONDS_PER_VERSION:
             self._paid_at.put(tool_id, paid_at)
@@ -175,7 +184,7 @@ def turn_id_of(given: object) -> str:
 def remask_entry(
     entry: CatalogueEntry, prepare: Callable[[str], PreparedTool]
 ) -> CatalogueEntry | None:
-    """Hold an entry from elsewhere to this program's privacy settings. None is to be left out."""
+    """Mask an entry from elsewhere by this program's settings, or return None to drop it."""
     if isinstance(entry, ToolsetRecord):
         return entry
     if isinstance(entry, TurnRecord):

@@ -21,6 +21,8 @@ _Kind = inspect.Parameter
 
 
 class Parameters:
+    """A function's signature, read once, for naming the arguments of each of its calls."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.signature = _signature(function)
         parameters = list(self.signature.parameters.values())
@@ -64,6 +66,7 @@ class Parameters:
     def _invalid_fields(
         self, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> tuple[str, ...]:
+        """Return the parameters that are missing, unknown or given twice."""
         parameters = self.signature.parameters
         by_position = self._positional[: len(args)]
         fields = [
@@ -91,12 +94,14 @@ def body_of(function: Any) -> Any:
 
 
 def name_of(function: Any) -> str:
+    """Return the name of a function, of a partial's function, or of a callable object's class."""
     if not hasattr(function, "__name__") and isinstance(function, partial):
         return name_of(function.func)
     return str(getattr(function, "__name__", function.__class__.__name__))
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Return a function's signature, with its annotations resolved if that is possible."""
     try:
         return inspect.signature(function, eval_str=True)
     except Exception as fault:  # An annotation may name what exists only for type checkers.

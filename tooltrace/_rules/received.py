@@ -1,4 +1,4 @@
-"""What a format's reader finds."""
+"""The calls that a reader of spans or files hands to the store."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,22 +18,24 @@ VAGUE_TYPES = CARRIERS | {"tool_error", RETURNED_ERROR}
 
 
 class Received(msgspec.Struct, gc=False):
-    """A call as one span tells it, before it is compared with any other."""
+    """A call as one span reports it, before it is compared with any other span."""
 
     record: CallRecord
     # The ids of the spans above it, nearest first, as far as its export shows them.
     ancestors: tuple[str, ...] = ()
     # Equal for calls that the model asked for together.
     turn: str | None = None
-    # Its links to other calls are part of it, and nothing else tells of the same call.
+    # The record already holds its links to other calls, and no other span reports the same call.
     is_final: bool = False
 
 
 class Converted(NamedTuple):
+    """The calls and offers that were found in a batch of spans, and what was left out."""
+
     calls: list[Received]
     # The number of spans about something other than a tool.
     ignored: int
-    # Why each tool span that could not be used was not.
+    # The reason for each tool span that was rejected.
     rejections: list[str]
     # What the spans say that models were offered.
     catalogue: Sequence[CatalogueEntry] = ()

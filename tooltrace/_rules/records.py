@@ -77,7 +77,7 @@ class CallContext(Struct, frozen=True, kw_only=True):
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     def over(self, other: "CallContext") -> "CallContext":
-        """Return this context, with what it does not know taken from `other`."""
+        """Return this context, with each field that is None taken from `other`."""
         return replace(other, **self.given_fields())
 
 
@@ -176,7 +176,7 @@ def make_start(
 def with_context(
     start: CallStart, context: CallContext, masker: Masker, *, only_gaps: bool = False
 ) -> CallStart:
-    """Return `start` with what `context` knows, masked. `only_gaps` keeps the fields it has."""
+    """Return `start` with the fields of `context`, masked. `only_gaps` keeps those already set."""
     if context is NO_CONTEXT:
         return start
     known = context.given_fields()
@@ -199,7 +199,10 @@ def assess(
     excerpt: Excerpt | None = None,
     file: ConfigFile = NO_FILE,
 ) -> Attempt:
-    """Correct a verdict by the tool's `rules` in `file`, and mask it with its result's content."""
+    """Return an ended attempt, with its verdict corrected and its result measured and masked.
+
+    `rules` are the tool's tables in `file`. An `excerpt` is recorded in place of `content`.
+    """
     chars = tokens = preview = digest = output = None
     if content is not NO_RESULT:
         is_quoted = verdict.message is not None or (rules is not NO_RULES and has_lists(rules))
@@ -290,6 +293,7 @@ def _searchable_ends(
 
 
 def _read_excerpt(excerpt: Excerpt, masker: Masker) -> Output:
+    """Read the start of a result that came in pieces, and scale its size to the whole."""
     output = masker.read_result(excerpt.text, is_quoted=False)
     if excerpt.chars == output.chars:
         return output

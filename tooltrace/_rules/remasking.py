@@ -1,4 +1,4 @@
-"""Holds a finished record from elsewhere to this program's masking and `tooltrace.toml`."""
+"""Applies this program's masking and `tooltrace.toml` to a finished record from elsewhere."""
 
 import json
 
@@ -73,7 +73,10 @@ def _correct_record(record: CallRecord, tool: PreparedTool) -> CallRecord:
 
 
 def _adopt_correction(record: CallRecord, tool: PreparedTool) -> CallRecord:
-    """Note a correction as this file's if it agrees, so that removing the phrase here undoes it."""
+    """Credit an earlier correction to this program's file, if that file makes it too.
+
+    Removing the phrase from this file then undoes the correction.
+    """
     text = record.uncorrected_verdict
     if (note := Uncorrected.parse(text)) is None or tool.file.path is None:
         return record
@@ -85,6 +88,7 @@ def _adopt_correction(record: CallRecord, tool: PreparedTool) -> CallRecord:
 
 
 def _with_defaults(record: CallRecord, rules: ToolRules) -> CallRecord:
+    """Return the record with the cost, objective, category and risk from `rules` that it lacks."""
     if record.cost is None and rules.cost is not None:
         cost = cost_of(rules.cost, record.outcome, record.attempts, record.cache_hit)
         record = replace(record, cost=cost)
@@ -96,6 +100,7 @@ def _with_defaults(record: CallRecord, rules: ToolRules) -> CallRecord:
 
 
 def _mask_arguments(text: str, masker: Masker) -> str | None:
+    """Return recorded arguments masked again, and teach `masker` their secrets."""
     if not masker.with_content:
         return None
     try:
@@ -114,7 +119,10 @@ def _mask_arguments(text: str, masker: Masker) -> str | None:
 
 
 def _comparable_json(text: str) -> str:
-    """Return JSON text in a form to compare, which keeps a key that is repeated to hide a value."""
+    """Return JSON text in a form that ignores spacing.
+
+    Repeated keys are kept, since the first of two could hide a secret.
+    """
     try:
         return repr(json.loads(text, object_pairs_hook=tuple))
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Counts a call once, however many spans tell of it."""
+"""Counts a call once, however many tracers have made a span of it."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -43,12 +43,16 @@ BySpan = dict[tuple[str | None, str | None], KnownCall]
 def deduplicate_spans(
     arrivals: list[KnownCall], stored: list[KnownCall], by_span: BySpan
 ) -> list[KnownCall]:
-    """Drop resent spans, and further tracers' spans of a call. `by_span` gets all of them."""
+    """Return the new calls, without resent spans and other tracers' spans of the same call.
+
+    `by_span` is filled so that each span, kept or dropped, leads to its call.
+    """
     peers: dict[object, list[KnownCall]] = defaultdict(list)
     for call in sorted(stored, key=lambda call: call.start):
         peers[_trace_and_tool(call)].append(call)
     kept = []
-    # Ours say the most, and an outer span is nearest to what the agent experienced.
+    # tooltrace's own spans are kept first, since they hold the most. Then come outer spans, which
+    # are nearest to what the agent experienced.
     for call in sorted(arrivals, key=lambda c: (not c.is_own, c.start, -c.end, len(c.ancestors))):
         key = (call.record.trace_id, call.record.span_id)
         if key in by_span and (not call.is_own or not by_span[key].is_own):
@@ -73,7 +77,10 @@ def deduplicate_spans(
 
 
 def _has_better_verdict(inner: CallRecord, outer: CallRecord) -> bool:
-    """An outer tracer often misses a failure that was handed back as a result, or its cause."""
+    """Say whether the inner span's verdict should replace the outer span's.
+
+    An outer tracer often misses a failure that was handed back as a result, or its cause.
+    """
     if CONFIG_RULE in (inner.outcome_rule, outer.outcome_rule):
         return outer.outcome_rule != CONFIG_RULE
     is_vague = outer.outcome is Outcome.ERROR and outer.error_type in VAGUE_TYPES
@@ -85,6 +92,7 @@ def _trace_and_tool(call: KnownCall) -> object:
 
 
 def _find_duplicate(call: KnownCall, peers: list[KnownCall], by_span: BySpan) -> KnownCall | None:
+    """Return the known call that this span also reports, by its parent or else by its times."""
     above = enclosing(call, by_span)
     if above and _trace_and_tool(above) == _trace_and_tool(call) and _in_same_service(call, above):
         # Under a span of its own tracer, the tool has called itself.
@@ -101,7 +109,10 @@ def _find_duplicate(call: KnownCall, peers: list[KnownCall], by_span: BySpan) ->
 
 
 def _is_client_span_of(call: KnownCall, above: KnownCall) -> bool:
-    """An agent often puts its server's name before an MCP tool's, and the client's span has not."""
+    """Say whether `call` is only the MCP client's request for the call above it.
+
+    An agent often puts the server's name before the tool's, and the client's span does not.
+    """
     inner, outer = call.record, above.record
     return (
         call.tracer[1] == "client"
@@ -112,10 +123,13 @@ def _is_client_span_of(call: KnownCall, above: KnownCall) -> bool:
 
 
 def _in_same_service(one: KnownCall, other: KnownCall) -> bool:
-    """A client and a server that are different services each count the call in their own row."""
+    """Say whether two spans come from one service.
+
+    A client and a server that are different services each count the call in their own row.
+    """
     if one.record.service == other.record.service:
         return True
-    # In one process, our service setting may differ from the other tracer's.
+    # In one process, tooltrace's service name may differ from the other tracer's.
     if {one.tracer[1], other.tracer[1]} != {None, "internal"}:
         return False
     call_id = one.record.tool_call_id
@@ -127,6 +141,7 @@ def _in_same_service(one: KnownCall, other: KnownCall) -> bool:
 
 
 def _coincide(one: KnownCall, other: KnownCall) -> bool:
+    """Say whether two spans overlap and share a call id, or, lacking ids, one holds the other."""
     if one.start > other.end or other.start > one.end:
         return False
     if one.record.tool_call_id and other.record.tool_call_id:
@@ -138,5 +153,6 @@ def _coincide(one: KnownCall, other: KnownCall) -> bool:
 
 
 def enclosing(call: KnownCall, by_span: BySpan) -> KnownCall | None:
+    """Return the nearest call whose span is above this call's, or None."""
     found = (by_span.get((call.record.trace_id, span_id)) for span_id in call.ancestors)
     return next((outer for outer in found if outer is not None and outer is not call), None)

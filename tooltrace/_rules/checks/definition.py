@@ -8,7 +8,7 @@ Schema = dict[str, Any]
 
 
 class Definition(NamedTuple):
-    """What the checks read."""
+    """A tool's name, description and schema, with what else the checks need to know of it."""
 
     name: str
     description: str
@@ -24,4 +24,5 @@ class Definition(NamedTuple):
     is_idempotent: bool = False
 
     def as_function(self) -> Schema:
+        """Return the definition in OpenAI's format for a function."""
         return {"name": self.name, "description": self.description, "parameters": self.schema}

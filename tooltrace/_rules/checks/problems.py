@@ -71,7 +71,7 @@ _SAME_EFFECT_AGAIN = frozenset(
 
 
 class Problem(NamedTuple):
-    """One finding. `tool` is None where it is about the whole set."""
+    """A fault that a check found. `tool` is None if it concerns the whole set of tools."""
 
     code: str
     severity: Severity
@@ -82,11 +82,13 @@ class Problem(NamedTuple):
 
 
 def make_problem(code: str, tool: str | None, message: str, diff: str | None = None) -> Problem:
+    """Return a problem with the severity and the fix that belong to its code."""
     severity, fix = RULES[code]
     return Problem(code, severity, tool, message, fix, diff)
 
 
 def find_problems(tools: Sequence[Definition]) -> Iterator[Problem]:
+    """Yield the problems of each tool, and then those of the tools as a set."""
     for tool in tools:
         for check in (_check_name, _check_description, _check_parameters, _check_idempotency):
             yield from (make_problem(code, tool.name, message) for code, message in check(tool))
@@ -111,6 +113,7 @@ def parse_ignored(given: str | Iterable[str]) -> set[tuple[str, str | None]]:
 
 
 def _check_name(tool: Definition) -> Iterator[tuple[str, str]]:
+    """Yield the code and message of each problem with a tool's name."""
     if not (_MCP_NAME if tool.is_mcp else _ACCEPTED_NAME).fullmatch(tool.name):
         yield "invalid-name", "model providers refuse this name"
     elif not (tool.is_mcp or _SNAKE_CASE.fullmatch(tool.name)):
@@ -118,6 +121,7 @@ def _check_name(tool: Definition) -> Iterator[tuple[str, str]]:
 
 
 def _check_description(tool: Definition) -> Iterator[tuple[str, str]]:
+    """Yield the code and message of each problem with a tool's description."""
     if _PLACEHOLDER.fullmatch(tool.description):
         yield "missing-description", "the model is told nothing about it"
     elif terms_in(tool.description) <= terms_in(f"{tool.name} get"):
@@ -125,6 +129,7 @@ def _check_description(tool: Definition) -> Iterator[tuple[str, str]]:
 
 
 def _check_parameters(tool: Definition) -> Iterator[tuple[str, str]]:
+    """Yield the code and message of each problem with a tool's top-level parameters."""
     root = tool.schema
     properties = root["properties"]
     for name, part in properties.items() if isinstance(properties, dict) else ():
@@ -154,12 +159,16 @@ def _check_parameters(tool: Definition) -> Iterator[tuple[str, str]]:
 
 
 def _explains_parameter(description: str, name: str) -> bool:
-    """LangChain leaves a docstring's Args in the description, where the model does read them."""
+    """Say whether a tool's description explains the parameter `name`.
+
+    LangChain leaves a docstring's Args in the description, where the model does read them.
+    """
     name = re.escape(name)
     return bool(re.search(rf"(?a)`{name}`|\b{name} ?(\(.*?\))? ?(:|：| - )\s*\S", description))
 
 
 def _check_idempotency(tool: Definition) -> Iterator[tuple[str, str]]:
+    """Yield a problem if a retry would repeat the tool's side effects."""
     verb = next(iter(words_in(tool.name)), "")
     if tool.risk is None:
         repeats = verb in _REPEATED_EFFECT
@@ -174,12 +183,15 @@ def _check_idempotency(tool: Definition) -> Iterator[tuple[str, str]]:
 
 
 class _Terms(NamedTuple):
+    """The word stems in a tool's name and in its description."""
+
     tool: str
     name: frozenset[str]
     text: frozenset[str]
 
 
 def _find_similar_tools(tools: Sequence[Definition]) -> Iterator[Problem]:
+    """Yield a problem for each pair of tools whose descriptions are hard to tell apart."""
     read = [_Terms(tool.name, terms_in(tool.name), terms_in(tool.description)) for tool in tools]
     for first, second in combinations(read, 2):
         needed = ALIKE_IF_NAMES_MATCH if first.name == second.name else ALIKE
@@ -191,7 +203,10 @@ def _find_similar_tools(tools: Sequence[Definition]) -> Iterator[Problem]:
 
 
 def _has_own_term(tool: _Terms, other: _Terms) -> bool:
-    """Twins such as `enable_user` and `disable_user` each have one word that is all theirs."""
+    """Say whether a tool's name and description share a word that the other tool lacks.
+
+    This lets twins such as `enable_user` and `disable_user` pass.
+    """
     in_name, in_text = tool.name - other.name, tool.text - other.text
     # A Chinese description cannot echo an English name, so any word of its own will do.
     return bool(in_name & in_text) or (bool(in_name) and not "".join(in_text).isascii())

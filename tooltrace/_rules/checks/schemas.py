@@ -9,7 +9,7 @@ _TYPING_KEYS = {"type", "enum", "const", "properties", "items", "$ref"}
 
 
 def variants(part: Any, root: Schema, seen: tuple[str, ...] = ()) -> Iterator[Schema]:
-    """Yield each form that the value may take, null aside."""
+    """Yield each schema that a parameter's value may follow, but for that of null."""
     if not isinstance(part, Mapping):
         yield {}
     elif isinstance(reference := part.get("$ref"), str) and (
@@ -25,10 +25,12 @@ def variants(part: Any, root: Schema, seen: tuple[str, ...] = ()) -> Iterator[Sc
 
 
 def is_untyped(part: Any, root: Schema) -> bool:
+    """Say whether any of a parameter's variants lacks a type."""
     return any(_TYPING_KEYS.isdisjoint(form) for form in variants(part, root))
 
 
 def is_described(part: Any, root: Schema) -> bool:
+    """Say whether a parameter, or any of its variants, has a description."""
     forms = [part, *variants(part, root)] if isinstance(part, Mapping) else []
     return any(str(form.get("description") or "").strip() for form in forms)
 
@@ -38,13 +40,17 @@ def has_type(part: Any, root: Schema, kind: str) -> bool:
 
 
 def choices(part: Any, root: Schema) -> list[object]:
+    """Return the values that a parameter's `enum` or `const` allows."""
     forms = list(variants(part, root))
     listed = [value for form in forms for value in form.get("enum") or ()]
     return listed + [form["const"] for form in forms if "const" in form]
 
 
 def nests_deeper(part: Any, root: Schema, levels: int, steps: int = 12) -> bool:
-    """Say whether it holds more than `levels` of objects. `steps` ends a list of itself."""
+    """Say whether a parameter holds more than `levels` levels of objects.
+
+    `steps` bounds the recursion, since a list may be defined as a list of itself.
+    """
     for form in variants(part, root) if steps else ():
         if "items" in form and nests_deeper(form["items"], root, levels, steps - 1):
             return True
@@ -60,6 +66,7 @@ def nests_deeper(part: Any, root: Schema, levels: int, steps: int = 12) -> bool:
 
 
 def _resolve_reference(reference: str, root: Any) -> Any:
+    """Return the part of the schema that a local `$ref` points to, or None."""
     for step in reference.split("/")[1:]:
         root = root.get(step) if isinstance(root, Mapping) else None
     return root if reference.startswith("#") else None

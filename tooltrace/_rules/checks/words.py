@@ -1,4 +1,4 @@
-"""What names and descriptions say, in English and Chinese, for comparing them."""
+"""Splits names and descriptions, in English and Chinese, into terms that can be compared."""
 
 import re
 
@@ -33,5 +33,5 @@ def terms_in(text: str) -> frozenset[str]:
 
 
 def overlap(ours: frozenset[str], theirs: frozenset[str]) -> float:
-    """Return the share of all terms that both have."""
+    """Return the Jaccard similarity of two sets of terms, or 0 if either is empty."""
     return len(ours & theirs) / len(ours | theirs) if ours and theirs else 0.0

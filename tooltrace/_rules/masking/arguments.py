@@ -1,4 +1,4 @@
-"""What is recorded of a call's arguments and attributes."""
+"""Captures a call's arguments and attributes as masked text of bounded length."""
 
 import json
 import math
@@ -61,7 +61,7 @@ def capture_arguments(
     """Return the arguments as they are now, as a masked JSON object of bounded length."""
     try:
         arguments = dict(arguments)
-        # Most arguments are a few harmless scalars. Taking no snapshot saves a seventh of a call.
+        # Most arguments are a few harmless scalars. Not copying them saves a seventh of a call.
         strings = None if known else flat_strings(arguments, redactor)
         if strings is not None and (text := _json_if_clean(arguments, strings, redactor)):
             return Arguments(text, True, hasher.digest(encode_sorted(arguments)), ())
@@ -107,7 +107,7 @@ def capture_attribute(
 
 
 def _json_if_clean(copy: object, strings: str, redactor: Redactor) -> str | None:
-    """Return plain data as JSON, unless its `strings` may need masking or it needs cutting."""
+    """Return plain data as JSON, or nothing if `strings` may need masking or it needs cutting."""
     try:
         text = encode(copy).decode() if redactor.has_no_secret_hints(strings) else ""
     except UnicodeEncodeError:  # A lone surrogate, which `fit` replaces.
@@ -116,6 +116,7 @@ def _json_if_clean(copy: object, strings: str, redactor: Redactor) -> str | None
 
 
 def _hash_arguments(copy: object, copier: ValueCopier, hasher: Hasher) -> str | None:
+    """Return the keyed hash of copied arguments, or None if the copy cannot identify them."""
     if not copier.is_identifiable or copier.chars > MAX_HASHED_BYTES:
         return None
     try:

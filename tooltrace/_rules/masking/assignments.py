@@ -34,7 +34,7 @@ _NAME_AND_SEPARATOR = lazy(
 _CHINESE_SENTENCE = lazy(
     r"""(?:密码|口令|密钥|令牌)(?:是|为|改为|设为)? ?["'“「]?([!#-&(-~]{4,})"""
 )
-# What stands before the colon in a search hit or a test's report is not a setting.
+# In a search hit such as `secret.py:12:` or a test's report, the colon assigns nothing.
 _FILE_OR_TEST = lazy(r"[\w.-]{1,80}\.[a-z]{1,4}:\d{1,6}:|(?<=/etc/)passwd:|PASS: [Tt]est")
 _PREVIOUS_WORD = lazy(r"[A-Za-z]+ \Z")
 _OPENING_QUOTE = lazy(r"""(?:[bru]|Secret(?:Str)?\()?(\\{0,7})(\"\"\"|'''|["'`“])""")
@@ -110,7 +110,7 @@ _NUMBERS_REACH = 400
 
 
 def find_named_secrets(text: str, kind_of: Callable[[str], Kind]) -> Iterator[TextRange]:
-    """Yield the values given to names that `kind_of` calls secret."""
+    """Yield the range of each value whose name `kind_of` takes for a secret's."""
     search = _NAME_AND_SEPARATOR().search
     position = 0
     while found := search(text, position):
@@ -156,6 +156,7 @@ def _find_numbers(text: str, start: int) -> Iterator[TextRange]:
 
 
 def _classify_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kind]) -> Kind:
+    """Return what a name that was found in text says about its value, given its surroundings."""
     start, name = found.start(), found["name"][-MAX_NAME:]
     if text.endswith("\\", 0, start) and name[0] in "nrt":
         name = name[1:]
@@ -168,7 +169,7 @@ def _classify_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kin
     if kind and _FILE_OR_TEST().match(text, start):
         return Kind.HARMLESS
     if kind <= Kind.AMBIGUOUS and name.isalpha() and text.endswith(" ", 0, start):
-        # "API key: ...", "Unexpected token: ..."
+        # The word before may decide, as in "API key: ..." and "Unexpected token: ...".
         previous = _PREVIOUS_WORD().search(text, max(start - 20, 0), start)
         if previous and (kind or kind_of(previous[0]) in (Kind.HARMLESS, Kind.PERSONAL_IF_LONG)):
             return kind_of(previous[0] + name)
@@ -176,6 +177,7 @@ def _classify_name(text: str, found: re.Match[str], kind_of: Callable[[str], Kin
 
 
 def _find_value(text: str, found: re.Match[str], kind: Kind) -> TextRange | None:
+    """Return the range of the value that follows a secret's name, or None if it is harmless."""
     start = found.end()
     if found["tag"]:
         is_element = text.endswith("<", 0, found.start()) and text[start : start + 1] != "\n"
@@ -222,12 +224,16 @@ def _find_value(text: str, found: re.Match[str], kind: Kind) -> TextRange | None
 
 
 def _opens_pair(text: str, start: int, kind: Kind) -> bool:
-    """Tell a header and its value from two names, as in `("password", "email")`."""
+    """Say whether the name at `start` opens a pair of a header and its value.
+
+    Two names in a row, as in `("password", "email")`, are no such pair.
+    """
     opening = _PAIR_OPENING().search(text, max(start - 16, 0), start)
     return opening is not None and bool(opening["listed"] or opening["raw"] or kind is Kind.HEADER)
 
 
 def _find_form_fields(text: str, kind_of: Callable[[str], Kind]) -> Iterator[TextRange]:
+    """Yield the range of each field of a multipart form that has a secret's name."""
     position = 0
     while field := _FORM_FIELD().search(text, position):
         position = field.end()
@@ -240,6 +246,7 @@ def _find_form_fields(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Tex
 
 
 def _find_quoted_value(text: str, quote: re.Match[str], kind: Kind) -> TextRange:
+    """Return the range inside the quotes, or up to the end of the text if they never close."""
     escapes, mark = quote[1], quote[2].replace("“", "”")
     start = end = quote.end()
     if kind is Kind.HEADER and (scheme := _SCHEME().match(text, start)):
@@ -256,6 +263,7 @@ def _find_quoted_value(text: str, quote: re.Match[str], kind: Kind) -> TextRange
 
 
 def _find_bracketed_value(text: str, start: int) -> TextRange:
+    """Return the range of the list, dict or tuple at `start`. It is empty for `[]` or `{}`."""
     depth = 0
     for token in _BRACKET_OR_STRING().finditer(text, start):
         depth += (token[0] in "[{(") - (token[0] in "]})")
@@ -267,7 +275,7 @@ def _find_bracketed_value(text: str, start: int) -> TextRange:
 def _find_indented_value(
     text: str, found: re.Match[str], block: re.Match[str], kind: Kind
 ) -> TextRange | None:
-    """Return the lines of a YAML block scalar, or a value alone on the next line."""
+    """Return the range of a YAML block scalar, or of a value alone on the next line."""
     start = end = block.end()
     if text[found.end()] not in "|>":
         line = text[start : start + _PEEK_CHARS].partition("\n")[0].strip()
@@ -281,6 +289,10 @@ def _find_indented_value(
 
 
 def _find_unquoted_value(text: str, found: re.Match[str], kind: Kind) -> TextRange | None:
+    """Return the range of an unquoted value, or None if it reads as code, prose or a placeholder.
+
+    `password=hunter2` has a value, and `password: str` and `token = tokens[0]` have none.
+    """
     start, name = found.end(), found["name"]
     if found["separator"] == "=" and text.endswith(("?", "&"), 0, found.start()):
         return _match_value(text, _QUERY_VALUE(), start)
@@ -317,6 +329,7 @@ def _find_unquoted_value(text: str, found: re.Match[str], kind: Kind) -> TextRan
 
 
 def _match_value(text: str, pattern: re.Pattern[str], start: int) -> TextRange | None:
+    """Return the range that `pattern` matches at `start`, without trailing space or brackets."""
     match = pattern.match(text, start)
     if not match:
         return None
@@ -328,7 +341,7 @@ def _match_value(text: str, pattern: re.Pattern[str], start: int) -> TextRange |
 
 
 def _is_variable(word: str, following: str, name: str, *, is_spaced: bool) -> bool:
-    """Tell `login(password=password)` and `self.token = token` from settings."""
+    """Say whether a value is a variable in source code, as in `login(password=password)`."""
     variable = word.rstrip("):")
     if not _VARIABLE().fullmatch(variable):
         return False
@@ -339,4 +352,5 @@ def _is_variable(word: str, following: str, name: str, *, is_spaced: bool) -> bo
 
 
 def _looks_random(word: str) -> bool:
+    """Say whether a word mixes letters and digits, opens with four digits, or is very long."""
     return _LOOKS_RANDOM().match(word[:_PEEK_CHARS]) is not None

@@ -10,7 +10,7 @@ TextRange = tuple[int, int]
 
 _ARGUMENT = r"""["']?((?<=')[^'\n]+|(?<=")[^"$\n][^"\n]*|[^\s"'$-][^\s"']*)"""
 _OTHER_ARGUMENTS = r"[^\n|;&]{0,160}?"
-# Where a program or statement takes a password, by a word that it needs.
+# Each pattern finds a program's password, and runs only on text that holds its key.
 _COMMANDS = {
     "curl": lazy(
         r"""(?<!\S)(?:-[sSLkfv]{0,5}[uU] ?|--(?:proxy-)?user[ =])["']?[\w.@\\-]{1,64}:"""
@@ -32,9 +32,9 @@ _COMMANDS = {
     " pass:": lazy(rf"-pass(?:in|out)? pass:{_ARGUMENT}"),
     " '": lazy(r"(?:IDENTIFIED BY|(?<= )PASSWORD|with password) '([^'\n]+)"),
 }
-# For a quick look at text: one of these is in every command above that has options.
+# The scan for hints looks for these, one of which is in every command above that has options.
 PROGRAMS = "curl|mysql|mariadb|mongo|sqlcmd|ldap|zip|sshpass|login|redis-cli|openssl"
-# In a list, no shell reads these.
+# No shell reads a list of arguments, so these characters are neutralised in each argument.
 _LITERAL = str.maketrans(dict.fromkeys(" \t\n\r\"'$|;&", "_"))
 _MAX_WORD = 200
 # What stands between two strings of a list in a repr or JSON, or after the last.
@@ -73,6 +73,7 @@ def find_in_arguments(words: Sequence[str]) -> Iterator[tuple[int, int]]:
 
 
 def _find_in_line(line: str) -> Iterator[TextRange]:
+    """Yield the range of each password that a known program takes in a command line."""
     for word, pattern in _COMMANDS.items():
         if word in line:
             yield from (match.span(1) for match in pattern().finditer(line))

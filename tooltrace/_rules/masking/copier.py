@@ -1,4 +1,4 @@
-"""A private, bounded copy of any value as plain data, with its secret parts marked.
+"""Copies any value as plain data of bounded size, with its secret parts marked.
 
 The host's objects are read once, here. Everything after that works on the copy.
 """
@@ -37,7 +37,7 @@ _PUBLIC_KEYS = frozenset({"type", "scheme", "method", "user", "username", "name"
 def flat_strings(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
     """Return the strings of a small dict of harmless keys and scalars, one on each line.
 
-    Such a dict is its own snapshot. For any other, return None.
+    Such a dict needs no copy. For any other dict, return None.
     """
     strings, plain_keys = "", redactor.plain_keys
     for key, item in mapping.items():
@@ -59,7 +59,10 @@ def flat_strings(mapping: dict[Any, Any], redactor: Redactor) -> str | None:
 
 
 class ValueCopier(Struct, gc=False):
-    """Copies values, and notes what it learns about them. Without a redactor it marks nothing."""
+    """Copies values as plain data, and notes their size and secrets along the way.
+
+    Without a redactor, it marks no secrets.
+    """
 
     _redactor: Redactor | None
     _max_chars: int
@@ -67,7 +70,7 @@ class ValueCopier(Struct, gc=False):
     _allowance: int = MAX_VALUES
     _reserve: int = _RESERVE
     _hidden: list[object] = []
-    # By identity: the original, its copy, and how many values and characters that holds.
+    # Maps an object's id to the object, its copy, and the number of values and characters in it.
     _seen: dict[int, tuple[object, object, int, int]] = {}
     values: int = 0
     chars: int = 0
@@ -77,7 +80,7 @@ class ValueCopier(Struct, gc=False):
     conversions: frozenset[str] = frozenset()
     # The JSON text of the copy can be recorded as it is, unless one of `texts` holds a secret.
     is_plain: bool = True
-    # No two different values have this copy.
+    # No other value would give the same copy, so the copy's hash identifies the value.
     is_identifiable: bool = True
     has_renamed_keys: bool = False
     is_cut: bool = False
@@ -97,6 +100,7 @@ class ValueCopier(Struct, gc=False):
         return encoded_forms(islice(_secret_leaves(self._hidden), _RESERVE)) if self._hidden else ()
 
     def _copy(self, value: Any, depth: int) -> Any:
+        """Copy a value. A scalar is its own copy, and is only counted."""
         cls = type(value)
         if cls is str:
             self.chars += len(value)
@@ -118,7 +122,7 @@ class ValueCopier(Struct, gc=False):
         return value
 
     def _copy_compound(self, value: Any, depth: int) -> Any:
-        """Copy a compound value. One that is shared is read once, and counted each time."""
+        """Copy a container or object. One that is shared is read once, and counted each time."""
         if seen := self._seen.get(id(value)):
             _, copy, values, chars = seen
             if values < 0 or self.values + values > self._allowance:
@@ -132,7 +136,7 @@ class ValueCopier(Struct, gc=False):
         if depth > MAX_DEPTH or room <= 0:
             return self._mark_cut()
         values, chars = self.values, self.chars
-        self._seen[id(value)] = (value, None, -1, 0)  # met again before it is done, it is a cycle
+        self._seen[id(value)] = (value, None, -1, 0)  # Meeting this entry again means a cycle.
         cls = type(value)
         try:
             if cls is dict:
@@ -148,6 +152,7 @@ class ValueCopier(Struct, gc=False):
         return copy
 
     def _copy_dict(self, value: dict[Any, Any], depth: int, room: int) -> dict[str, Any]:
+        """Copy a dict, and hide each value that its key or another entry shows to be secret."""
         is_cut = len(value) > _RESERVE and len(value) > room
         # `copy` is one step, which no other thread can come between.
         items = list(islice(value.items(), _RESERVE)) if is_cut else value.copy().items()
@@ -188,6 +193,7 @@ class ValueCopier(Struct, gc=False):
         return copy
 
     def _copy_key(self, key: Any, siblings: dict[str, Any]) -> str:
+        """Return a key as text that differs from all the keys in `siblings`."""
         if type(key) is not str:
             self.conversions |= {"key"}
             original, key = key, self._copy(key, MAX_DEPTH - 2)
@@ -210,6 +216,7 @@ class ValueCopier(Struct, gc=False):
         return str(key)
 
     def _copy_list(self, value: Any, depth: int) -> list[Any]:
+        """Copy a list, and hide the values of secret options, header pairs and commands in it."""
         copy: list[Any] = []
         flag, has_option = None, False
         for item in value:
@@ -243,7 +250,10 @@ class ValueCopier(Struct, gc=False):
         return copy
 
     def _is_secret_header(self, first: object) -> bool:
-        """Outside a list of pairs, two strings may be two names, as ("password", "email") are."""
+        """Say whether the first of two items names a secret header, such as `Authorization`.
+
+        Other secret names do not count as text, since ("password", "email") may be just two names.
+        """
         if self._redactor and type(first) is bytes and len(first) <= MAX_NAME:
             name = first.decode("latin-1")
             return self._is_secret_name(name) and self._kind_of(name) is not Kind.PERSONAL_IF_LONG
@@ -252,6 +262,7 @@ class ValueCopier(Struct, gc=False):
         return False
 
     def _copy_object(self, value: Any, depth: int, room: int) -> Any:
+        """Copy a value that is not of JSON's types, by way of the plain data that it stands for."""
         self.conversions |= {describe(value).description}
         content = value if type(value) is Opaque else read_object(value, max(room, _RESERVE) + 1)
         if type(content) is Opaque:
@@ -266,6 +277,7 @@ class ValueCopier(Struct, gc=False):
         return self._copy(content, depth - 1 if type(content) in (dict, list) else depth)
 
     def _placeholder_for(self, opaque: Opaque) -> Placeholder:
+        """Return the placeholder for a value that can only be described, and count it."""
         self.is_plain = False
         self.is_identifiable &= opaque.identity is not None
         actual = opaque.description + (opaque.identity or "")
@@ -273,6 +285,7 @@ class ValueCopier(Struct, gc=False):
         return Placeholder(opaque.description, actual)
 
     def _mark_cut(self) -> Placeholder:
+        """Note that the copy is incomplete, and return the ellipsis for what was left out."""
         self.is_cut = True
         return self._placeholder_for(Opaque(CUT))
 
@@ -280,6 +293,7 @@ class ValueCopier(Struct, gc=False):
         return self._redactor.kind_of(name) if self._redactor and type(name) is str else None
 
     def _hide_by_name(self, name: object, copy: object) -> object:
+        """Return the copy, hidden as far as `name` calls for."""
         kind = self._kind_of(name)
         if kind is Kind.PERSONAL_IF_LONG:
             return self._hide_numbers(copy, 2)
@@ -299,12 +313,14 @@ class ValueCopier(Struct, gc=False):
         return copy
 
     def _is_secret_name(self, item: object) -> bool:
+        """Say whether an item is one word or option that announces a secret, such as `--token`."""
         is_word = (
             type(item) is str and len(item) <= MAX_NAME and item.replace("-", "_").isidentifier()
         )
         return is_word and bool(self._kind_of(item))
 
     def _hide(self, copy: object) -> object:
+        """Return a mask in place of the copy, and remember the copy as a secret."""
         # That a password is missing is no secret, and is often the reason for a failure.
         if copy is None or type(copy) is bool or copy in ("", [], {}):
             return copy
@@ -320,6 +336,7 @@ def _placeholder_text(placeholder: Placeholder) -> str:
 
 
 def _secret_leaves(copy: object) -> Iterator[str]:
+    """Yield the strings and integers inside a hidden value, but for those under public keys."""
     if type(copy) is str or type(copy) is int:
         yield str(copy)
     elif type(copy) is list:

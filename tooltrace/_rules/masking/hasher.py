@@ -15,7 +15,7 @@ _WORD = re.compile(r"[\w.%+'@-]+")
 
 
 class Hasher:
-    """Keyed, so that a masked value cannot be found by hashing guesses."""
+    """Hashes values with a key, so that a masked value cannot be found by hashing guesses."""
 
     def __init__(self, key: str | bytes) -> None:
         # BLAKE2 is safe to key by prefix. Its keyed mode would add a block to every call.
@@ -25,7 +25,7 @@ class Hasher:
         self.key_id = f"#{blake2b(prefix, digest_size=3, person=b'key id').hexdigest()}"
 
     def digest(self, data: bytes) -> str:
-        """Return 16 hex digits."""
+        """Return the keyed hash of `data` as 16 hex digits."""
         state = self._start()
         state.update(data)
         return state.hexdigest()

@@ -1,10 +1,11 @@
-"""A quick look that clears ordinary text, so that the patterns run only where they might match."""
+"""Scans text cheaply for signs of secrets, so that the patterns run only where they might match."""
 
 import re
 import string
 
 from tooltrace._rules.masking import commands, escapes, names, personal, secret_formats
 
+# Each flag stands for one of the redactor's searches, and says that it might find something.
 KEYS, CREDENTIALS, ASSIGNMENTS, COLOURS, LONG_NUMBERS, ESCAPES = 1, 2, 4, 8, 16, 32
 
 _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
@@ -30,7 +31,7 @@ _NOT_DIGITS = bytes(set(range(256)) - set(string.digits.encode()))
 # Every digit becomes a zero, and what may stand between the groups of a number is dropped.
 _ZEROS, _GAPS = bytes.maketrans(string.digits.encode(), b"0" * 10), b" -./()+?%"
 _SHORT_NUMBER, _LONG_NUMBER = "0" * personal.MIN_DIGITS, "0" * 10
-# No name makes these personal: the end of an id such as `gift_card_1234567`, and a date.
+# A date, and the end of an id such as `gift_card_1234567`, are not personal under any name.
 _HARMLESS_NUMBER = re.compile(
     rb"""0000(?:(?<=_0000)000|-00-00(?!0)(?:(?<=[:='"].{10})|(?<=[:,a-z] .{10})))"""
 )

@@ -22,6 +22,7 @@ def class_names(value: object) -> tuple[str, ...]:
 
 @lru_cache(maxsize=512)
 def mro_names(cls: type) -> tuple[str, ...]:
+    """Return `package.Class` for a class and each of its bases, nearest first."""
     return tuple(
         f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in cls.__mro__
     )
@@ -29,6 +30,7 @@ def mro_names(cls: type) -> tuple[str, ...]:
 
 @lru_cache(maxsize=512)
 def _attribute_reader(cls: type) -> Callable[[Any], dict[str, Any]]:
+    """Return a function that reads the `__dict__`, slots or tuple fields of a class's instances."""
     if issubclass(cls, type | ModuleType):
         return lambda value: {}
     members = {name: held for base in reversed(cls.__mro__) for name, held in vars(base).items()}

@@ -21,7 +21,7 @@ _JSON_TYPES = (dict, list, tuple, str, int, float, bool, type(None))
 
 
 class Placeholder:
-    """Recorded as `shown`; measured and hashed as `actual`."""
+    """Replaces a value in a copy. It is recorded as `shown`, but measured as `actual`."""
 
     __slots__ = ("actual", "shown")
 
@@ -31,6 +31,7 @@ class Placeholder:
 
 
 def _actual_value(value: Any) -> object:
+    """Return the value behind a placeholder, for a JSON encoder that has met one."""
     if type(value) is not Placeholder:
         raise TypeError("not plain data")
     return value.actual
@@ -51,6 +52,7 @@ def dump(data: object, has_odd_floats: bool) -> str:
 
 
 def dump_sorted(data: object, has_odd_floats: bool) -> bytes:
+    """Return compact JSON with sorted keys, for hashing."""
     if not has_odd_floats:
         try:
             return encode_sorted(data)
@@ -76,6 +78,7 @@ def dump_if_plain(value: object) -> str | None:
 
 
 def _dump_if_plain(value: object) -> str | None:
+    """Do the work of `dump_if_plain`, which catches what this raises."""
     level: list[Any] = [value]
     values = chars = 0
     has_odd_floats = False
@@ -87,7 +90,7 @@ def _dump_if_plain(value: object) -> str | None:
         has_odd_floats = has_odd_floats or _has_odd_float(groups[float])
         containers = groups[dict] + groups[list] + groups[tuple]
         if len(containers) > _SAMPLE and len(set(map(id, containers[:_SAMPLE]))) < _SAMPLE // 100:
-            return None  # a cycle or heavy sharing, which a snapshot reads only once
+            return None  # This is a cycle or heavy sharing, which the copier reads only once.
         count = sum(map(len, containers))
         values += count
         if values > _MAX_MEASURED_VALUES or chars > MAX_MEASURED_CHARS:
@@ -105,6 +108,7 @@ def _dump_if_plain(value: object) -> str | None:
 
 
 def _group_by_type(level: list[Any]) -> dict[type, list[Any]] | None:
+    """Group values by their exact type, or return None if one is not of JSON's types."""
     groups: dict[type, list[Any]] = {cls: [] for cls in _JSON_TYPES}
     try:
         for item in level:
@@ -115,5 +119,6 @@ def _group_by_type(level: list[Any]) -> dict[type, list[Any]] | None:
 
 
 def _has_odd_float(floats: list[float]) -> bool:
+    """Say whether msgspec would write any of these floats differently from the json module."""
     sizes = list(map(abs, filter(None, floats))) or [1.0]
     return math.isnan(sum(sizes)) or min(sizes) < MIN_FLOAT or max(sizes) >= MAX_FLOAT

@@ -1,4 +1,4 @@
-"""Remembers the values of secret arguments, and finds them where a tool repeats them."""
+"""Finds the values of a call's secret arguments wherever its other text repeats them."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -41,7 +41,10 @@ def encoded_forms(secrets: Iterable[str]) -> tuple[str, ...]:
 
 
 def merge_secrets(known: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
-    """Add to a call's secrets. Of too many, keep the first, which are its own, and the latest."""
+    """Return a call's secrets with `new` added.
+
+    If there are too many, keep the first, which are the call's own, and the latest.
+    """
     half, fresh = _MAX_FORMS // 2, set(new)
     later = (secret for secret in known[half:] if secret not in fresh)
     both = tuple(dict.fromkeys((*known[:half], *later, *new)))
@@ -49,6 +52,7 @@ def merge_secrets(known: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ..
 
 
 def find_known_secrets(text: str, known: tuple[str, ...]) -> Iterator[TextRange]:
+    """Yield the range of each occurrence of a known secret, also one that is cut short."""
     for secret in filter(None, known):
         probe, resume = secret[:_PROBE_LENGTH], 0
         while (start := text.find(probe, resume)) >= 0:
@@ -57,12 +61,13 @@ def find_known_secrets(text: str, known: tuple[str, ...]) -> Iterator[TextRange]
                 text[end : end + 64], secret[end - start : end - start + 64]
             ):
                 end += more
-            resume = end - len(probe) + 1  # the next echo may overlap this one
+            resume = end - len(probe) + 1  # The next occurrence may overlap this one.
             if len(secret) >= _DISTINCT_LENGTH or _is_whole_word(text, start, end):
                 yield start, end
 
 
 def _is_whole_word(text: str, start: int, end: int) -> bool:
+    """Say whether no letter or digit touches the range. An escape before it is no letter."""
     is_escape = start > 1 and text[start - 2] == "\\"
     neighbours = (text[start - 1] if start and not is_escape else "") + text[end : end + 1]
     return not any(char.isascii() and char.isalnum() for char in neighbours)

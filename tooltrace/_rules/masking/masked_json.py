@@ -1,4 +1,4 @@
-"""Writes a snapshot as masked JSON of limited length.
+"""Writes a copied value as masked JSON of limited length.
 
 Each string is masked before it is escaped, since an escape could hide a secret from the patterns.
 """
@@ -15,7 +15,7 @@ from tooltrace._rules.masking.personal import MIN_INTEGER
 from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor, cut
 
 _CUT_JSON = quote(CUT)
-# Entries are dropped from the end rather than all cut to less than this.
+# An entry gets at least this many characters. If room is short, the last entries are dropped.
 _MIN_DICT_SHARE = 24
 _MIN_LIST_SHARE = 120
 _MIN_CONTAINER = 16
@@ -31,7 +31,7 @@ def dump_masked(
     If the value is too long, its small parts stay whole and the large ones share the rest.
     """
     writer = _MaskingWriter(redactor, known, spaced)
-    # Masking changes lengths, so whether a value of about the right size fits takes a try.
+    # Masking changes lengths, so a value of about the right size is written to see if it fits.
     if _estimate_size(copy, 2 * limit) <= 2 * limit:
         text = writer.write_whole(copy, 0)
         if len(text) <= limit:
@@ -40,7 +40,7 @@ def dump_masked(
 
 
 def dump_masked_prefix(copy: object, limit: int, redactor: Redactor, known: tuple[str, ...]) -> str:
-    """Return the masked JSON text of a snapshot, cut to `limit` characters like any other text."""
+    """Return the masked JSON text of a copy, cut to `limit` characters like any other text."""
     text = cut(_MaskingWriter(redactor, known, spaced=True, room=limit).write_whole(copy, 0), limit)
     # A cut changes how the last entry reads: `"token": nu…` no longer looks like a null.
     is_stable = text[-1] != CUT or redactor.is_clean(text[-_LAST_ENTRY:])
@@ -60,7 +60,7 @@ class _MaskingWriter:
         self.is_faithful = True
 
     def write_whole(self, copy: Any, depth: int, name: str = "") -> str:
-        """Return the JSON text of a value, which is under the key `name` or in a list that is."""
+        """Return the uncut JSON of a value. `name` is the key above it or above its list."""
         cls = type(copy)
         if cls is not dict and cls is not list:
             is_kept = name and self._redactor.keeps_number(name, copy, self._known)
@@ -86,7 +86,7 @@ class _MaskingWriter:
         return f"{{{body}}}" if cls is dict else f"[{body}]"
 
     def write_within(self, copy: Any, room: int, depth: int) -> str:
-        """Return at most `room` characters, given room for an ellipsis."""
+        """Return valid JSON of at most `room` characters, which must be enough for an ellipsis."""
         if type(copy) is str:
             return self._write_string(copy, room)
         if (
@@ -99,6 +99,7 @@ class _MaskingWriter:
         return _CUT_JSON
 
     def _write_container(self, copy: Any, room: int, depth: int) -> str:
+        """Return a dict or list in `room` characters, by sharing the room among its entries."""
         is_dict = type(copy) is dict
         more = _CUT_JSON + self._colon + _CUT_JSON if is_dict else _CUT_JSON
         min_share = _MIN_DICT_SHARE if is_dict else _MIN_LIST_SHARE
@@ -130,6 +131,7 @@ class _MaskingWriter:
         return f"{{{body}}}" if is_dict else f"[{body}]"
 
     def _write_scalar(self, copy: Any) -> str:
+        """Return the masked JSON of a string, number, constant or placeholder."""
         cls = type(copy)
         if cls is str:
             return quote(self._mask(copy, min(4 * len(copy), max(self._room, 0)) + len(REDACTED)))
@@ -148,6 +150,7 @@ class _MaskingWriter:
         return text
 
     def _write_key(self, key: str, limit: int, taken: set[str]) -> str:
+        """Return a masked key and its colon. The key is numbered if `taken` already has it."""
         redactor = self._redactor
         if len(key) <= limit and key in redactor.plain_keys and not self._known:
             text = quote(key)
@@ -157,12 +160,13 @@ class _MaskingWriter:
             masked = redactor.text(key, limit, known)
             self.is_faithful &= masked == key
             text = quote(masked)
-        if text in taken:  # two masked keys must not merge
+        if text in taken:  # Two keys that mask alike must not merge.
             text = f'{text[:-1]}#{len(taken)}"'
         taken.add(text)
         return text + self._colon
 
     def _write_string(self, text: str, room: int) -> str:
+        """Return a masked JSON string of at most `room` characters, quotes and escapes included."""
         masked = self._mask(text, room - 2)
         quoted = quote(masked)
         while len(quoted) > room:  # escapes take up to six characters
@@ -171,6 +175,7 @@ class _MaskingWriter:
         return quoted
 
     def _mask(self, text: str, limit: int) -> str:
+        """Return `text` masked and cut, and note whether that changed it."""
         masked = self._redactor.text(text, limit, self._known)
         self.is_faithful &= masked == text
         return masked

@@ -48,7 +48,8 @@ class Masker(Struct, weakref=True, eq=False):
     def nest_in(self, caller: Masker) -> None:
         """Share secrets with the enclosing call, in both directions.
 
-        If that call records no content, neither does this one: what it passes on is still private.
+        If the enclosing call records no content, neither does this call, since it gets that
+        content.
         """
         self.secrets, self._caller = caller.secrets, weakref.ref(caller)
         self.with_content &= caller.with_content
@@ -129,7 +130,7 @@ class Masker(Struct, weakref=True, eq=False):
         return text_of_copy(self._copy_and_learn(value))
 
     def learn(self, secrets: tuple[str, ...]) -> None:
-        """Mask these from now on, in this call and in the calls around it."""
+        """Mask these secrets from now on, in this call and in the calls around it."""
         masker = self if secrets else None
         while masker is not None:
             masker.secrets = merge_secrets(masker.secrets, secrets)
@@ -145,6 +146,7 @@ class Masker(Struct, weakref=True, eq=False):
             self._copy_and_learn(value)
 
     def _copy_and_learn(self, value: object) -> object:
+        """Return a copy of `value` with its secret parts marked, and learn those secrets."""
         copier = ValueCopier(self.redactor, MAX_MEASURED_CHARS, MESSAGE_VALUES)
         copy = copier.copy_value(value)
         self.learn(copier.secrets())

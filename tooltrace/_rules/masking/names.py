@@ -1,4 +1,4 @@
-"""Which names of arguments, keys and variables announce a secret."""
+"""Classifies the names of arguments, keys and variables by whether they announce a secret."""
 
 from enum import IntEnum
 
@@ -12,10 +12,10 @@ class Kind(IntEnum):
     """What a name says about its value."""
 
     HARMLESS = 0
-    AMBIGUOUS = 1  # `token`: in free text, the value must look the part too
-    KEY = 2  # `api_key`: one word
-    PHRASE = 3  # `password`: may hold spaces
-    HEADER = 4  # `Cookie`: runs to the end of its line
+    AMBIGUOUS = 1  # `token`: in free text, the value must also look like a secret
+    KEY = 2  # `api_key`: the value is one word
+    PHRASE = 3  # `password`: the value may hold spaces
+    HEADER = 4  # `Cookie`: the value runs to the end of its line
     PERSONAL = 5  # `iban`: identifies a person, if the value has any digit
     PERSONAL_IF_LONG = 6  # `phone`: identifies a person, if the value is a long number
 
@@ -57,7 +57,7 @@ _PERSONAL_WORDS = _word_set(
     "ssn ssns iban ibans msisdn cardnumber cardnumbers creditcardnumber cardnum cardno "
     "ccnumber ccnum"
 )
-# These do so only before one of `_NUMBER_SUFFIXES`.
+# These name a personal number only before one of `_NUMBER_SUFFIXES`.
 _PERSONAL_BEFORE_NUMBER = _word_set("card creditcard debitcard cc security identity passport")
 _NUMBER_SUFFIXES = _word_set("number numbers num no nr")
 CHINESE_PERSONAL = (
@@ -110,7 +110,7 @@ _OTHER_TOKENS = _word_set(
 )
 _WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
 
-# For a quick look at text: a secret's name holds one of the stems or has one of these endings.
+# For the scan for hints: a secret's name holds one of the stems or has one of these endings.
 HINT_ENDINGS = (
     *_LAST_WORDS,
     *_ENDINGS,
@@ -132,7 +132,7 @@ def _split_name(name: str) -> list[str]:
 
 
 def is_working_directory(name: str, value: str) -> bool:
-    """Tell the shell's `PWD` from a connection string's."""
+    """Say whether this is the shell's `PWD`, and not the password of a connection string."""
     return name == "PWD" and (value[:1] == "/" or value[1:2] == ":")
 
 

@@ -26,7 +26,7 @@ _WRITTEN_AS_TEXT = (
 
 
 class Opaque(NamedTuple):
-    """A value that can only be described. `identity` tells it from others, where anything can."""
+    """A value that can only be described. `identity` is its hash or repr, if it has a safe one."""
 
     description: str
     identity: str | None = None
@@ -79,10 +79,12 @@ def read_object(value: Any, max_items: int) -> object:
 
 
 def describe(value: object) -> Opaque:
+    """Return a value's class name in angle brackets, such as `<DataFrame>`."""
     return Opaque(f"<{type.__dict__['__name__'].__get__(type(value))[:_MAX_TYPE_NAME]}>")
 
 
 def _unwrap_library_value(value: Any) -> object:
+    """Return the content of a model, secret, UUID, path or NumPy value, or else describe it."""
     cls = type(value)
     if _class_attribute(cls, "get_secret_value"):
         return SecretValue(
@@ -108,6 +110,7 @@ def _unwrap_library_value(value: Any) -> object:
 
 
 def _field_names(cls: type) -> Iterable[str] | None:
+    """Return the fields of a dataclass or an attrs, msgspec or pydantic model, or else None."""
     if (fields := _class_attribute(cls, "__dataclass_fields__")) is not None:
         return [field.name for field in sys.modules["dataclasses"].fields(cls)]
     if (fields := _class_attribute(cls, "__attrs_attrs__")) is not None:
@@ -121,7 +124,7 @@ def _field_names(cls: type) -> Iterable[str] | None:
 
 
 def _read_attributes(value: object, names: Iterable[str]) -> dict[str, Any]:
-    """Return those attributes that are held in the instance, and not computed."""
+    """Return the named attributes that the instance holds. A property reads as `<computed>`."""
     cls = type(value)
     held = object.__getattribute__(value, "__dict__") if cls.__dictoffset__ else {}
     found = {}
@@ -136,6 +139,7 @@ def _read_attributes(value: object, names: Iterable[str]) -> dict[str, Any]:
 
 
 def _class_attribute(cls: type, name: str) -> Any:
+    """Return a class attribute without running any descriptor, or None if there is none."""
     for base in cls.__mro__:
         if name in base.__dict__:
             return base.__dict__[name]
@@ -143,11 +147,13 @@ def _class_attribute(cls: type, name: str) -> Any:
 
 
 def _base_class(cls: type, module: str, name: str) -> Any:
+    """Return the class `module.name` if `cls` derives from it, without importing the module."""
     base = getattr(sys.modules.get(module), name, None)
     return base if base in cls.__mro__ else None
 
 
 def _describe_bytes(value: bytes | bytearray | memoryview) -> Opaque:
+    """Describe bytes by their length, and identify them by a hash unless they are huge."""
     size = value.nbytes if isinstance(value, memoryview) else len(value)
     identity = blake2b(bytes(value), digest_size=8) if size <= MAX_HASHED_BYTES else None
     return Opaque(f"<{size} bytes>", identity and identity.hexdigest())

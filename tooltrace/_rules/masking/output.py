@@ -32,7 +32,7 @@ class Output(Struct, frozen=True):
     tokens: int | None
     # What to hash. It is None if different results could have the same text.
     identity: bytes | None
-    # For a structure, a copy of its start with the secrets marked, and what made that copy.
+    # For a structure, a copy of its start with the secrets marked, and the copier that made it.
     copy: object = None
     copier: ValueCopier | None = None
 
@@ -95,7 +95,7 @@ def message_text(value: object, redactor: Redactor = _BUILT_IN) -> str:
 
 
 def text_of_copy(copy: object) -> str:
-    """Return a snapshot's copy as text, with a mask in place of each part that it marks."""
+    """Return a copied value as text, with a mask in place of each part that is marked secret."""
     if type(copy) is Placeholder:
         return copy.shown
     if type(copy) is str:
@@ -104,6 +104,7 @@ def text_of_copy(copy: object) -> str:
 
 
 def _estimate_result_tokens(result: object, text: str, chars: int) -> int:
+    """Estimate a result's tokens. Each image, sound or file in it counts as a fixed number."""
     parts = result if type(result) is list or type(result) is tuple else [result]
     if len(parts) > _MAX_BLOCKS or not any(map(is_media, parts)):
         return estimate_tokens(text, chars)
@@ -113,7 +114,7 @@ def _estimate_result_tokens(result: object, text: str, chars: int) -> int:
 def _measure(result: object, copy: Any, copier: ValueCopier) -> tuple[str, int, bool]:
     """Return a result's text, its length, and whether no other value has that text.
 
-    The snapshot may hold only the start of the result. Then the rest is read to measure it.
+    The copy may hold only the start of the result. Then the rest is read to measure it.
     """
     if copier.is_cut:
         if (text := dump_if_plain(result)) is not None:
@@ -131,6 +132,7 @@ def _measure(result: object, copy: Any, copier: ValueCopier) -> tuple[str, int, 
 
 
 def _bytes_to_hash(text: str) -> bytes:
+    """Return all of a short text, or the length and both ends of a long one."""
     if len(text) > 2 * _HASHED_END:
         text = f"{len(text)} {text[:_HASHED_END]}{text[-_HASHED_END:]}"
     return text.encode("utf-8", "surrogatepass")

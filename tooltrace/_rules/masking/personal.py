@@ -111,7 +111,10 @@ def is_order_number(name: str, value: str) -> bool:
 def _find_valid(
     pattern: re.Pattern[str], end_of: Callable[[re.Match[str]], int | None], clue: re.Match[str]
 ) -> Iterator[TextRange]:
-    """Yield each match up to where its number ends. A number may start inside a failed match."""
+    """Yield each match for which `end_of` finds a valid number, up to where that number ends.
+
+    The search goes on inside a match that fails, since a number may start there.
+    """
     text, position = clue.string, max(clue.start() - 2, 0)
     while found := pattern.search(text, position):
         if end := end_of(found):
@@ -129,6 +132,7 @@ def _digit_prefixes(found: re.Match[str]) -> Iterator[tuple[str, int]]:
 
 
 def _card_end(found: re.Match[str]) -> int | None:
+    """Return where the card number in a match ends, or None if it is more likely an id."""
     text, (start, end) = found.string, found.span()
     before = text[max(start - _NAME_REACH, 0) : start]
     # Visa's numbers of 13 and 19 digits are far rarer than ids of those lengths.
@@ -143,6 +147,7 @@ def _card_end(found: re.Match[str]) -> int | None:
 
 
 def _is_card(digits: str) -> bool:
+    """Say whether digits have a card network's prefix and length, and pass the Luhn check."""
     if not _ISSUED().fullmatch(digits):
         return False
     numbers = [*map(int, reversed(digits))]
@@ -152,6 +157,7 @@ def _is_card(digits: str) -> bool:
 
 
 def _iban_end(found: re.Match[str]) -> int | None:
+    """Return where the IBAN in a match ends, or None if its length or checksum is wrong."""
     length = _IBAN_LENGTHS.get(found[0][:2].upper())
     if length is None:
         return None
@@ -165,12 +171,14 @@ def _iban_end(found: re.Match[str]) -> int | None:
 
 
 def _chinese_id_end(found: re.Match[str]) -> int | None:
+    """Return where a Chinese identity number ends, or None if its check character is wrong."""
     values = [10 if c in "Xx" else int(c) for c in found[0] if c.isalnum()]
     is_valid = sum(value << place for place, value in enumerate(reversed(values))) % 11 == 1
     return found.end() if is_valid else None
 
 
 def _phone_end(found: re.Match[str]) -> int | None:
+    """Return where the phone number in a match ends, or None for a date, amount or the like."""
     if _NOT_A_PHONE().match(found.string, found.start()):
         return None
     end = None

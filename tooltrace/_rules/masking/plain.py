@@ -1,4 +1,4 @@
-"""Recorded text, made fit to show."""
+"""Makes recorded text safe to print."""
 
 import unicodedata
 

@@ -37,14 +37,15 @@ CUT = "…"
 LOOKAHEAD = 140
 _PATTERN_LOOKAHEAD = 4096
 _MAX_CACHED_NAMES = 4096
-# How far before a cut a value can start and read differently for it, and its name before that.
+# A cut can change how a value reads if the value, and its name, start within this reach of it.
 _VALUE_REACH, _NAME_REACH = 24, 160
 _MAX_PASSES = 4
 # How far to look for secrets that a message may repeat. A shorter value may be a word of prose.
 _NAMED_REACH, _MIN_NAMED = 8_000, 6
 # A mask, a cut or a mask that was cut, and the punctuation after it.
 _MARK = lazy(r"(?:\[REDACTED\]|(?:\[[REDACT]{0,8})?…)[^\w\s\[]{0,8}", re.UNICODE)
-# Too short for a key or a card; a long hex id; a UUID; a provider's call id; a name in snake case.
+# These hold no secret: text too short for a key or a card, a long hex id, a UUID, a provider's
+# call id, and a name in snake case.
 _is_identifier = re.compile(
     r"(?a)[\w-]{0,12}|[0-9a-f]{24,}+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
     r"|(?:call|toolu)_[A-Za-z0-9]++|functions\.[a-z_]++:\d{1,4}|[a-z]{3,15}+(?:_[a-z]{1,15}+)*+"
@@ -52,7 +53,7 @@ _is_identifier = re.compile(
 
 
 class Redactor:
-    """The built-in rules and the user's. Safe to share between threads."""
+    """Masks text by the built-in rules and the user's. It is safe to share between threads."""
 
     def __init__(self, rules: tuple[RedactRule, ...] = ()) -> None:
         self.rules = rules
@@ -97,7 +98,7 @@ class Redactor:
         return masked
 
     def label(self, text: str, limit: int) -> str:
-        """As `text`, and quicker for names and identifiers."""
+        """Mask and cut a name or an id as `text` does. A plain identifier needs no search."""
         if (
             type(text) is str
             and len(text) <= limit
@@ -119,7 +120,7 @@ class Redactor:
         return not self._find_secrets(text, known, hints_in(text))
 
     def find_named_values(self, text: str) -> tuple[str, ...]:
-        """Return the values that the start of `text` gives to secret names."""
+        """Return the values that the start of `text` gives to secret names, in all forms."""
         text = COLOUR_CODE().sub("", text[:_NAMED_REACH]) if "[" in text else text[:_NAMED_REACH]
         if not (self._names or hints_in(text) & ASSIGNMENTS):
             return ()
@@ -134,6 +135,7 @@ class Redactor:
         return not hints_in(texts)
 
     def kind_of(self, name: str) -> Kind:
+        """Return what a name says about its value, by the user's names and the built-in ones."""
         name = name[-names.MAX_NAME :]
         kind = self._kinds.get(name)
         if kind is None:
@@ -154,6 +156,7 @@ class Redactor:
         return True
 
     def _is_users_name(self, name: str) -> bool:
+        """Say whether `name` is one that the user asked to mask, or ends in one."""
         if not self._names:
             return False
         words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|[\W_]+", " ", name).casefold().split()
@@ -171,6 +174,10 @@ class Redactor:
     def _find_secrets(
         self, text: str, known: tuple[str, ...], hints: int, ending: str = ""
     ) -> list[TextRange]:
+        """Return the ranges to mask, looking past colour codes, escapes and earlier masks.
+
+        `ending` is appended for the patterns that must know that the text was cut.
+        """
         if not hints & COLOURS:
             spans = self._run_patterns(text, known, hints, ending)
         else:
@@ -192,6 +199,7 @@ class Redactor:
     def _run_patterns(
         self, text: str, known: tuple[str, ...], hints: int, ending: str
     ) -> list[TextRange]:
+        """Return the ranges found by the user's patterns and the searches that `hints` allow."""
         spans: list[TextRange] = []
         if self._names and self._mentions_users_name(text):
             hints |= ASSIGNMENTS
@@ -212,7 +220,7 @@ class Redactor:
 
 
 def _without_marks(text: str, spans: list[TextRange]) -> list[TextRange]:
-    """Leave alone what an earlier masking wrote."""
+    """Return the ranges, without those that cover only an earlier mask or ellipsis."""
     last = len(text) - text.endswith(CUT)
     fresh = []
     for start, end in spans:
@@ -226,6 +234,7 @@ def _without_marks(text: str, spans: list[TextRange]) -> list[TextRange]:
 
 
 def _last_lines(text: str) -> str:
+    """Return the end of a cut text, as far back as the cut can change how it reads."""
     tail = text[-_NAME_REACH:]
     return tail[tail.rfind("\n", 0, -_VALUE_REACH) + 1 :]
 
@@ -243,6 +252,7 @@ def _normalize_name(name: str) -> str:
 
 
 def _mask_ranges(text: str, spans: list[TextRange]) -> str:
+    """Replace each range with the mask. Ranges that touch or overlap share one."""
     if not spans:
         return text
     parts: list[str] = []

@@ -145,6 +145,7 @@ def _find_long_url_passwords(text: str) -> Iterator[TextRange]:
 
 
 def _find_dsn_passwords(text: str) -> Iterator[TextRange]:
+    """Yield the password of each DSN that has no scheme, such as `app:secret@tcp(db)/shop`."""
     for address in _DSN_ADDRESS().finditer(text):
         at = address.start()
         login = _DSN_LOGIN_REVERSED().match(text[max(at - 130, 0) : at][::-1])
@@ -154,7 +155,10 @@ def _find_dsn_passwords(text: str) -> Iterator[TextRange]:
 
 
 def _find_oauth_codes(text: str) -> Iterator[TextRange]:
-    """`code` also names countries, coupons and errors, so its URL or its length must tell."""
+    """Yield the value of each `code=` parameter that is an OAuth code.
+
+    `code` also names countries, coupons and errors, so the URL or the value's length must tell.
+    """
     for code in _CODE_PARAMETER().finditer(text):
         around = text[max(code.start() - 200, 0) : code.start()].rpartition(" ")[2]
         around += text[code.end() : code.end() + 200].partition(" ")[0]
@@ -164,6 +168,7 @@ def _find_oauth_codes(text: str) -> Iterator[TextRange]:
 
 
 def _find_addresses(text: str, hosts: set[int]) -> Iterator[TextRange]:
+    """Yield each e-mail address. `hosts` holds the position of each `@` that ends a password."""
     for domain in _DOMAIN().finditer(text):
         at = domain.start()
         mailbox = _MAILBOX_REVERSED().match(text[max(at - 128, 0) : at][::-1])

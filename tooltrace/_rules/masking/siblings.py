@@ -9,9 +9,9 @@ from tooltrace._rules.masking.redactor import Redactor
 
 # In {"name": "DB_PASSWORD", "value": ...} one entry names the other.
 _NAMES = ("name", "key", "Name", "Key")
-# So it does where a browser tool fills in a form.
+# Where a browser tool fills in a form, one of these names the field that gets the value.
 _LOCATORS = ("selector", "locator", "xpath", "element")
-# These hold all sorts of words, as in {"type": "token"}, so only a plain case counts.
+# These hold all sorts of words, as in {"type": "token"}, so only an unambiguous name counts.
 _LABELS = ("field", "label", "placeholder", "target", "type", "id")
 _OAUTH = ("grant_type", "redirect_uri", "code_verifier")
 # A dict without one of these has nothing to find.
@@ -22,6 +22,10 @@ _WIDGET = lazy(r"(?i)(?:[\W_]?(?:field|input|text|box|element))+\W*$")
 
 
 def secret_keys(entry: dict[Any, Any], redactor: Redactor) -> list[str]:
+    """Return the keys whose values another entry shows to be secret.
+
+    For `{"name": "DB_PASSWORD", "value": "..."}`, that is `value`.
+    """
     if _TELLING_KEYS.isdisjoint(entry):
         return []
 
@@ -47,7 +51,7 @@ def _is_number(value: object) -> bool:
 
 
 def _field_name_in(locator: str) -> str:
-    """Return `password` of `#login > #password-input`, or of `Password field`."""
+    """Return the field that a locator names: `password` for `#login > #password-input`."""
     if locator.isalnum() and locator.islower():
         return locator
     ancestors = _ANCESTORS().match(locator)

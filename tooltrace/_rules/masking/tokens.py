@@ -1,6 +1,8 @@
 """Estimates how many tokens a model reads, with no tokenizer.
 
-The weights were fitted to `o200k_base`. `benchmarks/tokens.py` measures their error.
+Each kind of character has a weight, which is summed over a sample of the text. The weights were
+fitted to `o200k_base` on the public recordings and the Chinese Debian Reference. Other tokenizers
+differ, most of all on Chinese. `benchmarks/tokens.py` measures the error.
 """
 
 from zlib import adler32
@@ -44,7 +46,7 @@ def estimate_tokens(text: str, chars: int | None = None) -> int:
 
 
 def is_media(block: object) -> bool:
-    """Say whether this is an image, a sound or a file, which the model does not read as text."""
+    """Say whether a block is an image, a sound or a file, which the model does not read as text."""
     fields = block if type(block) is dict else instance_attributes(block)
     kind = fields.get("type", fields.get("kind"))
     return type(kind) is str and kind in _MEDIA_TYPES and not _PAYLOAD_KEYS.isdisjoint(fields)

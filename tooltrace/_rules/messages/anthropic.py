@@ -1,4 +1,4 @@
-"""Anthropic's Messages, where calls and results are blocks of a message's content."""
+"""Parses Anthropic's Messages, where calls and results are blocks of a message's content."""
 
 from collections.abc import Iterator, Sequence
 
@@ -31,16 +31,19 @@ _OUTCOMES = {
 
 
 def read(message: Fields) -> Iterator[Part]:
+    """Yield the calls and results in a message."""
     return (
         part for block in each(message.get("content")) if (part := _parse_block(block)) is not None
     )
 
 
 def history(request: Fields) -> Sequence[object]:
+    """Return the messages of a request."""
     return listed(request.get("messages"))
 
 
 def offers(request: Fields) -> Iterator[ToolDefinition]:
+    """Yield the tools that a request offers."""
     for tool in each(request.get("tools")):
         # A toolset has no name, and its members are not listed.
         yield offer(tool, tool.get("input_schema")) if tool.get("name") else UNLISTED
@@ -67,6 +70,7 @@ class reader:
 
 
 def _parse_block(block: Fields) -> Part | None:
+    """Return the call or result in a content block, or None for any other block."""
     kind = text(block.get("type")) or ""
     if kind in _CALLS:
         name = qualified_name(block.get("toolset_name"), block.get("name"))

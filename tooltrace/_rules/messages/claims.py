@@ -1,4 +1,4 @@
-"""Says which of the model's open calls a tool that is starting to run is serving."""
+"""Matches a tool that is starting to run to the model's pending call that it serves."""
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date
@@ -21,26 +21,26 @@ _MAX_CANDIDATES = 512
 
 
 class Run(NamedTuple):
-    """A tool that is starting."""
+    """What is known of a tool that is starting to run, to find the model's call that it serves."""
 
     names: tuple[str, ...]
     arguments: Mapping[str, object]
     tool_call_id: str | None
     # The last reply in its thread or task.
     latest: Reply | None
-    # The id of the call that it runs in, if the model asked for that one too.
+    # The id of the enclosing call, if the model asked for that call too.
     inside: str | None
     now: float
-    # Whether it was called by a function of this name, and whether a traced one has the name.
+    # These say whether a function of a given name called the tool, and whether one is traced.
     is_helper_of: Callable[[str], bool]
     is_declared: Callable[[str], bool]
 
 
 def claim(ledger: Ledger, run: Run) -> Waiting | None:
-    """Return the model's request that `run` serves.
+    """Return the model's pending call that `run` serves, and mark that call as recorded.
 
-    If the match is uncertain, return None, but mark the request as recorded so that its result
-    makes no second record.
+    If the match is uncertain, return None, but still mark the call so that its result makes no
+    second record.
     """
     call = _match_by_id(ledger, run) or _match_by_name(ledger, run)
     if call is None and run.tool_call_id is None:
@@ -54,6 +54,7 @@ def claim(ledger: Ledger, run: Run) -> Waiting | None:
 
 
 def _match_by_id(ledger: Ledger, run: Run) -> Waiting | None:
+    """Find the call with the tool's call id. If ids repeat, prefer its name and arguments."""
     group = ledger.by_id.under(run.tool_call_id) if run.tool_call_id else {}
     calls = [call for call in group if call in ledger.unclaimed.under(call.asked.name)]
     return max(
@@ -69,6 +70,10 @@ def _match_by_id(ledger: Ledger, run: Run) -> Waiting | None:
 
 
 def _match_by_name(ledger: Ledger, run: Run) -> Waiting | None:
+    """Find a call with the tool's name and arguments.
+
+    If only the name fits, return None, but mark the nearest such call as recorded.
+    """
     unsure = None
     for call in _candidates(ledger, run, run.names, _MAX_CANDIDATES):
         if _has_same_arguments(run, call, may_lack=True):
@@ -91,7 +96,8 @@ def _match_by_arguments(ledger: Ledger, run: Run) -> Waiting | None:
             continue  # Nothing at all links the two.
         if run.is_helper_of(asked.name):
             continue
-        # The program may only be using its structured output, or may yet call the namesake.
+        # The match is uncertain if the call may be structured output, or a traced function of the
+        # call's own name may yet run.
         if not (reply.was_forced or run.is_declared(asked.name)):
             return call
         if not call.is_recorded:
@@ -103,7 +109,10 @@ def _match_by_arguments(ledger: Ledger, run: Run) -> Waiting | None:
 def _candidates(
     ledger: Ledger, run: Run, names: tuple[str, ...], most: int, only_near: bool = False
 ) -> Iterator[Waiting]:
-    """Yield the run's own context's calls, then others' by turn from the latest back."""
+    """Yield the unclaimed calls with one of `names`, likeliest first.
+
+    Those of the tool's own thread or task come first, and then others from the latest turn back.
+    """
     calls = [call for call in run.latest.calls if call.asked.name in names] if run.latest else []
     others = []
     for name in names:
@@ -114,18 +123,23 @@ def _candidates(
     others.reverse()  # The sort is stable, so calls of one turn stay in their order.
     calls += sorted(others, key=lambda call: -call.reply.at)
     for call in calls:
-        # What a tool does on its way is not the model's next call, unless the tool is an agent.
+        # A nested tool serves only a call that its enclosing tool got from a model, as agents do.
         is_beside = run.inside in (None, call.reply.parent_id)
         if is_beside and call in ledger.unclaimed.under(call.asked.name):
             yield call
 
 
 def _is_recent(run: Run, call: Waiting) -> bool:
+    """Say whether a call is from the latest response in the tool's context, or is recent."""
     return call.reply is run.latest or run.now - call.reply.at < _RECENT_SECONDS
 
 
 def _has_same_arguments(run: Run, call: Waiting, may_lack: bool = False) -> bool:
-    """The loop may add arguments of its own, or pass the model's as one dict, object or text."""
+    """Say whether the tool was given the arguments that the model wrote.
+
+    The loop may add arguments of its own, or pass the model's as one dict, object or text. With
+    `may_lack`, it may also leave some out.
+    """
     asked = parse_arguments(call.asked.arguments)
     if asked is None:
         return may_lack or call.asked.arguments in _string_values(run.arguments)
@@ -149,13 +163,17 @@ def _fields_of(value: object) -> Mapping[str, object]:
 
 
 def _contains_arguments(given: Mapping[str, object], asked: Mapping[str, object]) -> bool:
+    """Say whether `given` has each of the model's arguments that is not null."""
     return all(
         _is_same_value(value, given.get(key)) for key, value in asked.items() if value is not None
     )
 
 
 def _is_same_value(asked: object, given: object) -> bool:
-    """`given` is the program's own object, so none of its comparisons is run."""
+    """Say whether the program's value `given` is the model's JSON value `asked`, converted.
+
+    `given` is the program's own object, so none of its comparisons is run.
+    """
     if isinstance(asked, dict):
         return _contains_arguments(_fields_of(given), asked)
     if isinstance(asked, list):

@@ -1,4 +1,4 @@
-"""Gemini's `generateContent`. Its keys come in camel or snake case, and ids are optional."""
+"""Parses Gemini's `generateContent`, whose keys are in camel or snake case and ids optional."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,7 @@ _TOO_SLOW = Verdict(Outcome.TIMEOUT, "error_flag", "deadline_exceeded")
 
 
 def read(content: Fields) -> Iterator[Part]:
+    """Yield the calls and results in a message."""
     for part in each(content.get("parts")):
         if call := fields(_get_either(part, "functionCall", "function_call")):
             yield ToolCallRequest(
@@ -47,10 +48,12 @@ def read(content: Fields) -> Iterator[Part]:
 
 
 def history(request: Fields) -> Sequence[object]:
+    """Return the messages of a request."""
     return listed(request.get("contents"))
 
 
 def offers(request: Fields) -> Iterator[ToolDefinition]:
+    """Yield the tools that a request offers."""
     if _get_either(request, "cachedContent", "cached_content"):
         yield UNLISTED
     for tool in each(request.get("tools")):
@@ -83,6 +86,7 @@ class reader:
                 yield Answer(None, name=_SEARCH)
 
     def _read_part(self, part: Fields) -> Iterator[Part]:
+        """Yield the calls and results in a part, and add streamed arguments to the current call."""
         call = fields(part.get("functionCall"))
         if call.get("name") or "functionCall" not in part:
             for found in read({"parts": [part]}):
@@ -118,6 +122,7 @@ def _add_streamed_value(holder: Any, piece: Fields) -> None:
 
 
 def _parse_result(result: Fields, name: str | None) -> Answer:
+    """Return the result in a function's or a hosted tool's response."""
     id, response = text(result.get("id")), fields(result.get("response"))
     if len(response) == 1:
         # The API takes only an object, so this key is the program's wrapping and not the tool's.
@@ -128,9 +133,11 @@ def _parse_result(result: Fields, name: str | None) -> Answer:
 
 
 def _hosted_name(part: Fields) -> str:
+    """Return the name under which a tool that the provider runs is recorded."""
     name = (text(_get_either(part, "toolType", "tool_type")) or "").lower()
     return _SEARCH if name.startswith(_SEARCH) else name
 
 
 def _get_either(holder: Fields, camel: str, snake: str) -> Any:
+    """Return a value by its key in camel case, or else in snake case."""
     return holder.get(camel, holder.get(snake))

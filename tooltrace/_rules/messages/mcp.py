@@ -15,7 +15,7 @@ _INTERNAL_ERROR = -32603
 
 
 def as_sent(message: Any) -> Fields:
-    """Return a message, or a part of one, in the form in which it travels."""
+    """Return a message, or a part of one, as the dict that is sent over the wire."""
     if hasattr(message, "model_dump"):
         message = message.model_dump(by_alias=True, exclude_none=True)
     return fields(message)

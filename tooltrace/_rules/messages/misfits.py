@@ -1,4 +1,4 @@
-"""Judges a call against the tool that was offered, as leniently as a loop may."""
+"""Validates a call's arguments against the offered schema, as leniently as an agent loop may."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +18,7 @@ _MAX_ERRORS = 20
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
-# The first three can take unbounded time. The others would turn leniency into a fault.
+# The first three can take unbounded time. The others could fail because a coerced value passes.
 _UNCHECKED = ("pattern", "patternProperties", "uniqueItems", "not", "if", "unevaluatedProperties")
 _validators: Recent[tuple[object, Any]] = Recent(256)
 
@@ -41,7 +41,7 @@ def judge_arguments(asked: ToolCallRequest, offer: ToolDefinition | None) -> Ver
 
 
 def equals_coerced(given: object, other: object) -> bool:
-    """Say whether ordinary coercion makes one value of the other."""
+    """Say whether `given` equals `other`, or does after coercion, as "1" does 1."""
     return given == other or other in _coerced_forms(given)
 
 
@@ -59,6 +59,7 @@ def _coerced_forms(value: object) -> list[object]:
 
 
 def _validator_of(schema: Mapping[str, Any]) -> Any:
+    """Return the cached lenient validator for a schema."""
     known = _validators.get(id(schema))
     if known is None or known[0] is not schema:
         kind, registry = _lenient_validator()
@@ -70,7 +71,10 @@ def _validator_of(schema: Mapping[str, Any]) -> Any:
 
 @cache
 def _lenient_validator() -> tuple[Any, Any]:
-    """Return the class, and a registry that fetches nothing. Both are slow to import."""
+    """Return a validator class that allows coercion, and a registry that fetches nothing.
+
+    jsonschema is slow to import, so it is imported on first use.
+    """
     from jsonschema import Draft202012Validator, validators  # type: ignore[import-untyped]
     from referencing import Registry
 
@@ -79,7 +83,7 @@ def _lenient_validator() -> tuple[Any, Any]:
     def coercing(keyword: str) -> Callable[..., Iterator[Any]]:
         def check(validator: Any, wanted: Any, value: object, schema: Any) -> Iterator[Any]:
             if keyword == "type" and isinstance(wanted, str):
-                wanted = wanted.lower()  # Gemini shouts its types.
+                wanted = wanted.lower()  # Gemini writes its types in upper case.
             faults = partial(strict[keyword], validator, wanted, schema=schema)
             found = list(faults(value))
             if found and not (value is None and schema.get("nullable")):
@@ -108,7 +112,10 @@ def _lenient_validator() -> tuple[Any, Any]:
 
 
 def _required_fields(schema: Mapping[str, Any]) -> list[str]:
-    """A strict schema requires every field, also those for which the function has a default."""
+    """Return the required fields that have no default.
+
+    A strict schema requires every field, also those for which the function has a default.
+    """
     known = schema.get("properties") or {}
     return [
         name

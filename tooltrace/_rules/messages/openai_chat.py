@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, which litellm and most other servers speak too."""
+"""Parses OpenAI's Chat Completions, which litellm and most other servers speak too."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,6 +21,7 @@ from tooltrace._rules.messages.parts import (
 
 
 def read(message: Fields) -> Iterator[Part]:
+    """Yield the calls and results in a message."""
     if message.get("role") in ("tool", "function"):
         ids = listed(message.get("tool_call_ids")) or [message.get("tool_call_id")]
         content, name = content_of(message.get("content")), text(message.get("name"))
@@ -36,10 +37,12 @@ def read(message: Fields) -> Iterator[Part]:
 
 
 def history(request: Fields) -> Sequence[object]:
+    """Return the messages of a request."""
     return listed(request.get("messages"))
 
 
 def offers(request: Fields) -> Iterator[ToolDefinition]:
+    """Yield the tools that a request offers."""
     for tool in (*each(request.get("tools")), *each(request.get("functions"))):
         definition = fields(tool.get("function") or tool.get("custom")) or tool
         yield offer(definition, definition.get("parameters") or definition.get("input_schema"))
@@ -81,6 +84,7 @@ class _StreamedCalls:
         self._held: list[ToolCallRequest] = []
 
     def add(self, piece: Fields) -> Iterator[ToolCallRequest]:
+        """Add a streamed piece to its call, and yield the calls whose names are now whole."""
         function, id = fields(piece.get("function")), text(piece.get("id"))
         name, more = text(function.get("name")), function.get("arguments")
         index = text(piece.get("index"))
@@ -103,7 +107,7 @@ class _StreamedCalls:
             yield from self.release()
 
     def release(self) -> list[ToolCallRequest]:
-        """Return the held calls that have a name."""
+        """Return the calls that have a name and were not yet yielded, and stop holding them."""
         named = [call for call in self._held if call.name]
         self._held = [call for call in self._held if not call.name]
         return named
@@ -131,6 +135,7 @@ class _StreamedCalls:
 
 
 def _opens_object(more: object) -> bool:
+    """Say whether a piece of arguments is a dict, or starts a JSON object."""
     return isinstance(more, dict) or (isinstance(more, str) and more.lstrip().startswith("{"))
 
 
@@ -149,5 +154,6 @@ def _starts_over(call: ToolCallRequest, more: str) -> bool:
 
 
 def _tool_calls_in(message: Fields) -> list[Fields]:
+    """Return a message's `tool_calls`, or its older `function_call` in that form."""
     older = message.get("function_call")
     return list(each(message.get("tool_calls"))) or ([{"function": older}] if older else [])

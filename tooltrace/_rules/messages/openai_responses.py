@@ -1,4 +1,4 @@
-"""OpenAI's Responses, where each call and each result is an item of its own."""
+"""Parses OpenAI's Responses, where each call and each result is an item of its own."""
 
 from collections.abc import Iterator, Sequence
 
@@ -40,6 +40,7 @@ _FAILED = ("failed", "incomplete")
 
 
 def read(item: Fields) -> Iterator[Part]:
+    """Yield the call or result in an item. A tool that the provider runs has both."""
     kind, id = text(item.get("type")) or "", text(item.get("call_id") or item.get("id"))
     # A deferred function that is in no namespace is given one of its own name.
     namespace, name = item.get("namespace"), text(item.get("name")) or ""
@@ -66,10 +67,12 @@ def read(item: Fields) -> Iterator[Part]:
 
 
 def history(request: Fields) -> Sequence[object]:
+    """Return the input items of a request."""
     return listed(request.get("input"))
 
 
 def offers(request: Fields) -> Iterator[ToolDefinition]:
+    """Yield the tools that a request offers."""
     if request.get("prompt"):
         yield UNLISTED
     for tool in each(request.get("tools")):
@@ -107,6 +110,7 @@ class reader:
 
 
 def _read_hosted_call(kind: str, id: str | None, name: str, item: Fields) -> Iterator[Part]:
+    """Yield the call of a tool that the provider runs, and its result if it has ended."""
     given, result = _HOSTED[kind]
     arguments = item.get(given) if kind == "mcp_call" else _arguments_in(item, given)
     server, status = text(item.get("server_label")), item.get("status")
@@ -122,11 +126,13 @@ def _read_hosted_call(kind: str, id: str | None, name: str, item: Fields) -> Ite
 
 
 def _arguments_in(item: Fields, key: str) -> Fields:
+    """Return the arguments that a built-in tool's item holds under `key`."""
     given = fields(item.get(key)) or ({key: item[key]} if item.get(key) else {})
     return {name: value for name, value in given.items() if value is not None and name != "sources"}
 
 
 def _output_content(kind: str, output: object) -> object:
+    """Return a result's content. A shell's becomes an exit code and output for the rules."""
     if kind != "shell_call_output" or not (runs := list(each(output))):
         return content_of(output)
     # One call runs several commands. The first that failed speaks for it.

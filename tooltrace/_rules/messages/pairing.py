@@ -12,6 +12,8 @@ _MAX_OPEN = 1000
 
 
 class CallAndResult(NamedTuple, Generic[_Note]):
+    """A model's call with the result that answered it."""
+
     asked: ToolCallRequest
     answer: Answer
     # What was given with the call, such as its time and its model.
@@ -19,9 +21,10 @@ class CallAndResult(NamedTuple, Generic[_Note]):
 
 
 class Pairing(Generic[_Note]):
-    """A result answers the latest turn that has an open call like it, and there the first one.
+    """Pairs calls with their results as messages are read.
 
-    So ids may repeat or be missing. Only the latest thousand open calls are kept.
+    A result answers the first fitting call of the latest turn that has one, so ids may repeat or be
+    missing. Only the latest thousand open calls are kept.
     """
 
     def __init__(self) -> None:
@@ -37,6 +40,7 @@ class Pairing(Generic[_Note]):
         return self.add_parts(parts, note)
 
     def add_parts(self, parts: Iterable[Part], note: _Note) -> list[CallAndResult[_Note]]:
+        """Open each call, close one for each result, and return the completed pairs."""
         pairs = []
         for part in parts:
             if isinstance(part, ToolCallRequest):
@@ -46,13 +50,15 @@ class Pairing(Generic[_Note]):
         return pairs
 
     def ask(self, asked: ToolCallRequest, note: _Note) -> None:
+        """Open a call, and keep `note` to return with its result."""
         self._open.append((self._turn, asked, note))
 
     def unanswered(self) -> list[tuple[ToolCallRequest, _Note]]:
+        """Return the calls that are still open, each with its note."""
         return [(asked, note) for _, asked, note in self._open]
 
     def answer(self, answer: Answer) -> CallAndResult[_Note] | None:
-        """Close the call that this answers, if there is one."""
+        """Close the call that a result answers, and return the pair, or None if no call fits."""
         self._turn += 1
         fitting: list[tuple[int, ToolCallRequest, _Note]] = []
         for entry in reversed(self._open):
@@ -68,6 +74,7 @@ class Pairing(Generic[_Note]):
 
 
 def answers(answer: Answer, asked: ToolCallRequest) -> bool:
+    """Say whether a result fits a call: by id if both have one, and else by name."""
     if answer.id and asked.id:
         return answer.id == asked.id
     return answer.name == asked.name if answer.name else not (answer.id or asked.id)

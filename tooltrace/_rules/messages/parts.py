@@ -1,4 +1,7 @@
-"""What every provider's parser finds. A parser passes over whatever it does not know."""
+"""The calls, results and definitions that each provider's parser yields, and helpers to read them.
+
+A parser passes over whatever it does not know.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -68,7 +71,7 @@ class ResponseParser(Protocol):
 
 
 class Provider(Protocol):
-    """What each parser's module has."""
+    """The functions that each provider's module has."""
 
     def read(self, message: Fields) -> Iterable[Part]: ...
     def history(self, request: Fields) -> Sequence[object]: ...
@@ -77,7 +80,10 @@ class Provider(Protocol):
 
 
 def fields(value: object) -> Fields:
-    """Programs put an SDK's own objects among their dicts. Those are read, and never run."""
+    """Return a dict unchanged, the fields of an SDK's pydantic object, or else an empty dict.
+
+    Programs put an SDK's own objects among their dicts. None of their code is run.
+    """
     if isinstance(value, dict):
         return value
     if not hasattr(type(value), "model_fields"):
@@ -86,29 +92,36 @@ def fields(value: object) -> Fields:
 
 
 def listed(value: object) -> Sequence[object]:
-    """An iterator is left alone, since reading it would take it from its owner."""
+    """Return a list or tuple unchanged, and an empty tuple for anything else.
+
+    An iterator is left alone, since reading it would take its items from its owner.
+    """
     return value if isinstance(value, list | tuple) else ()
 
 
 def each(value: object) -> Iterator[Fields]:
+    """Yield the fields of each item of a list."""
     return map(fields, listed(value))
 
 
 def text(value: object) -> str | None:
+    """Return a string or an integer as text, or None if it is empty or of another type."""
     return str(value) if isinstance(value, str | int) and value != "" else None
 
 
 def offer(definition: Fields, schema: object, prefix: object = None) -> ToolDefinition:
+    """Return a tool's definition, with `prefix` and a dot before its name if there is one."""
     name = qualified_name(prefix, definition.get("name"))
     return ToolDefinition(name or None, text(definition.get("description")), fields(schema) or None)
 
 
 def qualified_name(*names: object) -> str:
+    """Join the names that are not empty with dots."""
     return ".".join(filter(None, map(text, names)))
 
 
 def content_of(value: object) -> object:
-    """Blocks of text alone are their text, whatever each provider adds to a block."""
+    """Return a result's content. A list of nothing but text blocks becomes their joined text."""
     blocks = list(each(value))
     kinds = ("text", "input_text", "output_text")
     if blocks and all(b.get("type") in kinds and isinstance(b.get("text"), str) for b in blocks):

@@ -1,4 +1,4 @@
-"""What a request says about the calls that its response may make."""
+"""Reads from a request which calls its response may make, and which are structured output."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -49,7 +49,10 @@ def judge_call(asked: ToolCallRequest, offers: Offers) -> Verdict | None:
 
 
 def with_added_tools(offers: Offers, provider: Provider, request: Fields) -> Offers:
-    """A message may add tools. This reads all history, so it is only for a name not on offer."""
+    """Return the offers, marked as incomplete if a message in the request adds tools.
+
+    This reads the whole history, so call it only for a name that is not on offer.
+    """
     for message in each(provider.history(request)):
         if any(part.get("type") in _ADDING for part in (message, *each(message.get("content")))):
             return {**offers, None: UNLISTED}
@@ -90,11 +93,15 @@ def has_choices(request: Fields) -> bool:
 
 
 def is_output_tool(name: str, reply: Reply) -> bool:
+    """Say whether a call is the forced one by which a framework collects structured output."""
     return reply.was_forced and name.startswith(OUTPUT_TOOLS)
 
 
 def is_structured_output(name: str, answer: Answer, reply: Reply, following: Reply) -> bool:
-    """Output is mostly answered only when it is wrong, so as a tool it would always fail."""
+    """Say whether a call was structured output, and no use of a tool.
+
+    Output is mostly answered only when it is wrong, so recorded as a tool it would always fail.
+    """
     if reply.was_named and following.was_named and len(reply.offers) == 1:
         return True  # It is being asked for again.
     is_closed = isinstance(answer.content, str) and answer.content.startswith(_OUTPUT_ANSWERS)

@@ -1,4 +1,4 @@
-"""Results that are told to the model as a user's text and not as results, as smolagents does."""
+"""Reads tool results out of user messages, which is how smolagents gives them to the model."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _RAISED = re.compile(
 def find_results(
     history: Sequence[object], calls: Sequence[ToolCallRequest]
 ) -> list[tuple[ToolCallRequest, Answer]]:
-    """Return what the end of `history` says of the calls that the model has just made."""
+    """Return each of the model's latest calls for which the end of `history` has a result."""
     for at in reversed(range(max(0, len(history) - _MESSAGES_BACK), len(history))):
         if fields(history[at]).get("role") != "user":
             continue
@@ -37,7 +37,10 @@ def find_results(
 
 
 def _split_results(said: str, calls: list[ToolCallRequest]) -> list[tuple[ToolCallRequest, Answer]]:
-    """Several results are joined by line breaks, in the order of their ids."""
+    """Give each call its part of an observation, which joins results in the order of their ids.
+
+    If the lines do not match the calls one to one, each result is unknown.
+    """
     calls = sorted(calls, key=lambda call: call.id or "")
     results: Sequence[object] = said.split("\n") if len(calls) > 1 else [said]
     if len(results) != len(calls):
@@ -51,7 +54,10 @@ def _split_results(said: str, calls: list[ToolCallRequest]) -> list[tuple[ToolCa
 def _match_failure(
     said: str, calls: Sequence[ToolCallRequest]
 ) -> list[tuple[ToolCallRequest, Answer]]:
-    """Only the first failure of a turn is told, and nothing of the other calls."""
+    """Return the one call that an error message is about, with that error as its result.
+
+    smolagents reports only the first failure of a turn, and nothing of the other calls.
+    """
     if raised := _RAISED.match(said):
         calls, said = [call for call in calls if call.name == raised[1]], raised[2]
     elif said.startswith("Unknown tool "):

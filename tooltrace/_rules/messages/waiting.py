@@ -1,8 +1,8 @@
 """Remembers the calls that models have made until a later request answers them.
 
-A call is answered only once. One that was not seen in a response is taken for another process's,
-and only if the model has not spoken since its result. So history counts for nothing, however often
-it is sent and wherever it was loaded from. The caller does the locking.
+A call is answered only once. A result whose call was not seen in a response is taken for another
+process's, but only if the model has not spoken since that result. So old history is never recorded
+again, however often it is sent. The caller does the locking.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -42,22 +42,25 @@ class Reply:
     was_named: bool = False
     # It has several choices, of which the program will take one.
     has_choices: bool = False
-    # The one tool that it had to call, while that may be structured output and no turn is recorded.
+    # The one tool that the model had to call. It is held back from the catalogue for as long as it
+    # may be structured output.
     held_offer: Sequence[ToolDefinition] = ()
     # The tools that earlier replies called, where the server keeps a history with deferred tools.
     called: frozenset[str] = frozenset()
     # When the last of it was read.
     at: float = 0.0
     calls: list["Waiting"] = field(default_factory=list)
-    # Stands for it in the retry history, which must not keep it alive.
+    # Identifies the response in the retry history, which must not keep the response alive.
     turn: object = field(default_factory=object)
 
 
 @dataclass(slots=True, eq=False)
 class Waiting:
+    """A call that a model has made, and whose result no request has brought yet."""
+
     asked: ToolCallRequest
     reply: Reply
-    # It has a record from where it ran, so its answer makes none.
+    # The call was recorded where it ran, so its result makes no second record.
     is_recorded: bool = False
     # It has been recorded as unanswered, or another process may record it so.
     is_given_up: bool = False
@@ -79,12 +82,12 @@ class _SentResult(NamedTuple):
     answer: Answer
     asked: ToolCallRequest | None
     place: Hashable
-    # The model has not spoken since.
+    # No message from the model follows the result.
     is_unread: bool
 
 
 class _CallIndex:
-    """Calls by a key, oldest first."""
+    """Groups pending calls by a key, oldest first."""
 
     def __init__(self) -> None:
         self.groups: dict[str | None, dict[Waiting, None]] = {}
@@ -99,21 +102,24 @@ class _CallIndex:
                 del self.groups[key]
 
     def under(self, key: str | None) -> dict[Waiting, None]:
+        """Return the calls that have this key."""
         return self.groups.get(key, {})
 
 
 class Ledger:
+    """The calls that await a result, indexed by id and by name."""
+
     def __init__(self) -> None:
         # Each call, with the id that it had when it came.
         self.open: dict[Waiting, str | None] = {}
         self.by_id = _CallIndex()
-        # By name, those that no running tool has yet taken for its own.
+        # The calls that no running tool has claimed yet, by name.
         self.unclaimed = _CallIndex()
         self._by_name = _CallIndex()
         self._times_seen: Recent[int] = Recent(MAX_WAITING)
         # The turn that each result answered, by the hashes from `_fingerprints`.
         self._answered: Recent[object] = Recent(MAX_WAITING)
-        # The names of the calls that running tools have taken for their own.
+        # The names of the calls that running tools have claimed.
         self.claimed_names: Recent[bool] = Recent(MAX_WAITING)
 
     def add(self, asked: ToolCallRequest, reply: Reply) -> Waiting | None:
@@ -134,15 +140,20 @@ class Ledger:
         return oldest
 
     def close(self, call: Waiting) -> None:
+        """Remove a call from the open ones and from every index."""
         self.by_id.remove(self.open.pop(call, None), call)
         self._by_name.remove(call.asked.name, call)
         self.unclaimed.remove(call.asked.name, call)
 
     def has_own_id(self, asked: ToolCallRequest) -> bool:
+        """Say whether a call's id looks unique, and no other call has been seen with it."""
         return is_unique_call_id(asked.id) and self._times_seen.get(asked.id) == 1
 
     def answered_by(self, history: Sequence[object], latest: Reply | None) -> list[Answered]:
-        """Close the calls that a request answers. `latest` is the last reply in its context."""
+        """Close and return the calls that a request's history answers.
+
+        `latest` is the last response in the request's thread or task.
+        """
         found: list[Answered] = []
         for age, turn in enumerate(_results_by_turn(history, only_unread=not self.open)):
             taken = [
@@ -167,6 +178,7 @@ class Ledger:
         return None
 
     def answered_in_text(self, history: Sequence[object], latest: Reply) -> list[Answered]:
+        """Close and return the calls of `latest` whose results smolagents has sent as user text."""
         calls = {call.asked: call for call in latest.calls if call in self.open}
         found = smolagents_results.find_results(history, list(calls)) if calls else []
         for call in calls.values() if found else ():
@@ -176,6 +188,11 @@ class Ledger:
     def _close_matching_call(
         self, sent: _SentResult, later: list[Answered], latest: Reply | None
     ) -> Waiting | None:
+        """Close and return the open call that a result answers, or None if none fits.
+
+        A unique id decides. Otherwise the name, the arguments and the place in the history must
+        fit. `later` holds the calls that were already matched in later turns.
+        """
         answer, shown = sent.answer, sent.asked
         id, name = (shown.id, shown.name) if shown else (answer.id, answer.name)
         calls = list(self.by_id.under(id)) if id else []
@@ -211,8 +228,9 @@ class Ledger:
     ) -> list[Answered]:
         """Add the latest turn's new results that fit no open call, and drop those seen before.
 
-        If the turn is a reply of this process, the program has split or named its calls in another
-        way than we did, and knows better what it ran. Otherwise another process got that reply.
+        If this process got the turn's response, the program has split or named the calls
+        differently from the parser, and its version stands. Otherwise another process got that
+        response.
         """
         unseen = [
             at
@@ -254,6 +272,7 @@ class Ledger:
         return is_streamed or not is_unique_call_id(sent.answer.id) or not calls[0].id
 
     def _was_run(self, name: str) -> bool:
+        """Say whether a running tool has lately claimed a call of this name."""
         return bool(self.claimed_names.get(name))
 
 
@@ -266,7 +285,10 @@ def _fingerprints(sent: _SentResult) -> tuple[int, int]:
 
 
 def place_after(history: Sequence[object], length: int) -> Hashable:
-    """Tell turns apart where ids do not, by the message before them. Only its hash is kept."""
+    """Return a key for the turn that follows the first `length` messages.
+
+    It tells turns apart where ids do not. It holds only a hash of the message before the turn.
+    """
     return length, hash(repr(history[length - 1])) if length else None
 
 
@@ -295,6 +317,7 @@ def _results_by_turn(history: Sequence[object], only_unread: bool) -> Iterator[l
 def _results_between(
     history: Sequence[object], start: int, end: int, is_unread: bool
 ) -> list[_SentResult]:
+    """Return the results in `history[start:end]`, each with its call if that is there too."""
     pairing: Pairing[None] = Pairing()
     place, sent = place_after(history, start), []
     for at in range(start, end):
@@ -308,6 +331,7 @@ def _results_between(
 
 
 def _is_from_model(message: object) -> bool:
+    """Say whether the model wrote a message or a Responses item."""
     held = fields(message)
     if "role" in held or "parts" in held:
         return held.get("role") in ("assistant", "model")

@@ -21,7 +21,7 @@ from tooltrace._rules.outcomes.verdict import FLAG_RULE, MAX_MESSAGE, SUCCESS, V
 
 CONFIG_RULE = "config"
 NO_TEXT_RULES = "text_rules"
-# The program's own code gave these, and it outranks the file.
+# These rules come from the program's own code, which outranks the file.
 CODE_RULES = frozenset({"error_if", "fail", "rejected"})
 FINAL_RULES = CODE_RULES | PRESUMED_RULES | {CONFIG_RULE}
 # An `error` by one of these rests only on what the result says.
@@ -44,11 +44,12 @@ class Correction(NamedTuple):
 
     @property
     def cause(self) -> str | None:
-        """What `Uncorrected` notes of it."""
+        """The phrase's fingerprint or else the key, which the record notes as the cause."""
         return self.key if self.phrase is None else phrase_fingerprint(self.phrase)
 
 
 def has_lists(rules: ToolRules) -> bool:
+    """Say whether a tool's rules list any phrase."""
     return any(_lists_of(rules))
 
 
@@ -68,8 +69,12 @@ def ends_of(content: object) -> tuple[str, str]:
 def correct(
     verdict: Verdict, rules: ToolRules, ends: tuple[str, str] = ("", ""), cause: str | None = None
 ) -> Correction:
-    """Apply the rules, given `ends_of` the result and the `cause` of an earlier correction."""
-    # The name of a tool that does not exist must never become a tool's.
+    """Return the verdict that a tool's lists and its `text_rules` setting make of `verdict`.
+
+    `ends` are the result's head and tail. `cause` is that of an earlier correction, whose phrase
+    may have been in text that was not stored.
+    """
+    # A call of an invented tool stays `unknown_tool`, or its name would become a real tool's row.
     is_invented = verdict.outcome is Outcome.UNKNOWN_TOOL and not (verdict.is_guess or cause)
     if is_invented or verdict.rule in FINAL_RULES:
         return Correction(verdict)
@@ -81,7 +86,8 @@ def correct(
         return Correction(verdict)
     if verdict.is_guess or cause == NO_TEXT_RULES:
         return Correction(SUCCESS, NO_TEXT_RULES)
-    # A reader goes by the rule's name, and would take this failure for a guess.
+    # This failure was flagged. Under a text rule's name, a reader of the store would take it for
+    # one that rests on text alone, and undo it.
     is_misnamed = verdict.outcome is Outcome.ERROR and verdict.rule in TEXT_RULES
     return Correction(verdict._replace(rule=FLAG_RULE) if is_misnamed else verdict)
 
@@ -89,7 +95,10 @@ def correct(
 def correct_stored(
     verdict: Verdict, note: str | None, preview: str, rules: ToolRules
 ) -> Correction:
-    """Apply the rules to a stored call, given `uncorrected` of it and its `uncorrected_verdict`."""
+    """Apply a tool's rules to a stored call.
+
+    `verdict` is the one from before any correction, and `note` is the call's `uncorrected_verdict`.
+    """
     earlier = Uncorrected.parse(note)
     return correct(verdict, rules, (preview, ""), earlier.cause if earlier else None)
 
@@ -115,7 +124,7 @@ def uncorrected(stated: Verdict, note: str | None, message: str | None) -> Verdi
 
 
 def folded(text: str) -> str:
-    """Return text as the lists compare it."""
+    """Return text as the lists compare it: in NFC, without case, and with single spaces."""
     return " ".join(normalize("NFC", text).casefold().split())
 
 
@@ -124,13 +133,14 @@ _normalize_cached = lru_cache(1024)(folded)
 
 @lru_cache(1024)
 def phrase_fingerprint(phrase: str) -> str:
+    """Return the letters by which a record names the phrase that corrected it."""
     return fingerprint(folded(phrase))
 
 
 def _find_listed_phrase(
     rules: ToolRules, message: str, head: str, tail: str, cause: str | None
 ) -> tuple[str, str] | None:
-    """Return the first list with a phrase that the call has or had, and that phrase."""
+    """Return the first list, and its phrase, that matches the call's text or its `cause`."""
     text = "\0".join((message[:END_CHARS], message[-END_CHARS:], head[:END_CHARS], tail))
     if "\\" in text:
         text += "\0" + _json_escape().sub(_unescape, text)
@@ -145,6 +155,7 @@ def _find_listed_phrase(
 
 
 def _verdict_from_list(name: str, phrase: str, before: Verdict, head: str) -> Verdict:
+    """Return the verdict that the list `name` gives, with what still holds of the one before."""
     if (outcome := LISTS[name]) is Outcome.OK:
         return _ACCEPTED
     message = before.message or head
@@ -159,4 +170,5 @@ def _verdict_from_list(name: str, phrase: str, before: Verdict, head: str) -> Ve
 
 
 def _unescape(found: re.Match[str]) -> str:
+    """Return the character for a JSON escape, or a space for an escaped line break or tab."""
     return chr(int(found[1], 16)) if found[1] else found[3] or " "

@@ -10,7 +10,11 @@ _LETTERS_ALONE = bytes(byte if 97 <= byte <= 122 else ord(" ") for byte in range
 
 
 class Cues:
-    """Whole `words`, and `parts` that may stand inside a word."""
+    """Tests text for the words without which no text rule can match.
+
+    `words` must stand alone, and `parts` may stand inside a word. Skipping the rules for text
+    without a cue saves over a third of a call's cost.
+    """
 
     def __init__(self, words: Collection[str], parts: Collection[str]) -> None:
         self._words = frozenset(word.encode() for word in words)

@@ -1,4 +1,4 @@
-"""The objects that frameworks wrap a result in: their error flag and their content."""
+"""Takes a result's content and error flag out of the objects that frameworks wrap it in."""
 
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -66,7 +66,7 @@ def unwrap(result: object) -> Unwrapped:
 
 
 def _is_mcp_result(fields: dict[Any, Any]) -> bool:
-    """Whether this is an MCP result as it travels, in plain dicts."""
+    """Say whether a dict is an MCP result as it is sent over the wire."""
     content = fields.get("content")
     return (
         type(content) is list
@@ -118,6 +118,7 @@ def open_status_result(fields: dict[Any, Any]) -> ResultParts | None:
 
 @lru_cache(maxsize=512)
 def _envelope_kind(cls: type) -> _Kind | None:
+    """Return which framework's result class this is, or None for any other class."""
     return next((_KINDS[name] for name in mro_names(cls) if name in _KINDS), None)
 
 
@@ -139,7 +140,10 @@ def _envelope_fields(result: Any, depth: int = 0) -> dict[str, Any] | None:
 
 
 def _last_tool_message(update: Any) -> dict[str, Any] | None:
-    """A hand-off carries the whole history, with old failures: only the last reply is this one."""
+    """Return the fields of the tool message that answers the call, from a `Command`'s update.
+
+    A hand-off carries the whole history, with old failures, so only the last message counts.
+    """
     state = update if type(update) is dict else instance_attributes(update)
     if type(update) is list:
         channels = [update]
@@ -170,6 +174,7 @@ def _is_flagged(fields: dict[str, Any]) -> bool:
 
 
 def _block_fields(item: object) -> dict[str, Any] | None:
+    """Return the fields of a content block, or None if the item is not one."""
     fields = item if type(item) is dict else instance_attributes(item)
     kind = fields.get("type")
     if type(kind) is not str or kind not in _BLOCK_TYPES:
@@ -179,6 +184,7 @@ def _block_fields(item: object) -> dict[str, Any] | None:
 
 
 def _join_text_blocks(content: object) -> object:
+    """Return a list of text blocks as one text, and any other content unchanged."""
     if type(content) is not list or not 0 < len(content) <= _MAX_BLOCKS:
         return content
     texts = []

@@ -45,13 +45,13 @@ _CLASSES = {
 _timeout_class = lazy(
     r"(?<!Invalid)(?:Timeout|TimedOut|DeadlineExceeded)(?:Error|Exception|Expired)?$"
 )
-# These say nothing of their own, and have the real error as their cause.
+# These wrappers always have the real error as their cause.
 _WRAPPERS = frozenset(
     {"tenacity.RetryError", "mcp.UnexpectedToolError"}
     | {"pydantic_ai.ToolRetryError", "pydantic_ai.ToolFailedError"}
 )
 _PROTOCOL_ERRORS = frozenset({"mcp.McpError", "mcp.MCPError"})
-# Tools raise these themselves too, so they are wrappers only in the framework's own words.
+# Tools raise these too, so one is a wrapper only if its message opens with `_WRAPPER_WORDS`.
 _CARRIERS = frozenset(
     {"langchain_core.ToolException", "mcp.ToolError", "fastmcp.ToolError", "agents.UserError"}
     | _PROTOCOL_ERRORS
@@ -69,7 +69,7 @@ def judge_exception(error: BaseException) -> Verdict:
     try:
         if (code := _protocol_code(error)) is not None:
             verdict = mcp.judge_protocol_error(code, str(error))
-            # A tool that asks another wrongly has failed, and its own arguments may be right.
+            # The tool made a bad call to another tool. That is its fault, and not the model's.
             is_refused = verdict.outcome in (Outcome.INVALID_ARGS, Outcome.UNKNOWN_TOOL)
             return (
                 verdict._replace(outcome=Outcome.ERROR, invalid_fields=())
@@ -113,7 +113,7 @@ def judge_bad_arguments(error: BaseException) -> Verdict:
 
 
 def real_cause(error: BaseException) -> BaseException:
-    """Return the exception that matters, from inside those that only pass it on."""
+    """Return the exception inside any wrappers, such as tenacity's `RetryError`."""
     for _ in range(_MAX_WRAPPERS):
         try:
             inner = _inner_exception(error)
@@ -127,6 +127,7 @@ def real_cause(error: BaseException) -> BaseException:
 
 
 def _inner_exception(error: Any) -> BaseException | None:
+    """Return the exception that `error` only passes on, or None if it is no wrapper."""
     names = class_names(error)
     inner: BaseException | None = None
     if "builtins.BaseExceptionGroup" in names:
@@ -140,7 +141,7 @@ def _inner_exception(error: Any) -> BaseException | None:
 
 
 def _could_not_start_a_program(error: BaseException) -> bool:
-    """Say whether `subprocess` raised it, which words a missing program like a missing file."""
+    """Say whether `subprocess` raised the error. Its message reads like that of a missing file."""
     if not issubclass(type(error), OSError):
         return False
     frames = walk_tb(vars(BaseException)["__traceback__"].__get__(error))
@@ -148,6 +149,7 @@ def _could_not_start_a_program(error: BaseException) -> bool:
 
 
 def _protocol_code(error: BaseException) -> int | None:
+    """Return the JSON-RPC code of an MCP error, or None for any other exception."""
     cls: type = type(error)
     if next(iter(mro_names(cls))) not in _PROTOCOL_ERRORS:
         return None
@@ -156,6 +158,7 @@ def _protocol_code(error: BaseException) -> int | None:
 
 
 def _classify(error: BaseException) -> tuple[Outcome, str]:
+    """Return an exception's outcome and rule, by its class or by a timeout that it carries."""
     cls: type = type(error)
     kind = _classify_class(cls)
     if kind is not _RAISED:
@@ -173,6 +176,7 @@ def _classify(error: BaseException) -> tuple[Outcome, str]:
 
 @lru_cache(maxsize=512)
 def _classify_class(cls: type) -> tuple[Outcome, str]:
+    """Return the outcome and rule of the nearest known class in an exception's ancestry."""
     for name in mro_names(cls):
         if name in _CLASSES:
             return _CLASSES[name]
@@ -182,11 +186,13 @@ def _classify_class(cls: type) -> tuple[Outcome, str]:
 
 
 def _class_name(error: BaseException) -> str:
+    """Return the name of an exception's class, without running code of its metaclass."""
     name: str = vars(type)["__name__"].__get__(type(error))
     return name[:MAX_ERROR_TYPE]
 
 
 def _error_message(error: BaseException) -> str | None:
+    """Return an exception's message without the input values that pydantic quotes."""
     try:
         if problems := validation.problems_in_error(error):
             return validation.summary_of(problems)

@@ -52,7 +52,7 @@ def explanatory_lines(output: str) -> list[str]:
 
 
 def pick_failing_line(lines: list[str]) -> str:
-    """Return the sentence that best says why the program failed, or else the last one."""
+    """Return the line that best says why the program failed, or else the last one."""
     names_the_cause = _names_the_cause().match
     for line in lines:
         if names_the_cause(line, 0, _START_CHARS):

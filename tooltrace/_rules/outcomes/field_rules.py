@@ -1,4 +1,4 @@
-"""The rules for structures. Only top-level fields speak for the call: deeper ones are data."""
+"""Judges a structure by its top-level fields. Deeper fields are data, and are not judged."""
 
 from enum import Enum
 from typing import Any
@@ -57,7 +57,7 @@ _code_word = lazy(
 
 
 def judge_fields(fields: dict[Any, Any]) -> Verdict:
-    """Return the verdict of the first rule that applies."""
+    """Judge a structure by its flags, exit code, status and error fields, in that order."""
     by_role: dict[str, Any] = {}
     for key in fields if len(fields) < len(_ROLES) else _ROLES:
         if key in _ROLES and (value := fields.get(key)) is not None:
@@ -122,7 +122,7 @@ def judge_body(fields: dict[Any, Any]) -> Verdict:
 
 
 def _judge_message(fields: dict[Any, Any], code: object) -> Verdict:
-    """Each API has its own codes, so the message beside one says what it means."""
+    """Judge a structure by the message beside its code, since each API has codes of its own."""
     if type(code) not in _PLAIN or code in (0, 200, "200"):
         return SUCCESS
     message = _first_text(fields, _MESSAGE_KEYS)
@@ -132,6 +132,7 @@ def _judge_message(fields: dict[Any, Any], code: object) -> Verdict:
 
 
 def _reports_error(fields: dict[Any, Any]) -> bool:
+    """Say whether a structure's error, error code or list of errors reports a failure."""
     if any(_holds_error(fields[key]) for key in _ERROR_KEYS if key in fields):
         return True
     code = _first_value(fields, _CODE_KEYS)
@@ -151,6 +152,7 @@ def _reports_error(fields: dict[Any, Any]) -> bool:
 
 
 def _holds_error(value: Any) -> bool:
+    """Say whether the value of an error field is an error, and not `""`, `0` or `"none"`."""
     value = _enum_value(value)
     cls = type(value)
     if cls is str:
@@ -172,7 +174,10 @@ def _holds_error(value: Any) -> bool:
 
 
 def _is_data_record(fields: dict[Any, Any]) -> bool:
-    """Looking up a failed payment or build succeeds, and the answer has that thing's id."""
+    """Say whether a structure has an id or many fields, so that its status is data.
+
+    Looking up a failed payment succeeds, and the answer has that payment's id.
+    """
     return len(fields) > _MAX_REPLY_FIELDS or any(
         type(key) is str
         and (key == "id" or key.endswith(("_id", "Id")))
@@ -188,6 +193,7 @@ def _failure_from_fields(
     error_type: str | None = None,
     outcome: Outcome | None = None,
 ) -> Verdict:
+    """Return the verdict on a failed structure, with the message and type from its fields."""
     error = _first_value(fields, (*_ERROR_KEYS, "errors"))
     if type(error) is list and error:
         error = error[0]
@@ -208,6 +214,7 @@ def _failure_from_fields(
 
 
 def _as_error_type(code: object) -> str | None:
+    """Return a code as an error type, such as `code_2` or `user_not_found`, or None for prose."""
     code = _enum_value(code)
     if type(code) is int and 0 < abs(code) < 100_000:
         return f"code_{code}"
@@ -217,6 +224,7 @@ def _as_error_type(code: object) -> str | None:
 
 
 def _first_value(fields: dict[Any, Any], keys: tuple[str, ...]) -> Any:
+    """Return the value of the first of `keys` that is set."""
     for key in keys:
         if key in fields and (value := fields[key]) is not None:
             return _enum_value(value)
@@ -224,14 +232,17 @@ def _first_value(fields: dict[Any, Any], keys: tuple[str, ...]) -> Any:
 
 
 def _first_text(fields: dict[Any, Any], keys: tuple[str, ...]) -> str:
+    """Return the first text under any of `keys`, or an empty one."""
     return next((value for key in keys if type(value := fields.get(key)) is str and value), "")
 
 
 def _status_word(value: object) -> str | None:
+    """Return the start of a text in lower case, or None for any other value."""
     return value[:32].strip().lower() if type(value) is str else None
 
 
 def _enum_value(value: Any) -> Any:
+    """Return an enum member's value, and any other value unchanged."""
     if issubclass(type(value), Enum):
         return instance_attributes(value).get("_value_")
     return value

@@ -1,7 +1,7 @@
-"""The stock bodies that servers, proxies, clouds and web frameworks send with an HTTP error.
+"""Recognises the stock bodies that servers, proxies and web frameworks send with an HTTP error.
 
-Many tools return the body and drop the status. A page about an error is longer, and has a title of
-its own.
+Many tools return the body and drop the status. An article about an error differs from such a body
+in that it is longer, and has a title of its own.
 """
 
 import re
@@ -106,7 +106,7 @@ _stated_code = lazy(r"(?<![\w.-])[45]\d\d\b")
 
 
 def judge_markup(text: str) -> Verdict | None:
-    """Judge HTML or XML. None leaves it to the other rules."""
+    """Return the verdict on an HTML error page or an XML fault, or None for other markup."""
     head = text[:_TITLE_WITHIN].lstrip()
     lower = head.lower()
     if _xml_error().match(lower):

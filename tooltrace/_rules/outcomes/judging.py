@@ -1,4 +1,4 @@
-"""Judges an attempt by a framework's flag, the tool's own word, `error_if`, and then the rules."""
+"""Judges an attempt by its exception, a framework's flag, `fail()`, `error_if` and the rules."""
 
 from typing import Any
 
@@ -95,6 +95,7 @@ def judge_rejection(given: Outcome | str, reason: str | BaseException | None) ->
 
 
 def _error_if_verdict(answer: object, content: object) -> Verdict:
+    """Return the verdict for what `error_if` answered. A string names the error's type."""
     if not answer:
         return _ACCEPTED
     error_type = answer if isinstance(answer, str) else RETURNED_ERROR

@@ -1,4 +1,4 @@
-"""What MCP itself says about a tool and a call, for whoever sees its messages."""
+"""Reads a tool's risk from MCP's annotations, and a call's verdict from MCP's errors."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _SIGN_IN_FIRST = -32042
 
 
 def risk_from_annotations(annotations: object) -> Risk | None:
-    """Return the risk that a tool's annotations state, given as they travel.
+    """Return the risk that a tool's annotations state, given as they are sent over the wire.
 
     The protocol's defaults are left out: they would call every unannotated tool destructive.
     """

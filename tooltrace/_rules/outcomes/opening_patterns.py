@@ -1,4 +1,4 @@
-"""The ways in which a text of any length announces a failure with its first words."""
+"""The patterns by which a text of any length announces a failure in its first words."""
 
 from tooltrace._rules.outcomes import shell
 from tooltrace._rules.outcomes.reasons import (

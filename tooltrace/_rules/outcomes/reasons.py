@@ -1,4 +1,4 @@
-"""Given that a call failed, reads from its message which way, and the error's type."""
+"""Reads a failure's outcome and error type from its message."""
 
 from tooltrace._model.record import FAILURES, INTERRUPTED, Outcome
 from tooltrace._rules.masking.lazy_pattern import lazy
@@ -156,7 +156,10 @@ _bare_label = lazy(r"(?i)\W{0,8}(?:observation|result|(?:tool_use_)?error|错误
 def explain(
     rule: str, text: str, *, error_type: str | None = None, outcome: Outcome | None = None
 ) -> Verdict:
-    """Return the verdict on a failure reported as `text`, which chooses whatever is not given."""
+    """Return the verdict on a call that `rule` found to have failed with the message `text`.
+
+    The message decides the outcome and the error type, unless they are given.
+    """
     message = text[:MAX_MESSAGE].strip()
     reason = _reason_line(message)
     outcome = outcome or outcome_of(reason)
@@ -192,6 +195,7 @@ def is_bad_edit(text: str) -> bool:
 
 
 def reports_timeout(text: str) -> bool:
+    """Say whether a message reports a timeout, and does not only name a key called `timeout`."""
     reason = _reason_line(text).lower()
     return bool(_timeout().search(reason) and _timeout().search(_quoted_name().sub("", reason)))
 
@@ -211,6 +215,7 @@ def _reason_line(message: str) -> str:
 
 
 def _error_type_in(reason: str) -> str:
+    """Return the class or code that a message names, or else `returned_error`."""
     for template, pattern in _NAMED_TYPES:
         if found := pattern().search(reason):
             return template.format(found[1])

@@ -63,6 +63,7 @@ def judge_unwrapped(result: Unwrapped, is_error: bool = False) -> Verdict:
 
 
 def _as_flagged(verdict: Verdict, content: object) -> Verdict:
+    """Turn the verdict on a flagged result into a failure, keeping any more exact outcome."""
     if verdict.outcome is Outcome.OK:
         return explain(FLAG_RULE, _opening_text(content))
     return verdict._replace(rule=FLAG_RULE) if verdict.outcome is Outcome.ERROR else verdict
@@ -78,6 +79,7 @@ def _opening_text(content: object) -> str:
 
 
 def _judge_value(value: Any, depth: int) -> Verdict:
+    """Judge a value of any type, by the rules that suit that type."""
     cls = type(value)
     if depth > _MAX_DEPTH:
         return SUCCESS
@@ -111,6 +113,7 @@ def _judge_value(value: Any, depth: int) -> Verdict:
 
 
 def _judge_string(text: str, depth: int) -> Verdict:
+    """Judge text, which may be a wrapper, a structure that is written out, or prose."""
     if not text:
         return SUCCESS
     if text[0] in text_wrappers.INITIALS and (parts := text_wrappers.open_text(text)) is not None:
@@ -123,6 +126,7 @@ def _judge_string(text: str, depth: int) -> Verdict:
 
 
 def _judge_structure(fields: dict[Any, Any], depth: int) -> Verdict:
+    """Judge a dict by its own fields, or else by the result that it wraps."""
     keys = fields.keys()
     if keys.isdisjoint(_KEYS):
         if "text" in keys and (text := envelopes.first_text([fields])) is not None:
@@ -154,12 +158,14 @@ def _is_only_field(key: str, fields: dict[Any, Any]) -> bool:
 
 
 def _is_tool_result(value: object) -> bool:
+    """Say whether a field's value is itself a framework's or an MCP result."""
     if type(value) is dict and value.get("isError") is True:
         return True
     return type(value) is not str and envelopes.open_envelope(value) is not None
 
 
 def _judge_parts(parts: ResultParts, depth: int) -> Verdict:
+    """Judge an opened result by its content, then its structured content, then its flag."""
     verdict = _judge_value(parts.content, depth + 1)
     if verdict is SUCCESS:
         verdict = _judge_value(parts.structured, depth + 1)

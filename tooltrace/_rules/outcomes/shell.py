@@ -1,4 +1,4 @@
-"""The output of a program: the exit code that a shell tool states, and Python's tracebacks."""
+"""Judges a program's output by its stated exit code or its traceback, and finds the cause."""
 
 from tooltrace._model.record import INTERRUPTED, Outcome
 from tooltrace._rules.masking.lazy_pattern import lazy
@@ -69,7 +69,7 @@ _timeout_banner = lazy(TIMEOUT_BANNER)
 _about_the_run = lazy(
     r"\b(?:run|execution|command|process|exit|return|result|status|info|metadata)\b"
 )
-# With the code of a signal, these need not say who stopped the command.
+# Beside a signal's exit code, these notices mean an interruption though they name nobody.
 _bare_stop = lazy(
     r"\W{0,3}(?:(?:the )?(?:command|process|task|shell|job|execution) (?:was |has been )?)?"
     r"(?:(?:interrupted|cancell?ed|stopped)|(?<=[a-z] )aborted)"
@@ -146,7 +146,7 @@ def judge_exit(code: int, output: str) -> Verdict:
     framing = {line for line in edges if _is_framing(line)}
     lines = [line for line in lines if line not in framing]
     notices = lines[:1] + lines[-1:]
-    # The shell's own code is positive. A tool that stops waiting makes one up.
+    # A code above 128 is a signal's. So is a negative one, unless a tool that gave up made it.
     was_killed = code < 0 or code > 128
     outcome, cause = Outcome.ERROR, ""
     if was_killed and (late := next(filter(reports_timeout, notices), None)):
@@ -171,6 +171,7 @@ def judge_exit(code: int, output: str) -> Verdict:
 
 
 def judge_traceback(text: str) -> Verdict:
+    """Return the verdict on a Python traceback, from the exception that ends it."""
     tail = _tail_lines(text)
     frames = list(_frame().finditer(tail))
     raised = _raised().search(tail, frames[-1].end() if frames else 0)
@@ -183,7 +184,7 @@ def judge_traceback(text: str) -> Verdict:
 
 
 def _tail_lines(text: str) -> str:
-    """Return the tail from a line's start: masking cannot know a secret by its second half."""
+    """Return the whole lines at the end of a text. Masking cannot know half of a secret."""
     return text if len(text) <= TAIL_CHARS else text[-TAIL_CHARS:].partition("\n")[2]
 
 
@@ -217,5 +218,6 @@ def _is_framing(line: str) -> bool:
 
 
 def _is_stop_notice(line: str, was_killed: bool) -> bool:
+    """Say whether a line reports that a person or the agent stopped the command."""
     found = _closing_line().match(lower := line[:_LINE_CHARS].lower())
     return bool((found and found["stopped"]) or (was_killed and _bare_stop().match(lower)))

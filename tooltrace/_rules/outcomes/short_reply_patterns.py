@@ -1,4 +1,7 @@
-"""What a short reply says when it failed. A document could open in any of these ways."""
+"""The patterns by which a short result announces a failure.
+
+They apply only to short results, since a document could open in any of these ways.
+"""
 
 from tooltrace._rules.outcomes import http_bodies
 from tooltrace._rules.outcomes.opening_patterns import HTTP_REASON, NOTHING, SUBJECT
@@ -48,7 +51,7 @@ _COMPLAINT = (
 # What a message is about: a name, an expression or a quoted value, perhaps after its kind.
 _THING = rf"(?:(?:{SUBJECT})|(?:[^\s:]|(?<=intermediate) ){{1,120}}+ )"
 _NAMES = r"(?:[\w'`\"-]{1,40}+,? ){1,5}?"
-# Prose makes claims about things. A library quotes the value that it was given.
+# A quoted value, which sets a library's complaint apart from a statement in prose.
 _VALUE = rf"(?:[a-z]{{1,20}}:? ){{0,3}}{_QUOTED}[^\n'\"`’]{{1,120}}[`'\"’] "
 # What a program calls an argument. "Children must be at least 5" is somebody's rule.
 _ARGUMENT = (

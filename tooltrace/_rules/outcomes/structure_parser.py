@@ -38,7 +38,7 @@ _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class StructureParser:
-    """Finds structures in text, and spares the work where they hold none of the wanted keys."""
+    """Parses a structure out of text, and skips the work if it holds none of `keys`."""
 
     def __init__(self, keys: frozenset[str]) -> None:
         self._keys = keys
@@ -70,6 +70,7 @@ class StructureParser:
         return value
 
     def _closing_fields(self, tail: str) -> dict[Any, Any]:
+        """Return the top-level fields at the end of a structure too long to parse whole."""
         for key in self._key().finditer(tail.replace("'", '"')):
             # A field is at the top level if the brace that closes its structure ends the text.
             value, closed = _parse("{" + tail[key.start() :])
@@ -98,7 +99,10 @@ def _read_blocks(text: str) -> object:
 
 
 def _parse(text: str) -> tuple[object, bool]:
-    """Return the value, and whether it was complete. Text that goes on after it gives None."""
+    """Parse JSON or a Python literal leniently. Return the value, and whether it was complete.
+
+    If other text follows the value, it is None.
+    """
     open_values: list[tuple[str, list[object]]] = []
     # Whether the current item already has its value, as in `Decimal('1')`, which has two tokens.
     filled = False
@@ -129,6 +133,7 @@ def _parse(text: str) -> tuple[object, bool]:
 
 
 def _close_container(open_values: list[tuple[str, list[object]]]) -> object:
+    """Finish the innermost open list or dict, add it to its parent, and return it."""
     bracket, items = open_values.pop()
     value: object = items
     if bracket == "{":
@@ -140,12 +145,14 @@ def _close_container(open_values: list[tuple[str, list[object]]]) -> object:
 
 
 def _parse_scalar(word: str) -> object:
+    """Return an unquoted word as an integer or a constant, or None if it is neither."""
     if word.removeprefix("-").isdecimal() and len(word) < 100:
         return int(word)
     return _CONSTANTS.get(word)
 
 
 def _parse_string(token: re.Match[str]) -> str:
+    """Return the value of a string literal, which may be cut short."""
     text = token[1] or token[2] or ""
     # The last word of a cut string could be half of a secret, which masking would not know.
     if token[0][-1] != token[0][0]:

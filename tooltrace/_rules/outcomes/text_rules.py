@@ -1,4 +1,4 @@
-"""The rules for text. A failure announces itself: mentioning one further down is not enough."""
+"""Judges text by how it opens and closes. An error that is mentioned in between does not count."""
 
 from itertools import chain
 
@@ -16,7 +16,7 @@ HEAD_CHARS = 300
 SHORT_CHARS = 500
 _FRAMED = ("<", *shell.HEADERS)
 
-# The other rules leave the outcome to the wording.
+# These rules fix the outcome. For the others, the message's wording decides it.
 _OUTCOMES = {
     "unknown_tool": Outcome.UNKNOWN_TOOL,
     "refusal": Outcome.DENIED,
@@ -38,7 +38,8 @@ _PREAMBLE = (
 
 
 def _combine_rules(rules: dict[str, tuple[str, ...]]) -> str:
-    # The mark comes last, which lets the engine reject an alternative by its first letter.
+    """Return one pattern for all the rules, whose last matched group names the rule."""
+    # The named group comes last, which lets the engine reject an alternative by its first letter.
     return "|".join(f"(?:{'|'.join(patterns)})(?P<{rule}>)" for rule, patterns in rules.items())
 
 
@@ -72,6 +73,7 @@ _CUES = Cues(cue_words.WORDS.split(), cue_words.PARTS.split())
 
 
 def judge_text(text: str) -> Verdict:
+    """Judge text by its stated exit code, then its opening words, then as a short reply."""
     head = text[:MAX_MESSAGE].lstrip()[:HEAD_CHARS]
     lower = head.lower()
     if lower.startswith(_FRAMED) and (framed := _judge_markup_or_header(text, lower)) is not None:
@@ -105,7 +107,7 @@ def judge_text(text: str) -> Verdict:
 
 
 def _judge_markup_or_header(text: str, lower: str) -> Verdict | None:
-    """Judge the two kinds of text whose verdict may lie beyond the head."""
+    """Judge markup, or output under a shell tool's header. Their verdict may lie past the head."""
     page = http_bodies.judge_markup(text) if lower[0] == "<" else None
     if page is not None:
         return shell.judge_closing(text) or page
@@ -113,6 +115,7 @@ def _judge_markup_or_header(text: str, lower: str) -> Verdict | None:
 
 
 def _is_false_alarm(rule: str, head: str, end: int) -> bool:
+    """Say whether text that matched `rule` is a log, an article, a passed check or the like."""
     if rule in ("error_label", "error_tag"):
         return bool(_routine_log_line().search(head)) or head[0] in "✓✔✅"
     if rule == http_bodies.RULE and http_bodies.explanatory_words().search(head.lower()):

@@ -45,6 +45,7 @@ def open_text(text: str) -> ResultParts | None:
 
 
 def _open_fences(text: str) -> ResultParts | None:
+    """Return the texts inside Gemini CLI's `<untrusted_context>` tags."""
     texts = []
     for piece in text.split(_CLOSING_TAG, _MAX_BLOCKS):
         if tag := _fence_tag().search(piece, 0, 200):
@@ -53,6 +54,7 @@ def _open_fences(text: str) -> ResultParts | None:
 
 
 def _open_report(text: str) -> ResultParts | None:
+    """Return the result inside Gemini CLI's report of a flagged MCP call."""
     if not _report().match(text):
         return None
     reply = text.rpartition(" with response: ")[2]

@@ -18,6 +18,8 @@ _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
 class Uncorrected(NamedTuple):
+    """The verdict that a call had before `tooltrace.toml` corrected it, and what corrected it."""
+
     outcome: str
     rule: str | None
     # `EXPECTED`, if the error was.
@@ -49,6 +51,7 @@ class Uncorrected(NamedTuple):
         return " ".join(part or EMPTY for part in self)
 
     def verdict(self, message: str | None) -> Verdict:
+        """Return the verdict that this note describes, with `message` as its message."""
         outcome, expected = Outcome(self.outcome), self.expected is not None
         return Verdict(outcome, self.rule, self.error_type, message, expected=expected)
 

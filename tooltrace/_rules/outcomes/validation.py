@@ -1,4 +1,4 @@
-"""Which fields failed validation and what was expected of them, without the values given."""
+"""Reads which fields failed validation and what was expected, without the values given."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -105,10 +105,12 @@ def fields_in_prose(text: str) -> tuple[str, ...]:
 
 
 def fields_of(problems: list[Problem]) -> tuple[str, ...]:
+    """Return the names of the first few fields that have a problem."""
     return _first_distinct(field for field, _ in problems)
 
 
 def summary_of(problems: list[Problem]) -> str:
+    """Return the first few problems as one message: `field: what was expected; ...`."""
     lines = (f"{field}: {expected}" if field else expected for field, expected in problems)
     return "; ".join(list(dict.fromkeys(lines))[:_MAX_FIELDS])
 
@@ -119,6 +121,7 @@ def without_inputs(text: str) -> str:
 
 
 def _make_problem(place: Sequence[object], expected: str, kind: str = "") -> Problem:
+    """Return the problem at a validator's location, without words that may quote the value."""
     parts = [str(part) for part in place]
     field = ".".join(part for at, part in enumerate(parts) if _is_field(part, outermost=not at))
     # pydantic passes on the words of a custom validator, which often quote the value.
@@ -128,7 +131,7 @@ def _make_problem(place: Sequence[object], expected: str, kind: str = "") -> Pro
 
 
 def _is_field(part: str, *, outermost: bool) -> bool:
-    """List indexes and the tags of a union's members are no fields."""
+    """Say whether a part of a location is a field, and no list index or tag of a union's member."""
     if part.isdigit() or part == "__root__":
         return False
     is_class_name = part[:1].isupper() and part.isalnum()
@@ -136,4 +139,5 @@ def _is_field(part: str, *, outermost: bool) -> bool:
 
 
 def _first_distinct(fields: Iterable[str]) -> tuple[str, ...]:
+    """Return the first few distinct names that are not empty."""
     return tuple(dict.fromkeys(filter(None, fields)))[:_MAX_FIELDS]

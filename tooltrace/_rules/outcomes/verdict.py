@@ -19,9 +19,9 @@ class Verdict(NamedTuple):
     error_type: str | None = None
     message: str | None = None
     invalid_fields: tuple[str, ...] = ()
-    # It rests only on what the result says, and on no exception or flag.
+    # The verdict rests only on the result's content, and on no exception or flag.
     is_guess: bool = False
-    # Whether an `error` is expected, if more is known of that than its type and message say.
+    # Whether an `error` is expected. None leaves that to its type and message.
     expected: bool | None = None
 
 
