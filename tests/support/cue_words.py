@@ -10,9 +10,9 @@ from pathlib import Path
 from re import _parser
 from typing import Any
 
-from tooltrace._rules.outcomes import cues, text_rules
+from tooltrace._rules.outcomes import text_rules
 
-LIST = Path(cues.__file__).with_name("cue_words.py")
+LIST = Path(text_rules.__file__).with_name("cue_words.py")
 
 _BREAK, _UNKNOWN = " ", "?"
 _BREAKING = {"CATEGORY_DIGIT", "CATEGORY_SPACE"}

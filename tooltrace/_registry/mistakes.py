@@ -25,7 +25,7 @@ class Rejection(NamedTuple):
     explanation: str
 
 
-def parse_arguments(given: object) -> dict[str, Any] | Rejection:
+def parse_or_reject(given: object) -> dict[str, Any] | Rejection:
     """Return the model's arguments as a dict, or a rejection if they are no JSON object.
 
     Models send nothing at all for a tool with no parameters, so that is no mistake.

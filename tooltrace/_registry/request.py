@@ -60,7 +60,7 @@ class DispatchRequest:
         # What a framework injects may be a whole graph state, too large to search for secrets.
         self._injected = dict(injected or {})
         self._supplied: dict[str, object] = {}
-        parsed = mistakes.parse_arguments(arguments)
+        parsed = mistakes.parse_or_reject(arguments)
         self._arguments = {} if isinstance(parsed, Rejection) else parsed
         self._recorded = arguments if isinstance(parsed, Rejection) else parsed
         if name not in entries:

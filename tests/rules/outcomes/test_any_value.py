@@ -14,8 +14,8 @@ from support import cue_words
 from tooltrace._model.record import FAILURES
 from tooltrace._rules import outcomes
 from tooltrace._rules.outcomes import SUCCESS, judge_result, results, text_rules
-from tooltrace._rules.outcomes.cues import Cues
 from tooltrace._rules.outcomes.field_rules import BODY_KEYS, RULE_KEYS
+from tooltrace._rules.outcomes.text_rules import Cues
 
 PIECES = st.sampled_from(
     [

@@ -7,7 +7,7 @@ it keeps, so it takes linear time.
 import re
 from collections.abc import Callable, Iterator
 
-from tooltrace._rules.masking.lazy_pattern import lazy
+from tooltrace._rules.masking.lazy_pattern import TextRange, lazy
 from tooltrace._rules.masking.names import (
     CHINESE_NUMBER,
     CHINESE_PERSONAL,
@@ -16,7 +16,6 @@ from tooltrace._rules.masking.names import (
     is_working_directory,
 )
 from tooltrace._rules.masking.personal import MIN_DIGITS
-from tooltrace._rules.masking.secret_formats import TextRange
 
 _NAME_AND_SEPARATOR = lazy(
     r"""(?x) (?<![\w.-]) (?=(?P<dashes>--)?) (?P<name>[\w.-]++) (?:

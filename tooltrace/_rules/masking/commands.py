@@ -4,9 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from tooltrace._rules.masking.lazy_pattern import lazy
-
-TextRange = tuple[int, int]
+from tooltrace._rules.masking.lazy_pattern import TextRange, lazy
 
 _ARGUMENT = r"""["']?((?<=')[^'\n]+|(?<=")[^"$\n][^"\n]*|[^\s"'$-][^\s"']*)"""
 _OTHER_ARGUMENTS = r"[^\n|;&]{0,160}?"

@@ -7,8 +7,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 
-from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.masking.secret_formats import TextRange
+from tooltrace._rules.masking.lazy_pattern import TextRange, lazy
 
 Find = Callable[[str], Iterable[TextRange]]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from urllib.parse import quote, quote_plus
 
-from tooltrace._rules.masking.secret_formats import TextRange
+from tooltrace._rules.masking.lazy_pattern import TextRange
 
 MAX_SECRETS = 32
 _MAX_FORMS = 400

@@ -6,8 +6,8 @@ The first three must pass their check digits, so that most other long numbers st
 import re
 from collections.abc import Callable, Iterator
 
-from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.masking.secret_formats import WORD_START, TextRange
+from tooltrace._rules.masking.lazy_pattern import TextRange, lazy
+from tooltrace._rules.masking.secret_formats import WORD_START
 
 # The fewest digits in a personal number, which is a local phone number.
 MIN_DIGITS = 7

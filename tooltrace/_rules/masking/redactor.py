@@ -21,12 +21,11 @@ from tooltrace._rules.masking.hints import (
     hints_in,
 )
 from tooltrace._rules.masking.known_secrets import encoded_forms, find_known_secrets
-from tooltrace._rules.masking.lazy_pattern import lazy
+from tooltrace._rules.masking.lazy_pattern import TextRange, lazy
 from tooltrace._rules.masking.names import Kind
 from tooltrace._rules.masking.personal import find_personal_numbers, is_order_number
 from tooltrace._rules.masking.secret_formats import (
     CUT_MARKER,
-    TextRange,
     find_credentials,
     find_keys,
 )

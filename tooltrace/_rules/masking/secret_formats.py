@@ -7,9 +7,7 @@ characters starts, or cannot fail once it has begun.
 from collections.abc import Iterator
 
 from tooltrace._rules.masking.commands import find_in_commands
-from tooltrace._rules.masking.lazy_pattern import lazy
-
-TextRange = tuple[int, int]
+from tooltrace._rules.masking.lazy_pattern import TextRange, lazy
 
 # Every provider key and JWT holds this many letters, digits, `_` or `-` in a row.
 MIN_KEY_RUN = 16

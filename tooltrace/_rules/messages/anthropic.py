@@ -8,6 +8,7 @@ from tooltrace._rules.messages.parts import (
     Answer,
     Fields,
     Part,
+    ResponseParser,
     ToolCallRequest,
     ToolDefinition,
     content_of,
@@ -49,7 +50,14 @@ def offers(request: Fields) -> Iterator[ToolDefinition]:
         yield offer(tool, tool.get("input_schema")) if tool.get("name") else UNLISTED
 
 
-class reader:
+def reader() -> ResponseParser:
+    """Return a new parser for one response."""
+    return _MessagesParser()
+
+
+class _MessagesParser:
+    """Reads one Messages response, whole or event by event."""
+
     def __init__(self) -> None:
         self._growing: dict[str | None, ToolCallRequest] = {}
 

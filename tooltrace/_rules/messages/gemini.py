@@ -12,6 +12,7 @@ from tooltrace._rules.messages.parts import (
     Fields,
     Malformed,
     Part,
+    ResponseParser,
     ToolCallRequest,
     ToolDefinition,
     each,
@@ -67,7 +68,14 @@ def offers(request: Fields) -> Iterator[ToolDefinition]:
 _KEYS_WITH_UNLISTED_TOOLS = (("computerUse", "computer_use"), ("mcpServers", "mcp_servers"))
 
 
-class reader:
+def reader() -> ResponseParser:
+    """Return a new parser for one response."""
+    return _GeminiParser()
+
+
+class _GeminiParser:
+    """Reads one Gemini response, whole or chunk by chunk."""
+
     def __init__(self) -> None:
         self._has_searched = False
         self._growing: ToolCallRequest | None = None

@@ -9,6 +9,7 @@ from tooltrace._rules.messages.parts import (
     Fields,
     Malformed,
     Part,
+    ResponseParser,
     ToolCallRequest,
     ToolDefinition,
     content_of,
@@ -48,7 +49,14 @@ def offers(request: Fields) -> Iterator[ToolDefinition]:
         yield offer(definition, definition.get("parameters") or definition.get("input_schema"))
 
 
-class reader:
+def reader() -> ResponseParser:
+    """Return a new parser for one response."""
+    return _ChatParser()
+
+
+class _ChatParser:
+    """Reads one chat completion, whole or chunk by chunk."""
+
     def __init__(self) -> None:
         self._choices: dict[str | None, _StreamedCalls] = {}
 

@@ -7,6 +7,7 @@ from tooltrace._rules.messages.parts import (
     Answer,
     Fields,
     Part,
+    ResponseParser,
     ToolCallRequest,
     ToolDefinition,
     content_of,
@@ -88,8 +89,13 @@ def offers(request: Fields) -> Iterator[ToolDefinition]:
             yield ToolDefinition("computer" if kind.startswith("computer") else kind)
 
 
-class reader:
-    """A stream gives each item when it is done, and all of them again at its end."""
+def reader() -> ResponseParser:
+    """Return a new parser for one response."""
+    return _ResponsesParser()
+
+
+class _ResponsesParser:
+    """Reads one response. A stream gives each item when it is done, and all again at its end."""
 
     def __init__(self) -> None:
         self._seen: set[object] = set()

@@ -1,11 +1,12 @@
 """Judges text by how it opens and closes. An error that is mentioned in between does not count."""
 
+import re
+from collections.abc import Collection
 from itertools import chain
 
 from tooltrace._model.record import Outcome
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import cue_words, http_bodies, shell
-from tooltrace._rules.outcomes.cues import Cues
 from tooltrace._rules.outcomes.opening_patterns import OPENINGS
 from tooltrace._rules.outcomes.reasons import CLASS_NAME, explain
 from tooltrace._rules.outcomes.short_reply_patterns import SHORT_REPLIES
@@ -67,6 +68,34 @@ _passed_check = lazy(
     r"[✓✔✅]|[^\n]{0,200}?(?:[^,:] as expected|correctly (?:rejected|raised)| test (?:passed|ok))"
     r"\W{0,3}(?:\n|$)"
 )
+
+_LETTERS_ALONE = bytes(byte if 97 <= byte <= 122 else ord(" ") for byte in range(256))
+
+
+class Cues:
+    """Tests text for the words without which no text rule can match.
+
+    `words` must stand alone, and `parts` may stand inside a word. Skipping the rules for text
+    without a cue saves over a third of a call's cost.
+    """
+
+    def __init__(self, words: Collection[str], parts: Collection[str]) -> None:
+        self._words = frozenset(word.encode() for word in words)
+        self._parts = tuple(part for part in parts if part.isascii())
+        chinese = (part for part in parts if not part.isascii())
+        self._find_chinese = re.compile("|".join(chinese) or "(?!)").search
+
+    def found_in(self, lower: str) -> bool:
+        """Say whether any of the patterns might match in this lower-case text."""
+        for part in self._parts:
+            if part in lower:
+                return True
+        words = lower.encode("ascii", "replace").translate(_LETTERS_ALONE).split()
+        return not self._words.isdisjoint(words) or (
+            not lower.isascii() and self._find_chinese(lower) is not None
+        )
+
+
 # `cue_words` lists the words that these need, and a test fails when that list is out of date.
 PATTERNS = (*chain(*OPENINGS.values(), *SHORT_REPLIES.values()), _EXCEPTION, shell.STALLED)
 _CUES = Cues(cue_words.WORDS.split(), cue_words.PARTS.split())
