@@ -12,7 +12,7 @@ from support.stores import fill_store, make_record
 from support.traffic import at
 from tooltrace._analysis import calls as calls_module
 from tooltrace._analysis.error_groups import error_groups
-from tooltrace._analysis.folding import fold
+from tooltrace._analysis.normalizing import normalize_message
 from tooltrace._analysis.scope import Scope
 from tooltrace._errors import InputError
 
@@ -137,13 +137,13 @@ def test_the_reader_loads_no_database_until_it_is_used():
     ],
 )
 def test_folding_drops_the_particulars_and_keeps_the_fault(message, folded):
-    assert fold(message) == folded
+    assert normalize_message(message) == folded
 
 
 @given(st.uuids(), st.integers(0), st.text(max_size=300))
 def test_messages_that_differ_in_ids_and_numbers_fold_alike(identifier, number, text):
-    assert fold(f"order {identifier} has {number} items") == "order <id> has <n> items"
-    assert len(fold(text)) <= 200
+    assert normalize_message(f"order {identifier} has {number} items") == "order <id> has <n> items"
+    assert len(normalize_message(text)) <= 200
 
 
 def test_errors_are_grouped_with_counts_times_and_examples(store):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from support.stores import make_record
 from tooltrace import Outcome
-from tooltrace._analysis.confidence import chance_of_at_least, chance_of_gap, lower_bound
+from tooltrace._analysis.confidence import chance_of_at_least, fisher_p_value, wilson_lower_bound
 
 
 def many(tool, **counts):
@@ -149,11 +149,11 @@ def test_fishers_test_is_exact(hits, misses, other_hits, other_misses):
     n, other, total = hits + misses, other_hits + other_misses, hits + other_hits
     ways = sum(math.comb(n, k) * math.comb(other, total - k) for k in range(hits, total + 1))
     exact = ways / math.comb(n + other, total) if hits * other > other_hits * n else 1
-    assert chance_of_gap(hits, n, other_hits, other) == pytest.approx(exact, rel=1e-6)
+    assert fisher_p_value(hits, n, other_hits, other) == pytest.approx(exact, rel=1e-6)
 
 
 @given(st.integers(1, 10**6), st.integers(0, 10**6))
 def test_the_bound_is_under_the_rate_and_rises_with_evidence(hits, misses):
     n = hits + misses
-    assert 0 < lower_bound(hits, n) < lower_bound(2 * hits, 2 * n) < hits / n
+    assert 0 < wilson_lower_bound(hits, n) < wilson_lower_bound(2 * hits, 2 * n) < hits / n
     assert 0.2 < chance_of_at_least(hits, n, hits / n) <= 1

@@ -9,7 +9,7 @@ import pytest
 import tooltrace
 from support.stores import fill_store, make_record
 from tooltrace._analysis.advice import Diagnosis
-from tooltrace._analysis.tense import in_past
+from tooltrace._analysis.tense import in_past_tense
 
 END = datetime.now(UTC) - timedelta(hours=1)
 PASSING = ("RATE_LIMIT", "QUOTA", "CAPACITY", "CREDENTIALS", "PERMISSION", "CERTIFICATE", "DOWN")
@@ -17,7 +17,7 @@ PASSING = ("RATE_LIMIT", "QUOTA", "CAPACITY", "CREDENTIALS", "PERMISSION", "CERT
 
 @pytest.mark.parametrize("name", [*PASSING, "NOT_INSTALLED"])
 def test_no_passing_cause_is_said_to_hold_now(name):
-    claim, _, cure = in_past(Diagnosis[name].value).partition(". ")
+    claim, _, cure = in_past_tense(Diagnosis[name].value).partition(". ")
     assert not re.search(r"\b(is|are|has|cannot)\b", claim)
     assert Diagnosis[name].value.endswith(cure)
 

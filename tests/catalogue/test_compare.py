@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from support.catalogue import BROKEN, INVALID, Agent, call, definition
-from tooltrace._analysis.catalogue.significance import Count, credible
+from tooltrace._analysis.catalogue.significance import ClusteredCount, are_significant
 from tooltrace._cli import compare as compare_command
 from tooltrace._errors import InputError
 
@@ -116,10 +116,10 @@ def test_equal_sides_seldom_differ_however_their_failures_cluster():
             zip(a, b, strict=True) for a, b in ((hits, hits), (hits, sizes), (sizes, sizes))
         )
         sums = (sum(x * y for x, y in pairs) for pairs in products)
-        return Count(sum(hits), sum(sizes), conversations, *sums)
+        return ClusteredCount(sum(hits), sum(sizes), conversations, *sums)
 
     def has_verdict():
         tools = [(chance.random() ** 3, chance.choice((8, 40)), n % 2) for n in range(6)]
-        return any(credible([(side(*tool), side(*tool)) for tool in tools], 0.012))
+        return any(are_significant([(side(*tool), side(*tool)) for tool in tools], 0.012))
 
     assert sum(has_verdict() for _ in range(500)) < 10

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.confidence import chance_of_gap
+from tooltrace._analysis.confidence import fisher_p_value
 from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import FAILED, IS_TIMED, within
@@ -23,7 +23,7 @@ _MAX_FIELDS = 40
 _MIN_CALLS = 3
 _MIN_GAP = 0.2
 # The chance of showing anything for a tool whose arguments make no difference.
-_FALSE_ALARM = 0.01
+_ALPHA = 0.01
 _SLOW_FACTOR = 2
 # A numeric field with more values than this is also split at about as many thresholds.
 _THRESHOLDS = 10
@@ -58,7 +58,7 @@ class Contrast(NamedTuple):
     example_id: str
 
 
-class _Sampled(NamedTuple):
+class _SampledCall(NamedTuple):
     id: str
     fields: _Fields
     is_complete: bool
@@ -103,24 +103,30 @@ def slow_contrasts(session: Session, scope: Scope) -> tuple[float | None, list[C
 def _contrasts(
     session: Session, scope: Scope, calls: int, troubled: str, untroubled: str
 ) -> list[Contrast]:
-    group = _sample(session, scope, calls, troubled)
-    others = _sample(session, scope, calls, untroubled) if len(group) >= _MIN_CALLS else []
+    group = _sample_calls(session, scope, calls, troubled)
+    others = _sample_calls(session, scope, calls, untroubled) if len(group) >= _MIN_CALLS else []
     if not others:
         return []
     counts = Counter(name for call in group + others for name in call.fields)
     in_order = sorted(group + others, key=lambda call: (call.at, call.id))
-    names = [name for name, _ in counts.most_common(_MAX_FIELDS) if not _marks_time(name, in_order)]
+    names = [
+        name
+        for name, _ in counts.most_common(_MAX_FIELDS)
+        if not _correlates_with_time(name, in_order)
+    ]
     candidates = [found for name in names for found in _candidates(name, group, others)]
     tested = [c for c in candidates if c.hits + c.other_hits >= _MIN_CALLS]
-    credible = [
+    significant = [
         c
         for c in tested
         if c.hits >= _MIN_CALLS
-        and _gap(c) >= _MIN_GAP
-        and chance_of_gap(c.hits, c.calls, c.other_hits, c.other_calls) < _FALSE_ALARM / len(tested)
+        and _share_difference(c) >= _MIN_GAP
+        and fisher_p_value(c.hits, c.calls, c.other_hits, c.other_calls) < _ALPHA / len(tested)
     ]
     shown: list[Contrast] = []
-    for contrast in sorted(credible, key=lambda c: (-_gap(c), c.relation != "=", c)):
+    for contrast in sorted(
+        significant, key=lambda c: (-_share_difference(c), c.relation != "=", c)
+    ):
         # Traits of one field overlap, unless they are all values, so the best stands for them.
         earlier = {c.relation for c in shown if c.field == contrast.field}
         if not earlier or earlier | {contrast.relation} == {"="}:
@@ -128,7 +134,7 @@ def _contrasts(
     return shown[:_MAX_SHOWN]
 
 
-def _marks_time(name: str, in_order: list[_Sampled]) -> bool:
+def _correlates_with_time(name: str, in_order: list[_SampledCall]) -> bool:
     """Say whether a field's numbers or dates follow the clock, and so set any outage apart."""
     given = [call.fields.get(name) for call in in_order]
     numbers = [value for value in given if isinstance(value, int | float)]
@@ -142,11 +148,13 @@ def _marks_time(name: str, in_order: list[_Sampled]) -> bool:
     return abs(correlation(places, range(len(places)))) > _TIME_CORRELATION
 
 
-def _gap(contrast: Contrast) -> float:
+def _share_difference(contrast: Contrast) -> float:
     return contrast.hits / contrast.calls - contrast.other_hits / contrast.other_calls
 
 
-def _candidates(name: str, group: list[_Sampled], others: list[_Sampled]) -> Iterator[Contrast]:
+def _candidates(
+    name: str, group: list[_SampledCall], others: list[_SampledCall]
+) -> Iterator[Contrast]:
     numbers = sorted(n for call in group if isinstance(n := call.fields.get(name), int | float))
     is_range = len(set(numbers)) > _THRESHOLDS
     cuts = {*numbers[:: len(numbers) // _THRESHOLDS], numbers[-1]} if is_range else set()
@@ -160,7 +168,7 @@ def _candidates(name: str, group: list[_Sampled], others: list[_Sampled]) -> Ite
         yield Contrast(*trait, len(ids), len(group), elsewhere[trait], len(others), ids[0])
 
 
-def _traits(name: str, call: _Sampled, thresholds: dict[float, str]) -> Iterator[_Trait]:
+def _traits(name: str, call: _SampledCall, thresholds: dict[float, str]) -> Iterator[_Trait]:
     if name not in call.fields:
         # A field can also be absent because the arguments were cut.
         if call.is_complete:
@@ -178,7 +186,7 @@ def _traits(name: str, call: _Sampled, thresholds: dict[float, str]) -> Iterator
                 yield name, "≤", text
 
 
-def _sample(session: Session, scope: Scope, calls: int, condition: str) -> list[_Sampled]:
+def _sample_calls(session: Session, scope: Scope, calls: int, condition: str) -> list[_SampledCall]:
     where, params = within(session, latest(session, scope, calls, condition))
     sql = f"""
         SELECT id, arguments, arguments_complete, started_at FROM calls
@@ -190,13 +198,13 @@ def _sample(session: Session, scope: Scope, calls: int, condition: str) -> list[
             fields = msgspec.json.decode(arguments, type=_Fields)
         except (msgspec.DecodeError, RecursionError):
             continue
-        sample.append(_Sampled(call_id, dict(_flattened(fields)), bool(is_complete), at))
+        sample.append(_SampledCall(call_id, dict(_flatten(fields)), bool(is_complete), at))
     return sample
 
 
-def _flattened(fields: _Fields, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, object]]:
+def _flatten(fields: _Fields, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, object]]:
     for name, value in fields.items():
         if isinstance(value, dict) and value and depth < _MAX_DEPTH:
-            yield from _flattened(value, f"{prefix}{name}.", depth + 1)
+            yield from _flatten(value, f"{prefix}{name}.", depth + 1)
         else:
             yield prefix + name, value

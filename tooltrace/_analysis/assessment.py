@@ -11,7 +11,7 @@ from tooltrace._analysis.finding import Finding, is_alarm
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import ToolHealth, ToolKey, failures, measure, worst_first
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.tense import in_past
+from tooltrace._analysis.tense import in_past_tense
 from tooltrace._store import Dropped, Session
 
 SORTS = {
@@ -93,7 +93,7 @@ def with_statuses(
         by_tool[finding.service, finding.tool].append(finding)
     alarms: dict[tuple[str, str, str | None], Finding] = {}
     for finding in filter(is_alarm, found):
-        for group in _groups_hit(session, scope, by, finding, rows):
+        for group in _affected_groups(session, scope, by, finding, rows):
             alarms.setdefault((finding.service, finding.tool, group), finding)
     is_past = scope.has_ended(datetime.now(UTC))
     rows = [
@@ -122,7 +122,7 @@ def sorted_by(rows: list[ToolHealth], column: str) -> list[ToolHealth]:
     return sorted(rows, key=lambda row: inf if (n := getattr(row, field)) is None else sign * n)
 
 
-def _groups_hit(
+def _affected_groups(
     session: Session, scope: Scope, by: str | None, finding: Finding, rows: list[ToolHealth]
 ) -> list[str | None]:
     """Return the groups of the finding's tool that it is about."""
@@ -152,7 +152,7 @@ def _with_status(
         headline = alarm.summary.partition(". ")[0].removesuffix(".")
         return msgspec.structs.replace(row, status="unhealthy", reason=f"{headline}.")
     if is_past and row.reason is not None:
-        row = msgspec.structs.replace(row, reason=in_past(row.reason))
+        row = msgspec.structs.replace(row, reason=in_past_tense(row.reason))
     cause = next(filter(_is_failing, own), None)
     if row.reason is None or cause is None:
         return row

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import msgspec
 
 from tooltrace._analysis.scope import Scope, as_text
-from tooltrace._analysis.sql import fingerprints, is_or_was, is_within, within
+from tooltrace._analysis.sql import fingerprints, is_within, value_match_sql, within
 from tooltrace._errors import InputError
 from tooltrace._model.record import RISKS, CallRecord, Outcome
 from tooltrace._store import RunningCall, Session, Source
@@ -71,11 +71,11 @@ class CallFilter(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         return cls(
             # The recorder keeps a thread's number or UUID as text.
             conversation=None if conversation is None else str(conversation),
-            outcomes=_among("outcome", outcome, [outcome.value for outcome in Outcome]),
-            risks=_among("risk", risk, RISKS),
+            outcomes=_checked_choices("outcome", outcome, [outcome.value for outcome in Outcome]),
+            risks=_checked_choices("risk", risk, RISKS),
             error_type=error_type,
             search=search or None,
-            ids=_listed(id),
+            ids=_split_choices(id),
         )
 
 
@@ -119,7 +119,7 @@ def calls(
 
     A limit of 0 or None is all.
     """
-    limit, offset = _count("limit", limit or 0), _count("offset", offset)
+    limit, offset = _checked_count("limit", limit or 0), _checked_count("offset", offset)
     where, params = condition(session, scope, matching)
     return list(session.records(where, params, _NEWEST_FIRST, limit or None, offset))[::-1]
 
@@ -133,7 +133,7 @@ def list_calls(
     offset: int = 0,
 ) -> list[CallRecord]:
     """Return what `calls` does, asking for a page at a time."""
-    wanted, offset = _count("limit", limit or _MAX_COUNT), _count("offset", offset)
+    wanted, offset = _checked_count("limit", limit or _MAX_COUNT), _checked_count("offset", offset)
     found: list[CallRecord] = []
     while len(found) < wanted:
         page = source.ask(
@@ -158,7 +158,7 @@ def stream_calls(
 
     The store is closed between pages, so that a slow consumer keeps no other reader waiting.
     """
-    wanted = _count("limit", limit or _MAX_COUNT)
+    wanted = _checked_count("limit", limit or _MAX_COUNT)
     after, last_at = source.ask(bounds_of_latest, scope, matching, wanted)
     while last_at is not None:
         page = source.ask(page_of_calls, scope.as_of(last_at), matching, after=after)
@@ -220,12 +220,12 @@ def condition(
 ) -> tuple[str, dict[str, object]]:
     """Return the SQL condition for the matching calls, and its parameters."""
     where, params = within(session, scope)
-    found, bound = _search(session, matching.search or "")
+    found, bound = _search_condition(session, matching.search or "")
     params |= bound
     params["conversations"] = [matching.conversation or ""]
     params["conversations_marks"] = fingerprints(session, matching.conversation)
     conditions = {
-        "conversation": is_or_was("coalesce(conversation_id, run_id)", "conversations"),
+        "conversation": value_match_sql("coalesce(conversation_id, run_id)", "conversations"),
         "outcomes": "outcome IN $outcomes",
         "risks": "risk IN $risks",
         "error_type": "error_type = $error_type",
@@ -247,7 +247,9 @@ def running_calls(
         return []
     marks = tuple(fingerprints(session, matching.conversation))
     search = matching.search or ""
-    sought = [form.lower() for form in {search, *_in_json(search)}] + fingerprints(session, search)
+    sought = [form.lower() for form in {search, *_json_forms(search)}] + fingerprints(
+        session, search
+    )
 
     def matches(call: CallRecord, progress: str | None) -> bool:
         conversation = call.conversation_id or call.run_id or ""
@@ -279,16 +281,16 @@ def _position_of(record: CallRecord) -> Position:
     return Position(record.started_at, record.id)
 
 
-def _count(name: str, number: int) -> int:
+def _checked_count(name: str, number: int) -> int:
     if not isinstance(number, int) or number < 0:
         raise InputError(f"{name} must be a whole number, 0 or more, not {number!r}")
     return min(int(number), _MAX_COUNT)
 
 
-def _search(session: Session, text: str) -> tuple[str, dict[str, object]]:
+def _search_condition(session: Session, text: str) -> tuple[str, dict[str, object]]:
     """Return the condition that a call holds `$search`, and its other parameters."""
     dialect = session.dialect
-    spellings = {f"json_{n}": form for n, form in enumerate(sorted(_in_json(text)))}
+    spellings = {f"json_{n}": form for n, form in enumerate(sorted(_json_forms(text)))}
     params: dict[str, object] = {**spellings}
     found_in = [dialect.contains(column, "$search") for column in _SEARCHED]
     for name in (name for name, form in spellings.items() if form != text):
@@ -308,7 +310,7 @@ def _search(session: Session, text: str) -> tuple[str, dict[str, object]]:
     return f"({' OR '.join(found_in)})", params
 
 
-def _in_json(text: str) -> set[str]:
+def _json_forms(text: str) -> set[str]:
     """Return the forms that the text may have in stored JSON."""
     escaped = json.dumps(text, ensure_ascii=False)[1:-1]
     # ClickHouse escapes a slash, and a tool's own json.dumps escapes all but ASCII.
@@ -317,13 +319,13 @@ def _in_json(text: str) -> set[str]:
     return forms | {text.replace('": ', '":')} if '": ' in text else forms
 
 
-def _listed(given: Choice) -> tuple[str, ...]:
+def _split_choices(given: Choice) -> tuple[str, ...]:
     values = [given] if isinstance(given, str) else given or ()
     return tuple(part.strip() for value in values for part in value.split(",") if part.strip())
 
 
-def _among(name: str, given: Choice, known: Iterable[str]) -> tuple[str, ...]:
-    values = tuple(value.lower() for value in _listed(given))
+def _checked_choices(name: str, given: Choice, known: Iterable[str]) -> tuple[str, ...]:
+    values = tuple(value.lower() for value in _split_choices(given))
     for value in values:
         if value not in known:
             raise InputError(f"{name} must be one of {', '.join(known)}, not {value!r}")

@@ -21,8 +21,8 @@ _ROLLOUT = timedelta(hours=1)
 _VERSION = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})+)")
 _BUCKETS = 500
 # A gap in a value's calls means that it was withdrawn, if chance explains it less often than this.
-_UNLIKELY_PAUSE = 1e-5
-_UNLIKELY_IN_HINDSIGHT = 1e-3
+_PAUSE_ALPHA = 1e-5
+_PAUSE_ALPHA_AFTERWARDS = 1e-3
 _CALLS_AHEAD = 200
 _COLUMNS: dict[Literal["release", "definition"], str] = {
     "release": "release",
@@ -52,7 +52,7 @@ class Lifetime(NamedTuple):
     left_at: datetime | None
 
 
-class _Stretch(NamedTuple):
+class _ValueBucket(NamedTuple):
     """One value's calls in one bucket of time."""
 
     value: str
@@ -100,14 +100,14 @@ def changes(session: Session, scope: Scope, tools: set[str] | None = None) -> li
             GROUP BY service, tool, {column}, {bucket} ORDER BY first_at, {column}"""
         by_tool = defaultdict(list)
         grid = {"width": width, "origin": first.timestamp()}
-        for service, tool, *stretch in session.query(sql, params | grid):
-            by_tool[service, tool].append(_Stretch(*stretch))
-        lives = _lifetimes(session, scope, column, first)
-        for (service, tool), stretches in by_tool.items():
-            for arrival, before, left_at in _arrivals(stretches):
-                after = lives[service, tool, arrival.value]
+        for service, tool, *value_bucket in session.query(sql, params | grid):
+            by_tool[service, tool].append(_ValueBucket(*value_bucket))
+        lifetimes = _read_lifetimes(session, scope, column, first)
+        for (service, tool), buckets in by_tool.items():
+            for arrival, before, left_at in _arrivals(buckets):
+                after = lifetimes[service, tool, arrival.value]
                 after = after._replace(left_at=left_at or after.left_at)
-                replaced = lives[service, tool, before]
+                replaced = lifetimes[service, tool, before]
                 found.append(
                     Change(
                         service=service,
@@ -122,7 +122,7 @@ def changes(session: Session, scope: Scope, tools: set[str] | None = None) -> li
     return sorted(found, key=lambda change: (change.at, change.service, change.tool))
 
 
-def _lifetimes(
+def _read_lifetimes(
     session: Session, scope: Scope, column: str, first: datetime
 ) -> dict[tuple[str, str, str], Lifetime]:
     """Return each tool's values, with `left_at` as it was at the `first` call of the period."""
@@ -134,46 +134,46 @@ def _lifetimes(
     return {row[:3]: Lifetime(*row[2:]) for row in session.query(sql, params | {"first": first})}
 
 
-def _arrivals(stretches: list[_Stretch]) -> Iterator[tuple[_Stretch, str, datetime | None]]:
+def _arrivals(buckets: list[_ValueBucket]) -> Iterator[tuple[_ValueBucket, str, datetime | None]]:
     """Yield where a value arrives, the value that arrived before it, and when it had last left."""
     # Where each value's stretches are, since it last arrived. The latest arrival comes last.
     running: dict[str, list[int]] = {}
-    for place, stretch in enumerate(stretches):
-        value = stretch.value
-        if value in running and not _was_withdrawn(stretches, running[value], place):
+    for place, value_bucket in enumerate(buckets):
+        value = value_bucket.value
+        if value in running and not _was_withdrawn(buckets, running[value], place):
             running[value].append(place)
             continue
         earlier = running.pop(value, None)
         if running:
-            left_at = stretches[earlier[-1]].last_at if earlier else None
-            yield stretch, next(reversed(running)), left_at
+            left_at = buckets[earlier[-1]].last_at if earlier else None
+            yield value_bucket, next(reversed(running)), left_at
         running[value] = [place]
 
 
-def _was_withdrawn(stretches: list[_Stretch], own: list[int], place: int) -> bool:
-    left, back = stretches[own[-1]].last_at, stretches[place].first_at
-    between = stretches[own[-1] + 1 : place]
+def _was_withdrawn(buckets: list[_ValueBucket], own: list[int], place: int) -> bool:
+    left, back = buckets[own[-1]].last_at, buckets[place].first_at
+    between = buckets[own[-1] + 1 : place]
     pause = sum(each.calls for each in between if left < each.first_at and each.last_at < back)
     if not pause:
         return False
     # A canary's first calls may come in a row. Only later calls show that it was no switch.
     later, calls_ahead = [], 0
-    for at in range(place, len(stretches)):
-        if stretches[at].value == stretches[place].value:
+    for at in range(place, len(buckets)):
+        if buckets[at].value == buckets[place].value:
             later.append(at)
-        calls_ahead += stretches[at].calls
-        if calls_ahead > max(_CALLS_AHEAD, 5 * stretches[place].calls):
+        calls_ahead += buckets[at].calls
+        if calls_ahead > max(_CALLS_AHEAD, 5 * buckets[place].calls):
             break
     return (
-        _chance_of(pause, stretches, own) < _UNLIKELY_PAUSE
-        and _chance_of(pause, stretches, later) < _UNLIKELY_IN_HINDSIGHT
+        _pause_probability(pause, buckets, own) < _PAUSE_ALPHA
+        and _pause_probability(pause, buckets, later) < _PAUSE_ALPHA_AFTERWARDS
     )
 
 
-def _chance_of(pause: int, stretches: list[_Stretch], own: list[int]) -> float:
+def _pause_probability(pause: int, buckets: list[_ValueBucket], own: list[int]) -> float:
     """Return the chance of a pause so long, over all the shares that a value's stretches allow."""
-    calls = sum(stretches[at].calls for at in own)
-    others = sum(each.calls for each in stretches[own[0] : own[-1] + 1]) - calls
+    calls = sum(buckets[at].calls for at in own)
+    others = sum(each.calls for each in buckets[own[0] : own[-1] + 1]) - calls
     return exp(
         lgamma(others + pause + 1)
         - lgamma(others + 1)

@@ -63,19 +63,19 @@ def is_coding_agent(service: str) -> bool:
     return service in INSTRUCTION_FILES
 
 
-def for_their_users(found: list[Finding], rows: list[ToolHealth]) -> list[Finding]:
+def adapt_to_coding_agents(found: list[Finding], rows: list[ToolHealth]) -> list[Finding]:
     """Return the findings, a coding agent's with advice that its user can follow, or not at all."""
     tokens: Counter[str] = Counter()
     for row in rows:
         tokens[row.service] += row.output_tokens or 0
     return [
-        _readvised(finding) if is_coding_agent(finding.service) else finding
+        _with_agent_advice(finding) if is_coding_agent(finding.service) else finding
         for finding in found
-        if not is_coding_agent(finding.service) or _is_worthwhile(finding, tokens[finding.service])
+        if not is_coding_agent(finding.service) or _is_actionable(finding, tokens[finding.service])
     ]
 
 
-def _is_worthwhile(finding: Finding, tokens: int) -> bool:
+def _is_actionable(finding: Finding, tokens: int) -> bool:
     if finding.kind == "large_output":
         return bool((finding.evidence["saved_tokens"] or 0) >= _WORTHWHILE_SAVING * tokens)
     if finding.kind == "unused_tool":
@@ -83,7 +83,7 @@ def _is_worthwhile(finding: Finding, tokens: int) -> bool:
     return finding.kind not in _FOR_MAKERS
 
 
-def _readvised(finding: Finding) -> Finding:
+def _with_agent_advice(finding: Finding) -> Finding:
     advice = _BY_KIND.get(finding.kind) or _BY_CAUSE.get(finding.advice)
     if advice is None and "error_message" in finding.evidence:
         advice = None if finding.advice in _FOR_ANYONE else _NOT_YOURS

@@ -10,7 +10,7 @@ def ratio(part: float | None, whole: float) -> float | None:
     return part / whole if whole and part is not None else None
 
 
-def lower_bound(hits: int, trials: int) -> float:
+def wilson_lower_bound(hits: int, trials: int) -> float:
     """Return the lowest rate that the count allows: Wilson's, corrected for continuity.
 
     Without the correction, two failures in two would outrank 300 in 1,000.
@@ -41,7 +41,7 @@ def chance_of_at_least(hits: int, trials: int, rate: float) -> float:
     return min(total, 1.0)
 
 
-def chance_of_gap(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
+def fisher_p_value(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
     """Return the chance that the first group looks this much worse by luck: Fisher's test.
 
     It is 1 when the first group does not look worse at all.
@@ -63,7 +63,7 @@ def chance_of_gap(hits: int, trials: int, other_hits: int, other_trials: int) ->
     return min(total, 1.0)
 
 
-def chance_of_score(deviations: float) -> float:
+def normal_p_value(deviations: float) -> float:
     """Return the chance that a normal value lies this many deviations above its mean."""
     return erfc(deviations / sqrt(2)) / 2
 

@@ -7,7 +7,7 @@ from itertools import product
 import msgspec
 
 from tooltrace._analysis.detectors import drift, failing, regression, segments, slow
-from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.detectors.survey import DetectorContext
 from tooltrace._analysis.finding import SEVERITIES, Finding, Kind, is_alarm
 from tooltrace._analysis.health import MAX_EXPECTED_SHARE, ToolKey
 from tooltrace._analysis.identity import key_of
@@ -19,7 +19,7 @@ EXPLAINED_SHARE = 2 / 3
 # A drift is seen day by day, so it cannot speak for a step that is younger than this.
 _OLD_STEP = timedelta(days=2)
 # A segment may explain the findings of these detectors.
-_OF_WHOLE_TOOLS = {"regression": regression, "failing": failing, "slow": slow}
+_WHOLE_TOOL_DETECTORS = {"regression": regression, "failing": failing, "slow": slow}
 
 
 def _share_of_failures(cause: Finding, symptom: Finding) -> float:
@@ -85,7 +85,7 @@ _EXPLANATIONS: tuple[tuple[Kind, Kind, Callable[[Finding, Finding], float]], ...
 )
 
 
-def _shortfall(symptom: Finding) -> str:
+def _objective_sentence(symptom: Finding) -> str:
     """Return the one thing a dropped finding says that the finding in its place does not."""
     if symptom.kind != "failing":
         return ""
@@ -99,7 +99,7 @@ def _would_hide(cause: Finding, symptom: Finding) -> bool:
     return is_urgent and not cause.ongoing and cause.kind != "regression"
 
 
-def one_per_cause(found: list[Finding]) -> list[Finding]:
+def merge_by_cause(found: list[Finding]) -> list[Finding]:
     """Drop each of a tool's findings that another explains. That one takes on its severity."""
     kept = dict(enumerate(found))
     for cause_kind, symptom_kind, share_explained in _EXPLANATIONS:
@@ -111,20 +111,20 @@ def one_per_cause(found: list[Finding]) -> list[Finding]:
                 continue
             if share_explained(cause, symptom) >= EXPLAINED_SHARE:
                 del kept[symptom_at]
-                kept[cause_at] = _covering(cause, symptom)
+                kept[cause_at] = _absorb(cause, symptom)
     return list(kept.values())
 
 
-def _covering(cause: Finding, symptom: Finding) -> Finding:
+def _absorb(cause: Finding, symptom: Finding) -> Finding:
     return msgspec.structs.replace(
         cause,
-        summary=cause.summary + _shortfall(symptom),
+        summary=cause.summary + _objective_sentence(symptom),
         severity=min(cause.severity, symptom.severity, key=SEVERITIES.index),
         covers=(*cause.covers, symptom.kind, *symptom.covers),
     )
 
 
-def add_segments(split: segments.Split, by_tool: dict[ToolKey, list[Finding]]) -> None:
+def add_segments(split: segments.SegmentSplit, by_tool: dict[ToolKey, list[Finding]]) -> None:
     """A segment takes the place of each finding that its tool's other calls do not give."""
     remaining = remaining_keys(split.rest, [own for key in split.found for own in by_tool[key]])
     for key, found in split.found.items():
@@ -132,36 +132,40 @@ def add_segments(split: segments.Split, by_tool: dict[ToolKey, list[Finding]]) -
             for symptom in list(by_tool[key]):
                 if explains(segment, symptom, remaining) and not _would_hide(segment, symptom):
                     by_tool[key].remove(symptom)
-                    segment = _covering(segment, symptom)
+                    segment = _absorb(segment, symptom)
             by_tool[key].append(segment)
 
 
-def remaining_keys(rest: Survey, symptoms: list[Finding]) -> set[str]:
+def remaining_keys(rest: DetectorContext, symptoms: list[Finding]) -> set[str]:
     """Return the keys of the findings like these that the calls outside a segment still give."""
-    kinds = _OF_WHOLE_TOOLS.keys() & {symptom.kind for symptom in symptoms}
-    return {key_of(finding) for kind in kinds for finding in _OF_WHOLE_TOOLS[kind].find(rest)}
+    kinds = _WHOLE_TOOL_DETECTORS.keys() & {symptom.kind for symptom in symptoms}
+    return {key_of(finding) for kind in kinds for finding in _WHOLE_TOOL_DETECTORS[kind].find(rest)}
 
 
 def explains(segment: Finding, symptom: Finding, remaining: set[str]) -> bool:
     return (
-        symptom.kind in _OF_WHOLE_TOOLS
+        symptom.kind in _WHOLE_TOOL_DETECTORS
         and _measure_of(symptom) == _measure_of(segment)
         and key_of(symptom) not in remaining
     )
 
 
-def add_drifts(survey: Survey, by_tool: dict[ToolKey, list[Finding]], *, only_urgent: bool) -> None:
+def add_drifts(
+    context: DetectorContext, by_tool: dict[ToolKey, list[Finding]], *, only_urgent: bool
+) -> None:
     """Over a long period a slow rise also looks like a step, whose place the drift then takes."""
     old_steps = {
         key: [
             finding
             for finding in own
             if finding.kind == "regression"
-            and survey.tools[key].last_call_at - _start_of(finding) > _OLD_STEP
+            and context.tools[key].last_call_at - _start_of(finding) > _OLD_STEP
         ]
         for key, own in by_tool.items()
     }
-    for rise in drift.find(survey, [k for k in old_steps if old_steps[k]] if only_urgent else None):
+    for rise in drift.find(
+        context, [k for k in old_steps if old_steps[k]] if only_urgent else None
+    ):
         key = rise.service, rise.tool
         for step in old_steps.get(key, []):
             if step.ongoing and _measure_of(step) == _measure_of(rise):
@@ -188,12 +192,12 @@ def add_burst(burst: Finding, own: list[Finding]) -> None:
     if not is_alarm(burst):
         is_needed = not rivals and not any(map(is_alarm, about_errors))
     else:
-        is_needed = not any(is_alarm(each) or _saw_it_end(each, burst) for each in rivals)
+        is_needed = not any(is_alarm(each) or _shows_burst_ended(each, burst) for each in rivals)
     if is_needed:
         own[:] = [*(each for each in own if each not in rivals), burst]
 
 
-def _saw_it_end(other: Finding, burst: Finding) -> bool:
+def _shows_burst_ended(other: Finding, burst: Finding) -> bool:
     """Say whether the bursts were one outage or one segment, which is known to be over."""
     if burst.evidence["error_type"] == PROCESS_DIED or other.kind == "failing":
         return False

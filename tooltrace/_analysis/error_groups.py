@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.folding import CODE_OR_NUMBER, fold
+from tooltrace._analysis.normalizing import CODE_OR_NUMBER, normalize_message
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import EXPECTED, FAILED, TOOL_ROW, within
 from tooltrace._model.record import Outcome
@@ -63,7 +63,7 @@ def error_groups(session: Session, scope: Scope) -> list[ErrorGroup]:
         sql, params | {"pattern": CODE_OR_NUMBER, "kept": r"\1#"}
     ):
         variant = _Variant(*rest)
-        message = fold(variant.message)
+        message = normalize_message(variant.message)
         variants[service, tool, outcome, bool(expected), error_type, message].append(variant)
     groups = []
     for (service, tool, outcome, expected, error_type, message), alike in variants.items():

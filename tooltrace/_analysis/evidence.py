@@ -36,7 +36,7 @@ class Failing(CommonestError):
     argument: str | None
 
 
-class Step(TypedDict):
+class StepEvidence(TypedDict):
     """What every `regression` has."""
 
     measure: Measure
@@ -50,7 +50,7 @@ class Step(TypedDict):
     definition_changed: bool
 
 
-class ErrorStep(Step, CommonestError):
+class ErrorStep(StepEvidence, CommonestError):
     # Whether the rates are those of expected errors, or of all other failures.
     expected: bool
     failure_rate_before: float
@@ -58,14 +58,14 @@ class ErrorStep(Step, CommonestError):
     argument: str | None
 
 
-class LatencyStep(Step):
+class LatencyStep(StepEvidence):
     p50_seconds_before: float
     p50_seconds_after: float
     p95_seconds_before: float
     p95_seconds_after: float
 
 
-class Segment(TypedDict):
+class SegmentEvidence(TypedDict):
     """What every `segment` has."""
 
     measure: Measure
@@ -77,18 +77,18 @@ class Segment(TypedDict):
     other_calls: int
 
 
-class FailingSegment(Segment, CommonestError):
+class FailingSegment(SegmentEvidence, CommonestError):
     failures: int
     failure_rate: float
     other_failure_rate: float
 
 
-class SlowSegment(Segment):
+class SlowSegment(SegmentEvidence):
     typical_seconds: float
     other_typical_seconds: float
 
 
-class Drift(TypedDict):
+class DriftEvidence(TypedDict):
     """What every `drift` has."""
 
     measure: Measure
@@ -97,12 +97,12 @@ class Drift(TypedDict):
     calls_after: int
 
 
-class ErrorDrift(Drift, CommonestError):
+class ErrorDrift(DriftEvidence, CommonestError):
     failure_rate_before: float
     failure_rate_after: float
 
 
-class LatencyDrift(Drift):
+class LatencyDrift(DriftEvidence):
     typical_seconds_before: float
     typical_seconds_after: float
 

@@ -6,14 +6,14 @@ from itertools import chain
 
 import msgspec
 
-from tooltrace._analysis.coding_agents import for_their_users
+from tooltrace._analysis.coding_agents import adapt_to_coding_agents
 from tooltrace._analysis.covering import (
     add_burst,
     add_drifts,
     add_segments,
     explains,
+    merge_by_cause,
     met_objective_before,
-    one_per_cause,
     remaining_keys,
 )
 from tooltrace._analysis.detectors import (
@@ -33,13 +33,13 @@ from tooltrace._analysis.detectors import (
     stuck,
     unknown_tools,
 )
-from tooltrace._analysis.detectors.failing_arguments import with_argument
-from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.detectors.failing_arguments import with_failing_argument
+from tooltrace._analysis.detectors.survey import DetectorContext
 from tooltrace._analysis.finding import ALL_TOOLS, KINDS, SEVERITIES, Finding, Kind
 from tooltrace._analysis.health import ToolHealth, ToolKey, measure
 from tooltrace._analysis.identity import key_of, mute_reason
 from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
-from tooltrace._analysis.tense import told_in_past
+from tooltrace._analysis.tense import finding_in_past_tense
 from tooltrace._analysis.wording import counted
 from tooltrace._errors import InputError
 from tooltrace._store import Session
@@ -77,25 +77,25 @@ def findings(
     scope, now = scope.as_of(now), now or datetime.now(UTC)
     if rows is None or scope.tool is not None:
         rows = measure(session, scope.replace(tool=None), compare=False)
-    survey = Survey(session, scope, rows, large_output_chars, now, is_repeated)
+    context = DetectorContext(session, scope, rows, large_output_chars, now, is_repeated)
     by_tool: defaultdict[ToolKey, list[Finding]] = defaultdict(list)
     for detector in _URGENT if only_urgent else _DETECTORS:
-        for finding in detector.find(survey):
+        for finding in detector.find(context):
             by_tool[finding.service, finding.tool].append(finding)
-    add_drifts(survey, by_tool, only_urgent=only_urgent)
-    for split in segments.split(survey):
+    add_drifts(context, by_tool, only_urgent=only_urgent)
+    for split in segments.find_splits(context):
         add_segments(split, by_tool)
-    by_tool.update({tool: one_per_cause(own) for tool, own in by_tool.items()})
-    for burst in bursts.find(survey):
+    by_tool.update({tool: merge_by_cause(own) for tool, own in by_tool.items()})
+    for burst in bursts.find(context):
         add_burst(burst, by_tool[burst.service, burst.tool])
     keyed = [
         finding
         for tool, own in by_tool.items()
-        for finding in _with_keys(own, survey.tools.get(tool))
+        for finding in _with_keys(own, context.tools.get(tool))
     ]
     rank = {(row.service, row.tool): place for place, row in enumerate(rows)}
     listed = sorted(
-        _with_mutes(survey, for_their_users(keyed, rows)),
+        _with_mutes(context, adapt_to_coding_agents(keyed, rows)),
         key=lambda finding: (
             finding.muted is not None,
             SEVERITIES.index(finding.severity),
@@ -107,14 +107,16 @@ def findings(
         ),
     )
     listed = [
-        _with_reach(with_argument(survey, finding) if place < MAX_ARGUMENT_SEARCHES else finding)
+        _with_conversation_count(
+            with_failing_argument(context, finding) if place < MAX_ARGUMENT_SEARCHES else finding
+        )
         for place, finding in enumerate(listed)
     ]
     is_past = scope.has_ended(now)
-    return [told_in_past(each) if is_past or not each.ongoing else each for each in listed]
+    return [finding_in_past_tense(each) if is_past or not each.ongoing else each for each in listed]
 
 
-def _with_reach(finding: Finding) -> Finding:
+def _with_conversation_count(finding: Finding) -> Finding:
     """Return the finding with its count of conversations in its summary."""
     if finding.conversations is None or "conversations" in finding.evidence:
         return finding
@@ -122,18 +124,20 @@ def _with_reach(finding: Finding) -> Finding:
     return msgspec.structs.replace(finding, summary=f"{finding.summary} {reach}")
 
 
-def _with_mutes(survey: Survey, found: list[Finding]) -> list[Finding]:
-    today = survey.now.astimezone().date()
-    reasons = [mute_reason(finding, survey.file, today) for finding in found]
+def _with_mutes(context: DetectorContext, found: list[Finding]) -> list[Finding]:
+    today = context.now.astimezone().date()
+    reasons = [mute_reason(finding, context.file, today) for finding in found]
     # Narrowed to a muted segment, such as a canary, its failures look like the whole tool's.
-    kept = tuple(pair for pair in survey.scope.where if pair[0] not in SEGMENT_FIELDS)
-    if found and survey.file.mutes and kept != survey.scope.where:
+    kept = tuple(pair for pair in context.scope.where if pair[0] not in SEGMENT_FIELDS)
+    if found and context.file.mutes and kept != context.scope.where:
         tools = {(finding.service, finding.tool) for finding in found}
-        for split in segments.split(survey.of_other_calls(survey.scope.replace(where=kept), tools)):
+        for split in segments.find_splits(
+            context.for_scope(context.scope.replace(where=kept), tools)
+        ):
             for segment in chain.from_iterable(split.found.values()):
                 key = segment.service, segment.tool
-                if reason := mute_reason(_with_keys([segment], None)[0], survey.file, today):
-                    rest = survey.without(
+                if reason := mute_reason(_with_keys([segment], None)[0], context.file, today):
+                    rest = context.excluding(
                         segment.evidence["field"], segment.evidence["value"], [key]
                     )
                     remaining = remaining_keys(rest, found)
@@ -151,7 +155,7 @@ def _with_keys(found: list[Finding], row: ToolHealth | None) -> list[Finding]:
     taken = {finding.kind for finding in found}
     keyed = []
     for finding in found:
-        kind = _objective_told_of(finding, row) if row else None
+        kind = _objective_kind(finding, row) if row else None
         is_free = kind is not None and kind not in taken
         keyed.append(
             msgspec.structs.replace(finding, key=key_of(finding, kind if is_free else None))
@@ -160,7 +164,7 @@ def _with_keys(found: list[Finding], row: ToolHealth | None) -> list[Finding]:
     return keyed
 
 
-def _objective_told_of(finding: Finding, row: ToolHealth) -> Kind | None:
+def _objective_kind(finding: Finding, row: ToolHealth) -> Kind | None:
     """A step has that key from the start, before it has pulled the average down."""
     if finding.kind == "segment":
         return None  # It is mostly found long before it has pulled the average down.

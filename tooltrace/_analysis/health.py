@@ -8,7 +8,7 @@ import msgspec
 
 from tooltrace import _config
 from tooltrace._analysis import wording
-from tooltrace._analysis.confidence import chance_of_at_least, lower_bound, ratio
+from tooltrace._analysis.confidence import chance_of_at_least, ratio, wilson_lower_bound
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_INFERRED, IS_TIMED, value_of, within
 from tooltrace._errors import InputError
@@ -27,9 +27,9 @@ from tooltrace._store import Session
 
 # A caller's deadline arrives as a cancellation, so above this share a tool is taken to hang.
 MAX_CANCELLED_SHARE = 0.10
-GIVEN_UP = f"(outcome = 'cancelled' AND coalesce(outcome_rule, '') != '{INTERRUPTED}')"
+IS_ABANDONED = f"(outcome = 'cancelled' AND coalesce(outcome_rule, '') != '{INTERRUPTED}')"
 IS_UNANSWERED = f"(outcome = 'cancelled' AND coalesce(outcome_rule, '') = '{UNANSWERED}')"
-_CREDIBLE_CHANCE = 0.025
+_ALPHA = 0.025
 # Expected errors count against a tool when they are over this share of its calls. Among a few
 # calls that happens by luck, so they must also be credibly more than a share that is everyday.
 MAX_EXPECTED_SHARE = 1 / 3
@@ -95,7 +95,7 @@ class _P95(NamedTuple):
     is_inferred: bool = False
 
 
-class Tally(NamedTuple):
+class _CallGroup(NamedTuple):
     """The calls of one tool that are alike in every field from `outcome` to `risk`."""
 
     service: str
@@ -131,7 +131,7 @@ def measure(
     if by is not None and not (isinstance(by, str) and by.strip()):
         raise InputError(f"by must be a field such as release, or an attribute's name, not {by!r}")
     file = _config.load_file()
-    row, source, params = _rows_of(session, scope, by)
+    row, source, params = _row_sql(session, scope, by)
     # Few aggregates over many groups cost far less than a filtered aggregate for each figure.
     alike = """outcome, expected, CASE WHEN outcome = 'cancelled' THEN outcome_rule END,
         attempts > 1, retry_of IS NOT NULL, cache_hit, mcp_server, objective, category, risk"""
@@ -139,17 +139,17 @@ def measure(
         SELECT {row}, {alike}, count(*), count(output_chars), sum(output_chars),
             sum(output_tokens), sum(cost), min(started_at), max(started_at)
         FROM {source} GROUP BY service, tool, row_group, {alike}"""
-    tallies: defaultdict[_RowKey, list[Tally]] = defaultdict(list)
-    for tally in map(Tally._make, session.query(sql, params)):
-        tallies[_row_key(*tally[:4])].append(tally)
-    if not tallies:
+    parts: defaultdict[_RowKey, list[_CallGroup]] = defaultdict(list)
+    for part in map(_CallGroup._make, session.query(sql, params)):
+        parts[_row_key(*part[:4])].append(part)
+    if not parts:
         return []
-    p95 = _p95(session, scope, by)
+    p95 = _read_p95(session, scope, by)
     earlier = scope.previous() if compare else None
-    previous = _previous(session, earlier, by, p95) if earlier else {}
+    previous = _read_previous(session, earlier, by, p95) if earlier else {}
     rows = [
-        _row(key, alike, p95.get(key, _P95()), previous.get(key), file.rules_for(key[1]))
-        for key, alike in tallies.items()
+        _health_row(key, alike, p95.get(key, _P95()), previous.get(key), file.rules_for(key[1]))
+        for key, alike in parts.items()
     ]
     return sorted(rows, key=worst_first)
 
@@ -163,15 +163,15 @@ def has_own_objective(objective: float, rules: _config.ToolRules) -> bool:
     return objective != DEFAULT_OBJECTIVE or rules.objective is not None
 
 
-def are_many(expected_errors: int, trials: int) -> bool:
+def are_too_many_expected(expected_errors: int, trials: int) -> bool:
     """Say whether expected errors are so many that they count against any tool."""
     return (
         expected_errors > MAX_EXPECTED_SHARE * trials
-        and chance_of_at_least(expected_errors, trials, _EVERYDAY_EXPECTED_SHARE) < _CREDIBLE_CHANCE
+        and chance_of_at_least(expected_errors, trials, _EVERYDAY_EXPECTED_SHARE) < _ALPHA
     )
 
 
-def given_up(row: ToolHealth) -> int:
+def abandoned_calls(row: ToolHealth) -> int:
     """Return how many calls are behind the cancelled share."""
     return round(row.cancelled_share * row.calls)
 
@@ -181,7 +181,7 @@ def judged(row: ToolHealth) -> int:
     return row.outcomes[Outcome.OK] + failures(row)
 
 
-def _rows_of(session: Session, scope: Scope, by: str | None) -> tuple[str, str, dict[str, object]]:
+def _row_sql(session: Session, scope: Scope, by: str | None) -> tuple[str, str, dict[str, object]]:
     """Return the SQL to select a row's key, the SQL to follow FROM, and their parameters."""
     where, params = within(session, scope)
     group = "nullif('', '')" if by is None else value_of(session, by, "by")
@@ -192,32 +192,32 @@ def _row_key(service: str, tool: str, group: str | None, outcome: str) -> _RowKe
     return service, UNKNOWN_TOOL if outcome == Outcome.UNKNOWN_TOOL else tool, group
 
 
-def _row(
+def _health_row(
     key: _RowKey,
-    tallies: list[Tally],
+    parts: list[_CallGroup],
     p95: _P95,
     previous: PreviousPeriod | None,
     rules: _config.ToolRules,
 ) -> ToolHealth:
     outcomes = {outcome.value: 0 for outcome in Outcome}
-    for tally in tallies:
-        outcomes[tally.outcome] += tally.calls
+    for part in parts:
+        outcomes[part.outcome] += part.calls
     calls = sum(outcomes.values())
-    interrupted = sum(tally.calls for tally in tallies if tally.cancelled_by == INTERRUPTED)
+    interrupted = sum(part.calls for part in parts if part.cancelled_by == INTERRUPTED)
     cancelled = outcomes[Outcome.CANCELLED] - interrupted
     failed = sum(outcomes[outcome] for outcome in FAILURES)
-    expected = sum(tally.calls for tally in tallies if tally.expected)
+    expected = sum(part.calls for part in parts if part.expected)
     trials = outcomes[Outcome.OK] + failed
     hanging = cancelled if cancelled / calls > MAX_CANCELLED_SHARE else 0
     # A call that never reached the tool may not know what the tool declares.
-    latest = sorted(tallies, key=_reached_and_recent, reverse=True)
-    costs = [tally.cost for tally in tallies if tally.cost is not None]
-    tokens = [tally.output_tokens for tally in tallies if tally.output_tokens is not None]
+    latest = sorted(parts, key=_declaration_rank, reverse=True)
+    costs = [part.cost for part in parts if part.cost is not None]
+    tokens = [part.output_tokens for part in parts if part.output_tokens is not None]
     # What the code declared wins over the file.
     objective = latest[0].objective
     if objective == DEFAULT_OBJECTIVE and rules.objective is not None:
         objective = rules.objective
-    if not (has_own_objective(objective, rules) or are_many(expected, trials)):
+    if not (has_own_objective(objective, rules) or are_too_many_expected(expected, trials)):
         failed -= expected
     row = ToolHealth(
         service=key[0],
@@ -226,52 +226,52 @@ def _row(
         calls=calls,
         success_rate=ratio(outcomes[Outcome.OK], trials),
         objective=objective,
-        failure_lower_bound=lower_bound(failed + hanging, trials + hanging),
+        failure_lower_bound=wilson_lower_bound(failed + hanging, trials + hanging),
         tool_faults=sum(outcomes[outcome] for outcome in TOOL_FAULTS) - expected,
         expected_errors=expected,
         model_mistakes=sum(outcomes[outcome] for outcome in MODEL_MISTAKES),
         cancelled_share=cancelled / calls,
         p95_seconds=p95.seconds,
-        retry_rate=sum(t.calls for t in tallies if t.retried_automatically or t.retried_by_model)
+        retry_rate=sum(t.calls for t in parts if t.retried_automatically or t.retried_by_model)
         / calls,
-        automatic_retry_rate=sum(t.calls for t in tallies if t.retried_automatically) / calls,
-        model_retry_rate=sum(t.calls for t in tallies if t.retried_by_model) / calls,
+        automatic_retry_rate=sum(t.calls for t in parts if t.retried_automatically) / calls,
+        model_retry_rate=sum(t.calls for t in parts if t.retried_by_model) / calls,
         cache_hit_rate=ratio(
-            sum(t.calls for t in tallies if t.cache_hit),
-            sum(t.calls for t in tallies if t.cache_hit is not None),
+            sum(t.calls for t in parts if t.cache_hit),
+            sum(t.calls for t in parts if t.cache_hit is not None),
         ),
         mean_output_chars=ratio(
-            sum(t.output_chars or 0 for t in tallies), sum(t.returned for t in tallies)
+            sum(t.output_chars or 0 for t in parts), sum(t.returned for t in parts)
         ),
         # Rounded, because the order of a parallel sum changes its last digits.
         cost=float(f"{sum(costs):.10g}") if costs else None,
         outcomes=outcomes,
-        category=next((tally.category for tally in latest if tally.category), rules.category),
-        risk=next((tally.risk for tally in latest if tally.risk), None),
-        first_call_at=min(tally.first_call_at for tally in tallies),
-        last_call_at=max(tally.last_call_at for tally in tallies),
+        category=next((part.category for part in latest if part.category), rules.category),
+        risk=next((part.risk for part in latest if part.risk), None),
+        first_call_at=min(part.first_call_at for part in parts),
+        last_call_at=max(part.last_call_at for part in parts),
         previous=previous,
         group=key[2],
         output_tokens=sum(tokens) if tokens else None,
         p95_objective=rules.p95_objective,
         duration_inferred=p95.is_inferred,
-        mcp_servers=tuple(sorted({tally.mcp_server for tally in tallies if tally.mcp_server})),
+        mcp_servers=tuple(sorted({part.mcp_server for part in parts if part.mcp_server})),
     )
     if row.status != "unhealthy":
         return row
-    unanswered = sum(tally.calls for tally in tallies if tally.cancelled_by == UNANSWERED)
-    return msgspec.structs.replace(row, reason=_reason(row, unanswered))
+    unanswered = sum(part.calls for part in parts if part.cancelled_by == UNANSWERED)
+    return msgspec.structs.replace(row, reason=_unhealthy_reason(row, unanswered))
 
 
-def _reason(row: ToolHealth, unanswered: int) -> str:
-    if row.cancelled_share > MAX_CANCELLED_SHARE and 2 * unanswered > given_up(row):
+def _unhealthy_reason(row: ToolHealth, unanswered: int) -> str:
+    if row.cancelled_share > MAX_CANCELLED_SHARE and 2 * unanswered > abandoned_calls(row):
         return (
             f"The model got no result for {unanswered:,} of {wording.counted(row.calls, 'call')}, "
             "so it may be raising an exception that ends the loop."
         )
     if row.cancelled_share > MAX_CANCELLED_SHARE:
         return (
-            f"The caller stopped waiting for {given_up(row):,} of "
+            f"The caller stopped waiting for {abandoned_calls(row):,} of "
             f"{wording.counted(row.calls, 'call')}, so it may be hanging."
         )
     return (
@@ -280,13 +280,13 @@ def _reason(row: ToolHealth, unanswered: int) -> str:
     )
 
 
-def _reached_and_recent(tally: Tally) -> tuple[bool, datetime, float]:
-    reached = tally.outcome not in MODEL_MISTAKES and tally.outcome != Outcome.DENIED
-    return reached, tally.last_call_at, tally.objective
+def _declaration_rank(part: _CallGroup) -> tuple[bool, datetime, float]:
+    reached = part.outcome not in MODEL_MISTAKES and part.outcome != Outcome.DENIED
+    return reached, part.last_call_at, part.objective
 
 
 def _status(failed: int, trials: int, hanging: int, objective: float) -> Status | None:
-    if hanging or chance_of_at_least(failed, trials, 1 - objective) < _CREDIBLE_CHANCE:
+    if hanging or chance_of_at_least(failed, trials, 1 - objective) < _ALPHA:
         return "unhealthy"
     if not trials:
         return None
@@ -305,8 +305,8 @@ def worst_first(row: ToolHealth) -> tuple[bool, bool, float, int, str, str, str]
     )
 
 
-def _p95(session: Session, scope: Scope, by: str | None) -> dict[_RowKey, _P95]:
-    row, source, params = _rows_of(session, scope, by)
+def _read_p95(session: Session, scope: Scope, by: str | None) -> dict[_RowKey, _P95]:
+    row, source, params = _row_sql(session, scope, by)
     sql = f"""
         SELECT {row}, {session.dialect.quantile("duration_seconds", 0.95)}, max({IS_INFERRED})
         FROM {source} AND {IS_TIMED} GROUP BY service, tool, row_group"""
@@ -316,10 +316,10 @@ def _p95(session: Session, scope: Scope, by: str | None) -> dict[_RowKey, _P95]:
     }
 
 
-def _previous(
+def _read_previous(
     session: Session, scope: Scope, by: str | None, later: dict[_RowKey, _P95]
 ) -> dict[_RowKey, PreviousPeriod]:
-    row, source, params = _rows_of(session, scope, by)
+    row, source, params = _row_sql(session, scope, by)
     sql = f"""
         SELECT {row}, outcome, count(*) FROM {source} GROUP BY service, tool, row_group, outcome"""
     outcomes: defaultdict[_RowKey, Counter[str]] = defaultdict(Counter)
@@ -328,7 +328,7 @@ def _previous(
     # An upper bound and a measurement cannot be compared.
     p95 = {
         key: earlier.seconds
-        for key, earlier in (_p95(session, scope, by) if outcomes else {}).items()
+        for key, earlier in (_read_p95(session, scope, by) if outcomes else {}).items()
         if earlier.is_inferred == later.get(key, earlier).is_inferred
     }
     return {

@@ -6,7 +6,7 @@ from tooltrace._analysis.finding import Finding, Kind
 from tooltrace._config import ConfigFile
 
 # The evidence that tells one tool's findings of a kind apart.
-_TOLD_APART_BY: dict[Kind, tuple[str, ...]] = {
+_KEY_FIELDS: dict[Kind, tuple[str, ...]] = {
     "regression": ("measure",),
     "drift": ("measure",),
     "segment": ("measure", "field", "value"),
@@ -19,7 +19,7 @@ _TOLD_APART_BY: dict[Kind, tuple[str, ...]] = {
 def key_of(finding: Finding, kind: Kind | None = None) -> str:
     """Return the finding's own key, or the one that a finding of `kind` in its place would have."""
     kind = kind or finding.kind
-    details = (finding.evidence.get(name, "") for name in _TOLD_APART_BY.get(kind, ()))
+    details = (finding.evidence.get(name, "") for name in _KEY_FIELDS.get(kind, ()))
     parts = (finding.service, finding.tool, kind, *(d for d in details if d is not None))
     return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
 

@@ -24,14 +24,14 @@ _MAX_PHRASE_WORDS = 8
 _SAFE_PHRASE_CHARS = 16
 _MAX_CHECKED = 200
 # Names and numbers mark templates, as LOST or E1001 do, if a few common ones cover most calls.
-_STEADY_CALLS, _STEADY_SHARE, _STEADY_COVER = 3, 0.2, 0.75
+_FREQUENT_CALLS, _FREQUENT_SHARE, _FREQUENT_COVER = 3, 0.2, 0.75
 _CONFINED_SHARE = 0.9
 _VALUE = "\0"
 
 # What masking and cutting left, which the tool's own text does not hold.
-_mark = lazy(r"\[REDACTED\]|\w*(?:\[[REDACT]{0,8})?…|^<\d+ bytes>$", 0)
+_masking_mark = lazy(r"\[REDACTED\]|\w*(?:\[[REDACT]{0,8})?…|^<\d+ bytes>$", 0)
 # What differs from one call to the next: a time, a path or an address.
-_particular = lazy(r"[\w.:-]*(?:\d{4}-\d\d|\d:\d\d)[\w.:-]*|(?<![\w<])[\w:.~-]*/[^\s'\"]+")
+_variable_part = lazy(r"[\w.:-]*(?:\d{4}-\d\d|\d:\d\d)[\w.:-]*|(?<![\w<])[\w:.~-]*/[^\s'\"]+")
 _word = lazy(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+", 0)
 # In JSON, a string with no colon after it, or a number.
 _argument_value = lazy(r'"((?:[^"\\]|\\.)*)"(:?)|(\d+)')
@@ -62,7 +62,7 @@ class _Word(NamedTuple):
     may_be_value: bool
 
 
-class _Use(NamedTuple):
+class _Trigram(NamedTuple):
     """A word between its neighbours."""
 
     before: str
@@ -73,7 +73,7 @@ class _Use(NamedTuple):
 
 def telling_phrase(call: Sample, others: Sequence[Sample]) -> str | None:
     """Return words of the call that the other calls lack unless they are of its kind, if any."""
-    index = _Index([call, *others])
+    index = _WordIndex([call, *others])
     best: dict[int, tuple[tuple[int, ...], str]] = {}
     for phrase, words, holders in index.phrases():
         if holders & ~index.same_verdict or (others and holders == index.everyone):
@@ -91,10 +91,10 @@ def telling_phrase(call: Sample, others: Sequence[Sample]) -> str | None:
         if holders not in best or rank > best[holders][0]:
             best[holders] = rank, phrase
     ranked = sorted(best.items(), key=lambda item: item[1][0], reverse=True)[:_MAX_CHECKED]
-    return next((phrase for holders, (_, phrase) in ranked if index.is_one_kind(holders)), None)
+    return next((phrase for holders, (_, phrase) in ranked if index.is_one_template(holders)), None)
 
 
-class _Index:
+class _WordIndex:
     """Which calls have each word, each pair of words and each use of a word."""
 
     def __init__(self, calls: Sequence[Sample]) -> None:
@@ -104,23 +104,23 @@ class _Index:
         self.same_verdict = sum(call.has_same_verdict << n for n, call in enumerate(calls))
         self.with_word: dict[str, int] = defaultdict(int)
         self._with_pair: dict[tuple[str, str], int] = defaultdict(int)
-        with_use: dict[_Use, int] = defaultdict(int)
+        with_trigram: dict[_Trigram, int] = defaultdict(int)
         for number, call in enumerate(calls):
             bit = 1 << number
-            for use in _uses(_words(call)):
-                self.with_word[use.word] |= bit
-                self._with_pair[use.before, use.word] |= bit
-                self._with_pair[use.word, use.after] |= bit
-                with_use[use] |= bit
+            for trigram in _trigrams(_words(call)):
+                self.with_word[trigram.word] |= bit
+                self._with_pair[trigram.before, trigram.word] |= bit
+                self._with_pair[trigram.word, trigram.after] |= bit
+                with_trigram[trigram] |= bit
         # A word of a template is still there in a call that has it as an argument too.
         for number, text in enumerate(self._texts):
             for word in self.with_word.keys() & _word().findall(text):
                 self.with_word[word] |= 1 << number
         # A word that one other call alone has may be anything.
-        self._uses = [
-            (use, users)
-            for use, users in with_use.items()
-            if users & 1 or self.with_word[use.word].bit_count() > 1
+        self._trigrams = [
+            (trigram, users)
+            for trigram, users in with_trigram.items()
+            if users & 1 or self.with_word[trigram.word].bit_count() > 1
         ]
 
     def phrases(self) -> Iterator[tuple[str, list[_Word], int]]:
@@ -136,21 +136,21 @@ class _Index:
                 holders = [number for number in holders if sought in self._texts[number]]
                 yield phrase, words[first : last + 1], sum(1 << number for number in holders)
 
-    def is_one_kind(self, holders: int) -> bool:
+    def is_one_template(self, holders: int) -> bool:
         """Say whether these calls differ only in values."""
-        with_steady_value = 0
-        for use, users in self._uses:
-            having = self.with_word[use.word] & holders
+        with_frequent_value = 0
+        for trigram, users in self._trigrams:
+            having = self.with_word[trigram.word] & holders
             if (
                 users & holders
                 and having != holders
-                and self.is_confined(self._with_pair[use.before, use.word], holders)
-                and self.is_confined(self._with_pair[use.word, use.after], holders)
+                and self.is_confined(self._with_pair[trigram.before, trigram.word], holders)
+                and self.is_confined(self._with_pair[trigram.word, trigram.after], holders)
             ):
-                if not use.may_be_value:
+                if not trigram.may_be_value:
                     return False
-                with_steady_value |= having if _is_steady(having, holders) else 0
-        return with_steady_value.bit_count() < _STEADY_COVER * holders.bit_count()
+                with_frequent_value |= having if _is_frequent(having, holders) else 0
+        return with_frequent_value.bit_count() < _FREQUENT_COVER * holders.bit_count()
 
     @staticmethod
     def is_confined(calls: int, to: int) -> bool:
@@ -159,17 +159,17 @@ class _Index:
     def _may_be_quoted(self, word: _Word) -> bool:
         is_number = word.may_be_value and any(map(str.isdigit, word.text))
         return word.text != _VALUE and (
-            not is_number or _is_steady(self.with_word[word.text], self.same_verdict)
+            not is_number or _is_frequent(self.with_word[word.text], self.same_verdict)
         )
 
 
-def _is_steady(calls: int, among: int) -> bool:
-    return calls.bit_count() >= max(_STEADY_CALLS, _STEADY_SHARE * among.bit_count())
+def _is_frequent(calls: int, among: int) -> bool:
+    return calls.bit_count() >= max(_FREQUENT_CALLS, _FREQUENT_SHARE * among.bit_count())
 
 
 def _words(call: Sample) -> list[_Word]:
     text = call.text
-    for pattern in (_mark, _particular):
+    for pattern in (_masking_mark, _variable_part):
         # The blank keeps its length, so that each word keeps its place.
         text = pattern().sub(lambda found: "_" * len(found[0]), text)
     given = _argument_value().findall(call.arguments or "")
@@ -191,9 +191,9 @@ def _words(call: Sample) -> list[_Word]:
     return words
 
 
-def _uses(words: list[_Word]) -> Iterator[_Use]:
+def _trigrams(words: list[_Word]) -> Iterator[_Trigram]:
     # As a neighbour, one number is as good as another.
     around = ["", *(_VALUE if word.text.isdigit() else word.text for word in words), ""]
     for place, word in enumerate(words):
         if word.text != _VALUE:
-            yield _Use(around[place], word.text, around[place + 2], word.may_be_value)
+            yield _Trigram(around[place], word.text, around[place + 2], word.may_be_value)

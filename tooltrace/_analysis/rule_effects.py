@@ -64,15 +64,15 @@ def rule_effects(session: Session, file: ConfigFile) -> Effects:
     sql = f"""
         SELECT {alike}, count(*), max(id) FROM calls WHERE tool IN $ruled
         GROUP BY {alike} ORDER BY max(started_at) DESC LIMIT {MAX_COMPARED}"""
-    groups = [_Alike(*row) for row in session.query(sql, {"ruled": ruled})]
+    groups = [_IdenticalCalls(*row) for row in session.query(sql, {"ruled": ruled})]
     effects.is_partial = len(groups) == MAX_COMPARED
     tables = {tool: file.tables_in_force(tool) for tool in ruled}
     for calls in groups:
-        _count(calls, rules[calls.tool], tables[calls.tool], effects)
+        _add_effect(calls, rules[calls.tool], tables[calls.tool], effects)
     return effects
 
 
-class _Alike(NamedTuple):
+class _IdenticalCalls(NamedTuple):
     tool: str
     outcome: str
     rule: str | None
@@ -85,7 +85,9 @@ class _Alike(NamedTuple):
     id: str
 
 
-def _count(alike: _Alike, rules: ToolRules, tables: dict[str, str], effects: Effects) -> None:
+def _add_effect(
+    alike: _IdenticalCalls, rules: ToolRules, tables: dict[str, str], effects: Effects
+) -> None:
     stated = Verdict(
         Outcome(alike.outcome), alike.rule, None, alike.message, expected=alike.expected
     )
@@ -105,11 +107,13 @@ def _count(alike: _Alike, rules: ToolRules, tables: dict[str, str], effects: Eff
     elif before.message is None and alike.preview is None and has_lists(rules):
         effects.without_text += alike.calls
     elif (
-        not rules.text_rules and before.rule and _is_read_from(preview, before.outcome, before.rule)
+        not rules.text_rules
+        and before.rule
+        and _comes_from_text_rule(preview, before.outcome, before.rule)
     ):
         effects.of[tables[NO_TEXT_RULES], NO_TEXT_RULES].doubtful += alike.calls
 
 
-def _is_read_from(preview: str, outcome: Outcome, rule: str) -> bool:
+def _comes_from_text_rule(preview: str, outcome: Outcome, rule: str) -> bool:
     verdict = judge_result(preview)
     return verdict.is_guess and (verdict.outcome, verdict.rule) == (outcome, rule)

@@ -49,7 +49,7 @@ def within(session: Session, scope: Scope) -> tuple[str, dict[str, object]]:
         value = value_of(session, key, f"{name}_key")
         marks = [mark for text in values for mark in fingerprints(session, text)]
         params |= {name: values, f"{name}_key": key, f"{name}_marks": marks}
-        parts.append(is_or_was(value, name))
+        parts.append(value_match_sql(value, name))
     for number, (field, values) in enumerate(scope.without):
         name = f"without_{number}"
         value = value_of(session, field, f"{name}_key")
@@ -83,7 +83,7 @@ def fingerprints(session: Session, text: str | None) -> list[str]:
     return [hasher.fingerprint(form) for hasher in hashers for form in spellings(text or "")]
 
 
-def is_or_was(value: str, parameter: str) -> str:
+def value_match_sql(value: str, parameter: str) -> str:
     """Return the condition that `value` is in `$parameter`, or ends as in `$parameter_marks`."""
     return f"({value} IN ${parameter} OR {_fingerprint(value)} IN ${parameter}_marks)"
 

@@ -41,7 +41,9 @@ def list_suggestions(session: Session, call: CallRecord, file: ConfigFile) -> di
     There are none if the call has no words that the tool's other calls lack.
     """
     text = text_of(call)
-    phrase = text and telling_phrase(Sample(text, call.arguments), _others(session, call, text))
+    phrase = text and telling_phrase(
+        Sample(text, call.arguments), _other_calls(session, call, text)
+    )
     if not phrase:
         return {}
     dialect, names = session.dialect, list(LISTS)
@@ -79,13 +81,13 @@ def text_rules_suggestion(session: Session, tool: str, file: ConfigFile) -> Sugg
     return _suggestion(file, tool, NO_TEXT_RULES, False, guesses)
 
 
-def _others(session: Session, call: CallRecord, text: str) -> list[Sample]:
+def _other_calls(session: Session, call: CallRecord, text: str) -> list[Sample]:
     """Return the tool's latest calls with another text, and its latest with the same outcome."""
     params = {"tool": call.tool, "id": call.id, "outcome": call.outcome, "text": text}
     rows = {
         id: row
         for condition in (f"{_TEXT} != $text", f"outcome = $outcome AND {_TEXT} IS NOT NULL")
-        for id, *row in _latest(session, condition, params, call.started_at - _RECENT)
+        for id, *row in _latest_rows(session, condition, params, call.started_at - _RECENT)
     }
     own = list_for(call.outcome, call.expected)
     return [
@@ -94,7 +96,7 @@ def _others(session: Session, call: CallRecord, text: str) -> list[Sample]:
     ]
 
 
-def _latest(session: Session, condition: str, params: Params, recent: datetime) -> list[Row]:
+def _latest_rows(session: Session, condition: str, params: Params, recent: datetime) -> list[Row]:
     """Return the tool's latest other calls that meet a condition."""
     # Reading the text of a busy tool's whole history takes seconds, and is seldom needed.
     for period in ("started_at >= $recent", "true"):

@@ -25,14 +25,14 @@ PAST_OF = {
     "so it may be ": "so it may have been ",
 }
 # The first choice passes over recorded text, which is in quotes and may hold quotes of its own.
-_claim = lazy("|".join(['".*"', *PAST_OF]), 0)
+_present_tense = lazy("|".join(['".*"', *PAST_OF]), 0)
 
 
-def in_past(text: str) -> str:
-    return _claim().sub(lambda found: PAST_OF.get(found[0], found[0]), text)
+def in_past_tense(text: str) -> str:
+    return _present_tense().sub(lambda found: PAST_OF.get(found[0], found[0]), text)
 
 
-def told_in_past(finding: Finding) -> Finding:
+def finding_in_past_tense(finding: Finding) -> Finding:
     return msgspec.structs.replace(
-        finding, summary=in_past(finding.summary), advice=in_past(finding.advice)
+        finding, summary=in_past_tense(finding.summary), advice=in_past_tense(finding.advice)
     )

@@ -9,7 +9,7 @@ import msgspec
 
 from tooltrace._analysis.calls import CallFilter, condition
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import CONVERSATION, fingerprints, is_or_was, value_of
+from tooltrace._analysis.sql import CONVERSATION, fingerprints, value_match_sql, value_of
 from tooltrace._rules.masking import Hasher, Redactor, capture_arguments
 from tooltrace._rules.masking.arguments import capture_attribute
 from tooltrace._rules.masking.hasher import FINGERPRINT_CHARS, FINGERPRINT_PATTERN, KEY_ID_CHARS
@@ -49,7 +49,7 @@ def unchecked_calls(
         name = f"sought_{number}"
         marks = [mark for text in texts for mark in fingerprints(session, text)]
         params |= {f"key_{number}": key, name: texts, f"{name}_marks": marks}
-        matches = f"coalesce({is_or_was(value, name)}, false)"
+        matches = f"coalesce({value_match_sql(value, name)}, false)"
         is_clear = all(_is_stored_in_clear(query, value, key, text, params) for text in texts)
         tests.append(matches if is_clear else f"({matches} OR {_lacks_known_key(session, value)})")
         doubtful.append(f"CASE WHEN {matches} THEN '' ELSE {value} END")
@@ -100,12 +100,12 @@ def _writers_with_known_key(query: Query, hashers: list[Hasher]) -> set[str]:
     )
     known: set[str] = set()
     for writer, *content in rows:
-        if writer not in known and any(_made_hashes(hasher, *content) for hasher in hashers):
+        if writer not in known and any(_reproduces_hash(hasher, *content) for hasher in hashers):
             known.add(writer)
     return known
 
 
-def _made_hashes(
+def _reproduces_hash(
     hasher: Hasher,
     arguments: str | None,
     arguments_hash: str | None,

@@ -23,8 +23,8 @@ from tooltrace._analysis.catalogue import detours
 from tooltrace._analysis.catalogue.offers import Offers, offers_in
 from tooltrace._analysis.catalogue.significance import (
     MIN_CONVERSATIONS,
-    Count,
-    credible,
+    ClusteredCount,
+    are_significant,
     sums_sql,
 )
 from tooltrace._analysis.confidence import ratio
@@ -48,7 +48,7 @@ Verdict = Literal["better", "worse", "mixed", "unclear"]
 _ORDER: tuple[Verdict, ...] = ("worse", "mixed", "better", "unclear")
 
 # The most that two equal sides risk a verdict, by the tests of rates and by those of sizes.
-_FALSE_CHANCE_OF_RATES, _FALSE_CHANCE_OF_SIZES = 0.012, 0.003
+_RATES_ALPHA, _SIZES_ALPHA = 0.012, 0.003
 # Among very many calls, a rate must also have moved by this factor.
 _RATE_FACTOR = 1.1
 _DEFINITION_FACTOR, _DEFINITION_TOKENS = 2, 500
@@ -57,7 +57,7 @@ _VALUES_SHOWN = 8
 _CLUSTER = f"coalesce({CONVERSATION}, id)"
 
 
-class Figures(msgspec.Struct, frozen=True, kw_only=True):
+class SideFigures(msgspec.Struct, frozen=True, kw_only=True):
     """A tool on one side. Rates are shares of its calls, and None where nothing counts."""
 
     calls: int
@@ -84,8 +84,8 @@ class ToolComparison(msgspec.Struct, frozen=True, kw_only=True):
     definition_changed: bool | None
     # Set if only one side offered or called it.
     change: Literal["added", "removed"] | None
-    before: Figures
-    after: Figures
+    before: SideFigures
+    after: SideFigures
 
     @property
     def has_news(self) -> bool:
@@ -103,7 +103,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     tools: list[ToolComparison]
 
 
-class _Size(NamedTuple):
+class _QuantileMeasure(NamedTuple):
     """A quantile that is compared, and by what factor and amount it must move to matter."""
 
     measure: str
@@ -115,37 +115,41 @@ class _Size(NamedTuple):
     show: Callable[[float], str]
 
 
-def _tokens(number: float) -> str:
+def _format_tokens(number: float) -> str:
     return wording.counted(round(number), "token")
 
 
-_SIZES = (
-    _Size("latency", "The median time", "duration_seconds", 0.5, 1.25, 0.01, wording.duration),
-    _Size("latency", "The P95 time", "duration_seconds", 0.95, 1.5, 0.1, wording.duration),
-    _Size("tokens", "The median result", "output_tokens", 0.5, 1.25, 20, _tokens),
-    _Size("tokens", "The P95 result", "output_tokens", 0.95, 1.5, 200, _tokens),
+_QUANTILES = (
+    _QuantileMeasure(
+        "latency", "The median time", "duration_seconds", 0.5, 1.25, 0.01, wording.duration
+    ),
+    _QuantileMeasure(
+        "latency", "The P95 time", "duration_seconds", 0.95, 1.5, 0.1, wording.duration
+    ),
+    _QuantileMeasure("tokens", "The median result", "output_tokens", 0.5, 1.25, 20, _format_tokens),
+    _QuantileMeasure("tokens", "The P95 result", "output_tokens", 0.95, 1.5, 200, _format_tokens),
 )
 
 
-class _Calls(NamedTuple):
+class _CallFigures(NamedTuple):
     """One tool's calls on one side."""
 
     calls: int = 0
-    failures: Count = Count()
-    mistakes: Count = Count()
+    failures: ClusteredCount = ClusteredCount()
+    mistakes: ClusteredCount = ClusteredCount()
     p95_seconds: float | None = None
     mean_output_tokens: float | None = None
     schema_hash: str | None = None
     is_inferred: bool = False
-    # The quantile of each of `_SIZES`.
-    sizes: tuple[float | None, ...] = (None,) * len(_SIZES)
+    # The quantile of each of `_QUANTILES`.
+    sizes: tuple[float | None, ...] = (None,) * len(_QUANTILES)
 
 
-class _Side(NamedTuple):
+class _ComparedSide(NamedTuple):
     scope: Scope
-    calls: dict[ToolKey, _Calls]
+    calls: dict[ToolKey, _CallFigures]
     offers: dict[ToolKey, Offers]
-    search: detours.Search
+    search: detours.DetourSearch
     # For each service, the conversations that were searched for detours.
     conversations: Counter[str]
 
@@ -153,19 +157,19 @@ class _Side(NamedTuple):
         return key in self.calls or key in self.offers
 
 
-class _Test(NamedTuple):
+class _Difference(NamedTuple):
     """A difference that is large enough to matter, if `reason` is set. More hits are worse."""
 
     tool: ToolKey
     measure: str
-    before: Count
-    after: Count
+    before: ClusteredCount
+    after: ClusteredCount
     reason: str | None
 
 
 def compare(session: Session, scope: Scope, old: str, new: str, by: str = "release") -> Comparison:
     """Return a verdict for each tool on the calls where `by` is `new`, against `old`."""
-    scopes = _scopes(session, scope, old, new, by)
+    scopes = _side_scopes(session, scope, old, new, by)
     rows = compare_scopes(session, scopes, scope.tool, (old, new))
     return Comparison(by=by, old=old, new=new, tools=rows)
 
@@ -175,27 +179,27 @@ def compare_scopes(
 ) -> list[ToolComparison]:
     """Return a verdict for `tool` or each tool in the second scope, against the first."""
     searches = detours.search(session, *scopes)
-    before, after = (_side(session, *pair) for pair in zip(scopes, searches, strict=True))
+    before, after = (_read_side(session, *pair) for pair in zip(scopes, searches, strict=True))
     keys = sorted({key for side in (before, after) for key in (*side.calls, *side.offers)})
     keys = [key for key in keys if tool in (None, key[1])]
-    shown: defaultdict[ToolKey, list[_Test]] = defaultdict(list)
-    for tests, false_chance in (
+    shown: defaultdict[ToolKey, list[_Difference]] = defaultdict(list)
+    for tests, alpha in (
         (
             [test for key in keys for test in _rate_tests(key, before, after)],
-            _FALSE_CHANCE_OF_RATES,
+            _RATES_ALPHA,
         ),
-        (_size_tests(session, keys, before, after), _FALSE_CHANCE_OF_SIZES),
+        (_size_tests(session, keys, before, after), _SIZES_ALPHA),
     ):
-        verdicts = credible([(test.before, test.after) for test in tests], false_chance)
-        for test, is_credible in zip(tests, verdicts, strict=True):
-            if is_credible and test.reason:
+        verdicts = are_significant([(test.before, test.after) for test in tests], alpha)
+        for test, is_significant in zip(tests, verdicts, strict=True):
+            if is_significant and test.reason:
                 shown[test.tool].append(test)
-    rows = [_row(key, before, after, shown[key], names) for key in keys]
+    rows = [_compare_tool(key, before, after, shown[key], names) for key in keys]
     rows.sort(key=lambda row: (_ORDER.index(row.verdict), not row.reasons))
     return rows
 
 
-def _scopes(session: Session, scope: Scope, old: str, new: str, by: str) -> list[Scope]:
+def _side_scopes(session: Session, scope: Scope, old: str, new: str, by: str) -> list[Scope]:
     """Return the scope of each side. A side with nothing in it must not pass for unchanged."""
     if not (by.strip() and old and new):
         raise InputError("compare needs a key, such as release, and two values of it")
@@ -220,10 +224,10 @@ def _scopes(session: Session, scope: Scope, old: str, new: str, by: str) -> list
     return scopes
 
 
-def _side(session: Session, scope: Scope, search: detours.Search) -> _Side:
+def _read_side(session: Session, scope: Scope, search: detours.DetourSearch) -> _ComparedSide:
     where, params = within(session, scope)
-    fruitful, pattern = _fruitful(session)
-    dialect, width = session.dialect, len(Count._fields)
+    has_result, pattern = _has_result_sql(session)
+    dialect, width = session.dialect, len(ClusteredCount._fields)
     sql = f"""
         SELECT service, name, sum(made), {sums_sql("failed", "judged")},
             {sums_sql("mistaken", "judged")}
@@ -235,32 +239,36 @@ def _side(session: Session, scope: Scope, search: detours.Search) -> _Side:
             FROM calls WHERE {where} GROUP BY service, name, {_CLUSTER}
         ) AS conversations GROUP BY service, name"""
     calls = {
-        (service, tool): _Calls(made, _count(sums[:width]), _count(sums[width:]))
+        (service, tool): _CallFigures(
+            made, _count_from_sums(sums[:width]), _count_from_sums(sums[width:])
+        )
         for service, tool, made, *sums in session.query(sql, params)
     }
     sql = f"""
         SELECT service, tool, {dialect.quantile("duration_seconds", 0.95, IS_TIMED)},
             avg(output_tokens), {dialect.arg_max("schema_hash", "started_at")}, max({IS_INFERRED}),
-            {", ".join(dialect.quantile(s.column, s.level, "is_fruitful") for s in _SIZES)}
+            {", ".join(dialect.quantile(s.column, s.level, "has_result") for s in _QUANTILES)}
         FROM (
             SELECT service, tool, outcome, started_at, duration_seconds, duration_inferred,
-                output_tokens, schema_hash, {fruitful} AS is_fruitful
+                output_tokens, schema_hash, {has_result} AS has_result
             FROM calls WHERE {where} AND outcome <> 'unknown_tool'
         ) AS known GROUP BY service, tool"""
     for service, tool, p95, mean, hashed, inferred, *sizes in session.query(sql, params | pattern):
         counts = calls[service, tool][:3]
-        calls[service, tool] = _Calls(*counts, p95, mean, hashed, bool(inferred), tuple(sizes))
+        calls[service, tool] = _CallFigures(
+            *counts, p95, mean, hashed, bool(inferred), tuple(sizes)
+        )
     if any(tool == UNKNOWN_TOOL for _, tool in calls):
-        calls |= _invented(session, scope)
+        calls |= _unknown_name_calls(session, scope)
     where, params = within(session, scope.replace(since=search.since or scope.since))
     sql = f"""
         SELECT service, count(DISTINCT {CONVERSATION}) FROM calls
         WHERE {where} AND arguments IS NOT NULL GROUP BY service"""
     conversations = Counter({row[0]: row[1] for row in session.query(sql, params)})
-    return _Side(scope, calls, offers_in(session, scope), search, conversations)
+    return _ComparedSide(scope, calls, offers_in(session, scope), search, conversations)
 
 
-def _invented(session: Session, scope: Scope) -> dict[ToolKey, _Calls]:
+def _unknown_name_calls(session: Session, scope: Scope) -> dict[ToolKey, _CallFigures]:
     """Return the calls to names that do not exist, as mistakes among all of a service's calls."""
     where, params = within(session, scope)
     sql = f"""
@@ -270,13 +278,13 @@ def _invented(session: Session, scope: Scope) -> dict[ToolKey, _Calls]:
             FROM calls WHERE {where} GROUP BY service, {_CLUSTER}
         ) AS conversations GROUP BY service HAVING sum(invented) > 0"""
     return {
-        (service, UNKNOWN_TOOL): _Calls(sums[0], mistakes=_count(sums))
+        (service, UNKNOWN_TOOL): _CallFigures(sums[0], mistakes=_count_from_sums(sums))
         for service, *sums in session.query(sql, params)
     }
 
 
-def _rate_tests(key: ToolKey, before: _Side, after: _Side) -> Iterator[_Test]:
-    def test(measure: str, title: str, old: Count, new: Count) -> _Test:
+def _rate_tests(key: ToolKey, before: _ComparedSide, after: _ComparedSide) -> Iterator[_Difference]:
+    def test(measure: str, title: str, old: ClusteredCount, new: ClusteredCount) -> _Difference:
         low, high = sorted((old.rate or 0, new.rate or 0))
         # Failures are tested, and successes are shown.
         shown = [
@@ -285,12 +293,12 @@ def _rate_tests(key: ToolKey, before: _Side, after: _Side) -> Iterator[_Test]:
         way = "rose" if (shown[1].rate or 0) > (shown[0].rate or 0) else "fell"
         was, now = (f"{count.hits:,} of {count.trials:,}" for count in shown)
         reason = f"{title} {way} from {was} to {now}."
-        return _Test(key, measure, old, new, reason if high > low * _RATE_FACTOR else None)
+        return _Difference(key, measure, old, new, reason if high > low * _RATE_FACTOR else None)
 
-    old, new = (side.calls.get(key, _Calls()) for side in (before, after))
+    old, new = (side.calls.get(key, _CallFigures()) for side in (before, after))
     if key[1] == UNKNOWN_TOOL:
         one, other = (
-            own.mistakes if own.calls else Count(0, _service_calls(side, key[0]))
+            own.mistakes if own.calls else ClusteredCount(0, _service_calls(side, key[0]))
             for side, own in ((before, old), (after, new))
         )
         yield test("mistakes", "Calls to names that do not exist", one, other)
@@ -299,7 +307,7 @@ def _rate_tests(key: ToolKey, before: _Side, after: _Side) -> Iterator[_Test]:
     if (old.failures, new.failures) != (old.mistakes, new.mistakes):
         yield test("success", "Calls with success", old.failures, new.failures)
     yield test("mistakes", "Calls with the model's mistakes", old.mistakes, new.mistakes)
-    if all(_detours(side, key) is not None for side in (before, after)):
+    if all(_detours_from(side, key) is not None for side in (before, after)):
         fewest = min(side.conversations[key[0]] for side in (before, after))
         by_conversation = fewest >= 2 * MIN_CONVERSATIONS
         one, other = (_detour_count(side, key, by_conversation) for side in (before, after))
@@ -307,79 +315,87 @@ def _rate_tests(key: ToolKey, before: _Side, after: _Side) -> Iterator[_Test]:
         yield test("detours", title, one, other)
 
 
-def _detours(side: _Side, key: ToolKey) -> int | None:
+def _detours_from(side: _ComparedSide, key: ToolKey) -> int | None:
     return side.search.count_from(key) if key in side.calls else 0
 
 
-def _detour_count(side: _Side, key: ToolKey, by_conversation: bool) -> Count:
+def _detour_count(side: _ComparedSide, key: ToolKey, by_conversation: bool) -> ClusteredCount:
     own = [detour.conversation for detour in side.search.detours if detour[:2] == key]
     if by_conversation:
-        return Count(len(set(own)), side.conversations[key[0]])
+        return ClusteredCount(len(set(own)), side.conversations[key[0]])
     searched = side.search.calls
-    return Count(len(own), sum(searched[other] for other in searched if other[0] == key[0]))
+    return ClusteredCount(
+        len(own), sum(searched[other] for other in searched if other[0] == key[0])
+    )
 
 
-def _service_calls(side: _Side, service: str) -> int:
+def _service_calls(side: _ComparedSide, service: str) -> int:
     return sum(own.calls for key, own in side.calls.items() if key[0] == service)
 
 
-def _size_tests(session: Session, keys: list[ToolKey], before: _Side, after: _Side) -> list[_Test]:
+def _size_tests(
+    session: Session, keys: list[ToolKey], before: _ComparedSide, after: _ComparedSide
+) -> list[_Difference]:
     """Test the sizes that have moved enough to matter. The others take a share of the risk too."""
-    tests, fruitful = [], _fruitful(session)
+    tests, has_result = [], _has_result_sql(session)
     for key in keys:
-        old, new = (side.calls.get(key, _Calls()) for side in (before, after))
-        for size, was, now in zip(_SIZES, old.sizes, new.sizes, strict=True):
+        old, new = (side.calls.get(key, _CallFigures()) for side in (before, after))
+        for size, was, now in zip(_QUANTILES, old.sizes, new.sizes, strict=True):
             # An upper bound and a measurement cannot be compared.
             is_unlike = size.measure == "latency" and old.is_inferred != new.is_inferred
             if was is None or now is None or is_unlike:
                 continue
             low, high = sorted((was, now))
             if high < max(low * size.factor, low + size.amount):
-                one, other = (Count(own.calls // 2, own.calls) for own in (old, new))
-                tests.append(_Test(key, size.measure, one, other, None))
+                one, other = (ClusteredCount(own.calls // 2, own.calls) for own in (old, new))
+                tests.append(_Difference(key, size.measure, one, other, None))
                 continue
             above = f"{size.column} > {sqrt(low * high) or high / 2!r}"
             one, other = (
-                _count_of(session, side.scope, key, size.column, above, fruitful)
+                _count_above(session, side.scope, key, size.column, above, has_result)
                 for side in (before, after)
             )
             way = "rose" if now > was else "fell"
             reason = f"{size.title} {way} from {size.show(was)} to {size.show(now)}."
             agrees = ((other.rate or 0) > (one.rate or 0)) == (now > was)
-            tests.append(_Test(key, size.measure, one, other, reason if agrees else None))
+            tests.append(_Difference(key, size.measure, one, other, reason if agrees else None))
     return tests
 
 
-def _count_of(
+def _count_above(
     session: Session,
     scope: Scope,
     key: ToolKey,
     column: str,
     above: str,
-    fruitful: tuple[str, dict[str, object]],
-) -> Count:
+    has_result: tuple[str, dict[str, object]],
+) -> ClusteredCount:
     where, params = within(session, scope.replace(service=key[0], tool=key[1]))
     sql = f"""
         SELECT {sums_sql("high", "measured")} FROM (
             SELECT count(*) FILTER (WHERE {above}) AS high, count({column}) AS measured
-            FROM calls WHERE {where} AND {fruitful[0]} GROUP BY {_CLUSTER}
+            FROM calls WHERE {where} AND {has_result[0]} GROUP BY {_CLUSTER}
         ) AS conversations"""
-    return _count(list(session.query(sql, params | fruitful[1])[0]))
+    return _count_from_sums(list(session.query(sql, params | has_result[1])[0]))
 
 
-def _fruitful(session: Session) -> tuple[str, dict[str, object]]:
+def _has_result_sql(session: Session) -> tuple[str, dict[str, object]]:
     """Return the condition that a call worked and gave what its tool has to give."""
-    is_empty, params = detours.gave_nothing(session)
+    is_empty, params = detours.empty_result_sql(session)
     # Many tools that write return None or "", which is no empty answer.
-    return f"(outcome = 'ok' AND ({detours.IS_VOID} OR NOT {is_empty}))", params
+    return f"(outcome = 'ok' AND ({detours.RETURNED_NONE} OR NOT {is_empty}))", params
 
 
-def _count(sums: list[int | None]) -> Count:
-    return Count(*(int(number or 0) for number in sums))
+def _count_from_sums(sums: list[int | None]) -> ClusteredCount:
+    return ClusteredCount(*(int(number or 0) for number in sums))
 
 
-def _row(
-    key: ToolKey, before: _Side, after: _Side, tests: list[_Test], names: tuple[str, str]
+def _compare_tool(
+    key: ToolKey,
+    before: _ComparedSide,
+    after: _ComparedSide,
+    tests: list[_Difference],
+    names: tuple[str, str],
 ) -> ToolComparison:
     old, new = _figures(before, key), _figures(after, key)
     changes: dict[tuple[str, bool], str] = {}
@@ -392,7 +408,7 @@ def _row(
             has_grown = new.definition_tokens == high
             changes["definition_tokens", has_grown] = (
                 f"The definition {'grew' if has_grown else 'shrank'} from about "
-                f"{old.definition_tokens:,} to {_tokens(new.definition_tokens)} a turn."
+                f"{old.definition_tokens:,} to {_format_tokens(new.definition_tokens)} a turn."
             )
     better, worse = (tuple(m for m, way in changes if way == wanted) for wanted in (False, True))
     change: Literal["added", "removed"] | None = None
@@ -416,10 +432,10 @@ def _row(
     )
 
 
-def _figures(side: _Side, key: ToolKey) -> Figures:
-    own, offers = side.calls.get(key, _Calls()), side.offers.get(key, Offers([]))
-    count = _detours(side, key) if side.has(key) else None
-    return Figures(
+def _figures(side: _ComparedSide, key: ToolKey) -> SideFigures:
+    own, offers = side.calls.get(key, _CallFigures()), side.offers.get(key, Offers([]))
+    count = _detours_from(side, key) if side.has(key) else None
+    return SideFigures(
         calls=own.calls,
         offered=offers.turns(),
         success_rate=ratio(own.failures.trials - own.failures.hits, own.failures.trials),
@@ -432,10 +448,10 @@ def _figures(side: _Side, key: ToolKey) -> Figures:
     )
 
 
-def _definition_changed(key: ToolKey, before: _Side, after: _Side) -> bool | None:
+def _definition_changed(key: ToolKey, before: _ComparedSide, after: _ComparedSide) -> bool | None:
     """Compare the definitions that were offered, or else those that the latest calls name."""
     offered = [side.offers.get(key, Offers([])).latest for side in (before, after)]
-    called = [side.calls.get(key, _Calls()) for side in (before, after)]
+    called = [side.calls.get(key, _CallFigures()) for side in (before, after)]
     for old, new in (offered, called):
         if old and new and old.schema_hash and new.schema_hash:
             return old.schema_hash != new.schema_hash

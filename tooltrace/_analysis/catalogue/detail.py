@@ -8,7 +8,7 @@ from datetime import datetime
 
 import msgspec
 
-from tooltrace._analysis.catalogue.offers import Offers, Text, Use, texts_of
+from tooltrace._analysis.catalogue.offers import DefinitionText, DefinitionUse, Offers, read_texts
 from tooltrace._analysis.health import ToolKey
 from tooltrace._rules.checks.problems import Problem
 from tooltrace._rules.checks.words import overlap, terms_in
@@ -62,11 +62,11 @@ class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[dict[str, str]]
 
 
-def detail_of(
+def read_detail(
     session: Session,
     key: ToolKey,
     offers: Offers,
-    texts: Mapping[ToolKey, Text],
+    texts: Mapping[ToolKey, DefinitionText],
     calls: Mapping[ToolKey, int],
     detours: Mapping[ToolKey, Counter[str]],
     problems: list[Problem],
@@ -97,7 +97,9 @@ def detail_of(
     )
 
 
-def similarity(texts: Mapping[ToolKey, Text], one: ToolKey, other: ToolKey) -> float | None:
+def similarity(
+    texts: Mapping[ToolKey, DefinitionText], one: ToolKey, other: ToolKey
+) -> float | None:
     """Return how alike two tools' names and descriptions are, or None if one is not stored."""
     if one not in texts or other not in texts:
         return None
@@ -106,12 +108,12 @@ def similarity(texts: Mapping[ToolKey, Text], one: ToolKey, other: ToolKey) -> f
 
 
 def _versions(session: Session, offers: Offers) -> list[Version]:
-    by_version: dict[str, list[Use]] = {}
+    by_version: dict[str, list[DefinitionUse]] = {}
     for use in sorted(offers.defined, key=lambda use: (use.first_at, use.definition)):
         by_version.setdefault(use.schema_hash or use.definition, []).append(use)
     # One more is read than is shown, for the first diff.
     latest = list(by_version.values())[-_VERSIONS_SHOWN - 1 :]
-    texts = texts_of(session, [uses[0].definition for uses in latest])
+    texts = read_texts(session, [uses[0].definition for uses in latest])
     versions, before = [], None
     for uses in latest:
         first, text = uses[0], texts.get(uses[0].definition)
@@ -134,12 +136,12 @@ def _versions(session: Session, offers: Offers) -> list[Version]:
     return versions[-_VERSIONS_SHOWN:]
 
 
-def _diff(before: Text, after: Text) -> str:
+def _diff(before: DefinitionText, after: DefinitionText) -> str:
     lines = difflib.unified_diff(_lines(before), _lines(after), lineterm="", n=2)
     return "\n".join(list(lines)[2:])
 
 
-def _lines(text: Text) -> list[str]:
+def _lines(text: DefinitionText) -> list[str]:
     schema = text.schema or ""
     with suppress(msgspec.DecodeError, RecursionError):
         schema = msgspec.json.format(schema, indent=2)

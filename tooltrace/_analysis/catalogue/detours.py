@@ -34,9 +34,9 @@ SEARCHED_CALLS = 100_000
 _USUAL_CALLS = 50
 _MIN_USUAL_CALLS = 3
 # The next turn is sought among this many calls and turns.
-_REACH = 16
+_LOOKAHEAD = 16
 _MAX_VALUES = 100
-_IS_FRUITFUL = "outcome = 'ok' AND NOT is_vain"
+_HAS_RESULT = "outcome = 'ok' AND NOT is_miss"
 # An argument is a setting if the tool's most varied one has this many times its number of values.
 _SETTING_RATIO = 4
 _SETTINGS = re.compile(
@@ -63,7 +63,7 @@ _NOTHING = (
     r"|未找到|没有找到|无结果).*$"
 )
 _NOTHING_CHARS = 120
-IS_VOID = (
+RETURNED_NONE = (
     "coalesce(outcome = 'ok' AND output_chars = 0 AND coalesce(output_preview, '') = '', false)"
 )
 
@@ -79,7 +79,7 @@ class Detour(NamedTuple):
     output_tokens: int | None
 
 
-class Search(NamedTuple):
+class DetourSearch(NamedTuple):
     """The detours in a scope, oldest first, and how much there was to find them in."""
 
     detours: list[Detour]
@@ -94,7 +94,7 @@ class Search(NamedTuple):
         return own if self.calls[tool] else None
 
 
-class _Step(NamedTuple):
+class _SequenceCall(NamedTuple):
     """A call or, without a tool, a turn."""
 
     service: str
@@ -110,26 +110,26 @@ class _Step(NamedTuple):
     seconds: float | None
     risk: str | None
     outcome: str | None
-    is_vain: bool
+    is_miss: bool
     arguments: str | None
     # It returned None or "", as many tools that write do.
-    is_void: bool
+    returned_none: bool
     output_tokens: int | None
 
     @property
-    def is_fruitful(self) -> bool:
-        return self.outcome == "ok" and not self.is_vain
+    def has_result(self) -> bool:
+        return self.outcome == "ok" and not self.is_miss
 
 
-class _Sequel(NamedTuple):
+class _FollowUp(NamedTuple):
     """A call, and the calls after it."""
 
-    call: _Step
-    next_turn: list[_Step]
-    later: list[_Step]
+    call: _SequenceCall
+    next_turn: list[_SequenceCall]
+    later: list[_SequenceCall]
 
 
-def gave_nothing(session: Session) -> tuple[str, dict[str, object]]:
+def empty_result_sql(session: Session) -> tuple[str, dict[str, object]]:
     """Return the condition that a call's result is empty or says so, and its parameters."""
     rest = session.dialect.replace_all("output_preview", "$nothing", "''")
     condition = f"""coalesce(CASE WHEN output_chars = 0 THEN true
@@ -137,49 +137,57 @@ def gave_nothing(session: Session) -> tuple[str, dict[str, object]]:
     return condition, {"nothing": _NOTHING}
 
 
-def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[Search]:
+def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[DetourSearch]:
     """Search each scope, whichever tool it names. A pipeline in all together is one in each.
 
     To be quicker, it passes over the tools with under `least_share` of their calls in vain.
     """
-    cuts = [_latest(session, scope.replace(tool=None)) for scope in scopes]
-    tallies = [_tally(session, cut) for cut in cuts]
-    in_vain = [
-        _sequels(
+    cuts = [_searched_scope(session, scope.replace(tool=None)) for scope in scopes]
+    tallies = [_count_calls(session, cut) for cut in cuts]
+    misses = [
+        _read_follow_ups(
             session,
             cut,
-            "is_vain",
-            {key[1] for key in vain if vain[key] >= least_share * calls[key]},
+            "is_miss",
+            {key[1] for key in missed if missed[key] >= least_share * calls[key]},
         )
-        for cut, (calls, vain) in zip(cuts, tallies, strict=True)
+        for cut, (calls, missed) in zip(cuts, tallies, strict=True)
     ]
-    tried = [sequel for sequels in in_vain for sequel in sequels]
+    tried = [follow_up for follow_ups in misses for follow_up in follow_ups]
     # What the tools do when they work is only read for those that seem to have detours.
     settings = _settings_of(tried)
-    suspects = {str(sequel.call.tool) for sequel in tried if _detour(sequel, settings)}
-    usual = [s for cut in cuts for s in _sequels(session, cut, _IS_FRUITFUL, suspects)]
+    suspects = {str(follow_up.call.tool) for follow_up in tried if _as_detour(follow_up, settings)}
+    usual = [s for cut in cuts for s in _read_follow_ups(session, cut, _HAS_RESULT, suspects)]
     settings = _settings_of(tried + usual)
-    found = [[(s, d) for s in sequels if (d := _detour(s, settings))] for sequels in in_vain]
+    found = [
+        [(s, d) for s in follow_ups if (d := _as_detour(s, settings))] for follow_ups in misses
+    ]
     pairs = Counter(detour[:3] for own in found for _, detour in own)
-    tries, fruitful = (
+    tries, with_result = (
         Counter((s.call.service, s.call.tool) for s in own) for own in (tried, usual)
     )
     followed = Counter(
         (call.service, call.tool, other)
         for call, next_turn, _ in usual
-        for other in {step.tool for step in _sharing(_subjects(call, settings), next_turn)}
+        for other in {
+            step.tool for step in _calls_sharing(_subject_values(call, settings), next_turn)
+        }
     )
 
-    def is_kept(sequel: _Sequel, detour: Detour) -> bool:
+    def is_kept(follow_up: _FollowUp, detour: Detour) -> bool:
         tool, pair = detour[:2], detour[:3]
         # A tool that never returns anything may be an action, unless it is known to read.
-        if sequel.call.is_void and not fruitful[tool] and _writes(sequel.call) is not False:
+        if (
+            follow_up.call.returned_none
+            and not with_result[tool]
+            and _writes(follow_up.call) is not False
+        ):
             return False
-        share = followed[pair] / fruitful[tool] if fruitful[tool] >= _MIN_USUAL_CALLS else 0
+        share = followed[pair] / with_result[tool] if with_result[tool] >= _MIN_USUAL_CALLS else 0
         return share < pairs[pair] / tries[tool] / 2
 
     return [
-        Search(
+        DetourSearch(
             sorted((d for s, d in own if is_kept(s, d)), key=lambda d: (d.started_at, d.id)),
             calls,
             None if cut.since == scope.since else cut.since,
@@ -188,7 +196,7 @@ def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[Sea
     ]
 
 
-def _latest(session: Session, scope: Scope) -> Scope:
+def _searched_scope(session: Session, scope: Scope) -> Scope:
     """Return the scope, cut to about its latest `SEARCHED_CALLS` calls."""
     where, params = within(session, scope)
     [(calls, first, last)] = session.query(
@@ -205,47 +213,49 @@ def _latest(session: Session, scope: Scope) -> Scope:
     return scope
 
 
-def _is_vain(session: Session) -> tuple[str, dict[str, object]]:
-    is_empty, params = gave_nothing(session)
+def _miss_sql(session: Session) -> tuple[str, dict[str, object]]:
+    is_empty, params = empty_result_sql(session)
     is_refused = "outcome = 'invalid_args' OR coalesce(expected, false)"
     return f"({is_refused} OR (outcome = 'ok' AND {is_empty}))", params
 
 
-def _tally(session: Session, scope: Scope) -> tuple[Counter[ToolKey], Counter[ToolKey]]:
+def _count_calls(session: Session, scope: Scope) -> tuple[Counter[ToolKey], Counter[ToolKey]]:
     """Count each tool's calls that can be searched, and those of them that were in vain."""
     where, params = within(session, scope)
-    is_vain, pattern = _is_vain(session)
+    is_miss, pattern = _miss_sql(session)
     sql = f"""
-        SELECT service, tool, count(*), count(*) FILTER (WHERE {is_vain}) FROM calls
+        SELECT service, tool, count(*), count(*) FILTER (WHERE {is_miss}) FROM calls
         WHERE {where} AND outcome <> 'unknown_tool' AND {CONVERSATION} IS NOT NULL
             AND arguments IS NOT NULL GROUP BY service, tool"""
     rows = session.query(sql, params | pattern)
     return Counter({r[:2]: r[2] for r in rows}), Counter({r[:2]: r[3] for r in rows if r[3]})
 
 
-def _sequels(session: Session, scope: Scope, anchor: str, tools: set[str]) -> list[_Sequel]:
+def _read_follow_ups(
+    session: Session, scope: Scope, anchor: str, tools: set[str]
+) -> list[_FollowUp]:
     """Return the tools' calls that meet the condition `anchor`, each with what followed it."""
     if not tools:
         return []
     where, params = within(session, scope)
-    is_vain, pattern = _is_vain(session)
+    is_miss, pattern = _miss_sql(session)
     # A subagent's turns and calls are a sequence of their own.
     caller = "coalesce(parent_id, '') || ' ' || coalesce(agent, '')"
     common = f"service, {CONVERSATION} AS conversation, {caller} AS caller"
-    details = "duration_seconds, risk, outcome, is_vain, arguments, is_void"
+    details = "duration_seconds, risk, outcome, is_miss, arguments, returned_none"
     order = "PARTITION BY service, conversation, caller ORDER BY started_at, is_call, id"
     sql = f"""
         WITH judged AS (
             SELECT {common}, tool, id, started_at, duration_seconds, risk, outcome,
-                {is_vain} AS is_vain, arguments, output_tokens,
-                {IS_VOID} AS is_void
+                {is_miss} AS is_miss, arguments, output_tokens,
+                {RETURNED_NONE} AS returned_none
             FROM calls WHERE {where} AND {CONVERSATION} IS NOT NULL
         ), anchors AS (
             SELECT id, conversation FROM (
-                SELECT id, conversation, is_vain, row_number() OVER (
-                    PARTITION BY service, tool, is_vain ORDER BY started_at DESC, id) AS recency
+                SELECT id, conversation, is_miss, row_number() OVER (
+                    PARTITION BY service, tool, is_miss ORDER BY started_at DESC, id) AS recency
                 FROM judged WHERE arguments IS NOT NULL AND tool IN $tools AND {anchor}
-            ) AS ranked WHERE is_vain OR recency <= {_USUAL_CALLS}
+            ) AS ranked WHERE is_miss OR recency <= {_USUAL_CALLS}
         ), steps AS (
             SELECT service, conversation, caller, 1 AS is_call,
                 CASE WHEN id IN (SELECT id FROM anchors) THEN 1 ELSE 0 END AS is_anchor,
@@ -262,27 +272,27 @@ def _sequels(session: Session, scope: Scope, anchor: str, tools: set[str]) -> li
             SELECT service, conversation, caller, is_call, is_anchor, tool, id, started_at,
                 {details}, output_tokens, row_number() OVER ({order}) AS place,
                 sum(1 - is_call) OVER ({order} ROWS UNBOUNDED PRECEDING) AS turn,
-                sum(is_anchor) OVER ({order} ROWS {_REACH} PRECEDING) AS anchors_near
+                sum(is_anchor) OVER ({order} ROWS {_LOOKAHEAD} PRECEDING) AS anchors_near
             FROM steps
         ) AS placed WHERE is_call = 1 AND anchors_near > 0
         ORDER BY service, conversation, caller, place"""
     rows = session.query(sql, params | pattern | {"tools": tools})
-    sequels = []
-    for _, group in groupby(map(_Step._make, rows), key=lambda step: step[:3]):
+    follow_ups = []
+    for _, group in groupby(map(_SequenceCall._make, rows), key=lambda step: step[:3]):
         steps = list(group)
         for at, step in enumerate(steps):
             if step.is_anchor:
-                near = steps[at + 1 : at + 1 + _REACH]
-                later = [s for s in near if s.place - step.place <= _REACH]
-                sequels.append(_Sequel(step, _next_turn(step, later), later))
-    return sequels
+                near = steps[at + 1 : at + 1 + _LOOKAHEAD]
+                later = [s for s in near if s.place - step.place <= _LOOKAHEAD]
+                follow_ups.append(_FollowUp(step, _next_turn(step, later), later))
+    return follow_ups
 
 
-def _next_turn(call: _Step, later: list[_Step]) -> list[_Step]:
+def _next_turn(call: _SequenceCall, later: list[_SequenceCall]) -> list[_SequenceCall]:
     if call.turn:
         return [step for step in later if step.turn == call.turn + 1]
     # Where turns are not recorded, calls that overlap in time were asked for together.
-    turns: list[list[_Step]] = [[call]]
+    turns: list[list[_SequenceCall]] = [[call]]
     for step in later:
         if all(_began_after(step, earlier) for earlier in turns[-1]):
             if len(turns) == 2:
@@ -292,33 +302,33 @@ def _next_turn(call: _Step, later: list[_Step]) -> list[_Step]:
     return turns[1] if len(turns) == 2 else []
 
 
-def _began_after(step: _Step, earlier: _Step) -> bool:
+def _began_after(step: _SequenceCall, earlier: _SequenceCall) -> bool:
     gap = (step.started_at - earlier.started_at).total_seconds()
     # Starts are stored to the microsecond.
     return gap > 0 and gap + 1e-6 >= (earlier.seconds or 0)
 
 
-def _detour(sequel: _Sequel, settings: dict[ToolKey, set[str]]) -> Detour | None:
-    call, writes = sequel.call, _writes(sequel.call)
+def _as_detour(follow_up: _FollowUp, settings: dict[ToolKey, set[str]]) -> Detour | None:
+    call, writes = follow_up.call, _writes(follow_up.call)
     if not _FIRST_STEPS.isdisjoint(words_in(str(call.tool))) or (writes and call.outcome == "ok"):
         return None
-    sought = _subjects(call, settings)
+    sought = _subject_values(call, settings)
     # The model has made it work, so it was the right tool.
-    if any(s.tool == call.tool and s.is_fruitful for s in _sharing(sought, sequel.later)):
+    if any(s.tool == call.tool and s.has_result for s in _calls_sharing(sought, follow_up.later)):
         return None
-    for step in _sharing(sought, sequel.next_turn):
+    for step in _calls_sharing(sought, follow_up.next_turn):
         is_same_kind = writes == _writes(step) or (not writes and not _writes(step))
-        if step.tool != call.tool and step.is_fruitful and is_same_kind:
+        if step.tool != call.tool and step.has_result and is_same_kind:
             names = (call.service, str(call.tool), str(step.tool), call.conversation)
             return Detour(*names, call.id, call.started_at, call.output_tokens)
     return None
 
 
-def _settings_of(sequels: list[_Sequel]) -> dict[ToolKey, set[str]]:
+def _settings_of(follow_ups: list[_FollowUp]) -> dict[ToolKey, set[str]]:
     """Return each tool's arguments that hardly vary, while another one does."""
     values: defaultdict[ToolKey, defaultdict[str, set[frozenset[str]]]]
     values = defaultdict(lambda: defaultdict(set))
-    for call, _, _ in sequels:
+    for call, _, _ in follow_ups:
         for name, own in _values_in(call.arguments).items():
             values[call.service, str(call.tool)][name].add(own)
     return {
@@ -329,20 +339,20 @@ def _settings_of(sequels: list[_Sequel]) -> dict[ToolKey, set[str]]:
     }
 
 
-def _subjects(call: _Step, settings: dict[ToolKey, set[str]]) -> set[str]:
+def _subject_values(call: _SequenceCall, settings: dict[ToolKey, set[str]]) -> set[str]:
     """Return the values that say what a call is about."""
     own = settings.get((call.service, str(call.tool)), ())
     arguments = _values_in(call.arguments)
     return {value for name in arguments if name not in own for value in arguments[name]}
 
 
-def _sharing(values: set[str], steps: list[_Step]) -> Iterator[_Step]:
+def _calls_sharing(values: set[str], steps: list[_SequenceCall]) -> Iterator[_SequenceCall]:
     for step in steps:
         if not all(map(values.isdisjoint, _values_in(step.arguments).values())):
             yield step
 
 
-@lru_cache(maxsize=4 * _REACH)
+@lru_cache(maxsize=4 * _LOOKAHEAD)
 def _values_in(arguments: str | None) -> dict[str, frozenset[str]]:
     """Return the texts and numbers in each argument, in a form in which 7 and "7" are equal."""
     try:
@@ -362,7 +372,7 @@ def _values_in(arguments: str | None) -> dict[str, frozenset[str]]:
     return found
 
 
-def _writes(call: _Step) -> bool | None:
+def _writes(call: _SequenceCall) -> bool | None:
     """Say whether the tool changes something, by its declared risk or else its name's verb."""
     return _has_writing_verb(call.tool) if call.risk is None else call.risk != "read"
 

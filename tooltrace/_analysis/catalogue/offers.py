@@ -15,7 +15,7 @@ from tooltrace._store import Session
 _IDS_PER_QUERY = 2_000
 
 
-class Use(NamedTuple):
+class DefinitionUse(NamedTuple):
     """One definition in the turns, or the listings, of one service and release."""
 
     service: str
@@ -34,7 +34,7 @@ class Use(NamedTuple):
     last_at: datetime
 
 
-class Text(NamedTuple):
+class DefinitionText(NamedTuple):
     description: str | None
     schema: str | None
 
@@ -42,14 +42,14 @@ class Text(NamedTuple):
 class Offers(NamedTuple):
     """All that is known of one tool's offers."""
 
-    uses: list[Use]
+    uses: list[DefinitionUse]
 
     @property
-    def in_turns(self) -> list[Use]:
+    def in_turns(self) -> list[DefinitionUse]:
         return [use for use in self.uses if not use.is_listing]
 
     @property
-    def defined(self) -> list[Use]:
+    def defined(self) -> list[DefinitionUse]:
         """The uses that give more than a name, the latest last.
 
         A client may reword what a server lists, so listings count only where no turn says.
@@ -59,7 +59,7 @@ class Offers(NamedTuple):
         return sorted(shown, key=lambda use: (use.last_at, use.first_at, use.definition))
 
     @property
-    def latest(self) -> Use | None:
+    def latest(self) -> DefinitionUse | None:
         return defined[-1] if (defined := self.defined) else None
 
     @property
@@ -80,7 +80,7 @@ class Offers(NamedTuple):
         return known_sum(None if size is None else size * use.turns for use, size in sizes)
 
 
-class Turns(NamedTuple):
+class ServiceTurns(NamedTuple):
     """The turns of one service."""
 
     total: int
@@ -95,10 +95,10 @@ def offers_in(session: Session, scope: Scope) -> dict[ToolKey, Offers]:
     A client asks for a server's list once, so the last one before the period holds in it too.
     """
     scope = scope.replace(tool=None)
-    uses = _uses(session, *within(session, scope))
+    uses = _read_uses(session, *within(session, scope))
     if scope.since is not None:
         where, params = within(session, scope.replace(since=None, until=scope.since))
-        earlier = _uses(session, f"is_listing AND {where}", params)
+        earlier = _read_uses(session, f"is_listing AND {where}", params)
         listed = {(use.service, use.mcp_server) for use in uses if use.is_listing}
         last = {(u.service, u.mcp_server): u.last_at for u in sorted(earlier, key=_last_at)}
         uses += [
@@ -126,28 +126,28 @@ def _servers_with_own_records(session: Session, scope: Scope) -> set[str]:
     return {alias for (alias,) in session.query(sql, params | {"alias": MCP_ALIAS}) if alias}
 
 
-def turns_in(session: Session, scope: Scope) -> dict[str, Turns]:
+def turns_by_service(session: Session, scope: Scope) -> dict[str, ServiceTurns]:
     """Return each service's turns that offered tools."""
     where, params = within(session, scope.replace(tool=None))
     sql = f"""
         SELECT service, count(*), min(started_at), max(started_at),
             {session.dialect.arg_max("release", "started_at")}
         FROM turns WHERE {where} AND NOT is_listing GROUP BY service"""
-    return {service: Turns(*figures) for service, *figures in session.query(sql, params)}
+    return {service: ServiceTurns(*figures) for service, *figures in session.query(sql, params)}
 
 
-def texts_of(session: Session, definitions: Collection[str]) -> dict[str, Text]:
+def read_texts(session: Session, definitions: Collection[str]) -> dict[str, DefinitionText]:
     """Return the texts of those of the definitions that have any stored."""
     ids, texts = sorted(definitions), {}
     for at in range(0, len(ids), _IDS_PER_QUERY):
         sql = "SELECT id, description, schema FROM definitions WHERE id IN $ids"
         for id, description, schema in session.query(sql, {"ids": ids[at : at + _IDS_PER_QUERY]}):
             if description is not None or schema is not None:
-                texts[id] = Text(description, schema)
+                texts[id] = DefinitionText(description, schema)
     return texts
 
 
-def latest_texts(session: Session, offers: dict[ToolKey, Offers]) -> dict[ToolKey, Text]:
+def latest_texts(session: Session, offers: dict[ToolKey, Offers]) -> dict[ToolKey, DefinitionText]:
     """Return each tool's latest text. A volatile version has none, so the one before stands in."""
     latest = {
         key: use.definition
@@ -155,7 +155,7 @@ def latest_texts(session: Session, offers: dict[ToolKey, Offers]) -> dict[ToolKe
         for use in own.defined
         if not use.is_volatile
     }
-    texts = texts_of(session, set(latest.values()))
+    texts = read_texts(session, set(latest.values()))
     return {key: texts[id] for key, id in latest.items() if id in texts}
 
 
@@ -165,7 +165,7 @@ def known_sum(numbers: Iterable[int | None]) -> int | None:
     return sum(known) if known else None
 
 
-def _uses(session: Session, where: str, params: dict[str, object]) -> list[Use]:
+def _read_uses(session: Session, where: str, params: dict[str, object]) -> list[DefinitionUse]:
     # Turns are added up for each toolset first, since there are far more turns than toolsets.
     sql = f"""
         SELECT service, tool, definition, mcp_server, schema_hash, chars, tokens, is_volatile,
@@ -179,8 +179,8 @@ def _uses(session: Session, where: str, params: dict[str, object]) -> list[Use]:
         JOIN definitions ON definitions.id = toolsets.definition
         GROUP BY service, tool, definition, mcp_server, schema_hash, chars, tokens, is_volatile,
             release, is_listing, is_deferred"""
-    return list(map(Use._make, session.query(sql, params)))
+    return list(map(DefinitionUse._make, session.query(sql, params)))
 
 
-def _last_at(use: Use) -> datetime:
+def _last_at(use: DefinitionUse) -> datetime:
     return use.last_at

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
-from tooltrace._analysis.confidence import chance_of_gap
+from tooltrace._analysis.confidence import fisher_p_value
 
 # With fewer conversations than this, how much they differ cannot be told.
 MIN_CONVERSATIONS = 5
 
 
-class Count(NamedTuple):
+class ClusteredCount(NamedTuple):
     """Hits among trials, and the sums over conversations that show how the hits cluster."""
 
     hits: int = 0
@@ -41,32 +41,35 @@ class Count(NamedTuple):
 
 
 def sums_sql(hits: str, trials: str) -> str:
-    """Return the aggregates of a `Count`, over rows that each hold one conversation's figures."""
+    """Return the aggregates of a `ClusteredCount`, over rows of one conversation each."""
     terms = (hits, trials, f"least({trials}, 1)", f"{hits} * {hits}", f"{hits} * {trials}")
     return ", ".join(f"sum({term})" for term in (*terms, f"{trials} * {trials}"))
 
 
-def credible(tests: Sequence[tuple[Count, Count]], false_chance: float) -> list[bool]:
-    """Say for each test whether its two rates differ, risking `false_chance` over all of them."""
-    chances = [_chances(*test) for test in tests]
-    shares = next(
-        k for k in count(1) if sum(least <= false_chance / k for _, least in chances) <= k
-    )
-    return [chance <= false_chance / shares for chance, _ in chances]
+def are_significant(
+    tests: Sequence[tuple[ClusteredCount, ClusteredCount]], alpha: float
+) -> list[bool]:
+    """Say for each test whether its two rates differ, risking `alpha` over all of them."""
+    p_values = [_p_values(*test) for test in tests]
+    shares = next(k for k in count(1) if sum(least <= alpha / k for _, least in p_values) <= k)
+    return [p_value <= alpha / shares for p_value, _ in p_values]
 
 
-def _chances(one: Count, other: Count) -> tuple[float, float]:
+def _p_values(one: ClusteredCount, other: ClusteredCount) -> tuple[float, float]:
     """Return the two-sided chance of so wide a gap, and the least that these totals could give."""
     effect = max(one.design_effect(), other.design_effect())
     a, m, b, n = (round(number / effect) for number in (*one[:2], *other[:2]))
     if not (m and n):
         return 1, 1
     into_one, into_other = min(a + b, m), min(a + b, n)
-    extremes = (_gap(into_one, m, a + b - into_one, n), _gap(a + b - into_other, m, into_other, n))
-    return _gap(a, m, b, n), min(extremes)
+    extremes = (
+        _two_sided_p_value(into_one, m, a + b - into_one, n),
+        _two_sided_p_value(a + b - into_other, m, into_other, n),
+    )
+    return _two_sided_p_value(a, m, b, n), min(extremes)
 
 
-def _gap(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
-    more = chance_of_gap(hits, trials, other_hits, other_trials)
-    fewer = chance_of_gap(other_hits, other_trials, hits, trials)
+def _two_sided_p_value(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
+    more = fisher_p_value(hits, trials, other_hits, other_trials)
+    fewer = fisher_p_value(other_hits, other_trials, hits, trials)
     return min(1, 2 * min(more, fewer))

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import msgspec
 
 from tooltrace._analysis.catalogue import detours
-from tooltrace._analysis.catalogue.detail import ToolDetail, detail_of
+from tooltrace._analysis.catalogue.detail import ToolDetail, read_detail
 from tooltrace._analysis.catalogue.offers import (
+    DefinitionText,
     Offers,
-    Text,
     known_sum,
     latest_texts,
     offers_in,
-    turns_in,
+    turns_by_service,
 )
 from tooltrace._analysis.confidence import ratio
 from tooltrace._analysis.health import ToolKey
@@ -30,7 +30,7 @@ from tooltrace._store import Session
 
 _NO_OFFERS = Offers([])
 # The checks compare every two tools, so they take only this many at a time.
-_COMPARED = 500
+_CHECK_BATCH = 500
 
 
 class ToolUse(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,7 +61,7 @@ class ToolUse(msgspec.Struct, frozen=True, kw_only=True):
     output_tokens: int | None
 
 
-class Confusion(msgspec.Struct, frozen=True, kw_only=True):
+class ConfusedPair(msgspec.Struct, frozen=True, kw_only=True):
     """The detours that began at one tool and ended at another."""
 
     service: str
@@ -99,12 +99,12 @@ class Catalogue(msgspec.Struct, frozen=True, kw_only=True):
     # If the scope names a tool, there is one of these for each service that has it.
     details: list[ToolDetail]
     # The commonest first.
-    confused: list[Confusion]
+    confused: list[ConfusedPair]
     # Detours were only counted since then, if the period has too many calls to search.
     detours_since: datetime | None
 
 
-class _Called(NamedTuple):
+class _CallTotals(NamedTuple):
     calls: int = 0
     mcp_server: str | None = None
     risk: Risk | None = None
@@ -114,7 +114,7 @@ class _Called(NamedTuple):
 
 def catalogue(session: Session, scope: Scope) -> Catalogue:
     """Return every tool that was offered or called in the scope, and the totals."""
-    called, turns = _called(session, scope), turns_in(session, scope)
+    called, turns = _read_call_totals(session, scope), turns_by_service(session, scope)
     offers = offers_in(session, scope)
     # An old listing says nothing about a service that has not run in the period.
     active = {service for service, _ in called} | {
@@ -130,7 +130,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
     texts = latest_texts(session, offers)
     servers = {key: own.mcp_server for key, own in called.items()}
     servers |= {key: server for key, own in offers.items() if (server := own.mcp_server)}
-    problems = _problems(texts, called, servers)
+    problems = _check_definitions(texts, called, servers)
     spent: Counter[str] = Counter()
     for (service, _), own in offers.items():
         spent[service] += own.total() or 0
@@ -144,7 +144,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
             mcp_server=servers.get(key),
             offered=offered,
             deferred=offered and sum(use.turns for use in own.in_turns if use.is_deferred),
-            calls=called.get(key, _Called()).calls,
+            calls=called.get(key, _CallTotals()).calls,
             definition_tokens=latest.tokens if latest else None,
             definition_chars=latest.chars if latest else None,
             total_definition_tokens=total,
@@ -154,7 +154,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
             versions=len({use.schema_hash or use.definition for use in own.defined}) or None,
             is_volatile=any(use.is_volatile for use in own.uses),
             warnings=tuple(dict.fromkeys(p.code for p in problems[key])) if key in texts else None,
-            output_tokens=called.get(key, _Called()).output_tokens,
+            output_tokens=called.get(key, _CallTotals()).output_tokens,
         )
 
     rows = sorted(map(row, {*called, *offers}), key=_costliest_first)
@@ -182,7 +182,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
         )
 
     chosen = [row for row in rows if scope.tool in (None, row.tool)]
-    by_service = _grouped(rows, "service")
+    by_service = _group_by(rows, "service")
     calls = {key: own.calls for key, own in called.items()}
     return Catalogue(
         tools=chosen,
@@ -190,23 +190,25 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
         mcp_servers=[
             total(members, server)
             for own in by_service.values()
-            for server, members in _grouped(own, "mcp_server").items()
+            for server, members in _group_by(own, "mcp_server").items()
         ],
         details=[
-            detail_of(session, key, offers.get(key, _NO_OFFERS), texts, calls, ends, problems[key])
+            read_detail(
+                session, key, offers.get(key, _NO_OFFERS), texts, calls, ends, problems[key]
+            )
             for key in [(row.service, row.tool) for row in chosen if scope.tool]
         ],
-        confused=_confusions(d for d in search.detours if scope.tool in (None, *d[1:3])),
+        confused=_confused_pairs(d for d in search.detours if scope.tool in (None, *d[1:3])),
         detours_since=search.since,
     )
 
 
-def _confusions(found: Iterable[detours.Detour]) -> list[Confusion]:
+def _confused_pairs(found: Iterable[detours.Detour]) -> list[ConfusedPair]:
     pairs = defaultdict(list)
     for detour in found:
         pairs[detour.service, detour.tool, detour.other_tool].append(detour.conversation)
     return [
-        Confusion(
+        ConfusedPair(
             service=service,
             tool=tool,
             other_tool=other,
@@ -217,17 +219,17 @@ def _confusions(found: Iterable[detours.Detour]) -> list[Confusion]:
     ]
 
 
-def _called(session: Session, scope: Scope) -> dict[ToolKey, _Called]:
+def _read_call_totals(session: Session, scope: Scope) -> dict[ToolKey, _CallTotals]:
     where, params = within(session, scope.replace(tool=None))
     sql = f"""
         SELECT service, tool, count(*), mcp_server, risk, count(idempotent), sum(output_tokens)
         FROM calls
         WHERE {where} AND outcome <> 'unknown_tool' GROUP BY service, tool, mcp_server, risk
         ORDER BY count(*) DESC, mcp_server, risk"""
-    called: dict[ToolKey, _Called] = {}
+    called: dict[ToolKey, _CallTotals] = {}
     for service, tool, calls, server, risk, idempotent, tokens in session.query(sql, params):
-        so_far = called.get((service, tool), _Called())
-        called[service, tool] = _Called(
+        so_far = called.get((service, tool), _CallTotals())
+        called[service, tool] = _CallTotals(
             so_far.calls + calls,
             so_far.mcp_server or server,
             so_far.risk or risk,
@@ -237,14 +239,16 @@ def _called(session: Session, scope: Scope) -> dict[ToolKey, _Called]:
     return called
 
 
-def _problems(
-    texts: dict[ToolKey, Text], called: dict[ToolKey, _Called], servers: dict[ToolKey, str | None]
+def _check_definitions(
+    texts: dict[ToolKey, DefinitionText],
+    called: dict[ToolKey, _CallTotals],
+    servers: dict[ToolKey, str | None],
 ) -> defaultdict[ToolKey, list[Problem]]:
     """Return what `check` finds in each service's latest definitions."""
     by_service = defaultdict(list)
     for key, text in sorted(texts.items()):
         bare = Definition(key[1], text.description or "", {"properties": {}})
-        seen = called.get(key, _Called())
+        seen = called.get(key, _CallTotals())
         is_mcp = bool(servers.get(key))
         # An MCP tool's annotations are recorded with its calls, so without calls they are unknown.
         may_be_idempotent = seen.is_idempotent or (is_mcp and not seen.calls)
@@ -257,14 +261,16 @@ def _problems(
         by_service[key[0]].append(definition)
     problems = defaultdict(list)
     for service, definitions in by_service.items():
-        groups = (definitions[at : at + _COMPARED] for at in range(0, len(definitions), _COMPARED))
+        groups = (
+            definitions[at : at + _CHECK_BATCH] for at in range(0, len(definitions), _CHECK_BATCH)
+        )
         for problem in chain.from_iterable(map(find_problems, groups)):
             if problem.tool:
                 problems[service, problem.tool].append(problem)
     return problems
 
 
-def _grouped(rows: Iterable[ToolUse], field: str) -> dict[str, list[ToolUse]]:
+def _group_by(rows: Iterable[ToolUse], field: str) -> dict[str, list[ToolUse]]:
     groups = defaultdict(list)
     for row in rows:
         if (value := getattr(row, field)) is not None:

@@ -1,1 +1,1 @@
-"""One module for each family of findings. Each has `find(survey)`, and names its thresholds."""
+"""One module for each family of findings. Each has `find(context)`, and names its thresholds."""

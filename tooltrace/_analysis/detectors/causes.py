@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from tooltrace._analysis.advice import UNKNOWN_CAUSE, diagnose
-from tooltrace._analysis.detectors.survey import Sample, example_ids
+from tooltrace._analysis.detectors.survey import CallSample, example_ids
 from tooltrace._analysis.evidence import CommonestError
-from tooltrace._analysis.folding import TRACEBACK, fold
+from tooltrace._analysis.normalizing import TRACEBACK, normalize_message
 from tooltrace._analysis.wording import quoted
 
 # How many of a tool's latest failures are read, and how few are too few.
@@ -14,7 +14,7 @@ SAMPLED_FAILURES = 100
 ENOUGH_FAILURES = 20
 
 # These types say only that the tool chose to report a failure.
-_DELIBERATE = {None, "returned_error", "ToolException", "ToolError"}
+_GENERIC_TYPES = {None, "returned_error", "ToolException", "ToolError"}
 
 
 class Cause(NamedTuple):
@@ -22,7 +22,7 @@ class Cause(NamedTuple):
     error_type: str | None
     message: str
     # The failures with this cause, the latest first, and how many failures were read in all.
-    samples: list[Sample]
+    samples: list[CallSample]
     sampled: int
 
     @property
@@ -39,7 +39,7 @@ class Cause(NamedTuple):
         message = self.example_message or ""
         if message.lstrip().startswith(TRACEBACK):
             message = message.strip().splitlines()[-1]
-        named = self.error_type not in _DELIBERATE and str(self.error_type) not in message
+        named = self.error_type not in _GENERIC_TYPES and str(self.error_type) not in message
         parts = [str(self.error_type) if named else "", quoted(message) if message else ""]
         label = " ".join(filter(None, parts)) or self.error_type or self.outcome
         return label if label.endswith(('."', '。"')) else f"{label}."
@@ -61,9 +61,11 @@ class Cause(NamedTuple):
         return otherwise if diagnosis is None else diagnosis.value
 
 
-def commonest_cause(failures: list[Sample]) -> Cause:
+def commonest_cause(failures: list[CallSample]) -> Cause:
     groups = defaultdict(list)
     for failure in failures:
-        groups[failure.outcome, failure.error_type, fold(failure.error_message)].append(failure)
+        groups[
+            failure.outcome, failure.error_type, normalize_message(failure.error_message)
+        ].append(failure)
     key = max(groups, key=lambda key: len(groups[key]))
     return Cause(*key, groups[key], len(failures))

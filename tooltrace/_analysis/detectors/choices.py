@@ -11,13 +11,13 @@ from tooltrace._analysis.catalogue.detail import similarity
 from tooltrace._analysis.catalogue.detours import Detour
 from tooltrace._analysis.catalogue.offers import (
     Offers,
-    Turns,
+    ServiceTurns,
     known_sum,
     latest_texts,
     offers_in,
-    turns_in,
+    turns_by_service,
 )
-from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey
+from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, DetectorContext
 from tooltrace._analysis.finding import ALL_TOOLS, Finding
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import within
@@ -39,21 +39,23 @@ LARGE_TOKENS, LARGE_SHARE, LARGE_FACTOR = 500, 0.2, 3
 MIN_LARGE_TURNS = 10
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    session, scope = survey.session, survey.scope
+def find(context: DetectorContext) -> Iterator[Finding]:
+    session, scope = context.session, context.scope
     # Where a service has no calls at all, its calls may just not be recorded.
-    services = {row.service for row in survey.rows}
-    turns = {name: own for name, own in turns_in(session, scope).items() if name in services}
+    services = {row.service for row in context.rows}
+    turns = {
+        name: own for name, own in turns_by_service(session, scope).items() if name in services
+    }
     offers = offers_in(session, scope) if turns else {}
     for service, own in turns.items():
         current = {key: o for key, o in offers.items() if key[0] == service and _is_current(o, own)}
-        yield from _unused(survey, service, current, own)
-        yield from _large(survey, current)
-    if survey.tools:
-        yield from _confused(survey, offers, turns)
+        yield from _unused_findings(context, service, current, own)
+        yield from _large_findings(context, current)
+    if context.tools:
+        yield from _confused_findings(context, offers, turns)
 
 
-def _is_current(offers: Offers, turns: Turns) -> bool:
+def _is_current(offers: Offers, turns: ServiceTurns) -> bool:
     """Say whether the model still gets the tool's definition."""
     since = turns.last_at - (turns.last_at - turns.first_at) * _RECENT_SHARE
     return any(
@@ -63,26 +65,26 @@ def _is_current(offers: Offers, turns: Turns) -> bool:
     )
 
 
-def _unused(
-    survey: Survey, service: str, offers: dict[ToolKey, Offers], turns: Turns
+def _unused_findings(
+    context: DetectorContext, service: str, offers: dict[ToolKey, Offers], turns: ServiceTurns
 ) -> Iterator[Finding]:
-    called = {(row.service, row.tool) for row in survey.rows}
+    called = {(row.service, row.tool) for row in context.rows}
     idle = {
         key[1]: own
         for key, own in offers.items()
         if key not in called
         and not _FINAL_ANSWERS.fullmatch(key[1])
-        and survey.scope.tool in (None, ALL_TOOLS, key[1])
+        and context.scope.tool in (None, ALL_TOOLS, key[1])
         and (own.turns(with_deferred=False) or 0) >= MIN_UNUSED_TURNS
     }
     if not idle:
         return
     # A tool that was chosen before the period is only rare.
-    where, params = within(survey.session, survey.scope.replace(since=None, tool=None))
+    where, params = within(context.session, context.scope.replace(since=None, tool=None))
     sql = f"""SELECT DISTINCT tool FROM calls
         WHERE {where} AND service = $own AND tool IN $idle AND outcome <> 'unknown_tool'"""
     rare = {
-        tool for (tool,) in survey.session.query(sql, params | {"own": service, "idle": [*idle]})
+        tool for (tool,) in context.session.query(sql, params | {"own": service, "idle": [*idle]})
     }
     by_server = defaultdict(list)
     for tool in sorted(idle.keys() - rare, key=lambda tool: (-(idle[tool].total() or 0), tool)):
@@ -93,7 +95,7 @@ def _unused(
 
 
 def _unused_finding(
-    service: str, server: str | None, unused: dict[str, Offers], members: int, turns: Turns
+    service: str, server: str | None, unused: dict[str, Offers], members: int, turns: ServiceTurns
 ) -> Finding:
     tools = list(unused)
     offered = max(own.turns(with_deferred=False) or 0 for own in unused.values())
@@ -133,7 +135,7 @@ def _unused_finding(
     )
 
 
-def _large(survey: Survey, offers: dict[ToolKey, Offers]) -> Iterator[Finding]:
+def _large_findings(context: DetectorContext, offers: dict[ToolKey, Offers]) -> Iterator[Finding]:
     sizes = {key: use.tokens for key, own in offers.items() if (use := own.latest) and use.tokens}
     total = sum(sizes.values())
     for key, tokens in sizes.items():
@@ -141,10 +143,10 @@ def _large(survey: Survey, offers: dict[ToolKey, Offers]) -> Iterator[Finding]:
         if tokens < LARGE_TOKENS or not LARGE_SHARE <= share < 1 or turns < MIN_LARGE_TURNS:
             continue
         usual = round(median(size for other, size in sizes.items() if other != key))
-        if tokens < LARGE_FACTOR * usual or survey.scope.tool not in (None, key[1]):
+        if tokens < LARGE_FACTOR * usual or context.scope.tool not in (None, key[1]):
             continue
         saved = max(0, (offers[key].total() or 0) - usual * turns)
-        text = latest_texts(survey.session, {key: offers[key]}).get(key)
+        text = latest_texts(context.session, {key: offers[key]}).get(key)
         advice = "Shorten it to what the model needs in order to choose and call it."
         if text and len(text.description or "") >= len(text.schema or ""):
             advice = (
@@ -175,20 +177,20 @@ def _large(survey: Survey, offers: dict[ToolKey, Offers]) -> Iterator[Finding]:
         )
 
 
-def _confused(
-    survey: Survey, offers: dict[ToolKey, Offers], turns: dict[str, Turns]
+def _confused_findings(
+    context: DetectorContext, offers: dict[ToolKey, Offers], turns: dict[str, ServiceTurns]
 ) -> Iterator[Finding]:
-    [search] = detours.search(survey.session, survey.recent, least_share=DETOUR_SHARE)
+    [search] = detours.search(context.session, context.recent_scope, least_share=DETOUR_SHARE)
     pairs: defaultdict[tuple[str, str, str], list[Detour]] = defaultdict(list)
     for detour in search.detours:
         pairs[detour.service, detour.tool, detour.other_tool].append(detour)
     for (service, tool, other), own in pairs.items():
         key, other_key = (service, tool), (service, other)
         calls = search.calls[key]
-        if key not in survey.tools or len(own) < max(MIN_DETOURS, DETOUR_SHARE * calls):
+        if key not in context.tools or len(own) < max(MIN_DETOURS, DETOUR_SHARE * calls):
             continue
         pair = {each: offers[each] for each in (key, other_key) if each in offers}
-        alike = similarity(latest_texts(survey.session, pair), key, other_key)
+        alike = similarity(latest_texts(context.session, pair), key, other_key)
         summary = (
             f"In {len(own):,} of its {counted(calls, 'call')} the model tried it in vain, and then "
             f"got its answer from {other}."
@@ -215,16 +217,16 @@ def _confused(
             advice=f"Say in the description of {tool} what it needs, and when to use {other} "
             "instead, or make one tool of the two. Then check the change with tooltrace compare.",
             examples=tuple(detour.id for detour in reversed(own[-MAX_EXAMPLES:])),
-            ongoing=_is_ongoing(survey, own),
+            ongoing=_is_ongoing(context, own),
             conversations=len({detour.conversation for detour in own}),
         )
 
 
-def _is_ongoing(survey: Survey, own: list[Detour]) -> bool:
+def _is_ongoing(context: DetectorContext, own: list[Detour]) -> bool:
     """Go by the service's calls, since after a fix the tool itself may have none."""
-    scope = survey.recent.replace(since=own[0].started_at, service=own[0].service, tool=None)
-    where, params = within(survey.session, scope)
+    scope = context.recent_scope.replace(since=own[0].started_at, service=own[0].service, tool=None)
+    where, params = within(context.session, scope)
     sql = f"SELECT count(*), count(*) FILTER (WHERE started_at > $last) FROM calls WHERE {where}"
-    [(calls, since)] = survey.session.query(sql, params | {"last": own[-1].started_at})
+    [(calls, since)] = context.session.query(sql, params | {"last": own[-1].started_at})
     # The call that gave the answer comes after the last detour too.
     return bool((since - 1) * (len(own) - 1) < _MISSED_DETOURS * (calls - since))

@@ -7,19 +7,19 @@ from itertools import combinations
 from math import exp, log, sqrt
 from typing import NamedTuple
 
-from tooltrace._analysis.confidence import chance_of_score
+from tooltrace._analysis.confidence import normal_p_value
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.change_points import Sums
 from tooltrace._analysis.detectors.episodes import ERROR_KINDS, MIN_FAILURES, ErrorKind
 from tooltrace._analysis.detectors.regression import MIN_SLOWDOWN_SECONDS
-from tooltrace._analysis.detectors.steps import Sums
-from tooltrace._analysis.detectors.survey import Survey, each_of, example_ids
+from tooltrace._analysis.detectors.survey import DetectorContext, example_ids, wanted_tools
 from tooltrace._analysis.detectors.timeline import (
     SHORTEST_SECONDS,
     TICK,
-    Bucket,
-    Grid,
-    timelines,
-    worked,
+    TimeGrid,
+    TimelineBucket,
+    read_timelines,
+    timed_success_sql,
 )
 from tooltrace._analysis.evidence import ErrorDrift, LatencyDrift
 from tooltrace._analysis.finding import Finding
@@ -42,60 +42,64 @@ ERROR_FACTOR = 2
 ERROR_RISE = 0.01
 LATENCY_FACTOR = 2
 # The rises that are tried count as this many independent tests.
-_TRIES = 5
+_COMPARISONS = 5
 # A sudden rise must fit better than a slow one by this many variances to be preferred.
 _STEP_MARGIN = 4
 _CALLS_OF_A_BUSY_DAY = 1_000
 
 
-class _Rise(NamedTuple):
+class _GradualRise(NamedTuple):
     days: int
     before: Sums
     after: Sums
 
 
-def find(survey: Survey, tools: Collection[ToolKey] | None = None) -> Iterator[Finding]:
+def find(context: DetectorContext, tools: Collection[ToolKey] | None = None) -> Iterator[Finding]:
     """Yield the drifts of the given tools, or of all."""
-    keys = list(survey.tools if tools is None else tools)
+    keys = list(context.tools if tools is None else tools)
     if not keys:
         return
-    until = max(row.last_call_at for row in survey.rows) + TICK
-    grid = Grid(until - DAYS * DAY, until, DAY)
-    keys = _worth_reading(survey, keys, grid)
-    failing: defaultdict[ErrorKind, dict[ToolKey, _Rise]] = defaultdict(dict)
+    until = max(row.last_call_at for row in context.rows) + TICK
+    grid = TimeGrid(until - DAYS * DAY, until, DAY)
+    keys = _candidate_tools(context, keys, grid)
+    failing: defaultdict[ErrorKind, dict[ToolKey, _GradualRise]] = defaultdict(dict)
     slower = {}
-    for key, buckets in timelines(survey, dict.fromkeys(keys, grid)).items():
+    for key, buckets in read_timelines(context, dict.fromkeys(keys, grid)).items():
         days = {(bucket.first_at - grid.since) // DAY: bucket for bucket in buckets}
-        if found := _error_rise(survey, days):
+        if found := _error_rise(context, days):
             failing[found[0]][key] = found[1]
         durations = {day: bucket.log_seconds for day, bucket in days.items()}
-        if rise := _slow_rise(survey, durations, is_rate=False):
+        if rise := _gradual_rise(context, durations, is_rate=False):
             slower[key] = rise
-    lately = survey.during(until - END_DAYS * DAY, until)
+    last_days = context.for_period(until - END_DAYS * DAY, until)
     for kind, rises in failing.items():
-        yield from _errors(lately, kind, rises)
-    yield from _latency(lately, slower)
+        yield from _error_findings(last_days, kind, rises)
+    yield from _latency_findings(last_days, slower)
 
 
-def _worth_reading(survey: Survey, keys: list[ToolKey], grid: Grid) -> list[ToolKey]:
+def _candidate_tools(
+    context: DetectorContext, keys: list[ToolKey], grid: TimeGrid
+) -> list[ToolKey]:
     """Leave out the busy tools that do as well on the last day as on the first, to read less."""
     for days in range(DAYS - MIN_SPAN_DAYS):
-        first = Grid(grid.since + days * DAY, grid.since + (days + 1) * DAY, DAY)
+        first = TimeGrid(grid.since + days * DAY, grid.since + (days + 1) * DAY, DAY)
         where, params = within(
-            survey.session, survey.scope.replace(since=first.since, until=first.until)
+            context.session, context.scope.replace(since=first.since, until=first.until)
         )
-        if survey.session.query(f"SELECT 1 FROM calls WHERE {where} LIMIT 1", params):
+        if context.session.query(f"SELECT 1 FROM calls WHERE {where} LIMIT 1", params):
             break
     else:
         return []
     last = grid._replace(since=grid.until - DAY)
-    old, new = (timelines(survey, dict.fromkeys(keys, day)) for day in (first, last))
+    old, new = (read_timelines(context, dict.fromkeys(keys, day)) for day in (first, last))
     return [
-        key for key in keys if not (old[key] and new[key] and _is_level(old[key][0], new[key][0]))
+        key
+        for key in keys
+        if not (old[key] and new[key] and _is_unchanged(old[key][0], new[key][0]))
     ]
 
 
-def _is_level(old: Bucket, new: Bucket) -> bool:
+def _is_unchanged(old: TimelineBucket, new: TimelineBucket) -> bool:
     if min(old.log_seconds.calls, new.log_seconds.calls) < _CALLS_OF_A_BUSY_DAY:
         return False
     rates = [(kind.sums(old), kind.sums(new)) for kind in ERROR_KINDS]
@@ -107,24 +111,28 @@ def _is_level(old: Bucket, new: Bucket) -> bool:
     )
 
 
-def _error_rise(survey: Survey, days: dict[int, Bucket]) -> tuple[ErrorKind, _Rise] | None:
+def _error_rise(
+    context: DetectorContext, days: dict[int, TimelineBucket]
+) -> tuple[ErrorKind, _GradualRise] | None:
     for kind in ERROR_KINDS:
         rates = {day: kind.sums(bucket) for day, bucket in days.items()}
-        if rise := _slow_rise(survey, rates, is_rate=True):
+        if rise := _gradual_rise(context, rates, is_rate=True):
             return kind, rise
     return None
 
 
-def _slow_rise(survey: Survey, days: dict[int, Sums], *, is_rate: bool) -> _Rise | None:
+def _gradual_rise(
+    context: DetectorContext, days: dict[int, Sums], *, is_rate: bool
+) -> _GradualRise | None:
     """Return the rise if it is large, more than days differ by anyway, and not sudden."""
     days = {day: sums for day, sums in days.items() if sums.calls}
     if len(days) < MIN_DAYS or (span := max(days) - min(days)) < MIN_SPAN_DAYS:
         return None
     levels = list(days.values())
-    before, after, whole = _total(levels[:END_DAYS]), _total(levels[-END_DAYS:]), _total(levels)
+    before, after, whole = _pooled(levels[:END_DAYS]), _pooled(levels[-END_DAYS:]), _pooled(levels)
     if max(days) < DAYS - END_DAYS or not (_fails_more if is_rate else _is_slower)(after, before):
         return None
-    fits = {pair: _explained(days, *pair) for pair in combinations(days, 2)}
+    fits = {pair: _explained_squares(days, *pair) for pair in combinations(days, 2)}
     slow = max(fit for (start, end), fit in fits.items() if end - start >= MIN_RISE_DAYS)
     # A step in the course of a day leaves that day at a level between the two.
     ordered = list(days)
@@ -138,12 +146,12 @@ def _slow_rise(survey: Survey, days: dict[int, Sums], *, is_rate: bool) -> _Rise
     variance = max(by_chance, (between_days - max(slow, sudden)) / (len(days) - 2))
     if sudden > slow + _STEP_MARGIN * variance:
         return None
-    if not survey.is_credible(chance_of_score(sqrt(slow / variance)) * _TRIES):
+    if not context.is_significant(normal_p_value(sqrt(slow / variance)) * _COMPARISONS):
         return None
-    return _Rise(span + 1, before, after)
+    return _GradualRise(span + 1, before, after)
 
 
-def _explained(days: dict[int, Sums], start: int, end: int) -> float:
+def _explained_squares(days: dict[int, Sums], start: int, end: int) -> float:
     """Return the sum of squares that a straight rise from one day to another explains."""
     points = [(min(max(day, start), end), sums) for day, sums in days.items()]
     mean = sum(x * sums.calls for x, sums in points) / sum(sums.calls for _, sums in points)
@@ -151,7 +159,7 @@ def _explained(days: dict[int, Sums], start: int, end: int) -> float:
     return max(covariance, 0) ** 2 / sum((x - mean) ** 2 * sums.calls for x, sums in points)
 
 
-def _total(levels: list[Sums]) -> Sums:
+def _pooled(levels: list[Sums]) -> Sums:
     return Sums._make(map(sum, zip(*levels, strict=True)))
 
 
@@ -174,12 +182,16 @@ def _seconds(sums: Sums) -> float:
     return max(exp(sums.mean) - SHORTEST_SECONDS, 0)
 
 
-def _errors(lately: Survey, kind: ErrorKind, rises: dict[ToolKey, _Rise]) -> Iterator[Finding]:
-    wanted = each_of(rises)
-    latest = lately.latest(wanted, kind.sql, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES)
-    spreads = lately.spread(wanted, kind.sql)
+def _error_findings(
+    last_days: DetectorContext, kind: ErrorKind, rises: dict[ToolKey, _GradualRise]
+) -> Iterator[Finding]:
+    wanted = wanted_tools(rises)
+    latest = last_days.latest_samples(
+        wanted, kind.sql, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
+    )
+    spreads = last_days.conversation_spread(wanted, kind.sql)
     for key, (days, before, after) in rises.items():
-        if not latest[key] or spreads[key].independent_calls < MIN_FAILURES:
+        if not latest[key] or spreads[key].effective_calls < MIN_FAILURES:
             continue
         cause = commonest_cause(latest[key])
         yield Finding(
@@ -208,11 +220,13 @@ def _errors(lately: Survey, kind: ErrorKind, rises: dict[ToolKey, _Rise]) -> Ite
         )
 
 
-def _latency(lately: Survey, rises: dict[ToolKey, _Rise]) -> Iterator[Finding]:
+def _latency_findings(
+    last_days: DetectorContext, rises: dict[ToolKey, _GradualRise]
+) -> Iterator[Finding]:
     wanted = {key: {"slow_seconds": 0.98 * _seconds(rise.after)} for key, rise in rises.items()}
-    ran = worked(lately.session)
-    latest = lately.latest(wanted, f"{ran} AND duration_seconds >= slow_seconds")
-    spreads = lately.spread(wanted, ran)
+    ran = timed_success_sql(last_days.session)
+    latest = last_days.latest_samples(wanted, f"{ran} AND duration_seconds >= slow_seconds")
+    spreads = last_days.conversation_spread(wanted, ran)
     for key, (days, before, after) in rises.items():
         yield Finding(
             kind="drift",

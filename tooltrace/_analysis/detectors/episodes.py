@@ -8,13 +8,19 @@ from operator import attrgetter
 from statistics import median_low
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors import steps
-from tooltrace._analysis.detectors.blame import Edge
-from tooltrace._analysis.detectors.recovery import Rates, recovery
-from tooltrace._analysis.detectors.steps import Measure, Series, Step, Sums
-from tooltrace._analysis.detectors.survey import Survey, each_of
-from tooltrace._analysis.detectors.tails import Tail, fresh_rises, tails, tails_by_hit
-from tooltrace._analysis.detectors.timeline import TICK, Bucket, Grid, timelines, worked
+from tooltrace._analysis.detectors import change_points
+from tooltrace._analysis.detectors.attribution import EpisodeEdge
+from tooltrace._analysis.detectors.change_points import StepChange, StepSearch, StepTest, Sums
+from tooltrace._analysis.detectors.recovery import Rates, recovery_time
+from tooltrace._analysis.detectors.survey import DetectorContext, wanted_tools
+from tooltrace._analysis.detectors.tails import Tail, read_tails, read_tails_by_hit, recent_rises
+from tooltrace._analysis.detectors.timeline import (
+    TICK,
+    TimeGrid,
+    TimelineBucket,
+    read_timelines,
+    timed_success_sql,
+)
 from tooltrace._analysis.health import ToolHealth, ToolKey, failures, judged
 from tooltrace._analysis.sql import EXPECTED, JUDGED, UNEXPECTED
 
@@ -40,10 +46,10 @@ NEAR_BUCKETS = 4
 # What an episode came with is judged from at least this many calls on either side.
 EDGE_CALLS = 300
 
-_LATENCY = Measure(
+_LATENCY_TEST = StepTest(
     MIN_TIMED_CALLS,
-    steps.fit_of_means,
-    steps.chance_of_means,
+    change_points.least_squares_fit,
+    change_points.means_p_value,
     lambda high, low: high.mean - low.mean >= log(GEOMETRIC_MEAN_FACTOR),
 )
 
@@ -53,7 +59,7 @@ class ErrorKind(NamedTuple):
 
     noun: str
     sql: str
-    sums: Callable[[Bucket], Sums]
+    sums: Callable[[TimelineBucket], Sums]
     total: Callable[[ToolHealth], int]
 
 
@@ -70,9 +76,9 @@ ERROR_KINDS = (UNEXPECTED_FAILURES, EXPECTED_ERRORS)
 
 
 class Episode(NamedTuple):
-    onset: Edge
+    onset: EpisodeEdge
     # None if it has not ended.
-    ending: Edge | None
+    ending: EpisodeEdge | None
     # The time just after its last call, ended or not.
     until: datetime
     before: Sums
@@ -92,60 +98,68 @@ class Episode(NamedTuple):
         """Return the episode with an end among the tool's latest calls, which run until `last`."""
         onset = self.onset._replace(until=min(self.onset.until, end))
         since = max(self.start, end - (last - end))
-        return self._replace(onset=onset, ending=Edge(since, end, last), until=end)
+        return self._replace(onset=onset, ending=EpisodeEdge(since, end, last), until=end)
 
 
-class Episodes:
+class EpisodeFinder:
     """Reads the tools' timelines once, and finds each tool's latest or clearest episodes."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        rows = {key: row for key, row in survey.tools.items() if row.calls >= 2 * MIN_FAILURES}
-        own = {key: _grid([row]) for key, row in rows.items()}
+    def __init__(self, context: DetectorContext) -> None:
+        self._survey = context
+        rows = {key: row for key, row in context.tools.items() if row.calls >= 2 * MIN_FAILURES}
+        own = {key: _grid_over([row]) for key, row in rows.items()}
         # Most tools are in use throughout, and are read together on one grid.
-        whole = _grid(survey.real_tools) if own else None
+        whole = _grid_over(context.real_tools) if own else None
         brief = {key: grid for key, grid in own.items() if whole and grid.width < whole.width / 2}
         lasting = {key: whole for key in own if whole and key not in brief}
         self.grids = lasting | brief
-        self._coarse = timelines(survey, lasting) | timelines(survey, brief)
-        failing = each_of(key for key, row in rows.items() if failures(row) >= MIN_FAILURES)
+        self._coarse = read_timelines(context, lasting) | read_timelines(context, brief)
+        failing = wanted_tools(key for key, row in rows.items() if failures(row) >= MIN_FAILURES)
         first_tries = f"{JUDGED} AND retry_of IS NULL"
-        self._tails = tails_by_hit(survey, failing, first_tries, [kind.sql for kind in ERROR_KINDS])
+        self._tails = read_tails_by_hit(
+            context, failing, first_tries, [kind.sql for kind in ERROR_KINDS]
+        )
 
-    def are_at_one_time(self, key: ToolKey, one: Episode, other: Episode) -> bool:
+    def start_together(self, key: ToolKey, one: Episode, other: Episode) -> bool:
         return abs(one.start - other.start) <= NEAR_BUCKETS * self.grids[key].width
 
-    def of_errors(self, kind: ErrorKind) -> dict[ToolKey, Episode]:
-        survey = self._survey
-        suspects = [key for key in self.grids if kind.total(survey.tools[key]) >= MIN_FAILURES]
-        found = self._clearest({key: _errors(survey.tools[key]) for key in suspects}, kind.sums)
+    def error_episodes(self, kind: ErrorKind) -> dict[ToolKey, Episode]:
+        context = self._survey
+        candidates = [key for key in self.grids if kind.total(context.tools[key]) >= MIN_FAILURES]
+        found = self._clearest_episodes(
+            {key: _error_test(context.tools[key]) for key in candidates}, kind.sums
+        )
         # Buckets are too wide to show a start or an end among the latest calls.
         for key, tail in self._tails[kind.sql].items():
-            if kind.total(survey.tools[key]) < MIN_FAILURES:
+            if kind.total(context.tools[key]) < MIN_FAILURES:
                 continue
             episode = self._later_episode(key, kind, tail, found.get(key))
             if episode is not None and episode.end is None:
-                usual = max(episode.before.mean, 1 - survey.tools[key].objective)
-                end = recovery(tail.since(episode.start), Rates(episode.during.mean, usual))
+                usual = max(episode.before.mean, 1 - context.tools[key].objective)
+                end = recovery_time(tail.since(episode.start), Rates(episode.during.mean, usual))
                 if end is not None and end > episode.start:
                     episode = episode.ended_at(end, self.grids[key].until)
             if episode is not None:
                 found[key] = episode
         retried = [
             key
-            for key in suspects
-            if survey.tools[key].model_retry_rate and (key not in found or found[key].end)
+            for key in candidates
+            if context.tools[key].model_retry_rate and (key not in found or found[key].end)
         ]
         # A glance at a few calls spares nearly every tool the whole tail.
-        glance = tails_by_hit(survey, each_of(retried), JUDGED, [kind.sql], UNBROKEN_FAILURES)
-        retried = [key for key, tail in glance[kind.sql].items() if len(tail.hits) == tail.calls]
-        for key, tail in tails(survey, each_of(retried), JUDGED, kind.sql).items():
-            if run := self._unbroken_run(key, kind, tail):
+        preview = read_tails_by_hit(
+            context, wanted_tools(retried), JUDGED, [kind.sql], UNBROKEN_FAILURES
+        )
+        retried = [key for key, tail in preview[kind.sql].items() if len(tail.hits) == tail.calls]
+        for key, tail in read_tails(context, wanted_tools(retried), JUDGED, kind.sql).items():
+            if run := self._retry_outage(key, kind, tail):
                 found[key] = run
         return found
 
-    def of_latency(self) -> dict[ToolKey, Episode]:
-        found = self._clearest(dict.fromkeys(self.grids, _LATENCY), attrgetter("log_seconds"))
+    def latency_episodes(self) -> dict[ToolKey, Episode]:
+        found = self._clearest_episodes(
+            dict.fromkeys(self.grids, _LATENCY_TEST), attrgetter("log_seconds")
+        )
         # A severe slowdown must be told from its first calls, which a bucket's mean would hide.
         limits = {}
         for key, buckets in self._coarse.items():
@@ -154,23 +168,29 @@ class Episodes:
                 limit = max(usual * SEVERE_FACTOR / 2, usual + SEVERE_SECONDS / 2)
                 if timed[-1].longest_seconds > limit:
                     limits[key] = {"slow_seconds": limit}
-        ran = worked(self._survey.session)
-        rises = fresh_rises(self._survey, limits, ran, "duration_seconds > slow_seconds")
+        ran = timed_success_sql(self._survey.session)
+        rises = recent_rises(self._survey, limits, ran, "duration_seconds > slow_seconds")
         for key, (tail, start, before, during) in rises.items():
             known, until = found.get(key), self.grids[key].until
             if known is None or known.end or start > known.onset.until:
-                found[key] = Episode(Edge(tail.first_at, start, until), None, until, before, during)
+                found[key] = Episode(
+                    EpisodeEdge(tail.first_at, start, until), None, until, before, during
+                )
         return found
 
-    def _clearest(
-        self, measures: Mapping[ToolKey, Measure], sums: Callable[[Bucket], Sums]
+    def _clearest_episodes(
+        self, tests: Mapping[ToolKey, StepTest], sums: Callable[[TimelineBucket], Sums]
     ) -> dict[ToolKey, Episode]:
-        def search(key: ToolKey, buckets: list[Bucket]) -> Step | None:
-            return Series([*map(sums, buckets)], measures[key], self._survey.is_credible).step()
+        def search(key: ToolKey, buckets: list[TimelineBucket]) -> StepChange | None:
+            return StepSearch(
+                [*map(sums, buckets)], tests[key], self._survey.is_significant
+            ).clearest_step()
 
-        found = {key: step for key in measures if (step := search(key, self._coarse[key]))}
-        starts = self._finer({key: step.start for key, step in found.items()})
-        ends = self._finer({key: step.end for key, step in found.items() if step.end is not None})
+        found = {key: step for key in tests if (step := search(key, self._coarse[key]))}
+        starts = self._split_buckets({key: step.start for key, step in found.items()})
+        ends = self._split_buckets(
+            {key: step.end for key, step in found.items() if step.end is not None}
+        )
         episodes = {}
         for key, step in found.items():
             buckets = self._coarse[key]
@@ -179,19 +199,23 @@ class Episodes:
             if closer := search(key, finer):
                 step, buckets = closer, finer
             times = [bucket.first_at for bucket in buckets]
-            episodes[key] = _episode(step, times, [*map(sums, buckets)], self.grids[key].until)
+            episodes[key] = _episode_of_step(
+                step, times, [*map(sums, buckets)], self.grids[key].until
+            )
         return episodes
 
-    def _finer(self, places: Mapping[ToolKey, int]) -> dict[ToolKey, dict[int, list[Bucket]]]:
+    def _split_buckets(
+        self, places: Mapping[ToolKey, int]
+    ) -> dict[ToolKey, dict[int, list[TimelineBucket]]]:
         """Return the parts of the bucket at each tool's place, and of the one before it."""
         around = {}
         for key, place in places.items():
             edges = [*(bucket.first_at for bucket in self._coarse[key]), self.grids[key].until]
-            around[key] = Grid(
+            around[key] = TimeGrid(
                 edges[place - 1], edges[place + 1], self.grids[key].width / SUB_BUCKETS
             )
         found = {}
-        for key, parts in timelines(self._survey, around).items():
+        for key, parts in read_timelines(self._survey, around).items():
             place = places[key]
             middle = sum(part.first_at < self._coarse[key][place].first_at for part in parts)
             found[key] = {place - 1: parts[:middle], place: parts[middle:]}
@@ -202,22 +226,22 @@ class Episodes:
     ) -> Episode | None:
         """Return the latest episode if it came after the clearest one, and else that."""
         coarse = [(bucket.first_at, kind.sums(bucket)) for bucket in self._coarse[key]]
-        times, sums = zip(*_call_by_call(coarse, tail), strict=True)
-        is_credible = partial(self._survey.is_credible, is_repeated=True)
-        found = Series(sums, _errors(self._survey.tools[key]), is_credible).last_step()
+        times, sums = zip(*_with_single_calls(coarse, tail), strict=True)
+        is_significant = partial(self._survey.is_significant, is_repeated=True)
+        found = StepSearch(sums, _error_test(self._survey.tools[key]), is_significant).latest_step()
         if found is None:
             return clearest
         level_from, step = found
-        later = _episode(step, times, sums, self.grids[key].until)
+        later = _episode_of_step(step, times, sums, self.grids[key].until)
         if clearest is not None:
-            is_another = level_from > 0 or not self.are_at_one_time(key, later, clearest)
+            is_another = level_from > 0 or not self.start_together(key, later, clearest)
             if later.start <= (clearest.end or clearest.start) or not is_another:
                 return clearest
             if later.end is not None and (clearest.end is None or later.end < tail.first_at):
                 return clearest
         return later
 
-    def _unbroken_run(self, key: ToolKey, kind: ErrorKind, tail: Tail) -> Episode | None:
+    def _retry_outage(self, key: ToolKey, kind: ErrorKind, tail: Tail) -> Episode | None:
         """An agent that keeps calling a dead tool makes nothing but retries."""
         offset = tail.calls - len(tail.hits)
         run = [hit for number, hit in enumerate(tail.hits, 1) if hit.place == offset + number]
@@ -225,31 +249,33 @@ class Episodes:
         before, during = Sums(judged(row) - length, kind.total(row) - length), Sums(length, length)
         if length < UNBROKEN_FAILURES or not 0 <= before.total < before.calls:
             return None
-        if not self._survey.is_credible(steps.chance_of_rates(during, before), is_repeated=True):
+        if not self._survey.is_significant(
+            change_points.rates_p_value(during, before), is_repeated=True
+        ):
             return None
-        onset = Edge(tail.first_at, run[0].at, until)
+        onset = EpisodeEdge(tail.first_at, run[0].at, until)
         return Episode(onset, None, until, before, during, has_retries=True)
 
 
-def _grid(rows: list[ToolHealth]) -> Grid:
+def _grid_over(rows: list[ToolHealth]) -> TimeGrid:
     first, last = min(row.first_call_at for row in rows), max(row.last_call_at for row in rows)
-    return Grid(first, last + TICK, (last - first) / BUCKETS)
+    return TimeGrid(first, last + TICK, (last - first) / BUCKETS)
 
 
-def _episode(
-    step: Step, times: Sequence[datetime], sums: Sequence[Sums], last: datetime
+def _episode_of_step(
+    step: StepChange, times: Sequence[datetime], sums: Sequence[Sums], last: datetime
 ) -> Episode:
-    def edge(place: int, lowest: int, highest: int) -> Edge:
-        since = _reach(sums, range(place - 1, lowest - 1, -1))
-        until = _reach(sums, range(place, highest)) + 1
-        return Edge(times[since], times[place], times[until] if until < len(times) else last)
+    def edge(place: int, lowest: int, highest: int) -> EpisodeEdge:
+        since = _context_limit(sums, range(place - 1, lowest - 1, -1))
+        until = _context_limit(sums, range(place, highest)) + 1
+        return EpisodeEdge(times[since], times[place], times[until] if until < len(times) else last)
 
     onset = edge(step.start, 0, step.end or len(times))
     ending = None if step.end is None else edge(step.end, step.start, len(times))
     return Episode(onset, ending, ending.at if ending else last, step.before, step.during)
 
 
-def _reach(sums: Sequence[Sums], places: range) -> int:
+def _context_limit(sums: Sequence[Sums], places: range) -> int:
     """Return the place at which `EDGE_CALLS` calls lie behind the first place, or else the last."""
     calls = 0
     for place in places[1:]:
@@ -258,7 +284,7 @@ def _reach(sums: Sequence[Sums], places: range) -> int:
     return places[-1]
 
 
-def _call_by_call(
+def _with_single_calls(
     coarse: list[tuple[datetime, Sums]], tail: Tail
 ) -> Iterator[tuple[datetime, Sums]]:
     """Yield the buckets before the tail, and then each of its failures and runs of successes."""
@@ -278,12 +304,12 @@ def _call_by_call(
         yield at, Sums(tail.calls - place, 0)
 
 
-def _errors(row: ToolHealth) -> Measure:
-    matters = partial(errors_matter, row)
-    return Measure(MIN_FAILURES, steps.fit_of_rates, steps.chance_of_rates, matters)
+def _error_test(row: ToolHealth) -> StepTest:
+    matters = partial(is_large_error_rise, row)
+    return StepTest(MIN_FAILURES, change_points.binomial_fit, change_points.rates_p_value, matters)
 
 
-def errors_matter(row: ToolHealth, high: Sums, low: Sums) -> bool:
+def is_large_error_rise(row: ToolHealth, high: Sums, low: Sums) -> bool:
     rise = min(ERROR_RISE, 1 - row.objective)
     odds_grew = high.mean * (1 - low.mean) >= ERROR_ODDS_FACTOR * low.mean * (1 - high.mean)
     return high.total >= MIN_FAILURES and high.mean - low.mean >= rise and odds_grew

@@ -4,22 +4,28 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from tooltrace._analysis.coding_agents import is_coding_agent
-from tooltrace._analysis.confidence import chance_of_gap
+from tooltrace._analysis.confidence import fisher_p_value
 from tooltrace._analysis.detectors.causes import (
     ENOUGH_FAILURES,
     SAMPLED_FAILURES,
     Cause,
     commonest_cause,
 )
-from tooltrace._analysis.detectors.recovery import Rates, recoveries
-from tooltrace._analysis.detectors.survey import MIN_CALLS, Spread, Survey, each_of, example_ids
+from tooltrace._analysis.detectors.recovery import Rates, recovery_times
+from tooltrace._analysis.detectors.survey import (
+    MIN_CALLS,
+    ConversationSpread,
+    DetectorContext,
+    example_ids,
+    wanted_tools,
+)
 from tooltrace._analysis.evidence import BelowPeers, Failing
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import (
     MAX_EXPECTED_SHARE,
     ToolHealth,
     ToolKey,
-    are_many,
+    are_too_many_expected,
     failures,
     judged,
 )
@@ -33,47 +39,54 @@ PEER_FACTOR = 2
 MANY_CONVERSATIONS = 5
 MAX_OTHER_TOOLS = 20
 
-_COUNTS = f"({FAILED} AND (counts_all OR NOT {EXPECTED}))"
+_IS_COUNTED_FAILURE = f"({FAILED} AND (counts_all OR NOT {EXPECTED}))"
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    yield from _failing(survey)
-    yield from _below_peers(survey)
+def find(context: DetectorContext) -> Iterator[Finding]:
+    yield from _failing_findings(context)
+    yield from _below_peers_findings(context)
 
 
-def is_failing(survey: Survey, row: ToolHealth) -> bool:
+def is_failing(context: DetectorContext, row: ToolHealth) -> bool:
     """Say whether the failures that count against the tool are credibly over its objective."""
-    return survey.is_credibly_over(_counted_failures(survey, row), judged(row), 1 - row.objective)
+    return context.is_significantly_over(
+        _counted_failures(context, row), judged(row), 1 - row.objective
+    )
 
 
-def _counted_failures(survey: Survey, row: ToolHealth) -> int:
+def _counted_failures(context: DetectorContext, row: ToolHealth) -> int:
     expected, trials = row.expected_errors, judged(row)
     # One who looks often would sooner or later see a share just under the limit cross it.
-    is_over = are_many(expected, trials) and (
-        not survey.is_repeated or survey.is_credibly_over(expected, trials, MAX_EXPECTED_SHARE)
+    is_over = are_too_many_expected(expected, trials) and (
+        not context.is_repeated
+        or context.is_significantly_over(expected, trials, MAX_EXPECTED_SHARE)
     )
-    do_count = expected and (is_over or survey.has_own_objective(row))
+    do_count = expected and (is_over or context.has_own_objective(row))
     return failures(row) - (0 if do_count else expected)
 
 
-def _failing(survey: Survey) -> Iterator[Finding]:
-    failing = {(row.service, row.tool): row for row in survey.real_tools if is_failing(survey, row)}
-    if failing.keys().isdisjoint(survey.tools):
+def _failing_findings(context: DetectorContext) -> Iterator[Finding]:
+    failing = {
+        (row.service, row.tool): row for row in context.real_tools if is_failing(context, row)
+    }
+    if failing.keys().isdisjoint(context.tools):
         return
-    counts = {key: _counted_failures(survey, row) for key, row in failing.items()}
+    counts = {key: _counted_failures(context, row) for key, row in failing.items()}
     wanted = {key: {"counts_all": counts[key] == failures(row)} for key, row in failing.items()}
-    latest = survey.latest(wanted, _COUNTS, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES)
+    latest = context.latest_samples(
+        wanted, _IS_COUNTED_FAILURE, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
+    )
     causes = {key: commonest_cause(latest[key]) for key in failing}
     by_error = defaultdict(list)
     for (service, tool), cause in causes.items():
         by_error[service, *cause[:3]].append(tool)
-    wanted = {key: own for key, own in wanted.items() if key in survey.tools}
+    wanted = {key: own for key, own in wanted.items() if key in context.tools}
     rates = {
         key: Rates(counts[key] / judged(failing[key]), 1 - failing[key].objective) for key in wanted
     }
-    over = recoveries(survey, rates, JUDGED, _COUNTS, wanted)
-    spreads = survey.spread(wanted, _COUNTS)
-    local = _in_one_conversation(survey, spreads)
+    over = recovery_times(context, rates, JUDGED, _IS_COUNTED_FAILURE, wanted)
+    spreads = context.conversation_spread(wanted, _IS_COUNTED_FAILURE)
+    local = _tools_failing_in_one_conversation(context, spreads)
     for key in wanted:
         row, cause = failing[key], causes[key]
         alike = by_error[row.service, *cause[:3]] if cause.message else [row.tool]
@@ -81,17 +94,19 @@ def _failing(survey: Survey) -> Iterator[Finding]:
             "by the model's mistake": row.model_mistakes,
             "with an expected error": row.expected_errors,
         }
-        blame = "".join(f", {count:,} {how}" for how, count in shares.items() if count)
+        breakdown = "".join(f", {count:,} {how}" for how, count in shares.items() if count)
         # A coding agent mends its own mistakes within a turn or two.
-        is_mild = key in local or (is_coding_agent(row.service) and not spreads[key].are_faults)
+        is_mild = key in local or (
+            is_coding_agent(row.service) and not spreads[key].are_mostly_faults
+        )
         yield Finding(
             kind="failing",
             severity="medium" if is_mild else "high",
             service=row.service,
             tool=row.tool,
-            summary=f"{failures(row):,} of {judged(row):,} calls failed{blame}: success is "
+            summary=f"{failures(row):,} of {judged(row):,} calls failed{breakdown}: success is "
             f"{percent(row.success_rate)}, against an objective of {objective(row.objective)}. "
-            f"{cause.sentence()}{shared_with(row, alike)}",
+            f"{cause.sentence()}{same_error_sentence(row, alike)}",
             evidence=failing_evidence(row, cause, alike),
             advice=cause.advice(),
             examples=cause.examples,
@@ -100,24 +115,26 @@ def _failing(survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _in_one_conversation(survey: Survey, spreads: Mapping[ToolKey, Spread]) -> set[ToolKey]:
+def _tools_failing_in_one_conversation(
+    context: DetectorContext, spreads: Mapping[ToolKey, ConversationSpread]
+) -> set[ToolKey]:
     """Return the tools whose failures are one conversation's mistakes, among many conversations."""
-    suspects = [
+    candidates = [
         key
         for key, spread in spreads.items()
-        if not spread.are_faults and spread.independent_calls < 2
+        if not spread.are_mostly_faults and spread.effective_calls < 2
     ]
-    used = survey.spread(each_of(suspects), JUDGED)
-    return {key for key in suspects if (used[key].conversations or 0) >= MANY_CONVERSATIONS}
+    used = context.conversation_spread(wanted_tools(candidates), JUDGED)
+    return {key for key in candidates if (used[key].conversations or 0) >= MANY_CONVERSATIONS}
 
 
-def _others(row: ToolHealth, alike: list[str]) -> list[str]:
+def _other_tools(row: ToolHealth, alike: list[str]) -> list[str]:
     return [tool for tool in alike[: MAX_OTHER_TOOLS + 1] if tool != row.tool][:MAX_OTHER_TOOLS]
 
 
-def shared_with(row: ToolHealth, alike: list[str]) -> str:
+def same_error_sentence(row: ToolHealth, alike: list[str]) -> str:
     """Return the sentence that names the others of the tools with one error, if there are any."""
-    if not (others := _others(row, alike)):
+    if not (others := _other_tools(row, alike)):
         return ""
     more = f" and {counted(len(alike) - 2, 'other tool')}" if others[1:] else ""
     return f" The same error is failing {others[0]}{more}, so one fix may do for all."
@@ -133,39 +150,39 @@ def failing_evidence(row: ToolHealth, cause: Cause, alike: list[str]) -> Failing
         success_rate=row.outcomes[Outcome.OK] / judged(row),
         objective=row.objective,
         **cause.evidence(),
-        tools_with_same_error=_others(row, alike),
+        tools_with_same_error=_other_tools(row, alike),
         argument=None,
     )
 
 
-def _below_peers(survey: Survey) -> Iterator[Finding]:
+def _below_peers_findings(context: DetectorContext) -> Iterator[Finding]:
     laggards = {}
-    for key, row in survey.tools.items():
+    for key, row in context.tools.items():
         if row.category is None or row.model_mistakes < max(
             MIN_CALLS, failures(row) - row.model_mistakes + 1
         ):
             continue
         peers = [
             peer
-            for peer in survey.real_tools
+            for peer in context.real_tools
             if (peer.service, peer.category) == (row.service, row.category)
             and peer.tool != row.tool
             and judged(peer)
         ]
-        if peers and _is_clearly_under(survey, row, peers):
+        if peers and _is_clearly_under(context, row, peers):
             laggards[key] = peers
-    latest = survey.latest(each_of(laggards), MODEL_MISTAKE)
+    latest = context.latest_samples(wanted_tools(laggards), MODEL_MISTAKE)
     rates = {
         key: Rates(
-            survey.tools[key].model_mistakes / judged(survey.tools[key]),
+            context.tools[key].model_mistakes / judged(context.tools[key]),
             sum(map(failures, peers)) / sum(map(judged, peers)),
         )
         for key, peers in laggards.items()
     }
-    over = recoveries(survey, rates, JUDGED, MODEL_MISTAKE)
-    spreads = survey.spread(each_of(laggards), MODEL_MISTAKE)
+    over = recovery_times(context, rates, JUDGED, MODEL_MISTAKE)
+    spreads = context.conversation_spread(wanted_tools(laggards), MODEL_MISTAKE)
     for key, peers in laggards.items():
-        row, peer_rate = survey.tools[key], 1 - rates[key].usual
+        row, peer_rate = context.tools[key], 1 - rates[key].usual
         best = min(peers, key=lambda peer: ((failures(peer) + 1) / (judged(peer) + 2), peer.tool))
         yield Finding(
             kind="below_peers",
@@ -192,9 +209,11 @@ def _below_peers(survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _is_clearly_under(survey: Survey, row: ToolHealth, peers: list[ToolHealth]) -> bool:
+def _is_clearly_under(context: DetectorContext, row: ToolHealth, peers: list[ToolHealth]) -> bool:
     peer_failures, peer_calls = sum(map(failures, peers)), sum(map(judged, peers))
     peer_rate = peer_failures / peer_calls
     if failures(row) / judged(row) < max(peer_rate + PEER_GAP, peer_rate * PEER_FACTOR):
         return False
-    return survey.is_credible(chance_of_gap(failures(row), judged(row), peer_failures, peer_calls))
+    return context.is_significant(
+        fisher_p_value(failures(row), judged(row), peer_failures, peer_calls)
+    )

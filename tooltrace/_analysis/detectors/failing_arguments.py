@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 
 from tooltrace._analysis.arguments import Contrast, failing_contrasts
-from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.detectors.survey import DetectorContext
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.wording import percent
 
@@ -17,12 +17,12 @@ _MAX_VALUES = 3
 _MAX_VALUE_CHARS = 60
 
 
-def with_argument(survey: Survey, finding: Finding) -> Finding:
+def with_failing_argument(context: DetectorContext, finding: Finding) -> Finding:
     """Return a `failing` finding or a step in errors with the argument named, if there is one."""
     is_step = finding.kind == "regression" and finding.evidence["measure"] == "errors"
     if not (is_step or finding.kind == "failing"):
         return finding
-    scope = survey.scope.replace(service=finding.service, tool=finding.tool)
+    scope = context.scope.replace(service=finding.service, tool=finding.tool)
     if is_step:
         start, end = (finding.evidence[name] for name in ("started_at", "ended_at"))
         until = datetime.fromisoformat(end) if end else scope.until
@@ -31,8 +31,8 @@ def with_argument(survey: Survey, finding: Finding) -> Finding:
         # Only as far back as it takes to find that many of the rarer outcome.
         rate = finding.evidence["success_rate"]
         calls = round(_SAMPLE_CALLS / max(min(rate, 1 - rate), 0.001))
-        scope = scope.replace(since=survey.reach((finding.service, finding.tool), calls))
-    found = _clearest(failing_contrasts(survey.session, scope, _SAMPLE_CALLS))
+        scope = scope.replace(since=context.start_of_latest((finding.service, finding.tool), calls))
+    found = _clearest_traits(failing_contrasts(context.session, scope, _SAMPLE_CALLS))
     if not found:
         return finding
     values = " or ".join(
@@ -49,7 +49,7 @@ def with_argument(survey: Survey, finding: Finding) -> Finding:
     )
 
 
-def _clearest(contrasts: list[Contrast]) -> list[Contrast]:
+def _clearest_traits(contrasts: list[Contrast]) -> list[Contrast]:
     """Return one trait, or a few values of one field that do together what none does alone."""
     by_field: dict[str, list[Contrast]] = {}
     for contrast in contrasts:

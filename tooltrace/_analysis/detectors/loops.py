@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.recovery import gone_quiet
-from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, Survey
+from tooltrace._analysis.detectors.recovery import tools_without_recurrence
+from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, DetectorContext
 from tooltrace._analysis.evidence import Loop
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
@@ -16,8 +16,8 @@ from tooltrace._analysis.wording import about_tokens, counted
 MIN_REPEATS = 4
 # Repeating a call is polling if the result changes in the end. Once that has happened this often,
 # a tool's repeats count as a loop only when they last this many times its longest such wait.
-MIN_REWARDED_WAITS = 2
-PATIENCE_FACTOR = 2
+MIN_SUCCESSFUL_POLLS = 2
+POLLING_FACTOR = 2
 # Loops that wasted fewer calls than this are of low severity.
 COSTLY_WASTE = 10
 
@@ -25,11 +25,11 @@ COSTLY_WASTE = 10
 _RESULT = f"coalesce(output_hash, CASE WHEN {FAILED} THEN coalesce(error_message, error_type) END)"
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    if not any(row.calls >= MIN_REPEATS for row in survey.tools.values()):
+def find(context: DetectorContext) -> Iterator[Finding]:
+    if not any(row.calls >= MIN_REPEATS for row in context.tools.values()):
         return
-    where, params = within(survey.session, survey.recent.replace(tool=None))
-    dialect = survey.session.dialect
+    where, params = within(context.session, context.recent_scope.replace(tool=None))
+    dialect = context.session.dialect
     call = "service, tool, conversation, arguments_hash"
     sql = f"""
         WITH placed AS (
@@ -56,10 +56,12 @@ def find(survey: Survey) -> Iterator[Finding]:
             {dialect.arg_max("example", "last_place")} AS last_example
         FROM same_result GROUP BY {call} HAVING max(times) > 1 ORDER BY last_example DESC"""
     repeats = defaultdict(list)
-    for service, tool, *repeat in survey.session.query(sql, params):
+    for service, tool, *repeat in context.session.query(sql, params):
         repeats[service, tool].append(_Repeat(*repeat))
-    found = {key: loops for key in survey.tools if (loops := _loops(repeats[key]))}
-    over = gone_quiet(survey, {key: max(loop.last_at for loop in found[key]) for key in found})
+    found = {key: loops for key in context.tools if (loops := _select_loops(repeats[key]))}
+    over = tools_without_recurrence(
+        context, {key: max(loop.last_at for loop in found[key]) for key in found}
+    )
     for key, loops in found.items():
         yield _finding(key, loops, ongoing=key not in over)
 
@@ -80,13 +82,13 @@ class _Repeat(NamedTuple):
     example: str
 
 
-def _loops(repeats: list[_Repeat]) -> list[_Repeat]:
+def _select_loops(repeats: list[_Repeat]) -> list[_Repeat]:
     waits = [each.most_alike for each in repeats if each.most_alike > each.times]
-    patience = PATIENCE_FACTOR * max(waits) if len(waits) >= MIN_REWARDED_WAITS else 0
+    polling_limit = POLLING_FACTOR * max(waits) if len(waits) >= MIN_SUCCESSFUL_POLLS else 0
     loops = [
         each
         for each in repeats
-        if each.times >= max(MIN_REPEATS, patience)
+        if each.times >= max(MIN_REPEATS, polling_limit)
         # Looking something up now and then in a long conversation is no loop.
         and each.stretch <= each.times**2
     ]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tooltrace._analysis.coding_agents import is_coding_agent
 from tooltrace._analysis.detectors.causes import SAMPLED_FAILURES, commonest_cause
-from tooltrace._analysis.detectors.recovery import Rates, recoveries
-from tooltrace._analysis.detectors.survey import Survey, each_of, example_ids
+from tooltrace._analysis.detectors.recovery import Rates, recovery_times
+from tooltrace._analysis.detectors.survey import DetectorContext, example_ids, wanted_tools
 from tooltrace._analysis.evidence import BadArgument
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey, judged
@@ -28,10 +28,10 @@ RECURRING_SHARE = 0.1
 _REJECTED = "outcome = 'invalid_args'"
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    bad_fields = _bad_fields(survey)
-    yield from _bad_arguments(survey, bad_fields)
-    yield from _recurring_mistakes(survey, bad_fields)
+def find(context: DetectorContext) -> Iterator[Finding]:
+    bad_fields = _bad_fields(context)
+    yield from _bad_field_findings(context, bad_fields)
+    yield from _recurring_mistakes(context, bad_fields)
 
 
 class _BadField(NamedTuple):
@@ -43,18 +43,20 @@ class _BadField(NamedTuple):
     failures: int
 
 
-def _bad_arguments(survey: Survey, bad_fields: dict[ToolKey, _BadField]) -> Iterator[Finding]:
+def _bad_field_findings(
+    context: DetectorContext, bad_fields: dict[ToolKey, _BadField]
+) -> Iterator[Finding]:
     wanted = {key: {"last_at": field.last_at} for key, field in bad_fields.items()}
     rejected = f"{_REJECTED} AND started_at <= last_at"
-    latest = survey.latest(wanted, rejected, count=SAMPLED_FAILURES)
+    latest = context.latest_samples(wanted, rejected, count=SAMPLED_FAILURES)
     rates = {
-        key: Rates(field.failures / judged(survey.tools[key]), BAD_ARGUMENT_SHARE)
+        key: Rates(field.failures / judged(context.tools[key]), BAD_ARGUMENT_SHARE)
         for key, field in bad_fields.items()
     }
-    over = recoveries(survey, rates, JUDGED, rejected, wanted)
-    spreads = survey.spread(wanted, rejected)
+    over = recovery_times(context, rates, JUDGED, rejected, wanted)
+    spreads = context.conversation_spread(wanted, rejected)
     for key, field in bad_fields.items():
-        calls = judged(survey.tools[key])
+        calls = judged(context.tools[key])
         samples = [sample for sample in latest[key] if field.name in sample.invalid_fields]
         message = samples[0].error_message if samples else None
         summary = (
@@ -86,36 +88,36 @@ def _bad_arguments(survey: Survey, bad_fields: dict[ToolKey, _BadField]) -> Iter
         )
 
 
-def _bad_fields(survey: Survey) -> dict[ToolKey, _BadField]:
+def _bad_fields(context: DetectorContext) -> dict[ToolKey, _BadField]:
     """Return the worst field of each tool that has a bad one."""
-    suspects = {
+    candidates = {
         key: judged(row)
-        for key, row in survey.tools.items()
-        if survey.is_credibly_over(
+        for key, row in context.tools.items()
+        if context.is_significantly_over(
             row.outcomes[Outcome.INVALID_ARGS], judged(row), BAD_ARGUMENT_SHARE
         )
     }
-    if not suspects:
+    if not candidates:
         return {}
-    where, params = within(survey.session, survey.scope)
+    where, params = within(context.session, context.scope)
     sql = f"""
         SELECT service, tool, invalid_fields, count(*) AS total, max(started_at) AS last_at
         FROM calls WHERE {where} AND outcome = 'invalid_args' AND tool IN $tools
         GROUP BY service, tool, invalid_fields
         ORDER BY total DESC, last_at LIMIT {MAX_FIELD_SETS}"""
-    params["tools"] = {tool for _, tool in suspects}
+    params["tools"] = {tool for _, tool in candidates}
     field_sets = defaultdict(list)
-    for service, tool, fields, calls, last_at in survey.session.query(sql, params):
+    for service, tool, fields, calls, last_at in context.session.query(sql, params):
         field_sets[service, tool].append((set(fields), calls, last_at))
     found = {}
-    for key, trials in suspects.items():
+    for key, trials in candidates.items():
         counts: Counter[str] = Counter()
         for fields, calls, _ in field_sets[key]:
             counts.update(dict.fromkeys(fields, calls))
         bad = [
             name
             for name in sorted(counts, key=lambda name: (-counts[name], name))
-            if survey.is_credibly_over(counts[name], trials, BAD_ARGUMENT_SHARE)
+            if context.is_significantly_over(counts[name], trials, BAD_ARGUMENT_SHARE)
         ]
         if bad:
             found[key] = _BadField(
@@ -142,34 +144,36 @@ def _argument_advice(field: str, message: str) -> str:
     )
 
 
-def _recurring_mistakes(survey: Survey, explained: Collection[ToolKey]) -> Iterator[Finding]:
+def _recurring_mistakes(
+    context: DetectorContext, explained: Collection[ToolKey]
+) -> Iterator[Finding]:
     """Yield a coding agent's commonest mistake with each tool, if it makes it again and again."""
-    suspects = each_of(
+    candidates = wanted_tools(
         key
-        for key, row in survey.tools.items()
+        for key, row in context.tools.items()
         if is_coding_agent(row.service) and row.model_mistakes >= RECURRING_CONVERSATIONS
         if key not in explained
     )
-    latest = survey.latest(suspects, _REJECTED, count=SAMPLED_FAILURES)
-    used = survey.spread(suspects, JUDGED)
-    for key in suspects:
-        cause, calls = commonest_cause(latest[key]), judged(survey.tools[key])
+    latest = context.latest_samples(candidates, _REJECTED, count=SAMPLED_FAILURES)
+    used = context.conversation_spread(candidates, JUDGED)
+    for key in candidates:
+        cause, calls = commonest_cause(latest[key]), judged(context.tools[key])
         conversations = len({sample.conversation for sample in cause.samples} - {None})
         needed = max(RECURRING_CONVERSATIONS, RECURRING_SHARE * (used[key].conversations or 0))
         if conversations < min(needed, SAMPLED_FAILURES / 4) or not cause.message:
             continue
         count = len(cause.samples)
-        over = recoveries(survey, {key: Rates(count / calls, 0)}, JUDGED, _REJECTED)
+        over = recovery_times(context, {key: Rates(count / calls, 0)}, JUDGED, _REJECTED)
         yield Finding(
             kind="bad_argument",
             severity="medium" if count > BAD_ARGUMENT_SHARE * calls else "low",
             service=key[0],
             tool=key[1],
-            summary=f"It refused {survey.tools[key].model_mistakes:,} of {calls:,} calls for what "
+            summary=f"It refused {context.tools[key].model_mistakes:,} of {calls:,} calls for what "
             f"the model sent, and one mistake recurs. {cause.sentence()}",
             evidence=BadArgument(
                 calls=calls,
-                failures=round(survey.tools[key].model_mistakes * count / cause.sampled),
+                failures=round(context.tools[key].model_mistakes * count / cause.sampled),
                 field=None,
                 field_failures=0,
                 other_fields=[],

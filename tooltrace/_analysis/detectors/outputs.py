@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from tooltrace._analysis.confidence import chance_of_at_least
-from tooltrace._analysis.detectors.recovery import Rates, recoveries
+from tooltrace._analysis.detectors.recovery import Rates, recovery_times
 from tooltrace._analysis.detectors.survey import (
     MIN_CALLS,
-    Survey,
+    DetectorContext,
     calls_of,
-    each_of,
     example_ids,
+    wanted_tools,
 )
 from tooltrace._analysis.evidence import EmptyOutput, LargeOutput
 from tooltrace._analysis.finding import Finding
@@ -22,7 +22,7 @@ from tooltrace._model.record import Outcome
 LARGE_SHARE = 0.05
 # The P95 of fewer results than this is taken as large only if luck is an unlikely cause.
 STEADY_P95_RESULTS = 200
-UNLIKELY = 0.01
+_FEW_RESULTS_ALPHA = 0.01
 # Empty results are a fault when they are this share, and credibly more than searches often give.
 EMPTY_SHARE = 0.5
 USUAL_EMPTY_SHARE = 0.3
@@ -34,30 +34,30 @@ SCRATCHPADS = {"think", "reflect", "scratchpad"}
 _EMPTY = "output_chars = 0 AND outcome = 'ok'"
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    if not survey.tools:
+def find(context: DetectorContext) -> Iterator[Finding]:
+    if not context.tools:
         return
-    where, params = within(survey.session, survey.scope)
+    where, params = within(context.session, context.scope)
     sql = f"""
         SELECT service, tool, count(*) FILTER (WHERE output_chars > 0),
             count(*) FILTER (WHERE output_chars = 0 AND outcome = 'ok')
         FROM calls WHERE {where} AND (output_chars > $large OR output_chars = 0)
             AND outcome <> 'unknown_tool'
         GROUP BY service, tool"""
-    rows = survey.session.query(sql, params | {"large": survey.large_output_chars})
-    rows = [row for row in rows if row[:2] in survey.tools]
-    yield from _large(survey, [row[:2] for row in rows if row[2] >= MIN_CALLS])
-    yield from _empty(survey, {row[:2]: row[3] for row in rows})
+    rows = context.session.query(sql, params | {"large": context.large_output_chars})
+    rows = [row for row in rows if row[:2] in context.tools]
+    yield from _large_findings(context, [row[:2] for row in rows if row[2] >= MIN_CALLS])
+    yield from _empty_findings(context, {row[:2]: row[3] for row in rows})
 
 
-def _large(survey: Survey, suspects: list[ToolKey]) -> Iterator[Finding]:
-    if not suspects:
+def _large_findings(context: DetectorContext, candidates: list[ToolKey]) -> Iterator[Finding]:
+    if not candidates:
         return
-    limit = survey.large_output_chars
-    source, params = calls_of(survey.session, survey.scope, each_of(suspects))
+    limit = context.large_output_chars
+    source, params = calls_of(context.session, context.scope, wanted_tools(candidates))
     sql = f"""
         SELECT service, tool, count(output_chars), count(*) FILTER (WHERE output_chars > $large),
-            {survey.session.dialect.quantile("output_chars", 0.95)}, max(output_chars),
+            {context.session.dialect.quantile("output_chars", 0.95)}, max(output_chars),
             sum(output_tokens * (1 - $large / output_chars)) FILTER (WHERE output_chars > $large)
         FROM {source} AND outcome <> 'unknown_tool' GROUP BY service, tool"""
     large = {
@@ -68,20 +68,22 @@ def _large(survey: Survey, suspects: list[ToolKey]) -> Iterator[Finding]:
             most,
             None if tokens is None else round(tokens),
         )
-        for service, tool, results, over, p95, most, tokens in survey.session.query(
+        for service, tool, results, over, p95, most, tokens in context.session.query(
             sql, params | {"large": limit}
         )
         if over > LARGE_SHARE * results
         and (
             results >= STEADY_P95_RESULTS
-            or chance_of_at_least(over, results, LARGE_SHARE / 2) < UNLIKELY
+            or chance_of_at_least(over, results, LARGE_SHARE / 2) < _FEW_RESULTS_ALPHA
         )
     }
     wanted = {key: {"large": limit} for key in large}
-    latest = survey.latest(wanted, "output_chars > large")
+    latest = context.latest_samples(wanted, "output_chars > large")
     rates = {key: Rates(over / results, LARGE_SHARE) for key, (results, over, *_) in large.items()}
-    ended = recoveries(survey, rates, "output_chars IS NOT NULL", "output_chars > large", wanted)
-    spreads = survey.spread(wanted, "output_chars > large")
+    ended = recovery_times(
+        context, rates, "output_chars IS NOT NULL", "output_chars > large", wanted
+    )
+    spreads = context.conversation_spread(wanted, "output_chars > large")
     for key, (results, over, p95, most, tokens) in large.items():
         saving = f" Cutting them to that size would save {about_tokens(tokens)}." if tokens else ""
         yield Finding(
@@ -107,25 +109,27 @@ def _large(survey: Survey, suspects: list[ToolKey]) -> Iterator[Finding]:
         )
 
 
-def _empty(survey: Survey, counts: dict[ToolKey, int]) -> Iterator[Finding]:
-    silent = {}
+def _empty_findings(context: DetectorContext, counts: dict[ToolKey, int]) -> Iterator[Finding]:
+    mostly_empty = {}
     for key, empty in counts.items():
-        row = survey.tools[key]
+        row = context.tools[key]
         results = row.outcomes[Outcome.OK]
         if (
             # A tool with side effects may rightly return nothing.
             row.risk in (None, "read")
             and row.tool.lower().removesuffix("_tool") not in SCRATCHPADS
             and empty >= max(MIN_EMPTY_RESULTS, EMPTY_SHARE * results)
-            and survey.is_credibly_over(empty, results, USUAL_EMPTY_SHARE)
+            and context.is_significantly_over(empty, results, USUAL_EMPTY_SHARE)
         ):
-            silent[key] = (empty, results)
-    latest = survey.latest(each_of(silent), _EMPTY)
-    rates = {key: Rates(empty / calls, USUAL_EMPTY_SHARE) for key, (empty, calls) in silent.items()}
-    ended = recoveries(survey, rates, "outcome = 'ok'", "output_chars = 0")
-    spreads = survey.spread(each_of(silent), _EMPTY)
-    for key, (empty, results) in silent.items():
-        if empty == results and survey.tools[key].risk is None:
+            mostly_empty[key] = (empty, results)
+    latest = context.latest_samples(wanted_tools(mostly_empty), _EMPTY)
+    rates = {
+        key: Rates(empty / calls, USUAL_EMPTY_SHARE) for key, (empty, calls) in mostly_empty.items()
+    }
+    ended = recovery_times(context, rates, "outcome = 'ok'", "output_chars = 0")
+    spreads = context.conversation_spread(wanted_tools(mostly_empty), _EMPTY)
+    for key, (empty, results) in mostly_empty.items():
+        if empty == results and context.tools[key].risk is None:
             advice = (
                 "Return a sentence that says what was done or found. Without one the model "
                 "cannot tell that the call worked, and may repeat it."

@@ -11,8 +11,8 @@ from math import log
 from typing import NamedTuple
 
 from tooltrace._analysis.confidence import chance_of_at_least
-from tooltrace._analysis.detectors.survey import Survey, Wanted, calls_of
-from tooltrace._analysis.detectors.tails import TAIL_CALLS, Hit, Tail, tails
+from tooltrace._analysis.detectors.survey import DetectorContext, WantedTools, calls_of
+from tooltrace._analysis.detectors.tails import TAIL_CALLS, Hit, Tail, read_tails
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import UNEXPECTED, within
@@ -23,10 +23,10 @@ from tooltrace._store import Session
 _EXPECTED_HITS = 100
 _LONGEST_TAIL = 50_000
 # The logarithm of the odds that the calls must give for a problem to end, or to come back.
-_DECISIVE = log(10_000)
+_DECISIVE_LOG_ODDS = log(10_000)
 # A tool that is down may still get a call through, so one success proves little.
 _WORST_RATE = 0.9
-_UNLIKELY = 0.001
+_STILL_HIGH_ALPHA = 0.001
 # Something that happens now and then is ongoing until this many calls have passed without it,
 # and until this many more cases of it were due at its old rate.
 QUIET_CALLS = 100
@@ -53,12 +53,12 @@ class Rates(NamedTuple):
         return log(bad / usual), log((1 - bad) / (1 - usual))
 
 
-def recoveries(
-    survey: Survey,
+def recovery_times(
+    context: DetectorContext,
     rates: Mapping[ToolKey, Rates],
     among: str,
     hit: str,
-    wanted: Wanted | None = None,
+    wanted: WantedTools | None = None,
 ) -> dict[ToolKey, datetime]:
     """Return when the problem ended, for each tool whose latest calls no longer show it."""
     by_length: defaultdict[int, dict[ToolKey, Mapping[str, object]]] = defaultdict(dict)
@@ -68,12 +68,12 @@ def recoveries(
     return {
         key: ended
         for length, tools in by_length.items()
-        for key, tail in tails(survey, tools, among, hit, length).items()
-        if (ended := recovery(tail, rates[key]))
+        for key, tail in read_tails(context, tools, among, hit, length).items()
+        if (ended := recovery_time(tail, rates[key]))
     }
 
 
-def recovery(tail: Tail, rates: Rates) -> datetime | None:
+def recovery_time(tail: Tail, rates: Rates) -> datetime | None:
     """Return when the problem that hit a tail's calls ended, or None if it has not.
 
     Each call moves the odds between the two rates. Only decisive odds change the answer, so it
@@ -82,12 +82,12 @@ def recovery(tail: Tail, rates: Rates) -> datetime | None:
     if len(tail.hits) >= 10:
         span = tail.hits[-1].place - tail.hits[0].place
         rates = rates._replace(bad=max(rates.bad, (len(tail.hits) - 1) / span))
-    return _recovery_after(Hit(0, tail.first_at, tail.first_at), tail, rates)
+    return _recovery_time_after(Hit(0, tail.first_at, tail.first_at), tail, rates)
 
 
-def _recovery_after(start: Hit, tail: Tail, rates: Rates) -> datetime | None:
+def _recovery_time_after(start: Hit, tail: Tail, rates: Rates) -> datetime | None:
     for_hit, for_miss = rates.log_odds()
-    odds, place, last_bad, is_over = _DECISIVE, start.place, start, False
+    odds, place, last_bad, is_over = _DECISIVE_LOG_ODDS, start.place, start, False
     first_end = None
     hits = [hit for hit in tail.hits if hit.place > start.place]
     for hit in hits:
@@ -95,15 +95,18 @@ def _recovery_after(start: Hit, tail: Tail, rates: Rates) -> datetime | None:
         if odds == 0:
             is_over, first_end = True, first_end or last_bad
         odds, place = odds + for_hit, hit.place
-        if odds >= _DECISIVE:
-            odds, last_bad, is_over = _DECISIVE, hit, False
+        if odds >= _DECISIVE_LOG_ODDS:
+            odds, last_bad, is_over = _DECISIVE_LOG_ODDS, hit, False
     if not is_over and odds + (tail.calls - place) * for_miss > 0:
         return None
     since, (bad, good) = first_end or last_bad, rates.bounded()
     left, calls = sum(hit.place > since.place for hit in hits), tail.calls - since.place
-    if left / calls < bad and chance_of_at_least(left, calls, max(rates.usual, good)) < _UNLIKELY:
+    if (
+        left / calls < bad
+        and chance_of_at_least(left, calls, max(rates.usual, good)) < _STILL_HIGH_ALPHA
+    ):
         # It only eased at first, so it is judged again at the rate that was left.
-        return _recovery_after(since, tail, rates._replace(bad=left / calls))
+        return _recovery_time_after(since, tail, rates._replace(bad=left / calls))
     return last_bad.next_at
 
 
@@ -118,49 +121,61 @@ def has_recovered(session: Session, later: Scope, failure_rate: float | None, us
         FROM calls WHERE {where}"""
     [(succeeded, failed)] = session.query(sql, params)
     for_hit, for_miss = Rates(failure_rate or 1, usual).log_odds()
-    return bool(succeeded * for_miss + (failed * for_hit if failure_rate else 0) <= -_DECISIVE)
+    return bool(
+        succeeded * for_miss + (failed * for_hit if failure_rate else 0) <= -_DECISIVE_LOG_ODDS
+    )
 
 
-def gone_quiet(survey: Survey, last_seen: Mapping[ToolKey, datetime]) -> set[ToolKey]:
+def tools_without_recurrence(
+    context: DetectorContext, last_seen: Mapping[ToolKey, datetime]
+) -> set[ToolKey]:
     """Return the tools that have had `QUIET_CALLS` calls since something last happened in them."""
     wanted = {key: {"seen_at": at} for key, at in last_seen.items()}
     if not wanted:
         return set()
-    scope = survey.scope.replace(since=min(last_seen.values()))
-    source, params = calls_of(survey.session, scope, wanted)
+    scope = context.scope.replace(since=min(last_seen.values()))
+    source, params = calls_of(context.session, scope, wanted)
     sql = f"""
         SELECT service, tool FROM {source} AND started_at > seen_at
         GROUP BY service, tool HAVING count(*) >= {QUIET_CALLS}"""
-    return {(service, tool) for service, tool in survey.session.query(sql, params)}
+    return {(service, tool) for service, tool in context.session.query(sql, params)}
 
 
-def bursts_ended(survey: Survey, last_seen: Mapping[ToolKey, datetime]) -> set[ToolKey]:
+def tools_past_bursts(
+    context: DetectorContext, last_seen: Mapping[ToolKey, datetime]
+) -> set[ToolKey]:
     """Return the tools that have worked for long enough since their last burst of failures."""
     calm = {
-        key: survey.tools[key].last_call_at - at
+        key: context.tools[key].last_call_at - at
         for key, at in last_seen.items()
-        if key in survey.tools
+        if key in context.tools
     }
-    return gone_quiet(survey, {key: last_seen[key] for key in calm if calm[key] >= _BURST_GAP}) | {
+    return tools_without_recurrence(
+        context, {key: last_seen[key] for key in calm if calm[key] >= _BURST_GAP}
+    ) | {
         key
         for key in calm
-        if calm[key] >= _LONG_BURST_GAP and works_again(survey, key[0], last_seen[key], key[1])
+        if calm[key] >= _LONG_BURST_GAP and works_again(context, key[0], last_seen[key], key[1])
     }
 
 
-def has_stopped(survey: Survey, service: str, first: datetime, last: datetime, cases: int) -> bool:
+def has_stopped(
+    context: DetectorContext, service: str, first: datetime, last: datetime, cases: int
+) -> bool:
     """Say whether a service has gone on without something for long enough, given its old rate."""
-    scope = survey.scope.replace(since=first, service=service, tool=None)
-    where, params = within(survey.session, scope)
+    scope = context.scope.replace(since=first, service=service, tool=None)
+    where, params = within(context.session, scope)
     sql = f"SELECT count(*), count(*) FILTER (WHERE started_at > $last) FROM calls WHERE {where}"
-    [(calls, later)] = survey.session.query(sql, params | {"last": last})
+    [(calls, later)] = context.session.query(sql, params | {"last": last})
     return bool(later >= max(QUIET_CALLS, _MISSED_CASES * (calls - later) / cases))
 
 
-def works_again(survey: Survey, service: str, since: datetime, tool: str | None = None) -> bool:
+def works_again(
+    context: DetectorContext, service: str, since: datetime, tool: str | None = None
+) -> bool:
     """Say whether the calls from this time on end an outage of a service, or of one tool."""
-    later = survey.scope.replace(since=since, service=service, tool=tool)
-    return has_recovered(survey.session, later, None, 1 - DEFAULT_OBJECTIVE)
+    later = context.scope.replace(since=since, service=service, tool=tool)
+    return has_recovered(context.session, later, None, 1 - DEFAULT_OBJECTIVE)
 
 
 def is_withdrawn(tail: Tail) -> bool:

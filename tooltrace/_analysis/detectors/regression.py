@@ -8,29 +8,29 @@ from typing import NamedTuple
 import msgspec
 
 from tooltrace._analysis.coding_agents import is_coding_agent
-from tooltrace._analysis.detectors.blame import Blame, blame
+from tooltrace._analysis.detectors.attribution import Attribution, attribute_changes
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.change_points import Sums, rates_p_value
 from tooltrace._analysis.detectors.episodes import (
     ERROR_KINDS,
     EXPECTED_ERRORS,
     SEVERE_FACTOR,
     SEVERE_SECONDS,
     Episode,
-    Episodes,
+    EpisodeFinder,
     ErrorKind,
 )
-from tooltrace._analysis.detectors.recovery import Rates, recoveries
-from tooltrace._analysis.detectors.steps import Sums, chance_of_rates
+from tooltrace._analysis.detectors.recovery import Rates, recovery_times
 from tooltrace._analysis.detectors.survey import (
     MIN_CALLS,
-    Spread,
-    Survey,
-    Wanted,
+    ConversationSpread,
+    DetectorContext,
+    WantedTools,
     calls_of,
     example_ids,
 )
-from tooltrace._analysis.detectors.timeline import worked
-from tooltrace._analysis.evidence import ErrorStep, LatencyStep, Measure, Step, timestamp
+from tooltrace._analysis.detectors.timeline import timed_success_sql
+from tooltrace._analysis.evidence import ErrorStep, LatencyStep, Measure, StepEvidence, timestamp
 from tooltrace._analysis.finding import SEVERITIES, Finding
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import JUDGED
@@ -53,7 +53,7 @@ _TRIES = f"{JUDGED} AND (retry_of IS NULL OR has_retries)"
 _IS_SLOW = "duration_seconds >= slow_seconds"
 
 
-class _Found(NamedTuple):
+class _Regression(NamedTuple):
     episode: Episode
     finding: Finding
 
@@ -63,25 +63,25 @@ class _Percentiles(NamedTuple):
     p95: float
 
 
-class _Changes(NamedTuple):
+class _Attributions(NamedTuple):
     """What an episode began with, and what it ended with."""
 
-    cause: Blame
-    cure: Blame
+    cause: Attribution
+    fix: Attribution
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    episodes = Episodes(survey)
-    more_errors: dict[ToolKey, _Found] = {}
+def find(context: DetectorContext) -> Iterator[Finding]:
+    episodes = EpisodeFinder(context)
+    more_errors: dict[ToolKey, _Regression] = {}
     for kind in ERROR_KINDS:
-        for key, found in _errors(survey, kind, episodes.of_errors(kind)):
+        for key, found in _error_regressions(context, kind, episodes.error_episodes(kind)):
             more_errors[key] = max(more_errors.get(key, found), found, key=_urgency)
-    slower = dict(_latency(survey, episodes))
+    slower = dict(_latency_regressions(context, episodes))
     for key, (episode, finding) in more_errors.items():
         # A slowdown that outlasts the errors is a problem of its own.
         if (
             key in slower
-            and episodes.are_at_one_time(key, episode, slower[key].episode)
+            and episodes.start_together(key, episode, slower[key].episode)
             and (finding.ongoing or not slower[key].finding.ongoing)
         ):
             finding = _with_latency(finding, slower.pop(key).finding)
@@ -89,7 +89,7 @@ def find(survey: Survey) -> Iterator[Finding]:
     yield from (found.finding for found in slower.values())
 
 
-def _urgency(found: _Found) -> tuple[bool, float]:
+def _urgency(found: _Regression) -> tuple[bool, float]:
     return found.finding.ongoing, found.episode.during.mean - found.episode.before.mean
 
 
@@ -102,7 +102,7 @@ def _with_latency(errors: Finding, latency: Finding) -> Finding:
     )
 
 
-def _columns(episode: Episode) -> dict[str, object]:
+def _episode_columns(episode: Episode) -> dict[str, object]:
     return {
         "episode_start": episode.start,
         "episode_end": episode.until,
@@ -110,33 +110,33 @@ def _columns(episode: Episode) -> dict[str, object]:
     }
 
 
-def _errors(
-    survey: Survey, kind: ErrorKind, episodes: dict[ToolKey, Episode]
-) -> Iterator[tuple[ToolKey, _Found]]:
+def _error_regressions(
+    context: DetectorContext, kind: ErrorKind, episodes: dict[ToolKey, Episode]
+) -> Iterator[tuple[ToolKey, _Regression]]:
     if not episodes:
         return
-    wanted = {key: _columns(episode) for key, episode in episodes.items()}
-    during = survey.during(
+    wanted = {key: _episode_columns(episode) for key, episode in episodes.items()}
+    during = context.for_period(
         min(each.start for each in episodes.values()), max(each.until for each in episodes.values())
     )
-    spreads = during.spread(wanted, f"{_DURING} AND {_TRIES} AND {kind.sql}")
+    spreads = during.conversation_spread(wanted, f"{_DURING} AND {_TRIES} AND {kind.sql}")
     few = {key: wanted[key] for key in wanted if _is_one_conversation(spreads[key])}
-    everyone = during.spread(few, f"{_DURING} AND {_TRIES}")
+    everyone = during.conversation_spread(few, f"{_DURING} AND {_TRIES}")
     episodes = {
         key: episode
         for key, episode in episodes.items()
-        if is_widespread(survey, spreads[key], episode.during, episode.before)
+        if is_widespread(context, spreads[key], episode.during, episode.before)
         and everyone[key].calls - everyone[key].most_in_one < ENOUGH_OTHER_CALLS
     }
     wanted = {key: wanted[key] for key in episodes}
-    latest = survey.latest(
+    latest = context.latest_samples(
         wanted, f"{_DURING} AND {kind.sql}", count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
     )
-    changes = _changes(survey, episodes, wanted, _TRIES, kind.sql)
+    changes = _attribute(context, episodes, wanted, _TRIES, kind.sql)
     for key, episode in episodes.items():
         among = "calls" if episode.has_retries else "first tries"
         cause, noun = commonest_cause(latest[key]), kind.noun
-        if kind is not EXPECTED_ERRORS and survey.tools[key].expected_errors:
+        if kind is not EXPECTED_ERRORS and context.tools[key].expected_errors:
             noun = "Failures other than expected errors"
         finding = Finding(
             kind="regression",
@@ -145,16 +145,16 @@ def _errors(
             tool=key[1],
             summary=f"{noun} rose from {percent(episode.before.mean)} to "
             f"{percent(episode.during.mean)} of {among} "
-            f"{_period(episode)}. {cause.sentence()}{_sentences(changes[key])}",
+            f"{_period_phrase(episode)}. {cause.sentence()}{_change_sentences(changes[key])}",
             evidence=ErrorStep(
-                **_evidence("errors", episode, changes[key]),
+                **_shared_evidence("errors", episode, changes[key]),
                 expected=kind is EXPECTED_ERRORS,
                 failure_rate_before=episode.before.mean,
                 failure_rate_after=episode.during.mean,
                 **cause.evidence(),
                 argument=None,
             ),
-            advice=_advice(key, episode, changes[key].cause)
+            advice=_change_advice(key, episode, changes[key].cause)
             or cause.advice(
                 "It came with no new release or definition. Check what changed at that time in "
                 "the service or data behind it, or in the prompt or model."
@@ -163,42 +163,46 @@ def _errors(
             ongoing=episode.end is None,
             conversations=spreads[key].conversations,
         )
-        yield key, _Found(episode, finding)
+        yield key, _Regression(episode, finding)
 
 
-def _is_one_conversation(failures: Spread) -> bool:
+def _is_one_conversation(failures: ConversationSpread) -> bool:
     return failures.most_in_one > 1 and failures.calls - failures.most_in_one < MIN_CALLS
 
 
-def is_widespread(survey: Survey, failures: Spread, high: Sums, low: Sums) -> bool:
+def is_widespread(
+    context: DetectorContext, failures: ConversationSpread, high: Sums, low: Sums
+) -> bool:
     """Say whether a higher rate is more than a few conversations that went badly.
 
     A model repeats its mistakes, and a task that meets one "no" meets more. So such failures are
     worth only as many as would be independent.
     """
-    if failures.are_faults:
+    if failures.are_mostly_faults:
         return True
-    worth = failures.independent_calls / failures.calls
+    worth = failures.effective_calls / failures.calls
     high, low = (Sums(round(side.calls * worth), side.total * worth) for side in (high, low))
-    return failures.independent_calls >= MIN_CALLS and survey.is_credible(
-        chance_of_rates(high, low)
+    return failures.effective_calls >= MIN_CALLS and context.is_significant(
+        rates_p_value(high, low)
     )
 
 
-def _latency(survey: Survey, found: Episodes) -> Iterator[tuple[ToolKey, _Found]]:
-    if not (episodes := found.of_latency()):
+def _latency_regressions(
+    context: DetectorContext, found: EpisodeFinder
+) -> Iterator[tuple[ToolKey, _Regression]]:
+    if not (episodes := found.latency_episodes()):
         return
-    ran = worked(survey.session)
-    wanted = {key: _columns(episode) for key, episode in episodes.items()}
-    source, params = calls_of(survey.session, survey.scope, wanted)
-    quantile = partial(survey.session.dialect.quantile, "duration_seconds")
+    ran = timed_success_sql(context.session)
+    wanted = {key: _episode_columns(episode) for key, episode in episodes.items()}
+    source, params = calls_of(context.session, context.scope, wanted)
+    quantile = partial(context.session.dialect.quantile, "duration_seconds")
     sql = f"""
         SELECT service, tool, started_at >= episode_start AS is_after,
             {quantile(0.5)}, {quantile(0.95)}
         FROM {source} AND {ran} AND started_at < episode_end GROUP BY service, tool, is_after"""
     old: dict[ToolKey, _Percentiles] = {}
     new: dict[ToolKey, _Percentiles] = {}
-    for service, tool, is_after, *figures in survey.session.query(sql, params):
+    for service, tool, is_after, *figures in context.session.query(sql, params):
         (new if is_after else old)[service, tool] = _Percentiles(*figures)
     episodes = {key: own for key, own in episodes.items() if _is_slower(own, old[key], new[key])}
     rates, usual_of_new, between = {}, {}, {}
@@ -211,13 +215,13 @@ def _latency(survey: Survey, found: Episodes) -> Iterator[tuple[ToolKey, _Found]
             rates[key], low, high = Rates(0.05, 0.025), old[key].p95, new[key].p95
         usual_of_new[key] = wanted[key] | {"slow_seconds": _JUST_UNDER * high}
         between[key] = wanted[key] | {"slow_seconds": sqrt(max(low, high / 100) * high)}
-    latest = survey.latest(usual_of_new, f"{_DURING} AND {ran} AND {_IS_SLOW}")
-    spreads = survey.spread(between, f"{_DURING} AND {ran} AND {_IS_SLOW}")
+    latest = context.latest_samples(usual_of_new, f"{_DURING} AND {ran} AND {_IS_SLOW}")
+    spreads = context.conversation_spread(between, f"{_DURING} AND {ran} AND {_IS_SLOW}")
     going_on = {key: rates[key] for key, episode in episodes.items() if episode.end is None}
     among = f"{ran} AND started_at >= episode_start"
-    for key, end in recoveries(survey, going_on, among, _IS_SLOW, usual_of_new).items():
+    for key, end in recovery_times(context, going_on, among, _IS_SLOW, usual_of_new).items():
         episodes[key] = episodes[key].ended_at(end, found.grids[key].until)
-    changes = _changes(survey, episodes, between, ran, _IS_SLOW)
+    changes = _attribute(context, episodes, between, ran, _IS_SLOW)
     for key, episode in episodes.items():
         before, after = old[key], new[key]
         is_severe = (
@@ -228,24 +232,24 @@ def _latency(survey: Survey, found: Episodes) -> Iterator[tuple[ToolKey, _Found]
             severity=SEVERITIES[(not is_severe) + (episode.end is not None)],
             service=key[0],
             tool=key[1],
-            summary=f"It slowed down {_period(episode)}: the median went from "
+            summary=f"It slowed down {_period_phrase(episode)}: the median went from "
             f"{duration(before.p50)} to {duration(after.p50)}, and the P95 from "
-            f"{duration(before.p95)} to {duration(after.p95)}.{_sentences(changes[key])}",
+            f"{duration(before.p95)} to {duration(after.p95)}.{_change_sentences(changes[key])}",
             evidence=LatencyStep(
-                **_evidence("latency", episode, changes[key]),
+                **_shared_evidence("latency", episode, changes[key]),
                 p50_seconds_before=before.p50,
                 p50_seconds_after=after.p50,
                 p95_seconds_before=before.p95,
                 p95_seconds_after=after.p95,
             ),
-            advice=_advice(key, episode, changes[key].cause)
+            advice=_change_advice(key, episode, changes[key].cause)
             or "It came with no new release or definition. Check the service behind it at that "
             "time, and whether the slow calls ask for more than earlier ones did.",
             examples=example_ids(latest[key]),
             ongoing=episode.end is None,
             conversations=spreads[key].conversations,
         )
-        yield key, _Found(episode, finding)
+        yield key, _Regression(episode, finding)
 
 
 def _is_slower(episode: Episode, old: _Percentiles, new: _Percentiles) -> bool:
@@ -259,23 +263,29 @@ def _is_slower(episode: Episode, old: _Percentiles, new: _Percentiles) -> bool:
     )
 
 
-def _changes(
-    survey: Survey, episodes: Mapping[ToolKey, Episode], wanted: Wanted, among: str, hit: str
-) -> dict[ToolKey, _Changes]:
-    causes = blame(survey, {key: own.onset for key, own in episodes.items()}, wanted, among, hit)
+def _attribute(
+    context: DetectorContext,
+    episodes: Mapping[ToolKey, Episode],
+    wanted: WantedTools,
+    among: str,
+    hit: str,
+) -> dict[ToolKey, _Attributions]:
+    causes = attribute_changes(
+        context, {key: own.onset for key, own in episodes.items()}, wanted, among, hit
+    )
     endings = {key: own.ending for key, own in episodes.items() if own.ending}
-    cures = blame(survey, endings, wanted, among, f"NOT ({hit})")
-    return {key: _Changes(causes[key], cures[key]) for key in episodes}
+    fixes = attribute_changes(context, endings, wanted, among, f"NOT ({hit})")
+    return {key: _Attributions(causes[key], fixes[key]) for key in episodes}
 
 
-def _period(episode: Episode) -> str:
+def _period_phrase(episode: Episode) -> str:
     recovery = "" if episode.end is None else f", and recovered at {moment(episode.end)}"
     return f"at {moment(episode.start)}{recovery}"
 
 
-def _evidence(measure: Measure, episode: Episode, changes: _Changes) -> Step:
-    cause, cure = changes.cause, changes.cure
-    return Step(
+def _shared_evidence(measure: Measure, episode: Episode, changes: _Attributions) -> StepEvidence:
+    cause, fix = changes.cause, changes.fix
+    return StepEvidence(
         measure=measure,
         started_at=timestamp(episode.start),
         ended_at=None if episode.end is None else timestamp(episode.end),
@@ -283,12 +293,12 @@ def _evidence(measure: Measure, episode: Episode, changes: _Changes) -> Step:
         calls_after=episode.during.calls,
         release=cause.release.value if cause.release else None,
         previous_release=cause.release.previous if cause.release else None,
-        ended_with_release=cure.release.value if cure.release else None,
+        ended_with_release=fix.release.value if fix.release else None,
         definition_changed=cause.definition is not None,
     )
 
 
-def _sentences(changes: _Changes) -> str:
+def _change_sentences(changes: _Attributions) -> str:
     text, release = "", changes.cause.release
     if release is not None and release.is_rollback:
         text += f" Release {release.previous} was rolled back to {release.value} at that point."
@@ -296,14 +306,12 @@ def _sentences(changes: _Changes) -> str:
         text += f" It came with release {release.value}, which followed {release.previous}."
     if changes.cause.definition is not None:
         text += " The tool's description or schema changed at that point."
-    if (cure := changes.cure.release) is not None:
-        text += (
-            f" It ended with {'the rollback to' if cure.is_rollback else 'release'} {cure.value}."
-        )
+    if (fix := changes.fix.release) is not None:
+        text += f" It ended with {'the rollback to' if fix.is_rollback else 'release'} {fix.value}."
     return text
 
 
-def _advice(key: ToolKey, episode: Episode, cause: Blame) -> str | None:
+def _change_advice(key: ToolKey, episode: Episode, cause: Attribution) -> str | None:
     release, is_over = cause.release, episode.end is not None
     if is_coding_agent(key[0]):
         return None

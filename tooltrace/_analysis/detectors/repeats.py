@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.recovery import gone_quiet
-from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.detectors.recovery import tools_without_recurrence
+from tooltrace._analysis.detectors.survey import DetectorContext
 from tooltrace._analysis.evidence import Cacheable, RepeatedWrite
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.sql import CONVERSATION, IS_INFERRED, within
@@ -22,16 +22,16 @@ _WRITES = RISKS[1:]
 _RAN = "outcome = 'ok' AND NOT coalesce(cache_hit, false) AND arguments_hash IS NOT NULL"
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    yield from _repeated_writes(survey)
-    yield from _cacheable(survey)
+def find(context: DetectorContext) -> Iterator[Finding]:
+    yield from _repeated_write_findings(context)
+    yield from _cacheable_findings(context)
 
 
-def _repeated_writes(survey: Survey) -> Iterator[Finding]:
-    if not any(row.risk in _WRITES for row in survey.tools.values()):
+def _repeated_write_findings(context: DetectorContext) -> Iterator[Finding]:
+    if not any(row.risk in _WRITES for row in context.tools.values()):
         return
-    where, params = within(survey.session, survey.recent)
-    arg_max = survey.session.dialect.arg_max
+    where, params = within(context.session, context.recent_scope)
+    arg_max = context.session.dialect.arg_max
     sql = f"""
         SELECT service, tool, max(last_at), count(DISTINCT conversation), sum(times - 1),
             {arg_max("conversation", "last_at")}, {arg_max("times", "last_at")},
@@ -43,10 +43,10 @@ def _repeated_writes(survey: Survey) -> Iterator[Finding]:
                 AND NOT coalesce(idempotent, false)
             GROUP BY service, tool, conversation, arguments_hash HAVING count(*) > 1
         ) AS repeated GROUP BY service, tool"""
-    found = survey.session.query(sql, params | {"writes": _WRITES})
-    over = gone_quiet(survey, {repeat[:2]: repeat[2] for repeat in found})
+    found = context.session.query(sql, params | {"writes": _WRITES})
+    over = tools_without_recurrence(context, {repeat[:2]: repeat[2] for repeat in found})
     for service, tool, _, conversations, extra, conversation, times, *ids in found:
-        row = survey.tools.get((service, tool))
+        row = context.tools.get((service, tool))
         if row is None or row.risk not in _WRITES:
             continue
         yield Finding(
@@ -72,7 +72,7 @@ def _repeated_writes(survey: Survey) -> Iterator[Finding]:
         )
 
 
-class _Repeats(NamedTuple):
+class _CacheSavings(NamedTuple):
     service: str
     tool: str
     calls: int
@@ -85,21 +85,21 @@ class _Repeats(NamedTuple):
     example: str
 
 
-def _cacheable(survey: Survey) -> Iterator[Finding]:
+def _cacheable_findings(context: DetectorContext) -> Iterator[Finding]:
     uncached = {
         key
-        for key, row in survey.tools.items()
+        for key, row in context.tools.items()
         if row.risk == "read" and not row.cache_hit_rate and row.calls > MIN_CACHEABLE_CALLS
     }
     if not uncached:
         return
-    where, params = within(survey.session, survey.recent)
+    where, params = within(context.session, context.recent_scope)
     # Where a result ever changed, a cache would have given a wrong answer.
     sql = f"""
         SELECT service, tool, sum(times), sum(spare),
             sum(spare * seconds / times), sum(spare * charged / times),
             sum(spare * tokens / times), max(last_at) FILTER (WHERE spare > 0),
-            {survey.session.dialect.arg_max("last_id", "spare")}
+            {context.session.dialect.arg_max("last_id", "spare")}
         FROM (
             SELECT service, tool, count(*) AS times, max(id) AS last_id,
                 sum(duration_seconds) FILTER (WHERE NOT {IS_INFERRED}) AS seconds,
@@ -109,7 +109,7 @@ def _cacheable(survey: Survey) -> Iterator[Finding]:
             FROM calls WHERE {where} AND {_RAN} AND risk = 'read'
             GROUP BY service, tool, arguments_hash
         ) AS repeated GROUP BY service, tool"""
-    repeats = (_Repeats(*row) for row in survey.session.query(sql, params))
+    repeats = (_CacheSavings(*row) for row in context.session.query(sql, params))
     found = {
         (each.service, each.tool): each
         for each in repeats
@@ -117,7 +117,7 @@ def _cacheable(survey: Survey) -> Iterator[Finding]:
         and each.spare >= max(MIN_CACHEABLE_CALLS, CACHEABLE_SHARE * each.calls)
         and (each.seconds or 0) >= MIN_SAVED_SECONDS * each.spare
     }
-    over = gone_quiet(survey, {key: each.last_at for key, each in found.items()})
+    over = tools_without_recurrence(context, {key: each.last_at for key, each in found.items()})
     for service, tool, calls, spare, seconds, cost, tokens, _, example in found.values():
         saving = duration(seconds) + (f" and a cost of {cost:,.4g}" if cost else "")
         repeated = f" The repeated results came to {about_tokens(round(tokens))}." if tokens else ""

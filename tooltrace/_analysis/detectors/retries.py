@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
-from tooltrace._analysis.detectors.recovery import Rates, recoveries
-from tooltrace._analysis.detectors.survey import Survey, each_of
+from tooltrace._analysis.detectors.recovery import Rates, recovery_times
+from tooltrace._analysis.detectors.survey import DetectorContext, wanted_tools
 from tooltrace._analysis.evidence import WastedRetries
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey, failures, judged
@@ -28,15 +28,15 @@ _ADVICE = {
 }
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    suspects = {
+def find(context: DetectorContext) -> Iterator[Finding]:
+    candidates = {
         key
-        for key, row in survey.tools.items()
+        for key, row in context.tools.items()
         if min(round(row.retry_rate * row.calls), failures(row) + 1) >= MIN_RETRIED_CALLS
     }
-    if not suspects:
+    if not candidates:
         return
-    where, params = within(survey.session, survey.scope)
+    where, params = within(context.session, context.scope)
     wasted: dict[ToolKey, tuple[str, int, int, int]] = {}
     figures = ", ".join(
         f"count(*) FILTER (WHERE {is_retried} AND {ended})"
@@ -46,25 +46,25 @@ def find(survey: Survey) -> Iterator[Finding]:
     sql = f"""
         SELECT service, tool, sum(attempts - 1), {figures} FROM calls
         WHERE {where} AND ({" OR ".join(_KINDS.values())}) AND {JUDGED} GROUP BY service, tool"""
-    for service, tool, extra, *counts in survey.session.query(sql, params):
+    for service, tool, extra, *counts in context.session.query(sql, params):
         for kind, calls, helped in zip(_KINDS, counts[::2], counts[1::2], strict=True):
-            if (service, tool) in suspects and _are_wasted(survey, calls, helped):
+            if (service, tool) in candidates and _are_wasted(context, calls, helped):
                 # If both kinds are wasted, the automatic ones are the ones in the user's hands.
                 wasted.setdefault((service, tool), (kind, calls, helped, extra))
     for kind, is_retried in _KINDS.items():
         tools = [key for key in wasted if wasted[key][0] == kind]
-        latest = survey.latest(
-            each_of(tools),
+        latest = context.latest_samples(
+            wanted_tools(tools),
             f"{is_retried} AND {FAILED}",
             count=SAMPLED_FAILURES,
             enough=ENOUGH_FAILURES,
         )
         rates = {
-            key: Rates((wasted[key][1] - wasted[key][2]) / judged(survey.tools[key]), 0)
+            key: Rates((wasted[key][1] - wasted[key][2]) / judged(context.tools[key]), 0)
             for key in tools
         }
-        over = recoveries(survey, rates, JUDGED, f"{is_retried} AND {FAILED}")
-        spreads = survey.spread(each_of(tools), f"{is_retried} AND {FAILED}")
+        over = recovery_times(context, rates, JUDGED, f"{is_retried} AND {FAILED}")
+        spreads = context.conversation_spread(wanted_tools(tools), f"{is_retried} AND {FAILED}")
         for key in tools:
             _, calls, helped, extra = wasted[key]
             cause = commonest_cause(latest[key])
@@ -88,9 +88,9 @@ def find(survey: Survey) -> Iterator[Finding]:
             )
 
 
-def _are_wasted(survey: Survey, calls: int, helped: int) -> bool:
+def _are_wasted(context: DetectorContext, calls: int, helped: int) -> bool:
     return (
         calls >= MIN_RETRIED_CALLS
         and helped <= MAX_HELPED_SHARE * calls
-        and survey.is_credibly_over(calls - helped, calls, 1 - USEFUL_SHARE)
+        and context.is_significantly_over(calls - helped, calls, 1 - USEFUL_SHARE)
     )

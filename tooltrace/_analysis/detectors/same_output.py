@@ -4,7 +4,13 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.survey import Survey, Wanted, calls_of, each_of, example_ids
+from tooltrace._analysis.detectors.survey import (
+    DetectorContext,
+    WantedTools,
+    calls_of,
+    example_ids,
+    wanted_tools,
+)
 from tooltrace._analysis.evidence import SameOutput, timestamp
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
@@ -22,7 +28,7 @@ NEW_REPEAT_CHANCE = 0.3
 KNOWN_REPEAT_CHANCE = 0.75
 
 # Enough calls to hold `MIN_ARGUMENTS` results, even if most are failures or cache hits.
-_CALLS_GLANCED_AT = 100
+_PREVIEW_CALLS = 100
 # A cache goes on giving the old results.
 _ANSWERED = "outcome = 'ok' AND output_hash IS NOT NULL AND NOT coalesce(cache_hit, false)"
 _LATEST_FIRST = "PARTITION BY service, tool ORDER BY started_at DESC, id DESC"
@@ -42,19 +48,19 @@ class _Streak(NamedTuple):
     chars: int | None
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    wanted = _with_starts(survey, _once_varied(survey, _repeating(survey)))
-    streaks = {key: own for key, own in _streaks(survey, wanted) if _is_outage(survey, own)}
-    latest = survey.latest(
+def find(context: DetectorContext) -> Iterator[Finding]:
+    wanted = _add_streak_starts(context, _drop_constant_tools(context, _repeating_tools(context)))
+    streaks = {key: own for key, own in _read_streaks(context, wanted) if _is_outage(context, own)}
+    latest = context.latest_samples(
         {key: wanted[key] for key in streaks}, f"{_ANSWERED} AND output_hash = repeated"
     )
-    spreads = survey.spread(
+    spreads = context.conversation_spread(
         {key: wanted[key] for key in streaks},
         f"{_ANSWERED} AND output_hash = repeated AND started_at >= streak_start",
     )
     busiest = sorted(streaks, key=lambda key: (-streaks[key].repeats, key))[:_MAX_SUGGESTIONS]
     for key, streak in streaks.items():
-        offer = _suggestion(survey, example_ids(latest[key])) if key in busiest else None
+        suggestion = _suggestion(context, example_ids(latest[key])) if key in busiest else None
         # A result with no preview may only not have been captured or sent.
         result = ", which is empty" if streak.chars == 0 else ""
         result = f": {quoted(streak.preview)}" if streak.preview else result
@@ -74,62 +80,66 @@ def find(survey: Survey) -> Iterator[Finding]:
                 calls_before=streak.earlier_calls,
                 different_results_before=streak.earlier_results,
                 result=streak.preview,
-                config_lines=offer.lines if offer else None,
+                config_lines=suggestion.lines if suggestion else None,
             ),
-            advice=f"Check the service or data behind it. {_how_to_count_it(offer)}",
+            advice=f"Check the service or data behind it. {_config_advice(suggestion)}",
             examples=example_ids(latest[key]),
             conversations=spreads[key].conversations,
         )
 
 
-def _repeating(survey: Survey) -> Wanted:
+def _repeating_tools(context: DetectorContext) -> WantedTools:
     """Return the tools whose latest calls nearly all got one result, with that result's hash."""
-    tools = each_of(key for key, row in survey.tools.items() if row.calls >= 2 * MIN_ARGUMENTS)
+    tools = wanted_tools(
+        key for key, row in context.tools.items() if row.calls >= 2 * MIN_ARGUMENTS
+    )
     if not tools:
         return {}
-    source, params = survey.latest_calls(tools, _CALLS_GLANCED_AT)
+    source, params = context.latest_calls_sql(tools, _PREVIEW_CALLS)
     sql = f"""
         SELECT service, tool, output_hash FROM (
             SELECT service, tool, output_hash, row_number() OVER ({_LATEST_FIRST}) AS recency
             FROM {source} AND {_ANSWERED}
         ) AS ranked WHERE recency <= {MIN_ARGUMENTS} GROUP BY service, tool, output_hash
         HAVING count(*) >= {MIN_ARGUMENTS - MIN_ARGUMENTS // STRAY_EVERY}"""
-    return {row[:2]: {"repeated": row[2]} for row in survey.session.query(sql, params)}
+    return {row[:2]: {"repeated": row[2]} for row in context.session.query(sql, params)}
 
 
-def _once_varied(survey: Survey, wanted: Wanted) -> Wanted:
+def _drop_constant_tools(context: DetectorContext, wanted: WantedTools) -> WantedTools:
     """Drop the tools that always say the same, before anything costly is asked about them."""
     if not wanted:
         return {}
-    source, params = calls_of(survey.session, survey.scope, wanted)
+    source, params = calls_of(context.session, context.scope, wanted)
     sql = f"""
         SELECT service, tool FROM {source} AND {_ANSWERED} AND output_hash <> repeated
         GROUP BY service, tool HAVING count(*) >= {MIN_EARLIER_RESULTS}"""
-    return {key: wanted[key] for key in survey.session.query(sql, params)}
+    return {key: wanted[key] for key in context.session.query(sql, params)}
 
 
-def _with_starts(survey: Survey, wanted: Wanted) -> Wanted:
+def _add_streak_starts(context: DetectorContext, wanted: WantedTools) -> WantedTools:
     """Going back in time, a streak starts where its repeats most outweigh the other results."""
     if not wanted:
         return {}
-    source, params = calls_of(survey.session, survey.scope, wanted)
+    source, params = calls_of(context.session, context.scope, wanted)
     # The last term gives a tie to the later start, in both stores.
     sql = f"""
-        SELECT service, tool, {survey.session.dialect.arg_max("started_at", "score")} FROM (
+        SELECT service, tool, {context.session.dialect.arg_max("started_at", "score")} FROM (
             SELECT service, tool, started_at,
                 sum(CASE WHEN output_hash = repeated THEN 1 ELSE {1 - STRAY_EVERY} END)
                     OVER ({_LATEST_FIRST} ROWS UNBOUNDED PRECEDING)
                 - row_number() OVER ({_LATEST_FIRST}) / 1e9 AS score
             FROM {source} AND {_ANSWERED}
         ) AS scored GROUP BY service, tool"""
-    rows = survey.session.query(sql, params)
+    rows = context.session.query(sql, params)
     return {row[:2]: {**wanted[row[:2]], "streak_start": row[2]} for row in rows}
 
 
-def _streaks(survey: Survey, wanted: Wanted) -> Iterator[tuple[ToolKey, _Streak]]:
+def _read_streaks(
+    context: DetectorContext, wanted: WantedTools
+) -> Iterator[tuple[ToolKey, _Streak]]:
     if not wanted:
         return
-    source, params = calls_of(survey.session, survey.scope, wanted)
+    source, params = calls_of(context.session, context.scope, wanted)
     during, before = "started_at >= streak_start", "started_at < streak_start"
     same = "output_hash = repeated"
     sql = f"""
@@ -138,14 +148,14 @@ def _streaks(survey: Survey, wanted: Wanted) -> Iterator[tuple[ToolKey, _Streak]
             count(DISTINCT arguments_hash) FILTER (WHERE {during} AND {same}),
             count(*) FILTER (WHERE {before}), count(*) FILTER (WHERE {before} AND {same}),
             count(DISTINCT output_hash) FILTER (WHERE {before}),
-            {survey.session.dialect.arg_max("output_preview", "started_at", same)},
-            {survey.session.dialect.arg_max("output_chars", "started_at", same)}
+            {context.session.dialect.arg_max("output_preview", "started_at", same)},
+            {context.session.dialect.arg_max("output_chars", "started_at", same)}
         FROM {source} AND {_ANSWERED} GROUP BY service, tool"""
-    for service, tool, *figures in survey.session.query(sql, params):
+    for service, tool, *figures in context.session.query(sql, params):
         yield (service, tool), _Streak(*figures)
 
 
-def _is_outage(survey: Survey, streak: _Streak) -> bool:
+def _is_outage(context: DetectorContext, streak: _Streak) -> bool:
     if (
         min(streak.arguments, streak.earlier_calls) < MIN_ARGUMENTS
         or streak.earlier_results < MIN_EARLIER_RESULTS
@@ -155,21 +165,21 @@ def _is_outage(survey: Survey, streak: _Streak) -> bool:
     usual = KNOWN_REPEAT_CHANCE if streak.earlier_repeats else NEW_REPEAT_CHANCE
     # Asking the same again proves nothing, so only different arguments count.
     others = (streak.calls - streak.repeats) * streak.arguments // streak.repeats
-    return survey.is_credibly_over(streak.arguments, streak.arguments + others, usual)
+    return context.is_significantly_over(streak.arguments, streak.arguments + others, usual)
 
 
-def _suggestion(survey: Survey, ids: Sequence[str]) -> Suggestion | None:
+def _suggestion(context: DetectorContext, ids: Sequence[str]) -> Suggestion | None:
     """Return the lines that make the repeated result an error, given calls that got it."""
-    calls = list(survey.session.records("id IN $ids", {"ids": ids}, limit=1))
-    return list_suggestions(survey.session, calls[0], survey.file).get("error") if calls else None
+    calls = list(context.session.records("id IN $ids", {"ids": ids}, limit=1))
+    return list_suggestions(context.session, calls[0], context.file).get("error") if calls else None
 
 
-def _how_to_count_it(offer: Suggestion | None) -> str:
-    if offer is None:
+def _config_advice(suggestion: Suggestion | None) -> str:
+    if suggestion is None:
         return "If this result is a failure, have the tool raise an error in its place."
-    table, rule = offer.lines.splitlines()
+    table, rule = suggestion.lines.splitlines()
     return (
         f"To count this result as a failure, put {rule} under {table} "
-        f"{'in' if offer.has_table else 'at the end of'} tooltrace.toml, "
-        f"which changes {counted(offer.changed_calls, 'stored call')}."
+        f"{'in' if suggestion.has_table else 'at the end of'} tooltrace.toml, "
+        f"which changes {counted(suggestion.changed_calls, 'stored call')}."
     )

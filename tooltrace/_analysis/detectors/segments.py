@@ -7,19 +7,23 @@ from math import sqrt
 from typing import NamedTuple
 
 from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
-from tooltrace._analysis.detectors.episodes import MIN_TIMED_CALLS, errors_matter
-from tooltrace._analysis.detectors.recovery import Rates, is_withdrawn, recoveries
+from tooltrace._analysis.detectors.episodes import MIN_TIMED_CALLS, is_large_error_rise
+from tooltrace._analysis.detectors.recovery import Rates, is_withdrawn, recovery_times
 from tooltrace._analysis.detectors.regression import (
     MEDIAN_FACTOR,
     MIN_SLOWDOWN_SECONDS,
     is_widespread,
 )
-from tooltrace._analysis.detectors.side_by_side import Comparison, Segment, compare
-from tooltrace._analysis.detectors.survey import Sample, Spread, Survey, example_ids
-from tooltrace._analysis.detectors.tails import tails
-from tooltrace._analysis.detectors.timeline import worked
-from tooltrace._analysis.evidence import FailingSegment, SlowSegment
-from tooltrace._analysis.evidence import Segment as SegmentEvidence
+from tooltrace._analysis.detectors.stratified import SegmentSums, StratifiedSums, compare_segments
+from tooltrace._analysis.detectors.survey import (
+    CallSample,
+    ConversationSpread,
+    DetectorContext,
+    example_ids,
+)
+from tooltrace._analysis.detectors.tails import read_tails
+from tooltrace._analysis.detectors.timeline import timed_success_sql
+from tooltrace._analysis.evidence import FailingSegment, SegmentEvidence, SlowSegment
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import MAX_EXPECTED_SHARE, ToolHealth, ToolKey
 from tooltrace._analysis.sql import EXPECTED, FAILED, JUDGED
@@ -47,70 +51,74 @@ _ADVICE = {
 _SLOW_MODEL = "Compare the arguments that {} sends with the other models': it may ask for more."
 
 
-class Split(NamedTuple):
+class SegmentSplit(NamedTuple):
     """Some tools' segments, the clearest first, and a survey of the calls that are in none."""
 
     found: dict[ToolKey, list[Finding]]
-    rest: Survey
+    rest: DetectorContext
 
 
-class _Suspect(NamedTuple):
+class _Candidate(NamedTuple):
     fails: bool
-    explained: float
-    segment: Segment
-    comparison: Comparison
+    score: float
+    segment: SegmentSums
+    comparison: StratifiedSums
     # Other fields whose value picks out the very same calls.
-    twins: dict[str, str]
+    same_calls: dict[str, str]
 
 
-def split(survey: Survey, room: int = MAX_SEGMENTS) -> Iterator[Split]:
+def find_splits(context: DetectorContext, limit: int = MAX_SEGMENTS) -> Iterator[SegmentSplit]:
     """Take each tool's clearest segment away before looking for another, so none is told twice."""
-    by_value: defaultdict[tuple[str, str], dict[ToolKey, _Suspect]] = defaultdict(dict)
-    for key, segments in compare(survey).items():
-        if suspect := _clearest(survey, survey.tools[key], segments):
-            by_value[suspect.segment[:2]][key] = suspect
-    for (field, value), suspects in by_value.items():
-        found = dict(_findings(survey, field, value, suspects))
+    by_value: defaultdict[tuple[str, str], dict[ToolKey, _Candidate]] = defaultdict(dict)
+    for key, segments in compare_segments(context).items():
+        if candidate := _clearest_candidate(context, context.tools[key], segments):
+            by_value[candidate.segment[:2]][key] = candidate
+    for (field, value), candidates in by_value.items():
+        found = dict(_findings(context, field, value, candidates))
         if not found:
             continue
-        rest = survey.without(field, value, found)
-        for further in split(rest, room - 1) if room > 1 else ():
+        rest = context.excluding(field, value, found)
+        for further in find_splits(rest, limit - 1) if limit > 1 else ():
             more = {key: [found.pop(key), *later] for key, later in further.found.items()}
-            yield Split(more, further.rest)
+            yield SegmentSplit(more, further.rest)
         if found:
-            yield Split({key: [finding] for key, finding in found.items()}, rest)
+            yield SegmentSplit({key: [finding] for key, finding in found.items()}, rest)
 
 
-def _clearest(survey: Survey, row: ToolHealth, segments: list[Segment]) -> _Suspect | None:
-    suspects = []
+def _clearest_candidate(
+    context: DetectorContext, row: ToolHealth, segments: list[SegmentSums]
+) -> _Candidate | None:
+    candidates = []
     for segment in segments:
         for each in segment.comparisons:
-            tries = 2 * len(segments)
-            is_credible = partial(
-                survey.is_credible, is_repeated=each is not segment.comparisons[-1]
+            comparisons = 2 * len(segments)
+            is_significant = partial(
+                context.is_significant, is_repeated=each is not segment.comparisons[-1]
             )
             if (
                 each.worse_blocks >= MIN_BLOCKS
                 and not segment.is_one_conversation
-                and errors_matter(row, each.own_tries, each.other_tries)
-                and is_credible(each.chance_of_failures * tries)
+                and is_large_error_rise(row, each.own_tries, each.other_tries)
+                and is_significant(each.failure_p_value * comparisons)
             ):
-                suspects.append(_Suspect(True, each.failures_explained, segment, each, {}))
-            elif _is_slower(each, MEDIAN_FACTOR) and is_credible(each.chance_of_slowness * tries):
-                suspects.append(_Suspect(False, each.slowness_explained, segment, each, {}))
-    if not suspects:
+                candidates.append(_Candidate(True, each.failure_score, segment, each, {}))
+            elif _is_slower(each, MEDIAN_FACTOR) and is_significant(
+                each.latency_p_value * comparisons
+            ):
+                candidates.append(_Candidate(False, each.latency_z_score, segment, each, {}))
+    if not candidates:
         return None
     # Rounded, so that of fields that move together the same one always wins.
-    best = max(suspects, key=lambda suspect: (suspect.fails, float(f"{suspect.explained:.6g}")))
-    twins = {
+    best = max(candidates, key=lambda candidate: (candidate.fails, float(f"{candidate.score:.6g}")))
+    same_calls = {
         other.segment.field: other.segment.value
-        for other in suspects
+        for other in candidates
         if other.segment.field != best.segment.field and other.comparison[:4] == best.comparison[:4]
     }
-    return best._replace(twins=twins)
+    return best._replace(same_calls=same_calls)
 
 
-def _is_slower(comparison: Comparison, factor: float) -> bool:
+def _is_slower(comparison: StratifiedSums, factor: float) -> bool:
     if comparison.timed_calls < MIN_TIMED_CALLS or comparison.slower_blocks < MIN_BLOCKS:
         return False
     own, other = comparison.seconds
@@ -118,77 +126,86 @@ def _is_slower(comparison: Comparison, factor: float) -> bool:
 
 
 def _findings(
-    survey: Survey, field: str, value: str, suspects: Mapping[ToolKey, _Suspect]
+    context: DetectorContext, field: str, value: str, candidates: Mapping[ToolKey, _Candidate]
 ) -> Iterator[tuple[ToolKey, Finding]]:
     is_in = f"{field} = segment_value"
-    wanted = {key: {"segment_value": value} for key in suspects}
-    failing = {key: wanted[key] for key, suspect in suspects.items() if suspect.fails}
+    wanted = {key: {"segment_value": value} for key in candidates}
+    failing = {key: wanted[key] for key, candidate in candidates.items() if candidate.fails}
     slow = {
-        key: wanted[key] | {"slow_seconds": 0.98 * suspect.comparison.seconds[0]}
-        for key, suspect in suspects.items()
-        if not suspect.fails
+        key: wanted[key] | {"slow_seconds": 0.98 * candidate.comparison.seconds[0]}
+        for key, candidate in candidates.items()
+        if not candidate.fails
     }
-    failed = survey.latest(
+    failed = context.latest_samples(
         failing, f"{is_in} AND {FAILED}", count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
     )
-    is_slow = f"{is_in} AND {worked(survey.session)} AND duration_seconds >= slow_seconds"
-    slowest = survey.latest(slow, is_slow)
+    is_slow = (
+        f"{is_in} AND {timed_success_sql(context.session)} AND duration_seconds >= slow_seconds"
+    )
+    slowest = context.latest_samples(slow, is_slow)
     has_failed = f"{is_in} AND {FAILED} AND retry_of IS NULL"
-    spreads = {**survey.spread(failing, has_failed), **survey.spread(slow, is_slow)}
-    expected = survey.spread(failing, f"{has_failed} AND {EXPECTED}")
-    rates = {key: _rates(survey.tools[key], suspects[key].comparison) for key in failing}
-    recovered = recoveries(survey, rates, f"{JUDGED} AND {is_in}", FAILED, failing)
-    presence = tails(survey, wanted, JUDGED, is_in, _ABSENCE_CALLS)
-    for key, suspect in suspects.items():
-        row, comparison, spread = survey.tools[key], suspect.comparison, spreads.get(key, Spread())
+    spreads = {
+        **context.conversation_spread(failing, has_failed),
+        **context.conversation_spread(slow, is_slow),
+    }
+    expected = context.conversation_spread(failing, f"{has_failed} AND {EXPECTED}")
+    rates = {key: _rates(context.tools[key], candidates[key].comparison) for key in failing}
+    recovered = recovery_times(context, rates, f"{JUDGED} AND {is_in}", FAILED, failing)
+    presence = read_tails(context, wanted, JUDGED, is_in, _ABSENCE_CALLS)
+    for key, candidate in candidates.items():
+        row, comparison, spread = (
+            context.tools[key],
+            candidate.comparison,
+            spreads.get(key, ConversationSpread()),
+        )
         own = comparison.own_tries
-        if suspect.fails and not is_widespread(survey, spread, own, comparison.other_tries):
+        if candidate.fails and not is_widespread(context, spread, own, comparison.other_tries):
             continue
         # One agent or model may well meet more misses than another. With a release they stepped up.
         is_everyday = (
             2 * expected[key].calls > spread.calls
             and own.mean <= MAX_EXPECTED_SHARE
-            and not (field == "release" or survey.has_own_objective(row))
+            and not (field == "release" or context.has_own_objective(row))
         )
-        is_urgent = suspect.fails and 1 - own.mean < row.objective and not is_everyday
-        is_over = key in recovered if suspect.fails else _has_sped_up(suspect)
-        samples = failed[key] if suspect.fails else slowest[key]
+        is_urgent = candidate.fails and 1 - own.mean < row.objective and not is_everyday
+        is_over = key in recovered if candidate.fails else _has_sped_up(candidate)
+        samples = failed[key] if candidate.fails else slowest[key]
         ongoing = not is_over and not is_withdrawn(presence[key])
-        yield key, _finding(row, suspect, samples, spread, is_urgent=is_urgent, ongoing=ongoing)
+        yield key, _finding(row, candidate, samples, spread, is_urgent=is_urgent, ongoing=ongoing)
 
 
-def _rates(row: ToolHealth, comparison: Comparison) -> Rates:
+def _rates(row: ToolHealth, comparison: StratifiedSums) -> Rates:
     return Rates(comparison.own_tries.mean, max(comparison.other_tries.mean, 1 - row.objective))
 
 
-def _has_sped_up(suspect: _Suspect) -> bool:
-    enough = (c for c in suspect.segment.comparisons if c.timed_calls >= MIN_TIMED_CALLS)
+def _has_sped_up(candidate: _Candidate) -> bool:
+    enough = (c for c in candidate.segment.comparisons if c.timed_calls >= MIN_TIMED_CALLS)
     own, other = next(enough).seconds
     return own < other * sqrt(MEDIAN_FACTOR)
 
 
 def _finding(
     row: ToolHealth,
-    suspect: _Suspect,
-    samples: list[Sample],
-    spread: Spread,
+    candidate: _Candidate,
+    samples: list[CallSample],
+    spread: ConversationSpread,
     *,
     is_urgent: bool,
     ongoing: bool,
 ) -> Finding:
-    (field, value, *_), comparison = suspect.segment, suspect.comparison
+    (field, value, *_), comparison = candidate.segment, candidate.comparison
     shared = SegmentEvidence(
-        measure="errors" if suspect.fails else "latency",
+        measure="errors" if candidate.fails else "latency",
         field=field,
         value=value,
-        same_calls=suspect.twins,
+        same_calls=candidate.same_calls,
         calls=comparison.calls,
         other_calls=comparison.other_calls,
     )
     evidence: FailingSegment | SlowSegment
-    where, advice = _named(field, value), _ADVICE[field]
+    where, advice = _describe_segment(field, value), _ADVICE[field]
     rate, other_rate = comparison.own_tries.mean, comparison.other_tries.mean
-    if suspect.fails:
+    if candidate.fails:
         cause = commonest_cause(samples)
         summary = (
             f"With {where}, {comparison.failures:,} of {comparison.calls:,} first tries failed "
@@ -210,15 +227,15 @@ def _finding(
         )
         evidence = SlowSegment(**shared, typical_seconds=own, other_typical_seconds=other)
         advice = _SLOW_MODEL if field == "model" else advice
-    if suspect.twins:
-        twins = " and ".join(_named(*twin) for twin in suspect.twins.items())
-        summary += f" These are also the calls with {twins}."
+    if candidate.same_calls:
+        same_calls = " and ".join(_describe_segment(*twin) for twin in candidate.same_calls.items())
+        summary += f" These are also the calls with {same_calls}."
     return Finding(
         kind="segment",
         severity="high" if is_urgent else "medium",
         service=row.service,
         tool=row.tool,
-        summary=f"{summary} {cause.sentence()}" if suspect.fails else summary,
+        summary=f"{summary} {cause.sentence()}" if candidate.fails else summary,
         evidence=evidence,
         advice=advice.format(quoted(value)),
         examples=example_ids(samples),
@@ -227,5 +244,5 @@ def _finding(
     )
 
 
-def _named(field: str, value: str) -> str:
+def _describe_segment(field: str, value: str) -> str:
     return f"{_NOUNS.get(field, field)} {quoted(value)}"

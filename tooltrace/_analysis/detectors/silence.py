@@ -8,7 +8,7 @@ from operator import sub
 from statistics import median_high
 
 from tooltrace._analysis.coding_agents import is_coding_agent
-from tooltrace._analysis.detectors.survey import Survey
+from tooltrace._analysis.detectors.survey import DetectorContext
 from tooltrace._analysis.evidence import Silence, timestamp
 from tooltrace._analysis.finding import ALL_TOOLS, Finding
 from tooltrace._analysis.scope import Scope
@@ -27,12 +27,12 @@ MARGIN = HOUR + 15 * MINUTE
 WEEKS_COMPARED = 4
 # After this long a service is taken to be retired.
 LONGEST_SILENCE = WEEK
-_STEP = 15 * MINUTE
+_SCAN_STEP = 15 * MINUTE
 # One of these values stops calling whenever it is replaced.
 _SHORT_LIVED = ("release", "host", "model")
 
 
-class _History:
+class _PauseHistory:
     """A service's pauses of over a minute, from its first call to its last."""
 
     def __init__(self, first: float) -> None:
@@ -63,26 +63,26 @@ class _History:
         return max(daily) if daily and since == last and not _may_be_weekend(since) else None
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    if survey.scope.tool not in (None, ALL_TOOLS):
+def find(context: DetectorContext) -> Iterator[Finding]:
+    if context.scope.tool not in (None, ALL_TOOLS):
         return
-    now = min(survey.scope.until or survey.now, survey.now).timestamp()
-    kept = tuple(pair for pair in survey.scope.where if pair[0] not in _SHORT_LIVED)
-    scope = survey.scope.replace(tool=None, where=kept, until=_time(now))
-    quiet = _last_calls(survey, scope, now)
-    for service, history in _histories(survey, scope, quiet).items():
+    now = min(context.scope.until or context.now, context.now).timestamp()
+    kept = tuple(pair for pair in context.scope.where if pair[0] not in _SHORT_LIVED)
+    scope = context.scope.replace(tool=None, where=kept, until=_utc(now))
+    quiet = _last_calls(context, scope, now)
+    for service, history in _read_histories(context, scope, quiet).items():
         last = quiet[service]
-        if (usual := _broken_habit(history, last, now)) is None:
+        if (usual := _exceeded_pause(history, last, now)) is None:
             continue
         yield Finding(
             kind="silence",
             severity="high",
             service=service,
             tool=ALL_TOOLS,
-            summary=f"It has made no call for {duration(now - last)}, since {moment(_time(last))}. "
+            summary=f"It has made no call for {duration(now - last)}, since {moment(_utc(last))}. "
             f"At that time of day and week its pauses usually last {duration(usual)} at most.",
             evidence=Silence(
-                last_call_at=timestamp(_time(last)),
+                last_call_at=timestamp(_utc(last)),
                 silent_seconds=now - last,
                 usual_pause_seconds=usual,
             ),
@@ -91,13 +91,13 @@ def find(survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _last_calls(survey: Survey, scope: Scope, now: float) -> dict[str, float]:
+def _last_calls(context: DetectorContext, scope: Scope, now: float) -> dict[str, float]:
     """Return the latest call of each service that has made none in the last few minutes."""
-    session = survey.session
-    where, params = within(session, scope.replace(since=_time(now - LONGEST_SILENCE)))
+    session = context.session
+    where, params = within(session, scope.replace(since=_utc(now - LONGEST_SILENCE)))
     sql = f"SELECT service, max(started_at) FROM calls WHERE {where} GROUP BY service"
     last = {service: at.timestamp() for service, at in session.query(sql, params)}
-    for call in survey.running:
+    for call in context.running:
         service, started = call.started.service, call.started.started_at.timestamp()
         if service in last and started < now and is_within(session, scope, call.started):
             last[service] = max(last[service], started)
@@ -108,12 +108,14 @@ def _last_calls(survey: Survey, scope: Scope, now: float) -> dict[str, float]:
     }
 
 
-def _histories(survey: Survey, scope: Scope, quiet: dict[str, float]) -> dict[str, _History]:
+def _read_histories(
+    context: DetectorContext, scope: Scope, quiet: dict[str, float]
+) -> dict[str, _PauseHistory]:
     if not quiet:
         return {}
-    since = _time(min(quiet.values()) - WEEKS_COMPARED * WEEK - DAY)
-    where, params = within(survey.session, scope.replace(since=since))
-    dialect = survey.session.dialect
+    since = _utc(min(quiet.values()) - WEEKS_COMPARED * WEEK - DAY)
+    where, params = within(context.session, scope.replace(since=since))
+    dialect = context.session.dialect
     order = "OVER (PARTITION BY service ORDER BY first_at)"
     sql = f"""
         SELECT service, place, paused_at, first_at FROM (
@@ -127,24 +129,24 @@ def _histories(survey: Survey, scope: Scope, quiet: dict[str, float]) -> dict[st
             ) AS minutes
         ) AS paired WHERE place = 1 OR first_at - paused_at > {MINUTE} ORDER BY first_at"""
     histories = defaultdict(list)
-    for service, *pause in survey.session.query(sql, params | {"services": set(quiet)}):
+    for service, *pause in context.session.query(sql, params | {"services": set(quiet)}):
         histories[service].append(pause)
     found = {}
     for service, ((_, _, first), *pauses) in histories.items():
-        found[service] = history = _History(first)
+        found[service] = history = _PauseHistory(first)
         history.starts = [start for _, start, _ in pauses]
         history.ends = [end for _, _, end in pauses]
     return found
 
 
-def _broken_habit(history: _History, last: float, now: float) -> float | None:
+def _exceeded_pause(history: _PauseHistory, last: float, now: float) -> float | None:
     """Return the usual pause of the first part of the silence that was far longer than usual."""
     # A day that was already unusually quiet, such as a holiday, has longer pauses too.
     first = bisect_left(history.starts, last - HOUR)
     lately = max(map(sub, history.ends[first:], history.starts[first:]), default=0)
     if now - last < PAUSE_FACTOR * lately:
         return None
-    for offset in range(0, int(now - last), _STEP):
+    for offset in range(0, int(now - last), _SCAN_STEP):
         since, length = last + offset, float(SHORTEST_SILENCE)
         while since + length <= now:
             usual = history.usual_pause(since, since + length, last)
@@ -158,9 +160,9 @@ def _broken_habit(history: _History, last: float, now: float) -> float | None:
 
 def _may_be_weekend(at: float) -> bool:
     """Say whether it is between Friday noon and the end of Sunday, in UTC."""
-    time = _time(at)
+    time = _utc(at)
     return (time.weekday(), time.hour) >= (4, 12)
 
 
-def _time(seconds: float) -> datetime:
+def _utc(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)

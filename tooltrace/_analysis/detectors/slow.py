@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tooltrace._analysis.detectors.recovery import Rates, recoveries
-from tooltrace._analysis.detectors.survey import Survey, calls_of, example_ids
-from tooltrace._analysis.detectors.timeline import is_measured
+from tooltrace._analysis.detectors.recovery import Rates, recovery_times
+from tooltrace._analysis.detectors.survey import DetectorContext, calls_of, example_ids
+from tooltrace._analysis.detectors.timeline import measured_duration_sql
 from tooltrace._analysis.evidence import Slow
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.sql import IS_TIMED
@@ -16,32 +16,32 @@ ALLOWED_SHARE = 0.05
 _IS_OVER = "duration_seconds > allowed_seconds"
 
 
-def find(survey: Survey) -> Iterator[Finding]:
+def find(context: DetectorContext) -> Iterator[Finding]:
     wanted = {
         key: {"allowed_seconds": row.p95_objective}
-        for key, row in survey.tools.items()
+        for key, row in context.tools.items()
         if row.p95_objective is not None
     }
     if not wanted:
         return
-    measured = f"{IS_TIMED} AND {is_measured(survey.session)}"
-    source, params = calls_of(survey.session, survey.scope, wanted)
+    measured = f"{IS_TIMED} AND {measured_duration_sql(context.session)}"
+    source, params = calls_of(context.session, context.scope, wanted)
     sql = f"""
         SELECT service, tool, count(*), count(*) FILTER (WHERE {_IS_OVER}),
-            {survey.session.dialect.quantile("duration_seconds", 0.95)}
+            {context.session.dialect.quantile("duration_seconds", 0.95)}
         FROM {source} AND {measured} GROUP BY service, tool"""
     slow = {
         (service, tool): (calls, over, p95)
-        for service, tool, calls, over, p95 in survey.session.query(sql, params)
-        if survey.is_credibly_over(over, calls, ALLOWED_SHARE)
+        for service, tool, calls, over, p95 in context.session.query(sql, params)
+        if context.is_significantly_over(over, calls, ALLOWED_SHARE)
     }
     wanted = {key: wanted[key] for key in slow}
-    latest = survey.latest(wanted, f"{measured} AND {_IS_OVER}")
-    spreads = survey.spread(wanted, f"{measured} AND {_IS_OVER}")
+    latest = context.latest_samples(wanted, f"{measured} AND {_IS_OVER}")
+    spreads = context.conversation_spread(wanted, f"{measured} AND {_IS_OVER}")
     rates = {key: Rates(over / calls, ALLOWED_SHARE) for key, (calls, over, _) in slow.items()}
-    ended = recoveries(survey, rates, measured, _IS_OVER, wanted)
+    ended = recovery_times(context, rates, measured, _IS_OVER, wanted)
     for key, (calls, over, p95) in slow.items():
-        allowed = survey.tools[key].p95_objective
+        allowed = context.tools[key].p95_objective
         yield Finding(
             kind="slow",
             severity="medium",

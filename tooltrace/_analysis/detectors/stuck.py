@@ -6,25 +6,25 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.recovery import Rates, recoveries, recovery
+from tooltrace._analysis.detectors.recovery import Rates, recovery_time, recovery_times
 from tooltrace._analysis.detectors.survey import (
     MAX_EXAMPLES,
     MIN_CALLS,
-    Survey,
-    each_of,
+    DetectorContext,
     example_ids,
+    wanted_tools,
 )
-from tooltrace._analysis.detectors.tails import fresh_rises
+from tooltrace._analysis.detectors.tails import recent_rises
 from tooltrace._analysis.detectors.timeline import WAIT_WORDS
 from tooltrace._analysis.evidence import Stuck
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import (
-    GIVEN_UP,
+    IS_ABANDONED,
     IS_UNANSWERED,
     MAX_CANCELLED_SHARE,
     ToolHealth,
     ToolKey,
-    given_up,
+    abandoned_calls,
 )
 from tooltrace._analysis.sql import is_within
 from tooltrace._analysis.wording import counted, duration, moment, percent
@@ -45,7 +45,7 @@ UNKNOWN_OVERDUE_SECONDS = 600
 # Users stop runs now and then. A tool's share must be credibly above that.
 USUAL_CANCELLED_SHARE = 0.03
 # One stop cancels all of a run's parallel calls, so a sudden rise must have lasted this long.
-MIN_GIVING_UP = timedelta(seconds=20)
+MIN_ABANDONING_TIME = timedelta(seconds=20)
 
 _IF_HANGING = (
     "Give the tool a timeout of its own, shorter than its caller's, so that a hang becomes an "
@@ -57,7 +57,7 @@ _IF_UNANSWERED = (
 )
 
 
-class _Abandoned(NamedTuple):
+class _Abandonment(NamedTuple):
     """The calls from a time on, too many of which ended without a result."""
 
     since: datetime
@@ -65,16 +65,20 @@ class _Abandoned(NamedTuple):
     is_ongoing: bool
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    now = survey.now
-    overdue = _overdue(survey, now)
-    abandoned = _abandoned(survey)
+def find(context: DetectorContext) -> Iterator[Finding]:
+    now = context.now
+    overdue = _overdue_calls(context, now)
+    abandoned = _abandoned_tools(context)
     wanted = {key: {"given_up_since": own.since} for key, own in abandoned.items()}
-    latest = survey.latest(wanted, GIVEN_UP)
-    spreads = survey.spread(wanted, f"{GIVEN_UP} AND started_at >= given_up_since")
-    unanswered = survey.spread(wanted, f"{IS_UNANSWERED} AND started_at >= given_up_since")
+    latest = context.latest_samples(wanted, IS_ABANDONED)
+    spreads = context.conversation_spread(
+        wanted, f"{IS_ABANDONED} AND started_at >= given_up_since"
+    )
+    unanswered = context.conversation_spread(
+        wanted, f"{IS_UNANSWERED} AND started_at >= given_up_since"
+    )
     for key in dict.fromkeys([*overdue, *abandoned]):
-        row, running = survey.tools.get(key), overdue.get(key, [])
+        row, running = context.tools.get(key), overdue.get(key, [])
         usual = _usual_seconds(row)
         age = (now - running[0].started_at).total_seconds() if running else None
         waiting = {call.conversation_id or call.run_id for call in running} - {None}
@@ -103,7 +107,7 @@ def find(survey: Survey) -> Iterator[Finding]:
                 longest_running_seconds=age,
                 p95_seconds=usual,
                 calls=row.calls if row else 0,
-                cancelled_calls=given_up(row) if row else 0,
+                cancelled_calls=abandoned_calls(row) if row else 0,
             ),
             advice=_IF_UNANSWERED if is_unanswered and not running else _IF_HANGING,
             examples=tuple(call.id for call in running[:MAX_EXAMPLES]) or example_ids(latest[key]),
@@ -112,36 +116,36 @@ def find(survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _abandoned(survey: Survey) -> dict[ToolKey, _Abandoned]:
+def _abandoned_tools(context: DetectorContext) -> dict[ToolKey, _Abandonment]:
     """Return the tools whose callers gave up often in the whole period, or have just begun to."""
     rates = {
         key: Rates(row.cancelled_share, USUAL_CANCELLED_SHARE)
-        for key, row in survey.tools.items()
+        for key, row in context.tools.items()
         if row.cancelled_share > MAX_CANCELLED_SHARE
-        and survey.is_credibly_over(given_up(row), row.calls, USUAL_CANCELLED_SHARE)
+        and context.is_significantly_over(abandoned_calls(row), row.calls, USUAL_CANCELLED_SHARE)
     }
-    over = recoveries(survey, rates, "true", GIVEN_UP)
+    over = recovery_times(context, rates, "true", IS_ABANDONED)
     found = {
-        key: _Abandoned(row.first_call_at, row.calls, key not in over)
-        for key, row in survey.tools.items()
+        key: _Abandonment(row.first_call_at, row.calls, key not in over)
+        for key, row in context.tools.items()
         if key in rates
     }
-    others = [key for key, row in survey.tools.items() if given_up(row) > MIN_CALLS]
-    rises = fresh_rises(survey, each_of(set(others) - rates.keys()), "true", GIVEN_UP)
+    others = [key for key, row in context.tools.items() if abandoned_calls(row) > MIN_CALLS]
+    rises = recent_rises(context, wanted_tools(set(others) - rates.keys()), "true", IS_ABANDONED)
     for key, (tail, start, _, since) in rises.items():
-        if tail.hits[-1].at - start >= MIN_GIVING_UP:
-            end = recovery(tail.since(start), Rates(since.mean, USUAL_CANCELLED_SHARE))
-            found[key] = _Abandoned(start, since.calls, end is None)
+        if tail.hits[-1].at - start >= MIN_ABANDONING_TIME:
+            end = recovery_time(tail.since(start), Rates(since.mean, USUAL_CANCELLED_SHARE))
+            found[key] = _Abandonment(start, since.calls, end is None)
     return found
 
 
-def _overdue(survey: Survey, now: datetime) -> dict[ToolKey, list[Started]]:
+def _overdue_calls(context: DetectorContext, now: datetime) -> dict[ToolKey, list[Started]]:
     """Return each tool's overdue calls, oldest first, however long before the scope they began."""
-    scope = survey.scope
+    scope = context.scope
     if scope.has_ended(now):
         return {}
-    rows = {(row.service, row.tool): row for row in survey.real_tools}
-    running = survey.running
+    rows = {(row.service, row.tool): row for row in context.real_tools}
+    running = context.running
     # A call that waits for a nested one is not the call to blame.
     waiting = {call.started.parent_id for call in running}
     silences = defaultdict(list)
@@ -153,7 +157,7 @@ def _overdue(survey: Survey, now: datetime) -> dict[ToolKey, list[Started]]:
         if (
             silent > (WAIT_SECONDS if _says_it_waits(call.progress) else MIN_OVERDUE_SECONDS)
             and start.id not in waiting
-            and is_within(survey.session, scope, start)
+            and is_within(context.session, scope, start)
         ):
             silences[start.service, start.tool].append((silent, start))
     overdue = {}

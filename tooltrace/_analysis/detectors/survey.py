@@ -18,23 +18,23 @@ from tooltrace._store import Session
 from tooltrace._store.interface import RunningCall
 
 # The most that one kind of test may risk a false alarm, over all tools together.
-FALSE_ALARM_CHANCE = 0.005
+SIGNIFICANCE_LEVEL = 0.005
 # A test that is run again and again, as by a watcher, has many chances to be unlucky. It must be
 # this much stricter.
-REPEATED_LOOKS = 1_000
+REPEATED_TEST_FACTOR = 1_000
 # Fewer calls than this never show a rate to be bad.
 MIN_CALLS = 3
 # Comparing calls with each other is costly, so it is done for only this many, the latest.
 RECENT_CALLS = 100_000
 MAX_EXAMPLES = 3
 # The latest calls are sought in the last 1/2048 of the period, then in the last 1/512, and so on.
-_PARTS = (2048, 512, 128, 64, 32, 16, 8, 4, 1)
+_PERIOD_DIVISORS = (2048, 512, 128, 64, 32, 16, 8, 4, 1)
 
 # For each tool, values that a query can use as columns. All tools have the same names and types.
-Wanted = Mapping[ToolKey, Mapping[str, object]]
+WantedTools = Mapping[ToolKey, Mapping[str, object]]
 
 
-class Sample(NamedTuple):
+class CallSample(NamedTuple):
     id: str
     outcome: str
     error_type: str | None
@@ -43,11 +43,11 @@ class Sample(NamedTuple):
     conversation: str | None
 
 
-# What to select for a `Sample`.
-SAMPLE_COLUMNS = f"{', '.join(Sample._fields[:-1])}, {CONVERSATION} AS conversation"
+# What to select for a `CallSample`.
+SAMPLE_COLUMNS = f"{', '.join(CallSample._fields[:-1])}, {CONVERSATION} AS conversation"
 
 
-class Spread(NamedTuple):
+class ConversationSpread(NamedTuple):
     """How some calls are spread over conversations. A call that has none stands alone."""
 
     calls: int = 0
@@ -58,17 +58,17 @@ class Spread(NamedTuple):
     tool_faults: int = 0
 
     @property
-    def independent_calls(self) -> float:
+    def effective_calls(self) -> float:
         """How many calls, each in its own conversation, would be as much evidence as these."""
         return self.calls**2 / self.squares if self.calls else 0
 
     @property
-    def are_faults(self) -> bool:
+    def are_mostly_faults(self) -> bool:
         """Whether most are the tool's faults, and not mistakes or expected errors."""
         return 2 * self.tool_faults >= self.calls
 
 
-class Survey:
+class DetectorContext:
     def __init__(
         self,
         session: Session,
@@ -92,27 +92,27 @@ class Survey:
             for row in self.real_tools
             if scope.tool in (None, row.tool)
         }
-        self._counted: dict[datetime, Counter[ToolKey]] = {}
+        self._calls_by_cutoff: dict[datetime, Counter[ToolKey]] = {}
         self._tested_tools = max(1, sum(row.calls >= MIN_CALLS for row in self.real_tools))
 
-    def without(self, field: str, value: str, tools: Collection[ToolKey]) -> "Survey":
+    def excluding(self, field: str, value: str, tools: Collection[ToolKey]) -> "DetectorContext":
         """Return a survey of these tools alone, as if their calls with the value were not there."""
         scope = self.scope.replace(without=(*self.scope.without, (field, (value,))))
-        return self.of_other_calls(scope, tools)
+        return self.for_scope(scope, tools)
 
-    def of_other_calls(self, scope: Scope, tools: Collection[ToolKey]) -> "Survey":
+    def for_scope(self, scope: Scope, tools: Collection[ToolKey]) -> "DetectorContext":
         """Return a survey of these tools alone, in another scope."""
         rows = measure(self.session, scope.replace(tool=None), compare=False)
-        rest = Survey(
+        rest = DetectorContext(
             self.session, scope, rows, self.large_output_chars, self.now, self.is_repeated
         )
         rest.tools = {key: row for key, row in rest.tools.items() if key in tools}
         return rest
 
-    def during(self, since: datetime, until: datetime) -> "Survey":
+    def for_period(self, since: datetime, until: datetime) -> "DetectorContext":
         """Return a survey that reads the calls of another time, for examples and counts."""
         other = copy(self)
-        other.scope = other.recent = self.scope.replace(since=since, until=until)
+        other.scope = other.recent_scope = self.scope.replace(since=since, until=until)
         return other
 
     def has_own_objective(self, row: ToolHealth) -> bool:
@@ -122,9 +122,11 @@ class Survey:
     def running(self) -> list[RunningCall]:
         return self.session.running()
 
-    def spread(self, wanted: Wanted, condition: str) -> Mapping[ToolKey, Spread]:
+    def conversation_spread(
+        self, wanted: WantedTools, condition: str
+    ) -> Mapping[ToolKey, ConversationSpread]:
         """Return how each tool's calls that meet the condition are spread over conversations."""
-        found: defaultdict[ToolKey, Spread] = defaultdict(Spread)
+        found: defaultdict[ToolKey, ConversationSpread] = defaultdict(ConversationSpread)
         if not wanted:
             return found
         source, params = calls_of(self.session, self.scope, wanted)
@@ -137,23 +139,25 @@ class Survey:
                     count(*) FILTER (WHERE {TOOL_FAULT}) AS faults
                 FROM {source} AND {condition} GROUP BY service, tool, conversation
             ) AS counted GROUP BY service, tool"""
-        found.update({row[:2]: Spread(*row[2:]) for row in self.session.query(sql, params)})
+        found.update(
+            {row[:2]: ConversationSpread(*row[2:]) for row in self.session.query(sql, params)}
+        )
         return found
 
-    def is_credible(self, chance: float, *, is_repeated: bool = False) -> bool:
+    def is_significant(self, p_value: float, *, is_repeated: bool = False) -> bool:
         """Say whether luck is no explanation, given how many tools had the chance to be unlucky."""
-        looks = REPEATED_LOOKS if is_repeated or self.is_repeated else 1
-        return chance * self._tested_tools * looks < FALSE_ALARM_CHANCE
+        repeats = REPEATED_TEST_FACTOR if is_repeated or self.is_repeated else 1
+        return p_value * self._tested_tools * repeats < SIGNIFICANCE_LEVEL
 
-    def is_credibly_over(self, hits: int, trials: int, rate: float) -> bool:
-        return hits >= MIN_CALLS and self.is_credible(chance_of_at_least(hits, trials, rate))
+    def is_significantly_over(self, hits: int, trials: int, rate: float) -> bool:
+        return hits >= MIN_CALLS and self.is_significant(chance_of_at_least(hits, trials, rate))
 
     @cached_property
-    def recent(self) -> Scope:
+    def recent_scope(self) -> Scope:
         """The scope, cut to the latest `RECENT_CALLS` calls of all tools."""
         if sum(row.calls for row in self.rows) <= RECENT_CALLS:
             return self.scope
-        since = next(at for at in self._reaches if self._calls_since(at).total() >= RECENT_CALLS)
+        since = next(at for at in self._cutoffs if self._calls_since(at).total() >= RECENT_CALLS)
         where, params = within(self.session, self.scope.replace(since=since, tool=None))
         sql = f"""
             SELECT started_at FROM calls WHERE {where}
@@ -161,62 +165,64 @@ class Survey:
         return self.scope.replace(since=self.session.query(sql, params)[0][0])
 
     @cached_property
-    def _reaches(self) -> list[datetime]:
+    def _cutoffs(self) -> list[datetime]:
         """Ever earlier times, back to the first call. Counting calls costs less than sorting."""
         first = min(row.first_call_at for row in self.rows)
         last = max(row.last_call_at for row in self.rows)
-        return [first + (last - first) * (1 - 1 / part) for part in _PARTS]
+        return [first + (last - first) * (1 - 1 / part) for part in _PERIOD_DIVISORS]
 
     def _calls_since(self, since: datetime) -> Counter[ToolKey]:
-        if since == self._reaches[-1]:
+        if since == self._cutoffs[-1]:
             return Counter({(row.service, row.tool): row.calls for row in self.rows})
-        if since not in self._counted:
+        if since not in self._calls_by_cutoff:
             where, params = within(self.session, self.scope.replace(since=since, tool=None))
             sql = f"SELECT service, tool, count(*) FROM calls WHERE {where} GROUP BY service, tool"
-            self._counted[since] = Counter({r[:2]: r[2] for r in self.session.query(sql, params)})
-        return self._counted[since]
+            self._calls_by_cutoff[since] = Counter(
+                {r[:2]: r[2] for r in self.session.query(sql, params)}
+            )
+        return self._calls_by_cutoff[since]
 
-    def reach(self, tool: ToolKey, count: int) -> datetime:
+    def start_of_latest(self, tool: ToolKey, count: int) -> datetime:
         """Return a time since which the tool has `count` calls, or all of them."""
-        first = self._reaches[-1]
-        if self.recent == self.scope:
+        first = self._cutoffs[-1]
+        if self.recent_scope == self.scope:
             return first
         enough = min(count, self._calls_since(first)[tool])
-        return next(at for at in self._reaches if self._calls_since(at)[tool] >= enough)
+        return next(at for at in self._cutoffs if self._calls_since(at)[tool] >= enough)
 
-    def latest_calls(
-        self, wanted: Wanted, count: int, since: datetime | None = None
+    def latest_calls_sql(
+        self, wanted: WantedTools, count: int, since: datetime | None = None
     ) -> tuple[str, dict[str, object]]:
         """As `calls_of`, but it may leave out what is older than a tool's latest `count` calls.
 
         It leaves out nothing after `since`.
         """
-        if self.recent == self.scope:
+        if self.recent_scope == self.scope:
             return calls_of(self.session, self.scope, wanted)
-        reaches = {key: min(self.reach(key, count), since or LATEST) for key in wanted}
-        reaching = {key: {**wanted[key], "reach": reaches[key]} for key in wanted}
-        scope = self.scope.replace(since=min(reaches.values()))
-        source, params = calls_of(self.session, scope, reaching)
+        starts = {key: min(self.start_of_latest(key, count), since or LATEST) for key in wanted}
+        with_starts = {key: {**wanted[key], "reach": starts[key]} for key in wanted}
+        scope = self.scope.replace(since=min(starts.values()))
+        source, params = calls_of(self.session, scope, with_starts)
         return f"{source} AND started_at >= reach", params
 
-    def latest(
-        self, wanted: Wanted, condition: str, *, count: int = MAX_EXAMPLES, enough: int = 1
-    ) -> Mapping[ToolKey, list[Sample]]:
+    def latest_samples(
+        self, wanted: WantedTools, condition: str, *, count: int = MAX_EXAMPLES, enough: int = 1
+    ) -> Mapping[ToolKey, list[CallSample]]:
         """Return up to `count` of each tool's calls that meet the condition, the latest first.
 
         Older calls are read only for tools with fewer than `enough` among the recent ones.
         """
-        found = self._latest(self.recent, wanted, condition, count) if wanted else {}
+        found = self._query_samples(self.recent_scope, wanted, condition, count) if wanted else {}
         short = {key: own for key, own in wanted.items() if len(found.get(key, ())) < enough}
-        if short and self.recent != self.scope:
-            found |= self._latest(self.scope, short, condition, count)
+        if short and self.recent_scope != self.scope:
+            found |= self._query_samples(self.scope, short, condition, count)
         return defaultdict(list, found)
 
-    def _latest(
-        self, scope: Scope, wanted: Wanted, condition: str, count: int
-    ) -> dict[ToolKey, list[Sample]]:
+    def _query_samples(
+        self, scope: Scope, wanted: WantedTools, condition: str, count: int
+    ) -> dict[ToolKey, list[CallSample]]:
         source, params = calls_of(self.session, scope, wanted)
-        columns = f"service, tool, {', '.join(Sample._fields)}"
+        columns = f"service, tool, {', '.join(CallSample._fields)}"
         sql = f"""
             SELECT {columns} FROM (
                 SELECT service, tool, {SAMPLE_COLUMNS}, row_number() OVER (
@@ -225,11 +231,11 @@ class Survey:
             ) AS ranked WHERE recency <= {count:d} ORDER BY recency"""
         found = defaultdict(list)
         for service, tool, *sample in self.session.query(sql, params):
-            found[service, tool].append(Sample(*sample))
+            found[service, tool].append(CallSample(*sample))
         return found
 
 
-def calls_of(session: Session, scope: Scope, wanted: Wanted) -> tuple[str, dict[str, object]]:
+def calls_of(session: Session, scope: Scope, wanted: WantedTools) -> tuple[str, dict[str, object]]:
     """Return SQL to follow FROM, ending in a condition: the wanted tools' calls, with their values.
 
     One join serves any number of tools, where a query for each would read the store each time.
@@ -246,9 +252,9 @@ def calls_of(session: Session, scope: Scope, wanted: Wanted) -> tuple[str, dict[
     return source, params
 
 
-def each_of(keys: Iterable[ToolKey]) -> Wanted:
+def wanted_tools(keys: Iterable[ToolKey]) -> WantedTools:
     return {key: {} for key in keys}
 
 
-def example_ids(samples: Iterable[Sample]) -> tuple[str, ...]:
+def example_ids(samples: Iterable[CallSample]) -> tuple[str, ...]:
     return tuple(sample.id for sample in samples)[:MAX_EXAMPLES]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.steps import Sums, chance_of_rates
-from tooltrace._analysis.detectors.survey import Survey, Wanted
+from tooltrace._analysis.detectors.change_points import Sums, rates_p_value
+from tooltrace._analysis.detectors.survey import DetectorContext, WantedTools
 from tooltrace._analysis.health import ToolKey
 
 TAIL_CALLS = 1_000
-_MIN_FRESH_HITS = 5
+_MIN_RECENT_HITS = 5
 
 
 class Hit(NamedTuple):
@@ -37,17 +37,17 @@ class Tail(NamedTuple):
         return Tail(self.calls - skipped, hits[0].at, moved)
 
 
-def tails(
-    survey: Survey, wanted: Wanted, among: str, hit: str, length: int = TAIL_CALLS
+def read_tails(
+    context: DetectorContext, wanted: WantedTools, among: str, hit: str, length: int = TAIL_CALLS
 ) -> dict[ToolKey, Tail]:
     """Return each tool's latest calls that meet `among`, and which of them meet `hit`."""
     # Few calls may meet `among`, so all recent calls are read.
-    return tails_by_hit(survey, wanted, among, [hit], length, survey.recent.since)[hit]
+    return read_tails_by_hit(context, wanted, among, [hit], length, context.recent_scope.since)[hit]
 
 
-def tails_by_hit(
-    survey: Survey,
-    wanted: Wanted,
+def read_tails_by_hit(
+    context: DetectorContext,
+    wanted: WantedTools,
     among: str,
     hits: Sequence[str],
     length: int = TAIL_CALLS,
@@ -60,7 +60,7 @@ def tails_by_hit(
     found: dict[str, dict[ToolKey, Tail]] = {hit: {} for hit in hits}
     if not wanted:
         return found
-    source, params = survey.latest_calls(wanted, length, since)
+    source, params = context.latest_calls_sql(wanted, length, since)
     order = "OVER (PARTITION BY service, tool ORDER BY started_at DESC, id DESC)"
     cases = " ".join(f"WHEN {hit} THEN {number}" for number, hit in enumerate(hits, 1))
     sql = f"""
@@ -72,7 +72,7 @@ def tails_by_hit(
         ) AS ranked
         WHERE recency <= {length:d} AND (hit > 0 OR recency = least(total, {length:d}))
         ORDER BY recency DESC"""
-    for service, tool, recency, at, next_at, number in survey.session.query(sql, params):
+    for service, tool, recency, at, next_at, number in context.session.query(sql, params):
         if (service, tool) not in found[hits[0]]:
             for own in found.values():
                 own[service, tool] = Tail(recency, at, [])
@@ -82,7 +82,7 @@ def tails_by_hit(
     return found
 
 
-class Rise(NamedTuple):
+class TailRise(NamedTuple):
     """A tail that ends in mostly hits."""
 
     tail: Tail
@@ -91,15 +91,17 @@ class Rise(NamedTuple):
     since: Sums
 
 
-def fresh_rises(survey: Survey, wanted: Wanted, among: str, hit: str) -> dict[ToolKey, Rise]:
+def recent_rises(
+    context: DetectorContext, wanted: WantedTools, among: str, hit: str
+) -> dict[ToolKey, TailRise]:
     """Return the tools whose very latest calls are mostly hits, and credibly more than before."""
     # A glance at a few calls spares nearly every tool the whole tail.
-    glance = tails_by_hit(survey, wanted, among, [hit], 4 * _MIN_FRESH_HITS)[hit]
-    suspects = {
-        key: wanted[key] for key, tail in glance.items() if tail.hits[_MIN_FRESH_HITS - 1 :]
+    preview = read_tails_by_hit(context, wanted, among, [hit], 4 * _MIN_RECENT_HITS)[hit]
+    candidates = {
+        key: wanted[key] for key, tail in preview.items() if tail.hits[_MIN_RECENT_HITS - 1 :]
     }
     found = {}
-    for key, tail in tails(survey, suspects, among, hit).items():
+    for key, tail in read_tails(context, candidates, among, hit).items():
         # The rise starts at the hit from which the hits lead the other calls by most.
         lead, earlier = max(
             (2 * (len(tail.hits) - number) - (tail.calls - each.place + 1), number)
@@ -108,7 +110,7 @@ def fresh_rises(survey: Survey, wanted: Wanted, among: str, hit: str) -> dict[To
         first = tail.hits[earlier]
         before = Sums(first.place - 1, earlier)
         since = Sums(tail.calls - before.calls, len(tail.hits) - earlier)
-        chance = chance_of_rates(since, before)
-        if lead >= _MIN_FRESH_HITS and survey.is_credible(chance, is_repeated=True):
-            found[key] = Rise(tail, first.at, before, since)
+        p_value = rates_p_value(since, before)
+        if lead >= _MIN_RECENT_HITS and context.is_significant(p_value, is_repeated=True):
+            found[key] = TailRise(tail, first.at, before, since)
     return found

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from math import exp
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.steps import Sums
-from tooltrace._analysis.detectors.survey import Survey, calls_of
+from tooltrace._analysis.detectors.change_points import Sums
+from tooltrace._analysis.detectors.survey import DetectorContext, calls_of
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.sql import EXPECTED, FAILED, IS_INFERRED, within
 from tooltrace._store import Session
@@ -20,13 +20,13 @@ SHORTEST_SECONDS = 0.001
 LOG_SECONDS = f"ln(duration_seconds + {SHORTEST_SECONDS})"
 
 
-class Grid(NamedTuple):
+class TimeGrid(NamedTuple):
     since: datetime
     until: datetime
     width: timedelta
 
 
-class Bucket(NamedTuple):
+class TimelineBucket(NamedTuple):
     first_at: datetime
     # The model's retries are left out, since they fail together with the call they repeat.
     unexpected: Sums
@@ -35,7 +35,7 @@ class Bucket(NamedTuple):
     longest_seconds: float
 
 
-def is_measured(session: Session) -> str:
+def measured_duration_sql(session: Session) -> str:
     """Return the condition that a call's duration is known, and includes no wait for a person.
 
     A duration that was inferred from a conversation includes any wait for approval.
@@ -46,17 +46,19 @@ def is_measured(session: Session) -> str:
     return f"duration_seconds IS NOT NULL AND NOT {IS_INFERRED} AND NOT {waited}"
 
 
-def worked(session: Session) -> str:
+def timed_success_sql(session: Session) -> str:
     """Return the condition that a call's duration shows how fast the tool works."""
     # A cache hit is not the tool at work, and a failure is often quick or exactly a timeout.
-    return f"outcome = 'ok' AND NOT coalesce(cache_hit, false) AND {is_measured(session)}"
+    return f"outcome = 'ok' AND NOT coalesce(cache_hit, false) AND {measured_duration_sql(session)}"
 
 
-def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, list[Bucket]]:
+def read_timelines(
+    context: DetectorContext, grids: Mapping[ToolKey, TimeGrid]
+) -> dict[ToolKey, list[TimelineBucket]]:
     """Return each tool's buckets on its own grid, in order, without those that have no calls."""
     if not grids:
         return {}
-    scope = survey.scope.replace(
+    scope = context.scope.replace(
         since=min(grid.since for grid in grids.values()),
         until=max(grid.until for grid in grids.values()),
     )
@@ -71,14 +73,14 @@ def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, li
     }
     if len(set(grids.values())) == 1:
         # One grid needs no join, which halves the cost.
-        where, params = within(survey.session, scope)
+        where, params = within(context.session, scope)
         params |= {"tools": {tool for _, tool in grids}, **next(iter(wanted.values()))}
         source = f"calls WHERE {where} AND tool IN $tools"
-        bucket = survey.session.dialect.bucket("started_at", "$width", "$origin")
+        bucket = context.session.dialect.bucket("started_at", "$width", "$origin")
     else:
-        source, params = calls_of(survey.session, scope, wanted)
+        source, params = calls_of(context.session, scope, wanted)
         source += " AND started_at >= grid_since AND started_at < grid_until"
-        bucket = survey.session.dialect.bucket("started_at", "width", "origin")
+        bucket = context.session.dialect.bucket("started_at", "width", "origin")
     sql = f"""
         SELECT service, tool, min(started_at) AS first_at, count(failed), sum(failed),
             sum(CASE WHEN is_expected THEN failed END),
@@ -87,14 +89,14 @@ def timelines(survey: Survey, grids: Mapping[ToolKey, Grid]) -> dict[ToolKey, li
             SELECT service, tool, started_at, {bucket} AS bucket, {EXPECTED} AS is_expected,
                 CASE WHEN retry_of IS NOT NULL THEN NULL
                     WHEN outcome = 'ok' THEN 0 WHEN {FAILED} THEN 1 END AS failed,
-                CASE WHEN {worked(survey.session)} THEN {LOG_SECONDS} END AS log_seconds
+                CASE WHEN {timed_success_sql(context.session)} THEN {LOG_SECONDS} END AS log_seconds
             FROM {source} AND outcome <> 'unknown_tool'
         ) AS measured GROUP BY service, tool, bucket ORDER BY first_at"""
     buckets = defaultdict(list)
-    for service, tool, at, *figures in survey.session.query(sql, params):
+    for service, tool, at, *figures in context.session.query(sql, params):
         tries, failed, expected, timed, total, squares, longest = (n or 0 for n in figures)
         buckets[service, tool].append(
-            Bucket(
+            TimelineBucket(
                 at,
                 Sums(tries, failed - expected),
                 Sums(tries, expected),

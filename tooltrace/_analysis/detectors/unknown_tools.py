@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tooltrace._analysis.changes import HISTORY
 from tooltrace._analysis.confidence import chance_of_at_least
 from tooltrace._analysis.detectors.recovery import has_stopped
-from tooltrace._analysis.detectors.survey import MIN_CALLS, Survey, calls_of, each_of
+from tooltrace._analysis.detectors.survey import MIN_CALLS, DetectorContext, calls_of, wanted_tools
 from tooltrace._analysis.evidence import UnknownTool
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
@@ -24,10 +24,10 @@ MAX_NAMES = 5
 # It is urgent when it touches this share of the service's conversations.
 URGENT_SHARE = 0.1
 # Below this likeness, the nearest real name is unlikely to be what the model meant.
-MIN_LIKENESS = 0.6
+MIN_SIMILARITY = 0.6
 
 
-class _Name(NamedTuple):
+class _UnknownName(NamedTuple):
     service: str
     name: str
     calls: int
@@ -44,21 +44,21 @@ class _Removal(NamedTuple):
     release: str | None
 
 
-def find(survey: Survey) -> Iterator[Finding]:
-    if not any(row.tool == UNKNOWN_TOOL and row.calls >= MIN_CALLS for row in survey.rows):
+def find(context: DetectorContext) -> Iterator[Finding]:
+    if not any(row.tool == UNKNOWN_TOOL and row.calls >= MIN_CALLS for row in context.rows):
         return
-    where, params = within(survey.session, survey.scope.replace(tool=None))
-    dialect = survey.session.dialect
+    where, params = within(context.session, context.scope.replace(tool=None))
+    dialect = context.session.dialect
     sql = f"""
         SELECT service, tool, count(*) AS total, count(DISTINCT {CONVERSATION}), min(started_at),
             max(started_at), {dialect.arg_min("release", "started_at")},
             {dialect.arg_max("id", "started_at")}, {dialect.arg_min("id", "started_at")}
         FROM calls WHERE {where} AND outcome = 'unknown_tool'
         GROUP BY service, tool HAVING count(*) >= {MIN_CALLS} ORDER BY total DESC, service, tool"""
-    names = [_Name(*row) for row in survey.session.query(sql, params)]
-    removals = _removals(survey, names)
+    names = [_UnknownName(*row) for row in context.session.query(sql, params)]
+    removals = _removals(context, names)
     service_calls: Counter[str] = Counter()
-    for row in survey.rows:
+    for row in context.rows:
         service_calls[row.service] += row.calls
     listed: Counter[str] = Counter()
     for name in sorted(names, key=lambda name: name[:2] not in removals):
@@ -67,17 +67,19 @@ def find(survey: Survey) -> Iterator[Finding]:
         if (removal is None and share < INVENTED_SHARE) or listed[name.service] >= MAX_NAMES:
             continue
         listed[name.service] += 1
-        if survey.scope.tool in (None, UNKNOWN_TOOL, name.name):
-            yield _finding(survey, name, removal)
+        if context.scope.tool in (None, UNKNOWN_TOOL, name.name):
+            yield _finding(context, name, removal)
 
 
-def _removals(survey: Survey, names: list[_Name]) -> dict[ToolKey, _Removal]:
+def _removals(context: DetectorContext, names: list[_UnknownName]) -> dict[ToolKey, _Removal]:
     """Return the names that were real tools until a release, or a moment, took them away."""
     if not names:
         return {}
-    session, by_key = survey.session, {(name.service, name.name): name for name in names}
+    session, by_key = context.session, {(name.service, name.name): name for name in names}
     since = min(name.first_at for name in names) - HISTORY
-    source, params = calls_of(session, survey.scope.replace(since=since, where=()), each_of(by_key))
+    source, params = calls_of(
+        session, context.scope.replace(since=since, where=()), wanted_tools(by_key)
+    )
     last_worked = session.dialect.arg_max("started_at", "started_at", "outcome <> 'unknown_tool'")
     sql = f"""
         SELECT service, tool, release, {last_worked}, min(started_at) AS first_at
@@ -101,11 +103,11 @@ def _removals(survey: Survey, names: list[_Name]) -> dict[ToolKey, _Removal]:
     return removals
 
 
-def _finding(survey: Survey, name: _Name, removal: _Removal | None) -> Finding:
-    real = [row.tool for row in survey.real_tools if row.service == name.service]
+def _finding(context: DetectorContext, name: _UnknownName, removal: _Removal | None) -> Finding:
+    real = [row.tool for row in context.real_tools if row.service == name.service]
     real = [tool for tool in real if removal is None or tool != name.name]
-    likeness, nearest = max(
-        ((_likeness(name.name, tool), tool) for tool in real), default=(0, None)
+    similarity, nearest = max(
+        ((_name_similarity(name.name, tool), tool) for tool in real), default=(0, None)
     )
     called = quoted(name.name)
     summary = f"The model called {called} {name.calls:,} times, and had no such tool."
@@ -117,16 +119,16 @@ def _finding(survey: Survey, name: _Name, removal: _Removal | None) -> Finding:
         advice = f"Remove {called} from the prompt and the other tools' descriptions, or {undo}."
     elif nearest == name.name:
         advice = "Some agent is told of this tool but not given it. Add it to that agent's tools."
-    elif likeness >= MIN_LIKENESS:
+    elif similarity >= MIN_SIMILARITY:
         advice = (
             f"Look for {called} in the prompt and descriptions. If it is not there, "
             f"rename {nearest} to it, or add it as an alias."
         )
-    if nearest not in (None, name.name) and (removal is None or likeness >= MIN_LIKENESS):
+    if nearest not in (None, name.name) and (removal is None or similarity >= MIN_SIMILARITY):
         summary += f" The nearest real name is {nearest}."
     return Finding(
         kind="unknown_tool",
-        severity="high" if removal is not None or _is_widespread(survey, name) else "medium",
+        severity="high" if removal is not None or _is_widespread(context, name) else "medium",
         service=name.service,
         tool=UNKNOWN_TOOL,
         summary=summary,
@@ -139,30 +141,32 @@ def _finding(survey: Survey, name: _Name, removal: _Removal | None) -> Finding:
         ),
         advice=advice,
         examples=tuple(dict.fromkeys((name.last_id, name.first_id))),
-        ongoing=not has_stopped(survey, name.service, name.first_at, name.last_at, name.calls),
+        ongoing=not has_stopped(context, name.service, name.first_at, name.last_at, name.calls),
         conversations=name.conversations or None,
     )
 
 
-def _is_widespread(survey: Survey, name: _Name) -> bool:
+def _is_widespread(context: DetectorContext, name: _UnknownName) -> bool:
     """Say whether the name touches enough of all conversations, or of those since it began."""
     if name.conversations < MIN_CALLS:
         return False
-    where, params = within(survey.session, survey.recent.replace(service=name.service, tool=None))
+    where, params = within(
+        context.session, context.recent_scope.replace(service=name.service, tool=None)
+    )
     counted = f"count(DISTINCT {CONVERSATION})"
     sql = f"""
         SELECT {counted} FILTER (WHERE outcome = 'unknown_tool' AND tool = $name), {counted},
             {counted} FILTER (WHERE started_at >= $first)
         FROM calls WHERE {where}"""
     params |= {"name": name.name, "first": name.first_at}
-    [(touched, every, later)] = survey.session.query(sql, params)
+    [(touched, every, later)] = context.session.query(sql, params)
     # Counting from its first call favours the name, so that share needs proof.
-    return touched >= max(MIN_CALLS, URGENT_SHARE * every) or survey.is_credible(
+    return touched >= max(MIN_CALLS, URGENT_SHARE * every) or context.is_significant(
         chance_of_at_least(touched - 1, later - 1, URGENT_SHARE), is_repeated=True
     )
 
 
-def _likeness(one: str, other: str) -> float:
+def _name_similarity(one: str, other: str) -> float:
     """Compare letters as written and with the words sorted, so `order_get` is like `getOrder`."""
     words = [re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+", name) for name in (one, other)]
     in_order = ["".join(sorted(map(str.lower, each))) for each in words]

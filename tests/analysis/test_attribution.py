@@ -10,7 +10,7 @@ from support.traffic import calls
 from tooltrace._analysis.advice import Diagnosis
 from tooltrace._analysis.changes import changes
 from tooltrace._analysis.error_groups import error_groups
-from tooltrace._analysis.folding import fold
+from tooltrace._analysis.normalizing import normalize_message
 from tooltrace._analysis.scope import Scope
 from tooltrace._store import open_store
 
@@ -108,7 +108,7 @@ def test_codes_are_kept_apart_and_the_commonest_is_advised_on_and_shown(store, r
     ],
 )
 def test_only_a_status_or_exit_code_survives_folding(message, folded):
-    assert fold(message) == folded
+    assert normalize_message(message) == folded
 
 
 def test_an_id_or_date_that_rises_with_time_sets_no_failures_apart(reader_of):

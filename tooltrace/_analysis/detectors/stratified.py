@@ -10,20 +10,20 @@ from itertools import accumulate
 from math import exp, log, sqrt
 from typing import NamedTuple
 
-from tooltrace._analysis.confidence import chance_of_at_least, chance_of_score
-from tooltrace._analysis.detectors.steps import Sums
-from tooltrace._analysis.detectors.survey import Survey, each_of
-from tooltrace._analysis.detectors.timeline import LOG_SECONDS, SHORTEST_SECONDS, worked
+from tooltrace._analysis.confidence import chance_of_at_least, normal_p_value
+from tooltrace._analysis.detectors.change_points import Sums
+from tooltrace._analysis.detectors.survey import DetectorContext, wanted_tools
+from tooltrace._analysis.detectors.timeline import LOG_SECONDS, SHORTEST_SECONDS, timed_success_sql
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import SEGMENT_FIELDS
 from tooltrace._analysis.sql import CONVERSATION, FAILED, JUDGED, within
 
 BLOCK_CALLS = 10
 # How many of a tool's latest calls are compared. The smaller counts catch what has just begun.
-REACHES = (200, 2_000, 20_000)
+WINDOW_CALLS = (200, 2_000, 20_000)
 
 
-class Comparison(NamedTuple):
+class StratifiedSums(NamedTuple):
     """Sums over the blocks that hold both a value's calls and others."""
 
     calls: int
@@ -42,8 +42,8 @@ class Comparison(NamedTuple):
     variance: float
     slower_blocks: int
 
-    def plus(self, other: "Comparison") -> "Comparison":
-        return Comparison._make(own + more for own, more in zip(self, other, strict=True))
+    def plus(self, other: "StratifiedSums") -> "StratifiedSums":
+        return StratifiedSums._make(own + more for own, more in zip(self, other, strict=True))
 
     @property
     def own_tries(self) -> Sums:
@@ -54,13 +54,13 @@ class Comparison(NamedTuple):
         return Sums(self.other_calls, self.other_failures)
 
     @property
-    def chance_of_failures(self) -> float:
+    def failure_p_value(self) -> float:
         """The binomial tail bounds that of any sum of draws with this mean."""
         failed = self.failures + self.other_failures
         return chance_of_at_least(self.failures, failed, self.expected_failures / failed)
 
     @property
-    def failures_explained(self) -> float:
+    def failure_score(self) -> float:
         """Orders values as their chance would, which is often too small for a float."""
         expected = self.expected_failures
         left = self.failures + self.other_failures - expected
@@ -68,12 +68,12 @@ class Comparison(NamedTuple):
         return sum(seen * log(seen / due) for seen, due in pairs if seen)
 
     @property
-    def slowness_explained(self) -> float:
+    def latency_z_score(self) -> float:
         return self.excess / sqrt(max(self.variance, 1e-9))
 
     @property
-    def chance_of_slowness(self) -> float:
-        return chance_of_score(self.slowness_explained)
+    def latency_p_value(self) -> float:
+        return normal_p_value(self.latency_z_score)
 
     @property
     def seconds(self) -> tuple[float, float]:
@@ -83,42 +83,48 @@ class Comparison(NamedTuple):
         return max(exp(own) - SHORTEST_SECONDS, 0), max(exp(other) - SHORTEST_SECONDS, 0)
 
 
-class Segment(NamedTuple):
+class SegmentSums(NamedTuple):
     field: str
     value: str
     # One for each reach that adds calls, the shortest first.
-    comparisons: list[Comparison]
+    comparisons: list[StratifiedSums]
     # Whether all its failures were in one of its several conversations.
     is_one_conversation: bool
 
 
-def compare(survey: Survey) -> dict[ToolKey, list[Segment]]:
+def compare_segments(context: DetectorContext) -> dict[ToolKey, list[SegmentSums]]:
     """Return each tool's values that ran beside others, in the order of the fields."""
-    varying = dict(_varying_fields(survey))
+    varying = dict(_varying_fields(context))
     if not varying:
         return {}
     fields = [name for name in SEGMENT_FIELDS if any(name in own for own in varying.values())]
-    source, params = survey.latest_calls(each_of(varying), REACHES[0], survey.recent.since)
+    source, params = context.latest_calls_sql(
+        wanted_tools(varying), WINDOW_CALLS[0], context.recent_scope.since
+    )
     rows: defaultdict[tuple[str, str, str, str], list[tuple[object, ...]]] = defaultdict(list)
-    for row in survey.session.query(_sql(source, fields, worked(survey.session)), params):
+    for row in context.session.query(
+        _stratified_sql(source, fields, timed_success_sql(context.session)), params
+    ):
         rows[row[:4]].append(row[4:])
     segments = defaultdict(list)
     for key in sorted(rows, key=lambda key: (fields.index(key[2]), key[3])):
-        sums = [Comparison._make(figure or 0 for figure in row[4:]) for row in rows[key]]
+        sums = [StratifiedSums._make(figure or 0 for figure in row[4:]) for row in rows[key]]
         failed_in = {name for row in rows[key] for name in row[:2] if name}
         called_in = {name for row in rows[key] for name in row[2:4] if name}
         is_one = len(failed_in) == 1 < len(called_in)
-        segments[key[:2]].append(Segment(*key[2:], [*accumulate(sums, Comparison.plus)], is_one))
+        segments[key[:2]].append(
+            SegmentSums(*key[2:], [*accumulate(sums, StratifiedSums.plus)], is_one)
+        )
     return segments
 
 
-def _varying_fields(survey: Survey) -> Iterator[tuple[ToolKey, list[str]]]:
+def _varying_fields(context: DetectorContext) -> Iterator[tuple[ToolKey, list[str]]]:
     """A field also varies if only some calls have it, as when staging alone is named."""
-    if not any(row.calls > 2 * BLOCK_CALLS for row in survey.tools.values()):
+    if not any(row.calls > 2 * BLOCK_CALLS for row in context.tools.values()):
         return
-    since = min(survey.reach(key, REACHES[0]) for key in survey.tools)
-    since = min(since, survey.recent.since or since)
-    where, params = within(survey.session, survey.scope.replace(since=since))
+    since = min(context.start_of_latest(key, WINDOW_CALLS[0]) for key in context.tools)
+    since = min(since, context.recent_scope.since or since)
+    where, params = within(context.session, context.scope.replace(since=since))
     varies = (
         f"count({name}) > 0 AND (count({name}) < count(*) OR min({name}) <> max({name}))"
         for name in SEGMENT_FIELDS
@@ -126,18 +132,18 @@ def _varying_fields(survey: Survey) -> Iterator[tuple[ToolKey, list[str]]]:
     sql = (
         f"SELECT service, tool, {', '.join(varies)} FROM calls WHERE {where} GROUP BY service, tool"
     )
-    for service, tool, *flags in survey.session.query(sql, params):
-        if any(flags) and (service, tool) in survey.tools:
+    for service, tool, *flags in context.session.query(sql, params):
+        if any(flags) and (service, tool) in context.tools:
             yield (
                 (service, tool),
                 [n for n, flag in zip(SEGMENT_FIELDS, flags, strict=True) if flag],
             )
 
 
-def _sql(source: str, fields: list[str], ran: str) -> str:
+def _stratified_sql(source: str, fields: list[str], ran: str) -> str:
     names = " UNION ALL ".join(f"SELECT '{name}' AS field_name" for name in fields)
     value = " ".join(f"WHEN field_name = '{name}' THEN {name}" for name in fields)
-    reach = " ".join(f"WHEN block < {calls // BLOCK_CALLS} THEN {calls}" for calls in REACHES)
+    reach = " ".join(f"WHEN block < {calls // BLOCK_CALLS} THEN {calls}" for calls in WINDOW_CALLS)
     in_block = "OVER (PARTITION BY service, tool, field_name, block)"
     timed = "FILTER (WHERE t > 0 AND t < all_t)"
     # Calls, failures, and timed calls with the sum and the squares of their logarithms.
@@ -157,7 +163,7 @@ def _sql(source: str, fields: list[str], ran: str) -> str:
                 min(conversation) FILTER (WHERE failed = 1) AS first_failed_in,
                 max(conversation) FILTER (WHERE failed = 1) AS last_failed_in,
                 max(conversation) AS called_in
-            FROM numbered CROSS JOIN ({names}) AS names WHERE recency <= {REACHES[-1]}
+            FROM numbered CROSS JOIN ({names}) AS names WHERE recency <= {WINDOW_CALLS[-1]}
             GROUP BY service, tool, field_name, field_value, block
         ), blocks AS (
             SELECT service, tool, field_name, field_value, CASE {reach} END AS reach, n, f, t, s,

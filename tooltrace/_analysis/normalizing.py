@@ -31,20 +31,20 @@ _NAME = re.compile(r"[a-z_][A-Za-z_]*|None(?:Type)?")
 
 
 @lru_cache(maxsize=4096)
-def fold(message: str | None) -> str:
+def normalize_message(message: str | None) -> str:
     """Return the message on one line, with its ids, numbers, addresses and values replaced."""
     text = (message or "").strip()
     if text.startswith(TRACEBACK):
         text = text.splitlines()[-1]
     text = " ".join(text.split())
-    text = _QUOTED.sub(_fold_quoted, text)
+    text = _QUOTED.sub(_normalize_quoted, text)
     text = _PATH.sub("<path>", _URL.sub("<url>", text))
-    text = _CODE_OR_NUMBER.sub(_fold_token, text)
+    text = _CODE_OR_NUMBER.sub(_normalize_token, text)
     text = re.sub(r"(<id>|<n>)(?:, ?\1)+", r"\1, …", text)
     return text if len(text) <= _MAX_CHARS else text[: _MAX_CHARS - 1] + "…"
 
 
-def _fold_quoted(quoted: re.Match[str]) -> str:
+def _normalize_quoted(quoted: re.Match[str]) -> str:
     whole = quoted[0]
     if len(whole) == 2 or _NAME.fullmatch(whole[1:-1]):
         return whole
@@ -52,7 +52,7 @@ def _fold_quoted(quoted: re.Match[str]) -> str:
     return whole if ": " in whole or len(whole) > 80 else f"{whole[0]}<value>{whole[-1]}"
 
 
-def _fold_token(token: re.Match[str]) -> str:
+def _normalize_token(token: re.Match[str]) -> str:
     if token[1]:
         return token[1]
     if _DATE.fullmatch(token[0]):

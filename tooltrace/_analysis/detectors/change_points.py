@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from math import log, sqrt
 from typing import NamedTuple
 
-from tooltrace._analysis.confidence import chance_of_gap, chance_of_score
+from tooltrace._analysis.confidence import fisher_p_value, normal_p_value
 
 # Neighbouring splits give nearly the same answer, so they count as at most this many tries.
 _INDEPENDENT_SPLITS = 40
@@ -27,18 +27,18 @@ class Sums(NamedTuple):
         return max(self.squares / self.calls - self.mean**2, 0.0)
 
 
-class Measure(NamedTuple):
+class StepTest(NamedTuple):
     # The fewest calls on either side of a step.
     min_calls: int
     # How well a split explains the values, from the calls and total of each side.
     fit: Callable[[int, float, int, float], float]
     # The chance that the first group is so much higher than the second by luck.
-    chance: Callable[[Sums, Sums], float]
+    p_value: Callable[[Sums, Sums], float]
     # Whether the first group is higher by enough to matter.
     matters: Callable[[Sums, Sums], bool]
 
 
-class Step(NamedTuple):
+class StepChange(NamedTuple):
     # The first bucket that is high, and the first that is low again, if any.
     start: int
     end: int | None
@@ -46,30 +46,30 @@ class Step(NamedTuple):
     during: Sums
 
 
-class Series:
+class StepSearch:
     def __init__(
-        self, buckets: Sequence[Sums], measure: Measure, is_credible: Callable[[float], bool]
+        self, buckets: Sequence[Sums], test: StepTest, is_significant: Callable[[float], bool]
     ) -> None:
-        self._measure = measure
-        self._is_credible = is_credible
+        self._test = test
+        self._is_significant = is_significant
         self._length = len(buckets)
-        self._tries = min(len(buckets), _INDEPENDENT_SPLITS)
+        self._comparisons = min(len(buckets), _INDEPENDENT_SPLITS)
         self._calls = [0, *accumulate(bucket.calls for bucket in buckets)]
         self._totals = [0.0, *accumulate(bucket.total for bucket in buckets)]
         self._squares = [0.0, *accumulate(bucket.squares for bucket in buckets)]
 
-    def step(self) -> Step | None:
+    def clearest_step(self) -> StepChange | None:
         """Return the clearest rise, if it is both credible and large."""
         length = self._length
-        start = self._split(0, length, rising=True)
-        end = None if start is None else self._fall(start)
-        if end is None and (start is None or not self._is_rise(start, length, self._tries)):
+        start = self._best_split(0, length, rising=True)
+        end = None if start is None else self._find_fall(start)
+        if end is None and (start is None or not self._is_rise(start, length, self._comparisons)):
             # An episode early in the period shows first as a fall.
-            end = self._fall(0)
+            end = self._find_fall(0)
             start = None
         if end is not None:
-            start = self._split(0, end, rising=True)
-            if start is None or not self._is_rise(start, end, self._tries**2):
+            start = self._best_split(0, end, rising=True)
+            if start is None or not self._is_rise(start, end, self._comparisons**2):
                 return None
         if start is None:
             return None
@@ -77,11 +77,11 @@ class Series:
         if end is not None and self._is_higher(self._sums(end, length), before, 1):
             # It eased, but is still worse than it was.
             end, during = None, self._sums(start, length)
-        return Step(start, end, before, during)
+        return StepChange(start, end, before, during)
 
-    def last_step(self) -> tuple[int, Step] | None:
+    def latest_step(self) -> tuple[int, StepChange] | None:
         """Return the latest rise, and the bucket from which the level before it had held."""
-        edges = [0, *self._edges(0, self._length), self._length]
+        edges = [0, *self._change_points(0, self._length), self._length]
         levels = [self._sums(*pair) for pair in pairwise(edges)]
         rises = [at for at in range(1, len(levels)) if levels[at].mean > levels[at - 1].mean]
         if not rises:
@@ -96,40 +96,44 @@ class Series:
         )
         end = next((edges[at] for at in lower), None)
         during = self._sums(start, end or self._length)
-        if not self._is_higher(during, before, self._tries):
+        if not self._is_higher(during, before, self._comparisons):
             return None
-        return edges[high - 1], Step(start, end, before, during)
+        return edges[high - 1], StepChange(start, end, before, during)
 
-    def _edges(self, first: int, last: int) -> list[int]:
+    def _change_points(self, first: int, last: int) -> list[int]:
         """Return each place between these buckets at which the level moves, up or down."""
         moves = []
         for rising in (True, False):
-            if at := self._split(first, last, rising=rising):
+            if at := self._best_split(first, last, rising=rising):
                 left, right = self._sums(first, at), self._sums(at, last)
-                if self._is_higher(*((right, left) if rising else (left, right)), self._tries):
-                    moves.append((self._measure.fit(*left[:2], *right[:2]), at))
+                if self._is_higher(
+                    *((right, left) if rising else (left, right)), self._comparisons
+                ):
+                    moves.append((self._test.fit(*left[:2], *right[:2]), at))
         if not moves:
             return []
         _, at = max(moves)
-        return [*self._edges(first, at), at, *self._edges(at, last)]
+        return [*self._change_points(first, at), at, *self._change_points(at, last)]
 
-    def _is_rise(self, start: int, end: int, tries: int) -> bool:
-        return self._is_higher(self._sums(start, end), self._sums(0, start), tries)
+    def _is_rise(self, start: int, end: int, comparisons: int) -> bool:
+        return self._is_higher(self._sums(start, end), self._sums(0, start), comparisons)
 
-    def _fall(self, start: int) -> int | None:
-        end = self._split(start, self._length, rising=False)
+    def _find_fall(self, start: int) -> int | None:
+        end = self._best_split(start, self._length, rising=False)
         if end is None:
             return None
         high, low = self._sums(start, end), self._sums(end, self._length)
-        return end if self._is_higher(high, low, self._tries) else None
+        return end if self._is_higher(high, low, self._comparisons) else None
 
-    def _is_higher(self, high: Sums, low: Sums, tries: int) -> bool:
-        measure = self._measure
-        return measure.matters(high, low) and self._is_credible(measure.chance(high, low) * tries)
+    def _is_higher(self, high: Sums, low: Sums, comparisons: int) -> bool:
+        test = self._test
+        return test.matters(high, low) and self._is_significant(
+            test.p_value(high, low) * comparisons
+        )
 
-    def _split(self, first: int, last: int, *, rising: bool) -> int | None:
-        calls, totals, fit = self._calls, self._totals, self._measure.fit
-        least = self._measure.min_calls
+    def _best_split(self, first: int, last: int, *, rising: bool) -> int | None:
+        calls, totals, fit = self._calls, self._totals, self._test.fit
+        least = self._test.min_calls
         best, best_fit = None, float("-inf")
         for at in range(first + 1, last):
             left, right = calls[at] - calls[first], calls[last] - calls[at]
@@ -151,25 +155,25 @@ class Series:
         )
 
 
-def fit_of_rates(left: int, left_hits: float, right: int, right_hits: float) -> float:
+def binomial_fit(left: int, left_hits: float, right: int, right_hits: float) -> float:
     return _log_likelihood(left_hits, left) + _log_likelihood(right_hits, right)
 
 
-def chance_of_rates(high: Sums, low: Sums) -> float:
-    return chance_of_gap(round(high.total), high.calls, round(low.total), low.calls)
+def rates_p_value(high: Sums, low: Sums) -> float:
+    return fisher_p_value(round(high.total), high.calls, round(low.total), low.calls)
 
 
-def fit_of_means(left: int, left_total: float, right: int, right_total: float) -> float:
+def least_squares_fit(left: int, left_total: float, right: int, right_total: float) -> float:
     return left_total**2 / left + right_total**2 / right
 
 
-def chance_of_means(high: Sums, low: Sums) -> float:
+def means_p_value(high: Sums, low: Sums) -> float:
     """A t-test. Neither side is taken to vary less than both do, which disarms a few outliers."""
     freedom = high.calls + low.calls - 2
     pooled = (high.variance * high.calls + low.variance * low.calls) / freedom
     error = sum(max(side.variance, pooled, 1e-9) / side.calls for side in (high, low))
     t_squared = (high.mean - low.mean) ** 2 / error
-    return chance_of_score(sqrt((freedom - 0.5) * log(1 + t_squared / freedom)))
+    return normal_p_value(sqrt((freedom - 0.5) * log(1 + t_squared / freedom)))
 
 
 def _log_likelihood(hits: float, trials: int) -> float:
