@@ -85,8 +85,5 @@ def fingerprints(session: Session, text: str | None) -> list[str]:
 
 def value_match_sql(value: str, parameter: str) -> str:
     """Return the condition that `value` is in `$parameter`, or ends as in `$parameter_marks`."""
-    return f"({value} IN ${parameter} OR {_fingerprint(value)} IN ${parameter}_marks)"
-
-
-def _fingerprint(value: str) -> str:
-    return f"right({value}, {FINGERPRINT_CHARS})"
+    fingerprint = f"right({value}, {FINGERPRINT_CHARS})"
+    return f"({value} IN ${parameter} OR {fingerprint} IN ${parameter}_marks)"

@@ -100,7 +100,8 @@ def offers_in(session: Session, scope: Scope) -> dict[ToolKey, Offers]:
         where, params = within(session, scope.replace(since=None, until=scope.since))
         earlier = _read_uses(session, f"is_listing AND {where}", params)
         listed = {(use.service, use.mcp_server) for use in uses if use.is_listing}
-        last = {(u.service, u.mcp_server): u.last_at for u in sorted(earlier, key=_last_at)}
+        earlier_in_order = sorted(earlier, key=lambda use: use.last_at)
+        last = {(use.service, use.mcp_server): use.last_at for use in earlier_in_order}
         uses += [
             use
             for use in earlier
@@ -180,7 +181,3 @@ def _read_uses(session: Session, where: str, params: dict[str, object]) -> list[
         GROUP BY service, tool, definition, mcp_server, schema_hash, chars, tokens, is_volatile,
             release, is_listing, is_deferred"""
     return list(map(DefinitionUse._make, session.query(sql, params)))
-
-
-def _last_at(use: DefinitionUse) -> datetime:
-    return use.last_at

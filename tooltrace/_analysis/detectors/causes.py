@@ -1,17 +1,24 @@
 """The commonest cause among a tool's failures, and what usually cures it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tooltrace._analysis.advice import UNKNOWN_CAUSE, diagnose
-from tooltrace._analysis.detectors.survey import CallSample, example_ids
+from tooltrace._analysis.detectors.survey import (
+    CallSample,
+    DetectorContext,
+    WantedTools,
+    example_ids,
+)
 from tooltrace._analysis.evidence import CommonestError
+from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.normalizing import TRACEBACK, normalize_message
 from tooltrace._analysis.wording import quoted
 
 # How many of a tool's latest failures are read, and how few are too few.
 SAMPLED_FAILURES = 100
-ENOUGH_FAILURES = 20
+_ENOUGH_FAILURES = 20
 
 # These types say only that the tool chose to report a failure.
 _GENERIC_TYPES = {None, "returned_error", "ToolException", "ToolError"}
@@ -59,6 +66,15 @@ class Cause(NamedTuple):
         """Return the cure for this error, or `otherwise` if the error does not show its cause."""
         diagnosis = diagnose(self.outcome, self.error_type, self.example_message)
         return otherwise if diagnosis is None else diagnosis.value
+
+
+def sample_failures(
+    context: DetectorContext, wanted: WantedTools, condition: str
+) -> Mapping[ToolKey, list[CallSample]]:
+    """Return enough of each tool's latest calls that meet the condition to find a cause in."""
+    return context.latest_samples(
+        wanted, condition, count=SAMPLED_FAILURES, enough=_ENOUGH_FAILURES
+    )
 
 
 def commonest_cause(failures: list[CallSample]) -> Cause:

@@ -155,6 +155,11 @@ class StepSearch:
         )
 
 
+def has_odds_ratio(high: Sums, low: Sums, factor: float) -> bool:
+    """Say whether the odds of failing in `high` are at least `factor` times those in `low`."""
+    return high.mean * (1 - low.mean) >= factor * low.mean * (1 - high.mean)
+
+
 def binomial_fit(left: int, left_hits: float, right: int, right_hits: float) -> float:
     return _log_likelihood(left_hits, left) + _log_likelihood(right_hits, right)
 

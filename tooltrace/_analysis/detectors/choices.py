@@ -17,6 +17,7 @@ from tooltrace._analysis.catalogue.offers import (
     offers_in,
     turns_by_service,
 )
+from tooltrace._analysis.detectors.recovery import calls_before_and_after
 from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, DetectorContext
 from tooltrace._analysis.finding import ALL_TOOLS, Finding
 from tooltrace._analysis.health import ToolKey
@@ -225,8 +226,6 @@ def _confused_findings(
 def _is_ongoing(context: DetectorContext, own: list[Detour]) -> bool:
     """Go by the service's calls, since after a fix the tool itself may have none."""
     scope = context.recent_scope.replace(since=own[0].started_at, service=own[0].service, tool=None)
-    where, params = within(context.session, scope)
-    sql = f"SELECT count(*), count(*) FILTER (WHERE started_at > $last) FROM calls WHERE {where}"
-    [(calls, since)] = context.session.query(sql, params | {"last": own[-1].started_at})
+    until_last, later = calls_before_and_after(context.session, scope, own[-1].started_at)
     # The call that gave the answer comes after the last detour too.
-    return bool((since - 1) * (len(own) - 1) < _MISSED_DETOURS * (calls - since))
+    return (later - 1) * (len(own) - 1) < _MISSED_DETOURS * until_last

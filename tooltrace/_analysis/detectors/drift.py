@@ -4,21 +4,25 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import timedelta
 from itertools import combinations
-from math import exp, log, sqrt
+from math import log, sqrt
 from typing import NamedTuple
 
 from tooltrace._analysis.confidence import normal_p_value
-from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
-from tooltrace._analysis.detectors.change_points import Sums
+from tooltrace._analysis.detectors.causes import (
+    commonest_cause,
+    sample_failures,
+)
+from tooltrace._analysis.detectors.change_points import Sums, has_odds_ratio
 from tooltrace._analysis.detectors.episodes import ERROR_KINDS, MIN_FAILURES, ErrorKind
 from tooltrace._analysis.detectors.regression import MIN_SLOWDOWN_SECONDS
 from tooltrace._analysis.detectors.survey import DetectorContext, example_ids, wanted_tools
 from tooltrace._analysis.detectors.timeline import (
-    SHORTEST_SECONDS,
+    JUST_UNDER,
     TICK,
     TimeGrid,
     TimelineBucket,
     read_timelines,
+    seconds_from_log,
     timed_success_sql,
 )
 from tooltrace._analysis.evidence import ErrorDrift, LatencyDrift
@@ -167,7 +171,7 @@ def _fails_more(after: Sums, before: Sums) -> bool:
     return (
         after.total >= MIN_FAILURES
         and after.mean - before.mean >= ERROR_RISE
-        and after.mean * (1 - before.mean) >= ERROR_FACTOR * before.mean * (1 - after.mean)
+        and has_odds_ratio(after, before, ERROR_FACTOR)
     )
 
 
@@ -179,16 +183,14 @@ def _is_slower(after: Sums, before: Sums) -> bool:
 
 
 def _seconds(sums: Sums) -> float:
-    return max(exp(sums.mean) - SHORTEST_SECONDS, 0)
+    return seconds_from_log(sums.mean)
 
 
 def _error_findings(
     last_days: DetectorContext, kind: ErrorKind, rises: dict[ToolKey, _GradualRise]
 ) -> Iterator[Finding]:
     wanted = wanted_tools(rises)
-    latest = last_days.latest_samples(
-        wanted, kind.sql, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
-    )
+    latest = sample_failures(last_days, wanted, kind.sql)
     spreads = last_days.conversation_spread(wanted, kind.sql)
     for key, (days, before, after) in rises.items():
         if not latest[key] or spreads[key].effective_calls < MIN_FAILURES:
@@ -223,7 +225,9 @@ def _error_findings(
 def _latency_findings(
     last_days: DetectorContext, rises: dict[ToolKey, _GradualRise]
 ) -> Iterator[Finding]:
-    wanted = {key: {"slow_seconds": 0.98 * _seconds(rise.after)} for key, rise in rises.items()}
+    wanted = {
+        key: {"slow_seconds": JUST_UNDER * _seconds(rise.after)} for key, rise in rises.items()
+    }
     ran = timed_success_sql(last_days.session)
     latest = last_days.latest_samples(wanted, f"{ran} AND duration_seconds >= slow_seconds")
     spreads = last_days.conversation_spread(wanted, ran)

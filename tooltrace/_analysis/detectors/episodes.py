@@ -311,5 +311,5 @@ def _error_test(row: ToolHealth) -> StepTest:
 
 def is_large_error_rise(row: ToolHealth, high: Sums, low: Sums) -> bool:
     rise = min(ERROR_RISE, 1 - row.objective)
-    odds_grew = high.mean * (1 - low.mean) >= ERROR_ODDS_FACTOR * low.mean * (1 - high.mean)
+    odds_grew = change_points.has_odds_ratio(high, low, ERROR_ODDS_FACTOR)
     return high.total >= MIN_FAILURES and high.mean - low.mean >= rise and odds_grew

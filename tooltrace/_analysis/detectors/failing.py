@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping
 from tooltrace._analysis.coding_agents import is_coding_agent
 from tooltrace._analysis.confidence import fisher_p_value
 from tooltrace._analysis.detectors.causes import (
-    ENOUGH_FAILURES,
-    SAMPLED_FAILURES,
     Cause,
     commonest_cause,
+    sample_failures,
 )
 from tooltrace._analysis.detectors.recovery import Rates, recovery_times
 from tooltrace._analysis.detectors.survey import (
@@ -73,9 +72,7 @@ def _failing_findings(context: DetectorContext) -> Iterator[Finding]:
         return
     counts = {key: _counted_failures(context, row) for key, row in failing.items()}
     wanted = {key: {"counts_all": counts[key] == failures(row)} for key, row in failing.items()}
-    latest = context.latest_samples(
-        wanted, _IS_COUNTED_FAILURE, count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
-    )
+    latest = sample_failures(context, wanted, _IS_COUNTED_FAILURE)
     causes = {key: commonest_cause(latest[key]) for key in failing}
     by_error = defaultdict(list)
     for (service, tool), cause in causes.items():

@@ -164,10 +164,16 @@ def has_stopped(
 ) -> bool:
     """Say whether a service has gone on without something for long enough, given its old rate."""
     scope = context.scope.replace(since=first, service=service, tool=None)
-    where, params = within(context.session, scope)
+    until_last, later = calls_before_and_after(context.session, scope, last)
+    return later >= max(QUIET_CALLS, _MISSED_CASES * until_last / cases)
+
+
+def calls_before_and_after(session: Session, scope: Scope, at: datetime) -> tuple[int, int]:
+    """Return how many of the scope's calls started up to a time, and how many after it."""
+    where, params = within(session, scope)
     sql = f"SELECT count(*), count(*) FILTER (WHERE started_at > $last) FROM calls WHERE {where}"
-    [(calls, later)] = context.session.query(sql, params | {"last": last})
-    return bool(later >= max(QUIET_CALLS, _MISSED_CASES * (calls - later) / cases))
+    [(calls, later)] = session.query(sql, params | {"last": at})
+    return calls - later, later
 
 
 def works_again(

@@ -9,7 +9,10 @@ import msgspec
 
 from tooltrace._analysis.coding_agents import is_coding_agent
 from tooltrace._analysis.detectors.attribution import Attribution, attribute_changes
-from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.causes import (
+    commonest_cause,
+    sample_failures,
+)
 from tooltrace._analysis.detectors.change_points import Sums, rates_p_value
 from tooltrace._analysis.detectors.episodes import (
     ERROR_KINDS,
@@ -29,7 +32,7 @@ from tooltrace._analysis.detectors.survey import (
     calls_of,
     example_ids,
 )
-from tooltrace._analysis.detectors.timeline import timed_success_sql
+from tooltrace._analysis.detectors.timeline import JUST_UNDER, timed_success_sql
 from tooltrace._analysis.evidence import ErrorStep, LatencyStep, Measure, StepEvidence, timestamp
 from tooltrace._analysis.finding import SEVERITIES, Finding
 from tooltrace._analysis.health import ToolKey
@@ -46,8 +49,6 @@ PAST_EPISODE_FACTOR = 2
 # Faults in one conversation are no step if this many calls of the others did well meanwhile.
 ENOUGH_OTHER_CALLS = 10
 
-# A percentile may be approximate.
-_JUST_UNDER = 0.98
 _DURING = "started_at >= episode_start AND started_at < episode_end"
 _TRIES = f"{JUDGED} AND (retry_of IS NULL OR has_retries)"
 _IS_SLOW = "duration_seconds >= slow_seconds"
@@ -129,9 +130,7 @@ def _error_regressions(
         and everyone[key].calls - everyone[key].most_in_one < ENOUGH_OTHER_CALLS
     }
     wanted = {key: wanted[key] for key in episodes}
-    latest = context.latest_samples(
-        wanted, f"{_DURING} AND {kind.sql}", count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
-    )
+    latest = sample_failures(context, wanted, f"{_DURING} AND {kind.sql}")
     changes = _attribute(context, episodes, wanted, _TRIES, kind.sql)
     for key, episode in episodes.items():
         among = "calls" if episode.has_retries else "first tries"
@@ -213,7 +212,7 @@ def _latency_regressions(
             low, high = old[key].p50, new[key].p50
         else:
             rates[key], low, high = Rates(0.05, 0.025), old[key].p95, new[key].p95
-        usual_of_new[key] = wanted[key] | {"slow_seconds": _JUST_UNDER * high}
+        usual_of_new[key] = wanted[key] | {"slow_seconds": JUST_UNDER * high}
         between[key] = wanted[key] | {"slow_seconds": sqrt(max(low, high / 100) * high)}
     latest = context.latest_samples(usual_of_new, f"{_DURING} AND {ran} AND {_IS_SLOW}")
     spreads = context.conversation_spread(between, f"{_DURING} AND {ran} AND {_IS_SLOW}")

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.causes import (
+    commonest_cause,
+    sample_failures,
+)
 from tooltrace._analysis.detectors.recovery import Rates, recovery_times
 from tooltrace._analysis.detectors.survey import DetectorContext, wanted_tools
 from tooltrace._analysis.evidence import WastedRetries
@@ -53,12 +56,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
                 wasted.setdefault((service, tool), (kind, calls, helped, extra))
     for kind, is_retried in _KINDS.items():
         tools = [key for key in wasted if wasted[key][0] == kind]
-        latest = context.latest_samples(
-            wanted_tools(tools),
-            f"{is_retried} AND {FAILED}",
-            count=SAMPLED_FAILURES,
-            enough=ENOUGH_FAILURES,
-        )
+        latest = sample_failures(context, wanted_tools(tools), f"{is_retried} AND {FAILED}")
         rates = {
             key: Rates((wasted[key][1] - wasted[key][2]) / judged(context.tools[key]), 0)
             for key in tools

@@ -6,7 +6,10 @@ from functools import partial
 from math import sqrt
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.causes import ENOUGH_FAILURES, SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.causes import (
+    commonest_cause,
+    sample_failures,
+)
 from tooltrace._analysis.detectors.episodes import MIN_TIMED_CALLS, is_large_error_rise
 from tooltrace._analysis.detectors.recovery import Rates, is_withdrawn, recovery_times
 from tooltrace._analysis.detectors.regression import (
@@ -22,7 +25,7 @@ from tooltrace._analysis.detectors.survey import (
     example_ids,
 )
 from tooltrace._analysis.detectors.tails import read_tails
-from tooltrace._analysis.detectors.timeline import timed_success_sql
+from tooltrace._analysis.detectors.timeline import JUST_UNDER, timed_success_sql
 from tooltrace._analysis.evidence import FailingSegment, SegmentEvidence, SlowSegment
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import MAX_EXPECTED_SHARE, ToolHealth, ToolKey
@@ -132,13 +135,11 @@ def _findings(
     wanted = {key: {"segment_value": value} for key in candidates}
     failing = {key: wanted[key] for key, candidate in candidates.items() if candidate.fails}
     slow = {
-        key: wanted[key] | {"slow_seconds": 0.98 * candidate.comparison.seconds[0]}
+        key: wanted[key] | {"slow_seconds": JUST_UNDER * candidate.comparison.seconds[0]}
         for key, candidate in candidates.items()
         if not candidate.fails
     }
-    failed = context.latest_samples(
-        failing, f"{is_in} AND {FAILED}", count=SAMPLED_FAILURES, enough=ENOUGH_FAILURES
-    )
+    failed = sample_failures(context, failing, f"{is_in} AND {FAILED}")
     is_slow = (
         f"{is_in} AND {timed_success_sql(context.session)} AND duration_seconds >= slow_seconds"
     )

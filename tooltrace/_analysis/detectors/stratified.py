@@ -7,13 +7,17 @@ alone. An outage hits a whole block, so it blames none of the values that were r
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
-from math import exp, log, sqrt
+from math import log, sqrt
 from typing import NamedTuple
 
 from tooltrace._analysis.confidence import chance_of_at_least, normal_p_value
 from tooltrace._analysis.detectors.change_points import Sums
 from tooltrace._analysis.detectors.survey import DetectorContext, wanted_tools
-from tooltrace._analysis.detectors.timeline import LOG_SECONDS, SHORTEST_SECONDS, timed_success_sql
+from tooltrace._analysis.detectors.timeline import (
+    LOG_SECONDS,
+    seconds_from_log,
+    timed_success_sql,
+)
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import SEGMENT_FIELDS
 from tooltrace._analysis.sql import CONVERSATION, FAILED, JUDGED, within
@@ -80,7 +84,7 @@ class StratifiedSums(NamedTuple):
         """The geometric mean of the value's durations, and of the others' at the same time."""
         own = self.total / self.timed_calls
         other = own - self.excess / self.weight
-        return max(exp(own) - SHORTEST_SECONDS, 0), max(exp(other) - SHORTEST_SECONDS, 0)
+        return seconds_from_log(own), seconds_from_log(other)
 
 
 class SegmentSums(NamedTuple):

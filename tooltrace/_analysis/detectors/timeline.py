@@ -18,6 +18,8 @@ TICK = timedelta(microseconds=1)
 # Differences below this are noise, however many times over.
 SHORTEST_SECONDS = 0.001
 LOG_SECONDS = f"ln(duration_seconds + {SHORTEST_SECONDS})"
+# Example calls are sought from this share of a typical duration, which may be approximate.
+JUST_UNDER = 0.98
 
 
 class TimeGrid(NamedTuple):
@@ -33,6 +35,11 @@ class TimelineBucket(NamedTuple):
     expected: Sums
     log_seconds: Sums
     longest_seconds: float
+
+
+def seconds_from_log(log_seconds: float) -> float:
+    """Return the duration for a value of `LOG_SECONDS`. A mean gives the geometric mean."""
+    return max(exp(log_seconds) - SHORTEST_SECONDS, 0)
 
 
 def measured_duration_sql(session: Session) -> str:
