@@ -19,6 +19,8 @@ class OtherPeriod(msgspec.Struct, tag=True):
 
 
 class EmptyStore(msgspec.Struct, tag=True):
+    """The store holds no finished call."""
+
     running_calls: int
 
 

@@ -1,4 +1,7 @@
-"""Tells from an error what caused it, and what usually cures that. It guesses nothing."""
+"""Diagnoses the cause of a failure from its error, and gives the usual fix.
+
+An error that matches no pattern gets no diagnosis, since wrong advice is worse than none.
+"""
 
 from enum import Enum
 
@@ -7,7 +10,7 @@ from tooltrace._rules.masking.lazy_pattern import lazy
 
 
 class Diagnosis(Enum):
-    """Each cause, with its cure."""
+    """A cause of failure. Its value is the advice that a finding gives."""
 
     DIED = (
         "The process ended inside these calls. Run an example's arguments again and watch its "
@@ -87,7 +90,10 @@ UNKNOWN_CAUSE = (
 
 
 def _http_code(codes: str) -> str:
-    """A number is a status only where the text says so: a total may be 429 too."""
+    """Return a pattern for these HTTP status codes, where the text says that they are one.
+
+    A bare number is not enough: an order's total may be 429 too.
+    """
     return (
         rf"\b(?:http(?:/[\d.]+)?|status|code|error|response|returned|responded with)\W{{0,4}}"
         rf"(?:{codes})\b|^\W*(?:{codes})\b(?![.,]\d)|状态码\W{{0,3}}(?:{codes})"
@@ -99,7 +105,8 @@ _BACKEND = (
     r"(?:service|server|gateway|backend|upstream|database|db|host|api|provider|endpoint|cluster"
     r"|system|site|network|broker|daemon|proxy|engine|node|store)s?"
 )
-# The first that matches decides, so the more specific come first. They see `_plain_words`.
+# The first pattern that matches decides, so the more specific come first. They are matched against
+# the output of `_plain_words`.
 _SIGN_PATTERNS = {
     Diagnosis.NOT_INSTALLED: r"command not found|no module named|module not found|\bimport error"
     r"|cannot find module|\bspawn\b.{0,80}enoent|not installed|executable (?:file )?(?:not found"
@@ -207,6 +214,7 @@ def diagnose(outcome: str, error_type: str | None, message: str | None) -> Diagn
 
 
 def _exit_code(error_type: str, words: str) -> str | None:
+    """Return a command's exit code, from the error's type or else from its message."""
     if error_type.startswith("exit_code_"):
         return error_type.removeprefix("exit_code_")
     stated = _stated_exit().search(words)

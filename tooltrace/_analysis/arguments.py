@@ -1,4 +1,9 @@
-"""What a tool's arguments have to do with its trouble."""
+"""Finds the arguments that go with a tool's failures or slow calls.
+
+Each trait of each field, such as `currency = "JPY"` or `limit ≥ 500`, is counted in a sample of the
+troubled calls and in one of the others. Fisher's exact test compares the two counts, with a
+Bonferroni correction for the number of traits.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -39,6 +44,8 @@ _Fields = dict[str, object]
 
 
 class InvalidField(NamedTuple):
+    """An argument that failed validation, with the latest call in which it did."""
+
     field: str
     calls: int
     example_id: str
@@ -59,6 +66,8 @@ class Contrast(NamedTuple):
 
 
 class _SampledCall(NamedTuple):
+    """A call with its arguments decoded. `is_complete` is false if they were cut."""
+
     id: str
     fields: _Fields
     is_complete: bool
@@ -81,6 +90,7 @@ def invalid_fields(session: Session, scope: Scope) -> list[InvalidField]:
 
 
 def failing_contrasts(session: Session, scope: Scope, calls: int = SAMPLE_CALLS) -> list[Contrast]:
+    """Return the traits that set the failed calls apart from the successful ones."""
     return _contrasts(session, scope, calls, FAILED, "outcome = 'ok'")
 
 
@@ -103,6 +113,10 @@ def slow_contrasts(session: Session, scope: Scope) -> tuple[float | None, list[C
 def _contrasts(
     session: Session, scope: Scope, calls: int, troubled: str, untroubled: str
 ) -> list[Contrast]:
+    """Return the traits that are significantly commoner in one group of calls, clearest first.
+
+    `troubled` and `untroubled` are the SQL conditions of the two groups.
+    """
     group = _sample_calls(session, scope, calls, troubled)
     others = _sample_calls(session, scope, calls, untroubled) if len(group) >= _MIN_CALLS else []
     if not others:
@@ -127,7 +141,8 @@ def _contrasts(
     for contrast in sorted(
         significant, key=lambda c: (-_share_difference(c), c.relation != "=", c)
     ):
-        # Traits of one field overlap, unless they are all values, so the best stands for them.
+        # Only the best trait of a field is shown, since its traits overlap. Different values do not
+        # overlap, so several of those may be shown.
         earlier = {c.relation for c in shown if c.field == contrast.field}
         if not earlier or earlier | {contrast.relation} == {"="}:
             shown.append(contrast)
@@ -135,7 +150,10 @@ def _contrasts(
 
 
 def _correlates_with_time(name: str, in_order: list[_SampledCall]) -> bool:
-    """Say whether a field's numbers or dates follow the clock, and so set any outage apart."""
+    """Say whether a field's numbers or dates follow the order of the calls (Spearman).
+
+    Such a field, like a rising id, would set any outage apart without being its cause.
+    """
     given = [call.fields.get(name) for call in in_order]
     numbers = [value for value in given if isinstance(value, int | float)]
     dates = [value for value in given if isinstance(value, str) and _DATE.match(value)]
@@ -155,6 +173,7 @@ def _share_difference(contrast: Contrast) -> float:
 def _candidates(
     name: str, group: list[_SampledCall], others: list[_SampledCall]
 ) -> Iterator[Contrast]:
+    """Yield each trait that one field has in `group`, with its counts in both groups."""
     numbers = sorted(n for call in group if isinstance(n := call.fields.get(name), int | float))
     is_range = len(set(numbers)) > _THRESHOLDS
     cuts = {*numbers[:: len(numbers) // _THRESHOLDS], numbers[-1]} if is_range else set()
@@ -169,6 +188,7 @@ def _candidates(
 
 
 def _traits(name: str, call: _SampledCall, thresholds: dict[float, str]) -> Iterator[_Trait]:
+    """Yield a field's traits in one call: its value, its type, and the thresholds that it meets."""
     if name not in call.fields:
         # A field can also be absent because the arguments were cut.
         if call.is_complete:
@@ -187,6 +207,7 @@ def _traits(name: str, call: _SampledCall, thresholds: dict[float, str]) -> Iter
 
 
 def _sample_calls(session: Session, scope: Scope, calls: int, condition: str) -> list[_SampledCall]:
+    """Return the latest `calls` calls that meet the condition and have readable arguments."""
     where, params = within(session, latest(session, scope, calls, condition))
     sql = f"""
         SELECT id, arguments, arguments_complete, started_at FROM calls
@@ -203,6 +224,7 @@ def _sample_calls(session: Session, scope: Scope, calls: int, condition: str) ->
 
 
 def _flatten(fields: _Fields, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, object]]:
+    """Yield each field, with nested ones under dotted names such as `address.city`."""
     for name, value in fields.items():
         if isinstance(value, dict) and value and depth < _MAX_DEPTH:
             yield from _flatten(value, f"{prefix}{name}.", depth + 1)

@@ -1,4 +1,7 @@
-"""Each tool's figures and findings together, which give it a status that tells the present."""
+"""Combines each tool's figures with its findings, to give it a status that is true now.
+
+A tool that has just gone down is unhealthy, however good its average over the period.
+"""
 
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -24,6 +27,8 @@ SORTS = {
 
 
 class Assessment(NamedTuple):
+    """The health table and the findings of one scope."""
+
     # Worst first, and `_unknown` last.
     rows: list[ToolHealth]
     findings: list[Finding]
@@ -87,7 +92,10 @@ def with_statuses(
     found: list[Finding],
     by: str | None = None,
 ) -> list[ToolHealth]:
-    """Return what `measure` gave for the scope and `by`, as the scope's findings judge it."""
+    """Return the rows from `measure`, with each status and reason updated by the findings.
+
+    A row with an ongoing `high` finding becomes unhealthy, and moves to the top.
+    """
     by_tool: defaultdict[ToolKey, list[Finding]] = defaultdict(list)
     for finding in found:
         by_tool[finding.service, finding.tool].append(finding)
@@ -112,7 +120,7 @@ def with_statuses(
 def health(
     session: Session, scope: Scope, *, by: str | None = None, now: datetime | None = None
 ) -> list[ToolHealth]:
-    """Return the rows that `assess` does, for less work."""
+    """Return the same rows as `assess`, but skip the detectors that cannot change a status."""
     return assess(session, scope, by=by, now=now, only_urgent=True).rows
 
 
@@ -125,7 +133,7 @@ def sorted_by(rows: list[ToolHealth], column: str) -> list[ToolHealth]:
 def _affected_groups(
     session: Session, scope: Scope, by: str | None, finding: Finding, rows: list[ToolHealth]
 ) -> list[str | None]:
-    """Return the groups of the finding's tool that it is about."""
+    """Return the values of `by` whose rows the finding is about, or `[None]` without `by`."""
     if by is None:
         return [None]
     if finding.kind == "segment" and finding.evidence["field"] == by:
@@ -148,6 +156,10 @@ def _is_failing(finding: Finding) -> bool:
 def _with_status(
     row: ToolHealth, alarm: Finding | None, own: list[Finding], *, is_past: bool
 ) -> ToolHealth:
+    """Return the row as unhealthy if it has an alarm, and else with its reason qualified.
+
+    The reason then also says whether the failures are muted or have ended.
+    """
     if alarm is not None:
         headline = alarm.summary.partition(". ")[0].removesuffix(".")
         return msgspec.structs.replace(row, status="unhealthy", reason=f"{headline}.")

@@ -1,4 +1,4 @@
-"""Looking up the recorded calls themselves."""
+"""Filters, searches and pages through the recorded calls."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -47,7 +47,7 @@ _MAY_BE_MASKED = ("conversation_id", "run_id", "tool_call_id", "attributes")
 
 
 class CallFilter(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A call must meet every field that is set."""
+    """Narrows a scope's calls further. A call must meet every field that is set."""
 
     conversation: str | None = None
     outcomes: tuple[str, ...] = ()
@@ -83,6 +83,8 @@ EVERY_CALL = CallFilter()
 
 
 class Extent(NamedTuple):
+    """How many calls match, and when the first and the last of them started."""
+
     calls: int
     first_at: datetime | None
     last_at: datetime | None
@@ -102,6 +104,8 @@ class Page(NamedTuple):
 
 
 class Bounds(NamedTuple):
+    """Where a run of calls begins and ends, so that it can be read page by page."""
+
     # The last call before those that are wanted, if there is one.
     after: Position | None
     last_at: datetime | None
@@ -242,7 +246,10 @@ def condition(
 def running_calls(
     session: Session, scope: Scope, matching: CallFilter = EVERY_CALL
 ) -> list[RunningCall]:
-    """Return the matching calls in flight, oldest first. None began too early for the scope."""
+    """Return the matching calls that are still running, oldest first.
+
+    The scope's `since` is ignored, so that a call that has hung for days is still listed.
+    """
     if matching.outcomes or matching.error_type is not None:
         return []
     marks = tuple(fingerprints(session, matching.conversation))
@@ -282,6 +289,7 @@ def _position_of(record: CallRecord) -> Position:
 
 
 def _checked_count(name: str, number: int) -> int:
+    """Return a limit or offset that the stores can take, or raise `InputError`."""
     if not isinstance(number, int) or number < 0:
         raise InputError(f"{name} must be a whole number, 0 or more, not {number!r}")
     return min(int(number), _MAX_COUNT)
@@ -320,11 +328,13 @@ def _json_forms(text: str) -> set[str]:
 
 
 def _split_choices(given: Choice) -> tuple[str, ...]:
+    """Return the values in a string or a list of strings, split at commas."""
     values = [given] if isinstance(given, str) else given or ()
     return tuple(part.strip() for value in values for part in value.split(",") if part.strip())
 
 
 def _checked_choices(name: str, given: Choice, known: Iterable[str]) -> tuple[str, ...]:
+    """Return an option's values in lower case, or raise `InputError` for an unknown one."""
     values = tuple(value.lower() for value in _split_choices(given))
     for value in values:
         if value not in known:

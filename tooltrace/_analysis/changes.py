@@ -1,4 +1,7 @@
-"""When a tool's release or definition changed."""
+"""Finds the times at which a tool's release or definition changed.
+
+A "value" in this module is a release or a definition's hash.
+"""
 
 import re
 from collections import defaultdict
@@ -31,6 +34,8 @@ _COLUMNS: dict[Literal["release", "definition"], str] = {
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True):
+    """A tool's move from one release or definition to another."""
+
     service: str
     tool: str
     kind: Literal["release", "definition"]
@@ -125,7 +130,7 @@ def changes(session: Session, scope: Scope, tools: set[str] | None = None) -> li
 def _read_lifetimes(
     session: Session, scope: Scope, column: str, first: datetime
 ) -> dict[tuple[str, str, str], Lifetime]:
-    """Return each tool's values, with `left_at` as it was at the `first` call of the period."""
+    """Return the lifetime of each tool's values, with `left_at` as of the time `first`."""
     where, params = within(session, scope.replace(since=first - HISTORY))
     sql = f"""
         SELECT service, tool, {column}, min(started_at), max(started_at),
@@ -135,7 +140,11 @@ def _read_lifetimes(
 
 
 def _arrivals(buckets: list[_ValueBucket]) -> Iterator[tuple[_ValueBucket, str, datetime | None]]:
-    """Yield where a value arrives, the value that arrived before it, and when it had last left."""
+    """Yield each bucket in which a value first appears, or returns after it was withdrawn.
+
+    With the bucket come the value that it follows, and the time of its own last call, if it had
+    one.
+    """
     # Where each value's stretches are, since it last arrived. The latest arrival comes last.
     running: dict[str, list[int]] = {}
     for place, value_bucket in enumerate(buckets):
@@ -151,6 +160,11 @@ def _arrivals(buckets: list[_ValueBucket]) -> Iterator[tuple[_ValueBucket, str, 
 
 
 def _was_withdrawn(buckets: list[_ValueBucket], own: list[int], place: int) -> bool:
+    """Say whether the gap before the bucket at `place` is too long to be chance.
+
+    `own` has the places of the value's earlier buckets. The gap is counted in other values' calls,
+    and must be unlikely at the value's share of the traffic both before and after it.
+    """
     left, back = buckets[own[-1]].last_at, buckets[place].first_at
     between = buckets[own[-1] + 1 : place]
     pause = sum(each.calls for each in between if left < each.first_at and each.last_at < back)
@@ -171,7 +185,10 @@ def _was_withdrawn(buckets: list[_ValueBucket], own: list[int], place: int) -> b
 
 
 def _pause_probability(pause: int, buckets: list[_ValueBucket], own: list[int]) -> float:
-    """Return the chance of a pause so long, over all the shares that a value's stretches allow."""
+    """Return the probability of `pause` calls in a row without a value that is still in use.
+
+    It is beta-binomial: the value's share of the traffic is estimated from its buckets at `own`.
+    """
     calls = sum(buckets[at].calls for at in own)
     others = sum(each.calls for each in buckets[own[0] : own[-1] + 1]) - calls
     return exp(

@@ -64,7 +64,10 @@ def is_coding_agent(service: str) -> bool:
 
 
 def adapt_to_coding_agents(found: list[Finding], rows: list[ToolHealth]) -> list[Finding]:
-    """Return the findings, a coding agent's with advice that its user can follow, or not at all."""
+    """Return the findings, with those about a coding agent fitted to what its user can do.
+
+    Advice is replaced, and a finding that only the tool's makers could act on is dropped.
+    """
     tokens: Counter[str] = Counter()
     for row in rows:
         tokens[row.service] += row.output_tokens or 0
@@ -76,6 +79,7 @@ def adapt_to_coding_agents(found: list[Finding], rows: list[ToolHealth]) -> list
 
 
 def _is_actionable(finding: Finding, tokens: int) -> bool:
+    """Say whether the agent's user can gain from a finding, given the agent's result tokens."""
     if finding.kind == "large_output":
         return bool((finding.evidence["saved_tokens"] or 0) >= _WORTHWHILE_SAVING * tokens)
     if finding.kind == "unused_tool":
@@ -84,6 +88,7 @@ def _is_actionable(finding: Finding, tokens: int) -> bool:
 
 
 def _with_agent_advice(finding: Finding) -> Finding:
+    """Return the finding with advice for the agent's user, chosen by its kind or else its cause."""
     advice = _BY_KIND.get(finding.kind) or _BY_CAUSE.get(finding.advice)
     if advice is None and "error_message" in finding.evidence:
         advice = None if finding.advice in _FOR_ANYONE else _NOT_YOURS

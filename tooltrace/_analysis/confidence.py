@@ -1,4 +1,4 @@
-"""How far a count can be trusted: bounds for ranking, and tail probabilities for findings."""
+"""The statistics that the analysis shares: a confidence bound, and one-sided p-values."""
 
 from math import erfc, exp, lgamma, log, log1p, sqrt
 
@@ -7,11 +7,12 @@ _NEGLIGIBLE = 1e-12
 
 
 def ratio(part: float | None, whole: float) -> float | None:
+    """Return `part / whole`, or None if the part is unknown or the whole is zero."""
     return part / whole if whole and part is not None else None
 
 
 def wilson_lower_bound(hits: int, trials: int) -> float:
-    """Return the lowest rate that the count allows: Wilson's, corrected for continuity.
+    """Return the lower end of a rate's 95% Wilson score interval, with continuity correction.
 
     Without the correction, two failures in two would outrank 300 in 1,000.
     """
@@ -23,7 +24,7 @@ def wilson_lower_bound(hits: int, trials: int) -> float:
 
 
 def chance_of_at_least(hits: int, trials: int, rate: float) -> float:
-    """Return the exact chance of `hits` or more in `trials`, were the true rate `rate`."""
+    """Return the binomial probability of `hits` or more in `trials`, at the true rate `rate`."""
     if hits <= 0 or rate >= 1:
         return 1.0
     if hits > trials or rate <= 0:
@@ -42,9 +43,9 @@ def chance_of_at_least(hits: int, trials: int, rate: float) -> float:
 
 
 def fisher_p_value(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
-    """Return the chance that the first group looks this much worse by luck: Fisher's test.
+    """Return the p-value of Fisher's exact test that the first group has the higher rate.
 
-    It is 1 when the first group does not look worse at all.
+    It is one-sided, and is 1 if the first group's rate is not the higher.
     """
     if hits * other_trials <= other_hits * trials:
         return 1.0
@@ -64,9 +65,10 @@ def fisher_p_value(hits: int, trials: int, other_hits: int, other_trials: int) -
 
 
 def normal_p_value(deviations: float) -> float:
-    """Return the chance that a normal value lies this many deviations above its mean."""
+    """Return the one-sided p-value of a z-score: the upper tail of the normal distribution."""
     return erfc(deviations / sqrt(2)) / 2
 
 
 def _log_choose(total: int, chosen: int) -> float:
+    """Return the logarithm of the binomial coefficient."""
     return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)

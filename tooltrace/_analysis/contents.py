@@ -1,4 +1,4 @@
-"""What a store holds, as `doctor` tells it."""
+"""Summarises what a store holds, for `doctor`."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -21,6 +21,8 @@ class ServiceCalls(NamedTuple):
 
 
 class Contents(msgspec.Struct, frozen=True, kw_only=True):
+    """A store's services and running calls, and what the verdict rules do to its calls."""
+
     # The service with the latest call comes first.
     services: list[ServiceCalls]
     running_calls: int
@@ -30,6 +32,7 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def verdict_tables(file: ConfigFile) -> VerdictTables:
+    """Return the part of a `tooltrace.toml` that decides verdicts, in a form that can be sent."""
     return {
         pattern: {key: value for key, value in keys.items() if key in VERDICT_KEYS}
         for pattern, keys in file.tools.items()

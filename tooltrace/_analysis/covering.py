@@ -1,4 +1,8 @@
-"""Lists each cause once: a finding that another explains is left out, and named in `covers`."""
+"""Merges findings that have one cause, so that each cause is listed once.
+
+The finding that explains is the cause, and the other is its symptom. The symptom is dropped and
+named in the cause's `covers`. For example, a `bad_argument` covers the `failing` that it leads to.
+"""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -23,6 +27,7 @@ _WHOLE_TOOL_DETECTORS = {"regression": regression, "failing": failing, "slow": s
 
 
 def _share_of_failures(cause: Finding, symptom: Finding) -> float:
+    """Return the share of the symptom's failures that the cause accounts for."""
     return float(cause.evidence["failures"] / _counted_failures(symptom))
 
 
@@ -34,12 +39,16 @@ def _counted_failures(finding: Finding) -> int:
 
 
 def met_objective_before(step: Finding, objective: float) -> bool:
+    """Say whether the tool met its objective before a `regression` in errors began."""
     allowed = MAX_EXPECTED_SHARE if step.evidence["expected"] else 1 - objective
     return bool(step.evidence["failure_rate_before"] <= allowed)
 
 
 def _share_since_step(step: Finding, symptom: Finding) -> float:
-    """A step explains a low success rate only if the tool met its objective before."""
+    """Return 1 if a `regression` explains a low success rate, and else 0.
+
+    It does so only if the tool met its objective before the step.
+    """
     if step.evidence["measure"] != "errors":
         return 0
     return float(met_objective_before(step, symptom.evidence["objective"]))
@@ -86,7 +95,7 @@ _EXPLANATIONS: tuple[tuple[Kind, Kind, Callable[[Finding, Finding], float]], ...
 
 
 def _objective_sentence(symptom: Finding) -> str:
-    """Return the one thing a dropped finding says that the finding in its place does not."""
+    """Return a sentence on the objective that a `failing` symptom missed, and else ""."""
     if symptom.kind != "failing":
         return ""
     rate, target = symptom.evidence["success_rate"], symptom.evidence["objective"]
@@ -94,13 +103,16 @@ def _objective_sentence(symptom: Finding) -> str:
 
 
 def _would_hide(cause: Finding, symptom: Finding) -> bool:
-    """What is over must not hide what is urgent. A step knows best when its symptom ended."""
+    """Say whether a cause that has ended would hide a symptom that is urgent and ongoing.
+
+    A `regression` may do so, since it dates the end more exactly than its symptom does.
+    """
     is_urgent = symptom.ongoing and symptom.severity == "high"
     return is_urgent and not cause.ongoing and cause.kind != "regression"
 
 
 def merge_by_cause(found: list[Finding]) -> list[Finding]:
-    """Drop each of a tool's findings that another explains. That one takes on its severity."""
+    """Return one tool's findings, with each symptom merged into the finding that explains it."""
     kept = dict(enumerate(found))
     for cause_kind, symptom_kind, share_explained in _EXPLANATIONS:
         causes = [at for at, finding in kept.items() if finding.kind == cause_kind]
@@ -116,6 +128,7 @@ def merge_by_cause(found: list[Finding]) -> list[Finding]:
 
 
 def _absorb(cause: Finding, symptom: Finding) -> Finding:
+    """Return the cause with the symptom in its `covers`, and the higher of their severities."""
     return msgspec.structs.replace(
         cause,
         summary=cause.summary + _objective_sentence(symptom),
@@ -125,7 +138,7 @@ def _absorb(cause: Finding, symptom: Finding) -> Finding:
 
 
 def add_segments(split: segments.SegmentSplit, by_tool: dict[ToolKey, list[Finding]]) -> None:
-    """A segment takes the place of each finding that its tool's other calls do not give."""
+    """Add `segment` findings to `by_tool`, in place of the findings that they explain."""
     remaining = remaining_keys(split.rest, [own for key in split.found for own in by_tool[key]])
     for key, found in split.found.items():
         for segment in found:
@@ -143,6 +156,10 @@ def remaining_keys(rest: DetectorContext, symptoms: list[Finding]) -> set[str]:
 
 
 def explains(segment: Finding, symptom: Finding, remaining: set[str]) -> bool:
+    """Say whether a segment explains a finding, which it does if the finding goes away without it.
+
+    `remaining` has the keys of the findings that the calls outside the segment still give.
+    """
     return (
         symptom.kind in _WHOLE_TOOL_DETECTORS
         and _measure_of(symptom) == _measure_of(segment)
@@ -153,7 +170,11 @@ def explains(segment: Finding, symptom: Finding, remaining: set[str]) -> bool:
 def add_drifts(
     context: DetectorContext, by_tool: dict[ToolKey, list[Finding]], *, only_urgent: bool
 ) -> None:
-    """Over a long period a slow rise also looks like a step, whose place the drift then takes."""
+    """Add `drift` findings to `by_tool`, in place of older regressions in the same measure.
+
+    Over a long period a gradual rise also looks like a step. With `only_urgent`, only the tools
+    with such a regression are searched, since a drift can change no other tool's status.
+    """
     old_steps = {
         key: [
             finding
@@ -179,7 +200,10 @@ def _start_of(step: Finding) -> datetime:
 
 
 def add_burst(burst: Finding, own: list[Finding]) -> None:
-    """Add a burst to its tool's findings, unless they tell of its error as well or better."""
+    """Add a burst to its tool's findings, unless one of those already reports its error as well.
+
+    A burst that is added replaces the tool's `failing` finding, and any about the same error.
+    """
     about_errors = [each for each in own if each.kind in ("regression", "failing", "segment")]
     about_errors = [each for each in about_errors if _measure_of(each) == "errors"]
     error = burst.evidence["error_message"]
@@ -198,7 +222,10 @@ def add_burst(burst: Finding, own: list[Finding]) -> None:
 
 
 def _shows_burst_ended(other: Finding, burst: Finding) -> bool:
-    """Say whether the bursts were one outage or one segment, which is known to be over."""
+    """Say whether the other finding is an outage or segment that accounts for the burst.
+
+    The caller knows that the other finding is no alarm, so the burst need not raise one.
+    """
     if burst.evidence["error_type"] == PROCESS_DIED or other.kind == "failing":
         return False
     if other.kind == "segment":
@@ -208,4 +235,5 @@ def _shows_burst_ended(other: Finding, burst: Finding) -> bool:
 
 
 def _measure_of(finding: Finding) -> str:
+    """Return what a finding is about: "errors" or "latency"."""
     return str(finding.evidence.get("measure", "latency" if finding.kind == "slow" else "errors"))

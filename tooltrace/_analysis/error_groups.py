@@ -1,4 +1,4 @@
-"""A tool's failures, grouped by what went wrong."""
+"""Groups a tool's failures by what went wrong."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -12,17 +12,20 @@ from tooltrace._analysis.sql import EXPECTED, FAILED, TOOL_ROW, within
 from tooltrace._model.record import Outcome
 from tooltrace._store import Session
 
-# The store folds ids and numbers. Only the commonest of what remains is folded further.
+# The store groups messages that differ only in ids and numbers. This many of its groups, the
+# largest, are then merged further by `normalize_message`.
 MAX_VARIANTS = 5_000
 _MAX_EXAMPLES = 3
 
 
 class ErrorGroup(msgspec.Struct, frozen=True, kw_only=True):
+    """A tool's failures that have the same outcome, error type and normalized message."""
+
     service: str
     tool: str
     outcome: Outcome
     error_type: str | None
-    # Folded, and empty if no message was recorded.
+    # This is normalized, and is empty if no message was recorded.
     message: str
     count: int
     first_seen: datetime
@@ -36,6 +39,8 @@ class ErrorGroup(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class _Variant(NamedTuple):
+    """Failures whose messages the store found equal. Several variants may form one group."""
+
     last_seen: datetime
     last_id: str
     first_seen: datetime

@@ -1,4 +1,4 @@
-"""The keys of each kind of finding's `evidence`, which users read as a plain dict of JSON values.
+"""Declares the keys of each kind of finding's `evidence`, which users read as a plain dict.
 
 Times are text, as `timestamp` writes them. Rates and shares run from 0 to 1.
 """
@@ -15,8 +15,10 @@ def timestamp(at: datetime) -> str:
 
 
 class CommonestError(TypedDict):
+    """The commonest error among a tool's latest failures, and its share of them."""
+
     error_type: str | None
-    # With its ids and numbers folded, so that it is the same for all of these failures.
+    # Its ids and numbers are replaced, so that it is the same for all of these failures.
     error_message: str
     # One of the messages, as it was recorded.
     example_message: str | None
@@ -37,7 +39,7 @@ class Failing(CommonestError):
 
 
 class StepEvidence(TypedDict):
-    """What every `regression` has."""
+    """The keys that every `regression` has."""
 
     measure: Measure
     started_at: str
@@ -66,7 +68,7 @@ class LatencyStep(StepEvidence):
 
 
 class SegmentEvidence(TypedDict):
-    """What every `segment` has."""
+    """The keys that every `segment` has."""
 
     measure: Measure
     field: str
@@ -89,7 +91,7 @@ class SlowSegment(SegmentEvidence):
 
 
 class DriftEvidence(TypedDict):
-    """What every `drift` has."""
+    """The keys that every `drift` has."""
 
     measure: Measure
     days: int

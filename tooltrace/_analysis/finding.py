@@ -1,4 +1,4 @@
-"""Something wrong with a tool, and what to do about it."""
+"""Defines a finding and its severities."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
@@ -19,7 +19,10 @@ def is_at_least(severity: Severity, least: Severity) -> bool:
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    """The text in a finding quotes recorded text: show it as text, never as markup."""
+    """A problem with one tool, its evidence, and what to do about it.
+
+    Its sentences quote recorded text, so show them as text and never as markup.
+    """
 
     kind: Kind
     severity: Severity

@@ -66,8 +66,9 @@ def findings(
     """Return what is wrong in the scope: the most severe first, and what is muted last.
 
     Pass what `measure` gives for the scope as `rows` if you have it, which saves reading the calls
-    again. With `now`, the answer is as it would have been at that time. `only_urgent` may leave
-    out findings that are not high. `is_repeated` asks for more proof, as one who looks often must.
+    again. With `now`, the answer is as it would have been at that time. `only_urgent` may leave out
+    findings that are not high. `is_repeated` makes the tests stricter, for a caller such as `watch`
+    that runs them again and again.
     """
     if not isinstance(large_output_chars, int) or not 0 < large_output_chars < 2**53:
         raise InputError(
@@ -125,9 +126,11 @@ def _with_conversation_count(finding: Finding) -> Finding:
 
 
 def _with_mutes(context: DetectorContext, found: list[Finding]) -> list[Finding]:
+    """Return the findings, with `muted` set on those that a mute in `tooltrace.toml` matches."""
     today = context.now.astimezone().date()
     reasons = [mute_reason(finding, context.file, today) for finding in found]
-    # Narrowed to a muted segment, such as a canary, its failures look like the whole tool's.
+    # In a scope that is narrowed to a muted segment, such as a canary, the segment's failures look
+    # like the whole tool's. So the segments are sought again without that filter.
     kept = tuple(pair for pair in context.scope.where if pair[0] not in SEGMENT_FIELDS)
     if found and context.file.mutes and kept != context.scope.where:
         tools = {(finding.service, finding.tool) for finding in found}
@@ -151,7 +154,11 @@ def _with_mutes(context: DetectorContext, found: list[Finding]) -> list[Finding]
 
 
 def _with_keys(found: list[Finding], row: ToolHealth | None) -> list[Finding]:
-    """A missed objective keeps one key, whichever finding tells of it."""
+    """Return one tool's findings with their keys.
+
+    The first finding that explains a missed objective takes the key of `failing`, unless the tool
+    has that finding too. So a problem keeps its key when another kind comes to report it.
+    """
     taken = {finding.kind for finding in found}
     keyed = []
     for finding in found:
@@ -165,7 +172,10 @@ def _with_keys(found: list[Finding], row: ToolHealth | None) -> list[Finding]:
 
 
 def _objective_kind(finding: Finding, row: ToolHealth) -> Kind | None:
-    """A step has that key from the start, before it has pulled the average down."""
+    """Return "failing" if the finding stands for a missed objective, and else None.
+
+    A step in errors does so from its start, before it has pulled the average down.
+    """
     if finding.kind == "segment":
         return None  # It is mostly found long before it has pulled the average down.
     if finding.kind != "regression":

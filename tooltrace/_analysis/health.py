@@ -1,4 +1,4 @@
-"""Each tool's figures over a period. `assessment` adds what its findings say of the present."""
+"""Computes each tool's figures over a period. `assessment` then adds what the findings say."""
 
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -30,8 +30,8 @@ MAX_CANCELLED_SHARE = 0.10
 IS_ABANDONED = f"(outcome = 'cancelled' AND coalesce(outcome_rule, '') != '{INTERRUPTED}')"
 IS_UNANSWERED = f"(outcome = 'cancelled' AND coalesce(outcome_rule, '') = '{UNANSWERED}')"
 _ALPHA = 0.025
-# Expected errors count against a tool when they are over this share of its calls. Among a few
-# calls that happens by luck, so they must also be credibly more than a share that is everyday.
+# Expected errors count against a tool when they are over this share of its calls. Among a few calls
+# that happens by chance, so they must also be significantly over an everyday share.
 MAX_EXPECTED_SHARE = 1 / 3
 _EVERYDAY_EXPECTED_SHARE = 0.25
 
@@ -155,6 +155,7 @@ def measure(
 
 
 def failures(row: ToolHealth) -> int:
+    """Return how many of the row's calls failed, expected errors included."""
     return row.tool_faults + row.expected_errors + row.model_mistakes
 
 
@@ -172,7 +173,7 @@ def are_too_many_expected(expected_errors: int, trials: int) -> bool:
 
 
 def abandoned_calls(row: ToolHealth) -> int:
-    """Return how many calls are behind the cancelled share."""
+    """Return how many calls the caller stopped waiting for. A user's interruption is not one."""
     return round(row.cancelled_share * row.calls)
 
 
@@ -189,6 +190,7 @@ def _row_sql(session: Session, scope: Scope, by: str | None) -> tuple[str, str, 
 
 
 def _row_key(service: str, tool: str, group: str | None, outcome: str) -> _RowKey:
+    """Return the key of a call's row. All calls to unknown names share the row `_unknown`."""
     return service, UNKNOWN_TOOL if outcome == Outcome.UNKNOWN_TOOL else tool, group
 
 
@@ -199,6 +201,7 @@ def _health_row(
     previous: PreviousPeriod | None,
     rules: _config.ToolRules,
 ) -> ToolHealth:
+    """Add up the groups of one row's calls into its figures and its status."""
     outcomes = {outcome.value: 0 for outcome in Outcome}
     for part in parts:
         outcomes[part.outcome] += part.calls
@@ -264,6 +267,7 @@ def _health_row(
 
 
 def _unhealthy_reason(row: ToolHealth, unanswered: int) -> str:
+    """Return the sentence that says why a row is unhealthy."""
     if row.cancelled_share > MAX_CANCELLED_SHARE and 2 * unanswered > abandoned_calls(row):
         return (
             f"The model got no result for {unanswered:,} of {wording.counted(row.calls, 'call')}, "
@@ -281,11 +285,20 @@ def _unhealthy_reason(row: ToolHealth, unanswered: int) -> str:
 
 
 def _declaration_rank(part: _CallGroup) -> tuple[bool, datetime, float]:
+    """Rank a group by how far its objective, category and risk can be trusted.
+
+    Calls that reached the tool rank highest, and among them the latest.
+    """
     reached = part.outcome not in MODEL_MISTAKES and part.outcome != Outcome.DENIED
     return reached, part.last_call_at, part.objective
 
 
 def _status(failed: int, trials: int, hanging: int, objective: float) -> Status | None:
+    """Return a tool's status, or None if it has no call to judge by.
+
+    It is unhealthy if it hangs, or if a binomial test puts its failures over what the objective
+    allows.
+    """
     if hanging or chance_of_at_least(failed, trials, 1 - objective) < _ALPHA:
         return "unhealthy"
     if not trials:
@@ -294,6 +307,7 @@ def _status(failed: int, trials: int, hanging: int, objective: float) -> Status 
 
 
 def worst_first(row: ToolHealth) -> tuple[bool, bool, float, int, str, str, str]:
+    """Return a row's sort key: unhealthy tools first, then by the lower bound of their failures."""
     return (
         row.tool == UNKNOWN_TOOL,
         row.status != "unhealthy",
@@ -319,6 +333,7 @@ def _read_p95(session: Session, scope: Scope, by: str | None) -> dict[_RowKey, _
 def _read_previous(
     session: Session, scope: Scope, by: str | None, later: dict[_RowKey, _P95]
 ) -> dict[_RowKey, PreviousPeriod]:
+    """Return each row's figures in the earlier period `scope`. `later` has the current P95s."""
     row, source, params = _row_sql(session, scope, by)
     sql = f"""
         SELECT {row}, outcome, count(*) FROM {source} GROUP BY service, tool, row_group, outcome"""

@@ -1,4 +1,4 @@
-"""What makes a finding the same problem from one run to the next, and whether it is muted."""
+"""Gives a finding the key that identifies it from one run to the next, and looks up its mute."""
 
 from datetime import date
 
@@ -30,7 +30,10 @@ def every_key(finding: Finding) -> set[str]:
 
 
 def mute_reason(finding: Finding, file: ConfigFile, on: date) -> str | None:
-    """A finding that has taken over another's key is muted by whatever mutes that one, too."""
+    """Return the reason of the mute that matches the finding on a date, or None.
+
+    A finding that has taken over another's key is also muted by whatever mutes that key.
+    """
     for kind, key in ((finding.kind, key_of(finding)), (finding.key.split("/")[2], finding.key)):
         reason = file.mute_reason(
             tool=finding.tool, service=finding.service, kind=kind, key=key, on=on

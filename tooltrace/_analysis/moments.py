@@ -1,4 +1,4 @@
-"""The ends of a period, as the commands, the board and `read()` are given them."""
+"""Parses the start or end of a period, as given to a command, the board or `read()`."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
 
@@ -16,7 +16,7 @@ LATEST = datetime(2200, 1, 1, tzinfo=UTC)
 def parse_moment(
     name: str, given: Moment, now: datetime, zone: tzinfo | None = None
 ) -> datetime | None:
-    """Return the time in UTC, or None for no limit. `name` says whose value it is, in a refusal.
+    """Return the time in UTC, or None for no limit. `name` names the option in an error.
 
     A time without a zone is in `zone`, or else this machine's.
     """

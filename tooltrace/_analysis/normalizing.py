@@ -1,4 +1,4 @@
-"""Makes error messages that differ only in their particulars equal."""
+"""Normalizes error messages, so that those that differ only in ids and values become equal."""
 
 import re
 from functools import lru_cache
@@ -15,7 +15,7 @@ _CODE = (
     r"|\b[45][0-9][0-9] (?:client error|server error|bad|unauthori[sz]ed|forbidden|too many"
     r"|internal|service|gateway))\b"
 )
-# Its group is a code to keep, and the rest is folded.
+# Group 1 matches a code, which is kept. Any other match is replaced.
 CODE_OR_NUMBER = f"({_CODE})|{_NUMBER_OR_ID}"
 TRACEBACK = "Traceback (most recent call last)"
 
@@ -45,6 +45,7 @@ def normalize_message(message: str | None) -> str:
 
 
 def _normalize_quoted(quoted: re.Match[str]) -> str:
+    """Return a placeholder for a quoted value, but keep a quoted name or message."""
     whole = quoted[0]
     if len(whole) == 2 or _NAME.fullmatch(whole[1:-1]):
         return whole
@@ -53,6 +54,7 @@ def _normalize_quoted(quoted: re.Match[str]) -> str:
 
 
 def _normalize_token(token: re.Match[str]) -> str:
+    """Return the placeholder for a time, number or id, but keep a status or exit code."""
     if token[1]:
         return token[1]
     if _DATE.fullmatch(token[0]):

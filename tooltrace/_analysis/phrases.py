@@ -44,7 +44,7 @@ _negative = lazy(
 
 
 class Sample(NamedTuple):
-    """One of a tool's calls."""
+    """The result or error text of one of a tool's calls."""
 
     text: str
     # As JSON. A result often repeats them.
@@ -54,6 +54,8 @@ class Sample(NamedTuple):
 
 
 class _Word(NamedTuple):
+    """A word of a call's text, and its place there."""
+
     # In lower case, or `_VALUE` for one that is surely a value.
     text: str
     start: int
@@ -72,7 +74,7 @@ class _Trigram(NamedTuple):
 
 
 def telling_phrase(call: Sample, others: Sequence[Sample]) -> str | None:
-    """Return words of the call that the other calls lack unless they are of its kind, if any."""
+    """Return a phrase of the call's text that only calls with the same template hold, or None."""
     index = _WordIndex([call, *others])
     best: dict[int, tuple[tuple[int, ...], str]] = {}
     for phrase, words, holders in index.phrases():
@@ -95,7 +97,7 @@ def telling_phrase(call: Sample, others: Sequence[Sample]) -> str | None:
 
 
 class _WordIndex:
-    """Which calls have each word, each pair of words and each use of a word."""
+    """An inverted index from each word, pair of words and trigram to the calls that have it."""
 
     def __init__(self, calls: Sequence[Sample]) -> None:
         self._call = calls[0]
@@ -154,9 +156,11 @@ class _WordIndex:
 
     @staticmethod
     def is_confined(calls: int, to: int) -> bool:
+        """Say whether nearly all of the set `calls` lie in the set `to`."""
         return (calls & to).bit_count() >= _CONFINED_SHARE * calls.bit_count()
 
     def _may_be_quoted(self, word: _Word) -> bool:
+        """Say whether a word may be in a phrase, which a value or a rare number may not."""
         is_number = word.may_be_value and any(map(str.isdigit, word.text))
         return word.text != _VALUE and (
             not is_number or _is_frequent(self.with_word[word.text], self.same_verdict)
@@ -164,10 +168,12 @@ class _WordIndex:
 
 
 def _is_frequent(calls: int, among: int) -> bool:
+    """Say whether the set `calls` is a sizeable part of the set `among`."""
     return calls.bit_count() >= max(_FREQUENT_CALLS, _FREQUENT_SHARE * among.bit_count())
 
 
 def _words(call: Sample) -> list[_Word]:
+    """Split a call's text into words, and mark as values its times, paths and echoed arguments."""
     text = call.text
     for pattern in (_masking_mark, _variable_part):
         # The blank keeps its length, so that each word keeps its place.
@@ -192,6 +198,7 @@ def _words(call: Sample) -> list[_Word]:
 
 
 def _trigrams(words: list[_Word]) -> Iterator[_Trigram]:
+    """Yield each word that is not surely a value, with its two neighbours."""
     # As a neighbour, one number is as good as another.
     around = ["", *(_VALUE if word.text.isdigit() else word.text for word in words), ""]
     for place, word in enumerate(words):

@@ -1,4 +1,4 @@
-"""What each verdict rule in `tooltrace.toml` does to the stored calls."""
+"""Counts what each verdict rule in `tooltrace.toml` does to the stored calls."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -16,12 +16,14 @@ from tooltrace._rules.outcomes.corrections import (
 )
 from tooltrace._store import Session
 
-# Calls that are alike count as one towards this.
+# The most calls that are tried. Identical calls count as one.
 MAX_COMPARED = 50_000
 VERDICT_KEYS = (NO_TEXT_RULES, *LISTS)
 
 
 class Example(NamedTuple):
+    """A call whose verdict a rule changes."""
+
     id: str
     tool: str
     # Each is an outcome, or `expected`.
@@ -32,16 +34,21 @@ class Example(NamedTuple):
 
 @dataclass
 class Effect:
+    """What one key of one table does to the stored calls."""
+
     # Calls to which it gives another verdict than the built-in rules, and the latest of them.
     differing: int = 0
     example: Example | None = None
-    # Further calls like which it changes new ones, unless their framework flags them.
+    # Stored calls that keep their verdict, although new calls like them will get another unless
+    # their framework flags them as failed.
     doubtful: int = 0
     phrases_found: set[str] = field(default_factory=set)
 
 
 @dataclass
 class Effects:
+    """What all the rules do. `is_partial` says that only the latest calls were tried."""
+
     calls_by_tool: dict[str, int]
     # By a table's pattern and a key in it.
     of: dict[tuple[str, str], Effect] = field(default_factory=lambda: defaultdict(Effect))
@@ -51,6 +58,7 @@ class Effects:
 
 
 def rule_effects(session: Session, file: ConfigFile) -> Effects:
+    """Try the file's lists and `text_rules` on the stored calls, and count what they change."""
     sql = """
         SELECT tool, count(*) FROM calls WHERE outcome <> 'unknown_tool'
         GROUP BY tool ORDER BY count(*) DESC, tool"""
@@ -73,6 +81,8 @@ def rule_effects(session: Session, file: ConfigFile) -> Effects:
 
 
 class _IdenticalCalls(NamedTuple):
+    """A tool's calls that have the same verdict and the same stored text."""
+
     tool: str
     outcome: str
     rule: str | None
@@ -88,6 +98,7 @@ class _IdenticalCalls(NamedTuple):
 def _add_effect(
     alike: _IdenticalCalls, rules: ToolRules, tables: dict[str, str], effects: Effects
 ) -> None:
+    """Add to `effects` what the rules make of these calls. `tables` gives each key's table."""
     stated = Verdict(
         Outcome(alike.outcome), alike.rule, None, alike.message, expected=alike.expected
     )
@@ -115,5 +126,6 @@ def _add_effect(
 
 
 def _comes_from_text_rule(preview: str, outcome: Outcome, rule: str) -> bool:
+    """Say whether the built-in text rules give this verdict for the stored result."""
     verdict = judge_result(preview)
     return verdict.is_guess and (verdict.outcome, verdict.rule) == (outcome, rule)

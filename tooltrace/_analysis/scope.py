@@ -1,4 +1,4 @@
-"""Which calls a question is about."""
+"""Defines `Scope`, which says which calls a query is about."""
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
@@ -85,6 +85,7 @@ def as_text(value: object) -> str:
 
 
 def _parse_where(given: Where) -> Conditions:
+    """Return the conditions in a mapping or in KEY=VALUE texts, or raise `InputError`."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:

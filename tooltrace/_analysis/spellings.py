@@ -1,4 +1,4 @@
-"""The ways in which a text with an e-mail address may have been capitalised.
+"""Lists the ways in which a text with an e-mail address may have been capitalised.
 
 Earlier releases fingerprinted an address as it was written, so each spelling must be tried.
 """

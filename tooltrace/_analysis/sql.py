@@ -35,7 +35,7 @@ CONVERSATION = "coalesce(conversation_id, run_id)"
 
 
 def within(session: Session, scope: Scope) -> tuple[str, dict[str, object]]:
-    """Return the condition that picks the scope's calls, and its parameters."""
+    """Return the SQL condition that picks the scope's calls, and its parameters."""
     conditions = {
         "since": "started_at >= $since",
         "until": "started_at < $until",
@@ -66,7 +66,7 @@ def value_of(session: Session, key: str, parameter: str) -> str:
 
 
 def is_within(session: Session, scope: Scope, call: CallRecord) -> bool:
-    """Say what `within` would of a call that is not stored yet, whenever it began."""
+    """Say whether a running call meets the scope's service, tool and `where`. Times are ignored."""
     if scope.service not in (None, call.service) or scope.tool not in (None, call.tool):
         return False
     for key, values in scope.where:
@@ -78,12 +78,15 @@ def is_within(session: Session, scope: Scope, call: CallRecord) -> bool:
 
 
 def fingerprints(session: Session, text: str | None) -> list[str]:
-    """Return what an id or attribute ends with, if it was `text` before it was masked."""
+    """Return the fingerprints that `text` may have left at the end of a masked id or attribute."""
     hashers = map(Hasher, session.hash_keys()) if text else ()
     return [hasher.fingerprint(form) for hasher in hashers for form in spellings(text or "")]
 
 
 def value_match_sql(value: str, parameter: str) -> str:
-    """Return the condition that `value` is in `$parameter`, or ends as in `$parameter_marks`."""
+    """Return the condition that `value` is in `$parameter`, or is a masked form of one in it.
+
+    Bind the fingerprints of those values to `$parameter_marks`.
+    """
     fingerprint = f"right({value}, {FINGERPRINT_CHARS})"
     return f"({value} IN ${parameter} OR {fingerprint} IN ${parameter}_marks)"

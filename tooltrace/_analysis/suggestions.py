@@ -36,9 +36,9 @@ def text_of(call: CallRecord) -> str | None:
 
 
 def list_suggestions(session: Session, call: CallRecord, file: ConfigFile) -> dict[str, Suggestion]:
-    """Return, for each list but the call's own, the lines that add its telling words to that list.
+    """Return the lines that would move a call and its like to each other list, by the list's name.
 
-    There are none if the call has no words that the tool's other calls lack.
+    They add a phrase that sets the call apart. There are none if the call has no such phrase.
     """
     text = text_of(call)
     phrase = text and telling_phrase(
@@ -114,6 +114,7 @@ def _latest_rows(session: Session, condition: str, params: Params, recent: datet
 def _suggestion(
     file: ConfigFile, tool: str, key: str, value: bool | list[str], changed_calls: int
 ) -> Suggestion:
+    """Return the suggestion that sets `key` to `value` in the right table for the tool."""
     pattern = file.table_to_set(tool, key)
     lines = table_lines(pattern, **{key: value})
     return Suggestion(key, lines, changed_calls, pattern in file.tools)

@@ -1,4 +1,4 @@
-"""Puts our own sentences in the past tense, for a problem or a period that is over."""
+"""Puts a finding's sentences in the past tense, for a problem or a period that is over."""
 
 import msgspec
 
@@ -24,11 +24,12 @@ PAST_OF = {
     "of this name is not affected": "of this name was not affected",
     "so it may be ": "so it may have been ",
 }
-# The first choice passes over recorded text, which is in quotes and may hold quotes of its own.
+# The first alternative skips recorded text, which is in quotes and may hold quotes of its own.
 _present_tense = lazy("|".join(['".*"', *PAST_OF]), 0)
 
 
 def in_past_tense(text: str) -> str:
+    """Return the text with each phrase of `PAST_OF` replaced, except inside quotes."""
     return _present_tense().sub(lambda found: PAST_OF.get(found[0], found[0]), text)
 
 

@@ -67,7 +67,7 @@ def unchecked_calls(
 
 
 def _is_stored_in_clear(query: Query, value: str, key: str, text: str, params: Params) -> bool:
-    """Say whether neither the built-in rules nor the recording programs' own mask `text`."""
+    """Say whether `text` is stored unmasked: no built-in rule masks it, and a call shows it."""
     if capture_attribute(key, text, Redactor(())) != text:
         return False
     return bool(
@@ -83,6 +83,7 @@ def _lacks_known_key(session: Session, value: str) -> str:
 
 
 def _names_no_key(value: str) -> bool:
+    """Say whether a value ends in a fingerprint without a key id, as earlier releases wrote."""
     found = _FINGERPRINT.search(value)
     return found is not None and found[1] is None
 
@@ -112,6 +113,7 @@ def _reproduces_hash(
     output: str | None,
     output_hash: str | None,
 ) -> bool:
+    """Say whether the hasher gives a call's stored hash for its stored result or arguments."""
     # A result of None has an empty preview.
     if output_hash in {hasher.digest(text.encode()) for text in (output or "", "null")}:
         return True

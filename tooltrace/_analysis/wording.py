@@ -1,4 +1,4 @@
-"""Figures as people read them, the same in findings, the terminal and the board."""
+"""Formats figures for people, the same in findings, the terminal and the board."""
 
 from datetime import UTC, datetime
 
@@ -17,10 +17,12 @@ def percent(rate: float | None) -> str:
 
 
 def objective(rate: float) -> str:
+    """Return an objective as a percentage with no needless digits, such as 95% or 99.9%."""
     return f"{rate * 100:g}%"
 
 
 def duration(seconds: float | None) -> str:
+    """Return a duration in the unit that suits it, such as 12 ms, 1.5 s or 3 min."""
     if seconds is None:
         return NOTHING
     if seconds < 0.001:
@@ -39,11 +41,12 @@ def bounded_duration(seconds: float | None, is_inferred: bool | None) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun in the singular or plural, such as "1,200 calls"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def about_tokens(number: int) -> str:
-    """Token counts are estimates, so only three digits are given."""
+    """Return a count such as "about 1,230 tokens". It is an estimate, so it has three digits."""
     return f"about {counted(int(float(f'{number:.3g}')), 'token')}"
 
 
@@ -59,10 +62,12 @@ def compact(number: int | None) -> str:
 
 
 def moment(at: datetime) -> str:
+    """Return a time in UTC, to the second."""
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def quoted(text: str, limit: int = 120) -> str:
+    """Return the text in double quotes, on one line, and cut to `limit` characters."""
     text = " ".join(text.split())
     return f'"{text if len(text) <= limit else text[: limit - 1] + "…"}"'
 

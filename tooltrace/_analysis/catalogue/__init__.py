@@ -1,1 +1,1 @@
-"""What models were offered and what they chose: the views `tools` and `compare`."""
+"""Compares what models were offered with what they chose, for `tools` and `compare`."""

@@ -72,6 +72,8 @@ class SideFigures(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ToolComparison(msgspec.Struct, frozen=True, kw_only=True):
+    """One tool's verdict, with its figures on both sides."""
+
     service: str
     tool: str
     verdict: Verdict
@@ -89,13 +91,15 @@ class ToolComparison(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def has_news(self) -> bool:
-        """Whether it was called on either side, or has changed."""
+        """Whether the tool is worth listing: it was called on either side, or has changed."""
         return bool(
             self.before.calls or self.after.calls or self.reasons or self.definition_changed
         )
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+    """The verdict on each tool where the key `by` is `new`, against where it is `old`."""
+
     by: str
     old: str
     new: str
@@ -146,6 +150,8 @@ class _CallFigures(NamedTuple):
 
 
 class _ComparedSide(NamedTuple):
+    """All that is read about the old or the new side."""
+
     scope: Scope
     calls: dict[ToolKey, _CallFigures]
     offers: dict[ToolKey, Offers]
@@ -158,7 +164,10 @@ class _ComparedSide(NamedTuple):
 
 
 class _Difference(NamedTuple):
-    """A difference that is large enough to matter, if `reason` is set. More hits are worse."""
+    """One measure of one tool on both sides. More hits are worse.
+
+    `reason` is set only if the difference is large enough to matter.
+    """
 
     tool: ToolKey
     measure: str
@@ -200,7 +209,10 @@ def compare_scopes(
 
 
 def _side_scopes(session: Session, scope: Scope, old: str, new: str, by: str) -> list[Scope]:
-    """Return the scope of each side. A side with nothing in it must not pass for unchanged."""
+    """Return the scope of each side, or raise `InputError` if one has no calls or turns.
+
+    An empty side must not pass for an unchanged one.
+    """
     if not (by.strip() and old and new):
         raise InputError("compare needs a key, such as release, and two values of it")
     if old == new:
@@ -284,6 +296,8 @@ def _unknown_name_calls(session: Session, scope: Scope) -> dict[ToolKey, _CallFi
 
 
 def _rate_tests(key: ToolKey, before: _ComparedSide, after: _ComparedSide) -> Iterator[_Difference]:
+    """Yield a tool's differences in success, mistakes and detours."""
+
     def test(measure: str, title: str, old: ClusteredCount, new: ClusteredCount) -> _Difference:
         low, high = sorted((old.rate or 0, new.rate or 0))
         # Failures are tested, and successes are shown.
@@ -316,10 +330,12 @@ def _rate_tests(key: ToolKey, before: _ComparedSide, after: _ComparedSide) -> It
 
 
 def _detours_from(side: _ComparedSide, key: ToolKey) -> int | None:
+    """Return how many detours began at the tool, or None if its calls cannot show one."""
     return side.search.count_from(key) if key in side.calls else 0
 
 
 def _detour_count(side: _ComparedSide, key: ToolKey, by_conversation: bool) -> ClusteredCount:
+    """Count a tool's detours among its service's conversations, or else among its calls."""
     own = [detour.conversation for detour in side.search.detours if detour[:2] == key]
     if by_conversation:
         return ClusteredCount(len(set(own)), side.conversations[key[0]])
@@ -336,7 +352,11 @@ def _service_calls(side: _ComparedSide, service: str) -> int:
 def _size_tests(
     session: Session, keys: list[ToolKey], before: _ComparedSide, after: _ComparedSide
 ) -> list[_Difference]:
-    """Test the sizes that have moved enough to matter. The others take a share of the risk too."""
+    """Return each tool's differences in the quantiles of latency and tokens.
+
+    A quantile that hardly moved is listed too, with equal counts, so that it takes its share in the
+    correction for multiple tests.
+    """
     tests, has_result = [], _has_result_sql(session)
     for key in keys:
         old, new = (side.calls.get(key, _CallFigures()) for side in (before, after))
@@ -370,6 +390,7 @@ def _count_above(
     above: str,
     has_result: tuple[str, dict[str, object]],
 ) -> ClusteredCount:
+    """Count the tool's calls that meet `above`, among those with a result and a `column`."""
     where, params = within(session, scope.replace(service=key[0], tool=key[1]))
     sql = f"""
         SELECT {sums_sql("high", "measured")} FROM (
@@ -397,6 +418,7 @@ def _compare_tool(
     tests: list[_Difference],
     names: tuple[str, str],
 ) -> ToolComparison:
+    """Return a tool's verdict, given its significant differences. `names` names the two sides."""
     old, new = _figures(before, key), _figures(after, key)
     changes: dict[tuple[str, bool], str] = {}
     for test in tests:
@@ -449,7 +471,10 @@ def _figures(side: _ComparedSide, key: ToolKey) -> SideFigures:
 
 
 def _definition_changed(key: ToolKey, before: _ComparedSide, after: _ComparedSide) -> bool | None:
-    """Compare the definitions that were offered, or else those that the latest calls name."""
+    """Say whether the tool's definition differs between the sides, or None if that is unknown.
+
+    It compares the definitions that were offered, or else those that the latest calls name.
+    """
     offered = [side.offers.get(key, Offers([])).latest for side in (before, after)]
     called = [side.calls.get(key, _CallFigures()) for side in (before, after)]
     for old, new in (offered, called):

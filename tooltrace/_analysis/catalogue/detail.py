@@ -1,4 +1,4 @@
-"""One tool's versions, and what the model chose in its place."""
+"""Lists one tool's versions, and the tools that the model chose in its place."""
 
 import difflib
 from collections import Counter
@@ -52,6 +52,8 @@ class Alternative(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
+    """What `tools --tool NAME` adds to a tool's row."""
+
     service: str
     tool: str
     # The latest ones, oldest first.
@@ -108,6 +110,7 @@ def similarity(
 
 
 def _versions(session: Session, offers: Offers) -> list[Version]:
+    """Return a tool's latest versions, oldest first, each with its diff from the one before."""
     by_version: dict[str, list[DefinitionUse]] = {}
     for use in sorted(offers.defined, key=lambda use: (use.first_at, use.definition)):
         by_version.setdefault(use.schema_hash or use.definition, []).append(use)
@@ -142,6 +145,7 @@ def _diff(before: DefinitionText, after: DefinitionText) -> str:
 
 
 def _lines(text: DefinitionText) -> list[str]:
+    """Return a definition as lines to diff: its description, and then its indented schema."""
     schema = text.schema or ""
     with suppress(msgspec.DecodeError, RecursionError):
         schema = msgspec.json.format(schema, indent=2)

@@ -1,13 +1,13 @@
-"""Finds where a model tried one tool in vain, and then got its answer from another.
+"""Finds where a model tried one tool without success, and then got its answer from another.
 
-A detour is a call that gave nothing, an expected error or `invalid_args`, followed in its
-conversation's next turn by a call to another tool that has one of the same argument values and
-gives something. These look alike, and are none:
+A miss is a call that gave nothing, an expected error or `invalid_args`. A detour is a miss that is
+followed, in its conversation's next turn, by a call to another tool that has one of the same
+argument values and gives a result. These cases look like detours, and are not:
 
 - A fallback. The first tool failed by its own fault, so trying it was no mistake.
 - A pipeline. One tool reads and the other writes, as in "not found, so create it". Or the first is
   a check or a cache. Or the model comes back to the first, so the second only prepared for it. Or
-  the second follows about as often when the first has given something.
+  the second follows about as often when the first has given a result.
 - A shared setting, such as `limit` or a tenant, which is in both calls whatever they are about.
 """
 
@@ -30,7 +30,7 @@ from tooltrace._store import Session
 
 # Comparing calls with each other is costly, so only this many are searched, the latest.
 SEARCHED_CALLS = 100_000
-# How many of a tool's latest fruitful calls show what usually follows it.
+# How many of a tool's latest calls with a result show what usually follows it.
 _USUAL_CALLS = 50
 _MIN_USUAL_CALLS = 3
 # The next turn is sought among this many calls and turns.
@@ -69,11 +69,13 @@ RETURNED_NONE = (
 
 
 class Detour(NamedTuple):
+    """A miss of `tool`, after which `other_tool` gave the answer."""
+
     service: str
     tool: str
     other_tool: str
     conversation: str
-    # The call that was in vain.
+    # These are the id, start and result tokens of the miss.
     id: str
     started_at: datetime
     output_tokens: int | None
@@ -95,7 +97,7 @@ class DetourSearch(NamedTuple):
 
 
 class _SequenceCall(NamedTuple):
-    """A call or, without a tool, a turn."""
+    """A call with its place in a conversation. Those whose follow-ups are wanted are anchors."""
 
     service: str
     conversation: str
@@ -138,9 +140,10 @@ def empty_result_sql(session: Session) -> tuple[str, dict[str, object]]:
 
 
 def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[DetourSearch]:
-    """Search each scope, whichever tool it names. A pipeline in all together is one in each.
+    """Return the detours of all tools in each scope.
 
-    To be quicker, it passes over the tools with under `least_share` of their calls in vain.
+    Pipelines are recognised from all the scopes together, so both sides of a comparison agree on
+    them. To be quicker, it skips the tools whose misses are under `least_share` of their calls.
     """
     cuts = [_searched_scope(session, scope.replace(tool=None)) for scope in scopes]
     tallies = [_count_calls(session, cut) for cut in cuts]
@@ -214,13 +217,14 @@ def _searched_scope(session: Session, scope: Scope) -> Scope:
 
 
 def _miss_sql(session: Session) -> tuple[str, dict[str, object]]:
+    """Return the condition that a call is a miss, and its parameters."""
     is_empty, params = empty_result_sql(session)
     is_refused = "outcome = 'invalid_args' OR coalesce(expected, false)"
     return f"({is_refused} OR (outcome = 'ok' AND {is_empty}))", params
 
 
 def _count_calls(session: Session, scope: Scope) -> tuple[Counter[ToolKey], Counter[ToolKey]]:
-    """Count each tool's calls that can be searched, and those of them that were in vain."""
+    """Count each tool's calls that can be searched, and the misses among them."""
     where, params = within(session, scope)
     is_miss, pattern = _miss_sql(session)
     sql = f"""
@@ -289,6 +293,7 @@ def _read_follow_ups(
 
 
 def _next_turn(call: _SequenceCall, later: list[_SequenceCall]) -> list[_SequenceCall]:
+    """Return the calls among `later` that the model asked for in its turn after `call`."""
     if call.turn:
         return [step for step in later if step.turn == call.turn + 1]
     # Where turns are not recorded, calls that overlap in time were asked for together.
@@ -303,12 +308,14 @@ def _next_turn(call: _SequenceCall, later: list[_SequenceCall]) -> list[_Sequenc
 
 
 def _began_after(step: _SequenceCall, earlier: _SequenceCall) -> bool:
+    """Say whether a call began only after an earlier one had ended."""
     gap = (step.started_at - earlier.started_at).total_seconds()
     # Starts are stored to the microsecond.
     return gap > 0 and gap + 1e-6 >= (earlier.seconds or 0)
 
 
 def _as_detour(follow_up: _FollowUp, settings: dict[ToolKey, set[str]]) -> Detour | None:
+    """Return the detour that a miss and the calls after it make, or None."""
     call, writes = follow_up.call, _writes(follow_up.call)
     if not _FIRST_STEPS.isdisjoint(words_in(str(call.tool))) or (writes and call.outcome == "ok"):
         return None
@@ -347,6 +354,7 @@ def _subject_values(call: _SequenceCall, settings: dict[ToolKey, set[str]]) -> s
 
 
 def _calls_sharing(values: set[str], steps: list[_SequenceCall]) -> Iterator[_SequenceCall]:
+    """Yield the calls that have one of these values in their arguments."""
     for step in steps:
         if not all(map(values.isdisjoint, _values_in(step.arguments).values())):
             yield step
@@ -379,5 +387,6 @@ def _writes(call: _SequenceCall) -> bool | None:
 
 @lru_cache(maxsize=4096)
 def _has_writing_verb(tool: str) -> bool | None:
+    """Say whether the first known verb in a tool's name writes, or None if it has none."""
     verb = next((word for word in words_in(tool) if word in _READING | _WRITING), None)
     return None if verb is None else verb in _WRITING

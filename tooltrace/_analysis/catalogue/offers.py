@@ -1,4 +1,4 @@
-"""Which versions of which tools were offered in a scope, how often, and at what size."""
+"""Reads which versions of which tools were offered in a scope, how often, and at what size."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -46,6 +46,7 @@ class Offers(NamedTuple):
 
     @property
     def in_turns(self) -> list[DefinitionUse]:
+        """The uses in requests to a model, without an MCP server's listings."""
         return [use for use in self.uses if not use.is_listing]
 
     @property
@@ -60,6 +61,7 @@ class Offers(NamedTuple):
 
     @property
     def latest(self) -> DefinitionUse | None:
+        """The use of the latest definition, if more than its name is known."""
         return defined[-1] if (defined := self.defined) else None
 
     @property
@@ -90,7 +92,7 @@ class ServiceTurns(NamedTuple):
 
 
 def offers_in(session: Session, scope: Scope) -> dict[ToolKey, Offers]:
-    """Return the offers of every tool, whichever the scope names.
+    """Return the offers of every tool, even if the scope names one.
 
     A client asks for a server's list once, so the last one before the period holds in it too.
     """
@@ -167,6 +169,7 @@ def known_sum(numbers: Iterable[int | None]) -> int | None:
 
 
 def _read_uses(session: Session, where: str, params: dict[str, object]) -> list[DefinitionUse]:
+    """Return the uses of each definition in the turns and listings that meet `where`."""
     # Turns are added up for each toolset first, since there are far more turns than toolsets.
     sql = f"""
         SELECT service, tool, definition, mcp_server, schema_hash, chars, tokens, is_volatile,

@@ -1,9 +1,10 @@
-"""Decides which of many differences between two sides are more than luck.
+"""Decides which of many differences between two sides are statistically significant.
 
-Each test is Fisher's, on how many of a side's trials were hits. The calls of one conversation tend
-to fail together, so the counts are first shrunk by the design effect (Rao and Scott). The chance
-of a false verdict is then shared among the tests whose counts are large enough to give one at all
-(Tarone), so that tools without a single failure do not blunt the test of one that has many.
+Each test is Fisher's exact test, on how many of a side's trials were hits. The calls of one
+conversation tend to fail together, so the counts are first divided by the design effect (Rao and
+Scott). The significance level is then shared among only those tests whose counts are large enough
+to reach it (Tarone's correction), so tools without a failure do not weaken the test of one that has
+many.
 """
 
 from collections.abc import Sequence
@@ -49,14 +50,14 @@ def sums_sql(hits: str, trials: str) -> str:
 def are_significant(
     tests: Sequence[tuple[ClusteredCount, ClusteredCount]], alpha: float
 ) -> list[bool]:
-    """Say for each test whether its two rates differ, risking `alpha` over all of them."""
+    """Say for each pair whether its two rates differ, at a family-wise error rate of `alpha`."""
     p_values = [_p_values(*test) for test in tests]
     shares = next(k for k in count(1) if sum(least <= alpha / k for _, least in p_values) <= k)
     return [p_value <= alpha / shares for p_value, _ in p_values]
 
 
 def _p_values(one: ClusteredCount, other: ClusteredCount) -> tuple[float, float]:
-    """Return the two-sided chance of so wide a gap, and the least that these totals could give."""
+    """Return the two-sided p-value, and the smallest one that these totals could give."""
     effect = max(one.design_effect(), other.design_effect())
     a, m, b, n = (round(number / effect) for number in (*one[:2], *other[:2]))
     if not (m and n):

@@ -1,4 +1,4 @@
-"""Each tool as the model met it: how often it was offered and chosen, and what that cost."""
+"""Builds the catalogue: how often each tool was offered and chosen, and what that cost."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -92,6 +92,8 @@ class Total(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Catalogue(msgspec.Struct, frozen=True, kw_only=True):
+    """All that `tooltrace tools` shows."""
+
     # Within each service, the most tokens first.
     tools: list[ToolUse]
     services: list[Total]
@@ -105,6 +107,8 @@ class Catalogue(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class _CallTotals(NamedTuple):
+    """A tool's calls added up, with what they declare about the tool."""
+
     calls: int = 0
     mcp_server: str | None = None
     risk: Risk | None = None
@@ -204,6 +208,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
 
 
 def _confused_pairs(found: Iterable[detours.Detour]) -> list[ConfusedPair]:
+    """Group detours by their two tools, the commonest pair first."""
     pairs = defaultdict(list)
     for detour in found:
         pairs[detour.service, detour.tool, detour.other_tool].append(detour.conversation)
@@ -271,6 +276,7 @@ def _check_definitions(
 
 
 def _group_by(rows: Iterable[ToolUse], field: str) -> dict[str, list[ToolUse]]:
+    """Group the rows by a field's value, and leave out those that have none."""
     groups = defaultdict(list)
     for row in rows:
         if (value := getattr(row, field)) is not None:

@@ -1,8 +1,9 @@
-"""Names the release or definition that a step came with, if the calls around the step bear it out.
+"""Attributes a step to the release or definition that it came with, if the calls bear that out.
 
-Two accounts of those calls are compared: that the rate changed at some moment, and that it changed
-for the calls that had a new value. The value is named if its account is about as good. Neither
-depends on the period that was asked for.
+A likelihood ratio compares two hypotheses: that the rate changed at some moment, and that it
+changed for the calls that had a new value (a release or a definition's hash). The value is named if
+its hypothesis fits about as well. So a release that merely shipped near the step is not named.
+Neither hypothesis depends on the period that was asked for.
 """
 
 from collections import defaultdict
@@ -30,18 +31,22 @@ class EpisodeEdge(NamedTuple):
 
 
 class Rollout(NamedTuple):
+    """A release or definition that took the place of another."""
+
     value: str
     previous: str
     is_rollback: bool
 
 
 class Attribution(NamedTuple):
+    """The release and the definition that a step came with, where there was one."""
+
     release: Rollout | None = None
     definition: Rollout | None = None
 
 
 class _CallRun(NamedTuple):
-    """Calls in a row that had one value, and were all hits or all not."""
+    """Consecutive calls that had one value, and were either all hits or all not."""
 
     value: str
     at: datetime
@@ -51,7 +56,7 @@ class _CallRun(NamedTuple):
 
 
 class _ValueHistory(NamedTuple):
-    """A value's whole life, and its calls from before the edge's surroundings."""
+    """A value's lifetime, and its calls and hits from before the edge's `since`."""
 
     lifetime: Lifetime
     calls: int
@@ -65,7 +70,7 @@ def attribute_changes(
     among: str,
     hit: str,
 ) -> Mapping[ToolKey, Attribution]:
-    """Return what came with each edge, after which more of the calls `among` meet `hit`."""
+    """Return what each tool's edge came with. After an edge, more calls `among` meet `hit`."""
     bounds = {
         key: {**wanted[key], "edge_since": edge.since, "edge_until": edge.until}
         for key, edge in edges.items()
@@ -134,6 +139,7 @@ def _read_histories(
     among: str,
     hit: str,
 ) -> dict[ToolKey, dict[str, _ValueHistory]]:
+    """Return the history of each value of `column`, for each tool in `bounds`."""
     if not bounds:
         return {}
     scope = context.scope.replace(since=min(edges[key].since for key in bounds) - HISTORY)
@@ -153,6 +159,7 @@ def _read_histories(
 def _best_rollout(
     service: str, edge: EpisodeEdge, runs: list[_CallRun], histories: dict[str, _ValueHistory]
 ) -> Rollout | None:
+    """Return the rollout that best explains the rise at the edge, or None if time alone does."""
     low = max(_smoothed_rate([run for run in runs if run.at < edge.at]), _LOWEST_RATE)
     high = min(_smoothed_rate([run for run in runs if run.last_at >= edge.at]), _HIGHEST_RATE)
     if high <= low:
@@ -172,7 +179,8 @@ def _best_rollout(
             continue
         own, other = histories[value], histories[previous].lifetime
         if own.lifetime.first_at > other.first_at:
-            # A later value inherits what this one brought, and its own good past speaks for it.
+            # Values newer than this one inherit its fault, so their calls count for it. Good calls
+            # that it made before the edge count against it.
             since = own.lifetime.first_at
             by_value = sum(
                 n for run, n in weighed if histories[run.value].lifetime.first_at >= since
@@ -189,11 +197,12 @@ def _best_rollout(
 
 
 def _smoothed_rate(runs: list[_CallRun]) -> float:
+    """Return the share of hits, with half a hit added so that it is never 0 or 1 (Jeffreys)."""
     return (sum(run.hits for run in runs) + 0.5) / (sum(run.calls for run in runs) + 1)
 
 
 def _max_subarray(odds: list[float]) -> tuple[float, int, int]:
-    """Return the greatest sum of neighbours, with the places of the first and the last."""
+    """Return the greatest sum of consecutive items, and its first and last index (Kadane)."""
     best, total, first = (0.0, 0, 0), 0.0, 0
     for place, more in enumerate(odds):
         if total <= 0:

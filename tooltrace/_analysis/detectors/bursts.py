@@ -1,4 +1,4 @@
-"""Failures that a tool's average hides: one error that fills conversations, and killed workers."""
+"""Finds failures that a tool's average hides: bursts of one error, and processes that die."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ from tooltrace._model.record import PROCESS_DIED
 # It takes this many bursts, and this many failures in all.
 MIN_BURSTS = 3
 MIN_FAILURES = 5
-# These causes do not pass by themselves. One burst is worth telling, and two are an outage.
+# These causes do not pass by themselves, so one burst raises a finding, and two make it `high`.
 LASTING_CAUSES = {
     Diagnosis.NOT_INSTALLED,
     Diagnosis.CREDENTIALS,
@@ -43,12 +43,15 @@ _LASTING_ALPHA = 0.01
 # cut off a call on each host that it replaces, so it takes more if none of their hosts came back.
 MIN_DEATHS = 3
 MIN_DEATHS_ON_REPLACED_HOSTS = 5
-# A death is known late, when newer calls may already be succeeding, so it also stays this long.
+# A death is known late, when newer calls may already be succeeding. So the finding also stays
+# ongoing for at least this long.
 DEATHS_WITHIN = timedelta(minutes=5)
 _MAX_DEATHS_READ = 2_000
 
 
 class _Failure(NamedTuple):
+    """A failed call. For a death, `at` is when the call was last known to be alive."""
+
     tool: str
     at: datetime
     sample: CallSample
@@ -65,6 +68,10 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 
 
 def _burst_findings(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a finding for each tool in which one error fails call after call.
+
+    A binomial test asks whether a failure is followed by another more often than calls fail at all.
+    """
     rows = {(row.service, row.tool): row for row in context.real_tools}
     for (service, _), failures in _faults_by_error(context).items():
         if len(failures) < MIN_CALLS:
@@ -173,6 +180,7 @@ def _faults_by_error(context: DetectorContext) -> dict[tuple[str, str], list[_Fa
 
 
 def _death_findings(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a finding for each tool that was running when its service's processes kept dying."""
     if sum(row.tool_faults for row in context.real_tools) < MIN_DEATHS:
         return
     where, params = within(context.session, context.recent_scope.replace(tool=None))
@@ -246,6 +254,7 @@ def _finding(
     *,
     ongoing: bool,
 ) -> Finding:
+    """Return a `failing` finding about one tool's failures, whose summary opens with `what`."""
     samples = [failure.sample for failure in by_tool[key]]
     cause = commonest_cause(samples)
     row, alike = context.tools[key], [tool for _, tool in by_tool]

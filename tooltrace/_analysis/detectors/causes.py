@@ -1,4 +1,4 @@
-"""The commonest cause among a tool's failures, and what usually cures it."""
+"""Finds the commonest error among a tool's failures, and the advice for it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -16,7 +16,8 @@ from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.normalizing import TRACEBACK, normalize_message
 from tooltrace._analysis.wording import quoted
 
-# How many of a tool's latest failures are read, and how few are too few.
+# This many of a tool's latest failures are sampled. Older calls are read only if the recent ones
+# hold fewer than the second number.
 SAMPLED_FAILURES = 100
 _ENOUGH_FAILURES = 20
 
@@ -25,6 +26,8 @@ _GENERIC_TYPES = {None, "returned_error", "ToolException", "ToolError"}
 
 
 class Cause(NamedTuple):
+    """The commonest error in a sample of failures. `message` is normalized."""
+
     outcome: str
     error_type: str | None
     message: str
@@ -42,7 +45,7 @@ class Cause(NamedTuple):
         return Counter(sample.error_message for sample in self.samples).most_common(1)[0][0]
 
     def label(self) -> str:
-        """Return its type and a real message, to end a sentence with."""
+        """Return the error's type and a recorded message, to end a sentence with."""
         message = self.example_message or ""
         if message.lstrip().startswith(TRACEBACK):
             message = message.strip().splitlines()[-1]
@@ -63,7 +66,7 @@ class Cause(NamedTuple):
         )
 
     def advice(self, otherwise: str = UNKNOWN_CAUSE) -> str:
-        """Return the cure for this error, or `otherwise` if the error does not show its cause."""
+        """Return the advice for this error, or `otherwise` if the error does not show its cause."""
         diagnosis = diagnose(self.outcome, self.error_type, self.example_message)
         return otherwise if diagnosis is None else diagnosis.value
 
@@ -78,6 +81,7 @@ def sample_failures(
 
 
 def commonest_cause(failures: list[CallSample]) -> Cause:
+    """Return the commonest error among failures that are given latest first."""
     groups = defaultdict(list)
     for failure in failures:
         groups[

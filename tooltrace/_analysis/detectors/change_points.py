@@ -1,4 +1,8 @@
-"""Finds where a series of time buckets steps up, and whether it came down again."""
+"""Change-point detection: finds where a series of buckets steps up, and where it falls again.
+
+Each possible split is scored by its likelihood, and the best is tested with a Bonferroni correction
+for the splits that were tried. Several steps are found by binary segmentation.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
@@ -7,12 +11,15 @@ from typing import NamedTuple
 
 from tooltrace._analysis.confidence import fisher_p_value, normal_p_value
 
-# Neighbouring splits give nearly the same answer, so they count as at most this many tries.
+# Neighbouring splits give nearly the same answer, so they count as at most this many comparisons.
 _INDEPENDENT_SPLITS = 40
 
 
 class Sums(NamedTuple):
-    """Some calls' values: 1 or 0 for failing, or the logarithm of the duration."""
+    """The count, sum and sum of squares of a value that each call has.
+
+    The value is 1 or 0 for a rate, or the logarithm of the duration for latency.
+    """
 
     calls: int
     total: float
@@ -28,17 +35,21 @@ class Sums(NamedTuple):
 
 
 class StepTest(NamedTuple):
+    """How to find and test a step in one kind of value, such as failures or latency."""
+
     # The fewest calls on either side of a step.
     min_calls: int
     # How well a split explains the values, from the calls and total of each side.
     fit: Callable[[int, float, int, float], float]
-    # The chance that the first group is so much higher than the second by luck.
+    # The p-value of the first group being so much higher than the second.
     p_value: Callable[[Sums, Sums], float]
     # Whether the first group is higher by enough to matter.
     matters: Callable[[Sums, Sums], bool]
 
 
 class StepChange(NamedTuple):
+    """A step up in a series, with the sums before it and while it lasted."""
+
     # The first bucket that is high, and the first that is low again, if any.
     start: int
     end: int | None
@@ -47,6 +58,8 @@ class StepChange(NamedTuple):
 
 
 class StepSearch:
+    """Searches one series of buckets for steps. A range of buckets excludes its `last`."""
+
     def __init__(
         self, buckets: Sequence[Sums], test: StepTest, is_significant: Callable[[float], bool]
     ) -> None:
@@ -59,7 +72,7 @@ class StepSearch:
         self._squares = [0.0, *accumulate(bucket.squares for bucket in buckets)]
 
     def clearest_step(self) -> StepChange | None:
-        """Return the clearest rise, if it is both credible and large."""
+        """Return the clearest rise, if it is both significant and large."""
         length = self._length
         start = self._best_split(0, length, rising=True)
         end = None if start is None else self._find_fall(start)
@@ -101,7 +114,7 @@ class StepSearch:
         return edges[high - 1], StepChange(start, end, before, during)
 
     def _change_points(self, first: int, last: int) -> list[int]:
-        """Return each place between these buckets at which the level moves, up or down."""
+        """Return each index in this range at which the level moves, by binary segmentation."""
         moves = []
         for rising in (True, False):
             if at := self._best_split(first, last, rising=rising):
@@ -116,9 +129,11 @@ class StepSearch:
         return [*self._change_points(first, at), at, *self._change_points(at, last)]
 
     def _is_rise(self, start: int, end: int, comparisons: int) -> bool:
+        """Say whether the buckets from `start` to `end` are higher than all those before."""
         return self._is_higher(self._sums(start, end), self._sums(0, start), comparisons)
 
     def _find_fall(self, start: int) -> int | None:
+        """Return the index after `start` at which the level clearly falls, if it does."""
         end = self._best_split(start, self._length, rising=False)
         if end is None:
             return None
@@ -126,12 +141,14 @@ class StepSearch:
         return end if self._is_higher(high, low, self._comparisons) else None
 
     def _is_higher(self, high: Sums, low: Sums, comparisons: int) -> bool:
+        """Say whether `high` is above `low` by a margin that is both large and significant."""
         test = self._test
         return test.matters(high, low) and self._is_significant(
             test.p_value(high, low) * comparisons
         )
 
     def _best_split(self, first: int, last: int, *, rising: bool) -> int | None:
+        """Return the index in this range at which a rise or fall fits best, without a test."""
         calls, totals, fit = self._calls, self._totals, self._test.fit
         least = self._test.min_calls
         best, best_fit = None, float("-inf")
@@ -161,19 +178,26 @@ def has_odds_ratio(high: Sums, low: Sums, factor: float) -> bool:
 
 
 def binomial_fit(left: int, left_hits: float, right: int, right_hits: float) -> float:
+    """Return the log-likelihood of a split, if each side has a failure rate of its own."""
     return _log_likelihood(left_hits, left) + _log_likelihood(right_hits, right)
 
 
 def rates_p_value(high: Sums, low: Sums) -> float:
+    """Return the p-value of Fisher's exact test that `high` has the higher rate."""
     return fisher_p_value(round(high.total), high.calls, round(low.total), low.calls)
 
 
 def least_squares_fit(left: int, left_total: float, right: int, right_total: float) -> float:
+    """Return a score that grows as a split leaves less squared error around its two means."""
     return left_total**2 / left + right_total**2 / right
 
 
 def means_p_value(high: Sums, low: Sums) -> float:
-    """A t-test. Neither side is taken to vary less than both do, which disarms a few outliers."""
+    """Return the p-value of a one-sided t-test that `high` has the higher mean.
+
+    Each side's variance is taken to be at least the pooled one, so that a few outliers cannot
+    decide. Wallace's approximation turns t into a z-score.
+    """
     freedom = high.calls + low.calls - 2
     pooled = (high.variance * high.calls + low.variance * low.calls) / freedom
     error = sum(max(side.variance, pooled, 1e-9) / side.calls for side in (high, low))
@@ -182,6 +206,7 @@ def means_p_value(high: Sums, low: Sums) -> float:
 
 
 def _log_likelihood(hits: float, trials: int) -> float:
+    """Return the binomial log-likelihood of a count at its own rate."""
     if not 0 < hits < trials:
         return 0.0
     return hits * log(hits / trials) + (trials - hits) * log(1 - hits / trials)

@@ -1,4 +1,4 @@
-"""Tools that the model never chooses or takes for another, and definitions that cost too much."""
+"""Finds tools that the model never chooses or confuses, and definitions that cost too much."""
 
 import re
 from collections import defaultdict
@@ -33,7 +33,8 @@ _FINAL_ANSWERS = re.compile(r"(?i)finish|final_(answer|result|output)\w*|json_to
 _RECENT_SHARE = 0.25
 # Two tools are confused from this many detours, if those are this share of the first one's calls.
 MIN_DETOURS, DETOUR_SHARE = 5, 0.1
-# It is over once the calls since the last detour would have had this many at the earlier rate.
+# The confusion has ended once the calls since the last detour would have had this many detours at
+# the earlier rate.
 _MISSED_DETOURS = 5
 # A definition is large from this size, this share of a turn's, and this many times the median.
 LARGE_TOKENS, LARGE_SHARE, LARGE_FACTOR = 500, 0.2, 3
@@ -69,6 +70,7 @@ def _is_current(offers: Offers, turns: ServiceTurns) -> bool:
 def _unused_findings(
     context: DetectorContext, service: str, offers: dict[ToolKey, Offers], turns: ServiceTurns
 ) -> Iterator[Finding]:
+    """Yield an `unused_tool` finding for each MCP server, and one for the service's other tools."""
     called = {(row.service, row.tool) for row in context.rows}
     idle = {
         key[1]: own
@@ -98,6 +100,7 @@ def _unused_findings(
 def _unused_finding(
     service: str, server: str | None, unused: dict[str, Offers], members: int, turns: ServiceTurns
 ) -> Finding:
+    """Return the finding for some unused tools, out of the `members` that their owner offers."""
     tools = list(unused)
     offered = max(own.turns(with_deferred=False) or 0 for own in unused.values())
     tokens = known_sum(own.total() for own in unused.values())
@@ -137,6 +140,7 @@ def _unused_finding(
 
 
 def _large_findings(context: DetectorContext, offers: dict[ToolKey, Offers]) -> Iterator[Finding]:
+    """Yield a `large_definition` finding for each outsized definition of one service."""
     sizes = {key: use.tokens for key, own in offers.items() if (use := own.latest) and use.tokens}
     total = sum(sizes.values())
     for key, tokens in sizes.items():
@@ -181,6 +185,7 @@ def _large_findings(context: DetectorContext, offers: dict[ToolKey, Offers]) -> 
 def _confused_findings(
     context: DetectorContext, offers: dict[ToolKey, Offers], turns: dict[str, ServiceTurns]
 ) -> Iterator[Finding]:
+    """Yield a `confused_tools` finding for each pair of tools with frequent detours."""
     [search] = detours.search(context.session, context.recent_scope, least_share=DETOUR_SHARE)
     pairs: defaultdict[tuple[str, str, str], list[Detour]] = defaultdict(list)
     for detour in search.detours:
@@ -224,7 +229,10 @@ def _confused_findings(
 
 
 def _is_ongoing(context: DetectorContext, own: list[Detour]) -> bool:
-    """Go by the service's calls, since after a fix the tool itself may have none."""
+    """Say whether too few calls have passed since the last detour to show that they stopped.
+
+    It counts the whole service's calls, since after a fix the tool itself may have none.
+    """
     scope = context.recent_scope.replace(since=own[0].started_at, service=own[0].service, tool=None)
     until_last, later = calls_before_and_after(context.session, scope, own[-1].started_at)
     # The call that gave the answer comes after the last detour too.

@@ -1,4 +1,9 @@
-"""Errors or latency that grew day by day over the last two weeks, whatever the period asked for."""
+"""Finds errors or latency that grew gradually over the last two weeks, whatever the period.
+
+A ramp is fitted to the daily means by weighted least squares, and so is a sudden step. A drift is a
+ramp that is large, is significant against the variance between days, and fits about as well as the
+step or better.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -53,6 +58,8 @@ _CALLS_OF_A_BUSY_DAY = 1_000
 
 
 class _GradualRise(NamedTuple):
+    """A rise over so many days, with the sums of its first and its last `END_DAYS`."""
+
     days: int
     before: Sums
     after: Sums
@@ -84,7 +91,10 @@ def find(context: DetectorContext, tools: Collection[ToolKey] | None = None) -> 
 def _candidate_tools(
     context: DetectorContext, keys: list[ToolKey], grid: TimeGrid
 ) -> list[ToolKey]:
-    """Leave out the busy tools that do as well on the last day as on the first, to read less."""
+    """Return the tools that may have drifted, so that two weeks are read only for those.
+
+    A busy tool that does as well on the last day as on the first is left out.
+    """
     for days in range(DAYS - MIN_SPAN_DAYS):
         first = TimeGrid(grid.since + days * DAY, grid.since + (days + 1) * DAY, DAY)
         where, params = within(
@@ -104,6 +114,7 @@ def _candidate_tools(
 
 
 def _is_unchanged(old: TimelineBucket, new: TimelineBucket) -> bool:
+    """Say whether two days both have many calls, and differ by far less than a drift would."""
     if min(old.log_seconds.calls, new.log_seconds.calls) < _CALLS_OF_A_BUSY_DAY:
         return False
     rates = [(kind.sums(old), kind.sums(new)) for kind in ERROR_KINDS]
@@ -118,6 +129,7 @@ def _is_unchanged(old: TimelineBucket, new: TimelineBucket) -> bool:
 def _error_rise(
     context: DetectorContext, days: dict[int, TimelineBucket]
 ) -> tuple[ErrorKind, _GradualRise] | None:
+    """Return the first kind of error that rose gradually, with its rise."""
     for kind in ERROR_KINDS:
         rates = {day: kind.sums(bucket) for day, bucket in days.items()}
         if rise := _gradual_rise(context, rates, is_rate=True):
@@ -128,7 +140,7 @@ def _error_rise(
 def _gradual_rise(
     context: DetectorContext, days: dict[int, Sums], *, is_rate: bool
 ) -> _GradualRise | None:
-    """Return the rise if it is large, more than days differ by anyway, and not sudden."""
+    """Return the rise in daily values, if it is large, significant and not sudden."""
     days = {day: sums for day, sums in days.items() if sums.calls}
     if len(days) < MIN_DAYS or (span := max(days) - min(days)) < MIN_SPAN_DAYS:
         return None
@@ -156,7 +168,7 @@ def _gradual_rise(
 
 
 def _explained_squares(days: dict[int, Sums], start: int, end: int) -> float:
-    """Return the sum of squares that a straight rise from one day to another explains."""
+    """Return the sum of squares explained by a ramp from day `start` up to day `end`."""
     points = [(min(max(day, start), end), sums) for day, sums in days.items()]
     mean = sum(x * sums.calls for x, sums in points) / sum(sums.calls for _, sums in points)
     covariance = sum((x - mean) * sums.total for x, sums in points)
@@ -164,6 +176,7 @@ def _explained_squares(days: dict[int, Sums], start: int, end: int) -> float:
 
 
 def _pooled(levels: list[Sums]) -> Sums:
+    """Return the sums of several days together."""
     return Sums._make(map(sum, zip(*levels, strict=True)))
 
 
@@ -183,6 +196,7 @@ def _is_slower(after: Sums, before: Sums) -> bool:
 
 
 def _seconds(sums: Sums) -> float:
+    """Return the geometric mean of some durations, from the sums of their logarithms."""
     return seconds_from_log(sums.mean)
 
 

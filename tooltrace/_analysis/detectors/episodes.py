@@ -1,4 +1,8 @@
-"""The episodes in which a tool failed more, or ran slower, than it did before."""
+"""Finds the episodes in which a tool failed more, or ran slower, than it did before.
+
+Steps are sought in coarse buckets over the whole period, and then dated in finer ones. The latest
+calls are also searched one by one, so that an outage shows within a few calls.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -55,7 +59,10 @@ _LATENCY_TEST = StepTest(
 
 
 class ErrorKind(NamedTuple):
-    """Failures whose rate is followed apart, so that everyday misses hide no step in the others."""
+    """A class of failures with a rate of its own: expected errors, or all the others.
+
+    They are tested apart, so that everyday expected errors hide no step in the others.
+    """
 
     noun: str
     sql: str
@@ -76,6 +83,8 @@ ERROR_KINDS = (UNEXPECTED_FAILURES, EXPECTED_ERRORS)
 
 
 class Episode(NamedTuple):
+    """A stretch of time in which a tool did worse, with its sums before and during it."""
+
     onset: EpisodeEdge
     # None if it has not ended.
     ending: EpisodeEdge | None
@@ -121,9 +130,11 @@ class EpisodeFinder:
         )
 
     def start_together(self, key: ToolKey, one: Episode, other: Episode) -> bool:
+        """Say whether two episodes of a tool began at about the same time."""
         return abs(one.start - other.start) <= NEAR_BUCKETS * self.grids[key].width
 
     def error_episodes(self, kind: ErrorKind) -> dict[ToolKey, Episode]:
+        """Return each tool's latest episode of this kind of error, or else its clearest."""
         context = self._survey
         candidates = [key for key in self.grids if kind.total(context.tools[key]) >= MIN_FAILURES]
         found = self._clearest_episodes(
@@ -146,7 +157,7 @@ class EpisodeFinder:
             for key in candidates
             if context.tools[key].model_retry_rate and (key not in found or found[key].end)
         ]
-        # A glance at a few calls spares nearly every tool the whole tail.
+        # Reading a few calls first spares nearly every tool the whole tail.
         preview = read_tails_by_hit(
             context, wanted_tools(retried), JUDGED, [kind.sql], UNBROKEN_FAILURES
         )
@@ -157,10 +168,11 @@ class EpisodeFinder:
         return found
 
     def latency_episodes(self) -> dict[ToolKey, Episode]:
+        """Return each tool's clearest slowdown, or a severe one that has just begun."""
         found = self._clearest_episodes(
             dict.fromkeys(self.grids, _LATENCY_TEST), attrgetter("log_seconds")
         )
-        # A severe slowdown must be told from its first calls, which a bucket's mean would hide.
+        # A severe slowdown must be found from its first calls, which a bucket's mean would hide.
         limits = {}
         for key, buckets in self._coarse.items():
             if timed := [bucket for bucket in buckets if bucket.log_seconds.calls]:
@@ -181,6 +193,8 @@ class EpisodeFinder:
     def _clearest_episodes(
         self, tests: Mapping[ToolKey, StepTest], sums: Callable[[TimelineBucket], Sums]
     ) -> dict[ToolKey, Episode]:
+        """Return each tool's clearest step, found in coarse buckets and dated in finer ones."""
+
         def search(key: ToolKey, buckets: list[TimelineBucket]) -> StepChange | None:
             return StepSearch(
                 [*map(sums, buckets)], tests[key], self._survey.is_significant
@@ -224,7 +238,7 @@ class EpisodeFinder:
     def _later_episode(
         self, key: ToolKey, kind: ErrorKind, tail: Tail, clearest: Episode | None
     ) -> Episode | None:
-        """Return the latest episode if it came after the clearest one, and else that."""
+        """Return the tool's latest episode if that came after `clearest`, and else `clearest`."""
         coarse = [(bucket.first_at, kind.sums(bucket)) for bucket in self._coarse[key]]
         times, sums = zip(*_with_single_calls(coarse, tail), strict=True)
         is_significant = partial(self._survey.is_significant, is_repeated=True)
@@ -242,7 +256,10 @@ class EpisodeFinder:
         return later
 
     def _retry_outage(self, key: ToolKey, kind: ErrorKind, tail: Tail) -> Episode | None:
-        """An agent that keeps calling a dead tool makes nothing but retries."""
+        """Return an episode if the tool's latest calls all failed, the model's retries included.
+
+        An agent that keeps calling a dead tool makes only retries, which the other tests leave out.
+        """
         offset = tail.calls - len(tail.hits)
         run = [hit for number, hit in enumerate(tail.hits, 1) if hit.place == offset + number]
         row, length, until = self._survey.tools[key], len(run), self.grids[key].until
@@ -258,6 +275,7 @@ class EpisodeFinder:
 
 
 def _grid_over(rows: list[ToolHealth]) -> TimeGrid:
+    """Return a grid of `BUCKETS` buckets, from these tools' first call to their last."""
     first, last = min(row.first_call_at for row in rows), max(row.last_call_at for row in rows)
     return TimeGrid(first, last + TICK, (last - first) / BUCKETS)
 
@@ -265,6 +283,8 @@ def _grid_over(rows: list[ToolHealth]) -> TimeGrid:
 def _episode_of_step(
     step: StepChange, times: Sequence[datetime], sums: Sequence[Sums], last: datetime
 ) -> Episode:
+    """Return a step as an episode. `times` has each bucket's start, and `last` their end."""
+
     def edge(place: int, lowest: int, highest: int) -> EpisodeEdge:
         since = _context_limit(sums, range(place - 1, lowest - 1, -1))
         until = _context_limit(sums, range(place, highest)) + 1
@@ -276,7 +296,7 @@ def _episode_of_step(
 
 
 def _context_limit(sums: Sequence[Sums], places: range) -> int:
-    """Return the place at which `EDGE_CALLS` calls lie behind the first place, or else the last."""
+    """Return the bucket among `places` by which `EDGE_CALLS` calls have passed, or the last."""
     calls = 0
     for place in places[1:]:
         if (calls := calls + sums[place].calls) >= EDGE_CALLS:
@@ -287,7 +307,7 @@ def _context_limit(sums: Sequence[Sums], places: range) -> int:
 def _with_single_calls(
     coarse: list[tuple[datetime, Sums]], tail: Tail
 ) -> Iterator[tuple[datetime, Sums]]:
-    """Yield the buckets before the tail, and then each of its failures and runs of successes."""
+    """Yield the buckets before the tail, then one for each failure and run of successes in it."""
     cut = max(sum(at <= tail.first_at for at, _ in coarse) - 1, 0)
     yield from coarse[:cut]
     calls = sum(sums.calls for _, sums in coarse[cut:]) - tail.calls
@@ -305,11 +325,13 @@ def _with_single_calls(
 
 
 def _error_test(row: ToolHealth) -> StepTest:
+    """Return the test for a step in a tool's failure rate."""
     matters = partial(is_large_error_rise, row)
     return StepTest(MIN_FAILURES, change_points.binomial_fit, change_points.rates_p_value, matters)
 
 
 def is_large_error_rise(row: ToolHealth, high: Sums, low: Sums) -> bool:
+    """Say whether a failure rate rose by enough to matter, be it significant or not."""
     rise = min(ERROR_RISE, 1 - row.objective)
     odds_grew = change_points.has_odds_ratio(high, low, ERROR_ODDS_FACTOR)
     return high.total >= MIN_FAILURES and high.mean - low.mean >= rise and odds_grew

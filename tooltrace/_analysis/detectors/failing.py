@@ -1,4 +1,4 @@
-"""Tools that fail more than their objective allows, or more than others like them."""
+"""Finds tools that fail more than their objective allows, or more than their peers."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -47,15 +47,20 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 
 
 def is_failing(context: DetectorContext, row: ToolHealth) -> bool:
-    """Say whether the failures that count against the tool are credibly over its objective."""
+    """Say whether the failures that count against a tool are significantly over its objective."""
     return context.is_significantly_over(
         _counted_failures(context, row), judged(row), 1 - row.objective
     )
 
 
 def _counted_failures(context: DetectorContext, row: ToolHealth) -> int:
+    """Return the failures that count against a tool.
+
+    Expected errors count only if they are very many, or if the user set the tool's objective.
+    """
     expected, trials = row.expected_errors, judged(row)
-    # One who looks often would sooner or later see a share just under the limit cross it.
+    # A watcher tests so often that it would sooner or later see a share just under the limit cross
+    # it. So for a watcher the share must be significantly over the limit.
     is_over = are_too_many_expected(expected, trials) and (
         not context.is_repeated
         or context.is_significantly_over(expected, trials, MAX_EXPECTED_SHARE)
@@ -65,6 +70,7 @@ def _counted_failures(context: DetectorContext, row: ToolHealth) -> int:
 
 
 def _failing_findings(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a `failing` finding for each tool that misses its objective."""
     failing = {
         (row.service, row.tool): row for row in context.real_tools if is_failing(context, row)
     }
@@ -126,11 +132,12 @@ def _tools_failing_in_one_conversation(
 
 
 def _other_tools(row: ToolHealth, alike: list[str]) -> list[str]:
+    """Return the tools in `alike` other than the row's own, up to `MAX_OTHER_TOOLS`."""
     return [tool for tool in alike[: MAX_OTHER_TOOLS + 1] if tool != row.tool][:MAX_OTHER_TOOLS]
 
 
 def same_error_sentence(row: ToolHealth, alike: list[str]) -> str:
-    """Return the sentence that names the others of the tools with one error, if there are any."""
+    """Return a sentence that names the other tools with the same error, or "" if there are none."""
     if not (others := _other_tools(row, alike)):
         return ""
     more = f" and {counted(len(alike) - 2, 'other tool')}" if others[1:] else ""
@@ -138,6 +145,7 @@ def same_error_sentence(row: ToolHealth, alike: list[str]) -> str:
 
 
 def failing_evidence(row: ToolHealth, cause: Cause, alike: list[str]) -> Failing:
+    """Return the evidence of a `failing` finding. `alike` has the tools with the same error."""
     return Failing(
         calls=judged(row),
         failures=failures(row),
@@ -153,6 +161,7 @@ def failing_evidence(row: ToolHealth, cause: Cause, alike: list[str]) -> Failing
 
 
 def _below_peers_findings(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a finding for each tool that the model's mistakes put below its category."""
     laggards = {}
     for key, row in context.tools.items():
         if row.category is None or row.model_mistakes < max(
@@ -207,6 +216,7 @@ def _below_peers_findings(context: DetectorContext) -> Iterator[Finding]:
 
 
 def _is_clearly_under(context: DetectorContext, row: ToolHealth, peers: list[ToolHealth]) -> bool:
+    """Say whether a tool fails much more often than its peers, by Fisher's exact test."""
     peer_failures, peer_calls = sum(map(failures, peers)), sum(map(judged, peers))
     peer_rate = peer_failures / peer_calls
     if failures(row) / judged(row) < max(peer_rate + PEER_GAP, peer_rate * PEER_FACTOR):

@@ -1,4 +1,4 @@
-"""The argument that sets a tool's failures apart from its successes."""
+"""Adds to a finding the argument that sets a tool's failures apart from its successes."""
 
 from datetime import datetime
 
@@ -18,7 +18,10 @@ _MAX_VALUE_CHARS = 60
 
 
 def with_failing_argument(context: DetectorContext, finding: Finding) -> Finding:
-    """Return a `failing` finding or a step in errors with the argument named, if there is one."""
+    """Return the finding with that argument in its summary and evidence, if there is one.
+
+    Only `failing` findings and regressions in errors are searched.
+    """
     is_step = finding.kind == "regression" and finding.evidence["measure"] == "errors"
     if not (is_step or finding.kind == "failing"):
         return finding
@@ -59,6 +62,7 @@ def _clearest_traits(contrasts: list[Contrast]) -> list[Contrast]:
 
 
 def _shares(traits: list[Contrast]) -> tuple[float, float]:
+    """Return the share of the failures, and of the successes, that have one of these traits."""
     return (
         sum(trait.hits for trait in traits) / traits[0].calls,
         sum(trait.other_hits for trait in traits) / traits[0].other_calls,
@@ -66,5 +70,6 @@ def _shares(traits: list[Contrast]) -> tuple[float, float]:
 
 
 def _gap(traits: list[Contrast]) -> float:
+    """Return how much commoner these traits are among the failures than among the successes."""
     share, other_share = _shares(traits) if traits else (0, 0)
     return share - other_share

@@ -1,4 +1,4 @@
-"""An identical call that repeats in one conversation and gets nowhere."""
+"""Finds identical calls that repeat in one conversation and keep getting the same result."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from tooltrace._analysis.sql import CONVERSATION, FAILED, within
 from tooltrace._analysis.wording import about_tokens, counted
 
 MIN_REPEATS = 4
-# Repeating a call is polling if the result changes in the end. Once that has happened this often,
-# a tool's repeats count as a loop only when they last this many times its longest such wait.
+# Repeating a call is polling if the result changes in the end. Once a tool has been polled this
+# often, its repeats are a loop only if they last this many times its longest poll.
 MIN_SUCCESSFUL_POLLS = 2
 POLLING_FACTOR = 2
 # Loops that wasted fewer calls than this are of low severity.
@@ -67,7 +67,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 
 
 class _Repeat(NamedTuple):
-    """One call, made again and again in one conversation."""
+    """The calls in one conversation that have the same tool and arguments."""
 
     conversation: str
     results: int
@@ -83,6 +83,7 @@ class _Repeat(NamedTuple):
 
 
 def _select_loops(repeats: list[_Repeat]) -> list[_Repeat]:
+    """Return the repeats of one tool that are loops and not polling, the longest first."""
     waits = [each.most_alike for each in repeats if each.most_alike > each.times]
     polling_limit = POLLING_FACTOR * max(waits) if len(waits) >= MIN_SUCCESSFUL_POLLS else 0
     loops = [

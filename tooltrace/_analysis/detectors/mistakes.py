@@ -1,4 +1,4 @@
-"""Mistakes that the model keeps making: one bad argument, or one refused request."""
+"""Finds mistakes that the model keeps making: one bad argument, or one refused request."""
 
 import re
 from collections import Counter, defaultdict
@@ -17,7 +17,8 @@ from tooltrace._analysis.sql import JUDGED, within
 from tooltrace._analysis.wording import percent, quoted
 from tooltrace._model.record import Outcome
 
-# Models slip now and then. A field is at fault when it fails in credibly more calls than this.
+# Models slip now and then. A field is at fault when it fails in significantly more than this share
+# of the calls.
 BAD_ARGUMENT_SHARE = 0.02
 MAX_FIELD_SETS = 5_000
 # A coding agent's mistake is worth an instruction when it is in this many conversations, and in
@@ -35,6 +36,8 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 
 
 class _BadField(NamedTuple):
+    """The argument of a tool that fails validation most, and its other bad ones."""
+
     name: str
     calls: int
     last_at: datetime
@@ -131,6 +134,7 @@ def _bad_fields(context: DetectorContext) -> dict[ToolKey, _BadField]:
 
 
 def _argument_advice(field: str, message: str) -> str:
+    """Return advice for a field that the error calls unexpected, missing or else malformed."""
     if re.search(r"unexpected|extra|additional|not permitted", message, re.IGNORECASE):
         return f"The model expects a parameter {field}. Accept it, or name the right one instead."
     if re.search(r"required|missing|缺少|必填", message, re.IGNORECASE):

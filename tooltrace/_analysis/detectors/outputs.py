@@ -1,4 +1,4 @@
-"""Results that flood the model's context, or tell it nothing."""
+"""Finds results that flood the model's context, or tell it nothing."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,8 @@ LARGE_SHARE = 0.05
 # The P95 of fewer results than this is taken as large only if luck is an unlikely cause.
 STEADY_P95_RESULTS = 200
 _FEW_RESULTS_ALPHA = 0.01
-# Empty results are a fault when they are this share, and credibly more than searches often give.
+# Empty results are a fault when they are this share, and significantly more than searches often
+# give.
 EMPTY_SHARE = 0.5
 USUAL_EMPTY_SHARE = 0.3
 MIN_EMPTY_RESULTS = 10
@@ -51,6 +52,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 
 
 def _large_findings(context: DetectorContext, candidates: list[ToolKey]) -> Iterator[Finding]:
+    """Yield a `large_output` finding for each candidate whose P95 result is over the limit."""
     if not candidates:
         return
     limit = context.large_output_chars
@@ -110,6 +112,7 @@ def _large_findings(context: DetectorContext, candidates: list[ToolKey]) -> Iter
 
 
 def _empty_findings(context: DetectorContext, counts: dict[ToolKey, int]) -> Iterator[Finding]:
+    """Yield a finding for each tool whose empty results, in `counts`, are half or more."""
     mostly_empty = {}
     for key, empty in counts.items():
         row = context.tools[key]

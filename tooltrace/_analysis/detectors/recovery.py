@@ -1,6 +1,8 @@
-"""Decides whether a problem is over, for every detector and for `watch`.
+"""Decides whether a problem has ended, for every detector and for `watch`.
 
-Only newer calls end a problem. A tool that is no longer called has not recovered.
+Only newer calls end a problem: a tool that is no longer called has not recovered. For a rate, the
+method is a CUSUM of the log-likelihood ratio between the bad rate and the usual one. For a rare
+event, such as a loop, enough calls must pass without it.
 """
 
 from collections import defaultdict
@@ -22,7 +24,7 @@ from tooltrace._store import Session
 # A rare problem needs a longer tail, one that would hold this many cases of it.
 _EXPECTED_HITS = 100
 _LONGEST_TAIL = 50_000
-# The logarithm of the odds that the calls must give for a problem to end, or to come back.
+# The calls must give odds of 10,000 to 1 for a problem to end, or to come back.
 _DECISIVE_LOG_ODDS = log(10_000)
 # A tool that is down may still get a call through, so one success proves little.
 _WORST_RATE = 0.9
@@ -74,10 +76,10 @@ def recovery_times(
 
 
 def recovery_time(tail: Tail, rates: Rates) -> datetime | None:
-    """Return when the problem that hit a tail's calls ended, or None if it has not.
+    """Return when the problem in a tail's calls ended, or None if it has not.
 
-    Each call moves the odds between the two rates. Only decisive odds change the answer, so it
-    does not flap.
+    Each call moves the log odds between the two rates. The answer changes only when they have moved
+    by `_DECISIVE_LOG_ODDS`, so it does not flap.
     """
     if len(tail.hits) >= 10:
         span = tail.hits[-1].place - tail.hits[0].place
@@ -86,6 +88,7 @@ def recovery_time(tail: Tail, rates: Rates) -> datetime | None:
 
 
 def _recovery_time_after(start: Hit, tail: Tail, rates: Rates) -> datetime | None:
+    """Run the CUSUM over the calls after `start`, and return when the problem ended, or None."""
     for_hit, for_miss = rates.log_odds()
     odds, place, last_bad, is_over = _DECISIVE_LOG_ODDS, start.place, start, False
     first_end = None
@@ -111,9 +114,10 @@ def _recovery_time_after(start: Hit, tail: Tail, rates: Rates) -> datetime | Non
 
 
 def has_recovered(session: Session, later: Scope, failure_rate: float | None, usual: float) -> bool:
-    """Say whether the calls in `later` end a problem that no finding shows any more.
+    """Say whether the calls in `later` show that a problem with this failure rate has ended.
 
-    A problem that had no `failure_rate` ends with as many successes as an outage would.
+    This is a sequential probability ratio test against the failure rate `usual`. A problem that had
+    no `failure_rate` ends with as many successes as an outage would.
     """
     where, params = within(session, later)
     sql = f"""
@@ -129,7 +133,7 @@ def has_recovered(session: Session, later: Scope, failure_rate: float | None, us
 def tools_without_recurrence(
     context: DetectorContext, last_seen: Mapping[ToolKey, datetime]
 ) -> set[ToolKey]:
-    """Return the tools that have had `QUIET_CALLS` calls since something last happened in them."""
+    """Return the tools that have had `QUIET_CALLS` calls since their problem was last seen."""
     wanted = {key: {"seen_at": at} for key, at in last_seen.items()}
     if not wanted:
         return set()
@@ -162,7 +166,10 @@ def tools_past_bursts(
 def has_stopped(
     context: DetectorContext, service: str, first: datetime, last: datetime, cases: int
 ) -> bool:
-    """Say whether a service has gone on without something for long enough, given its old rate."""
+    """Say whether a problem that came `cases` times from `first` to `last` has stopped.
+
+    It has once the service has made so many calls that several more cases were due.
+    """
     scope = context.scope.replace(since=first, service=service, tool=None)
     until_last, later = calls_before_and_after(context.session, scope, last)
     return later >= max(QUIET_CALLS, _MISSED_CASES * until_last / cases)
@@ -185,7 +192,10 @@ def works_again(
 
 
 def is_withdrawn(tail: Tail) -> bool:
-    """Say whether the tool has gone on without its tail's hits for far longer than it ever did."""
+    """Say whether a tail's hits have stopped for far longer than any earlier gap between them.
+
+    With one release's calls as the hits, this says that the release no longer runs.
+    """
     places = [hit.place for hit in tail.hits]
     if len(places) < 2:
         return not places

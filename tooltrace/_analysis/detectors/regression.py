@@ -1,4 +1,7 @@
-"""Errors or latency that stepped up, and the release or definition that they came with."""
+"""Reports errors or latency that stepped up, with the release or definition that came then.
+
+`episodes` finds the steps. This module checks that they matter, and writes the findings.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -55,6 +58,8 @@ _IS_SLOW = "duration_seconds >= slow_seconds"
 
 
 class _Regression(NamedTuple):
+    """A finding with the episode that it reports."""
+
     episode: Episode
     finding: Finding
 
@@ -91,10 +96,12 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 
 
 def _urgency(found: _Regression) -> tuple[bool, float]:
+    """Rank a tool's regressions: an ongoing one first, and then the larger rise."""
     return found.finding.ongoing, found.episode.during.mean - found.episode.before.mean
 
 
 def _with_latency(errors: Finding, latency: Finding) -> Finding:
+    """Return a regression in errors, with the slowdown that came with it added."""
     before, after = (latency.evidence[f"p95_seconds_{when}"] for when in ("before", "after"))
     return msgspec.structs.replace(
         errors,
@@ -104,6 +111,7 @@ def _with_latency(errors: Finding, latency: Finding) -> Finding:
 
 
 def _episode_columns(episode: Episode) -> dict[str, object]:
+    """Return the values of an episode that `_DURING` and `_TRIES` use as columns."""
     return {
         "episode_start": episode.start,
         "episode_end": episode.until,
@@ -114,6 +122,7 @@ def _episode_columns(episode: Episode) -> dict[str, object]:
 def _error_regressions(
     context: DetectorContext, kind: ErrorKind, episodes: dict[ToolKey, Episode]
 ) -> Iterator[tuple[ToolKey, _Regression]]:
+    """Yield a regression for each episode of errors that is not confined to a few conversations."""
     if not episodes:
         return
     wanted = {key: _episode_columns(episode) for key, episode in episodes.items()}
@@ -166,16 +175,17 @@ def _error_regressions(
 
 
 def _is_one_conversation(failures: ConversationSpread) -> bool:
+    """Say whether nearly all of these failures are in one conversation."""
     return failures.most_in_one > 1 and failures.calls - failures.most_in_one < MIN_CALLS
 
 
 def is_widespread(
     context: DetectorContext, failures: ConversationSpread, high: Sums, low: Sums
 ) -> bool:
-    """Say whether a higher rate is more than a few conversations that went badly.
+    """Say whether a higher failure rate is more than a few conversations that went badly.
 
-    A model repeats its mistakes, and a task that meets one "no" meets more. So such failures are
-    worth only as many as would be independent.
+    A model repeats its mistakes, and a task that meets one expected error meets more. So for such
+    failures both sides are scaled down to the effective sample size, and tested again.
     """
     if failures.are_mostly_faults:
         return True
@@ -189,6 +199,7 @@ def is_widespread(
 def _latency_regressions(
     context: DetectorContext, found: EpisodeFinder
 ) -> Iterator[tuple[ToolKey, _Regression]]:
+    """Yield a regression for each slow episode in which the median or the P95 grew enough."""
     if not (episodes := found.latency_episodes()):
         return
     ran = timed_success_sql(context.session)
@@ -252,6 +263,7 @@ def _latency_regressions(
 
 
 def _is_slower(episode: Episode, old: _Percentiles, new: _Percentiles) -> bool:
+    """Say whether the median grew by enough to matter, or the P95 did, given enough calls."""
     factors: list[float] = [MEDIAN_FACTOR]
     if min(episode.before.calls, episode.during.calls) >= MIN_CALLS_FOR_P95:
         factors.append(P95_FACTOR)
@@ -269,6 +281,7 @@ def _attribute(
     among: str,
     hit: str,
 ) -> dict[ToolKey, _Attributions]:
+    """Return the release or definition that each episode began with, and ended with."""
     causes = attribute_changes(
         context, {key: own.onset for key, own in episodes.items()}, wanted, among, hit
     )
@@ -298,6 +311,7 @@ def _shared_evidence(measure: Measure, episode: Episode, changes: _Attributions)
 
 
 def _change_sentences(changes: _Attributions) -> str:
+    """Return the sentences on the releases and definitions that began or ended an episode."""
     text, release = "", changes.cause.release
     if release is not None and release.is_rollback:
         text += f" Release {release.previous} was rolled back to {release.value} at that point."
@@ -311,6 +325,10 @@ def _change_sentences(changes: _Attributions) -> str:
 
 
 def _change_advice(key: ToolKey, episode: Episode, cause: Attribution) -> str | None:
+    """Return advice on the release or definition behind an episode, or None if there is none.
+
+    A coding agent gets none, since its user can change neither.
+    """
     release, is_over = cause.release, episode.end is not None
     if is_coding_agent(key[0]):
         return None

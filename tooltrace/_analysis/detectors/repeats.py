@@ -1,4 +1,4 @@
-"""Identical calls that succeed: a danger if they write, and a saving to be had if they read."""
+"""Finds identical calls that succeed: a danger if they write, and a waste if they read."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -28,6 +28,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 
 
 def _repeated_write_findings(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a finding for each tool that made the same write twice in one conversation."""
     if not any(row.risk in _WRITES for row in context.tools.values()):
         return
     where, params = within(context.session, context.recent_scope)
@@ -73,6 +74,8 @@ def _repeated_write_findings(context: DetectorContext) -> Iterator[Finding]:
 
 
 class _CacheSavings(NamedTuple):
+    """What a cache would have saved one tool."""
+
     service: str
     tool: str
     calls: int
@@ -86,6 +89,7 @@ class _CacheSavings(NamedTuple):
 
 
 def _cacheable_findings(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a finding for each uncached `read` tool whose calls often repeat earlier ones."""
     uncached = {
         key
         for key, row in context.tools.items()

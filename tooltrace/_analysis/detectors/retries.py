@@ -1,4 +1,4 @@
-"""Retries that almost never help."""
+"""Finds retries that almost never help, whether they are automatic or the model's."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from tooltrace._analysis.health import ToolKey, failures, judged
 from tooltrace._analysis.sql import FAILED, JUDGED, within
 
 MIN_RETRIED_CALLS = 8
-# Retries are wasted when at most this share succeed, and credibly fewer than half do.
+# Retries are wasted when at most this share succeed, and significantly fewer than half do.
 MAX_HELPED_SHARE = 0.1
 USEFUL_SHARE = 0.5
 
@@ -87,6 +87,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 
 
 def _are_wasted(context: DetectorContext, calls: int, helped: int) -> bool:
+    """Say whether so few of these retried calls succeeded that retrying does not pay."""
     return (
         calls >= MIN_RETRIED_CALLS
         and helped <= MAX_HELPED_SHARE * calls

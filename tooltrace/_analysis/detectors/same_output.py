@@ -1,4 +1,7 @@
-"""Tools whose results used to vary, and are now all one: an outage in words that no rule knows."""
+"""Finds tools whose results used to vary, and are now all the same.
+
+That is usually an outage in words that no outcome rule knows, such as "Back soon".
+"""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -37,6 +40,8 @@ _MAX_SUGGESTIONS = 10
 
 
 class _Streak(NamedTuple):
+    """A tool's calls since one result began to repeat, and its calls before that."""
+
     since: datetime
     calls: int
     repeats: int
@@ -117,7 +122,10 @@ def _drop_constant_tools(context: DetectorContext, wanted: WantedTools) -> Wante
 
 
 def _add_streak_starts(context: DetectorContext, wanted: WantedTools) -> WantedTools:
-    """Going back in time, a streak starts where its repeats most outweigh the other results."""
+    """Return the tools with `streak_start` added: the time at which the repeats began.
+
+    Going back from the latest call, that is where the repeats most outweigh the other results.
+    """
     if not wanted:
         return {}
     source, params = calls_of(context.session, context.scope, wanted)
@@ -156,6 +164,7 @@ def _read_streaks(
 
 
 def _is_outage(context: DetectorContext, streak: _Streak) -> bool:
+    """Say whether results varied before the streak, and now repeat significantly too often."""
     if (
         min(streak.arguments, streak.earlier_calls) < MIN_ARGUMENTS
         or streak.earlier_results < MIN_EARLIER_RESULTS
@@ -175,6 +184,7 @@ def _suggestion(context: DetectorContext, ids: Sequence[str]) -> Suggestion | No
 
 
 def _config_advice(suggestion: Suggestion | None) -> str:
+    """Return the sentence on how to have the repeated result counted as a failure."""
     if suggestion is None:
         return "If this result is a failure, have the tool raise an error in its place."
     table, rule = suggestion.lines.splitlines()

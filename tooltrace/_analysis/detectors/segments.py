@@ -1,4 +1,7 @@
-"""A tool that fails, or is slow, in one release, model, environment, host, agent or MCP peer."""
+"""Finds a tool that fails or is slow in one segment, such as one release, model or host.
+
+`stratified` does the comparison. This module picks the clearest segment, and reports it.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -55,13 +58,15 @@ _SLOW_MODEL = "Compare the arguments that {} sends with the other models': it ma
 
 
 class SegmentSplit(NamedTuple):
-    """Some tools' segments, the clearest first, and a survey of the calls that are in none."""
+    """Some tools' `segment` findings, the clearest first, and a context for their other calls."""
 
     found: dict[ToolKey, list[Finding]]
     rest: DetectorContext
 
 
 class _Candidate(NamedTuple):
+    """A segment that fails significantly more than the rest, or else is slower."""
+
     fails: bool
     score: float
     segment: SegmentSums
@@ -71,7 +76,11 @@ class _Candidate(NamedTuple):
 
 
 def find_splits(context: DetectorContext, limit: int = MAX_SEGMENTS) -> Iterator[SegmentSplit]:
-    """Take each tool's clearest segment away before looking for another, so none is told twice."""
+    """Yield up to `limit` segments for each tool, with the calls that are in none of them.
+
+    A tool's clearest segment is removed before the next is sought, so that one fault is not
+    reported twice, as by its host and again by its release.
+    """
     by_value: defaultdict[tuple[str, str], dict[ToolKey, _Candidate]] = defaultdict(dict)
     for key, segments in compare_segments(context).items():
         if candidate := _clearest_candidate(context, context.tools[key], segments):
@@ -91,6 +100,7 @@ def find_splits(context: DetectorContext, limit: int = MAX_SEGMENTS) -> Iterator
 def _clearest_candidate(
     context: DetectorContext, row: ToolHealth, segments: list[SegmentSums]
 ) -> _Candidate | None:
+    """Return the tool's segment that differs most, if any does. Failures outrank slowness."""
     candidates = []
     for segment in segments:
         for each in segment.comparisons:
@@ -122,6 +132,7 @@ def _clearest_candidate(
 
 
 def _is_slower(comparison: StratifiedSums, factor: float) -> bool:
+    """Say whether a segment is slower by this factor, in enough calls and blocks."""
     if comparison.timed_calls < MIN_TIMED_CALLS or comparison.slower_blocks < MIN_BLOCKS:
         return False
     own, other = comparison.seconds
@@ -131,6 +142,7 @@ def _is_slower(comparison: StratifiedSums, factor: float) -> bool:
 def _findings(
     context: DetectorContext, field: str, value: str, candidates: Mapping[ToolKey, _Candidate]
 ) -> Iterator[tuple[ToolKey, Finding]]:
+    """Yield a finding for each tool whose clearest segment is this value of this field."""
     is_in = f"{field} = segment_value"
     wanted = {key: {"segment_value": value} for key in candidates}
     failing = {key: wanted[key] for key, candidate in candidates.items() if candidate.fails}
@@ -162,7 +174,8 @@ def _findings(
         own = comparison.own_tries
         if candidate.fails and not is_widespread(context, spread, own, comparison.other_tries):
             continue
-        # One agent or model may well meet more misses than another. With a release they stepped up.
+        # One agent or model may simply meet more expected errors than another, which is not urgent.
+        # If a release has more of them, that release made them step up.
         is_everyday = (
             2 * expected[key].calls > spread.calls
             and own.mean <= MAX_EXPECTED_SHARE
@@ -176,10 +189,12 @@ def _findings(
 
 
 def _rates(row: ToolHealth, comparison: StratifiedSums) -> Rates:
+    """Return a segment's failure rate, and the rate at which it would count as recovered."""
     return Rates(comparison.own_tries.mean, max(comparison.other_tries.mean, 1 - row.objective))
 
 
 def _has_sped_up(candidate: _Candidate) -> bool:
+    """Say whether a slow segment's latest calls are nearly as quick as the others."""
     enough = (c for c in candidate.segment.comparisons if c.timed_calls >= MIN_TIMED_CALLS)
     own, other = next(enough).seconds
     return own < other * sqrt(MEDIAN_FACTOR)

@@ -1,4 +1,10 @@
-"""Services that have made no call for far longer than they do at that time of day and week."""
+"""Finds services that have made no call for far longer than is usual at that time.
+
+The usual pause comes from the same time of day on the last six days, and on the same weekday of the
+last four weeks. So a night or a weekend is no silence, but a morning on which the service does not
+start is one. In its first week a service is missed only if it stops while it is busy, and not from
+Friday noon to the end of Sunday, UTC.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -28,7 +34,8 @@ WEEKS_COMPARED = 4
 # After this long a service is taken to be retired.
 LONGEST_SILENCE = WEEK
 _SCAN_STEP = 15 * MINUTE
-# One of these values stops calling whenever it is replaced.
+# Filters on these fields are ignored, since a release, host or model stops calling whenever it is
+# replaced.
 _SHORT_LIVED = ("release", "host", "model")
 
 
@@ -111,6 +118,7 @@ def _last_calls(context: DetectorContext, scope: Scope, now: float) -> dict[str,
 def _read_histories(
     context: DetectorContext, scope: Scope, quiet: dict[str, float]
 ) -> dict[str, _PauseHistory]:
+    """Return the pauses of each service in `quiet`, over the weeks before its last call."""
     if not quiet:
         return {}
     since = _utc(min(quiet.values()) - WEEKS_COMPARED * WEEK - DAY)
@@ -140,7 +148,10 @@ def _read_histories(
 
 
 def _exceeded_pause(history: _PauseHistory, last: float, now: float) -> float | None:
-    """Return the usual pause of the first part of the silence that was far longer than usual."""
+    """Return the usual pause that the silence since `last` far exceeds, or None.
+
+    Each part of the silence is tried in turn, since it may begin at night and last into the day.
+    """
     # A day that was already unusually quiet, such as a holiday, has longer pauses too.
     first = bisect_left(history.starts, last - HOUR)
     lately = max(map(sub, history.ends[first:], history.starts[first:]), default=0)

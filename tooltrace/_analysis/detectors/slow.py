@@ -1,4 +1,4 @@
-"""Tools whose P95 is over the one that `tooltrace.toml` asks of them."""
+"""Finds tools whose P95 is over their `p95_objective` in `tooltrace.toml`."""
 
 from collections.abc import Iterator
 

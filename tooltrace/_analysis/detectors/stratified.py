@@ -1,7 +1,8 @@
-"""Compares the calls of each release, host and so on with the calls made just beside them.
+"""Compares the calls of each release, host and so on with the calls made at the same time.
 
-A tool's first tries are cut into short blocks, and a value is compared with the rest of its block
-alone. An outage hits a whole block, so it blames none of the values that were running.
+The comparison is stratified by time, as in the Cochran-Mantel-Haenszel test. A tool's first tries
+are cut into short blocks, and a value is compared only with the rest of its block. An outage hits a
+whole block, so it is blamed on none of the values that were running.
 """
 
 from collections import defaultdict
@@ -59,13 +60,17 @@ class StratifiedSums(NamedTuple):
 
     @property
     def failure_p_value(self) -> float:
-        """The binomial tail bounds that of any sum of draws with this mean."""
+        """An upper bound on the p-value of the value's failures.
+
+        Their sum over the blocks varies less than a binomial with the same mean, which is used
+        here.
+        """
         failed = self.failures + self.other_failures
         return chance_of_at_least(self.failures, failed, self.expected_failures / failed)
 
     @property
     def failure_score(self) -> float:
-        """Orders values as their chance would, which is often too small for a float."""
+        """Half the G-statistic of the failures. It ranks values whose p-values underflow to 0."""
         expected = self.expected_failures
         left = self.failures + self.other_failures - expected
         pairs = ((self.failures, expected), (self.other_failures, left))
@@ -73,6 +78,7 @@ class StratifiedSums(NamedTuple):
 
     @property
     def latency_z_score(self) -> float:
+        """The z-score of the value's log durations, against the means of their blocks."""
         return self.excess / sqrt(max(self.variance, 1e-9))
 
     @property
@@ -88,16 +94,18 @@ class StratifiedSums(NamedTuple):
 
 
 class SegmentSums(NamedTuple):
+    """One value of one field, such as host "b", compared with a tool's other calls."""
+
     field: str
     value: str
-    # One for each reach that adds calls, the shortest first.
+    # The sums over each of `WINDOW_CALLS` that adds calls, the shortest first.
     comparisons: list[StratifiedSums]
     # Whether all its failures were in one of its several conversations.
     is_one_conversation: bool
 
 
 def compare_segments(context: DetectorContext) -> dict[ToolKey, list[SegmentSums]]:
-    """Return each tool's values that ran beside others, in the order of the fields."""
+    """Return the sums of each tool's values that ran beside others, in the order of the fields."""
     varying = dict(_varying_fields(context))
     if not varying:
         return {}
@@ -123,7 +131,10 @@ def compare_segments(context: DetectorContext) -> dict[ToolKey, list[SegmentSums
 
 
 def _varying_fields(context: DetectorContext) -> Iterator[tuple[ToolKey, list[str]]]:
-    """A field also varies if only some calls have it, as when staging alone is named."""
+    """Yield each tool with the fields that differ between its calls.
+
+    A field also varies if only some calls have it, as when staging alone is named.
+    """
     if not any(row.calls > 2 * BLOCK_CALLS for row in context.tools.values()):
         return
     since = min(context.start_of_latest(key, WINDOW_CALLS[0]) for key in context.tools)
@@ -145,12 +156,18 @@ def _varying_fields(context: DetectorContext) -> Iterator[tuple[ToolKey, list[st
 
 
 def _stratified_sql(source: str, fields: list[str], ran: str) -> str:
+    """Return the query for each value's `StratifiedSums`, in one row for each window.
+
+    The sums follow the value's key, and the least and greatest id of the conversations that it
+    failed in and was called in.
+    """
     names = " UNION ALL ".join(f"SELECT '{name}' AS field_name" for name in fields)
     value = " ".join(f"WHEN field_name = '{name}' THEN {name}" for name in fields)
     reach = " ".join(f"WHEN block < {calls // BLOCK_CALLS} THEN {calls}" for calls in WINDOW_CALLS)
     in_block = "OVER (PARTITION BY service, tool, field_name, block)"
     timed = "FILTER (WHERE t > 0 AND t < all_t)"
-    # Calls, failures, and timed calls with the sum and the squares of their logarithms.
+    # In `cells`, n counts calls, f failures and t timed calls. s and q are the sum and the sum of
+    # squares of their log durations. The prefix `all_` is the whole block's.
     return f"""
         WITH numbered AS (
             SELECT service, tool, {", ".join(fields)}, {CONVERSATION} AS conversation,

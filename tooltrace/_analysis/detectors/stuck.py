@@ -1,4 +1,4 @@
-"""Tools that hang: a call is running far longer than usual, or callers keep giving up."""
+"""Finds tools that hang: a call is running far longer than usual, or callers keep giving up."""
 
 import re
 from collections import defaultdict
@@ -42,7 +42,7 @@ WAIT_SECONDS = 3_600
 # With fewer finished calls than this nothing is usual yet, and a fixed time applies.
 MIN_USUAL_CALLS = 5
 UNKNOWN_OVERDUE_SECONDS = 600
-# Users stop runs now and then. A tool's share must be credibly above that.
+# Users stop runs now and then. A tool's share must be significantly above that.
 USUAL_CANCELLED_SHARE = 0.03
 # One stop cancels all of a run's parallel calls, so a sudden rise must have lasted this long.
 MIN_ABANDONING_TIME = timedelta(seconds=20)
@@ -175,13 +175,14 @@ def _overdue_calls(context: DetectorContext, now: datetime) -> dict[ToolKey, lis
 
 
 def _says_it_waits(progress: CallEvent | None) -> bool:
-    """A message that was not captured may have said so."""
+    """Say whether a call's progress says that it waits. An uncaptured message is taken to."""
     return progress is not None and (
         progress.message is None or re.search(WAIT_WORDS, progress.message) is not None
     )
 
 
 def _usual_seconds(row: ToolHealth | None) -> float | None:
+    """Return the tool's P95, or None if it has too few finished calls to have a usual time."""
     if row is None or sum(row.outcomes[outcome] for outcome in TIMED) < MIN_USUAL_CALLS:
         return None
     return row.p95_seconds

@@ -1,4 +1,4 @@
-"""What the detectors share: the scope's figures, one standard of proof, and example calls."""
+"""What the detectors share: the scope's figures, one significance level, and common queries."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -17,7 +17,8 @@ from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._store import Session
 from tooltrace._store.interface import RunningCall
 
-# The most that one kind of test may risk a false alarm, over all tools together.
+# The family-wise error rate: the most that one kind of test may risk a false alarm, over all tools
+# together.
 SIGNIFICANCE_LEVEL = 0.005
 # A test that is run again and again, as by a watcher, has many chances to be unlucky. It must be
 # this much stricter.
@@ -30,11 +31,14 @@ MAX_EXAMPLES = 3
 # The latest calls are sought in the last 1/2048 of the period, then in the last 1/512, and so on.
 _PERIOD_DIVISORS = (2048, 512, 128, 64, 32, 16, 8, 4, 1)
 
-# For each tool, values that a query can use as columns. All tools have the same names and types.
+# The tools that a query is about, each with values that the query can use as columns, such as
+# `{("shop", "pay"): {"slow_seconds": 2.0}}`. All tools have the same names and types.
 WantedTools = Mapping[ToolKey, Mapping[str, object]]
 
 
 class CallSample(NamedTuple):
+    """The fields of a call that an example or a diagnosis needs."""
+
     id: str
     outcome: str
     error_type: str | None
@@ -48,7 +52,7 @@ SAMPLE_COLUMNS = f"{', '.join(CallSample._fields[:-1])}, {CONVERSATION} AS conve
 
 
 class ConversationSpread(NamedTuple):
-    """How some calls are spread over conversations. A call that has none stands alone."""
+    """How some calls are spread over conversations. A call without one counts as its own."""
 
     calls: int = 0
     conversations: int | None = None
@@ -59,7 +63,10 @@ class ConversationSpread(NamedTuple):
 
     @property
     def effective_calls(self) -> float:
-        """How many calls, each in its own conversation, would be as much evidence as these."""
+        """Kish's effective sample size, if the calls of one conversation are fully correlated.
+
+        Ten calls in ten conversations count as 10, and ten calls in one conversation as 1.
+        """
         return self.calls**2 / self.squares if self.calls else 0
 
     @property
@@ -69,6 +76,12 @@ class ConversationSpread(NamedTuple):
 
 
 class DetectorContext:
+    """The store, scope and health rows that the detectors work on, in one run of `findings`.
+
+    `tools` has the rows to raise findings for. `rows` ignores the scope's tool, so that a tool is
+    judged the same alone as in a list, and `real_tools` is `rows` without `_unknown`.
+    """
+
     def __init__(
         self,
         session: Session,
@@ -96,12 +109,12 @@ class DetectorContext:
         self._tested_tools = max(1, sum(row.calls >= MIN_CALLS for row in self.real_tools))
 
     def excluding(self, field: str, value: str, tools: Collection[ToolKey]) -> "DetectorContext":
-        """Return a survey of these tools alone, as if their calls with the value were not there."""
+        """Return a context for these tools alone, without their calls that have this value."""
         scope = self.scope.replace(without=(*self.scope.without, (field, (value,))))
         return self.for_scope(scope, tools)
 
     def for_scope(self, scope: Scope, tools: Collection[ToolKey]) -> "DetectorContext":
-        """Return a survey of these tools alone, in another scope."""
+        """Return a context for these tools alone, in another scope."""
         rows = measure(self.session, scope.replace(tool=None), compare=False)
         rest = DetectorContext(
             self.session, scope, rows, self.large_output_chars, self.now, self.is_repeated
@@ -110,7 +123,7 @@ class DetectorContext:
         return rest
 
     def for_period(self, since: datetime, until: datetime) -> "DetectorContext":
-        """Return a survey that reads the calls of another time, for examples and counts."""
+        """Return a context that reads examples and counts from another period. Its rows stay."""
         other = copy(self)
         other.scope = other.recent_scope = self.scope.replace(since=since, until=until)
         return other
@@ -145,11 +158,15 @@ class DetectorContext:
         return found
 
     def is_significant(self, p_value: float, *, is_repeated: bool = False) -> bool:
-        """Say whether luck is no explanation, given how many tools had the chance to be unlucky."""
+        """Say whether a p-value is significant, with a Bonferroni correction for all the tools.
+
+        Pass `is_repeated` for a test of the very latest calls, which every new call repeats.
+        """
         repeats = REPEATED_TEST_FACTOR if is_repeated or self.is_repeated else 1
         return p_value * self._tested_tools * repeats < SIGNIFICANCE_LEVEL
 
     def is_significantly_over(self, hits: int, trials: int, rate: float) -> bool:
+        """Say whether a binomial test puts `hits` in `trials` over the rate `rate`."""
         return hits >= MIN_CALLS and self.is_significant(chance_of_at_least(hits, trials, rate))
 
     @cached_property
@@ -166,12 +183,16 @@ class DetectorContext:
 
     @cached_property
     def _cutoffs(self) -> list[datetime]:
-        """Ever earlier times, back to the first call. Counting calls costs less than sorting."""
+        """Ever earlier times from which to count calls, back to the first call.
+
+        Counting the calls since a few times costs less than sorting them to find the latest.
+        """
         first = min(row.first_call_at for row in self.rows)
         last = max(row.last_call_at for row in self.rows)
         return [first + (last - first) * (1 - 1 / part) for part in _PERIOD_DIVISORS]
 
     def _calls_since(self, since: datetime) -> Counter[ToolKey]:
+        """Return how many calls each tool has made since one of the `_cutoffs`."""
         if since == self._cutoffs[-1]:
             return Counter({(row.service, row.tool): row.calls for row in self.rows})
         if since not in self._calls_by_cutoff:
@@ -183,7 +204,7 @@ class DetectorContext:
         return self._calls_by_cutoff[since]
 
     def start_of_latest(self, tool: ToolKey, count: int) -> datetime:
-        """Return a time since which the tool has `count` calls, or all of them."""
+        """Return a time since which the tool has at least `count` calls, or all of them."""
         first = self._cutoffs[-1]
         if self.recent_scope == self.scope:
             return first
@@ -193,9 +214,9 @@ class DetectorContext:
     def latest_calls_sql(
         self, wanted: WantedTools, count: int, since: datetime | None = None
     ) -> tuple[str, dict[str, object]]:
-        """As `calls_of`, but it may leave out what is older than a tool's latest `count` calls.
+        """Return SQL to follow FROM, for at least each wanted tool's latest `count` calls.
 
-        It leaves out nothing after `since`.
+        It is `calls_of` for less reading. It also keeps every call after `since`.
         """
         if self.recent_scope == self.scope:
             return calls_of(self.session, self.scope, wanted)
@@ -236,9 +257,10 @@ class DetectorContext:
 
 
 def calls_of(session: Session, scope: Scope, wanted: WantedTools) -> tuple[str, dict[str, object]]:
-    """Return SQL to follow FROM, ending in a condition: the wanted tools' calls, with their values.
+    """Return SQL to follow FROM, and its parameters, for the calls of the wanted tools.
 
-    One join serves any number of tools, where a query for each would read the store each time.
+    Each tool's values become columns, and the SQL ends in a condition, so `AND ...` may follow. One
+    join serves any number of tools, where a query for each would read the store each time.
     """
     where, params = within(session, scope.replace(tool=None))
     rows = [{"wanted_service": s, "wanted_tool": t, **own} for (s, t), own in wanted.items()]
@@ -253,6 +275,7 @@ def calls_of(session: Session, scope: Scope, wanted: WantedTools) -> tuple[str, 
 
 
 def wanted_tools(keys: Iterable[ToolKey]) -> WantedTools:
+    """Return these tools as `WantedTools`, with no extra columns."""
     return {key: {} for key in keys}
 
 

@@ -1,4 +1,4 @@
-"""A tool's latest calls, one by one, and which of them show a problem."""
+"""Reads the tail of a tool's calls: its latest, one by one, and which of them show a problem."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -23,6 +23,8 @@ class Hit(NamedTuple):
 
 
 class Tail(NamedTuple):
+    """A tool's latest calls: how many they are, when the oldest began, and the hits among them."""
+
     calls: int
     first_at: datetime
     hits: list[Hit]
@@ -83,7 +85,7 @@ def read_tails_by_hit(
 
 
 class TailRise(NamedTuple):
-    """A tail that ends in mostly hits."""
+    """A tail that ends in mostly hits, with its sums before and since their `start`."""
 
     tail: Tail
     start: datetime
@@ -94,8 +96,8 @@ class TailRise(NamedTuple):
 def recent_rises(
     context: DetectorContext, wanted: WantedTools, among: str, hit: str
 ) -> dict[ToolKey, TailRise]:
-    """Return the tools whose very latest calls are mostly hits, and credibly more than before."""
-    # A glance at a few calls spares nearly every tool the whole tail.
+    """Return the tools whose very latest calls are mostly hits, significantly more than before."""
+    # Reading a few calls first spares nearly every tool the whole tail.
     preview = read_tails_by_hit(context, wanted, among, [hit], 4 * _MIN_RECENT_HITS)[hit]
     candidates = {
         key: wanted[key] for key, tail in preview.items() if tail.hits[_MIN_RECENT_HITS - 1 :]

@@ -1,4 +1,4 @@
-"""Each tool's failures and durations over time."""
+"""Reads each tool's failures and durations in buckets of time."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,7 +15,8 @@ from tooltrace._store import Session
 # A progress message with one of these words says that the call waits, most likely for a person.
 WAIT_WORDS = "(?i)wait|pending|approv|confirm|consent|sign.?off|human|等待|审批|批准|确认|人工"
 TICK = timedelta(microseconds=1)
-# Differences below this are noise, however many times over.
+# Durations are compared by their logarithms. This is added first, so that a large ratio between two
+# tiny durations does not count.
 SHORTEST_SECONDS = 0.001
 LOG_SECONDS = f"ln(duration_seconds + {SHORTEST_SECONDS})"
 # Example calls are sought from this share of a typical duration, which may be approximate.
@@ -23,12 +24,16 @@ JUST_UNDER = 0.98
 
 
 class TimeGrid(NamedTuple):
+    """A period that is cut into buckets of one width."""
+
     since: datetime
     until: datetime
     width: timedelta
 
 
 class TimelineBucket(NamedTuple):
+    """A tool's failures and durations in one bucket. `first_at` is its first call's start."""
+
     first_at: datetime
     # The model's retries are left out, since they fail together with the call they repeat.
     unexpected: Sums

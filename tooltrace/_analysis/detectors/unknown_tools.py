@@ -1,4 +1,4 @@
-"""Names that the model keeps calling though it has no such tool: invented, or taken away."""
+"""Finds names that the model keeps calling though it has no such tool: invented, or removed."""
 
 import re
 from collections import Counter
@@ -23,11 +23,13 @@ INVENTED_SHARE = 0.001
 MAX_NAMES = 5
 # It is urgent when it touches this share of the service's conversations.
 URGENT_SHARE = 0.1
-# Below this likeness, the nearest real name is unlikely to be what the model meant.
+# Below this similarity, the nearest real name is unlikely to be what the model meant.
 MIN_SIMILARITY = 0.6
 
 
 class _UnknownName(NamedTuple):
+    """The calls to one name that does not exist. `release` is that of the first."""
+
     service: str
     name: str
     calls: int
@@ -40,6 +42,8 @@ class _UnknownName(NamedTuple):
 
 
 class _Removal(NamedTuple):
+    """When a removed tool last worked, and the release that removed it, if one did."""
+
     last_worked_at: datetime
     release: str | None
 
@@ -104,6 +108,7 @@ def _removals(context: DetectorContext, names: list[_UnknownName]) -> dict[ToolK
 
 
 def _finding(context: DetectorContext, name: _UnknownName, removal: _Removal | None) -> Finding:
+    """Return the `unknown_tool` finding for a name, with the nearest real name if that helps."""
     real = [row.tool for row in context.real_tools if row.service == name.service]
     real = [tool for tool in real if removal is None or tool != name.name]
     similarity, nearest = max(
@@ -167,7 +172,10 @@ def _is_widespread(context: DetectorContext, name: _UnknownName) -> bool:
 
 
 def _name_similarity(one: str, other: str) -> float:
-    """Compare letters as written and with the words sorted, so `order_get` is like `getOrder`."""
+    """Return how alike two names are, from 0 to 1, or 2 if they are equal.
+
+    Their words are also compared in sorted order, so that `order_get` is like `getOrder`.
+    """
     words = [re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+", name) for name in (one, other)]
     in_order = ["".join(sorted(map(str.lower, each))) for each in words]
     ratios = (SequenceMatcher(None, a, b).ratio() for a, b in ((one, other), in_order))
