@@ -94,6 +94,14 @@ def test_two_servers_with_one_tool_name_are_told_apart(reader_of):
     assert [(row["group"], row["success_rate"]) for row in rows] == [("wiki", 0), ("docs", 1)]
 
 
+def test_the_advice_for_a_failing_model_is_about_the_description(reader_of):
+    [finding] = reader_of(
+        calls("pay", 300, model="big"), calls("pay", 60, seed=1, model="small", **DOWN)
+    ).findings()
+    assert finding.advice.startswith('Compare the arguments that "small" sends')
+    assert finding.advice.endswith("make the description spell out what it gets wrong.")
+
+
 def test_a_slow_model_is_a_segment_unless_its_durations_are_only_bounds(reader_of):
     slow = {"seed": 1, "model": "big", "duration_seconds": 2}
     [finding] = reader_of(

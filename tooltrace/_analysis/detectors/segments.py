@@ -45,7 +45,7 @@ _NOUNS = {"mcp_server": "MCP server", "mcp_client": "MCP client"}
 _ADVICE = {
     "release": "Compare release {} with the others for this tool, or take it out of service.",
     "model": "Compare the arguments that {} sends with those of the other models, and make the "
-    "description episode out what it gets wrong.",
+    "description spell out what it gets wrong.",
     "environment": "Compare the settings, credentials and services of {} with the other "
     "environments.",
     "host": "Check the host {}: its settings, its load and what it can reach. Take it out of "
