@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from support.stores import fill_store
@@ -36,3 +38,15 @@ def assessed(store):
             return look
 
         yield fill
+
+
+@pytest.fixture
+def printed(cli):
+    """Run a command in this process, check its exit code, and return its `out` and `err`."""
+
+    def run(*arguments, expect=0):
+        code, out, err = cli(*arguments)
+        assert code == expect, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run

@@ -20,7 +20,6 @@ from support.incidents import (
     removed_tool,
     steady,
 )
-from support.processes import run_cli
 from support.stores import fill_store, make_record, start_line, write_segment
 from support.traffic import calls
 from tooltrace._analysis.finding import is_alarm
@@ -67,14 +66,14 @@ def test_faults_are_told_by_their_own_error_among_more_misses(assessed):
     assert (finding.kind, finding.evidence["error_message"]) == ("failing", DOWN["error_message"])
 
 
-def test_a_removed_tool_names_its_release_in_any_period_and_fails_the_gate(reader_of):
+def test_a_removed_tool_names_its_release_in_any_period_and_fails_the_gate(reader_of, printed):
     start = datetime.now(UTC) - 11 * MINUTE
     reader = reader_of(removed_tool(random.Random(0), start))
     for since in (None, start + MINUTE):
         [finding] = reader.findings(since=since)
         assert (finding.severity, finding.evidence["release"]) == ("high", "2.0")
         assert "release 2.0" in finding.summary
-    assert "unknown_tool" in run_cli("report", "--fail-under", "90%", expect=1).stderr
+    assert "unknown_tool" in printed("report", "--fail-under", "90%", expect=1).err
 
 
 def test_an_invented_name_is_high_in_a_tenth_of_the_conversations(reader_of):

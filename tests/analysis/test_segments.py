@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from support.processes import run_cli
 from support.traffic import at, calls
 from tooltrace._analysis.changes import changes
 from tooltrace._analysis.scope import Scope
@@ -82,15 +81,15 @@ def test_of_fields_that_move_together_the_one_that_explains_most_is_named_once(r
     assert described(found) == [("segment", "host", "c")]
 
 
-def test_two_servers_with_one_tool_name_are_told_apart(reader_of):
+def test_two_servers_with_one_tool_name_are_told_apart(reader_of, printed):
     reader = reader_of(
         calls("search", 300, mcp_server="docs"),
         calls("search", 100, seed=1, mcp_server="wiki", **DOWN),
     )
     assert described(reader.findings()) == [("segment", "mcp_server", "wiki")]
     assert reader.health()[0].mcp_servers == ("docs", "wiki")
-    assert "docs, wiki: see --by mcp_server" in " ".join(run_cli("report").stdout.split())
-    rows = json.loads(run_cli("report", "--json", "--by", "mcp_server").stdout)["tools"]
+    assert "docs, wiki: see --by mcp_server" in " ".join(printed("report").out.split())
+    rows = json.loads(printed("report", "--json", "--by", "mcp_server").out)["tools"]
     assert [(row["group"], row["success_rate"]) for row in rows] == [("wiki", 0), ("docs", 1)]
 
 
@@ -169,29 +168,29 @@ def test_a_canary_whose_first_calls_come_in_a_row_is_no_rollback(store, reader_o
         assert [(c.before, c.after) for c in changes(session, Scope())] == [("1.0", "2.0")]
 
 
-def test_the_gate_fails_on_a_finding_that_the_average_passes(reader_of, config_file):
-    assert "no calls" in run_cli("report", "--fail-on", "high", expect=1).stderr
+def test_the_gate_fails_on_a_finding_that_the_average_passes(reader_of, config_file, printed):
+    assert "no calls" in printed("report", "--fail-on", "high", expect=1).err
     reader_of(canary(), calls("big", 30, output_chars=50_000))
-    run_cli("report", "--fail-under", "95%", "--by", "release")
-    [line] = run_cli("report", "--fail-on", "high", expect=1).stderr.splitlines()
+    printed("report", "--fail-under", "95%", "--by", "release")
+    [line] = printed("report", "--fail-on", "high", expect=1).err.splitlines()
     assert "pay (shop) has a high finding" in line
     config_file('[[mute]]\ntool = "pay"\nreason = "Known"')
-    assert "Muted: segment in pay (shop). Known" in run_cli("report", "--fail-on", "medium").stdout
-    assert "big" in run_cli("report", "--fail-on", "low", expect=1).stderr
+    assert "Muted: segment in pay (shop). Known" in printed("report", "--fail-on", "medium").out
+    assert "big" in printed("report", "--fail-on", "low", expect=1).err
 
 
 @pytest.mark.parametrize(
     ("column", "order"),
     [("calls", "cba"), ("success", "acb"), ("p95", "bca"), ("retries", "cab"), ("tokens", "bac")],
 )
-def test_a_report_is_sorted_by_any_column(column, order, reader_of):
+def test_a_report_is_sorted_by_any_column(column, order, reader_of, printed):
     reader_of(
         calls("a", 1, outcome="error", duration_seconds=None, output_tokens=1_000),
         calls("b", 2, duration_seconds=9, output_tokens=1_500),
         calls("c", 3, duration_seconds=1, attempts=2),
     )
-    rows = json.loads(run_cli("report", "--json", "--sort", column).stdout)["tools"]
+    rows = json.loads(printed("report", "--json", "--sort", column).out)["tools"]
     assert "".join(row["tool"] for row in rows) == order
     if column == "tokens":
         assert [row["output_tokens"] for row in rows] == [3_000, 1_000, None]
-        assert "3k  75%" in run_cli("report").stdout
+        assert "3k  75%" in printed("report").out

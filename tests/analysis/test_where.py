@@ -5,7 +5,6 @@ import json
 import pytest
 
 import tooltrace
-from support.processes import run_cli
 from support.traffic import calls
 from tooltrace._errors import InputError
 
@@ -64,10 +63,10 @@ def test_a_masked_attribute_is_found_by_its_original_value():
     assert tooltrace.read().calls(where={"customer": shown}) == [call]
 
 
-def test_the_commands_filter_and_say_why_nothing_matched(reader_of):
+def test_the_commands_filter_and_say_why_nothing_matched(reader_of, printed):
     reader_of(TRAFFIC)
-    report = json.loads(run_cli("report", "--json", "--where", "host=b").stdout)
+    report = json.loads(printed("report", "--json", "--where", "host=b").out)
     assert [row["calls"] for row in report["tools"]] == [4]
-    assert "commonest values are: b, a" in run_cli("calls", "--where", "host=c").stdout
+    assert "commonest values are: b, a" in printed("calls", "--where", "host=c").out
 
-    assert "an attribute 'hots'" in run_cli("report", "--where", "hots=a").stdout
+    assert "an attribute 'hots'" in printed("report", "--where", "hots=a").out
