@@ -1,6 +1,6 @@
 """Compares the tools under two values of a key, such as two releases.
 
-A difference counts only if it is credible, as `significance` decides, and large enough to matter.
+A difference counts only if it is significant (see `significance`) and large enough to matter.
 
 - Success and mistakes are shares of a tool's calls. Invented names are a share of the service's.
 - Detours are a share of the service's conversations, since a fix may leave the tool with no calls.

@@ -46,7 +46,7 @@ class Alternative(msgspec.Struct, frozen=True, kw_only=True):
     calls: int
     # The share of the words of both names and descriptions that both have.
     similarity: float | None
-    # The model tried the alternative in vain and ended at this tool, and the other way round.
+    # The detours from the alternative to this tool, and those the other way round.
     detours_from: int
     detours_to: int
 

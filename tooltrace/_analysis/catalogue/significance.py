@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tooltrace._analysis.confidence import fisher_p_value
 
-# With fewer conversations than this, how much they differ cannot be told.
+# With fewer conversations than this, how much they differ cannot be estimated.
 MIN_CONVERSATIONS = 5
 
 
