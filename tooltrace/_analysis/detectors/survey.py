@@ -91,7 +91,6 @@ class DetectorContext:
         now: datetime,
         is_repeated: bool = False,
     ) -> None:
-        """`rows` ignores the scope's tool, so that a tool is judged the same alone as in a list."""
         self.session = session
         self.scope = scope
         self.rows = rows
