@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 
-def _real(module: object, name: str) -> Any:
+def _unpatched(module: object, name: str) -> Any:
     # If time is frozen already, only freezegun still has the original.
     return getattr(sys.modules.get("freezegun.api"), f"real_{name}", getattr(module, name))
 
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from datetime import datetime as datetime
 else:
     # The class for a record's fields. msgspec could not decode into freezegun's.
-    datetime = _real(dates, "datetime")
+    datetime = _unpatched(dates, "datetime")
 
 # freezegun replaces the originals in every module that holds them, and does not look in these.
-perf_counter: Callable[[], float] = partial(_real(time, "perf_counter"))
-perf_counter_ns: Callable[[], int] = partial(_real(time, "perf_counter_ns"))
-time_ns: Callable[[], int] = partial(_real(time, "time_ns"))
+perf_counter: Callable[[], float] = partial(_unpatched(time, "perf_counter"))
+perf_counter_ns: Callable[[], int] = partial(_unpatched(time, "perf_counter_ns"))
+time_ns: Callable[[], int] = partial(_unpatched(time, "time_ns"))
 utc_now: Callable[[], datetime] = partial(datetime.now, dates.UTC)
 _combine = datetime.combine
 

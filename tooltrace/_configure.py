@@ -45,7 +45,7 @@ def configure(**settings: Any) -> None:
         _config.configured.pop(name, None)
     _config.configured.update(checked)
     guarded(runtime.rebuild)()
-    _instrument.follow_settings()
+    _instrument.apply_settings()
 
 
 def flush(timeout: float = 5.0) -> bool:

@@ -60,7 +60,7 @@ class _ImportWatcher:
             reraise_interrupt(error)
             warn_of_version(framework.distribution, f"the integration failed: {error!r}")
 
-    def skip(self, names: tuple[str, ...]) -> None:
+    def install_all_except(self, names: tuple[str, ...]) -> None:
         """Hook every framework that is in use, apart from these."""
         self._skipped = names
         for framework in FRAMEWORKS:
@@ -101,18 +101,18 @@ def instrument() -> None:
         return
     uninstrument()
     sys.meta_path.insert(0, _ImportWatcher())
-    follow_settings()
+    apply_settings()
 
 
 @guarded
-def follow_settings() -> None:
+def apply_settings() -> None:
     for watcher in [finder for finder in sys.meta_path if isinstance(finder, _ImportWatcher)]:
         settings = runtime.load_settings()
         try:
             require_known(settings.skip_integrations)
         except InputError as error:
             warn_once("skip_integrations", str(error))
-        watcher.skip(settings.skip_integrations)
+        watcher.install_all_except(settings.skip_integrations)
         if settings.metrics_port is not None:
             runtime.current()
         runtime.start_shipping()

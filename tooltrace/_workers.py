@@ -23,7 +23,7 @@ else:
 _hooks = Hooks("Python")
 
 
-class _Start:
+class _StartOnUnpickle:
     """Unpickling this starts tooltrace, before the worker imports the program."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -32,7 +32,7 @@ class _Start:
 
 @_hooks.around("multiprocessing.spawn:get_preparation_data")
 def _around_preparation(proceed: Proceed) -> Any:
-    return proceed() | {"tooltrace": _Start()}
+    return proceed() | {"tooltrace": _StartOnUnpickle()}
 
 
 def start(program: str) -> None:

@@ -128,13 +128,13 @@ def test_an_interrupt_at_any_point_gets_out_and_leaves_no_call_running(work, han
 
 
 def test_a_call_that_is_interrupted_as_it_starts_is_still_counted(outputs, monkeypatch):
-    started = Journal.started
+    started = Journal.on_start
 
     def interrupted(*arguments):
         started(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Journal, "started", interrupted)
+    monkeypatch.setattr(Journal, "on_start", interrupted)
     with pytest.raises(KeyboardInterrupt):
         succeed()
     assert outputs.one().outcome == "cancelled"

@@ -10,7 +10,7 @@ from support.processes import run_python
 from tooltrace import traced
 from tooltrace._sinks.journal import Journal
 from tooltrace._sinks.metrics import Metrics
-from tooltrace._sinks.spans.providers import Providers
+from tooltrace._sinks.spans.providers import SpanRouter
 from tooltrace._sinks.spans.writer import SpanWriter
 
 echo = traced(lambda text: text, name="echo")
@@ -34,12 +34,12 @@ def test_a_sampler_that_raises_costs_only_the_spans(outputs, warnings_logged):
 @pytest.mark.parametrize(
     ("sink", "owner", "step"),
     [
-        ("spans", Providers, "open"),
+        ("spans", SpanRouter, "open"),
         ("spans", SpanWriter, "write"),
         *(
             (owner.label, owner, step)
             for owner in (Journal, Metrics)
-            for step in ("started", "ended")
+            for step in ("on_start", "ended")
         ),
     ],
 )

@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tooltrace._capture import runtime as runtimes
-from tooltrace._capture.conversations import Block, current_block
+from tooltrace._capture.conversations import ConversationBlock, current_block
 from tooltrace._capture.origin import Origin
 from tooltrace._clock import perf_counter, perf_counter_ns
 from tooltrace._config.file import NO_RULES
@@ -43,17 +43,17 @@ _PARSING_ERRORS = {"JSONDecodeError", Outcome.INVALID_ARGS.value}
 _ABANDONED = Verdict(Outcome.CANCELLED, "abandoned")
 _PROGRESS_EVERY_NS = 10**9
 # After this many values of one attribute, the sinks hear of it only as often as of progress.
-_PROMPT_VALUES = 16
+_UNTHROTTLED_VALUES = 16
 
 
-class State(Enum):
+class CallState(Enum):
     RUNNING = "running"
     # An attempt has ended, and the framework may yet start another.
     AWAITING_RETRY = "awaiting retry"
     ENDED = "ended"
 
 
-RUNNING, AWAITING_RETRY, ENDED = State
+RUNNING, AWAITING_RETRY, ENDED = CallState
 
 running: ContextVar[Call | None] = ContextVar("tooltrace_call", default=None)
 
@@ -73,11 +73,11 @@ class Call(Struct, weakref=True, eq=False):
     runtime: runtimes.Runtime
     _prepared: PreparedTool
     _past: PastCall
-    _process: runtimes.Process
-    _block: Block | None
+    _process: runtimes.ProcessIdentity
+    _block: ConversationBlock | None
     _sinks: tuple[Sink, ...]
     _arguments: object
-    state: State = RUNNING
+    state: CallState = RUNNING
     span: CallSpan | None = None
     # The outermost layer has made it the current call.
     was_entered: bool = False
@@ -127,9 +127,12 @@ class Call(Struct, weakref=True, eq=False):
         [(label, _)], now = changed, perf_counter_ns()
         counts = self._values_set = self._values_set or {}
         counts[label] = counts.get(label, 0) + 1
-        if counts[label] <= _PROMPT_VALUES or now - self._attributes_sent_ns >= _PROGRESS_EVERY_NS:
+        if (
+            counts[label] <= _UNTHROTTLED_VALUES
+            or now - self._attributes_sent_ns >= _PROGRESS_EVERY_NS
+        ):
             self._attributes_sent_ns = now
-            self._notify(lambda sink: sink.attributes_changed(self.start))
+            self._notify(lambda sink: sink.on_attributes(self.start))
 
     def set_cache_hit(self, was_hit: bool | None) -> None:
         self.start = replace(self.start, cache_hit=was_hit)
@@ -170,7 +173,7 @@ class Call(Struct, weakref=True, eq=False):
         verdict = judge_attempt(
             ending, result, self.tool.name, self.options, declared, self.inner_verdict
         )
-        if type(self._arguments) is UnparsedArguments and _is_about_parsing(verdict):
+        if type(self._arguments) is UnparsedArguments and _is_parse_failure(verdict):
             verdict = MALFORMED
         elif verdict.is_guess and self.start.risk == "read":
             is_file = is_a_file(verdict, self.tool.name, self._arguments, result)
@@ -199,8 +202,8 @@ class Call(Struct, weakref=True, eq=False):
         """Make the attempt's end known now, since nothing says when or whether another comes."""
         self.state = AWAITING_RETRY
         runtimes.awaiting_retry.add(self)
-        record = self._record()
-        self._notify(lambda sink: sink.awaiting_retry(record))
+        record = self._make_record()
+        self._notify(lambda sink: sink.on_await_retry(record))
 
     def end(self) -> None:
         """Give the record to every sink. Calling this again does nothing."""
@@ -215,7 +218,7 @@ class Call(Struct, weakref=True, eq=False):
         finally:
             self.__class__ = _EndedCall
 
-    def _record(self) -> CallRecord:
+    def _make_record(self) -> CallRecord:
         attempt = self._attempt or records.assess(
             self.verdict or _ABANDONED, NO_RESULT, self._prepared.rules, self.masker
         )
@@ -231,7 +234,7 @@ class Call(Struct, weakref=True, eq=False):
         event = self.masker.event(kind, datetime.now(UTC), message, error_type)
         self.start = replace(self.start, events=with_event(self.start.events, event))
         if notify:
-            self._notify(lambda sink: sink.happened(self.start, event))
+            self._notify(lambda sink: sink.on_event(self.start, event))
 
     def _notify_started(self) -> None:
         """Open the span, whose ids the record holds, and then give the start to every sink."""
@@ -247,7 +250,7 @@ class Call(Struct, weakref=True, eq=False):
             self._report_loss("spans", fault)
         for sink in sinks:
             try:
-                sink.started(self.start, self.tool.exists, is_sampled)
+                sink.on_start(self.start, self.tool.exists, is_sampled)
             except Exception as fault:
                 self._report_loss(sink.label, fault)
                 self._sinks = tuple(other for other in self._sinks if other is not sink)
@@ -263,7 +266,7 @@ class Call(Struct, weakref=True, eq=False):
         if self._process is not runtimes.process:
             return  # This is a forked child, and the call is its parent's.
         try:
-            record = self._record()
+            record = self._make_record()
         except Exception as fault:
             report_internal(fault)
             return
@@ -348,7 +351,11 @@ def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
 
 
 def inherit_context(
-    start: CallStart, outer: Call | None, context: CallContext, block: Block | None, masker: Masker
+    start: CallStart,
+    outer: Call | None,
+    context: CallContext,
+    block: ConversationBlock | None,
+    masker: Masker,
 ) -> CallStart:
     """Add what the enclosing call, the origin and the block know. The later of these wins."""
     if outer is not None:
@@ -372,6 +379,6 @@ def inherit_context(
     return records.with_context(start, context, masker)
 
 
-def _is_about_parsing(verdict: Verdict) -> bool:
+def _is_parse_failure(verdict: Verdict) -> bool:
     is_parse_error = verdict.outcome in FAILURES and verdict.error_type in _PARSING_ERRORS
     return is_parse_error and verdict.rule != MALFORMED.rule

@@ -13,12 +13,14 @@ from tooltrace._guard import warn_once
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Block(NamedTuple):
+class ConversationBlock(NamedTuple):
     id: str | None
     attributes: Mapping[str, object]
 
 
-current_block: ContextVar[Block | None] = ContextVar("tooltrace_conversation", default=None)
+current_block: ContextVar[ConversationBlock | None] = ContextVar(
+    "tooltrace_conversation", default=None
+)
 
 
 class conversation:
@@ -34,7 +36,9 @@ class conversation:
 
     def __enter__(self) -> None:
         outer = self._outer = current_block.get()
-        self._block = Block(self._id, {**(outer.attributes if outer else {}), **self._attributes})
+        self._block = ConversationBlock(
+            self._id, {**(outer.attributes if outer else {}), **self._attributes}
+        )
         current_block.set(self._block)
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
@@ -49,28 +53,28 @@ class conversation:
         current_block.set(self._outer)
 
     def __call__(self, function: _Function) -> _Function:
-        def anew() -> conversation:
+        def new_block() -> conversation:
             return conversation(self._id, **self._attributes)
 
         def plain(*args: Any, **kwargs: Any) -> Any:
-            with anew():
+            with new_block():
                 return function(*args, **kwargs)
 
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            with anew():
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with new_block():
                 return await function(*args, **kwargs)
 
         def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            return (yield from _InOwnContext(function(*args, **kwargs), anew()))
+            return (yield from _GeneratorInBlock(function(*args, **kwargs), new_block()))
 
         async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-            with anew():
+            with new_block():
                 async with aclosing(function(*args, **kwargs)) as items:
                     async for item in items:
                         yield item
 
         kinds = (
-            (inspect.iscoroutinefunction, awaited),
+            (inspect.iscoroutinefunction, coroutine),
             (inspect.isgeneratorfunction, generator),
             (inspect.isasyncgenfunction, async_generator),
         )
@@ -78,7 +82,7 @@ class conversation:
         return cast(_Function, functools.update_wrapper(wrapper, function))
 
 
-class _InOwnContext(Generator[Any, Any, Any]):
+class _GeneratorInBlock(Generator[Any, Any, Any]):
     def __init__(self, generator: Generator[Any, Any, Any], block: conversation) -> None:
         self._generator = generator
         self._context = copy_context()

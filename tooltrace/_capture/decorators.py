@@ -31,17 +31,17 @@ def with_probes(function: Function) -> Function:
         return functools.partial(probed, function.__self__)
     library = _library_of(function)
     if library in _RETRY_LIBRARIES:
-        return _copy_calling(function, _observed(with_probes(inner), _attempt)) or function
+        return _copy_wrapper(function, _add_probe(with_probes(inner), _observe_attempt)) or function
     cache_info = getattr(function, "cache_info", None)
     if callable(cache_info) and library != "tooltrace":
-        return _observed(function, functools.partial(_compare_totals, cache_info))
+        return _add_probe(function, functools.partial(_observe_cache_info, cache_info))
     if library == "cachetools":
-        copy = _copy_calling(function, _observed(with_probes(inner), _miss))
-        return _observed(copy, _hit_unless_missed) if copy else function
+        copy = _copy_wrapper(function, _add_probe(with_probes(inner), _observe_miss))
+        return _add_probe(copy, _observe_lookup) if copy else function
     return function
 
 
-def _attempt(call: Call) -> Callable[[object, BaseException | None], None]:
+def _observe_attempt(call: Call) -> Callable[[object, BaseException | None], None]:
     def after(result: object, error: BaseException | None) -> None:
         verdict = judge_result(result) if error is None else judge_exception(error)
         call.end_inner_attempt(Ending(result, verdict=verdict))
@@ -50,11 +50,11 @@ def _attempt(call: Call) -> Callable[[object, BaseException | None], None]:
     return after
 
 
-def _miss(call: Call) -> None:
+def _observe_miss(call: Call) -> None:
     call.set_cache_hit(False)
 
 
-def _hit_unless_missed(call: Call) -> Callable[[object, BaseException | None], None]:
+def _observe_lookup(call: Call) -> Callable[[object, BaseException | None], None]:
     def after(result: object, error: BaseException | None) -> None:
         if error is None and call.start.cache_hit is None:
             call.set_cache_hit(True)
@@ -63,7 +63,7 @@ def _hit_unless_missed(call: Call) -> Callable[[object, BaseException | None], N
     return after
 
 
-def _compare_totals(
+def _observe_cache_info(
     cache_info: Function, call: Call
 ) -> Callable[[object, BaseException | None], None] | None:
     """Compare `cache_info()` before and after the call.
@@ -83,7 +83,7 @@ def _compare_totals(
     return after if hasattr(before, "hits") and hasattr(before, "misses") else None
 
 
-def _observed(function: Function, observer: _Observer) -> Function:
+def _add_probe(function: Function, observer: _Observer) -> Function:
     """Return a function that calls `function`, and lets `observer` see it start and end."""
 
     def before() -> Function:
@@ -121,7 +121,7 @@ def _library_of(function: Function) -> str:
     return str(home or type(function).__module__).partition(".")[0]
 
 
-def _copy_calling(wrapper: Any, probe: Function) -> Function | None:
+def _copy_wrapper(wrapper: Any, probe: Function) -> Function | None:
     """Copy a decorator's wrapper so that it calls `probe`. None if it is built some other way."""
     inner = wrapper.__wrapped__
     if isinstance(wrapper, FunctionType):

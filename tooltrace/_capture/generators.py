@@ -36,7 +36,7 @@ class _Iteration:
             self._span_at_yield = self._call.current_span()
         self._call.leave()
 
-    def yielded(self, item: object) -> None:
+    def add_item(self, item: object) -> None:
         try:
             self._last_item, content = item, unwrap(item).content
             self._chars += len(result_text(content))
@@ -45,12 +45,12 @@ class _Iteration:
         except Exception as fault:
             report_internal(fault)
 
-    def completed(self) -> None:
+    def end_call(self) -> None:
         """End the call. The last item decides its outcome, and all the items are its output."""
         self._call.end(Ending(self._last_item, excerpt=Excerpt(self._head, self._chars)))
 
 
-def is_fresh(generator: Any) -> bool:
+def is_unstarted(generator: Any) -> bool:
     """Say whether a generator has not started to run yet."""
     frame = generator.gi_frame if isinstance(generator, GeneratorType) else generator.ag_frame
     if frame is None:
@@ -59,7 +59,7 @@ def is_fresh(generator: Any) -> bool:
     return frame.f_lasti <= 2 * (steps.index(dis.opmap["RETURN_GENERATOR"]) + 1)
 
 
-def _first_step(generator: AsyncGenerator[Any, Any], value: None) -> Any:
+def _start_without_hooks(generator: AsyncGenerator[Any, Any], value: None) -> Any:
     """Start an async generator without telling the event loop of it.
 
     Otherwise both the loop and our wrapper would close it, at the same time.
@@ -86,7 +86,7 @@ def wrap_sync(begin: Begin) -> Callable[..., Any]:
                 except StopIteration as stop:
                     result = stop.value
                     break
-                iteration.yielded(item)
+                iteration.add_item(item)
                 try:
                     step, value = generator.send, (yield item)
                 except GeneratorExit:
@@ -95,7 +95,7 @@ def wrap_sync(begin: Begin) -> Callable[..., Any]:
                     raise
                 except BaseException as thrown:
                     step, value = generator.throw, thrown
-            iteration.completed()
+            iteration.end_call()
         except BaseException as error:
             try:
                 call.end(Ending(error=error))
@@ -113,14 +113,14 @@ def wrap_async(begin: Begin) -> Callable[..., Any]:
         try:
             iteration = _Iteration(call)
             generator = make()
-            step, value = partial(_first_step, generator), None
+            step, value = partial(_start_without_hooks, generator), None
             while True:
                 try:
                     with iteration:
                         item = await step(value)
                 except StopAsyncIteration:
                     break
-                iteration.yielded(item)
+                iteration.add_item(item)
                 try:
                     step, value = generator.asend, (yield item)
                 except GeneratorExit:
@@ -129,7 +129,7 @@ def wrap_async(begin: Begin) -> Callable[..., Any]:
                     raise
                 except BaseException as thrown:
                     step, value = generator.athrow, thrown
-            iteration.completed()
+            iteration.end_call()
         except BaseException as error:
             try:
                 call.end(Ending(error=error))

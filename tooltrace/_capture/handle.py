@@ -89,7 +89,7 @@ class CallHandle:
             call = running.get()
             if call is None or not call.is_same_call(tool):
                 references = _started_by_callbacks.get()
-                call = _first_unjoined(references, tool) if references else None
+                call = _find_unjoined_call(references, tool) if references else None
             if call is not None:
                 self._join(call, tool, context)
         except Exception as fault:
@@ -376,7 +376,7 @@ def on_tool_span(origin: Origin, name: str | None = None) -> Origin:
     return replace(origin, span=span, seconds_ago=max(0, time_ns() - span.start_time) / 1e9)
 
 
-def _first_unjoined(references: tuple[weakref.ref[Call], ...], tool: Tool) -> Call | None:
+def _find_unjoined_call(references: tuple[weakref.ref[Call], ...], tool: Tool) -> Call | None:
     for reference in references:
         call = reference()
         if call and not call.was_entered and len(call.layers) == 1 and call.is_same_call(tool):

@@ -18,7 +18,7 @@ from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages.claims import Run, claim
 from tooltrace._rules.messages.waiting import Ledger, Reply, Waiting
 from tooltrace._rules.records import CallContext
-from tooltrace._sinks.forking import in_forked_child
+from tooltrace._sinks.forking import register_after_fork
 
 _FRAMES_SEARCHED = 30
 # These modules' frames are on every stack, with names such as `run`.
@@ -100,7 +100,7 @@ def _is_on_the_stack(name: str) -> bool:
     )
 
 
-def _leave_calls_to_parent() -> None:
+def _reset_after_fork() -> None:
     """The parent records the open calls that it sees no answer to, so a child must not."""
     global lock
     lock = RLock()
@@ -108,4 +108,4 @@ def _leave_calls_to_parent() -> None:
         call.is_given_up = True
 
 
-in_forked_child(_leave_calls_to_parent)
+register_after_fork(_reset_after_fork)

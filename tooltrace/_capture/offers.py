@@ -15,7 +15,7 @@ from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.records import NO_CONTEXT, CallContext, with_context
 
 
-class _Turn(NamedTuple):
+class _LatestTurn(NamedTuple):
     """The latest turn in a thread or task, and the layers that have reported it."""
 
     names: Collection[str | None]
@@ -23,7 +23,7 @@ class _Turn(NamedTuple):
     layers: set[Hashable]
 
 
-_latest: ContextVar[_Turn | None] = ContextVar("tooltrace_turn", default=None)
+_latest: ContextVar[_LatestTurn | None] = ContextVar("tooltrace_turn", default=None)
 
 
 @guarded
@@ -54,14 +54,14 @@ def record_offer(
     if is_turn and not is_new_turn(layer, {tool.name for tool in (*definitions, *deferred)}):
         return
     runtime = runtimes.active or runtimes.current()
-    defaults = runtime.any_tool
+    defaults = runtime.prepared_for_turns
     masker = defaults.masker()
     if (outer := running.get()) is not None:
         masker.nest_in(outer.masker)
     id = hex(next(runtimes.process.call_numbers))[2:]
     start = replace(defaults.template, id=id, started_at=datetime.now(UTC))
     start = inherit_context(start, outer, context, current_block.get(), masker)
-    spans = runtime.spans.for_turns() if runtime.spans else ()
+    spans = runtime.spans.turn_writers() if runtime.spans else ()
     if runtime.spans is not None:
         start = with_context(start, runtime.spans.resource_context, masker)
     # What a private tool passes on to a subagent is private too.
@@ -87,5 +87,5 @@ def is_new_turn(layer: Hashable, names: Collection[str | None]) -> bool:
     if latest is not None and is_open and any(name in latest.names for name in names if name):
         latest.layers.add(layer)
         return False
-    _latest.set(_Turn(names, runtime, {layer}))
+    _latest.set(_LatestTurn(names, runtime, {layer}))
     return True

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from tooltrace import _config
-from tooltrace._config.tools import MODEL_SDK, Tool, declared, remember
+from tooltrace._config.tools import MODEL_SDK, Tool, declared, register_declared
 from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace._model.declaration import MAX_LABEL_CHARS
 from tooltrace._model.record import DEFAULT_OBJECTIVE, CallRecord
@@ -30,16 +30,16 @@ from tooltrace._rules.records import (
     redactor_for,
 )
 from tooltrace._sinks import shipping
-from tooltrace._sinks.forking import building, in_forked_child
+from tooltrace._sinks.forking import register_after_fork, setup_lock
 from tooltrace._sinks.journal import Journal
-from tooltrace._sinks.sink import Collected, Sink
+from tooltrace._sinks.sink import InMemorySink, Sink
 from tooltrace._sinks.spans import providers
 
 if TYPE_CHECKING:
     from tooltrace._sinks.metrics import Metrics
 
 
-class Process:
+class ProcessIdentity:
     """This process's identity. A forked child gets a new one, and leaves its parent's calls be."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Process:
 class Runtime:
     """The sinks and keys for one set of settings. With `only`, calls go to that sink alone."""
 
-    spans: providers.Providers | None = None
+    spans: providers.SpanRouter | None = None
     _journal: Journal | None = None
     _metrics: Metrics | None = None
     _defaults: PreparedTool | None = None
@@ -74,7 +74,7 @@ class Runtime:
             service=self.settings.service,
             release=self.settings.release,
             environment=self.settings.environment,
-            host=_host(self.settings),
+            host=_hostname(self.settings),
             schema_hash=tool.schema_hash,
         )
         defaults = self._defaults or self._prepare_defaults()
@@ -85,7 +85,7 @@ class Runtime:
         return prepared
 
     @cached_property
-    def any_tool(self) -> PreparedTool:
+    def prepared_for_turns(self) -> PreparedTool:
         """What holds where no one tool is concerned, as for a model's turn."""
         return self.prepare(Tool(""))
 
@@ -127,7 +127,7 @@ class Runtime:
 
     def _prepare_defaults(self) -> PreparedTool:
         """Read the hash key. This waits for the first call, so that configuring makes no store."""
-        with building:
+        with setup_lock:
             key = os.environ.get(_config.HASH_KEY_VARIABLE)
             key = key or (self._journal.hash_key() if self._journal else None)
             self._defaults = prepare_defaults(self.settings, Hasher(key or _process_key))
@@ -140,7 +140,7 @@ class Runtime:
         elif isinstance(self.settings.store, _config.Server):
             self._journal = shipping.spool_for(self.settings.store)
             self._journal.count_dropped = partial(self.count_dropped, "journal")
-        self.spans = providers.Providers(self.settings, partial(self.count_dropped, "spans"))
+        self.spans = providers.SpanRouter(self.settings, partial(self.count_dropped, "spans"))
         return tuple(sink for sink in (self._journal, self._metrics) if sink is not None)
 
     def _open_metrics(self) -> None:
@@ -165,22 +165,22 @@ class Runtime:
         serve_metrics(settings.metrics_host, settings.metrics_port, registry)
 
 
-def _host(settings: _config.Settings) -> str | None:
+def _hostname(settings: _config.Settings) -> str | None:
     from socket import gethostname
 
     name = settings.hostname or gethostname()
     return None if name.lower() == "off" else name
 
 
-process = Process()
-# What calls use: a capture's runtime if one is open, else `_regular`. None until it is needed.
+process = ProcessIdentity()
+# What calls use: a capture's runtime if one is open, else `_configured`. None until it is needed.
 active: Runtime | None = None
 # Calls that an integration keeps open in case of a retry. They are ended at exit.
 awaiting_retry: weakref.WeakSet[Any] = weakref.WeakSet()
 # What an integration still has to record at exit, while the sinks are open.
 before_close: list[Callable[[], object]] = []
 _spans_were_lost = False
-_regular: Runtime | None = None
+_configured: Runtime | None = None
 _captures: list[Runtime] = []
 _process_key = os.urandom(32)
 
@@ -193,27 +193,27 @@ def current() -> Runtime:
     """Return the runtime in force, and build it if there is none yet."""
     if (runtime := active) is not None:
         return runtime
-    with building:
+    with setup_lock:
         return active or rebuild()
 
 
 def rebuild() -> Runtime:
     """Put the present settings into force, leaving what they did not change."""
-    global _regular
-    with building:
-        previous, settings = _regular, load_settings()
+    global _configured
+    with setup_lock:
+        previous, settings = _configured, load_settings()
         if previous is not None and previous.settings == settings:
             return previous
-        _regular = Runtime(settings, previous)
+        _configured = Runtime(settings, previous)
         _activate()
-        return _regular
+        return _configured
 
 
 def declare(tool: Tool) -> None:
     """Make a tool known before its first call."""
-    remember(tool)
-    if _regular is not None:
-        _regular.declare(tool)
+    register_declared(tool)
+    if _configured is not None:
+        _configured.declare(tool)
     start_shipping()
 
 
@@ -222,7 +222,7 @@ def start_shipping() -> None:
 
     This cannot wait for a call: a pool's parent may make none, and it kills its workers.
     """
-    if _regular is None and (server := _config.server_in_force()):
+    if _configured is None and (server := _config.configured_server()):
         shipping.spool_for(server)
 
 
@@ -239,7 +239,7 @@ def flush(timeout: float) -> bool:
 @contextmanager
 def capturing() -> Iterator[list[CallRecord]]:
     """Send the calls that begin in the block to a list, and to no other sink."""
-    collected = Collected()
+    collected = InMemorySink()
     runtime = Runtime(load_settings(), only=collected)
     _captures.append(runtime)
     _activate()
@@ -252,26 +252,26 @@ def capturing() -> Iterator[list[CallRecord]]:
 
 def close() -> None:
     """End what is pending, within a deadline. The next call would start anew."""
-    global _regular, _spans_were_lost
+    global _configured, _spans_were_lost
     for call in list(awaiting_retry):
         call.end()
     for step in before_close:
         step()
     with shipping.closing():
         guarded(providers.close)()
-    _regular, _spans_were_lost = None, False
+    _configured, _spans_were_lost = None, False
     _activate()
 
 
 def _activate() -> None:
     global active
-    active = _captures[-1] if _captures else _regular
+    active = _captures[-1] if _captures else _configured
 
 
-def _become_child() -> None:
+def _reset_after_fork() -> None:
     global process
-    process = Process()
+    process = ProcessIdentity()
 
 
 atexit.register(close)
-in_forked_child(_become_child)
+register_after_fork(_reset_after_fork)

@@ -29,7 +29,7 @@ _GENERATOR_WRAPPERS: dict[type, Callable[[generators.Begin], Function]] = {
 _PROTOCOLS = "enter exit aenter aexit iter aiter len bool contains getitem setitem delitem str"
 
 
-class Traced:
+class TracedFunction:
     """A function, with all that can be known about it before its first call."""
 
     def __init__(self, function: Function, options: Options, locate: Locate) -> None:
@@ -42,7 +42,7 @@ class Traced:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Pickle as the function, which cloudpickle sends by value and a worker prepares anew."""
-        return Traced, (self._function, self.tool.options, self._locate)
+        return TracedFunction, (self._function, self.tool.options, self._locate)
 
     def begin(self, args: _Args, kwargs: _Kwargs) -> CallHandle:
         """Join the call that a framework has started for this function, or start one."""
@@ -57,16 +57,16 @@ class Traced:
 
     def begin_generator(self, args: _Args, kwargs: _Kwargs) -> tuple[CallHandle, Function]:
         call = self.begin(args, kwargs)
-        call.interpret = functools.partial(self._blame_arguments, args, kwargs)
+        call.interpret = functools.partial(self._detect_invalid_arguments, args, kwargs)
         return call, functools.partial(self._function, *args, **kwargs)
 
     def fail(self, call: CallHandle, error: BaseException, args: _Args, kwargs: _Kwargs) -> None:
         """End the call with the exception that the function raised."""
-        call.end_attempt(self._blame_arguments(args, kwargs, Ending(error=error)))
+        call.end_attempt(self._detect_invalid_arguments(args, kwargs, Ending(error=error)))
         call.leave()
         call.end()
 
-    def _blame_arguments(self, args: _Args, kwargs: _Kwargs, ending: Ending) -> Ending:
+    def _detect_invalid_arguments(self, args: _Args, kwargs: _Kwargs, ending: Ending) -> Ending:
         """Make the ending `invalid_args` if the arguments never got into the function's body."""
         if ending.error is None:
             return ending
@@ -80,7 +80,7 @@ def wrap(function: Function, options: Options, locate: Locate) -> Function:
         raise TypeError(
             f"{name_of(function)} has a decorator that must be the outermost: put traced below it"
         )
-    traced = Traced(function, options, locate)
+    traced = TracedFunction(function, options, locate)
     has_own_identity = hasattr(function, "__name__")
     is_object = not has_own_identity and not isinstance(function, functools.partial)
     kind = type(function).__call__ if is_object else function
@@ -102,10 +102,10 @@ def wrap(function: Function, options: Options, locate: Locate) -> Function:
         vars(wrapper)["__wrapped__"] = function
     vars(wrapper).update({n: getattr(function, n) for n in _CACHE_CONTROLS if hasattr(function, n)})
     vars(wrapper)[MARK] = traced
-    return _standing_in_for(function, wrapper, (options, locate)) if is_object else wrapper
+    return _make_proxy(function, wrapper, (options, locate)) if is_object else wrapper
 
 
-def _wrap_sync(traced: Traced) -> Function:
+def _wrap_sync(traced: TracedFunction) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = traced.begin(args, kwargs)
         try:
@@ -128,7 +128,7 @@ def _wrap_sync(traced: Traced) -> Function:
     return wrapper
 
 
-def _wrap_async(traced: Traced) -> Function:
+def _wrap_async(traced: TracedFunction) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = traced.begin(args, kwargs)
         try:
@@ -156,7 +156,7 @@ async def _end_when_awaited(call: CallHandle, pending: Coroutine[Any, Any, Any])
 
 def _end_when_exhausted(call: CallHandle, generator: Any) -> Any:
     """Keep the call open until a new generator is exhausted. A started one is a plain result."""
-    if not generators.is_fresh(generator):
+    if not generators.is_unstarted(generator):
         call.end(Ending(generator))
         return generator
     wrapper = _GENERATOR_WRAPPERS[type(generator)](lambda *_: (call, lambda: generator))()
@@ -164,7 +164,7 @@ def _end_when_exhausted(call: CallHandle, generator: Any) -> Any:
     return wrapper
 
 
-def _standing_in_for(target: Any, wrapper: Function, made_with: tuple[Options, Locate]) -> Function:
+def _make_proxy(target: Any, wrapper: Function, made_with: tuple[Options, Locate]) -> Function:
     """Return an object that is called as `wrapper`, and is `target` in every other way."""
 
     class TracedObject:

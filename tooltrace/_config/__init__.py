@@ -12,8 +12,8 @@ from tooltrace._config.settings import (
     Settings,
     check,
     configured,
+    configured_server,
     load,
-    server_in_force,
     store_location,
 )
 
@@ -32,10 +32,10 @@ __all__ = [
     "ToolRules",
     "check",
     "configured",
+    "configured_server",
     "load",
     "load_file",
     "mute_lines",
     "read_file",
-    "server_in_force",
     "store_location",
 ]

@@ -110,8 +110,8 @@ class ConfigFile(NamedTuple):
         """Return this file with what `other` masks or leaves out, and with its mistakes."""
         tools = dict(self.tools)
         for pattern, keys in other.tools.items():
-            tools[pattern] = _stricter(tools.get(pattern, {}), keys)
-        settings = _stricter(self.settings, other.settings)
+            tools[pattern] = _merge_privacy(tools.get(pattern, {}), keys)
+        settings = _merge_privacy(self.settings, other.settings)
         return self._replace(
             settings=settings, tools=tools, mistakes=self.mistakes + other.mistakes
         )
@@ -133,7 +133,7 @@ class ConfigFile(NamedTuple):
 NO_FILE = ConfigFile()
 
 
-def _stricter(keys: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
+def _merge_privacy(keys: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
     merged = {**keys, **{k: False for k in ("capture_content", "record") if other.get(k) is False}}
     if "redact" in other:
         merged["redact"] = keys.get("redact", ()) + other["redact"]

@@ -69,7 +69,7 @@ def _read(path: Path) -> ConfigFile:
         return ConfigFile(path, mistakes=(f"cannot read {path}: {error.strerror}",))
     if len(content) > MAX_FILE_BYTES:
         return ConfigFile(path, mistakes=(f"{path} is over {MAX_FILE_BYTES // 1024} KB",))
-    return _parsed(path, content)
+    return _parse_cached(path, content)
 
 
 def _find_files() -> list[Path]:
@@ -79,7 +79,7 @@ def _find_files() -> list[Path]:
         return []
     if named:
         return [(_first_folder or Path()) / os.path.expanduser(named)]  # noqa: PTH111 - never raises
-    return list(dict.fromkeys(filter(None, map(_nearest, _starting_folders()))))
+    return list(dict.fromkeys(filter(None, map(_find_nearest, _starting_folders()))))
 
 
 def _starting_folders() -> list[Path]:
@@ -93,14 +93,14 @@ def _starting_folders() -> list[Path]:
     return list(filter(None, starts))
 
 
-def _nearest(start: Path) -> Path | None:
+def _find_nearest(start: Path) -> Path | None:
     paths = (folder / FILE_NAME for folder in (start, *start.parents))
     # A link to nowhere is a mistake to report, and not the absence of a file.
     return next(filter(os.path.lexists, paths), None)
 
 
 @lru_cache(4)
-def _parsed(path: Path, content: bytes) -> ConfigFile:
+def _parse_cached(path: Path, content: bytes) -> ConfigFile:
     from tooltrace._config.file_parsing import parse
 
     return parse(path, content)

@@ -9,13 +9,13 @@ _Value = str | bool | float | date | Sequence[str]
 
 def table_lines(pattern: str, **keys: _Value) -> str:
     """Return the table that sets these keys, such as `error=["Bad Gateway"]`, for a glob."""
-    return _table(f"[tools.{toml_key(pattern)}]", keys)
+    return _format_table(f"[tools.{toml_key(pattern)}]", keys)
 
 
 def mute_lines(*, reason: str, tool: str | None = None, **keys: str | date) -> str:
     """Return a mute. The other keys are `service`, `kind`, `key` and `until`."""
     selected = {} if tool is None else {"tool": literal_glob(tool)}
-    return _table("[[mute]]", {**selected, **keys, "reason": reason})
+    return _format_table("[[mute]]", {**selected, **keys, "reason": reason})
 
 
 def toml_key(key: str) -> str:
@@ -24,13 +24,13 @@ def toml_key(key: str) -> str:
 
 def toml_value(value: _Value) -> str:
     if isinstance(value, str):
-        return f'"{"".join(map(_escaped, value))}"'
+        return f'"{"".join(map(_escape, value))}"'
     if isinstance(value, Sequence):
         return f"[{', '.join(map(toml_value, value))}]"
     return str(value).lower()
 
 
-def _table(header: str, keys: dict[str, _Value]) -> str:
+def _format_table(header: str, keys: dict[str, _Value]) -> str:
     return "\n".join([header, *(f"{key} = {toml_value(value)}" for key, value in keys.items())])
 
 
@@ -39,7 +39,7 @@ def literal_glob(name: str) -> str:
     return re.sub(r"[*?[]", r"[\g<0>]", name)
 
 
-def _escaped(character: str) -> str:
+def _escape(character: str) -> str:
     if character in '"\\':
         return "\\" + character
     if character.isprintable():

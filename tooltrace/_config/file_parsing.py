@@ -27,20 +27,20 @@ _VARIABLES_ONLY = (
 )
 
 
-def _texts(value: object) -> tuple[str, ...]:
+def _parse_phrases(value: object) -> tuple[str, ...]:
     given = [value] if isinstance(value, str) else value
     if not isinstance(given, list) or not all(isinstance(t, str) and t.strip() for t in given):
         raise ValueError('a list of texts, none of them empty, such as ["no such column"]')
     return tuple(given)
 
 
-def _names(value: object) -> tuple[object, ...]:
+def _parse_names(value: object) -> tuple[object, ...]:
     if not isinstance(value, str | list) or not all(isinstance(n, str) and n for n in value):
         raise ValueError("a list of names in quotes")
     return parsers.redact(value)
 
 
-def _number(most: float, expected: str) -> _Parser:
+def _number_parser(most: float, expected: str) -> _Parser:
     def parse(value: object) -> float:
         with suppress(ValueError):
             if 0 <= (number := float(str(value))) <= most:
@@ -50,7 +50,7 @@ def _number(most: float, expected: str) -> _Parser:
     return parse
 
 
-def _seconds(value: object) -> float:
+def _parse_seconds(value: object) -> float:
     try:
         if seconds := parse_duration(str(value)).total_seconds():
             return seconds
@@ -61,7 +61,7 @@ def _seconds(value: object) -> float:
     raise ValueError('a duration with its unit, such as "2s" or "500ms"')
 
 
-def _day(value: object) -> date:
+def _parse_day(value: object) -> date:
     try:
         return parse_date(str(value))
     except AmbiguousError:
@@ -70,7 +70,7 @@ def _day(value: object) -> date:
         raise ValueError("a date, such as 2027-01-31") from None
 
 
-def _one_of(choices: tuple[str, ...]) -> _Parser:
+def _choice_parser(choices: tuple[str, ...]) -> _Parser:
     def parse(value: object) -> str:
         if (choice := str(value).strip().lower()) not in choices:
             raise ValueError(f"one of {', '.join(choices)}{_suggestion(choice, choices)}")
@@ -79,45 +79,45 @@ def _one_of(choices: tuple[str, ...]) -> _Parser:
     return parse
 
 
-def _sentence(value: object) -> str:
+def _parse_sentence(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError("non-empty text")
     return " ".join(normalize("NFC", value).split())
 
 
-def _label(value: object) -> str:
+def _parse_label(value: object) -> str:
     return parsers.text(value).strip()
 
 
 SETTING_KEYS: dict[str, _Parser] = {
-    "service": _label,
-    "release": _label,
-    "environment": _label,
+    "service": _parse_label,
+    "release": _parse_label,
+    "environment": _parse_label,
     "capture_content": parsers.switch,
-    "redact": _names,
-    "skip_integrations": lambda value: parsers.names(_names(value)),
+    "redact": _parse_names,
+    "skip_integrations": lambda value: parsers.names(_parse_names(value)),
 }
 TOOL_KEYS: dict[str, _Parser] = {
     "record": parsers.switch,
     "text_rules": parsers.switch,
-    **dict.fromkeys(LISTS, _texts),
-    "category": _label,
-    "risk": _one_of(RISKS),
-    "cost": _number(1e15, "of zero or more"),
-    "objective": _number(1, "from 0 to 1, such as 0.9"),
-    "p95_objective": _seconds,
-    "redact": _names,
+    **dict.fromkeys(LISTS, _parse_phrases),
+    "category": _parse_label,
+    "risk": _choice_parser(RISKS),
+    "cost": _number_parser(1e15, "of zero or more"),
+    "objective": _number_parser(1, "from 0 to 1, such as 0.9"),
+    "p95_objective": _parse_seconds,
+    "redact": _parse_names,
     "capture_content": parsers.switch,
 }
 MUTE_KEYS: dict[str, _Parser] = {
-    "tool": _label,
-    "service": _label,
-    "kind": _one_of(KINDS),
-    "key": _label,
-    "until": _day,
-    "reason": _sentence,
+    "tool": _parse_label,
+    "service": _parse_label,
+    "kind": _choice_parser(KINDS),
+    "key": _parse_label,
+    "until": _parse_day,
+    "reason": _parse_sentence,
 }
-_HOMES = {
+_KEYS_BY_PLACE = {
     "above the first table": SETTING_KEYS,
     "under [tools.NAME]": TOOL_KEYS,
     "under [[mute]]": MUTE_KEYS,
@@ -141,21 +141,21 @@ def parse(path: Path, content: bytes) -> ConfigFile:
     except UnicodeDecodeError:
         return ConfigFile(path, mistakes=(f"{path} is not UTF-8 or UTF-16: save it as UTF-8",))
     except (ValueError, RecursionError) as error:
-        return ConfigFile(path, mistakes=(f"{path}: {_why_not_toml(str(error), text)}",))
-    checker = _Checker()
+        return ConfigFile(path, mistakes=(f"{path}: {_explain_syntax_error(str(error), text)}",))
+    parser = _TableParser()
     tools, mutes = document.pop("tools", {}), document.pop("mute", [])
-    settings = checker.table(document, SETTING_KEYS, "{}", also=("tools", "mute"))
-    file = ConfigFile(path, settings, checker.tools(tools), checker.mutes(mutes))
-    return file._replace(mistakes=tuple(f"{path}: {mistake}" for mistake in checker.mistakes))
+    settings = parser.parse_table(document, SETTING_KEYS, "{}", also=("tools", "mute"))
+    file = ConfigFile(path, settings, parser.parse_tools(tools), parser.parse_mutes(mutes))
+    return file._replace(mistakes=tuple(f"{path}: {mistake}" for mistake in parser.mistakes))
 
 
-class _Checker:
+class _TableParser:
     """Keeps what is valid, and notes the rest."""
 
     def __init__(self) -> None:
         self.mistakes: list[str] = []
 
-    def table(
+    def parse_table(
         self,
         given: dict[str, Any],
         keys: Mapping[str, _Parser],
@@ -166,18 +166,18 @@ class _Checker:
         for key, value in given.items():
             shown = place.replace("{}", toml_key(key[:80]), 1)
             if key not in keys:
-                self.mistakes.append(f"{shown} {_why_unknown(key, value, [*keys, *also])}")
+                self.mistakes.append(f"{shown} {_explain_unknown_key(key, value, [*keys, *also])}")
                 continue
             try:
                 parsed[key] = keys[key](value)
-            except AmbiguousError as doubt:
-                self.mistakes.append(f"{shown} {doubt}")
+            except AmbiguousError as ambiguity:
+                self.mistakes.append(f"{shown} {ambiguity}")
             except ValueError as expected:
-                quotes = ", in quotes" if keys[key] in (_label, _sentence) else ""
+                quotes = ", in quotes" if keys[key] in (_parse_label, _parse_sentence) else ""
                 self.mistakes.append(f"{shown} must be {expected}{quotes}")
         return parsed
 
-    def tools(self, given: object) -> dict[str, dict[str, Any]]:
+    def parse_tools(self, given: object) -> dict[str, dict[str, Any]]:
         if not isinstance(given, dict):
             self.mistakes.append("tools must be a table for each tool, written [tools.NAME]")
             return {}
@@ -190,17 +190,17 @@ class _Checker:
                 whole = toml_key(f"{pattern}.{min(inner)}"[:200])
                 self.mistakes.append(f"a tool's name with a dot needs quotes: [tools.{whole}]")
             else:
-                tools[pattern] = self.table(table, TOOL_KEYS, f"{{}} in [{name}]")
+                tools[pattern] = self.parse_table(table, TOOL_KEYS, f"{{}} in [{name}]")
         return tools
 
-    def mutes(self, given: object) -> tuple[Mute, ...]:
+    def parse_mutes(self, given: object) -> tuple[Mute, ...]:
         if not isinstance(given, list) or not all(isinstance(table, dict) for table in given):
             self.mistakes.append("mute must be written with two pairs of brackets: [[mute]]")
             return ()
         mutes = []
         for number, table in enumerate(given, 1):
             name = f"[[mute]] number {number}"
-            keys = self.table(table, MUTE_KEYS, f"{{}} in {name}")
+            keys = self.parse_table(table, MUTE_KEYS, f"{{}} in {name}")
             if len(keys) < len(table):
                 continue  # Without its mistaken key, it would mute more than was meant.
             if keys.keys().isdisjoint(_SELECTORS):
@@ -212,23 +212,23 @@ class _Checker:
         return tuple(mutes)
 
 
-def _why_not_toml(error: str, text: str) -> str:
+def _explain_syntax_error(error: str, text: str) -> str:
     """Add the key and the likely cause to the parser's message, which has only a position."""
     lines, number = text.rstrip().split("\n"), re.search(r"at line (\d+)", error)
     line = lines[min(int(number[1]), len(lines)) - 1] if number else lines[-1]
     first_word = re.match(r"\s*(\w*)", line, re.ASCII)
     key = first_word[1] if first_word else ""
-    is_known = any(key in keys for keys in _HOMES.values())
+    is_known = any(key in keys for keys in _KEYS_BY_PLACE.values())
     hints = (hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, f"{error}\n{line}"))
     return f"{f'{key} is ' * is_known}not valid TOML: {error:.200}{next(hints, '')}"
 
 
-def _why_unknown(key: str, value: object, valid: list[str]) -> str:
+def _explain_unknown_key(key: str, value: object, valid: list[str]) -> str:
     if key in _VARIABLES_ONLY:
         return f"cannot be set in this file: set TOOLTRACE_{key.upper()}"
-    for home, keys in _HOMES.items():
+    for place, keys in _KEYS_BY_PLACE.items():
         if key in keys and not isinstance(value, dict):
-            return f"belongs {home}"
+            return f"belongs {place}"
     return f"is not a key{_suggestion(key, valid) or '. There are ' + ', '.join(valid)}"
 
 

@@ -44,8 +44,8 @@ class Options(NamedTuple):
         if self.risk is not None and self.risk not in RISKS:
             raise InputError(f"risk must be one of {', '.join(RISKS)}, not {self.risk!r}")
         return self._replace(
-            cost=_number("cost", self.cost, math.inf, "zero or more"),
-            objective=_number("objective", self.objective, 1, "from 0 to 1"),
+            cost=_check_number("cost", self.cost, math.inf, "zero or more"),
+            objective=_check_number("objective", self.objective, 1, "from 0 to 1"),
             **check({"redact": self.redact, "capture_content": self.capture_content}),
         )
 
@@ -72,7 +72,7 @@ def parse_options(options: Mapping[str, Any]) -> Options:
     return Options(**options).checked()
 
 
-def _number(label: str, value: object, most: float, expected: str) -> float | None:
+def _check_number(label: str, value: object, most: float, expected: str) -> float | None:
     if value is None:
         return None
     if not isinstance(value, int | float) or not 0 <= value <= most or math.isinf(value):

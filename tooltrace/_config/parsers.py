@@ -46,14 +46,14 @@ _PLAIN_NAMES = "plain names with no quotes, glob or regex (`id` also covers `pat
 def redact(value: object) -> tuple[RedactRule, ...]:
     """Return the names and patterns to mask. A name that could never match anything is refused."""
     # In one text, blank space separates names. In a list, "Patient ID" is one name.
-    items = value.split() if isinstance(value, str) else _items(value)
+    items = value.split() if isinstance(value, str) else _as_items(value)
     rules: list[RedactRule] = []
     for item in items:
         if isinstance(item, re.Pattern) and isinstance(item.pattern, str) and item.pattern:
             rules.append(item)
         elif not isinstance(item, str) or not item.strip():
             raise ValueError("names and compiled text patterns")
-        elif all(map(_NAME.fullmatch, found := _names_in(item))):
+        elif all(map(_NAME.fullmatch, found := _split_names(item))):
             rules += found
         else:
             raise ValueError(_PLAIN_NAMES)
@@ -61,7 +61,7 @@ def redact(value: object) -> tuple[RedactRule, ...]:
 
 
 def names(value: object) -> tuple[str, ...]:
-    given = _items(value)
+    given = _as_items(value)
     if not all(isinstance(name, str) for name in given):
         raise ValueError("a list of names")
     return tuple(name.lower().replace("-", "_") for name in given)
@@ -105,7 +105,7 @@ def store(value: object) -> StoreLocation:
         if value.startswith(("clickhouse://", "clickhouses://")):
             return value
         if word.startswith(("http://", "https://")):
-            return _server(value.partition(" #")[0].strip("\"' "))
+            return _parse_server(value.partition(" #")[0].strip("\"' "))
         if _BARE_ADDRESS.match(word):
             raise ValueError("a URL that starts with http:// or https://, or ./ and a folder")
     if _BROKEN_URL.match(os.fspath(value)):
@@ -134,7 +134,7 @@ def object_with(method: str, expected: str) -> Callable[[object], object]:
     return parse
 
 
-def _server(url: str) -> Server:
+def _parse_server(url: str) -> Server:
     try:
         parts = urlsplit(endpoint(url))
     except ValueError:
@@ -146,13 +146,13 @@ def _server(url: str) -> Server:
     return Server(parts._replace(path=parts.path.rstrip("/")).geturl())
 
 
-def _names_in(item: str) -> list[str]:
+def _split_names(item: str) -> list[str]:
     """Split an item that is really several names. Only plain words with spaces make one name."""
     parts = [part.strip() for part in _SEPARATOR.split(item) if part.strip()]
     return [name for part in parts for name in (part.split() if "_" in part else [part])]
 
 
-def _items(value: object) -> tuple[Any, ...]:
+def _as_items(value: object) -> tuple[Any, ...]:
     if isinstance(value, str):
         value = _SEPARATOR.sub(" ", value).split()
     return tuple(value) if isinstance(value, Iterable) else (value,)

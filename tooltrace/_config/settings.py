@@ -56,14 +56,14 @@ def _default_service() -> str:
 
 
 def _standard_service() -> str | None:
-    return os.environ.get("OTEL_SERVICE_NAME") or _resource().get("service.name")
+    return os.environ.get("OTEL_SERVICE_NAME") or _resource_attributes().get("service.name")
 
 
 def _from_resource(name: str) -> Callable[[], str | None]:
-    return lambda: fields_in_resource(_resource()).get(name)
+    return lambda: fields_in_resource(_resource_attributes()).get(name)
 
 
-def _resource() -> dict[str, str]:
+def _resource_attributes() -> dict[str, str]:
     pairs = (p.partition("=") for p in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
     return {key.strip(): unquote(text.strip().encode(errors="replace")) for key, _, text in pairs}
 
@@ -165,7 +165,7 @@ def store_location(given: str | os.PathLike[str] | None = None) -> StoreLocation
     return location
 
 
-def server_in_force() -> parsers.Server | None:
+def configured_server() -> parsers.Server | None:
     """Return the store if it is a server. This reads no file, and reports no mistake."""
     location = configured.get("store")
     if "store" not in configured and "://" in (text := _variable("store")):
@@ -178,7 +178,7 @@ def _standard_variable(name: str) -> str | None:
     """Name the variable of OpenTelemetry's that gives this setting, if one does."""
     if name == "service" and os.environ.get("OTEL_SERVICE_NAME"):
         return "OTEL_SERVICE_NAME"
-    given = {"service": _standard_service(), **fields_in_resource(_resource())}
+    given = {"service": _standard_service(), **fields_in_resource(_resource_attributes())}
     return "OTEL_RESOURCE_ATTRIBUTES" if given.get("host" if name == "hostname" else name) else None
 
 

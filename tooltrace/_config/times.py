@@ -59,7 +59,7 @@ def parse_duration(text: str) -> timedelta:
     """Read a duration of zero or more, such as `500ms`, `1.5h`, `1h30m` or `7 days`."""
     import durationpy
 
-    text = _plain(text)
+    text = _normalize(text)
     if not re.fullmatch(f"{_TERM}(?:,? (?:and )?{_TERM}|{_TERM})*", text, re.IGNORECASE):
         raise ValueError(_NOT_A_DURATION)
     numbers, units = zip(*re.findall(_TERM, text), strict=True)
@@ -81,8 +81,8 @@ def parse_duration(text: str) -> timedelta:
 
 def parse_date(text: str) -> date:
     """Read a whole date, such as `2026/12/01` or `1 Dec 2026`. A time of day in it is left out."""
-    day, _ = _split(text)
-    return _date(day)
+    day, _ = _split_day_and_time(text)
+    return _parse_day(day)
 
 
 def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime:
@@ -91,31 +91,31 @@ def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime
     A time without a zone is in `zone`, or else this machine's. A time of day alone is its latest
     occurrence.
     """
-    if (text := _plain(text)).lower() == "now":
+    if (text := _normalize(text)).lower() == "now":
         return now
     try:
         return now - parse_duration(_AROUND_AN_AGE.sub("", text))
     except AmbiguousError:
         raise
     except ValueError:
-        day, written = _split(text)
-    clock = _clock(written) if written else time()
+        day, written = _split_day_and_time(text)
+    clock = _parse_clock(written) if written else time()
     today = now.astimezone(clock.tzinfo or zone).date()
     if day in _DAYS_AGO:
         on = today - timedelta(days=_DAYS_AGO[day])
     elif day or not written:
-        on = _date(day)
+        on = _parse_day(day)
     else:
         is_ahead = datetime.combine(today, clock, clock.tzinfo or zone).astimezone(UTC) > now
         on = today - timedelta(days=is_ahead)
     if clock.tzinfo or not written:
         return datetime.combine(on, clock, clock.tzinfo or zone)
-    return _in_zone(datetime.combine(on, clock), zone, written["name"])
+    return _localize(datetime.combine(on, clock), zone, written["name"])
 
 
-def _split(text: str) -> tuple[str, re.Match[str] | None]:
+def _split_day_and_time(text: str) -> tuple[str, re.Match[str] | None]:
     """Return the text of the day, and the time of day if one is written."""
-    text = _plain(text).upper()
+    text = _normalize(text).upper()
     # `git log` puts the year between the time and its offset.
     text = re.sub(r"(:\d\d) (\d{4}) ([+-]\d{4})$", r"\1 \3 \2", text)
     if len(text) > 100:
@@ -127,7 +127,7 @@ def _split(text: str) -> tuple[str, re.Match[str] | None]:
     return text, None
 
 
-def _date(text: str) -> date:
+def _parse_day(text: str) -> date:
     """Read a date with dateutil, and refuse it wherever that would have to guess."""
     if re.fullmatch(_ISO_DATE, text):
         with suppress(ValueError):
@@ -162,7 +162,7 @@ def _date(text: str) -> date:
     return first
 
 
-def _clock(written: re.Match[str]) -> time:
+def _parse_clock(written: re.Match[str]) -> time:
     """Read a time of day, with its offset from UTC if it has one."""
     from dateutil import parser
 
@@ -202,7 +202,7 @@ def _refuse_a_range(text: str) -> None:
         raise AmbiguousError(_A_RANGE)
 
 
-def _in_zone(wall: datetime, zone: tzinfo | None, short_name: str | None) -> datetime:
+def _localize(wall: datetime, zone: tzinfo | None, short_name: str | None) -> datetime:
     """Return the one moment at which the zone's clocks showed `wall`."""
     either = {wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)}
     shown = [moment.astimezone(zone) for moment in sorted(either)]
@@ -218,6 +218,6 @@ def _in_zone(wall: datetime, zone: tzinfo | None, short_name: str | None) -> dat
     return real[0]
 
 
-def _plain(text: str) -> str:
+def _normalize(text: str) -> str:
     """Turn full-width characters and special spaces into plain ones."""
     return " ".join(normalize("NFKC", text).split())

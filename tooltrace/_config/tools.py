@@ -52,7 +52,7 @@ class Tool:
         self.schema_hash = schema_hash
         # Otherwise the name is only the model's word, and may be invented.
         self.exists = schema_hash is not None or any(map(callable, functions))
-        self._function = _weak(_innermost(next(iter(functions), None)))
+        self._function = _weak_if_possible(_unwrap(next(iter(functions), None)))
         # Two layers with one identity are a tool calling itself, and not one call seen twice.
         self.layer: object = framework or object()
         # The `traced` layers that a call of this one goes through.
@@ -81,7 +81,7 @@ declared: weakref.WeakValueDictionary[str, Tool] = weakref.WeakValueDictionary()
 privacy_by_name: dict[str, Options] = {}
 
 
-def remember(tool: Tool) -> None:
+def register_declared(tool: Tool) -> None:
     privacy = tool.options.privacy()
     for name in {tool.called_as, tool.name}:
         declared[name] = tool
@@ -125,12 +125,12 @@ def cached_hash(name: str, description: str | None, schema: object) -> str | Non
     return known[1]
 
 
-def _innermost(function: Any) -> object:
+def _unwrap(function: Any) -> object:
     function = getattr(function, "__func__", function)
     return inspect.unwrap(function) if callable(function) else function
 
 
-def _weak(target: object) -> Callable[[], object]:
+def _weak_if_possible(target: object) -> Callable[[], object]:
     try:
         return weakref.ref(target)
     except TypeError:

@@ -22,11 +22,13 @@ _Ids = Annotated[tuple[_Id, ...], msgspec.Meta(max_length=MAX_TOOLS)]
 _Size = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
-class _Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="line"):
+class _CatalogueLine(
+    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="line"
+):
     id: _Id
 
 
-class DefinitionRecord(_Entry, frozen=True, kw_only=True, tag="definition"):
+class DefinitionRecord(_CatalogueLine, frozen=True, kw_only=True, tag="definition"):
     """One version of a tool's definition. Only the name is known if `tokens` is None."""
 
     tool: str
@@ -43,7 +45,7 @@ class DefinitionRecord(_Entry, frozen=True, kw_only=True, tag="definition"):
     is_volatile: bool = False
 
 
-class ToolsetRecord(_Entry, frozen=True, kw_only=True, tag="toolset"):
+class ToolsetRecord(_CatalogueLine, frozen=True, kw_only=True, tag="toolset"):
     """The ids of definitions that were offered together."""
 
     definitions: _Ids = ()
@@ -52,7 +54,7 @@ class ToolsetRecord(_Entry, frozen=True, kw_only=True, tag="toolset"):
 
 
 class TurnRecord(
-    _Entry,
+    _CatalogueLine,
     frozen=True,
     kw_only=True,
     tag="turn",

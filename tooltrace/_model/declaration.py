@@ -36,7 +36,7 @@ class Field(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
-def declared_in(record: type) -> dict[str, Field]:
+def declared_fields(record: type) -> dict[str, Field]:
     fields = {}
     for name, hint in record.__annotations__.items():
         hint, field = get_args(hint) if _origin(hint) is Annotated else (hint, Field())

@@ -47,7 +47,7 @@ SEGMENT_BYTES = 8 * 2**20
 MANIFEST = "store.json"
 # So many of a running call's latest lines are enough to show what it is doing.
 MAX_LINES_OF_A_CALL = 8
-_OPENING = re.compile(rb'\{"line":"(\w+)"(?:,"id":"([^"]*)")?').match
+_match_opening = re.compile(rb'\{"line":"(\w+)"(?:,"id":"([^"]*)")?').match
 _latest_segment_ns = 0
 
 
@@ -108,7 +108,7 @@ class Retimed(msgspec.Struct, tag_field="line", tag="retimed"):
 ServerEntry = Shipped | Closed | Died | Retimed
 
 
-class Head(msgspec.Struct, gc=False):
+class LineHead(msgspec.Struct, gc=False):
     """As much of any line as says what it is about."""
 
     line: str
@@ -116,21 +116,21 @@ class Head(msgspec.Struct, gc=False):
     count: Annotated[int, msgspec.Meta(ge=0, lt=2**40)] = 0
 
 
-class _Versioned(msgspec.Struct, frozen=True):
+class _ManifestVersion(msgspec.Struct, frozen=True):
     format: int
 
 
-class Manifest(_Versioned, frozen=True):
+class Manifest(_ManifestVersion, frozen=True):
     hash_key: str = ""
 
 
-def _frozen_time(value: datetime) -> str:
+def _encode_datetime_subclass(value: datetime) -> str:
     """msgspec takes no subclass of datetime, such as freezegun's."""
     return value.isoformat()
 
 
-_encode = msgspec.json.Encoder(enc_hook=_frozen_time).encode
-_decode_head = msgspec.json.Decoder(Head).decode
+_encode = msgspec.json.Encoder(enc_hook=_encode_datetime_subclass).encode
+_decode_head = msgspec.json.Decoder(LineHead).decode
 
 
 def encode_line(entry: Started | Happened | Dropped | ServerEntry | CatalogueEntry) -> bytes:
@@ -148,11 +148,11 @@ def encode_end(record: CallRecord) -> bytes:
 
 def kind_and_id(line: bytes) -> tuple[bytes, bytes]:
     """Return the `line` and `id` of a line that this release wrote, without decoding it."""
-    found = _OPENING(line)
+    found = _match_opening(line)
     return (found[1], found[2] or b"") if found else (b"", b"")
 
 
-def head_of(line: bytes) -> Head | None:
+def head_of(line: bytes) -> LineHead | None:
     """Return None for a line that is blank or damaged."""
     try:
         return _decode_head(line)
@@ -165,7 +165,7 @@ def read_manifest(folder: Path) -> Manifest | None:
     path = folder / MANIFEST
     try:
         text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-        if (found := msgspec.json.decode(text, type=_Versioned).format) <= FORMAT:
+        if (found := msgspec.json.decode(text, type=_ManifestVersion).format) <= FORMAT:
             return msgspec.json.decode(text, type=Manifest)
     except FileNotFoundError:
         return None

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, Self
 
 from tooltrace._model import journal_format
 
-Kind = Literal["lost", "unsent"]
+LossKind = Literal["lost", "unsent"]
 # The header of an OTLP export in which a sender gives its `LossCount`.
 HEADER = "tooltrace-dropped-spans"
 _TEXT = re.compile(r"([0-9a-f]{16})\.([0-9]{1,12})")
@@ -37,7 +37,7 @@ class LossCount(NamedTuple):
         return cls(found[1], int(found[2])) if found else None
 
 
-def save(folder: Path, kind: Kind, count: LossCount, previous_total: int) -> None:
+def save(folder: Path, kind: LossKind, count: LossCount, previous_total: int) -> None:
     """Save a source's total, and remove the file of its previous one."""
     journal_format.read_manifest(folder)  # This refuses a store of a newer format.
     journal = folder / journal_format.JOURNAL_FOLDER
@@ -48,19 +48,19 @@ def save(folder: Path, kind: Kind, count: LossCount, previous_total: int) -> Non
         (journal / f"{count.source}.{previous_total}.{kind}").unlink(missing_ok=True)
 
 
-def save_if_higher(folder: Path, kind: Kind, count: LossCount) -> None:
+def save_if_higher(folder: Path, kind: LossKind, count: LossCount) -> None:
     """Save a total that another process reports, unless a higher one of its source is saved."""
     save(folder, kind, count, totals(folder, kind).get(count.source, 0))
 
 
-def totals(folder: Path, kind: Kind) -> dict[str, int]:
+def totals(folder: Path, kind: LossKind) -> dict[str, int]:
     """Return each source's highest total."""
-    return dict(sorted(count for _, count in _saved(folder, kind)))
+    return dict(sorted(count for _, count in _list_saved(folder, kind)))
 
 
 def expire(folder: Path, before_seconds: float) -> None:
     """Remove the totals that last grew before a time, in seconds since 1970."""
-    for path, _ in (*_saved(folder, "lost"), *_saved(folder, "unsent")):
+    for path, _ in (*_list_saved(folder, "lost"), *_list_saved(folder, "unsent")):
         if path.stat().st_mtime < before_seconds:
             path.unlink()
 
@@ -69,7 +69,7 @@ def new_source() -> str:
     return os.urandom(8).hex()
 
 
-def _saved(folder: Path, kind: Kind) -> Iterator[tuple[Path, LossCount]]:
+def _list_saved(folder: Path, kind: LossKind) -> Iterator[tuple[Path, LossCount]]:
     for path in (folder / journal_format.JOURNAL_FOLDER).glob(f"*.{kind}"):
         if count := LossCount.parse(path.stem):
             yield path, count

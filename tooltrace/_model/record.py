@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, get_args
 import msgspec
 
 from tooltrace._clock import datetime
-from tooltrace._model.declaration import Field, Text, declared_in
+from tooltrace._model.declaration import Field, Text, declared_fields
 
 
 class Outcome(StrEnum):
@@ -144,7 +144,7 @@ else:
     # Copying the fields from one class to another would add a sixth to the cost of a call.
     CallStart = CallRecord
 
-FIELDS = declared_in(CallRecord)
+FIELDS = declared_fields(CallRecord)
 
 
 def is_unique_call_id(id: str | None) -> bool:

@@ -12,10 +12,10 @@ SCOPE = "tooltrace"
 OPERATION_KEY = "gen_ai.operation.name"
 OPERATION = "execute_tool"
 
-_THE_SPANS_OWN = {"trace_id", "span_id", "started_at", "duration_seconds", "events"}
+_NOT_ATTRIBUTES = {"trace_id", "span_id", "started_at", "duration_seconds", "events"}
 # The attribute for each field. That of `id` is on every span of ours, and so marks them. That of
 # `attributes` is JSON text, so that values keep their types in every backend.
-KEYS = {name: str(field.span_key) for name, field in FIELDS.items() if name not in _THE_SPANS_OWN}
+KEYS = {name: str(field.span_key) for name, field in FIELDS.items() if name not in _NOT_ATTRIBUTES}
 # On a framework's span inside ours that tells of the same call. It holds the call's id.
 PART_OF_KEY = "tooltrace.part_of"
 

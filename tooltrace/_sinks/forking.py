@@ -6,26 +6,26 @@ import threading
 from collections.abc import Callable
 
 # All are made here, at import, so that every fork takes them in this order.
-building = threading.RLock()
+setup_lock = threading.RLock()
 # Two for the metrics, so that a call never waits for a scrape.
-collecting_metrics = threading.RLock()
-updating_metrics = threading.RLock()
+metrics_collect_lock = threading.RLock()
+metrics_update_lock = threading.RLock()
 is_forked_child = False
 
 
-def in_forked_child(action: Callable[[], None]) -> None:
+def register_after_fork(action: Callable[[], None]) -> None:
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=action)
 
 
-def _note_fork() -> None:
+def _mark_as_child() -> None:
     global is_forked_child
     is_forked_child = True
 
 
-in_forked_child(_note_fork)
+register_after_fork(_mark_as_child)
 if sys.platform != "win32":
-    for _lock in (updating_metrics, collecting_metrics, building):
+    for _lock in (metrics_update_lock, metrics_collect_lock, setup_lock):
         os.register_at_fork(
             before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
         )

@@ -27,7 +27,7 @@ from tooltrace._model.journal_format import (
     encode_start,
 )
 from tooltrace._model.record import CallEvent, CallRecord, CallStart
-from tooltrace._sinks.forking import in_forked_child
+from tooltrace._sinks.forking import register_after_fork
 from tooltrace._sinks.journal_cap import enforce_cap
 from tooltrace._sinks.loss_counter import LossCounter
 from tooltrace._sinks.offers import SentDefinitions
@@ -73,13 +73,13 @@ class Segment:
             status = os.fstat(self.descriptor)
             # Once a closed segment is loaded and deleted, a new file may get its inode too.
             if os.path.samestat(status, self._opened) and (
-                status.st_size == self.size or not status.st_nlink or self._has_its_name(status)
+                status.st_size == self.size or not status.st_nlink or self._is_at_its_path(status)
             ):
                 return status
         self.descriptor = -1
         return None
 
-    def _has_its_name(self, status: os.stat_result) -> bool:
+    def _is_at_its_path(self, status: os.stat_result) -> bool:
         return os.path.samestat(status, self.path.stat())
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -129,18 +129,18 @@ class Journal(Sink):
                 self._hash_key = manifest.hash_key or self._hash_key
         return self._hash_key
 
-    def started(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
+    def on_start(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
         self._started_in[start.id] = self._append(encode_start(start))
 
-    def attributes_changed(self, start: CallStart) -> None:
+    def on_attributes(self, start: CallStart) -> None:
         # Readers now expect the lock on the segment that has this later start.
         if segment := self._append(encode_start(replace(start, events=()))):
             self._started_in[start.id] = segment
 
-    def happened(self, start: CallStart, event: CallEvent) -> None:
+    def on_event(self, start: CallStart, event: CallEvent) -> None:
         self._append(encode_line(Happened(start.id, event)))
 
-    def awaiting_retry(self, record: CallRecord) -> None:
+    def on_await_retry(self, record: CallRecord) -> None:
         self._append(encode_line(Started(**asdict(record))))
 
     def ended(self, record: CallRecord) -> None:
@@ -148,7 +148,7 @@ class Journal(Sink):
         if self._append(journal_format.encode_end(record)) is not None:
             self._ends_since_check += 1
             return
-        self._lose(1)
+        self._add_losses(1)
         if started_in is not None:
             # An empty file fits on a full disk, and stops readers from inventing a death.
             with ignoring(OSError):
@@ -165,7 +165,7 @@ class Journal(Sink):
 
     def count_missed(self, count: int) -> None:
         """Count calls as lost that the program saw and had no means to record."""
-        self._lose(count)
+        self._add_losses(count)
         if not self._retrying.locked() and not self._save_losses():
             self._start_retrying()
 
@@ -173,12 +173,12 @@ class Journal(Sink):
         """Write a line, and return the segment that took it."""
         segment, now = self._segment, perf_counter()
         try:
-            # The offset is a quick sign that the descriptor is still ours, and `_checked` is proof.
+            # An unexpected offset is a cheap sign that the host has reused the descriptor.
             if segment and (
                 now >= self._check_at
                 or os.lseek(segment.descriptor, 0, os.SEEK_CUR) != segment.size
             ):
-                segment = self._checked(segment, now)
+                segment = self._verify_segment(segment, now)
             if (
                 segment
                 and segment.size < SEGMENT_BYTES
@@ -192,7 +192,7 @@ class Journal(Sink):
         self._segment = None
         return self._append_to_new_segment(line)
 
-    def _checked(self, segment: Segment, now: float) -> Segment | None:
+    def _verify_segment(self, segment: Segment, now: float) -> Segment | None:
         self._check_at = now + _CHECK_EVERY_SECONDS
         unconfirmed, self._ends_since_check = self._ends_since_check, 0
         if (status := segment.status()) is None:
@@ -201,7 +201,7 @@ class Journal(Sink):
             segment.size = status.st_size
             return segment
         warn_once("journal", f"the journal in {self.folder} was deleted; starting anew")
-        self._lose(unconfirmed)
+        self._add_losses(unconfirmed)
         return None
 
     def _append_to_new_segment(self, line: bytes) -> Segment | None:
@@ -211,8 +211,8 @@ class Journal(Sink):
         try:
             journal_format.create_store(self.folder, self._hash_key)
             for loss in enforce_cap(self.folder, CAP_BYTES - SEGMENT_BYTES, SEGMENT_BYTES):
-                self._unreported_losses += loss.noticed
-                self._lose(loss.calls)
+                self._unreported_losses += loss.reported
+                self._add_losses(loss.calls)
                 if loss.calls:
                     warn_once("journal cap", self.cap_warning.format(self.folder))
             segment = self._open_segment(path)
@@ -239,7 +239,7 @@ class Journal(Sink):
     def _open_segment(self, path: Path) -> Segment:
         return Segment.locked(path)
 
-    def _lose(self, count: int) -> None:
+    def _add_losses(self, count: int) -> None:
         if count:
             self._unreported_losses += count
             self._has_gap = True
@@ -288,7 +288,7 @@ _open_segments: weakref.WeakSet[Segment] = weakref.WeakSet()
 _journals: weakref.WeakSet[Journal] = weakref.WeakSet()
 
 
-def _leave_segments_to_parent() -> None:
+def _reset_after_fork() -> None:
     """Close the segments in a forked child, whose locks on them would hide its parent's death."""
     for segment in list(_open_segments):
         segment.close()
@@ -296,4 +296,4 @@ def _leave_segments_to_parent() -> None:
         journal._reset()
 
 
-in_forked_child(_leave_segments_to_parent)
+register_after_fork(_reset_after_fork)

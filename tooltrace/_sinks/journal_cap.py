@@ -12,15 +12,15 @@ _BLOCK_BYTES = 4096
 _FILES_WEIGHED_ON_AVERAGE = 1000
 
 
-class Loss(NamedTuple):
+class SegmentLoss(NamedTuple):
     """What went with one segment, and had not been loaded."""
 
     calls: int
     # Earlier losses that the deleted segment reported. A new segment must report them again.
-    noticed: int
+    reported: int
 
 
-def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Loss]:
+def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[SegmentLoss]:
     """Delete the oldest finished segments past the cap."""
     files = len(os.listdir(folder / journal_format.JOURNAL_FOLDER))  # noqa: PTH208 - 10x faster
     # Short scripts leave a small file each. With very many, only some writers add up their sizes.
@@ -44,15 +44,15 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Lo
             with ignoring(FileNotFoundError):  # A reader or another writer got there first.
                 if not journal_format.is_finished(segment):
                     continue
-                loss = _loss_in(segment, loaded.by_segment.get(segment.name, 0), segment_bytes)
+                loss = _count_loss(segment, loaded.by_segment.get(segment.name, 0), segment_bytes)
                 segment.unlink()
                 yield loss
                 journal_format.lossy_marker(segment).unlink(missing_ok=True)
             excess -= size
 
 
-def _loss_in(segment: Path, loaded_bytes: int, segment_bytes: int) -> Loss:
-    calls = noticed = offset = 0
+def _count_loss(segment: Path, loaded_bytes: int, segment_bytes: int) -> SegmentLoss:
+    calls = reported = offset = 0
     unended = set()
     with segment.open("rb") as lines:
         for line in lines:
@@ -65,11 +65,11 @@ def _loss_in(segment: Path, loaded_bytes: int, segment_bytes: int) -> Loss:
                 unended.discard(head.id)
             if offset > loaded_bytes:
                 calls += head.line == "end"
-                noticed += head.count
+                reported += head.count
     # These died with their process, unless their writer went on elsewhere or counted them itself.
     if offset < segment_bytes and not journal_format.lossy_marker(segment).exists():
         calls += len(unended)
-    return Loss(calls, noticed)
+    return SegmentLoss(calls, reported)
 
 
 def _random_below(bound: int) -> int:

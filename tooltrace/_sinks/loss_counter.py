@@ -13,7 +13,7 @@ class LossCounter:
     def __init__(self) -> None:
         self.total = 0
         self.confirmed = 0
-        self._offered = 0
+        self._reported = 0
         self._source = ""
         self._renew_at = 0.0
 
@@ -22,9 +22,9 @@ class LossCounter:
         if self.total == self.confirmed:
             return None
         # An offer that was not confirmed may have arrived, so it is repeated under its source.
-        if self._offered == self.confirmed and perf_counter() >= self._renew_at:
+        if self._reported == self.confirmed and perf_counter() >= self._renew_at:
             self.total -= self.confirmed
             self.confirmed = 0
             self._source, self._renew_at = new_source(), perf_counter() + _SOURCE_SECONDS
-        self._offered = self.total
-        return LossCount(self._source, self._offered)
+        self._reported = self.total
+        return LossCount(self._source, self._reported)

@@ -17,10 +17,10 @@ from tooltrace._model.record import (
     CallStart,
     Outcome,
 )
-from tooltrace._sinks.durations import Durations
-from tooltrace._sinks.forking import collecting_metrics, in_forked_child, updating_metrics
+from tooltrace._sinks.forking import metrics_collect_lock, metrics_update_lock, register_after_fork
+from tooltrace._sinks.lockless_metrics import MetricFamily
+from tooltrace._sinks.otel_histogram import OtelHistogram
 from tooltrace._sinks.sink import Sink
-from tooltrace._sinks.tallies import Family
 
 MAX_TOOLS = 500
 # How many of those may be names that never reached a tool, since a model may have invented them.
@@ -34,19 +34,21 @@ DURATION_BUCKETS = (
 OUTPUT_BUCKETS = (0, 10, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)
 _LABELS = ("service", "tool")
 _IS_MULTIPROCESS: bool = values.ValueClass._multiprocess
-_INVENTED = Outcome.UNKNOWN_TOOL
+_UNKNOWN_TOOL_OUTCOME = Outcome.UNKNOWN_TOOL
 
 
-def _family(
-    kind: type, name: str, meaning: str, labels: Sequence[str] = _LABELS, **options: Any
+def _create_metric(
+    kind: type, name: str, documentation: str, labels: Sequence[str] = _LABELS, **options: Any
 ) -> Any:
     name = f"tooltrace_{name}"
     if _IS_MULTIPROCESS:  # Workers share their counts through the client's files.
-        return kind(name, meaning, labels, registry=None, **options)
-    return Family(kind.__name__.lower(), name, meaning, labels, options.get("buckets", ()))
+        return kind(name, documentation, labels, registry=None, **options)
+    return MetricFamily(
+        kind.__name__.lower(), name, documentation, labels, options.get("buckets", ())
+    )
 
 
-class ToolSeries:
+class ToolMetrics:
     """One tool's series, bound once and made at zero so that `increase()` sees the first call."""
 
     def __init__(self, metrics: "Metrics", labels: tuple[str, str]) -> None:
@@ -74,12 +76,12 @@ class ToolSeries:
 
     def write_in_flight(self) -> None:
         """Write the gauge to the files that workers share, where no function can fill it."""
-        with updating_metrics:
+        with metrics_update_lock:
             self.in_flight.set(len(self.running))
 
 
-# A call's series if it has one yet, and the two flags that `started` was given.
-_OpenCall = tuple[ToolSeries | None, bool, bool]
+# A call's series if it has one yet, and the two flags that `on_start` was given.
+_OpenCall = tuple[ToolMetrics | None, bool, bool]
 _NOT_STARTED: _OpenCall = None, False, False
 
 
@@ -87,8 +89,8 @@ class Metrics(Collector, Sink):
     label = "metrics"
 
     def __init__(self) -> None:
-        def counter(name: str, meaning: str, *labels: str) -> Any:
-            return _family(Counter, name, meaning, labels)
+        def counter(name: str, documentation: str, *labels: str) -> Any:
+            return _create_metric(Counter, name, documentation, labels)
 
         self.calls = counter("calls", "Tool calls, by how they ended.", *_LABELS, "outcome")
         self.errors = counter("errors", "Failed calls, by error type.", *_LABELS, "error_type")
@@ -98,30 +100,30 @@ class Metrics(Collector, Sink):
         self.cost = counter("cost", "Declared cost of the attempts that ran.", *_LABELS)
         self.tokens = counter("output_tokens", "Estimated tokens of results.", *_LABELS)
         self.dropped = counter("dropped_records", "Calls that an output lost.", "service", "sink")
-        self.duration = _family(
+        self.duration = _create_metric(
             Histogram,
             "call_duration_seconds",
             "Duration of calls, automatic retries included.",
             buckets=DURATION_BUCKETS,
         )
-        self.output = _family(
+        self.output = _create_metric(
             Histogram, "output_chars", "Length of results as text.", buckets=OUTPUT_BUCKETS
         )
-        self.in_flight = _family(
+        self.in_flight = _create_metric(
             Gauge, "calls_in_flight", "Calls that are running now.", multiprocess_mode="livesum"
         )
-        self.objective = _family(
+        self.objective = _create_metric(
             Gauge,
             "success_objective",
             "The tool's target success rate.",
             multiprocess_mode="mostrecent",
         )
         self._families = [family for family in vars(self).values() if hasattr(family, "collect")]
-        self._series: dict[tuple[str, str], ToolSeries] = {}
+        self._series: dict[tuple[str, str], ToolMetrics] = {}
         self._unproven: set[tuple[str, str]] = set()
         self._open: dict[str, _OpenCall] = {}
         self._last_counted: str | None = None
-        self._standard_durations = Durations()
+        self._otel_histogram = OtelHistogram()
         _instances.add(self)
 
     @classmethod
@@ -138,30 +140,30 @@ class Metrics(Collector, Sink):
         return [metric for family in self._families for metric in family.describe()]
 
     def collect(self) -> Iterable[Metric]:
-        with collecting_metrics:
+        with metrics_collect_lock:
             return [metric for family in self._families for metric in family.collect()]
 
     def declare(self, service: str, tool: str, objective: float) -> None:
-        with updating_metrics:
-            self._set_objective(self._series_of(service, tool), objective)
+        with metrics_update_lock:
+            self._set_objective(self._get_series(service, tool), objective)
 
-    def started(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
+    def on_start(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
         """Count a call as in flight. A name that may be invented gets no series yet."""
         series = self._series.get((start.service, start.tool))
         if series is None and tool_exists:
-            with updating_metrics:
-                series = self._series_of(start.service, start.tool)
+            with metrics_update_lock:
+                series = self._get_series(start.service, start.tool)
         self._open[start.id] = series, tool_exists, is_sampled
         if series is not None:
             series.running.add(start.id)
             if _IS_MULTIPROCESS:
                 series.write_in_flight()
 
-    def happened(self, start: CallStart, event: CallEvent) -> None:
+    def on_event(self, start: CallStart, event: CallEvent) -> None:
         if event.kind == "failed_attempt" and (entry := self._open.get(start.id)):
-            self.started(start, *entry[1:])
+            self.on_start(start, *entry[1:])
 
-    def awaiting_retry(self, record: CallRecord) -> None:
+    def on_await_retry(self, record: CallRecord) -> None:
         if (entry := self._open.get(record.id)) and (series := entry[0]):
             series.running.discard(record.id)
             if _IS_MULTIPROCESS:
@@ -174,7 +176,7 @@ class Metrics(Collector, Sink):
             if _IS_MULTIPROCESS:
                 series.write_in_flight()
         self._open.pop(record.id, None)
-        with updating_metrics:
+        with metrics_update_lock:
             # After an interrupt this method runs again, and must not count the call twice.
             if self._last_counted == record.id:
                 return
@@ -182,21 +184,21 @@ class Metrics(Collector, Sink):
             self.count(record, series, tool_exists, is_sampled)
         # Meter providers come from the SDK, so a host that has not loaded it has none.
         if "opentelemetry.sdk.metrics" in sys.modules:
-            self._standard_durations.record(record)
+            self._otel_histogram.record(record)
 
     def count(
         self,
         record: CallRecord,
-        started_in: ToolSeries | None = None,
+        started_in: ToolMetrics | None = None,
         tool_exists: bool = True,
         is_sampled: bool = False,
     ) -> None:
-        """Add a finished call to every metric. The caller holds `updating_metrics`."""
+        """Add a finished call to every metric. The caller holds `metrics_update_lock`."""
         outcome = record.outcome
-        if outcome is _INVENTED or not (tool_exists or self._may_exist(record)):
-            series = self._series_of(record.service, UNKNOWN_TOOL)
+        if outcome is _UNKNOWN_TOOL_OUTCOME or not (tool_exists or self._may_exist(record)):
+            series = self._get_series(record.service, UNKNOWN_TOOL)
         else:
-            series = started_in or self._series_of(record.service, record.tool)
+            series = started_in or self._get_series(record.service, record.tool)
         series.calls[outcome].inc()
         if record.duration_seconds is not None and outcome in TIMED:
             exemplar = {"trace_id": record.trace_id} if is_sampled and record.trace_id else None
@@ -206,7 +208,7 @@ class Metrics(Collector, Sink):
         if record.output_tokens:
             series.tokens.inc(record.output_tokens)
         if outcome in FAILURES:
-            self._errors_of(series, record.error_type or OTHER).inc()
+            self._get_error_counter(series, record.error_type or OTHER).inc()
             if record.expected:
                 series.expected.inc()
         if record.attempts > 1:
@@ -222,7 +224,7 @@ class Metrics(Collector, Sink):
             self._set_objective(series, record.objective)
 
     def count_dropped(self, service: str, sink: str, count: int) -> None:
-        with updating_metrics:
+        with metrics_update_lock:
             self.dropped.labels(service, sink).inc(count)
 
     def _may_exist(self, record: CallRecord) -> bool:
@@ -236,23 +238,23 @@ class Metrics(Collector, Sink):
             self._unproven.add(labels)
         return True
 
-    def _series_of(self, service: str, tool: str) -> ToolSeries:
+    def _get_series(self, service: str, tool: str) -> ToolMetrics:
         labels = (service, tool)
         if labels not in self._series and len(self._series) >= MAX_TOOLS:
             known_service = any(service == known for known, _ in self._series)
             labels = (service if known_service else OTHER, tool if tool == UNKNOWN_TOOL else OTHER)
         if labels not in self._series:
-            self._series[labels] = ToolSeries(self, labels)
+            self._series[labels] = ToolMetrics(self, labels)
         return self._series[labels]
 
-    def _errors_of(self, series: ToolSeries, error_type: str) -> Counter:
+    def _get_error_counter(self, series: ToolMetrics, error_type: str) -> Counter:
         if error_type not in series.errors and len(series.errors) >= MAX_ERROR_TYPES_PER_TOOL:
             error_type = OTHER
         if error_type not in series.errors:
             series.errors[error_type] = self.errors.labels(*series.labels, error_type)
         return series.errors[error_type]
 
-    def _set_objective(self, series: ToolSeries, objective: float) -> None:
+    def _set_objective(self, series: ToolMetrics, objective: float) -> None:
         series.objective = objective
         self.objective.labels(*series.labels).set(objective)
 
@@ -260,7 +262,7 @@ class Metrics(Collector, Sink):
 _instances: weakref.WeakSet[Metrics] = weakref.WeakSet()
 
 
-def _leave_calls_to_parent() -> None:
+def _reset_after_fork() -> None:
     for metrics in list(_instances):
         for id, (series, _, _) in metrics._open.items():
             if series is not None:
@@ -268,4 +270,4 @@ def _leave_calls_to_parent() -> None:
         metrics._open.clear()
 
 
-in_forked_child(_leave_calls_to_parent)
+register_after_fork(_reset_after_fork)

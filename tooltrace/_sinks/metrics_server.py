@@ -6,7 +6,7 @@ from wsgiref.simple_server import WSGIServer
 from prometheus_client import CollectorRegistry, multiprocess, start_http_server
 
 from tooltrace._guard import reraise_interrupt, warn_once
-from tooltrace._sinks.forking import in_forked_child
+from tooltrace._sinks.forking import register_after_fork
 
 _Address = tuple[str, int, CollectorRegistry]
 _serving: tuple[_Address, WSGIServer | None] | None = None
@@ -42,7 +42,7 @@ def _with_other_workers(registry: CollectorRegistry) -> CollectorRegistry:
     return combined
 
 
-def _leave_port_to_parent() -> None:
+def _reset_after_fork() -> None:
     """A child has the socket but not the thread, and would hold the port without answering."""
     global _serving
     if _serving is not None and _serving[1] is not None:
@@ -50,4 +50,4 @@ def _leave_port_to_parent() -> None:
         _serving = _serving[0], None
 
 
-in_forked_child(_leave_port_to_parent)
+register_after_fork(_reset_after_fork)

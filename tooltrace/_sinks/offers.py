@@ -8,47 +8,47 @@ from tooltrace._rules.history import Recent
 
 # A store may be new, or have erased them, so definitions that are in use are sent this often.
 _REPEAT_SECONDS = 900
-_REMEMBERED = 10_000
+_MAX_REMEMBERED = 10_000
 
 
 class SentDefinitions:
     """Remembers which definitions and toolsets have lately gone to one place, such as a segment."""
 
     def __init__(self) -> None:
-        self._place: Hashable = None
-        self._sent_at: Recent[float] = Recent(_REMEMBERED)
+        self._destination: Hashable = None
+        self._sent_at: Recent[float] = Recent(_MAX_REMEMBERED)
 
     def send(self, offer: Offer, write: Callable[[list[CatalogueEntry]], Hashable]) -> None:
         """Write the turn, and what its place lacks. `write` returns the place, or None if it fails.
 
         Each place can then be read without those before it.
         """
-        lacking = self._lacking(offer)
-        place = write([*lacking, offer.turn])
-        if place is None:
+        entries = self._unsent_entries(offer)
+        destination = write([*entries, offer.turn])
+        if destination is None:
             return
-        if place != self._place:
-            self._place, self._sent_at = place, Recent(_REMEMBERED)
-            self._note(lacking)
-            sent = {entry.id for entry in lacking}
-            lacking = [e for e in offer.entries() if e is not offer.turn and e.id not in sent]
-            if lacking and write(lacking) != place:
+        if destination != self._destination:
+            self._destination, self._sent_at = destination, Recent(_MAX_REMEMBERED)
+            self._mark_sent(entries)
+            sent = {entry.id for entry in entries}
+            entries = [e for e in offer.entries() if e is not offer.turn and e.id not in sent]
+            if entries and write(entries) != destination:
                 return
-        self._note(lacking)
+        self._mark_sent(entries)
 
     def send_together(self, offer: Offer, write: Callable[[list[CatalogueEntry]], bool]) -> None:
         """Write the turn last, after what has not gone lately. `write` says whether it has gone."""
-        lacking = self._lacking(offer)
-        if write([*lacking, offer.turn]):
-            self._note(lacking)
+        entries = self._unsent_entries(offer)
+        if write([*entries, offer.turn]):
+            self._mark_sent(entries)
 
-    def _lacking(self, offer: Offer) -> list[CatalogueEntry]:
+    def _unsent_entries(self, offer: Offer) -> list[CatalogueEntry]:
         stale = perf_counter() - _REPEAT_SECONDS
         if (self._sent_at.get(offer.toolset.id) or stale) > stale:
             return []
         unsent = (d for d in offer.definitions if (self._sent_at.get(d.id) or stale) <= stale)
         return [*unsent, offer.toolset]
 
-    def _note(self, entries: Iterable[CatalogueEntry]) -> None:
+    def _mark_sent(self, entries: Iterable[CatalogueEntry]) -> None:
         for entry in entries:
             self._sent_at.put(entry.id, perf_counter())

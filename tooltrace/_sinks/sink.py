@@ -15,7 +15,7 @@ class Sink(Protocol):
     def label(self) -> str:
         """The sink's label in `tooltrace_dropped_records_total`."""
 
-    def started(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
+    def on_start(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
         """Note that a call begins. A sink that raises here hears no more of that call.
 
         Unless `tool_exists`, the tool's name is only the model's word, and may be invented.
@@ -23,22 +23,22 @@ class Sink(Protocol):
         """
         return
 
-    def attributes_changed(self, start: CallStart) -> None:
+    def on_attributes(self, start: CallStart) -> None:
         """Note that a running call has set an attribute. `start` holds all that it has now."""
         return
 
-    def happened(self, start: CallStart, event: CallEvent) -> None:
+    def on_event(self, start: CallStart, event: CallEvent) -> None:
         """Note that a call reports progress, or goes on to another attempt."""
         return
 
-    def awaiting_retry(self, record: CallRecord) -> None:
+    def on_await_retry(self, record: CallRecord) -> None:
         """Note that an attempt has ended. `record` is the call's if no other attempt follows."""
         return
 
     def ended(self, record: CallRecord) -> None:
         """Note that a call has ended.
 
-        If the host is interrupted, this may come twice, or with no `started` before it.
+        If the host is interrupted, this may come twice, or with no `on_start` before it.
         """
 
     def offered(self, offer: Offer) -> None:
@@ -46,7 +46,7 @@ class Sink(Protocol):
         return
 
 
-class Collected(Sink):
+class InMemorySink(Sink):
     """Keeps the records in a list, for tests and replay."""
 
     label = "capture"

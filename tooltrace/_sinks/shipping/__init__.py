@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING
 
 from tooltrace import _config
 from tooltrace._guard import warn_once
-from tooltrace._sinks.forking import building, in_forked_child
+from tooltrace._sinks.forking import register_after_fork, setup_lock
 
 if TYPE_CHECKING:
-    from tooltrace._sinks.shipping.shipper import Flush, Shipper
+    from tooltrace._sinks.shipping.shipper import FlushRequest, Shipper
     from tooltrace._sinks.shipping.spool import Spool
 
 EXIT_SECONDS = 1.8
@@ -34,14 +34,14 @@ def spool_for(server: _config.Server) -> Spool:
     from tooltrace._sinks.shipping.spool import folder_for
 
     folder = folder_for(server)
-    with building:
+    with setup_lock:
         if (shipper := _shippers.get(folder)) is None:
             shipper = _shippers[folder] = Shipper(server, folder, _close_with_worker)
     shipper.wake()
     return shipper.spool
 
 
-def start_flushing(seconds: float) -> list[Flush]:
+def start_flushing(seconds: float) -> list[FlushRequest]:
     """Ask for all that waits to be shipped within this time."""
     return [shipper.flush(seconds) for shipper in list(_shippers.values())]
 
@@ -56,7 +56,9 @@ def closing() -> Iterator[None]:
         is_behind = not flush.result() and shipper.spool.is_used
         shipper.spool.release()
         if is_behind:
-            cause = f"{shipper.server} has not taken all calls: {shipper.trouble or 'it is slow'}"
+            cause = (
+                f"{shipper.server} has not taken all calls: {shipper.last_error or 'it is slow'}"
+            )
             fate = f"The next program that uses {shipper.spool.folder} will ship them"
             if shipper.spool.memory:
                 fate = "Those that waited in memory are lost"
@@ -77,11 +79,11 @@ def _close_with_worker() -> None:
         workers.Finalize(None, _close, exitpriority=0)
 
 
-def _leave_shipping_to_parent() -> None:
+def _reset_after_fork() -> None:
     global _closes_with_worker
     _closes_with_worker = False
     for shipper in _shippers.values():
         shipper.reset()
 
 
-in_forked_child(_leave_shipping_to_parent)
+register_after_fork(_reset_after_fork)

@@ -43,21 +43,27 @@ class Client:
         if os.getpid() != self._process_id:
             threading.Event().wait()
 
-    def send(self, sender: str, body: bytes, *, is_orphan: bool = False, **facts: Any) -> Receipt:
+    def send(
+        self, sender: str, body: bytes, *, is_orphan: bool = False, **envelope_fields: Any
+    ) -> Receipt:
         """Ship lines, with these fields of the envelope. Raises ShippingError without a receipt."""
-        status, content, seconds = self._post(sender, body, is_orphan, facts)
-        if status == shipping_format.WRONG_CLOCK_STATUS and (refusal := _parsed(content, Refusal)):
+        status, content, seconds = self._post(sender, body, is_orphan, envelope_fields)
+        if status == shipping_format.WRONG_CLOCK_STATUS and (
+            refusal := _decode_reply(content, Refusal)
+        ):
             if seconds > _MAX_ROUND_TRIP_SECONDS:
                 raise ShippingError("the server answers too slowly", is_busy=True)
             offset = round(refusal.server_time + seconds / 2 - time_ns() / 1e9)
             self.clock_offset = offset if abs(offset) > _MAX_ROUND_TRIP_SECONDS else 0
-            status, content, _ = self._post(sender, body, is_orphan, facts)
-        if status in (200, 422) and (receipt := _parsed(content, Receipt)):
+            status, content, _ = self._post(sender, body, is_orphan, envelope_fields)
+        if status in (200, 422) and (receipt := _decode_reply(content, Receipt)):
             return receipt
-        raise ShippingError(_cause(status, content), is_busy=status in (408, 409, 429, 503))
+        raise ShippingError(
+            _describe_failure(status, content), is_busy=status in (408, 409, 429, 503)
+        )
 
     def _post(
-        self, sender: str, body: bytes, is_orphan: bool, facts: dict[str, Any]
+        self, sender: str, body: bytes, is_orphan: bool, envelope_fields: dict[str, Any]
     ) -> tuple[int, bytes, float]:
         """Return the reply's status and body, and how many seconds the request took."""
         offset = self.clock_offset
@@ -69,7 +75,7 @@ class Client:
             sent_at=time_ns() / 1e9 + offset,
             clock_offset=offset,
             is_retimed=is_retimed,
-            **facts,
+            **envelope_fields,
         )
         headers = {shipping_format.HEADER: msgspec.json.encode(envelope).decode()}
         if token := os.environ.get(_config.SERVE_TOKEN_VARIABLE, "").strip():
@@ -87,19 +93,19 @@ class Client:
         return status, content, perf_counter() - began
 
 
-def _parsed(content: bytes, kind: type[_Reply]) -> _Reply | None:
+def _decode_reply(content: bytes, kind: type[_Reply]) -> _Reply | None:
     try:
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
 
 
-def _cause(status: int, content: bytes) -> str:
+def _describe_failure(status: int, content: bytes) -> str:
     if status == 401:
         return f"the server needs its own {_config.SERVE_TOKEN_VARIABLE} (HTTP 401)"
     if 300 <= status < 400:
         return f"the server redirects (HTTP {status}): give its final address"
-    if refusal := _parsed(content, Refusal):
+    if refusal := _decode_reply(content, Refusal):
         return f"the server answered HTTP {status}: {refusal.cause[:200]!r}"
     if status in (200, 404):
         return f"the address is not that of a current `tooltrace serve` (HTTP {status})"

@@ -19,7 +19,7 @@ from tooltrace._sinks.shipping import spool
 _NEW_WRITER_SECONDS = 60
 
 
-class Shipment(NamedTuple):
+class OrphanShipment(NamedTuple):
     """Lines of one process, and the fields of the envelope that go with them."""
 
     sender: str
@@ -37,16 +37,16 @@ def reported_loss(segment: Path, line: bytes) -> tuple[str, ...]:
     return (str(LossCount(source, head.count)),) if head and head.count else ()
 
 
-def shipments(journal: Path, own_writer: str) -> Iterator[Shipment]:
+def shipments(journal: Path, own_writer: str) -> Iterator[OrphanShipment]:
     """Yield all that dead writers left. Asking for the next one says that the last has arrived."""
-    for writer, has_segments in _writers(journal).items():
+    for writer, has_segments in _list_writers(journal).items():
         if writer != own_writer:
             # The disk may have failed, or the spool may be another user's.
             with suppress(OSError):
-                yield from _if_dead(journal, writer, has_segments)
+                yield from _shipments_if_dead(journal, writer, has_segments)
 
 
-def _if_dead(journal: Path, writer: str, has_segments: bool) -> Iterator[Shipment]:
+def _shipments_if_dead(journal: Path, writer: str, has_segments: bool) -> Iterator[OrphanShipment]:
     with closing(Segment(journal / f"{writer}{spool.ALIVE_SUFFIX}", may_exist=True)) as lock:
         age = time_ns() / 1e9 - os.fstat(lock.descriptor).st_mtime
         is_due = has_segments or abs(age) > _NEW_WRITER_SECONDS
@@ -54,13 +54,13 @@ def _if_dead(journal: Path, writer: str, has_segments: bool) -> Iterator[Shipmen
         if not (is_due and journal_format.try_lock(lock.descriptor, shared=False)):
             return
         keys = tuple(hash_keys.saved(journal.parent)[:MAX_LISTED])
-        for shipment in _left_by(journal, writer):
+        for shipment in _read_shipments(journal, writer):
             yield shipment._replace(hash_keys=keys)
     journal_format.lossy_marker(lock.path).unlink(missing_ok=True)
     lock.path.unlink()
 
 
-def _writers(journal: Path) -> dict[str, bool]:
+def _list_writers(journal: Path) -> dict[str, bool]:
     """Return the writers that have files in the spool, and whether those include segments."""
     writers: dict[str, bool] = defaultdict(bool)
     with suppress(OSError):
@@ -72,7 +72,7 @@ def _writers(journal: Path) -> dict[str, bool]:
     return writers
 
 
-def _left_by(journal: Path, writer: str) -> Iterator[Shipment]:
+def _read_shipments(journal: Path, writer: str) -> Iterator[OrphanShipment]:
     """Yield a dead writer's ends, and then its unended calls together with the news of its death.
 
     The server never sees those calls running, so it announces no hang and no second death.
@@ -83,7 +83,7 @@ def _left_by(journal: Path, writer: str) -> Iterator[Shipment]:
     ended: set[bytes] = set()
     for segment in segments:
         try:
-            for block in spool.blocks(segment):
+            for block in spool.read_blocks(segment):
                 lines = []
                 lost: tuple[str, ...] = ()
                 for line in block.splitlines(keepends=True):
@@ -98,7 +98,7 @@ def _left_by(journal: Path, writer: str) -> Iterator[Shipment]:
                         ended.add(call_id)
                         unended.pop(call_id, None)
                         lines.append(line)
-                yield Shipment(spool.sender_of(segment.name), b"".join(lines), lost)
+                yield OrphanShipment(spool.sender_of(segment.name), b"".join(lines), lost)
         except FileNotFoundError:  # The cap has just deleted it, and counted its calls.
             has_gaps = True
     if segments:
@@ -106,9 +106,9 @@ def _left_by(journal: Path, writer: str) -> Iterator[Shipment]:
         for lines in unended.values():
             body += b"".join(lines[:1] + lines[1:][-journal_format.MAX_LINES_OF_A_CALL :])
             if len(body) > spool.BLOCK_BYTES:
-                yield Shipment(sender, body, has_died=True, has_gaps=has_gaps)
+                yield OrphanShipment(sender, body, has_died=True, has_gaps=has_gaps)
                 body = b""
-        yield Shipment(sender, body, has_died=True, has_gaps=has_gaps)
+        yield OrphanShipment(sender, body, has_died=True, has_gaps=has_gaps)
     for segment in segments:
         segment.unlink(missing_ok=True)
         journal_format.lossy_marker(segment).unlink(missing_ok=True)

@@ -25,10 +25,10 @@ from tooltrace._model.journal_format import Closed, encode_line, kind_and_id
 from tooltrace._model.loss_counts import LossCount
 from tooltrace._sinks.shipping import orphans
 from tooltrace._sinks.shipping.client import Client, ShippingError
-from tooltrace._sinks.shipping.spool import BLOCK_BYTES, Spool, blocks
+from tooltrace._sinks.shipping.spool import BLOCK_BYTES, Spool, read_blocks
 
 _POLL_SECONDS = 0.1
-_LEAST_PAUSE_SECONDS = 0.02
+_SHORTEST_PAUSE_SECONDS = 0.02
 _HEARTBEAT_SECONDS = 3
 _ORPHANS_EVERY_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 3
@@ -36,7 +36,7 @@ _LONGEST_PAUSE_SECONDS = 3
 _MAX_OPEN_SEGMENTS = 4
 
 
-class Flush(threading.Event):
+class FlushRequest(threading.Event):
     """A request to ship all that has been written so far. It is set when that has been tried."""
 
     has_succeeded = False
@@ -62,23 +62,23 @@ class Shipper:
     def reset(self) -> None:
         """Start with no thread and no connection, as a forked child must."""
         # A `SimpleQueue` may be used from a signal handler, unlike an `Event`.
-        self._requests: queue.SimpleQueue[Flush | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[FlushRequest | None] = queue.SimpleQueue()
         self._thread_claim = threading.Lock()
         self._client = Client(self.server)
         self._offsets: dict[str, int] = {}
-        self._orphans: Iterator[orphans.Shipment] | None = None
+        self._orphans: Iterator[orphans.OrphanShipment] | None = None
         self._must_announce = False
         self._is_active = False
         self._pause_seconds = 0.0
         self._heartbeat_at = self._orphans_at = 0.0
-        self.trouble: str | None = None
+        self.last_error: str | None = None
 
-    def flush(self, seconds: float, *, is_last: bool = False) -> Flush:
+    def flush(self, seconds: float, *, is_last: bool = False) -> FlushRequest:
         """Ask for all that waits to be shipped. After the last flush, the thread ends."""
-        self.wake(request := Flush(seconds, is_last=is_last))
+        self.wake(request := FlushRequest(seconds, is_last=is_last))
         return request
 
-    def wake(self, flush: Flush | None = None) -> None:
+    def wake(self, flush: FlushRequest | None = None) -> None:
         """Have the thread look at the spool now. This starts it, if need be."""
         must_start = self._thread_claim.acquire(blocking=False)
         # gevent may have replaced threads and queues since the fork, as it does under gunicorn.
@@ -102,14 +102,14 @@ class Shipper:
     def _work(self, client: Client) -> None:
         # This keeps the host's HTTP instrumentation from tracing the shipments.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
-        flushes: list[Flush] = []
+        flushes: list[FlushRequest] = []
         backoff = 0.0
         while True:
             self._wait(flushes, backoff)
             client.stop_if_forked()
             error = guarded(self._try_to_ship)(flushes)
             is_shipped = error is False
-            self.trouble = None if is_shipped else str(error or "an internal error")
+            self.last_error = None if is_shipped else str(error or "an internal error")
             backoff = 0 if is_shipped else min(max(2 * backoff, 0.1), _LONGEST_PAUSE_SECONDS)
             is_busy = isinstance(error, ShippingError) and error.is_busy
             for flush in list(flushes):
@@ -123,13 +123,13 @@ class Shipper:
                     if flush.is_last:
                         return
 
-    def _wait(self, flushes: list[Flush], backoff: float) -> None:
+    def _wait(self, flushes: list[FlushRequest], backoff: float) -> None:
         """Sleep until the next look at the spool, and collect the flushes that are asked for."""
         requests = self._requests
         if flushes:  # The server was busy.
             time.sleep(_POLL_SECONDS)
         began = perf_counter()
-        least = backoff or max(self._pause_seconds, _LEAST_PAUSE_SECONDS)
+        least = backoff or max(self._pause_seconds, _SHORTEST_PAUSE_SECONDS)
         usual = _POLL_SECONDS if self._is_active else _ORPHANS_EVERY_SECONDS
         seconds = 0 if self._orphans and not backoff else max(least, usual if not backoff else 0)
         with suppress(queue.Empty):
@@ -139,7 +139,7 @@ class Shipper:
                     flushes.append(flush)
                 seconds = min(seconds, least)
 
-    def _try_to_ship(self, flushes: list[Flush]) -> ShippingError | bool:
+    def _try_to_ship(self, flushes: list[FlushRequest]) -> ShippingError | bool:
         """Ship what is due. Return False, or the error that stopped it."""
         is_last = any(flush.is_last for flush in flushes)
         try:
@@ -157,7 +157,7 @@ class Shipper:
         spool = self.spool
         # Their ends were written by now, so any that is still announced afterwards has lost it.
         stopped = [call_id for call_id in spool.announced if call_id not in spool.running]
-        names = self._listing()
+        names = self._list_files()
         own = [
             name
             for name in names
@@ -168,7 +168,7 @@ class Shipper:
         if self._must_announce:
             self._announce_again()
         if own and (is_last or len(own) <= _MAX_OPEN_SEGMENTS):
-            spool.leave_segment(only_if_old=not is_last)
+            spool.rotate_segment(only_if_old=not is_last)
         for name in own:
             # The cap may have deleted it and counted its calls, or the disk may have failed.
             with suppress(OSError):
@@ -182,7 +182,7 @@ class Shipper:
         if spool.announced and perf_counter() >= self._heartbeat_at:
             self._send(b"", is_current=True)
 
-    def _listing(self) -> list[str]:
+    def _list_files(self) -> list[str]:
         with suppress(OSError):  # There is no spool yet, or no disk for one.
             return sorted(os.listdir(self._journal))  # noqa: PTH208
         return []
@@ -190,7 +190,7 @@ class Shipper:
     def _ship_segment(self, segment: Path, *, is_newest: bool) -> None:
         # This comes first, since only a finished segment is sure to gain no more lines.
         is_finished = journal_format.is_finished(segment)
-        for block in blocks(segment, self._offsets[segment.name]):
+        for block in read_blocks(segment, self._offsets[segment.name]):
             is_current = is_newest and len(block) < BLOCK_BYTES // 2 and not self.spool.memory
             self._ship_lines(block.splitlines(keepends=True), segment, is_current=is_current)
             self._offsets[segment.name] += len(block)
@@ -275,16 +275,16 @@ class Shipper:
                 return
             self._orphans = orphans.shipments(self._journal, self.spool.writer)
         for shipment in self._orphans:
-            facts = shipment._asdict()
-            receipt = self._client.send(**facts, is_orphan=True)
+            envelope_fields = shipment._asdict()
+            receipt = self._client.send(**envelope_fields, is_orphan=True)
             self._count_rejected(receipt)
             if not is_flushing and perf_counter() > began + _POLL_SECONDS:
                 return
         self._orphans, self._orphans_at = None, perf_counter() + _ORPHANS_EVERY_SECONDS
 
-    def _send(self, body: bytes, **facts: Any) -> None:
+    def _send(self, body: bytes, **envelope_fields: Any) -> None:
         keys = (self.spool.key,) if self.spool.key else ()
-        receipt = self._client.send(self.spool.sender, body, hash_keys=keys, **facts)
+        receipt = self._client.send(self.spool.sender, body, hash_keys=keys, **envelope_fields)
         self._pause_seconds = receipt.pause_seconds
         self._heartbeat_at = perf_counter() + _HEARTBEAT_SECONDS
         self._must_announce |= not receipt.was_known
@@ -301,6 +301,6 @@ class Shipper:
             return
         with suppress(OSError), loaded_offsets.opened(self.spool.folder) as saved:
             if saved.is_locked:
-                names = set(self._listing())
+                names = set(self._list_files())
                 known = saved.by_segment | self._offsets
                 saved.save({name: offset for name, offset in known.items() if name in names})

@@ -49,7 +49,7 @@ def sender_of(segment_name: str) -> str:
     return f"0-{segment_name.removesuffix(journal_format.SEGMENT_SUFFIX).partition('-')[2]}"
 
 
-def blocks(segment: Path, offset: int = 0) -> Iterator[bytes]:
+def read_blocks(segment: Path, offset: int = 0) -> Iterator[bytes]:
     """Yield a segment's whole lines from `offset` to its present size, a shipment at a time."""
     with segment.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
@@ -86,7 +86,7 @@ class Spool(Journal):
         # Each total has one kind of thread that adds to it.
         self._bytes_in = self._bytes_out = 0
         self._alive: Segment | None = None
-        self._leave_segment_at = 0.0
+        self._rotate_at = 0.0
 
     @property
     def running(self) -> dict[str, Segment | None]:
@@ -108,7 +108,7 @@ class Spool(Journal):
             hash_keys.remember(self.folder, self.key)
         return self.key
 
-    def started(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
+    def on_start(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
         # The shipper skips the start of a call that is not running, and may read it at once.
         self._started_in[start.id] = None
         self._started_in[start.id] = self._append(journal_format.encode_start(start))
@@ -118,16 +118,16 @@ class Spool(Journal):
         if record.id in self.announced:
             self._wake()  # If the process were killed now, the server would take it for a death.
 
-    def leave_segment(self, *, only_if_old: bool) -> None:
+    def rotate_segment(self, *, only_if_old: bool) -> None:
         """Have later lines go to a new segment, so that this one can be deleted."""
-        if not only_if_old or perf_counter() >= self._leave_segment_at:
+        if not only_if_old or perf_counter() >= self._rotate_at:
             self._segment = None
 
     def remove_from_memory(self, lines: int) -> None:
         self._bytes_out += sum(len(self.memory.popleft()) for _ in range(lines))
 
     def count_lost(self, calls: int) -> None:
-        self._lose(calls)
+        self._add_losses(calls)
         self._save_losses()
 
     def unsaved_losses(self) -> LossCount | None:
@@ -159,7 +159,7 @@ class Spool(Journal):
                 alive.unlink(missing_ok=True)
             with ignoring(FileExistsError):  # Another thread has just made it.
                 self._alive = super()._open_segment(alive)
-        self._leave_segment_at = perf_counter() + _SEGMENT_SECONDS
+        self._rotate_at = perf_counter() + _SEGMENT_SECONDS
         return super()._open_segment(path)
 
     def _append_to_new_segment(self, line: bytes) -> Segment | None:
@@ -186,7 +186,7 @@ class Spool(Journal):
         """Leave the count that the disk did not take to the shipper."""
 
 
-class _InMemory(Segment):
+class _MemorySegment(Segment):
     """Stands for the segment of a line that waits in memory."""
 
     def __init__(self) -> None:
@@ -196,4 +196,4 @@ class _InMemory(Segment):
         pass
 
 
-_IN_MEMORY = _InMemory()
+_IN_MEMORY = _MemorySegment()

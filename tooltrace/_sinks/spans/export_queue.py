@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from tooltrace._clock import perf_counter
 from tooltrace._guard import guarded, ignoring, reraise_interrupt, warn_once
 from tooltrace._model import loss_counts
-from tooltrace._sinks.forking import in_forked_child
+from tooltrace._sinks.forking import register_after_fork
 from tooltrace._sinks.loss_counter import LossCounter
 from tooltrace._sinks.spans.exporters import Collector, Exporter, Reply
 
@@ -26,11 +26,11 @@ _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5
 _LONGEST_RETRY_AFTER_SECONDS = 60
 # New settings may have corrected a wrong address, so a queue that they replaced gives up in time.
-_REPLACED_PATIENCE_SECONDS = 300
+_REPLACED_TIMEOUT_SECONDS = 300
 BuildSpan = Callable[[], ReadableSpan]
 
 
-class _Turn:
+class _QueuedTurn:
     """The span of a model's turn. Losing it loses no call."""
 
     def __init__(self, span: ReadableSpan) -> None:
@@ -90,7 +90,7 @@ class ExportQueue:
     def put_turn(self, span: ReadableSpan) -> bool:
         """Queue a turn's span, unless calls may need the room. Say whether it is queued."""
         if has_room := len(self._queue) < self._capacity // 2 and not self._closed:
-            self.put(_Turn(span))
+            self.put(_QueuedTurn(span))
         return has_room
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
@@ -119,13 +119,13 @@ class ExportQueue:
             cause = "the collector had not taken them when the program ended"
             # The queue is kept in an outage: no count would arrive, and the collector may return.
             if self._failing_since is None:
-                self._drop(_calls_among(self._take()), cause)
+                self._drop(_count_calls(self._drain()), cause)
             if not self.force_flush(max(0.0, deadline - perf_counter()) * 1000):
-                self._drop(_calls_among([*self._take(), *self._batch]), cause)
+                self._drop(_count_calls([*self._drain(), *self._batch]), cause)
         self._closed = True
         self._wake.set()
 
-    def _take(self) -> Iterator[BuildSpan | threading.Event]:
+    def _drain(self) -> Iterator[BuildSpan | threading.Event]:
         with ignoring(IndexError):
             while True:
                 yield self._queue.popleft()
@@ -151,7 +151,7 @@ class ExportQueue:
         while not self._closed:
             self._wake.wait(self._delay_seconds)
             self._wake.clear()
-            for item in self._take():
+            for item in self._drain():
                 if isinstance(item, threading.Event):
                     self._export_and_report()
                     item.set()
@@ -177,11 +177,11 @@ class ExportQueue:
         if not self._batch:
             return
         began = perf_counter()
-        spans = list(filter(None, map(_built, self._batch)))
+        spans = list(filter(None, map(_build_span, self._batch)))
         reply = self._send(spans)
         self._batch_seconds = perf_counter() - began
         pause = _FIRST_PAUSE_SECONDS
-        while reply.is_temporary and self._waits_for_collector():
+        while reply.is_temporary and self._should_retry():
             warn_once("outage", f"spans are kept until the collector takes them: {reply.failure}")
             asked = min(reply.retry_after_seconds, _LONGEST_RETRY_AFTER_SECONDS)
             # A flush cuts the pause short, and makes the next ones short again.
@@ -192,7 +192,7 @@ class ExportQueue:
                 reply = self._send(spans)
         if not self._closed:  # Closing has counted the batch.
             taken = 0 if reply.failure else len(spans) - min(max(reply.rejected, 0), len(spans))
-            lost = min(len(self._batch) - taken, _calls_among(self._batch))
+            lost = min(len(self._batch) - taken, _count_calls(self._batch))
             self._drop(lost, reply.failure or "the collector rejected them")
         self._batch.clear()
 
@@ -208,9 +208,9 @@ class ExportQueue:
             self._failing_since = perf_counter()
         return reply
 
-    def _waits_for_collector(self) -> bool:
+    def _should_retry(self) -> bool:
         failing_seconds = perf_counter() - (self._failing_since or 0)
-        is_abandoned = self.is_replaced and failing_seconds > _REPLACED_PATIENCE_SECONDS
+        is_abandoned = self.is_replaced and failing_seconds > _REPLACED_TIMEOUT_SECONDS
         return not (self._closed or is_abandoned)
 
     def _drop(self, count: int, cause: str) -> None:
@@ -220,12 +220,12 @@ class ExportQueue:
             warn_once("spans", f"spans are being dropped: {cause}")
 
 
-def _calls_among(items: Iterable[object]) -> int:
-    return sum(callable(item) and not isinstance(item, _Turn) for item in items)
+def _count_calls(items: Iterable[object]) -> int:
+    return sum(callable(item) and not isinstance(item, _QueuedTurn) for item in items)
 
 
 @guarded
-def _built(build: BuildSpan) -> ReadableSpan:
+def _build_span(build: BuildSpan) -> ReadableSpan:
     return build()
 
 
@@ -241,10 +241,10 @@ def _positive_setting(variable: str, default: int) -> int:
 _queues: weakref.WeakSet[ExportQueue] = weakref.WeakSet()
 
 
-def _leave_spans_to_parent() -> None:
+def _reset_after_fork() -> None:
     for queue in list(_queues):
         queue._reset()
         queue._exporter = None  # Its connection is the parent's.
 
 
-in_forked_child(_leave_spans_to_parent)
+register_after_fork(_reset_after_fork)

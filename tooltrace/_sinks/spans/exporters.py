@@ -58,9 +58,11 @@ class Collector(NamedTuple):
 
     def is_at(self, address: str) -> bool:
         """Say whether `address` has this collector's host and port."""
-        return self.endpoint is not None and _place(address) == _place(self.endpoint)
+        return self.endpoint is not None and _host_and_port(address) == _host_and_port(
+            self.endpoint
+        )
 
-    def is_fed_by(self, provider: object) -> bool:
+    def is_target_of(self, provider: object) -> bool:
         """Say whether a provider is seen to export here already. The SDK has no way to ask."""
         processors = getattr(provider, "_active_span_processor", None)
         for processor in getattr(processors, "_span_processors", ()):
@@ -84,7 +86,7 @@ class Collector(NamedTuple):
         return address._replace(path=path).geturl()
 
     def own_headers(self) -> dict[str, str]:
-        return _headers(os.environ.get(HEADERS_VARIABLE, "")) if self.endpoint else {}
+        return _parse_headers(os.environ.get(HEADERS_VARIABLE, "")) if self.endpoint else {}
 
     def shares_credentials(self) -> bool:
         """Say whether the credentials in the standard variables are this collector's."""
@@ -92,7 +94,7 @@ class Collector(NamedTuple):
             return True
         if self.own_headers():
             return False
-        if address := _standard("ENDPOINT"):
+        if address := _otlp_variable("ENDPOINT"):
             return self.is_at(address)
         signals = () if os.environ.get("OTEL_EXPORTER_OTLP_TRACES_HEADERS") else ("METRICS", "LOGS")
         others = (os.environ.get(f"OTEL_EXPORTER_OTLP_{name}_ENDPOINT") for name in signals)
@@ -100,11 +102,11 @@ class Collector(NamedTuple):
 
     def _is_grpc(self) -> bool:
         if self.endpoint is None:
-            return _standard("PROTOCOL") == "grpc"
+            return _otlp_variable("PROTOCOL") == "grpc"
         address = urlsplit(self.endpoint)
         # OpenTelemetry writes a gRPC address with http:// too.
-        may_be_grpc = address.port == _GRPC_PORT or self.is_at(_standard("ENDPOINT"))
-        return "grpc" in address.scheme or (may_be_grpc and _standard("PROTOCOL") == "grpc")
+        may_be_grpc = address.port == _GRPC_PORT or self.is_at(_otlp_variable("ENDPOINT"))
+        return "grpc" in address.scheme or (may_be_grpc and _otlp_variable("PROTOCOL") == "grpc")
 
 
 class Exporter(ABC):
@@ -114,13 +116,13 @@ class Exporter(ABC):
         self._collector = collector
         self._extra_headers: dict[str, str] = {}
         self._reply = Reply()
-        self._stock = self._open()
+        self._sdk_exporter = self._open()
 
     def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> Reply:
         self._extra_headers = headers
         self._reply = Reply("the request could not be made")
         with ignoring(Exception):
-            self._stock.export(spans)
+            self._sdk_exporter.export(spans)
         return self._reply
 
     @abstractmethod
@@ -134,16 +136,20 @@ class _HttpExporter(Exporter):
         from requests import Response, Session
 
         is_shared, own = self._collector.shares_credentials(), self._collector.own_headers()
-        session = (_plugins_session() if is_shared else None) or Session()
-        proxies.prepare_session(session, self._collector.url() or _standard("ENDPOINT") or _LOCAL)
-        withheld = set() if is_shared else _headers(_standard("HEADERS")).keys() - own.keys()
+        session = (_credential_plugin_session() if is_shared else None) or Session()
+        proxies.prepare_session(
+            session, self._collector.url() or _otlp_variable("ENDPOINT") or _LOCAL
+        )
+        withheld = (
+            set() if is_shared else _parse_headers(_otlp_variable("HEADERS")).keys() - own.keys()
+        )
         success = Response()
         success.status_code = 200
         # The exporter keeps its headers and certificates on this one, and `session` does the work.
         front: Any = Session()
         front.headers.clear()
 
-        def watched(method: str, url: str, **options: Any) -> Response:
+        def intercept(method: str, url: str, **options: Any) -> Response:
             headers = {**front.headers, **(options.get("headers") or {}), **self._extra_headers}
             # requests leaves out a header whose value is None.
             options["headers"] = headers | dict.fromkeys(withheld)
@@ -158,7 +164,7 @@ class _HttpExporter(Exporter):
                 self._reply = Reply(f"the request failed: {type(error).__name__}", is_outage)
             return success
 
-        front.request = watched
+        front.request = intercept
         return OTLPSpanExporter(endpoint=self._collector.url(), headers=own, session=front)
 
 
@@ -180,7 +186,7 @@ def _http_reply(response: "Response") -> Reply:
     )
 
 
-def _plugins_session() -> "Session | None":
+def _credential_plugin_session() -> "Session | None":
     """Return the session of the OpenTelemetry credential plugin that a variable names, if any."""
     from importlib.metadata import entry_points
 
@@ -198,8 +204,8 @@ class _GrpcExporter(Exporter):
         if self._reply.is_temporary:
             # A channel that has failed waits up to two minutes before it connects again.
             with ignoring(Exception):
-                stock, self._stock = self._stock, self._open()
-                stock.shutdown()
+                sdk_exporter, self._sdk_exporter = self._sdk_exporter, self._open()
+                sdk_exporter.shutdown()
         return super().send(spans, headers)
 
     def _open(self) -> SpanExporter:
@@ -217,11 +223,11 @@ class _GrpcExporter(Exporter):
             options["headers"] = collector.own_headers() or {"x-otlp-sender": "tooltrace"}
             if _has_credential_plugin():
                 options["credentials"] = grpc.ssl_channel_credentials()
-        stock = OTLPSpanExporter(**options)
-        stub: Any = stock._client
+        sdk_exporter = OTLPSpanExporter(**options)
+        stub: Any = sdk_exporter._client
         export = stub.Export
 
-        def watched(*, metadata: Any, **call: Any) -> None:
+        def intercept(*, metadata: Any, **call: Any) -> None:
             try:
                 body = export(metadata=(*(metadata or ()), *self._extra_headers.items()), **call)
                 self._reply = Reply(rejected=body.partial_success.rejected_spans)
@@ -233,16 +239,16 @@ class _GrpcExporter(Exporter):
                 is_temporary = says_retry or code in _TEMPORARY_GRPC_CODES
                 self._reply = Reply(f"the request failed: {code}", is_temporary)
 
-        stub.Export = watched
-        return stock
+        stub.Export = intercept
+        return sdk_exporter
 
 
-def _standard(setting: str) -> str:
+def _otlp_variable(setting: str) -> str:
     names = f"OTEL_EXPORTER_OTLP_TRACES_{setting}", f"OTEL_EXPORTER_OTLP_{setting}"
     return next(filter(None, map(os.environ.get, names)), "").strip()
 
 
-def _headers(text: str) -> dict[str, str]:
+def _parse_headers(text: str) -> dict[str, str]:
     return dict(parse_env_headers(text, liberal=True))
 
 
@@ -253,7 +259,7 @@ def _has_credential_plugin() -> bool:
     )
 
 
-def _place(address: str) -> tuple[str | None, int] | None:
+def _host_and_port(address: str) -> tuple[str | None, int] | None:
     with ignoring(ValueError):
         parts = urlsplit(address if "//" in address else f"//{address}")
         host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname

@@ -11,10 +11,10 @@ from tooltrace._model.record import CallRecord, CallStart
 from tooltrace._sinks.spans.writer import (
     CallSpan,
     SpanWriter,
-    for_samplers,
-    name_of,
-    nanoseconds,
-    times_of,
+    initial_attributes,
+    span_name,
+    span_times,
+    to_nanoseconds,
 )
 
 
@@ -28,18 +28,25 @@ class HostSpans:
         self._tracer = provider.get_tracer(span_format.SCOPE)
         self.writer = SpanWriter(getattr(provider, "resource", None))
 
-    def open(self, start: CallStart, offered: Span | None = None) -> CallSpan:
-        """Use the span that a framework has `offered` if it goes where ours do, or start one."""
-        if offered is not None and getattr(offered, "resource", None) is self.writer.resource:
-            span = offered
+    def open(self, start: CallStart, framework_span: Span | None = None) -> CallSpan:
+        """Use the span that a framework has offered if it goes where ours do, or start one."""
+        if (
+            framework_span is not None
+            and getattr(framework_span, "resource", None) is self.writer.resource
+        ):
+            span = framework_span
         else:
             span = self._tracer.start_span(
-                name_of(start.tool),
-                attributes=for_samplers(start.tool, start.agent),
-                start_time=nanoseconds(start.started_at),
+                span_name(start.tool),
+                attributes=initial_attributes(start.tool, start.agent),
+                start_time=to_nanoseconds(start.started_at),
             )
-        copy = self.open_copy(start, *_place_of(span, span is offered)) if self.open_copy else None
-        return _HostSpan(span, self.writer, copy, is_borrowed=span is offered)
+        copy = (
+            self.open_copy(start, *_parent_and_own_ids(span, span is framework_span))
+            if self.open_copy
+            else None
+        )
+        return _HostSpan(span, self.writer, copy, is_borrowed=span is framework_span)
 
     def write_turn(self, attributes: dict[str, str], at_ns: int) -> bool:
         """Write a turn's span, and say whether it is exported."""
@@ -50,7 +57,7 @@ class HostSpans:
         return span.get_span_context().trace_flags.sampled
 
 
-def _place_of(span: Span, is_borrowed: bool) -> tuple[SpanContext, SpanContext]:
+def _parent_and_own_ids(span: Span, is_borrowed: bool) -> tuple[SpanContext, SpanContext]:
     """Return the ids of a new span's parent, and its own."""
     ids, current = span.get_span_context(), trace.get_current_span().get_span_context()
     if is_borrowed:
@@ -90,14 +97,14 @@ class _HostSpan(CallSpan):
             self._copy.ended(record)
         if span.is_recording():
             if self.is_borrowed:
-                span.set_attributes(for_samplers(record.tool, record.agent))
+                span.set_attributes(initial_attributes(record.tool, record.agent))
             self._writer.write(span, record)
             if self.is_borrowed and self._end is None:
                 _lock_status_and_end_time(span, record)
         if self._end is not None:
-            self._end(times_of(record)[1])
+            self._end(span_times(record)[1])
         elif not self.is_borrowed:
-            span.end(times_of(record)[1])
+            span.end(span_times(record)[1])
 
 
 def _lock_status_and_end_time(span: Any, record: CallRecord) -> None:

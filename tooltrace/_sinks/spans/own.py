@@ -21,25 +21,25 @@ from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, TraceFlags,
 
 from tooltrace._model import span_format
 from tooltrace._model.record import CallRecord, CallStart
-from tooltrace._sinks.forking import in_forked_child
+from tooltrace._sinks.forking import register_after_fork
 from tooltrace._sinks.spans.export_queue import ExportQueue
 from tooltrace._sinks.spans.writer import (
     SPAN_KEY,
     CallSpan,
     SpanWriter,
-    for_samplers,
-    name_of,
-    times_of,
+    initial_attributes,
+    span_name,
+    span_times,
 )
 
 _SCOPE = InstrumentationScope(span_format.SCOPE, "")
 _RANDOM_TRACE_ID: int = getattr(TraceFlags, "RANDOM_TRACE_ID", 0)
 # The SDK takes its ids from the `random` module, which would disturb a host that has seeded it.
 _random = random.Random()
-in_forked_child(_random.seed)
+register_after_fork(_random.seed)
 
 
-class _Ids(RandomIdGenerator):
+class _IdGenerator(RandomIdGenerator):
     def generate_trace_id(self) -> int:
         return _random.getrandbits(128) or 1
 
@@ -47,7 +47,7 @@ class _Ids(RandomIdGenerator):
         return _random.getrandbits(64) or 1
 
 
-class _Resource(Resource):
+class _CheaplyHashedResource(Resource):
     """Has a cheap hash. The stock encoder hashes each span's resource, and the SDK's is slow."""
 
     def __hash__(self) -> int:
@@ -59,18 +59,18 @@ class OwnSpans:
 
     def __init__(self, identity: dict[str, str], queue: ExportQueue) -> None:
         resource = Resource.create(identity)
-        self.writer = SpanWriter(_Resource(resource.attributes, resource.schema_url))
+        self.writer = SpanWriter(_CheaplyHashedResource(resource.attributes, resource.schema_url))
         self.queue = queue
         # This provider exports nothing. Its spans only hold what a tool writes, within the limits.
         self.scratch = TracerProvider(
-            ALWAYS_ON, resource, shutdown_on_exit=False, id_generator=_Ids()
+            ALWAYS_ON, resource, shutdown_on_exit=False, id_generator=_IdGenerator()
         ).get_tracer(span_format.SCOPE)
         self.has_limits = any(n.startswith("OTEL_") and n.endswith("_LIMIT") for n in os.environ)
         # An endpoint given to tooltrace gets every call, whatever a caller chose for its own trace.
         wants_all = queue.collector.endpoint and not os.environ.get("OTEL_TRACES_SAMPLER")
         self.sampler = None if wants_all else TracerProvider(None, resource, False).sampler
 
-    def open(self, start: CallStart, offered: Span | None = None) -> CallSpan:
+    def open(self, start: CallStart, framework_span: Span | None = None) -> CallSpan:
         """Start a span in the current trace. A framework's span is never ours to export."""
         parent: Any = get_current().get(SPAN_KEY)
         return OwnSpan(self, start, parent and parent.get_span_context())
@@ -93,12 +93,12 @@ class OwnSpans:
         return self.queue.put_turn(span)
 
 
-def _writing(method: str) -> Callable[..., None]:
-    """Return a method of `OwnSpan` that passes a tool's write on to `written`, until the end."""
+def _forward_write(method: str) -> Callable[..., None]:
+    """Return a method of `OwnSpan` that passes a tool's write on to `sdk_span`, until the end."""
 
     def write(self: "OwnSpan", *args: Any, **kwargs: Any) -> None:
         if self.is_recording():
-            getattr(self.written, method)(*args, **kwargs)
+            getattr(self.sdk_span, method)(*args, **kwargs)
 
     return write
 
@@ -131,9 +131,9 @@ class OwnSpan(CallSpan, Span):
             choice = spans.sampler.should_sample(
                 trace.set_span_in_context(NonRecordingSpan(parent or trace.INVALID_SPAN_CONTEXT)),
                 int(self.trace_id, 16),
-                name_of(start.tool),
+                span_name(start.tool),
                 trace.SpanKind.INTERNAL,
-                for_samplers(start.tool, start.agent),
+                initial_attributes(start.tool, start.agent),
             )
             self._trace_state = choice.trace_state
             self.is_sampled = choice.decision is Decision.RECORD_AND_SAMPLE
@@ -145,21 +145,22 @@ class OwnSpan(CallSpan, Span):
     def ended(self, record: CallRecord) -> None:
         if self.is_sampled and not self._has_ended:
             self._record, self._has_ended = record, True
-            self._spans.queue.put(self._readable)
+            self._spans.queue.put(self._to_readable_span)
 
-    def _readable(self) -> ReadableSpan:
+    def _to_readable_span(self) -> ReadableSpan:
         """Make the span that the exporter takes. This runs on the export thread."""
         record, writer = self._record, self._spans.writer
-        start_time, end_time = times_of(record)
+        start_time, end_time = span_times(record)
         content: dict[str, Any]
-        if "written" in vars(self) or self._spans.has_limits:
-            writer.write(written := self.written, record)
+        if "sdk_span" in vars(self) or self._spans.has_limits:
+            writer.write(sdk_span := self.sdk_span, record)
             parts = ("name", "attributes", "events", "links", "status")
-            content = {part: getattr(written, part) for part in parts}
+            content = {part: getattr(sdk_span, part) for part in parts}
         else:
             content = {
-                "name": name_of(record.tool),
-                "attributes": for_samplers(record.tool, record.agent) | writer.attributes(record),
+                "name": span_name(record.tool),
+                "attributes": initial_attributes(record.tool, record.agent)
+                | writer.attributes(record),
                 "events": [Event(*event) for event in writer.events(record)],
                 "status": writer.status(record),
             }
@@ -174,10 +175,10 @@ class OwnSpan(CallSpan, Span):
         )
 
     @cached_property
-    def written(self) -> Span:
+    def sdk_span(self) -> Span:
         """What the tool has written, on an SDK span that is never ended or exported."""
-        attributes = for_samplers(self._record.tool, self._record.agent)
-        return self._spans.scratch.start_span(name_of(self._record.tool), attributes=attributes)
+        attributes = initial_attributes(self._record.tool, self._record.agent)
+        return self._spans.scratch.start_span(span_name(self._record.tool), attributes=attributes)
 
     def get_span_context(self) -> SpanContext:
         parent = self._parent or trace.INVALID_SPAN_CONTEXT
@@ -196,13 +197,13 @@ class OwnSpan(CallSpan, Span):
 
     @property
     def start_time(self) -> int:
-        return times_of(self._record)[0]
+        return span_times(self._record)[0]
 
     def __getattr__(self, name: str) -> Any:
         """Answer what else a tool may read of the SDK's spans, such as `name` and `attributes`."""
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self.written, name)
+        return getattr(self.sdk_span, name)
 
     def is_recording(self) -> bool:
         return self.is_sampled and not self._has_ended
@@ -210,10 +211,10 @@ class OwnSpan(CallSpan, Span):
     def end(self, end_time: int | None = None) -> None:
         """Do nothing, since the span ends with its call."""
 
-    set_attribute = _writing("set_attribute")
-    set_attributes = _writing("set_attributes")
-    add_event = _writing("add_event")
-    add_link = _writing("add_link")
-    record_exception = _writing("record_exception")
-    set_status = _writing("set_status")
-    update_name = _writing("update_name")
+    set_attribute = _forward_write("set_attribute")
+    set_attributes = _forward_write("set_attributes")
+    add_event = _forward_write("add_event")
+    add_link = _forward_write("add_link")
+    record_exception = _forward_write("record_exception")
+    set_status = _forward_write("set_status")
+    update_name = _forward_write("update_name")

@@ -18,7 +18,7 @@ from tooltrace._guard import ignoring, reraise_interrupt, warn_once
 from tooltrace._model.record import FIELDS, CallStart
 from tooltrace._model.span_format import fields_in_resource
 from tooltrace._rules.records import NO_CONTEXT, CallContext
-from tooltrace._sinks.forking import building
+from tooltrace._sinks.forking import setup_lock
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -37,7 +37,7 @@ _host_providers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictio
 _VENDOR_SERVICES = ("crewAI-telemetry",)
 
 
-class Providers:
+class SpanRouter:
     """Opens each call's span with the host's provider, also if that is set after the first call.
 
     An endpoint that was given to tooltrace then gets a copy of each span. Without a provider,
@@ -63,13 +63,13 @@ class Providers:
         if host_provider(settings) is None and wants_export(settings):
             self._spans = self._open_own(is_beside_host=False)
 
-    def open(self, start: CallStart, offered: Span | None) -> CallSpan | None:
-        """Open the call's span, if anyone wants it. A framework may have `offered` its own."""
+    def open(self, start: CallStart, framework_span: Span | None) -> CallSpan | None:
+        """Open the call's span, if anyone wants it. A framework may have offered its own."""
         if not self._has_host and (provider := host_provider(self._settings)):
             self._use_host(provider)
-        return None if self._spans is None else self._spans.open(start, offered)
+        return None if self._spans is None else self._spans.open(start, framework_span)
 
-    def for_turns(self) -> Sequence[TurnSpans]:
+    def turn_writers(self) -> Sequence[TurnSpans]:
         """Return what writes a turn's span for each of those who want spans."""
         if not self._has_host and (provider := host_provider(self._settings)):
             self._use_host(provider)
@@ -88,7 +88,7 @@ class Providers:
     def _use_host(self, provider: Any) -> None:
         from tooltrace._sinks.spans.host import HostSpans
 
-        with building:
+        with setup_lock:
             if self._has_host:
                 return
             spans = HostSpans(provider)
@@ -110,7 +110,7 @@ class Providers:
         from tooltrace._sinks.spans.exporters import Collector
 
         is_off = isinstance(provider, NoOpTracerProvider)
-        return not (is_off or Collector(self._settings.otlp_endpoint).is_fed_by(provider))
+        return not (is_off or Collector(self._settings.otlp_endpoint).is_target_of(provider))
 
     def _open_own(self, *, is_beside_host: bool) -> OwnSpans | None:
         from tooltrace._sinks.spans.export_queue import ExportQueue

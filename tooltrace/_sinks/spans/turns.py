@@ -9,7 +9,7 @@ from tooltrace._model import span_format
 from tooltrace._model.catalogue import CatalogueEntry, DefinitionRecord, Offer
 from tooltrace._model.journal_format import encode_line
 from tooltrace._sinks.offers import SentDefinitions
-from tooltrace._sinks.spans.writer import SpanWriter, nanoseconds
+from tooltrace._sinks.spans.writer import SpanWriter, to_nanoseconds
 
 # Takes a span's attributes and time, and says whether the span is exported.
 WriteSpan = Callable[[dict[str, str], int], bool]
@@ -27,13 +27,15 @@ class TurnSpans:
             *named, turn = entries
             attributes = {span_format.TURN_KEY: encode_line(turn).decode().rstrip()}
             if named:
-                shown = list(map(self._shown, named))
-                attributes[span_format.DEFINITIONS_KEY] = msgspec.json.encode(shown).decode()
-            return self._write(attributes, nanoseconds(offer.turn.started_at))
+                entries_to_send = list(map(self._apply_content_setting, named))
+                attributes[span_format.DEFINITIONS_KEY] = msgspec.json.encode(
+                    entries_to_send
+                ).decode()
+            return self._write(attributes, to_nanoseconds(offer.turn.started_at))
 
         self._sent.send_together(offer, write)
 
-    def _shown(self, entry: CatalogueEntry) -> CatalogueEntry:
+    def _apply_content_setting(self, entry: CatalogueEntry) -> CatalogueEntry:
         if isinstance(entry, DefinitionRecord) and not self._with_content:
             return replace(entry, description=None, schema=None)
         return entry

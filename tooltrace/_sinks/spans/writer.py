@@ -21,7 +21,7 @@ _NO_CONTENT = {"FALSE", "NO_CONTENT", "EVENT_ONLY"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _KEYS = span_format.KEYS
-_WRITTEN_APART = {"tool", "agent", "service", "output_preview", "attributes"}
+_SPECIAL_FIELDS = {"tool", "agent", "service", "output_preview", "attributes"}
 _UNSET = Status()
 # The key of the current span in a context. Using it directly spares a call a twentieth of its cost.
 (SPAN_KEY,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
@@ -42,13 +42,13 @@ class SpanWriter:
                 _CONTENT_VARIABLE,
                 f"{_CONTENT_VARIABLE} has an unknown value, so spans carry no content",
             )
-        left_off = _WRITTEN_APART | (
+        left_off = _SPECIAL_FIELDS | (
             set() if self.with_messages else {"arguments", "error_message", "uncorrected_message"}
         )
         self._keys = {field: key for field, key in _KEYS.items() if field not in left_off}
 
     def write(self, span: Span, record: CallRecord) -> None:
-        """Write the record on a span that has the attributes of `for_samplers` already."""
+        """Write the record on a span that has the attributes of `initial_attributes` already."""
         span.set_attributes(self.attributes(record))
         for event in self.events(record):
             span.add_event(*event)
@@ -62,7 +62,7 @@ class SpanWriter:
             yield (
                 span_format.EVENT_PREFIX + event.kind,
                 {span_format.EVENT_KEYS[key]: text for key, text in details.items() if text},
-                nanoseconds(event.at),
+                to_nanoseconds(event.at),
             )
 
     def status(self, record: CallRecord) -> Status:
@@ -118,17 +118,17 @@ class CallSpan(Sink):
     current: Callable[[], Span] = staticmethod(trace.get_current_span)
 
 
-def name_of(tool: str) -> str:
+def span_name(tool: str) -> str:
     return f"{span_format.OPERATION} {tool}"
 
 
-def times_of(record: CallRecord) -> tuple[int, int]:
+def span_times(record: CallRecord) -> tuple[int, int]:
     """Return the span's start and end, in nanoseconds since 1970."""
-    start = nanoseconds(record.started_at)
+    start = to_nanoseconds(record.started_at)
     return start, start + round((record.duration_seconds or 0) * 1e9)
 
 
-def for_samplers(tool: str, agent: str | None) -> dict[str, str]:
+def initial_attributes(tool: str, agent: str | None) -> dict[str, str]:
     """Return the attributes that a span has from its start, where a sampler can see them."""
     attributes = {span_format.OPERATION_KEY: span_format.OPERATION, _KEYS["tool"]: tool}
     if agent is not None:
@@ -136,5 +136,5 @@ def for_samplers(tool: str, agent: str | None) -> dict[str, str]:
     return attributes
 
 
-def nanoseconds(moment: datetime) -> int:
+def to_nanoseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND * 1000

@@ -16,7 +16,7 @@ from prometheus_client.samples import Exemplar
 from prometheus_client.utils import floatToGoString
 
 
-class Tally:
+class LocklessValue:
     """A counter or a gauge, with the methods of the client's that `Metrics` uses."""
 
     __slots__ = ("function", "value")
@@ -35,7 +35,7 @@ class Tally:
         self.function = function
 
 
-class Buckets:
+class LocklessHistogram:
     """A histogram."""
 
     __slots__ = ("bounds", "counts", "exemplars", "total")
@@ -64,23 +64,30 @@ class Buckets:
         metric.add_sample(f"{metric.name}_sum", labels, self.total)
 
 
-class Family:
-    """A metric with labels, and one `Tally` or `Buckets` for each set of their values."""
+class MetricFamily:
+    """A metric with labels."""
 
     def __init__(
-        self, kind: str, name: str, meaning: str, labels: Sequence[str], buckets: Sequence[float]
+        self,
+        kind: str,
+        name: str,
+        documentation: str,
+        labels: Sequence[str],
+        buckets: Sequence[float],
     ) -> None:
-        self._header = name, meaning, kind
+        self._header = name, documentation, kind
         self._labelnames = labels
         self._buckets = buckets
-        self._children: dict[tuple[str, ...], Tally | Buckets] = {}
+        self._children: dict[tuple[str, ...], LocklessValue | LocklessHistogram] = {}
         self._created: dict[tuple[str, ...], float] = {}
 
-    def labels(self, *values: str) -> Tally | Buckets:
+    def labels(self, *values: str) -> LocklessValue | LocklessHistogram:
         key = tuple(map(str, values))
         if key not in self._children:
             self._created[key] = time.time()
-            self._children[key] = Buckets(self._buckets) if self._buckets else Tally()
+            self._children[key] = (
+                LocklessHistogram(self._buckets) if self._buckets else LocklessValue()
+            )
         return self._children[key]
 
     def describe(self) -> Iterator[Metric]:
@@ -94,7 +101,7 @@ class Family:
         with_created = metric.type != "gauge" and getattr(client_metrics, "_use_created", True)
         for values, child in self._children.copy().items():
             labels = dict(zip(self._labelnames, values, strict=True))
-            if isinstance(child, Tally):
+            if isinstance(child, LocklessValue):
                 metric.add_sample(name, labels, child.function() if child.function else child.value)
             else:
                 child.add_to(metric, labels)

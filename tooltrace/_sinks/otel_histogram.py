@@ -9,7 +9,7 @@ _STANDARD_BUCKETS = [0.01 * 2**step for step in range(14)]
 _MAX_ATTRIBUTE_SETS = 2000
 
 
-class Durations:
+class OtelHistogram:
     def __init__(self) -> None:
         self._histogram: Any = None
         self._attribute_sets: set[tuple[str | None, ...]] = set()
@@ -25,11 +25,11 @@ class Durations:
                 values = ("_other", record.error_type and "_OTHER", None)
         keys = (KEYS["tool"], KEYS["error_type"], KEYS["agent"])
         attributes = {key: value for key, value in zip(keys, values, strict=True) if value}
-        self._histogram = self._histogram or _histogram()
+        self._histogram = self._histogram or _create_histogram()
         self._histogram.record(record.duration_seconds, attributes)
 
 
-def _histogram() -> Any:
+def _create_histogram() -> Any:
     from opentelemetry import metrics
 
     # Until the host sets a provider this is a stand-in that records nothing.
