@@ -105,6 +105,18 @@ def test_calls_arrive_unasked_with_their_results_and_leave_nothing_behind(
     assert not spooled(tmp_path)
 
 
+def test_a_fault_in_the_shipper_fails_the_flush_and_shipping_goes_on(
+    server, monkeypatch, warnings_logged
+):
+    with monkeypatch.context() as broken:
+        broken.setattr(client.Client, "send", lambda *given, **fields: 1 / 0)
+        make_calls(1)
+        assert not tooltrace.flush(60)
+    assert "ZeroDivisionError" in warnings_logged.pop()
+    wait_for(lambda: tooltrace.flush(60))
+    assert len(server.calls()) == 1
+
+
 def test_offered_tools_are_shipped_under_the_servers_privacy(server, config_file):
     definition = {"name": "find", "description": "Finds an order.", "parameters": {}}
     make_calls(1)

@@ -123,7 +123,7 @@ class Runtime:
     def count_missed(self, count: int) -> None:
         """Count calls that were seen and never started, and so reach no output."""
         if self._journal is not None:
-            self._journal.count_missed(count)
+            self._journal.count_lost(count)
 
     def _prepare_defaults(self) -> PreparedTool:
         """Read the hash key. This waits for the first call, so that configuring makes no store."""

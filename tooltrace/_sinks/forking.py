@@ -18,6 +18,18 @@ def register_after_fork(action: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=action)
 
 
+def register_at_worker_exit(action: Callable[[], None]) -> bool:
+    """If this process is a multiprocessing worker, run `action` when it ends, and return True.
+
+    A worker leaves through `os._exit`, which skips `atexit`.
+    """
+    workers = sys.modules.get("multiprocessing.util")
+    if not workers or workers.process.parent_process() is None:
+        return False
+    workers.Finalize(None, action, exitpriority=0)
+    return True
+
+
 def _mark_as_child() -> None:
     global is_forked_child
     is_forked_child = True

@@ -148,13 +148,11 @@ class Journal(Sink):
         if self._append(journal_format.encode_end(record)) is not None:
             self._ends_since_check += 1
             return
-        self._add_losses(1)
         if started_in is not None:
             # An empty file fits on a full disk, and stops readers from inventing a death.
             with ignoring(OSError):
                 journal_format.lossy_marker(started_in.path).touch(mode=0o600)
-        if not self._retrying.locked() and not self._save_losses():
-            self._start_retrying()
+        self.count_lost(1)
 
     def offered(self, offer: Offer) -> None:
         self._definitions.send(offer, self._append_entries)
@@ -163,8 +161,8 @@ class Journal(Sink):
         segment = self._append(b"".join(map(encode_line, entries)))
         return segment.path if segment else None
 
-    def count_missed(self, count: int) -> None:
-        """Count calls as lost that the program saw and had no means to record."""
+    def count_lost(self, count: int) -> None:
+        """Count calls as lost, and save the count now, or else as soon as the disk allows."""
         self._add_losses(count)
         if not self._retrying.locked() and not self._save_losses():
             self._start_retrying()

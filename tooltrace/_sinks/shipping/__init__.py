@@ -8,7 +8,6 @@ client    one shipment, over a `connection`
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from tooltrace import _config
 from tooltrace._guard import warn_once
-from tooltrace._sinks.forking import register_after_fork, setup_lock
+from tooltrace._sinks.forking import register_after_fork, register_at_worker_exit, setup_lock
 
 if TYPE_CHECKING:
     from tooltrace._sinks.shipping.shipper import FlushRequest, Shipper
@@ -71,12 +70,9 @@ def _close() -> None:
 
 
 def _close_with_worker() -> None:
-    """Close when a multiprocessing worker ends. It leaves through os._exit, which skips atexit."""
+    """Arrange, once, to ship the last lines when this process ends, if it is a worker."""
     global _closes_with_worker
-    workers = sys.modules.get("multiprocessing.util")
-    if not _closes_with_worker and workers and workers.process.parent_process() is not None:
-        _closes_with_worker = True
-        workers.Finalize(None, _close, exitpriority=0)
+    _closes_with_worker = _closes_with_worker or register_at_worker_exit(_close)
 
 
 def _reset_after_fork() -> None:

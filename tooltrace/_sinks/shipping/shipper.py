@@ -19,7 +19,7 @@ from opentelemetry import context
 
 from tooltrace import _config
 from tooltrace._clock import perf_counter
-from tooltrace._guard import guarded, reraise_interrupt, warn_once
+from tooltrace._guard import guarded, report_internal, reraise_interrupt, warn_once
 from tooltrace._model import journal_format, loaded_offsets, shipping_format
 from tooltrace._model.journal_format import Closed, encode_line, kind_and_id
 from tooltrace._model.loss_counts import LossCount
@@ -107,11 +107,11 @@ class Shipper:
         while True:
             self._wait(flushes, backoff)
             client.stop_if_forked()
-            error = guarded(self._try_to_ship)(flushes)
-            is_shipped = error is False
-            self.last_error = None if is_shipped else str(error or "an internal error")
+            error = self._try_to_ship(flushes)
+            is_shipped = error is None
+            self.last_error = None if is_shipped else str(error)
             backoff = 0 if is_shipped else min(max(2 * backoff, 0.1), _LONGEST_PAUSE_SECONDS)
-            is_busy = isinstance(error, ShippingError) and error.is_busy
+            is_busy = error is not None and error.is_busy
             for flush in list(flushes):
                 if not is_busy or perf_counter() > flush.deadline:
                     flushes.remove(flush)
@@ -130,8 +130,12 @@ class Shipper:
             time.sleep(_POLL_SECONDS)
         began = perf_counter()
         least = backoff or max(self._pause_seconds, _SHORTEST_PAUSE_SECONDS)
-        usual = _POLL_SECONDS if self._is_active else _ORPHANS_EVERY_SECONDS
-        seconds = 0 if self._orphans and not backoff else max(least, usual if not backoff else 0)
+        if backoff:
+            seconds = backoff
+        elif self._orphans:  # Shipping them was cut short, to let this process's lines go first.
+            seconds = 0
+        else:
+            seconds = max(least, _POLL_SECONDS if self._is_active else _ORPHANS_EVERY_SECONDS)
         with suppress(queue.Empty):
             while True:
                 left = 0 if flushes else max(0.0, began + seconds - perf_counter())
@@ -139,19 +143,26 @@ class Shipper:
                     flushes.append(flush)
                 seconds = min(seconds, least)
 
-    def _try_to_ship(self, flushes: list[FlushRequest]) -> ShippingError | bool:
-        """Ship what is due. Return False, or the error that stopped it."""
-        is_last = any(flush.is_last for flush in flushes)
+    def _try_to_ship(self, flushes: list[FlushRequest]) -> ShippingError | None:
+        """Ship what is due. Return the error that stopped it, or None if all got through."""
         try:
-            self._ship_own(is_last=is_last)
+            self._ship_own(is_last=any(flush.is_last for flush in flushes))
             self._ship_orphans(is_flushing=bool(flushes))
         except ShippingError as error:
-            self._must_announce, self._orphans = True, None
-            if not error.is_busy:
-                warn_once("shipping", f"calls are kept until {self.server} takes them: {error}")
-            self._save_offsets()
+            self._prepare_to_retry(error)
             return error
-        return False
+        except Exception as fault:
+            report_internal(fault)
+            return ShippingError("an internal error")
+        return None
+
+    @guarded
+    def _prepare_to_retry(self, error: ShippingError) -> None:
+        """Warn of a failed shipment, and have the next try repeat what the server may lack."""
+        self._must_announce, self._orphans = True, None
+        if not error.is_busy:
+            warn_once("shipping", f"calls are kept until {self.server} takes them: {error}")
+        self._save_offsets()
 
     def _ship_own(self, *, is_last: bool) -> None:
         spool = self.spool

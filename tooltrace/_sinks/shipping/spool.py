@@ -126,10 +126,6 @@ class Spool(Journal):
     def remove_from_memory(self, lines: int) -> None:
         self._bytes_out += sum(len(self.memory.popleft()) for _ in range(lines))
 
-    def count_lost(self, calls: int) -> None:
-        self._add_losses(calls)
-        self._save_losses()
-
     def unsaved_losses(self) -> LossCount | None:
         """Return the total of lost calls, if the disk has not taken it."""
         with self._saving_losses:

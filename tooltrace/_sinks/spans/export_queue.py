@@ -5,7 +5,6 @@ failed export, it does not count what it drops, and a dead collector holds up ex
 """
 
 import os
-import sys
 import threading
 import weakref
 from collections import deque
@@ -17,7 +16,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from tooltrace._clock import perf_counter
 from tooltrace._guard import guarded, ignoring, reraise_interrupt, warn_once
 from tooltrace._model import loss_counts
-from tooltrace._sinks.forking import register_after_fork
+from tooltrace._sinks.forking import register_after_fork, register_at_worker_exit
 from tooltrace._sinks.loss_counter import LossCounter
 from tooltrace._sinks.spans.exporters import Collector, Exporter, Reply
 
@@ -140,10 +139,7 @@ class ExportQueue:
         except RuntimeError as fault:  # The process is exiting, or has run out of threads.
             reraise_interrupt(fault)
             self._worker_claim.release()
-        workers = sys.modules.get("multiprocessing.util")
-        if workers and workers.process.parent_process() is not None:
-            # Its children leave through os._exit, which skips atexit.
-            workers.Finalize(None, self.shutdown, exitpriority=0)
+        register_at_worker_exit(self.shutdown)
 
     def _work(self) -> None:
         # Keeps the host's HTTP instrumentation from tracing the export itself.
