@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # A program that only records would spend a fifth of our import on the analysis.
+        # A program that only records would spend a fifth of this import on the analysis.
         if name != "read":
             raise AttributeError(f"module 'tooltrace' has no attribute {name!r}")
         from tooltrace._analysis.reader import read

@@ -1,4 +1,4 @@
-"""The machine's own clocks, which go on while a host's tests have frozen time.
+"""Provides the machine's real clocks, which go on while a host's tests have frozen time.
 
 A call's start is the time that its program believes in, as in its logs. Durations, and when the
 store loads and expires calls, must be true.
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 
 def _unpatched(module: object, name: str) -> Any:
+    """Return `module.name` as it was before freezegun replaced it."""
     # If time is frozen already, only freezegun still has the original.
     return getattr(sys.modules.get("freezegun.api"), f"real_{name}", getattr(module, name))
 

@@ -1,4 +1,4 @@
-"""`configure` and `flush`."""
+"""Provides `configure` and `flush`."""
 
 from collections.abc import Callable
 from typing import Any, ParamSpec
@@ -15,6 +15,7 @@ _Arguments = ParamSpec("_Arguments")
 def _typed_as(
     declaration: Callable[_Arguments, object],
 ) -> Callable[[Callable[..., None]], Callable[_Arguments, None]]:
+    """Return a decorator that gives a function `declaration`'s parameters, for type checkers."""
     return lambda function: function
 
 

@@ -1,4 +1,4 @@
-"""The three places where recording relies on how CPython works, because no API would serve."""
+"""Holds the three places where recording relies on how CPython works, since no API would serve."""
 
 import functools
 import signal
@@ -48,6 +48,7 @@ def is_unshared(value: object, local: object) -> bool:
 
 
 def _code_of(handler: object) -> CodeType | None:
+    """Return the code object that runs when a signal handler is called, if it is Python code."""
     while isinstance(handler, functools.partial):
         handler = handler.func
     if not callable(handler):

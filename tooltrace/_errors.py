@@ -1,4 +1,4 @@
-"""Mistakes that the user can put right."""
+"""Reports mistakes that the user can put right."""
 
 from importlib.util import find_spec
 

@@ -1,9 +1,9 @@
-"""What happens when tooltrace itself fails inside a host program: one warning, and no more.
+"""Turns a fault of tooltrace's inside a host program into one warning, and no more.
 
-A host's signal handler may raise on any of our lines, as a task queue's time limit does, and that
-is not ours to swallow. So whatever catches an exception in a host uses `guarded` or `ignoring`, or
-starts its `except` block with `report_internal` or `reraise_interrupt`. That goes for `OSError`
-too, since `TimeoutError` is one.
+A host's signal handler may raise on any line of tooltrace's, as a task queue's time limit does.
+Such an exception is called an interrupt here, and must never be swallowed. So code that catches an
+exception in a host uses `guarded` or `ignoring`, or starts its `except` block with
+`report_internal` or `reraise_interrupt`. That goes for `OSError` too, since `TimeoutError` is one.
 """
 
 import functools
@@ -38,7 +38,7 @@ def reraise_interrupt(error: BaseException) -> None:
 
 
 class ignoring:
-    """Like `contextlib.suppress`, but the host's interrupts go on."""
+    """Suppresses exceptions as `contextlib.suppress` does, but not the host's interrupts."""
 
     def __init__(self, *kinds: type[Exception]) -> None:
         self._kinds = kinds
@@ -51,7 +51,10 @@ class ignoring:
 
 
 def report_internal(error: Exception, what: str = "internal error") -> None:
-    """Report a swallowed fault by its class and places alone: its text may hold a secret."""
+    """Warn once of a caught fault, or re-raise it if it is an interrupt of the host's.
+
+    The warning gives only the fault's class and place, since its text may hold a secret.
+    """
     if is_interrupt(error):
         del error
         raise  # Its callers are all in an `except` block.
@@ -63,7 +66,7 @@ def report_internal(error: Exception, what: str = "internal error") -> None:
 
 
 def guarded(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result | None]:
-    """Make a fault in `function` one warning and an answer of None."""
+    """Wrap `function` so that a fault in it gives one warning, and the call returns None."""
 
     @functools.wraps(function)
     def safe(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result | None:

@@ -28,6 +28,8 @@ def tls_context() -> ssl.SSLContext:
 
 
 class _AnyStatus(urllib.request.HTTPErrorProcessor):
+    """Makes urllib return every reply as it is, without raising or following a redirect."""
+
     def http_response(
         self, request: urllib.request.Request, response: HTTPResponse
     ) -> HTTPResponse:

@@ -1,4 +1,4 @@
-"""`instrument` and `uninstrument`: hook each framework as soon as the program has imported it."""
+"""Provides `instrument` and `uninstrument`, which hook each framework once it is imported."""
 
 import sys
 from collections.abc import Sequence
@@ -14,7 +14,8 @@ from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace.integrations._frameworks import FRAMEWORKS, Framework, require_known, warn_of_version
 
 _PACKAGE = "tooltrace.integrations"
-# A program may import our module first. Then the framework is complete before that module is.
+# The integration's module is watched too. A program may import that first, and then the framework
+# finishes loading before its hooks exist.
 _WATCHED = {
     module
     for framework in FRAMEWORKS
@@ -23,7 +24,7 @@ _WATCHED = {
 
 
 class _ImportWatcher:
-    """A finder that finds nothing itself. It is on `sys.meta_path` while we are instrumented."""
+    """Watches imports from `sys.meta_path`, and hooks each framework once it has loaded."""
 
     def __init__(self) -> None:
         self._installed: dict[Framework, Any] = {}
@@ -33,6 +34,7 @@ class _ImportWatcher:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        """Return a watched module's usual spec, with a loader that reports when it has run."""
         if name not in _WATCHED or name in self._finding or name in sys.modules:
             return None
         self._finding.add(name)
@@ -45,6 +47,7 @@ class _ImportWatcher:
         return spec
 
     def install(self, framework: Framework) -> None:
+        """Install a framework's hooks, if it is fully imported, not skipped and not yet hooked."""
         name, module = framework.name, f"{_PACKAGE}.{framework.module}"
         if framework in self._installed or name in self._skipped or self not in sys.meta_path:
             return
@@ -61,7 +64,7 @@ class _ImportWatcher:
             warn_of_version(framework.distribution, f"the integration failed: {error!r}")
 
     def install_all_except(self, names: tuple[str, ...]) -> None:
-        """Hook every framework that is in use, apart from these."""
+        """Hook every framework that is in use, and unhook those in `names`."""
         self._skipped = names
         for framework in FRAMEWORKS:
             if framework.name not in names:
@@ -70,12 +73,15 @@ class _ImportWatcher:
                 hooks.uninstall()
 
     def stop_tooltrace(self) -> None:
+        """Stop watching imports, and remove every hook. `uninstrument` finds this by its name."""
         sys.meta_path.remove(self)
         for hooks in filter(None, self._installed.values()):
             hooks.uninstall()
 
 
 class _NotifyingLoader:
+    """Runs a module with its real loader, and then has the watcher hook its framework."""
+
     def __init__(self, loader: Any, watcher: _ImportWatcher) -> None:
         self._loader = loader
         self._watcher = watcher
@@ -106,6 +112,7 @@ def instrument() -> None:
 
 @guarded
 def apply_settings() -> None:
+    """If instrumented, apply `skip_integrations`, open the metrics port and start shipping."""
     for watcher in [finder for finder in sys.meta_path if isinstance(finder, _ImportWatcher)]:
         settings = runtime.load_settings()
         try:

@@ -1,4 +1,4 @@
-"""`traced`, in all its forms."""
+"""Provides `traced`, in all its forms."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
@@ -39,6 +39,7 @@ def traced(target: Any = _NO_TARGET, /, **options: Unpack[TraceOptions]) -> Any:
 
 
 def _trace(target: Any, options: Options, key: object = None) -> Any:
+    """Trace one tool, or each tool in a collection. `key` is the tool's key in a dict."""
     if isinstance(target, list | tuple | dict):
         if options.name is not None:
             raise InputError("name cannot be given to several tools at once")

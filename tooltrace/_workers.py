@@ -39,11 +39,13 @@ def start(program: str) -> None:
     """Instrument this process and its workers. `program` is their default service."""
     settings.launched_as = program
     _hooks.install()
-    # Workers name the main module so. An earlier import of multiprocessing took ours for it.
+    # Workers call the main module `__mp_main__`. If multiprocessing was imported earlier, that
+    # name still refers to the `tooltrace` command, and not to the program.
     sys.modules["__mp_main__"] = sys.modules["__main__"]
     instrument()
 
 
 def start_in_worker(program: str) -> None:
+    """Instrument a spawned worker, leaving the metrics port to the first process."""
     os.environ.pop("TOOLTRACE_METRICS_PORT", None)  # The first process has it.
     start(program)

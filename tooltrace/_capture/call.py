@@ -1,4 +1,4 @@
-"""One live call, from its first journal line to its record.
+"""Holds the state of one live call, from its first journal line to its record.
 
 Several layers may see a call, such as a framework's hook and a `traced` wrapper. Each holds it
 through a `CallHandle` of its own, which also guards the host against faults in this module.
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _PARSING_ERRORS = {"JSONDecodeError", Outcome.INVALID_ARGS.value}
 _ABANDONED = Verdict(Outcome.CANCELLED, "abandoned")
 _PROGRESS_EVERY_NS = 10**9
-# After this many values of one attribute, the sinks hear of it only as often as of progress.
+# Once an attribute has had this many values, the sinks get further changes at most once a second.
 _UNTHROTTLED_VALUES = 16
 
 
@@ -55,11 +55,12 @@ class CallState(Enum):
 
 RUNNING, AWAITING_RETRY, ENDED = CallState
 
+# The call that the current thread or task is running in.
 running: ContextVar[Call | None] = ContextVar("tooltrace_call", default=None)
 
 
 class Call(Struct, weakref=True, eq=False):
-    """A call that `start_call` has started. The sinks hear of it through frozen values alone."""
+    """Collects what is known about a call in progress, and passes frozen records to the sinks."""
 
     # The record so far. Each change replaces it.
     start: CallStart
@@ -79,7 +80,7 @@ class Call(Struct, weakref=True, eq=False):
     _arguments: object
     state: CallState = RUNNING
     span: CallSpan | None = None
-    # The outermost layer has made it the current call.
+    # Whether the outermost layer has made this call the current one.
     was_entered: bool = False
     # The latest attempt's verdict, unmasked and uncorrected. Integrations act on this one.
     verdict: Verdict | None = None
@@ -99,7 +100,7 @@ class Call(Struct, weakref=True, eq=False):
     _values_set: dict[str, int] | None = None
 
     def is_same_call(self, tool: Tool) -> bool:
-        """Say whether a layer that sees `tool` start is seeing this very call."""
+        """Say whether a layer that sees `tool` start should join this call."""
         if self.state is ENDED or tool.layer in self.layers:
             return False
         # Once the tool has answered, a further call of it is no longer another attempt.
@@ -118,7 +119,7 @@ class Call(Struct, weakref=True, eq=False):
         self.start = records.with_context(self.start, context, self.masker, only_gaps=only_gaps)
 
     def set_attribute(self, key: object, value: object) -> None:
-        """Keep an attribute, and tell the sinks, so that `forget` finds a call that never ends."""
+        """Set an attribute, and tell the sinks at once, so `forget` can find an unfinished call."""
         before = self.start.attributes
         self.start = records.with_attribute(self.start, key, value, self.masker)
         changed = self.start.attributes.items() - before.items()
@@ -141,7 +142,7 @@ class Call(Struct, weakref=True, eq=False):
         self.start = replace(self.start, output_tokens=tokens)
 
     def report_progress(self, message: object) -> None:
-        """Keep a progress message. The sinks get at most one a second."""
+        """Add a progress event to the record. The sinks are told at most once a second."""
         text, now = self.masker.text_of(message), perf_counter_ns()
         if is_due := now - self._progress_sent_ns >= _PROGRESS_EVERY_NS:
             self._progress_sent_ns = now
@@ -150,7 +151,7 @@ class Call(Struct, weakref=True, eq=False):
             self.origin.on_progress(self.masker.message(text))
 
     def begin_attempt(self) -> None:
-        """Count another attempt, if one has ended already."""
+        """Record the previous attempt as failed, and count another. On the first, do nothing."""
         if (failure := self.verdict) is None:
             return
         self.start = replace(self.start, attempts=self.start.attempts + 1)
@@ -179,7 +180,7 @@ class Call(Struct, weakref=True, eq=False):
             is_file = is_a_file(verdict, self.tool.name, self._arguments, result)
             verdict = SUCCESS if is_file else verdict
         self.verdict = verdict
-        # The tool's own word outranks the file, and the rule's name tells readers so.
+        # A failure that the tool declared outranks `tooltrace.toml`. Readers see that by its rule.
         rules, file = self._prepared.rules, self._prepared.file
         if declared is not None:
             verdict, rules = verdict._replace(rule=declared.rule), NO_RULES
@@ -189,7 +190,7 @@ class Call(Struct, weakref=True, eq=False):
             self._past.failed_at = self._ended_ns / 1e9
 
     def end_inner_attempt(self, ending: Ending) -> Verdict:
-        """Judge an attempt that ended further in, whose result an outer layer may never see."""
+        """Judge an attempt that an inner layer saw end, whose result may never leave that layer."""
         result, declared = unwrap(ending.result), self.declared_failure
         verdict = self.verdict = judge_attempt(
             ending, result, self.tool.name, self.options, declared, self.inner_verdict
@@ -199,7 +200,11 @@ class Call(Struct, weakref=True, eq=False):
         return verdict
 
     def await_retry(self) -> None:
-        """Make the attempt's end known now, since nothing says when or whether another comes."""
+        """Keep the call open for a possible retry, and give the sinks a provisional record.
+
+        The framework does not say whether a retry will come. If the process dies meanwhile, the
+        provisional record stands.
+        """
         self.state = AWAITING_RETRY
         runtimes.awaiting_retry.add(self)
         record = self._make_record()
@@ -219,6 +224,7 @@ class Call(Struct, weakref=True, eq=False):
             self.__class__ = _EndedCall
 
     def _make_record(self) -> CallRecord:
+        """Make the record from the latest attempt. A call with no verdict counts as abandoned."""
         attempt = self._attempt or records.assess(
             self.verdict or _ABANDONED, NO_RESULT, self._prepared.rules, self.masker
         )
@@ -256,6 +262,7 @@ class Call(Struct, weakref=True, eq=False):
                 self._sinks = tuple(other for other in self._sinks if other is not sink)
 
     def _notify(self, step: Callable[[Sink], None]) -> None:
+        """Run `step` on each sink, unless this is a forked child and the call is its parent's."""
         for sink in self._sinks if self._process is runtimes.process else ():
             try:
                 step(sink)
@@ -263,6 +270,7 @@ class Call(Struct, weakref=True, eq=False):
                 report_internal(fault, f"the {sink.label} output failed")
 
     def _notify_ended(self) -> None:
+        """Make the record and give it to each sink. A sink that fails counts it as dropped."""
         if self._process is not runtimes.process:
             return  # This is a forked child, and the call is its parent's.
         try:
@@ -281,7 +289,7 @@ class Call(Struct, weakref=True, eq=False):
         self.runtime.count_dropped(sink, 1)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        # Whatever dropped the call unfinished, it must not look as if it were still running.
+        # A call that is garbage collected before it ends must not look as if it were still running.
         if self.state is not ENDED and not is_finalizing():
             if self._attempt is None and self._began_ns:
                 self._ended_ns = perf_counter_ns()
@@ -313,6 +321,7 @@ def start_call(tool: Tool, arguments: object, origin: Origin) -> Call:
     if outer or block or origin.context is not NO_CONTEXT:
         start = inherit_context(start, outer, origin.context, block, masker)
 
+    # The model's retry of a failed call is looked for among the earlier calls of this group.
     group = start.parent_id or start.conversation_id
     if group is None and not origin.is_standalone:
         group = start.run_id
@@ -357,7 +366,11 @@ def inherit_context(
     block: ConversationBlock | None,
     masker: Masker,
 ) -> CallStart:
-    """Add what the enclosing call, the origin and the block know. The later of these wins."""
+    """Return `start` with the context of the enclosing call, the origin and the conversation.
+
+    Where these disagree, the `conversation` block wins over the origin's `context`, and that wins
+    over the enclosing call. Only the run id of the enclosing call is always kept.
+    """
     if outer is not None:
         enclosing = outer.start
         start = replace(start, service=enclosing.service)
@@ -371,7 +384,8 @@ def inherit_context(
             )
             context = replace(context, run_id=None) if enclosing.run_id else context
         elif block is outer._block and context.conversation_id is not None:
-            block = None  # A task has outlived the tool that started it, and serves another.
+            # A task has outlived the tool that started it, and now serves another conversation.
+            block = None
     if block is not None:
         context = context if block.id is None else replace(context, conversation_id=block.id)
         for key, value in block.attributes.items():
@@ -380,5 +394,6 @@ def inherit_context(
 
 
 def _is_parse_failure(verdict: Verdict) -> bool:
+    """Say whether a failure could have been caused by arguments that are not valid JSON."""
     is_parse_error = verdict.outcome in FAILURES and verdict.error_type in _PARSING_ERRORS
     return is_parse_error and verdict.rule != MALFORMED.rule

@@ -1,4 +1,4 @@
-"""`conversation`: says whose calls these are."""
+"""Provides `conversation`, which gives a group of calls one id and shared attributes."""
 
 import functools
 import inspect
@@ -14,6 +14,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class ConversationBlock(NamedTuple):
+    """The id and attributes of the innermost open `conversation`."""
+
     id: str | None
     attributes: Mapping[str, object]
 
@@ -49,10 +51,12 @@ class conversation:
                 "a generator lost its `with conversation(...)` at a yield, as happens when a "
                 "server streams it from threads: put `@conversation(id)` on the generator instead",
             )
-        # Not a token: frameworks often leave a block in another context than they entered it.
+        # Resetting a token would raise, since frameworks often leave a block in another context.
         current_block.set(self._outer)
 
     def __call__(self, function: _Function) -> _Function:
+        """Decorate `function`, so that each of its runs is inside this conversation."""
+
         def new_block() -> conversation:
             return conversation(self._id, **self._attributes)
 
@@ -83,6 +87,8 @@ class conversation:
 
 
 class _GeneratorInBlock(Generator[Any, Any, Any]):
+    """Runs a generator in a context of its own, so its conversation lasts across every `yield`."""
+
     def __init__(self, generator: Generator[Any, Any, Any], block: conversation) -> None:
         self._generator = generator
         self._context = copy_context()

@@ -1,4 +1,4 @@
-"""What a tool can say about its own call."""
+"""Provides `current_call`, through which a tool describes its own call."""
 
 from tooltrace._capture.call import RUNNING, Call, running
 from tooltrace._guard import guarded

@@ -42,6 +42,8 @@ def with_probes(function: Function) -> Function:
 
 
 def _observe_attempt(call: Call) -> Callable[[object, BaseException | None], None]:
+    """Count one run of a function under a retry decorator as an attempt of the call."""
+
     def after(result: object, error: BaseException | None) -> None:
         verdict = judge_result(result) if error is None else judge_exception(error)
         call.end_inner_attempt(Ending(result, verdict=verdict))
@@ -51,10 +53,13 @@ def _observe_attempt(call: Call) -> Callable[[object, BaseException | None], Non
 
 
 def _observe_miss(call: Call) -> None:
+    """Record a cache miss, since the function under the cache is about to run."""
     call.set_cache_hit(False)
 
 
 def _observe_lookup(call: Call) -> Callable[[object, BaseException | None], None]:
+    """Record a cache hit if the cache returns without `_observe_miss` having run."""
+
     def after(result: object, error: BaseException | None) -> None:
         if error is None and call.start.cache_hit is None:
             call.set_cache_hit(True)
@@ -66,7 +71,7 @@ def _observe_lookup(call: Call) -> Callable[[object, BaseException | None], None
 def _observe_cache_info(
     cache_info: Function, call: Call
 ) -> Callable[[object, BaseException | None], None] | None:
-    """Compare `cache_info()` before and after the call.
+    """Record a cache hit or miss by comparing `cache_info()` before and after the call.
 
     Other threads share the counters, so a hit or miss is recorded only if just one of them rose.
     """
@@ -116,13 +121,17 @@ def _add_probe(function: Function, observer: _Observer) -> Function:
 
 
 def _library_of(function: Function) -> str:
+    """Return the top-level package whose code `function` is, such as "tenacity"."""
     # `functools.wraps` overwrites __module__, but not where the code came from.
     home = function.__globals__.get("__name__", "") if isinstance(function, FunctionType) else None
     return str(home or type(function).__module__).partition(".")[0]
 
 
 def _copy_wrapper(wrapper: Any, probe: Function) -> Function | None:
-    """Copy a decorator's wrapper so that it calls `probe`. None if it is built some other way."""
+    """Copy a decorator's wrapper so that it calls `probe` in place of the decorated function.
+
+    Returns None unless exactly one closure cell or attribute of the wrapper holds that function.
+    """
     inner = wrapper.__wrapped__
     if isinstance(wrapper, FunctionType):
         cells = wrapper.__closure__ or ()

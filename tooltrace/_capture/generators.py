@@ -13,12 +13,15 @@ from tooltrace._rules.masking import result_text
 from tooltrace._rules.outcomes import Ending, Excerpt, unwrap
 
 _HEAD_CHARS = 8192
-# Given the wrapper's arguments, this begins the call, and returns what makes its generator.
+# Begins the call with the wrapper's arguments. Returns its handle and the generator's factory.
 Begin = Callable[[tuple[object, ...], dict[str, object]], tuple[CallHandle, Callable[[], Any]]]
 
 
 class _Iteration:
-    """Makes the call current while the generator runs, and never while its consumer does."""
+    """Collects a generator's output, and as a `with` block makes its call current for one step.
+
+    The call must not be current between steps, while the consumer's code runs.
+    """
 
     def __init__(self, call: CallHandle) -> None:
         self._call = call
@@ -37,6 +40,7 @@ class _Iteration:
         self._call.leave()
 
     def add_item(self, item: object) -> None:
+        """Add a yielded item to the output's length and to its preview."""
         try:
             self._last_item, content = item, unwrap(item).content
             self._chars += len(result_text(content))
@@ -60,9 +64,9 @@ def is_unstarted(generator: Any) -> bool:
 
 
 def _start_without_hooks(generator: AsyncGenerator[Any, Any], value: None) -> Any:
-    """Start an async generator without telling the event loop of it.
+    """Start an async generator without registering it with the event loop.
 
-    Otherwise both the loop and our wrapper would close it, at the same time.
+    Otherwise both the loop and the wrapper would close it, at the same time.
     """
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
@@ -73,6 +77,8 @@ def _start_without_hooks(generator: AsyncGenerator[Any, Any], value: None) -> An
 
 
 def wrap_sync(begin: Begin) -> Callable[..., Any]:
+    """Return a generator function that records the iteration, and forwards `send` and `throw`."""
+
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call, make = begin(args, kwargs)
         try:
@@ -108,6 +114,8 @@ def wrap_sync(begin: Begin) -> Callable[..., Any]:
 
 
 def wrap_async(begin: Begin) -> Callable[..., Any]:
+    """Return an async generator function that records the iteration, as `wrap_sync` does."""
+
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call, make = begin(args, kwargs)
         try:

@@ -1,7 +1,8 @@
-"""`CallHandle`, through which every wrapper and integration records.
+"""Provides `CallHandle`, through which every wrapper and integration records.
 
-The outermost layer that sees a call starts and ends it. A layer further in joins it, and adds what
-only it can see. So one call is one record, however many layers see it.
+A layer is anything that sees a call, such as a framework's hook or a `traced` wrapper. The
+outermost layer starts and ends the call. A layer further in joins it, and adds what only it can
+see. So one call is one record, however many layers see it.
 """
 
 from __future__ import annotations
@@ -39,14 +40,14 @@ NO_OUTCOME = Ending()
 
 _ATTEMPT = Tool("attempt")
 _MAX_STARTED_BY_CALLBACKS = 64
-# No block makes these calls current while their tools run, so they are found here.
+# Calls that callbacks started. These are not current while their tools run, so `join` looks here.
 _started_by_callbacks: ContextVar[tuple[weakref.ref[Call], ...]] = ContextVar(
     "tooltrace_started_by_callbacks", default=()
 )
 
 
 class CallHandle:
-    """One layer's hold on a call. Until it has begun or joined one, its methods do nothing.
+    """Lets one layer record a call. Until it has begun or joined a call, its methods do nothing.
 
     No method raises, apart from the tool's own exception and the host's interrupts. As a `with`
     block, the handle makes the call current, records an exception that leaves, and ends the call.
@@ -57,7 +58,7 @@ class CallHandle:
     # This layer has said how an attempt ended.
     has_outcome = False
     _call: Call | None = None
-    # What this layer is listed as in the call that it joined.
+    # This layer's entry in `Call.layers`, if it joined the call.
     _layer: object = None
     _call_token: Token[Call | None] | None = None
     _span_token: object = None
@@ -72,7 +73,7 @@ class CallHandle:
         return self if self.join(tool, origin.context) else self.start(tool, arguments, origin)
 
     def start(self, tool: Tool, arguments: object, origin: Origin = NO_ORIGIN) -> Self:
-        """Start a call, also if a running one is of the same tool."""
+        """Start a new call, even if a call of the same tool is already running."""
         try:
             if model_requests.ledger.unclaimed.groups:
                 origin = model_requests.match_model_request(tool, arguments, origin) or origin
@@ -97,7 +98,7 @@ class CallHandle:
         return self._call is not None
 
     def attempt(self, interpret: Interpret | None = None) -> CallHandle:
-        """Return a handle for one run of the tool, inside whatever retries it or rewords it."""
+        """Return an inner handle for one run of the tool, below middleware that may retry it."""
         inner = CallHandle(interpret)
         if self._call is not None:
             guarded(inner._join)(self._call, _ATTEMPT, NO_CONTEXT)
@@ -105,7 +106,10 @@ class CallHandle:
 
     @guarded
     def expect_inner_layer(self) -> None:
-        """Let a `traced` function that runs later in this context join the call without a block."""
+        """Let a `traced` function that runs later in this context join the call.
+
+        Callbacks need this, since they return before the tool runs and cannot wrap it in `with`.
+        """
         if self._call is not None and self.is_outermost:
             references = _started_by_callbacks.get()
             live = [each for each in references if (call := each()) and call.state is not ENDED]
@@ -118,7 +122,7 @@ class CallHandle:
     # Running
 
     def enter(self, span: Span | None = None) -> None:
-        """Make the call current, along with its span or with `span`, one that was opened in it."""
+        """Make the call current, and its span too, or else `span`, which was opened inside it."""
         if (call := self._call) is None:
             return
         # A layer further out, or the framework, may have done so and opened other spans since.
@@ -129,23 +133,22 @@ class CallHandle:
         outer = running.get()
         try:
             self._call_token = running.set(call)
-        except BaseException:  # An interrupt can land between the change and our keeping the token.
+        except BaseException:  # An interrupt can land before the token has been stored.
             running.set(outer)
             raise
 
     def leave(self, *, unless_restored: bool = False) -> None:
-        """Undo `enter`.
+        """Restore the call and the span that were current before `enter`.
 
-        Among callbacks, another handler may already have restored the span from before ours.
-        `unless_restored` then leaves the current span as it is.
+        Among callbacks, another handler may already have restored an earlier span. With
+        `unless_restored`, the current span is then left as it is.
         """
         if self._call_token is not None:
             token, self._call_token = self._call_token, None
             try:
                 running.reset(token)
-            except (
-                ValueError
-            ):  # A coroutine is being closed from elsewhere, and its context is gone.
+            except ValueError:
+                # A coroutine is being closed from elsewhere, and its context is gone.
                 self._span_token = None
         if self._span_token is not None and self._call and (span := self._call.span):
             if not unless_restored or span.current() is span.span:
@@ -245,7 +248,10 @@ class CallHandle:
 
     @guarded
     def model_received(self, answer: object, *, is_error: bool = False) -> None:
-        """Give what the model was told in the end, which a framework may have cut or replaced."""
+        """Record the tokens of the answer that the model got, which a framework may have cut.
+
+        If a cancelled call is reported to the model as an error, the call is judged by that answer.
+        """
         if self._call is None:
             return
         if is_error and self.outcome is Outcome.CANCELLED:
@@ -270,7 +276,7 @@ class CallHandle:
             self._layer = None
 
     def abandon(self, error: BaseException) -> None:
-        """Finish whatever is left to do, wherever a Ctrl-C or a deadline has stopped this layer."""
+        """End this layer's part after `error`, wherever it struck. Finished steps are skipped."""
         if not self.has_outcome:
             self.end_attempt(Ending(error=error))
         self.leave(unless_restored=True)
@@ -355,7 +361,10 @@ def enclosing_call() -> CallHandle:
 
 
 def on_tool_span(origin: Origin, name: str | None = None) -> Origin:
-    """Add the current span to `origin`, if that is a framework's own span for this call."""
+    """Return `origin` with the current span, if a framework opened that span for this call.
+
+    The call is then written on the framework's span, and no second one is opened.
+    """
     trace = sys.modules.get("opentelemetry.trace")
     span: Any = None if trace is None else trace.get_current_span()
     outer = running.get()
@@ -377,6 +386,7 @@ def on_tool_span(origin: Origin, name: str | None = None) -> Origin:
 
 
 def _find_unjoined_call(references: tuple[weakref.ref[Call], ...], tool: Tool) -> Call | None:
+    """Return the first call of `tool` that a callback started and no other layer has joined."""
     for reference in references:
         call = reference()
         if call and not call.was_entered and len(call.layers) == 1 and call.is_same_call(tool):

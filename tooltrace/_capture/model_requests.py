@@ -1,4 +1,4 @@
-"""The tool calls that models have asked for in this process, and which tool run serves each."""
+"""Tracks the tool calls that models have asked for, and matches each to the tool's run."""
 
 import sys
 from contextvars import ContextVar
@@ -49,7 +49,7 @@ def is_recorded_where_it_runs(name: str) -> bool:
 
 @guarded
 def leave_out(call_id: str) -> None:
-    """Say that a call is a framework's own device, and no tool's."""
+    """Keep a model's request from being recorded, as for a hand-off, which runs no tool."""
     with lock:
         for call in ledger.by_id.under(call_id):
             call.is_recorded |= call.reply is latest.get() or ledger.has_own_id(call.asked)
@@ -92,6 +92,7 @@ def match_model_request(tool: Tool, arguments: object, origin: Origin) -> Origin
 
 
 def _is_on_the_stack(name: str) -> bool:
+    """Say whether a function with this name is among the nearest callers."""
     frames = islice(walk_stack(sys._getframe()), _FRAMES_SEARCHED)
     return any(
         frame.f_code.co_name == name
@@ -101,7 +102,7 @@ def _is_on_the_stack(name: str) -> bool:
 
 
 def _reset_after_fork() -> None:
-    """The parent records the open calls that it sees no answer to, so a child must not."""
+    """Give up on the open requests in a forked child, since the parent will record them."""
     global lock
     lock = RLock()
     for call in ledger.open:

@@ -40,13 +40,13 @@ def record_offer(
     The conversation, attributes and enclosing call come from the current context, as a call's do.
 
     Arguments:
-        definitions: those that the model got. One with no name is passed over, and one with only
-            a name has an unknown size.
+        definitions: the tools that the model got. A definition with no name is skipped, and one
+            with only a name has an unknown size.
         context: the model, run, agent and so on. Its `mcp_server` holds for every definition that
             names none.
-        layer: who reports it, unless that layer has asked `is_new_turn` itself.
-        deferred: those that the model could ask for and did not get. They cost no tokens.
-        is_listing: it is an MCP server's answer to `tools/list`, and no request to a model.
+        layer: the reporting layer. Leave it out if that layer has asked `is_new_turn` itself.
+        deferred: the tools that the model could ask for and did not get. They cost no tokens.
+        is_listing: whether this is an MCP server's answer to `tools/list`, and not a request.
     """
     if not (definitions or deferred):
         return
@@ -77,10 +77,11 @@ def record_offer(
 
 
 def is_new_turn(layer: Hashable, names: Collection[str | None]) -> bool:
-    """Say whether `layer` is the first to see the request that offers the tools with these names.
+    """Say whether `layer` is the first to report the model request that offers these tools.
 
-    If another layer saw the latest turn of this thread or task with some of the same tools, and
-    this one has not, it is the same turn. Otherwise it becomes the latest.
+    A framework and the SDK below it both see one request. So if another layer reported the latest
+    turn of this thread or task with some of the same tools, and this layer has not, it is the same
+    turn. Otherwise it becomes the latest.
     """
     latest, runtime = _latest.get(), runtimes.active or runtimes.current()
     is_open = latest is not None and latest.runtime is runtime and layer not in latest.layers

@@ -1,4 +1,4 @@
-"""What the layer that starts a call knows about where it comes from."""
+"""Declares `Origin`, which the layer that starts a call fills in."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Origin(Struct, frozen=True):
-    """Where a call comes from."""
+    """Describes where a call comes from: its context, its timing and a framework's own span."""
 
     context: CallContext = NO_CONTEXT
     # This is equal for calls that the model asked for together.

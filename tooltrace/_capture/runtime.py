@@ -1,4 +1,4 @@
-"""The outputs and keys in force, built from the settings when they are first needed."""
+"""Builds the sinks and the hash key from the settings, when they are first needed."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 
 class ProcessIdentity:
-    """This process's identity. A forked child gets a new one, and leaves its parent's calls be."""
+    """Numbers this process's calls. A forked child gets a new one, to tell its calls apart."""
 
     def __init__(self) -> None:
         # Ids count up from a random number, which has 24 hex digits and room to count.
@@ -48,7 +48,10 @@ class ProcessIdentity:
 
 
 class Runtime:
-    """The sinks and keys for one set of settings. With `only`, calls go to that sink alone."""
+    """Holds the sinks and the hash key for one set of settings.
+
+    With `only`, calls go to that sink alone. `previous` is the runtime that this one replaces.
+    """
 
     spans: providers.SpanRouter | None = None
     _journal: Journal | None = None
@@ -69,7 +72,7 @@ class Runtime:
             previous.spans.retire_exporter()
 
     def prepare(self, tool: Tool) -> PreparedTool:
-        """Work out what all calls of the tool share under these settings, and keep it there."""
+        """Work out what all calls of `tool` share under these settings, and cache it there."""
         context = CallContext(
             service=self.settings.service,
             release=self.settings.release,
@@ -86,11 +89,11 @@ class Runtime:
 
     @cached_property
     def prepared_for_turns(self) -> PreparedTool:
-        """What holds where no one tool is concerned, as for a model's turn."""
+        """The masking and the default fields for a model's turn, which belongs to no tool."""
         return self.prepare(Tool(""))
 
     def offer_maker(self, *, is_private: bool) -> OfferMaker:
-        """Return what makes the records of offered tools. If `is_private`, they have no content."""
+        """Return the maker of offered tools' records. With `is_private`, those have no content."""
 
         def prepare(name: str) -> PreparedTool:
             # A `traced` function of that name may rename the tool, or keep its content private.
@@ -115,18 +118,22 @@ class Runtime:
             )
 
     def count_dropped(self, sink: str, count: int) -> None:
+        """Count records that a sink lost. Lost spans also make the next `flush` return False."""
         global _spans_were_lost
         _spans_were_lost |= sink == "spans" and count > 0
         if self._metrics is not None:
             guarded(self._metrics.count_dropped)(self.settings.service, sink, count)
 
     def count_missed(self, count: int) -> None:
-        """Count calls that were seen and never started, and so reach no output."""
+        """Count calls as lost that were seen but never started, and so reach no output."""
         if self._journal is not None:
             self._journal.count_lost(count)
 
     def _prepare_defaults(self) -> PreparedTool:
-        """Read the hash key. This waits for the first call, so that configuring makes no store."""
+        """Read the hash key, and prepare what all tools share.
+
+        This waits for the first call, so that configuring alone creates no store.
+        """
         with setup_lock:
             key = os.environ.get(_config.HASH_KEY_VARIABLE)
             key = key or (self._journal.hash_key() if self._journal else None)
@@ -134,6 +141,7 @@ class Runtime:
         return self._defaults
 
     def _open_sinks(self) -> tuple[Sink, ...]:
+        """Open the outputs that the settings ask for, and return those that every call shares."""
         self._open_metrics()
         if isinstance(self.settings.store, Path):
             self._journal = Journal(self.settings.store, partial(self.count_dropped, "journal"))
@@ -144,6 +152,7 @@ class Runtime:
         return tuple(sink for sink in (self._journal, self._metrics) if sink is not None)
 
     def _open_metrics(self) -> None:
+        """Register the metrics, create known series at zero, and open the port if one is set."""
         # Imported late: the client reads its multiprocess setting when it is first imported.
         from prometheus_client import REGISTRY
 
@@ -173,24 +182,26 @@ def _hostname(settings: _config.Settings) -> str | None:
 
 
 process = ProcessIdentity()
-# What calls use: a capture's runtime if one is open, else `_configured`. None until it is needed.
+# The runtime that calls use: an open capture's, or else `_configured`. It is None until needed.
 active: Runtime | None = None
 # Calls that an integration keeps open in case of a retry. They are ended at exit.
 awaiting_retry: weakref.WeakSet[Any] = weakref.WeakSet()
-# What an integration still has to record at exit, while the sinks are open.
+# Integrations add functions here, to record what is still pending before the sinks close.
 before_close: list[Callable[[], object]] = []
 _spans_were_lost = False
 _configured: Runtime | None = None
 _captures: list[Runtime] = []
+# The hash key when neither a variable nor a store gives one.
 _process_key = os.urandom(32)
 
 
 def load_settings() -> _config.ResolvedSettings:
+    """Load the settings, and warn of a mistake in them where a command would raise."""
     return _config.load(on_error=lambda error: warn_once(str(error), str(error)))
 
 
 def current() -> Runtime:
-    """Return the runtime in force, and build it if there is none yet."""
+    """Return the active runtime, and build it if there is none yet."""
     if (runtime := active) is not None:
         return runtime
     with setup_lock:
@@ -198,7 +209,7 @@ def current() -> Runtime:
 
 
 def rebuild() -> Runtime:
-    """Put the present settings into force, leaving what they did not change."""
+    """Replace the runtime if the settings have changed, and return it."""
     global _configured
     with setup_lock:
         previous, settings = _configured, load_settings()
@@ -210,7 +221,7 @@ def rebuild() -> Runtime:
 
 
 def declare(tool: Tool) -> None:
-    """Make a tool known before its first call."""
+    """Register a `traced` tool's options and metrics before its first call."""
     register_declared(tool)
     if _configured is not None:
         _configured.declare(tool)
@@ -227,7 +238,7 @@ def start_shipping() -> None:
 
 
 def flush(timeout: float) -> bool:
-    """Say whether every shipped call, and every span since the last flush, got through in time."""
+    """Send waiting calls and spans. Say if all arrived in time, with no span dropped meanwhile."""
     global _spans_were_lost
     shipments = shipping.start_flushing(timeout)
     if not (providers.flush(timeout) and all(each.result() for each in shipments)):
@@ -251,7 +262,7 @@ def capturing() -> Iterator[list[CallRecord]]:
 
 
 def close() -> None:
-    """End what is pending, within a deadline. The next call would start anew."""
+    """End pending calls and flush the sinks, within a deadline. A later call opens them anew."""
     global _configured, _spans_were_lost
     for call in list(awaiting_retry):
         call.end()
@@ -264,6 +275,7 @@ def close() -> None:
 
 
 def _activate() -> None:
+    """Point `active` at the innermost capture's runtime, or else at the configured one."""
     global active
     active = _captures[-1] if _captures else _configured
 

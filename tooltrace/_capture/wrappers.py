@@ -21,16 +21,18 @@ from tooltrace._rules.parameters import Parameters, body_of, name_of
 Locate = Callable[[Tool, Mapping[str, object]], Origin]
 _Args = tuple[object, ...]
 _Kwargs = dict[str, object]
+# Cache decorators add these methods, which the wrapper must keep.
 _CACHE_CONTROLS = ("cache_clear", "cache_info", "cache_parameters", "cache_invalidate")
 _GENERATOR_WRAPPERS: dict[type, Callable[[generators.Begin], Function]] = {
     GeneratorType: generators.wrap_sync,
     AsyncGeneratorType: generators.wrap_async,
 }
+# The special methods that a proxy forwards.
 _PROTOCOLS = "enter exit aenter aexit iter aiter len bool contains getitem setitem delitem str"
 
 
 class TracedFunction:
-    """A function, with all that can be known about it before its first call."""
+    """Begins the calls of one decorated function. It inspects the function once, up front."""
 
     def __init__(self, function: Function, options: Options, locate: Locate) -> None:
         self.tool = Tool(name_of(function), None, [function], options)
@@ -56,6 +58,7 @@ class TracedFunction:
         return call
 
     def begin_generator(self, args: _Args, kwargs: _Kwargs) -> tuple[CallHandle, Function]:
+        """Begin a generator's call. Return its handle, and a function that makes the generator."""
         call = self.begin(args, kwargs)
         call.interpret = functools.partial(self._detect_invalid_arguments, args, kwargs)
         return call, functools.partial(self._function, *args, **kwargs)
@@ -106,6 +109,11 @@ def wrap(function: Function, options: Options, locate: Locate) -> Function:
 
 
 def _wrap_sync(traced: TracedFunction) -> Function:
+    """Return a wrapper that records each call of a plain function.
+
+    If the function returns a coroutine or a new generator, the call lasts until that finishes.
+    """
+
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = traced.begin(args, kwargs)
         try:
@@ -129,6 +137,8 @@ def _wrap_sync(traced: TracedFunction) -> Function:
 
 
 def _wrap_async(traced: TracedFunction) -> Function:
+    """Return the async twin of `_wrap_sync`'s wrapper. Shared code would slow every call."""
+
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = traced.begin(args, kwargs)
         try:
@@ -165,7 +175,7 @@ def _end_when_exhausted(call: CallHandle, generator: Any) -> Any:
 
 
 def _make_proxy(target: Any, wrapper: Function, made_with: tuple[Options, Locate]) -> Function:
-    """Return an object that is called as `wrapper`, and is `target` in every other way."""
+    """Return a proxy for the callable object `target`, whose calls go through `wrapper`."""
 
     class TracedObject:
         __call__ = staticmethod(wrapper)

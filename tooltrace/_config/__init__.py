@@ -1,4 +1,4 @@
-"""Each setting declared once, for argument, variable and file; and what is said about a tool."""
+"""Reads the settings from arguments, variables and `tooltrace.toml`, and describes tools."""
 
 from tooltrace._config.file import NO_FILE, ConfigFile, Mute, ToolRules
 from tooltrace._config.file_finding import load_file, read_file

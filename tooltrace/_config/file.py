@@ -1,4 +1,4 @@
-"""What a `tooltrace.toml` says: settings, rules for tools, and mutes."""
+"""Holds the content of a `tooltrace.toml`: settings, rules for tools, and mutes."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -46,7 +46,7 @@ NO_RULES = ToolRules()
 
 
 class Mute(NamedTuple):
-    """A `[[mute]]` table. What it leaves out may be anything."""
+    """The keys of a `[[mute]]` table. A selector that is None matches every finding."""
 
     reason: str
     tool: str | None = None
@@ -61,12 +61,14 @@ class Mute(NamedTuple):
 
 
 class ConfigFile(NamedTuple):
+    """The valid parts of a parsed `tooltrace.toml`, and a message for each of its mistakes."""
+
     path: Path | None = None
     settings: Mapping[str, Any] = {}
     # Each name or glob with the keys that it sets, in the file's order.
     tools: Mapping[str, Mapping[str, Any]] = {}
     mutes: tuple[Mute, ...] = ()
-    # One line each. What they concern is left out of the above.
+    # One line for each mistake. The keys that they concern are left out of the fields above.
     mistakes: tuple[str, ...] = ()
 
     def rules_for(self, *names: str) -> ToolRules:
@@ -84,13 +86,13 @@ class ConfigFile(NamedTuple):
         return rules
 
     def tables_in_force(self, tool: str) -> dict[str, str]:
-        """Return, for each key that the tool has, the pattern of the table that it comes from."""
+        """Map each key that applies to the tool to the pattern of the last table that sets it."""
         return {
             key: name for name, keys in self.tools.items() if matches(name, tool) for key in keys
         }
 
     def table_to_set(self, tool: str, key: str) -> str:
-        """Return the pattern of a table for this tool alone, in which `key` would be in force.
+        """Return the pattern of a table in which setting `key` would affect this tool alone.
 
         If the file lacks that table, it belongs at the end. Where a later glob overrules the tool's
         own table, the name is spelled anew, as `sho[p]`, since TOML allows a table only once.
@@ -107,7 +109,7 @@ class ConfigFile(NamedTuple):
         return winner or spellings[0]
 
     def with_privacy_of(self, other: "ConfigFile") -> "ConfigFile":
-        """Return this file with what `other` masks or leaves out, and with its mistakes."""
+        """Return this file plus the privacy keys, `record = false` and mistakes of `other`."""
         tools = dict(self.tools)
         for pattern, keys in other.tools.items():
             tools[pattern] = _merge_privacy(tools.get(pattern, {}), keys)
@@ -134,6 +136,7 @@ NO_FILE = ConfigFile()
 
 
 def _merge_privacy(keys: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a table's `keys` with whatever `other` masks or turns off added."""
     merged = {**keys, **{k: False for k in ("capture_content", "record") if other.get(k) is False}}
     if "redact" in other:
         merged["redact"] = keys.get("redact", ()) + other["redact"]
@@ -141,4 +144,5 @@ def _merge_privacy(keys: Mapping[str, Any], other: Mapping[str, Any]) -> dict[st
 
 
 def matches(pattern: str, name: str) -> bool:
+    """Say whether a tool's name equals a table's pattern, or fits it as a glob."""
     return pattern == name or fnmatchcase(name, pattern)

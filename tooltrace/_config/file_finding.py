@@ -1,4 +1,4 @@
-"""Finds the `tooltrace.toml` that is in force, and reads it anew whenever it has changed."""
+"""Finds the `tooltrace.toml` to use, and parses it anew whenever it has changed."""
 
 import os
 import stat
@@ -26,7 +26,7 @@ _first_folder = _working_folder()
 
 
 def load_file() -> ConfigFile:
-    """Return the file in force, which is empty if there is none, or refuse its first mistake."""
+    """Return the file as `read_file` does, but raise InputError for its first mistake."""
     file = read_file()
     if file.mistakes:
         raise InputError(file.mistakes[0])
@@ -34,9 +34,9 @@ def load_file() -> ConfigFile:
 
 
 def read_file() -> ConfigFile:
-    """Return the file in force, with whatever mistakes it has.
+    """Find and parse `tooltrace.toml`, keeping its mistakes. With no file, return `NO_FILE`.
 
-    The privacy settings of any other file that the program could have meant are added to it.
+    If the search finds several files, the privacy settings of the others are added to the first.
     """
     paths = _find_files()
     return reduce(ConfigFile.with_privacy_of, map(_read, paths)) if paths else NO_FILE
@@ -60,6 +60,7 @@ def _main_script() -> Path | None:
 
 
 def _read(path: Path) -> ConfigFile:
+    """Read and parse one file. Failing to read it counts as a mistake in the file."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             return ConfigFile(path, mistakes=(f"{path} is not a file",))
@@ -73,7 +74,7 @@ def _read(path: Path) -> ConfigFile:
 
 
 def _find_files() -> list[Path]:
-    """Return the file that is named, or else the nearest one to each folder of the program's."""
+    """Return the file in `TOOLTRACE_CONFIG`, or else the nearest to each starting folder."""
     named = os.environ.get(FILE_VARIABLE, "").strip()
     if named.lower() == "off":
         return []
@@ -83,8 +84,10 @@ def _find_files() -> list[Path]:
 
 
 def _starting_folders() -> list[Path]:
+    """Return the folders to search upwards from: the working ones, then the main script's."""
     starts = [_working_folder(), _first_folder]
-    # A scheduler starts a script from any folder. Where our own command is installed says nothing.
+    # A scheduler may start a script from any folder, so the script's own folder counts too. The
+    # folder that the `tooltrace` command is installed in does not.
     if (script := _main_script()) and program_name() != "tooltrace":
         starts += script.parent, Path(os.path.realpath(script)).parent
         # Under a profiler or a debugger, only the first argument still names the script.
@@ -94,6 +97,7 @@ def _starting_folders() -> list[Path]:
 
 
 def _find_nearest(start: Path) -> Path | None:
+    """Return the `tooltrace.toml` in `start`, or in the closest folder above it that has one."""
     paths = (folder / FILE_NAME for folder in (start, *start.parents))
     # A link to nowhere is a mistake to report, and not the absence of a file.
     return next(filter(os.path.lexists, paths), None)

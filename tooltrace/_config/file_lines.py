@@ -40,6 +40,7 @@ def literal_glob(name: str) -> str:
 
 
 def _escape(character: str) -> str:
+    """Return a character as it must be written inside a TOML string."""
     if character in '"\\':
         return "\\" + character
     if character.isprintable():

@@ -1,4 +1,4 @@
-"""Checks a `tooltrace.toml`. A mistake names its key, and repeats no value: it may be a secret."""
+"""Parses a `tooltrace.toml`. A mistake names its key, but no value, which may be a secret."""
 
 import json
 import re
@@ -41,6 +41,8 @@ def _parse_names(value: object) -> tuple[object, ...]:
 
 
 def _number_parser(most: float, expected: str) -> _Parser:
+    """Return a parser of numbers from 0 to `most`. `expected` describes that range in errors."""
+
     def parse(value: object) -> float:
         with suppress(ValueError):
             if 0 <= (number := float(str(value))) <= most:
@@ -80,6 +82,7 @@ def _choice_parser(choices: tuple[str, ...]) -> _Parser:
 
 
 def _parse_sentence(value: object) -> str:
+    """Parse free text, and put it on one line."""
     if not isinstance(value, str) or not value.strip():
         raise ValueError("non-empty text")
     return " ".join(normalize("NFC", value).split())
@@ -122,7 +125,7 @@ _KEYS_BY_PLACE = {
     "under [tools.NAME]": TOOL_KEYS,
     "under [[mute]]": MUTE_KEYS,
 }
-# Each is looked for in the parser's message, a line break, and the line at fault.
+# Each pattern is searched for in the parser's message and the faulty line, joined by a line break.
 _SYNTAX_HINTS = (
     (r"^Cannot declare", ". Put a tool's keys in one table"),
     (r"^Cannot overwrite", ". Give each key once"),
@@ -136,6 +139,7 @@ _SYNTAX_HINTS = (
 
 
 def parse(path: Path, content: bytes) -> ConfigFile:
+    """Parse a file's bytes. Mistakes are listed in the result, and never raised."""
     try:
         document = tomllib.loads(text := content.decode(json.detect_encoding(content)))
     except UnicodeDecodeError:
@@ -150,7 +154,7 @@ def parse(path: Path, content: bytes) -> ConfigFile:
 
 
 class _TableParser:
-    """Keeps what is valid, and notes the rest."""
+    """Parses the file's tables. It keeps what is valid, and lists the rest in `mistakes`."""
 
     def __init__(self) -> None:
         self.mistakes: list[str] = []
@@ -162,6 +166,10 @@ class _TableParser:
         place: str,
         also: Iterable[str] = (),
     ) -> dict[str, Any]:
+        """Return the valid keys of one table, parsed.
+
+        `place` is a template that names a key in a message. `also` lists further keys to suggest.
+        """
         parsed = {}
         for key, value in given.items():
             shown = place.replace("{}", toml_key(key[:80]), 1)
@@ -224,6 +232,7 @@ def _explain_syntax_error(error: str, text: str) -> str:
 
 
 def _explain_unknown_key(key: str, value: object, valid: list[str]) -> str:
+    """Say where a key that this table does not take belongs, or suggest a similar one."""
     if key in _VARIABLES_ONLY:
         return f"cannot be set in this file: set TOOLTRACE_{key.upper()}"
     for place, keys in _KEYS_BY_PLACE.items():
@@ -233,5 +242,6 @@ def _explain_unknown_key(key: str, value: object, valid: list[str]) -> str:
 
 
 def _suggestion(given: str, valid: Iterable[str]) -> str:
+    """Return a "Did you mean" sentence with the closest valid word, or "" if none is close."""
     nearest = get_close_matches(given[:80].lower(), list(valid), n=1)
     return f". Did you mean {nearest[0]}?" if nearest else ""

@@ -1,4 +1,4 @@
-"""What a tool's author declares about it."""
+"""Declares and checks the options that a tool's author gives to `traced`."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +11,8 @@ from tooltrace._model.record import RISKS, Risk
 
 
 class TraceOptions(TypedDict, total=False):
+    """The keyword arguments of `traced`, for type checkers."""
+
     name: str | None
     error_if: Callable[[Any], object] | None
     redact: Iterable[RedactRule]
@@ -34,7 +36,7 @@ class Options(NamedTuple):
     objective: float | None = None
 
     def checked(self) -> "Options":
-        """Return the options in their final form, or refuse the first bad one."""
+        """Return the options parsed and normalized, or raise InputError for the first bad one."""
         for label in ("name", "category"):
             text = getattr(self, label)
             if text is not None and not (isinstance(text, str) and text and text.isprintable()):
@@ -50,9 +52,9 @@ class Options(NamedTuple):
         )
 
     def over(self, inner: "Options") -> "Options":
-        """Fill the gaps from an inner layer's options. The stricter privacy wins."""
+        """Return these options with gaps filled from an inner layer's. Stricter privacy wins."""
         merged: list[Any] = [
-            theirs if ours is None else ours for ours, theirs in zip(self, inner, strict=True)
+            other if own is None else own for own, other in zip(self, inner, strict=True)
         ]
         return Options(*merged)._replace(
             redact=tuple(dict.fromkeys(self.redact + inner.redact)),
@@ -60,6 +62,7 @@ class Options(NamedTuple):
         )
 
     def privacy(self) -> "Options":
+        """Return only the options that concern privacy."""
         return Options(redact=self.redact, capture_content=self.capture_content)
 
 
@@ -67,6 +70,7 @@ NO_OPTIONS = Options()
 
 
 def parse_options(options: Mapping[str, Any]) -> Options:
+    """Check the keyword arguments of `traced`. An unknown name raises TypeError."""
     if unknown := options.keys() - Options._fields:
         raise TypeError(f"no option {min(unknown)!r}; there are {', '.join(Options._fields)}")
     return Options(**options).checked()

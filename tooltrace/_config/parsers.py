@@ -1,4 +1,4 @@
-"""Each returns a setting's value, or raises ValueError with what it expects."""
+"""Parses settings. Each parser returns a value, or raises ValueError with what it expects."""
 
 import os
 import re
@@ -61,6 +61,7 @@ def redact(value: object) -> tuple[RedactRule, ...]:
 
 
 def names(value: object) -> tuple[str, ...]:
+    """Parse a list of integrations' names, and normalize their case and dashes."""
     given = _as_items(value)
     if not all(isinstance(name, str) for name in given):
         raise ValueError("a list of names")
@@ -74,6 +75,7 @@ def text(value: object) -> str:
 
 
 def switch(value: object) -> bool:
+    """Parse true or false, also written as 1 or 0, yes or no, on or off."""
     if str(value).lower() not in _SWITCHES:
         raise ValueError("true or false")
     return _SWITCHES[str(value).lower()]
@@ -92,6 +94,10 @@ def default_store() -> Path:
 
 
 def store(value: object) -> StoreLocation:
+    """Parse a store: a folder, a server's or ClickHouse's URL, or None for a word such as "off".
+
+    Text that looks like a mistyped address is refused, so that it never becomes a folder.
+    """
     expected = ValueError("a folder, an http://, https:// or clickhouse:// URL, or 'off'")
     if not isinstance(value, str | os.PathLike) or value == "":
         raise expected
@@ -115,6 +121,7 @@ def store(value: object) -> StoreLocation:
 
 
 def endpoint(value: object) -> str:
+    """Check that `value` is the URL of an OTLP endpoint, and return it."""
     try:
         address = urlsplit(text(value))
         usable = address.scheme in {"http", "https", "grpc", "grpcs"} and address.port != 0
@@ -126,6 +133,8 @@ def endpoint(value: object) -> str:
 
 
 def object_with(method: str, expected: str) -> Callable[[object], object]:
+    """Return a parser that accepts any object that has `method`."""
+
     def parse(value: object) -> object:
         if not hasattr(value, method):
             raise ValueError(expected)
@@ -153,6 +162,7 @@ def _split_names(item: str) -> list[str]:
 
 
 def _as_items(value: object) -> tuple[Any, ...]:
+    """Return the items of a list, of separated text, or a single value as one item."""
     if isinstance(value, str):
         value = _SEPARATOR.sub(" ", value).split()
     return tuple(value) if isinstance(value, Iterable) else (value,)

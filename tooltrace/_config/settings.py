@@ -1,4 +1,4 @@
-"""Settings, from `configure()` first, then `TOOLTRACE_<NAME>`, then the file, then defaults."""
+"""Resolves the settings: `configure()` first, then `TOOLTRACE_<NAME>`, the file and defaults."""
 
 from __future__ import annotations
 
@@ -31,13 +31,13 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True)
 class Setting(Generic[_Given, _Value]):
-    """A setting that is given as one type, and read as another."""
+    """Declares a setting's parser and default. It is given as one type, and read as another."""
 
     parse: Callable[[object], object]
     # The value, or a function that finds it.
     default: object = None
     has_variable: bool = True
-    # The settings that a mistyped variable gives, where the default would record too much.
+    # These settings apply if the variable is mistyped, where the default would record too much.
     if_mistyped: Mapping[str, object] = field(default_factory=dict, hash=False)
 
     if TYPE_CHECKING:
@@ -60,6 +60,7 @@ def _standard_service() -> str | None:
 
 
 def _from_resource(name: str) -> Callable[[], str | None]:
+    """Return a function that reads the field `name` from `OTEL_RESOURCE_ATTRIBUTES`."""
     return lambda: fields_in_resource(_resource_attributes()).get(name)
 
 
@@ -70,6 +71,8 @@ def _resource_attributes() -> dict[str, str]:
 
 @dataclass(kw_only=True, repr=False)
 class Settings:
+    """Declares every setting. Each is an argument of `configure`, and most have a variable."""
+
     service: Setting[str, str] = Setting(parsers.text, _default_service)
     release: Setting[str, str | None] = Setting(parsers.text, _from_resource("release"))
     store: Setting[str | os.PathLike[str], StoreLocation] = Setting(
@@ -97,6 +100,8 @@ class Settings:
 
 @dataclass(kw_only=True, repr=False)
 class ResolvedSettings(Settings):
+    """The value of every setting, and the `tooltrace.toml` that was read for them."""
+
     file: ConfigFile
     service_was_chosen: bool
 
@@ -112,7 +117,7 @@ def check(options: Mapping[str, object]) -> dict[str, Any]:
 
 
 def load(on_error: Callable[[InputError], None] | None = None) -> ResolvedSettings:
-    """Return the settings in force. A mistake raises, or is reported and left unused."""
+    """Resolve every setting. A mistake raises InputError, or goes to `on_error` and is skipped."""
     file = load_file() if on_error is None else read_file()
     if on_error is not None and file.mistakes:
         on_error(InputError(file.mistakes[0] + _NO_CONTENT_MEANWHILE))
@@ -187,6 +192,7 @@ def _variable(name: str) -> str:
 
 
 def _parse(name: str, value: object, *, shown_as: str) -> Any:
+    """Parse a value of the setting `name`. An error calls the setting `shown_as`."""
     try:
         return DECLARED[name].parse(value)
     except ValueError as expected:

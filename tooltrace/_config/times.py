@@ -52,7 +52,7 @@ _NOT_A_DATE = "must be a date with its year, such as 2027-01-31"
 
 
 class AmbiguousError(ValueError):
-    """The text is understood, but does not name exactly one duration or time."""
+    """The text was understood, but does not name exactly one duration or time."""
 
 
 def parse_duration(text: str) -> timedelta:
@@ -194,7 +194,7 @@ def _refuse_a_range(text: str) -> None:
     if not (found := _TWO_CLOCKS.fullmatch(text)):
         return
     hour, minute, second, end_hour, end_minute, end_second = found.groups("")
-    # As Python prints a time.
+    # Seconds before the dash and none after it is how Python prints a time with an offset.
     if second and not end_second and int(end_hour) <= -_REAL_OFFSET_HOURS[0]:
         return
     minutes = (int(end_hour) - int(hour)) * 60 + int(end_minute or 0) - int(minute or 0)
@@ -203,7 +203,7 @@ def _refuse_a_range(text: str) -> None:
 
 
 def _localize(wall: datetime, zone: tzinfo | None, short_name: str | None) -> datetime:
-    """Return the one moment at which the zone's clocks showed `wall`."""
+    """Return the one moment at which the zone's clocks showed `wall`, or raise AmbiguousError."""
     either = {wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)}
     shown = [moment.astimezone(zone) for moment in sorted(either)]
     real = [moment for moment in shown if moment.replace(tzinfo=None) == wall]

@@ -1,4 +1,4 @@
-"""The bearer tokens that a server shares with its writers and its readers."""
+"""Reads the bearer tokens that a server shares with its writers and its readers."""
 
 import os
 import re

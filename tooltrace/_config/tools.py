@@ -1,4 +1,4 @@
-"""What is known about a tool before any call, worked out once."""
+"""Describes a tool once, before any call, and keeps track of the tools given to `traced`."""
 
 import hashlib
 import inspect
@@ -11,7 +11,7 @@ from typing import Any
 
 from tooltrace._config.options import NO_OPTIONS, Options
 
-# `traced` leaves an object with its `tool` here, which `functools.wraps` carries outwards.
+# `traced` sets this attribute on its wrapper, and `functools.wraps` copies it to outer decorators.
 MARK = "__tooltrace__"
 # The `framework` of a tool that is known only from a model's messages.
 MODEL_SDK = "model_sdk"
@@ -20,7 +20,7 @@ _hashes: dict[tuple[str, str | None], tuple[object, str | None]] = {}
 
 
 class Tool:
-    """A tool as one layer sees it: a `traced` wrapper, or a framework's hook."""
+    """Describes a tool as one layer sees it: a `traced` wrapper, or a framework's hook."""
 
     options: Options
 
@@ -32,7 +32,7 @@ class Tool:
         options: Options = NO_OPTIONS,
         schema_hash: str | None = None,
     ) -> None:
-        """The options of any `traced` on its functions fill the gaps in `options`."""
+        """Describe a tool. The options of any `traced` on `functions` fill gaps in `options`."""
         functions = [function for function in functions if function is not None]
         marks = [mark for function in functions if (mark := mark_of(function))]
         for mark in marks:
@@ -50,7 +50,7 @@ class Tool:
         self.options = options
         self.framework = framework
         self.schema_hash = schema_hash
-        # Otherwise the name is only the model's word, and may be invented.
+        # If this is false, only the model has named the tool, and may have invented it.
         self.exists = schema_hash is not None or any(map(callable, functions))
         self._function = _weak_if_possible(_unwrap(next(iter(functions), None)))
         # Two layers with one identity are a tool calling itself, and not one call seen twice.
@@ -62,10 +62,11 @@ class Tool:
 
     @property
     def function(self) -> object:
-        """Held weakly: a description may be cached for as long as the function lives."""
+        """The undecorated function. It is held weakly, so that a cached `Tool` lets it go."""
         return self._function()
 
     def is_same_as(self, inner: "Tool") -> bool:
+        """Say whether `inner`, which a layer further in sees, is this same tool."""
         if inner.layer in self.inner_layers:
             return True
         if self.framework is None and inner.framework is None:
@@ -77,11 +78,12 @@ class Tool:
 
 # The tools given to `traced`, by name, for calls that are refused before they reach one.
 declared: weakref.WeakValueDictionary[str, Tool] = weakref.WeakValueDictionary()
-# The strictest that any tool of the name has asked for, also one that is gone.
+# The strictest privacy that any `traced` tool of each name has asked for, even a deleted one.
 privacy_by_name: dict[str, Options] = {}
 
 
 def register_declared(tool: Tool) -> None:
+    """Register a `traced` tool and its privacy options, under both of its names."""
     privacy = tool.options.privacy()
     for name in {tool.called_as, tool.name}:
         declared[name] = tool
@@ -90,6 +92,7 @@ def register_declared(tool: Tool) -> None:
 
 
 def strictest_privacy() -> Options:
+    """Return the privacy options of all `traced` tools combined."""
     return reduce(Options.over, (t.options.privacy() for t in list(declared.values())), NO_OPTIONS)
 
 
@@ -126,6 +129,7 @@ def cached_hash(name: str, description: str | None, schema: object) -> str | Non
 
 
 def _unwrap(function: Any) -> object:
+    """Return the function below any method binding and decorators."""
     function = getattr(function, "__func__", function)
     return inspect.unwrap(function) if callable(function) else function
 

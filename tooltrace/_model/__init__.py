@@ -1,1 +1,1 @@
-"""The record, each field declared once, and the formats that writers and readers share."""
+"""Declares the record with each of its fields, and the formats that writers and readers share."""

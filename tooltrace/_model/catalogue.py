@@ -1,4 +1,4 @@
-"""What models were offered, as the journal, spans and the store hold it. All text is masked.
+"""Declares the records of the tools that models were offered. All their text is masked.
 
 A turn names its toolset, and a toolset names its definitions, each by a hash of what it holds. So
 a turn is small, and the three may arrive in any order and any number of times.
@@ -33,7 +33,7 @@ class DefinitionRecord(_CatalogueLine, frozen=True, kw_only=True, tag="definitio
 
     tool: str
     mcp_server: str | None = None
-    # As in the records of the tool's calls.
+    # The same hash as in the records of the tool's calls.
     schema_hash: str | None = None
     # The size of the name, description and schema together as JSON, before masking.
     chars: _Size | None = None
@@ -41,7 +41,7 @@ class DefinitionRecord(_CatalogueLine, frozen=True, kw_only=True, tag="definitio
     # These two are content. The schema is JSON text.
     description: str | None = None
     schema: str | None = None
-    # It stands for all the versions of about this size of a definition that keeps changing.
+    # The definition keeps changing, so this record stands for all its versions of about this size.
     is_volatile: bool = False
 
 
@@ -101,7 +101,7 @@ CONTEXT_FIELDS = tuple(
 
 
 class Offer(NamedTuple):
-    """A turn with all that it names."""
+    """A turn, together with its toolset and the definitions that the toolset names."""
 
     turn: TurnRecord
     toolset: ToolsetRecord

@@ -1,4 +1,4 @@
-"""What a field of the record declares. Its masking, span attribute and column follow from that."""
+"""Declares how each field of the record is masked, exported on a span and stored."""
 
 from enum import Enum
 from types import NoneType, UnionType
@@ -17,19 +17,21 @@ class Text(Enum):
 
 
 class Field(NamedTuple):
+    """Describes one field of `CallRecord`, in whose `Annotated` type it stands."""
+
     text: Text | None = None
-    # The OpenTelemetry conventions' name for it. The others are `tooltrace.<field>`.
+    # The field's name in OpenTelemetry's conventions. Without one, it is `tooltrace.<field>`.
     span_key: str | None = None
-    # The resource attributes that stand in for it, in order of preference.
+    # The resource attributes that can supply the field, in order of preference.
     resource_keys: tuple[str, ...] = ()
     limit: int = MAX_LABEL_CHARS
     # Many calls share each value, which lets ClickHouse store it as a number.
     is_shared: bool = False
-    # Like content, it is left out when that is off.
+    # The field is a hash of content, so it is left out when `capture_content` is off.
     hashes_content: bool = False
-    # Like content, it may repeat a secret argument.
+    # The field may repeat the value of a secret argument, as content may.
     may_echo: bool = False
-    # A tracer makes it of random hex digits, which may look like a card's number by chance.
+    # The field holds random hex digits, which may look like a card's number by chance.
     is_random: bool = False
     # Filled in from the annotation: bool, int, float, str or another, and a Literal's choices.
     type: Any = None
@@ -37,6 +39,7 @@ class Field(NamedTuple):
 
 
 def declared_fields(record: type) -> dict[str, Field]:
+    """Return the `Field` of each of a class's fields, with its type and span key filled in."""
     fields = {}
     for name, hint in record.__annotations__.items():
         hint, field = get_args(hint) if _origin(hint) is Annotated else (hint, Field())

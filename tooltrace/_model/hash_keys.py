@@ -1,4 +1,4 @@
-"""The keys that shipped calls were hashed with, as the names of empty files in `keys/`.
+"""Keeps the keys that shipped calls were hashed with, as the names of empty files in `keys/`.
 
 A spool keeps the keys of its programs, and a server's store those of its senders. So a masked
 value is still found after the token, which a key is derived from, has changed.
@@ -20,7 +20,7 @@ def remember(folder: Path, key: str) -> None:
 
 
 def saved(folder: Path) -> list[str]:
-    """Return the saved keys, the last to be remembered first."""
+    """Return the saved keys, the most recently saved first."""
     with suppress(FileNotFoundError):
         paths = list((folder / FOLDER).glob("[0-9a-f]" * 64))
         return [path.name for path in sorted(paths, key=lambda path: -path.stat().st_mtime)]

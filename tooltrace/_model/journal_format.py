@@ -1,4 +1,4 @@
-"""The store's folder and journal: all that writers and readers have to agree on.
+"""Defines the store's folder and journal: all that writers and readers have to agree on.
 
     store.json                       the format version and the hash key
     loaded.json                      see `loaded_offsets`
@@ -45,41 +45,42 @@ END_PREFIX = b'{"line":"end",'
 # A writer leaves a segment at this size, so the calls open in it may end in a later one.
 SEGMENT_BYTES = 8 * 2**20
 MANIFEST = "store.json"
-# So many of a running call's latest lines are enough to show what it is doing.
+# This many of a running call's latest lines are enough to show what it is doing.
 MAX_LINES_OF_A_CALL = 8
 _match_opening = re.compile(rb'\{"line":"(\w+)"(?:,"id":"([^"]*)")?').match
 _latest_segment_ns = 0
 
 
 class Started(CallRecord, frozen=True, kw_only=True, gc=False, tag_field="line", tag="start"):
-    """A call as far as it is known when it begins.
+    """The line for a call that has begun, with what is known of it so far.
 
     It is written again when the call sets an attribute, and then replaces the earlier one.
 
-    It is also written, with an outcome, when an attempt has ended and the call is held for what
-    its framework does next. That stands as the call's end if the process dies meanwhile.
+    It is also written, with an outcome, when an attempt has ended and the call awaits a possible
+    retry. That stands as the call's end if the process dies meanwhile.
     """
 
     outcome: Outcome | None = None  # type: ignore[assignment]
 
 
 class Happened(msgspec.Struct, tag_field="line", tag="event"):
-    """An event of the running call `id`."""
+    """The line for an event of the running call `id`."""
 
     id: str
     event: CallEvent
 
 
 class Dropped(msgspec.Struct, tag_field="line", tag="dropped"):
-    """`count` calls were lost, to a failing disk or to the journal's cap."""
+    """The line that says that `count` calls were lost, to a failing disk or the journal's cap."""
 
     count: int
 
 
 class Shipped(msgspec.Struct, gc=False, tag_field="line", tag="shipped"):
-    """The start of a call in another machine's process, as `serve` writes it.
+    """The line that `serve` writes for the start of a call in another machine's process.
 
-    No lock stands for that process. Its call stays open until an end, a `Closed` or a `Died`.
+    No file lock shows whether that process is alive. So the call stays open until its end, or until
+    a `"closed"` or `"died"` line.
     """
 
     id: str
@@ -88,20 +89,20 @@ class Shipped(msgspec.Struct, gc=False, tag_field="line", tag="shipped"):
 
 
 class Closed(msgspec.Struct, tag_field="line", tag="closed"):
-    """The shipped call `id` is over. Its sender has lost the end, and counted that."""
+    """The line for a shipped call that is over, but whose end its sender lost and counted."""
 
     id: str
 
 
 class Died(msgspec.Struct, tag_field="line", tag="died"):
-    """A sender is dead, or presumed to be. With `has_gaps`, some of its ends were lost."""
+    """The line for a sender that is dead, or presumed so. With `has_gaps`, some ends were lost."""
 
     sender: str
     has_gaps: bool = False
 
 
 class Retimed(msgspec.Struct, tag_field="line", tag="retimed"):
-    """Calls that follow may be stored already with other times, which were corrected otherwise."""
+    """The line that warns that the next calls may be stored already, with another clock offset."""
 
 
 # Only `serve` writes these.
@@ -109,7 +110,7 @@ ServerEntry = Shipped | Closed | Died | Retimed
 
 
 class LineHead(msgspec.Struct, gc=False):
-    """As much of any line as says what it is about."""
+    """The few fields that say what any line is about, which decode faster than the whole line."""
 
     line: str
     id: str | None = None
@@ -117,15 +118,19 @@ class LineHead(msgspec.Struct, gc=False):
 
 
 class _ManifestVersion(msgspec.Struct, frozen=True):
+    """The part of a manifest that every release can read."""
+
     format: int
 
 
 class Manifest(_ManifestVersion, frozen=True):
+    """The content of `store.json`."""
+
     hash_key: str = ""
 
 
 def _encode_datetime_subclass(value: datetime) -> str:
-    """msgspec takes no subclass of datetime, such as freezegun's."""
+    """Encode a subclass of datetime, such as freezegun's, which msgspec refuses."""
     return value.isoformat()
 
 
@@ -138,7 +143,7 @@ def encode_line(entry: Started | Happened | Dropped | ServerEntry | CatalogueEnt
 
 
 def encode_start(start: CallStart) -> bytes:
-    """Return the line that readers decode as a `Started`."""
+    """Return the journal line for the start of a call."""
     return b'{"line":"start",%b\n' % _encode(start)[1:]
 
 
@@ -153,7 +158,7 @@ def kind_and_id(line: bytes) -> tuple[bytes, bytes]:
 
 
 def head_of(line: bytes) -> LineHead | None:
-    """Return None for a line that is blank or damaged."""
+    """Decode a line's head, or return None for a line that is blank or damaged."""
     try:
         return _decode_head(line)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -211,7 +216,7 @@ def create_store(folder: Path, hash_key: str | None = None) -> Manifest:
 
 
 def new_segment_path(folder: Path, writer: str | None = None) -> Path:
-    """Return a name that sorts after this process's earlier ones, even if the clock went back."""
+    """Return a path that sorts after this process's earlier segments, whatever the clock says."""
     global _latest_segment_ns
     _latest_segment_ns = max(time_ns(), _latest_segment_ns + 1)
     name = f"{_latest_segment_ns:020d}-{writer or os.urandom(6).hex()}-{os.getpid()}"
@@ -219,7 +224,7 @@ def new_segment_path(folder: Path, writer: str | None = None) -> Path:
 
 
 def process_id_of(segment_name: str) -> int | None:
-    """Return the id of the process that wrote a segment, which older writers did not give."""
+    """Return the id of the process that wrote a segment, or None if its name has none."""
     last = segment_name.partition(".")[0].split("-")[2:]
     return int(last[0]) if last and last[0].isdecimal() else None
 
@@ -249,6 +254,7 @@ if sys.platform == "win32":
     import msvcrt
 
     def try_lock(descriptor: int, *, shared: bool) -> bool:
+        """Lock a file without waiting, and say whether that worked."""
         # Windows locks block reading, so lock one byte far past any segment's end.
         os.lseek(descriptor, 2**30, os.SEEK_SET)
         try:

@@ -1,4 +1,4 @@
-"""How far readers have loaded each segment, kept where a writer can see it without DuckDB.
+"""Keeps how far readers have loaded each segment, where a writer can see it without DuckDB.
 
 The journal's cap needs that to count only the calls that it really loses. A reader locks the file
 while it loads and the cap while it deletes, so no call is both loaded and counted as lost.
@@ -20,6 +20,8 @@ FILE = "loaded.json"
 
 
 class LoadedOffsets:
+    """Reads and writes `loaded.json`, which maps each segment's name to its loaded bytes."""
+
     def __init__(self, descriptor: int, *, is_locked: bool) -> None:
         self.is_locked = is_locked
         self.by_segment: dict[str, int] = {}
@@ -39,7 +41,7 @@ class LoadedOffsets:
 
 @contextmanager
 def opened(folder: Path, *, wait_seconds: float = 0) -> Iterator[LoadedOffsets]:
-    """Open the file, and lock it if that can be done in time."""
+    """Open `loaded.json`, and try for `wait_seconds` to lock it. `is_locked` gives the result."""
     descriptor = os.open(folder / FILE, os.O_RDWR | os.O_CREAT, 0o600)
     deadline, is_locked = perf_counter() + wait_seconds, False
     try:

@@ -1,4 +1,4 @@
-"""Counts of lost calls that no journal line holds, kept in the names of empty files.
+"""Keeps the counts of lost calls that no journal line holds, in the names of empty files.
 
     journal/<source>.<total>.lost     calls that a program could not write to this store
     journal/<source>.<total>.unsent   calls or spans that a program dropped on their way to `serve`

@@ -1,4 +1,4 @@
-"""The one description of a finished tool call, which every output and reader shares."""
+"""Declares the record of a finished tool call, which every output and reader shares."""
 
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
@@ -148,12 +148,12 @@ FIELDS = declared_fields(CallRecord)
 
 
 def is_unique_call_id(id: str | None) -> bool:
-    """Say whether a model's call id is unlike `call_0` and `functions.find:0`, which recur."""
+    """Say whether a model's call id looks unique, unlike `call_0` or `functions.find:0`."""
     return id is not None and len(id) >= _MIN_UNIQUE_ID and not id.startswith("functions.")
 
 
 def with_event(events: tuple[CallEvent, ...], event: CallEvent) -> tuple[CallEvent, ...]:
-    """Add an event. At the limit old progress goes first, so chatter pushes out no failure."""
+    """Return `events` with one more. At the limit, old progress is dropped before any failure."""
     events = (*events, event)
     if len(events) <= MAX_EVENTS:
         return events

@@ -1,4 +1,4 @@
-"""What a program and `serve` say to each other when the program ships its journal.
+"""Defines the protocol by which a program ships its journal to `serve`.
 
 A shipment is a POST of whole journal lines, with an `Envelope` as JSON in a header. The server
 answers with a `Receipt` once the lines are on its disk. A sender repeats a shipment until it has
@@ -15,6 +15,7 @@ import msgspec
 PATH = "/v1/journal"
 HEADER = "Tooltrace-Shipment"
 MAX_BODY_BYTES = 4 * 2**20
+# The most totals of lost calls, or hash keys, that one envelope lists.
 MAX_LISTED = 16
 SILENT_SECONDS = 30
 # A shipment whose clock is further off is refused with this status, and a `Refusal`.
@@ -34,6 +35,8 @@ class Versioned(msgspec.Struct, frozen=True):
 
 
 class Envelope(Versioned, frozen=True, omit_defaults=True):
+    """Describes a shipment and its sender. It travels as JSON in the header `HEADER`."""
+
     # The process that wrote the lines, as `<time>-<random>-<process id>`.
     sender: _Sender
     # Seconds since 1970, with `clock_offset` added.
@@ -46,7 +49,7 @@ class Envelope(Versioned, frozen=True, omit_defaults=True):
     is_current: bool = False
     # The sender has died, and another process ships the last of its lines.
     has_died: bool = False
-    # It could not write every end, so a call without one may not have died.
+    # The sender could not write every end, so a call without one may not have died.
     has_gaps: bool = False
     # Totals of calls that will never be shipped, each as the text of a `LossCount`.
     lost: Annotated[tuple[_LossCount, ...], msgspec.Meta(max_length=MAX_LISTED)] = ()
@@ -55,7 +58,7 @@ class Envelope(Versioned, frozen=True, omit_defaults=True):
 
 
 class Receipt(msgspec.Struct, frozen=True):
-    """The lines are on the server's disk, apart from the rejected ones."""
+    """The server's reply once the lines are on its disk, apart from any that it rejected."""
 
     # Whether the server remembered the sender. If not, it needs the running calls' starts again.
     was_known: bool
@@ -68,7 +71,7 @@ class Receipt(msgspec.Struct, frozen=True):
 
 
 class Refusal(msgspec.Struct, frozen=True):
-    """Nothing of the shipment was stored."""
+    """The server's reply when it has stored nothing of the shipment."""
 
     cause: str
     # Seconds since 1970.

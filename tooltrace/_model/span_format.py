@@ -1,4 +1,4 @@
-"""How a record is laid out on a span, for those who write spans and those who read them back.
+"""Defines how a record is laid out on a span, for the code that writes spans and that reads them.
 
 The span's own ids, start and end are the record's `trace_id`, `span_id`, `started_at` and
 `duration_seconds`. A field at its default is left off, since every attribute costs the host CPU.
@@ -13,10 +13,10 @@ OPERATION_KEY = "gen_ai.operation.name"
 OPERATION = "execute_tool"
 
 _NOT_ATTRIBUTES = {"trace_id", "span_id", "started_at", "duration_seconds", "events"}
-# The attribute for each field. That of `id` is on every span of ours, and so marks them. That of
-# `attributes` is JSON text, so that values keep their types in every backend.
+# The span attribute for each field. `tooltrace.id` is on all of tooltrace's spans, and marks them.
+# `tooltrace.attributes` is JSON text, so that values keep their types in every backend.
 KEYS = {name: str(field.span_key) for name, field in FIELDS.items() if name not in _NOT_ATTRIBUTES}
-# On a framework's span inside ours that tells of the same call. It holds the call's id.
+# A framework's second span for the same call gets this attribute, which holds the call's id.
 PART_OF_KEY = "tooltrace.part_of"
 
 # A model's turn is a span with this name. Its attributes hold JSON as the journal does: the turn,
@@ -33,7 +33,7 @@ _RESOURCE_KEYS = [
 
 
 def fields_in_resource(resource: Mapping[str, object]) -> dict[str, str]:
-    """Return the fields that a resource's attributes stand in for."""
+    """Return the record's fields that a resource's attributes supply, such as `release`."""
     return {
         name: value
         for name, key in _RESOURCE_KEYS

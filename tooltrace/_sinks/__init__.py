@@ -1,1 +1,1 @@
-"""The outputs behind one protocol: spans, the journal and metrics."""
+"""Writes calls to the outputs, which share one protocol: spans, the journal and metrics."""

@@ -1,19 +1,24 @@
-"""What keeps a forked child from inheriting a lock that is held, or what is its parent's."""
+"""Makes the sinks safe across a fork, and lets them clean up when a worker process ends.
+
+A fork waits for the locks in this module, so a child never inherits one that is held.
+"""
 
 import os
 import sys
 import threading
 from collections.abc import Callable
 
-# All are made here, at import, so that every fork takes them in this order.
+# All locks are made here, at import, so that every fork takes them in the same order.
+# This one is held while a runtime, an exporter or a shipper is being built.
 setup_lock = threading.RLock()
-# Two for the metrics, so that a call never waits for a scrape.
+# The metrics have two locks, so that a call never waits for a scrape.
 metrics_collect_lock = threading.RLock()
 metrics_update_lock = threading.RLock()
 is_forked_child = False
 
 
 def register_after_fork(action: Callable[[], None]) -> None:
+    """Run `action` in each forked child, on the systems that can fork."""
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=action)
 

@@ -1,6 +1,7 @@
 """Appends calls to the store's journal: one `write` a line, with no thread, queue or wait.
 
-Only while the store cannot even take the count of its lost calls does a thread keep offering it.
+A call that cannot be written is counted as lost. Only if the store cannot take that count either
+does a thread start, to keep trying to save it.
 """
 
 import atexit
@@ -40,9 +41,10 @@ _OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0
 
 
 class Segment:
-    """An open file of the journal.
+    """Holds one file of the journal open for appending.
 
-    It closes with its last reference, so no thread can find its descriptor closed and reused.
+    The file closes with this object's last reference, so no thread can find its descriptor closed
+    and reused.
     """
 
     descriptor = -1
@@ -56,7 +58,7 @@ class Segment:
 
     @classmethod
     def locked(cls, path: Path) -> "Segment":
-        """Make a new file, and lock it."""
+        """Create a new file, and take the lock that tells readers that its writer is alive."""
         segment = cls(path)
         if not journal_format.try_lock(segment.descriptor, shared=False):
             raise OSError("a new segment could not be locked")
@@ -68,7 +70,10 @@ class Segment:
         self.descriptor = -1
 
     def status(self) -> os.stat_result | None:
-        """Return None if the host has closed the descriptor, as daemons do, and maybe reused it."""
+        """Return the file's `stat`, or None if the descriptor no longer refers to the file.
+
+        A host may close every descriptor, as daemons do, and then reuse the number.
+        """
         with ignoring(OSError):
             status = os.fstat(self.descriptor)
             # Once a closed segment is loaded and deleted, a new file may get its inode too.
@@ -88,8 +93,10 @@ class Segment:
 
 
 class Journal(Sink):
+    """Writes each call's start, events and end to this process's current segment."""
+
     label = "journal"
-    # Each of these takes the folder.
+    # Each warning is formatted with the folder.
     disk_warning = "calls are not being stored in {}"
     cap_warning = (
         "nothing has read the journal in {}, so its oldest calls are being deleted: "
@@ -106,6 +113,7 @@ class Journal(Sink):
         _journals.add(self)
 
     def _reset(self) -> None:
+        """Forget all segments and counts, as a new journal or a forked child must."""
         self._segment: Segment | None = None
         # The segment with each running call's latest start. It stays locked until the call's end.
         self._started_in: dict[str, Segment | None] = {}
@@ -121,7 +129,7 @@ class Journal(Sink):
         self._retrying = threading.Lock()
 
     def hash_key(self) -> str:
-        """Return the store's key, or one that the store will take once it can be made."""
+        """Return the store's hash key. If the store cannot be made yet, it gets this key later."""
         if self._hash_key is None:
             self._hash_key = os.urandom(32).hex()
             with ignoring(OSError, InputError):  # The first write reports it.
@@ -144,6 +152,7 @@ class Journal(Sink):
         self._append(encode_line(Started(**asdict(record))))
 
     def ended(self, record: CallRecord) -> None:
+        """Write the call's end, or count the call as lost if that fails."""
         started_in = self._started_in.pop(record.id, None)
         if self._append(journal_format.encode_end(record)) is not None:
             self._ends_since_check += 1
@@ -158,6 +167,7 @@ class Journal(Sink):
         self._definitions.send(offer, self._append_entries)
 
     def _append_entries(self, entries: list[CatalogueEntry]) -> Path | None:
+        """Write catalogue lines, and return the path of the segment that took them, if any did."""
         segment = self._append(b"".join(map(encode_line, entries)))
         return segment.path if segment else None
 
@@ -168,7 +178,7 @@ class Journal(Sink):
             self._start_retrying()
 
     def _append(self, line: bytes) -> Segment | None:
-        """Write a line, and return the segment that took it."""
+        """Write a line, and return the segment that took it, or None if none did."""
         segment, now = self._segment, perf_counter()
         try:
             # An unexpected offset is a cheap sign that the host has reused the descriptor.
@@ -186,11 +196,15 @@ class Journal(Sink):
                 return segment
         except OSError as fault:
             reraise_interrupt(fault)
-        # It is full, closed, or may end in a torn line, so nothing more goes into it.
+        # The segment is full, closed, or may end in a torn line, so nothing more goes into it.
         self._segment = None
         return self._append_to_new_segment(line)
 
     def _verify_segment(self, segment: Segment, now: float) -> Segment | None:
+        """Return the segment if it is still open and on disk, and otherwise None.
+
+        If it was deleted, the calls that ended since the previous check are counted as lost.
+        """
         self._check_at = now + _CHECK_EVERY_SECONDS
         unconfirmed, self._ends_since_check = self._ends_since_check, 0
         if (status := segment.status()) is None:
@@ -203,6 +217,10 @@ class Journal(Sink):
         return None
 
     def _append_to_new_segment(self, line: bytes) -> Segment | None:
+        """Open a new segment, and write `line` after a notice of any unreported losses.
+
+        After a failure this returns None, and makes no new try for `_REOPEN_AFTER_SECONDS`.
+        """
         if perf_counter() < self._reopen_at:
             return None
         path, lost = self._new_segment_path(), 0
@@ -214,7 +232,7 @@ class Journal(Sink):
                 if loss.calls:
                     warn_once("journal cap", self.cap_warning.format(self.folder))
             segment = self._open_segment(path)
-            # Taken at once, or two threads that both open a segment would both report them.
+            # The count is taken in one step, or two threads might both report it.
             lost, self._unreported_losses = self._unreported_losses, 0
             notice = encode_line(journal_format.Dropped(lost)) if lost or self._has_gap else b""
             segment.size = os.write(segment.descriptor, notice + line)
@@ -238,6 +256,7 @@ class Journal(Sink):
         return Segment.locked(path)
 
     def _add_losses(self, count: int) -> None:
+        """Count lost calls in memory and in the metrics, and arrange to save the count at exit."""
         if count:
             self._unreported_losses += count
             self._has_gap = True
@@ -247,7 +266,7 @@ class Journal(Sink):
                 atexit.register(guarded(self._save_losses), wait_seconds=_REOPEN_AFTER_SECONDS)
 
     def _save_losses(self, wait_seconds: float = 0) -> bool:
-        """Save the count of lost calls in the way that a full disk allows. Say whether it is."""
+        """Save the count of lost calls in an empty file's name, and say whether that worked."""
         if not self._saving_losses.acquire(timeout=wait_seconds):
             return False
         try:
@@ -264,7 +283,7 @@ class Journal(Sink):
         return True
 
     def _start_retrying(self) -> None:
-        """Keep trying in the background, since the program may never make another call."""
+        """Keep saving the count in the background, since the program may make no further call."""
         if not self._retrying.acquire(blocking=False):
             return
         try:

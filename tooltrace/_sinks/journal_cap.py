@@ -13,7 +13,7 @@ _FILES_WEIGHED_ON_AVERAGE = 1000
 
 
 class SegmentLoss(NamedTuple):
-    """What went with one segment, and had not been loaded."""
+    """What was lost with one deleted segment, apart from the lines that a reader had loaded."""
 
     calls: int
     # Earlier losses that the deleted segment reported. A new segment must report them again.
@@ -21,7 +21,7 @@ class SegmentLoss(NamedTuple):
 
 
 def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[SegmentLoss]:
-    """Delete the oldest finished segments past the cap."""
+    """Delete the oldest finished segments until the journal fits the cap, and yield each loss."""
     files = len(os.listdir(folder / journal_format.JOURNAL_FOLDER))  # noqa: PTH208 - 10x faster
     # Short scripts leave a small file each. With very many, only some writers add up their sizes.
     if files * segment_bytes <= cap_bytes or _random_below(files) >= _FILES_WEIGHED_ON_AVERAGE:
@@ -35,8 +35,8 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Se
         return
     with loaded_offsets.opened(folder) as loaded:
         if not loaded.is_locked:
-            # Whoever has the lock is making room, unless they have been at it for far too long.
-            # They may have loaded the oldest segments by then, and cannot have seen the newest.
+            # The lock's holder is already making room, so delete only past twice the cap. Start
+            # with the newest segments, since the holder may be loading the oldest.
             excess, sizes = excess - cap_bytes, dict(reversed(sizes.items()))
         for segment, size in sizes.items():
             if excess <= 0:
@@ -52,6 +52,7 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Se
 
 
 def _count_loss(segment: Path, loaded_bytes: int, segment_bytes: int) -> SegmentLoss:
+    """Count the calls that deleting `segment` loses, given how much of it has been loaded."""
     calls = reported = offset = 0
     unended = set()
     with segment.open("rb") as lines:
@@ -66,7 +67,8 @@ def _count_loss(segment: Path, loaded_bytes: int, segment_bytes: int) -> Segment
             if offset > loaded_bytes:
                 calls += head.line == "end"
                 reported += head.count
-    # These died with their process, unless their writer went on elsewhere or counted them itself.
+    # Calls with no end died with their process. That does not hold for a full segment, whose calls
+    # may end in the next one, or for a lossy one, whose writer has counted them.
     if offset < segment_bytes and not journal_format.lossy_marker(segment).exists():
         calls += len(unended)
     return SegmentLoss(calls, reported)

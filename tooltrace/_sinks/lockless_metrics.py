@@ -1,4 +1,4 @@
-"""Metric classes without locks, for a process that does not share its counts through files.
+"""Provides metrics without locks, for a process that does not share its counts through files.
 
 The Prometheus client takes a lock for each of a call's six updates, and walks through a histogram's
 buckets one by one. With its classes a call costs an eighth more, and a sixth more with exemplars.
@@ -17,7 +17,7 @@ from prometheus_client.utils import floatToGoString
 
 
 class LocklessValue:
-    """A counter or a gauge, with the methods of the client's that `Metrics` uses."""
+    """Holds a counter or a gauge, with those methods of the client's that `Metrics` uses."""
 
     __slots__ = ("function", "value")
 
@@ -36,7 +36,7 @@ class LocklessValue:
 
 
 class LocklessHistogram:
-    """A histogram."""
+    """Counts observations in buckets, and keeps each bucket's latest exemplar."""
 
     __slots__ = ("bounds", "counts", "exemplars", "total")
 
@@ -54,6 +54,7 @@ class LocklessHistogram:
             self.exemplars[bucket] = exemplar, value, time.time()
 
     def add_to(self, metric: Metric, labels: dict[str, str]) -> None:
+        """Add the cumulative buckets, the count and the sum to a metric that is being scraped."""
         counts = list(accumulate(self.counts.copy()))
         for bucket, (bound, count) in enumerate(zip(self.bounds, counts, strict=True)):
             latest = self.exemplars.get(bucket)
@@ -65,7 +66,7 @@ class LocklessHistogram:
 
 
 class MetricFamily:
-    """A metric with labels."""
+    """Holds a metric with labels: one value or histogram for each set of label values."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Counts an output's lost calls, and how many of them the store has been told of."""
+"""Counts a sink's lost calls, and how many of them the store has been told of."""
 
 from tooltrace._clock import perf_counter
 from tooltrace._model.loss_counts import LossCount, new_source
@@ -8,7 +8,10 @@ _SOURCE_SECONDS = 3600
 
 
 class LossCounter:
-    """Any thread may add to `total`. One thread at a time reports it."""
+    """Keeps a running total of lost calls, which can be reported repeatedly and counts once.
+
+    Any thread may add to `total`. One thread at a time reports it.
+    """
 
     def __init__(self) -> None:
         self.total = 0
@@ -18,10 +21,13 @@ class LossCounter:
         self._renew_at = 0.0
 
     def report(self) -> LossCount | None:
-        """Return what to tell the store, if anything. Set `confirmed` once it has arrived."""
+        """Return the total to send to the store, or None if the store has it already.
+
+        The caller sets `confirmed` once the total has arrived.
+        """
         if self.total == self.confirmed:
             return None
-        # An offer that was not confirmed may have arrived, so it is repeated under its source.
+        # An unconfirmed report may have arrived, so the source changes only after a confirmed one.
         if self._reported == self.confirmed and perf_counter() >= self._renew_at:
             self.total -= self.confirmed
             self.confirmed = 0

@@ -34,12 +34,14 @@ DURATION_BUCKETS = (
 OUTPUT_BUCKETS = (0, 10, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000)
 _LABELS = ("service", "tool")
 _IS_MULTIPROCESS: bool = values.ValueClass._multiprocess
+# Looking up an enum's member is slow, and every call needs this one.
 _UNKNOWN_TOOL_OUTCOME = Outcome.UNKNOWN_TOOL
 
 
 def _create_metric(
     kind: type, name: str, documentation: str, labels: Sequence[str] = _LABELS, **options: Any
 ) -> Any:
+    """Create a lockless metric, or the client's own `kind` if workers share their counts."""
     name = f"tooltrace_{name}"
     if _IS_MULTIPROCESS:  # Workers share their counts through the client's files.
         return kind(name, documentation, labels, registry=None, **options)
@@ -49,7 +51,7 @@ def _create_metric(
 
 
 class ToolMetrics:
-    """One tool's series, bound once and made at zero so that `increase()` sees the first call."""
+    """Holds one tool's series. They start at zero, so that `increase()` sees the first call."""
 
     def __init__(self, metrics: "Metrics", labels: tuple[str, str]) -> None:
         self.labels = labels
@@ -80,12 +82,14 @@ class ToolMetrics:
             self.in_flight.set(len(self.running))
 
 
-# A call's series if it has one yet, and the two flags that `on_start` was given.
+# A running call's series if it has any yet, then `tool_exists` and `is_sampled`.
 _OpenCall = tuple[ToolMetrics | None, bool, bool]
 _NOT_STARTED: _OpenCall = None, False, False
 
 
 class Metrics(Collector, Sink):
+    """Counts calls as a sink, and gives the counts to a Prometheus registry as a collector."""
+
     label = "metrics"
 
     def __init__(self) -> None:
@@ -128,7 +132,10 @@ class Metrics(Collector, Sink):
 
     @classmethod
     def of(cls, registry: CollectorRegistry) -> "Metrics":
-        """Return the registry's one set of metrics. It is kept there, so it outlives a reload."""
+        """Return the registry's metrics, and register them the first time.
+
+        They are kept on the registry, so that they outlive a reload of this module.
+        """
         metrics: Metrics | None = vars(registry).get("_tooltrace_metrics")
         if metrics is None:
             metrics = cls()
@@ -144,6 +151,7 @@ class Metrics(Collector, Sink):
             return [metric for family in self._families for metric in family.collect()]
 
     def declare(self, service: str, tool: str, objective: float) -> None:
+        """Create a tool's series at zero, and set its objective."""
         with metrics_update_lock:
             self._set_objective(self._get_series(service, tool), objective)
 
@@ -160,6 +168,7 @@ class Metrics(Collector, Sink):
                 series.write_in_flight()
 
     def on_event(self, start: CallStart, event: CallEvent) -> None:
+        """Count a call as in flight again when it goes on to another attempt."""
         if event.kind == "failed_attempt" and (entry := self._open.get(start.id)):
             self.on_start(start, *entry[1:])
 
@@ -170,6 +179,7 @@ class Metrics(Collector, Sink):
                 series.write_in_flight()
 
     def ended(self, record: CallRecord) -> None:
+        """Take the call out of flight, and count it once."""
         series, tool_exists, is_sampled = self._open.get(record.id, _NOT_STARTED)
         if series is not None:
             series.running.discard(record.id)
@@ -228,7 +238,10 @@ class Metrics(Collector, Sink):
             self.dropped.labels(service, sink).inc(count)
 
     def _may_exist(self, record: CallRecord) -> bool:
-        """Say whether a name that no known tool has may still get series of its own."""
+        """Say whether a call whose tool name may be invented gets series under that name.
+
+        It does if the call ran. Of the names that never ran, only `MAX_UNPROVEN_TOOLS` get series.
+        """
         labels = record.service, record.tool
         if record.outcome in TIMED:
             self._unproven.discard(labels)
@@ -239,6 +252,7 @@ class Metrics(Collector, Sink):
         return True
 
     def _get_series(self, service: str, tool: str) -> ToolMetrics:
+        """Return a tool's series, creating them if need be. Past `MAX_TOOLS`, use `_other`."""
         labels = (service, tool)
         if labels not in self._series and len(self._series) >= MAX_TOOLS:
             known_service = any(service == known for known, _ in self._series)
@@ -248,6 +262,7 @@ class Metrics(Collector, Sink):
         return self._series[labels]
 
     def _get_error_counter(self, series: ToolMetrics, error_type: str) -> Counter:
+        """Return the counter of an error type. Past the tool's limit of types, use `_other`."""
         if error_type not in series.errors and len(series.errors) >= MAX_ERROR_TYPES_PER_TOOL:
             error_type = OTHER
         if error_type not in series.errors:
@@ -263,6 +278,7 @@ _instances: weakref.WeakSet[Metrics] = weakref.WeakSet()
 
 
 def _reset_after_fork() -> None:
+    """Stop counting the parent's running calls as in flight in a forked child."""
     for metrics in list(_instances):
         for id, (series, _, _) in metrics._open.items():
             if series is not None:

@@ -1,4 +1,4 @@
-"""The `/metrics` port, for programs that have none of their own."""
+"""Serves `/metrics` on a port, for programs that have none of their own."""
 
 import os
 from wsgiref.simple_server import WSGIServer
@@ -13,7 +13,7 @@ _serving: tuple[_Address, WSGIServer | None] | None = None
 
 
 def serve_metrics(host: str, port: int | None, registry: CollectorRegistry) -> None:
-    """Serve `registry` there and nowhere else. A port that cannot be had is one warning."""
+    """Serve `registry` at this address, and stop any earlier server. A busy port is a warning."""
     global _serving
     if _serving is not None:
         address, server = _serving
@@ -35,6 +35,7 @@ def serve_metrics(host: str, port: int | None, registry: CollectorRegistry) -> N
 
 
 def _with_other_workers(registry: CollectorRegistry) -> CollectorRegistry:
+    """Return a registry of all workers' counts in multiprocess mode, and otherwise `registry`."""
     if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
         return registry
     combined = CollectorRegistry()
@@ -43,7 +44,7 @@ def _with_other_workers(registry: CollectorRegistry) -> CollectorRegistry:
 
 
 def _reset_after_fork() -> None:
-    """A child has the socket but not the thread, and would hold the port without answering."""
+    """Close the socket in a forked child, which would hold the port with no thread to answer."""
     global _serving
     if _serving is not None and _serving[1] is not None:
         _serving[1].socket.close()

@@ -12,16 +12,17 @@ _MAX_REMEMBERED = 10_000
 
 
 class SentDefinitions:
-    """Remembers which definitions and toolsets have lately gone to one place, such as a segment."""
+    """Remembers which definitions and toolsets a sink has sent lately, to avoid repeating them."""
 
     def __init__(self) -> None:
         self._destination: Hashable = None
         self._sent_at: Recent[float] = Recent(_MAX_REMEMBERED)
 
     def send(self, offer: Offer, write: Callable[[list[CatalogueEntry]], Hashable]) -> None:
-        """Write the turn, and what its place lacks. `write` returns the place, or None if it fails.
+        """Write the turn, with the definitions that its destination does not have yet.
 
-        Each place can then be read without those before it.
+        `write` returns the destination, such as a segment's path, or None if it fails. A new
+        destination gets all the turn's definitions, so that it can be read without earlier ones.
         """
         entries = self._unsent_entries(offer)
         destination = write([*entries, offer.turn])
@@ -37,12 +38,16 @@ class SentDefinitions:
         self._mark_sent(entries)
 
     def send_together(self, offer: Offer, write: Callable[[list[CatalogueEntry]], bool]) -> None:
-        """Write the turn last, after what has not gone lately. `write` says whether it has gone."""
+        """Write the turn and its unsent definitions in one piece, such as a span.
+
+        `write` gets the turn last, and says whether the entries were sent.
+        """
         entries = self._unsent_entries(offer)
         if write([*entries, offer.turn]):
             self._mark_sent(entries)
 
     def _unsent_entries(self, offer: Offer) -> list[CatalogueEntry]:
+        """Return the offer's definitions and toolset that have not been sent lately."""
         stale = perf_counter() - _REPEAT_SECONDS
         if (self._sent_at.get(offer.toolset.id) or stale) > stale:
             return []

@@ -1,4 +1,4 @@
-"""The GenAI conventions' own histogram, for a host that has a meter provider."""
+"""Records the GenAI conventions' duration histogram, for a host that has a meter provider."""
 
 from typing import Any
 
@@ -10,11 +10,14 @@ _MAX_ATTRIBUTE_SETS = 2000
 
 
 class OtelHistogram:
+    """Records `gen_ai.execute_tool.duration`, with a bounded number of attribute sets."""
+
     def __init__(self) -> None:
         self._histogram: Any = None
         self._attribute_sets: set[tuple[str | None, ...]] = set()
 
     def record(self, record: CallRecord) -> None:
+        """Record a timed call's duration. Past the limit of attribute sets, use `_other`."""
         if record.duration_seconds is None or record.outcome not in TIMED:
             return
         values = (record.tool, record.error_type, record.agent)

@@ -26,7 +26,7 @@ def proxy_for(url: str) -> str | None:
 
 
 def prepare_session(session: "Session", url: str) -> None:
-    """Give a session the proxies and authorities for `url`, so that no request looks them up."""
+    """Set a session's proxies and CA bundle for `url`, so that no request looks them up."""
     if session.trust_env:
         session.trust_env = False
         session.proxies = _proxies_of_requests(url) | dict(session.proxies)
@@ -44,5 +44,6 @@ def _proxies_of_requests(url: str) -> dict[str, str]:
 
 
 def _may_look_up() -> bool:
+    """Say whether looking up a proxy is safe in this process."""
     # Python asks the system only if the environment names no proxy.
     return not forking.is_forked_child or bool(request.getproxies_environment())

@@ -1,4 +1,4 @@
-"""What every output offers. Each is guarded alone, so one that raises costs the others nothing."""
+"""Declares `Sink`, the protocol of every output. A sink that raises does not affect the others."""
 
 from typing import Protocol
 
@@ -9,7 +9,7 @@ from tooltrace._model.record import CallEvent, CallRecord, CallStart
 
 
 class Sink(Protocol):
-    """Receives frozen values. What it must remember about a running call, it keeps by the id."""
+    """Receives each step of every call as a frozen value, and keeps any state by the call's id."""
 
     @property
     def label(self) -> str:
@@ -18,7 +18,7 @@ class Sink(Protocol):
     def on_start(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
         """Note that a call begins. A sink that raises here hears no more of that call.
 
-        Unless `tool_exists`, the tool's name is only the model's word, and may be invented.
+        Unless `tool_exists`, only the model has named the tool, and may have invented it.
         `is_sampled` says that the call's trace is exported.
         """
         return
@@ -32,7 +32,7 @@ class Sink(Protocol):
         return
 
     def on_await_retry(self, record: CallRecord) -> None:
-        """Note that an attempt has ended. `record` is the call's if no other attempt follows."""
+        """Note that an attempt has ended. `record` stands if no other attempt follows."""
         return
 
     def ended(self, record: CallRecord) -> None:

@@ -41,13 +41,16 @@ def spool_for(server: _config.Server) -> Spool:
 
 
 def start_flushing(seconds: float) -> list[FlushRequest]:
-    """Ask for all that waits to be shipped within this time."""
+    """Ask every shipper to ship what waits within `seconds`, and return without waiting."""
     return [shipper.flush(seconds) for shipper in list(_shippers.values())]
 
 
 @contextmanager
 def closing() -> Iterator[None]:
-    """Ship the last lines during the block and for a moment after it, and say if any are left."""
+    """Ship the last lines while the block runs, then stop the shippers and warn of what is left.
+
+    The wait ends `EXIT_SECONDS` after the block begins, so the block can flush spans meanwhile.
+    """
     shippers = [_shippers.popitem()[1] for _ in range(len(_shippers))]
     flushes = [shipper.flush(EXIT_SECONDS, is_last=True) for shipper in shippers]
     yield

@@ -18,7 +18,7 @@ _Reply = TypeVar("_Reply", Receipt, Refusal)
 
 
 class ShippingError(Exception):
-    """The server may not have the shipment. The message holds no token and no recorded text."""
+    """A shipment was not confirmed. The message holds no token and no recorded text."""
 
     def __init__(self, cause: str, *, is_busy: bool = False) -> None:
         super().__init__(cause)
@@ -27,7 +27,7 @@ class ShippingError(Exception):
 
 
 class Client:
-    """Belongs to one thread."""
+    """Posts shipments to one server, and corrects for its clock. Only one thread may use it."""
 
     def __init__(self, server: _config.Server) -> None:
         self.connection = Connection(server.url + shipping_format.PATH)
@@ -36,9 +36,9 @@ class Client:
         self._process_id = os.getpid()
 
     def stop_if_forked(self) -> None:
-        """Block for ever if this is a copy of the parent's thread, as gevent's outlive a fork.
+        """Block for ever in a forked child, where gevent keeps a copy of the parent's thread.
 
-        It cannot simply end: `threading` has forgotten it, and would print a traceback.
+        The thread cannot simply end: `threading` has forgotten it, and would print a traceback.
         """
         if os.getpid() != self._process_id:
             threading.Event().wait()
@@ -46,7 +46,11 @@ class Client:
     def send(
         self, sender: str, body: bytes, *, is_orphan: bool = False, **envelope_fields: Any
     ) -> Receipt:
-        """Ship lines, with these fields of the envelope. Raises ShippingError without a receipt."""
+        """Ship lines and return the receipt, or raise ShippingError.
+
+        If the server refuses this machine's clock, the offset is measured and the lines are sent
+        again. `is_orphan` says that a dead process wrote them.
+        """
         status, content, seconds = self._post(sender, body, is_orphan, envelope_fields)
         if status == shipping_format.WRONG_CLOCK_STATUS and (
             refusal := _decode_reply(content, Refusal)
@@ -65,7 +69,7 @@ class Client:
     def _post(
         self, sender: str, body: bytes, is_orphan: bool, envelope_fields: dict[str, Any]
     ) -> tuple[int, bytes, float]:
-        """Return the reply's status and body, and how many seconds the request took."""
+        """Make one request. Return the reply's status and body, and how many seconds it took."""
         offset = self.clock_offset
         # Whoever wrote a dead process's lines may have shipped them with an offset of its own.
         is_retimed = bool(self._offsets_used - {offset} or (offset and is_orphan))

@@ -1,4 +1,4 @@
-"""An HTTP connection to one URL that is kept open. It verifies TLS, and follows no redirect.
+"""Keeps an HTTP connection to one URL open. It verifies TLS, and follows no redirect.
 
 It does without `requests`: importing that before gevent has patched `ssl` would break every
 `https` request of the host's.
@@ -16,6 +16,8 @@ _MAX_REPLY_BYTES = 2**16
 
 
 class Connection:
+    """Posts to one URL over a kept-alive connection, through a proxy if one is set."""
+
     def __init__(self, url: str) -> None:
         self._url = urlsplit(url)
         proxy = proxies.proxy_for(url)
@@ -23,7 +25,7 @@ class Connection:
         self._open: HTTPConnection | None = None
 
     def post(self, body: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
-        """Return the reply's status, and the start of its body."""
+        """Post `body`, and return the reply's status and the start of its body."""
         was_open = self._open is not None
         try:
             return self._post(body, headers)

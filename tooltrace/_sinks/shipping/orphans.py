@@ -20,7 +20,7 @@ _NEW_WRITER_SECONDS = 60
 
 
 class OrphanShipment(NamedTuple):
-    """Lines of one process, and the fields of the envelope that go with them."""
+    """Lines that one dead process left, and the fields of the envelope that go with them."""
 
     sender: str
     body: bytes
@@ -31,14 +31,17 @@ class OrphanShipment(NamedTuple):
 
 
 def reported_loss(segment: Path, line: bytes) -> tuple[str, ...]:
-    """Return a segment's `Dropped` line as a total that counts once, however often it is sent."""
+    """Turn a segment's line about lost calls into a total that counts once, even if resent."""
     source = blake2b(os.fsencode(segment.name), digest_size=8).hexdigest()
     head = journal_format.head_of(line)
     return (str(LossCount(source, head.count)),) if head and head.count else ()
 
 
 def shipments(journal: Path, own_writer: str) -> Iterator[OrphanShipment]:
-    """Yield all that dead writers left. Asking for the next one says that the last has arrived."""
+    """Yield the shipments that dead writers left in the spool.
+
+    Ask for the next one only once the last has arrived, since that may delete its segments.
+    """
     for writer, has_segments in _list_writers(journal).items():
         if writer != own_writer:
             # The disk may have failed, or the spool may be another user's.
@@ -47,6 +50,7 @@ def shipments(journal: Path, own_writer: str) -> Iterator[OrphanShipment]:
 
 
 def _shipments_if_dead(journal: Path, writer: str, has_segments: bool) -> Iterator[OrphanShipment]:
+    """Yield one writer's shipments if it is dead, and then delete its lock file."""
     with closing(Segment(journal / f"{writer}{spool.ALIVE_SUFFIX}", may_exist=True)) as lock:
         age = time_ns() / 1e9 - os.fstat(lock.descriptor).st_mtime
         is_due = has_segments or abs(age) > _NEW_WRITER_SECONDS
@@ -73,9 +77,10 @@ def _list_writers(journal: Path) -> dict[str, bool]:
 
 
 def _read_shipments(journal: Path, writer: str) -> Iterator[OrphanShipment]:
-    """Yield a dead writer's ends, and then its unended calls together with the news of its death.
+    """Yield a dead writer's finished calls, then its unfinished ones, and delete its segments.
 
-    The server never sees those calls running, so it announces no hang and no second death.
+    The unfinished calls go together with `has_died`. So the server never sees them running, and
+    reports no hang and no second death.
     """
     segments = sorted(journal.glob(f"*-{writer}-*{journal_format.SEGMENT_SUFFIX}"))
     has_gaps = any(journal.glob(f"*{writer}*.lossy"))

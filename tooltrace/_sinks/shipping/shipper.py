@@ -1,4 +1,4 @@
-"""The thread that ships a process's spool to its server. No call ever waits for it.
+"""Ships a process's spool to its server from a thread. No call ever waits for it.
 
 Most calls have ended by the time that their start is read, and only their end is shipped. The
 start of a call that is still running is shipped, and kept in memory as "announced". Those starts
@@ -52,6 +52,8 @@ class FlushRequest(threading.Event):
 
 
 class Shipper:
+    """Owns one spool, and the thread that ships it. `on_use` runs whenever it is woken."""
+
     def __init__(self, server: _config.Server, folder: Path, on_use: Callable[[], None]) -> None:
         self.server = server
         self._on_use = on_use
@@ -79,7 +81,7 @@ class Shipper:
         return request
 
     def wake(self, flush: FlushRequest | None = None) -> None:
-        """Have the thread look at the spool now. This starts it, if need be."""
+        """Have the thread read the spool soon, and start the thread if it is not running."""
         must_start = self._thread_claim.acquire(blocking=False)
         # gevent may have replaced threads and queues since the fork, as it does under gunicorn.
         # A greenlet that waited on the original queue would stop the host's whole event loop.
@@ -100,6 +102,7 @@ class Shipper:
                 flush.set()
 
     def _work(self, client: Client) -> None:
+        """Ship in a loop, backing off after failures, until the last flush has been answered."""
         # This keeps the host's HTTP instrumentation from tracing the shipments.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         flushes: list[FlushRequest] = []
@@ -124,7 +127,11 @@ class Shipper:
                         return
 
     def _wait(self, flushes: list[FlushRequest], backoff: float) -> None:
-        """Sleep until the next look at the spool, and collect the flushes that are asked for."""
+        """Sleep until the spool is due to be read, and add newly requested flushes to `flushes`.
+
+        A flush ends the wait at once. A plain wake-up shortens it, but not below the backoff or the
+        pause that the server asked for.
+        """
         requests = self._requests
         if flushes:  # The server was busy.
             time.sleep(_POLL_SECONDS)
@@ -165,8 +172,9 @@ class Shipper:
         self._save_offsets()
 
     def _ship_own(self, *, is_last: bool) -> None:
+        """Ship this process's new lines and its counts of lost calls, or else a heartbeat."""
         spool = self.spool
-        # Their ends were written by now, so any that is still announced afterwards has lost it.
+        # These calls have ended. If one is still announced after shipping, its end line was lost.
         stopped = [call_id for call_id in spool.announced if call_id not in spool.running]
         names = self._list_files()
         own = [
@@ -199,6 +207,7 @@ class Shipper:
         return []
 
     def _ship_segment(self, segment: Path, *, is_newest: bool) -> None:
+        """Ship a segment's new lines, and delete the segment if it is finished."""
         # This comes first, since only a finished segment is sure to gain no more lines.
         is_finished = journal_format.is_finished(segment)
         for block in read_blocks(segment, self._offsets[segment.name]):
@@ -211,6 +220,7 @@ class Shipper:
             del self._offsets[segment.name]
 
     def _ship_memory(self) -> None:
+        """Ship the lines that wait in memory because the disk did not take them."""
         waiting = len(self.spool.memory)
         while waiting:
             lines: list[bytes] = []
@@ -224,6 +234,10 @@ class Shipper:
             self.spool.remove_from_memory(len(lines))
 
     def _ship_lines(self, lines: list[bytes], segment: Path, *, is_current: bool) -> None:
+        """Ship lines in one request, leaving out the starts and events of calls that have ended.
+
+        `is_current` tells the server that this process has nothing older left to ship.
+        """
         running, announced = self.spool.running, self.spool.announced
         body: list[bytes] = []
         ended: list[str] = []
@@ -244,7 +258,7 @@ class Shipper:
                     body += known[:1]
                 introduced.add(call_id)
                 body.append(line)
-                if line not in known:
+                if line not in known:  # Keep the call's start, and its latest few lines.
                     known[1:] = known[1:][1 - journal_format.MAX_LINES_OF_A_CALL :]
                     known.append(line)
         if body or lost:
@@ -264,10 +278,11 @@ class Shipper:
                 body = b""
         if body:
             self._send(body)
+        # These receipts may have asked for the starts that the server has only just been given.
         self._must_announce = False
 
     def _ship_losses(self, names: list[str]) -> None:
-        """Report the totals of lost calls that any process has saved, and this one's unsaved."""
+        """Ship the totals of lost calls that the spool holds, and this process's unsaved one."""
         saved = (name for name in names if name.endswith(".lost"))
         for name in islice(saved, shipping_format.MAX_LISTED):
             if count := LossCount.parse(name.removesuffix(".lost")):
@@ -294,6 +309,7 @@ class Shipper:
         self._orphans, self._orphans_at = None, perf_counter() + _ORPHANS_EVERY_SECONDS
 
     def _send(self, body: bytes, **envelope_fields: Any) -> None:
+        """Send lines of this process, and act on the server's receipt."""
         keys = (self.spool.key,) if self.spool.key else ()
         receipt = self._client.send(self.spool.sender, body, hash_keys=keys, **envelope_fields)
         self._pause_seconds = receipt.pause_seconds
@@ -302,6 +318,7 @@ class Shipper:
         self._count_rejected(receipt)
 
     def _count_rejected(self, receipt: shipping_format.Receipt) -> None:
+        """Warn of lines that the server rejected, and count their calls as lost."""
         if receipt.rejected_lines:
             warn_once("rejected", f"{self.server} rejected a line: {receipt.cause[:200]!r}")
             self.spool.count_lost(receipt.rejected_calls)

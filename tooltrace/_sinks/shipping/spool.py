@@ -1,4 +1,4 @@
-"""The journal of a program whose store is a server. Its lines wait here until they are shipped.
+"""Keeps the journal of a program whose store is a server, until its lines are shipped.
 
     <spool>/<hash of the URL>/journal/<time>-<random>-<pid>.v1.jsonl   the segments
     <spool>/<hash of the URL>/journal/<random>.alive                   locked while a writer lives
@@ -23,14 +23,14 @@ from tooltrace._model.record import CallRecord, CallStart
 from tooltrace._sinks.journal import Journal, Segment
 
 ALIVE_SUFFIX = ".alive"
-# Below the 1 MiB that nginx takes by default.
+# The size of a shipment, which stays below the 1 MiB that nginx takes by default.
 BLOCK_BYTES = 512 * 2**10
 MEMORY_BYTES = 32 * 2**20
 _SEGMENT_SECONDS = 60
 
 
 def folder_for(server: _config.Server) -> Path:
-    """Return the spool of a server. Each has its own, so that none gets another's calls."""
+    """Return the folder of a server's spool. Each server has its own, so none gets another's."""
     import platformdirs
 
     given = os.environ.get(_config.SPOOL_VARIABLE, "").strip()
@@ -65,7 +65,7 @@ def read_blocks(segment: Path, offset: int = 0) -> Iterator[bytes]:
 
 
 class Spool(Journal):
-    """A journal that tells its shipper when there is something new to look at."""
+    """Writes a journal for a shipper to read, and falls back to memory if the disk fails."""
 
     cap_warning = "the server has not taken the calls in {}, so the oldest are being deleted"
     disk_warning = "calls wait for the server in memory, since {} cannot be written"
@@ -83,7 +83,7 @@ class Spool(Journal):
         # The lines that the server has of each running call: its start, and the latest few.
         self.announced: dict[str, list[bytes]] = {}
         self.memory: deque[bytes] = deque()
-        # Each total has one kind of thread that adds to it.
+        # Callers add to the first total and the shipper to the second, so they need no lock.
         self._bytes_in = self._bytes_out = 0
         self._alive: Segment | None = None
         self._rotate_at = 0.0
@@ -99,7 +99,7 @@ class Spool(Journal):
         return bool(self._alive or self.memory)
 
     def hash_key(self) -> str:
-        """Return a key that all programs with this token share, or else those on this disk."""
+        """Return a key derived from the token, or without a token the spool's own, and save it."""
         token = os.environ.get(_config.SERVE_TOKEN_VARIABLE, "").strip()
         derived = blake2b(os.fsencode(token), digest_size=32, person=b"hash key").hexdigest()
         self.key = derived if token else super().hash_key()
@@ -124,6 +124,7 @@ class Spool(Journal):
             self._segment = None
 
     def remove_from_memory(self, lines: int) -> None:
+        """Remove the oldest `lines` lines from memory, once they have been shipped."""
         self._bytes_out += sum(len(self.memory.popleft()) for _ in range(lines))
 
     def unsaved_losses(self) -> LossCount | None:
@@ -132,12 +133,13 @@ class Spool(Journal):
             return self._losses.report()
 
     def confirm_losses(self, count: LossCount) -> None:
+        """Note that the server has `count`, unless the total has changed since."""
         with self._saving_losses:
             if self._losses.report() == count:
                 self._losses.confirmed = count.total
 
     def release(self) -> None:
-        """Leave whatever is unshipped to the next shipper, unless a call is still running."""
+        """Unlock the spool so that another process can ship the rest, unless a call is running."""
         if (alive := self._alive) and not self._started_in:
             self._alive = self._segment = None
             alive.close()
@@ -148,6 +150,7 @@ class Spool(Journal):
         return journal_format.new_segment_path(self.folder, self.writer)
 
     def _open_segment(self, path: Path) -> Segment:
+        """Open a segment, and first create the lock file that shows that this process is alive."""
         status = self._alive.status() if self._alive else None
         if status is None or not status.st_nlink:
             alive = path.with_name(self.writer + ALIVE_SUFFIX)
@@ -159,6 +162,7 @@ class Spool(Journal):
         return super()._open_segment(path)
 
     def _append_to_new_segment(self, line: bytes) -> Segment | None:
+        """Write the line to a new segment, or else keep it in memory, and wake the shipper."""
         segment = super()._append_to_new_segment(line)
         if segment is None and self._bytes_in - self._bytes_out < MEMORY_BYTES:
             self._bytes_in += len(line)
@@ -173,13 +177,13 @@ class Spool(Journal):
         return segment
 
     def _mark_gap(self, line: bytes) -> None:
-        """Tell whoever finds this process dead that the disk does not have all of its ends."""
+        """Mark the spool as lacking an end, so that the call is not later taken for a death."""
         if self._alive is not None and line.startswith(journal_format.END_PREFIX):
             with ignoring(OSError):
                 journal_format.lossy_marker(self._alive.path).touch(mode=0o600)
 
     def _start_retrying(self) -> None:
-        """Leave the count that the disk did not take to the shipper."""
+        """Do nothing, since the shipper sends a count that the disk did not take."""
 
 
 class _MemorySegment(Segment):

@@ -1,4 +1,4 @@
-"""The queue of spans that we export ourselves, over OTLP, to the collector that the user named.
+"""Queues the spans that tooltrace exports itself, over OTLP, to the collector that the user named.
 
 The SDK's batch processor cannot be used: its flush ignores the timeout and reports success after a
 failed export, it does not count what it drops, and a dead collector holds up exit for 30 s.
@@ -30,7 +30,7 @@ BuildSpan = Callable[[], ReadableSpan]
 
 
 class _QueuedTurn:
-    """The span of a model's turn. Losing it loses no call."""
+    """Marks a queued span as a model's turn, so that dropping it counts as no lost call."""
 
     def __init__(self, span: ReadableSpan) -> None:
         self._span = span
@@ -61,6 +61,7 @@ class ExportQueue:
         _queues.add(self)
 
     def _reset(self) -> None:
+        """Start with an empty queue and no thread, as a forked child must."""
         # An event in the queue is a flush, waiting for all the spans ahead of it.
         self._queue: deque[BuildSpan | threading.Event] = deque()
         self._wake = threading.Event()
@@ -71,7 +72,7 @@ class ExportQueue:
         self._batch_seconds = 0.25
         self._failing_since: float | None = None
         self._losses = LossCounter()
-        # The last total of losses that the collector refused to hear of.
+        # The last total of losses that the collector refused, which is not sent alone again.
         self._refused: loss_counts.LossCount | None = None
 
     def put(self, build: BuildSpan) -> None:
@@ -93,7 +94,7 @@ class ExportQueue:
         return has_room
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        """Say whether every span so far has been sent or given up on, in time."""
+        """Wait until every queued span is sent or dropped, and say whether that was in time."""
         if self._closed or not self._worker_claim.locked():
             return True
         reached = threading.Event()
@@ -111,7 +112,10 @@ class ExportQueue:
         self._wake.set()
 
     def shutdown(self, already_waited: float = 0.0) -> None:
-        """Send what the time allows, and keep the last of it for saying how much was left."""
+        """Send what `EXIT_SECONDS` allows, count the rest as dropped, and close the queue.
+
+        The last of the time is reserved for telling the collector how many spans were dropped.
+        """
         deadline = perf_counter() + EXIT_SECONDS - already_waited
         reserve = min(2 * self._batch_seconds + 0.1, EXIT_SECONDS / 2)
         if not self.force_flush(max(0.0, deadline - reserve - perf_counter()) * 1000):
@@ -125,11 +129,13 @@ class ExportQueue:
         self._wake.set()
 
     def _drain(self) -> Iterator[BuildSpan | threading.Event]:
+        """Remove and yield the queue's items until it is empty."""
         with ignoring(IndexError):
             while True:
                 yield self._queue.popleft()
 
     def _ensure_worker(self) -> None:
+        """Start the export thread, unless it is running."""
         if not self._worker_claim.acquire(blocking=False):
             return
         if self._exporter is None:
@@ -142,6 +148,7 @@ class ExportQueue:
         register_at_worker_exit(self.shutdown)
 
     def _work(self) -> None:
+        """Export batches until the queue is closed, or has been replaced and is empty."""
         # Keeps the host's HTTP instrumentation from tracing the export itself.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         while not self._closed:
@@ -170,6 +177,7 @@ class ExportQueue:
                 self._refused = count
 
     def _export(self) -> None:
+        """Send the batch, retry while the failure is temporary, and count what was not taken."""
         if not self._batch:
             return
         began = perf_counter()
@@ -193,6 +201,7 @@ class ExportQueue:
         self._batch.clear()
 
     def _send(self, spans: list[ReadableSpan]) -> Reply:
+        """Make one request, with the count of dropped spans in a header."""
         assert self._exporter is not None
         count = self._losses.report()
         reply = self._exporter.send(spans, {loss_counts.HEADER: str(count)} if count else {})
@@ -217,6 +226,7 @@ class ExportQueue:
 
 
 def _count_calls(items: Iterable[object]) -> int:
+    """Count the queued items that are calls, and not flushes or turns."""
     return sum(callable(item) and not isinstance(item, _QueuedTurn) for item in items)
 
 
@@ -226,6 +236,7 @@ def _build_span(build: BuildSpan) -> ReadableSpan:
 
 
 def _positive_setting(variable: str, default: int) -> int:
+    """Read a positive whole number from a variable. A bad value warns and gives `default`."""
     text = os.environ.get(variable, "").strip()
     if text.isdecimal() and int(text) > 0:
         return int(text)

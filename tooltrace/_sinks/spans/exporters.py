@@ -1,8 +1,8 @@
-"""The stock OTLP exporters, kept from settings that were meant for another collector.
+"""Sends spans with the SDK's OTLP exporters, and withholds another collector's credentials.
 
-They build each request, and no more. Left to judge the reply, they take a redirect or a rejection
-for a success, give up on an outage after some seconds, and log every try. So each is handed a
-success at once, and the real reply goes to the queue.
+The SDK's exporters only build each request. Left to judge the reply, they take a redirect or a
+rejection for a success, give up on an outage after some seconds, and log every try. So each is
+handed a success at once, and the real reply goes to the queue.
 """
 
 import os
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 HEADERS_VARIABLE = "TOOLTRACE_OTLP_HEADERS"
 _TRACES_PATH = "/v1/traces"
 _GRPC_PORT = 4317
-# Where the stock exporter sends when no endpoint is set.
+# The SDK's exporter sends here when no endpoint is set.
 _LOCAL = "http://localhost:4318"
 # The codes after which OTLP has a sender try again.
 _TEMPORARY_GRPC_CODES = frozenset(
@@ -35,7 +35,7 @@ _TEMPORARY_GRPC_CODES = frozenset(
 
 
 class Reply(NamedTuple):
-    """What came of one request."""
+    """The result of one export request."""
 
     # Why the request failed, or None. It never quotes an address or a reply: they may hold a key.
     failure: str | None = None
@@ -47,10 +47,10 @@ class Reply(NamedTuple):
 
 
 class Collector(NamedTuple):
-    """Where spans go. With no endpoint, the exporters read the standard variables themselves."""
+    """Describes where spans go. With no endpoint, the exporters read the standard variables."""
 
     endpoint: str | None
-    # The program exports spans too, so its standard variables are presumably for that.
+    # The host exports spans too, so the standard variables are presumably meant for its exporter.
     is_beside_host: bool = False
 
     def exporter(self) -> "Exporter":
@@ -63,7 +63,10 @@ class Collector(NamedTuple):
         )
 
     def is_target_of(self, provider: object) -> bool:
-        """Say whether a provider is seen to export here already. The SDK has no way to ask."""
+        """Say whether one of a provider's exporters already sends to this collector.
+
+        The SDK has no way to ask, so this reads its private attributes.
+        """
         processors = getattr(provider, "_active_span_processor", None)
         for processor in getattr(processors, "_span_processors", ()):
             address = getattr(getattr(processor, "span_exporter", None), "_endpoint", None)
@@ -79,6 +82,7 @@ class Collector(NamedTuple):
         return False
 
     def url(self) -> str | None:
+        """Return the endpoint with `/v1/traces` at its end, or None if there is no endpoint."""
         if self.endpoint is None:
             return None
         address = urlsplit(self.endpoint)
@@ -86,6 +90,7 @@ class Collector(NamedTuple):
         return address._replace(path=path).geturl()
 
     def own_headers(self) -> dict[str, str]:
+        """Return the headers in `TOOLTRACE_OTLP_HEADERS`, if tooltrace was given an endpoint."""
         return _parse_headers(os.environ.get(HEADERS_VARIABLE, "")) if self.endpoint else {}
 
     def shares_credentials(self) -> bool:
@@ -101,6 +106,7 @@ class Collector(NamedTuple):
         return not self.is_beside_host and all(map(self.is_at, filter(None, others)))
 
     def _is_grpc(self) -> bool:
+        """Say whether to use gRPC, by the scheme or else by the standard protocol variable."""
         if self.endpoint is None:
             return _otlp_variable("PROTOCOL") == "grpc"
         address = urlsplit(self.endpoint)
@@ -119,6 +125,7 @@ class Exporter(ABC):
         self._sdk_exporter = self._open()
 
     def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> Reply:
+        """Send the spans once, with these further headers, and return the real result."""
         self._extra_headers = headers
         self._reply = Reply("the request could not be made")
         with ignoring(Exception):
@@ -127,10 +134,12 @@ class Exporter(ABC):
 
     @abstractmethod
     def _open(self) -> SpanExporter:
-        """Return a stock exporter whose requests take `_extra_headers` and set `_reply`."""
+        """Return an SDK exporter whose requests take `_extra_headers` and set `_reply`."""
 
 
 class _HttpExporter(Exporter):
+    """Exports over HTTP, and sees each reply through the session that it gives the SDK."""
+
     def _open(self) -> SpanExporter:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from requests import Response, Session
@@ -145,7 +154,7 @@ class _HttpExporter(Exporter):
         )
         success = Response()
         success.status_code = 200
-        # The exporter keeps its headers and certificates on this one, and `session` does the work.
+        # The SDK puts its headers and certificates on `front`, and `session` makes the requests.
         front: Any = Session()
         front.headers.clear()
 
@@ -169,6 +178,7 @@ class _HttpExporter(Exporter):
 
 
 def _http_reply(response: "Response") -> Reply:
+    """Classify a collector's HTTP response as a success, a temporary failure or a final one."""
     status = response.status_code
     if 200 <= status < 300:
         with ignoring(DecodeError):
@@ -200,6 +210,8 @@ def _credential_plugin_session() -> "Session | None":
 
 
 class _GrpcExporter(Exporter):
+    """Exports over gRPC, and sees each reply by wrapping the `Export` of the SDK's stub."""
+
     def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> Reply:
         if self._reply.is_temporary:
             # A channel that has failed waits up to two minutes before it connects again.
@@ -244,6 +256,7 @@ class _GrpcExporter(Exporter):
 
 
 def _otlp_variable(setting: str) -> str:
+    """Return `OTEL_EXPORTER_OTLP_TRACES_<setting>`, or else `OTEL_EXPORTER_OTLP_<setting>`."""
     names = f"OTEL_EXPORTER_OTLP_TRACES_{setting}", f"OTEL_EXPORTER_OTLP_{setting}"
     return next(filter(None, map(os.environ.get, names)), "").strip()
 
@@ -260,6 +273,7 @@ def _has_credential_plugin() -> bool:
 
 
 def _host_and_port(address: str) -> tuple[str | None, int] | None:
+    """Return an address's host and port in a form that can be compared, or None if malformed."""
     with ignoring(ValueError):
         parts = urlsplit(address if "//" in address else f"//{address}")
         host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname

@@ -1,4 +1,4 @@
-"""Spans that the host's own tracer provider makes and exports."""
+"""Writes calls as spans that the host's own tracer provider makes and exports."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ from tooltrace._sinks.spans.writer import (
 class HostSpans:
     """Opens spans with the host's provider."""
 
-    # Our own exporter's `open`, if an endpoint that was given to tooltrace wants a copy of each.
+    # Opens a copy of a span for tooltrace's own exporter. It is set if that has an endpoint too.
     open_copy: Callable[[CallStart, SpanContext, SpanContext], CallSpan] | None = None
 
     def __init__(self, provider: TracerProvider) -> None:
@@ -29,7 +29,7 @@ class HostSpans:
         self.writer = SpanWriter(getattr(provider, "resource", None))
 
     def open(self, start: CallStart, framework_span: Span | None = None) -> CallSpan:
-        """Use the span that a framework has offered if it goes where ours do, or start one."""
+        """Start the call's span, or borrow `framework_span` if it belongs to the same provider."""
         if (
             framework_span is not None
             and getattr(framework_span, "resource", None) is self.writer.resource
@@ -67,6 +67,8 @@ def _parent_and_own_ids(span: Span, is_borrowed: bool) -> tuple[SpanContext, Spa
 
 
 class _HostSpan(CallSpan):
+    """Writes a call on a span of the host's provider, and on its copy if there is one."""
+
     # The borrowed span's real `end`, once `keep_open` has taken that from its framework.
     _end: Callable[[int], None] | None = None
 
@@ -92,6 +94,7 @@ class _HostSpan(CallSpan):
             self._end, span.end = span.end, lambda *args, **kwargs: None
 
     def ended(self, record: CallRecord) -> None:
+        """Write the record on the span, and end the span unless its framework will."""
         span = self.span
         if self._copy is not None:
             self._copy.ended(record)
@@ -110,7 +113,7 @@ class _HostSpan(CallSpan):
 def _lock_status_and_end_time(span: Any, record: CallRecord) -> None:
     """Keep a framework from changing the status, error type and duration of its own span.
 
-    Frameworks go on to set a vaguer or a false error, and their clocks would count our own work.
+    Frameworks go on to set a vaguer or a false error, and their clocks would count the recording.
     OpenTelemetry has no hook for this, so the span's methods are replaced until it ends.
     """
     set_attributes, end = span.set_attributes, span.end

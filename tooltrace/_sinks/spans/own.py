@@ -1,4 +1,4 @@
-"""Spans for our own exporter. A call takes only ids, and its record is queued as it is.
+"""Makes the spans for tooltrace's own exporter. A call takes only ids, and queues its record.
 
 The SDK's span costs more than all the rest of a call, so the export thread makes each span from
 its record.
@@ -40,6 +40,8 @@ register_after_fork(_random.seed)
 
 
 class _IdGenerator(RandomIdGenerator):
+    """Draws ids from a private random generator, so that the host's stays undisturbed."""
+
     def generate_trace_id(self) -> int:
         return _random.getrandbits(128) or 1
 
@@ -48,7 +50,7 @@ class _IdGenerator(RandomIdGenerator):
 
 
 class _CheaplyHashedResource(Resource):
-    """Has a cheap hash. The stock encoder hashes each span's resource, and the SDK's is slow."""
+    """Has a constant hash. The encoder hashes each span's resource, and the SDK's hash is slow."""
 
     def __hash__(self) -> int:
         return 0
@@ -71,7 +73,7 @@ class OwnSpans:
         self.sampler = None if wants_all else TracerProvider(None, resource, False).sampler
 
     def open(self, start: CallStart, framework_span: Span | None = None) -> CallSpan:
-        """Start a span in the current trace. A framework's span is never ours to export."""
+        """Start a span in the current trace. A `framework_span` is left to its own provider."""
         parent: Any = get_current().get(SPAN_KEY)
         return OwnSpan(self, start, parent and parent.get_span_context())
 
@@ -104,7 +106,7 @@ def _forward_write(method: str) -> Callable[..., None]:
 
 
 class OwnSpan(CallSpan, Span):
-    """The current span inside a tool: its ids, and whatever the tool writes on it."""
+    """Acts as the current span inside a tool: it has ids, and keeps what the tool writes on it."""
 
     # The call's start, and then its record.
     _record: CallRecord
@@ -176,7 +178,7 @@ class OwnSpan(CallSpan, Span):
 
     @cached_property
     def sdk_span(self) -> Span:
-        """What the tool has written, on an SDK span that is never ended or exported."""
+        """An SDK span that holds what the tool has written. It is never ended or exported."""
         attributes = initial_attributes(self._record.tool, self._record.agent)
         return self._spans.scratch.start_span(span_name(self._record.tool), attributes=attributes)
 
@@ -200,7 +202,7 @@ class OwnSpan(CallSpan, Span):
         return span_times(self._record)[0]
 
     def __getattr__(self, name: str) -> Any:
-        """Answer what else a tool may read of the SDK's spans, such as `name` and `attributes`."""
+        """Forward what else a tool may read, such as `name` and `attributes`, to the SDK span."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.sdk_span, name)

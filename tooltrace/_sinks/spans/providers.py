@@ -29,11 +29,12 @@ if TYPE_CHECKING:
     from tooltrace._sinks.spans.turns import TurnSpans
     from tooltrace._sinks.spans.writer import CallSpan
 
-# All that may hold spans, those of earlier settings included: a call outlasts `configure()`.
+# Every queue that may hold spans, also of earlier settings, since a call can outlast `configure()`.
 _queues: weakref.WeakSet[ExportQueue] = weakref.WeakSet()
-# By identity, since a provider may be unhashable, as Logfire's is.
+# These are keyed by `id`, since a provider may be unhashable, as Logfire's is.
 _host_providers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-# The `service.name` of providers that a library installs to report to its own makers.
+# The `service.name` of providers that a library installs to report to its own makers, as CrewAI
+# does up to 1.15.10. Other frameworks install a provider only when the user sets up tracing.
 _VENDOR_SERVICES = ("crewAI-telemetry",)
 
 
@@ -52,7 +53,7 @@ class SpanRouter:
         self.resource_context = NO_CONTEXT
         self._has_host = False
         self._spans: HostSpans | OwnSpans | None = None
-        # Our own exporter, if it gets a copy of each of the host's spans.
+        # tooltrace's own exporter, if it gets a copy of each of the host's spans.
         self._copies: OwnSpans | None = None
         self._turns: tuple[object, Sequence[TurnSpans]] = None, ()
         self._queue: ExportQueue | None = None
@@ -64,13 +65,13 @@ class SpanRouter:
             self._spans = self._open_own(is_beside_host=False)
 
     def open(self, start: CallStart, framework_span: Span | None) -> CallSpan | None:
-        """Open the call's span, if anyone wants it. A framework may have offered its own."""
+        """Open the call's span, or return None if nobody wants spans."""
         if not self._has_host and (provider := host_provider(self._settings)):
             self._use_host(provider)
         return None if self._spans is None else self._spans.open(start, framework_span)
 
     def turn_writers(self) -> Sequence[TurnSpans]:
-        """Return what writes a turn's span for each of those who want spans."""
+        """Return a writer of turns for each provider or exporter that gets spans."""
         if not self._has_host and (provider := host_provider(self._settings)):
             self._use_host(provider)
         if self._spans is not None and self._turns[0] is not self._spans:
@@ -86,6 +87,7 @@ class SpanRouter:
             self._queue.is_replaced = True
 
     def _use_host(self, provider: Any) -> None:
+        """Switch to the host's provider, and keep exporting copies if an endpoint needs them."""
         from tooltrace._sinks.spans.host import HostSpans
 
         with setup_lock:
@@ -103,6 +105,7 @@ class SpanRouter:
             self._spans, self._has_host = spans, True
 
     def _needs_copies(self, provider: Any) -> bool:
+        """Say whether tooltrace has an endpoint that the host's provider does not export to."""
         if not (self._settings.otlp_endpoint and wants_export(self._settings)):
             return False
         from opentelemetry.trace import NoOpTracerProvider
@@ -113,6 +116,7 @@ class SpanRouter:
         return not (is_off or Collector(self._settings.otlp_endpoint).is_target_of(provider))
 
     def _open_own(self, *, is_beside_host: bool) -> OwnSpans | None:
+        """Create tooltrace's own exporter. If a setting is unusable, warn and return None."""
         from tooltrace._sinks.spans.export_queue import ExportQueue
         from tooltrace._sinks.spans.exporters import Collector
         from tooltrace._sinks.spans.own import OwnSpans
@@ -157,7 +161,7 @@ def flush(timeout: float) -> bool:
 
 
 def close() -> None:
-    """Send what our own exporters hold, within one deadline for all of them."""
+    """Send what tooltrace's own exporters hold, within one deadline for all of them."""
     began = time.monotonic()
     _wake_queues()
     for queue in list(_queues):
@@ -167,7 +171,7 @@ def close() -> None:
 
 
 def _wake_queues() -> None:
-    """Start all of them sending, since one whose collector is down may use up the whole wait."""
+    """Start every queue sending, since one whose collector is down may use up the whole wait."""
     for queue in list(_queues):
         queue.wake()
 

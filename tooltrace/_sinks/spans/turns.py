@@ -23,6 +23,8 @@ class TurnSpans:
         self._sent = SentDefinitions()
 
     def offered(self, offer: Offer) -> None:
+        """Write the turn as a span, with any definitions that have not been sent lately."""
+
         def write(entries: list[CatalogueEntry]) -> bool:
             *named, turn = entries
             attributes = {span_format.TURN_KEY: encode_line(turn).decode().rstrip()}
@@ -36,6 +38,7 @@ class TurnSpans:
         self._sent.send_together(offer, write)
 
     def _apply_content_setting(self, entry: CatalogueEntry) -> CatalogueEntry:
+        """Remove a definition's description and schema if spans are to carry no content."""
         if isinstance(entry, DefinitionRecord) and not self._with_content:
             return replace(entry, description=None, schema=None)
         return entry

@@ -21,6 +21,7 @@ _NO_CONTENT = {"FALSE", "NO_CONTENT", "EVENT_ONLY"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _KEYS = span_format.KEYS
+# These fields are written when the span starts, or only under some condition.
 _SPECIAL_FIELDS = {"tool", "agent", "service", "output_preview", "attributes"}
 _UNSET = Status()
 # The key of the current span in a context. Using it directly spares a call a twentieth of its cost.
@@ -48,7 +49,7 @@ class SpanWriter:
         self._keys = {field: key for field, key in _KEYS.items() if field not in left_off}
 
     def write(self, span: Span, record: CallRecord) -> None:
-        """Write the record on a span that has the attributes of `initial_attributes` already."""
+        """Write the record on a span that has its `initial_attributes` already."""
         span.set_attributes(self.attributes(record))
         for event in self.events(record):
             span.add_event(*event)
@@ -56,6 +57,7 @@ class SpanWriter:
             span.set_status(self.status(record))
 
     def events(self, record: CallRecord) -> Iterator[tuple[str, dict[str, str], int]]:
+        """Yield the name, attributes and time of a span event for each of the record's events."""
         for event in record.events:
             details = {"error_type": event.error_type}
             details["message"] = event.message if self.with_messages else None
@@ -71,12 +73,13 @@ class SpanWriter:
         return Status(StatusCode.ERROR, record.error_message if self.with_messages else None)
 
     def attributes(self, record: CallRecord) -> dict[str, Any]:
+        """Return the record's span attributes, apart from the `initial_attributes`."""
         # This leaves out the fields that are at their defaults.
         present = msgspec.to_builtins(record, builtin_types=(datetime,))
         attributes: dict[Any, Any] = dict(
             zip(map(self._keys.get, present), present.values(), strict=True)
         )
-        del attributes[None]  # Where the fields with no key of their own have landed.
+        del attributes[None]  # The fields that `_keys` lacks were all mapped to None.
         if record.service != self._resource_service:
             attributes[_KEYS["service"]] = record.service
         if record.attributes:
@@ -87,16 +90,16 @@ class SpanWriter:
 
 
 class CallSpan(Sink):
-    """The span of one live call. It is that call's first sink."""
+    """Holds the span of one live call, and acts as that call's first sink."""
 
     label = "spans"
     # The span that is current inside the tool.
     span: Span
-    # As the record has them. They are None if the host's provider gives no valid ids.
+    # The ids in hex, as the record has them. They are None if the provider gives no valid ids.
     trace_id: str | None = None
     span_id: str | None = None
     is_sampled = False
-    # It is a framework's own span for the call, and the framework will end it.
+    # Whether this is a framework's own span for the call, which the framework will end.
     is_borrowed = False
 
     def attach(self, inner: Span | None = None) -> object:
@@ -105,7 +108,7 @@ class CallSpan(Sink):
         try:
             return context.attach(Context(before | {SPAN_KEY: inner or self.span}))
         except BaseException as fault:
-            context.attach(before)  # An interrupt may have cost us the token.
+            context.attach(before)  # An interrupt may have lost the token.
             if not isinstance(fault, Exception):
                 raise
             report_internal(fault)
