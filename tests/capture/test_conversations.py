@@ -13,7 +13,6 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
 import tooltrace
-from support.processes import run_cli
 from tooltrace import conversation, traced
 
 echo = traced(lambda text: text, name="echo")
@@ -35,7 +34,7 @@ def test_attributes_are_on_every_call_inside_and_a_tools_own_win(outputs):
     ]
 
 
-def test_what_was_masked_is_found_by_its_original_value(outputs, tmp_path):
+def test_what_was_masked_is_found_by_its_original_value(outputs, tmp_path, cli):
     for name in ("bob", "carol"):
         with conversation(
             f"chat:{name}@example.com", user=f"{name}@example.org", password=name * 3
@@ -50,7 +49,8 @@ def test_what_was_masked_is_found_by_its_original_value(outputs, tmp_path):
     assert reader.calls(search="carol@example.org") == [carols]
     assert reader.calls(conversation="chat:dave@example.com") == []
 
-    run_cli("import", "-", "--store", tmp_path / "copy", input=run_cli("calls", "--json").stdout)
+    (exported := tmp_path / "calls.jsonl").write_text(cli("calls", "--json")[1], "utf-8")
+    assert cli("import", str(exported), "--store", str(tmp_path / "copy"))[0] == 0
     assert tooltrace.read(tmp_path / "copy").calls() == [bobs, carols]
 
 

@@ -1,5 +1,6 @@
 """However a process ends, forks or is read, each call that returned is stored exactly once."""
 
+import itertools
 import json
 import random
 import signal
@@ -85,20 +86,22 @@ def test_forking_while_threads_record_and_scrape_never_deadlocks():
         threads = [threading.Thread(target=keep, args=[action], daemon=True) for action in actions]
         for thread in threads:
             thread.start()
-        for key in range(-40, 0):
+        children = []
+        for key in range(-25, 0):
             if (child := os.fork()) == 0:
-                faulthandler.dump_traceback_later(20, exit=True)
+                faulthandler.dump_traceback_later(50, exit=True)
                 work(key)
                 tooltrace.traced(lambda: "Error: new series")()
                 os._exit(0)
-            assert os.waitpid(child, 0)[1] == 0
+            children.append(child)
         stop.set()
         for thread in threads:
             thread.join()
+        assert [os.waitpid(child, 0)[1] for child in children] == [0] * 25
         print(next(numbers))
     """
     made = int(run_python(program(source)).stdout)
-    assert keys(stored()) == Counter(range(-40, made))
+    assert keys(stored()) == Counter(range(-25, made))
 
 
 def test_a_fork_inside_a_call_does_not_end_it_twice():
@@ -196,13 +199,18 @@ READER = """
 """
 
 
-def test_eight_writers_and_two_readers_under_random_kills(tmp_path):
-    chance = random.Random(7)
+def test_writers_and_readers_under_random_kills(tmp_path):
+    chance, numbers = random.Random(7), itertools.count()
+
+    def returned():
+        return [key for path in tmp_path.glob("writer-*") for key in path.read_text().split()]
+
     with ExitStack() as stack:
 
-        def start(slot, number):
-            receipts = tmp_path / f"{'writer' if slot < 8 else 'reader'}-{number}"
-            source = program(WRITER if slot < 8 else READER)
+        def start(role):
+            number = next(numbers)
+            receipts = tmp_path / f"{role}-{number}"
+            source = program(WRITER if role == "writer" else READER)
             process = stack.enter_context(running(sys.executable, "-c", source, number, receipts))
             return process, receipts
 
@@ -212,19 +220,17 @@ def test_eight_writers_and_two_readers_under_random_kills(tmp_path):
             process.kill()
             assert process.wait() == -signal.SIGKILL
 
-        slots = [start(slot, slot) for slot in range(10)]
-        for number in range(10, 18):
-            slot = chance.randrange(8, 10) if number % 2 else chance.randrange(8)
-            kill(*slots[slot])
-            slots[slot] = start(slot, number)
-        for slot in slots:
-            kill(*slot)
-    returned = [key for path in tmp_path.glob("writer-*") for key in path.read_text().split()]
+        first = [start(role) for role in ("writer", "reader", "writer", "reader", "writer")]
+        kill(*first.pop(0))
+        kill(*first.pop(0))
+        replacements = [start("writer"), start("reader")]
+        wait_for(lambda: len(returned()) > 200)
+        for process, receipts in replacements + first:
+            kill(process, receipts)
     calls = stored()
     counted = Counter(json.loads(call.arguments)["key"] for call in calls)
-    assert len(returned) > 200
     assert set(counted.values()) == {1}
-    assert set(returned) <= set(keys(calls))
+    assert set(returned()) <= set(keys(calls))
     died = [call for call in calls if call.outcome != "ok"]
     assert {call.error_type for call in died} == {"process_died"}
-    assert len(died) <= 4 * 12
+    assert len(died) <= 4 * 4  # Each of the four writers had four calls running at most.

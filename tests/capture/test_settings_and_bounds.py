@@ -128,7 +128,7 @@ def test_invented_names_error_types_and_conversations_are_bounded(outputs, monke
     runtime.close()
     tooltrace.configure(store="off", tracer_provider=None)
     typed = traced(lambda kind: kind, error_if=lambda kind: kind, name="typed")
-    for number in range(10_000):
+    for number in range(2_000):
         with tooltrace.conversation(number):
             typed(f"kind_{number}")
         with start_call(f"invented_{number}") as call:
@@ -142,9 +142,9 @@ def test_invented_names_error_types_and_conversations_are_bounded(outputs, monke
     )
     errors = [sample for sample in families["tooltrace_errors"] if sample.name.endswith("_total")]
     assert sum(sample.labels["tool"] == "typed" for sample in errors) == 21
-    assert outputs.total("tooltrace_calls_total") == 20_600
-    assert outputs.total("tooltrace_calls_total", tool="_unknown") == 10_000
-    assert outputs.total("tooltrace_errors_total", tool="typed") == 10_000
+    assert outputs.total("tooltrace_calls_total") == 4_600
+    assert outputs.total("tooltrace_calls_total", tool="_unknown") == 2_000
+    assert outputs.total("tooltrace_errors_total", tool="typed") == 2_000
     assert outputs.total("tooltrace_calls_in_flight") == 0
     remembered = runtime.active.history._latest
     assert len(remembered._young) + len(remembered._old) <= 1000

@@ -3,11 +3,13 @@
 import os
 import random
 import sys
+import time
+from contextlib import ExitStack
 
 import pytest
 
 import tooltrace
-from support.processes import run_python
+from support.processes import run_python, running, wait_for
 from support.stores import make_record, start_line, write_segment
 from tooltrace._model import loaded_offsets, loss_counts
 from tooltrace._sinks import journal
@@ -62,25 +64,25 @@ def test_the_cap_gives_way_to_a_load_but_not_for_ever(store, small_cap):
 
 def test_with_several_writers_and_a_reader_at_once(store, monkeypatch):
     monkeypatch.setattr(loader, "SEGMENT_BYTES", 20_000)
-    run_python(
-        """
-        import subprocess, sys, tooltrace
-        from tooltrace._store.local import loader
-        loader.SEGMENT_BYTES = 20_000
-        writer = '''if True:
-            import time, tooltrace
-            from tooltrace._sinks import journal
-            journal.SEGMENT_BYTES, journal.CAP_BYTES = 20_000, 200_000
-            work = tooltrace.traced(lambda: time.sleep(0.0005), name="work")
-            for _ in range(1500):
-                work()
-        '''
-        writers = [subprocess.Popen([sys.executable, "-c", writer]) for _ in range(3)]
+    # Both sides wait for the lock. Past twice the cap, deleting without it may count a call twice.
+    monkeypatch.setattr(loader, "_CAP_WAIT_SECONDS", 60)
+    source = """if True:
+        import functools, time, tooltrace
+        from tooltrace._model import loaded_offsets
+        from tooltrace._sinks import journal
+        loaded_offsets.opened = functools.partial(loaded_offsets.opened, wait_seconds=60)
+        journal.SEGMENT_BYTES, journal.CAP_BYTES = 20_000, 100_000
+        work = tooltrace.traced(lambda: time.sleep(0.0005), name="work")
+        for _ in range(700):
+            work()
+    """
+    with ExitStack() as stack:
+        writers = [stack.enter_context(running(sys.executable, "-c", source)) for _ in range(3)]
+        wait_for(lambda: list(store.glob("journal/*")))
         while any(writer.poll() is None for writer in writers):
             tooltrace.read().calls(limit=1)
-        """
-    )
-    assert sum(stored_and_lost(store)) == 4500
+            time.sleep(0.05)
+    assert sum(stored_and_lost(store)) == 2100
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a file size limit")

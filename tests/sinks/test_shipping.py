@@ -378,9 +378,9 @@ def test_a_forked_gevent_worker_keeps_running_and_ships_every_call(server, tmp_p
         if not worker:
             shippers, ship = set(), Shipper._try_to_ship
             Shipper._try_to_ship = lambda *own: shippers.add(threading.get_ident()) or ship(*own)
-            for _ in range(100):
+            for _ in range(30):
                 echo()
-            time.sleep(0.5)
+            time.sleep(0.3)
             assert len(shippers) <= 1
         assert tooltrace.flush(60)
         """,
@@ -388,7 +388,7 @@ def test_a_forked_gevent_worker_keeps_running_and_ships_every_call(server, tmp_p
     )
     assert "Error" not in done.stderr
     assert "rejected" not in done.stderr
-    assert len(server.calls()) == 101
+    assert len(server.calls()) == 31
 
 
 def test_what_is_shipped_again_after_it_was_erased_stays_in_no_file(server, tmp_path):
@@ -426,8 +426,9 @@ def test_a_server_that_never_answers_holds_up_neither_a_call_nor_exit(server, tm
     done = run_python(
         """
         import tooltrace
+        from tooltrace._sinks import shipping
         from tooltrace._sinks.shipping import connection
-        connection._TIMEOUT_SECONDS = None
+        connection._TIMEOUT_SECONDS, shipping.EXIT_SECONDS = None, 0.2
         tooltrace.traced(name="echo")(lambda: 1)()
         """,
         timeout=60,

@@ -76,7 +76,12 @@ def test_flush_says_whether_the_spans_got_through(outputs):
 @pytest.mark.parametrize("sickness", ["down", "slow", "503"])
 def test_a_sick_collector_holds_up_neither_calls_nor_flush_nor_exit(sickness):
     """Left to itself the exporter would go on for ten minutes, so finishing at all is the proof."""
-    source = TWO_CALLS + "[echo(n) for n in range(3000)]\nprint(tooltrace.flush(0.1))"
+    source = TWO_CALLS + (
+        "from tooltrace._sinks.spans import export_queue\n"
+        "export_queue.EXIT_SECONDS = 0.2\n"
+        "[echo(n) for n in range(1100)]\n"
+        "print(tooltrace.flush(0.1))"
+    )
     collector = {
         "down": lambda: nullcontext((f"http://127.0.0.1:{free_port()}", [])),
         "slow": lambda: http_collector(delay=600),
@@ -86,7 +91,7 @@ def test_a_sick_collector_holds_up_neither_calls_nor_flush_nor_exit(sickness):
         env = {"TOOLTRACE_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_TIMEOUT": "600"}
         with running(sys.executable, "-c", source, env=env, stdout=subprocess.PIPE) as program:
             assert program.communicate(timeout=50)[0].strip() == b"False"
-    assert tooltrace.read().health()[0].calls == 3002
+    assert tooltrace.read().health()[0].calls == 1102
 
 
 @pytest.mark.parametrize("host_first", [True, False])

@@ -1,7 +1,8 @@
 """Keeps how far readers have loaded each segment, where a writer can see it without DuckDB.
 
 The journal's cap needs that to count only the calls that it really loses. A reader locks the file
-while it loads and the cap while it deletes, so no call is both loaded and counted as lost.
+while it loads and the cap while it deletes, so no call is both loaded and counted as lost. Only
+a journal at twice its cap is cut without the lock, and the count may then be too high.
 """
 
 import os

@@ -36,7 +36,8 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Se
     with loaded_offsets.opened(folder) as loaded:
         if not loaded.is_locked:
             # The lock's holder is already making room, so delete only past twice the cap. Start
-            # with the newest segments, since the holder may be loading the oldest.
+            # with the newest segments, since the holder may be loading the oldest. If it has
+            # loaded one of these too, those calls are stored and also counted as lost.
             excess, sizes = excess - cap_bytes, dict(reversed(sizes.items()))
         for segment, size in sizes.items():
             if excess <= 0:
