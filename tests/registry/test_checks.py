@@ -7,7 +7,7 @@ from langchain_core.tools import tool
 from pydantic import BaseModel
 
 from support.agents import ScriptedModel, ask
-from support.processes import ROOT, run_cli
+from support.processes import ROOT
 from tooltrace import ToolRegistry, testing
 from tooltrace._errors import InputError
 from tooltrace._registry.review import review
@@ -279,13 +279,13 @@ TOOLS, NONE, NUMBER = [getOrder], {{}}, 7
 '''
 
 
-def test_the_command_reports_pins_and_fails(tmp_path):
+def test_the_command_reports_pins_and_fails(tmp_path, in_project):
     module = tmp_path / "shop" / "tools.py"
     module.parent.mkdir()
     module.write_text(MODULE.format(description=GOOD))
     pinned = ["--snapshot", "tools.json"]
-    done = run_cli("check", "shop.tools:TOOLS", *pinned, "--update", "--json", cwd=tmp_path)
-    report = json.loads(done.stdout)
+    out, _ = in_project("check", "shop.tools:TOOLS", *pinned, "--update", "--json")
+    report = json.loads(out)
     assert (report["passed"], report["tools"]) == (True, ["getOrder"])
     assert [f["code"] for f in report["findings"]] == [
         "name-not-snake-case",
@@ -294,9 +294,9 @@ def test_the_command_reports_pins_and_fails(tmp_path):
 
     module.write_text(MODULE.format(description=r"[red]Status\x1b[2J of a parcel"))
     ignored = ["--ignore", "undescribed-parameter"]
-    done = run_cli("check", "shop/tools.py:TOOLS", *pinned, *ignored, cwd=tmp_path, expect=1)
-    assert r"+  [red]Status\x1b[2J of a parcel" in done.stdout
-    assert done.stdout.endswith("Checked 1 tool: 1 error, 1 warning.\n")
+    out, _ = in_project("check", "shop/tools.py:TOOLS", *pinned, *ignored, expect=1)
+    assert r"+  [red]Status\x1b[2J of a parcel" in out
+    assert out.endswith("Checked 1 tool: 1 error, 1 warning.\n")
 
 
 @pytest.mark.parametrize(
@@ -311,11 +311,11 @@ def test_the_command_reports_pins_and_fails(tmp_path):
         ("check shop:TOOLS --snapshot absent.json", "write it with --update"),
     ],
 )
-def test_a_bad_target_exits_2_with_the_cause(tmp_path, arguments, cause):
+def test_a_bad_target_exits_2_with_the_cause(tmp_path, in_project, arguments, cause):
     (tmp_path / "shop.py").write_text(MODULE.format(description=GOOD))
     (tmp_path / "quits.py").write_text("raise SystemExit('no settings')")
-    done = run_cli(*arguments.split(), cwd=tmp_path, expect=2)
-    (line,) = done.stderr.removeprefix("loading\n").splitlines()
+    _, err = in_project(*arguments.split(), expect=2)
+    (line,) = err.removeprefix("loading\n").splitlines()
     assert cause in line
 
 

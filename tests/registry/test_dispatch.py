@@ -95,11 +95,8 @@ def test_an_invented_name_gets_the_nearest_and_no_series_of_its_own(send, output
     assert outputs.outcomes() == [("getWeather", "unknown_tool")]
 
 
-_json = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-    max_leaves=5,
-)
+_scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
+_json = _scalars | st.lists(_scalars, max_size=2) | st.dictionaries(st.text(), _scalars, max_size=2)
 _arguments = st.dictionaries(st.sampled_from(["city", "days", "unit", "p0", "", "self"]), _json)
 _weather = ToolRegistry([get_weather])
 

@@ -30,7 +30,7 @@ def get_price(product: str) -> int:
 '''
 
 
-def test_a_tool_fails_the_report_names_it_and_replay_shows_the_fix(tmp_path):
+def test_a_tool_fails_the_report_names_it_and_replay_shows_the_fix(tmp_path, in_project):
     (tmp_path / "shop.py").write_text(SHOP.format(key="product"))
     agent = """
         from shop import registry
@@ -38,12 +38,12 @@ def test_a_tool_fails_the_report_names_it_and_replay_shows_the_fix(tmp_path):
             registry.dispatch("get_price", {"product": product})
     """
     run_python(agent, cwd=tmp_path)
-    report = json.loads(run_cli("report", "--json").stdout)
+    report = json.loads(in_project("report", "--json")[0])
     assert [(row["tool"], row["success_rate"]) for row in report["tools"]] == [("get_price", 0.25)]
     assert "get_price" in {finding["tool"] for finding in report["findings"]}
 
-    unfixed = run_cli("replay", "shop:registry", "--json", cwd=tmp_path, expect=1)
-    summary = json.loads(unfixed.stdout)["summary"]
+    unfixed, _ = in_project("replay", "shop:registry", "--json", expect=1)
+    summary = json.loads(unfixed)["summary"]
     assert (summary["still_failing"], summary["still_ok"], summary["fixed"]) == (15, 5, 0)
 
     (tmp_path / "shop.py").write_text(SHOP.format(key="product.lower()"))
@@ -54,7 +54,9 @@ def test_a_tool_fails_the_report_names_it_and_replay_shows_the_fix(tmp_path):
     assert (row.calls, row.success_rate) == (20, 0.25)
 
 
-def test_the_command_filters_prints_text_as_text_and_fails_if_nothing_ran(store, tmp_path):
+def test_the_command_filters_prints_text_as_text_and_fails_if_nothing_ran(
+    store, tmp_path, in_project
+):
     (tmp_path / "shop.py").write_text(SHOP.format(key="product"))
     arguments = json.dumps({"product": "[red]x[/]\x9b2J"}, ensure_ascii=False)
     fill_store(
@@ -64,13 +66,13 @@ def test_the_command_filters_prints_text_as_text_and_fails_if_nothing_ran(store,
             make_record(tool="\x1b[2Jgone", arguments="{}", conversation_id="c2"),
         ],
     )
-    broken = run_cli("replay", "shop:registry", "--conversation", "c1", cwd=tmp_path, expect=1)
-    assert broken.stdout.startswith("newly failing  get_price")
-    assert r"[red]x[/]\x9b2J" in broken.stdout
-    assert "gone" not in broken.stdout
-    skipped = run_cli("replay", "shop:registry", "--conversation", "c2", cwd=tmp_path, expect=1)
-    assert r"1 call of \x1b[2Jgone: the target has no such tool" in skipped.stdout
-    assert "no call was replayed" in skipped.stderr
+    broken, _ = in_project("replay", "shop:registry", "--conversation", "c1", expect=1)
+    assert broken.startswith("newly failing  get_price")
+    assert r"[red]x[/]\x9b2J" in broken
+    assert "gone" not in broken
+    skipped, err = in_project("replay", "shop:registry", "--conversation", "c2", expect=1)
+    assert r"1 call of \x1b[2Jgone: the target has no such tool" in skipped
+    assert "no call was replayed" in err
 
 
 def replay(tools, records, **options):
@@ -195,11 +197,11 @@ def test_what_a_bare_langchain_tool_accepted_is_not_newly_failing():
     assert replay([traced(work, risk="read")], records) == ["still_ok"] * 2
 
 
-def test_an_exported_file_is_replayed_at_any_age_and_is_not_stored(store, tmp_path):
+def test_an_exported_file_is_replayed_at_any_age_and_is_not_stored(store, tmp_path, in_project):
     (tmp_path / "shop.py").write_text(SHOP.format(key="product.lower()"))
     failed = {"id": "1", "service": "shop", "tool": "get_price", "outcome": "error"}
     failed |= {"started_at": "2020-01-01T00:00:00Z", "arguments": '{"product":"Mug"}'}
     (tmp_path / "calls.jsonl").write_text(json.dumps(failed))
-    done = run_cli("replay", "shop:registry", "calls.jsonl", cwd=tmp_path)
-    assert "1 call: 1 fixed" in done.stdout
+    out, _ = in_project("replay", "shop:registry", "calls.jsonl")
+    assert "1 call: 1 fixed" in out
     assert not store.exists()

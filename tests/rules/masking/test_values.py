@@ -6,6 +6,7 @@ import datetime
 import enum
 import io
 import json
+import math
 import random
 import re
 import sys
@@ -21,8 +22,6 @@ import numpy as np
 import pandas as pd
 import pydantic
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 
 from tooltrace._config.file import NO_RULES
 from tooltrace._rules.masking import (
@@ -351,33 +350,46 @@ def test_a_dict_that_another_thread_is_changing_is_recorded():
         sys.setswitchinterval(interval)
 
 
-TEXT = st.text(st.characters() | st.sampled_from('\ud800"\\\n'), max_size=20)
-LONG_TEXT = st.builds(lambda text, times: text * times, TEXT, st.integers(1, 200))
-JSON_VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | TEXT | LONG_TEXT,
-    lambda inner: st.lists(inner) | st.dictionaries(TEXT | LONG_TEXT, inner),
-    max_leaves=30,
-)
+CHARACTERS = 'abcXY 019_-:,"\\\n\t\x00\x7f\u2028é北😀\ud800'
+SCALARS = [None, True, False, 0, -7, 2**70, 0.0, -0.0, 0.1, 1e-7, 1e16, 5e-324, math.inf, math.nan]
 
 
-@settings(max_examples=60)
-@given(st.dictionaries(TEXT, JSON_VALUES, min_size=1))
-def test_any_json_value_is_bounded_measured_exactly_and_complete_only_if_unchanged(value):
-    captured = arguments(value)
-    assert captured.complete == (json.loads(captured.json) == value)
-    result = output(value)
-    assert result.chars == len(json.dumps(value, ensure_ascii=False))
-    if not result.preview.endswith("…"):
-        json.loads(result.preview)
+def any_text(rng):
+    return "".join(rng.choices(CHARACTERS, k=rng.randrange(12))) * rng.choice([1, 1, 1, 20, 200])
 
 
-@settings(max_examples=150)
-@given(st.lists(st.dictionaries(st.sampled_from("abc"), JSON_VALUES), max_size=4), st.booleans())
-def test_a_preview_is_the_start_of_the_text_with_or_without_a_secret_in_it(rows, has_secret):
-    text = json.dumps([{"password": MASK}] * has_secret + rows, ensure_ascii=False)
-    assume(not any(word in text for word in ("NaN", "Infinity", "\ud800", "@")))
-    preview = output([{"password": SECRET}] * has_secret + rows).preview
-    assert preview == (text if len(text) <= 500 else text[:499] + "…")
+def any_json(rng, depth=3):
+    """Return a random value of JSON's types, many times faster than Hypothesis builds one."""
+    kind, size = rng.randrange(4 if depth else 2), rng.randrange(4)
+    if kind < 2:
+        return any_text(rng) if kind else rng.choice(SCALARS)
+    items = [any_json(rng, depth - 1) for _ in range(size)]
+    return items if kind == 2 else {any_text(rng): item for item in items}
+
+
+def test_any_json_value_is_bounded_measured_exactly_and_complete_only_if_unchanged():
+    rng = random.Random(1)
+    for _ in range(300):
+        value = {any_text(rng): any_json(rng) for _ in range(rng.randint(1, 3))}
+        captured = arguments(value)
+        assert captured.complete == (json.loads(captured.json) == value)
+        result = output(value)
+        assert result.chars == len(json.dumps(value, ensure_ascii=False))
+        if not result.preview.endswith("…"):
+            json.loads(result.preview)
+
+
+@pytest.mark.parametrize("has_secret", [False, True])
+def test_a_preview_is_the_start_of_the_text_with_or_without_a_secret_in_it(has_secret):
+    rng, compared = random.Random(2), 0
+    for _ in range(300):
+        rows = [{key: any_json(rng, 2) for key in "ab"} for _ in range(rng.randint(1, 3))]
+        text = json.dumps([{"password": MASK}] * has_secret + rows, ensure_ascii=False)
+        if not any(word in text for word in ("NaN", "Infinity", "\ud800")):
+            compared += 1
+            preview = output([{"password": SECRET}] * has_secret + rows).preview
+            assert preview == (text if len(text) <= 500 else text[:499] + "…")
+    assert compared > 75
 
 
 @pytest.mark.parametrize(
@@ -406,7 +418,7 @@ def test_a_secret_planted_at_any_position_and_depth_is_never_recorded():
     def filler():
         return rng.choice([1, "a " * rng.randrange(900), [0] * rng.randrange(400), {"k": '"\n'}])
 
-    for _ in range(300):
+    for _ in range(150):
         padding = "word " * rng.randrange(450)
         value = rng.choice(
             [

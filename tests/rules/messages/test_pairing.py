@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -180,21 +181,31 @@ WORDS = (
     "tool_use tool_result function_call functionCall functionResponse response mcp_call error "
     "tools choices delta message candidates shell_call_output partialArgs jsonPath item status"
 )
-words = st.sampled_from(WORDS.split())
-anything = st.recursive(
-    words | st.none() | st.integers(0, 2),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=6),
-    max_leaves=25,
-)
 
 
-@given(st.lists(st.dictionaries(words, anything, max_size=6), max_size=3))
-def test_no_shape_makes_a_parser_raise(history):
-    assert all(isinstance(found.asked.name, str) for found in pair([*history, None, "text"]))
-    for provider in (openai_chat, openai_responses, anthropic, gemini):
-        for data in history:
-            list(provider.reader().feed(data))
-            list(provider.offers(data))
+def any_message(random, depth=3):
+    keys = random.sample(WORDS.split(), random.randrange(7))
+    return {key: any_value(random, depth) for key in keys}
+
+
+def any_value(random, depth):
+    kind = random.randrange(4 if depth else 2)
+    if kind < 2:
+        return random.choice(WORDS.split() if kind else [None, 0, 1, 2])
+    if kind == 2:
+        return [any_value(random, depth - 1) for _ in range(random.randrange(4))]
+    return any_message(random, depth - 1)
+
+
+def test_no_shape_makes_a_parser_raise():
+    random = Random(1)
+    for _ in range(500):
+        history = [any_message(random) for _ in range(3)]
+        assert all(isinstance(found.asked.name, str) for found in pair([*history, None, "text"]))
+        for provider in (openai_chat, openai_responses, anthropic, gemini):
+            for data in history:
+                list(provider.reader().feed(data))
+                list(provider.offers(data))
 
 
 def test_no_sdk_is_imported():

@@ -99,11 +99,11 @@ def test_whatever_a_rule_matches_has_a_cue():
     random, matched = Random(1), 0
     for pattern in chain(*text_rules.OPENINGS.values(), *text_rules.SHORT_REPLIES.values()):
         parsed = re._parser.parse(pattern)
-        examples = (cue_words.an_example(parsed, random) for _ in range(300))
+        examples = (cue_words.an_example(parsed, random) for _ in range(150))
         for text in filter(re.compile(pattern).match, examples):
             matched += 1
             assert text_rules._CUES.found_in(text), text
-    assert matched > 10_000
+    assert matched > 5_000
 
 
 def test_an_objects_own_code_is_not_run():

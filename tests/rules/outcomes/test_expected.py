@@ -13,7 +13,7 @@ import pytest
 import tooltrace
 from support.cue_words import an_example
 from support.errors import EXPECTED, FAULTS, unstated_errors
-from support.processes import ROOT, run_cli
+from support.processes import ROOT
 from support.stores import fill_store, make_record
 from tooltrace import Outcome, read, traced
 from tooltrace._rules.outcomes import Verdict, expected
@@ -75,10 +75,12 @@ def test_calls_in_a_released_database_get_it(store):
     assert sum(row.expected_errors for row in read().health(since="all")) == changed > 0
 
 
-def test_imported_calls_get_it_before_their_content_is_left_out(tmp_path):
+def test_imported_calls_get_it_before_their_content_is_left_out(tmp_path, cli, monkeypatch):
     records, right = unstated_errors()
     (tmp_path / "calls.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(records))
-    run_cli("import", tmp_path / "calls.jsonl", env={"TOOLTRACE_CAPTURE_CONTENT": "0"})
+    monkeypatch.setenv("TOOLTRACE_CAPTURE_CONTENT", "0")
+    assert cli("import", str(tmp_path / "calls.jsonl"))[0] == 0
+    assert {call.error_message for call in read().calls()} == {None}
     assert {call.id: call.expected for call in read().calls()} == right
 
 
