@@ -122,5 +122,6 @@ def _compare(before: CallRecord, after: CallRecord | None) -> Replayed:
 
 
 def _refusal_reason(record: CallRecord) -> str:
+    """Return why the registry refused a call, with a hint if another context could help."""
     cause = record.error_message or record.outcome_rule
     return f"{cause}" if record.outcome_rule == "risk" else f"{cause} (see --context)"

@@ -77,6 +77,7 @@ def _read_snapshot(path: Path) -> dict[str, _SavedTool] | None:
 
 
 def _lines_for_diff(tool: _SavedTool | None) -> list[str]:
+    """Return a tool's description and parameters as lines, or none if there is no tool."""
     if tool is None:
         return []
     sections = {"description:": tool.description, "parameters:": _format_json(tool.parameters)}

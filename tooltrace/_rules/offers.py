@@ -215,8 +215,10 @@ def _safely_equal(copy: object, given: object) -> bool:
 
 
 def _content_id(*parts: object) -> str:
+    """Return an id that is the same for the same parts in every process."""
     return blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
 
 
 def _round_size(size: int) -> int:
+    """Round a size to a power of `_SIZE_STEP`, so that nearly equal sizes share a record."""
     return round(_SIZE_STEP ** round(math.log(size, _SIZE_STEP)))

@@ -47,6 +47,7 @@ def secret_keys(entry: dict[Any, Any], redactor: Redactor) -> list[str]:
 
 
 def _is_number(value: object) -> bool:
+    """Say whether a value holds a number as long as a phone's or a card's."""
     return type(value) in (str, int, float) and is_long_number(str(value))
 
 

@@ -159,6 +159,7 @@ def _string_values(arguments: Mapping[str, object]) -> list[str]:
 
 
 def _fields_of(value: object) -> Mapping[str, object]:
+    """Return a dict unchanged, or the attributes of an object."""
     return value if isinstance(value, dict) else instance_attributes(value)
 
 

@@ -148,6 +148,7 @@ def _opens_object(more: object) -> bool:
 
 
 def _has_whole_arguments(call: ToolCallRequest) -> bool:
+    """Say whether the arguments streamed so far are a complete JSON object."""
     if not call.pieces:
         return call.given is not None
     return call.pieces[-1].rstrip().endswith("}") and parse_arguments(call.arguments) is not None

@@ -166,6 +166,7 @@ def _last_tool_message(update: Any) -> dict[str, Any] | None:
 
 
 def _is_flagged(fields: dict[str, Any]) -> bool:
+    """Say whether a message's or an MCP result's fields mark it as failed."""
     return (
         fields.get("status") == "error"
         or fields.get("is_error") is True
