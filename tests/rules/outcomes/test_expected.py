@@ -16,7 +16,7 @@ from support.errors import EXPECTED, FAULTS, unstated_errors
 from support.processes import ROOT
 from support.stores import fill_store, make_record
 from tooltrace import Outcome, read, traced
-from tooltrace._rules.outcomes import Verdict, expected
+from tooltrace._rules.outcomes import Verdict, expected, judge_result
 from tooltrace._rules.outcomes.expected import is_expected
 
 
@@ -45,6 +45,12 @@ def test_it_is_decided_with_the_verdict_and_needs_no_content():
         for result in ("Order 17 not found", "Error: the disk is full", "fine", "Timed out."):
             echo(result)
     assert [record.expected for record in records] == [True, False, None, None]
+
+
+def test_an_unknown_id_that_a_tool_returns_is_an_expected_error():
+    assert is_expected(judge_result("Unknown order id 7"))
+    assert judge_result("Unknown order id handling").outcome == "ok"
+    assert judge_result("Unknown caller id 555 left a message").outcome == "ok"
 
 
 def test_a_missing_program_is_not_expected_and_a_missing_file_is(tmp_path):

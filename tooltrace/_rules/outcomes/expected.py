@@ -29,7 +29,7 @@ _NOTHING_FOUND = (
     r"not[ _-]?found|does[ _]?n(?:o|')t[ _]?exist|no[ _]?such|\bno match|\bnothing (?:found|match)"
     r"|\bno (?:\w+ ){1,3}(?:found|match|named\b|with (?:the |that |this )?(?:id|name|e-?mail)\b)"
     r"|\bno (?:results?|rows|records)\b|noresultfound|not be found"
-    r"|(?:could|can|did) ?n(?:o|')t find"
+    r"|(?:could|can|did) ?n(?:o|')t find|\bunknown (?:[a-z]+[ _]){0,2}id\b"
     r"|unable to (?:find|locate)|did(?:n't| not) match any|\b(?:http|code)_(?:404|410)\b"
     r"|\be(?:noent|isdir|notdir)\b|(?:is|not) ?a ?directory|不存在|未找到|找不到|没有找到"
 )
@@ -53,6 +53,8 @@ _BROKEN = (
     rf"|(?:\bno ?(?:such ?)?|\b(?:find|locate) (?:the |an? )?){_PREREQUISITE}\b"
     r"|\b(?:no|find an?) (?:healthy|available|active|live|reachable|suitable|usable|valid) "
     rf"(?:\w+ ){{0,2}}{_PREREQUISITE}s?\b"
+    rf"|\bunknown (?:[a-z]+[ _])?(?:{_PREREQUISITE}|error|exception|failure|client|app|key)"
+    r"[ _](?:[a-z]+[ _])?id\b"
     r"|no such index|index_not_found"
     r"|not installed|\binstall (?:it|with|using)\b|\b(?:pip3?|npm|brew|apt|apt-get) install\b"
     r"|\bconnect(?:ing)?:? (?:enoent|no such)|\.sock\b|bad gateway|service unavailable"
@@ -69,7 +71,10 @@ CASES = ((_RED_RUN, _NOT_STARTED), (_NOTHING_FOUND, f"^exit_code_|{_NOT_STARTED}
 # Each first pattern needs one of these words. Without them a long message costs 70 µs more.
 _CUES = (
     ("exit", "fail"),
-    ("found", "exist", "no ", "such", "match", "find", "locate", "dir", "enoent", "_4", "存", "找"),
+    (
+        *("found", "exist", "no ", "such", "match", "find", "locate", "dir", "enoent", "_4"),
+        *("unknown", "存", "找"),
+    ),
 )
 _CASES = [
     (cues, lazy(sign), lazy(exception))

@@ -81,6 +81,7 @@ SHORT_REPLIES = {
         rf"not found(?:: {NOTHING}|\.?\s*$)",
         # A search may find nothing, but an id is expected to name something.
         r"no (?:\w{1,20} ){1,2}found (?:with id\b|for \w{0,20}id: )",
+        r"unknown (?:[a-z]{1,20}[ _]){1,2}id #?[\w-]{0,40}\d[\w-]{0,40}\.?\s*$",
         r"[^\n:：，。,]{0,30}?(?:文件|目录|路径|用户|订单|记录|资源|工具)"
         r"[^\n，。]{0,60}?(?:不存在|未找到)(?:[:：，。 ]|$)",
         r"(?:找不到|未找到)(?:该|指定的?)?(?:文件|目录|路径|用户|订单)|.{0,40}未找到要替换",
