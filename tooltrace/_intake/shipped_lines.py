@@ -106,13 +106,9 @@ class Checker:
 
     def _is_usual_end(self, line: bytes) -> bool:
         """Say whether a line can be stored as it is. Nearly all can, so this is kept quick."""
-        if len(line) > _MAX_UNCUT_BYTES or not line.startswith(END_PREFIX):
+        if not line.startswith(END_PREFIX):
             return False
-        try:
-            call = _decode_usual_end(line)
-        except msgspec.ValidationError:
-            return False
-        if len(call.attributes) > MAX_ATTRIBUTES or len(call.events) > MAX_EVENTS:
+        if (call := _decode_if_within_limits(line, len(line))) is None:
             return False
         lines.checked(call)
         if call.tool not in self._plain_tools:
@@ -160,7 +156,10 @@ class Checker:
         is_running = call.outcome is None
         if is_running:
             call = replace(call, outcome=Outcome.CANCELLED)
-        if self._sanitizer.is_stricter_for(call.tool) or not _fits(call, line_bytes):
+        if (
+            self._sanitizer.is_stricter_for(call.tool)
+            or _decode_if_within_limits(encode_end(call), line_bytes) is None
+        ):
             call = remask(call, tool)
         elif tool.rules is not NO_RULES:
             call = with_rules(call, tool)
@@ -174,10 +173,17 @@ def _shifted(call: CallRecord, shift: timedelta) -> CallRecord:
     return lines.checked(CallRecord(**asdict(moved)))
 
 
-def _fits(call: CallRecord, line_bytes: int) -> bool:
+def _decode_if_within_limits(end_line: bytes, shipped_bytes: int) -> CallRecord | None:
+    """Decode an end line, or return None if any part is larger than the recorder would write it.
+
+    `shipped_bytes` is the length of the line that the program sent.
+    """
+    if shipped_bytes > _MAX_UNCUT_BYTES:
+        return None
     try:
-        _decode_usual_end(encode_end(call))
+        call: CallRecord = _decode_usual_end(end_line)
     except msgspec.ValidationError:
-        return False
-    has_room = len(call.attributes) <= MAX_ATTRIBUTES and len(call.events) <= MAX_EVENTS
-    return has_room and line_bytes <= _MAX_UNCUT_BYTES
+        return None
+    if len(call.attributes) > MAX_ATTRIBUTES or len(call.events) > MAX_EVENTS:
+        return None
+    return call
