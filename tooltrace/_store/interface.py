@@ -200,6 +200,15 @@ class Store(Source):
         """
 
 
+def with_descendants(ids: set[str], children_of: Callable[[set[str]], set[str]]) -> set[str]:
+    """Return `ids` and the ids of the calls nested in those calls, at any depth."""
+    found: set[str] = set()
+    while ids:
+        found |= ids
+        ids = children_of(ids) - found
+    return found
+
+
 def with_tables(tables: str, sql: str) -> str:
     """Return a SELECT with these common table expressions before any that it has."""
     sql, had_with = re.subn(r"(?i)^\s*WITH\b", "", sql)

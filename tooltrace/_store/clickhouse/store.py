@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 
 import clickhouse_connect
 from clickhouse_connect.driver.client import Client
@@ -28,6 +29,7 @@ from tooltrace._store.interface import (
     RunningCall,
     Session,
     Store,
+    with_descendants,
     with_tables,
 )
 
@@ -134,36 +136,38 @@ class ClickHouseSession(Session):
         # Either table may keep a call for longer than the other.
         sources = [f"({_FROM_SPANS}) AS spans"] * (SPANS in self._tables)
         sources += ["calls"] * (VIEW in self._tables)
-        found: set[str] = set()
-        turns = self._turn_ids(where, params) if with_turns else set()
-        searches = [(where, params)]
-        while searches:
-            where, params = searches.pop()
-            rows = (self.query(f"SELECT id FROM {each} WHERE {where}", params) for each in sources)
-            new = sorted({call_id for part in rows for (call_id,) in part} - found)
-            found.update(new)
-            turns |= self._turn_ids(where, params) if "parents" in params else set()
-            searches += [
-                ("parent_id IN $parents", {"parents": new[at : at + _IDS_PER_STATEMENT]})
-                for at in range(0, len(new), _IDS_PER_STATEMENT)
-            ]
+        found = with_descendants(
+            self._ids(sources, where, params), partial(self._child_ids, sources)
+        )
+        turns = self._child_ids(["turns"], found)
+        if with_turns:
+            turns |= self._ids(["turns"], where, params)
         id_in = [
-            (SPANS, f"SpanAttributes['{KEYS['id']}']", sorted(found)),
-            (SPANS, catalogue.TURN_ID, sorted(turns)),
-            (ROWS, "id", sorted(found)),
+            (SPANS, f"SpanAttributes['{KEYS['id']}']", found),
+            (SPANS, catalogue.TURN_ID, turns),
+            (ROWS, "id", found),
         ]
         statements = [
             f"ALTER TABLE {_quoted(self._address.database, '`')}.{table} DELETE WHERE {column} IN "
-            f"({', '.join(map(_quoted, ids[at : at + _IDS_PER_STATEMENT]))}) "
+            f"({', '.join(map(_quoted, chunk))}) "
             "SETTINGS mutations_sync = 2;"
             for table, column, ids in id_in
             if table in self._tables
-            for at in range(0, len(ids), _IDS_PER_STATEMENT)
+            for chunk in _chunks(ids)
         ]
         return len(found), len(turns), statements
 
-    def _turn_ids(self, where: str, params: Params) -> set[str]:
-        return {id for (id,) in self.query(f"SELECT id FROM turns WHERE {where}", params)}
+    def _ids(self, relations: list[str], where: str, params: Params) -> set[str]:
+        """Return the ids of the rows that meet `where` in any of the relations."""
+        selects = (f"SELECT id FROM {relation} WHERE {where}" for relation in relations)
+        return {id for sql in selects for (id,) in self.query(sql, params)}
+
+    def _child_ids(self, relations: list[str], parents: set[str]) -> set[str]:
+        """Return the ids of the rows whose `parent_id` is among `parents`."""
+        children: set[str] = set()
+        for chunk in _chunks(parents):
+            children |= self._ids(relations, "parent_id IN $parents", {"parents": chunk})
+        return children
 
     def _has_corrections_to_undo(self, lists: Lists, columns: set[str]) -> bool:
         """Look at one column or one key alone, which is far quicker than reading `calls`."""
@@ -192,6 +196,12 @@ class ClickHouseSession(Session):
         ):
             for row in rows:
                 yield tuple(row)
+
+
+def _chunks(ids: set[str]) -> list[list[str]]:
+    """Split ids into sorted lists that each fit in one statement."""
+    ordered = sorted(ids)
+    return [ordered[at : at + _IDS_PER_STATEMENT] for at in range(0, len(ids), _IDS_PER_STATEMENT)]
 
 
 def _from_view(columns: set[str]) -> str:

@@ -13,7 +13,7 @@ from duckdb import DuckDBPyConnection
 
 from tooltrace._model import hash_keys, journal_format, loaded_offsets
 from tooltrace._model.record import CallRecord
-from tooltrace._store.interface import Row
+from tooltrace._store.interface import Row, with_descendants
 from tooltrace._store.local import (
     blanking,
     catalogue,
@@ -74,15 +74,15 @@ def query_unended(
 
 def with_nested(connection: DuckDBPyConnection, folder: Path, selection: Selection) -> set[str]:
     """Return the ids of the selected calls, ended or not, and of those nested in them."""
-    found: set[str] = set()
-    while True:
-        sql = f"SELECT id FROM calls WHERE {selection.where}"
-        rows = connection.execute(sql, selection.values).fetchall()
-        rows += query_unended(connection, folder, sql, selection.values)
-        if not (new := {call_id for (call_id,) in rows} - found):
-            return found
-        found |= new
-        selection = Selection.of(new, "parent_id")
+
+    def ids_of(chosen: Selection) -> set[str]:
+        sql = f"SELECT id FROM calls WHERE {chosen.where}"
+        rows = connection.execute(sql, chosen.values).fetchall()
+        return {
+            call_id for (call_id,) in rows + query_unended(connection, folder, sql, chosen.values)
+        }
+
+    return with_descendants(ids_of(selection), lambda ids: ids_of(Selection.of(ids, "parent_id")))
 
 
 def erase(
