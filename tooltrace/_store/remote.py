@@ -4,6 +4,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable
 from datetime import datetime
+from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
 from typing import Concatenate
 
@@ -65,10 +66,15 @@ class RemoteStore(Source):
     def _post(self, name: str, body: bytes, seconds: float) -> bytes:
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": queries.MEDIA_TYPE}
         request = urllib.request.Request(f"{self}{queries.ROUTE}/{name}", body, headers)
+        prefix = f"cannot read {self}: "
         try:
             with open_once(request, seconds) as reply:
                 if (reply.status, reply.headers.get_content_type()) != (200, queries.MEDIA_TYPE):
-                    cause = _refusal_in(reply)
+                    message = _status_message(reply)
+                    # The server has understood the query and found a mistake in its arguments.
+                    if message and reply.status == HTTPStatus.BAD_REQUEST:
+                        prefix = ""
+                    cause = _explain_refusal(reply.status, message)
                 else:
                     answer = reply.read(queries.MAX_ANSWER_BYTES)
                     # The length is that of what was announced, and has not been read.
@@ -77,7 +83,7 @@ class RemoteStore(Source):
                     cause = "its answer was cut short"
         except (OSError, HTTPException, ValueError) as error:
             cause = _cause_of(error.reason if isinstance(error, urllib.error.URLError) else error)
-        raise InputError(f"cannot read {self}: {cause}")
+        raise InputError(prefix + cause)
 
 
 class _Refusal(msgspec.Struct):
@@ -87,14 +93,20 @@ class _Refusal(msgspec.Struct):
     message: str
 
 
-def _refusal_in(reply: HTTPResponse) -> str:
-    if 300 <= reply.status < 400:
-        return f"it redirects (HTTP {reply.status}), so give the address that it redirects to"
+def _status_message(reply: HTTPResponse) -> str | None:
+    """Return the message in a refusal, or None if `tooltrace serve` did not write the reply."""
     try:
-        message = msgspec.json.decode(reply.read(_MAX_REFUSAL_BYTES), type=_Refusal).message
+        return msgspec.json.decode(reply.read(_MAX_REFUSAL_BYTES), type=_Refusal).message
     except (msgspec.DecodeError, ValueError, RecursionError):
-        return f"the answer, HTTP {reply.status}, is not from `tooltrace serve`"
-    if reply.status == 404:
+        return None
+
+
+def _explain_refusal(status: int, message: str | None) -> str:
+    if 300 <= status < 400:
+        return f"it redirects (HTTP {status}), so give the address that it redirects to"
+    if message is None:
+        return f"the answer, HTTP {status}, is not from `tooltrace serve`"
+    if status == HTTPStatus.NOT_FOUND:
         return f"{message}. Check the address, or upgrade the server"
     return message
 
