@@ -493,6 +493,7 @@ def test_forget_prints_the_statements_that_erase_from_every_table(fleet):
     fleet.execute("DELETE FROM tooltrace_call_rows WHERE id = 'plain'", "erased")
     done = run_cli("forget", "--store", fleet.url("erased"), "--where", "customer=Zebediah")
     assert "erase 5 calls and 1 model turn" in done.stderr
+    assert "definitions stay" in done.stderr
     assert "Zebediah" not in done.stdout
     assert len(read(fleet.url("erased")).calls()) == 5
     for statement in done.stdout.splitlines():

@@ -24,7 +24,7 @@ from tooltrace._intake.destination import local_store
 from tooltrace._model.journal_format import encode_end
 from tooltrace._services.serve.service import Service
 from tooltrace._store import Dropped, open_store
-from tooltrace._store.local import clock_history, schema
+from tooltrace._store.local import clock_history, schema, senders
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 WRITER = """
@@ -103,6 +103,14 @@ def test_forgotten_calls_are_in_no_file_and_the_others_are_untouched(store):
     assert holding(store, "Zebediah") == holding(store, "c-42") == []
     assert (stored(store), dropped(store)) == (kept, Dropped(bad_lines=1))
     assert holding(store, "other-1") == ["calls.v1.duckdb"]
+
+
+def test_forget_warns_of_spools_where_programs_may_ship_even_with_no_match(store):
+    fill_store(store, [make_record(conversation_id="t-7")])
+    assert "spools" not in forget("--conversation", "t-8", "--yes").output
+    senders.save_server_start(store, datetime.now(UTC))
+    for conversation in ("t-7", "t-8"):
+        assert "spools" in forget("--conversation", conversation, "--yes").output
 
 
 @pytest.mark.parametrize("is_released", [False, True])

@@ -19,6 +19,8 @@ from tooltrace._store import Params, Store, open_store
 
 _NO_MATCH = "No calls match these filters."
 _OUT_OF_REACH = "This cannot reach spans that were already exported, or copies of the store."
+_SPOOLS = "Calls that programs have not shipped yet are still in their spools, and may match."
+_DEFINITIONS = "Tools' definitions stay in the spans of the model turns that are not erased."
 
 
 class _Found(NamedTuple):
@@ -67,7 +69,7 @@ def command(
     until: str | None,
     yes: bool,
 ) -> None:
-    """Erase the calls that meet every filter, and the calls nested in them, for good.
+    """Erase the calls that meet every filter, and the calls nested in them, from the store.
 
     For ClickHouse, print the statements that erase them.
     """
@@ -140,12 +142,15 @@ def _confirm(question: str) -> None:
 
 
 def _say_what_was_done(folder: Path, found: _Found) -> None:
+    from tooltrace._store.local import senders
     from tooltrace._store.local.erasing import foreign_files
 
     if str(found):
         lines = [f"Erased {found} from {folder}.", _OUT_OF_REACH]
     else:
         lines = [f"{'' if found.unchecked else f'{_NO_MATCH} '}Nothing was erased from {folder}."]
+    if senders.load_server_start(folder):
+        lines.append(_SPOOLS)
     if (folder / MANIFEST).exists():
         lines += [f"Left as it is, and not searched: {path}" for path in foreign_files(folder)]
     explain(lines, aside=False)
@@ -165,7 +170,7 @@ def _print_statements(store: Store, scope: Scope, matching: CallFilter) -> _Foun
         with until_pipe_closes():
             click.echo("\n".join(statements))
         advice = f"tooltrace only reads {store}. Run these statements there to erase"
-        explain([f"{advice} {found}.", _OUT_OF_REACH], aside=True)
+        explain([f"{advice} {found}.", _OUT_OF_REACH, _DEFINITIONS], aside=True)
     elif not unchecked:
         explain([_NO_MATCH], aside=True)
     return found
