@@ -107,10 +107,10 @@ def test_forgotten_calls_are_in_no_file_and_the_others_are_untouched(store):
 
 def test_forget_warns_of_spools_where_programs_may_ship_even_with_no_match(store):
     fill_store(store, [make_record(conversation_id="t-7")])
-    assert "spools" not in forget("--conversation", "t-8", "--yes").output
+    assert "shipped" not in forget("--conversation", "t-8", "--yes").output
     senders.save_server_start(store, datetime.now(UTC))
     for conversation in ("t-7", "t-8"):
-        assert "spools" in forget("--conversation", conversation, "--yes").output
+        assert "shipped" in forget("--conversation", conversation, "--yes").output
 
 
 @pytest.mark.parametrize("is_released", [False, True])
