@@ -131,7 +131,7 @@ def test_what_the_recorder_masked_or_cut_is_not_changed_again(store, secret, pad
 
     with capture() as records, tooltrace.conversation(text):
         echo(text)
-    assert [Sanitizer(store).record(msgspec.to_builtins(records[0]))] == records
+    assert [Sanitizer(store).parse_record(msgspec.to_builtins(records[0]))] == records
 
 
 CALL = msgspec.to_builtins(make_record())

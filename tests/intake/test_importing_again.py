@@ -15,7 +15,7 @@ from support.stores import fill_store, make_record, write_segment
 from support.transcripts import DONE, chat, claude, codex, flagged, ran, script, script_ended, write
 from tooltrace._cli import forget, import_files
 from tooltrace._errors import InputError
-from tooltrace._intake.formats.transcripts.transcript import Trail
+from tooltrace._intake.formats.transcripts.transcript import ConversationHash
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model.journal_format import encode_end
 from tooltrace._rules.messages import ToolCallRequest
@@ -95,7 +95,7 @@ def test_follow_imports_what_is_written_until_it_is_stopped(home, store):
 
 def released(store):
     """Store what the last release made of a rollout, a session and two runs, and return those."""
-    trail = Trail(Sanitizer(store))
+    trail = ConversationHash(Sanitizer(store))
     trail.add(transcripts.PROMPT)
     both_runs = trail.id_of(ToolCallRequest("call_0", "find", '{"order": 7}'))
     usual = {"service": "mine", "conversation_id": "s1", "arguments": "{}"}

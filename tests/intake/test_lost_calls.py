@@ -14,9 +14,9 @@ from support.transcripts import DONE, answer, ask, chat, claude, codex, flagged,
 from tooltrace._cli.import_files import command
 from tooltrace._errors import InputError
 from tooltrace._intake.destination import local_store
+from tooltrace._intake.file_reader import FileReader
 from tooltrace._intake.files import values_in, zstd
 from tooltrace._intake.importing import import_files
-from tooltrace._intake.reading import FileReader
 from tooltrace._intake.sanitizer import Sanitizer
 
 

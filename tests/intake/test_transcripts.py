@@ -36,7 +36,7 @@ from support.transcripts import (
 from tooltrace._errors import InputError
 from tooltrace._intake import staging
 from tooltrace._intake.destination import local_store
-from tooltrace._intake.formats.transcripts.commands import command_name
+from tooltrace._intake.formats.transcripts.shell_commands import command_name
 from tooltrace._intake.importing import import_files
 
 
@@ -464,7 +464,7 @@ def nothing_stored(_store):
     """Stand in for a session, since opening a database would take most of the test's time."""
     return nullcontext(
         SimpleNamespace(
-            imported_files=dict, forgotten_at=str, query=lambda *_: [], note_imported_files=len
+            imported_files=dict, forgotten_at=str, query=lambda *_: [], save_imported_files=len
         )
     )
 

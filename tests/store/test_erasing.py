@@ -287,7 +287,7 @@ def test_with_no_room_for_a_copy_calls_still_expire_and_forget_says_so(
     stored(store)
     clock.now += timedelta(days=31)
     fill_store(store, [kept := make_record()])
-    monkeypatch.setattr("tooltrace._store.local.database._draft", full)
+    monkeypatch.setattr("tooltrace._store.local.database._create_draft", full)
     assert stored(store) == [kept]
     assert "stays on disk" in warnings_logged[0]
     with pytest.raises(InputError, match="No space left"):

@@ -66,6 +66,6 @@ def test_a_withheld_call_is_erased_for_good(tmp_path):
     withheld = unanswered(0, conversation_id="chat")
     with open_store(tmp_path).session() as session:
         session.add([withheld])
-        session.forget(session.forgettable("conversation_id = 'chat'", {}))
+        session.forget(session.ids_to_forget("conversation_id = 'chat'", {}))
         session.add([withheld, answered()])
         assert [call.outcome for call in session.records()] == ["ok"]

@@ -23,7 +23,7 @@ _SPOOLS = "Calls that programs have not shipped yet are still in their spools, a
 _DEFINITIONS = "Tools' definitions stay in the spans of the model turns that are not erased."
 
 
-class _Found(NamedTuple):
+class _Matches(NamedTuple):
     calls: int
     # Calls that may match too, but whose masked values cannot be compared.
     unchecked: int
@@ -90,15 +90,15 @@ def command(
             # The store is closed meanwhile, so that no other reader waits for the answer.
             _confirm(f"Erase {found} from {location}? That cannot be undone.")
             found = _erase(location, scope, matching, is_allowed=True)
-        _say_what_was_done(location, found)
+        _print_summary(location, found)
     else:
         found = _print_statements(open_store(location), scope, matching)
     if found.unchecked:
-        explain([_why_unchecked(found.unchecked)], aside=True)
+        explain([_unchecked_message(found.unchecked)], aside=True)
         sys.exit(1)
 
 
-def _erase(folder: Path, scope: Scope, matching: CallFilter, *, is_allowed: bool) -> _Found:
+def _erase(folder: Path, scope: Scope, matching: CallFilter, *, is_allowed: bool) -> _Matches:
     """Find the matching calls, and erase them if that is allowed."""
     from tooltrace._services.serve import totals
     from tooltrace._store.local.store import LocalSession, LocalStore
@@ -109,7 +109,7 @@ def _erase(folder: Path, scope: Scope, matching: CallFilter, *, is_allowed: bool
         def query(sql: str, params: Params) -> list[tuple[Any, ...]]:
             return session.query(sql, params) + session.query_unended(sql, params)
 
-        ids = session.forgettable(*condition(session, scope, matching))
+        ids = session.ids_to_forget(*condition(session, scope, matching))
         unchecked = unchecked_calls(session, scope, matching, query, ids)
         turns = condition(session, scope.replace(tool=None), matching)
         offers = session.mark_offers(ids, *turns, scope.tool)
@@ -118,10 +118,10 @@ def _erase(folder: Path, scope: Scope, matching: CallFilter, *, is_allowed: bool
             session.forget(ids)
             totals.follow_forgetting(folder, session)
     kind = "definition" if scope.tool else "model turn"
-    return _Found(len(ids), unchecked, counted(offers, kind) if offers else "")
+    return _Matches(len(ids), unchecked, counted(offers, kind) if offers else "")
 
 
-def _why_unchecked(count: int) -> str:
+def _unchecked_message(count: int) -> str:
     return (
         f"{counted(count, 'call')} cannot be checked, and may match: the value is masked there, "
         "and has no fingerprint that is known to be of this store's key. Run this again with "
@@ -141,7 +141,7 @@ def _confirm(question: str) -> None:
         sys.exit(1)
 
 
-def _say_what_was_done(folder: Path, found: _Found) -> None:
+def _print_summary(folder: Path, found: _Matches) -> None:
     from tooltrace._store.local import senders
     from tooltrace._store.local.erasing import foreign_files
 
@@ -156,16 +156,16 @@ def _say_what_was_done(folder: Path, found: _Found) -> None:
     explain(lines, aside=False)
 
 
-def _print_statements(store: Store, scope: Scope, matching: CallFilter) -> _Found:
+def _print_statements(store: Store, scope: Scope, matching: CallFilter) -> _Matches:
     from tooltrace._store.clickhouse.store import ClickHouseSession
 
     with store.session() as session:
         assert isinstance(session, ClickHouseSession)
-        calls, turns, statements = session.erasing(
+        calls, turns, statements = session.erase_statements(
             *condition(session, scope, matching), with_turns=scope.tool is None
         )
         unchecked = unchecked_calls(session, scope, matching, session.query)
-    found = _Found(calls, unchecked, counted(turns, "model turn") if turns else "")
+    found = _Matches(calls, unchecked, counted(turns, "model turn") if turns else "")
     if statements:
         with until_pipe_closes():
             click.echo("\n".join(statements))

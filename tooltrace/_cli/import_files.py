@@ -17,7 +17,7 @@ from tooltrace._clock import utc_now
 from tooltrace._errors import InputError
 
 if TYPE_CHECKING:
-    from tooltrace._intake.importing import Imported
+    from tooltrace._intake.importing import ImportSummary
     from tooltrace._store.local.store import LocalStore
 
 
@@ -41,15 +41,15 @@ def command(paths: Sequence[str], store: str | None, service: str | None, follow
     if follow and "-" in paths:
         raise InputError("--follow needs files or folders, and cannot read standard input again")
     destination = local_store(store)
-    if not (paths or _existing(agents_folders())):
+    if not (paths or _existing_paths(agents_folders())):
         raise InputError(f"give a file or folder: there is no {' or '.join(agents_folders())}")
     if follow:
         _follow(destination, paths, service)
         return
-    paths = paths or _existing(agents_folders())
+    paths = paths or _existing_paths(agents_folders())
     imported = _import(destination, paths, service)
-    for trouble in _troubles(imported):
-        note(trouble)
+    for warning in _warnings(imported):
+        note(warning)
     folders = [path for path in paths if path != "-" and Path(path).is_dir()]
     if folders and not (imported.understood_files or imported.unchanged_files):
         files = counted(imported.passed_over_files + len(imported.bad_files), "file")
@@ -67,7 +67,7 @@ def command(paths: Sequence[str], store: str | None, service: str | None, follow
     explain(lines, aside=False)
 
 
-def _import(store: LocalStore, paths: Sequence[str], service: str | None) -> Imported:
+def _import(store: LocalStore, paths: Sequence[str], service: str | None) -> ImportSummary:
     from tooltrace._intake.importing import import_files
 
     with progress_bar("Reading files", notable_bytes=2**26) as show:
@@ -77,37 +77,39 @@ def _import(store: LocalStore, paths: Sequence[str], service: str | None) -> Imp
 def _follow(store: LocalStore, given: Sequence[str], service: str | None) -> None:
     """Import whatever changes. Each trouble is told once, and only the first look's ends it."""
     from tooltrace._intake.folders import agents_folders
-    from tooltrace._intake.following import changes
+    from tooltrace._intake.following import poll_for_changes
 
-    stop, told = Event(), set[str]()
+    stop, printed = Event(), set[str]()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     # An agent's folder may be made, and a named file be moved away, while this runs.
     wanted = given or agents_folders()
-    for look, _ in enumerate(changes(wanted, store.folder, stop)):
+    for poll, _ in enumerate(poll_for_changes(wanted, store.folder, stop)):
         try:
-            imported = _import(store, _existing(wanted) if look or not given else given, service)
+            imported = _import(
+                store, _existing_paths(wanted) if poll or not given else given, service
+            )
         except InputError as error:
-            if not look:
+            if not poll:
                 raise
-            troubles = [f"Could not import: {error}"]
+            warnings = [f"Could not import: {error}"]
         else:
             imported.damage = [each for each in imported.damage if not each.is_unfinished]
-            troubles = list(_troubles(imported))
-            if imported.new or imported.corrected or not look:
+            warnings = list(_warnings(imported))
+            if imported.new or imported.corrected or not poll:
                 explain([f"{local_time(utc_now())}  {_summary(imported)}"], aside=False)
-        for trouble in troubles:
-            if trouble not in told:
-                told.add(trouble)
-                note(trouble)
-        if not look:
-            note(f"Following {', '.join(_existing(wanted))}. Stop with Ctrl-C.")
+        for warning in warnings:
+            if warning not in printed:
+                printed.add(warning)
+                note(warning)
+        if not poll:
+            note(f"Following {', '.join(_existing_paths(wanted))}. Stop with Ctrl-C.")
 
 
-def _existing(paths: Sequence[str]) -> list[str]:
+def _existing_paths(paths: Sequence[str]) -> list[str]:
     return [path for path in paths if Path(path).exists()]
 
 
-def _troubles(imported: Imported) -> Iterator[str]:
+def _warnings(imported: ImportSummary) -> Iterator[str]:
     for cause in imported.bad_files:
         yield f"Left out a file: {cause}"
     for lines, first, is_unfinished in imported.damage:
@@ -122,17 +124,17 @@ def _troubles(imported: Imported) -> Iterator[str]:
         )
 
 
-def _summary(imported: Imported) -> str:
+def _summary(imported: ImportSummary) -> str:
     repeats = imported.calls - imported.new - imported.erased - imported.corrected
     skipped = f", and skipped {repeats:,} already counted" if repeats > 0 else ""
     if imported.calls:
         found = f"Imported {counted(imported.new, 'new call')}{skipped}."
     else:
         found = "Imported 0 new calls." if imported.unchanged_files else "Found no tool calls."
-    return " ".join([found, *_asides(imported)])
+    return " ".join([found, *_summary_details(imported)])
 
 
-def _asides(imported: Imported) -> Iterator[str]:
+def _summary_details(imported: ImportSummary) -> Iterator[str]:
     if imported.corrected:
         yield f"Corrected {counted(imported.corrected, 'stored call')}."
     if imported.unchanged_files:

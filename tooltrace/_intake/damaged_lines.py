@@ -12,13 +12,13 @@ _blank = re.compile(f"[{_BLANK}]*").match
 _MAX_FAILURES = 100
 
 
-class Salvage(NamedTuple):
+class SalvagedLine(NamedTuple):
     objects: list[object]
     # Nothing else was in the line.
     is_complete: bool
 
 
-def salvage(line: str) -> Salvage:
+def salvage(line: str) -> SalvagedLine:
     """Return the objects that end where the line ends or where another object starts."""
     # What is left of an unfinished line may well end with an inner object.
     most_failures = _MAX_FAILURES if line.endswith("\n") else 1
@@ -39,4 +39,6 @@ def salvage(line: str) -> Salvage:
             objects.append(value)
         else:
             is_complete = False  # It is a part of an object whose start or end is lost.
-    return Salvage(objects, is_complete and bool(objects) and not line[position:].strip(_BLANK))
+    return SalvagedLine(
+        objects, is_complete and bool(objects) and not line[position:].strip(_BLANK)
+    )

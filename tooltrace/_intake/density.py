@@ -29,10 +29,10 @@ def check_json(text: str) -> None:
         return
     # Punctuation inside strings does not count. Without these escapes, every quote is a string's.
     text = text.replace("\\\\", "").replace('\\"', "")
-    marks, quotes = _Marks(), 0
+    counter, quotes = _PunctuationCounter(), 0
     for start in range(0, len(text), _CHUNK_CHARS):
         pieces = text[start : start + _CHUNK_CHARS].split('"')
-        marks.count("".join(pieces[quotes % 2 :: 2]))
+        counter.count("".join(pieces[quotes % 2 :: 2]))
         quotes += len(pieces) - 1
 
 
@@ -40,7 +40,7 @@ def check_field(value: object) -> None:
     """Arguments and results come as text, which is decoded later if it is JSON, at any depth."""
     is_long = isinstance(value, str) and len(value) > MAX_JSON_CONTAINERS
     if is_long and (text := str(value)).lstrip().startswith(("{", "[")):
-        _Marks().count(text)
+        _PunctuationCounter().count(text)
 
 
 def check_protobuf(data: bytes, message: Descriptor) -> None:
@@ -75,7 +75,7 @@ def check_protobuf(data: bytes, message: Descriptor) -> None:
     raise TooDenseError(MAX_VALUES, "fields")
 
 
-class _Marks:
+class _PunctuationCounter:
     containers = values = 0
 
     def count(self, text: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from tooltrace._intake.folders import Listed
+from tooltrace._intake.folders import InputFile
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._store.local import tombstones
 from tooltrace._store.local.store import LocalSession
@@ -15,7 +15,7 @@ from tooltrace._store.local.store import LocalSession
 _READERS = 1
 
 
-class _State(msgspec.Struct, array_like=True):
+class _FileState(msgspec.Struct, array_like=True):
     # A hash of the file's size and times, and of all else that decides which calls it gives.
     version: str
     # Hashes of what it may share with other files: a call's id, or the start of a conversation.
@@ -34,39 +34,39 @@ class FileStates:
         )
         readers = (_READERS, version("agent-tooltrace"))
         self._reading = (readers, service, sanitizer.recording_rules(), unblocked)
-        self._folder, decode = Path.cwd(), msgspec.json.Decoder(_State).decode
+        self._folder, decode = Path.cwd(), msgspec.json.Decoder(_FileState).decode
         self._stored = {key: decode(state) for key, state in session.imported_files().items()}
         self._new: dict[str, str] = {}
 
-    def is_unchanged(self, file: Listed) -> bool:
+    def is_unchanged(self, file: InputFile) -> bool:
         """Say whether reading the file would give nothing new, not even a refusal."""
         state = self._stored.get(self._key(file))
         if state is None or state.version != self._version(file):
             return False
         return state.is_understood or not file.was_named
 
-    def was_understood(self, file: Listed) -> bool:
+    def was_understood(self, file: InputFile) -> bool:
         return self._stored[self._key(file)].is_understood
 
-    def linked(self, unchanged: Sequence[Listed], links: Iterable[str]) -> list[Listed]:
+    def linked_files(self, unchanged: Sequence[InputFile], links: Iterable[str]) -> list[InputFile]:
         """Return those of the unchanged files that have one of the links."""
         if not (wanted := set(map(self._hash, links))):
             return []
         return [f for f in unchanged if not wanted.isdisjoint(self._stored[self._key(f)].links)]
 
-    def note(self, file: Listed, links: Iterable[str], is_understood: bool) -> None:
+    def mark_read(self, file: InputFile, links: Iterable[str], is_understood: bool) -> None:
         """Note that a file was read as it was when it was listed. A pipe is never the same."""
         if file.stamp is not None:
-            state = _State(self._version(file), sorted(map(self._hash, links)), is_understood)
+            state = _FileState(self._version(file), sorted(map(self._hash, links)), is_understood)
             self._new[self._key(file)] = msgspec.json.encode(state).decode()
 
     def save(self, session: LocalSession) -> None:
-        session.note_imported_files(self._new)
+        session.save_imported_files(self._new)
 
-    def _key(self, file: Listed) -> str:
+    def _key(self, file: InputFile) -> str:
         return self._hash(str(self._folder / file.name))
 
-    def _version(self, file: Listed) -> str:
+    def _version(self, file: InputFile) -> str:
         return self._hash((file.stamp, self._reading))
 
     def _hash(self, value: object) -> str:

@@ -37,7 +37,7 @@ class LineError(InputError):
         super().__init__(f"{name}, line {line}: {cause}")
 
 
-class CutLineError(LineError):
+class TruncatedLineError(LineError):
     """The file ends in the middle of a line."""
 
 
@@ -69,10 +69,10 @@ def parse_json(text: str | bytes) -> object:
     except TooDenseError:
         raise
     except (ValueError, RecursionError) as error:
-        raise InputError(f"not valid JSON: {why_not_json(error)}") from None
+        raise InputError(f"not valid JSON: {_describe_json_error(error)}") from None
 
 
-def why_not_json(error: Exception) -> str:
+def _describe_json_error(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"{error.msg.removesuffix(' at')} at column {error.colno}"
     if isinstance(error, UnicodeError):
@@ -97,14 +97,14 @@ def values_in(name: str) -> Iterator[tuple[int, object]]:
             # A torn character spoils its own line, and not the file.
             text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogateescape")
             limits = FillerLimits(packed)
-            for last_line, value in _values(name, text, limits):
+            for last_line, value in _parse_values(name, text, limits):
                 limits.count_value(value)
                 yield last_line, value
     except FillerError as error:
         raise InputError(f"cannot read {name}: {error}") from None
     except UnicodeError as error:
         if getattr(error, "reason", "") in ("unexpected end of data", "truncated data"):
-            cut = CutLineError(name, last_line + 1, "it ends in the middle of a character")
+            cut = TruncatedLineError(name, last_line + 1, "it ends in the middle of a character")
             yield last_line + 1, BadLine("", cut, is_unicode=False)
             return
         raise InputError(f"{name} is not JSON in UTF-8 or UTF-16") from None
@@ -112,30 +112,30 @@ def values_in(name: str) -> Iterator[tuple[int, object]]:
         raise InputError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
 
 
-def _values(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int, object]]:
-    lines = _lines(name, text, limits)
+def _parse_values(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int, object]]:
+    lines = _nonblank_lines(name, text, limits)
     for number, line in lines:
-        value = _value_of(name, number, line)
+        value = _parse_line(name, number, line)
         if not isinstance(value, BadLine):
             yield number, value
             break
         following = list(islice(lines, 2))
         if not following:
-            yield from _only_line(name, number, value)
-        elif _stand_alone([line for _, line in following]):
+            yield from _parse_only_line(name, number, value)
+        elif _are_json_lines([line for _, line in following]):
             yield number, value
             lines = chain(following, lines)
             break
         else:
             for later, more in following:
                 line += "\n" * (later - number - line.count("\n")) + more
-            yield from _document(name, number, line, text)
+            yield from _read_document(name, number, line, text)
         return
     for number, line in lines:
-        yield number, _value_of(name, number, line)
+        yield number, _parse_line(name, number, line)
 
 
-def _lines(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int, str]]:
+def _nonblank_lines(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_EXPORT_BYTES + 1), ""), 1):
         if len(line) > MAX_EXPORT_BYTES:
             raise LineError(name, number, f"the line is {_TOO_LARGE}")
@@ -146,7 +146,7 @@ def _lines(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int,
             yield number, line
 
 
-def _value_of(name: str, number: int, line: str) -> object:
+def _parse_line(name: str, number: int, line: str) -> object:
     try:
         if not line.isascii():
             line.encode()
@@ -156,30 +156,32 @@ def _value_of(name: str, number: int, line: str) -> object:
     except (InputError, UnicodeError) as error:
         is_unicode = isinstance(error, InputError)
         cause = error if is_unicode else "it is not JSON in UTF-8 or UTF-16"
-        kind = LineError if line.endswith("\n") else CutLineError
+        kind = LineError if line.endswith("\n") else TruncatedLineError
         return BadLine(line, kind(name, number, cause), is_unicode)
 
 
-def _stand_alone(lines: list[str]) -> bool:
+def _are_json_lines(lines: list[str]) -> bool:
     """Say whether the lines after a first one that is not JSON show it to be damaged.
 
     Otherwise it opens a document, where a whole object would be followed by a comma or a bracket.
     """
     are_objects = all(line.startswith("{") for line in lines)
-    return are_objects and isinstance(_value_of("", 0, lines[0]), dict)
+    return are_objects and isinstance(_parse_line("", 0, lines[0]), dict)
 
 
-def _only_line(name: str, number: int, line: BadLine) -> Iterator[tuple[int, object]]:
+def _parse_only_line(name: str, number: int, line: BadLine) -> Iterator[tuple[int, object]]:
     """Yield a file's one line, which may hold several values or the start of one."""
     try:
-        yield from list(_document(name, number, line.text, io.StringIO()))
+        yield from list(_read_document(name, number, line.text, io.StringIO()))
     except NotJsonError:
         raise
     except (InputError, UnicodeError):
         yield number, line
 
 
-def _document(name: str, number: int, start: str, rest: TextIO) -> Iterator[tuple[int, object]]:
+def _read_document(
+    name: str, number: int, start: str, rest: TextIO
+) -> Iterator[tuple[int, object]]:
     if not start.lstrip().startswith(("{", "[")):
         raise NotJsonError(name, number, start)
     document = start + rest.read(MAX_EXPORT_BYTES)
@@ -188,10 +190,10 @@ def _document(name: str, number: int, start: str, rest: TextIO) -> Iterator[tupl
         raise LineError(name, number, cause)
     if not document.isascii():
         document.encode()  # This raises if a byte was not UTF-8.
-    return _spread_values(name, document, number)
+    return _parse_document(name, document, number)
 
 
-def _spread_values(name: str, document: str, first_line: int) -> Iterator[tuple[int, object]]:
+def _parse_document(name: str, document: str, first_line: int) -> Iterator[tuple[int, object]]:
     try:
         check_json(document)
     except TooDenseError as error:
@@ -205,5 +207,5 @@ def _spread_values(name: str, document: str, first_line: int) -> Iterator[tuple[
             value, end = decode(document, start)
         except (ValueError, RecursionError) as error:
             at = first_line + error.lineno - 1 if isinstance(error, json.JSONDecodeError) else line
-            raise LineError(name, at, f"not valid JSON: {why_not_json(error)}") from None
+            raise LineError(name, at, f"not valid JSON: {_describe_json_error(error)}") from None
         yield line, value

@@ -9,7 +9,7 @@ from typing import NamedTuple
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
 
-class Listed(NamedTuple):
+class InputFile(NamedTuple):
     name: str
     size: int
     # Otherwise it was found in a folder.
@@ -18,8 +18,8 @@ class Listed(NamedTuple):
     stamp: tuple[int, ...] | None = None
 
 
-class Listing(NamedTuple):
-    files: list[Listed]
+class FileListing(NamedTuple):
+    files: list[InputFile]
     # How many files in the folders have names that show them to be something else.
     unrelated: int
     # Why each folder that could not be listed could not.
@@ -36,37 +36,37 @@ def agents_folders() -> list[str]:
     return [str(folder) for folder in folders]
 
 
-def list_files(names: Sequence[str], store: Path) -> Listing:
+def list_files(names: Sequence[str], store: Path) -> FileListing:
     """Folders give their files in the order of their names, which for most agents is by age."""
-    files: list[Listed] = []
+    files: list[InputFile] = []
     unrelated, failures = 0, []
 
-    def note(error: OSError) -> None:
+    def add_failure(error: OSError) -> None:
         failures.append(f"cannot read {error.filename}: {error.strerror}")
 
     for name in names:
         if name == "-" or not Path(name).is_dir():
-            files.append(_listed(name, was_named=True))
+            files.append(_stat_file(name, was_named=True))
             continue
         found = []
-        for folder, inner, leaves in os.walk(name, onerror=note):
+        for folder, inner, leaves in os.walk(name, onerror=add_failure):
             inner[:] = [each for each in inner if Path(folder, each).resolve() != store.resolve()]
             found += [Path(folder, leaf) for leaf in leaves]
         wanted = sorted(filter(_may_hold_calls, found), key=lambda path: (path.name, path))
         unrelated += len(found) - len(wanted)
-        files += [_listed(str(path), was_named=False) for path in wanted]
-    return Listing(files, unrelated, failures)
+        files += [_stat_file(str(path), was_named=False) for path in wanted]
+    return FileListing(files, unrelated, failures)
 
 
-def _listed(name: str, *, was_named: bool) -> Listed:
+def _stat_file(name: str, *, was_named: bool) -> InputFile:
     try:
         about = None if name == "-" else Path(name).stat()
     except OSError:
         about = None  # Reading it will say why.
     if about is None or not stat.S_ISREG(about.st_mode):
-        return Listed(name, 0, was_named)
+        return InputFile(name, 0, was_named)
     stamp = (about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns)
-    return Listed(name, about.st_size, was_named, stamp)
+    return InputFile(name, about.st_size, was_named, stamp)
 
 
 def _may_hold_calls(path: Path) -> bool:

@@ -12,7 +12,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 _PAUSE_PER_SECOND_SPENT = 4
 
 
-def changes(names: Sequence[str], store: Path, stop: Event) -> Iterator[None]:
+def poll_for_changes(names: Sequence[str], store: Path, stop: Event) -> Iterator[None]:
     """Yield at once, and then whenever a file has come or changed, until `stop` is set.
 
     The store is not opened in between, so its other readers never wait.

@@ -11,24 +11,24 @@ import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._intake.file_states import FileStates
-from tooltrace._intake.folders import Listed, list_files
+from tooltrace._intake.folders import InputFile, list_files
 from tooltrace._intake.formats.transcripts.runs import NumberedList, calls_of_runs
-from tooltrace._intake.formats.transcripts.transcript import Unpaired
+from tooltrace._intake.formats.transcripts.transcript import UnpairedParts
 from tooltrace._intake.formats.transcripts.unpaired import pair_across_files
 from tooltrace._intake.sanitizer import Sanitizer
-from tooltrace._intake.staging import Contents, Staged, stage, stage_found
+from tooltrace._intake.staging import FileSummary, StagingFiles, stage_files, stage_items
 from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
 from tooltrace._rules.transcribed import Transcribed, is_random
 from tooltrace._store.local import schema
-from tooltrace._store.local.linking import GROUP, store_calls
+from tooltrace._store.local.linking import GROUP_SIZE, store_calls
 from tooltrace._store.local.store import LocalSession, LocalStore
-from tooltrace._store.local.transcribed import store_transcribed
+from tooltrace._store.local.transcript_calls import store_transcribed
 
 
 @dataclass
-class Imported(Contents):
+class ImportSummary(FileSummary):
     """What was in all the files."""
 
     new: int = 0
@@ -45,7 +45,7 @@ class Imported(Contents):
     passed_over_files: int = 0
     bad_files: list[str] = field(default_factory=list)
 
-    def add(self, part: Contents) -> None:
+    def add(self, part: FileSummary) -> None:
         super().add(part)
         self.understood_files += part.is_understood
         self.passed_over_files += not (part.is_understood or part.fault)
@@ -57,51 +57,57 @@ def import_files(
     names: Sequence[str],
     service: str | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Imported:
+) -> ImportSummary:
     """Import the files that have changed since they were last imported.
 
     A file that is named must be good. One that is found in a folder may be left out.
     """
     sanitizer = Sanitizer(store.folder)
     files, unrelated, failures = list_files(names, store.folder)
-    imported = Imported(passed_over_files=unrelated, bad_files=failures)
+    imported = ImportSummary(passed_over_files=unrelated, bad_files=failures)
     with store.session() as session:
         states = FileStates(session, sanitizer, service)
-    changed: list[Listed] = []
-    unchanged: list[Listed] = []
+    changed: list[InputFile] = []
+    unchanged: list[InputFile] = []
     for file in files:
         (unchanged if states.is_unchanged(file) else changed).append(file)
     imported.unchanged_files = sum(map(states.was_understood, unchanged))
     imported.passed_over_files += len(unchanged) - imported.unchanged_files
     if not changed:
         return imported
-    unpaired: dict[str, Unpaired] = {}
+    unpaired: dict[str, UnpairedParts] = {}
     links: set[str] = set()
 
-    def read(files: Sequence[Listed], staged: Staged) -> Iterator[Listed]:
-        for file, contents in zip(files, stage(files, sanitizer, service, staged), strict=True):
-            if contents.fault and file.was_named:
-                raise InputError(f"{contents.fault}. Nothing was imported")
-            imported.add(contents)
-            links.update(contents.links)
-            if contents.unpaired:
-                unpaired[file.name] = contents.unpaired
+    def read(files: Sequence[InputFile], staged: StagingFiles) -> Iterator[InputFile]:
+        for file, summary in zip(
+            files, stage_files(files, sanitizer, service, staged), strict=True
+        ):
+            if summary.fault and file.was_named:
+                raise InputError(f"{summary.fault}. Nothing was imported")
+            imported.add(summary)
+            links.update(summary.links)
+            if summary.unpaired:
+                unpaired[file.name] = summary.unpaired
             # A file that gave nothing but trouble is read again, so that the trouble is told again.
-            if not (contents.fault or contents.gave_only_trouble()):
-                states.note(file, contents.links, contents.is_understood)
+            if not (summary.fault or summary.has_only_errors()):
+                states.mark_read(file, summary.links, summary.is_understood)
             yield file
 
     try:
         with ExitStack() as opened:
-            parts = (opened.enter_context(TemporaryFile(dir=store.folder)) for _ in Staged._fields)
-            staged, done, total = Staged(*parts), 0, sum(file.size for file in changed)
+            parts = (
+                opened.enter_context(TemporaryFile(dir=store.folder)) for _ in StagingFiles._fields
+            )
+            staged, done, total = StagingFiles(*parts), 0, sum(file.size for file in changed)
             on_progress(done, total)
             for file in read(changed, staged):
                 on_progress(done := done + file.size, total)
-            imported.unchanged_files -= len(list(read(states.linked(unchanged, links), staged)))
+            imported.unchanged_files -= len(
+                list(read(states.linked_files(unchanged, links), staged))
+            )
             paired = pair_across_files(unpaired.values(), sanitizer)
-            Contents.add(imported, stage_found(paired, sanitizer, service, staged))
-            _store_others(store, staged, imported)
+            FileSummary.add(imported, stage_items(paired, sanitizer, service, staged))
+            _store_records_and_spans(store, staged, imported)
             # The files are noted last, so an import that is killed is simply done again.
             with store.session() as session:
                 _store_transcripts(session, staged, imported, sets_service=service is not None)
@@ -112,27 +118,29 @@ def import_files(
     return imported
 
 
-def _store_others(store: LocalStore, staged: Staged, imported: Imported) -> None:
+def _store_records_and_spans(
+    store: LocalStore, staged: StagingFiles, imported: ImportSummary
+) -> None:
     """Store the calls that no transcript gave."""
     if staged.records.tell():
-        with _saying_how_far(imported), store.session() as session:
+        with _add_count_to_errors(imported), store.session() as session:
             imported.new += session.add(_read_back(staged.records, CallRecord))
             imported.erased += session.blocked_calls
     received = _read_back(staged.spans, Received)
-    while group := list(islice(received, GROUP)):
+    while group := list(islice(received, GROUP_SIZE)):
         # A session each, so that other readers get their turn.
-        with _saying_how_far(imported), store.session() as session:
+        with _add_count_to_errors(imported), store.session() as session:
             imported.new += store_calls(session, session.without_erased(group))
             imported.erased += session.blocked_calls
 
 
 def _store_transcripts(
-    session: LocalSession, staged: Staged, imported: Imported, *, sets_service: bool
+    session: LocalSession, staged: StagingFiles, imported: ImportSummary, *, sets_service: bool
 ) -> None:
     runs = calls_of_runs(_shortest_first(staged.lists))
     calls = chain(_read_back(staged.transcribed, Transcribed), runs)
     catalogue = _read_back(staged.catalogue, CatalogueEntry)
-    with _saying_how_far(imported):
+    with _add_count_to_errors(imported):
         changes = store_transcribed(session, calls, catalogue, sets_service=sets_service)
     imported.new += changes.new
     imported.corrected = changes.corrected
@@ -140,7 +148,7 @@ def _store_transcripts(
 
 
 @contextmanager
-def _saying_how_far(imported: Imported) -> Iterator[None]:
+def _add_count_to_errors(imported: ImportSummary) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -165,7 +173,7 @@ def _shortest_first(lists: IO[bytes]) -> Iterator[NumberedList]:
 
 
 def _count_unpaired(
-    session: LocalSession, unpaired: dict[str, Unpaired], imported: Imported
+    session: LocalSession, unpaired: dict[str, UnpairedParts], imported: ImportSummary
 ) -> None:
     """Count what is still unpaired, except copies of halves of calls that are stored whole."""
     calls = {call.id: call.request.id for each in unpaired.values() for call in each.calls}

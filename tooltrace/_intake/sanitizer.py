@@ -28,7 +28,7 @@ from tooltrace._store.local import lines
 _MAX_PREPARED = 1_000
 
 
-class Shared(NamedTuple):
+class SharedFields(NamedTuple):
     """What many calls have in common. Masking it once saves a tenth of a transcript's time."""
 
     context: CallContext
@@ -54,7 +54,7 @@ class Sanitizer:
         prepared = self.tool(tool)
         return bool(prepared.redactor.rules) or not prepared.with_content
 
-    def masked(self, field: str, text: str | None) -> Any:
+    def mask_field(self, field: str, text: str | None) -> Any:
         """Return what a field may hold of `text`, by the rules that hold for every tool."""
         return self._defaults.masker().field(field, text)
 
@@ -69,7 +69,7 @@ class Sanitizer:
         content: object,
         verdict: Verdict,
         attributes: Mapping[str, object] = {},
-        shared: Shared | None = None,
+        shared: SharedFields | None = None,
     ) -> CallRecord:
         """Return the record of a call that another program saw. `arguments` may be unknown."""
         tool = self._tool_with(name, shared) if shared else self.tool(name)
@@ -81,9 +81,9 @@ class Sanitizer:
         for key, value in attributes.items():
             start = records.with_attribute(start, key, value, masker)
         attempt = records.assess(verdict, content, tool.rules, masker, file=tool.file)
-        return storable(records.make_record(start, attempt, seconds, tool.rules.cost))
+        return check_storable(records.make_record(start, attempt, seconds, tool.rules.cost))
 
-    def _prepare_with(self, name: str, shared: Shared) -> PreparedTool:
+    def _prepare_with(self, name: str, shared: SharedFields) -> PreparedTool:
         tool = self.tool(name)
         start = records.with_context(tool.template, shared.context, masker := tool.masker())
         for key, value in shared.attributes:
@@ -108,8 +108,8 @@ class Sanitizer:
         start = records.with_context(start, context, masker)
         for key, value in attributes.items():
             start = records.with_attribute(start, key, value, masker)
-        storable(start := msgspec.structs.replace(start, outcome=Outcome.OK))
-        return self._offers.offer(lines.checked(start), definitions, deferred)
+        check_storable(start := msgspec.structs.replace(start, outcome=Outcome.OK))
+        return self._offers.offer(lines.check_call(start), definitions, deferred)
 
     def catalogue_entry(self, entry: CatalogueEntry) -> CatalogueEntry | None:
         """Return a turn, toolset or definition under the settings here, or None to leave it out."""
@@ -124,7 +124,7 @@ class Sanitizer:
         """Leave out the calls of tools that have `record = false`."""
         return [call for call in calls if self._defaults.file.rules_for(call.record.tool).record]
 
-    def record(self, claimed: dict[str, Any]) -> CallRecord:
+    def parse_record(self, claimed: dict[str, Any]) -> CallRecord:
         """Return the record with these fields. One that the recorder wrote comes out unchanged."""
         try:
             record = msgspec.convert(claimed, CallRecord, strict=False)
@@ -134,10 +134,10 @@ class Sanitizer:
         check_field(record.arguments)
         if not (record.id and record.tool):
             raise InputError("its id or its tool is empty")
-        return storable(remask(record, self.tool(record.tool)))
+        return check_storable(remask(record, self.tool(record.tool)))
 
 
-def storable(record: CallRecord) -> CallRecord:
+def check_storable(record: CallRecord) -> CallRecord:
     """Refuse now, while its place in the input is known, what the store would refuse later."""
     try:
         lines.parse(journal_format.encode_end(record))

@@ -38,7 +38,7 @@ _FINGERPRINT_CHARS = 24
 _MAX_REJECTED_LINES = 1_000
 
 
-def _bounded(name: str, annotation: Any) -> Any:
+def _bounded_type(name: str, annotation: Any) -> Any:
     """Return the type of a record's field, with the longest value that the recorder writes."""
     field = FIELDS[name]
     if field.text is None or field.type is not str:
@@ -49,10 +49,10 @@ def _bounded(name: str, annotation: Any) -> Any:
     return text if name in ("id", "service", "tool") else text | None
 
 
-_UsualEnd: Any = msgspec.defstruct(
-    "_UsualEnd",
+_BoundedEnd: Any = msgspec.defstruct(
+    "_BoundedEnd",
     [
-        (each.name, _bounded(each.name, each.type), each.default)
+        (each.name, _bounded_type(each.name, each.type), each.default)
         for each in msgspec.structs.fields(CallRecord)
         if FIELDS[each.name].text
     ],
@@ -62,10 +62,10 @@ _UsualEnd: Any = msgspec.defstruct(
     tag="end",
     gc=False,
 )
-_decode_usual_end = msgspec.json.Decoder(_UsualEnd).decode
+_decode_bounded_end = msgspec.json.Decoder(_BoundedEnd).decode
 
 
-class Checked(NamedTuple):
+class CheckedShipment(NamedTuple):
     """A shipment's usable lines, and what was wrong with the others."""
 
     lines: bytes
@@ -82,7 +82,7 @@ class Checker:
         # The tools that the settings say nothing about.
         self._plain_tools: set[str] = set()
 
-    def check(self, body: bytes, sender: str, clock_offset: int) -> Checked:
+    def check(self, body: bytes, sender: str, clock_offset: int) -> CheckedShipment:
         """Return the lines to store. `clock_offset` is in seconds, and is added to their times."""
         kept: list[bytes] = []
         rejected_lines = rejected_calls = 0
@@ -91,26 +91,26 @@ class Checker:
         shift = timedelta(seconds=clock_offset)
         for line in body.split(b"\n"):
             try:
-                if not clock_offset and self._is_usual_end(line):
+                if not clock_offset and self._can_store_unchanged(line):
                     kept += line, b"\n"
                 elif line.strip():
-                    kept.append(self._rewritten(line, sender, shift, starts))
+                    kept.append(self._rewrite_line(line, sender, shift, starts))
             except lines.BAD_LINE as error:
                 rejected_lines += 1
                 rejected_calls += kind_and_id(line)[0] == b"end"
                 # The message can quote a value.
-                cause = cause or self._sanitizer.masked("agent", str(error)[:MAX_LABEL_CHARS])
+                cause = cause or self._sanitizer.mask_field("agent", str(error)[:MAX_LABEL_CHARS])
                 if rejected_lines - rejected_calls > _MAX_REJECTED_LINES:
-                    return Checked(b"", rejected_lines, body.count(END_PREFIX), cause)
-        return Checked(b"".join(kept), rejected_lines, rejected_calls, cause)
+                    return CheckedShipment(b"", rejected_lines, body.count(END_PREFIX), cause)
+        return CheckedShipment(b"".join(kept), rejected_lines, rejected_calls, cause)
 
-    def _is_usual_end(self, line: bytes) -> bool:
+    def _can_store_unchanged(self, line: bytes) -> bool:
         """Say whether a line can be stored as it is. Nearly all can, so this is kept quick."""
         if not line.startswith(END_PREFIX):
             return False
         if (call := _decode_if_within_limits(line, len(line))) is None:
             return False
-        lines.checked(call)
+        lines.check_call(call)
         if call.tool not in self._plain_tools:
             rules = self._sanitizer.tool(call.tool).rules
             if rules is not NO_RULES or self._sanitizer.is_stricter_for(call.tool):
@@ -118,7 +118,7 @@ class Checker:
             self._plain_tools.add(call.tool)
         return True
 
-    def _rewritten(
+    def _rewrite_line(
         self, line: bytes, sender: str, shift: timedelta, starts: dict[str, CallRecord]
     ) -> bytes:
         """Return the line to store, if any. `starts` has the shipment's starts so far, by id."""
@@ -130,16 +130,16 @@ class Checker:
                 raise ValueError("a call's id or tool is empty")
             if not self._sanitizer.tool(entry.tool).rules.record:
                 return b""
-            call = self._held_to_settings(_shifted(entry, shift), len(line))
+            call = self._apply_settings(_shift_times(entry, shift), len(line))
             if isinstance(entry, Ended):
                 return encode_end(call)
-            starts.setdefault(entry.id, _shifted(entry, shift))
+            starts.setdefault(entry.id, _shift_times(entry, shift))
             return encode_line(Shipped(call.id, sender, Started(**asdict(call))))
         if isinstance(entry, Happened):
             if (start := starts.get(entry.id)) is None:
                 return b""  # Nothing says which tool's settings hold for it.
             event = replace(entry.event, at=entry.event.at + shift)
-            call = self._held_to_settings(replace(start, events=(event,)), len(line))
+            call = self._apply_settings(replace(start, events=(event,)), len(line))
             return encode_line(Happened(call.id, call.events[0]))
         if isinstance(entry, CatalogueEntry):
             if isinstance(entry, TurnRecord):
@@ -150,7 +150,7 @@ class Checker:
             return encode_line(entry)
         raise ValueError("a program does not ship this kind of line")
 
-    def _held_to_settings(self, call: CallRecord, line_bytes: int) -> CallRecord:
+    def _apply_settings(self, call: CallRecord, line_bytes: int) -> CallRecord:
         """Apply the server's rules to a start or an end, and mask it anew if that is needed."""
         tool = self._sanitizer.tool(call.tool)
         is_running = call.outcome is None
@@ -166,11 +166,11 @@ class Checker:
         return replace(call, outcome=None) if is_running else call
 
 
-def _shifted(call: CallRecord, shift: timedelta) -> CallRecord:
+def _shift_times(call: CallRecord, shift: timedelta) -> CallRecord:
     """Return a plain record of the call, with its times by the server's clock."""
     events = tuple(replace(event, at=event.at + shift) for event in call.events)
     moved = replace(call, started_at=call.started_at + shift, events=events)
-    return lines.checked(CallRecord(**asdict(moved)))
+    return lines.check_call(CallRecord(**asdict(moved)))
 
 
 def _decode_if_within_limits(end_line: bytes, shipped_bytes: int) -> CallRecord | None:
@@ -181,7 +181,7 @@ def _decode_if_within_limits(end_line: bytes, shipped_bytes: int) -> CallRecord 
     if shipped_bytes > _MAX_UNCUT_BYTES:
         return None
     try:
-        call: CallRecord = _decode_usual_end(end_line)
+        call: CallRecord = _decode_bounded_end(end_line)
     except msgspec.ValidationError:
         return None
     if len(call.attributes) > MAX_ATTRIBUTES or len(call.events) > MAX_EVENTS:

@@ -16,11 +16,11 @@ import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._intake import workers
+from tooltrace._intake.file_reader import Damage, FileReader, NotUnderstoodError
 from tooltrace._intake.files import parse_json, values_in
-from tooltrace._intake.folders import Listed
+from tooltrace._intake.folders import InputFile
 from tooltrace._intake.formats.transcripts.runs import NumberedList
-from tooltrace._intake.formats.transcripts.transcript import Found, Unpaired
-from tooltrace._intake.reading import Damage, FileReader, NotUnderstoodError
+from tooltrace._intake.formats.transcripts.transcript import TranscriptItem, UnpairedParts
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
 from tooltrace._model.record import CallRecord
@@ -33,7 +33,7 @@ _MAX_SHARED_FILE_BYTES = 64 * 2**20
 _PART_BYTES = 2 * 2**20
 
 
-class Staged(NamedTuple):
+class StagingFiles(NamedTuple):
     """A file of JSON lines for each way in which calls are stored."""
 
     # Finished records.
@@ -48,7 +48,7 @@ class Staged(NamedTuple):
 
 
 @dataclass
-class Contents:
+class FileSummary:
     """What was in one file."""
 
     calls: int = 0
@@ -58,14 +58,14 @@ class Contents:
     # Calls of tools that have `record = false`.
     unwanted: int = 0
     damage: list[Damage] = field(default_factory=list)
-    unpaired: Unpaired | None = None
+    unpaired: UnpairedParts | None = None
     # It has to be read together with any other file that has one of these.
     links: set[str] = field(default_factory=set)
     is_understood: bool = False
     # Why none of it could be used.
     fault: str | None = None
 
-    def add(self, part: "Contents") -> None:
+    def add(self, part: "FileSummary") -> None:
         self.calls += part.calls
         self.ignored_spans += part.ignored_spans
         self.unwanted += part.unwanted
@@ -74,18 +74,18 @@ class Contents:
         self.first = min(filter(None, (self.first, part.first)), default=None)
         self.last = max(filter(None, (self.last, part.last)), default=None)
 
-    def gave_only_trouble(self) -> bool:
+    def has_only_errors(self) -> bool:
         """Say whether there are damaged lines or results without calls, and no whole call."""
         return not self.calls and bool(self.damage or (self.unpaired and self.unpaired.results))
 
 
-_InMemory = tuple[Contents, list[bytes]]
+_InMemory = tuple[FileSummary, list[bytes]]
 _sanitizer_of = cache(Sanitizer)
 
 
-def stage(
-    files: Sequence[Listed], sanitizer: Sanitizer, service: str | None, staged: Staged
-) -> Iterator[Contents]:
+def stage_files(
+    files: Sequence[InputFile], sanitizer: Sanitizer, service: str | None, staged: StagingFiles
+) -> Iterator[FileSummary]:
     """Stage each file in turn, wholly or not at all."""
     if workers.COUNT < 2 or sum(file.size for file in files) < _SHARED_FROM_BYTES:
         yield from (_stage_file(file, sanitizer, service, staged) for file in files)
@@ -93,10 +93,12 @@ def stage(
     try:
         with workers.pool() as pool:
             small = [file for file in files if _is_small(file)]
-            done = workers.in_order(pool, partial(_stage_apart, sanitizer.folder, service), small)
+            done = workers.map_in_order(
+                pool, partial(_stage_file_in_memory, sanitizer.folder, service), small
+            )
             for file in files:
                 if _is_small(file):
-                    yield _put(next(done), staged)
+                    yield _append_staged(next(done), staged)
                 else:
                     in_parts = _stage_in_parts(pool, file, sanitizer.folder, service, staged)
                     yield in_parts or _stage_file(file, sanitizer, service, staged)
@@ -104,66 +106,74 @@ def stage(
         raise InputError("a process that reads files was killed") from None
 
 
-def _is_small(file: Listed) -> bool:
+def _is_small(file: InputFile) -> bool:
     return not file.was_named and file.size <= _MAX_SHARED_FILE_BYTES
 
 
 def _stage_file(
-    file: Listed, sanitizer: Sanitizer, service: str | None, staged: Staged
-) -> Contents:
+    file: InputFile, sanitizer: Sanitizer, service: str | None, staged: StagingFiles
+) -> FileSummary:
     try:
-        with _undone_on_failure(staged):
+        with _rollback_on_failure(staged):
             reader = FileReader(file.name, values_in(file.name), sanitizer)
-            return _read(reader, sanitizer, service, staged)
+            return _stage_from_reader(reader, sanitizer, service, staged)
     except NotUnderstoodError as error:
-        return Contents(fault=str(error) if file.was_named else None)
+        return FileSummary(fault=str(error) if file.was_named else None)
     except InputError as error:
-        return Contents(fault=str(error))
+        return FileSummary(fault=str(error))
     except MemoryError:
-        return Contents(fault=f"there is too little memory for {file.name}")
+        return FileSummary(fault=f"there is too little memory for {file.name}")
 
 
 def _stage_in_parts(
-    pool: ProcessPoolExecutor, file: Listed, store: Path, service: str | None, staged: Staged
-) -> Contents | None:
+    pool: ProcessPoolExecutor,
+    file: InputFile,
+    store: Path,
+    service: str | None,
+    staged: StagingFiles,
+) -> FileSummary | None:
     """Share out a file whose lines stand alone. With None, it has to be read from end to end."""
     if file.name == "-" or file.size < _PART_BYTES:  # A pipe has no size, and is read only once.
         return None
-    work, found = partial(_stage_lines, store, service), Contents()
-    with suppress(InputError, OSError), _undone_on_failure(staged), Path(file.name).open("rb") as f:
+    work, found = partial(_stage_lines, store, service), FileSummary()
+    with (
+        suppress(InputError, OSError),
+        _rollback_on_failure(staged),
+        Path(file.name).open("rb") as f,
+    ):
         parts = iter(lambda: f.read(_PART_BYTES) + f.readline(_PART_BYTES), b"")
-        for part in chain([work(next(parts))], workers.in_order(pool, work, parts)):
-            found.add(_put(part, staged))
+        for part in chain([work(next(parts))], workers.map_in_order(pool, work, parts)):
+            found.add(_append_staged(part, staged))
         return found
     return None
 
 
-def _stage_apart(store: Path, service: str | None, file: Listed) -> _InMemory:
-    parts = [io.BytesIO() for _ in Staged._fields]
-    contents = _stage_file(file, _sanitizer_of(store), service, Staged(*parts))
-    return contents, [part.getvalue() for part in parts]
+def _stage_file_in_memory(store: Path, service: str | None, file: InputFile) -> _InMemory:
+    parts = [io.BytesIO() for _ in StagingFiles._fields]
+    summary = _stage_file(file, _sanitizer_of(store), service, StagingFiles(*parts))
+    return summary, [part.getvalue() for part in parts]
 
 
 def _stage_lines(store: Path, service: str | None, lines: bytes) -> _InMemory:
-    parts, sanitizer = [io.BytesIO() for _ in Staged._fields], _sanitizer_of(store)
+    parts, sanitizer = [io.BytesIO() for _ in StagingFiles._fields], _sanitizer_of(store)
     values = (parse_json(line.decode("utf-8-sig")) for line in lines.splitlines() if line.strip())
     reader = FileReader("-", enumerate(values), sanitizer)
     with suppress(InputError, UnicodeError, MemoryError):
-        contents = _read(reader, sanitizer, service, Staged(*parts))
+        summary = _stage_from_reader(reader, sanitizer, service, StagingFiles(*parts))
         if not reader.is_transcript:
-            return contents, [part.getvalue() for part in parts]
+            return summary, [part.getvalue() for part in parts]
     raise InputError("these lines do not stand alone")
 
 
-def _put(done: _InMemory, staged: Staged) -> Contents:
-    contents, parts = done
+def _append_staged(done: _InMemory, staged: StagingFiles) -> FileSummary:
+    summary, parts = done
     for target, part in zip(staged, parts, strict=True):
         target.write(part)
-    return contents
+    return summary
 
 
 @contextmanager
-def _undone_on_failure(staged: Staged) -> Iterator[None]:
+def _rollback_on_failure(staged: StagingFiles) -> Iterator[None]:
     sizes = [target.tell() for target in staged]
     try:
         yield
@@ -173,32 +183,35 @@ def _undone_on_failure(staged: Staged) -> Iterator[None]:
         raise
 
 
-def _read(
-    reader: FileReader, sanitizer: Sanitizer, service: str | None, staged: Staged
-) -> Contents:
-    contents = stage_found(reader.calls(), sanitizer, service, staged)
-    contents.ignored_spans, contents.is_understood = reader.ignored_spans, reader.is_understood
-    contents.damage = [damage] if (damage := reader.damage()) else []
+def _stage_from_reader(
+    reader: FileReader, sanitizer: Sanitizer, service: str | None, staged: StagingFiles
+) -> FileSummary:
+    summary = stage_items(reader.calls(), sanitizer, service, staged)
+    summary.ignored_spans, summary.is_understood = reader.ignored_spans, reader.is_understood
+    summary.damage = [damage] if (damage := reader.damage()) else []
     if unpaired := reader.unpaired():
         ids = [call.request.id for call in unpaired.calls] + [r.answer.id for r in unpaired.results]
-        contents.links.update(id for id in ids if id and is_random(id))
-        contents.unpaired = unpaired
-    return contents
+        summary.links.update(id for id in ids if id and is_random(id))
+        summary.unpaired = unpaired
+    return summary
 
 
-def stage_found(
-    calls: Iterable[Received | Found], sanitizer: Sanitizer, service: str | None, staged: Staged
-) -> Contents:
+def stage_items(
+    calls: Iterable[Received | TranscriptItem],
+    sanitizer: Sanitizer,
+    service: str | None,
+    staged: StagingFiles,
+) -> FileSummary:
     """Stage the calls that are wanted, under `service` if that is given."""
-    contents, service = Contents(), sanitizer.masked("service", service)
+    summary, service = FileSummary(), sanitizer.mask_field("service", service)
 
-    def kept(record: CallRecord) -> CallRecord | None:
+    def count_and_filter(record: CallRecord) -> CallRecord | None:
         if not sanitizer.tool(record.tool).rules.record:
-            contents.unwanted += 1
+            summary.unwanted += 1
             return None
         at = record.started_at
-        contents.calls += 1
-        contents.first, contents.last = min(contents.first or at, at), max(contents.last or at, at)
+        summary.calls += 1
+        summary.first, summary.last = min(summary.first or at, at), max(summary.last or at, at)
         return record if service is None else msgspec.structs.replace(record, service=service)
 
     for call in calls:
@@ -208,14 +221,14 @@ def stage_found(
                 line = msgspec.structs.replace(call, service=service)
             target = staged.catalogue
         elif isinstance(call, NumberedList):
-            call.records = list(filter(None, map(kept, call.records)))
-            contents.links.update(islice(call.results, 1))
+            call.records = list(filter(None, map(count_and_filter, call.records)))
+            summary.links.update(islice(call.results, 1))
             target = staged.lists
-        elif record := kept(call.record):
+        elif record := count_and_filter(call.record):
             call.record = record
             if isinstance(call, Received):
                 target, line = (staged.records, record) if call.is_final else (staged.spans, call)
         else:
             continue
         target.write(msgspec.json.encode(line) + b"\n")
-    return contents
+    return summary

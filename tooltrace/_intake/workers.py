@@ -17,10 +17,10 @@ _Result = TypeVar("_Result")
 
 def pool(count: int = COUNT) -> ProcessPoolExecutor:
     """No process starts until there is work for it."""
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _exit_with_parent)
 
 
-def in_order(
+def map_in_order(
     workers: ProcessPoolExecutor, work: Callable[[_Item], _Result], items: Iterable[_Item]
 ) -> Iterator[_Result]:
     """As `Executor.map`, but only a few items ahead, so that memory stays flat."""
@@ -33,7 +33,7 @@ def in_order(
         yield ahead.popleft().result()
 
 
-def _follow_parent() -> None:
+def _exit_with_parent() -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 

@@ -30,13 +30,13 @@ from tooltrace._store.dialect import Dialect
 
 # The decisions that are no key of the file.
 KEEP, UNDO = "", "undo"
-_NOTE = "uncorrected_verdict"
+_ORIGINAL = "uncorrected_verdict"
 # These columns hold what a list is looked for in.
 TEXTS = ("error_message", "output_preview", "uncorrected_message")
 _glob_part = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
 
 
-class Lists(NamedTuple):
+class CorrectionLists(NamedTuple):
     """What a reader judges stored calls by."""
 
     # Each glob with the keys that decide verdicts, in the file's order.
@@ -47,7 +47,7 @@ class Lists(NamedTuple):
     is_from_file: bool = False
 
     @classmethod
-    def of(cls, file: ConfigFile) -> "Lists":
+    def from_file(cls, file: ConfigFile) -> "CorrectionLists":
         keys = {*LISTS, NO_TEXT_RULES}
         tables = {
             pattern: {key: value for key, value in table.items() if key in keys}
@@ -61,22 +61,22 @@ class Lists(NamedTuple):
         return cls(tables, [fingerprint(file.path.parent)], is_from_file=True)
 
     @classmethod
-    def in_force(cls) -> "Lists":
-        return cls.of(read_file())
+    def load(cls) -> "CorrectionLists":
+        return cls.from_file(read_file())
 
-    def undoes(self, dialect: Dialect) -> str:
+    def undo_condition(self, dialect: Dialect) -> str:
         """Return the condition that a call was corrected by a file that these lists replace."""
-        folder = _noted(dialect, "folder")
+        folder = _original(dialect, "folder")
         tests = [_is_in(dialect, folder, self.folders)]
         if self.is_from_file:
             # Earlier releases did not note the folder.
             tests += [f"{folder} IS NULL", *(_is_tool(dialect, glob) for glob in self.tables)]
-        return f"({_NOTE} IS NOT NULL AND ({' OR '.join(tests)}))"
+        return f"({_ORIGINAL} IS NOT NULL AND ({' OR '.join(tests)}))"
 
-    def concerns(self, dialect: Dialect) -> str:
+    def candidate_condition(self, dialect: Dialect) -> str:
         """Return a condition that is quick to test, and holds unless the decision is `KEEP`."""
         tools = [_is_tool(dialect, pattern) for pattern in self.tables]
-        return f"({' OR '.join([*tools, f'{_NOTE} IS NOT NULL'])})"
+        return f"({' OR '.join([*tools, f'{_ORIGINAL} IS NOT NULL'])})"
 
 
 def holds_any(dialect: Dialect, phrases: Iterable[str]) -> str:
@@ -89,19 +89,19 @@ def holds_any(dialect: Dialect, phrases: Iterable[str]) -> str:
 def is_correctable(dialect: Dialect) -> str:
     """Return the condition that a list can decide a call."""
     is_final = _is_in(dialect, "outcome_rule", FINAL_RULES)
-    return f"({_is_noted(dialect)} OR NOT (outcome = '{Outcome.UNKNOWN_TOOL}' OR {is_final}))"
+    return f"({_was_corrected(dialect)} OR NOT (outcome = '{Outcome.UNKNOWN_TOOL}' OR {is_final}))"
 
 
 def is_guess(dialect: Dialect) -> str:
     """Return the condition that a call is an `error`, or was one, by what its result says alone."""
-    outcome = f"coalesce({_noted(dialect, 'outcome')}, outcome)"
-    rule = f"CASE WHEN {_NOTE} IS NULL THEN outcome_rule ELSE {_noted(dialect, 'rule')} END"
+    outcome = f"coalesce({_original(dialect, 'outcome')}, outcome)"
+    rule = f"CASE WHEN {_ORIGINAL} IS NULL THEN outcome_rule ELSE {_original(dialect, 'rule')} END"
     return f"({outcome} = '{Outcome.ERROR}' AND {_is_in(dialect, rule, TEXT_RULES)})"
 
 
-def decision_sql(dialect: Dialect, lists: Lists) -> str:
+def decision_sql(dialect: Dialect, lists: CorrectionLists) -> str:
     """Return the SQL for the key that decides a stored call, or `UNDO` or `KEEP`."""
-    cause = _noted(dialect, "cause")
+    cause = _original(dialect, "cause")
 
     def is_listed(name: str, phrases: Sequence[str]) -> str:
         if not phrases:
@@ -124,7 +124,9 @@ def decision_sql(dialect: Dialect, lists: Lists) -> str:
             if key in table
         )
         cases += [f"WHEN CASE {by_tool} ELSE false END THEN '{key}'"] * bool(by_tool)
-    cases.append(f"WHEN {_is_noted(dialect)} AND {lists.undoes(dialect)} THEN '{UNDO}'")
+    cases.append(
+        f"WHEN {_was_corrected(dialect)} AND {lists.undo_condition(dialect)} THEN '{UNDO}'"
+    )
     return f"CASE {' '.join(cases)} ELSE '{KEEP}' END"
 
 
@@ -132,7 +134,7 @@ def corrected_calls(dialect: Dialect, decided: str) -> str:
     """Return the SELECT for `calls`, given one for the stored calls with a column `decision`."""
     failures = [outcome.value for outcome in FAILURES]
     accepted = _is_in(dialect, "decision", [Outcome.OK, NO_TEXT_RULES])
-    was_ok = f"{_noted(dialect, 'outcome')} = '{Outcome.OK}'"
+    was_ok = f"{_original(dialect, 'outcome')} = '{Outcome.OK}'"
     message = "coalesce(error_message, uncorrected_message)"
     outcome = (
         f"CASE WHEN {accepted} THEN 'ok' WHEN decision = 'expected' THEN 'error' ELSE decision END"
@@ -148,20 +150,20 @@ def corrected_calls(dialect: Dialect, decided: str) -> str:
     )
     # For each column, its value when a correction is undone, and when the file decides.
     columns = {
-        "outcome": (f"coalesce({_noted(dialect, 'outcome')}, outcome)", outcome),
+        "outcome": (f"coalesce({_original(dialect, 'outcome')}, outcome)", outcome),
         "outcome_rule": (
-            _noted(dialect, "rule"),
+            _original(dialect, "rule"),
             f"CASE WHEN decision != '{NO_TEXT_RULES}' THEN '{CONFIG_RULE}' END",
         ),
         "expected": (
-            f"CASE WHEN {_noted(dialect, 'outcome')} = 'error'"
-            f" THEN CAST({_noted(dialect, 'expected')} IS NOT NULL AS BOOLEAN) END",
+            f"CASE WHEN {_original(dialect, 'outcome')} = 'error'"
+            f" THEN CAST({_original(dialect, 'expected')} IS NOT NULL AS BOOLEAN) END",
             "CASE decision WHEN 'expected' THEN true WHEN 'error' THEN false END",
         ),
         "error_type": (
-            _noted(dialect, "error_type"),
+            _original(dialect, "error_type"),
             f"CASE WHEN {_is_in(dialect, outcome, failures)} THEN coalesce("
-            f"error_type, {_noted(dialect, 'error_type')}, '{RETURNED_ERROR}') END",
+            f"error_type, {_original(dialect, 'error_type')}, '{RETURNED_ERROR}') END",
         ),
         "error_message": (
             f"CASE WHEN NOT {was_ok} THEN {message} END",
@@ -169,9 +171,9 @@ def corrected_calls(dialect: Dialect, decided: str) -> str:
         ),
         "invalid_fields": tuple(
             f"CASE WHEN {value} = '{Outcome.INVALID_ARGS}' THEN invalid_fields ELSE [] END"
-            for value in (_noted(dialect, "outcome"), "decision")
+            for value in (_original(dialect, "outcome"), "decision")
         ),
-        _NOTE: ("NULL", f"coalesce({_NOTE}, {note})"),
+        _ORIGINAL: ("NULL", f"coalesce({_ORIGINAL}, {note})"),
         "uncorrected_message": ("NULL", f"CASE WHEN {accepted} THEN {message} END"),
     }
     values = (
@@ -182,19 +184,19 @@ def corrected_calls(dialect: Dialect, decided: str) -> str:
     return f"SELECT * REPLACE ({', '.join(values)}) FROM ({decided}) AS decided"
 
 
-def _noted(dialect: Dialect, field: str) -> str:
+def _original(dialect: Dialect, field: str) -> str:
     """Return one field of a call's `Uncorrected`, or NULL."""
     place = Uncorrected._fields.index(field)
     value = "(.*)" if field == Uncorrected._fields[-1] else "([^ ]*).*"
     pattern = dialect.literal(f"(?s)^{'[^ ]* ' * place}{value}")
     group = dialect.literal(r"\1")
-    return f"nullif({dialect.replace_all(_NOTE, pattern, group)}, '{EMPTY}')"
+    return f"nullif({dialect.replace_all(_ORIGINAL, pattern, group)}, '{EMPTY}')"
 
 
-def _is_noted(dialect: Dialect) -> str:
+def _was_corrected(dialect: Dialect) -> str:
     """Return the condition that a call has a well-formed note. Any sender may have written it."""
     pattern = f"^(?:{'|'.join(Outcome)}) {'[^ ]+ ' * (len(Uncorrected._fields) - 2)}"
-    return f"coalesce({dialect.matches(_NOTE, dialect.literal(pattern))}, false)"
+    return f"coalesce({dialect.matches(_ORIGINAL, dialect.literal(pattern))}, false)"
 
 
 def _is_in(dialect: Dialect, value: str, choices: Iterable[str]) -> str:
@@ -213,11 +215,11 @@ def _is_tool(dialect: Dialect, glob: str) -> str:
 
 def _glob_pattern(part: str) -> str:
     if len(part) == 1:
-        return {"*": ".*", "?": "."}.get(part) or _escaped(part)
+        return {"*": ".*", "?": "."}.get(part) or _escape(part)
     is_negated = part[1] == "!"
     members = re.findall(r"(?s)(.)(?:-(.))?", part[1 + is_negated : -1])
     ranges = [
-        f"{_escaped(first)}-{_escaped(last or first)}"
+        f"{_escape(first)}-{_escape(last or first)}"
         for first, last in members
         if first <= (last or first)
     ]
@@ -229,18 +231,18 @@ def _glob_pattern(part: str) -> str:
 def _phrase_pattern(phrase: str) -> str:
     """Return the RE2 pattern for a phrase with any spacing, also where JSON has escaped it."""
     words = normalize("NFC", phrase).split()
-    return r"(?:[\s\pZ]|\\[nrt])+".join("".join(map(_spellings, word)) for word in words)
+    return r"(?:[\s\pZ]|\\[nrt])+".join("".join(map(_character_pattern, word)) for word in words)
 
 
-def _spellings(character: str) -> str:
+def _character_pattern(character: str) -> str:
     if character.isascii():
-        return r"\\?" * (character in '"/\\') + _escaped(character)
+        return r"\\?" * (character in '"/\\') + _escape(character)
     forms = {character, normalize("NFD", character), character.casefold()}
     forms |= {
         f"\\u{ord(case):04x}" for case in (character.lower(), character.upper()) if len(case) == 1
     }
-    return f"(?:{'|'.join(''.join(map(_escaped, form)) for form in sorted(forms))})"
+    return f"(?:{'|'.join(''.join(map(_escape, form)) for form in sorted(forms))})"
 
 
-def _escaped(character: str) -> str:
+def _escape(character: str) -> str:
     return character if character.isalnum() else f"\\x{{{ord(character):x}}}"

@@ -146,7 +146,7 @@ class Session(ABC):
         """Run SQL whose times, in and out, are naive UTC."""
 
     def _stream(self, sql: str, params: Params | None) -> Iterator[Row]:
-        for row in self._execute(sql, bound_by(sql, params)):
+        for row in self._execute(sql, bind_parameters(sql, params)):
             yield tuple([as_utc(v) if isinstance(v, datetime) else v for v in row])
 
 
@@ -209,19 +209,19 @@ def with_descendants(ids: set[str], children_of: Callable[[set[str]], set[str]])
     return found
 
 
-def with_tables(tables: str, sql: str) -> str:
+def prepend_ctes(tables: str, sql: str) -> str:
     """Return a SELECT with these common table expressions before any that it has."""
     sql, had_with = re.subn(r"(?i)^\s*WITH\b", "", sql)
     return f"WITH {tables}{',' * had_with} {sql}"
 
 
-def bound_by(sql: str, params: Params | None) -> dict[str, object]:
+def bind_parameters(sql: str, params: Params | None) -> dict[str, object]:
     """Return the parameters that `sql` mentions, as a database takes them."""
     given = params or {}
-    return {name: _plain(given[name]) for name in PARAMETER.findall(sql) if name in given}
+    return {name: _to_sql_value(given[name]) for name in PARAMETER.findall(sql) if name in given}
 
 
-def _plain(value: object) -> object:
+def _to_sql_value(value: object) -> object:
     if isinstance(value, datetime):
         return value.astimezone(UTC).replace(tzinfo=None)
     if isinstance(value, Enum):
@@ -230,5 +230,5 @@ def _plain(value: object) -> object:
         # A command line can hold lone surrogates, which no stored text does.
         return value.encode(errors="replace").decode()
     if isinstance(value, list | tuple | set | frozenset):
-        return [_plain(item) for item in value]
+        return [_to_sql_value(item) for item in value]
     return value

@@ -82,11 +82,13 @@ class RemoteStore(Source):
                         return answer
                     cause = "its answer was cut short"
         except (OSError, HTTPException, ValueError) as error:
-            cause = _cause_of(error.reason if isinstance(error, urllib.error.URLError) else error)
+            cause = _explain_connection_error(
+                error.reason if isinstance(error, urllib.error.URLError) else error
+            )
         raise InputError(prefix + cause)
 
 
-class _Refusal(msgspec.Struct):
+class _RpcStatus(msgspec.Struct):
     """The JSON form of a `google.rpc.Status`, which is how the server refuses any POST."""
 
     code: int
@@ -96,7 +98,7 @@ class _Refusal(msgspec.Struct):
 def _status_message(reply: HTTPResponse) -> str | None:
     """Return the message in a refusal, or None if `tooltrace serve` did not write the reply."""
     try:
-        return msgspec.json.decode(reply.read(_MAX_REFUSAL_BYTES), type=_Refusal).message
+        return msgspec.json.decode(reply.read(_MAX_REFUSAL_BYTES), type=_RpcStatus).message
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
 
@@ -111,9 +113,9 @@ def _explain_refusal(status: int, message: str | None) -> str:
     return message
 
 
-def _cause_of(error: object) -> str:
-    if doubt := getattr(error, "verify_message", None):
-        return f"its certificate is not trusted ({doubt}). REQUESTS_CA_BUNDLE can name your CA"
+def _explain_connection_error(error: object) -> str:
+    if reason := getattr(error, "verify_message", None):
+        return f"its certificate is not trusted ({reason}). REQUESTS_CA_BUNDLE can name your CA"
     if getattr(error, "reason", None) == "WRONG_VERSION_NUMBER":
         return "it does not speak TLS. Without a proxy in front, its URL starts with http://"
     if isinstance(error, TimeoutError):

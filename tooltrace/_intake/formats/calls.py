@@ -16,6 +16,6 @@ def recognises(value: dict[str, Any]) -> bool:
 
 def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
     try:
-        return Converted([Received(sanitizer.record(value), is_final=True)], 0, [])
+        return Converted([Received(sanitizer.parse_record(value), is_final=True)], 0, [])
     except InputError as error:
         raise InputError(f"not a valid call: {error}") from None

@@ -7,7 +7,7 @@ from typing import Any
 
 from tooltrace._intake.formats.otlp.conversion import convert
 from tooltrace._intake.formats.otlp.decoding import Span, hex_id
-from tooltrace._intake.formats.transcripts.transcript import moment
+from tooltrace._intake.formats.transcripts.transcript import parse_time
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.messages.parts import Fields, each, fields, text
 from tooltrace._rules.received import Converted
@@ -76,5 +76,5 @@ def _id(given: object, size: int) -> str:
 
 
 def _nanoseconds(given: object) -> int:
-    at = moment(given)
+    at = parse_time(given)
     return round(at.timestamp() * 1e6) * 1000 if at else 0

@@ -22,14 +22,14 @@ _NO_SPANS = f"""(SELECT now64(9) AS Timestamp, '' AS SpanName, map('', '') AS Sp
     WHERE false) AS {SPANS}"""
 
 
-def _optional(key: str, kind: str = "String") -> str:
+def _nullable(key: str, kind: str = "String") -> str:
     return f"JSONExtract(entry, '{key}', 'Nullable({kind})')"
 
 
-def relations(*, has_spans: bool) -> dict[str, str]:
+def relation_selects(*, has_spans: bool) -> dict[str, str]:
     """Return the SELECT of each relation."""
     spans = f"{SPANS if has_spans else _NO_SPANS} WHERE SpanName = '{TURN_SPAN}'"
-    fields = (f"{_SPECIAL.get(n) or _optional(key)} AS {n}" for n, key in _TURN_KEYS.items())
+    fields = (f"{_SPECIAL.get(n) or _nullable(key)} AS {n}" for n, key in _TURN_KEYS.items())
     # A repeated export gives a turn twice. As in `calls`, the key has more than the id, so that a
     # filter on the time or the service is applied first.
     turns = f"""SELECT * FROM (
@@ -48,8 +48,8 @@ def relations(*, has_spans: bool) -> dict[str, str]:
     texts = ("mcp_server", "schema_hash", "description", "schema")
     definitions = f"""SELECT * FROM (
         SELECT JSONExtractString(entry, 'id') AS id, JSONExtractString(entry, 'tool') AS tool,
-            {", ".join(f"{_optional(name)} AS {name}" for name in texts)},
-            {", ".join(f"{_optional(name, 'UInt32')} AS {name}" for name in ("chars", "tokens"))},
+            {", ".join(f"{_nullable(name)} AS {name}" for name in texts)},
+            {", ".join(f"{_nullable(name, 'UInt32')} AS {name}" for name in ("chars", "tokens"))},
             toBool(JSONExtractBool(entry, 'is_volatile')) AS is_volatile
         FROM {named} 'definition' ORDER BY length(entry) DESC) LIMIT 1 BY id"""
     return {"turns": turns, "toolsets": toolsets, "definitions": definitions}

@@ -1,13 +1,17 @@
 """The script that sets up ClickHouse's views, and upgrades those of an earlier release."""
 
 from tooltrace._model.record import FIELDS
-from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, for_earlier_rows, optional_type
+from tooltrace._store.clickhouse.span_columns import (
+    SELECT_CALLS,
+    old_rows_default,
+    optional_type,
+)
 
 VIEW = "tooltrace_calls"
 ROWS = "tooltrace_call_rows"
 _FIRST_ADDED = list(FIELDS).index("model")
 _ADD_COLUMNS = ",\n".join(
-    f"    ADD COLUMN IF NOT EXISTS {name} {optional_type(name)} DEFAULT {for_earlier_rows(name)}"
+    f"    ADD COLUMN IF NOT EXISTS {name} {optional_type(name)} DEFAULT {old_rows_default(name)}"
     for name in list(FIELDS)[_FIRST_ADDED:]
 )
 

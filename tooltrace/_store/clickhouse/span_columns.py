@@ -20,18 +20,18 @@ def optional_type(name: str) -> str:
     return f"LowCardinality({nullable})" if field.is_shared or field.choices else nullable
 
 
-def for_earlier_rows(name: str) -> str:
+def old_rows_default(name: str) -> str:
     """Return the value of a field in a row that was stored before the field existed."""
     value = expected_sql(ClickHouseDialect()) if name == "expected" else "NULL"
     return f"CAST({value}, '{optional_type(name)}')"
 
 
-def _text(name: str) -> str:
+def _attribute(name: str) -> str:
     return f"SpanAttributes['{KEYS[name]}']"
 
 
-def _optional(name: str) -> str:
-    field, text = FIELDS[name], _text(name)
+def _nullable_column(name: str) -> str:
+    field, text = FIELDS[name], _attribute(name)
     if field.type is bool:
         return f"toBool(nullIf({text}, '') = 'true')"
     if field.type is int:
@@ -55,32 +55,32 @@ _EVENTS = f"""toJSONString(arrayFilter(
             'error_type', details['{EVENT_KEYS["error_type"]}']
         )), Events.Timestamp, Events.Name, Events.Attributes)))"""
 _ATTRIBUTES = f"""if(
-        JSONType({_text("attributes")}) = 'Object' AND NOT arrayExists(
+        JSONType({_attribute("attributes")}) = 'Object' AND NOT arrayExists(
             pair -> left(pair.2, 1) IN ('{{', '['),
-            JSONExtractKeysAndValuesRaw({_text("attributes")})),
-        {_text("attributes")}, '{{}}')"""
+            JSONExtractKeysAndValuesRaw({_attribute("attributes")})),
+        {_attribute("attributes")}, '{{}}')"""
 # The fields that are never None, or are no attribute.
 _SPECIAL = {
-    "id": _text("id"),
-    "service": f"toLowCardinality(coalesce(nullIf({_text('service')}, ''), ServiceName))",
-    "tool": f"toLowCardinality({_text('tool')})",
-    "outcome": f"toLowCardinality({_text('outcome')})",
+    "id": _attribute("id"),
+    "service": f"toLowCardinality(coalesce(nullIf({_attribute('service')}, ''), ServiceName))",
+    "tool": f"toLowCardinality({_attribute('tool')})",
+    "outcome": f"toLowCardinality({_attribute('outcome')})",
     "started_at": "Timestamp",
     "duration_seconds": "nullIf(Duration, 0) / 1e9",
-    "invalid_fields": f"JSONExtract({_text('invalid_fields')}, 'Array(String)')",
-    "attempts": f"coalesce(toInt32OrNull({_text('attempts')}), 1)",
-    "arguments_complete": f"toBool({_text('arguments_complete')} != 'false')",
+    "invalid_fields": f"JSONExtract({_attribute('invalid_fields')}, 'Array(String)')",
+    "attempts": f"coalesce(toInt32OrNull({_attribute('attempts')}), 1)",
+    "arguments_complete": f"toBool({_attribute('arguments_complete')} != 'false')",
     "trace_id": "nullIf(TraceId, '')",
     "span_id": "nullIf(SpanId, '')",
-    "objective": f"coalesce({_optional('objective')}, {DEFAULT_OBJECTIVE})",
+    "objective": f"coalesce({_nullable_column('objective')}, {DEFAULT_OBJECTIVE})",
     "attributes": _ATTRIBUTES,
     "events": _EVENTS,
-    "expected": expected_sql(ClickHouseDialect(), _optional("expected")),
+    "expected": expected_sql(ClickHouseDialect(), _nullable_column("expected")),
 }
 
 SELECT_CALLS = (
     "SELECT\n"
-    + ",\n".join(f"    {_SPECIAL.get(name) or _optional(name)} AS {name}" for name in FIELDS)
-    + f"\nFROM {SPANS}\nWHERE {_text('id')} != ''"
-    + f"\n    AND {_text('outcome')} IN {tuple(outcome.value for outcome in Outcome)}"
+    + ",\n".join(f"    {_SPECIAL.get(name) or _nullable_column(name)} AS {name}" for name in FIELDS)
+    + f"\nFROM {SPANS}\nWHERE {_attribute('id')} != ''"
+    + f"\n    AND {_attribute('outcome')} IN {tuple(outcome.value for outcome in Outcome)}"
 )

@@ -17,8 +17,8 @@ from tooltrace._model.span_format import KEYS
 from tooltrace._store.clickhouse import catalogue
 from tooltrace._store.clickhouse.address import Address
 from tooltrace._store.clickhouse.script import ROWS, VIEW
-from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, SPANS, for_earlier_rows
-from tooltrace._store.corrections import Lists, corrected_calls, decision_sql
+from tooltrace._store.clickhouse.span_columns import SELECT_CALLS, SPANS, old_rows_default
+from tooltrace._store.corrections import CorrectionLists, corrected_calls, decision_sql
 from tooltrace._store.dialect import ClickHouseDialect
 from tooltrace._store.interface import (
     PARAMETER,
@@ -29,8 +29,8 @@ from tooltrace._store.interface import (
     RunningCall,
     Session,
     Store,
+    prepend_ctes,
     with_descendants,
-    with_tables,
 )
 
 # A filter is only applied before LIMIT BY if it is on these columns, hence more than the id.
@@ -72,7 +72,7 @@ class ClickHouseStore(Store):
     @contextmanager
     def session(self, on_progress: OnProgress | None = None) -> Iterator[Session]:
         address = self._address
-        with _explaining_failures(address):
+        with _as_input_errors(address):
             client = clickhouse_connect.get_client(
                 host=address.host,
                 port=address.port,
@@ -96,17 +96,17 @@ class ClickHouseSession(Session):
     def __init__(self, client: Client, address: Address) -> None:
         self._client = client
         self._address = address
-        with _explaining_failures(address):
+        with _as_input_errors(address):
             tables = {row[0] for row in client.query("SHOW TABLES").result_rows}
             described = client.query(f"DESCRIBE {VIEW}").result_rows if VIEW in tables else []
         if not tables & {SPANS, VIEW}:
             raise InputError(f"{address} has no table {SPANS}: the Collector creates it on start")
         self._tables = tables
-        self._catalogue = catalogue.relations(has_spans=SPANS in tables)
+        self._catalogue = catalogue.relation_selects(has_spans=SPANS in tables)
         # Without the view, every query takes the spans apart again.
         columns = {row[0] for row in described}
-        self._calls = _from_view(columns) if columns else _FROM_SPANS
-        lists = Lists.in_force()
+        self._calls = _select_from_view(columns) if columns else _FROM_SPANS
+        lists = CorrectionLists.load()
         if lists.tables or self._has_corrections_to_undo(lists, columns):
             decided = (
                 f"SELECT *, {decision_sql(self.dialect, lists)} AS decision FROM ({self._calls})"
@@ -125,7 +125,7 @@ class ClickHouseSession(Session):
     def cursor(self) -> int:
         raise InputError(f"this needs a local store, and {self._address} is not one")
 
-    def erasing(
+    def erase_statements(
         self, where: str, params: Params, *, with_turns: bool = False
     ) -> tuple[int, int, list[str]]:
         """Return how many calls and turns match or are nested, and statements to erase them.
@@ -148,8 +148,8 @@ class ClickHouseSession(Session):
             (ROWS, "id", found),
         ]
         statements = [
-            f"ALTER TABLE {_quoted(self._address.database, '`')}.{table} DELETE WHERE {column} IN "
-            f"({', '.join(map(_quoted, chunk))}) "
+            f"ALTER TABLE {_quote(self._address.database, '`')}.{table} DELETE WHERE {column} IN "
+            f"({', '.join(map(_quote, chunk))}) "
             "SETTINGS mutations_sync = 2;"
             for table, column, ids in id_in
             if table in self._tables
@@ -169,7 +169,7 @@ class ClickHouseSession(Session):
             children |= self._ids(relations, "parent_id IN $parents", {"parents": chunk})
         return children
 
-    def _has_corrections_to_undo(self, lists: Lists, columns: set[str]) -> bool:
+    def _has_corrections_to_undo(self, lists: CorrectionLists, columns: set[str]) -> bool:
         """Look at one column or one key alone, which is far quicker than reading `calls`."""
         note = "uncorrected_verdict"
         if lists.folders == [] or (columns and note not in columns):
@@ -179,7 +179,7 @@ class ClickHouseSession(Session):
             source = f"""(SELECT SpanAttributes['{KEYS[note]}'] AS {note} FROM {SPANS}
                 WHERE mapContains(SpanAttributes, '{KEYS[note]}'))"""
         return bool(
-            self.query(f"SELECT 1 FROM {source} WHERE {lists.undoes(self.dialect)} LIMIT 1")
+            self.query(f"SELECT 1 FROM {source} WHERE {lists.undo_condition(self.dialect)} LIMIT 1")
         )
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
@@ -188,10 +188,10 @@ class ClickHouseSession(Session):
         named += [
             f"{name} AS ({select})" for name, select in self._catalogue.items() if name in sql
         ]
-        sql = with_tables(", ".join(named), sql)
+        sql = prepend_ctes(", ".join(named), sql)
         bound = {name: _times_as_text(value) for name, value in values.items()}
         with (
-            _explaining_failures(self._address),
+            _as_input_errors(self._address),
             self._client.query_rows_stream(sql, bound, query_tz=UTC) as rows,
         ):
             for row in rows:
@@ -204,13 +204,13 @@ def _chunks(ids: set[str]) -> list[list[str]]:
     return [ordered[at : at + _IDS_PER_STATEMENT] for at in range(0, len(ids), _IDS_PER_STATEMENT)]
 
 
-def _from_view(columns: set[str]) -> str:
+def _select_from_view(columns: set[str]) -> str:
     """A view that an earlier release made lacks the later fields."""
-    lacking = [f"{for_earlier_rows(name)} AS {name}" for name in FIELDS if name not in columns]
+    lacking = [f"{old_rows_default(name)} AS {name}" for name in FIELDS if name not in columns]
     return f"SELECT {', '.join(['*', *lacking])} FROM {VIEW}"
 
 
-def _quoted(text: str, quote: str = "'") -> str:
+def _quote(text: str, quote: str = "'") -> str:
     """Whoever sent a span chose its id, so all but letters and digits is escaped."""
     escaped = re.sub(rb"\W", lambda byte: b"\\x%02x" % ord(byte[0]), text.encode())
     return f"{quote}{escaped.decode()}{quote}"
@@ -230,7 +230,7 @@ def _times_as_text(value: object) -> object:
 
 
 @contextmanager
-def _explaining_failures(address: Address) -> Iterator[None]:
+def _as_input_errors(address: Address) -> Iterator[None]:
     try:
         yield
     except (ClickHouseError, OSError) as error:

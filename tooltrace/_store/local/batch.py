@@ -15,7 +15,7 @@ from duckdb import DuckDBPyConnection
 from tooltrace._model.record import PRESUMED_RULES, CallRecord
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.expected import expected_sql
-from tooltrace._store.local import schema, served_calls, unanswered
+from tooltrace._store.local import mcp_duplicates, schema, unanswered
 from tooltrace._store.local.catalogue import CatalogueBatch
 
 # Exactly one of DuckDB's row groups. Any other size is compressed again later, at twice the cost.
@@ -46,14 +46,14 @@ _REPLACE = """DELETE FROM calls WHERE id IN (SELECT id FROM replacements);
 INSERT INTO calls BY NAME FROM replacements; DROP TABLE replacements"""
 
 
-class Inserted(NamedTuple):
+class InsertCounts(NamedTuple):
     """How many calls of a batch were new, and how many replaced a stored record."""
 
     new: int = 0
     replaced: int = 0
 
 
-class Batch:
+class InsertBatch:
     def __init__(self, folder: Path, number: int = 0) -> None:
         self.ids: set[str] = set()
         self._path = folder / f"{number}{SUFFIX}"
@@ -65,9 +65,9 @@ class Batch:
         # These are written last, since the real end may follow in this batch.
         self._presumed: dict[str, CallRecord] = {}
         self._halves: list[CallRecord] = []
-        self._served: list[CallRecord] = []
+        self._mcp_calls: list[CallRecord] = []
 
-    def room(self) -> int:
+    def remaining_capacity(self) -> int:
         """Return how many more calls it should take."""
         is_full = self._bytes >= _MAX_BYTES or self.catalogue.size >= MAX_CALLS
         return 0 if is_full else max(0, MAX_CALLS - len(self.ids))
@@ -89,7 +89,7 @@ class Batch:
 
     def insert(
         self, database: DuckDBPyConnection, *, trust_start_times: bool, replace: bool = False
-    ) -> Inserted:
+    ) -> InsertCounts:
         """Store the calls, in the caller's transaction.
 
         A call that is stored already stays as it is, unless `replace` is set or its end was only
@@ -97,7 +97,7 @@ class Batch:
         """
         self.catalogue.insert(database, trust_start_times=trust_start_times, replace=replace)
         if not self.ids:
-            return Inserted()
+            return InsertCounts()
         self._write(list(self._presumed.values()))
         path = glob.escape(str(self._path))
         # An answer that has been joined with its call is stored with that call's start.
@@ -128,12 +128,12 @@ class Batch:
                 values["ids"] = schema.as_json(stored)
             database.execute(sql, values)
             if halves := [half for half in self._halves if half.id not in stored]:
-                removed = unanswered.settle(database, halves)
-            unanswered.release(database, sequence)
-            if served := [call for call in self._served if call.id not in stored]:
-                removed += served_calls.merge(database, served)
+                removed = unanswered.pair_halves(database, halves)
+            unanswered.release_withheld(database, sequence)
+            if mcp_calls := [call for call in self._mcp_calls if call.id not in stored]:
+                removed += mcp_duplicates.merge(database, mcp_calls)
         self._path.unlink()
-        return Inserted(max(0, len(self.ids) - len(stored) - removed), replaced)
+        return InsertCounts(max(0, len(self.ids) - len(stored) - removed), replaced)
 
     def _write(self, records: list[CallRecord]) -> None:
         if records:
@@ -142,6 +142,6 @@ class Batch:
             starts = [record.started_at for record in records]
             self._starts += min(starts), max(starts)
             of_servers = [record for record in records if record.mcp_server]
-            self._served += filter(served_calls.may_have_copy, of_servers)
+            self._mcp_calls += filter(mcp_duplicates.may_have_copy, of_servers)
             untimed = [record for record in records if record.duration_seconds is None]
             self._halves += filter(unanswered.is_half, untimed)

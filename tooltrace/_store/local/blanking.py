@@ -13,7 +13,7 @@ from typing import BinaryIO
 from tooltrace._model.journal_format import head_of
 
 
-def ids_in(segment: Path, end: int) -> set[str]:
+def ids_in_segment(segment: Path, end: int) -> set[str]:
     """Return the calls that the segment tells of before the offset `end`."""
     with suppress(FileNotFoundError), segment.open("rb") as file:
         heads = (head_of(line) for _, line in _lines(file, 0, end))
@@ -21,19 +21,19 @@ def ids_in(segment: Path, end: int) -> set[str]:
     return set()
 
 
-def blank(segment: Path, start: int, end: int, goes: Callable[[str], bool]) -> None:
-    """Erase the lines of the calls whose id `goes`, and damaged lines, which may be theirs."""
+def blank_lines(segment: Path, start: int, end: int, is_erased: Callable[[str], bool]) -> None:
+    """Erase the lines of the calls whose id `is_erased`, and damaged lines, which may be theirs."""
     with suppress(FileNotFoundError), segment.open("r+b") as file:
-        doomed = [
+        ranges = [
             (offset, len(line.removesuffix(b"\n")))
             for offset, line in _lines(file, start, end)
             if line.strip()
-            and ((head := head_of(line)) is None or (head.id is not None and goes(head.id)))
+            and ((head := head_of(line)) is None or (head.id is not None and is_erased(head.id)))
         ]
-        for offset, length in doomed:
+        for offset, length in ranges:
             file.seek(offset)
             file.write(b" " * length)
-        if doomed:
+        if ranges:
             file.flush()
             os.fsync(file.fileno())
 

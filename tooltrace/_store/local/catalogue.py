@@ -72,7 +72,7 @@ class CatalogueBatch:
         self, database: DuckDBPyConnection, *, trust_start_times: bool, replace: bool
     ) -> None:
         """Store the entries that are new, in the caller's transaction."""
-        for id in self.named_only_by_erased_turns():
+        for id in self.ids_only_of_erased_turns():
             self._toolsets.pop(id, None)
             self._definitions.pop(id, None)
         now = {"now": schema.now()}
@@ -85,7 +85,7 @@ class CatalogueBatch:
             if replace:
                 database.execute("DELETE FROM turns WHERE id IN (SELECT id FROM arrived)")
             database.execute(_INSERT_TURNS, now | {"first": first, "last": last})
-        if members := [row for toolset in self._toolsets.values() for row in _rows_of(toolset)]:
+        if members := [row for toolset in self._toolsets.values() for row in _member_rows(toolset)]:
             self._stage(database, schema.TOOLSET_TYPES, members)
             database.execute(_INSERT_TOOLSETS, now)
         if definitions := list(map(astuple, self._definitions.values())):
@@ -94,7 +94,7 @@ class CatalogueBatch:
             if database.execute(_INSERT_DEFINITIONS, now).fetchall()[0][0]:
                 database.execute(_DROP_OLD_TEXTS)
 
-    def named_only_by_erased_turns(self) -> set[str]:
+    def ids_only_of_erased_turns(self) -> set[str]:
         """Return the ids of the toolsets and definitions that came only with erased turns."""
         if not self._toolsets_of_erased:
             return set()
@@ -122,7 +122,7 @@ def mark_expired(database: DuckDBPyConnection, where: str, values: dict[str, obj
     """Choose the turns that meet `where`, and what is as old as `$cutoff` and no longer named."""
     database.execute(f"{_CREATE_ERASED}; DELETE FROM erased_entries")
     database.execute(f"INSERT INTO erased_entries SELECT id FROM turns WHERE {where}", values)
-    _mark_unnamed(database, values["cutoff"])
+    _mark_unreferenced(database, values["cutoff"])
 
 
 def mark_forgotten(
@@ -135,7 +135,7 @@ def mark_forgotten(
     database.execute(f"{_CREATE_ERASED}; DELETE FROM erased_entries")
     for where, values in [inside] if tool else [inside, matching]:
         database.execute(f"INSERT INTO erased_entries SELECT id FROM turns WHERE {where}", values)
-    _mark_unnamed(database, datetime.max)  # noqa: DTZ901
+    _mark_unreferenced(database, datetime.max)  # noqa: DTZ901
     if tool:
         where, values = matching
         database.execute(
@@ -146,14 +146,14 @@ def mark_forgotten(
         )
 
 
-def marked(database: DuckDBPyConnection, table: str) -> set[str]:
+def marked_ids(database: DuckDBPyConnection, table: str) -> set[str]:
     """Return the ids that are chosen for erasing in one of the tables."""
     database.execute(_CREATE_ERASED)
     rows = database.execute(f"SELECT id FROM {table} WHERE id IN {_ERASED}").fetchall()
     return {id for (id,) in rows}
 
 
-def unmarked_among(database: DuckDBPyConnection, ids: set[str]) -> set[str]:
+def unmarked_ids(database: DuckDBPyConnection, ids: set[str]) -> set[str]:
     """Return those of `ids` that are stored, and are not chosen for erasing."""
     stored = " UNION ALL ".join(f"SELECT id FROM {table}" for table in schema.CATALOGUE_TABLES)
     rows = database.execute(
@@ -175,7 +175,7 @@ def delete_marked(database: DuckDBPyConnection) -> None:
         database.execute(f"DELETE FROM {table} WHERE id IN {_ERASED}")
 
 
-def _mark_unnamed(database: DuckDBPyConnection, loaded_before: object) -> None:
+def _mark_unreferenced(database: DuckDBPyConnection, loaded_before: object) -> None:
     named = {
         "toolsets": f"(SELECT toolset FROM turns WHERE id NOT IN {_ERASED})",
         "definitions": f"(SELECT definition FROM toolsets WHERE id NOT IN {_ERASED})",
@@ -188,7 +188,7 @@ def _mark_unnamed(database: DuckDBPyConnection, loaded_before: object) -> None:
         )
 
 
-def _rows_of(toolset: ToolsetRecord) -> list[tuple[str, str, bool]]:
+def _member_rows(toolset: ToolsetRecord) -> list[tuple[str, str, bool]]:
     members = dict.fromkeys(toolset.deferred, True) | dict.fromkeys(toolset.definitions, False)
     return [(toolset.id, *member) for member in members.items()]
 

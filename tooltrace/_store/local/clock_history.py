@@ -45,20 +45,20 @@ def safe_cutoff(
 ) -> datetime:
     """Note this look, before anything is loaded. Return the load time before which calls expire."""
     now = schema.now()
-    first_look = _first_looks[folder] = min(_first_looks.get(folder, now), now)
+    first_read = _first_looks[folder] = min(_first_looks.get(folder, now), now)
     saved = _read(folder)
-    history = saved or _from_calls(database, now)
+    history = saved or _initial_history(database, now)
     if saved is None or abs(now - history.last_look) > slack * _RESOLUTION:
-        _note_step(database, history, now, slack)
-        _note_highest(database, history, now, period, slack)
+        _record_step(database, history, now, slack)
+        _record_highest(database, history, now, period, slack)
         history.steps = [step for step in history.steps if now - period < step[1] <= now + slack]
         history.last_look = now
         write_atomically(folder / FILE, msgspec.json.encode(history))
-    unconfirmed = (end - at for at, end in history.steps if end > first_look - _CONFIRMED_AFTER)
+    unconfirmed = (end - at for at, end in history.steps if end > first_read - _CONFIRMED_AFTER)
     return now - period - max([slack, *unconfirmed])
 
 
-def _note_step(
+def _record_step(
     database: DuckDBPyConnection, history: ClockHistory, now: datetime, slack: timedelta
 ) -> None:
     step = now - history.last_look
@@ -76,7 +76,7 @@ def _note_step(
         history.run_sequence = schema.last_sequence(database)
 
 
-def _note_highest(
+def _record_highest(
     database: DuckDBPyConnection,
     history: ClockHistory,
     now: datetime,
@@ -108,7 +108,7 @@ def _read(folder: Path) -> ClockHistory | None:
         return None
 
 
-def _from_calls(database: DuckDBPyConnection, now: datetime) -> ClockHistory:
+def _initial_history(database: DuckDBPyConnection, now: datetime) -> ClockHistory:
     """Start a history from the latest load, which counts as a run of its own."""
     [(latest, highest, sequence)] = database.execute(
         "SELECT arg_max(loaded_at, load_sequence), max(loaded_at), max(load_sequence) FROM calls"

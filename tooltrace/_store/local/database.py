@@ -62,7 +62,7 @@ def exists(folder: Path) -> bool:
     ]
     for part, version in versions:
         if version > known[part]:
-            raise migrations.too_new(part, folder, version, known[part])
+            raise migrations.too_new_error(part, folder, version, known[part])
     return bool(versions)
 
 
@@ -91,7 +91,7 @@ def connect(folder: Path) -> DuckDBPyConnection:
     path = folder / FOLDER / FILE
     _remove_leftovers(path.parent)
     if not path.exists():
-        _put_in_place(_draft(path.parent), path)
+        _put_in_place(_create_draft(path.parent), path)
     with ExitStack() as on_failure:
         database = on_failure.enter_context(closing(_connect(path)))
         migrations.migrate(database, path.parent)
@@ -100,11 +100,11 @@ def connect(folder: Path) -> DuckDBPyConnection:
 
 
 @contextmanager
-def replacement(database: DuckDBPyConnection, folder: Path) -> Iterator[str]:
+def replace_database(database: DuckDBPyConnection, folder: Path) -> Iterator[str]:
     """Yield the name of an empty database, which then takes the place of this one, closed."""
     try:
-        with closing(database), little_memory(database):
-            draft = _draft(folder / FOLDER)
+        with closing(database), limit_memory(database):
+            draft = _create_draft(folder / FOLDER)
             quoted = str(draft).replace("'", "''")
             database.execute(f"ATTACH '{quoted}' AS draft")
             yield "draft"
@@ -116,7 +116,7 @@ def replacement(database: DuckDBPyConnection, folder: Path) -> Iterator[str]:
 
 
 @contextmanager
-def little_memory(database: DuckDBPyConnection) -> Iterator[None]:
+def limit_memory(database: DuckDBPyConnection) -> Iterator[None]:
     """Keep DuckDB from caching all that is written. Queries may take more."""
     database.execute("SET memory_limit = '512MB'; SET threads = 2")
     try:
@@ -126,12 +126,12 @@ def little_memory(database: DuckDBPyConnection) -> Iterator[None]:
             database.execute("RESET memory_limit; RESET threads")
 
 
-def empty() -> DuckDBPyConnection:
+def in_memory() -> DuckDBPyConnection:
     """Return a database in memory, to stand for a store that does not exist."""
     return _connect(":memory:").execute(schema.CREATE)
 
 
-def _draft(place: Path) -> Path:
+def _create_draft(place: Path) -> Path:
     """A file is made under another name, so that a reader killed meanwhile breaks nothing."""
     draft = place / _DRAFT
     with closing(_connect(draft)) as database:

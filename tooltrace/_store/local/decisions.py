@@ -12,7 +12,7 @@ from tooltrace._rules.outcomes.corrections import CONFIG_RULE, list_for
 from tooltrace._rules.outcomes.expected import is_expected
 from tooltrace._rules.outcomes.uncorrected import Uncorrected, fingerprint
 from tooltrace._store import corrections
-from tooltrace._store.corrections import KEEP, Lists
+from tooltrace._store.corrections import KEEP, CorrectionLists
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.local import schema
 
@@ -22,19 +22,20 @@ _CORRECTED = corrections.corrected_calls(
 )
 # Earlier releases corrected a verdict and kept no note of it. Without a preview, only a call that
 # raised shows what it was.
-_UNNOTED = f"""SELECT id, outcome, expected, error_type, error_message, output_preview, output_chars
+_TO_BACKFILL = f"""
+SELECT id, outcome, expected, error_type, error_message, output_preview, output_chars
 FROM calls WHERE outcome_rule = '{CONFIG_RULE}' AND uncorrected_verdict IS NULL
     AND (output_preview IS NOT NULL OR output_chars IS NULL)"""
-_ADD_NOTES = """UPDATE calls SET uncorrected_verdict = note, decision = NULL
+_BACKFILL = """UPDATE calls SET uncorrected_verdict = note, decision = NULL
 FROM (SELECT unnest(from_json($notes, '[{"noted": "VARCHAR", "note": "VARCHAR"}]'), max_depth := 2))
 WHERE id = noted"""
 
 
-def update(database: DuckDBPyConnection, lists: Lists) -> str | None:
+def update(database: DuckDBPyConnection, lists: CorrectionLists) -> str | None:
     """Decide the calls that need it. Return the SELECT for `calls`, unless it changes none."""
     if lists.is_from_file:
-        _note_earlier_corrections(database, lists.folders[0])
-    if not lists.tables and not _exists(database, lists.undoes(_DIALECT)):
+        _backfill_uncorrected_verdicts(database, lists.folders[0])
+    if not lists.tables and not _has_calls(database, lists.undo_condition(_DIALECT)):
         return None
     decision = corrections.decision_sql(_DIALECT, lists)
     digest = fingerprint(decision)
@@ -44,24 +45,24 @@ def update(database: DuckDBPyConnection, lists: Lists) -> str | None:
         database.execute("UPDATE upkeep SET decided_by = ?", [digest])
     database.execute(
         f"UPDATE calls SET decision = {decision}"
-        f" WHERE decision IS NULL AND {lists.concerns(_DIALECT)}"
+        f" WHERE decision IS NULL AND {lists.candidate_condition(_DIALECT)}"
     )
     database.commit()
-    return _CORRECTED if _exists(database, f"decision != '{KEEP}'") else None
+    return _CORRECTED if _has_calls(database, f"decision != '{KEEP}'") else None
 
 
-def _exists(database: DuckDBPyConnection, where: str) -> bool:
+def _has_calls(database: DuckDBPyConnection, where: str) -> bool:
     return bool(database.execute(f"SELECT 1 FROM calls WHERE {where} LIMIT 1").fetchall())
 
 
-def _note_earlier_corrections(database: DuckDBPyConnection, folder: str) -> None:
+def _backfill_uncorrected_verdicts(database: DuckDBPyConnection, folder: str) -> None:
     """Work out from the stored text what the built-in rules would have said of those calls.
 
     The file in `folder` is taken to have corrected them, so that deleting it undoes that too.
     """
     notes = []
     for id, outcome, expected, kind, message, preview, chars in database.execute(
-        _UNNOTED
+        _TO_BACKFILL
     ).fetchall():
         if preview is None:
             verdict = Verdict(Outcome.ERROR, "exception", kind, message)
@@ -73,4 +74,4 @@ def _note_earlier_corrections(database: DuckDBPyConnection, folder: str) -> None
         note = Uncorrected.of(verdict._replace(expected=is_expected(verdict)), cause, folder)
         notes.append({"noted": id, "note": str(note)})
     if notes:
-        database.execute(_ADD_NOTES, {"notes": schema.as_json(notes)})
+        database.execute(_BACKFILL, {"notes": schema.as_json(notes)})

@@ -26,7 +26,7 @@ from tooltrace._store.local import (
     senders,
     tombstones,
 )
-from tooltrace._store.local.batch import Batch
+from tooltrace._store.local.batch import InsertBatch
 
 _COPIED_WHOLE = ("segments", "losses", "last_load", "upkeep", "imported_files")
 _OWN_FILES = (
@@ -45,16 +45,16 @@ class Selection(NamedTuple):
     values: dict[str, object]
 
     @classmethod
-    def of(cls, ids: Collection[str], column: str = "id") -> "Selection":
+    def by_ids(cls, ids: Collection[str], column: str = "id") -> "Selection":
         """Return the selection of the calls whose `column` holds one of `ids`."""
         chosen = """(SELECT unnest(from_json($chosen, '["VARCHAR"]')))"""
         return cls(f"{column} IN {chosen}", {"chosen": schema.as_json(list(ids))})
 
-    def others(self) -> str:
+    def negated(self) -> str:
         return f"NOT coalesce({self.where}, false)"
 
 
-def unended(connection: DuckDBPyConnection) -> list[CallRecord]:
+def unended_records(connection: DuckDBPyConnection) -> list[CallRecord]:
     """Return the calls still open, as far as is known of them."""
     return [call.as_ended() for call in open_calls.read(connection).values() if call.started]
 
@@ -63,16 +63,16 @@ def query_unended(
     connection: DuckDBPyConnection, folder: Path, sql: str, values: dict[str, object]
 ) -> list[Row]:
     """Return the rows of a SELECT in which `calls` are the calls still open."""
-    if not (known := unended(connection)):
+    if not (known := unended_records(connection)):
         return []
-    batch = Batch(folder / database.FOLDER)
+    batch = InsertBatch(folder / database.FOLDER)
     batch.extend(known)
-    with closing(database.empty()) as scratch:
+    with closing(database.in_memory()) as scratch:
         batch.insert(scratch, trust_start_times=False)
         return scratch.execute(sql, values).fetchall()
 
 
-def with_nested(connection: DuckDBPyConnection, folder: Path, selection: Selection) -> set[str]:
+def ids_with_nested(connection: DuckDBPyConnection, folder: Path, selection: Selection) -> set[str]:
     """Return the ids of the selected calls, ended or not, and of those nested in them."""
 
     def ids_of(chosen: Selection) -> set[str]:
@@ -82,7 +82,9 @@ def with_nested(connection: DuckDBPyConnection, folder: Path, selection: Selecti
             call_id for (call_id,) in rows + query_unended(connection, folder, sql, chosen.values)
         }
 
-    return with_descendants(ids_of(selection), lambda ids: ids_of(Selection.of(ids, "parent_id")))
+    return with_descendants(
+        ids_of(selection), lambda ids: ids_of(Selection.by_ids(ids, "parent_id"))
+    )
 
 
 def erase(
@@ -98,14 +100,14 @@ def erase(
     in the `catalogue`.
     """
     still_open = {
-        call_id: call.forgotten() if call_id in unended_ids else call
+        call_id: call.without_content() if call_id in unended_ids else call
         for call_id, call in open_calls.read(connection).items()
     }
     running = {call_id for call_id, call in still_open.items() if not call.is_forgotten}
     _blank_journal(connection, folder, selection, running)
-    with database.replacement(connection, folder) as new:
+    with database.replace_database(connection, folder) as new:
         connection.execute(
-            f"INSERT INTO {new}.calls BY NAME SELECT * FROM calls WHERE {selection.others()}",
+            f"INSERT INTO {new}.calls BY NAME SELECT * FROM calls WHERE {selection.negated()}",
             selection.values,
         )
         catalogue.copy_unmarked(connection, new)
@@ -130,12 +132,14 @@ def _blank_journal(
         folder / journal_format.JOURNAL_FOLDER / name: offset
         for name, offset in connection.execute("FROM segments").fetchall()
     }
-    told_of = set().union(*(blanking.ids_in(segment, end) for segment, end in offsets.items()))
+    in_journal = set().union(
+        *(blanking.ids_in_segment(segment, end) for segment, end in offsets.items())
+    )
     stored = connection.execute(
-        f"SELECT id FROM calls WHERE id IN {schema.ID_LIST} AND {selection.others()}",
-        selection.values | {"ids": schema.as_json(told_of)},
+        f"SELECT id FROM calls WHERE id IN {schema.ID_LIST} AND {selection.negated()}",
+        selection.values | {"ids": schema.as_json(in_journal)},
     )
     kept = running | {call_id for (call_id,) in stored.fetchall()}
-    kept |= catalogue.unmarked_among(connection, told_of)
+    kept |= catalogue.unmarked_ids(connection, in_journal)
     for segment, end in offsets.items():
-        blanking.blank(segment, 0, end, lambda call_id: call_id not in kept)
+        blanking.blank_lines(segment, 0, end, lambda call_id: call_id not in kept)

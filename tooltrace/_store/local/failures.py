@@ -24,10 +24,12 @@ def explained(folder: Path) -> Iterator[None]:
     except duckdb.ProgrammingError:
         raise  # The fault is in our SQL.
     except (OSError, duckdb.Error) as error:
-        raise InputError(f"cannot use the store {folder}: {_cause(error, folder)}") from None
+        raise InputError(
+            f"cannot use the store {folder}: {_describe_error(error, folder)}"
+        ) from None
 
 
-def _cause(error: Exception, folder: Path) -> str:
+def _describe_error(error: Exception, folder: Path) -> str:
     text = str(error).replace(str(folder), "")
     if _TOO_NEW.search(text):
         return (

@@ -55,12 +55,12 @@ def append(folder: Path, items: Sequence[Received | CatalogueEntry], prefix: str
 
 def take(folder: Path, size: int) -> Iterator[list[Received | None]]:
     """Yield the calls that wait, in groups to be stored in turn. None is a damaged line."""
-    return _take(folder / FOLDER, "", _parsed, size)
+    return _take(folder / FOLDER, "", _parse_call, size)
 
 
 def take_catalogue(folder: Path, size: int) -> Iterator[list[CatalogueEntry]]:
     """Yield the turns, toolsets and definitions that wait, as `take` does the calls."""
-    for group in _take(folder / FOLDER, CATALOGUE, _parsed_entry, size):
+    for group in _take(folder / FOLDER, CATALOGUE, _parse_entry, size):
         yield list(filter(None, group))
 
 
@@ -68,14 +68,16 @@ def _take(
     place: Path, prefix: str, parse: Callable[[bytes], _Item], size: int
 ) -> Iterator[list[_Item]]:
     new, taken = place / f"{prefix}{_NEW}", place / f"{prefix}{_TAKEN}"
-    yield from _taken(taken, parse, size)
+    yield from _read_and_delete(taken, parse, size)
     if new.exists():
         with _lock(place):
             new.replace(taken)
-        yield from _taken(taken, parse, size)
+        yield from _read_and_delete(taken, parse, size)
 
 
-def _taken(path: Path, parse: Callable[[bytes], _Item], size: int) -> Iterator[list[_Item]]:
+def _read_and_delete(
+    path: Path, parse: Callable[[bytes], _Item], size: int
+) -> Iterator[list[_Item]]:
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -85,16 +87,16 @@ def _taken(path: Path, parse: Callable[[bytes], _Item], size: int) -> Iterator[l
     path.unlink()
 
 
-def _parsed_entry(line: bytes) -> CatalogueEntry | None:
+def _parse_entry(line: bytes) -> CatalogueEntry | None:
     with suppress(*lines.BAD_LINE):
         return entry if isinstance(entry := lines.parse(line), CatalogueEntry) else None
     return None
 
 
-def _parsed(line: bytes) -> Received | None:
+def _parse_call(line: bytes) -> Received | None:
     try:
         call = _decode(line)
-        call.record = lines.checked(call.record)
+        call.record = lines.check_call(call.record)
     except lines.BAD_LINE:
         return None
     return call

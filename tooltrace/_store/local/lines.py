@@ -29,19 +29,19 @@ def parse(line: bytes) -> Entry:
     """Decode a line. Numbers are bounded, so that no column and no sum can overflow."""
     entry: Entry = _decode(line)
     if isinstance(entry, CallRecord):
-        return checked(entry)
+        return check_call(entry)
     if type(entry) is TurnRecord:
         return msgspec.structs.replace(entry, started_at=_in_utc(entry.started_at))
     if type(entry) is Happened:
         _in_utc(entry.event.at)
     elif type(entry) is Shipped:
-        entry.start = checked(entry.start)
+        entry.start = check_call(entry.start)
     elif type(entry) is Dropped and not 0 <= entry.count < 2**40:
         raise ValueError("a number is out of range")
     return entry
 
 
-def checked(call: _Call) -> _Call:
+def check_call(call: _Call) -> _Call:
     if not (
         0 <= (call.duration_seconds or 0) < 1e11
         and 0 <= call.attempts < 2**31

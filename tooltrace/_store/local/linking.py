@@ -16,8 +16,8 @@ from tooltrace._rules.same_call import BySpan, KnownCall, deduplicate_spans, enc
 from tooltrace._store.interface import Session
 
 # Spans are compared with each other in groups of this many.
-GROUP = 20_000
-_LOOK_AROUND = timedelta(hours=1)
+GROUP_SIZE = 20_000
+_SEARCH_WINDOW = timedelta(hours=1)
 _MAX_STORED = 20_000
 _COLUMNS = (
     *("id", "service", "tool", "started_at", "duration_seconds", "outcome", "arguments_hash"),
@@ -29,15 +29,17 @@ def store_calls(session: Session, received: Sequence[Received]) -> int:
     """Store the calls that are new, and return how many those were."""
     if not received:
         return 0
-    stored = [KnownCall(Received(record), is_new=False) for record in _related(session, received)]
+    stored = [
+        KnownCall(Received(record), is_new=False) for record in _related_calls(session, received)
+    ]
     arrivals = [KnownCall(each, is_new=True) for each in received]
     by_span = {(call.record.trace_id, call.record.span_id): call for call in stored}
     calls = stored + deduplicate_spans(arrivals, stored, by_span)
-    _link(calls, by_span)
+    _link_calls(calls, by_span)
     return session.add(call.record for call in calls if call.is_new)
 
 
-def _related(session: Session, received: Sequence[Received]) -> list[CallRecord]:
+def _related_calls(session: Session, received: Sequence[Received]) -> list[CallRecord]:
     """Return the stored and running calls that these may repeat, belong to or retry."""
     records = [each.record for each in received]
     others = [record for record in records if KIND_ATTRIBUTE in record.attributes]
@@ -57,7 +59,7 @@ def _related(session: Session, received: Sequence[Received]) -> list[CallRecord]
             AND ({" OR ".join(f"({test})" for test, members in groups.items() if members)})
         ORDER BY started_at DESC LIMIT {_MAX_STORED}""",
         dict(zip(("traces", "conversations", "tools"), groups.values(), strict=True))
-        | {"first": min(starts) - _LOOK_AROUND, "last": max(starts) + _LOOK_AROUND}
+        | {"first": min(starts) - _SEARCH_WINDOW, "last": max(starts) + _SEARCH_WINDOW}
         | {"lately": min(starts) - timedelta(minutes=5)},
     )
     related = [
@@ -67,14 +69,14 @@ def _related(session: Session, received: Sequence[Received]) -> list[CallRecord]
     # A call still running here will reach the store through the journal.
     for started in (call.started for call in session.running()):
         if started.trace_id in traces:
-            seconds = _LOOK_AROUND.total_seconds()
+            seconds = _SEARCH_WINDOW.total_seconds()
             related.append(
                 msgspec.structs.replace(started, duration_seconds=seconds, outcome=Outcome.OK)
             )
     return related
 
 
-def _link(calls: list[KnownCall], by_span: BySpan) -> None:
+def _link_calls(calls: list[KnownCall], by_span: BySpan) -> None:
     """Set `parent_id` and `retry_of` on other tracers' calls, as the recorder would have."""
     histories: dict[str, History] = defaultdict(History)
     seen = set()

@@ -31,7 +31,7 @@ from tooltrace._model.journal_format import (
 from tooltrace._model.record import PROCESS_DIED, CallRecord
 from tooltrace._store.interface import OnProgress
 from tooltrace._store.local import blanking, lines, open_calls, schema
-from tooltrace._store.local.batch import Batch
+from tooltrace._store.local.batch import InsertBatch
 from tooltrace._store.local.database import FOLDER
 from tooltrace._store.local.lines import Ended
 from tooltrace._store.local.open_calls import OpenCall
@@ -74,7 +74,7 @@ class _Loader:
         self._trusts_start_times = True
         # The open calls whose start this load has read.
         self._started: set[str] = set()
-        self._batches = (Batch(folder / FOLDER, number) for number in count())
+        self._batches = (InsertBatch(folder / FOLDER, number) for number in count())
         self._batch = next(self._batches)
         self._losses: Counter[str] = Counter()
         self._saved = (schema.as_json(self.offsets), schema.as_json(self._open))
@@ -87,8 +87,8 @@ class _Loader:
             segment = self._folder / journal_format.JOURNAL_FOLDER / name
             self._sizes[name] = min(end, _size(segment))
             with suppress(FileNotFoundError), segment.open("rb") as file:
-                for _ in self._read(file, name, is_finished=False):
-                    if not self._batch.room():
+                for _ in self._read_segment(file, name, is_finished=False):
+                    if not self._batch.remaining_capacity():
                         self._start_commit(is_reload=True)
         self._start_commit(is_reload=True)
 
@@ -109,50 +109,52 @@ class _Loader:
                 vanished.add(segment.name)
                 continue
             with file:
-                for length in self._read(file, segment.name, is_finished=segment in finished):
+                for length in self._read_segment(
+                    file, segment.name, is_finished=segment in finished
+                ):
                     report(min(done, total - 1), total)
                     done += length
-                    if not self._batch.room():
+                    if not self._batch.remaining_capacity():
                         self._start_commit()
-        self._wait()
-        self._forget(vanished)
+        self._wait_for_commit()
+        self._drop_deleted_segments(vanished)
         if done:
-            self._close_those_that_ended_first()
-        self._settle(finished)
+            self._close_calls_already_ended()
+        self._close_abandoned_calls(finished)
         self._start_commit()
-        self._wait()
-        self._delete(finished)
+        self._wait_for_commit()
+        self._delete_segments(finished)
         self._start_commit()
-        self._wait()
+        self._wait_for_commit()
         report(total, total)
 
-    def _read(self, file: BinaryIO, name: str, *, is_finished: bool) -> Iterator[int]:
+    def _read_segment(self, file: BinaryIO, name: str, *, is_finished: bool) -> Iterator[int]:
         """Take in a segment's new lines, yielding the number of bytes after each block."""
         offset, size = file.seek(self.offsets.get(name, 0)), self._sizes[name]
         # Stopping at the size seen earlier keeps a busy writer from holding us for ever.
         while offset < size and (block := file.read(min(MAX_LINE_BYTES, size - offset))):
-            *complete, rest = block.split(b"\n", self._batch.room())
+            *complete, rest = block.split(b"\n", self._batch.remaining_capacity())
             if complete:
-                self._take(complete, name)
+                self._load_lines(complete, name)
                 length = len(block) - len(rest)
             elif len(block) == MAX_LINE_BYTES:
                 while (part := file.readline(MAX_LINE_BYTES)) and not part.endswith(b"\n"):
                     pass
-                self._skip(block, name)
+                self._count_bad_line(block, name)
                 length = file.tell() - offset
             elif is_finished:
-                self._take([rest], name, is_tail=True)
+                self._load_lines([rest], name, is_tail=True)
                 length = len(rest)
             else:
                 return  # Its writer is in the middle of this line.
             if self._forgotten:
                 segment = self._folder / journal_format.JOURNAL_FOLDER / name
-                erased = self._forgotten | self._batch.catalogue.named_only_by_erased_turns()
-                blanking.blank(segment, offset, offset + length, erased.__contains__)
+                erased = self._forgotten | self._batch.catalogue.ids_only_of_erased_turns()
+                blanking.blank_lines(segment, offset, offset + length, erased.__contains__)
             offset = self.offsets[name] = file.seek(offset + length)
             yield length
 
-    def _take(self, block: list[bytes], segment: str, *, is_tail: bool = False) -> None:
+    def _load_lines(self, block: list[bytes], segment: str, *, is_tail: bool = False) -> None:
         still_open, forgotten, parse = self._open, self._forgotten, lines.parse
         tombstones = self._tombstones or None
         ended: list[CallRecord] = []
@@ -163,13 +165,13 @@ class _Loader:
                 if line.strip() and is_tail:  # Its write never returned, so it hides no end.
                     self._losses["bad_lines"] += 1
                 elif line.strip():
-                    self._skip(line, segment)
+                    self._count_bad_line(line, segment)
                 continue
             origin = segment
             if type(entry) is Shipped:
                 origin, entry = entry.sender, entry.start
             elif isinstance(entry, _NOTICES):
-                self._take_notice(entry)
+                self._apply_notice(entry)
                 continue
             is_shipped = origin is not segment
             # An erased call that is still running may start others, and a copy may be restored.
@@ -194,23 +196,23 @@ class _Loader:
                 if (call := still_open.get(entry.id)) is None:
                     call = still_open[entry.id] = OpenCall(origin, is_shipped=is_shipped)
                 if entry.outcome is not None:
-                    call.hold(entry)
+                    call.set_attempt(entry)
                 else:
                     call.segment, call.started = origin, entry
                     call.is_shipped, call.is_orphaned = is_shipped, False
                     self._started.add(entry.id)
             elif type(entry) is Happened:
-                still_open.setdefault(entry.id, OpenCall(segment)).note(entry.event)
+                still_open.setdefault(entry.id, OpenCall(segment)).add_event(entry.event)
             elif type(entry) is Dropped:
                 self._losses["reported"] += entry.count
-                self._doubt_calls_that_outlived_their_segment(before=segment)
+                self._mark_older_calls_in_doubt(before=segment)
             elif isinstance(entry, CatalogueEntry) and not self._batch.catalogue.add(
                 entry, tombstones
             ):
                 forgotten.add(entry.id)
         self._batch.extend(ended)
 
-    def _take_notice(self, notice: Closed | Died | Retimed) -> None:
+    def _apply_notice(self, notice: Closed | Died | Retimed) -> None:
         """Take in what `serve` has learned about a sender's calls."""
         if isinstance(notice, Closed):
             self._open.pop(notice.id, None)
@@ -222,7 +224,7 @@ class _Loader:
                     call.is_orphaned = True
                     call.in_doubt |= notice.has_gaps
 
-    def _skip(self, line: bytes, segment: str) -> None:
+    def _count_bad_line(self, line: bytes, segment: str) -> None:
         """Count a bad line, which may have been the end of a call that is open."""
         self._losses["bad_lines"] += 1
         for call in reversed(self._open.values()):
@@ -233,9 +235,9 @@ class _Loader:
         named = _ID.search(line)
         if named and (call_id := named[1].decode()) in self._open:
             self._open[call_id].in_doubt = True
-        self._doubt_calls_that_outlived_their_segment(before=segment)
+        self._mark_older_calls_in_doubt(before=segment)
 
-    def _doubt_calls_that_outlived_their_segment(self, *, before: str) -> None:
+    def _mark_older_calls_in_doubt(self, *, before: str) -> None:
         if before in self._incomplete:
             return
         self._incomplete.add(before)
@@ -243,14 +245,14 @@ class _Loader:
             if call.segment < before and self._sizes.get(call.segment, 0) >= SEGMENT_BYTES:
                 call.in_doubt = True
 
-    def _forget(self, vanished: set[str]) -> None:
+    def _drop_deleted_segments(self, vanished: set[str]) -> None:
         """The ends of calls open in a segment that was deleted may have gone with it."""
         for name in vanished:
-            self._doubt_calls_that_outlived_their_segment(before=name)
+            self._mark_older_calls_in_doubt(before=name)
             self.offsets.pop(name, None)
         self._open = {key: call for key, call in self._open.items() if call.segment not in vanished}
 
-    def _close_those_that_ended_first(self) -> None:
+    def _close_calls_already_ended(self) -> None:
         closed = self._open.keys() & self._batch.ids
         new = {key: call for key in self._started if (call := self._open.get(key))}
         if starts := [call.started.started_at for call in new.values() if call.started]:
@@ -259,11 +261,11 @@ class _Loader:
             slack = timedelta() if is_exact else _START_SLACK
             period = (min(starts) - slack, max(starts) + slack)
             stored = schema.stored_ids(self._database, new, period)
-            closed |= stored - self._take_back_deaths(stored - closed)
+            closed |= stored - self._delete_presumed_deaths(stored - closed)
         for call_id in closed:
             del self._open[call_id]
 
-    def _take_back_deaths(self, ids: set[str]) -> set[str]:
+    def _delete_presumed_deaths(self, ids: set[str]) -> set[str]:
         """Delete the presumed deaths of shipped calls that turn out to be running. Return those."""
         calls = ((key, self._open[key]) for key in ids)
         if not (alive := [key for key, call in calls if call.is_shipped and not call.is_orphaned]):
@@ -274,7 +276,7 @@ class _Loader:
         )
         return {call_id for (call_id,) in deleted.fetchall()}
 
-    def _settle(self, finished: set[Path]) -> None:
+    def _close_abandoned_calls(self, finished: set[Path]) -> None:
         """Close the calls that will never end."""
         segments = {segment.name: segment for segment in finished}
         left = {
@@ -297,7 +299,7 @@ class _Loader:
     def _start_commit(self, *, is_reload: bool = False) -> None:
         state = (schema.as_json(self.offsets), schema.as_json(self._open))
         if state != self._saved:
-            self._wait()
+            self._wait_for_commit()
             self._tombstones.save()
             self._batch.is_reload = is_reload
             self._committing = self._background.submit(
@@ -305,11 +307,11 @@ class _Loader:
             )
             self._saved, self._batch, self._losses = state, next(self._batches), Counter()
 
-    def _wait(self) -> None:
+    def _wait_for_commit(self) -> None:
         if self._committing is not None:
             self._committing.result()
 
-    def _delete(self, finished: set[Path]) -> None:
+    def _delete_segments(self, finished: set[Path]) -> None:
         for segment in finished:
             with suppress(OSError):  # Its offset is kept, so it is only tried again.
                 segment.unlink(missing_ok=True)
@@ -319,7 +321,7 @@ class _Loader:
 
 def _commit(
     database: DuckDBPyConnection,
-    batch: Batch,
+    batch: InsertBatch,
     trust_start_times: bool,
     losses: Counter[str],
     offsets: str,

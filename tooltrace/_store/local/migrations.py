@@ -43,12 +43,12 @@ def migrate(database: DuckDBPyConnection, folder: Path) -> None:
         "SELECT coalesce(comment::INTEGER, 1) FROM duckdb_tables() WHERE table_name = 'calls'"
     ).fetchall()
     if found > VERSION:
-        raise too_new("database", folder.parent, found, VERSION)
+        raise too_new_error("database", folder.parent, found, VERSION)
     for version in range(found + 1, VERSION + 1):
         _apply(database, folder, version, STEPS[version])
 
 
-def too_new(part: str, store: Path, version: int, known: int) -> InputError:
+def too_new_error(part: str, store: Path, version: int, known: int) -> InputError:
     return InputError(
         f"the {part} in {store} has version {version}, and this release knows up to {known}: "
         "upgrade agent-tooltrace"

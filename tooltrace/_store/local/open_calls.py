@@ -32,17 +32,17 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
     # Its sender is dead, so this load closes it.
     is_orphaned: bool = False
 
-    def note(self, event: CallEvent) -> None:
+    def add_event(self, event: CallEvent) -> None:
         if self.is_shipped and event in self.events:  # A shipment may arrive twice.
             return
         self.failed_attempts += event.kind == "failed_attempt"
         self.events = with_event(self.events, event)
 
-    def hold(self, attempt: Started) -> None:
+    def set_attempt(self, attempt: Started) -> None:
         if self.attempt is None or attempt.attempts >= self.attempt.attempts:
             self.attempt = attempt
 
-    def forgotten(self) -> "OpenCall":
+    def without_content(self) -> "OpenCall":
         """Return what is kept of the call once it is erased."""
         return OpenCall(self.segment, is_forgotten=True, is_shipped=self.is_shipped)
 

@@ -53,16 +53,16 @@ def configured_period() -> Period | None:
     return _parse(text, _VARIABLE) if text else None
 
 
-def remember(folder: Path, period: Period) -> None:
+def save_period(folder: Path, period: Period) -> None:
     """Make the store keep to `period` from now on."""
     if _saved_text(folder) != period.text:
         write_atomically(folder / FILE, f"{period.text}\n".encode())
 
 
-def change(database: DuckDBPyConnection, folder: Path, given: Period) -> None:
+def change_period(database: DuckDBPyConnection, folder: Path, given: Period) -> None:
     """Make `given` the store's period, unless that shortens it and would erase calls now."""
     try:
-        before = _own_period(database, folder)
+        before = _stored_period(database, folder)
     except InputError:
         before = _UNLIMITED
     if given.length < before.length:
@@ -78,12 +78,12 @@ def change(database: DuckDBPyConnection, folder: Path, given: Period) -> None:
                 f"nothing was changed. Unset it, or first erase the calls older than that with: "
                 f"tooltrace {shlex.join(forget)}"
             )
-    remember(folder, given)
+    save_period(folder, given)
 
 
-def due(database: DuckDBPyConnection, folder: Path) -> datetime | None:
+def expiry_cutoff(database: DuckDBPyConnection, folder: Path) -> datetime | None:
     """Note a look, before it loads anything. If calls are to expire, return `EXPIRED`'s cutoff."""
-    period = _own_period(database, folder)
+    period = _stored_period(database, folder)
     if period is _UNLIMITED:
         text = _saved_text(folder)
         cause = "has been keeping calls for over 30 days"
@@ -106,7 +106,7 @@ def due(database: DuckDBPyConnection, folder: Path) -> datetime | None:
     return cutoff if database.execute(sql, {"cutoff": cutoff, "now": now}).fetchall() else None
 
 
-def _own_period(database: DuckDBPyConnection, folder: Path) -> Period:
+def _stored_period(database: DuckDBPyConnection, folder: Path) -> Period:
     if (text := _saved_text(folder)) is None:
         [(was_kept_longer,)] = database.execute("SELECT was_kept_longer FROM upkeep").fetchall()
         return _UNLIMITED if was_kept_longer else _DEFAULT

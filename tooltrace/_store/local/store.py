@@ -14,7 +14,7 @@ from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
 from tooltrace._rules.transcribed import Transcribed
-from tooltrace._store.corrections import Lists
+from tooltrace._store.corrections import CorrectionLists
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.interface import (
     Dropped,
@@ -24,8 +24,8 @@ from tooltrace._store.interface import (
     RunningCall,
     Session,
     Store,
-    bound_by,
-    with_tables,
+    bind_parameters,
+    prepend_ctes,
 )
 from tooltrace._store.local import (
     catalogue,
@@ -43,8 +43,8 @@ from tooltrace._store.local import (
     senders,
     unanswered,
 )
-from tooltrace._store.local.batch import Batch
-from tooltrace._store.local.limits import Limits
+from tooltrace._store.local.batch import InsertBatch
+from tooltrace._store.local.query_limits import QueryLimits
 from tooltrace._store.local.tombstones import Tombstones
 
 _CHUNK_ROWS = 2048
@@ -67,12 +67,12 @@ class LocalStore(Store):
         key = (threading.get_ident(), self.folder.resolve())
         session = _sessions.get(key) or LocalSession(self.folder, on_progress, self._is_for_erasing)
         _sessions[key] = session
-        session.users += 1
+        session.depth += 1
         try:
             yield session
         finally:
-            session.users -= 1
-            if not session.users:
+            session.depth -= 1
+            if not session.depth:
                 del _sessions[key]
                 session.close()
 
@@ -82,7 +82,7 @@ class LocalSession(Session):
     approximate = False
 
     def __init__(self, folder: Path, on_progress: OnProgress | None, is_for_erasing: bool) -> None:
-        self.users = 0
+        self.depth = 0
         # How many calls were not added, because `forget` had erased them.
         self.blocked_calls = 0
         # How many stored calls `add` has replaced with a different record.
@@ -92,10 +92,10 @@ class LocalSession(Session):
         self._on_progress = on_progress
         self._retention = retention.configured_period()
         self._resources = ExitStack()
-        self.limits = Limits()
-        self._lists = Lists.in_force()
+        self.limits = QueryLimits()
+        self._lists = CorrectionLists.load()
         # The SELECT that stands for `calls`, if any is corrected or withheld.
-        self._shown: str | None = None
+        self._calls_select: str | None = None
         # This is read before the journal, which then has every line shipped by those times.
         self._senders = senders.load(folder)
         with failures.explained(self._folder):
@@ -103,9 +103,9 @@ class LocalSession(Session):
             if database.exists(folder):
                 self._open()
             else:
-                self._database = self._resources.enter_context(closing(database.empty()))
+                self._database = self._resources.enter_context(closing(database.in_memory()))
                 if self._retention and (folder / journal_format.MANIFEST).exists():
-                    retention.remember(folder, self._retention)
+                    retention.save_period(folder, self._retention)
 
     def close(self) -> None:
         with failures.explained(self._folder):
@@ -146,7 +146,7 @@ class LocalSession(Session):
         return int(self.query("SELECT load_sequence FROM last_load")[0][0])
 
     def add(self, records: Iterable[CallRecord], *, replace: bool = False) -> int:
-        checked: Iterator[CallRecord] = map(_checked, records)
+        checked: Iterator[CallRecord] = map(_check_record, records)
         if (first := next(checked, None)) is None:
             return 0
         checked = chain([first], checked)
@@ -159,7 +159,7 @@ class LocalSession(Session):
             checked = (call for call in checked if not self._is_blocked(tombstones, call))
         added = 0
         # Closing the cursor rolls back whatever it has not committed.
-        with database.little_memory(self._database), closing(self._database.cursor()) as writer:
+        with database.limit_memory(self._database), closing(self._database.cursor()) as writer:
             writer.begin()
             while (batch := self._next_batch(checked)).ids:
                 with failures.explained(self._folder):
@@ -170,7 +170,7 @@ class LocalSession(Session):
                 tombstones.save()
                 writer.commit()
         with failures.explained(self._folder):
-            self._decide()
+            self._update_calls_select()
         return added
 
     def add_catalogue(self, entries: Iterable[CatalogueEntry], *, replace: bool = False) -> None:
@@ -185,10 +185,13 @@ class LocalSession(Session):
                 if not self._is_on_disk:
                     journal_format.create_store(self._folder)
                     self._open()
-                tombstones, batch = Tombstones(self._folder), Batch(self._folder / database.FOLDER)
+                tombstones, batch = (
+                    Tombstones(self._folder),
+                    InsertBatch(self._folder / database.FOLDER),
+                )
             for entry in chain([first], entries):
                 batch.catalogue.add(entry, tombstones)
-                if not batch.room():
+                if not batch.remaining_capacity():
                     break
             with failures.explained(self._folder), closing(self._database.cursor()) as writer:
                 writer.begin()
@@ -202,17 +205,17 @@ class LocalSession(Session):
                 schema.delete_calls(self._database, ids)
 
     def imported_files(self) -> dict[str, str]:
-        """Return what `note_imported_files` was given."""
+        """Return what `save_imported_files` was given."""
         return dict(self.query("SELECT id, state FROM imported_files"))
 
-    def note_imported_files(self, states: dict[str, str]) -> None:
+    def save_imported_files(self, states: dict[str, str]) -> None:
         """Keep a text for each of these keys. A store with no calls keeps none."""
         if states and self._is_on_disk:
             rows = schema.as_json(self.imported_files() | states)
             with failures.explained(self._folder):
                 schema.replace_rows(self._database, "imported_files", rows)
 
-    def without_erased_formers(self, calls: list[Transcribed]) -> list[Transcribed]:
+    def without_erased_former_ids(self, calls: list[Transcribed]) -> list[Transcribed]:
         """Leave out the calls that `forget` erased under their former ids."""
         with failures.explained(self._folder):
             tombstones = Tombstones(self._folder)
@@ -242,24 +245,26 @@ class LocalSession(Session):
         self.blocked_calls += is_blocked
         return is_blocked
 
-    def _next_batch(self, records: Iterator[CallRecord]) -> Batch:
-        batch = Batch(self._folder / database.FOLDER)
+    def _next_batch(self, records: Iterator[CallRecord]) -> InsertBatch:
+        batch = InsertBatch(self._folder / database.FOLDER)
         # Reading the caller's records can fail too, and that is no fault of the store.
-        while chunk := list(islice(records, min(_CHUNK_ROWS, batch.room()))):
+        while chunk := list(islice(records, min(_CHUNK_ROWS, batch.remaining_capacity()))):
             with failures.explained(self._folder):
                 batch.extend(chunk)
         return batch
 
-    def forgettable(self, where: str, params: Params) -> set[str]:
+    def ids_to_forget(self, where: str, params: Params) -> set[str]:
         """Return the ids of the matching calls, running or not, and of those nested in them."""
-        selection = erasing.Selection(where, bound_by(where, params))
+        selection = erasing.Selection(where, bind_parameters(where, params))
         with failures.explained(self._folder):
-            return erasing.with_nested(self._database, self._folder, selection)
+            return erasing.ids_with_nested(self._database, self._folder, selection)
 
     def query_unended(self, sql: str, params: Params) -> list[Row]:
         """Return the rows of a SELECT over the calls that have not ended, as far as is known."""
         with failures.explained(self._folder):
-            return erasing.query_unended(self._database, self._folder, sql, bound_by(sql, params))
+            return erasing.query_unended(
+                self._database, self._folder, sql, bind_parameters(sql, params)
+            )
 
     def mark_offers(self, ids: set[str], where: str, params: Params, tool: str | None) -> int:
         """Choose what `forget` erases beside the calls `ids`, and return how many records that is.
@@ -267,11 +272,11 @@ class LocalSession(Session):
         Those are the turns that meet `where` or took place inside these calls, or with `tool`,
         that tool's definitions in the turns that meet `where`.
         """
-        selection = erasing.Selection(where, bound_by(where, params))
+        selection = erasing.Selection(where, bind_parameters(where, params))
         with failures.explained(self._folder):
-            inside = erasing.Selection.of(ids, "parent_id")
+            inside = erasing.Selection.by_ids(ids, "parent_id")
             catalogue.mark_forgotten(self._database, inside, selection, tool)
-            return len(catalogue.marked(self._database, "definitions" if tool else "turns"))
+            return len(catalogue.marked_ids(self._database, "definitions" if tool else "turns"))
 
     def forget(self, ids: set[str]) -> None:
         """Erase these calls, and what `mark_offers` has chosen, from every file for good.
@@ -280,22 +285,22 @@ class LocalSession(Session):
         """
         if not self._is_on_disk:
             return
-        selection = erasing.Selection.of(ids)
+        selection = erasing.Selection.by_ids(ids)
         with failures.explained(self._folder):
             tombstones = Tombstones(self._folder)
-            self._shown = None  # Withheld calls need tombstones too.
+            self._calls_select = None  # Withheld calls need tombstones too.
             for call in self.records(selection.where, selection.values, order="id"):
                 tombstones.add(call)
-            for call in erasing.unended(self._database):
+            for call in erasing.unended_records(self._database):
                 if call.id in ids:
                     tombstones.add(call)
-            for turn_id in catalogue.marked(self._database, "turns"):
+            for turn_id in catalogue.marked_ids(self._database, "turns"):
                 tombstones.add_turn(turn_id)
             tombstones.save()
             erasing.erase(self._database, self._folder, selection, "forgotten", ids)
             self._database = database.connect(self._folder)
             self._load()  # A call that was running may have written more meanwhile.
-            self._decide()
+            self._update_calls_select()
 
     def forgotten_at(self) -> datetime | None:
         """Return when `forget` last ran."""
@@ -310,27 +315,27 @@ class LocalSession(Session):
             resources.callback(lambda: self._database.close())
             self._is_on_disk = True
             is_in_force = self._change_retention()
-            cutoff = retention.due(self._database, self._folder) if is_in_force else None
+            cutoff = retention.expiry_cutoff(self._database, self._folder) if is_in_force else None
             self._load()
             # After loading: a late start must still find its end, or it would pass for a death.
             if cutoff:
                 self._expire(cutoff)
-            self._decide()
+            self._update_calls_select()
             self._resources.push(resources.pop_all())
 
-    def _decide(self) -> None:
+    def _update_calls_select(self) -> None:
         # Closing the cursor rolls back whatever it has not committed.
         with closing(self._database.cursor()) as writer:
-            self._shown = decisions.update(writer, self._lists)
+            self._calls_select = decisions.update(writer, self._lists)
             if unanswered.withholds_any(writer):
-                calls = self._shown or "FROM main.calls"
-                self._shown = f"SELECT * FROM ({calls}) WHERE NOT {unanswered.IS_WITHHELD}"
+                calls = self._calls_select or "FROM main.calls"
+                self._calls_select = f"SELECT * FROM ({calls}) WHERE NOT {unanswered.IS_WITHHELD}"
 
     def _change_retention(self) -> bool:
         """Put the retention that is asked for into force, and say whether that was allowed."""
         try:
             if self._retention:
-                retention.change(self._database, self._folder, self._retention)
+                retention.change_period(self._database, self._folder, self._retention)
         except retention.WouldEraseError:
             if not self._is_for_erasing:
                 raise
@@ -338,19 +343,19 @@ class LocalSession(Session):
         return True
 
     def _load_journal(self) -> None:
-        with database.little_memory(self._database):
+        with database.limit_memory(self._database):
             loader.load(self._database, self._folder, self._on_progress)
 
     def _load(self) -> None:
         self._load_journal()
-        for group in inbox.take(self._folder, linking.GROUP):
+        for group in inbox.take(self._folder, linking.GROUP_SIZE):
             self._load_journal()  # These spans may repeat calls that it has gained meanwhile.
             calls = [call for call in group if call is not None]
             linking.store_calls(self, self.without_erased(calls))
             if damaged := len(group) - len(calls):
                 row = [schema.now(), damaged]
                 self._database.execute("INSERT INTO losses VALUES (?, 0, 0, ?)", row)
-        for entries in inbox.take_catalogue(self._folder, linking.GROUP):
+        for entries in inbox.take_catalogue(self._folder, linking.GROUP_SIZE):
             self.add_catalogue(entries)
 
     def _expire(self, cutoff: datetime) -> None:
@@ -373,13 +378,13 @@ class LocalSession(Session):
             self._database = database.connect(self._folder)
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
-        if self._shown is not None:
-            sql = with_tables(f"calls AS NOT MATERIALIZED ({self._shown})", sql)
+        if self._calls_select is not None:
+            sql = prepend_ctes(f"calls AS NOT MATERIALIZED ({self._calls_select})", sql)
         # A cursor of its own, so that other queries can run while this one is being read.
         with (
             failures.explained(self._folder),
             closing(self._database.cursor()) as reader,
-            self.limits.covering(reader),
+            self.limits.track_cursor(reader),
         ):
             reader.execute(sql, values)
             count = 0
@@ -392,7 +397,7 @@ class LocalSession(Session):
 _sessions: dict[tuple[int, Path], LocalSession] = {}
 
 
-def _checked(record: CallRecord) -> CallRecord:
+def _check_record(record: CallRecord) -> CallRecord:
     """Hold a record to the same rules as a line of the journal."""
     try:
         entry = lines.parse(journal_format.encode_end(record))

@@ -16,7 +16,7 @@ from tooltrace._model.catalogue import TurnRecord
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.masking.hasher import Hasher
 from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE
-from tooltrace._store.local.served_calls import may_have_copy
+from tooltrace._store.local.mcp_duplicates import may_have_copy
 
 FILE = "tombstones"
 _KEY_BYTES = 32
@@ -65,7 +65,7 @@ class Tombstones:
 
         `ancestors` are the ids of the spans above the call's own.
         """
-        if self.has_call(call.id) or (may_have_copy(call) and self._has(_served_mark(call))):
+        if self.has_call(call.id) or (may_have_copy(call) and self._has(_mcp_mark(call))):
             return True
         is_part = call.parent_id is not None and self.has_call(call.parent_id)
         # Our own spans name their parent and have one id, so only other tracers' need more.
@@ -93,14 +93,14 @@ class Tombstones:
 def _marks(call: CallRecord) -> Iterator[str]:
     yield f"call {call.id}"
     if may_have_copy(call):
-        yield _served_mark(call)
+        yield _mcp_mark(call)
     if call.trace_id is not None:
         yield f"span {call.trace_id} {call.span_id}"
         yield _start_mark(call)
         yield f"{_start_mark(call)} {_tracer(call)}"
 
 
-def _served_mark(call: CallRecord) -> str:
+def _mcp_mark(call: CallRecord) -> str:
     return f"served {call.tool_call_id}"
 
 

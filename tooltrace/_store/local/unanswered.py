@@ -89,7 +89,7 @@ def is_half(record: CallRecord) -> bool:
     return bool(record.duration_inferred) or record.outcome_rule == UNANSWERED
 
 
-def settle(database: DuckDBPyConnection, new: Collection[CallRecord]) -> int:
+def pair_halves(database: DuckDBPyConnection, new: Collection[CallRecord]) -> int:
     """Pair, drop or withhold halves that were just inserted. Return how many fewer are shown."""
     ids = {"ids": schema.as_json([half.id for half in new])}
     call_ids = {half.tool_call_id or "" for half in new}
@@ -112,7 +112,7 @@ def settle(database: DuckDBPyConnection, new: Collection[CallRecord]) -> int:
     return removed + int(database.execute(_WITHHOLD, ids).fetchall()[0][0])
 
 
-def release(database: DuckDBPyConnection, sequence: int) -> None:
+def release_withheld(database: DuckDBPyConnection, sequence: int) -> None:
     """Show the withheld calls of the tools that the load `sequence` has brought an answer for."""
     if withholds_any(database):
         database.execute(_RELEASE, {"sequence": sequence})
@@ -133,16 +133,16 @@ def _pairs(halves: list[_Half]) -> Iterator[tuple[str, str]]:
     for half in halves:
         if half.is_call:
             calls.append(half)
-        elif call := _take(calls, half):
+        elif call := _pop_matching_call(calls, half):
             yield call.id, half.id
         else:
             early.append(half)
     for answer in reversed(early):
-        if call := _take(calls, answer):
+        if call := _pop_matching_call(calls, answer):
             yield call.id, answer.id
 
 
-def _take(calls: list[_Half], answer: _Half) -> _Half | None:
+def _pop_matching_call(calls: list[_Half], answer: _Half) -> _Half | None:
     """Remove the latest call that `answer` may be for, and return it."""
     for at in reversed(range(max(0, len(calls) - _MAX_SEARCHED), len(calls))):
         call = calls[at]

@@ -104,47 +104,47 @@ def _hex(identifier: bytes, size: int) -> str:
 
 
 # In protobuf's JSON, null stands for any field's default.
-class _Message(msgspec.Struct, rename="camel", gc=False):
+class _JsonMessage(msgspec.Struct, rename="camel", gc=False):
     pass
 
 
-class _Value(_Message):
+class _JsonValue(_JsonMessage):
     string_value: str | None = None
     bool_value: bool | None = None
     int_value: int | float | None = None
     double_value: float | None = None
     bytes_value: str | None = None
-    array_value: "_Array | None" = None
-    kvlist_value: "_Pairs | None" = None
+    array_value: "_JsonArray | None" = None
+    kvlist_value: "_JsonKeyValueList | None" = None
 
 
-class _Pair(_Message):
+class _JsonKeyValue(_JsonMessage):
     key: str = ""
-    value: _Value | None = None
+    value: _JsonValue | None = None
 
 
-class _Array(_Message):
-    values: list[_Value | None] | None = None
+class _JsonArray(_JsonMessage):
+    values: list[_JsonValue | None] | None = None
 
 
-class _Pairs(_Message):
-    values: list[_Pair] | None = None
+class _JsonKeyValueList(_JsonMessage):
+    values: list[_JsonKeyValue] | None = None
 
 
-class _Part(_Message):
+class _JsonEntity(_JsonMessage):
     """A resource, a scope or an event."""
 
     name: str | None = None
     time_unix_nano: _Nanoseconds = None
-    attributes: list[_Pair] | None = None
+    attributes: list[_JsonKeyValue] | None = None
 
 
-class _Status(_Message):
+class _JsonStatus(_JsonMessage):
     code: int | str | None = None
     message: str | None = None
 
 
-class _Span(_Message):
+class _JsonSpan(_JsonMessage):
     trace_id: str | None = None
     span_id: str | None = None
     parent_span_id: str | None = None
@@ -152,28 +152,28 @@ class _Span(_Message):
     kind: int | str | None = None
     start_time_unix_nano: _Nanoseconds = None
     end_time_unix_nano: _Nanoseconds = None
-    attributes: list[_Pair] | None = None
-    events: list[_Part] | None = None
-    status: _Status | None = None
+    attributes: list[_JsonKeyValue] | None = None
+    events: list[_JsonEntity] | None = None
+    status: _JsonStatus | None = None
 
 
-class _Scoped(_Message):
-    scope: _Part | None = None
-    instrumentation_library: _Part | None = None
-    spans: list[_Span] | None = None
+class _JsonScopeSpans(_JsonMessage):
+    scope: _JsonEntity | None = None
+    instrumentation_library: _JsonEntity | None = None
+    spans: list[_JsonSpan] | None = None
 
 
-class _Batch(_Message):
-    resource: _Part | None = None
-    scope_spans: list[_Scoped] | None = None
-    instrumentation_library_spans: list[_Scoped] | None = None
+class _JsonResourceSpans(_JsonMessage):
+    resource: _JsonEntity | None = None
+    scope_spans: list[_JsonScopeSpans] | None = None
+    instrumentation_library_spans: list[_JsonScopeSpans] | None = None
 
 
-class _Export(_Message):
-    resource_spans: list[_Batch] | None = None
-    batches: list[_Batch] | None = None
-    trace: "_Export | None" = None
-    result: "_Export | None" = None
+class _JsonExport(_JsonMessage):
+    resource_spans: list[_JsonResourceSpans] | None = None
+    batches: list[_JsonResourceSpans] | None = None
+    trace: "_JsonExport | None" = None
+    result: "_JsonExport | None" = None
 
 
 def spans_in_json(document: object) -> Iterator[Span]:
@@ -181,12 +181,12 @@ def spans_in_json(document: object) -> Iterator[Span]:
     if isinstance(document, dict) and "resource_spans" in document:
         raise InputError("OTLP JSON has keys in lowerCamelCase: resourceSpans, not resource_spans")
     try:
-        export = msgspec.convert(document, _Export, strict=False)
+        export = msgspec.convert(document, _JsonExport, strict=False)
         export = export.trace or export.result or export
         for batch in export.resource_spans or export.batches or ():
             resource = _json_attributes(batch.resource.attributes if batch.resource else None)
             for scoped in batch.scope_spans or batch.instrumentation_library_spans or ():
-                scope = scoped.scope or scoped.instrumentation_library or _Part()
+                scope = scoped.scope or scoped.instrumentation_library or _JsonEntity()
                 for span in scoped.spans or ():
                     yield _json_span(span, scope.name or "", resource)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -195,8 +195,8 @@ def spans_in_json(document: object) -> Iterator[Span]:
         raise InputError("an attribute is nested too deeply") from None
 
 
-def _json_span(span: _Span, scope: str, resource: Attributes) -> Span:
-    status = span.status or _Status()
+def _json_span(span: _JsonSpan, scope: str, resource: Attributes) -> Span:
+    status = span.status or _JsonStatus()
     kind = _KINDS.get(span.kind) if type(span.kind) is int else _KIND_NAMES.get(str(span.kind))
     return Span(
         hex_id(span.trace_id, 16),
@@ -234,11 +234,11 @@ def _base64(text: str) -> bytes:
     return base64.b64decode(text + "=" * (-len(text) % 4), "-_", validate=True)
 
 
-def _json_attributes(pairs: list[_Pair] | None) -> Attributes:
+def _json_attributes(pairs: list[_JsonKeyValue] | None) -> Attributes:
     return {pair.key: _json_value(pair.value) for pair in pairs or ()}
 
 
-def _json_value(value: _Value | None) -> object:
+def _json_value(value: _JsonValue | None) -> object:
     if value is None:
         return None
     if value.array_value is not None:

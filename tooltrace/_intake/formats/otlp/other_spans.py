@@ -3,7 +3,7 @@
 from typing import Any
 
 from tooltrace._errors import InputError
-from tooltrace._intake.formats.otlp import dialects
+from tooltrace._intake.formats.otlp import conventions
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.span_facts import common_fields, seconds_of
 from tooltrace._intake.formats.otlp.verdicts import judge_span
@@ -19,8 +19,8 @@ def read(
 ) -> CallRecord:
     if not tool:
         raise InputError("it names no tool")
-    result = dialects.result_of(span)
-    known: dict[str, Any] = common_fields(span) | dialects.context_of(span, ancestors)
+    result = conventions.result_of(span)
+    known: dict[str, Any] = common_fields(span) | conventions.context_of(span, ancestors)
     if known["tool_call_id"] is None and isinstance(result.tool_call_id, str):
         known["tool_call_id"] = result.tool_call_id
     started_at, run_id = known.pop("started_at"), span.trace_id if span.parent_span_id else None
@@ -30,7 +30,7 @@ def read(
         started_at,
         seconds_of(span),
         CallContext(model=model, run_id=run_id, **known),
-        dialects.arguments_of(span),
+        conventions.arguments_of(span),
         unwrap(result.value).content,
         judge_span(span, tool, result),
         {SCOPE_ATTRIBUTE: span.scope, KIND_ATTRIBUTE: span.kind},

@@ -2,7 +2,7 @@
 
 from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp.decoding import Span
-from tooltrace._intake.formats.otlp.span_facts import common_fields, moment, seconds_of
+from tooltrace._intake.formats.otlp.span_facts import common_fields, from_nanoseconds, seconds_of
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model import span_format
 from tooltrace._model.record import CallRecord
@@ -24,9 +24,9 @@ def read(span: Span, sanitizer: Sanitizer) -> CallRecord:
     if isinstance(fields.get("attributes"), str):
         fields["attributes"] = parse_json(fields["attributes"])
     fields["events"] = [
-        {"kind": _EVENT_KINDS[event.name], "at": moment(event.at_ns)}
+        {"kind": _EVENT_KINDS[event.name], "at": from_nanoseconds(event.at_ns)}
         | {field: event.attributes.get(key) for field, key in span_format.EVENT_KEYS.items()}
         for event in span.events
         if event.name in _EVENT_KINDS
     ]
-    return sanitizer.record(fields)
+    return sanitizer.parse_record(fields)

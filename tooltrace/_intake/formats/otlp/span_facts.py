@@ -12,7 +12,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAUSIBLE_NS = range(10**17, 2**63)
 
 
-def moment(nanoseconds: int) -> datetime:
+def from_nanoseconds(nanoseconds: int) -> datetime:
     if nanoseconds not in _PLAUSIBLE_NS:
         raise InputError("a time is missing, or is not in nanoseconds since 1970")
     return _EPOCH + timedelta(microseconds=nanoseconds // 1000)
@@ -28,7 +28,7 @@ def common_fields(span: Span) -> dict[str, Any]:
     service = span.resource.get("service.name")
     return fields_in_resource(span.resource) | {
         "service": service if isinstance(service, str) and service else "unknown_service",
-        "started_at": moment(span.start_ns),
+        "started_at": from_nanoseconds(span.start_ns),
         "trace_id": span.trace_id,
         "span_id": span.span_id,
     }

@@ -10,7 +10,7 @@ import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._intake.files import parse_json
-from tooltrace._intake.formats.otlp import dialects
+from tooltrace._intake.formats.otlp import conventions
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.formats.otlp.span_facts import common_fields
 from tooltrace._intake.sanitizer import Sanitizer
@@ -33,19 +33,19 @@ _FIRST_REQUEST_NS = 10**9
 _COMPARED_REQUESTS = 8
 
 
-class _Tools(NamedTuple):
+class _SpanTools(NamedTuple):
     loaded: list[ToolDefinition]
     deferred: list[ToolDefinition]
 
 
-def entries_in(
+def catalogue_entries(
     spans: list[Span], ancestors_of: Callable[[Span], list[Span]], sanitizer: Sanitizer
 ) -> list[CatalogueEntry]:
     """Return the turns, toolsets and definitions. What cannot be read costs only itself."""
     entries = [entry for span in spans for entry in _own_entries(span, sanitizer)]
-    for span, tools, is_listing in _requests(spans, ancestors_of):
+    for span, tools, is_listing in _offering_spans(spans, ancestors_of):
         with suppress(InputError):
-            if offer := _offer(span, ancestors_of(span), tools, is_listing, sanitizer):
+            if offer := _make_offer(span, ancestors_of(span), tools, is_listing, sanitizer):
                 entries += offer.entries()
     return list({entry.id: entry for entry in reversed(entries)}.values())
 
@@ -64,9 +64,9 @@ def _own_entries(span: Span, sanitizer: Sanitizer) -> Iterator[CatalogueEntry]:
                 yield kept
 
 
-def _requests(
+def _offering_spans(
     spans: list[Span], ancestors_of: Callable[[Span], list[Span]]
-) -> Iterator[tuple[Span, _Tools, bool]]:
+) -> Iterator[tuple[Span, _SpanTools, bool]]:
     """Yield each span that offered tools, and whether it only lists those of an agent."""
     tools = {id(span): found for span in spans if (found := _tools_of(span))}
     if not tools:
@@ -78,7 +78,7 @@ def _requests(
         if id(span) in tools and not _is_agent(span):
             requests.append((span, span))
         elif span.text("gen_ai.operation.name") in MODEL_OPERATIONS:
-            above = (s for s in ancestors_of(span) if _is_agent(s) or dialects.tool_name(s))
+            above = (s for s in ancestors_of(span) if _is_agent(s) or conventions.tool_name(s))
             if (agent := next(above, None)) is not None and id(agent) in tools:
                 first_below[id(agent)] = min(span.start_ns, first_below.get(id(agent), 2**63))
                 requests.append((span, agent))
@@ -93,10 +93,13 @@ def _requests(
     uncounted = set(map(id, partial))
     requests = [(span, source) for span, source in requests if id(source) not in uncounted]
     own_turns = [(span, span) for span in spans if span_format.TURN_KEY in span.attributes]
-    yield from ((span, tools[id(source)], False) for span, source in _once(requests, own_turns))
+    yield from (
+        (span, tools[id(source)], False)
+        for span, source in _deduplicate_requests(requests, own_turns)
+    )
 
 
-def _once(
+def _deduplicate_requests(
     requests: list[tuple[Span, Span]], own_turns: list[tuple[Span, Span]]
 ) -> Iterator[tuple[Span, Span]]:
     """Leave out a request that another tracer, or tooltrace itself, has seen too."""
@@ -107,7 +110,9 @@ def _once(
         groups: list[list[tuple[Span, Span]]] = []
         for pair in pairs:
             recent = reversed(groups[-_COMPARED_REQUESTS:])
-            group = next((g for g in recent if all(_is_same(s, pair[0]) for s, _ in g)), None)
+            group = next(
+                (g for g in recent if all(_is_same_request(s, pair[0]) for s, _ in g)), None
+            )
             if group is None:
                 groups.append(group := [])
             group.append(pair)
@@ -117,7 +122,7 @@ def _once(
                 yield next((pair for pair in group if pair[0] is pair[1]), group[0])
 
 
-def _is_same(earlier: Span, later: Span) -> bool:
+def _is_same_request(earlier: Span, later: Span) -> bool:
     if span_format.TURN_KEY in earlier.attributes:  # It has no length.
         return later.scope != earlier.scope and later.start_ns <= earlier.start_ns + _SLACK_NS
     is_inside = later.start_ns <= earlier.end_ns and later.end_ns <= earlier.end_ns + _SLACK_NS
@@ -129,13 +134,13 @@ def _is_agent(span: Span) -> bool:
     return is_invoked or "gen_ai.agent.tools" in span.attributes
 
 
-def _tools_of(span: Span) -> _Tools | None:
+def _tools_of(span: Span) -> _SpanTools | None:
     attributes = span.attributes
     given: list[object] = []
     if key := next((key for key in _LIST_KEYS if attributes.get(key)), None):
-        given = list(map(_parsed, listed(_parsed(attributes[key]))))
+        given = list(map(_parse_if_json, listed(_parse_if_json(attributes[key]))))
     elif "model_request_parameters" in attributes:  # Pydantic AI
-        request = fields(_parsed(attributes["model_request_parameters"]))
+        request = fields(_parse_if_json(attributes["model_request_parameters"]))
         given = list(listed(request.get("function_tools")))
     elif (
         "llm.tools.0.tool.json_schema" in attributes or "llm.request.functions.0.name" in attributes
@@ -144,17 +149,17 @@ def _tools_of(span: Span) -> _Tools | None:
         for key, value in attributes.items():
             if found := _NUMBERED.fullmatch(key):
                 is_json = found[2] not in ("name", "description")
-                numbered[int(found[1])][found[2]] = _parsed(value) if is_json else value
+                numbered[int(found[1])][found[2]] = _parse_if_json(value) if is_json else value
         given = [tool.get("json_schema", tool) for _, tool in sorted(numbered.items())]
         # Text in place of JSON says that the tracer has hidden it, and is no name.
         given = [tool for tool in given if not isinstance(tool, str)]
     with suppress(RecursionError):
         if any(tools := read_definitions(given)):
-            return _Tools(*tools)
+            return _SpanTools(*tools)
     return None
 
 
-def _parsed(value: object) -> object:
+def _parse_if_json(value: object) -> object:
     """Return what JSON text holds, None if it is damaged, and any other value as it is."""
     if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
         return value
@@ -163,16 +168,16 @@ def _parsed(value: object) -> object:
     return None
 
 
-def _offer(
-    span: Span, ancestors: list[Span], tools: _Tools, is_listing: bool, sanitizer: Sanitizer
+def _make_offer(
+    span: Span, ancestors: list[Span], tools: _SpanTools, is_listing: bool, sanitizer: Sanitizer
 ) -> Offer | None:
     if not (span.trace_id and span.span_id):
         return None
-    known: dict[str, Any] = common_fields(span) | dialects.context_of(span, ancestors)
+    known: dict[str, Any] = common_fields(span) | conventions.context_of(span, ancestors)
     started_at = known.pop("started_at")
-    caller = next((above for above in ancestors if dialects.tool_name(above)), None)
+    caller = next((above for above in ancestors if conventions.tool_name(above)), None)
     context = CallContext(
-        model=span.text(*dialects.MODEL_KEYS),
+        model=span.text(*conventions.MODEL_KEYS),
         run_id=span.trace_id,
         parent_id=None if caller is None else caller.trace_id + caller.span_id,
         **known,

@@ -2,8 +2,8 @@
 
 import re
 
+from tooltrace._intake.formats.otlp.conventions import SpanResult
 from tooltrace._intake.formats.otlp.decoding import Span
-from tooltrace._intake.formats.otlp.dialects import Result
 from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._rules.outcomes import (
     NO_RESULT,
@@ -38,7 +38,7 @@ _PRINTED_ERROR = re.compile(
 )
 
 
-def judge_span(span: Span, tool: str, result: Result) -> Verdict:
+def judge_span(span: Span, tool: str, result: SpanResult) -> Verdict:
     code = span.text(*_RPC_CODE_KEYS) or "0"
     if re.fullmatch(r"-\d{1,9}", code):
         return judge_protocol_error(int(code), span.status_message[:MAX_MESSAGE])
@@ -50,17 +50,17 @@ def judge_span(span: Span, tool: str, result: Result) -> Verdict:
     return SUCCESS if result.value is NO_RESULT else judge_result(result.value)
 
 
-def _judge_failure(span: Span, tool: str, result: Result) -> Verdict:
+def _judge_failure(span: Span, tool: str, result: SpanResult) -> Verdict:
     raised = [event.attributes for event in span.events if event.name == "exception"]
     details = span._replace(attributes=span.attributes | (raised[-1] if raised else {}))
     kind = details.text("exception.type", "error.type")
-    said = details.text("exception.message", "langfuse.observation.status_message")
-    message = said or span.status_message
+    exception_message = details.text("exception.message", "langfuse.observation.status_message")
+    message = exception_message or span.status_message
     if kind in (None, "Exception") and (printed := _PRINTED_ERROR.match(message)):
         kind, message = printed[1], printed[3]
     message = message[:MAX_MESSAGE]
     named = _CLASS.fullmatch(kind or "")
-    error = _stand_in(named[1], named[2], message) if named else Exception(message)
+    error = _fake_exception(named[1], named[2], message) if named else Exception(message)
     name = named[2] if named else kind
 
     if name in _BAD_ARGUMENTS or _failed_validation(span, tool, message):
@@ -89,7 +89,7 @@ def _failed_validation(span: Span, tool: str, message: str) -> bool:
     return found is not None and found[1] in (tool, f"call[{tool}]", f"{tool}Arguments")
 
 
-def _stand_in(package: str | None, name: str, message: str) -> BaseException:
+def _fake_exception(package: str | None, name: str, message: str) -> BaseException:
     """Return an exception that the rules, which go by names, take for the one that was raised."""
     # They would ask a validation error of pydantic's for details that only its text still has.
     module = (name != "ValidationError" and package) or _PACKAGES.get(name, "builtins")

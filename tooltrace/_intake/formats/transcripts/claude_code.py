@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from tooltrace._intake.formats.transcripts.claude_tools import ClaudeTools, Offered
+from tooltrace._intake.formats.transcripts.claude_tools import ClaudeTools, OfferedTools
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
-    Call,
-    Found,
-    Result,
-    Source,
     Transcript,
-    judge,
-    moment,
+    TranscriptCall,
+    TranscriptFile,
+    TranscriptItem,
+    TranscriptResult,
+    judge_answer,
+    parse_time,
 )
 from tooltrace._model.record import Outcome
 from tooltrace._rules.messages import Answer, ToolCallRequest, anthropic
@@ -54,10 +54,10 @@ class ClaudeCode(Transcript):
     SERVICE = "claude-code"
     SHELLS = ("Bash", "PowerShell")
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TranscriptFile) -> None:
         super().__init__(source)
         # By their tasks' ids, the commands and agents in the background, and how they ended.
-        self._background: dict[str, tuple[Call, Result]] = {}
+        self._background: dict[str, tuple[TranscriptCall, TranscriptResult]] = {}
         self._endings: dict[str | None, Verdict] = {}
         self._tools = ClaudeTools()
 
@@ -69,7 +69,7 @@ class ClaudeCode(Transcript):
         is_note = "sessionId" in value and "type" in value and "messageId" not in value
         return is_message or is_note or not _OWN_KEYS.isdisjoint(value)
 
-    def read(self, value: Fields) -> Iterator[Found]:
+    def read(self, value: Fields) -> Iterator[TranscriptItem]:
         kind = value.get("type")
         if kind == "assistant" and self._tools.offered:
             yield from self._read_turn(value, self._tools.offered)
@@ -86,19 +86,21 @@ class ClaudeCode(Transcript):
         if kind == "user" and not parts:
             self._read_notice(content_of(message.get("content")))
         for part in parts:
-            at = moment(value.get("timestamp"))
+            at = parse_time(value.get("timestamp"))
             if isinstance(part, Answer):
                 marks = {key: value[key] for key in _MARKS if key in value}
-                yield from self.take_result(Result(part, at, marks))
+                yield from self.add_result(TranscriptResult(part, at, marks))
                 continue
             identity = (part.id,) if is_random(part.id) else (part.id, value.get("uuid"), at)
             if (id := record_id(*identity)) not in self.open_calls:
                 started_at, context = at or self.source.modified_at, self._context(value, message)
                 turn, folder = text(message.get("id")), text(value.get("cwd"))
-                yield from self.take_call(Call(id, part, started_at, context, turn, folder))
+                yield from self.add_call(
+                    TranscriptCall(id, part, started_at, context, turn, folder)
+                )
 
-    def end(self, call: Call, result: Result) -> Iterator[Found]:
-        result = Result(_judged(call.request, result), result.at, result.marks)
+    def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterator[TranscriptItem]:
+        result = TranscriptResult(_with_verdict(call.request, result), result.at, result.marks)
         details, content = fields(result.marks.get("toolUseResult")), result.answer.content
         task_id = None
         if call.request.name in self.SHELLS:
@@ -108,42 +110,44 @@ class ClaudeCode(Transcript):
             task_id = text(details.get("agentId"))
         elif call.request.name in _STOPPING_TOOLS and not result.answer.is_error:
             given = fields(call.request.arguments)
-            self._note_ending(given.get("task_id") or given.get("shell_id"), "killed")
+            self._set_task_ending(given.get("task_id") or given.get("shell_id"), "killed")
         elif task := fields(details.get("task", {})) or ("shellId" in details and details):
             id = task.get("task_id") or task.get("shellId")
-            self._note_ending(id, task.get("status"), task.get("exitCode"))
+            self._set_task_ending(id, task.get("status"), task.get("exitCode"))
         if task_id:
             self._background[task_id] = call, result
         else:
-            yield from super().end(call, result)
+            yield from super().end_call(call, result)
 
-    def finish(self) -> Iterator[Found]:
+    def finish(self) -> Iterator[TranscriptItem]:
         yield from super().finish()
         for task_id, (call, (answer, at, _)) in self._background.items():
             ending = self._endings.get(task_id) or self._endings.get(call.request.id)
             # A command that overran its time and then had to be stopped did time out.
-            if ending and not (ending is STOPPED and judge(answer).outcome is Outcome.TIMEOUT):
+            if ending and not (
+                ending is STOPPED and judge_answer(answer).outcome is Outcome.TIMEOUT
+            ):
                 answer = answer._replace(verdict=ending)
-            yield Transcribed(self.record(call, answer, at, is_in_order=False))
+            yield Transcribed(self.make_record(call, answer, at, is_in_order=False))
 
-    def _read_turn(self, line: Fields, tools: Offered) -> Iterator[Found]:
+    def _read_turn(self, line: Fields, tools: OfferedTools) -> Iterator[TranscriptItem]:
         message = fields(line.get("message"))
         context, turn_id = self._context(line, message), text(message.get("id"))
         # A message without a model is Claude Code's own.
         if turn_id and context.model:
-            at = moment(line.get("timestamp")) or self.source.modified_at
-            yield from self.offer(turn_id, at, context, tools, text(line.get("cwd")))
+            at = parse_time(line.get("timestamp")) or self.source.modified_at
+            yield from self.make_turn(turn_id, at, context, tools, text(line.get("cwd")))
 
-    def _read_notice(self, said: object) -> None:
+    def _read_notice(self, content_text: object) -> None:
         """Note how a background command ended, if that is what the model was told."""
-        if not (isinstance(said, str) and _NOTICE.match(said)):
+        if not (isinstance(content_text, str) and _NOTICE.match(content_text)):
             return
-        if status := _NOTICE_STATUS.search(said):
-            code = _NOTICE_CODE.search(said)
-            for id in _NOTICE_ID.findall(said, 0, status.start()):
-                self._note_ending(id, status[1], code and int(code[1]))
+        if status := _NOTICE_STATUS.search(content_text):
+            code = _NOTICE_CODE.search(content_text)
+            for id in _NOTICE_ID.findall(content_text, 0, status.start()):
+                self._set_task_ending(id, status[1], code and int(code[1]))
 
-    def _note_ending(self, task_id: object, status: object, code: object = None) -> None:
+    def _set_task_ending(self, task_id: object, status: object, code: object = None) -> None:
         if status in ("killed", "stopped"):
             ending = STOPPED
         elif status == "failed" and isinstance(code, int) and code:
@@ -177,16 +181,20 @@ class ClaudeCode(Transcript):
         return "subagent"
 
 
-def _judged(request: ToolCallRequest, result: Result) -> Answer:
+def _with_verdict(request: ToolCallRequest, result: TranscriptResult) -> Answer:
     """Return the answer with its verdict. Claude Code's own marks outrank the result's words."""
     answer, marks = result.answer, result.marks
-    said = answer.content if isinstance(answer.content, str) else ""
-    if answer.is_error and _SCHEMA_ADVICE in said:
-        answer = answer._replace(content=(said := said.partition(_SCHEMA_ADVICE)[0]))
+    content_text = answer.content if isinstance(answer.content, str) else ""
+    if answer.is_error and _SCHEMA_ADVICE in content_text:
+        answer = answer._replace(
+            content=(content_text := content_text.partition(_SCHEMA_ADVICE)[0])
+        )
     is_output = request.name in _ALWAYS_FLAG and not answer.is_error
-    verdict = SUCCESS if is_output and not said.startswith(_OWN_WORDS) else judge(answer)
+    verdict = (
+        SUCCESS if is_output and not content_text.startswith(_OWN_WORDS) else judge_answer(answer)
+    )
     details, denial = fields(marks.get("toolUseResult", {})), marks.get("toolDenialKind")
-    if denial in _STOPPED_KINDS or (answer.is_error and _INTERRUPTED.match(said)):
+    if denial in _STOPPED_KINDS or (answer.is_error and _INTERRUPTED.match(content_text)):
         marked = Outcome.CANCELLED
     elif denial or fields(marks.get("permissionDecision", {})).get("decision") == "reject":
         marked = Outcome.DENIED
@@ -201,5 +209,7 @@ def _judged(request: ToolCallRequest, result: Result) -> Answer:
         marked = verdict.outcome
     if marked is not verdict.outcome:
         rule = "refusal" if marked is Outcome.DENIED else "editor_error"
-        verdict = STOPPED if marked is Outcome.CANCELLED else explain(rule, said, outcome=marked)
+        verdict = (
+            STOPPED if marked is Outcome.CANCELLED else explain(rule, content_text, outcome=marked)
+        )
     return Answer(answer.id, answer.content, answer.is_error, verdict=verdict)

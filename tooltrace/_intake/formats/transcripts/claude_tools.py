@@ -3,23 +3,23 @@
 Deferred tools are listed by name. Recent versions also write each request's definitions.
 """
 
-from tooltrace._intake.formats.transcripts.transcript import server_in
+from tooltrace._intake.formats.transcripts.transcript import mcp_server_of
 from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.messages import ToolDefinition
 from tooltrace._rules.messages.parts import Fields, fields, listed, text
 
 # The loaded tools and the deferred ones.
-Offered = tuple[list[ToolDefinition], list[ToolDefinition]]
+OfferedTools = tuple[list[ToolDefinition], list[ToolDefinition]]
 # This only switches on the API's handling of deferred tools, and cannot be called.
 _PLACEHOLDER = "DeferredToolPlaceholder"
 
 
 class ClaudeTools:
     def __init__(self) -> None:
-        self.offered: Offered | None = None
+        self.offered: OfferedTools | None = None
         self._deferred_names: dict[str, None] = {}
         # The tools of each kind of request by its hash, and the hash of the latest request's.
-        self._shapes: dict[str | None, Offered] = {}
+        self._shapes: dict[str | None, OfferedTools] = {}
         self._shape: str | None = None
 
     def read(self, line: Fields) -> None:
@@ -49,4 +49,4 @@ class ClaudeTools:
 
 def _with_servers(tools: list[ToolDefinition]) -> list[ToolDefinition]:
     named = (tool for tool in tools if tool.name != _PLACEHOLDER)
-    return [tool._replace(mcp_server=server_in(tool.name or "")) for tool in named]
+    return [tool._replace(mcp_server=mcp_server_of(tool.name or "")) for tool in named]

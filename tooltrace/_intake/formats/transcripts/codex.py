@@ -11,17 +11,17 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from tooltrace._intake.formats.transcripts.codex_events import Run, run_in
+from tooltrace._intake.formats.transcripts.codex_events import ToolRun, parse_tool_run
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
-    Call,
-    Found,
-    Result,
-    Source,
-    Trail,
+    ConversationHash,
     Transcript,
-    judge,
-    moment,
+    TranscriptCall,
+    TranscriptFile,
+    TranscriptItem,
+    TranscriptResult,
+    judge_answer,
+    parse_time,
 )
 from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._rules.masking import named_arguments
@@ -51,12 +51,12 @@ _REPLAY = timedelta(seconds=1)
 
 @dataclass
 class _Script:
-    call: Call
+    call: TranscriptCall
     # The last run of a tool in it, without its output, and whether that failed in any way.
-    last_run: Run | None = None
+    last_run: ToolRun | None = None
     has_run_failed: bool = False
     # What it returned, kept while no tool is known to have run in it.
-    result: Result | None = None
+    result: TranscriptResult | None = None
 
 
 class Codex(Transcript):
@@ -64,17 +64,17 @@ class Codex(Transcript):
     SERVICE = "codex"
     SHELLS = ("exec_command", "shell", "shell_command", "local_shell", "container.exec")
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TranscriptFile) -> None:
         super().__init__(source)
-        self._trail = Trail(source.sanitizer)
+        self._conversation_hash = ConversationHash(source.sanitizer)
         self._context, self._has_begun, self._is_fork = NO_CONTEXT, False, False
         self._folder: str | None = None
         self._began_at = self._latest_at = source.modified_at
         self._turn, self._is_between_turns = 0, False
         # By call id, what an event has said of a direct call before its result came.
-        self._runs: dict[str | None, Run] = {}
+        self._runs: dict[str | None, ToolRun] = {}
         # By call id, the commands that were still running when their calls returned.
-        self._running: dict[str | None, tuple[Call, Result]] = {}
+        self._running: dict[str | None, tuple[TranscriptCall, TranscriptResult]] = {}
         self._ended_processes: set[str] = set()
         # The scripts by their records' ids, and those that outlived their calls by their cells'.
         self._scripts: dict[str, _Script] = {}
@@ -87,13 +87,13 @@ class Codex(Transcript):
         is_line = value.get("type") in _KINDS and "payload" in value
         return is_line or is_first_bare_line or value.get("record_type") == "state"
 
-    def read(self, value: Fields) -> Iterator[Found]:
+    def read(self, value: Fields) -> Iterator[TranscriptItem]:
         # Early versions write bare items, and only their first line has a time.
         kind, item = value.get("type"), fields(value.get("payload")) or value
-        at = moment(value.get("timestamp"))
+        at = parse_time(value.get("timestamp"))
         self._latest_at = at or self._latest_at + timedelta(microseconds=1)
         if kind == "session_meta" or (kind is None and "id" in value):
-            self._begin(item)
+            self._read_session_meta(item)
         elif kind == "turn_context":
             self._context = replace(self._context, model=text(item.get("model")))
             self._folder = text(item.get("cwd")) or self._folder
@@ -102,26 +102,28 @@ class Codex(Transcript):
         elif item.get("type") == "turn_aborted":
             self._is_between_turns = True
             for request, _ in self.pairing.unanswered():
-                yield from self.take_result(Result(Answer(request.id, verdict=STOPPED)))
-        elif run := run_in(item):
+                yield from self.add_result(TranscriptResult(Answer(request.id, verdict=STOPPED)))
+        elif run := parse_tool_run(item):
             yield from self._read_run(run)
         elif kind == "response_item" or item is value:
             yield from self._read_item(item, at)
 
-    def finish(self) -> Iterator[Found]:
+    def finish(self) -> Iterator[TranscriptItem]:
         yield from super().finish()
         for call, result in self._running.values():
-            yield Transcribed(self._record(call, result, SUCCESS, is_in_order=False))
+            yield Transcribed(self._make_timed_record(call, result, SUCCESS, is_in_order=False))
         for script in self._scripts.values():
             # A fork may copy its parent's scripts without their events.
             is_copy = self._is_fork and script.call.at - self._began_at <= _REPLAY
             if script.result and not is_copy:
                 # Where tools have events, a failure that a script prints is counted already.
                 verdict = SUCCESS if self._has_script_events else _judge_printed(script.result)
-                record = self._record(script.call, script.result, verdict, is_in_order=False)
+                record = self._make_timed_record(
+                    script.call, script.result, verdict, is_in_order=False
+                )
                 yield Transcribed(record)
 
-    def end(self, call: Call, result: Result) -> Iterator[Found]:
+    def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterator[TranscriptItem]:
         request, answer, output = call.request, result.answer, _output_of(result)
         if script := self._scripts.get(call.id):
             yield from self._end_script(script, result)
@@ -145,9 +147,9 @@ class Codex(Transcript):
         elif _STILL_RUNNING.search(_header_of(output)):
             self._running[request.id] = call, result
             return
-        yield Transcribed(self._record(call, result, verdict, run))
+        yield Transcribed(self._make_timed_record(call, result, verdict, run))
 
-    def _begin(self, meta: Fields) -> None:
+    def _read_session_meta(self, meta: Fields) -> None:
         """Take the first `session_meta` alone, since a fork goes on to repeat its parent's."""
         if self._has_begun:
             self._is_fork = True
@@ -162,24 +164,26 @@ class Codex(Transcript):
             agent=text(meta.get("agent_role")) or ("subagent" if is_subagent else None),
         )
 
-    def _read_item(self, item: Fields, at: datetime | None) -> Iterator[Found]:
+    def _read_item(self, item: Fields, at: datetime | None) -> Iterator[TranscriptItem]:
         if item.get("role") == "user":
-            self._trail.add(item.get("content"))
+            self._conversation_hash.add(item.get("content"))
         if (space := text(item.get("namespace"))) and space.startswith("mcp__"):
             item = {**item, "namespace": None, "name": f"{space.rstrip('_')}__{item.get('name')}"}
         for part in openai_responses.read(item):
             if isinstance(part, Answer):
                 self._turn += 1
-                yield from self.take_result(Result(part, at))
+                yield from self.add_result(TranscriptResult(part, at))
             elif not part.is_hosted:  # Codex keeps no result of a web search.
                 self._is_between_turns = False
-                id = self._trail.id_of(part)
-                call = Call(id, part, self._latest_at, self._context, self._turn, self._folder)
+                id = self._conversation_hash.id_of(part)
+                call = TranscriptCall(
+                    id, part, self._latest_at, self._context, self._turn, self._folder
+                )
                 if item.get("type") == "custom_tool_call" and part.name in _SCRIPT_TOOLS:
                     self._scripts[id] = _Script(call)
-                yield from self.take_call(call)
+                yield from self.add_call(call)
 
-    def _read_run(self, run: Run) -> Iterator[Found]:
+    def _read_run(self, run: ToolRun) -> Iterator[TranscriptItem]:
         """Give an event to the direct call that it is about, or record it as a script's call."""
         given_id, verdict = run.request.id, None
         if run.process_id:
@@ -189,12 +193,14 @@ class Codex(Transcript):
         if any(request.id == given_id for request, _ in self.pairing.unanswered()):
             self._runs[given_id] = run
         elif held := self._running.pop(given_id, None):
-            record = self._record(*held, verdict or run.verdict(), run, is_in_order=False)
+            record = self._make_timed_record(
+                *held, verdict or run.verdict(), run, is_in_order=False
+            )
             yield Transcribed(record)
         elif given_id not in self.answered:
-            yield self._record_alone(run, verdict or run.verdict())
+            yield self._record_script_run(run, verdict or run.verdict())
 
-    def _record_alone(self, run: Run, verdict: Verdict) -> Transcribed:
+    def _record_script_run(self, run: ToolRun, verdict: Verdict) -> Transcribed:
         """Record a run that no call of the model's stands for."""
         request, started_at = run.request, self._latest_at - timedelta(seconds=run.seconds or 0)
         # An event does not name its script, so it goes to the last one that began before it.
@@ -208,13 +214,13 @@ class Codex(Transcript):
             self._has_script_events = True
         scope = () if is_random(request.id) else (script_id or self._context.conversation_id,)
         id = record_id(request.id, request.name, *scope)
-        call = Call(id, request, started_at, self._context, script_id, self._folder)
+        call = TranscriptCall(id, request, started_at, self._context, script_id, self._folder)
         if is_random(request.id):
             self.answered.add(request.id)
         answer = Answer(request.id, run.content, verdict=verdict)
-        return Transcribed(self.record(call, answer, None, run.seconds), former_id=script_id)
+        return Transcribed(self.make_record(call, answer, None, run.seconds), former_id=script_id)
 
-    def _end_script(self, script: _Script, result: Result) -> Iterator[Found]:
+    def _end_script(self, script: _Script, result: TranscriptResult) -> Iterator[TranscriptItem]:
         call, output, verdict = script.call, _output_of(result), result.answer.verdict
         state = _SCRIPT_STATE.match(output)
         if state and state[1] == "failed":
@@ -231,14 +237,14 @@ class Codex(Transcript):
                 self._cells[state[2]] = script
             return
         script.result = None
-        yield Transcribed(self._record(call, result, verdict))
+        yield Transcribed(self._make_timed_record(call, result, verdict))
 
-    def _record(
+    def _make_timed_record(
         self,
-        call: Call,
-        result: Result,
+        call: TranscriptCall,
+        result: TranscriptResult,
         verdict: Verdict | None,
-        run: Run | None = None,
+        run: ToolRun | None = None,
         *,
         is_in_order: bool = True,
     ) -> CallRecord:
@@ -249,7 +255,7 @@ class Codex(Transcript):
             seconds = run.seconds
         ended_at = at if at is not None and at - self._began_at > _REPLAY else None
         answer = result.answer._replace(verdict=verdict)
-        return self.record(call, answer, ended_at, seconds, is_in_order=is_in_order)
+        return self.make_record(call, answer, ended_at, seconds, is_in_order=is_in_order)
 
 
 def _script_failure(script: _Script, error: str) -> tuple[str, Verdict] | None:
@@ -268,18 +274,18 @@ def _script_failure(script: _Script, error: str) -> tuple[str, Verdict] | None:
     named = set(_TOOL_IN_SCRIPT.findall(source))
     named = {name for name in named if error.startswith(name)} or named
     tool = named.pop() if len(named) == 1 else script.call.request.name
-    return tool, judge(Answer(None, error or NO_RESULT, is_error=True))
+    return tool, judge_answer(Answer(None, error or NO_RESULT, is_error=True))
 
 
-def _judge_printed(result: Result) -> Verdict:
-    return judge(Answer(None, _output_of(result).partition("\nOutput:\n")[2].strip()))
+def _judge_printed(result: TranscriptResult) -> Verdict:
+    return judge_answer(Answer(None, _output_of(result).partition("\nOutput:\n")[2].strip()))
 
 
 def _argument(request: ToolCallRequest, name: str) -> str | None:
     return text(named_arguments(request.arguments).get(name))
 
 
-def _output_of(result: Result) -> str:
+def _output_of(result: TranscriptResult) -> str:
     return result.answer.content if isinstance(result.answer.content, str) else ""
 
 

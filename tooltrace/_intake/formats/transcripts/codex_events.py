@@ -4,8 +4,8 @@ import re
 from datetime import timedelta
 from typing import NamedTuple
 
-from tooltrace._intake.formats.transcripts.commands import script_in
-from tooltrace._intake.formats.transcripts.transcript import judge
+from tooltrace._intake.formats.transcripts.shell_commands import script_of
+from tooltrace._intake.formats.transcripts.transcript import judge_answer
 from tooltrace._rules.messages import Answer, ToolCallRequest
 from tooltrace._rules.messages.parts import Fields, content_of, fields, text
 from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Verdict
@@ -21,7 +21,7 @@ _NOT_CALLS = ("user_shell", "unified_exec_interaction")
 _MAX_SECONDS = timedelta(days=365).total_seconds()
 
 
-class Run(NamedTuple):
+class ToolRun(NamedTuple):
     """One run of a tool, as its event tells it."""
 
     request: ToolCallRequest
@@ -33,19 +33,19 @@ class Run(NamedTuple):
     # The number by which later calls address a command that is still running.
     process_id: str | None
 
-    def verdict(self, told: object = NO_RESULT) -> Verdict:
-        """Judge the run. `told` is what the model got, which serves if the event has no output."""
-        content = told if self.content is NO_RESULT else self.content
+    def verdict(self, model_received: object = NO_RESULT) -> Verdict:
+        """Judge the run. `model_received` is judged instead if the event has no output."""
+        content = model_received if self.content is NO_RESULT else self.content
         if self.is_declined:
             return REFUSED
         if self.exit_code is not None and (self.exit_code or not self.has_failed):
             return judge_exit(self.exit_code, content if isinstance(content, str) else "")
         if self.has_failed or self.request.mcp_server:
-            return judge(Answer(None, content, self.has_failed))
+            return judge_answer(Answer(None, content, self.has_failed))
         return SUCCESS
 
 
-def run_in(event: Fields) -> Run | None:
+def parse_tool_run(event: Fields) -> ToolRun | None:
     """Return the run that an event reports, if it reports one."""
     item = fields(event.get("item")) if event.get("type") == "item_completed" else event
     kind, status, code = item.get("type"), item.get("status"), item.get("exit_code")
@@ -53,7 +53,7 @@ def run_in(event: Fields) -> Run | None:
     has_failed = status == "failed" or item.get("success") is False
     content: object
     if kind in _COMMANDS and item.get("source") not in _NOT_CALLS:
-        request.name, request.given = "exec_command", {"cmd": script_in(item.get("command"))}
+        request.name, request.given = "exec_command", {"cmd": script_of(item.get("command"))}
         content = item.get("aggregated_output")
     elif kind in _PATCHES:
         request.name, request.given = "apply_patch", {"changes": item.get("changes")}
@@ -73,7 +73,7 @@ def run_in(event: Fields) -> Run | None:
         request.name, request.given, content = "view_image", {"path": item.get("path")}, None
     else:
         return None
-    return Run(
+    return ToolRun(
         request,
         NO_RESULT if content is None else content,
         has_failed,

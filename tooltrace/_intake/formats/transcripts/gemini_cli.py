@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
-    Call,
-    Found,
-    Result,
-    Source,
     Transcript,
-    moment,
+    TranscriptCall,
+    TranscriptFile,
+    TranscriptItem,
+    TranscriptResult,
+    parse_time,
 )
 from tooltrace._model.record import Outcome
 from tooltrace._rules.messages import Answer, ToolCallRequest
@@ -51,11 +51,11 @@ class GeminiCLI(Transcript):
     SERVICE = "gemini-cli"
     SHELLS = ("run_shell_command",)
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TranscriptFile) -> None:
         super().__init__(source)
         self._context = NO_CONTEXT
         # A message is written again whenever it changes, so its calls wait for the end of the file.
-        self._ended: dict[str, tuple[Call, Result]] = {}
+        self._ended: dict[str, tuple[TranscriptCall, TranscriptResult]] = {}
         # When each call was first written, if that was before it ended.
         self._scheduled_at: dict[str, datetime] = {}
 
@@ -63,34 +63,36 @@ class GeminiCLI(Transcript):
     def recognises(value: Fields) -> bool:
         return value.keys() >= {"sessionId", "projectHash"} or value.get("type") == "gemini"
 
-    def read(self, value: Fields) -> Iterator[Found]:
+    def read(self, value: Fields) -> Iterator[TranscriptItem]:
         if "sessionId" in value and self._context is NO_CONTEXT:
             agent = "subagent" if value.get("kind") == "subagent" else None
             self._context = CallContext(conversation_id=text(value["sessionId"]), agent=agent)
         restated = each((fields(value.get("$set")) or value).get("messages"))
         for message in (value, *restated):
             for entry in each(message.get("toolCalls")):
-                self._keep(entry, message)
+                self._read_tool_call(entry, message)
         return iter(())
 
-    def finish(self) -> Iterator[Found]:
+    def finish(self) -> Iterator[TranscriptItem]:
         for call, result in self._ended.values():
-            yield from self.end(call, result)
+            yield from self.end_call(call, result)
 
-    def _keep(self, entry: Fields, message: Fields) -> None:
+    def _read_tool_call(self, entry: Fields, message: Fields) -> None:
         name, server = text(entry.get("name")), _MCP_TITLE.search(str(entry.get("displayName")))
         request = ToolCallRequest(text(entry.get("id")), name or "", entry.get("args"))
         request.mcp_server = server and server[1]
         is_own = len(request.id or "") >= _MIN_OWN_ID
         id = record_id(*[request.id] if is_own else [request.id, request.name, message.get("id")])
-        at = moment(entry.get("timestamp")) or moment(message.get("timestamp"))
+        at = parse_time(entry.get("timestamp")) or parse_time(message.get("timestamp"))
         context = replace(self._context, model=text(message.get("model")))
         started_at = self._scheduled_at.get(id) or at or self.source.modified_at
-        call = Call(id, request, started_at, context, text(message.get("id")), self._folder)
+        call = TranscriptCall(
+            id, request, started_at, context, text(message.get("id")), self._folder
+        )
         if entry.get("status") in _ENDED:
             self.open_calls.pop(id, None)
             ended_at = at if at and at > started_at else None
-            self._ended[id] = call, Result(_answer_in(entry, request), ended_at)
+            self._ended[id] = call, TranscriptResult(_parse_answer(entry, request), ended_at)
         elif id not in self._ended:
             self.open_calls[id], self._scheduled_at[id] = call, started_at
 
@@ -106,35 +108,35 @@ class GeminiCLI(Transcript):
         return None
 
 
-def _answer_in(entry: Fields, request: ToolCallRequest) -> Answer:
+def _parse_answer(entry: Fields, request: ToolCallRequest) -> Answer:
     result = entry.get("result")
     parts = each(result if isinstance(result, list) else [result])
     replies = (fields(fields(part.get("functionResponse")).get("response")) for part in parts)
     reply = next(filter(None, replies), {})
-    told = _unwrapped(reply.get("error") or reply.get("output", reply or result))
-    content = NO_RESULT if told is None else told
-    if isinstance(told, str) and (failure := _MCP_FAILURE.match(told)):
-        return Answer(None, _servers_words(failure[1]) or told, is_error=True)
+    returned = _strip_untrusted_tags(reply.get("error") or reply.get("output", reply or result))
+    content = NO_RESULT if returned is None else returned
+    if isinstance(returned, str) and (failure := _MCP_FAILURE.match(returned)):
+        return Answer(None, _mcp_error_content(failure[1]) or returned, is_error=True)
     verdict = None
     if entry["status"] == "cancelled":
-        verdict = judge_flagged(told)
+        verdict = judge_flagged(returned)
         verdict = verdict if verdict.outcome is Outcome.DENIED else STOPPED
     elif entry["status"] == "error" or reply.get("error"):
         return Answer(None, content, is_error=True)
-    elif request.name in GeminiCLI.SHELLS and isinstance(told, str):
-        verdict = _judge_command(told)
+    elif request.name in GeminiCLI.SHELLS and isinstance(returned, str):
+        verdict = _judge_command(returned)
     elif request.name in _FILE_TOOLS and not request.mcp_server:
         verdict = SUCCESS
     return Answer(None, content, verdict=verdict)
 
 
-def _unwrapped(told: object) -> object:
+def _strip_untrusted_tags(returned: object) -> object:
     """Return a result without the tags that tell the model not to trust it."""
-    is_wrapped = isinstance(told, str) and told.startswith("<untrusted_context")
-    return _UNTRUSTED.sub("", str(told)) if is_wrapped else told
+    is_wrapped = isinstance(returned, str) and returned.startswith("<untrusted_context")
+    return _UNTRUSTED.sub("", str(returned)) if is_wrapped else returned
 
 
-def _servers_words(response: str) -> object:
+def _mcp_error_content(response: str) -> object:
     """Return the content of the MCP result that Gemini CLI quotes when it reports a failure."""
     with suppress(ValueError, RecursionError):
         for part in each(json.loads(response)):
@@ -143,13 +145,13 @@ def _servers_words(response: str) -> object:
     return None
 
 
-def _judge_command(told: str) -> Verdict | None:
+def _judge_command(returned: str) -> Verdict | None:
     """Judge a command by the lines that follow its output. Its status is `success` regardless."""
-    if told.startswith("Command was automatically cancelled"):
-        return explain("timed_out", told.partition(" Below is ")[0], outcome=Outcome.TIMEOUT)
-    if told.startswith("Command was cancelled by user"):
+    if returned.startswith("Command was automatically cancelled"):
+        return explain("timed_out", returned.partition(" Below is ")[0], outcome=Outcome.TIMEOUT)
+    if returned.startswith("Command was cancelled by user"):
         return STOPPED
-    footer = _FOOTER.search(told, max(0, len(told) - _FOOTER_CHARS))
+    footer = _FOOTER.search(returned, max(0, len(returned) - _FOOTER_CHARS))
     if footer is None:
         return None
     code, signal = int(footer["code"] or 0), footer["signal"] or ""
@@ -157,5 +159,5 @@ def _judge_command(told: str) -> Verdict | None:
         code = 128 + int(signal)  # As a shell would report it.
     elif not code and signal.startswith("SIG"):
         return explain("exit_code", f"The command was ended by {signal}")
-    output = told[: footer.start()].removesuffix("\nError: (none)")
+    output = returned[: footer.start()].removesuffix("\nError: (none)")
     return judge_exit(code, output.partition("Output: ")[2].removeprefix("(empty)"))

@@ -7,13 +7,13 @@ from itertools import islice
 
 from tooltrace._intake.formats.transcripts.runs import NumberedList
 from tooltrace._intake.formats.transcripts.transcript import (
-    Call,
-    Found,
-    Result,
-    Source,
-    Trail,
+    ConversationHash,
     Transcript,
-    Unpaired,
+    TranscriptCall,
+    TranscriptFile,
+    TranscriptItem,
+    TranscriptResult,
+    UnpairedParts,
 )
 from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.history import History
@@ -46,10 +46,10 @@ class MessageLists(Transcript):
     NAME = "a list of OpenAI's or Anthropic's messages"
     SERVICE = "messages"
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TranscriptFile) -> None:
         super().__init__(source)
         # The results that earlier lists left without a call.
-        self._left_over: list[Result] = []
+        self._left_over: list[TranscriptResult] = []
         self._calls = self._turn = 0
         self._all_results: str
         # A hash of the first call with each random id, apart for requests and for saved lists.
@@ -57,25 +57,25 @@ class MessageLists(Transcript):
         # By a hash of the messages before a turn: how many requests ended there, and the replies.
         self._requests: Counter[str] = Counter()
         self._replies: dict[str, dict[str, int]] = defaultdict(dict)
-        self._begin({})
+        self._begin_list({})
 
     @staticmethod
     def recognises(value: Fields) -> bool:
-        return is_message(value) or _list_in(value) is not None
+        return is_message(value) or _find_message_list(value) is not None
 
-    def read(self, value: Fields) -> Iterator[Found]:
+    def read(self, value: Fields) -> Iterator[TranscriptItem]:
         if is_message(value):
             yield from self._read_message(value)
-        elif (found := _list_in(value)) is not None:
+        elif (found := _find_message_list(value)) is not None:
             yield from self.finish()
-            self._begin(found[0])
+            self._begin_list(found[0])
             yield from self._read_list(*found)
             # A request that names the previous response has the results, and not their calls.
             for item in each(fields(value.get("response")).get("output")):
                 if is_random(text(item.get("call_id"))):
                     yield from self._read_message(item)
 
-    def finish(self) -> Iterator[Found]:
+    def finish(self) -> Iterator[TranscriptItem]:
         """Yield what waited for the end of the list."""
         yield from super().finish()
         self._left_over += super().unpaired().results
@@ -83,10 +83,10 @@ class MessageLists(Transcript):
         if self._numbered.records:
             yield self._numbered
 
-    def unpaired(self) -> Unpaired:
+    def unpaired(self) -> UnpairedParts:
         return super().unpaired()._replace(results=self._left_over)
 
-    def end(self, call: Call, result: Result) -> Iterator[Found]:
+    def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterator[TranscriptItem]:
         answer = result.answer
         verdict = answer.verdict or judge_call(call.request, self._offers)
         # `NO_RESULT` would print its address, which differs in each process.
@@ -97,7 +97,7 @@ class MessageLists(Transcript):
             facts = record_id(call.request.arguments, None if self._context.model else content)
             if self._facts.setdefault((call.id, bool(self._context.model)), facts) != facts:
                 call, former_id = call._replace(id=record_id(call.id, facts)), call.id
-        record = self.record(call, answer._replace(verdict=verdict))
+        record = self.make_record(call, answer._replace(verdict=verdict))
         if not self._numbered_ids:
             yield Transcribed(record, former_id)
             return
@@ -108,9 +108,13 @@ class MessageLists(Transcript):
         if call.id in self._numbered_ids:
             self._numbered.results[call.id] = record_id(call.id, self._latest_result)
 
-    def _begin(self, request: Fields) -> None:
+    def _begin_list(self, request: Fields) -> None:
         """A log of requests repeats the history in each, which then gives the same ids again."""
-        self.pairing, self.history, self._trail = Pairing(), History(), Trail(self.source.sanitizer)
+        self.pairing, self.history, self._conversation_hash = (
+            Pairing(),
+            History(),
+            ConversationHash(self.source.sanitizer),
+        )
         self._context = CallContext(model=text(request.get("model")))
         # From a list's first call without a random id on, its calls are kept for `runs`.
         self._numbered = NumberedList()
@@ -121,7 +125,7 @@ class MessageLists(Transcript):
         api = openai_responses if is_for_responses else anthropic if has_schemas else openai_chat
         self._offers: Offers = {offer.name: offer for offer in api.offers(request)}
 
-    def _read_list(self, request: Fields, messages: Sequence[object]) -> Iterator[Found]:
+    def _read_list(self, request: Fields, messages: Sequence[object]) -> Iterator[TranscriptItem]:
         """Read a list's calls, and its turns if it says which tools were offered.
 
         Each reply was a turn, and so is the request itself. The next request shows that turn again
@@ -131,14 +135,14 @@ class MessageLists(Transcript):
         turns, was_reply = [], False
         for message in each(messages):
             if any(tools) and _is_reply(message) and not was_reply:
-                replies = self._replies[before := self._trail.digest(self._all_results)]
+                replies = self._replies[before := self._conversation_hash.digest(self._all_results)]
                 number = replies.setdefault(record_id(message), len(replies))
                 turns.append((before, number, self._time_of(self._calls + 1)))
             was_reply = _is_reply(message)
             yield from self._read_message(message)
         if not any(tools):
             return
-        equal_lists = self._requests[whole := self._trail.digest(self._all_results)]
+        equal_lists = self._requests[whole := self._conversation_hash.digest(self._all_results)]
         self._requests[whole] += 1
         if not was_reply:
             turns.append((whole, equal_lists, self._time_of(self._calls + 1)))
@@ -147,39 +151,39 @@ class MessageLists(Transcript):
         for before, number, at in turns:
             # Equal lists of numbered calls are separate runs, whose replies are equal too.
             number = max(number, equal_lists) if self._numbered_ids else number
-            yield from self.offer((before, number), at, context, tools)
+            yield from self.make_turn((before, number), at, context, tools)
 
     def _time_of(self, call_number: int) -> datetime:
         """Messages have no times, so the file's stands for them, in the order of the calls."""
         return self.source.modified_at + timedelta(microseconds=call_number)
 
-    def _read_message(self, message: Fields) -> Iterator[Found]:
+    def _read_message(self, message: Fields) -> Iterator[TranscriptItem]:
         parts = read_message(message)
         if not parts:
-            self._trail.add(message.get("content"))
+            self._conversation_hash.add(message.get("content"))
         for part in parts:
             if isinstance(part, Answer):
                 self._turn += 1
-                yield from self.take_result(Result(self._with_id(part)))
+                yield from self.add_result(TranscriptResult(self._infer_answer_id(part)))
             else:
-                yield from self.take_call(self._call(part))
+                yield from self.add_call(self._make_call(part))
         if self._numbered_ids and _is_reply(message):
             self._add_step()
 
     def _add_step(self) -> None:
-        self._numbered.steps.append(self._trail.digest("all", self._all_results))
+        self._numbered.steps.append(self._conversation_hash.digest("all", self._all_results))
         if self._context.model:
-            self._numbered.request_steps.append(self._trail.digest(self._latest_result))
+            self._numbered.request_steps.append(self._conversation_hash.digest(self._latest_result))
 
-    def _call(self, request: ToolCallRequest) -> Call:
+    def _make_call(self, request: ToolCallRequest) -> TranscriptCall:
         self._calls += 1
-        id = self._trail.id_of(request)
+        id = self._conversation_hash.id_of(request)
         if id != record_id(request.id, request.name):
             self._numbered_ids.add(id)
         self._context = self._context.over(CallContext(conversation_id=id))
-        return Call(id, request, self._time_of(self._calls), self._context, self._turn)
+        return TranscriptCall(id, request, self._time_of(self._calls), self._context, self._turn)
 
-    def _with_id(self, answer: Answer) -> Answer:
+    def _infer_answer_id(self, answer: Answer) -> Answer:
         """Where only a call or only its result has an id, pair them by their order."""
         waiting = self.pairing.unanswered()
         if answer.name or any(answers(answer, request) for request, _ in waiting):
@@ -204,7 +208,7 @@ def are_messages(values: object) -> bool:
     return any(map(is_message, islice(each(values), _ITEMS_TRIED)))
 
 
-def _list_in(value: Fields) -> tuple[Fields, Sequence[object]] | None:
+def _find_message_list(value: Fields) -> tuple[Fields, Sequence[object]] | None:
     """Return the request, and the messages in it."""
     for request in (value, *(fields(value.get(key)) for key in _REQUEST_KEYS)):
         for key in _LIST_KEYS:

@@ -29,7 +29,7 @@ class NumberedList(msgspec.Struct, gc=False):
 
 
 @dataclass
-class _Run:
+class _ListRun:
     # The ids that its calls were given.
     ids: dict[str, str]
     is_continued: bool = False
@@ -37,11 +37,11 @@ class _Run:
 
 def calls_of_runs(shortest_first: Iterable[NumberedList]) -> Iterator[Transcribed]:
     """Yield each run's calls once, with ids that do not depend on the order of the files."""
-    by_last_step: dict[str, list[_Run]] = defaultdict(list)
+    by_last_step: dict[str, list[_ListRun]] = defaultdict(list)
     equal_calls: Counter[str] = Counter()
     for found in shortest_first:
-        ids = _ids_so_far(by_last_step, found.request_steps[:-1] + found.steps[:-1])
-        run = _Run(ids)
+        ids = _continue_run(by_last_step, found.request_steps[:-1] + found.steps[:-1])
+        run = _ListRun(ids)
         for step in found.steps[-1:] + found.request_steps[-1:]:
             by_last_step[step].append(run)
         new = [record for record in found.records if record.id not in ids]
@@ -57,7 +57,7 @@ def calls_of_runs(shortest_first: Iterable[NumberedList]) -> Iterator[Transcribe
             yield Transcribed(replace(record, id=ids[record.id], **links), former_id)
 
 
-def _ids_so_far(by_last_step: dict[str, list[_Run]], steps: list[str]) -> dict[str, str]:
+def _continue_run(by_last_step: dict[str, list[_ListRun]], steps: list[str]) -> dict[str, str]:
     """Continue a run that ended at one of the steps, the later the better, and return its ids."""
     for step in reversed(steps):
         while by_last_step.get(step):

@@ -11,9 +11,9 @@ from typing import ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
-from tooltrace._intake.formats.transcripts.commands import command_name
 from tooltrace._intake.formats.transcripts.runs import NumberedList
-from tooltrace._intake.sanitizer import Sanitizer, Shared
+from tooltrace._intake.formats.transcripts.shell_commands import command_name
+from tooltrace._intake.sanitizer import Sanitizer, SharedFields
 from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import FAILURES, INTERRUPTED, CallRecord, Outcome
 from tooltrace._rules.history import History
@@ -29,17 +29,17 @@ STOPPED = Verdict(Outcome.CANCELLED, INTERRUPTED)
 _MCP_NAME = re.compile(r"mcp__(.+?)__.")
 _YEARS = range(1971, 2262)
 
-Found = Transcribed | NumberedList | CatalogueEntry
+TranscriptItem = Transcribed | NumberedList | CatalogueEntry
 
 
-class Source(NamedTuple):
+class TranscriptFile(NamedTuple):
     sanitizer: Sanitizer
     # None for standard input.
     path: Path | None
     modified_at: datetime
 
 
-class Call(NamedTuple):
+class TranscriptCall(NamedTuple):
     """What is known of a call when the model makes it."""
 
     # The id of its record.
@@ -53,19 +53,19 @@ class Call(NamedTuple):
     folder: str | None = None
 
 
-class Result(NamedTuple):
+class TranscriptResult(NamedTuple):
     answer: Answer
     at: datetime | None = None
     # What else the agent noted on the result's line.
     marks: Fields = {}  # noqa: RUF012 - nobody changes it
 
 
-class Unpaired(NamedTuple):
+class UnpairedParts(NamedTuple):
     """A file's calls without a result, and results without a call. Another file may have those."""
 
     kind: type["Transcript"]
-    calls: list[Call]
-    results: list[Result]
+    calls: list[TranscriptCall]
+    results: list[TranscriptResult]
 
 
 class Transcript(ABC):
@@ -77,13 +77,13 @@ class Transcript(ABC):
     # The tools that run the command in their argument `command` or `cmd`.
     SHELLS: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TranscriptFile) -> None:
         self.source = source
-        self.pairing: Pairing[Call] = Pairing()
+        self.pairing: Pairing[TranscriptCall] = Pairing()
         # The calls that have had no result, by the ids of their records.
-        self.open_calls: dict[str, Call] = {}
+        self.open_calls: dict[str, TranscriptCall] = {}
         # The results whose calls have not come, by the model's ids for them.
-        self.early_results: dict[str | None, list[Result]] = {}
+        self.early_results: dict[str | None, list[TranscriptResult]] = {}
         # The model's ids of the calls that have had a result.
         self.answered: set[str | None] = set()
         self.history = History()
@@ -97,60 +97,60 @@ class Transcript(ABC):
         """Say whether a file with this JSON object in it is of the format."""
 
     @abstractmethod
-    def read(self, value: Fields) -> Iterable[Found]:
+    def read(self, value: Fields) -> Iterable[TranscriptItem]:
         """Take the next object, and yield the calls that it ends."""
 
-    def finish(self) -> Iterable[Found]:
+    def finish(self) -> Iterable[TranscriptItem]:
         """Yield the calls that had to wait for the end of the file."""
         return self.pair_early_results()
 
-    def unpaired(self) -> Unpaired:
+    def unpaired(self) -> UnpairedParts:
         """Return what is left over after `finish`."""
         results = [result for same_id in self.early_results.values() for result in same_id]
-        return Unpaired(type(self), list(self.open_calls.values()), results)
+        return UnpairedParts(type(self), list(self.open_calls.values()), results)
 
-    def take_call(self, call: Call) -> Iterable[Found]:
+    def add_call(self, call: TranscriptCall) -> Iterable[TranscriptItem]:
         """Note a call, and yield it if its result was written first."""
         self.pairing.ask(call.request, call)
         self.open_calls[call.id] = call
         if call.request.id in self.early_results and is_random(call.request.id):
-            return self.take_result(self.early_results.pop(call.request.id)[0])
+            return self.add_result(self.early_results.pop(call.request.id)[0])
         return ()
 
-    def take_result(self, result: Result) -> Iterable[Found]:
+    def add_result(self, result: TranscriptResult) -> Iterable[TranscriptItem]:
         """Yield the call that a result ends, or keep the result until its call comes."""
         given_id = result.answer.id
         if pair := self.pairing.answer(result.answer):
             self.open_calls.pop(pair.note.id, None)
             self.answered.add(given_id)
-            return self.end(pair.note, result)
+            return self.end_call(pair.note, result)
         if given_id is None or given_id not in self.answered:
             self.early_results.setdefault(given_id, []).append(result)
         return ()
 
-    def pair_early_results(self) -> Iterable[Found]:
+    def pair_early_results(self) -> Iterable[TranscriptItem]:
         """Yield the calls whose only result came before them. A numbered id proves no more."""
         for request, _ in self.pairing.unanswered():
             if request.id is not None and request.id in self.early_results:
-                yield from self.take_result(self.early_results.pop(request.id)[0])
+                yield from self.add_result(self.early_results.pop(request.id)[0])
 
-    def end(self, call: Call, result: Result) -> Iterable[Found]:
+    def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterable[TranscriptItem]:
         """Judge a call that has its result, and yield it unless a later line may say more."""
-        yield Transcribed(self.record(call, result.answer, result.at))
+        yield Transcribed(self.make_record(call, result.answer, result.at))
 
-    def offer(
+    def make_turn(
         self,
         turn_id: object,
         at: datetime,
         context: CallContext,
         tools: tuple[Sequence[ToolDefinition], Sequence[ToolDefinition]],
         folder: str | None = None,
-    ) -> Iterator[Found]:
+    ) -> Iterator[TranscriptItem]:
         """Yield a turn in which the model had these loaded and deferred tools, if it is new."""
         if (key := record_id(turn_id)) in self._offered:
             return
         self._offered.add(key)
-        context, attributes = replace(context, service=self.SERVICE), _project_in(folder)
+        context, attributes = replace(context, service=self.SERVICE), _project_attribute(folder)
         if offer := self.source.sanitizer.make_offer(key, at, context, *tools, attributes):
             if offer.toolset.id not in self._offered:
                 self._offered.add(offer.toolset.id)
@@ -158,9 +158,9 @@ class Transcript(ABC):
                 yield offer.toolset
             yield offer.turn
 
-    def record(
+    def make_record(
         self,
-        call: Call,
+        call: TranscriptCall,
         answer: Answer,
         ended_at: datetime | None = None,
         measured_seconds: float | None = None,
@@ -173,7 +173,7 @@ class Transcript(ABC):
         verdict = judge_attempt(Ending(is_error=answer.is_error, verdict=answer.verdict), result)
         arguments, server = (
             named_arguments(request.arguments),
-            request.mcp_server or server_in(name),
+            request.mcp_server or mcp_server_of(name),
         )
         own_name = name.rpartition("__")[2]
         # An MCP server flags its failures, so without the flag these words may be a file's.
@@ -186,20 +186,20 @@ class Transcript(ABC):
             seconds, is_inferred = (ended_at - call.at).total_seconds(), True
         own = CallContext(tool_call_id=request.id, duration_inferred=is_inferred)
         context = replace(call.context, service=self.SERVICE, mcp_server=server)
-        shared = Shared(context, tuple(self._attributes(call, arguments).items()))
+        shared = SharedFields(context, tuple(self._attributes(call, arguments).items()))
         record = self.source.sanitizer.make_record(
             call.id, name, call.at, seconds, own, arguments, result.content, verdict, shared=shared
         )
-        return self._linked(record, call.turn) if is_in_order else record
+        return self._link_retry(record, call.turn) if is_in_order else record
 
-    def _attributes(self, call: Call, arguments: Mapping[str, object]) -> dict[str, str]:
-        attributes, name = _project_in(call.folder), call.request.name
+    def _attributes(self, call: TranscriptCall, arguments: Mapping[str, object]) -> dict[str, str]:
+        attributes, name = _project_attribute(call.folder), call.request.name
         is_shell = name in self.SHELLS and self.source.sanitizer.tool(name).with_content
         if is_shell and (command := command_name(arguments.get("command", arguments.get("cmd")))):
             attributes[COMMAND] = command
         return attributes
 
-    def _linked(self, record: CallRecord, turn: object) -> CallRecord:
+    def _link_retry(self, record: CallRecord, turn: object) -> CallRecord:
         """Return the record with the id of the failed call that it repeats, if there is one."""
         self._recorded += 1
         group = f"{record.conversation_id} {record.run_id}"
@@ -212,7 +212,7 @@ class Transcript(ABC):
         return replace(record, retry_of=past.retry_of)
 
 
-class Trail:
+class ConversationHash:
     """Gives each call of a conversation an id that a copy of the conversation gives it too."""
 
     def __init__(self, sanitizer: Sanitizer) -> None:
@@ -220,8 +220,8 @@ class Trail:
         self._before = blake2b(sanitizer.hasher.fingerprint("trail").encode())
         self._seen: set[str] = set()
 
-    def add(self, said: object) -> None:
-        self._before.update(ascii(said).encode())
+    def add(self, content: object) -> None:
+        self._before.update(ascii(content).encode())
 
     def digest(self, *more: object) -> str:
         """Return a hash of all that was added, and of `more`, which is not added."""
@@ -238,24 +238,24 @@ class Trail:
         return record_id(request.id, request.name)
 
 
-def _project_in(folder: str | None) -> dict[str, str]:
+def _project_attribute(folder: str | None) -> dict[str, str]:
     """Return the attribute that holds the last name of a working folder, if there is one."""
     project = (folder or "").replace("\\", "/").rstrip("/").rpartition("/")[2]
     return {"project": project} if project else {}
 
 
-def server_in(tool: str) -> str | None:
+def mcp_server_of(tool: str) -> str | None:
     """Return the MCP server that a name such as `mcp__shop__get_order` shows."""
     return found[1] if (found := _MCP_NAME.match(tool)) else None
 
 
-def judge(answer: Answer) -> Verdict:
+def judge_answer(answer: Answer) -> Verdict:
     """Return the verdict that an answer carries, or else the one that the rules give it."""
     ending = Ending(is_error=answer.is_error, verdict=answer.verdict)
     return judge_attempt(ending, unwrap(answer.content))
 
 
-def moment(given: object) -> datetime | None:
+def parse_time(given: object) -> datetime | None:
     with suppress(ValueError, TypeError):
         at = datetime.fromisoformat(given)  # type: ignore[arg-type]
         if at.year in _YEARS:

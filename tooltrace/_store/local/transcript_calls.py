@@ -22,7 +22,7 @@ _NO_CONTENT = {
 }
 
 
-class _Stored(NamedTuple):
+class _StoredCall(NamedTuple):
     id: str
     service: str
     tool: str
@@ -34,7 +34,7 @@ class _Stored(NamedTuple):
     output_chars: int | None
 
 
-class Changes(NamedTuple):
+class StoreCounts(NamedTuple):
     new: int
     # Stored records that were replaced, by one record or by several.
     corrected: int
@@ -46,7 +46,7 @@ def store_transcribed(
     catalogue: Iterable[CatalogueEntry],
     *,
     sets_service: bool,
-) -> Changes:
+) -> StoreCounts:
     """Store the calls, of several with one id the first, and what their models were offered.
 
     A stored call keeps its service, unless `sets_service`.
@@ -60,15 +60,15 @@ def store_transcribed(
     def records() -> Iterator[CallRecord]:
         remaining = iter(calls)
         while group := list(islice(remaining, _CALLS_PER_QUERY)):
-            stored = _stored(session, group)
+            stored = _stored_calls(session, group)
             services.update({call.record.conversation_id: None for call in group} | services)
-            for call in session.without_erased_formers(group):
+            for call in session.without_erased_former_ids(group):
                 record, former = call.record, stored.get(call.former_id)
-                if former and _stood_for(former, record):
+                if former and _is_superseded(former, record):
                     superseded.add(former.id)
                 old = stored.get(record.id)
                 # A fork or a resumed session has a copy of the call, and knows less about it.
-                if old and _source_of(old) != _source_of(record):
+                if old and _conversation_and_agent(old) != _conversation_and_agent(record):
                     copied.add(record.id)
                     continue
                 if record.id in seen:
@@ -76,16 +76,18 @@ def store_transcribed(
                 seen.add(record.id)
                 if (old := old or former) and not sets_service:
                     services[record.conversation_id] = old.service
-                yield _in_place_of(old, record, sets_service) if old else record
+                yield _keep_earlier_choices(old, record, sets_service) if old else record
 
     replaced_before = session.replaced_calls
     new = session.add(records(), replace=True)
     session.delete(superseded := superseded - seen - copied)
-    session.add_catalogue(_like_their_calls(session, catalogue, services), replace=sets_service)
-    return Changes(new, session.replaced_calls - replaced_before + len(superseded))
+    session.add_catalogue(
+        _align_turns_with_calls(session, catalogue, services), replace=sets_service
+    )
+    return StoreCounts(new, session.replaced_calls - replaced_before + len(superseded))
 
 
-def _like_their_calls(
+def _align_turns_with_calls(
     session: LocalSession, entries: Iterable[CatalogueEntry], services: dict[str | None, str | None]
 ) -> Iterator[CatalogueEntry]:
     """Put turns under their calls' service, and leave out those of erased conversations."""
@@ -103,17 +105,17 @@ def _like_their_calls(
             yield replace(entry, service=services.get(entry.conversation_id) or entry.service)
 
 
-def _stored(session: LocalSession, group: list[Transcribed]) -> dict[str | None, _Stored]:
+def _stored_calls(session: LocalSession, group: list[Transcribed]) -> dict[str | None, _StoredCall]:
     ids = {call.record.id for call in group} | {call.former_id for call in group if call.former_id}
-    sql = f"SELECT {', '.join(_Stored._fields)} FROM calls WHERE id IN {schema.ID_LIST}"
-    return {row[0]: _Stored(*row) for row in session.query(sql, {"ids": schema.as_json(ids)})}
+    sql = f"SELECT {', '.join(_StoredCall._fields)} FROM calls WHERE id IN {schema.ID_LIST}"
+    return {row[0]: _StoredCall(*row) for row in session.query(sql, {"ids": schema.as_json(ids)})}
 
 
-def _source_of(call: _Stored | CallRecord) -> tuple[str | None, str | None]:
+def _conversation_and_agent(call: _StoredCall | CallRecord) -> tuple[str | None, str | None]:
     return call.conversation_id, call.agent
 
 
-def _stood_for(former: _Stored, record: CallRecord) -> bool:
+def _is_superseded(former: _StoredCall, record: CallRecord) -> bool:
     """Say whether a stored record was this call's script, or this call and no other run's."""
     if former.tool != record.tool:
         return True
@@ -122,7 +124,7 @@ def _stood_for(former: _Stored, record: CallRecord) -> bool:
     return former.output_chars == record.output_chars
 
 
-def _in_place_of(old: _Stored, record: CallRecord, sets_service: bool) -> CallRecord:
+def _keep_earlier_choices(old: _StoredCall, record: CallRecord, sets_service: bool) -> CallRecord:
     """Return the record with what the user chose when the call was first imported."""
     if not sets_service:
         record = replace(record, service=old.service)

@@ -59,7 +59,7 @@ _PRINTED_MESSAGE = re.compile(
 )
 
 
-class Result(NamedTuple):
+class SpanResult(NamedTuple):
     value: object = NO_RESULT
     # The framework's own message says that the call failed.
     flagged: bool = False
@@ -93,7 +93,7 @@ def context_of(span: Span, ancestors: list[Span]) -> dict[str, str | None]:
 
 
 def arguments_of(span: Span) -> dict[str, Any] | None:
-    given = _content(span, _ARGUMENT_KEYS, _ARGUMENT_EVENTS)
+    given = _find_content(span, _ARGUMENT_KEYS, _ARGUMENT_EVENTS)
     if given is NO_RESULT:
         return None
     value = _as_arguments(given)
@@ -108,30 +108,30 @@ def arguments_of(span: Span) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else {"input": value}
 
 
-def result_of(span: Span) -> Result:
-    value = _from_json(_content(span, _RESULT_KEYS, _RESULT_EVENTS))
+def result_of(span: Span) -> SpanResult:
+    value = _from_json(_find_content(span, _RESULT_KEYS, _RESULT_EVENTS))
     if "langsmith.span.kind" in span.attributes and isinstance(value, dict):
         value = value["output"] if value.keys() == {"output"} else value or NO_RESULT
     if "gen_ai.tool.status" in span.attributes:
-        return Result(_from_blocks(value), span.text("gen_ai.tool.status") == "error")
+        return SpanResult(_from_blocks(value), span.text("gen_ai.tool.status") == "error")
     if _is_traceloop(span) and isinstance(value, dict) and value.keys() == {"output", "kwargs"}:
         value = value["output"]
     if isinstance(value, str) and (printed := _PRINTED_MESSAGE.match(value)):
-        return Result(_literal(printed[1]), value.endswith(" status='error'"), printed[2])
+        return SpanResult(_parse_literal(printed[1]), value.endswith(" status='error'"), printed[2])
     if isinstance(value, dict):
         # LangChain's ToolMessage: dumped, serialised, or from `message_to_dict`.
         for message in (value, value.get("kwargs"), value.get("data")):
             if isinstance(message, dict) and message.keys() >= {"content", "tool_call_id"}:
                 flagged = message.get("status") == "error"
-                return Result(message["content"], flagged, message["tool_call_id"])
-    return Result(value)
+                return SpanResult(message["content"], flagged, message["tool_call_id"])
+    return SpanResult(value)
 
 
 def _is_traceloop(span: Span) -> bool:
     return "traceloop.span.kind" in span.attributes
 
 
-def _content(span: Span, keys: tuple[str, ...], events: set[tuple[str, str]]) -> object:
+def _find_content(span: Span, keys: tuple[str, ...], events: set[tuple[str, str]]) -> object:
     found = (span.attributes.get(key) for key in keys)
     in_events = (
         _in_first_part(value) if event.name == _DETAILS else value
@@ -160,7 +160,7 @@ def _from_blocks(value: object) -> object:
 def _as_arguments(given: object) -> object:
     # Twice, since some tracers encode the JSON text that the model wrote.
     value = _from_json(_from_json(given))
-    return _literal(value) if isinstance(value, str) and value.startswith("{") else value
+    return _parse_literal(value) if isinstance(value, str) and value.startswith("{") else value
 
 
 def _from_json(value: object) -> object:
@@ -172,7 +172,7 @@ def _from_json(value: object) -> object:
     return value
 
 
-def _literal(text: str) -> object:
+def _parse_literal(text: str) -> object:
     """Return the value that Python printed as `text`, or else the text."""
     if len(text) > _MAX_LITERAL_CHARS:
         return text

@@ -33,7 +33,7 @@ _RUNNERS = {"npm run", "pnpm run", "yarn run", "bun run", "uv run", "poetry run"
 _OPTIONS_WITH_VALUES = {"-C", "-c", "-f", "-n", "-u", "--prefix", "--filter", "--with", "--context"}
 
 
-def script_in(command: object) -> str | None:
+def script_of(command: object) -> str | None:
     """Return a command as text. A list of words, such as `bash -lc SCRIPT`, gives its script."""
     if not isinstance(command, list):
         return command if isinstance(command, str) else None
@@ -44,7 +44,7 @@ def script_in(command: object) -> str | None:
 def command_name(command: object) -> str | None:
     """Return the first program that does more than prepare, with its subcommand if it has those."""
     first = None
-    for words in _simple_commands((script_in(command) or "")[:_MAX_CHARS]):
+    for words in _simple_commands((script_of(command) or "")[:_MAX_CHARS]):
         if _starts_a_shell(words):
             return command_name(words[-1])
         name = _name_of(words)

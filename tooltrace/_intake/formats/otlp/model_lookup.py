@@ -4,13 +4,13 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 
+from tooltrace._intake.formats.otlp.conventions import MODEL_KEYS, tool_name
 from tooltrace._intake.formats.otlp.decoding import Span
-from tooltrace._intake.formats.otlp.dialects import MODEL_KEYS, tool_name
 
 _KIND_KEYS = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type")
 
 
-class Models:
+class ModelLookup:
     def __init__(self, spans: list[Span], ancestors_of: Callable[[Span], list[Span]]) -> None:
         # For each span, the ends and the models of the requests anywhere below it.
         self._below: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
@@ -21,7 +21,7 @@ class Models:
                         break  # A model that a tool consults asks for nothing outside it.
                     self._below[span.trace_id, inner.parent_span_id].append((span.end_ns, model))
 
-    def asking_for(self, span: Span, ancestors: list[Span]) -> str | None:
+    def model_of(self, span: Span, ancestors: list[Span]) -> str | None:
         """Return the model that last answered in the nearest span around the tool that has one."""
         for inner in (span, *ancestors):
             if model := inner.text(*MODEL_KEYS):

@@ -7,11 +7,16 @@ from typing import NamedTuple
 
 from tooltrace._errors import InputError
 from tooltrace._intake.damaged_lines import salvage
-from tooltrace._intake.files import BadLine, CutLineError, LineError, NotJsonError
+from tooltrace._intake.files import BadLine, LineError, NotJsonError, TruncatedLineError
 from tooltrace._intake.formats import FORMATS, format_of
 from tooltrace._intake.formats.transcripts import TRANSCRIPTS
 from tooltrace._intake.formats.transcripts.message_lists import are_messages
-from tooltrace._intake.formats.transcripts.transcript import Found, Source, Transcript, Unpaired
+from tooltrace._intake.formats.transcripts.transcript import (
+    Transcript,
+    TranscriptFile,
+    TranscriptItem,
+    UnpairedParts,
+)
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.messages.parts import fields
 from tooltrace._rules.received import Received
@@ -57,12 +62,14 @@ class FileReader:
     def is_transcript(self) -> bool:
         return self._transcript is not None
 
-    def calls(self) -> Iterator[Received | Found]:
+    def calls(self) -> Iterator[Received | TranscriptItem]:
         try:
             for line, value in self._values:
                 try:
-                    for item in self._salvaged(value) if type(value) is BadLine else _items(value):
-                        yield from self._read(item, line)
+                    for item in (
+                        self._salvage_line(value) if type(value) is BadLine else _flatten(value)
+                    ):
+                        yield from self._read_value(item, line)
                 except NotUnderstoodError:
                     raise
                 except InputError as error:
@@ -76,22 +83,24 @@ class FileReader:
             yield from self._transcript.finish()
         elif error_in_line := self._first_error:
             # An agent that has just started may be in the middle of its first line.
-            is_new_log = isinstance(error_in_line, CutLineError) and self._name.endswith(".jsonl")
+            is_new_log = isinstance(error_in_line, TruncatedLineError) and self._name.endswith(
+                ".jsonl"
+            )
             raise NotUnderstoodError(error_in_line) if is_new_log else error_in_line
         elif self._unknown_lines:
-            raise NotUnderstoodError(f"{self._name} is {self._refusal()}")
+            raise NotUnderstoodError(f"{self._name} is {self._unknown_format_message()}")
 
-    def unpaired(self) -> Unpaired | None:
+    def unpaired(self) -> UnpairedParts | None:
         left = self._transcript and self._transcript.unpaired()
         return left if left and (left.calls or left.results) else None
 
     def damage(self) -> Damage | None:
         if self._first_loss is None:
             return None
-        is_unfinished = isinstance(self._first_loss, CutLineError)
+        is_unfinished = isinstance(self._first_loss, TruncatedLineError)
         return Damage(self._lost_lines, str(self._first_loss), is_unfinished)
 
-    def _salvaged(self, line: BadLine) -> list[object]:
+    def _salvage_line(self, line: BadLine) -> list[object]:
         objects, is_complete = salvage(line.text)
         if not (is_complete and line.is_unicode):
             self._first_error = self._first_error or line.error
@@ -108,14 +117,14 @@ class FileReader:
         if self._first_error and (self.is_understood or self._lost_lines > _MAX_UNKNOWN_VALUES):
             raise self._first_error
         if self._unknown_lines and self.is_understood:
-            raise LineError(self._name, self._unknown_lines[0], self._refusal())
+            raise LineError(self._name, self._unknown_lines[0], self._unknown_format_message())
 
-    def _read(self, value: object, line: int) -> Iterator[Received | Found]:
+    def _read_value(self, value: object, line: int) -> Iterator[Received | TranscriptItem]:
         held = value if isinstance(value, dict) else None
         if held is not None and not self.is_understood:
             kind = next((kind for kind in TRANSCRIPTS if kind.recognises(held)), None)
             if kind:
-                self._transcript = kind(self._source())
+                self._transcript = kind(self._transcript_file())
                 for fragment in map(fields, self._fragments):
                     yield from self._transcript.read(fragment)
         if self._transcript is not None:
@@ -132,23 +141,25 @@ class FileReader:
         else:
             self._unknown_lines.append(line)
             if len(self._unknown_lines) > _MAX_UNKNOWN_VALUES and not self.is_understood:
-                raise NotUnderstoodError(f"{self._name} is {self._refusal()}")
+                raise NotUnderstoodError(f"{self._name} is {self._unknown_format_message()}")
 
-    def _source(self) -> Source:
+    def _transcript_file(self) -> TranscriptFile:
         if self._name == "-":
-            return Source(self._sanitizer, None, datetime.now(UTC))
+            return TranscriptFile(self._sanitizer, None, datetime.now(UTC))
         path = Path(self._name)
-        return Source(self._sanitizer, path, datetime.fromtimestamp(path.stat().st_mtime, UTC))
+        return TranscriptFile(
+            self._sanitizer, path, datetime.fromtimestamp(path.stat().st_mtime, UTC)
+        )
 
-    def _refusal(self) -> str:
+    def _unknown_format_message(self) -> str:
         return f"not in a format that import knows. {_READABLE}"
 
 
-def _items(value: object, depth: int = 0) -> Iterator[object]:
+def _flatten(value: object, depth: int = 0) -> Iterator[object]:
     """Yield what a JSON array holds, but keep a list of messages together."""
     if not isinstance(value, list) or depth >= _MAX_LIST_DEPTH:
         yield value
     elif are_messages(value):
         yield {"messages": value}
     else:
-        yield from (item for inner in value for item in _items(inner, depth + 1))
+        yield from (item for inner in value for item in _flatten(inner, depth + 1))

@@ -12,7 +12,7 @@ from tooltrace._errors import InputError
 _REPEAT_SECONDS = 0.05
 
 
-class Limits:
+class QueryLimits:
     def __init__(self) -> None:
         self._cursors: set[DuckDBPyConnection] = set()
         self._changing = threading.Lock()
@@ -37,7 +37,7 @@ class Limits:
             self._is_overdue, self._max_rows = False, None
 
     @contextmanager
-    def covering(self, cursor: DuckDBPyConnection) -> Iterator[None]:
+    def track_cursor(self, cursor: DuckDBPyConnection) -> Iterator[None]:
         """Put the cursor under the deadline, if there is one, while it runs a statement."""
         if self._is_overdue:
             raise InputError("the time is up")

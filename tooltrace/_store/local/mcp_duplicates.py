@@ -26,7 +26,7 @@ _END = {name: f"copy.{name}" for name in ("outcome", "outcome_rule", "error_type
 _END["uncorrected_verdict"] = "copy.uncorrected_verdict"
 for _name in ("error_message", "uncorrected_message"):
     _END[_name] = f"CASE WHEN calls.arguments IS NOT NULL THEN copy.{_name} END"
-_GAINS = {
+_MERGED_VALUES = {
     **{
         name: f"coalesce(calls.{name}, copy.{name})"
         for name in ("conversation_id", "model", "agent")
@@ -41,7 +41,7 @@ _GAINS = {
     # Running totals have counted whichever came first.
     "load_sequence": "least(calls.load_sequence, copy.load_sequence)",
 }
-_MERGE = f"""UPDATE calls SET {", ".join(f"{name} = {value}" for name, value in _GAINS.items())}
+_MERGE = f"""UPDATE calls SET {", ".join(f"{name} = {sql}" for name, sql in _MERGED_VALUES.items())}
 FROM (
     SELECT *, served FROM calls
     JOIN (SELECT unnest(from_json($pairs, '[{{"served": "VARCHAR", "id": "VARCHAR"}}]'),
