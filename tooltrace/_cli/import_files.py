@@ -76,8 +76,7 @@ def _import(store: LocalStore, paths: Sequence[str], service: str | None) -> Imp
 
 def _follow(store: LocalStore, given: Sequence[str], service: str | None) -> None:
     """Import whatever changes. Each trouble is told once, and only the first look's ends it."""
-    from tooltrace._intake.folders import agents_folders
-    from tooltrace._intake.following import poll_for_changes
+    from tooltrace._intake.folders import agents_folders, poll_for_changes
 
     stop, printed = Event(), set[str]()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())

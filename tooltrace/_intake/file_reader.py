@@ -23,6 +23,7 @@ from tooltrace._rules.received import Received
 
 _NAMES = [kind.NAME for kind in FORMATS] + [kind.NAME for kind in TRANSCRIPTS]
 _READABLE = f"It reads {', '.join(_NAMES[:-1])} or {_NAMES[-1]}"
+_UNKNOWN_FORMAT = f"not in a format that import knows. {_READABLE}"
 # A transcript may open with lines of kinds that are newer than we are.
 _MAX_UNKNOWN_VALUES = 1_000
 _MAX_LIST_DEPTH = 2
@@ -88,7 +89,7 @@ class FileReader:
             )
             raise NotUnderstoodError(error_in_line) if is_new_log else error_in_line
         elif self._unknown_lines:
-            raise NotUnderstoodError(f"{self._name} is {self._unknown_format_message()}")
+            raise NotUnderstoodError(f"{self._name} is {_UNKNOWN_FORMAT}")
 
     def unpaired(self) -> UnpairedParts | None:
         left = self._transcript and self._transcript.unpaired()
@@ -117,7 +118,7 @@ class FileReader:
         if self._first_error and (self.is_understood or self._lost_lines > _MAX_UNKNOWN_VALUES):
             raise self._first_error
         if self._unknown_lines and self.is_understood:
-            raise LineError(self._name, self._unknown_lines[0], self._unknown_format_message())
+            raise LineError(self._name, self._unknown_lines[0], _UNKNOWN_FORMAT)
 
     def _read_value(self, value: object, line: int) -> Iterator[Received | TranscriptItem]:
         held = value if isinstance(value, dict) else None
@@ -141,7 +142,7 @@ class FileReader:
         else:
             self._unknown_lines.append(line)
             if len(self._unknown_lines) > _MAX_UNKNOWN_VALUES and not self.is_understood:
-                raise NotUnderstoodError(f"{self._name} is {self._unknown_format_message()}")
+                raise NotUnderstoodError(f"{self._name} is {_UNKNOWN_FORMAT}")
 
     def _transcript_file(self) -> TranscriptFile:
         if self._name == "-":
@@ -150,9 +151,6 @@ class FileReader:
         return TranscriptFile(
             self._sanitizer, path, datetime.fromtimestamp(path.stat().st_mtime, UTC)
         )
-
-    def _unknown_format_message(self) -> str:
-        return f"not in a format that import knows. {_READABLE}"
 
 
 def _flatten(value: object, depth: int = 0) -> Iterator[object]:

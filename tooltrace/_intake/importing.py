@@ -13,8 +13,7 @@ from tooltrace._errors import InputError
 from tooltrace._intake.file_states import FileStates
 from tooltrace._intake.folders import InputFile, list_files
 from tooltrace._intake.formats.transcripts.runs import NumberedList, calls_of_runs
-from tooltrace._intake.formats.transcripts.transcript import UnpairedParts
-from tooltrace._intake.formats.transcripts.unpaired import pair_across_files
+from tooltrace._intake.formats.transcripts.transcript import UnpairedParts, pair_across_files
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._intake.staging import FileSummary, StagingFiles, stage_files, stage_items
 from tooltrace._model.catalogue import CatalogueEntry

@@ -34,18 +34,9 @@ __all__ = [
     "Session",
     "Source",
     "Store",
-    "not_beside",
     "open_source",
     "open_store",
 ]
-
-
-def not_beside(server: Server) -> InputError:
-    """Return the refusal of a command that needs the store's files, and was given a URL."""
-    return InputError(
-        f"this command runs beside the store, and not by URL: run it on the machine of {server}, "
-        "with the store's folder"
-    )
 
 
 def open_source(location: StoreLocation) -> Source:
@@ -62,7 +53,10 @@ def open_store(location: StoreLocation) -> Store:
     if location is None:
         raise InputError("the store is off: name one with --store or TOOLTRACE_STORE")
     if isinstance(location, Server):
-        raise not_beside(location)
+        raise InputError(
+            "this command runs beside the store, and not by URL: run it on the machine of "
+            f"{location}, with the store's folder"
+        )
     if isinstance(location, str):
         require_extra("clickhouse", "clickhouse_connect")
         from tooltrace._store.clickhouse.address import Address

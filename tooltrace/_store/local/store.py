@@ -151,9 +151,7 @@ class LocalSession(Session):
             return 0
         checked = chain([first], checked)
         with failures.explained(self._folder):
-            if not self._is_on_disk:
-                journal_format.create_store(self._folder)
-                self._open()
+            self._create_if_missing()
             tombstones = Tombstones(self._folder)
         if tombstones:
             checked = (call for call in checked if not self._is_blocked(tombstones, call))
@@ -182,9 +180,7 @@ class LocalSession(Session):
         entries = iter(entries)
         while (first := next(entries, None)) is not None:
             with failures.explained(self._folder):
-                if not self._is_on_disk:
-                    journal_format.create_store(self._folder)
-                    self._open()
+                self._create_if_missing()
                 tombstones, batch = (
                     Tombstones(self._folder),
                     InsertBatch(self._folder / database.FOLDER),
@@ -306,6 +302,11 @@ class LocalSession(Session):
         """Return when `forget` last ran."""
         moment: datetime | None = self.query("SELECT forgotten_at FROM upkeep")[0][0]
         return moment
+
+    def _create_if_missing(self) -> None:
+        if not self._is_on_disk:
+            journal_format.create_store(self._folder)
+            self._open()
 
     def _open(self) -> None:
         with ExitStack() as resources:

@@ -104,8 +104,7 @@ def pair_halves(database: DuckDBPyConnection, new: Collection[CallRecord]) -> in
         alike[half.tool_call_id].append(half)
     if pairs := [pair for halves in alike.values() for pair in _pairs(halves)]:
         database.execute(_JOIN, {"pairs": schema.as_json(pairs)})
-        paired = schema.as_json([id for pair in pairs for id in pair])
-        database.execute(f"DELETE FROM calls WHERE id IN {schema.ID_LIST}", {"ids": paired})
+        schema.delete_calls(database, [id for pair in pairs for id in pair])
         database.execute("INSERT INTO calls BY NAME FROM joined; DROP TABLE joined")
     unique = schema.as_json(list(filter(is_unique_call_id, call_ids)))
     removed += len(pairs) + delete(_IS_SENT_AGAIN, call_ids=unique)

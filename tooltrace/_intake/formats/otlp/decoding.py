@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from tooltrace._errors import InputError
 from tooltrace._intake.density import TooDenseError, check_field, check_protobuf
+from tooltrace._model.span_format import fields_in_resource
 
 _KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}
 _KIND_NAMES = {f"SPAN_KIND_{name.upper()}": name for name in _KINDS.values()}
@@ -20,6 +22,9 @@ _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
 Attributes = dict[str, Any]
 # A tool that reads numbers as floats writes them back as floats.
 _Nanoseconds = int | Annotated[float, msgspec.Meta(ge=0, le=1e19)] | None
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# From 1973 to 2262. Seconds, milliseconds or microseconds sent by mistake fall short of it.
+_PLAUSIBLE_NS = range(10**17, 2**63)
 
 
 class Event(NamedTuple):
@@ -252,3 +257,25 @@ def _json_value(value: _JsonValue | None) -> object:
         return int(value.int_value)
     check_field(value.string_value)
     return next((held for held in msgspec.structs.astuple(value) if held is not None), None)
+
+
+def from_nanoseconds(nanoseconds: int) -> datetime:
+    if nanoseconds not in _PLAUSIBLE_NS:
+        raise InputError("a time is missing, or is not in nanoseconds since 1970")
+    return _EPOCH + timedelta(microseconds=nanoseconds // 1000)
+
+
+def seconds_of(span: Span) -> float | None:
+    """Return the time taken, which a clock that was set back leaves unknown."""
+    is_timed = span.start_ns <= span.end_ns < _PLAUSIBLE_NS.stop
+    return (span.end_ns - span.start_ns) / 1e9 if is_timed else None
+
+
+def common_fields(span: Span) -> dict[str, Any]:
+    service = span.resource.get("service.name")
+    return fields_in_resource(span.resource) | {
+        "service": service if isinstance(service, str) and service else "unknown_service",
+        "started_at": from_nanoseconds(span.start_ns),
+        "trace_id": span.trace_id,
+        "span_id": span.span_id,
+    }

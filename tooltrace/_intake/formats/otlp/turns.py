@@ -11,8 +11,7 @@ import msgspec
 from tooltrace._errors import InputError
 from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp import conventions
-from tooltrace._intake.formats.otlp.decoding import Span
-from tooltrace._intake.formats.otlp.span_facts import common_fields
+from tooltrace._intake.formats.otlp.decoding import Span, common_fields
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model import span_format
 from tooltrace._model.catalogue import CatalogueEntry, Offer

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import blake2b
@@ -261,3 +261,17 @@ def parse_time(given: object) -> datetime | None:
         if at.year in _YEARS:
             return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
     return None
+
+
+def pair_across_files(
+    files: Collection[UnpairedParts], sanitizer: Sanitizer
+) -> Iterator[TranscriptItem]:
+    """Yield each call whose random id is also a lone result's, as if one file had held both."""
+    for kind in dict.fromkeys(file.kind for file in files):
+        alike = [file for file in files if file.kind is kind]
+        results = {result.answer.id: result for file in alike for result in file.results}
+        transcript = kind(TranscriptFile(sanitizer, None, datetime.now(UTC)))
+        for call in (call for file in alike for call in file.calls):
+            if is_random(call.request.id) and (result := results.pop(call.request.id, None)):
+                yield from transcript.end_call(call, result)
+        yield from transcript.finish()
