@@ -24,6 +24,8 @@ _DEFINITIONS = "Tools' definitions stay in the spans of the model turns that are
 
 
 class _Matches(NamedTuple):
+    """Counts what the filters match. `str()` gives a phrase such as "3 calls and 1 model turn"."""
+
     calls: int
     # Calls that may match too, but whose masked values cannot be compared.
     unchecked: int
@@ -99,7 +101,7 @@ def command(
 
 
 def _erase(folder: Path, scope: Scope, matching: CallFilter, *, is_allowed: bool) -> _Matches:
-    """Find the matching calls, and erase them if that is allowed."""
+    """Find the matching calls in a local store, and erase them if `is_allowed`."""
     from tooltrace._services.serve import totals
     from tooltrace._store.local.store import LocalSession, LocalStore
 
@@ -131,6 +133,7 @@ def _unchecked_message(count: int) -> str:
 
 
 def _confirm(question: str) -> None:
+    """Ask a yes-or-no question, and exit unless the answer is yes."""
     click.echo(f"{plain(question)} [y/N] ", nl=False, err=True)
     answer = sys.stdin.readline() if sys.stdin else ""
     if not answer:
@@ -142,6 +145,7 @@ def _confirm(question: str) -> None:
 
 
 def _print_summary(folder: Path, found: _Matches) -> None:
+    """Print what was erased, and where copies of it may remain."""
     from tooltrace._store.local import senders
     from tooltrace._store.local.erasing import foreign_files
 
@@ -157,6 +161,7 @@ def _print_summary(folder: Path, found: _Matches) -> None:
 
 
 def _print_statements(store: Store, scope: Scope, matching: CallFilter) -> _Matches:
+    """Print the statements that would erase the matching calls from ClickHouse."""
     from tooltrace._store.clickhouse.store import ClickHouseSession
 
     with store.session() as session:

@@ -1,4 +1,4 @@
-"""`tooltrace import`: calls from files and folders."""
+"""`tooltrace import`: loads calls from files and folders."""
 
 from __future__ import annotations
 
@@ -75,7 +75,10 @@ def _import(store: LocalStore, paths: Sequence[str], service: str | None) -> Imp
 
 
 def _follow(store: LocalStore, given: Sequence[str], service: str | None) -> None:
-    """Import whatever changes. Each trouble is told once, and only the first look's ends it."""
+    """Import the files whenever they change, until the process is stopped.
+
+    Each warning is printed once. An error ends the command only during the first import.
+    """
     from tooltrace._intake.folders import agents_folders, poll_for_changes
 
     stop, printed = Event(), set[str]()
@@ -109,6 +112,7 @@ def _existing_paths(paths: Sequence[str]) -> list[str]:
 
 
 def _warnings(imported: ImportSummary) -> Iterator[str]:
+    """Yield a message for each file, line or result that had to be left out."""
     for cause in imported.bad_files:
         yield f"Left out a file: {cause}"
     for lines, first, is_unfinished in imported.damage:

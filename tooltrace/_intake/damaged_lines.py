@@ -13,14 +13,17 @@ _MAX_FAILURES = 100
 
 
 class SalvagedLine(NamedTuple):
+    """The JSON objects that were recovered from a damaged line."""
+
     objects: list[object]
-    # Nothing else was in the line.
+    # True if the line held nothing but these objects.
     is_complete: bool
 
 
 def salvage(line: str) -> SalvagedLine:
-    """Return the objects that end where the line ends or where another object starts."""
-    # What is left of an unfinished line may well end with an inner object.
+    """Recover the objects that end where the line ends, or where another object starts."""
+    # An unfinished line may end with an inner object, which must not be taken for a whole one. So
+    # the search stops at its first failure.
     most_failures = _MAX_FAILURES if line.endswith("\n") else 1
     # Bytes that are not UTF-8 become question marks.
     line = line.encode(errors="replace").decode()

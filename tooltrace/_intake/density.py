@@ -20,11 +20,14 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 class TooDenseError(InputError):
+    """The input holds more values than can be decoded in bounded memory."""
+
     def __init__(self, most: int, what: str) -> None:
         super().__init__(f"one export may hold at most {most:,} {what}: split it into smaller ones")
 
 
 def check_json(text: str) -> None:
+    """Raise TooDenseError if a JSON text has too many containers or values."""
     if len(text) <= MAX_JSON_CONTAINERS:
         return
     # Punctuation inside strings does not count. Without these escapes, every quote is a string's.
@@ -37,14 +40,20 @@ def check_json(text: str) -> None:
 
 
 def check_field(value: object) -> None:
-    """Arguments and results come as text, which is decoded later if it is JSON, at any depth."""
+    """Raise TooDenseError if an attribute is JSON text with too many containers or values.
+
+    Arguments and results come as text that is decoded later, so `check_json` does not see them.
+    """
     is_long = isinstance(value, str) and len(value) > MAX_JSON_CONTAINERS
     if is_long and (text := str(value)).lstrip().startswith(("{", "[")):
         _PunctuationCounter().count(text)
 
 
 def check_protobuf(data: bytes, message: Descriptor) -> None:
-    """Raises ValueError or IndexError if `data` is not protobuf."""
+    """Raise TooDenseError if an encoded `message` has too many spans, messages or fields.
+
+    Data that is not protobuf raises ValueError or IndexError.
+    """
     if len(data) <= MAX_MESSAGES:
         return
     at = spans = messages = 0
@@ -76,6 +85,8 @@ def check_protobuf(data: bytes, message: Descriptor) -> None:
 
 
 class _PunctuationCounter:
+    """Estimates JSON's containers and values from its punctuation, and raises past the limits."""
+
     containers = values = 0
 
     def count(self, text: str) -> None:
@@ -89,6 +100,7 @@ class _PunctuationCounter:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """Decode the protobuf varint at an offset, and return it with the offset after it."""
     value = 0
     for shift in range(0, 70, 7):
         byte = data[at]

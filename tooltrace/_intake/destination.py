@@ -1,4 +1,4 @@
-"""The store that `serve` and `import` work on."""
+"""Finds the store that `serve` and `import` write to."""
 
 from tooltrace import _config
 from tooltrace._errors import InputError
@@ -8,6 +8,7 @@ from tooltrace._store.local.store import LocalStore
 
 
 def local_store(given: str | None) -> LocalStore:
+    """Return the store `given`, or else the configured one. Refuse any but a usable folder."""
     location = _config.store_location(given)
     if isinstance(location, str):
         raise InputError("this needs a local store: ClickHouse is filled by a Collector")

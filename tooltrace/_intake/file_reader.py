@@ -24,13 +24,13 @@ from tooltrace._rules.received import Received
 _NAMES = [kind.NAME for kind in FORMATS] + [kind.NAME for kind in TRANSCRIPTS]
 _READABLE = f"It reads {', '.join(_NAMES[:-1])} or {_NAMES[-1]}"
 _UNKNOWN_FORMAT = f"not in a format that import knows. {_READABLE}"
-# A transcript may open with lines of kinds that are newer than we are.
+# A transcript may open with kinds of line that are newer than this release.
 _MAX_UNKNOWN_VALUES = 1_000
 _MAX_LIST_DEPTH = 2
 
 
 class NotUnderstoodError(InputError):
-    """Nothing in the file is of a format that we read."""
+    """Nothing in the file is of a format that `import` reads."""
 
 
 class Damage(NamedTuple):
@@ -44,6 +44,11 @@ class Damage(NamedTuple):
 
 
 class FileReader:
+    """Detects a file's format from its JSON values, and reads its calls.
+
+    A transcript loses only its damaged lines. Any other file is refused for its first bad line.
+    """
+
     def __init__(
         self, name: str, values: Iterable[tuple[int, object]], sanitizer: Sanitizer
     ) -> None:
@@ -64,6 +69,7 @@ class FileReader:
         return self._transcript is not None
 
     def calls(self) -> Iterator[Received | TranscriptItem]:
+        """Yield the file's calls and catalogue entries, or raise InputError for a bad file."""
         try:
             for line, value in self._values:
                 try:
@@ -92,16 +98,19 @@ class FileReader:
             raise NotUnderstoodError(f"{self._name} is {_UNKNOWN_FORMAT}")
 
     def unpaired(self) -> UnpairedParts | None:
+        """Return a transcript's calls and results that lack their other half, after `calls`."""
         left = self._transcript and self._transcript.unpaired()
         return left if left and (left.calls or left.results) else None
 
     def damage(self) -> Damage | None:
+        """Return the lines that were lost, if any were, after `calls`."""
         if self._first_loss is None:
             return None
         is_unfinished = isinstance(self._first_loss, TruncatedLineError)
         return Damage(self._lost_lines, str(self._first_loss), is_unfinished)
 
     def _salvage_line(self, line: BadLine) -> list[object]:
+        """Return the objects that can be read from a bad line now, and record the damage."""
         objects, is_complete = salvage(line.text)
         if not (is_complete and line.is_unicode):
             self._first_error = self._first_error or line.error
@@ -121,6 +130,7 @@ class FileReader:
             raise LineError(self._name, self._unknown_lines[0], _UNKNOWN_FORMAT)
 
     def _read_value(self, value: object, line: int) -> Iterator[Received | TranscriptItem]:
+        """Yield the calls in one JSON value. The first recognised value decides the format."""
         held = value if isinstance(value, dict) else None
         if held is not None and not self.is_understood:
             kind = next((kind for kind in TRANSCRIPTS if kind.recognises(held)), None)

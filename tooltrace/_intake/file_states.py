@@ -1,4 +1,4 @@
-"""What the store remembers of each imported file, so that an unchanged one is not read again."""
+"""Remembers the state of each imported file, so that an unchanged one is not read again."""
 
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
@@ -24,7 +24,10 @@ class _FileState(msgspec.Struct, array_like=True):
 
 
 class FileStates:
-    """The states are keyed hashes, since a file's name can hold a conversation's id."""
+    """Tells which files have changed since they were imported.
+
+    Names and states are stored as keyed hashes, since a file's name can hold a conversation's id.
+    """
 
     def __init__(self, session: LocalSession, sanitizer: Sanitizer, service: str | None) -> None:
         self._hasher = sanitizer.hasher
@@ -39,23 +42,27 @@ class FileStates:
         self._new: dict[str, str] = {}
 
     def is_unchanged(self, file: InputFile) -> bool:
-        """Say whether reading the file would give nothing new, not even a refusal."""
+        """Say whether the file can be skipped.
+
+        A file of an unknown format is read again if the user named it, so that it is refused again.
+        """
         state = self._stored.get(self._key(file))
         if state is None or state.version != self._version(file):
             return False
         return state.is_understood or not file.was_named
 
     def was_understood(self, file: InputFile) -> bool:
+        """Say whether an unchanged file was of a known format when it was last read."""
         return self._stored[self._key(file)].is_understood
 
     def linked_files(self, unchanged: Sequence[InputFile], links: Iterable[str]) -> list[InputFile]:
-        """Return those of the unchanged files that have one of the links."""
+        """Return the unchanged files that share one of `links`, and so must be read again."""
         if not (wanted := set(map(self._hash, links))):
             return []
         return [f for f in unchanged if not wanted.isdisjoint(self._stored[self._key(f)].links)]
 
     def mark_read(self, file: InputFile, links: Iterable[str], is_understood: bool) -> None:
-        """Note that a file was read as it was when it was listed. A pipe is never the same."""
+        """Record that a file was read, in the state that it had when listed. Pipes are skipped."""
         if file.stamp is not None:
             state = _FileState(self._version(file), sorted(map(self._hash, links)), is_understood)
             self._new[self._key(file)] = msgspec.json.encode(state).decode()

@@ -33,6 +33,8 @@ _blank = re.compile(r"\s*").match
 
 
 class LineError(InputError):
+    """A fault in a file, with the number of its line."""
+
     def __init__(self, name: str, line: int, cause: object) -> None:
         super().__init__(f"{name}, line {line}: {cause}")
 
@@ -42,6 +44,8 @@ class TruncatedLineError(LineError):
 
 
 class NotJsonError(LineError):
+    """The file does not start as JSON does."""
+
     def __init__(self, name: str, line: int, text: str) -> None:
         self.is_a_table = _TABLE_HEADER.match(text) is not None
         super().__init__(name, line, "this is a CSV table" if self.is_a_table else "not JSON")
@@ -56,7 +60,7 @@ class BadLine(NamedTuple):
 
 
 def parse_json(text: str | bytes) -> object:
-    """Return the value that a text holds, or say why it holds none."""
+    """Decode a JSON text, or raise an InputError that says why it is invalid."""
     try:
         if isinstance(text, bytes):
             text = text.decode(json.detect_encoding(text), "surrogatepass")
@@ -83,7 +87,10 @@ def _describe_json_error(error: Exception) -> str:
 
 
 def values_in(name: str) -> Iterator[tuple[int, object]]:
-    """Yield each value or `BadLine`, with the line it starts on. `-` is standard input."""
+    """Yield each JSON value or `BadLine` in a file, with the number of its first line.
+
+    The file may be compressed, and `-` is standard input.
+    """
     last_line = 0
     try:
         with ExitStack() as opened:
@@ -113,6 +120,7 @@ def values_in(name: str) -> Iterator[tuple[int, object]]:
 
 
 def _parse_values(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int, object]]:
+    """Yield a text's values. Its first lines show whether it is JSON Lines or one document."""
     lines = _nonblank_lines(name, text, limits)
     for number, line in lines:
         value = _parse_line(name, number, line)
@@ -136,6 +144,7 @@ def _parse_values(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tup
 
 
 def _nonblank_lines(name: str, text: TextIO, limits: FillerLimits) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not blank, with their numbers, and enforce the size limits."""
     for number, line in enumerate(iter(lambda: text.readline(MAX_EXPORT_BYTES + 1), ""), 1):
         if len(line) > MAX_EXPORT_BYTES:
             raise LineError(name, number, f"the line is {_TOO_LARGE}")
@@ -147,6 +156,7 @@ def _nonblank_lines(name: str, text: TextIO, limits: FillerLimits) -> Iterator[t
 
 
 def _parse_line(name: str, number: int, line: str) -> object:
+    """Return the JSON value in a line, or a `BadLine`."""
     try:
         if not line.isascii():
             line.encode()
@@ -161,16 +171,17 @@ def _parse_line(name: str, number: int, line: str) -> object:
 
 
 def _are_json_lines(lines: list[str]) -> bool:
-    """Say whether the lines after a first one that is not JSON show it to be damaged.
+    """Say whether the lines after an invalid first line are JSON Lines, so the first is damaged.
 
-    Otherwise it opens a document, where a whole object would be followed by a comma or a bracket.
+    Otherwise the first line opens a document, where a whole object would be followed by a comma or
+    a bracket.
     """
     are_objects = all(line.startswith("{") for line in lines)
     return are_objects and isinstance(_parse_line("", 0, lines[0]), dict)
 
 
 def _parse_only_line(name: str, number: int, line: BadLine) -> Iterator[tuple[int, object]]:
-    """Yield a file's one line, which may hold several values or the start of one."""
+    """Yield the values in a file's only line, which is not one value, or else the `BadLine`."""
     try:
         yield from list(_read_document(name, number, line.text, io.StringIO()))
     except NotJsonError:
@@ -182,6 +193,7 @@ def _parse_only_line(name: str, number: int, line: BadLine) -> Iterator[tuple[in
 def _read_document(
     name: str, number: int, start: str, rest: TextIO
 ) -> Iterator[tuple[int, object]]:
+    """Read the rest of a file that is not JSON Lines, and return an iterator over its values."""
     if not start.lstrip().startswith(("{", "[")):
         raise NotJsonError(name, number, start)
     document = start + rest.read(MAX_EXPORT_BYTES)
@@ -194,6 +206,7 @@ def _read_document(
 
 
 def _parse_document(name: str, document: str, first_line: int) -> Iterator[tuple[int, object]]:
+    """Yield the JSON values that follow each other in a text, each with its first line's number."""
     try:
         check_json(document)
     except TooDenseError as error:

@@ -14,7 +14,7 @@ FREE_UNPACKED_VALUES, VALUES_PER_PACKED_BYTE = 50_000, 1
 
 
 class FillerError(InputError):
-    pass
+    """A file is mostly blank space, or unpacks to far more than real calls would."""
 
 
 class CountingReader(io.RawIOBase):
@@ -32,7 +32,10 @@ class CountingReader(io.RawIOBase):
 
 
 class FillerLimits:
-    """Adds up one file's lines and values. `packed` reads the file if that is compressed."""
+    """Counts one file's characters and values, and raises FillerError past the limits.
+
+    `packed` counts the compressed bytes that have been read, if the file is compressed.
+    """
 
     def __init__(self, packed: CountingReader | None) -> None:
         self._packed = packed

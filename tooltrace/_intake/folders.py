@@ -1,4 +1,4 @@
-"""Finds the files to import."""
+"""Finds the files to import, and waits for them to change."""
 
 import os
 import stat
@@ -10,29 +10,34 @@ from typing import NamedTuple
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
-# Pausing this much longer than the last look took keeps a large, busy file from taking a core.
+# Pausing this many times as long as the last import took keeps a large, busy file from taking a
+# core.
 _PAUSE_PER_SECOND_SPENT = 4
 
 
 class InputFile(NamedTuple):
+    """A file to import, as it was when it was listed."""
+
     name: str
     size: int
-    # Otherwise it was found in a folder.
+    # True if the user named the file, and False if it was found in a folder.
     was_named: bool
-    # It changes whenever the file does. A pipe has none.
+    # The inode, size and times, which change whenever the file does. A pipe has none.
     stamp: tuple[int, ...] | None = None
 
 
 class FileListing(NamedTuple):
+    """The files that `list_files` found, and what it left out."""
+
     files: list[InputFile]
     # How many files in the folders have names that show them to be something else.
     unrelated: int
-    # Why each folder that could not be listed could not.
+    # A message for each folder that could not be listed.
     failures: list[str]
 
 
 def agents_folders() -> list[str]:
-    """Return where Claude Code, Codex and Gemini CLI keep transcripts, if they keep any."""
+    """Return the folders where Claude Code, Codex and Gemini CLI would keep their transcripts."""
     home = Path.home()
     claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or home / ".claude")
     codex = Path(os.environ.get("CODEX_HOME") or home / ".codex")
@@ -42,7 +47,11 @@ def agents_folders() -> list[str]:
 
 
 def list_files(names: Sequence[str], store: Path) -> FileListing:
-    """Folders give their files in the order of their names, which for most agents is by age."""
+    """List the named files, and those in the named folders that may hold calls.
+
+    A folder's files come in the order of their names, which for most agents is by age. The folder
+    `store` is never searched.
+    """
     files: list[InputFile] = []
     unrelated, failures = 0, []
 
@@ -91,6 +100,6 @@ def poll_for_changes(names: Sequence[str], store: Path, stop: Event) -> Iterator
         if (files := list_files(names, store).files) != known:
             known = files
             yield
-        # The first look may read years of files.
+        # The first import may read years of files, so its time does not count.
         spent = 0 if is_first else time.monotonic() - began
         stop.wait(min(max(_PAUSE_PER_SECOND_SPENT * spent, _SHORTEST_PAUSE), _LONGEST_PAUSE))

@@ -28,7 +28,7 @@ from tooltrace._store.local.transcript_calls import store_transcribed
 
 @dataclass
 class ImportSummary(FileSummary):
-    """What was in all the files."""
+    """Totals what was in all the files, and what became of it."""
 
     new: int = 0
     # Stored calls that an earlier import had read otherwise.
@@ -78,6 +78,7 @@ def import_files(
     links: set[str] = set()
 
     def read(files: Sequence[InputFile], staged: StagingFiles) -> Iterator[InputFile]:
+        """Stage the files and add them to the summary, yielding each when it is done."""
         for file, summary in zip(
             files, stage_files(files, sanitizer, service, staged), strict=True
         ):
@@ -87,7 +88,7 @@ def import_files(
             links.update(summary.links)
             if summary.unpaired:
                 unpaired[file.name] = summary.unpaired
-            # A file that gave nothing but trouble is read again, so that the trouble is told again.
+            # A file that gave only errors is not marked, so the next import reports them again.
             if not (summary.fault or summary.has_only_errors()):
                 states.mark_read(file, summary.links, summary.is_understood)
             yield file
@@ -120,7 +121,7 @@ def import_files(
 def _store_records_and_spans(
     store: LocalStore, staged: StagingFiles, imported: ImportSummary
 ) -> None:
-    """Store the calls that no transcript gave."""
+    """Store the staged calls that did not come from transcripts."""
     if staged.records.tell():
         with _add_count_to_errors(imported), store.session() as session:
             imported.new += session.add(_read_back(staged.records, CallRecord))
@@ -136,6 +137,7 @@ def _store_records_and_spans(
 def _store_transcripts(
     session: LocalSession, staged: StagingFiles, imported: ImportSummary, *, sets_service: bool
 ) -> None:
+    """Store the staged calls of transcripts and message lists, and all catalogue entries."""
     runs = calls_of_runs(_shortest_first(staged.lists))
     calls = chain(_read_back(staged.transcribed, Transcribed), runs)
     catalogue = _read_back(staged.catalogue, CatalogueEntry)
@@ -148,6 +150,7 @@ def _store_transcripts(
 
 @contextmanager
 def _add_count_to_errors(imported: ImportSummary) -> Iterator[None]:
+    """Add to an InputError how many calls were imported before it."""
     try:
         yield
     except InputError as error:
@@ -157,6 +160,7 @@ def _add_count_to_errors(imported: ImportSummary) -> Iterator[None]:
 
 
 def _read_back(lines: IO[bytes], kind: Any) -> Iterator[Any]:
+    """Decode a staging file's lines from its start."""
     lines.seek(0)
     return map(msgspec.json.Decoder(kind).decode, lines)
 
@@ -174,7 +178,7 @@ def _shortest_first(lists: IO[bytes]) -> Iterator[NumberedList]:
 def _count_unpaired(
     session: LocalSession, unpaired: dict[str, UnpairedParts], imported: ImportSummary
 ) -> None:
-    """Count what is still unpaired, except copies of halves of calls that are stored whole."""
+    """Count the calls without results and the results without calls, unless already stored."""
     calls = {call.id: call.request.id for each in unpaired.values() for call in each.calls}
     results = {name: [r.answer.id for r in each.results] for name, each in unpaired.items()}
     stored: set[str | None] = set()

@@ -1,4 +1,4 @@
-"""Holds whatever arrives to the recorder's rules for secrets and sizes."""
+"""Masks and bounds the calls that arrive from elsewhere, by the recorder's own rules."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -36,8 +36,10 @@ class SharedFields(NamedTuple):
 
 
 class Sanitizer:
+    """Makes records that are safe to store from calls that another program saw."""
+
     def __init__(self, folder: Path) -> None:
-        """Take the settings in force, and the key of the store in `folder`, made if need be."""
+        """Load the settings and the hash key of the store in `folder`, creating it if need be."""
         settings, self.folder = _config.load(), folder
         try:
             key = journal_format.create_store(folder).hash_key
@@ -55,7 +57,7 @@ class Sanitizer:
         return bool(prepared.redactor.rules) or not prepared.with_content
 
     def mask_field(self, field: str, text: str | None) -> Any:
-        """Return what a field may hold of `text`, by the rules that hold for every tool."""
+        """Mask and cut `text` for a record's field, by the rules that hold for every tool."""
         return self._defaults.masker().field(field, text)
 
     def make_record(
@@ -84,6 +86,7 @@ class Sanitizer:
         return check_storable(records.make_record(start, attempt, seconds, tool.rules.cost))
 
     def _prepare_with(self, name: str, shared: SharedFields) -> PreparedTool:
+        """Return a prepared tool whose template already has the shared fields, masked."""
         tool = self.tool(name)
         start = records.with_context(tool.template, shared.context, masker := tool.masker())
         for key, value in shared.attributes:
@@ -112,7 +115,7 @@ class Sanitizer:
         return self._offers.offer(lines.check_call(start), definitions, deferred)
 
     def catalogue_entry(self, entry: CatalogueEntry) -> CatalogueEntry | None:
-        """Return a turn, toolset or definition under the settings here, or None to leave it out."""
+        """Mask a turn, toolset or definition by the settings here. None means to leave it out."""
         return remask_entry(entry, self.tool)
 
     def recording_rules(self) -> list[tuple[str, bool]]:
@@ -125,7 +128,7 @@ class Sanitizer:
         return [call for call in calls if self._defaults.file.rules_for(call.record.tool).record]
 
     def parse_record(self, claimed: dict[str, Any]) -> CallRecord:
-        """Return the record with these fields. One that the recorder wrote comes out unchanged."""
+        """Validate and mask a record's fields. One that the recorder wrote comes out unchanged."""
         try:
             record = msgspec.convert(claimed, CallRecord, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
@@ -138,7 +141,10 @@ class Sanitizer:
 
 
 def check_storable(record: CallRecord) -> CallRecord:
-    """Refuse now, while its place in the input is known, what the store would refuse later."""
+    """Return the record, or raise InputError if the store would refuse it.
+
+    Checking early lets the message say where in the input the record is.
+    """
     try:
         lines.parse(journal_format.encode_end(record))
     except lines.BAD_LINE as error:

@@ -75,7 +75,10 @@ class CheckedShipment(NamedTuple):
 
 
 class Checker:
-    """Holds shipped lines to the store's limits, and to one reading of the server's settings."""
+    """Checks shipped lines against the store's limits and the server's settings.
+
+    It caches what the settings say of each tool, so make a new one when they may have changed.
+    """
 
     def __init__(self, sanitizer: Sanitizer) -> None:
         self._sanitizer = sanitizer
@@ -105,7 +108,10 @@ class Checker:
         return CheckedShipment(b"".join(kept), rejected_lines, rejected_calls, cause)
 
     def _can_store_unchanged(self, line: bytes) -> bool:
-        """Say whether a line can be stored as it is. Nearly all can, so this is kept quick."""
+        """Say whether a line is a call's end that can be stored as it came.
+
+        Nearly every line is, so this is kept quick. A malformed end raises one of `lines.BAD_LINE`.
+        """
         if not line.startswith(END_PREFIX):
             return False
         if (call := _decode_if_within_limits(line, len(line))) is None:

@@ -49,7 +49,7 @@ class StagingFiles(NamedTuple):
 
 @dataclass
 class FileSummary:
-    """What was in one file."""
+    """Counts what was in one file, and says what was wrong with it."""
 
     calls: int = 0
     first: datetime | None = None
@@ -59,7 +59,7 @@ class FileSummary:
     unwanted: int = 0
     damage: list[Damage] = field(default_factory=list)
     unpaired: UnpairedParts | None = None
-    # It has to be read together with any other file that has one of these.
+    # Ids that the file may share with others. Files that share one must be read together.
     links: set[str] = field(default_factory=set)
     is_understood: bool = False
     # Why none of it could be used.
@@ -86,7 +86,7 @@ _sanitizer_of = cache(Sanitizer)
 def stage_files(
     files: Sequence[InputFile], sanitizer: Sanitizer, service: str | None, staged: StagingFiles
 ) -> Iterator[FileSummary]:
-    """Stage each file in turn, wholly or not at all."""
+    """Stage each file wholly or not at all, and yield its summary. Large imports use workers."""
     if workers.COUNT < 2 or sum(file.size for file in files) < _SHARED_FROM_BYTES:
         yield from (_stage_file(file, sanitizer, service, staged) for file in files)
         return
@@ -107,12 +107,14 @@ def stage_files(
 
 
 def _is_small(file: InputFile) -> bool:
+    """Say whether a worker can stage the whole file in memory."""
     return not file.was_named and file.size <= _MAX_SHARED_FILE_BYTES
 
 
 def _stage_file(
     file: InputFile, sanitizer: Sanitizer, service: str | None, staged: StagingFiles
 ) -> FileSummary:
+    """Stage one file in this process. A bad file stages nothing, and its summary has the fault."""
     try:
         with _rollback_on_failure(staged):
             reader = FileReader(file.name, values_in(file.name), sanitizer)
@@ -132,7 +134,10 @@ def _stage_in_parts(
     service: str | None,
     staged: StagingFiles,
 ) -> FileSummary | None:
-    """Share out a file whose lines stand alone. With None, it has to be read from end to end."""
+    """Stage a large file of independent lines by sharing its parts among the workers.
+
+    Return None, with nothing staged, if the file has to be read from start to end instead.
+    """
     if file.name == "-" or file.size < _PART_BYTES:  # A pipe has no size, and is read only once.
         return None
     work, found = partial(_stage_lines, store, service), FileSummary()
@@ -149,12 +154,14 @@ def _stage_in_parts(
 
 
 def _stage_file_in_memory(store: Path, service: str | None, file: InputFile) -> _InMemory:
+    """Stage one file in a worker, and return its summary and the staged bytes."""
     parts = [io.BytesIO() for _ in StagingFiles._fields]
     summary = _stage_file(file, _sanitizer_of(store), service, StagingFiles(*parts))
     return summary, [part.getvalue() for part in parts]
 
 
 def _stage_lines(store: Path, service: str | None, lines: bytes) -> _InMemory:
+    """Stage part of a file in memory. Raise InputError unless its lines are valid on their own."""
     parts, sanitizer = [io.BytesIO() for _ in StagingFiles._fields], _sanitizer_of(store)
     values = (parse_json(line.decode("utf-8-sig")) for line in lines.splitlines() if line.strip())
     reader = FileReader("-", enumerate(values), sanitizer)
@@ -166,6 +173,7 @@ def _stage_lines(store: Path, service: str | None, lines: bytes) -> _InMemory:
 
 
 def _append_staged(done: _InMemory, staged: StagingFiles) -> FileSummary:
+    """Append what a worker staged in memory to the staging files, and return its summary."""
     summary, parts = done
     for target, part in zip(staged, parts, strict=True):
         target.write(part)
@@ -174,6 +182,7 @@ def _append_staged(done: _InMemory, staged: StagingFiles) -> FileSummary:
 
 @contextmanager
 def _rollback_on_failure(staged: StagingFiles) -> Iterator[None]:
+    """Cut the staging files back to their present sizes if the block fails."""
     sizes = [target.tell() for target in staged]
     try:
         yield
@@ -202,7 +211,10 @@ def stage_items(
     service: str | None,
     staged: StagingFiles,
 ) -> FileSummary:
-    """Stage the calls that are wanted, under `service` if that is given."""
+    """Write each call or entry to its staging file, under `service` if that is given.
+
+    Calls of tools that have `record = false` are counted and left out.
+    """
     summary, service = FileSummary(), sanitizer.mask_field("service", service)
 
     def count_and_filter(record: CallRecord) -> CallRecord | None:

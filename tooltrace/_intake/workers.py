@@ -1,4 +1,4 @@
-"""Other processes, which check and mask calls while this one reads and stores."""
+"""Runs the worker processes that check and mask calls while the main process stores them."""
 
 import multiprocessing
 import os
@@ -16,14 +16,14 @@ _Result = TypeVar("_Result")
 
 
 def pool(count: int = COUNT) -> ProcessPoolExecutor:
-    """No process starts until there is work for it."""
+    """Return a pool of worker processes. None of them starts until there is work for it."""
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _exit_with_parent)
 
 
 def map_in_order(
     workers: ProcessPoolExecutor, work: Callable[[_Item], _Result], items: Iterable[_Item]
 ) -> Iterator[_Result]:
-    """As `Executor.map`, but only a few items ahead, so that memory stays flat."""
+    """Yield results as `Executor.map` does, but work only a few items ahead to bound memory."""
     ahead = deque[Future[_Result]]()
     for item in items:
         ahead.append(workers.submit(work, item))
@@ -34,7 +34,7 @@ def map_in_order(
 
 
 def _exit_with_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    """Make a worker ignore Ctrl-C, and exit when its parent does, even if that is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def wait() -> None:

@@ -40,7 +40,7 @@ __all__ = [
 
 
 def open_source(location: StoreLocation) -> Source:
-    """Return what answers queries about `location`, which may be a server."""
+    """Return the object that answers queries about `location`, which may be a server's URL."""
     if isinstance(location, Server):
         from tooltrace._store.remote import RemoteStore
 

@@ -28,26 +28,27 @@ from tooltrace._rules.outcomes.uncorrected import EMPTY, EXPECTED, Uncorrected, 
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 from tooltrace._store.dialect import Dialect
 
-# The decisions that are no key of the file.
+# A call's decision is the key of the file that matches it, such as `ok`, or one of these two.
 KEEP, UNDO = "", "undo"
 _ORIGINAL = "uncorrected_verdict"
-# These columns hold what a list is looked for in.
+# The lists' phrases are searched for in these columns.
 TEXTS = ("error_message", "output_preview", "uncorrected_message")
 _glob_part = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
 
 
 class CorrectionLists(NamedTuple):
-    """What a reader judges stored calls by."""
+    """The lists in the reader's `tooltrace.toml` that override the verdicts of stored calls."""
 
     # Each glob with the keys that decide verdicts, in the file's order.
     tables: dict[str, dict[str, Any]]
     # The fingerprints of the folders whose corrections are undone.
     folders: Sequence[str]
-    # There is a file, and all of it could be read.
+    # True if a file exists and has no mistakes.
     is_from_file: bool = False
 
     @classmethod
     def from_file(cls, file: ConfigFile) -> "CorrectionLists":
+        """Return the lists in a parsed `tooltrace.toml`, which may be missing or have mistakes."""
         keys = {*LISTS, NO_TEXT_RULES}
         tables = {
             pattern: {key: value for key, value in table.items() if key in keys}
@@ -56,16 +57,18 @@ class CorrectionLists(NamedTuple):
         }
         if file.path is None:
             return cls(tables, list(map(fingerprint, searched_folders())))
-        if file.mistakes:  # A list that a mistake has hidden was not removed.
+        # A mistake may hide a list that is still wanted, so no correction is undone.
+        if file.mistakes:
             return cls(tables, [])
         return cls(tables, [fingerprint(file.path.parent)], is_from_file=True)
 
     @classmethod
     def load(cls) -> "CorrectionLists":
+        """Return the lists in the `tooltrace.toml` that this process uses."""
         return cls.from_file(read_file())
 
     def undo_condition(self, dialect: Dialect) -> str:
-        """Return the condition that a call was corrected by a file that these lists replace."""
+        """Return the SQL condition that a call was corrected by a file that these lists replace."""
         folder = _original(dialect, "folder")
         tests = [_is_in(dialect, folder, self.folders)]
         if self.is_from_file:
@@ -74,7 +77,7 @@ class CorrectionLists(NamedTuple):
         return f"({_ORIGINAL} IS NOT NULL AND ({' OR '.join(tests)}))"
 
     def candidate_condition(self, dialect: Dialect) -> str:
-        """Return a condition that is quick to test, and holds unless the decision is `KEEP`."""
+        """Return a cheap SQL condition that every call meets whose decision may not be `KEEP`."""
         tools = [_is_tool(dialect, pattern) for pattern in self.tables]
         return f"({' OR '.join([*tools, f'{_ORIGINAL} IS NOT NULL'])})"
 
@@ -87,13 +90,13 @@ def holds_any(dialect: Dialect, phrases: Iterable[str]) -> str:
 
 
 def is_correctable(dialect: Dialect) -> str:
-    """Return the condition that a list can decide a call."""
+    """Return the SQL condition that a list may override a call's verdict."""
     is_final = _is_in(dialect, "outcome_rule", FINAL_RULES)
     return f"({_was_corrected(dialect)} OR NOT (outcome = '{Outcome.UNKNOWN_TOOL}' OR {is_final}))"
 
 
 def is_guess(dialect: Dialect) -> str:
-    """Return the condition that a call is an `error`, or was one, by what its result says alone."""
+    """Return the SQL condition that a call was judged an `error` only by the text of its result."""
     outcome = f"coalesce({_original(dialect, 'outcome')}, outcome)"
     rule = f"CASE WHEN {_ORIGINAL} IS NULL THEN outcome_rule ELSE {_original(dialect, 'rule')} END"
     return f"({outcome} = '{Outcome.ERROR}' AND {_is_in(dialect, rule, TEXT_RULES)})"
@@ -185,7 +188,10 @@ def corrected_calls(dialect: Dialect, decided: str) -> str:
 
 
 def _original(dialect: Dialect, field: str) -> str:
-    """Return one field of a call's `Uncorrected`, or NULL."""
+    """Return the SQL for one field of the verdict that a call had before it was corrected.
+
+    The column holds the fields of `Uncorrected`, separated by spaces. An empty field is NULL.
+    """
     place = Uncorrected._fields.index(field)
     value = "(.*)" if field == Uncorrected._fields[-1] else "([^ ]*).*"
     pattern = dialect.literal(f"(?s)^{'[^ ]* ' * place}{value}")
@@ -194,18 +200,22 @@ def _original(dialect: Dialect, field: str) -> str:
 
 
 def _was_corrected(dialect: Dialect) -> str:
-    """Return the condition that a call has a well-formed note. Any sender may have written it."""
+    """Return the SQL condition that a call has a well-formed `uncorrected_verdict`.
+
+    The form is checked because any sender may have written that field.
+    """
     pattern = f"^(?:{'|'.join(Outcome)}) {'[^ ]+ ' * (len(Uncorrected._fields) - 2)}"
     return f"coalesce({dialect.matches(_ORIGINAL, dialect.literal(pattern))}, false)"
 
 
 def _is_in(dialect: Dialect, value: str, choices: Iterable[str]) -> str:
+    """Return the SQL condition that `value` is among `choices`. It is never NULL."""
     listed = ", ".join(map(dialect.literal, sorted(choices)))
     return f"coalesce({value} IN ({listed}), false)" if listed else "false"
 
 
 def _is_tool(dialect: Dialect, glob: str) -> str:
-    """Return the condition that `matches` tests."""
+    """Return the SQL condition that a call's tool matches a glob, as the recorder matches it."""
     is_name = f"tool = {dialect.literal(glob)}"
     if not any(character in glob for character in "*?["):
         return is_name
@@ -214,6 +224,7 @@ def _is_tool(dialect: Dialect, glob: str) -> str:
 
 
 def _glob_pattern(part: str) -> str:
+    """Translate one character or one `[...]` class of a glob into RE2."""
     if len(part) == 1:
         return {"*": ".*", "?": "."}.get(part) or _escape(part)
     is_negated = part[1] == "!"
@@ -235,6 +246,7 @@ def _phrase_pattern(phrase: str) -> str:
 
 
 def _character_pattern(character: str) -> str:
+    """Return the RE2 pattern for a character in any Unicode form, or as a JSON escape."""
     if character.isascii():
         return r"\\?" * (character in '"/\\') + _escape(character)
     forms = {character, normalize("NFD", character), character.casefold()}

@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 
 
 class Dialect(ABC):
-    """Each method takes SQL expressions and returns one. Pass text as `$name`, never inline.
+    """Builds SQL for one database. Each method takes SQL expressions and returns one.
 
-    Aggregates skip NULLs, take only the rows that meet `where`, and are NULL over no rows.
+    Pass text as `$name`, never inline. Aggregates skip NULLs, take only the rows that meet `where`,
+    and are NULL over no rows.
     """
 
     @abstractmethod

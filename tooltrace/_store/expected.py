@@ -1,4 +1,4 @@
-"""The SQL that gives `expected` to a call that came without it, as the recorder would have."""
+"""Derives `expected` in SQL for a call that came without it, by the recorder's rules."""
 
 from tooltrace._rules.outcomes.corrections import CONFIG_RULE
 from tooltrace._rules.outcomes.expected import CASES, MESSAGE_CHARS
@@ -6,7 +6,7 @@ from tooltrace._store.dialect import Dialect
 
 
 def expected_sql(dialect: Dialect, stated: str = "NULL") -> str:
-    """Return the value of `expected`, given the SQL for what the call itself says of it."""
+    """Return the SQL for a call's `expected`: `stated` unless that is NULL, or else derived."""
     message = dialect.left("coalesce(error_message, '')", MESSAGE_CHARS)
     text = f"lower(coalesce(error_type, '') || ' ' || {message})"
     cases = " OR ".join(

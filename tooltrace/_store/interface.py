@@ -66,14 +66,14 @@ class RunningCall(NamedTuple):
 
 
 class Dropped(NamedTuple):
-    """What is missing from the store, over the retention period."""
+    """Counts the calls and lines that the store has lost during the retention period."""
 
     lost_calls: int = 0  # at least this many, to a failing disk, the journal's cap or damage
     bad_lines: int = 0  # journal lines that could not be read
 
 
 class Session(ABC):
-    """An open store. It belongs to one thread, and is of no use after its `with` block."""
+    """An open store, which runs queries. It belongs to one thread, and to one `with` block."""
 
     dialect: Dialect
     # Whether `dialect.quantile` may be off, by less than 1%.
@@ -146,14 +146,16 @@ class Session(ABC):
         """Run SQL whose times, in and out, are naive UTC."""
 
     def _stream(self, sql: str, params: Params | None) -> Iterator[Row]:
+        """Bind the parameters, run the SQL, and yield its rows with their times in UTC."""
         for row in self._execute(sql, bind_parameters(sql, params)):
             yield tuple([as_utc(v) if isinstance(v, datetime) else v for v in row])
 
 
 class Source(ABC):
-    """What answers queries: a store, or the server that holds one.
+    """Answers queries: a store, or the server that holds one.
 
-    It is cheap to keep, and safe to share between threads. `str()` names it, without any password.
+    A source is cheap to keep, and safe to share between threads. `str()` names it, without any
+    password.
     """
 
     # Only a store on this machine's disk has one.
@@ -210,13 +212,13 @@ def with_descendants(ids: set[str], children_of: Callable[[set[str]], set[str]])
 
 
 def prepend_ctes(tables: str, sql: str) -> str:
-    """Return a SELECT with these common table expressions before any that it has."""
+    """Return the SELECT `sql` with the common table expressions `tables` before any of its own."""
     sql, had_with = re.subn(r"(?i)^\s*WITH\b", "", sql)
     return f"WITH {tables}{',' * had_with} {sql}"
 
 
 def bind_parameters(sql: str, params: Params | None) -> dict[str, object]:
-    """Return the parameters that `sql` mentions, as a database takes them."""
+    """Return the parameters that `sql` mentions, converted to types that a driver accepts."""
     given = params or {}
     return {name: _to_sql_value(given[name]) for name in PARAMETER.findall(sql) if name in given}
 

@@ -30,7 +30,7 @@ _UNDECODABLE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 
 
 def encode_arguments(query: Query, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
-    """Return the arguments after the session, by name."""
+    """Encode the query's arguments after the session, as a map by name."""
     _, *given = inspect.signature(query).bind(None, *args, **kwargs).arguments.items()
     try:
         return msgspec.msgpack.encode(dict(given))

@@ -24,6 +24,8 @@ _MAX_REFUSAL_BYTES = 4096
 
 
 class RemoteStore(Source):
+    """Sends queries to a `tooltrace serve` over HTTP, with the read token."""
+
     def __init__(self, server: Server) -> None:
         self._server = server
         self._token = token_in(queries.TOKEN_VARIABLE)
@@ -64,6 +66,7 @@ class RemoteStore(Source):
         return queries.decode_answer(query, self._post(query.__name__, body, _ANSWER_SECONDS))
 
     def _post(self, name: str, body: bytes, seconds: float) -> bytes:
+        """Send the query `name`, and return the answer's bytes or raise InputError."""
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": queries.MEDIA_TYPE}
         request = urllib.request.Request(f"{self}{queries.ROUTE}/{name}", body, headers)
         prefix = f"cannot read {self}: "
@@ -77,7 +80,7 @@ class RemoteStore(Source):
                     cause = _explain_refusal(reply.status, message)
                 else:
                     answer = reply.read(queries.MAX_ANSWER_BYTES)
-                    # The length is that of what was announced, and has not been read.
+                    # `length` counts the bytes that were announced and have not been read.
                     if not reply.length:
                         return answer
                     cause = "its answer was cut short"

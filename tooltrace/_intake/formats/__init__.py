@@ -11,18 +11,21 @@ from tooltrace._rules.received import Converted
 
 
 class Format(Protocol):
-    # As a refusal names it.
+    """What a format's module must define."""
+
+    # The format's name in error messages.
     NAME: str
 
     def recognises(self, value: dict[str, Any]) -> bool:
         """Say whether this JSON object is of the format."""
 
     def read(self, value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
-        """Return its calls, each made by `sanitizer`."""
+        """Return the calls in a JSON object, each made by `sanitizer`."""
 
 
 FORMATS: tuple[Format, ...] = (otlp, jaeger, langfuse, calls)
 
 
 def format_of(value: dict[str, Any]) -> Format | None:
+    """Return the first format that recognises a JSON object, if any does."""
     return next((kind for kind in FORMATS if kind.recognises(value)), None)

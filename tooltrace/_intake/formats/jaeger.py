@@ -22,6 +22,7 @@ def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
 
 
 def _spans(trace: Fields) -> Iterator[Span]:
+    """Convert the spans of a Jaeger trace to OTLP's form."""
     processes = fields(trace.get("processes"))
     for span in each(trace.get("spans")):
         tags = _tags(span.get("tags"))
@@ -55,7 +56,7 @@ def _tags(pairs: object) -> dict[str, Any]:
 
 
 def _id(given: object, size: int) -> str:
-    """Jaeger leaves off leading zeros."""
+    """Return an id as hex of `size` bytes, with the leading zeros that Jaeger leaves off."""
     return hex_id((text(given) or "").zfill(2 * size), size)
 
 

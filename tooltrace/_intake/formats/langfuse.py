@@ -25,13 +25,17 @@ def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
 
 
 def _observations(value: Fields) -> list[Fields]:
+    """Return the observations in a trace's download, an API reply, or a single observation."""
     trace = fields(value.get("trace"))
     held = value.get("observations") or trace.get("observations") or value.get("data") or [value]
     return [one for one in each(held) if one.keys() >= {"traceId", "type", "startTime"}]
 
 
 def _span(observation: Fields, trace: Fields) -> Span:
-    """Return the span that Langfuse's SDK sends for an observation, with any that it came from."""
+    """Convert an observation to the span that Langfuse's SDK would send for it.
+
+    If the observation came from a span, its metadata has that span's attributes, which are kept.
+    """
     metadata = observation.get("metadata")
     with suppress(TypeError, ValueError, RecursionError):
         metadata = json.loads(metadata)  # type: ignore[arg-type]
@@ -68,7 +72,7 @@ def _span(observation: Fields, trace: Fields) -> Span:
 
 
 def _id(given: object, size: int) -> str:
-    """Before its SDKs used OpenTelemetry, an id was any text."""
+    """Return an id as hex of `size` bytes. An older SDK's id may be any text, and is hashed."""
     if (name := text(given)) is None:
         return ""
     is_hex = len(name) == 2 * size and hex_id(name, size)

@@ -1,4 +1,4 @@
-"""A ClickHouse URL, taken apart so that its password cannot be shown by accident."""
+"""Parses a ClickHouse URL, so that its password cannot be shown by accident."""
 
 import re
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ _URL = re.compile(
 
 @dataclass(frozen=True)
 class Address:
+    """The parts of a ClickHouse URL. `str()` and `repr()` leave out the password."""
+
     secure: bool
     user: str
     password: str = field(repr=False)

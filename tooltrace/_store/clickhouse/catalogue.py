@@ -23,11 +23,12 @@ _NO_SPANS = f"""(SELECT now64(9) AS Timestamp, '' AS SpanName, map('', '') AS Sp
 
 
 def _nullable(key: str, kind: str = "String") -> str:
+    """Return the SQL for one key of the JSON in the column `entry`, or NULL if it is absent."""
     return f"JSONExtract(entry, '{key}', 'Nullable({kind})')"
 
 
 def relation_selects(*, has_spans: bool) -> dict[str, str]:
-    """Return the SELECT of each relation."""
+    """Return the SELECT for each of `turns`, `toolsets` and `definitions`, by name."""
     spans = f"{SPANS if has_spans else _NO_SPANS} WHERE SpanName = '{TURN_SPAN}'"
     fields = (f"{_SPECIAL.get(n) or _nullable(key)} AS {n}" for n, key in _TURN_KEYS.items())
     # A repeated export gives a turn twice. As in `calls`, the key has more than the id, so that a

@@ -14,23 +14,25 @@ _TYPES = {bool: "Bool", int: "Int64", float: "Float64", str: "String"}
 
 
 def optional_type(name: str) -> str:
-    """Return the type of a field that may be None."""
+    """Return the ClickHouse type for a record's field that may be None."""
     field = FIELDS[name]
     nullable = f"Nullable({_TYPES[field.type]})"
     return f"LowCardinality({nullable})" if field.is_shared or field.choices else nullable
 
 
 def old_rows_default(name: str) -> str:
-    """Return the value of a field in a row that was stored before the field existed."""
+    """Return the SQL for a field's value in a row that was stored before the field existed."""
     value = expected_sql(ClickHouseDialect()) if name == "expected" else "NULL"
     return f"CAST({value}, '{optional_type(name)}')"
 
 
 def _attribute(name: str) -> str:
+    """Return the SQL for the span attribute that holds a record's field."""
     return f"SpanAttributes['{KEYS[name]}']"
 
 
 def _nullable_column(name: str) -> str:
+    """Return the SQL that converts a field's attribute to its type, or to NULL if it is invalid."""
     field, text = FIELDS[name], _attribute(name)
     if field.type is bool:
         return f"toBool(nullIf({text}, '') = 'true')"
@@ -59,7 +61,7 @@ _ATTRIBUTES = f"""if(
             pair -> left(pair.2, 1) IN ('{{', '['),
             JSONExtractKeysAndValuesRaw({_attribute("attributes")})),
         {_attribute("attributes")}, '{{}}')"""
-# The fields that are never None, or are no attribute.
+# These fields are never None, or do not come from one span attribute.
 _SPECIAL = {
     "id": _attribute("id"),
     "service": f"toLowCardinality(coalesce(nullIf({_attribute('service')}, ''), ServiceName))",

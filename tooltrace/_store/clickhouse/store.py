@@ -1,4 +1,4 @@
-"""A fleet's store: the spans that an OpenTelemetry Collector has put into ClickHouse."""
+"""Reads calls from the spans that an OpenTelemetry Collector has put into ClickHouse."""
 
 import logging
 import re
@@ -33,7 +33,8 @@ from tooltrace._store.interface import (
     with_descendants,
 )
 
-# A filter is only applied before LIMIT BY if it is on these columns, hence more than the id.
+# This drops repeated spans. The key has more than the id, because ClickHouse applies a filter
+# before LIMIT BY only if the filter is on the key's columns.
 _FROM_SPANS = f"SELECT * FROM ({SELECT_CALLS}) LIMIT 1 BY started_at, service, tool, id"
 _SETTINGS = {
     "readonly": 2,
@@ -63,6 +64,8 @@ logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
 
 
 class ClickHouseStore(Store):
+    """A ClickHouse database. Each session opens a connection of its own."""
+
     def __init__(self, address: Address) -> None:
         self._address = address
 
@@ -90,6 +93,8 @@ class ClickHouseStore(Store):
 
 
 class ClickHouseSession(Session):
+    """Runs read-only queries, with `calls` and the catalogue defined as CTEs before each one."""
+
     dialect = ClickHouseDialect()
     approximate = True
 
@@ -128,10 +133,11 @@ class ClickHouseSession(Session):
     def erase_statements(
         self, where: str, params: Params, *, with_turns: bool = False
     ) -> tuple[int, int, list[str]]:
-        """Return how many calls and turns match or are nested, and statements to erase them.
+        """Return the numbers of calls and turns to erase, and the statements that erase them.
 
-        Turns only match `with_turns`, since a condition on a tool does not apply to them. The
-        statements name ids alone, since ClickHouse logs whatever is in them.
+        Those are the calls that meet `where`, and the calls and turns nested in them. `with_turns`
+        adds the turns that meet `where`, which must then not name a tool. The statements hold only
+        ids, since ClickHouse logs their text.
         """
         # Either table may keep a call for longer than the other.
         sources = [f"({_FROM_SPANS}) AS spans"] * (SPANS in self._tables)
@@ -170,7 +176,10 @@ class ClickHouseSession(Session):
         return children
 
     def _has_corrections_to_undo(self, lists: CorrectionLists, columns: set[str]) -> bool:
-        """Look at one column or one key alone, which is far quicker than reading `calls`."""
+        """Say whether any call was corrected by a list that the reader's file no longer has.
+
+        This reads one column or one attribute, which is far quicker than reading `calls`.
+        """
         note = "uncorrected_verdict"
         if lists.folders == [] or (columns and note not in columns):
             return False
@@ -205,25 +214,32 @@ def _chunks(ids: set[str]) -> list[list[str]]:
 
 
 def _select_from_view(columns: set[str]) -> str:
-    """A view that an earlier release made lacks the later fields."""
+    """Return the SELECT for `calls`, adding the fields that an earlier release's view lacks."""
     lacking = [f"{old_rows_default(name)} AS {name}" for name in FIELDS if name not in columns]
     return f"SELECT {', '.join(['*', *lacking])} FROM {VIEW}"
 
 
 def _quote(text: str, quote: str = "'") -> str:
-    """Whoever sent a span chose its id, so all but letters and digits is escaped."""
+    """Return `text` as a quoted SQL literal or name.
+
+    Whoever sent a span chose its id, so everything but letters and digits is escaped.
+    """
     escaped = re.sub(rb"\W", lambda byte: b"\\x%02x" % ord(byte[0]), text.encode())
     return f"{quote}{escaped.decode()}{quote}"
 
 
 def _type_of(value: object) -> str:
+    """Return the ClickHouse type with which a parameter's value is bound."""
     if isinstance(value, list):
         return f"Array({_type_of(value[0]) if value else 'String'})"
     return "Nullable(String)" if value is None else _TYPES[type(value)]
 
 
 def _times_as_text(value: object) -> object:
-    """The driver would drop the microseconds, and shift the time to the server's zone."""
+    """Convert the times in a parameter to text.
+
+    The driver would drop the microseconds, and shift the time to the server's zone.
+    """
     if isinstance(value, list):
         return [_times_as_text(item) for item in value]
     return value.isoformat(" ", "microseconds") if isinstance(value, datetime) else value
@@ -231,6 +247,7 @@ def _times_as_text(value: object) -> object:
 
 @contextmanager
 def _as_input_errors(address: Address) -> Iterator[None]:
+    """Turn a failure of the driver into a one-line InputError that has no password in it."""
     try:
         yield
     except (ClickHouseError, OSError) as error:

@@ -1,6 +1,6 @@
-"""Calls on their way into the database.
+"""Collects calls, and inserts them into DuckDB in one statement.
 
-They pass through a file, because that is DuckDB's only fast way in without Arrow or NumPy, and
+The calls pass through a file, because that is DuckDB's only fast way in without Arrow or NumPy, and
 because it keeps them out of memory.
 """
 
@@ -54,21 +54,24 @@ class InsertCounts(NamedTuple):
 
 
 class InsertBatch:
+    """Buffers calls in a temporary file, and catalogue entries in memory, until `insert`."""
+
     def __init__(self, folder: Path, number: int = 0) -> None:
         self.ids: set[str] = set()
         self._path = folder / f"{number}{SUFFIX}"
         self.catalogue = CatalogueBatch(folder / f"{number}.catalogue{SUFFIX}")
-        # Its calls were loaded before, into a database that has since been replaced.
+        # True if the calls were loaded once already, into a database that has since been replaced.
         self.is_reload = False
         self._bytes = 0
         self._starts: list[datetime] = []
-        # These are written last, since the real end may follow in this batch.
+        # Calls whose end is only presumed are written last, since the real end may follow in this
+        # batch.
         self._presumed: dict[str, CallRecord] = {}
         self._halves: list[CallRecord] = []
         self._mcp_calls: list[CallRecord] = []
 
     def remaining_capacity(self) -> int:
-        """Return how many more calls it should take."""
+        """Return how many more calls fit before the batch should be inserted."""
         is_full = self._bytes >= _MAX_BYTES or self.catalogue.size >= MAX_CALLS
         return 0 if is_full else max(0, MAX_CALLS - len(self.ids))
 
@@ -113,11 +116,13 @@ class InsertBatch:
             database.execute(_REPLACE)
         if replaced or len(stored) < len(self.ids):
             now = schema.now()
-            # Following the clock keeps it growing even if the store is deleted and made anew.
+            # The sequence follows the clock, so that it grows even if the store is deleted and made
+            # anew.
             clock = int(now.replace(tzinfo=UTC).timestamp() * 1e6)
             sequence = max(schema.last_sequence(database) + 1, clock)
             if self.is_reload:
-                sequence = 1  # Behind the cursor of whoever has counted anything.
+                # This is below every reader's cursor, so no running total counts the calls again.
+                sequence = 1
             database.execute(
                 "UPDATE last_load SET load_sequence = greatest(load_sequence, ?)", [sequence]
             )
@@ -136,6 +141,7 @@ class InsertBatch:
         return InsertCounts(max(0, len(self.ids) - len(stored) - removed), replaced)
 
     def _write(self, records: list[CallRecord]) -> None:
+        """Append records to the file, and note those that `insert` must pair or merge."""
         if records:
             with self._path.open("ab" if self._bytes else "wb") as file:
                 self._bytes += file.write(_encode_lines(records))

@@ -14,7 +14,7 @@ from tooltrace._model.journal_format import head_of
 
 
 def ids_in_segment(segment: Path, end: int) -> set[str]:
-    """Return the calls that the segment tells of before the offset `end`."""
+    """Return the ids on the segment's lines before the offset `end`."""
     with suppress(FileNotFoundError), segment.open("rb") as file:
         heads = (head_of(line) for _, line in _lines(file, 0, end))
         return {head.id for head in heads if head and head.id is not None}
@@ -22,7 +22,10 @@ def ids_in_segment(segment: Path, end: int) -> set[str]:
 
 
 def blank_lines(segment: Path, start: int, end: int, is_erased: Callable[[str], bool]) -> None:
-    """Erase the lines of the calls whose id `is_erased`, and damaged lines, which may be theirs."""
+    """Overwrite with spaces the lines between two offsets whose id `is_erased`.
+
+    Damaged lines are overwritten too, since they may belong to an erased call.
+    """
     with suppress(FileNotFoundError), segment.open("r+b") as file:
         ranges = [
             (offset, len(line.removesuffix(b"\n")))
@@ -39,6 +42,7 @@ def blank_lines(segment: Path, start: int, end: int, is_erased: Callable[[str], 
 
 
 def _lines(file: BinaryIO, offset: int, end: int) -> Iterator[tuple[int, bytes]]:
+    """Yield each line between two offsets, with its own offset."""
     file.seek(offset)
     while offset < end and (line := file.readline(end - offset)):
         yield offset, line

@@ -1,4 +1,8 @@
-"""Stores what models were offered, and chooses what of it is erased. `interface` has the tables."""
+"""Stores and erases the catalogue: model turns, toolsets and tool definitions.
+
+`interface` describes the tables. Erasing has two steps: a `mark_` function lists ids in a temporary
+table, and then `copy_unmarked` or `delete_marked` acts on that list.
+"""
 
 import glob
 from datetime import datetime, timedelta
@@ -42,7 +46,7 @@ _Selection = tuple[str, dict[str, object]]
 
 
 class CatalogueBatch:
-    """Entries on their way into the database. Of two with one id, the first is kept."""
+    """Buffers catalogue entries until `insert`. Of two with one id, the first is kept."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -50,7 +54,7 @@ class CatalogueBatch:
         self._toolsets: dict[str, ToolsetRecord] = {}
         self._definitions: dict[str, DefinitionRecord] = {}
         self._toolsets_of_erased: set[str] = set()
-        # About how much memory it holds, in rows of a turn's size.
+        # This estimates the memory in use, in units of one turn.
         self.size = 0
 
     def add(self, entry: CatalogueEntry, tombstones: Tombstones | None = None) -> bool:
@@ -119,7 +123,10 @@ class CatalogueBatch:
 
 
 def mark_expired(database: DuckDBPyConnection, where: str, values: dict[str, object]) -> None:
-    """Choose the turns that meet `where`, and what is as old as `$cutoff` and no longer named."""
+    """Mark the turns that meet `where`, and the older toolsets and definitions left unused.
+
+    Older means loaded before `values["cutoff"]`.
+    """
     database.execute(f"{_CREATE_ERASED}; DELETE FROM erased_entries")
     database.execute(f"INSERT INTO erased_entries SELECT id FROM turns WHERE {where}", values)
     _mark_unreferenced(database, values["cutoff"])
@@ -128,9 +135,11 @@ def mark_expired(database: DuckDBPyConnection, where: str, values: dict[str, obj
 def mark_forgotten(
     database: DuckDBPyConnection, inside: _Selection, matching: _Selection, tool: str | None
 ) -> None:
-    """Choose the turns that meet either condition, and the definitions that no other turn names.
+    """Mark the turns that meet either condition, and the definitions that no other turn names.
 
-    With `tool`, the `matching` turns stay for the sake of the other tools, and lose only that one.
+    `inside` selects the turns nested in erased calls, and `matching` those that meet the user's
+    filters. With `tool`, the `matching` turns stay for the sake of the other tools, and only that
+    tool's definitions are marked.
     """
     database.execute(f"{_CREATE_ERASED}; DELETE FROM erased_entries")
     for where, values in [inside] if tool else [inside, matching]:
@@ -147,14 +156,14 @@ def mark_forgotten(
 
 
 def marked_ids(database: DuckDBPyConnection, table: str) -> set[str]:
-    """Return the ids that are chosen for erasing in one of the tables."""
+    """Return the ids in one table that are marked for erasing."""
     database.execute(_CREATE_ERASED)
     rows = database.execute(f"SELECT id FROM {table} WHERE id IN {_ERASED}").fetchall()
     return {id for (id,) in rows}
 
 
 def unmarked_ids(database: DuckDBPyConnection, ids: set[str]) -> set[str]:
-    """Return those of `ids` that are stored, and are not chosen for erasing."""
+    """Return those of `ids` that are stored, and are not marked for erasing."""
     stored = " UNION ALL ".join(f"SELECT id FROM {table}" for table in schema.CATALOGUE_TABLES)
     rows = database.execute(
         f"SELECT DISTINCT id FROM ({stored}) WHERE id IN {schema.ID_LIST} AND id NOT IN {_ERASED}",
@@ -164,6 +173,7 @@ def unmarked_ids(database: DuckDBPyConnection, ids: set[str]) -> set[str]:
 
 
 def copy_unmarked(database: DuckDBPyConnection, target: str) -> None:
+    """Copy the entries that are not marked into the attached database `target`."""
     for table in schema.CATALOGUE_TABLES:
         database.execute(
             f"INSERT INTO {target}.{table} BY NAME FROM {table} WHERE id NOT IN {_ERASED}"
@@ -176,6 +186,7 @@ def delete_marked(database: DuckDBPyConnection) -> None:
 
 
 def _mark_unreferenced(database: DuckDBPyConnection, loaded_before: object) -> None:
+    """Mark the toolsets and definitions that no unmarked turn refers to."""
     named = {
         "toolsets": f"(SELECT toolset FROM turns WHERE id NOT IN {_ERASED})",
         "definitions": f"(SELECT definition FROM toolsets WHERE id NOT IN {_ERASED})",
@@ -189,11 +200,13 @@ def _mark_unreferenced(database: DuckDBPyConnection, loaded_before: object) -> N
 
 
 def _member_rows(toolset: ToolsetRecord) -> list[tuple[str, str, bool]]:
+    """Return a row of `toolsets` for each definition in a toolset."""
     members = dict.fromkeys(toolset.deferred, True) | dict.fromkeys(toolset.definitions, False)
     return [(toolset.id, *member) for member in members.items()]
 
 
 def _text_chars(definition: DefinitionRecord | None) -> int:
+    """Return the length of a definition's description and schema, or -1 for None."""
     if definition is None:
         return -1
     return len(definition.description or "") + len(definition.schema or "")

@@ -1,14 +1,18 @@
-"""What the readers' clocks have shown, so that no single wrong clock makes a call expire.
+"""Tracks the readers' clocks, so that no single wrong clock makes a call expire early.
 
-A step is a change of more than `slack` between one look at the store and the next. It may be a
-time in which nobody read the store, or a clock that is wrong. The looks between two steps are a
+A step is a change of more than `slack` between one read of the store and the next. It may be a
+time in which nobody read the store, or a clock that is wrong. The reads between two steps are a
 run. Each way of being wrong has its rule:
 
 - Ahead when reading. A step forward counts towards a call's age only for a process that first
-  looks a day or more after it. So a process never relies on a step that it has seen happen.
+  reads a day or more after it. So a process never relies on a step that it has seen happen.
 - Behind when loading. The step that ends a run never counts for the calls loaded in that run, if
   the clock had gone back before it, or if those calls' own start times do not bear the clock out.
 - Ahead when loading. Load times that have stayed in the future for a whole period are moved back.
+
+Two cases look exactly like a real pause, and calls then expire early: a clock that is still ahead
+when a new process starts a day later, and a clock that was behind for both the program and the
+reader without ever going back.
 """
 
 from datetime import datetime, timedelta
@@ -23,27 +27,32 @@ from tooltrace._store.local import schema
 FILE = "clock.json"
 _TABLES = ("calls", "turns")
 _CONFIRMED_AFTER = timedelta(days=1)
-# A look is written down only if the clock has moved by this share of the slack.
+# A read is saved to the file only if the clock has moved by this share of the slack.
 _RESOLUTION = 1 / 24
-# When this process first looked at each store.
+# When this process first read each store.
 _first_looks: dict[Path, datetime] = {}
 
 
 class ClockHistory(msgspec.Struct):
+    """The contents of `clock.json`."""
+
     last_look: datetime
     highest: datetime
     # The calls that were loaded in the current run have a higher `load_sequence` than this.
     run_sequence: int
     # The start and end of each step forward in the last period.
     steps: list[tuple[datetime, datetime]] = []
-    # Since when every look has been earlier than `highest`.
+    # Since when every read has been earlier than `highest`.
     behind_since: datetime | None = None
 
 
 def safe_cutoff(
     database: DuckDBPyConnection, folder: Path, period: timedelta, slack: timedelta
 ) -> datetime:
-    """Note this look, before anything is loaded. Return the load time before which calls expire."""
+    """Record the clock's time, and return the load time before which calls may expire.
+
+    Call this before loading anything. `slack` is the largest change that is not a step.
+    """
     now = schema.now()
     first_read = _first_looks[folder] = min(_first_looks.get(folder, now), now)
     saved = _read(folder)
@@ -61,6 +70,11 @@ def safe_cutoff(
 def _record_step(
     database: DuckDBPyConnection, history: ClockHistory, now: datetime, slack: timedelta
 ) -> None:
+    """Record a step since the last read, if there was one.
+
+    If the calls of the run before a forward step may have been loaded by a slow clock, their load
+    times move forward by the step, so that it adds nothing to their age.
+    """
     step = now - history.last_look
     if step > slack:
         history.steps.append((history.last_look, now))
@@ -83,6 +97,11 @@ def _record_highest(
     period: timedelta,
     slack: timedelta,
 ) -> None:
+    """Track the latest time that any clock has shown.
+
+    Once the clock has been behind that time for a whole period, the time is taken to be wrong, and
+    load times in the future are set to now.
+    """
     if now + slack >= history.highest:
         history.highest, history.behind_since = max(history.highest, now), None
         return
@@ -109,7 +128,7 @@ def _read(folder: Path) -> ClockHistory | None:
 
 
 def _initial_history(database: DuckDBPyConnection, now: datetime) -> ClockHistory:
-    """Start a history from the latest load, which counts as a run of its own."""
+    """Return a history for a store that has none. Its latest load counts as a run of its own."""
     [(latest, highest, sequence)] = database.execute(
         "SELECT arg_max(loaded_at, load_sequence), max(loaded_at), max(load_sequence) FROM calls"
     ).fetchall()

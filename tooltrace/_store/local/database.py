@@ -38,7 +38,10 @@ class BusyError(InputError):
 
 
 def exists(folder: Path) -> bool:
-    """Say whether there is anything to read. A store of a newer release is refused, untouched."""
+    """Say whether the folder has anything to read, and refuse a store that cannot be used.
+
+    A store that a newer release wrote is refused before any of its files is changed.
+    """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"the store {folder} is a file, and should be a folder")
     if str(folder).encode(errors="replace").decode() != str(folder):
@@ -68,6 +71,7 @@ def exists(folder: Path) -> bool:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Hold the store's lock, which admits one session at a time. Raise BusyError on a timeout."""
     (folder / FOLDER).mkdir(mode=0o700, exist_ok=True)
     # A lock object per session, so that threads exclude each other as processes do.
     lock = filelock.FileLock(folder / FOLDER / "lock", mode=0o600, thread_local=False)
@@ -101,7 +105,10 @@ def connect(folder: Path) -> DuckDBPyConnection:
 
 @contextmanager
 def replace_database(database: DuckDBPyConnection, folder: Path) -> Iterator[str]:
-    """Yield the name of an empty database, which then takes the place of this one, closed."""
+    """Attach an empty database and yield its name. Afterwards, put it in place of the current one.
+
+    The connection `database` is closed in either case. If the block fails, the current file stays.
+    """
     try:
         with closing(database), limit_memory(database):
             draft = _create_draft(folder / FOLDER)
@@ -117,7 +124,7 @@ def replace_database(database: DuckDBPyConnection, folder: Path) -> Iterator[str
 
 @contextmanager
 def limit_memory(database: DuckDBPyConnection) -> Iterator[None]:
-    """Keep DuckDB from caching all that is written. Queries may take more."""
+    """Limit DuckDB's memory and threads during a write, or it would cache all that is written."""
     database.execute("SET memory_limit = '512MB'; SET threads = 2")
     try:
         yield
@@ -127,12 +134,15 @@ def limit_memory(database: DuckDBPyConnection) -> Iterator[None]:
 
 
 def in_memory() -> DuckDBPyConnection:
-    """Return a database in memory, to stand for a store that does not exist."""
+    """Return an empty database in memory, to stand for a store that does not exist."""
     return _connect(":memory:").execute(schema.CREATE)
 
 
 def _create_draft(place: Path) -> Path:
-    """A file is made under another name, so that a reader killed meanwhile breaks nothing."""
+    """Create an empty database under a temporary name, and return its path.
+
+    A reader that is killed meanwhile then leaves no half-made database behind.
+    """
     draft = place / _DRAFT
     with closing(_connect(draft)) as database:
         migrations.create(database, place)
@@ -142,6 +152,7 @@ def _create_draft(place: Path) -> Path:
 
 
 def _put_in_place(draft: Path, path: Path) -> None:
+    """Rename the draft to `path`, and delete the write-ahead log of the file that it replaces."""
     Path(f"{path}.wal").unlink(missing_ok=True)
     draft.replace(path)
 

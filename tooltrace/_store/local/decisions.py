@@ -32,7 +32,10 @@ WHERE id = noted"""
 
 
 def update(database: DuckDBPyConnection, lists: CorrectionLists) -> str | None:
-    """Decide the calls that need it. Return the SELECT for `calls`, unless it changes none."""
+    """Fill in `decision` where it is missing or stale, and return the SELECT for corrected calls.
+
+    Return None if no call is corrected, so that queries can read the table itself.
+    """
     if lists.is_from_file:
         _backfill_uncorrected_verdicts(database, lists.folders[0])
     if not lists.tables and not _has_calls(database, lists.undo_condition(_DIALECT)):
@@ -56,9 +59,10 @@ def _has_calls(database: DuckDBPyConnection, where: str) -> bool:
 
 
 def _backfill_uncorrected_verdicts(database: DuckDBPyConnection, folder: str) -> None:
-    """Work out from the stored text what the built-in rules would have said of those calls.
+    """Fill in `uncorrected_verdict` for the calls that an earlier release corrected.
 
-    The file in `folder` is taken to have corrected them, so that deleting it undoes that too.
+    The built-in rules judge the stored text again. The file in `folder` is taken to have made the
+    correction, so that deleting the file undoes it.
     """
     notes = []
     for id, outcome, expected, kind, message, preview, chars in database.execute(
@@ -68,7 +72,7 @@ def _backfill_uncorrected_verdicts(database: DuckDBPyConnection, folder: str) ->
             verdict = Verdict(Outcome.ERROR, "exception", kind, message)
         else:
             verdict = judge_result(preview)
-        # The phrase may be in text that was not kept. Its list then stands for it.
+        # If the phrase may be in text that was not stored, the name of its list is the cause.
         is_in_view = message is not None or (preview is not None and len(preview) >= (chars or 0))
         cause = None if is_in_view else list_for(outcome, expected)
         note = Uncorrected.of(verdict._replace(expected=is_expected(verdict)), cause, folder)

@@ -1,7 +1,7 @@
-"""Takes calls out of every file of the store.
+"""Erases calls from every file of the store.
 
-Deleted rows stay in DuckDB's file, so the others are copied to a new one, which takes its place.
-That comes last: until then the calls can still be found, and erasing again finishes the job.
+Deleted rows stay in DuckDB's file, so the other rows are copied to a new file, which takes its
+place. That comes last: until then the calls can still be found, and erasing again finishes the job.
 """
 
 from collections.abc import Collection
@@ -51,11 +51,12 @@ class Selection(NamedTuple):
         return cls(f"{column} IN {chosen}", {"chosen": schema.as_json(list(ids))})
 
     def negated(self) -> str:
+        """Return the condition for the calls that are not selected."""
         return f"NOT coalesce({self.where}, false)"
 
 
 def unended_records(connection: DuckDBPyConnection) -> list[CallRecord]:
-    """Return the calls still open, as far as is known of them."""
+    """Return a record for each open call, as if its process had died now."""
     return [call.as_ended() for call in open_calls.read(connection).values() if call.started]
 
 
@@ -119,7 +120,7 @@ def erase(
 
 
 def foreign_files(folder: Path) -> list[Path]:
-    """Return what else lies in the store, such as a copy of the database. It is never changed."""
+    """Return the files in the store that tooltrace did not write, such as a database's backup."""
     own = {path for pattern in _OWN_FILES for path in folder.glob(pattern)}
     parts = [folder, folder / journal_format.JOURNAL_FOLDER, folder / database.FOLDER]
     return sorted({path for part in parts for path in part.glob("*")} - own - set(parts))
@@ -128,6 +129,7 @@ def foreign_files(folder: Path) -> list[Path]:
 def _blank_journal(
     connection: DuckDBPyConnection, folder: Path, selection: Selection, running: set[str]
 ) -> None:
+    """Overwrite each loaded journal line, unless its call is kept or is among `running`."""
     offsets = {
         folder / journal_format.JOURNAL_FOLDER / name: offset
         for name, offset in connection.execute("FROM segments").fetchall()

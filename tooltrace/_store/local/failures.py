@@ -19,10 +19,12 @@ _DAMAGE = re.compile(
 
 @contextmanager
 def explained(folder: Path) -> Iterator[None]:
+    """Turn a failure of the disk or of DuckDB into a one-line InputError."""
     try:
         yield
     except duckdb.ProgrammingError:
-        raise  # The fault is in our SQL.
+        # This is a bug in tooltrace's SQL, and no fault of the store.
+        raise
     except (OSError, duckdb.Error) as error:
         raise InputError(
             f"cannot use the store {folder}: {_describe_error(error, folder)}"

@@ -27,7 +27,7 @@ from tooltrace._store.local import lines
 
 FOLDER = "inbox"
 FORMAT = 1
-# It bounds how much the next reader has to load.
+# This bounds how much the next reader has to load.
 MAX_BYTES = 128 * 2**20
 _NEW, _TAKEN = (f"{name}.v{FORMAT}.jsonl" for name in ("new", "taken"))
 CATALOGUE = "catalogue-"
@@ -38,7 +38,10 @@ _decode = msgspec.json.Decoder(Received).decode
 
 
 def append(folder: Path, items: Sequence[Received | CatalogueEntry], prefix: str = "") -> int:
-    """Put calls on disk, or with `CATALOGUE` its entries. Return how many bytes now wait."""
+    """Append calls to the inbox, sync them to disk, and return how many bytes now wait.
+
+    With the prefix `CATALOGUE`, the items are catalogue entries.
+    """
     place, name = folder / FOLDER, f"{prefix}{_NEW}"
     place.mkdir(mode=0o700, exist_ok=True)
     with _lock(place), open(place / name, "ab", opener=partial(os.open, mode=0o600)) as file:
@@ -46,7 +49,7 @@ def append(folder: Path, items: Sequence[Received | CatalogueEntry], prefix: str
             raise InputError("calls arrive faster than the store takes them")
         if not file.tell():
             sync_names(folder, place)
-        # The first line break parts them from whatever a failed write has left.
+        # The first line break separates these lines from whatever a failed write has left.
         file.write(b"\n" + _encode_lines(items))
         file.flush()
         os.fsync(file.fileno())
@@ -54,7 +57,10 @@ def append(folder: Path, items: Sequence[Received | CatalogueEntry], prefix: str
 
 
 def take(folder: Path, size: int) -> Iterator[list[Received | None]]:
-    """Yield the calls that wait, in groups to be stored in turn. None is a damaged line."""
+    """Yield the waiting calls in groups of `size`, with None for each damaged line.
+
+    Store each group before asking for the next, since the file is deleted after the last.
+    """
     return _take(folder / FOLDER, "", _parse_call, size)
 
 
@@ -67,6 +73,7 @@ def take_catalogue(folder: Path, size: int) -> Iterator[list[CatalogueEntry]]:
 def _take(
     place: Path, prefix: str, parse: Callable[[bytes], _Item], size: int
 ) -> Iterator[list[_Item]]:
+    """Yield what a killed reader left in `taken`. Then rename `new` to `taken`, and yield that."""
     new, taken = place / f"{prefix}{_NEW}", place / f"{prefix}{_TAKEN}"
     yield from _read_and_delete(taken, parse, size)
     if new.exists():

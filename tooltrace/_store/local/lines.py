@@ -11,7 +11,7 @@ from tooltrace._model.record import CallRecord
 
 
 class Ended(CallRecord, frozen=True, gc=False, tag_field="line", tag="end"):
-    """An end line."""
+    """The journal line that holds a finished call's record."""
 
 
 Entry = Started | Ended | Happened | Dropped | ServerEntry | CatalogueEntry
@@ -42,6 +42,7 @@ def parse(line: bytes) -> Entry:
 
 
 def check_call(call: _Call) -> _Call:
+    """Return the call with its start in UTC, or raise ValueError for a value out of range."""
     if not (
         0 <= (call.duration_seconds or 0) < 1e11
         and 0 <= call.attempts < 2**31

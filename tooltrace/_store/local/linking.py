@@ -26,7 +26,7 @@ _COLUMNS = (
 
 
 def store_calls(session: Session, received: Sequence[Received]) -> int:
-    """Store the calls that are new, and return how many those were."""
+    """Deduplicate and link calls that came as spans, and store and count the new ones."""
     if not received:
         return 0
     stored = [

@@ -46,6 +46,7 @@ _NOTICES = (Closed, Died, Retimed)
 
 
 def load(database: DuckDBPyConnection, folder: Path, on_progress: OnProgress | None) -> None:
+    """Load the journal's new lines, and delete the segments that are finished and loaded."""
     # DuckDB stores one batch in the background while this thread checks the next.
     with (
         loaded_offsets.opened(folder, wait_seconds=_CAP_WAIT_SECONDS) as published,
@@ -58,6 +59,12 @@ def load(database: DuckDBPyConnection, folder: Path, on_progress: OnProgress | N
 
 
 class _Loader:
+    """Does one pass over the journal. It tracks each segment's offset, and the calls still open.
+
+    An open call is in doubt if the line with its end may have been lost. When its process is gone,
+    a call in doubt counts as lost, and any other is stored as `process_died`.
+    """
+
     def __init__(
         self, database: DuckDBPyConnection, folder: Path, background: ThreadPoolExecutor
     ) -> None:
@@ -80,7 +87,10 @@ class _Loader:
         self._saved = (schema.as_json(self.offsets), schema.as_json(self._open))
 
     def reload(self, loaded_before: dict[str, int]) -> None:
-        """Take in what an earlier database had, apart, so that nobody counts it as new."""
+        """Load again the lines that a database since replaced had loaded, up to these offsets.
+
+        They go into batches of their own, so that running totals do not count them as new.
+        """
         for name, end in loaded_before.items():
             if end <= self.offsets.get(name, 0):
                 continue
@@ -93,7 +103,9 @@ class _Loader:
         self._start_commit(is_reload=True)
 
     def load(self, on_progress: OnProgress | None) -> None:
-        # The order matters: every end that these segments wait for is written by now.
+        """Read every segment, close the calls that will never end, and commit."""
+        # Segments are listed again after this check. A finished segment's calls may end in a later
+        # segment, and the second listing is sure to include that.
         known = journal_format.list_segments(self._folder)
         finished = set(filter(_is_finished, known))
         segments = journal_format.list_segments(self._folder)
@@ -129,9 +141,9 @@ class _Loader:
         report(total, total)
 
     def _read_segment(self, file: BinaryIO, name: str, *, is_finished: bool) -> Iterator[int]:
-        """Take in a segment's new lines, yielding the number of bytes after each block."""
+        """Load a segment's new lines, yielding the length in bytes of each block."""
         offset, size = file.seek(self.offsets.get(name, 0)), self._sizes[name]
-        # Stopping at the size seen earlier keeps a busy writer from holding us for ever.
+        # Stopping at the size seen earlier keeps a busy writer from prolonging the load for ever.
         while offset < size and (block := file.read(min(MAX_LINE_BYTES, size - offset))):
             *complete, rest = block.split(b"\n", self._batch.remaining_capacity())
             if complete:
@@ -155,6 +167,10 @@ class _Loader:
             yield length
 
     def _load_lines(self, block: list[bytes], segment: str, *, is_tail: bool = False) -> None:
+        """Add the finished calls in these lines to the batch, and update the open calls.
+
+        `is_tail` says that the line is a finished segment's last, and has no line break.
+        """
         still_open, forgotten, parse = self._open, self._forgotten, lines.parse
         tombstones = self._tombstones or None
         ended: list[CallRecord] = []
@@ -162,7 +178,8 @@ class _Loader:
             try:
                 entry = parse(line)
             except lines.BAD_LINE:
-                if line.strip() and is_tail:  # Its write never returned, so it hides no end.
+                # A torn last line hides no finished call, since its write never returned.
+                if line.strip() and is_tail:
                     self._losses["bad_lines"] += 1
                 elif line.strip():
                     self._count_bad_line(line, segment)
@@ -213,7 +230,7 @@ class _Loader:
         self._batch.extend(ended)
 
     def _apply_notice(self, notice: Closed | Died | Retimed) -> None:
-        """Take in what `serve` has learned about a sender's calls."""
+        """Apply a notice from `serve`: a call was closed, or a sender died or was retimed."""
         if isinstance(notice, Closed):
             self._open.pop(notice.id, None)
         elif isinstance(notice, Retimed):
@@ -225,12 +242,13 @@ class _Loader:
                     call.in_doubt |= notice.has_gaps
 
     def _count_bad_line(self, line: bytes, segment: str) -> None:
-        """Count a bad line, which may have been the end of a call that is open."""
+        """Count a bad line, and mark as in doubt the open calls whose end it may have been."""
         self._losses["bad_lines"] += 1
         for call in reversed(self._open.values()):
             if call.segment == segment:
                 if call.in_doubt:
-                    break  # So are all before it, since an earlier bad line.
+                    # An earlier bad line has marked all the calls before this one.
+                    break
                 call.in_doubt = True
         named = _ID.search(line)
         if named and (call_id := named[1].decode()) in self._open:
@@ -238,6 +256,10 @@ class _Loader:
         self._mark_older_calls_in_doubt(before=segment)
 
     def _mark_older_calls_in_doubt(self, *, before: str) -> None:
+        """Mark as in doubt the open calls of full segments older than `before`, which lost lines.
+
+        A writer moves on to a new segment when its own is full, so their ends may have been there.
+        """
         if before in self._incomplete:
             return
         self._incomplete.add(before)
@@ -246,13 +268,14 @@ class _Loader:
                 call.in_doubt = True
 
     def _drop_deleted_segments(self, vanished: set[str]) -> None:
-        """The ends of calls open in a segment that was deleted may have gone with it."""
+        """Drop the offsets and open calls of segments that were deleted before they were loaded."""
         for name in vanished:
             self._mark_older_calls_in_doubt(before=name)
             self.offsets.pop(name, None)
         self._open = {key: call for key, call in self._open.items() if call.segment not in vanished}
 
     def _close_calls_already_ended(self) -> None:
+        """Close the open calls whose end was loaded before their start."""
         closed = self._open.keys() & self._batch.ids
         new = {key: call for key in self._started if (call := self._open.get(key))}
         if starts := [call.started.started_at for call in new.values() if call.started]:
@@ -277,7 +300,7 @@ class _Loader:
         return {call_id for (call_id,) in deleted.fetchall()}
 
     def _close_abandoned_calls(self, finished: set[Path]) -> None:
-        """Close the calls that will never end."""
+        """Close the calls whose writer is gone: store each as dead, or count it as lost."""
         segments = {segment.name: segment for segment in finished}
         left = {
             key: call
@@ -297,6 +320,7 @@ class _Loader:
         self._batch.extend(ended)
 
     def _start_commit(self, *, is_reload: bool = False) -> None:
+        """Commit the batch and the offsets in the background, and begin a new batch."""
         state = (schema.as_json(self.offsets), schema.as_json(self._open))
         if state != self._saved:
             self._wait_for_commit()
@@ -313,7 +337,8 @@ class _Loader:
 
     def _delete_segments(self, finished: set[Path]) -> None:
         for segment in finished:
-            with suppress(OSError):  # Its offset is kept, so it is only tried again.
+            # If deleting fails the offset stays, so the next load only tries to delete it again.
+            with suppress(OSError):
                 segment.unlink(missing_ok=True)
                 self.offsets.pop(segment.name, None)
                 journal_format.lossy_marker(segment).unlink(missing_ok=True)
@@ -327,6 +352,7 @@ def _commit(
     offsets: str,
     still_open: str,
 ) -> None:
+    """Store a batch with the offsets, open calls and losses that go with it, in one transaction."""
     database.begin()
     # The same call may have come in as a span, or in a journal restored from a copy.
     batch.insert(database, trust_start_times=trust_start_times)
@@ -346,6 +372,7 @@ def _is_finished(segment: Path) -> bool:
 
 
 def _is_lossy(segment: Path) -> bool:
+    """Say whether the segment's writer failed to write a line, or the segment is gone."""
     # The cap deletes a segment before its marker, so look in the other order.
     return journal_format.lossy_marker(segment).exists() or not segment.exists()
 

@@ -1,4 +1,4 @@
-"""Makes one call of a transcript's call and the record that the proxy or its server made of it.
+"""Merges a transcript's record of an MCP call with the one that the proxy or the server made.
 
 Both have the model's id for the call. The server's record stays, since it has the exact duration
 and the raw result, and it gains what only the agent knew. Either may reach the store first.
@@ -50,12 +50,12 @@ FROM (
 
 
 def may_have_copy(record: CallRecord) -> bool:
-    """Say whether a transcript and an MCP server may both tell of this call."""
+    """Say whether a transcript and an MCP server may both have recorded this call."""
     return record.mcp_server is not None and is_random(record.tool_call_id)
 
 
 def merge(database: DuckDBPyConnection, stored: Sequence[CallRecord]) -> int:
-    """Merge calls that were just stored with their copies, and return how many records went."""
+    """Merge calls that were just stored with their duplicates, and return how many were deleted."""
     starts = [record.started_at.replace(tzinfo=None) for record in stored]
     values = {
         "first": min(starts) - _LONGEST_WAIT,

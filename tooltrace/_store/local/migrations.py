@@ -35,10 +35,12 @@ VERSION = max(STEPS)
 
 
 def create(database: DuckDBPyConnection, folder: Path) -> None:
+    """Create the tables of the current version in an empty database."""
     _apply(database, folder, VERSION, schema.CREATE)
 
 
 def migrate(database: DuckDBPyConnection, folder: Path) -> None:
+    """Apply the steps that the database lacks, or refuse one that is too new."""
     [(found,)] = database.execute(
         "SELECT coalesce(comment::INTEGER, 1) FROM duckdb_tables() WHERE table_name = 'calls'"
     ).fetchall()
@@ -56,6 +58,7 @@ def too_new_error(part: str, store: Path, version: int, known: int) -> InputErro
 
 
 def _apply(database: DuckDBPyConnection, folder: Path, version: int, sql: str) -> None:
+    """Run `sql` and set the database's version, in one transaction."""
     # Every release reads versions from these names, and so refuses a newer store unopened.
     (folder / f"version.v{version}.duckdb").touch(mode=0o600)
     database.execute(f"BEGIN; {sql}; COMMENT ON TABLE calls IS '{version}'; COMMIT")

@@ -16,6 +16,8 @@ _SILENT = "The process ended, or stopped answering, during this call."
 
 
 class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
+    """What the journal has said so far about a call that has not ended. It is stored as JSON."""
+
     # The segment with its latest start or, for a shipped call, its sender.
     segment: str
     # None while only its events have been seen: lines of different segments load in any order.
@@ -39,15 +41,17 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
         self.events = with_event(self.events, event)
 
     def set_attempt(self, attempt: Started) -> None:
+        """Keep the record of an attempt that has ended, unless a later one is kept already."""
         if self.attempt is None or attempt.attempts >= self.attempt.attempts:
             self.attempt = attempt
 
     def without_content(self) -> "OpenCall":
-        """Return what is kept of the call once it is erased."""
+        """Return the call as it is kept once erased: marked as forgotten, with no text."""
         return OpenCall(self.segment, is_forgotten=True, is_shipped=self.is_shipped)
 
     @property
     def is_running(self) -> bool:
+        """Whether the tool is running, as opposed to waiting for a retry that may not come."""
         is_held = self.attempt is not None and self.attempt.attempts > self.failed_attempts
         return self.started is not None and not is_held
 
@@ -81,5 +85,6 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def read(database: DuckDBPyConnection) -> dict[str, OpenCall]:
+    """Return the open calls that the last load saved, by id."""
     rows = database.execute("SELECT id, state FROM open_calls").fetchall()
     return {call_id: msgspec.json.decode(state, type=OpenCall) for call_id, state in rows}

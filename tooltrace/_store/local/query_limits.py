@@ -13,6 +13,8 @@ _REPEAT_SECONDS = 0.05
 
 
 class QueryLimits:
+    """Limits the time and the rows of one session's queries. `serve` uses it for readers by URL."""
+
     def __init__(self) -> None:
         self._cursors: set[DuckDBPyConnection] = set()
         self._changing = threading.Lock()
@@ -21,7 +23,10 @@ class QueryLimits:
 
     @contextmanager
     def applied(self, deadline: float, max_rows: int) -> Iterator[None]:
-        """Raise TimeoutError from the block if its SQL runs past this time of `time.monotonic`."""
+        """Apply the limits inside the block. `deadline` is a time of `time.monotonic`.
+
+        SQL that runs past the deadline raises TimeoutError, and too many rows raise InputError.
+        """
         self._max_rows, finished = max_rows, threading.Event()
         timer = threading.Thread(target=self._interrupt_from, args=(deadline, finished))
         timer.start()
@@ -55,6 +60,7 @@ class QueryLimits:
             raise InputError(f"this takes over {self._max_rows:,} rows: narrow the filters")
 
     def _interrupt_from(self, deadline: float, finished: threading.Event) -> None:
+        """Interrupt every tracked cursor from the deadline on, until `finished` is set."""
         # DuckDB forgets an interrupt that comes just before a statement, so it is repeated.
         while not finished.wait(max(deadline - time.monotonic(), _REPEAT_SECONDS)):
             self._is_overdue = True

@@ -31,6 +31,8 @@ _ERASURES_PER_PERIOD = 30
 
 
 class Period(NamedTuple):
+    """A retention period, with the text that the user wrote for it."""
+
     text: str
     length: timedelta
 
@@ -49,12 +51,13 @@ class WouldEraseError(InputError):
 
 
 def configured_period() -> Period | None:
+    """Return the period in TOOLTRACE_RETENTION, if that is set."""
     text = os.environ.get(_VARIABLE, "").strip()
     return _parse(text, _VARIABLE) if text else None
 
 
 def save_period(folder: Path, period: Period) -> None:
-    """Make the store keep to `period` from now on."""
+    """Save `period` as the store's retention."""
     if _saved_text(folder) != period.text:
         write_atomically(folder / FILE, f"{period.text}\n".encode())
 
@@ -82,7 +85,10 @@ def change_period(database: DuckDBPyConnection, folder: Path, given: Period) -> 
 
 
 def expiry_cutoff(database: DuckDBPyConnection, folder: Path) -> datetime | None:
-    """Note a look, before it loads anything. If calls are to expire, return `EXPIRED`'s cutoff."""
+    """Return the `$cutoff` for `EXPIRED` if calls should be erased now, or else None.
+
+    This also records the clock's time, so call it before loading anything.
+    """
     period = _stored_period(database, folder)
     if period is _UNLIMITED:
         text = _saved_text(folder)
@@ -107,6 +113,7 @@ def expiry_cutoff(database: DuckDBPyConnection, folder: Path) -> datetime | None
 
 
 def _stored_period(database: DuckDBPyConnection, folder: Path) -> Period:
+    """Return the store's period. It is unlimited if an earlier release left the period unclear."""
     if (text := _saved_text(folder)) is None:
         [(was_kept_longer,)] = database.execute("SELECT was_kept_longer FROM upkeep").fetchall()
         return _UNLIMITED if was_kept_longer else _DEFAULT

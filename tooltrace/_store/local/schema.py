@@ -57,7 +57,8 @@ CREATE_UPKEEP = """CREATE TABLE upkeep AS SELECT
     CAST(NULL AS TIMESTAMP) AS expired_at, CAST(NULL AS TIMESTAMP) AS forgotten_at,
     coalesce(max(loaded_at) > min(loaded_at) + INTERVAL 31 DAY, false) AS was_kept_longer
 FROM calls"""
-# Keyed hashes only. It is in the database so that it is lost if the calls are.
+# This holds only keyed hashes. It is in the database, so that files are imported again if the
+# database is lost.
 CREATE_IMPORTED_FILES = "CREATE TABLE imported_files (id VARCHAR, state VARCHAR)"
 # See `decisions`.
 ADD_DECISIONS = """ALTER TABLE calls ADD COLUMN decision VARCHAR;
@@ -78,16 +79,17 @@ ID_LIST = """(SELECT unnest(from_json($ids, '["VARCHAR"]')))"""
 
 
 def now() -> datetime:
-    """The time as the tables hold it: naive UTC, because zoned columns would need pytz."""
+    """Return the time as the tables hold it: naive UTC, since zoned columns would need pytz."""
     return utc_now().replace(tzinfo=None)
 
 
 def as_json(value: object) -> str:
-    """Values are bound in bulk as JSON, which is far quicker than binding Python lists."""
+    """Encode a value as a JSON parameter, which DuckDB binds far quicker than a Python list."""
     return msgspec.json.encode(value).decode()
 
 
 def last_sequence(database: DuckDBPyConnection) -> int:
+    """Return the `load_sequence` of the latest load."""
     return int(database.execute("FROM last_load").fetchall()[0][0])
 
 

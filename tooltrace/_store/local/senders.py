@@ -1,4 +1,4 @@
-"""When `serve` last had all the lines of each program that ships to it.
+"""Keeps, for each program that ships to `serve`, the last time that `serve` had all its lines.
 
 A shipped call with no end was running until then. Whether it still is, nobody knows: the server
 may be down, and the end may be waiting in the program's spool.
@@ -18,6 +18,7 @@ START_FILE = "serve_started.json"
 
 
 def load(folder: Path) -> dict[str, datetime]:
+    """Return each sender's time, or nothing if the file is missing or damaged."""
     with suppress(OSError, ValueError, msgspec.DecodeError):
         return msgspec.json.decode((folder / FILE).read_bytes(), type=dict[str, datetime])
     return {}

@@ -51,10 +51,15 @@ _CHUNK_ROWS = 2048
 
 
 class LocalStore(Store):
+    """A store in a folder on this machine."""
+
     folder: Path
 
     def __init__(self, folder: Path, *, is_for_erasing: bool = False) -> None:
-        """`is_for_erasing` opens the store even if the retention that is asked for is refused."""
+        """With `is_for_erasing`, sessions open even if TOOLTRACE_RETENTION is refused.
+
+        That lets `forget` erase the calls that stand in the way of a shorter period.
+        """
         self.folder = folder
         self._is_for_erasing = is_for_erasing
 
@@ -78,6 +83,12 @@ class LocalStore(Store):
 
 
 class LocalSession(Session):
+    """Holds a local store's lock and its database.
+
+    Opening a session migrates the database, loads the journal and the inbox, and erases expired
+    calls. If the store does not exist, an empty database in memory stands for it.
+    """
+
     dialect = DuckDBDialect()
     approximate = False
 
@@ -201,18 +212,18 @@ class LocalSession(Session):
                 schema.delete_calls(self._database, ids)
 
     def imported_files(self) -> dict[str, str]:
-        """Return what `save_imported_files` was given."""
+        """Return each imported file's state by its key, as `save_imported_files` stored them."""
         return dict(self.query("SELECT id, state FROM imported_files"))
 
     def save_imported_files(self, states: dict[str, str]) -> None:
-        """Keep a text for each of these keys. A store with no calls keeps none."""
+        """Store the states of imported files by key, unless the store has no database yet."""
         if states and self._is_on_disk:
             rows = schema.as_json(self.imported_files() | states)
             with failures.explained(self._folder):
                 schema.replace_rows(self._database, "imported_files", rows)
 
     def without_erased_former_ids(self, calls: list[Transcribed]) -> list[Transcribed]:
-        """Leave out the calls that `forget` erased under their former ids."""
+        """Leave out the calls that `forget` erased under the ids of an earlier import."""
         with failures.explained(self._folder):
             tombstones = Tombstones(self._folder)
         kept = [c for c in calls if not (c.former_id and tombstones.has_call(c.former_id))]
@@ -237,11 +248,13 @@ class LocalSession(Session):
     def _is_blocked(
         self, tombstones: Tombstones, call: CallRecord, ancestors: Iterable[str] = ()
     ) -> bool:
+        """Say whether a tombstone keeps the call out, and count it if so."""
         is_blocked = tombstones.blocks(call, ancestors)
         self.blocked_calls += is_blocked
         return is_blocked
 
     def _next_batch(self, records: Iterator[CallRecord]) -> InsertBatch:
+        """Return a batch filled from `records`. It is empty once they are exhausted."""
         batch = InsertBatch(self._folder / database.FOLDER)
         # Reading the caller's records can fail too, and that is no fault of the store.
         while chunk := list(islice(records, min(_CHUNK_ROWS, batch.remaining_capacity()))):
@@ -263,7 +276,7 @@ class LocalSession(Session):
             )
 
     def mark_offers(self, ids: set[str], where: str, params: Params, tool: str | None) -> int:
-        """Choose what `forget` erases beside the calls `ids`, and return how many records that is.
+        """Mark the catalogue entries that `forget` erases with the calls `ids`, and count them.
 
         Those are the turns that meet `where` or took place inside these calls, or with `tool`,
         that tool's definitions in the turns that meet `where`.
@@ -275,9 +288,9 @@ class LocalSession(Session):
             return len(catalogue.marked_ids(self._database, "definitions" if tool else "turns"))
 
     def forget(self, ids: set[str]) -> None:
-        """Erase these calls, and what `mark_offers` has chosen, from every file for good.
+        """Erase these calls and the entries that `mark_offers` marked from every file of the store.
 
-        What is left of earlier ones goes too.
+        This also clears whatever an interrupted `forget` left behind.
         """
         if not self._is_on_disk:
             return
@@ -309,6 +322,7 @@ class LocalSession(Session):
             self._open()
 
     def _open(self) -> None:
+        """Lock and open the database, and bring it up to date."""
         with ExitStack() as resources:
             resources.enter_context(database.locked(self._folder))
             self._database = database.connect(self._folder)
@@ -318,13 +332,15 @@ class LocalSession(Session):
             is_in_force = self._change_retention()
             cutoff = retention.expiry_cutoff(self._database, self._folder) if is_in_force else None
             self._load()
-            # After loading: a late start must still find its end, or it would pass for a death.
+            # Calls expire after loading, because a start that is loaded late must still find its
+            # end, or it would pass for a death.
             if cutoff:
                 self._expire(cutoff)
             self._update_calls_select()
             self._resources.push(resources.pop_all())
 
     def _update_calls_select(self) -> None:
+        """Build the SELECT that queries see as `calls`: corrected, and without withheld calls."""
         # Closing the cursor rolls back whatever it has not committed.
         with closing(self._database.cursor()) as writer:
             self._calls_select = decisions.update(writer, self._lists)
@@ -333,7 +349,7 @@ class LocalSession(Session):
                 self._calls_select = f"SELECT * FROM ({calls}) WHERE NOT {unanswered.IS_WITHHELD}"
 
     def _change_retention(self) -> bool:
-        """Put the retention that is asked for into force, and say whether that was allowed."""
+        """Apply TOOLTRACE_RETENTION. Return False if a session for erasing had it refused."""
         try:
             if self._retention:
                 retention.change_period(self._database, self._folder, self._retention)
@@ -348,9 +364,11 @@ class LocalSession(Session):
             loader.load(self._database, self._folder, self._on_progress)
 
     def _load(self) -> None:
+        """Load the journal, and then the inbox."""
         self._load_journal()
         for group in inbox.take(self._folder, linking.GROUP_SIZE):
-            self._load_journal()  # These spans may repeat calls that it has gained meanwhile.
+            # The journal may have gained calls meanwhile that these spans repeat.
+            self._load_journal()
             calls = [call for call in group if call is not None]
             linking.store_calls(self, self.without_erased(calls))
             if damaged := len(group) - len(calls):
@@ -360,7 +378,9 @@ class LocalSession(Session):
             self.add_catalogue(entries)
 
     def _expire(self, cutoff: datetime) -> None:
-        with suppress(FileNotFoundError):  # Its writer has just replaced one.
+        """Erase what was loaded before `cutoff`. With no room for a copy, only delete the rows."""
+        # A writer may be replacing its file of counts at this moment.
+        with suppress(FileNotFoundError):
             loss_counts.expire(self._folder, cutoff.replace(tzinfo=UTC).timestamp())
         expired = erasing.Selection(retention.EXPIRED, {"cutoff": cutoff, "now": schema.now()})
         try:
@@ -399,7 +419,7 @@ _sessions: dict[tuple[int, Path], LocalSession] = {}
 
 
 def _check_record(record: CallRecord) -> CallRecord:
-    """Hold a record to the same rules as a line of the journal."""
+    """Validate a record by the rules for a journal line, and return it as the loader would."""
     try:
         entry = lines.parse(journal_format.encode_end(record))
     except lines.BAD_LINE as error:

@@ -26,6 +26,8 @@ _TICKS_PER_SECOND = 10
 
 
 class Tombstones:
+    """A set of hashed marks, such as "call ID", by which erased calls and turns are recognised."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE
         content = self._path.read_bytes() if self._path.exists() else b""
@@ -68,7 +70,8 @@ class Tombstones:
         if self.has_call(call.id) or (may_have_copy(call) and self._has(_mcp_mark(call))):
             return True
         is_part = call.parent_id is not None and self.has_call(call.parent_id)
-        # Our own spans name their parent and have one id, so only other tracers' need more.
+        # A span of tooltrace's names its parent call. Another tracer's is matched by the spans
+        # above it, or by its start.
         if not is_part and KIND_ATTRIBUTE in call.attributes:
             above = (f"span {call.trace_id} {span_id}" for span_id in ancestors)
             is_part = any(map(self._has, above)) or self._is_other_tracers_copy(call)
@@ -91,6 +94,7 @@ class Tombstones:
 
 
 def _marks(call: CallRecord) -> Iterator[str]:
+    """Yield the marks that identify a call if it comes again: its ids, span and start."""
     yield f"call {call.id}"
     if may_have_copy(call):
         yield _mcp_mark(call)
@@ -105,9 +109,11 @@ def _mcp_mark(call: CallRecord) -> str:
 
 
 def _start_mark(call: CallRecord, ticks_later: int = 0) -> str:
+    """Return the mark for a call's trace, tool and rough start, which all its tracers share."""
     tick = int(call.started_at.timestamp() * _TICKS_PER_SECOND) + ticks_later
     return f"start {call.trace_id} {call.tool} {tick}"
 
 
 def _tracer(call: CallRecord) -> str:
+    """Return a name for the tracer that wrote a call's span."""
     return f"{call.attributes.get(SCOPE_ATTRIBUTE)} {call.attributes.get(KIND_ATTRIBUTE)}"

@@ -23,6 +23,8 @@ _NO_CONTENT = {
 
 
 class _StoredCall(NamedTuple):
+    """The columns of a stored call that decide how a new import replaces it."""
+
     id: str
     service: str
     tool: str
@@ -35,6 +37,8 @@ class _StoredCall(NamedTuple):
 
 
 class StoreCounts(NamedTuple):
+    """Counts the calls that an import added, and the stored ones that it corrected."""
+
     new: int
     # Stored records that were replaced, by one record or by several.
     corrected: int
@@ -47,9 +51,10 @@ def store_transcribed(
     *,
     sets_service: bool,
 ) -> StoreCounts:
-    """Store the calls, of several with one id the first, and what their models were offered.
+    """Store transcripts' calls and catalogue entries, replacing earlier imports of those calls.
 
-    A stored call keeps its service, unless `sets_service`.
+    Of several calls with one id, the first is stored. A stored call keeps its service, unless
+    `sets_service`.
     """
     seen: set[str] = set()
     copied: set[str] = set()
@@ -106,6 +111,7 @@ def _align_turns_with_calls(
 
 
 def _stored_calls(session: LocalSession, group: list[Transcribed]) -> dict[str | None, _StoredCall]:
+    """Return the stored calls that have the ids or the former ids of these calls, by id."""
     ids = {call.record.id for call in group} | {call.former_id for call in group if call.former_id}
     sql = f"SELECT {', '.join(_StoredCall._fields)} FROM calls WHERE id IN {schema.ID_LIST}"
     return {row[0]: _StoredCall(*row) for row in session.query(sql, {"ids": schema.as_json(ids)})}
@@ -116,7 +122,11 @@ def _conversation_and_agent(call: _StoredCall | CallRecord) -> tuple[str | None,
 
 
 def _is_superseded(former: _StoredCall, record: CallRecord) -> bool:
-    """Say whether a stored record was this call's script, or this call and no other run's."""
+    """Say whether `record` takes the place of the call that is stored under its former id.
+
+    That is so if the stored call is the script that ran this tool, or has the same result. With
+    another result, it belongs to another run that shares the id.
+    """
     if former.tool != record.tool:
         return True
     if former.output_hash and record.output_hash:
@@ -125,7 +135,7 @@ def _is_superseded(former: _StoredCall, record: CallRecord) -> bool:
 
 
 def _keep_earlier_choices(old: _StoredCall, record: CallRecord, sets_service: bool) -> CallRecord:
-    """Return the record with what the user chose when the call was first imported."""
+    """Return the record with the service, start and lack of content that its first import had."""
     if not sets_service:
         record = replace(record, service=old.service)
     if record.duration_seconds is None and old.tool == record.tool:

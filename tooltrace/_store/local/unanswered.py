@@ -74,6 +74,8 @@ WHERE {IS_WITHHELD} AND EXISTS ({_ANSWERS} AND answer.load_sequence = $sequence)
 
 
 class _Half(NamedTuple):
+    """A stored call without its answer, or a stored answer without its call."""
+
     id: str
     tool_call_id: str | None
     is_call: bool
@@ -90,7 +92,10 @@ def is_half(record: CallRecord) -> bool:
 
 
 def pair_halves(database: DuckDBPyConnection, new: Collection[CallRecord]) -> int:
-    """Pair, drop or withhold halves that were just inserted. Return how many fewer are shown."""
+    """Pair, drop or withhold halves that were just inserted.
+
+    Return by how many that lowers the number of calls that readers see.
+    """
     ids = {"ids": schema.as_json([half.id for half in new])}
     call_ids = {half.tool_call_id or "" for half in new}
 
@@ -118,11 +123,12 @@ def release_withheld(database: DuckDBPyConnection, sequence: int) -> None:
 
 
 def withholds_any(database: DuckDBPyConnection) -> bool:
+    """Say whether any stored call is withheld from readers."""
     return bool(database.execute(f"SELECT 1 FROM calls WHERE {IS_WITHHELD} LIMIT 1").fetchall())
 
 
 def _pairs(halves: list[_Half]) -> Iterator[tuple[str, str]]:
-    """Yield the ids of each call and its answer, among halves with one model's id, oldest first.
+    """Yield the ids of each call and its answer. `halves` share a `tool_call_id`, oldest first.
 
     An answer takes the latest call before it that fits. Then, since the clocks of two hosts differ,
     those that are left take one that seems to have begun just after them.
@@ -149,7 +155,7 @@ def _pop_matching_call(calls: list[_Half], answer: _Half) -> _Half | None:
             continue
         hashes = {call.arguments_hash, answer.arguments_hash} - {None}
         is_alike = answer.tool in (call.tool, UNNAMED_TOOL) and len(hashes) < 2
-        # With an id of its own, the call is the same one even if the program has mended it.
+        # A unique id proves that it is the same call, even if the program repaired its arguments.
         if is_alike or is_unique_call_id(call.tool_call_id):
             return calls.pop(at)
     return None

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, ours and other tracers'."""
+"""Reads OpenTelemetry spans, whether tooltrace or another tracer wrote them."""
 
 from typing import Any
 

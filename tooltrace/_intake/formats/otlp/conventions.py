@@ -60,6 +60,8 @@ _PRINTED_MESSAGE = re.compile(
 
 
 class SpanResult(NamedTuple):
+    """A tool's result, taken out of whatever its tracer wrapped it in."""
+
     value: object = NO_RESULT
     # The framework's own message says that the call failed.
     flagged: bool = False
@@ -86,6 +88,7 @@ def tool_name(span: Span) -> str | None:
 
 
 def context_of(span: Span, ancestors: list[Span]) -> dict[str, str | None]:
+    """Return the record's fields that the span gives or inherits, such as `conversation_id`."""
     return {field: span.text(*keys) for field, keys in _OWN_KEYS.items()} | {
         field: next(filter(None, (one.text(*keys) for one in (span, *ancestors))), None)
         for field, keys in _INHERITED_KEYS.items()
@@ -93,6 +96,7 @@ def context_of(span: Span, ancestors: list[Span]) -> dict[str, str | None]:
 
 
 def arguments_of(span: Span) -> dict[str, Any] | None:
+    """Return the tool's arguments by name, or None if the span does not hold them."""
     given = _find_content(span, _ARGUMENT_KEYS, _ARGUMENT_EVENTS)
     if given is NO_RESULT:
         return None
@@ -109,6 +113,7 @@ def arguments_of(span: Span) -> dict[str, Any] | None:
 
 
 def result_of(span: Span) -> SpanResult:
+    """Return the tool's result. Its value is NO_RESULT if the span does not hold one."""
     value = _from_json(_find_content(span, _RESULT_KEYS, _RESULT_EVENTS))
     if "langsmith.span.kind" in span.attributes and isinstance(value, dict):
         value = value["output"] if value.keys() == {"output"} else value or NO_RESULT
@@ -132,6 +137,7 @@ def _is_traceloop(span: Span) -> bool:
 
 
 def _find_content(span: Span, keys: tuple[str, ...], events: set[tuple[str, str]]) -> object:
+    """Return the first value under these keys of the span or its events, or else NO_RESULT."""
     found = (span.attributes.get(key) for key in keys)
     in_events = (
         _in_first_part(value) if event.name == _DETAILS else value
@@ -144,13 +150,14 @@ def _find_content(span: Span, keys: tuple[str, ...], events: set[tuple[str, str]
 
 
 def _in_first_part(messages: object) -> object:
+    """Return the arguments or the response in the first part of a list of GenAI messages."""
     parts = (part for message in each(_from_json(messages)) for part in each(message.get("parts")))
     part = next(parts, {})
     return part.get("arguments", part.get("response"))
 
 
 def _from_blocks(value: object) -> object:
-    """Bedrock's blocks have no type: each is one key, such as `text` or `json`."""
+    """Return the text or JSON in Bedrock's content blocks, which each have one key and no type."""
     blocks = list(each(value))
     if blocks and all(isinstance(block.get("text"), str) for block in blocks):
         return "\n".join(block["text"] for block in blocks)
@@ -158,12 +165,14 @@ def _from_blocks(value: object) -> object:
 
 
 def _as_arguments(given: object) -> object:
+    """Decode arguments that were written as JSON or as a printed Python dict."""
     # Twice, since some tracers encode the JSON text that the model wrote.
     value = _from_json(_from_json(given))
     return _parse_literal(value) if isinstance(value, str) and value.startswith("{") else value
 
 
 def _from_json(value: object) -> object:
+    """Decode a value if it is JSON text, and otherwise return it as it is."""
     if isinstance(value, str) and (value.startswith(("{", "[", '"')) or value == "null"):
         try:
             return json.loads(value)

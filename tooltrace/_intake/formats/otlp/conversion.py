@@ -28,6 +28,7 @@ _EVENT_KINDS = {span_format.EVENT_PREFIX + kind: kind for kind in ("failed_attem
 
 
 def convert(export: Iterable[Span], sanitizer: Sanitizer) -> Converted:
+    """Return the tool calls and catalogue entries in an export, and why any span was rejected."""
     spans = list(islice(export, MAX_SPANS + 1))
     if len(spans) > MAX_SPANS:
         raise TooDenseError(MAX_SPANS, "spans")
@@ -50,6 +51,7 @@ def convert(export: Iterable[Span], sanitizer: Sanitizer) -> Converted:
 def _read_tool_span(
     span: Span, tool: str, ancestors: list[Span], models: ModelLookup, sanitizer: Sanitizer
 ) -> Received:
+    """Return the call that a tool span describes, with the ids of the spans above it."""
     if not (span.trace_id and span.span_id):
         raise InputError("it needs a trace id of 16 bytes and a span id of 8, neither all zeros")
     above = tuple(each.parent_span_id for each in (span, *ancestors) if each.parent_span_id)
@@ -61,6 +63,7 @@ def _read_tool_span(
 
 
 def _ancestors(span: Span, by_id: dict[tuple[str, str], Span]) -> list[Span]:
+    """Return the spans above `span` that are in the same export, nearest first."""
     found: list[Span] = []
     while len(found) < _MAX_ANCESTORS and (span.trace_id, span.parent_span_id) in by_id:
         span = by_id[span.trace_id, span.parent_span_id]
@@ -69,10 +72,12 @@ def _ancestors(span: Span, by_id: dict[tuple[str, str], Span]) -> list[Span]:
 
 
 def _is_own(span: Span) -> bool:
+    """Say whether tooltrace wrote the span."""
     return span_format.KEYS["id"] in span.attributes
 
 
 def _read_own_span(span: Span, sanitizer: Sanitizer) -> CallRecord:
+    """Read a record back from a span that tooltrace wrote."""
     fields = common_fields(span)
     # A call that was never timed has a span of no length.
     fields["duration_seconds"] = seconds_of(span) or None
@@ -93,6 +98,7 @@ def _read_own_span(span: Span, sanitizer: Sanitizer) -> CallRecord:
 def _read_other_span(
     span: Span, tool: str, ancestors: list[Span], model: str | None, sanitizer: Sanitizer
 ) -> CallRecord:
+    """Make a record of a tool span that another tracer wrote."""
     if not tool:
         raise InputError("it names no tool")
     result = conventions.result_of(span)

@@ -34,6 +34,8 @@ class Event(NamedTuple):
 
 
 class Span(NamedTuple):
+    """A span, in one form for protobuf, JSON, Jaeger and Langfuse."""
+
     # Lower-case hex, or empty where an id is missing or malformed.
     trace_id: str
     span_id: str
@@ -50,7 +52,7 @@ class Span(NamedTuple):
     resource: Attributes
 
     def text(self, *keys: str) -> str | None:
-        """Return the first of these attributes that is a number or text other than blank."""
+        """Return, as text, the first of these attributes that is an integer or is not blank."""
         for key in keys:
             value = self.attributes.get(key)
             if type(value) in (str, int) and str(value).strip():
@@ -59,6 +61,7 @@ class Span(NamedTuple):
 
 
 def spans_in_protobuf(data: bytes) -> Iterator[Span]:
+    """Yield the spans of an OTLP export in protobuf, or raise InputError."""
     try:
         check_protobuf(data, ExportTraceServiceRequest.DESCRIPTOR)
         request = ExportTraceServiceRequest.FromString(data)
@@ -105,6 +108,7 @@ def _protobuf_value(value: AnyValue) -> object:
 
 
 def _hex(identifier: bytes, size: int) -> str:
+    """Return an id as hex, or "" if it has the wrong size or is all zeros."""
     return identifier.hex() if len(identifier) == size and any(identifier) else ""
 
 
@@ -182,6 +186,7 @@ class _JsonExport(_JsonMessage):
 
 
 def spans_in_json(document: object) -> Iterator[Span]:
+    """Yield the spans of a decoded OTLP JSON document, or raise InputError."""
     # Ignoring it as an unknown field would lose every span in silence.
     if isinstance(document, dict) and "resource_spans" in document:
         raise InputError("OTLP JSON has keys in lowerCamelCase: resourceSpans, not resource_spans")
@@ -224,7 +229,10 @@ def _json_span(span: _JsonSpan, scope: str, resource: Attributes) -> Span:
 
 
 def hex_id(text: str | None, size: int) -> str:
-    """OTLP asks for hex and protobuf's own JSON writes base64. Their lengths tell them apart."""
+    """Return an id of `size` bytes as lower-case hex, or "" if it is invalid.
+
+    OTLP asks for hex and protobuf's own JSON writes base64. Their lengths tell them apart.
+    """
     text = text or ""
     try:
         if len(text) == 2 * size:
@@ -235,7 +243,7 @@ def hex_id(text: str | None, size: int) -> str:
 
 
 def _base64(text: str) -> bytes:
-    """Protobuf's JSON allows either alphabet, with or without padding."""
+    """Decode base64 as protobuf's JSON allows it: in either alphabet, with or without padding."""
     return base64.b64decode(text + "=" * (-len(text) % 4), "-_", validate=True)
 
 
@@ -260,18 +268,20 @@ def _json_value(value: _JsonValue | None) -> object:
 
 
 def from_nanoseconds(nanoseconds: int) -> datetime:
+    """Convert nanoseconds since 1970 to a time, or raise InputError if that is implausible."""
     if nanoseconds not in _PLAUSIBLE_NS:
         raise InputError("a time is missing, or is not in nanoseconds since 1970")
     return _EPOCH + timedelta(microseconds=nanoseconds // 1000)
 
 
 def seconds_of(span: Span) -> float | None:
-    """Return the time taken, which a clock that was set back leaves unknown."""
+    """Return a span's duration, or None if its end is implausible or before its start."""
     is_timed = span.start_ns <= span.end_ns < _PLAUSIBLE_NS.stop
     return (span.end_ns - span.start_ns) / 1e9 if is_timed else None
 
 
 def common_fields(span: Span) -> dict[str, Any]:
+    """Return the record's fields that every span gives in the same way, whoever wrote it."""
     service = span.resource.get("service.name")
     return fields_in_resource(span.resource) | {
         "service": service if isinstance(service, str) and service else "unknown_service",

@@ -11,6 +11,8 @@ _KIND_KEYS = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.t
 
 
 class ModelLookup:
+    """Indexes an export's model requests by the spans around them."""
+
     def __init__(self, spans: list[Span], ancestors_of: Callable[[Span], list[Span]]) -> None:
         # For each span, the ends and the models of the requests anywhere below it.
         self._below: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
@@ -22,7 +24,11 @@ class ModelLookup:
                     self._below[span.trace_id, inner.parent_span_id].append((span.end_ns, model))
 
     def model_of(self, span: Span, ancestors: list[Span]) -> str | None:
-        """Return the model that last answered in the nearest span around the tool that has one."""
+        """Return the model that asked for a tool span's call, if the export shows it.
+
+        That is the model that answered last before the call, in the nearest enclosing span with
+        any.
+        """
         for inner in (span, *ancestors):
             if model := inner.text(*MODEL_KEYS):
                 return model
@@ -36,4 +42,5 @@ class ModelLookup:
 
 
 def _writes_replies(span: Span) -> bool:
+    """Say whether a model's span is for generating text, and not for embedding or reranking."""
     return not (span.text(*_KIND_KEYS) or "").lower().startswith(("embed", "rerank"))

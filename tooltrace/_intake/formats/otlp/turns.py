@@ -1,4 +1,4 @@
-"""Finds the tools that models were offered in an export's spans, ours and other tracers'."""
+"""Finds the tools that models were offered in an export's spans, whichever tracer wrote them."""
 
 import re
 from collections import defaultdict
@@ -33,6 +33,8 @@ _COMPARED_REQUESTS = 8
 
 
 class _SpanTools(NamedTuple):
+    """The tool definitions that one span lists."""
+
     loaded: list[ToolDefinition]
     deferred: list[ToolDefinition]
 
@@ -40,7 +42,7 @@ class _SpanTools(NamedTuple):
 def catalogue_entries(
     spans: list[Span], ancestors_of: Callable[[Span], list[Span]], sanitizer: Sanitizer
 ) -> list[CatalogueEntry]:
-    """Return the turns, toolsets and definitions. What cannot be read costs only itself."""
+    """Return the turns, toolsets and definitions in the spans, skipping any that are unreadable."""
     entries = [entry for span in spans for entry in _own_entries(span, sanitizer)]
     for span, tools, is_listing in _offering_spans(spans, ancestors_of):
         with suppress(InputError):
@@ -50,6 +52,7 @@ def catalogue_entries(
 
 
 def _own_entries(span: Span, sanitizer: Sanitizer) -> Iterator[CatalogueEntry]:
+    """Yield the catalogue entries in a turn's span that tooltrace wrote."""
     if (turn := span.text(span_format.TURN_KEY)) is None:
         return
     texts = [turn.encode(errors="replace")]
@@ -66,7 +69,11 @@ def _own_entries(span: Span, sanitizer: Sanitizer) -> Iterator[CatalogueEntry]:
 def _offering_spans(
     spans: list[Span], ancestors_of: Callable[[Span], list[Span]]
 ) -> Iterator[tuple[Span, _SpanTools, bool]]:
-    """Yield each span that offered tools, and whether it only lists those of an agent."""
+    """Yield each span that offered tools, with the tools and whether it is only a listing.
+
+    A model request without a list of its own takes its agent's. An agent whose first requests are
+    missing from the export is yielded as a listing, since its turns cannot be counted.
+    """
     tools = {id(span): found for span in spans if (found := _tools_of(span))}
     if not tools:
         return
@@ -101,7 +108,10 @@ def _offering_spans(
 def _deduplicate_requests(
     requests: list[tuple[Span, Span]], own_turns: list[tuple[Span, Span]]
 ) -> Iterator[tuple[Span, Span]]:
-    """Leave out a request that another tracer, or tooltrace itself, has seen too."""
+    """Yield each model request once, and none that tooltrace itself has recorded.
+
+    Each pair is a request's span, and the span that lists its tools.
+    """
     traces = defaultdict(list)
     for pair in sorted([*own_turns, *requests], key=lambda pair: pair[0].start_ns):
         traces[pair[0].trace_id].append(pair)
@@ -122,7 +132,9 @@ def _deduplicate_requests(
 
 
 def _is_same_request(earlier: Span, later: Span) -> bool:
-    if span_format.TURN_KEY in earlier.attributes:  # It has no length.
+    """Say whether two spans describe one model request, as two tracers or layers saw it."""
+    # A turn's span that tooltrace wrote has no duration, so only the starts are compared.
+    if span_format.TURN_KEY in earlier.attributes:
         return later.scope != earlier.scope and later.start_ns <= earlier.start_ns + _SLACK_NS
     is_inside = later.start_ns <= earlier.end_ns and later.end_ns <= earlier.end_ns + _SLACK_NS
     return is_inside and (later.scope != earlier.scope or later.parent_span_id == earlier.span_id)
@@ -134,6 +146,7 @@ def _is_agent(span: Span) -> bool:
 
 
 def _tools_of(span: Span) -> _SpanTools | None:
+    """Return the tools that a span lists in any tracer's convention, or None."""
     attributes = span.attributes
     given: list[object] = []
     if key := next((key for key in _LIST_KEYS if attributes.get(key)), None):
@@ -170,6 +183,7 @@ def _parse_if_json(value: object) -> object:
 def _make_offer(
     span: Span, ancestors: list[Span], tools: _SpanTools, is_listing: bool, sanitizer: Sanitizer
 ) -> Offer | None:
+    """Return the turn, toolset and definitions for a span that offered `tools`."""
     if not (span.trace_id and span.span_id):
         return None
     known: dict[str, Any] = common_fields(span) | conventions.context_of(span, ancestors)

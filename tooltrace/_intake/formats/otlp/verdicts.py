@@ -39,6 +39,7 @@ _PRINTED_ERROR = re.compile(
 
 
 def judge_span(span: Span, tool: str, result: SpanResult) -> Verdict:
+    """Return the verdict on a tool span, from its RPC code, its status and its result."""
     code = span.text(*_RPC_CODE_KEYS) or "0"
     if re.fullmatch(r"-\d{1,9}", code):
         return judge_protocol_error(int(code), span.status_message[:MAX_MESSAGE])
@@ -51,6 +52,7 @@ def judge_span(span: Span, tool: str, result: SpanResult) -> Verdict:
 
 
 def _judge_failure(span: Span, tool: str, result: SpanResult) -> Verdict:
+    """Return the verdict on a span that is marked as failed, from its exception or message."""
     raised = [event.attributes for event in span.events if event.name == "exception"]
     details = span._replace(attributes=span.attributes | (raised[-1] if raised else {}))
     kind = details.text("exception.type", "error.type")
@@ -82,7 +84,10 @@ def _judge_failure(span: Span, tool: str, result: SpanResult) -> Verdict:
 
 
 def _failed_validation(span: Span, tool: str, message: str) -> bool:
-    """A validation error from the tool's body is about some other model than the tool's own."""
+    """Say whether the tool's own arguments failed validation.
+
+    A validation error from the tool's body names some other pydantic model than the tool's own.
+    """
     if span.text("pydantic_ai.tool.failure_stage") == "validation":
         return True
     found = re.search(r"\d validation errors? for (\S+)", message[:200])
@@ -90,8 +95,9 @@ def _failed_validation(span: Span, tool: str, message: str) -> bool:
 
 
 def _fake_exception(package: str | None, name: str, message: str) -> BaseException:
-    """Return an exception that the rules, which go by names, take for the one that was raised."""
-    # They would ask a validation error of pydantic's for details that only its text still has.
+    """Return an exception with this class name and package, for the outcome rules to judge."""
+    # A ValidationError gets no package, or the rules would ask it for details that only pydantic's
+    # real class has.
     module = (name != "ValidationError" and package) or _PACKAGES.get(name, "builtins")
     error: BaseException = type(name, (Exception,), {"__module__": module})(message)
     return error

@@ -50,6 +50,8 @@ _MAX_META_BYTES = 2**16
 
 
 class ClaudeCode(Transcript):
+    """Reads one session of Claude Code. A background task's call is yielded at the file's end."""
+
     NAME = "a transcript of Claude Code"
     SERVICE = "claude-code"
     SHELLS = ("Bash", "PowerShell")
@@ -131,6 +133,7 @@ class ClaudeCode(Transcript):
             yield Transcribed(self.make_record(call, answer, at, is_in_order=False))
 
     def _read_turn(self, line: Fields, tools: OfferedTools) -> Iterator[TranscriptItem]:
+        """Yield the turn that an assistant's line belongs to, with the tools that were offered."""
         message = fields(line.get("message"))
         context, turn_id = self._context(line, message), text(message.get("id"))
         # A message without a model is Claude Code's own.
@@ -139,7 +142,7 @@ class ClaudeCode(Transcript):
             yield from self.make_turn(turn_id, at, context, tools, text(line.get("cwd")))
 
     def _read_notice(self, content_text: object) -> None:
-        """Note how a background command ended, if that is what the model was told."""
+        """Record how a background task ended, if the text is Claude Code's notice of that."""
         if not (isinstance(content_text, str) and _NOTICE.match(content_text)):
             return
         if status := _NOTICE_STATUS.search(content_text):
@@ -148,6 +151,7 @@ class ClaudeCode(Transcript):
                 self._set_task_ending(id, status[1], code and int(code[1]))
 
     def _set_task_ending(self, task_id: object, status: object, code: object = None) -> None:
+        """Record the verdict for a background task that has ended. The first report counts."""
         if status in ("killed", "stopped"):
             ending = STOPPED
         elif status == "failed" and isinstance(code, int) and code:
@@ -173,7 +177,7 @@ class ClaudeCode(Transcript):
 
     @cached_property
     def _agent_type(self) -> str:
-        """A sub-agent's type is in a small file beside its transcript."""
+        """The sub-agent's type, which is in a small file beside its transcript."""
         with suppress(OSError, ValueError, RecursionError):
             meta = self.source.path and self.source.path.with_suffix(".meta.json")
             if meta and meta.is_file() and meta.stat().st_size <= _MAX_META_BYTES:

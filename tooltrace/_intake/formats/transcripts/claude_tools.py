@@ -15,6 +15,8 @@ _PLACEHOLDER = "DeferredToolPlaceholder"
 
 
 class ClaudeTools:
+    """Tracks the tools on offer. `offered` is None until the transcript has named any."""
+
     def __init__(self) -> None:
         self.offered: OfferedTools | None = None
         self._deferred_names: dict[str, None] = {}
@@ -23,6 +25,7 @@ class ClaudeTools:
         self._shape: str | None = None
 
     def read(self, line: Fields) -> None:
+        """Update the tools from a line about a request, or about the deferred tools."""
         kind, shape = line.get("type"), text(line.get("shapeHash"))
         if kind == "api-request-shape":
             loaded, deferred = read_definitions(listed(fields(line.get("shape")).get("tools")))
@@ -48,5 +51,6 @@ class ClaudeTools:
 
 
 def _with_servers(tools: list[ToolDefinition]) -> list[ToolDefinition]:
+    """Return the callable tools, each with the MCP server that its name shows."""
     named = (tool for tool in tools if tool.name != _PLACEHOLDER)
     return [tool._replace(mcp_server=mcp_server_of(tool.name or "")) for tool in named]

@@ -51,6 +51,8 @@ _REPLAY = timedelta(seconds=1)
 
 @dataclass
 class _Script:
+    """A call of `exec`, and what is known of the tools that its script ran."""
+
     call: TranscriptCall
     # The last run of a tool in it, without its output, and whether that failed in any way.
     last_run: ToolRun | None = None
@@ -60,6 +62,8 @@ class _Script:
 
 
 class Codex(Transcript):
+    """Reads one rollout of Codex CLI, and joins its calls with the events about them."""
+
     NAME = "a rollout of Codex CLI"
     SERVICE = "codex"
     SHELLS = ("exec_command", "shell", "shell_command", "local_shell", "container.exec")
@@ -150,7 +154,10 @@ class Codex(Transcript):
         yield Transcribed(self._make_timed_record(call, result, verdict, run))
 
     def _read_session_meta(self, meta: Fields) -> None:
-        """Take the first `session_meta` alone, since a fork goes on to repeat its parent's."""
+        """Read the conversation's id, version and folder from the first `session_meta`.
+
+        A later one only shows that this is a fork, which goes on to repeat its parent's lines.
+        """
         if self._has_begun:
             self._is_fork = True
             return
@@ -165,6 +172,7 @@ class Codex(Transcript):
         )
 
     def _read_item(self, item: Fields, at: datetime | None) -> Iterator[TranscriptItem]:
+        """Read an item of the Responses API, and yield the calls that it ends."""
         if item.get("role") == "user":
             self._conversation_hash.add(item.get("content"))
         if (space := text(item.get("namespace"))) and space.startswith("mcp__"):
@@ -201,7 +209,7 @@ class Codex(Transcript):
             yield self._record_script_run(run, verdict or run.verdict())
 
     def _record_script_run(self, run: ToolRun, verdict: Verdict) -> Transcribed:
-        """Record a run that no call of the model's stands for."""
+        """Return the call for a tool run that the model did not ask for directly."""
         request, started_at = run.request, self._latest_at - timedelta(seconds=run.seconds or 0)
         # An event does not name its script, so it goes to the last one that began before it.
         scripts = reversed(self._scripts.values())
@@ -221,6 +229,10 @@ class Codex(Transcript):
         return Transcribed(self.make_record(call, answer, None, run.seconds), former_id=script_id)
 
     def _end_script(self, script: _Script, result: TranscriptResult) -> Iterator[TranscriptItem]:
+        """Handle a script's result, and yield a call only if the script failed or was stopped.
+
+        A script that ran no tool keeps its result, and `finish` yields it.
+        """
         call, output, verdict = script.call, _output_of(result), result.answer.verdict
         state = _SCRIPT_STATE.match(output)
         if state and state[1] == "failed":
@@ -248,6 +260,7 @@ class Codex(Transcript):
         *,
         is_in_order: bool = True,
     ) -> CallRecord:
+        """Return a call's record, with the duration that its event or its output states."""
         output, at = _output_of(result), result.at
         stated = _WALL_TIME.search(_header_of(output)) or _DURATION.search(output[-_HEADER_CHARS:])
         seconds = float(stated[1]) if stated else None
@@ -259,7 +272,10 @@ class Codex(Transcript):
 
 
 def _script_failure(script: _Script, error: str) -> tuple[str, Verdict] | None:
-    """Return the tool that a failed script counts against, and how. None is counted already."""
+    """Return the tool that a failed script counts against, and the verdict.
+
+    Return None if a tool run inside the script has been recorded with this failure already.
+    """
     if missing := _NO_SUCH_TOOL.match(error):
         return missing[1], UNKNOWN
     last, has_run_failed = script.last_run, script.has_run_failed
@@ -278,6 +294,7 @@ def _script_failure(script: _Script, error: str) -> tuple[str, Verdict] | None:
 
 
 def _judge_printed(result: TranscriptResult) -> Verdict:
+    """Judge a script by the text that it printed."""
     return judge_answer(Answer(None, _output_of(result).partition("\nOutput:\n")[2].strip()))
 
 

@@ -22,7 +22,7 @@ _MAX_SECONDS = timedelta(days=365).total_seconds()
 
 
 class ToolRun(NamedTuple):
-    """One run of a tool, as its event tells it."""
+    """One run of a tool, as an event reports it."""
 
     request: ToolCallRequest
     content: object

@@ -47,6 +47,8 @@ _MAX_PATH_BYTES = 4096
 
 
 class GeminiCLI(Transcript):
+    """Reads one chat of Gemini CLI. All its calls are yielded at the file's end."""
+
     NAME = "a chat of Gemini CLI"
     SERVICE = "gemini-cli"
     SHELLS = ("run_shell_command",)
@@ -78,6 +80,7 @@ class GeminiCLI(Transcript):
             yield from self.end_call(call, result)
 
     def _read_tool_call(self, entry: Fields, message: Fields) -> None:
+        """Keep the latest state of one entry in a message's `toolCalls`."""
         name, server = text(entry.get("name")), _MCP_TITLE.search(str(entry.get("displayName")))
         request = ToolCallRequest(text(entry.get("id")), name or "", entry.get("args"))
         request.mcp_server = server and server[1]
@@ -98,7 +101,7 @@ class GeminiCLI(Transcript):
 
     @cached_property
     def _folder(self) -> str | None:
-        """The project's path is in a small file beside the folder `chats`."""
+        """The project's path, which is in a small file beside the folder `chats`."""
         parents = self.source.path.absolute().parents if self.source.path else ()
         for chats in (folder for folder in parents[:2] if folder.name == "chats"):
             with suppress(OSError, ValueError):
@@ -109,6 +112,7 @@ class GeminiCLI(Transcript):
 
 
 def _parse_answer(entry: Fields, request: ToolCallRequest) -> Answer:
+    """Return the result in a finished entry of `toolCalls`, with any verdict that it shows."""
     result = entry.get("result")
     parts = each(result if isinstance(result, list) else [result])
     replies = (fields(fields(part.get("functionResponse")).get("response")) for part in parts)

@@ -43,6 +43,12 @@ _ITEMS_TRIED = 5
 
 
 class MessageLists(Transcript):
+    """Reads a file of one or more message lists.
+
+    A call is numbered if its id is not random, such as `call_0`. Lists with such calls are yielded
+    whole, for `runs` to tell apart.
+    """
+
     NAME = "a list of OpenAI's or Anthropic's messages"
     SERVICE = "messages"
 
@@ -109,7 +115,10 @@ class MessageLists(Transcript):
             self._numbered.results[call.id] = record_id(call.id, self._latest_result)
 
     def _begin_list(self, request: Fields) -> None:
-        """A log of requests repeats the history in each, which then gives the same ids again."""
+        """Reset the state for a new list, and read the model and tools of its request.
+
+        A log of requests repeats the history in each, and the reset gives those calls the same ids.
+        """
         self.pairing, self.history, self._conversation_hash = (
             Pairing(),
             History(),
@@ -154,7 +163,7 @@ class MessageLists(Transcript):
             yield from self.make_turn((before, number), at, context, tools)
 
     def _time_of(self, call_number: int) -> datetime:
-        """Messages have no times, so the file's stands for them, in the order of the calls."""
+        """Return a start for the nth call, just after the file's time. Messages have no times."""
         return self.source.modified_at + timedelta(microseconds=call_number)
 
     def _read_message(self, message: Fields) -> Iterator[TranscriptItem]:
@@ -171,6 +180,7 @@ class MessageLists(Transcript):
             self._add_step()
 
     def _add_step(self) -> None:
+        """Record a hash of the list so far, by which `runs` recognises a list that continues it."""
         self._numbered.steps.append(self._conversation_hash.digest("all", self._all_results))
         if self._context.model:
             self._numbered.request_steps.append(self._conversation_hash.digest(self._latest_result))
@@ -184,7 +194,7 @@ class MessageLists(Transcript):
         return TranscriptCall(id, request, self._time_of(self._calls), self._context, self._turn)
 
     def _infer_answer_id(self, answer: Answer) -> Answer:
-        """Where only a call or only its result has an id, pair them by their order."""
+        """Return the answer with its call's id, pairing them by order if only one has an id."""
         waiting = self.pairing.unanswered()
         if answer.name or any(answers(answer, request) for request, _ in waiting):
             return answer
@@ -205,11 +215,12 @@ def _is_reply(message: Fields) -> bool:
 
 
 def are_messages(values: object) -> bool:
+    """Say whether a value is a list with a message among its first few items."""
     return any(map(is_message, islice(each(values), _ITEMS_TRIED)))
 
 
 def _find_message_list(value: Fields) -> tuple[Fields, Sequence[object]] | None:
-    """Return the request, and the messages in it."""
+    """Return the request in a JSON object and the request's messages, if it has any."""
     for request in (value, *(fields(value.get(key)) for key in _REQUEST_KEYS)):
         for key in _LIST_KEYS:
             if are_messages(request.get(key)):

@@ -30,6 +30,8 @@ class NumberedList(msgspec.Struct, gc=False):
 
 @dataclass
 class _ListRun:
+    """One run of an agent, which a longer list may continue."""
+
     # The ids that its calls were given.
     ids: dict[str, str]
     is_continued: bool = False

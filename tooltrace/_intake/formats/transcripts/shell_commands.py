@@ -42,7 +42,7 @@ def script_of(command: object) -> str | None:
 
 
 def command_name(command: object) -> str | None:
-    """Return the first program that does more than prepare, with its subcommand if it has those."""
+    """Return a command's main program and its subcommand: `cd x && go test .` gives `go test`."""
     first = None
     for words in _simple_commands((script_of(command) or "")[:_MAX_CHARS]):
         if _starts_a_shell(words):
@@ -55,6 +55,7 @@ def command_name(command: object) -> str | None:
 
 
 def _starts_a_shell(words: list[str]) -> bool:
+    """Say whether the words pass a script to a shell, as `bash -lc SCRIPT` does."""
     return len(words) > 2 and bool(
         _SHELL.fullmatch(words[0]) and _SCRIPT_OPTION.fullmatch(words[-2])
     )
@@ -77,11 +78,13 @@ def _simple_commands(script: str) -> Iterator[list[str]]:
 
 
 def _precedes_program(word: str) -> bool:
+    """Say whether a word comes before the program: a wrapper, keyword, option or assignment."""
     is_option = word[0] == "-" or word[0].isdigit()
     return word in _WRAPPERS or word in _KEYWORDS or is_option or bool(_ASSIGNMENT.match(word))
 
 
 def _name_of(words: list[str]) -> str | None:
+    """Return a simple command's program, with its subcommand if it is known to have those."""
     program = words[0].replace("\\", "/").rpartition("/")[2].removesuffix(".exe")
     if not _PROGRAM.fullmatch(program):
         return None

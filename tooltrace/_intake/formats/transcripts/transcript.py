@@ -33,6 +33,8 @@ TranscriptItem = Transcribed | NumberedList | CatalogueEntry
 
 
 class TranscriptFile(NamedTuple):
+    """The file that a transcript is read from, and the sanitizer that makes its records."""
+
     sanitizer: Sanitizer
     # None for standard input.
     path: Path | None
@@ -54,6 +56,8 @@ class TranscriptCall(NamedTuple):
 
 
 class TranscriptResult(NamedTuple):
+    """A tool's result, as a transcript gives it."""
+
     answer: Answer
     at: datetime | None = None
     # What else the agent noted on the result's line.
@@ -69,9 +73,9 @@ class UnpairedParts(NamedTuple):
 
 
 class Transcript(ABC):
-    """Reads one file. A line of a kind that it does not know is passed over."""
+    """The base class for the reader of one transcript file. Unknown kinds of line are skipped."""
 
-    # As a refusal names it.
+    # The format's name in error messages.
     NAME: ClassVar[str]
     SERVICE: ClassVar[str]
     # The tools that run the command in their argument `command` or `cmd`.
@@ -105,12 +109,12 @@ class Transcript(ABC):
         return self.pair_early_results()
 
     def unpaired(self) -> UnpairedParts:
-        """Return what is left over after `finish`."""
+        """Return the calls and results that are still unpaired after `finish`."""
         results = [result for same_id in self.early_results.values() for result in same_id]
         return UnpairedParts(type(self), list(self.open_calls.values()), results)
 
     def add_call(self, call: TranscriptCall) -> Iterable[TranscriptItem]:
-        """Note a call, and yield it if its result was written first."""
+        """Register a call that the model made, and yield it if its result was written first."""
         self.pairing.ask(call.request, call)
         self.open_calls[call.id] = call
         if call.request.id in self.early_results and is_random(call.request.id):
@@ -129,7 +133,10 @@ class Transcript(ABC):
         return ()
 
     def pair_early_results(self) -> Iterable[TranscriptItem]:
-        """Yield the calls whose only result came before them. A numbered id proves no more."""
+        """Yield the calls whose only result came before them.
+
+        For an id that is not random, this has to wait until no later result can come.
+        """
         for request, _ in self.pairing.unanswered():
             if request.id is not None and request.id in self.early_results:
                 yield from self.add_result(self.early_results.pop(request.id)[0])
@@ -146,7 +153,7 @@ class Transcript(ABC):
         tools: tuple[Sequence[ToolDefinition], Sequence[ToolDefinition]],
         folder: str | None = None,
     ) -> Iterator[TranscriptItem]:
-        """Yield a turn in which the model had these loaded and deferred tools, if it is new."""
+        """Yield the catalogue entries for a new turn. `tools` are the loaded and the deferred."""
         if (key := record_id(turn_id)) in self._offered:
             return
         self._offered.add(key)
@@ -167,7 +174,11 @@ class Transcript(ABC):
         *,
         is_in_order: bool = True,
     ) -> CallRecord:
-        """Return a call's record. Only one made in the file's order is linked to retries."""
+        """Return a call's masked record.
+
+        Its duration is `measured_seconds`, or else is inferred from `ended_at`. Only records that
+        are made in the file's order are linked to the calls that they retry.
+        """
         request, result = call.request, unwrap(answer.content)
         name = request.name or "_unnamed"
         verdict = judge_attempt(Ending(is_error=answer.is_error, verdict=answer.verdict), result)
@@ -181,7 +192,8 @@ class Transcript(ABC):
             verdict = SUCCESS
         seconds, is_inferred = measured_seconds, None
         if verdict.outcome in (Outcome.DENIED, Outcome.CANCELLED):
-            seconds = None  # That is how long a person took.
+            # The time would only show how long a person took to react.
+            seconds = None
         elif seconds is None and ended_at is not None and ended_at >= call.at:
             seconds, is_inferred = (ended_at - call.at).total_seconds(), True
         own = CallContext(tool_call_id=request.id, duration_inferred=is_inferred)
@@ -193,6 +205,7 @@ class Transcript(ABC):
         return self._link_retry(record, call.turn) if is_in_order else record
 
     def _attributes(self, call: TranscriptCall, arguments: Mapping[str, object]) -> dict[str, str]:
+        """Return the call's `project` and, for a shell, its `command`."""
         attributes, name = _project_attribute(call.folder), call.request.name
         is_shell = name in self.SHELLS and self.source.sanitizer.tool(name).with_content
         if is_shell and (command := command_name(arguments.get("command", arguments.get("cmd")))):
@@ -213,7 +226,7 @@ class Transcript(ABC):
 
 
 class ConversationHash:
-    """Gives each call of a conversation an id that a copy of the conversation gives it too."""
+    """A running hash of a conversation, which gives a call the same id in every copy of it."""
 
     def __init__(self, sanitizer: Sanitizer) -> None:
         # Keyed, since what went before includes prompts.
@@ -230,7 +243,10 @@ class ConversationHash:
         return before.hexdigest()[:24]
 
     def id_of(self, request: ToolCallRequest) -> str:
-        """A call's own id serves if it is random and new. Otherwise what went before it does."""
+        """Add a call to the hash, and return the id for its record.
+
+        That comes from the call's own id if it is random and new, and otherwise from the hash.
+        """
         self.add((request.id, request.name, request.arguments))
         if request.id is None or request.id in self._seen or not is_random(request.id):
             return self.digest()
@@ -256,6 +272,7 @@ def judge_answer(answer: Answer) -> Verdict:
 
 
 def parse_time(given: object) -> datetime | None:
+    """Return an ISO 8601 time in UTC, or None if it is invalid or implausible."""
     with suppress(ValueError, TypeError):
         at = datetime.fromisoformat(given)  # type: ignore[arg-type]
         if at.year in _YEARS:
