@@ -21,7 +21,7 @@ from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import Received
 from tooltrace._rules.transcribed import Transcribed, is_random
 from tooltrace._store.local import schema
-from tooltrace._store.local.linking import GROUP_SIZE, store_calls
+from tooltrace._store.local.linking import GROUP, store_calls
 from tooltrace._store.local.store import LocalSession, LocalStore
 from tooltrace._store.local.transcript_calls import store_transcribed
 
@@ -127,7 +127,7 @@ def _store_records_and_spans(
             imported.new += session.add(_read_back(staged.records, CallRecord))
             imported.erased += session.blocked_calls
     received = _read_back(staged.spans, Received)
-    while group := list(islice(received, GROUP_SIZE)):
+    while group := list(islice(received, GROUP)):
         # A session each, so that other readers get their turn.
         with _add_count_to_errors(imported), store.session() as session:
             imported.new += store_calls(session, session.without_erased(group))

@@ -16,7 +16,7 @@ from tooltrace._rules.same_call import BySpan, KnownCall, deduplicate_spans, enc
 from tooltrace._store.interface import Session
 
 # Spans are compared with each other in groups of this many.
-GROUP_SIZE = 20_000
+GROUP = 20_000
 _SEARCH_WINDOW = timedelta(hours=1)
 _MAX_STORED = 20_000
 _COLUMNS = (

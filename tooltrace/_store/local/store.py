@@ -366,7 +366,7 @@ class LocalSession(Session):
     def _load(self) -> None:
         """Load the journal, and then the inbox."""
         self._load_journal()
-        for group in inbox.take(self._folder, linking.GROUP_SIZE):
+        for group in inbox.take(self._folder, linking.GROUP):
             # The journal may have gained calls meanwhile that these spans repeat.
             self._load_journal()
             calls = [call for call in group if call is not None]
@@ -374,7 +374,7 @@ class LocalSession(Session):
             if damaged := len(group) - len(calls):
                 row = [schema.now(), damaged]
                 self._database.execute("INSERT INTO losses VALUES (?, 0, 0, ?)", row)
-        for entries in inbox.take_catalogue(self._folder, linking.GROUP_SIZE):
+        for entries in inbox.take_catalogue(self._folder, linking.GROUP):
             self.add_catalogue(entries)
 
     def _expire(self, cutoff: datetime) -> None:
