@@ -4,6 +4,7 @@ import gzip
 import json
 import shlex
 import tracemalloc
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import msgspec
@@ -16,7 +17,7 @@ from support.otlp import export, span, stored, tool_span
 from support.processes import outside_data, run_cli
 from support.stores import fill_store, make_record
 from tooltrace._errors import InputError
-from tooltrace._intake import files, staging
+from tooltrace._intake import files, staging, workers
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.formats.otlp import conversion
 from tooltrace._intake.importing import import_files
@@ -69,7 +70,7 @@ def test_real_exports_import_and_the_printed_command_shows_them(store):
     assert json.loads(stored(store)[0].arguments)["time_range"] == "year"
 
 
-def test_calls_json_then_import_loses_no_field(store, tmp_path):
+def test_calls_json_then_import_loses_no_field(store, tmp_path, cli):
     at = datetime(2026, 3, 1, 12, 0, 0, 123456, UTC)
     texts = {
         name: f"{name} 北京\u2028"
@@ -100,7 +101,7 @@ def test_calls_json_then_import_loses_no_field(store, tmp_path):
     assert msgspec.to_builtins(full).keys() == set(CallRecord.__struct_fields__)
     records = [full, make_record(duration_seconds=None)]
     fill_store(store, records)
-    dumped = run_cli("calls", "--json", "--since", "all").stdout
+    dumped = cli("calls", "--json", "--since", "all")[1]
     run_cli("import", "-", "--store", tmp_path / "copy", input=dumped)
     # As text, where 1, 1.0 and True differ.
     assert repr(stored(tmp_path / "copy")) == repr(records)
@@ -162,11 +163,12 @@ def test_bad_input_is_named_and_nothing_is_imported(store, data, cause):
     assert stored(store) == []
 
 
-def test_a_missing_file_is_one_line_and_stops_the_others(store, tmp_path):
+def test_a_missing_file_is_one_line_and_stops_the_others(store, tmp_path, cli, monkeypatch):
     (tmp_path / "good.json").write_text(LINES, "utf-8")
-    done = run_cli("import", "good.json", "gone.json", cwd=tmp_path, expect=2)
-    [line] = done.stderr.splitlines()
-    assert "cannot read gone.json" in line
+    monkeypatch.chdir(tmp_path)
+    code, _, err = cli("import", "good.json", "gone.json")
+    [line] = err.splitlines()
+    assert (code, "cannot read gone.json" in line) == (2, True)
     assert stored(store) == []
 
 
@@ -200,6 +202,13 @@ MANY = "".join(
 )
 
 
+@pytest.fixture(scope="module")
+def pool():
+    """Worker processes for several tests. They keep the environment of the first that uses them."""
+    with workers.pool() as pool:
+        yield pool
+
+
 @pytest.mark.parametrize(
     "data",
     [
@@ -213,7 +222,9 @@ MANY = "".join(
     ],
     ids=["clean", "windows", "utf-16", "bad call", "cut", "bad byte", "document"],
 )
-def test_a_file_shared_among_processes_gives_what_one_process_gives(tmp_path, monkeypatch, data):
+def test_a_file_shared_among_processes_gives_what_one_process_gives(
+    tmp_path, monkeypatch, pool, data
+):
     def outcome(store):
         (tmp_path / "in.json").write_bytes(data)
         try:
@@ -225,4 +236,5 @@ def test_a_file_shared_among_processes_gives_what_one_process_gives(tmp_path, mo
     alone = outcome(tmp_path / "alone")
     monkeypatch.setattr(staging, "_SHARED_FROM_BYTES", 0)
     monkeypatch.setattr(staging, "_PART_BYTES", 1000)
+    monkeypatch.setattr(workers, "pool", lambda: nullcontext(pool))
     assert outcome(tmp_path / "shared") == alone

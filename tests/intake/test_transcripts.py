@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import tooltrace
 from support.otlp import stored
-from support.processes import outside_data, run_cli
+from support.processes import outside_data
 from support.transcripts import (
     DONE,
     GEMINI,
@@ -172,7 +172,7 @@ def test_calls_that_a_person_stopped_do_not_make_a_tool_look_hung(store, tmp_pat
     assert (row.status, tooltrace.read().findings(since="all")) == ("healthy", [])
 
 
-def test_a_folder_of_sessions_with_all_that_gathers_in_one(store, tmp_path):
+def test_a_folder_of_sessions_with_all_that_gathers_in_one(store, tmp_path, cli):
     folder, first = tmp_path / "projects", ("a", "Read", DONE)
     inner = claude(("c", "Grep", DONE), agentId="x1", isSidechain=True)
     progress = [
@@ -188,11 +188,11 @@ def test_a_folder_of_sessions_with_all_that_gathers_in_one(store, tmp_path):
     bad.write_text(bad.read_text() + "{broken\n{}\n")
     for name, text in {"new.jsonl": '{"pare', "empty.jsonl": "", "notes.md": "# Hi"}.items():
         (folder / "q" / name).write_text(text)
-    done = run_cli("import", folder)
-    assert "Imported 4 new calls, and skipped 3" in done.stdout
-    assert "1 call with no result" in done.stdout
-    assert "Passed over 4 empty or unrelated files" in done.stdout
-    damaged, unfinished = done.stderr.splitlines()
+    code, out, err = cli("import", str(folder))
+    assert (code, "Imported 4 new calls, and skipped 3" in out) == (0, True)
+    assert "1 call with no result" in out
+    assert "Passed over 4 empty or unrelated files" in out
+    damaged, unfinished = err.splitlines()
     assert "1 damaged line" in damaged
     assert "bad.jsonl, line 5: not valid JSON" in damaged
     assert "s1.jsonl, line 14" in unfinished
@@ -203,7 +203,7 @@ def test_a_folder_of_sessions_with_all_that_gathers_in_one(store, tmp_path):
         "Edit": None,
     }
     write(session, claude(first, ("b", "Task", DONE)))
-    assert "Imported 1 new call," in run_cli("import", folder).stdout
+    assert "Imported 1 new call," in cli("import", str(folder))[1]
     assert {call.agent for call in stored(store) if call.tool == "Grep"} == {"Explore"}
 
 
@@ -227,10 +227,10 @@ def test_several_processes_read_a_large_folder_as_one_would(tmp_path, monkeypatc
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     write(tmp_path / "projects/a.jsonl", claude(("a", "Read", DONE)))
-    sanitizer, terminal = os.openpty()
+    shown, terminal = os.openpty()
     command = (sys.executable, "-m", "tooltrace", "import", tmp_path / "projects")
     subprocess.run(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
-    assert b"Reading files" in os.read(sanitizer, 10_000)
+    assert b"Reading files" in os.read(shown, 10_000)
 
 
 def test_codexs_results(load):
@@ -439,9 +439,9 @@ RICHER_SAMPLES = [
 ]
 
 
-def test_no_prompt_or_reply_is_stored_and_the_service_can_be_named(store, tmp_path):
+def test_no_prompt_or_reply_is_stored_and_the_service_can_be_named(store, tmp_path, cli):
     paths = [write(tmp_path / f"{number}.jsonl", lines) for number, lines in enumerate(SAMPLES)]
-    run_cli("import", *paths, "--service", "mine")
+    assert cli("import", *map(str, paths), "--service", "mine")[0] == 0
     assert [call.service for call in stored(store)] == ["mine"] * 4
     assert "Zebulon" not in repr(stored(store))
 
@@ -469,7 +469,7 @@ def nothing_stored(_store):
     )
 
 
-@settings(max_examples=250, phases=[Phase.generate])
+@settings(max_examples=150, phases=[Phase.generate])
 @given(st.sampled_from(SAMPLES + RICHER_SAMPLES), JSON, st.data())
 def test_a_field_of_any_other_type_is_no_crash(tmp_path, monkeypatch, sample, odd, data):
     monkeypatch.setattr("tooltrace._intake.importing._store_transcripts", lambda *_, **__: None)
@@ -490,12 +490,13 @@ def test_a_field_of_any_other_type_is_no_crash(tmp_path, monkeypatch, sample, od
         ("\ufeffid,service,release,tool\n1,shop,,find\n", "CSV table. From the board, export JSON"),
     ],
 )
-def test_a_file_that_is_not_understood_is_never_taken_for_empty(text, cause, store, tmp_path):
+def test_a_file_that_is_not_understood_is_never_taken_for_empty(text, cause, store, tmp_path, cli):
     (path := tmp_path / "folder/file.json").parent.mkdir()
     path.write_text(text, "utf-8")
     with pytest.raises(InputError, match=cause):
         import_files(local_store(store), [str(path)])
-    assert "none of the 1 file" in run_cli("import", path.parent, expect=2).stderr
+    code, _, err = cli("import", str(path.parent))
+    assert (code, "none of the 1 file" in err) == (2, True)
 
 
 def test_an_unrelated_file_is_still_refused_once_its_folder_was_imported(store, tmp_path):

@@ -185,9 +185,9 @@ class _Handler(BaseHTTPRequestHandler):
         params = {name[6:]: text for name, text in options.items() if name.startswith("param_")}
         with closing(self.server.connect()) as engine:
             engine.query(f"USE `{options.get('database', 'default')}`")
-            for name in sorted(options.keys() - _NOT_SETTINGS):
-                if not name.startswith("param_"):
-                    engine.query(f"SET {name} = '{options[name]}'")
+            names = [n for n in sorted(options.keys() - _NOT_SETTINGS) if n[:6] != "param_"]
+            if names:
+                engine.query("SET " + ", ".join(f"{name} = '{options[name]}'" for name in names))
             output = "Native" if sql.rstrip().endswith("FORMAT Native") else "TabSeparated"
             return engine.query(sql, output, params=params).bytes()
 

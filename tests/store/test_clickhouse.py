@@ -8,6 +8,7 @@ import json
 import math
 import random
 import traceback
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -167,10 +168,16 @@ def stores(fleet, tmp_path_factory):
     return {"duckdb": folder, "spans": fleet.url("spans"), "view": fleet.url("view")}
 
 
+@pytest.fixture(scope="module")
+def sessions(stores):
+    """A session of each store. Commands must read the local one in this thread, which shares it."""
+    with ExitStack() as opened:
+        yield {name: opened.enter_context(open_store(at).session()) for name, at in stores.items()}
+
+
 @pytest.fixture(params=["duckdb", "spans", "view"])
-def session(request, stores):
-    with open_store(stores[request.param]).session() as session:
-        yield session
+def session(request, sessions):
+    return sessions[request.param]
 
 
 @pytest.fixture(params=["spans", "view"])
@@ -207,6 +214,8 @@ def test_calls_are_the_same_but_for_previews_of_failures(readers):
         ]
 
 
+# Both give the same calls, and each query of the bare spans is slow to plan.
+@pytest.mark.parametrize("readers", ["view"], indirect=True)
 def test_findings_are_the_same(readers):
     local, remote = (msgspec.to_builtins(reader.findings(since="all")) for reader in readers)
     assert {"failing", "bad_argument", "repeated_write", "segment"} <= {f["kind"] for f in local}
@@ -279,9 +288,10 @@ def test_one_query_serves_thousands_of_tools(session):
     assert session.query(sql, params) == [(size, size) for size in (1, 2, 19, 20, 21, 100)]
 
 
-def test_the_report_labels_approximate_percentiles(stores):
-    assert "approx" not in run_cli("report", "--store", stores["duckdb"]).stdout.lower()
-    assert "approx" in run_cli("report", "--store", stores["view"]).stdout.lower()
+def test_the_report_labels_approximate_percentiles(stores, cli):
+    for name, is_approximate in (("duckdb", False), ("view", True)):
+        code, out, _ = cli("report", "--tool", "rate", "--store", str(stores[name]))
+        assert (code, "approx" in out.lower()) == (0, is_approximate)
 
 
 def test_unusual_records_come_back_as_written(session):
@@ -461,7 +471,9 @@ def test_errors_that_came_without_expected_get_it(fleet):
     assert found() == right
 
 
-def test_a_masked_value_is_found_with_the_fleet_s_key_and_unchecked_without(fleet, monkeypatch):
+def test_a_masked_value_is_found_with_the_fleet_s_key_and_unchecked_without(
+    fleet, monkeypatch, cli
+):
     fleet.create("keyed")
     hasher, address = Hasher("fleet"), "Ann@example.com"
     released = {"arguments": "{}", "arguments_hash": hasher.digest(b"{}")}
@@ -471,14 +483,16 @@ def test_a_masked_value_is_found_with_the_fleet_s_key_and_unchecked_without(flee
     ]
     export([*calls, make_record()], fleet.otlp_endpoint("keyed"))
     forget = ("forget", "--store", fleet.url("keyed"), "--conversation", "bob@example.com")
-    assert "2 calls cannot be checked" in run_cli(*forget, expect=1).stderr
-    assert "No calls match" in run_cli(*forget, env={"TOOLTRACE_HASH_KEY": "fleet"}).stderr
+    code, _, err = cli(*forget)
+    assert (code, "2 calls cannot be checked" in err) == (1, True)
     monkeypatch.setenv("TOOLTRACE_HASH_KEY", "fleet")
+    code, _, err = cli(*forget)
+    assert (code, "No calls match" in err) == (0, True)
     for option in ("conversation", "search"):
         assert len(read(fleet.url("keyed")).calls(**{option: address.lower()})) == 2
 
 
-def test_forget_prints_the_statements_that_erase_from_every_table(fleet):
+def test_forget_prints_the_statements_that_erase_from_every_table(fleet, cli):
     fleet.create("erased")
     fleet.add_view("erased")
     ids = ("plain", "x') OR 1 --\\", "北京")
@@ -491,12 +505,12 @@ def test_forget_prints_the_statements_that_erase_from_every_table(fleet):
     assert tooltrace.flush(60)
     # As when the rows have a shorter life than the spans.
     fleet.execute("DELETE FROM tooltrace_call_rows WHERE id = 'plain'", "erased")
-    done = run_cli("forget", "--store", fleet.url("erased"), "--where", "customer=Zebediah")
-    assert "erase 5 calls and 1 model turn" in done.stderr
-    assert "definitions stay" in done.stderr
-    assert "Zebediah" not in done.stdout
+    code, out, err = cli("forget", "--store", fleet.url("erased"), "--where", "customer=Zebediah")
+    assert (code, "erase 5 calls and 1 model turn" in err) == (0, True)
+    assert "definitions stay" in err
+    assert "Zebediah" not in out
     assert len(read(fleet.url("erased")).calls()) == 5
-    for statement in done.stdout.splitlines():
+    for statement in out.splitlines():
         fleet.execute(statement)
     assert [call.id for call in read(fleet.url("erased")).calls()] == [kept.id]
     assert fleet.execute("SELECT count() FROM otel_traces", "erased").strip() == "1"

@@ -43,7 +43,7 @@ def test_overwritten_bytes_anywhere_are_harmless_or_named_as_damage(store):
     assert f"damaged. Move {store / DATABASE} aside" in refusal
 
 
-def test_serve_recovers_once_the_file_is_moved_aside_and_counts_no_call_twice(store, tmp_path):
+def test_serve_recovers_once_the_file_is_moved_aside_and_counts_no_call_twice(store, tmp_path, cli):
     def counted():
         return total(samples(generate_latest(service.metrics(for_prometheus=False)).decode()))
 
@@ -51,7 +51,9 @@ def test_serve_recovers_once_the_file_is_moved_aside_and_counts_no_call_twice(st
         work(key)
     service = Service(local_store(store))
     overwrite(store / DATABASE, 100)
-    [line] = run_cli("report", expect=2).stderr.splitlines()
+    code, _, err = cli("report")
+    [line] = err.splitlines()
+    assert code == 2
     work(100)
     assert counted() == 100
     Path(re.search("Move (.*) aside", line)[1]).rename(tmp_path / "damaged")
@@ -78,7 +80,7 @@ def test_no_fault_ends_serve_s_refreshing(store, monkeypatch, warnings_logged):
     assert "RuntimeError" in warnings_logged.pop()
 
 
-def test_a_newer_duckdb_s_database_is_named_and_left_untouched(store):
+def test_a_newer_duckdb_s_database_is_named_and_left_untouched(store, cli):
     fill_store(store, [make_record()])
     stored(store)
     overwrite(store / DATABASE, 12, (5000).to_bytes(8, "little"))
@@ -89,7 +91,9 @@ def test_a_newer_duckdb_s_database_is_named_and_left_untouched(store):
     overwrite(store / DATABASE, 0, checksum.to_bytes(8, "little"))
     work(1)
     before = {path: path.read_bytes() for path in store.rglob("*.*")}
-    [line] = run_cli("report", expect=2).stderr.splitlines()
+    code, _, err = cli("report")
+    [line] = err.splitlines()
+    assert code == 2
     assert "a newer DuckDB" in line
     assert {path: path.read_bytes() for path in store.rglob("*.*")} == before
 

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 import tooltrace
 from support import released
 from support.otlp import stored
-from support.processes import run_cli, run_python, running
+from support.processes import run_python, running
 from support.stores import fill_store, make_record, write_segment
 from tooltrace._cli.forget import command
 from tooltrace._errors import InputError
@@ -96,7 +96,7 @@ def test_forgotten_calls_are_in_no_file_and_the_others_are_untouched(store):
     write_segment(store, encode_end(kept[-1]), torn, encode_end(unloaded))
     assert len(holding(store, "Zebediah")) == 2
 
-    said = run_cli("forget", "--where", "customer=c-42", "--yes").stdout
+    said = forget("--where", "customer=c-42", "--yes").stdout
     assert said.startswith("Erased 4 calls")
     assert "already exported" in said
     assert "not searched" not in said
@@ -226,7 +226,12 @@ def test_a_kill_at_each_step_loses_nothing_else_and_running_it_again_finishes(st
         tell("ann first"), tell("bob Zebediah")
         fill_store(store, [call_with("Zebediah", conversation_id="bob"), call_with("kept")])
         others = [call for call in stored(store) if call.conversation_id != "bob"]
-        for step in ("blanking.blank", "database._draft", "schema.replace_rows", "Path.replace"):
+        for step in (
+            "blanking.blank_lines",
+            "database._create_draft",
+            "schema.replace_rows",
+            "Path.replace",
+        ):
             run_python(killed.format(step), expect=-signal.SIGKILL)
             assert [call for call in stored(store) if call.conversation_id != "bob"] == others
             assert not list(store.glob("database/draft*"))

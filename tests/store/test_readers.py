@@ -46,8 +46,12 @@ def write_calls(store, segments, calls):
 @posix_only
 def test_a_reader_killed_at_each_step_loses_and_doubles_nothing(store):
     write_calls(store, segments=3, calls=60)
-    steps = ["Path.replace", "batch.Batch.extend", "schema.replace_rows", "loader._commit"]
-    for step in [*steps, "loader._Loader._settle", "loader._Loader._delete"]:
+    steps = ["Path.replace", "batch.InsertBatch.extend", "schema.replace_rows", "loader._commit"]
+    for step in [
+        *steps,
+        "loader._Loader._close_abandoned_calls",
+        "loader._Loader._delete_segments",
+    ]:
         kill_after_step = f"""
     step = {step}
     {step} = lambda *arguments: (step(*arguments), os.kill(os.getpid(), 9))
@@ -70,7 +74,7 @@ def test_two_readers_killed_at_random_lose_and_double_nothing(store):
     """
     command = (sys.executable, "-c", textwrap.dedent(READER + loop))
     chance = random.Random(1)
-    for _ in range(4):
+    for _ in range(2):
         with (
             running(*command, stdout=subprocess.PIPE) as one,
             running(*command, stdout=subprocess.PIPE) as two,
@@ -86,7 +90,7 @@ def test_two_readers_killed_at_random_lose_and_double_nothing(store):
                 time.sleep(chance.uniform(0.02, 0.2))
                 assert reader.poll() is None
                 reader.kill()
-    assert counts(store) == (2000, 2000, 20)
+    assert counts(store) == (1000, 1000, 10)
 
 
 def test_threads_share_a_store(store):

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from support.otlp import stored
-from support.processes import ROOT, run_cli
+from support.processes import ROOT
 from support.stores import fill_store, make_record, write_segment
 from tooltrace._errors import InputError
 from tooltrace._model import journal_format
@@ -97,7 +97,7 @@ def test_it_is_remembered_before_the_first_call_and_without_the_database(store, 
         assert [count_on(0), count_on(100)] == [1, 1]
 
 
-def test_shortening_is_refused_until_the_command_that_it_names_has_run(store, count_on):
+def test_shortening_is_refused_until_the_command_that_it_names_has_run(store, count_on, cli):
     for day, calls in ((-50, 3), (-2, 1)):
         fill_store(store, [call_of(day) for _ in range(calls)])
         count_on(day, "365d")
@@ -106,8 +106,8 @@ def test_shortening_is_refused_until_the_command_that_it_names_has_run(store, co
         count_on(0, "7d")
     assert (store / "retention").read_text() == "52 days\n"
     command = shlex.split(str(refusal.value).partition("tooltrace forget")[2])
-    said = run_cli("forget", *command, "--yes", env={"TOOLTRACE_RETENTION": "7d"}).stdout
-    assert said.startswith("Erased 3 calls")
+    # TOOLTRACE_RETENTION is still the period that was refused.
+    assert cli("forget", *command, "--yes")[1].startswith("Erased 3 calls")
     assert [count_on(0, "7d"), count_on(4), count_on(6), count_on(8)] == [1, 1, 1, 0]
 
 
