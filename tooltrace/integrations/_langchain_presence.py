@@ -23,6 +23,8 @@ def locate(tool: Tool, arguments: Mapping[str, object]) -> Origin:
     if enclosing is None or (enclosing.get() is None and _RUNS not in sys.modules):
         return NO_ORIGIN
     runs = sys.modules.get(_RUNS)
-    find = getattr(runs, "locate", None) or import_module(_RUNS).locate
+    find = (
+        getattr(runs, "origin_of_traced_call", None) or import_module(_RUNS).origin_of_traced_call
+    )
     origin: Origin = find(enclosing.get(), tool, arguments)
     return origin

@@ -23,7 +23,7 @@ _LOOP = "langgraph.pregel.loop" if _IS_BEFORE_0_6 else "langgraph.pregel._loop"
 _hooks = Hooks("langgraph")
 
 
-def watch() -> None:
+def attach_if_loaded() -> None:
     if hasattr(sys.modules.get(_TOOL_NODE), "ToolNode"):
         _hooks.attach()
 
@@ -53,5 +53,5 @@ def _around_name_check(proceed: Proceed, call: ToolCall) -> Any:
 @guarded
 def _record_invented(call: ToolCall, refusal: ToolMessage) -> None:
     run = run_of(var_child_runnable_config.get() or {})
-    if run.take_request(call["id"], call["name"], None) is not None:
+    if run.claim_request(call["id"], call["name"], None) is not None:
         _unreached.record_answer(run, call, refusal, 0.0)

@@ -16,8 +16,8 @@ from tooltrace._config.options import NO_OPTIONS, Options
 from tooltrace._guard import guarded, report_internal
 from tooltrace.integrations.langchain import _graphs, _messages, _retries, _unreached
 from tooltrace.integrations.langchain._internals import hooks as _hooks
-from tooltrace.integrations.langchain._runs import Run, open_runs
-from tooltrace.integrations.langchain._tools import ToolRun, describe
+from tooltrace.integrations.langchain._runs import TrackedRun, open_runs
+from tooltrace.integrations.langchain._tools import ToolRun, describe_base_tool
 from tooltrace.integrations.langchain._turns import ModelRun
 
 __all__ = ["ToolTraceHandler", "_hooks", "trace_tool"]
@@ -57,8 +57,8 @@ class ToolTraceHandler(BaseCallbackHandler):
     ) -> None:
         if not self._is_new(run_id):
             return
-        _graphs.watch()
-        run = Run(run_id, parent_run_id, metadata)
+        _graphs.attach_if_loaded()
+        run = TrackedRun(run_id, parent_run_id, metadata)
         run.name = kwargs.get("name") or ""
         run.is_retry = _has_tag(tags, "retry:attempt:")
         sent = _messages.sent_calls(inputs)
@@ -77,14 +77,14 @@ class ToolTraceHandler(BaseCallbackHandler):
     @guarded
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := open_runs.pop(run_id.int, None)) is not None:
-            _retries.node_answered(run, outputs)
+            _retries.on_node_output(run, outputs)
             if run.unanswered:
                 _unreached.record_answered(run, outputs)
 
     @guarded
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := open_runs.pop(run_id.int, None)) is not None:
-            _retries.chain_ended(run, failed=True)
+            _retries.on_chain_end(run, failed=True)
             _unreached.record_blocked(run, error)
 
     @guarded
@@ -109,14 +109,14 @@ class ToolTraceHandler(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if (run := open_runs.pop(run_id.int, None)) is None:
             return
-        _retries.model_answered(run)
+        _retries.on_model_reply(run)
         if isinstance(run, ModelRun):
             run.end_turn(response)
         # Of several candidate replies, only the first is acted on.
         for candidates in filter(None, response.generations):
             reply = getattr(candidates[0], "message", None)
             if isinstance(reply, AIMessage):
-                run.note_reply(reply, is_its_own=True)
+                run.note_reply(reply, is_own_reply=True)
                 _unreached.record_malformed(run, reply)
 
     @guarded
@@ -175,7 +175,7 @@ def trace_tool(tool: BaseTool, options: Options) -> BaseTool:
     else:
         callbacks = [*(tool.callbacks or ()), handler]
     copy = tool.model_copy(update={"callbacks": callbacks})
-    declare(describe(copy))
+    declare(describe_base_tool(copy))
     return copy
 
 

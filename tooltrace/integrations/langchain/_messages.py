@@ -42,7 +42,7 @@ def offered_names(parameters: object) -> set[str] | None:
     return None if None in names or not names else names
 
 
-def answers(outputs: object) -> Iterator[ToolMessage]:
+def answers_in(outputs: object) -> Iterator[ToolMessage]:
     """Yield the answers to the model's latest turn. Older history is not looked at."""
     for update in _updates_in(outputs):
         latest: list[ToolMessage] = []
@@ -54,7 +54,7 @@ def answers(outputs: object) -> Iterator[ToolMessage]:
         yield from reversed(latest)
 
 
-def refusal(answer: ToolMessage, node: str) -> Verdict | None:
+def judge_refusal(answer: ToolMessage, node: str) -> Verdict | None:
     """Return a verdict if a person or a limit answered in the tool's place."""
     marks = answer.additional_kwargs
     if marks.get("lc_source") == "hitl_interrupt_decision" or node.startswith("HumanInTheLoop"):

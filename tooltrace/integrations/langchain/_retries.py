@@ -11,19 +11,19 @@ from contextlib import suppress
 from tooltrace._capture.handle import CallHandle
 from tooltrace._model.record import Outcome
 from tooltrace.integrations.langchain import _messages
-from tooltrace.integrations.langchain._runs import CallAwaitingRetry, Run, open_runs
+from tooltrace.integrations.langchain._runs import CallAwaitingRetry, TrackedRun, open_runs
 
 _MAX_WAITING_PER_RUN = 100
 
 
-def await_retry(waiting: CallAwaitingRetry, tool_run: Run) -> None:
+def await_retry(waiting: CallAwaitingRetry, tool_run: TrackedRun) -> None:
     """Keep the call open, for the chain around its run to resume or end."""
     if tool_run.parent is not None and not tool_run.parent.is_tool:
         waiting.call.await_retry()
-    _hand_to(tool_run.parent, waiting)
+    _hand_over(tool_run.parent, waiting)
 
 
-def resume(key: Hashable, tool_run: Run, has_call_id: bool) -> CallHandle | None:
+def resume(key: Hashable, tool_run: TrackedRun, has_call_id: bool) -> CallHandle | None:
     """Return the waiting call that this run is another attempt at."""
     retrying = has_call_id or tool_run.is_retry
     for run in tool_run.enclosing():
@@ -31,7 +31,7 @@ def resume(key: Hashable, tool_run: Run, has_call_id: bool) -> CallHandle | None
             if (
                 waiting.key != key
                 or waiting.namespace != tool_run.namespace
-                or not _take(run, waiting)
+                or not _claim(run, waiting)
             ):
                 continue
             node_was_rerun = tool_run.namespace is not None and run.namespace != tool_run.namespace
@@ -43,36 +43,36 @@ def resume(key: Hashable, tool_run: Run, has_call_id: bool) -> CallHandle | None
     return None
 
 
-def chain_ended(run: Run, *, failed: bool) -> None:
+def on_chain_end(run: TrackedRun, *, failed: bool) -> None:
     """A chain that failed may itself be run again, so the chain around it takes over."""
     for waiting in list(run.awaiting_retry):
-        if _take(run, waiting):
-            _hand_to(
+        if _claim(run, waiting):
+            _hand_over(
                 run.parent if failed and waiting.call.outcome is not Outcome.OK else None, waiting
             )
 
 
-def node_answered(run: Run, outputs: object) -> None:
+def on_node_output(run: TrackedRun, outputs: object) -> None:
     answers = (
-        {answer.tool_call_id: answer for answer in _messages.answers(outputs)}
+        {answer.tool_call_id: answer for answer in _messages.answers_in(outputs)}
         if run.awaiting_retry
         else {}
     )
     for waiting in list(run.awaiting_retry):
         if (answer := answers.get(waiting.call_id or "")) is not None:
             waiting.call.model_received(answer, is_error=answer.status == "error")
-    chain_ended(run, failed=False)
+    on_chain_end(run, failed=False)
 
 
-def model_answered(model_run: Run) -> None:
+def on_model_reply(model_run: TrackedRun) -> None:
     """Whatever follows in this node is the model's new call, even if it reuses an id."""
     for run in model_run.enclosing():
         for waiting in list(run.awaiting_retry):
-            if waiting.namespace == model_run.namespace and _take(run, waiting):
+            if waiting.namespace == model_run.namespace and _claim(run, waiting):
                 waiting.call.end()
 
 
-def _hand_to(run: Run | None, waiting: CallAwaitingRetry) -> None:
+def _hand_over(run: TrackedRun | None, waiting: CallAwaitingRetry) -> None:
     # A chain may have ended already, when a sibling failed first and this tool ran on.
     while run is not None and not run.is_tool and run.id.int not in open_runs:
         run = run.parent
@@ -82,7 +82,7 @@ def _hand_to(run: Run | None, waiting: CallAwaitingRetry) -> None:
         run.awaiting_retry.append(waiting)
 
 
-def _take(run: Run, waiting: CallAwaitingRetry) -> bool:
+def _claim(run: TrackedRun, waiting: CallAwaitingRetry) -> bool:
     with suppress(ValueError):
         run.awaiting_retry.remove(waiting)
         return True

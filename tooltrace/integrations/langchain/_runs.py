@@ -27,17 +27,19 @@ MAX_OPEN_RUNS = 20_000
 class CallAwaitingRetry:
     """A call whose tool has answered, and which the framework may yet try again or reword."""
 
-    def __init__(self, call: CallHandle, key: Hashable, call_id: str | None, ran_in: Run) -> None:
+    def __init__(
+        self, call: CallHandle, key: Hashable, call_id: str | None, ran_in: TrackedRun
+    ) -> None:
         self.call = call
         self.key = key
         self.call_id = call_id
         self.namespace = ran_in.namespace
 
 
-class Run:
+class TrackedRun:
     """A chain, a graph node, a model or a tool."""
 
-    parent: Run | None = None
+    parent: TrackedRun | None = None
     root_id: UUID | None = None
     is_tool = False
     name = ""
@@ -80,41 +82,43 @@ class Run:
         named = ((config or {}).get("configurable") or {}).get("thread_id")
         self.thread_id = self.thread_id if named is None else named
 
-    def enclosing(self) -> Iterator[Run]:
+    def enclosing(self) -> Iterator[TrackedRun]:
         """Yield the chains around this run, innermost first, as far as the nearest tool."""
         run = self.parent
         while run is not None and not run.is_tool:
             yield run
             run = run.parent
 
-    def take_request(self, call_id: str | None, name: str, arguments: object) -> ToolCall | None:
+    def claim_request(self, call_id: str | None, name: str, arguments: object) -> ToolCall | None:
         """Note that a tool is running the model's request for this call, and return the request."""
         taken = self.close_request(call_id, name, arguments)
         if call_id := taken["id"] if taken else call_id:
             for namespace in {run.namespace for run in self.enclosing()} - {None}:
-                calls_taken.put((namespace, call_id), True)
+                claimed_calls.put((namespace, call_id), True)
         return taken
 
     def close_request(self, call_id: str | None, name: str, arguments: object) -> ToolCall | None:
         """Keep the enclosing chains from counting the request as one that never reached a tool."""
         taken = None
         for run in self.enclosing():
-            if run.unanswered and (request := _match(run.unanswered, call_id, name, arguments)):
+            if run.unanswered and (
+                request := _find_request(run.unanswered, call_id, name, arguments)
+            ):
                 with suppress(ValueError):  # A parallel call with the same id took it.
                     run.unanswered.remove(request)
                 taken = taken or request
         return taken
 
-    def note_reply(self, reply: AIMessage, *, is_its_own: bool = False) -> None:
+    def note_reply(self, reply: AIMessage, *, is_own_reply: bool = False) -> None:
         """Remember who asked for the reply's calls. After a pause, only the state still says."""
-        said = reply.response_metadata
-        model = said.get("model_name") or said.get("model")
+        details = reply.response_metadata
+        model = details.get("model_name") or details.get("model")
         for request in (*reply.tool_calls, *reply.invalid_tool_calls):
-            if is_its_own:
+            if is_own_reply:
                 model = model or self.metadata.get("ls_model_name")
                 _model_turns.put((self.root_id, request.get("id")), self.id)
-            if model or is_its_own:
-                _models.put((self._thread(), request.get("id")), model or "")
+            if model or is_own_reply:
+                _models.put((self._thread_key(), request.get("id")), model or "")
 
     def is_invented(self, name: str) -> bool:
         """Say whether the model's request, or else its graph, is known to lack this tool."""
@@ -132,46 +136,48 @@ class Run:
             run_id=self.root_id or self.id,
             tool_call_id=call_id,
             agent=metadata.get("lc_agent_name"),
-            model=(call_id and _models.get((self._thread(), call_id))) or None,
+            model=(call_id and _models.get((self._thread_key(), call_id))) or None,
         )
         on_progress = partial(_stream_progress, tool, call_id) if self.namespace else None
         return Origin(context, turn, seconds_ago, self.root_id is None, None, on_progress)
 
-    def _thread(self) -> str:
+    def _thread_key(self) -> str:
         return str(self.thread_id or self.root_id)
 
 
 # Runs are kept by their id's number, since hashing a UUID runs Python code.
-open_runs: dict[int, Run] = {}
+open_runs: dict[int, TrackedRun] = {}
 # The model run that asked for each (root run, call id), and the model for each (thread, call id).
 _model_turns: Recent[UUID] = Recent(10_000)
 _models: Recent[str] = Recent(10_000)
 # The (node's namespace, call id) of calls that a tool has taken. A resumed node keeps its own.
-calls_taken: Recent[bool] = Recent(10_000)
+claimed_calls: Recent[bool] = Recent(10_000)
 ended_tools: Recent[bool] = Recent(10_000)
 # When a tool last ran outside every run, as it does in a thread that a node has started.
-unplaced_runs: Recent[float] = Recent(1_000)
+parentless_runs: Recent[float] = Recent(1_000)
 
 
-def run_of(config: Mapping[str, Any]) -> Run:
+def run_of(config: Mapping[str, Any]) -> TrackedRun:
     """Return a stand-in for a run that begins under `config` and fires no callback."""
     enclosing_id = getattr(config.get("callbacks"), "parent_run_id", None)
-    run = Run(enclosing_id or UUID(int=0), enclosing_id, config.get("metadata"))
+    run = TrackedRun(enclosing_id or UUID(int=0), enclosing_id, config.get("metadata"))
     run.note_config(config)
     return run
 
 
-def locate(config: Mapping[str, Any] | None, tool: Tool, arguments: Mapping[str, object]) -> Origin:
+def origin_of_traced_call(
+    config: Mapping[str, Any] | None, tool: Tool, arguments: Mapping[str, object]
+) -> Origin:
     """Say where the call of a `traced` function comes from, when it runs inside a run."""
     if config is None:
         for name in (tool.name, tool.called_as):
-            unplaced_runs.put(name, perf_counter())
+            parentless_runs.put(name, perf_counter())
         return NO_ORIGIN
     run = run_of(config)
     if ended_tools.get(run.id.int):
         return NO_ORIGIN
     if run.parent is not None:
-        request = run.take_request(None, tool.name, arguments)
+        request = run.claim_request(None, tool.name, arguments)
         return run.origin(tool.name, request["id"] if request else None)
     # No handler sees the run, so the enclosing one is this tool's own, and groups nothing.
     run.root_id = None
@@ -179,7 +185,7 @@ def locate(config: Mapping[str, Any] | None, tool: Tool, arguments: Mapping[str,
     return replace(origin, context=replace(origin.context, run_id=None))
 
 
-def _match(
+def _find_request(
     requests: list[ToolCall], call_id: str | None, name: str, arguments: object
 ) -> ToolCall | None:
     """Hand-written nodes often pass a tool its arguments alone, without the call's id."""

@@ -26,27 +26,27 @@ from tooltrace.integrations.langchain._internals import Invocation, failed_while
 from tooltrace.integrations.langchain._runs import (
     FRAMEWORK,
     CallAwaitingRetry,
-    Run,
+    TrackedRun,
     ended_tools,
     open_runs,
-    unplaced_runs,
+    parentless_runs,
 )
 
 # By id, since tools cannot be hashed: what the description was made from, and the description.
-_described: dict[int, tuple[tuple[object, ...], Tool]] = {}
+_descriptions: dict[int, tuple[tuple[object, ...], Tool]] = {}
 
 
-def describe(tool: BaseTool) -> Tool:
+def describe_base_tool(tool: BaseTool) -> Tool:
     sources = (tool.name, tool.description, id(tool.args_schema), id(tool.callbacks))
-    known = _described.get(id(tool))
+    known = _descriptions.get(id(tool))
     if known is not None and known[0] == sources:
         return known[1]
     if known is None:
-        weakref.finalize(tool, _described.pop, id(tool), None)
+        weakref.finalize(tool, _descriptions.pop, id(tool), None)
     functions = [getattr(tool, name, None) for name in ("func", "coroutine")]
     functions = functions if any(functions) else [type(tool)._run, type(tool)._arun]
     described = Tool(tool.name, FRAMEWORK, functions, options_of(tool), _schema_hash(tool))
-    _described[id(tool)] = sources, described
+    _descriptions[id(tool)] = sources, described
     return described
 
 
@@ -67,7 +67,7 @@ def _schema_hash(tool: BaseTool) -> str | None:
         return None
 
 
-class ToolRun(Run):
+class ToolRun(TrackedRun):
     is_tool = True
     _invocation: Invocation | None = None
 
@@ -76,21 +76,21 @@ class ToolRun(Run):
         current = invocation.get()
         if current is not None and current.on_exit is None and current.tool.name == name:
             self._invocation, call_id = current, call_id or current.call_id
-            tool = self._tool = describe(current.tool)
+            tool = self._tool = describe_base_tool(current.tool)
             if current.config:
                 self.note_config(current.config)
         else:
             tool = self._tool = Tool(name, FRAMEWORK)
         arguments = self._arguments = (
-            inputs if isinstance(inputs, dict) else self._named(input_text)
+            inputs if isinstance(inputs, dict) else self._arguments_from_text(input_text)
         )
         if self.parent is None:
-            unplaced_runs.put(name, self.began)
+            parentless_runs.put(name, self.began)
             call = CallHandle().begin(tool, arguments, self.origin(tool.name, call_id))
         else:
             self._has_call_id = call_id is not None
             self._retry_key = (name, call_id or hash(input_text))
-            request = self.take_request(call_id, name, inputs)
+            request = self.claim_request(call_id, name, inputs)
             call_id = self._call_id = request["id"] if request else call_id
             resumed = _retries.resume(self._retry_key, self, self._has_call_id)
             call = resumed or CallHandle().begin(tool, arguments, self.origin(tool.name, call_id))
@@ -115,14 +115,18 @@ class ToolRun(Run):
         verdict = None if error is None else self._judge_error(error)
         call.end_attempt(Ending(output, error, False, verdict))
         self._arguments = {}
-        if self.parent and call.is_outermost and self._may_go_on(self.parent, call.outcome, raised):
+        if (
+            self.parent
+            and call.is_outermost
+            and self._may_be_retried(self.parent, call.outcome, raised)
+        ):
             _retries.await_retry(
                 CallAwaitingRetry(call, self._retry_key, self._call_id, self), self
             )
         else:
             call.end()
 
-    def _may_go_on(self, parent: Run, outcome: Outcome | None, raised: bool) -> bool:
+    def _may_be_retried(self, parent: TrackedRun, outcome: Outcome | None, raised: bool) -> bool:
         if outcome in (Outcome.OK, Outcome.CANCELLED):
             # Middleware may offload a result. With a deadline it cancels the tool, and then retries
             # or reports a failure.
@@ -151,7 +155,7 @@ class ToolRun(Run):
             return Parameters(function).judge_misfit(error, (), self._arguments)
         return None
 
-    def _named(self, input_text: str) -> Mapping[str, Any]:
+    def _arguments_from_text(self, input_text: str) -> Mapping[str, Any]:
         """A plain string goes to the tool's first parameter."""
         try:
             names = list(self._invocation.tool.args) if self._invocation else []

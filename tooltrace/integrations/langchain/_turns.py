@@ -12,12 +12,12 @@ from tooltrace._rules.messages import openai_chat
 from tooltrace._rules.messages.parts import ToolDefinition, fields
 from tooltrace._rules.messages.requests import forcing
 from tooltrace.integrations._toolsets import split_loaded, toolset_of
-from tooltrace.integrations.langchain._runs import FRAMEWORK, Run
+from tooltrace.integrations.langchain._runs import FRAMEWORK, TrackedRun
 
 _AGENT = "langchain_create_agent"
 
 
-class ModelRun(Run):
+class ModelRun(TrackedRun):
     """A request to a chat model. Its turn is recorded at its end, where the model is named."""
 
     _given: Sequence[ToolDefinition] = ()
@@ -42,8 +42,10 @@ class ModelRun(Run):
         if not (self._given or self._deferred):
             return
         first = next(filter(None, response.generations), [None])[0] if response else None
-        said = getattr(getattr(first, "message", None), "response_metadata", {})
-        model = said.get("model_name") or said.get("model") or self.metadata.get("ls_model_name")
+        details = getattr(getattr(first, "message", None), "response_metadata", {})
+        model = (
+            details.get("model_name") or details.get("model") or self.metadata.get("ls_model_name")
+        )
         context = replace(self.origin("", None).context, model=model)
         record_offer(self._given, context, deferred=self._deferred)
 

@@ -19,13 +19,18 @@ from tooltrace._rules.outcomes import Ending, Verdict
 from tooltrace._rules.outcomes.verdict import MALFORMED, UNKNOWN
 from tooltrace.integrations._definitions import describe
 from tooltrace.integrations.langchain import _messages
-from tooltrace.integrations.langchain._runs import FRAMEWORK, Run, calls_taken, unplaced_runs
+from tooltrace.integrations.langchain._runs import (
+    FRAMEWORK,
+    TrackedRun,
+    claimed_calls,
+    parentless_runs,
+)
 
 
-def record_answered(run: Run, outputs: object) -> None:
+def record_answered(run: TrackedRun, outputs: object) -> None:
     # The node's own time is the call's only if there was no other call in it.
     seconds = perf_counter() - run.began if run.requests_at_start == 1 else None
-    for answer in _messages.answers(outputs):
+    for answer in _messages.answers_in(outputs):
         request = next((r for r in run.unanswered if r["id"] == answer.tool_call_id), None)
         if request is None:
             continue
@@ -35,18 +40,20 @@ def record_answered(run: Run, outputs: object) -> None:
             record_answer(run, request, answer, seconds)
 
 
-def record_answer(run: Run, request: ToolCall, answer: ToolMessage, seconds: float | None) -> None:
-    if (refusal := _messages.refusal(answer, run.name)) is not None:
+def record_answer(
+    run: TrackedRun, request: ToolCall, answer: ToolMessage, seconds: float | None
+) -> None:
+    if (refusal := _messages.judge_refusal(answer, run.name)) is not None:
         _record_stopped(run, request, refusal, seconds)
         return
-    call = _start(run, request, seconds)
+    call = _start_call(run, request, seconds)
     call.end_attempt(Ending(answer.content, is_error=answer.status == "error"))
     if run.is_agent_tool_node and call.outcome is Outcome.OK:
         call.record_cache_lookup(was_hit=True)
     call.end()
 
 
-def record_blocked(run: Run, error: BaseException) -> None:
+def record_blocked(run: TrackedRun, error: BaseException) -> None:
     """A call limit that is set to raise stops every call of the turn."""
     if type(error).__name__ == "ToolCallLimitExceededError":
         for request in run.unanswered:
@@ -54,27 +61,29 @@ def record_blocked(run: Run, error: BaseException) -> None:
             _record_stopped(run, request, _messages.LIMIT_REACHED._replace(message=str(error)))
 
 
-def record_malformed(model_run: Run, reply: AIMessage) -> None:
+def record_malformed(model_run: TrackedRun, reply: AIMessage) -> None:
     for request in reply.invalid_tool_calls:
         is_invented = model_run.is_invented(request.get("name") or "")
         _record_stopped(model_run, request, UNKNOWN if is_invented else MALFORMED)
 
 
-def _was_recorded_elsewhere(run: Run, request: ToolCall, answer: ToolMessage) -> bool:
+def _was_recorded_elsewhere(run: TrackedRun, request: ToolCall, answer: ToolMessage) -> bool:
     """A hand-written node may run tools in threads, or replay a task's answer after a pause."""
-    if run.is_agent_tool_node or _messages.refusal(answer, run.name):
+    if run.is_agent_tool_node or _messages.judge_refusal(answer, run.name):
         return False
-    ran_at = unplaced_runs.get(request["name"]) or 0.0
-    return ran_at >= run.began or bool(calls_taken.get((run.namespace, request["id"])))
+    ran_at = parentless_runs.get(request["name"]) or 0.0
+    return ran_at >= run.began or bool(claimed_calls.get((run.namespace, request["id"])))
 
 
 def _record_stopped(
-    run: Run, request: Mapping[str, Any], verdict: Verdict, seconds: float | None = 0.0
+    run: TrackedRun, request: Mapping[str, Any], verdict: Verdict, seconds: float | None = 0.0
 ) -> None:
-    _start(run, request, seconds).end(Ending(verdict=verdict))
+    _start_call(run, request, seconds).end(Ending(verdict=verdict))
 
 
-def _start(run: Run, request: Mapping[str, Any], seconds_ago: float | None) -> CallHandle:
+def _start_call(
+    run: TrackedRun, request: Mapping[str, Any], seconds_ago: float | None
+) -> CallHandle:
     name = request.get("name") or ""
     origin = run.origin(name, request.get("id"), seconds_ago)
     # No tool is at hand, and `@tool` may have given this name to any function that is `traced`.
