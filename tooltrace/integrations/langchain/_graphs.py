@@ -1,6 +1,6 @@
-"""What LangGraph tells no callback: a graph's own thread and tools, and an invented name.
+"""Hooks LangGraph for what no callback shows: a graph's thread and tools, and invented names.
 
-The node's output shows that name too, but only once all the calls beside it have ended.
+A node's output shows an invented name too, but only once all the calls beside it have ended.
 """
 
 import re
@@ -24,6 +24,7 @@ _hooks = Hooks("langgraph")
 
 
 def attach_if_loaded() -> None:
+    """Attach these hooks if the program has imported LangGraph's `ToolNode`."""
     if hasattr(sys.modules.get(_TOOL_NODE), "ToolNode"):
         _hooks.attach()
 
@@ -36,6 +37,7 @@ def _around_graph(proceed: Proceed, nodes: Mapping[str, Any], manager: Any, conf
 
 @guarded
 def _note_graph(nodes: Mapping[str, Any], manager: Any, config: Any) -> None:
+    """Store a graph's thread id and the names of its tools on the graph's run."""
     if manager is not None and (run := open_runs.get(manager.run_id.int)) is not None:
         run.note_config(config)
         kind = sys.modules[_TOOL_NODE].ToolNode
@@ -52,6 +54,7 @@ def _around_name_check(proceed: Proceed, call: ToolCall) -> Any:
 
 @guarded
 def _record_invented(call: ToolCall, refusal: ToolMessage) -> None:
+    """Record a call that `ToolNode` has refused because it has no tool of that name."""
     run = run_of(var_child_runnable_config.get() or {})
     if run.claim_request(call["id"], call["name"], None) is not None:
         _unreached.record_answer(run, call, refusal, 0.0)

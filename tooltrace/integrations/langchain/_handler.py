@@ -30,7 +30,7 @@ class ToolTraceHandler(BaseCallbackHandler):
     that never reach a tool. However many handlers see a call, it is one record.
     """
 
-    # In the caller's own context, so that the tool's body is inside our call and span.
+    # Run in the caller's own context, so that the tool's body is inside the call and its span.
     run_inline = True
     # Every callback is guarded, so all that can come out is the host's own deadline.
     raise_error = True
@@ -41,6 +41,7 @@ class ToolTraceHandler(BaseCallbackHandler):
         _hooks.attach()
 
     def _is_new(self, run_id: UUID) -> bool:
+        """Say whether this handler should track the run: it is active, and no other handler has."""
         return (_hooks.everywhere or not self._is_global) and run_id.int not in open_runs
 
     @guarded
@@ -181,7 +182,10 @@ def trace_tool(tool: BaseTool, options: Options) -> BaseTool:
 
 @functools.cache
 def _register_everywhere() -> None:
-    """LangChain cannot take this back, so after `uninstrument()` the handler ignores new runs."""
+    """Add a handler to every LangChain run in the process.
+
+    LangChain cannot remove it again, so after `uninstrument()` the handler ignores new runs.
+    """
     from langchain_core.tracers.context import register_configure_hook
 
     handler = ToolTraceHandler()

@@ -1,7 +1,7 @@
-"""Everything that leans on LangChain's internals, for what its callbacks do not tell.
+"""Hooks LangChain's internals, for what its callbacks do not show.
 
 Callbacks get neither the tool, nor its raw result, nor an exception that the tool handled, and may
-get no end at all. These hooks only watch: they do nothing unless one of our handlers sees the run.
+get no end at all. These hooks record nothing unless a `ToolTraceHandler` sees the run.
 """
 
 from collections.abc import Callable

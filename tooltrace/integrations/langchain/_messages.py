@@ -1,4 +1,4 @@
-"""Reads tool requests and their answers out of what graph nodes take and give."""
+"""Reads tool requests and their answers from the inputs and outputs of graph nodes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -34,7 +34,7 @@ def latest_turn(inputs: object) -> tuple[AIMessage | None, list[ToolCall]]:
 
 
 def offered_names(parameters: object) -> set[str] | None:
-    """Return the names of the tools in a model's request, if they are in a form that we know."""
+    """Return the names of the tools in a model's request, or None if their form is unknown."""
     tools = parameters.get("tools") if isinstance(parameters, dict) else None
     if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
         return None
@@ -70,7 +70,7 @@ def _is_tool_call(value: object) -> bool:
 
 
 def _updates_in(outputs: Any) -> list[Any]:
-    """A node gives a state update, a Command that holds one, or a list of either."""
+    """Return the state updates in a node's output: an update, a `Command`, or a list of those."""
     several = type(outputs) is list and any(map(_is_command, outputs))
     parts = outputs if several else [outputs]
     return [part.update if _is_command(part) else part for part in parts]
@@ -81,6 +81,7 @@ def _is_command(value: object) -> bool:
 
 
 def _messages_in(state: object) -> list[Any] | tuple[Any, ...]:
+    """Return the messages in a state: its `messages`, or else its first list of messages."""
     if not isinstance(state, list | tuple | AIMessage | ToolMessage):
         # Through the instance's own fields, so that no property of the user's runs.
         fields = state if isinstance(state, dict) else getattr(state, "__dict__", {})

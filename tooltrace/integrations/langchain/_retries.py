@@ -17,14 +17,17 @@ _MAX_WAITING_PER_RUN = 100
 
 
 def await_retry(waiting: CallAwaitingRetry, tool_run: TrackedRun) -> None:
-    """Keep the call open, for the chain around its run to resume or end."""
+    """Keep a call open after its attempt, for the enclosing chain to resume or end."""
     if tool_run.parent is not None and not tool_run.parent.is_tool:
         waiting.call.await_retry()
     _hand_over(tool_run.parent, waiting)
 
 
 def resume(key: Hashable, tool_run: TrackedRun, has_call_id: bool) -> CallHandle | None:
-    """Return the waiting call that this run is another attempt at."""
+    """Return the waiting call that this run retries, or None if the run is a new call.
+
+    A waiting call with the same key that is not being retried is ended.
+    """
     retrying = has_call_id or tool_run.is_retry
     for run in tool_run.enclosing():
         for waiting in list(run.awaiting_retry):
@@ -44,7 +47,10 @@ def resume(key: Hashable, tool_run: TrackedRun, has_call_id: bool) -> CallHandle
 
 
 def on_chain_end(run: TrackedRun, *, failed: bool) -> None:
-    """A chain that failed may itself be run again, so the chain around it takes over."""
+    """End a chain's waiting calls.
+
+    A chain that failed may itself be run again, so its failed calls go to the chain around it.
+    """
     for waiting in list(run.awaiting_retry):
         if _claim(run, waiting):
             _hand_over(
@@ -53,6 +59,7 @@ def on_chain_end(run: TrackedRun, *, failed: bool) -> None:
 
 
 def on_node_output(run: TrackedRun, outputs: object) -> None:
+    """Give a node's waiting calls the answers that the model will get, and end them."""
     answers = (
         {answer.tool_call_id: answer for answer in _messages.answers_in(outputs)}
         if run.awaiting_retry
@@ -65,7 +72,7 @@ def on_node_output(run: TrackedRun, outputs: object) -> None:
 
 
 def on_model_reply(model_run: TrackedRun) -> None:
-    """Whatever follows in this node is the model's new call, even if it reuses an id."""
+    """End the calls that wait in this node, so that a new call with the same id is no retry."""
     for run in model_run.enclosing():
         for waiting in list(run.awaiting_retry):
             if waiting.namespace == model_run.namespace and _claim(run, waiting):
@@ -73,6 +80,7 @@ def on_model_reply(model_run: TrackedRun) -> None:
 
 
 def _hand_over(run: TrackedRun | None, waiting: CallAwaitingRetry) -> None:
+    """Let `run`, or the nearest open chain around it, hold the call. End it if none can."""
     # A chain may have ended already, when a sibling failed first and this tool ran on.
     while run is not None and not run.is_tool and run.id.int not in open_runs:
         run = run.parent
@@ -83,6 +91,7 @@ def _hand_over(run: TrackedRun | None, waiting: CallAwaitingRetry) -> None:
 
 
 def _claim(run: TrackedRun, waiting: CallAwaitingRetry) -> bool:
+    """Remove a waiting call from `run`. Return False if another thread was first."""
     with suppress(ValueError):
         run.awaiting_retry.remove(waiting)
         return True

@@ -1,4 +1,4 @@
-"""The tree of LangChain runs in progress, which says where a call comes from."""
+"""Tracks the tree of LangChain runs in progress, which says where a call comes from."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class CallAwaitingRetry:
 
 
 class TrackedRun:
-    """A chain, a graph node, a model or a tool."""
+    """A LangChain run in progress: of a chain, a graph node, a model or a tool."""
 
     parent: TrackedRun | None = None
     root_id: UUID | None = None
@@ -71,14 +71,15 @@ class TrackedRun:
         self.awaiting_retry: list[CallAwaitingRetry] = []
 
     def open(self) -> None:
+        """Add the run to `open_runs`, dropping the oldest if that is full."""
         if len(open_runs) >= MAX_OPEN_RUNS:
-            # Runs whose end never came. Another thread may be changing the table.
+            # The oldest run's end probably never came. Another thread may be changing the table.
             with suppress(RuntimeError, KeyError):
                 del open_runs[next(iter(open_runs))]
         open_runs[self.id.int] = self
 
     def note_config(self, config: Mapping[str, Any] | None) -> None:
-        """Metadata keeps the thread of an enclosing run, also when this one names its own."""
+        """Take the thread id from the run's config, since its metadata may have an outer run's."""
         named = ((config or {}).get("configurable") or {}).get("thread_id")
         self.thread_id = self.thread_id if named is None else named
 
@@ -98,7 +99,7 @@ class TrackedRun:
         return taken
 
     def close_request(self, call_id: str | None, name: str, arguments: object) -> ToolCall | None:
-        """Keep the enclosing chains from counting the request as one that never reached a tool."""
+        """Remove a request from the enclosing chains' unanswered ones, and return it."""
         taken = None
         for run in self.enclosing():
             if run.unanswered and (
@@ -110,7 +111,11 @@ class TrackedRun:
         return taken
 
     def note_reply(self, reply: AIMessage, *, is_own_reply: bool = False) -> None:
-        """Remember who asked for the reply's calls. After a pause, only the state still says."""
+        """Remember which model asked for the reply's calls.
+
+        `is_own_reply` says that this run is the model's. Otherwise the reply comes from a graph's
+        state, which is the only source after a pause.
+        """
         details = reply.response_metadata
         model = details.get("model_name") or details.get("model")
         for request in (*reply.tool_calls, *reply.invalid_tool_calls):
@@ -150,7 +155,7 @@ open_runs: dict[int, TrackedRun] = {}
 # The model run that asked for each (root run, call id), and the model for each (thread, call id).
 _model_turns: Recent[UUID] = Recent(10_000)
 _models: Recent[str] = Recent(10_000)
-# The (node's namespace, call id) of calls that a tool has taken. A resumed node keeps its own.
+# The (node's namespace, call id) of calls that a tool has claimed. A resumed node keeps its own.
 claimed_calls: Recent[bool] = Recent(10_000)
 ended_tools: Recent[bool] = Recent(10_000)
 # When a tool last ran outside every run, as it does in a thread that a node has started.
@@ -168,7 +173,7 @@ def run_of(config: Mapping[str, Any]) -> TrackedRun:
 def origin_of_traced_call(
     config: Mapping[str, Any] | None, tool: Tool, arguments: Mapping[str, object]
 ) -> Origin:
-    """Say where the call of a `traced` function comes from, when it runs inside a run."""
+    """Return the origin of a `traced` function's call. `config` is the enclosing run's, if any."""
     if config is None:
         for name in (tool.name, tool.called_as):
             parentless_runs.put(name, perf_counter())
@@ -188,7 +193,10 @@ def origin_of_traced_call(
 def _find_request(
     requests: list[ToolCall], call_id: str | None, name: str, arguments: object
 ) -> ToolCall | None:
-    """Hand-written nodes often pass a tool its arguments alone, without the call's id."""
+    """Return the model's request for a call, by its id or else by its name and arguments.
+
+    Hand-written nodes often pass a tool its arguments alone, without the call's id.
+    """
     requests = list(requests)
     if call_id is not None:
         return next((request for request in requests if request["id"] == call_id), None)
@@ -201,6 +209,7 @@ def _find_request(
 
 
 def _stream_progress(tool: str, call_id: str | None, message: str) -> None:
+    """Write a tool's progress message to LangGraph's custom stream."""
     graph_config = sys.modules.get("langgraph.config")
     if graph_config is not None:
         with suppress(RuntimeError, KeyError):  # A thread of the tool's own is outside the graph.

@@ -32,11 +32,12 @@ from tooltrace.integrations.langchain._runs import (
     parentless_runs,
 )
 
-# By id, since tools cannot be hashed: what the description was made from, and the description.
+# Each description with what it was made from, by the tool's `id()`, since tools cannot be hashed.
 _descriptions: dict[int, tuple[tuple[object, ...], Tool]] = {}
 
 
 def describe_base_tool(tool: BaseTool) -> Tool:
+    """Return the recorder's description of a LangChain tool, cached until the tool changes."""
     sources = (tool.name, tool.description, id(tool.args_schema), id(tool.callbacks))
     known = _descriptions.get(id(tool))
     if known is not None and known[0] == sources:
@@ -68,6 +69,8 @@ def _schema_hash(tool: BaseTool) -> str | None:
 
 
 class ToolRun(TrackedRun):
+    """One run of a tool, which is one attempt at a call."""
+
     is_tool = True
     _invocation: Invocation | None = None
 
@@ -127,6 +130,7 @@ class ToolRun(TrackedRun):
             call.end()
 
     def _may_be_retried(self, parent: TrackedRun, outcome: Outcome | None, raised: bool) -> bool:
+        """Say whether the enclosing chain may still retry this call or replace its result."""
         if outcome in (Outcome.OK, Outcome.CANCELLED):
             # Middleware may offload a result. With a deadline it cancels the tool, and then retries
             # or reports a failure.
@@ -135,12 +139,14 @@ class ToolRun(TrackedRun):
         return outcome in FAILURES and (raised or self._has_call_id)
 
     def _exit(self, error: BaseException | None) -> None:
+        """Leave the call as `BaseTool.run` exits, and end the run if no callback has."""
         self._call.leave(unless_restored=True)
         # Another handler's exception, or a cancellation, can keep the end from coming.
         if self.id.int in open_runs:
             guarded(self.end)(error=error)
 
     def _judge_error(self, error: BaseException) -> Verdict | None:
+        """Return a verdict if the error is about the arguments, or its text shows the outcome."""
         if failed_while_parsing(error):
             return judge_bad_arguments(error)
         if isinstance(error, ToolException) and judge_exception(error).outcome is Outcome.ERROR:
@@ -156,7 +162,7 @@ class ToolRun(TrackedRun):
         return None
 
     def _arguments_from_text(self, input_text: str) -> Mapping[str, Any]:
-        """A plain string goes to the tool's first parameter."""
+        """Return a plain string input as the tool's first argument, as LangChain passes it."""
         try:
             names = list(self._invocation.tool.args) if self._invocation else []
         except Exception as fault:  # Some argument types have no JSON schema.

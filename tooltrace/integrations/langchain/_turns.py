@@ -25,11 +25,12 @@ class ModelRun(TrackedRun):
 
     @guarded
     def begin_turn(self, request: Mapping[str, Any], options: object, messages: Any) -> None:
+        """Keep the tools that the request offers, apart from those for structured output."""
         toolset = toolset_of(openai_chat, request)
         given, deferred, names = toolset.given, toolset.deferred, toolset.names
         if not (names and is_new_turn(FRAMEWORK, names)):
             return
-        if toolset.outputs:  # Those are other frameworks' names for output, and tools here.
+        if toolset.outputs:  # Only in other frameworks do those names stand for output.
             given = [*given, *toolset.outputs]
         if deferred:
             given, deferred = split_loaded(given, deferred, messages[0])
@@ -39,6 +40,7 @@ class ModelRun(TrackedRun):
 
     @guarded
     def end_turn(self, response: LLMResult | None) -> None:
+        """Record the offered tools. `response` is None if the request failed."""
         if not (self._given or self._deferred):
             return
         first = next(filter(None, response.generations), [None])[0] if response else None

@@ -28,6 +28,7 @@ from tooltrace.integrations.langchain._runs import (
 
 
 def record_answered(run: TrackedRun, outputs: object) -> None:
+    """Record the open requests that a node has answered although no tool ran."""
     # The node's own time is the call's only if there was no other call in it.
     seconds = perf_counter() - run.began if run.requests_at_start == 1 else None
     for answer in _messages.answers_in(outputs):
@@ -43,6 +44,7 @@ def record_answered(run: TrackedRun, outputs: object) -> None:
 def record_answer(
     run: TrackedRun, request: ToolCall, answer: ToolMessage, seconds: float | None
 ) -> None:
+    """Record one request that middleware, a person or a node answered in its tool's place."""
     if (refusal := _messages.judge_refusal(answer, run.name)) is not None:
         _record_stopped(run, request, refusal, seconds)
         return
@@ -54,7 +56,7 @@ def record_answer(
 
 
 def record_blocked(run: TrackedRun, error: BaseException) -> None:
-    """A call limit that is set to raise stops every call of the turn."""
+    """Record all the turn's calls as denied, if `error` is from a call limit that raises."""
     if type(error).__name__ == "ToolCallLimitExceededError":
         for request in run.unanswered:
             run.close_request(request["id"], request["name"], None)
@@ -62,13 +64,17 @@ def record_blocked(run: TrackedRun, error: BaseException) -> None:
 
 
 def record_malformed(model_run: TrackedRun, reply: AIMessage) -> None:
+    """Record the calls in a reply whose arguments LangChain could not parse."""
     for request in reply.invalid_tool_calls:
         is_invented = model_run.is_invented(request.get("name") or "")
         _record_stopped(model_run, request, UNKNOWN if is_invented else MALFORMED)
 
 
 def _was_recorded_elsewhere(run: TrackedRun, request: ToolCall, answer: ToolMessage) -> bool:
-    """A hand-written node may run tools in threads, or replay a task's answer after a pause."""
+    """Say whether the request's tool did run, and so has a record already.
+
+    A hand-written node may run tools in threads, or replay a task's answer after a pause.
+    """
     if run.is_agent_tool_node or _messages.judge_refusal(answer, run.name):
         return False
     ran_at = parentless_runs.get(request["name"]) or 0.0
