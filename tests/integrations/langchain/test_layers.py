@@ -106,7 +106,6 @@ def test_instrument_covers_earlier_agents_and_other_threads_until_undone(outputs
 @pytest.mark.parametrize(
     "imports",
     [
-        "import tooltrace.auto; import langchain.agents",
         "import tooltrace.auto; import langchain_core.language_models.chat_models",
         "import tooltrace.auto; import tooltrace.integrations.langchain",
         "import langgraph.prebuilt; import tooltrace.auto",

@@ -1,5 +1,6 @@
 """Calls that never reach a tool are counted, once each, with no middleware of ours."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -89,7 +90,7 @@ def test_a_persons_decision(invoke, outputs, mode, decision, outcome):
 
 def test_a_rejection_is_seen_by_the_process_that_resumes(tmp_path):
     program = """
-        import pickle, sys, pathlib, tooltrace.auto
+        import os, pickle, sys, pathlib, tooltrace.auto
         from langchain.agents.middleware import HumanInTheLoopMiddleware
         from langgraph.checkpoint.memory import InMemorySaver
         from langgraph.types import Command, interrupt
@@ -98,6 +99,9 @@ def test_a_rejection_is_seen_by_the_process_that_resumes(tmp_path):
 
         saved, saver = pathlib.Path(sys.argv[1]), InMemorySaver()
         options = dict(middleware=[HumanInTheLoopMiddleware({"echo": True})], checkpointer=saver)
+        # Forking before any run gives two processes that share only the cost of the imports.
+        if hasattr(os, "fork") and not saved.exists() and os.fork():
+            assert os.wait()[1] == 0
         if saved.exists():
             thread, writes, blobs = pickle.loads(saved.read_bytes())
             saver.storage["thread-1"].update(thread)
@@ -110,7 +114,7 @@ def test_a_rejection_is_seen_by_the_process_that_resumes(tmp_path):
             state = dict(saver.storage["thread-1"]), dict(saver.writes), dict(saver.blobs)
             saved.write_bytes(pickle.dumps(state))
     """
-    for _ in range(2):
+    for _ in range(1 if hasattr(os, "fork") else 2):
         run_python(program, tmp_path / "saved", env={"PYTHONPATH": str(ROOT / "tests")})
     assert [(call.tool, call.outcome) for call in tooltrace.read().calls()] == [("echo", "denied")]
 
