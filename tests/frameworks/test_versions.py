@@ -38,7 +38,9 @@ def test_the_older_mcp_libraries_are_those_that_the_table_names():
             assert (major, minor) <= installed < (major + 1, 0)
 
 
-def test_doctors_check_finds_every_hook_in_the_installed_versions():
+def test_doctors_check_finds_every_hook_in_the_installed_versions(monkeypatch):
+    # doctor allows its time for each framework, and this imports them all at once.
+    monkeypatch.setattr("tooltrace.integrations._hook_check._TIMEOUT_SECONDS", None)
     assert missing_hooks([row for row in FRAMEWORKS if installed_version(row.distribution)]) == []
 
 
