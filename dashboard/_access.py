@@ -31,17 +31,17 @@ class Access:
     _logged_out: set[str] = field(default_factory=set, repr=False)
 
     @classmethod
-    def choose(cls, host: str, *, is_local: bool, waived: bool) -> Self:
+    def from_settings(cls, host: str, *, is_local: bool, no_auth: bool) -> Self:
         """Return the protection that is set up, or refuse to serve other machines with none."""
         password = os.environ.get(PASSWORD_VARIABLE, "").strip() or None
-        uses_login = not password and _has_login()
+        uses_login = not password and _is_login_configured()
         # A blank is mostly a secret that failed to load, and its owner expects protection.
-        if PASSWORD_VARIABLE in os.environ and not (password or uses_login or waived):
+        if PASSWORD_VARIABLE in os.environ and not (password or uses_login or no_auth):
             raise InputError(
                 f"{PASSWORD_VARIABLE} is blank, which would leave the board open: "
                 "give it a password, or unset it"
             )
-        if not (is_local or password or uses_login or waived):
+        if not (is_local or password or uses_login or no_auth):
             raise InputError(
                 f"other machines could read the board on {host}: set {PASSWORD_VARIABLE}, "
                 "set up Streamlit's login, or run `tooltrace board --no-auth`"
@@ -68,11 +68,11 @@ class Access:
 
     def admits(self, cookies: Mapping[str, str]) -> bool:
         """Say whether the browser has given the password, if there is one."""
-        return self.password is None or self.is_session(cookies.get(session_cookie(), ""))
+        return self.password is None or self.is_session(cookies.get(session_cookie_name(), ""))
 
     def log_out(self, cookies: Mapping[str, str]) -> None:
         """End the session in every tab. Each open one keeps the cookie that it connected with."""
-        if self.is_session(cookie := cookies.get(session_cookie(), "")):
+        if self.is_session(cookie := cookies.get(session_cookie_name(), "")):
             self._logged_out.add(cookie)
 
     def end_login(self, cookies: Mapping[str, str]) -> None:
@@ -87,7 +87,7 @@ class Access:
         """Say whether Streamlit's login is required, and this browser surely has none."""
         return self.uses_login and (_LOGIN_COOKIE not in cookies or self.has_login_ended(cookies))
 
-    def ticket(self, cookies: Mapping[str, str]) -> str | None:
+    def download_ticket(self, cookies: Mapping[str, str]) -> str | None:
         """Vouch for a browser that a page has found logged in, since only pages can tell."""
         login = cookies.get(_LOGIN_COOKIE)
         return self._sign("ticket", login) if self.uses_login and login else None
@@ -106,7 +106,7 @@ class Access:
         return signature.isascii() and hmac.compare_digest(signature, self._sign(purpose, text))
 
 
-def session_cookie() -> str:
+def session_cookie_name() -> str:
     # Browsers share cookies between ports.
     return f"tooltrace_{st.get_option('server.port')}"
 
@@ -127,7 +127,7 @@ _LOGIN_KEYS = (
 )
 
 
-def _has_login() -> bool:
+def _is_login_configured() -> bool:
     try:
         section = st.secrets.get("auth")
     except StreamlitSecretNotFoundError as error:

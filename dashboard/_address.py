@@ -15,17 +15,17 @@ from tooltrace._errors import InputError
 # `where.release=1.4` keeps the calls of that release.
 WHERE = "where."
 # What follows the user from page to page, beside those.
-_KEPT = ("since", "until", "service", "live", "tz")
+_STICKY_PARAMETERS = ("since", "until", "service", "live", "tz")
 # The place in a list: its page, the time that holds its later pages still, and a search's stage.
-_POSITION = ("page", "asof", "before")
+_PAGING_PARAMETERS = ("page", "asof", "before")
 _DEFAULT_LENGTH = timedelta(hours=24)
 # In an address, a plus sign that was not escaped arrives as a space.
 _LOST_PLUS = re.compile(r"(T[\d:.]+) (\d\d(:?\d\d)?)$", re.IGNORECASE)
 
-Changes = Mapping[str, object]
+QueryChanges = Mapping[str, object]
 
 
-def scope_of(query: Mapping[str, str], now: datetime) -> Scope:
+def scope_from_query(query: Mapping[str, str], now: datetime) -> Scope:
     """`in` names the service of one page's subject, and leaves the user's own filter alone."""
     since, until = (
         parse_moment(name, _LOST_PLUS.sub(r"\1+\2", query.get(name) or default), now)
@@ -38,16 +38,16 @@ def scope_of(query: Mapping[str, str], now: datetime) -> Scope:
         until=until,
         service=query.get("in") or query.get("service") or None,
         tool=query.get("tool") or None,
-        where=conditions_of(query),
+        where=where_from_query(query),
     )
 
 
-def conditions_of(query: Mapping[str, str]) -> dict[str, str]:
+def where_from_query(query: Mapping[str, str]) -> dict[str, str]:
     named = {name: value for name, value in query.items() if name.startswith(WHERE) and value}
     return {name.removeprefix(WHERE): value for name, value in named.items()}
 
 
-def filter_of(query: Mapping[str, str]) -> CallFilter:
+def filter_from_query(query: Mapping[str, str]) -> CallFilter:
     return CallFilter.parse(
         conversation=query.get("conversation") or None,
         outcome=query.get("outcome"),
@@ -67,36 +67,40 @@ def page_number() -> int | None:
 def link(path: str, /, **values: object) -> str:
     """Return the address of a page, with the period, zone and filters kept."""
     query = st.query_params.to_dict()
-    kept = {name: query[name] for name in query if name in _KEPT or name.startswith(WHERE)}
-    return _address(path, kept | values)
+    kept = {
+        name: query[name] for name in query if name in _STICKY_PARAMETERS or name.startswith(WHERE)
+    }
+    return _build_address(path, kept | values)
 
 
 def unfiltered_link(path: str, /, **values: object) -> str:
     """Return the address of a page over all time and every service, with no filter kept."""
     kept = {name: st.query_params.get(name) for name in ("live", "tz")}
-    return _address(path, kept | {"since": "all"} | values)
+    return _build_address(path, kept | {"since": "all"} | values)
 
 
-def relink(path: str = "", /, **changes: object) -> str:
+def current_link(path: str = "", /, **changes: object) -> str:
     """Return this page's address, changed. None takes a parameter out."""
-    return _address(path, st.query_params.to_dict() | changes)
+    return _build_address(path, st.query_params.to_dict() | changes)
 
 
-def refilter(**changes: object) -> str:
+def refiltered_link(**changes: object) -> str:
     """Return this page's address for other calls, and so back at the start of any list."""
-    return _address("", changed(changes))
+    return _build_address("", changed_query(changes))
 
 
-def changed(changes: Changes) -> dict[str, str]:
+def changed_query(changes: QueryChanges) -> dict[str, str]:
     """Return this page's parameters, changed, and back at the start of any list."""
-    return _as_texts(st.query_params.to_dict() | dict.fromkeys(_POSITION) | dict(changes))
+    return _as_parameters(
+        st.query_params.to_dict() | dict.fromkeys(_PAGING_PARAMETERS) | dict(changes)
+    )
 
 
-def _address(path: str, values: Changes) -> str:
-    return f"{path}?{urlencode(_as_texts(values), quote_via=quote, safe=',:')}"
+def _build_address(path: str, values: QueryChanges) -> str:
+    return f"{path}?{urlencode(_as_parameters(values), quote_via=quote, safe=',:')}"
 
 
-def _as_texts(values: Changes) -> dict[str, str]:
+def _as_parameters(values: QueryChanges) -> dict[str, str]:
     # `in` is a keyword, so callers say `within`.
     named = {"in" if name == "within" else name: value for name, value in values.items()}
     return {name: _as_text(value) for name, value in named.items() if value not in (None, "")}

@@ -12,11 +12,11 @@ from tooltrace._store import Store
 from . import _controls
 from ._access import Access, is_logged_in
 from ._html import draw
+from ._page_context import PageContext
 from ._pages import affected, call, calls, compare, conversation, overview, running, tool, tools
-from ._visit import Visit
 
 _ASSETS = Path(__file__).with_name("assets")
-_PAGES: dict[str, tuple[str, Callable[[Visit], None]]] = {
+_PAGES: dict[str, tuple[str, Callable[[PageContext], None]]] = {
     "overview": ("Overview", overview.show),
     "tools": ("Tools", tools.show),
     "compare": ("Compare", compare.show),
@@ -65,19 +65,19 @@ def _draw_page(path: str, store: Store, access: Access) -> None:
         return
     with st.container(key="top", horizontal=True, vertical_alignment="center", gap="small"):
         draw("frame.navigation", current=path)
-        is_live = _controls.switch("Live", "live")
+        is_live = _controls.draw_toggle("Live", "live")
         st.button("Refresh", key="refresh", type="tertiary")
         if access.uses_login:
             st.button("Log out", key="log-out", on_click=_log_out, args=(access,), type="tertiary")
         elif access.password is not None:
             with st.container(width="content"):
                 draw("frame.log_out")
-    visit = Visit(path, store, access)
-    visit.draw_controls()
+    context = PageContext(path, store, access)
+    context.draw_controls()
     # A key for each page, or Streamlit would leave one page's parts showing in the next.
     with st.container(key=f"page-{path}"):
         try:
-            _PAGES[path][1](visit)
+            _PAGES[path][1](context)
         except InputError as error:
             draw("frame.refusal", cause=str(error))
     seconds = _RUNNING_REFRESH_SECONDS if path == "running" else _REFRESH_SECONDS

@@ -13,19 +13,19 @@ from ._address import WHERE, link
 _SENTENCE_END = re.compile(r'"[^"]*(?<![.。])"|(?P<end>(?:"[^"]*"|\.) (?=[A-Z\d]))')
 
 
-class Text(NamedTuple):
+class SummaryParts(NamedTuple):
     problem: str
     evidence: str
     rest: str
 
 
-def text_of(finding: Finding) -> Text:
+def split_summary(finding: Finding) -> SummaryParts:
     """Split the summary after its first two sentences. The card's top counts the conversations."""
     reach = f" It touched {counted(finding.conversations or 0, 'conversation')}."
     summary = finding.summary.removesuffix(reach)
     ends = [found.end() for found in _SENTENCE_END.finditer(summary) if found["end"]]
     first, second = [*ends, len(summary), len(summary)][:2]
-    return Text(summary[:first].strip(), summary[first:second].strip(), summary[second:])
+    return SummaryParts(summary[:first].strip(), summary[first:second].strip(), summary[second:])
 
 
 def subject_address(finding: Finding) -> str:

@@ -8,7 +8,7 @@ import streamlit as st
 
 from tooltrace._analysis import wording
 from tooltrace._analysis.changes import Change
-from tooltrace._analysis.views.buckets import Buckets
+from tooltrace._analysis.views.buckets import TimeBuckets
 from tooltrace._analysis.views.series import EXPECTED_SERIES
 
 from . import _zone
@@ -54,8 +54,8 @@ _MAX_MARKS = 12
 _LABEL_SHARE = 0.2
 
 
-def bars(
-    title: str, buckets: Buckets, series: Series, unit: Unit, changes: Sequence[Change] = ()
+def draw_bars(
+    title: str, buckets: TimeBuckets, series: Series, unit: Unit, changes: Sequence[Change] = ()
 ) -> None:
     """Draw stacked bars. Failures sit on the axis, so that position tells them apart too."""
     names = sorted((name for name in series if any(series[name])), key=lambda name: name == "ok")
@@ -64,7 +64,7 @@ def bars(
     for name in names:
         for index, value in enumerate(series[name]):
             if value:
-                row = _row(buckets, index, name, value, unit)
+                row = _data_row(buckets, index, name, value, unit)
                 margin = buckets.seconds * 430
                 row |= {"left": row["at"] - margin, "right": row["at"] + margin}
                 rows.append(row | {"bottom": floor[index], "y": floor[index] + value})
@@ -75,15 +75,15 @@ def bars(
         "x2": {"field": "right"},
         "y": _value_axis(unit),
         "y2": {"field": "bottom"},
-        "color": _by_series(names, colours),
+        "color": _series_encoding(names, colours),
         "tooltip": _TOOLTIP,
     }
-    _chart(title, buckets, rows, [{"mark": "rect", "encoding": encoding}], changes)
+    _draw_chart(title, buckets, rows, [{"mark": "rect", "encoding": encoding}], changes)
 
 
-def lines(
+def draw_lines(
     title: str,
-    buckets: Buckets,
+    buckets: TimeBuckets,
     series: Series,
     unit: Unit,
     changes: Sequence[Change] = (),
@@ -92,7 +92,7 @@ def lines(
 ) -> None:
     """Draw up to three lines, each with its own colour and shape of point."""
     rows = [
-        _row(buckets, index, name, value, unit)
+        _data_row(buckets, index, name, value, unit)
         for name, values in series.items()
         for index, value in enumerate(values)
         if value is not None
@@ -101,13 +101,13 @@ def lines(
     shared = {
         "x": _time_axis("at"),
         "y": _value_axis(unit),
-        "color": _by_series(names, _LINE_COLOURS),
+        "color": _series_encoding(names, _LINE_COLOURS),
     }
     layers: list[Spec] = [
         {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": shared},
         {
             "mark": {"type": "point", "filled": True, "size": 34, "opacity": 1},
-            "encoding": shared | {"shape": _by_series(names, _SHAPES), "tooltip": _TOOLTIP},
+            "encoding": shared | {"shape": _series_encoding(names, _SHAPES), "tooltip": _TOOLTIP},
         },
     ]
     if objective is not None:
@@ -118,22 +118,26 @@ def lines(
                 "encoding": {"y": _value_axis(unit)},
             }
         )
-    _chart(title, buckets, rows, layers, changes)
+    _draw_chart(title, buckets, rows, layers, changes)
 
 
-def _chart(
-    title: str, buckets: Buckets, rows: list[Spec], layers: list[Spec], changes: Sequence[Change]
+def _draw_chart(
+    title: str,
+    buckets: TimeBuckets,
+    rows: list[Spec],
+    layers: list[Spec],
+    changes: Sequence[Change],
 ) -> None:
     with st.container(border=True, gap=None, height="stretch"):
         draw("parts.chart_title", title=title, buckets=buckets, is_empty=not rows)
         if rows:
             layers = [{"data": {"values": rows}} | layer for layer in layers]
-            layers += [_whole_period(buckets), *_marks(buckets, changes)]
+            layers += [_period_layer(buckets), *_change_layers(buckets, changes)]
             padding = {"top": 12, "right": 12, "bottom": 2, "left": 2}
             st.vega_lite_chart({"layer": layers, "padding": padding}, height=205, alt=title)
 
 
-def _whole_period(buckets: Buckets) -> Spec:
+def _period_layer(buckets: TimeBuckets) -> Spec:
     """An unseen layer that gives every chart the same time axis, and tells a drag where it is."""
     ends = [{"at": _milliseconds(buckets.start_of(index))} for index in (0, buckets.count)]
     mark = {"type": "rule", "opacity": 0, "aria": False}
@@ -141,7 +145,7 @@ def _whole_period(buckets: Buckets) -> Spec:
     return {"name": "period", "data": {"values": ends}, "mark": mark, "encoding": encoding}
 
 
-def _marks(buckets: Buckets, changes: Sequence[Change]) -> list[Spec]:
+def _change_layers(buckets: TimeBuckets, changes: Sequence[Change]) -> list[Spec]:
     """Number each change, to match the list beside the charts. Close ones share a label."""
     numbered = list(enumerate(changes, 1))[-_MAX_MARKS:]
     room = timedelta(seconds=(buckets.edges[-1] - buckets.edges[0]) * _LABEL_SHARE)
@@ -152,36 +156,36 @@ def _marks(buckets: Buckets, changes: Sequence[Change]) -> list[Spec]:
         groups[-1].append((number, change))
     encoding = {"x": _time_axis("at"), "tooltip": _TOOLTIP}
     rules = {
-        "data": {"values": [_mark_row([one]) for one in numbered]},
+        "data": {"values": [_change_row([one]) for one in numbered]},
         "mark": {"type": "rule", "color": _GREY, "strokeWidth": 1.5},
         "encoding": encoding,
     }
     labels = {
-        "data": {"values": [_mark_row(group) for group in groups]},
+        "data": {"values": [_change_row(group) for group in groups]},
         "mark": {"type": "text", "color": _GREY, "y": -10, "fontWeight": "bold"},
         "encoding": encoding | {"text": {"field": "label"}},
     }
     return [rules, labels] if changes else []
 
 
-def _mark_row(group: Sequence[tuple[int, Change]]) -> Spec:
+def _change_row(group: Sequence[tuple[int, Change]]) -> Spec:
     numbers, changes = zip(*group, strict=True)
     kinds = ("rollback" if change.is_rollback else change.kind for change in changes)
     return {
         "at": _milliseconds(changes[0].at),
         "label": f"#{numbers[0]}–{numbers[-1]}" if numbers[1:] else f"#{numbers[0]}",
-        "From": _zone.moment(changes[0].at),
+        "From": _zone.format_moment(changes[0].at),
         "Series": ", ".join(dict.fromkeys(kinds)),
         "Value": ", ".join(f"{change.before} → {change.after}" for change in changes),
     }
 
 
-def _row(buckets: Buckets, index: int, name: str, value: float, unit: Unit) -> Spec:
+def _data_row(buckets: TimeBuckets, index: int, name: str, value: float, unit: Unit) -> Spec:
     start = buckets.start_of(index)
     return {
         "at": _milliseconds(start) + buckets.seconds * 500,
         "y": value,
-        "From": _zone.moment(start),
+        "From": _zone.format_moment(start),
         "Series": name,
         "Value": _UNITS[unit][1](value),
     }
@@ -202,8 +206,8 @@ def _value_axis(unit: Unit) -> Spec:
     return {"field": "y", "type": "quantitative", "axis": axis, "stack": None}
 
 
-def _by_series(names: Sequence[str], looks: Sequence[object]) -> Spec:
-    scale = {"domain": names, "range": list(looks[: len(names)])}
+def _series_encoding(names: Sequence[str], styles: Sequence[object]) -> Spec:
+    scale = {"domain": names, "range": list(styles[: len(names)])}
     # The title names a lone series, unless it is an outcome.
     legend = _LEGEND if len(names) > 1 or _COLOURS.keys() & names else None
     return {"field": "Series", "type": "nominal", "scale": scale, "legend": legend}

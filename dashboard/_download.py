@@ -12,7 +12,7 @@ from tooltrace._errors import InputError
 from tooltrace._store import Store
 
 from ._access import Access
-from ._address import filter_of, scope_of
+from ._address import filter_from_query, scope_from_query
 
 _FORMATS = {
     "csv": (as_csv, "text/csv", "calls.csv"),
@@ -28,7 +28,9 @@ def download(store: Store, access: Access, request: Request) -> Response:
         return PlainTextResponse("format must be csv or json", 400)
     encode, media_type, name = _FORMATS[query["format"]]
     try:
-        records = stream_calls(store, scope_of(query, datetime.now(UTC)), filter_of(query))
+        records = stream_calls(
+            store, scope_from_query(query, datetime.now(UTC)), filter_from_query(query)
+        )
         # Once the answer has begun, it is too late to refuse.
         first = list(islice(records, 1))
     except InputError as error:

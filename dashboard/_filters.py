@@ -8,37 +8,39 @@ from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import Scope
 
 from . import _controls
-from ._address import WHERE, Changes
+from ._address import WHERE, QueryChanges
 
 _EVERY_SERVICE = "All services"
 _EVERY_TOOL = "All tools"
 
 
-def service_menu(names: list[str]) -> None:
+def draw_service_menu(names: list[str]) -> None:
     options = {name: {"service": name, "in": None} for name in names}
     every = {_EVERY_SERVICE: {"service": None, "in": None}}
     current = st.query_params.get("service") or _EVERY_SERVICE
-    _controls.menu("Service", every | options, current, width=165)
+    _controls.draw_menu("Service", every | options, current, width=165)
 
 
-def value_menu(values: dict[str, list[str]]) -> None:
+def draw_value_menu(values: dict[str, list[str]]) -> None:
     options = {f"{key} = {v}": {WHERE + key: v} for key in values for v in values[key]}
-    _controls.menu("Choose, or type key=value", options, None, typed=_typed_value, width=300)
+    _controls.draw_menu(
+        "Choose, or type key=value", options, None, parse_typed=_parse_typed_value, width=300
+    )
 
 
-def one_tool_menu(keys: list[ToolKey], service: str | None, tool: str | None) -> None:
+def draw_tool_switcher(keys: list[ToolKey], service: str | None, tool: str | None) -> None:
     """A name that several services have is listed once for each."""
     uses = Counter(name for _, name in keys)
     labels = {key: f"{key[1]} · {key[0]}" if uses[key[1]] > 1 else key[1] for key in keys}
     options = {label: {"tool": key[1], "in": key[0]} for key, label in labels.items()}
-    _controls.menu("Tool", options, labels.get((service or "", tool or ""), tool), width=340)
+    _controls.draw_menu("Tool", options, labels.get((service or "", tool or ""), tool), width=340)
 
 
-def any_tool_menu(keys: list[ToolKey]) -> None:
+def draw_tool_filter(keys: list[ToolKey]) -> None:
     options = {_EVERY_TOOL: {"tool": None}} | {name: {"tool": name} for _, name in keys}
-    _controls.menu("Tool", options, st.query_params.get("tool") or _EVERY_TOOL, width=300)
+    _controls.draw_menu("Tool", options, st.query_params.get("tool") or _EVERY_TOOL, width=300)
 
 
-def _typed_value(text: str) -> Changes:
+def _parse_typed_value(text: str) -> QueryChanges:
     [(key, [value])] = Scope.parse(where=text).where
     return {WHERE + key: value}

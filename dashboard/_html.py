@@ -19,10 +19,10 @@ from tooltrace._config.file_finding import FILE_NAME, searched_folders
 from tooltrace._model.record import FAILURES, UNKNOWN_TOOL
 
 from . import _cards, _zone
-from ._address import link, refilter, relink, scope_of, unfiltered_link
+from ._address import current_link, link, refiltered_link, scope_from_query, unfiltered_link
 
 _DAY_SECONDS = 86_400
-_MUTE_LASTS = timedelta(days=7)
+_MUTE_DURATION = timedelta(days=7)
 # Controls that would hide or reorder the text around them.
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -38,31 +38,31 @@ def draw(macro: str, /, **values: object) -> None:
         st.html(html)
 
 
-def _visible(value: object) -> object:
+def _printable(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
         return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], value)
     return wording.NOTHING if value is None else value
 
 
-def _indented(text: str) -> str:
+def _indent_json(text: str) -> str:
     try:
         return msgspec.json.format(text, indent=2)
     except (msgspec.DecodeError, RecursionError):
         return text
 
 
-def _age(at: datetime) -> str:
-    return _lapse(max((datetime.now(UTC) - at).total_seconds(), 0))
+def _format_age(at: datetime) -> str:
+    return _format_elapsed(max((datetime.now(UTC) - at).total_seconds(), 0))
 
 
-def _lapse(seconds: float) -> str:
+def _format_elapsed(seconds: float) -> str:
     if seconds >= 2 * _DAY_SECONDS:
         return f"{seconds / _DAY_SECONDS:,.0f} days"
     return f"{seconds:.0f} s" if seconds < 120 else wording.duration(seconds)
 
 
-def _mute(finding: Finding) -> str:
-    until = (datetime.now(UTC) + _MUTE_LASTS).astimezone(_zone.zone()).date()
+def _mute_lines_for(finding: Finding) -> str:
+    until = (datetime.now(UTC) + _MUTE_DURATION).astimezone(_zone.display_zone()).date()
     return mute_lines(key=finding.key, until=until, reason="Say why here")
 
 
@@ -73,10 +73,10 @@ def _config_path() -> Path | None:
 
 def _has_period_ended() -> bool:
     now = datetime.now(UTC)
-    return scope_of(st.query_params.to_dict(), now).has_ended(now)
+    return scope_from_query(st.query_params.to_dict(), now).has_ended(now)
 
 
-def _amount(value: float | None) -> str:
+def _format_amount(value: float | None) -> str:
     if value is None:
         return wording.NOTHING
     return f"{value:,.2f}" if value >= 1 else f"{value:.2g}"
@@ -86,7 +86,7 @@ _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("tooltrace.dashboard"),
     autoescape=True,
     auto_reload=False,
-    finalize=_visible,
+    finalize=_printable,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     # A tag's indent is kept, since it may be the only space between two sentences.
@@ -95,34 +95,34 @@ _templates = jinja2.Environment(
 _templates.globals.update(
     cards=_cards,
     link=link,
-    relink=relink,
-    refilter=refilter,
+    current_link=current_link,
+    refiltered_link=refiltered_link,
     unfiltered_link=unfiltered_link,
     config_path=_config_path,
     has_period_ended=_has_period_ended,
     counted=wording.counted,
     judged=judged,
     silent_seconds=silent_seconds,
-    zone_name=_zone.name,
+    zone_name=_zone.zone_name,
     ALL_TOOLS=ALL_TOOLS,
     FAILURES=sorted(FAILURES),
     SEARCH_LIMIT=SEARCH_LIMIT,
     UNKNOWN_TOOL=UNKNOWN_TOOL,
 )
 _templates.filters.update(
-    age=_age,
-    amount=_amount,
+    age=_format_age,
+    amount=_format_amount,
     bounded=wording.bounded_duration,
     compact=wording.compact,
     duration=wording.duration,
-    in_zone=_zone.converted,
-    indented=_indented,
+    in_zone=_zone.convert_times,
+    indented=_indent_json,
     json=lambda value: msgspec.json.encode(value).decode(),
-    lapse=_lapse,
-    moment=_zone.moment,
-    mute=_mute,
+    elapsed=_format_elapsed,
+    moment=_zone.format_moment,
+    mute=_mute_lines_for,
     number=lambda value: wording.NOTHING if value is None else f"{value:,.0f}",
     objective=wording.objective,
     percent=wording.percent,
-    period=_zone.period,
+    period=_zone.format_period,
 )

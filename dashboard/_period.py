@@ -11,7 +11,7 @@ from tooltrace._config.times import parse_duration
 from tooltrace._errors import InputError
 
 from . import _controls, _zone
-from ._address import Changes, changed, scope_of
+from ._address import QueryChanges, changed_query, scope_from_query
 
 _AGES = {
     "Last 15 minutes": "15m",
@@ -25,24 +25,27 @@ _AGES = {
 _PICKER = "picker"
 
 
-def range_menu(now: datetime) -> None:
-    today = now.astimezone(_zone.zone()).date()
+def draw_range_menu(now: datetime) -> None:
+    today = now.astimezone(_zone.display_zone()).date()
     midnight, the_one_before = (
-        datetime.combine(today - timedelta(days), time(), _zone.zone()) for days in (0, 1)
+        datetime.combine(today - timedelta(days), time(), _zone.display_zone()) for days in (0, 1)
     )
-    options: dict[str, Changes] = {
+    options: dict[str, QueryChanges] = {
         "Today": {"since": midnight, "until": None},
         "Yesterday": {"since": the_one_before, "until": midnight},
         **{label: {"since": age, "until": None} for label, age in _AGES.items()},
     }
-    since, until = ends = _ends(st.query_params.to_dict())
+    since, until = ends = _period_parameters(st.query_params.to_dict())
     other = f"Last {since}" if _is_age(since) and not until else "Chosen times"
-    current = next((label for label in options if _ends(changed(options[label])) == ends), other)
-    _controls.menu("Time range", options, current, typed=_typed_start, width=165)
+    current = next(
+        (label for label in options if _period_parameters(changed_query(options[label])) == ends),
+        other,
+    )
+    _controls.draw_menu("Time range", options, current, parse_typed=_parse_typed_start, width=165)
 
 
-def picker(scope: Scope, now: datetime) -> None:
-    zone = _zone.zone()
+def draw_picker(scope: Scope, now: datetime) -> None:
+    zone = _zone.display_zone()
     with st.popover("From and to", key=_PICKER, on_change="rerun") as popover:
         if not popover.open:
             return
@@ -52,7 +55,11 @@ def picker(scope: Scope, now: datetime) -> None:
         with st.form("period", border=False):
             # Above the fields, because their calendars open downwards and would cover it.
             st.form_submit_button(
-                "Show this period", type="primary", width="stretch", on_click=_submit, args=keys
+                "Show this period",
+                type="primary",
+                width="stretch",
+                on_click=_apply_picked_period,
+                args=keys,
             )
             for label, key, at in zip(("From", "To (empty for now)"), keys, defaults, strict=True):
                 st.datetime_input(
@@ -66,19 +73,24 @@ def picker(scope: Scope, now: datetime) -> None:
                 )
 
 
-def _submit(*keys: str) -> None:
+def _apply_picked_period(*keys: str) -> None:
     # As text, a time that a clock change repeats or skips is refused.
     start, end = (f"{at:%Y-%m-%d %H:%M}" if (at := st.session_state[k]) else "all" for k in keys)
-    _controls.apply(
-        lambda: _checked({"since": _read("From", start) or "all", "until": _read("To", end)})
+    _controls.change_address(
+        lambda: _check_period(
+            {
+                "since": _parse_local_time("From", start) or "all",
+                "until": _parse_local_time("To", end),
+            }
+        )
     )
     st.session_state[_PICKER] = False
 
 
-def _typed_start(text: str) -> Changes:
+def _parse_typed_start(text: str) -> QueryChanges:
     """The end stays as it is. An age stays an age, and so moves with the clock."""
-    start = _read("The start", text)
-    return _checked({"since": text.strip().lower() if _is_age(text) else start})
+    start = _parse_local_time("The start", text)
+    return _check_period({"since": text.strip().lower() if _is_age(text) else start})
 
 
 def _is_age(text: str) -> bool:
@@ -89,19 +101,19 @@ def _is_age(text: str) -> bool:
     return True
 
 
-def _read(name: str, text: str) -> datetime | None:
-    return parse_moment(name, text, datetime.now(UTC), _zone.zone())
+def _parse_local_time(name: str, text: str) -> datetime | None:
+    return parse_moment(name, text, datetime.now(UTC), _zone.display_zone())
 
 
-def _checked(changes: Changes) -> Changes:
-    query, now = changed(changes), datetime.now(UTC)
-    start = scope_of(query | {"until": ""}, now).since
-    end = scope_of(query | {"since": "all"}, now).until
+def _check_period(changes: QueryChanges) -> QueryChanges:
+    query, now = changed_query(changes), datetime.now(UTC)
+    start = scope_from_query(query | {"until": ""}, now).since
+    end = scope_from_query(query | {"since": "all"}, now).until
     if start and start >= (end or now):
-        limit = f"the end, {_zone.moment(end)}" if end else "now"
-        raise InputError(f"The start, {_zone.moment(start)}, must be before {limit}")
+        limit = f"the end, {_zone.format_moment(end)}" if end else "now"
+        raise InputError(f"The start, {_zone.format_moment(start)}, must be before {limit}")
     return changes
 
 
-def _ends(query: Mapping[str, str]) -> tuple[str, str | None]:
+def _period_parameters(query: Mapping[str, str]) -> tuple[str, str | None]:
     return query.get("since") or DEFAULT_SINCE, query.get("until") or None

@@ -23,7 +23,7 @@ from tooltrace._store import Store
 from ._access import Access
 from ._app import draw_board
 from ._download import download
-from ._gate import Gate
+from ._middleware import AccessMiddleware
 
 # These win over the user's own Streamlit settings.
 _OPTIONS = {
@@ -58,7 +58,7 @@ def prepare(host: str, address: str, port: int, *, no_auth: bool) -> Access:
     try:
         load_config_options(_OPTIONS | {"server.address": address, "server.port": port})
         prepare_streamlit_environment(__file__)
-        return Access.choose(host, is_local=ip_address(address).is_loopback, waived=no_auth)
+        return Access.from_settings(host, is_local=ip_address(address).is_loopback, no_auth=no_auth)
     except RuntimeError as error:
         raise InputError(str(error)) from None
     finally:
@@ -81,7 +81,7 @@ def serve(
     app = st.App(
         page,
         lifespan=lifespan,
-        middleware=[Middleware(Gate, access)],
+        middleware=[Middleware(AccessMiddleware, access)],
         routes=[
             Route("/export", partial(download, store, access)),
             Mount("/assets", StaticFiles(directory=Path(__file__).with_name("assets"))),

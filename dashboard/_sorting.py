@@ -15,7 +15,7 @@ class Sorting(NamedTuple):
     column: str = ""
     order: str = ""
 
-    def applied(self, rows: list[Row]) -> list[Row]:
+    def sort(self, rows: list[Row]) -> list[Row]:
         """Return the rows in this order, and those that lack the figure last."""
         if not self.column:
             return rows
@@ -25,7 +25,7 @@ class Sorting(NamedTuple):
         return known + [row for row in rows if figure(row) is None]
 
 
-def sorting(orders: Mapping[str, str]) -> Sorting:
+def sorting_from_query(orders: Mapping[str, str]) -> Sorting:
     """Return the address's sorting. `orders` has each column, with its order at the first click."""
     column, order = st.query_params.get("sort", ""), st.query_params.get("order", "")
     if column not in orders:

@@ -17,37 +17,39 @@ def is_utc() -> bool:
     return st.query_params.get("tz", "").lower() == "utc"
 
 
-def zone() -> tzinfo:
-    return UTC if is_utc() else own_zone()
+def display_zone() -> tzinfo:
+    return UTC if is_utc() else browser_zone()
 
 
-def own_zone() -> tzinfo:
+def browser_zone() -> tzinfo:
     try:
         return ZoneInfo(st.context.timezone or "")
     except (ZoneInfoNotFoundError, ValueError, OSError):
         return timezone(timedelta(minutes=-(st.context.timezone_offset or 0)))
 
 
-def name() -> str:
-    return str(zone())
+def zone_name() -> str:
+    return str(display_zone())
 
 
-def moment(at: datetime) -> str:
+def format_moment(at: datetime) -> str:
     """The zone's short name tells apart the two hours that a clock change repeats."""
-    return f"{at.astimezone(zone()):%Y-%m-%d %H:%M:%S %Z}"
+    return f"{at.astimezone(display_zone()):%Y-%m-%d %H:%M:%S %Z}"
 
 
-def period(scope: Scope) -> str:
+def format_period(scope: Scope) -> str:
     is_short = scope.since and (scope.until or datetime.now(UTC)) - scope.since < _SHORT_PERIOD
     form = f"%Y-%m-%d %H:%M{':%S' if is_short else ''} %Z"
-    start, end = (at and at.astimezone(zone()).strftime(form) for at in (scope.since, scope.until))
+    start, end = (
+        at and at.astimezone(display_zone()).strftime(form) for at in (scope.since, scope.until)
+    )
     return f"{start or 'The first call'} to {end or 'now'}"
 
 
-def converted(sentence: str) -> str:
+def convert_times(sentence: str) -> str:
     """Return one of the library's sentences, with its times in the zone."""
 
     def convert(found: re.Match[str]) -> str:
-        return moment(datetime.fromisoformat(f"{found[1]}Z")) if found[1] else found[0]
+        return format_moment(datetime.fromisoformat(f"{found[1]}Z")) if found[1] else found[0]
 
     return _IN_A_SENTENCE.sub(convert, sentence)

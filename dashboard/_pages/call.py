@@ -8,12 +8,12 @@ from tooltrace._analysis.views.verdict import explain_verdict
 from tooltrace._config.file_finding import read_file
 
 from .._html import draw
-from .._visit import Visit
+from .._page_context import PageContext
 
 
-def show(visit: Visit) -> None:
+def show(context: PageContext) -> None:
     wanted = st.query_params.get("id", "").strip()
-    with visit.session() as session:
+    with context.session() as session:
         found = calls(session, Scope(), CallFilter(ids=(wanted,)), limit=1)
         running = [call for call in session.running() if call.started.id == wanted]
         verdict = explain_verdict(session, found[0], read_file()) if found else None

@@ -7,26 +7,28 @@ from tooltrace._analysis.views.conversation import find_timeline, recent_convers
 from .. import _controls
 from .._address import page_number
 from .._html import draw
-from .._visit import Visit
+from .._page_context import PageContext
 
 _PAGE_STEPS = 100
 
 
-def show(visit: Visit) -> None:
+def show(context: PageContext) -> None:
     wanted = st.query_params.get("id", "")
     with st.container(horizontal=True, vertical_alignment="center"):
         draw("conversation.title", id=wanted)
-        _controls.text("Conversation, thread or run id", "id", clears=["call"], width=320)
+        _controls.draw_text_input(
+            "Conversation, thread or run id", "id", clears=["call"], width=320
+        )
     if wanted.strip():
-        _show_timeline(visit, wanted)
+        _show_timeline(context, wanted)
         return
-    with visit.session() as session:
-        summaries = recent_conversations(session, visit.scope)
+    with context.session() as session:
+        summaries = recent_conversations(session, context.scope)
     draw("conversation.recent", summaries=summaries)
 
 
-def _show_timeline(visit: Visit, wanted: str) -> None:
-    with visit.session() as session:
+def _show_timeline(context: PageContext, wanted: str) -> None:
+    with context.session() as session:
         view = find_timeline(session, wanted)
     focus = st.query_params.get("call")
     position = next((n for n, step in enumerate(view.steps) if step.call.id == focus), 0)

@@ -3,12 +3,12 @@
 from tooltrace._analysis.calls import running_calls
 
 from .._html import draw
-from .._visit import Visit
+from .._page_context import PageContext
 
 _CALLS_SHOWN = 200
 
 
-def show(visit: Visit) -> None:
-    with visit.session() as session:
-        running = running_calls(session, visit.scope.replace(until=None))
-    draw("running.page", running=running, limit=_CALLS_SHOWN, is_fleet=visit.approximate)
+def show(context: PageContext) -> None:
+    with context.session() as session:
+        running = running_calls(session, context.scope.replace(until=None))
+    draw("running.page", running=running, limit=_CALLS_SHOWN, is_fleet=context.approximate)

@@ -4,12 +4,12 @@ import streamlit as st
 
 from tooltrace._analysis.catalogue.tools import catalogue
 from tooltrace._analysis.views.silence import silent_services
-from tooltrace._analysis.views.tokens import costliest, costliest_first, spending_of
+from tooltrace._analysis.views.tokens import costliest_first, split_costliest, token_usage
 
 from .. import _controls
 from .._html import draw
-from .._sorting import sorting
-from .._visit import Visit
+from .._page_context import PageContext
+from .._sorting import sorting_from_query
 
 _TOOLS_SHOWN = 25
 _BARS_SHOWN = 8
@@ -22,22 +22,26 @@ _ORDERS = {"tool": "ascending"} | dict.fromkeys(
 )
 
 
-def show(visit: Visit) -> None:
-    scope, query = visit.scope.replace(tool=None), st.query_params
-    with visit.session() as session:
+def show(context: PageContext) -> None:
+    scope, query = context.scope.replace(tool=None), st.query_params
+    with context.session() as session:
         found = catalogue(session, scope)
-        visit.silences = silent_services(session, scope)
+        context.silences = silent_services(session, scope)
     if not found.tools:
-        visit.explain_emptiness()
+        context.explain_emptiness()
         return
-    whole, top = spending_of(found.tools), costliest(found.tools, _BARS_SHOWN)
+    whole, top = token_usage(found.tools), split_costliest(found.tools, _BARS_SHOWN)
     draw("tools.summary", found=found, whole=whole, costliest=top, query=query)
-    order = sorting(_ORDERS)
+    order = sorting_from_query(_ORDERS)
     with st.container(key="table-title", horizontal=True, vertical_alignment="center"):
         draw("tools.table_title", sorting=order)
         is_long = len(found.tools) > _TOOLS_SHOWN or "find" in query
-        wanted = _controls.text("Find a tool", "find", width=240).casefold() if is_long else ""
+        wanted = (
+            _controls.draw_text_input("Find a tool", "find", width=240).casefold()
+            if is_long
+            else ""
+        )
     rows = [r for r in found.tools if wanted in f"{r.tool}\n{r.mcp_server or ''}".casefold()]
-    rows = order.applied(costliest_first(rows))
+    rows = order.sort(costliest_first(rows))
     limit = None if query.get("tools") == "all" else _TOOLS_SHOWN
     draw("tools.table", found=found, rows=rows, limit=limit, sorting=order)

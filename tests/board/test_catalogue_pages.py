@@ -23,7 +23,7 @@ from support.stores import fill_store, write_segment
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.wording import compact, percent
 from tooltrace._model.journal_format import Dropped, encode_line
-from tooltrace.dashboard._cards import text_of
+from tooltrace.dashboard._cards import split_summary
 
 MARKUP = '<img src="x"> **b** {{7*7}} \'"><hr>'
 
@@ -227,4 +227,4 @@ def test_a_card_splits_a_summary_between_its_sentences(sentences):
     summary = " ".join([*filter(None, sentences), "It touched 2 conversations."])
     known = {"service": "s", "tool": "t", "evidence": {}, "advice": "", "conversations": 2}
     finding = Finding(kind="failing", severity="high", summary=summary, **known)
-    assert list(text_of(finding)) == sentences
+    assert list(split_summary(finding)) == sentences

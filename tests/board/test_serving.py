@@ -91,10 +91,10 @@ def test_a_missing_extra_is_one_line():
 
 def test_other_machines_need_a_password_or_the_waiver(monkeypatch):
     with pytest.raises(InputError, match=r"TOOLTRACE_BOARD_PASSWORD.*--no-auth"):
-        Access.choose("0.0.0.0", is_local=False, waived=False)
-    assert Access.choose("0.0.0.0", is_local=False, waived=True).password is None
+        Access.from_settings("0.0.0.0", is_local=False, no_auth=False)
+    assert Access.from_settings("0.0.0.0", is_local=False, no_auth=True).password is None
     monkeypatch.setenv("TOOLTRACE_BOARD_PASSWORD", PASSWORD)
-    assert Access.choose("0.0.0.0", is_local=False, waived=True).is_password(PASSWORD)
+    assert Access.from_settings("0.0.0.0", is_local=False, no_auth=True).is_password(PASSWORD)
 
 
 def test_a_session_expires_and_fits_only_its_own_board(monkeypatch):

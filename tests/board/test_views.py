@@ -21,14 +21,14 @@ from tooltrace._analysis.arguments import failing_contrasts, slow_contrasts
 from tooltrace._analysis.calls import CallFilter
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views import call_list
-from tooltrace._analysis.views.buckets import MAX_BUCKETS, Buckets
+from tooltrace._analysis.views.buckets import MAX_BUCKETS, TimeBuckets
 from tooltrace._analysis.views.conversation import recent_conversations, timeline
 from tooltrace._analysis.views.export import as_csv
-from tooltrace._analysis.views.names import segment_values, service_names, tool_keys
+from tooltrace._analysis.views.filter_options import segment_values, service_names, tool_keys
 from tooltrace._analysis.views.older import older_calls
 from tooltrace._analysis.views.overview import overview
 from tooltrace._analysis.views.series import tool_series
-from tooltrace._analysis.views.tool import tool_detail
+from tooltrace._analysis.views.tool import tool_page
 from tooltrace._store import open_store
 
 START = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(hours=1)
@@ -69,7 +69,7 @@ def fails_if(condition):
 @given(st.floats(0, 2e9), st.floats(0, 1e9), st.timezones())
 def test_buckets_cover_any_period_in_a_readable_number(start, length, zone):
     first, last = (datetime.fromtimestamp(moment, UTC) for moment in (start, start + length))
-    buckets = Buckets.covering(first, last, zone)
+    buckets = TimeBuckets.for_period(first, last, zone)
     assert buckets.start_of(0) <= first < buckets.start_of(1)
     assert buckets.start_of(buckets.count - 1) <= last < buckets.start_of(buckets.count)
     assert buckets.count <= MAX_BUCKETS + 2
@@ -99,7 +99,7 @@ def test_a_tools_series_follow_the_definitions_of_the_table(store):
             at(0.6, duration_seconds=99.0, outcome="denied"),
             at(2, duration_seconds=3.0, outcome="timeout", retry_of="x", release="2"),
         ],
-        tool_detail,
+        tool_page,
     )
     series = view.series
     assert series.outcomes["ok"] == [2, 0, 0]
@@ -231,13 +231,13 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
 
     def pages(opened):
         with opened.session() as session:
-            detail = tool_detail(session, EVERYTHING)
+            detail = tool_page(session, EVERYTHING)
             summary = overview(session, EVERYTHING)
             listed = call_list.call_page(session, EVERYTHING, CallFilter(search="中国"), 1)
             quoted = call_list.call_page(session, EVERYTHING, CallFilter(search='c:\\"a"'), 99)
             assert {record.outcome for record in quoted.records} == {"invalid_args"}
             edges = tuple(int(START.timestamp()) + n for n in (0, 60, 150, 210, 270))
-            uneven = tool_series(session, EVERYTHING, Buckets(edges, 60)).outcomes
+            uneven = tool_series(session, EVERYTHING, TimeBuckets(edges, 60)).outcomes
             assert list(map(sum, zip(*uneven.values(), strict=True))) == [60, 90, 60, 30]
             assert older_calls(session, Scope(since=START + timedelta(seconds=7))) == (7, False)
             return msgspec.to_builtins(
@@ -249,7 +249,7 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
                     [step.call.id for step in timeline(session, "c1").steps],
                     recent_conversations(session, EVERYTHING),
                     service_names(session, EVERYTHING) + tool_keys(session, EVERYTHING),
-                    [segment_values(session, EVERYTHING), detail.releases, detail.comparison],
+                    [segment_values(session, EVERYTHING), detail.releases, detail.breakdown],
                 ]
             )
 

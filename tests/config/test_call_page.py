@@ -43,7 +43,7 @@ def shown(store):
         with fill_store(store, [call, *others]).session() as session:
             [call] = session.records("id = $id", {"id": call.id})
             verdict = explain_verdict(session, call, load_file())
-        page = render("call.why", call=call, verdict=verdict)
+        page = render("call.verdict_section", call=call, verdict=verdict)
         blocks = [html.unescape(block) for block in re.findall(r"(?s)<pre>(.*?)</pre>", page)]
         return verdict, " ".join(html.unescape(re.sub(r"<[^>]*>", "", page)).split()), blocks
 

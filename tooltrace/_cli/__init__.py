@@ -33,7 +33,7 @@ _MODULES = {
 _RUNNING_USERS_CODE = {"run", "check", "replay"}
 
 
-class _Text(click.types.StringParamType):
+class _Utf8String(click.types.StringParamType):
     """Text that can be stored and sent. Python keeps any other byte as half a character."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
@@ -58,7 +58,7 @@ class _LazyGroup(click.Group):
         # Names of files and other programs' arguments may hold any byte, and have other types.
         for parameter in command.params:
             if parameter.type is click.STRING:
-                parameter.type = _Text()
+                parameter.type = _Utf8String()
         return command
 
 
@@ -78,14 +78,14 @@ def main() -> None:
         arguments = None if sys.argv[1:] else ["--help"]
         sys.exit(_group(arguments, "tooltrace", standalone_mode=False, windows_expand_args=expands))
     except click.ClickException as error:
-        _refuse(error.format_message())
+        _exit_with_error(error.format_message())
     except InputError as error:
-        _refuse(str(error))
+        _exit_with_error(str(error))
     except click.Abort:
         sys.exit(130)
 
 
-def _refuse(cause: str) -> NoReturn:
+def _exit_with_error(cause: str) -> NoReturn:
     line = "".join(character if character.isprintable() else " " for character in cause)
     click.echo(f"tooltrace: {line}", err=True)
     sys.exit(2)

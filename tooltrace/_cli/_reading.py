@@ -51,7 +51,7 @@ def reader_options(command: _Command) -> _Command:
     return command
 
 
-def source_and_scope(
+def parse_reader_options(
     store: str | None,
     since: str,
     until: str | None,
@@ -67,7 +67,7 @@ def source_and_scope(
     )
 
 
-def since_for(names: tuple[str, ...], since: str) -> str:
+def effective_since(names: tuple[str, ...], since: str) -> str:
     """A call that is asked for by id or file is found at any age, unless `--since` was given."""
     source = click.get_current_context().get_parameter_source("since")
     return "all" if names and source is ParameterSource.DEFAULT else since
@@ -87,7 +87,7 @@ def loaded(store: Store) -> Iterator[Session]:
     with ExitStack() as resources:
         with progress_bar("Loading new calls") as show:
             session = resources.enter_context(store.session(show))
-        _warn_of(session.dropped())
+        _warn_of_dropped(session.dropped())
         yield session
 
 
@@ -106,11 +106,11 @@ def ask(
 
     assert isinstance(source, RemoteStore)
     answer, dropped = source.ask_with_dropped(query, *args, **kwargs)
-    _warn_of(dropped)
+    _warn_of_dropped(dropped)
     return answer
 
 
-def _warn_of(dropped: Dropped) -> None:
+def _warn_of_dropped(dropped: Dropped) -> None:
     lost, skipped = dropped
     missing = [f"lost at least {counted(lost, 'call')}"] if lost else []
     missing += [f"skipped {counted(skipped, 'unreadable journal line')}"] if skipped else []
@@ -118,7 +118,7 @@ def _warn_of(dropped: Dropped) -> None:
         note(f"Warning: this store has {' and '.join(missing)}, so counts may be low.")
 
 
-def why_empty(source: Source, scope: Scope, matching: CallFilter = EVERY_CALL) -> list[str]:
+def explain_no_calls(source: Source, scope: Scope, matching: CallFilter = EVERY_CALL) -> list[str]:
     """Say why no call matched, and what to try."""
     match source.ask(absence, scope, matching):
         case OtherPeriod(last_at):
@@ -143,13 +143,13 @@ def why_empty(source: Source, scope: Scope, matching: CallFilter = EVERY_CALL) -
             return [missing, others] if busiest else [missing]
         case NoSuchValue(key, values, commonest):
             if not (known := ", ".join(commonest)):
-                return [no_such_key(key)]
+                return [describe_missing_key(key)]
             wanted = " or ".join(map(repr, values))
             return [f"No call has the {key} {wanted}.", f"The commonest values are: {known}"]
     return ["No calls match these filters."]
 
 
-def no_such_key(key: str) -> str:
+def describe_missing_key(key: str) -> str:
     if key in SEGMENT_FIELDS:
         return f"No call has its {key} recorded."
     return f"No call has an attribute {key!r}. The other keys are: {', '.join(SEGMENT_FIELDS)}"

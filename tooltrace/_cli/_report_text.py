@@ -18,7 +18,7 @@ from tooltrace._analysis.wording import (
     objective,
     percent,
 )
-from tooltrace._cli._table import Row, print_table
+from tooltrace._cli._table import TableRow, print_table
 from tooltrace._cli._terminal import local_time, plain, print_indented
 from tooltrace._model.record import DEFAULT_OBJECTIVE, UNKNOWN_TOOL, Outcome
 
@@ -36,9 +36,11 @@ def print_health(
     table = []
     for row, figures in zip(rows, cells, strict=True):
         mark, style = _MARKS.get(row.status, (" ", ""))
-        texts = ((row.reason, ""), ("; ".join(_details(row)), "dim"))
-        name = _name(row, by, with_service=len(services) > 1)
-        table.append(Row(name, figures, mark, style, [(t, look) for t, look in texts if t]))
+        texts = ((row.reason, ""), ("; ".join(_row_details(row)), "dim"))
+        name = _row_name(row, by, with_service=len(services) > 1)
+        table.append(
+            TableRow(name, figures, mark, style, [(t, text_style) for t, text_style in texts if t])
+        )
     print_table(out, (f"Tool, {by}" if by else "Tool", *titles), table)
     legend = {
         "unhealthy": "! unhealthy",
@@ -57,9 +59,9 @@ def print_findings(
 ) -> None:
     ongoing = ", not over when the period ended" if is_past else ""
     muted = [finding for finding in findings if finding.muted is not None]
-    shown = [finding for finding in findings if finding.muted is None]
-    out.print(Text(counted(len(shown), "finding") if shown else "No findings.", "bold"))
-    for finding in shown:
+    unmuted = [finding for finding in findings if finding.muted is None]
+    out.print(Text(counted(len(unmuted), "finding") if unmuted else "No findings.", "bold"))
+    for finding in unmuted:
         out.print()
         heading = Text.assemble(
             (finding.severity.upper(), _SEVERITY_STYLES[finding.severity]),
@@ -81,7 +83,7 @@ def print_findings(
         print_indented(out, line, 0, "dim")
 
 
-def _name(row: ToolHealth, by: str | None, *, with_service: bool) -> str:
+def _row_name(row: ToolHealth, by: str | None, *, with_service: bool) -> str:
     name = f"{row.tool} ({row.service})" if with_service else row.tool
     return f"{name}, {'(none)' if row.group is None else row.group}" if by else name
 
@@ -106,26 +108,26 @@ def _columns(rows: list[ToolHealth], approximate: bool) -> list[list[str]]:
         ],
         ["Retry", *(percent(row.retry_rate) for row in rows)],
         ["Cache", *(percent(row.cache_hit_rate) for row in rows)],
-        ["Output", *(_characters(row.mean_output_chars) for row in rows)],
+        ["Output", *(_characters_cell(row.mean_output_chars) for row in rows)],
     ]
     if all(row.cache_hit_rate is None for row in rows):
         del columns[4]
     if total := sum(row.output_tokens or 0 for row in rows):
-        columns.append(["Tokens", *(_tokens(row.output_tokens, total) for row in rows)])
+        columns.append(["Tokens", *(_tokens_cell(row.output_tokens, total) for row in rows)])
     if any(row.cancelled_share for row in rows):
         columns.insert(2, ["Cancelled", *(percent(row.cancelled_share) for row in rows)])
     return columns
 
 
-def _tokens(tokens: int | None, total: int) -> str:
+def _tokens_cell(tokens: int | None, total: int) -> str:
     return NOTHING if tokens is None else f"{compact(tokens)} {tokens / total:4.0%}"
 
 
-def _characters(mean: float | None) -> str:
+def _characters_cell(mean: float | None) -> str:
     return NOTHING if mean is None else f"{mean:,.0f}"
 
 
-def _details(row: ToolHealth) -> Iterator[str]:
+def _row_details(row: ToolHealth) -> Iterator[str]:
     if row.tool == UNKNOWN_TOOL:
         yield "names that the model invented"
         return

@@ -12,7 +12,7 @@ from tooltrace._cli._terminal import plain, print_indented
 _INDENT = 4
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     name: str
     cells: Sequence[str]
     mark: str = " "
@@ -21,9 +21,9 @@ class Row(NamedTuple):
     notes: Sequence[tuple[str, str]] = ()
 
 
-def print_table(out: Console, titles: Sequence[str], rows: Sequence[Row]) -> None:
+def print_table(out: Console, titles: Sequence[str], rows: Sequence[TableRow]) -> None:
     """Print the rows under `titles`, the first of which is that of the names."""
-    rows = [Row(titles[0], titles[1:], style="bold"), *rows]
+    rows = [TableRow(titles[0], titles[1:], style="bold"), *rows]
     widths = [max(map(len, cells)) + 2 for cells in zip(*(row.cells for row in rows), strict=True)]
     longest = max(cell_len(plain(row.name)) for row in rows)
     room = max(min(longest, out.width - sum(widths) - 2), 0)

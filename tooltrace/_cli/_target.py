@@ -26,7 +26,7 @@ def load_target(target: str, read: Callable[[object], _Tools]) -> _Tools:
     try:
         # Whatever the module prints or calls is no part of our output, or of the figures.
         with redirect_stdout(sys.stderr), runtime.capturing():
-            module = _import(source)
+            module = _import_source(source)
     except (Exception, SystemExit) as error:
         cause = Redactor().text(str(error), _MAX_CAUSE_CHARS)
         raise InputError(f"cannot import {source}: {type(error).__name__}: {cause}") from None
@@ -40,7 +40,7 @@ def load_target(target: str, read: Callable[[object], _Tools]) -> _Tools:
         raise InputError(f"{target}: {error}") from None
 
 
-def _import(source: str) -> ModuleType:
+def _import_source(source: str) -> ModuleType:
     sys.path.insert(0, str(Path.cwd()))
     if not source.endswith(".py"):
         return import_module(source)

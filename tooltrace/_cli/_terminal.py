@@ -24,10 +24,10 @@ def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     if isinstance(stream, TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")
-    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return _PipeAwareConsole(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-class _Console(Console):
+class _PipeAwareConsole(Console):
     def on_broken_pipe(self) -> None:
         # Rich would exit with 1, which here means a failed gate.
         raise BrokenPipeError

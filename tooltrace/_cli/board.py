@@ -12,7 +12,7 @@ import click
 from tooltrace import _config
 from tooltrace._errors import InputError, require_extra
 
-_DESKTOP = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}
+_DESKTOP_VARIABLES = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}
 
 
 @click.command("board")
@@ -38,7 +38,7 @@ def check_port_free(host: str, port: int) -> None:
     _listen(host, port).close()
 
 
-def _say_where(url: str) -> None:
+def _print_address(url: str) -> None:
     click.echo(f"The board is at {url}  (Ctrl-C stops it)")
 
 
@@ -49,7 +49,7 @@ def serve_board(
     *,
     open_browser: bool,
     no_auth: bool = False,
-    on_ready: Callable[[str], None] = _say_where,
+    on_ready: Callable[[str], None] = _print_address,
 ) -> None:
     """Serve the board from this process, and return after Ctrl-C or SIGTERM.
 
@@ -70,8 +70,8 @@ def serve_board(
         # A store that cannot be read is refused here, and not on every page.
         with loaded(store):
             pass
-        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        url = f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}"
+        url_host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        url = f"http://[{url_host}]:{port}" if ":" in url_host else f"http://{url_host}:{port}"
 
         def announce() -> None:
             on_ready(url)
@@ -103,5 +103,5 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _open_browser(url: str) -> None:
     # With no desktop, a text browser would take over the terminal.
-    if sys.platform in ("win32", "darwin") or _DESKTOP & os.environ.keys():
+    if sys.platform in ("win32", "darwin") or _DESKTOP_VARIABLES & os.environ.keys():
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

@@ -17,7 +17,13 @@ from tooltrace._analysis.calls import (
     stream_calls,
 )
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import ask, reader_options, since_for, source_and_scope, why_empty
+from tooltrace._cli._reading import (
+    ask,
+    effective_since,
+    explain_no_calls,
+    parse_reader_options,
+    reader_options,
+)
 from tooltrace._model.record import FAILURES, RISKS, CallRecord, Outcome
 from tooltrace._store import RunningCall
 
@@ -56,7 +62,9 @@ def command(
     limit: int | None,
 ) -> None:
     """List recorded calls, oldest first."""
-    source, scope = source_and_scope(store, since_for(ids, since), until, service, tool, where)
+    source, scope = parse_reader_options(
+        store, effective_since(ids, since), until, service, tool, where
+    )
     matching = CallFilter.parse(
         conversation=conversation,
         outcome=outcome,
@@ -68,7 +76,7 @@ def command(
     if limit is None:
         limit = 0 if as_json else _DEFAULT_LIMIT
     total = ask(source, extent, scope, matching).calls
-    reasons = [] if total else why_empty(source, scope, matching)
+    reasons = [] if total else explain_no_calls(source, scope, matching)
     records = stream_calls(source, scope, matching, limit=limit) if total else ()
     with _terminal.until_pipe_closes():
         if as_json:

@@ -18,7 +18,7 @@ from tooltrace._rules.checks.problems import Problem
 _STYLES = {"error": "red", "warning": "yellow", "    +": "green", "    -": "red"}
 
 
-class _Command(click.Command):
+class _CheckCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Take what follows `--` as the server. Click would not tell it from the target."""
         at = args.index("--") if "--" in args else len(args)
@@ -27,7 +27,7 @@ class _Command(click.Command):
         return rest
 
 
-@click.command("check", cls=_Command)
+@click.command("check", cls=_CheckCommand)
 @click.argument("target", required=False, metavar="MODULE:NAME | FILE | -- COMMAND...")
 @click.option("--ignore", multiple=True, metavar="CODE[:TOOL]", help="Leave out these findings.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
@@ -46,7 +46,7 @@ def command(
     """Check the definitions of your tools, of a JSON file, or of an MCP server."""
     if (target is None) == (server is None):
         raise InputError("give one of MODULE:NAME, a JSON file, or -- and an MCP server's command")
-    tools = _of_server(server or []) if target is None else _of_target(target)
+    tools = _server_definitions(server or []) if target is None else _target_definitions(target)
     problems = review(tools, ignore, snapshot, update)
     failed = bool(failing(problems, strict=strict))
     with _terminal.until_pipe_closes():
@@ -55,38 +55,38 @@ def command(
             report = {"passed": not failed, "tools": [t.name for t in tools], "findings": findings}
             _terminal.write_json(report, indent=2)
         else:
-            _print(problems, len(tools))
+            _print_problems(problems, len(tools))
     if update:
         _terminal.note(f"The snapshot {snapshot} is up to date.")
     if failed:
         sys.exit(1)
 
 
-def _of_target(target: str) -> list[Definition]:
+def _target_definitions(target: str) -> list[Definition]:
     is_file = Path(target).exists() and not (Path(target).is_dir() or target.endswith(".py"))
     if not (is_file or target == "-" or target.endswith((".json", ".jsonl"))):
         return load_target(target, definitions_of)
     from tooltrace._intake.files import values_in
 
-    return _read(target, [value for _, value in values_in(target)])
+    return _parse_definitions(target, [value for _, value in values_in(target)])
 
 
-def _of_server(server: list[str]) -> list[Definition]:
+def _server_definitions(server: list[str]) -> list[Definition]:
     require_command(server, "check")
     require_extra("mcp", "mcp", "mcp.client.client")
     from tooltrace._services.mcp.listing import list_tools
 
-    return _read(server[0], [list_tools(server)])
+    return _parse_definitions(server[0], [list_tools(server)])
 
 
-def _read(source: str, documents: list[object]) -> list[Definition]:
+def _parse_definitions(source: str, documents: list[object]) -> list[Definition]:
     try:
         return definitions_in(documents)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
 
-def _print(problems: list[Problem], tools: int) -> None:
+def _print_problems(problems: list[Problem], tools: int) -> None:
     out = _terminal.console()
     for problem in problems:
         for line in as_lines(problem):

@@ -11,8 +11,8 @@ from tooltrace._analysis.catalogue.comparison import Comparison, ToolComparison,
 from tooltrace._analysis.scope import SEGMENT_FIELDS
 from tooltrace._analysis.wording import NOTHING, counted, duration, percent
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import ask, reader_options, source_and_scope
-from tooltrace._cli._table import Row, print_table
+from tooltrace._cli._reading import ask, parse_reader_options, reader_options
+from tooltrace._cli._table import TableRow, print_table
 from tooltrace._cli._terminal import print_indented
 
 _STYLES = {"worse": "red", "mixed": "yellow", "better": "green"}
@@ -48,16 +48,16 @@ def command(
     fail_if_worse: bool,
 ) -> None:
     """Say whether each tool is better or worse in NEW than in OLD."""
-    source, scope = source_and_scope(store, since, until, service, tool, where)
+    source, scope = parse_reader_options(store, since, until, service, tool, where)
     found = ask(source, compare, scope, old, new, by)
     with _terminal.until_pipe_closes():
         if as_json:
             _terminal.write_json(found, indent=2)
         else:
-            _print(_terminal.console(), found)
-    if fail_if_worse and (objections := _objections(found)):
-        for objection in objections:
-            _terminal.note(f"Failed: {objection}.")
+            _print_comparison(_terminal.console(), found)
+    if fail_if_worse and (failures := _gate_failures(found)):
+        for failure in failures:
+            _terminal.note(f"Failed: {failure}.")
         sys.exit(1)
 
 
@@ -65,19 +65,19 @@ def command(
 next(option for option in command.params if option.name == "since").default = "all"
 
 
-def _objections(found: Comparison) -> list[str]:
-    objections = [
+def _gate_failures(found: Comparison) -> list[str]:
+    failures = [
         f"{row.tool} ({row.service}) is worse in {' and '.join(row.worse)}"
         for row in found.tools
         if row.worse
     ]
-    if objections or any(row.before.calls and row.after.calls for row in found.tools):
-        return objections
+    if failures or any(row.before.calls and row.after.calls for row in found.tools):
+        return failures
     # A fix may leave the one tool that was asked about with no calls.
     return [] if any(row.better for row in found.tools) else ["no tool has calls on both sides"]
 
 
-def _print(out: Console, found: Comparison) -> None:
+def _print_comparison(out: Console, found: Comparison) -> None:
     verdicts = Counter(row.verdict for row in found.tools)
     summary = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items())
     heading = f"From {found.by} {found.old} to {found.new}: {summary or 'no tool matches'}"
@@ -87,7 +87,7 @@ def _print(out: Console, found: Comparison) -> None:
         out.print()
         has_services = len({row.service for row in found.tools}) > 1
         titles = ("Tool", "Verdict", "Calls", "Success", "P95")
-        print_table(out, titles, [_row(row, with_service=has_services) for row in shown])
+        print_table(out, titles, [_table_row(row, with_service=has_services) for row in shown])
     out.print()
     if idle := len(found.tools) - len(shown):
         print_indented(
@@ -97,7 +97,7 @@ def _print(out: Console, found: Comparison) -> None:
         out.print(Text("Unclear: no difference that is large, and more than luck.", "dim"))
 
 
-def _row(row: ToolComparison, *, with_service: bool) -> Row:
+def _table_row(row: ToolComparison, *, with_service: bool) -> TableRow:
     sides = (row.before, row.after)
     cells = [
         " → ".join(texts) if set(texts) != {NOTHING} else NOTHING
@@ -110,4 +110,4 @@ def _row(row: ToolComparison, *, with_service: bool) -> Row:
     notes = [(reason, "") for reason in row.reasons]
     notes += [("Its definition changed.", "dim")] if row.definition_changed else []
     name = f"{row.tool} ({row.service})" if with_service else row.tool
-    return Row(name, (row.verdict, *cells), style=_STYLES.get(row.verdict, ""), notes=notes)
+    return TableRow(name, (row.verdict, *cells), style=_STYLES.get(row.verdict, ""), notes=notes)

@@ -9,7 +9,7 @@ import click
 
 from tooltrace import _config
 from tooltrace._errors import InputError, require_extra
-from tooltrace._model import journal_format as _journal_format
+from tooltrace._model import journal_format
 
 _HOST = "127.0.0.1"
 
@@ -32,7 +32,7 @@ def command(no_board: bool, store: str | None, port: int) -> None:
     folder = _writable_store(store or tempfile.mkdtemp(prefix="tooltrace-demo-"))
     # LangChain takes seconds to import, which a refusal should not wait for.
     from tooltrace._demo.agent import CONVERSATIONS, run_conversations
-    from tooltrace._demo.tools import watch_until
+    from tooltrace._demo.tools import run_long_call
 
     click.echo("The model is scripted, so no key or network is needed.")
     click.echo("The agent and its tools are real, and so is every failure, retry and cache hit.")
@@ -46,7 +46,7 @@ def command(no_board: bool, store: str | None, port: int) -> None:
         if no_board:
             return
         closing = threading.Event()
-        watcher = threading.Thread(target=watch_until, args=(closing, Path(shop)))
+        watcher = threading.Thread(target=run_long_call, args=(closing, Path(shop)))
         watcher.start()
         try:
             board.serve_board(folder, _HOST, port, open_browser=True)
@@ -60,7 +60,7 @@ def _writable_store(given: str) -> Path:
     if not isinstance(folder, Path):
         raise InputError("the demo needs a folder as its store")
     try:
-        _journal_format.create_store(folder)
+        journal_format.create_store(folder)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return folder

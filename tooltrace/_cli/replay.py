@@ -13,7 +13,13 @@ from rich.text import Text
 from tooltrace._analysis.calls import CallFilter, every_field, extent, list_calls
 from tooltrace._analysis.wording import counted, typed_error
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import ask, reader_options, since_for, source_and_scope, why_empty
+from tooltrace._cli._reading import (
+    ask,
+    effective_since,
+    explain_no_calls,
+    parse_reader_options,
+    reader_options,
+)
 from tooltrace._cli._target import load_target
 from tooltrace._errors import InputError
 from tooltrace._model.record import CallRecord, Outcome
@@ -65,8 +71,8 @@ def command(
     if files and store is not None:
         raise InputError("give files or --store, and not both")
     store = _temporary_store_of(files) if files else store
-    source, scope = source_and_scope(
-        store, since_for(ids or files, since), until, service, tool, where
+    source, scope = parse_reader_options(
+        store, effective_since(ids or files, since), until, service, tool, where
     )
     matching = CallFilter.parse(conversation=conversation, outcome=outcome, id=ids)
     replayer = Replayer(
@@ -78,7 +84,11 @@ def command(
     total = ask(source, extent, scope, matching).calls
     reasons = []
     if not total:
-        reasons = ["No call in the files matches."] if files else why_empty(source, scope, matching)
+        reasons = (
+            ["No call in the files matches."]
+            if files
+            else explain_no_calls(source, scope, matching)
+        )
     records = list_calls(source, scope, matching, limit=limit)
     if len(records) < total:
         _terminal.note(f"Taking the most recent {limit:,} of {total:,} calls: --limit 0 is all.")
@@ -133,18 +143,18 @@ def _print_call(out: Console, result: Replayed) -> None:
     )
     out.print(heading, soft_wrap=True)
     _terminal.print_indented(out, str(before.arguments), 2, label="args  ")
-    _terminal.print_indented(out, _ending(before), 2, label="was   ")
+    _terminal.print_indented(out, _describe_outcome(before), 2, label="was   ")
     if result.after is not None:
-        _terminal.print_indented(out, _ending(result.after), 2, label="now   ")
+        _terminal.print_indented(out, _describe_outcome(result.after), 2, label="now   ")
 
 
-def _ending(record: CallRecord) -> str:
+def _describe_outcome(record: CallRecord) -> str:
     error = typed_error(record.error_type, record.error_message)
     detail = record.output_preview if record.outcome is Outcome.OK else error
     return f"{record.outcome}: {detail}" if detail else record.outcome.value
 
 
-def _totals(results: list[Replayed]) -> dict[str, int]:
+def _count_by_status(results: list[Replayed]) -> dict[str, int]:
     return {status: sum(result.status == status for result in results) for status in STATUSES}
 
 
@@ -154,7 +164,10 @@ def _print_summary(results: list[Replayed]) -> None:
     for (tool, reason), count in skipped.most_common():
         line = f"skipped  {counted(count, 'call')} of {tool}: {reason}"
         out.print(_terminal.plain(line), style="yellow", soft_wrap=True)
-    totals = (f"{count:,} {status.replace('_', ' ')}" for status, count in _totals(results).items())
+    totals = (
+        f"{count:,} {status.replace('_', ' ')}"
+        for status, count in _count_by_status(results).items()
+    )
     out.print(f"{counted(len(results), 'call')}: {', '.join(totals)}.", soft_wrap=True)
 
 
@@ -169,4 +182,4 @@ def _write_json(results: list[Replayed]) -> None:
         }
         for result in results
     ]
-    _terminal.write_json({"summary": _totals(results), "calls": entries}, indent=2)
+    _terminal.write_json({"summary": _count_by_status(results), "calls": entries}, indent=2)

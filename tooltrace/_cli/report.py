@@ -14,11 +14,11 @@ from tooltrace._analysis.scope import SEGMENT_FIELDS
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import (
     ask,
-    no_such_key,
+    describe_missing_key,
+    explain_no_calls,
+    parse_reader_options,
     reader_options,
-    source_and_scope,
     store_flag,
-    why_empty,
 )
 from tooltrace._cli._report_text import print_findings, print_health
 from tooltrace._errors import InputError
@@ -73,7 +73,7 @@ def command(
 ) -> None:
     """Show each tool's health, worst first, and what to fix."""
     required = None if fail_under is None else _parse_rate(fail_under)
-    source, scope = source_and_scope(store, since, until, service, tool, where)
+    source, scope = parse_reader_options(store, since, until, service, tool, where)
     answer = ask(
         source,
         report,
@@ -85,9 +85,9 @@ def command(
     )
     rows, found, approximate = answer.rows, answer.findings, answer.approximate
     tools, dropped = answer.whole_tools or rows, answer.dropped
-    reasons = [] if rows else why_empty(source, scope)
+    reasons = [] if rows else explain_no_calls(source, scope)
     if by is not None and rows and all(row.group is None for row in rows):
-        _terminal.note(no_such_key(by))
+        _terminal.note(describe_missing_key(by))
     rows = sorted_by(rows, sort) if sort else rows
     with _terminal.until_pipe_closes():
         if as_json:
@@ -108,19 +108,21 @@ def command(
             is_past = scope.until is not None and scope.has_ended(source.now())
             print_findings(out, found, store_flag(store), is_past=is_past)
     _terminal.explain(reasons, aside=as_json)
-    objections = [] if required is None else _objections(tools, required)
+    failures = [] if required is None else _success_rate_failures(tools, required)
     if required is not None:
         # Calls to a tool that is gone count against no tool's success rate.
-        objections += _severe([each for each in found if each.kind == "unknown_tool"], "high")
+        failures += _severity_failures(
+            [each for each in found if each.kind == "unknown_tool"], "high"
+        )
     if fail_on is not None:
-        objections += _severe(found, fail_on) if rows or found else [_NO_CALLS]
-    for objection in dict.fromkeys(objections):
-        _terminal.note(f"Failed: {objection}.")
-    if objections:
+        failures += _severity_failures(found, fail_on) if rows or found else [_NO_CALLS]
+    for failure in dict.fromkeys(failures):
+        _terminal.note(f"Failed: {failure}.")
+    if failures:
         sys.exit(1)
 
 
-def _severe(found: list[Finding], least: Severity) -> list[str]:
+def _severity_failures(found: list[Finding], least: Severity) -> list[str]:
     return [
         f"{finding.tool} ({finding.service}) has a {finding.severity} finding, {finding.key}"
         for finding in found
@@ -140,21 +142,21 @@ def _parse_rate(text: str) -> float:
     return rate
 
 
-def _objections(rows: list[ToolHealth], required: float) -> list[str]:
+def _success_rate_failures(rows: list[ToolHealth], required: float) -> list[str]:
     """Return each reason why the gate does not pass."""
     real = [row for row in rows if row.tool != UNKNOWN_TOOL]
-    objections = []
+    failures = []
     for row in real:
         name = f"{row.tool} ({row.service})"
         if row.success_rate is not None and row.success_rate < required:
-            objections.append(
+            failures.append(
                 f"{name} succeeded in {row.outcomes[Outcome.OK]:,} of {judged(row):,} calls "
                 f"({wording.percent(row.success_rate)}), under {wording.objective(required)}"
             )
         elif row.cancelled_share > MAX_CANCELLED_SHARE:
-            objections.append(
+            failures.append(
                 f"{name} had {wording.percent(row.cancelled_share)} of its calls cancelled"
             )
-    if not objections and not any(map(judged, real)):
+    if not failures and not any(map(judged, real)):
         return [_NO_CALLS]
-    return objections
+    return failures

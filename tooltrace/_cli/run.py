@@ -34,7 +34,7 @@ def command(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
         run()
     except (Exception, KeyboardInterrupt) as error:
         # As Python would report it, and not as a mistake in using this command.
-        trace = _without_launcher(error.__traceback__)
+        trace = _drop_launcher_frames(error.__traceback__)
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
 
@@ -50,7 +50,9 @@ def _prepare_source(program: str, is_module: bool) -> Callable[[], None]:
     else:
         main.__spec__ = main.__package__ = None
     loader: Any = spec.loader
-    return lambda: exec(loader.get_code(spec.name) if is_module else _compiled(spec), vars(main))
+    return lambda: exec(
+        loader.get_code(spec.name) if is_module else _compile_script(spec), vars(main)
+    )
 
 
 def _prepare_command(program: str) -> tuple[Callable[[], None], str]:
@@ -79,7 +81,7 @@ def _script_spec(program: str) -> ModuleSpec:
     return spec
 
 
-def _compiled(script: ModuleSpec) -> Any:
+def _compile_script(script: ModuleSpec) -> Any:
     """The loader would leave a bytecode cache beside the script, which Python does not."""
     return compile(Path(str(script.origin)).read_bytes(), str(script.origin), "exec")
 
@@ -94,7 +96,7 @@ def _module_spec(name: str) -> ModuleSpec:
     return spec if spec.submodule_search_locations is None else _module_spec(f"{name}.__main__")
 
 
-def _without_launcher(trace: TracebackType | None) -> TracebackType | None:
+def _drop_launcher_frames(trace: TracebackType | None) -> TracebackType | None:
     while trace is not None and trace.tb_frame.f_globals is globals():
         trace = trace.tb_next
     return trace

@@ -11,8 +11,14 @@ from tooltrace._analysis.catalogue.detail import Alternative, ToolDetail, Versio
 from tooltrace._analysis.catalogue.tools import Catalogue, ToolUse, Total, catalogue
 from tooltrace._analysis.wording import NOTHING, about_tokens, compact, counted, percent
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import ask, reader_options, source_and_scope, store_flag, why_empty
-from tooltrace._cli._table import Row, print_table
+from tooltrace._cli._reading import (
+    ask,
+    explain_no_calls,
+    parse_reader_options,
+    reader_options,
+    store_flag,
+)
+from tooltrace._cli._table import TableRow, print_table
 from tooltrace._cli._terminal import local_time, plain, print_indented
 
 _TITLES = ("Offered", "Chosen", "Tokens", "In all", "Share", "Detours")
@@ -35,24 +41,24 @@ def command(
     Each has the tokens that its definition costs. With --tool, also show that tool's versions, and
     what was chosen in its place.
     """
-    source, scope = source_and_scope(store, since, until, service, tool, where)
+    source, scope = parse_reader_options(store, since, until, service, tool, where)
     found = ask(source, catalogue, scope)
     with _terminal.until_pipe_closes():
         if as_json:
             period = {"since": scope.since, "until": scope.until}
             _terminal.write_json(period | msgspec.structs.asdict(found), indent=2)
         elif found.tools:
-            _print(_terminal.console(), found, store_flag(store))
+            _print_catalogue(_terminal.console(), found, store_flag(store))
     if not found.tools:
-        _terminal.explain(why_empty(source, scope), aside=as_json)
+        _terminal.explain(explain_no_calls(source, scope), aside=as_json)
 
 
-def _print(out: Console, found: Catalogue, store_flag: str) -> None:
+def _print_catalogue(out: Console, found: Catalogue, store_flag: str) -> None:
     for total in found.services:
         if not (tools := [tool for tool in found.tools if tool.service == total.service]):
             continue
         print_indented(out, _heading(total), 0, "bold")
-        print_indented(out, _cost(total), 0)
+        print_indented(out, _describe_cost(total), 0)
         out.print()
         idle = [t.tool for t in tools if not t.calls and t.deferred and t.deferred == t.offered]
         if rows := [_tool_row(tool) for tool in tools if found.details or tool.tool not in idle]:
@@ -84,7 +90,7 @@ def _heading(total: Total) -> str:
     return f"{total.service}: {counted(total.calls, 'call')}{turns}; {tools}{unused}"
 
 
-def _cost(total: Total) -> str:
+def _describe_cost(total: Total) -> str:
     if total.tokens_per_turn and total.total_definition_tokens:
         return (
             f"Definitions take {total.chars_per_turn:,} characters of an average request, "
@@ -101,20 +107,20 @@ def _cost(total: Total) -> str:
     return "What the model was offered is not recorded, so tools that it never chose are missing."
 
 
-def _tool_row(tool: ToolUse) -> Row:
+def _tool_row(tool: ToolUse) -> TableRow:
     cells = (
-        _number(tool.offered),
-        _number(tool.calls),
-        _number(tool.definition_tokens),
+        _count_cell(tool.offered),
+        _count_cell(tool.calls),
+        _count_cell(tool.definition_tokens),
         compact(tool.total_definition_tokens),
         percent(tool.token_share),
-        _number(tool.detours),
+        _count_cell(tool.detours),
     )
-    notes = [(text, "dim") for text in ["; ".join(_notes(tool))] if text]
-    return Row(tool.tool, cells, style="yellow" if tool.confused_with else "", notes=notes)
+    notes = [(text, "dim") for text in ["; ".join(_tool_notes(tool))] if text]
+    return TableRow(tool.tool, cells, style="yellow" if tool.confused_with else "", notes=notes)
 
 
-def _notes(tool: ToolUse) -> Iterator[str]:
+def _tool_notes(tool: ToolUse) -> Iterator[str]:
     if tool.confused_with:
         yield f"detours end at {tool.confused_with}"
     if tool.deferred:
@@ -127,16 +133,16 @@ def _notes(tool: ToolUse) -> Iterator[str]:
         yield ", ".join(tool.warnings)
 
 
-def _server_row(server: Total) -> Row:
+def _server_row(server: Total) -> TableRow:
     counts = (server.tools, server.unused_tools, server.calls, server.definition_tokens)
     cells = (compact(server.total_definition_tokens), percent(server.token_share))
-    return Row(str(server.mcp_server), (*map(_number, counts), *cells))
+    return TableRow(str(server.mcp_server), (*map(_count_cell, counts), *cells))
 
 
 def _print_detail(out: Console, detail: ToolDetail) -> None:
     out.print(Text("Chosen instead", "bold"))
     for other in detail.chosen_instead:
-        print_indented(out, _alternative(other), 2)
+        print_indented(out, _describe_alternative(other), 2)
     if not detail.chosen_instead:
         print_indented(out, "No tool that was called is known to resemble it.", 2)
     out.print()
@@ -148,14 +154,14 @@ def _print_detail(out: Console, detail: ToolDetail) -> None:
     if detail.versions:
         out.print(Text("Versions", "bold"))
         for version in detail.versions:
-            print_indented(out, _version(version), 2)
+            print_indented(out, _describe_version(version), 2)
             for line in (version.diff or version.description or "").splitlines():
                 style = _DIFF_STYLES.get(line[:1], "") if version.diff else ""
                 print_indented(out, line, 4, style)
         out.print()
 
 
-def _alternative(other: Alternative) -> str:
+def _describe_alternative(other: Alternative) -> str:
     facts = [counted(other.calls, "call")]
     if other.similarity is not None:
         facts.append(f"name and description {other.similarity:.0%} alike")
@@ -166,7 +172,7 @@ def _alternative(other: Alternative) -> str:
     return f"{other.tool}: {', '.join(facts)}"
 
 
-def _version(version: Version) -> str:
+def _describe_version(version: Version) -> str:
     facts = [f"From {local_time(version.first_at)}"]
     facts += [f"release {version.release}"] if version.release else []
     facts += [counted(version.turns, "turn")] if version.turns else []
@@ -178,5 +184,5 @@ def _version(version: Version) -> str:
     return ", ".join(facts)
 
 
-def _number(count: int | None) -> str:
+def _count_cell(count: int | None) -> str:
     return NOTHING if count is None else f"{count:,}"

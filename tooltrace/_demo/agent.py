@@ -11,8 +11,8 @@ from langchain.agents.middleware import ToolRetryMiddleware
 from tooltrace import configure, instrument
 from tooltrace._demo.rate_server import rate_server
 from tooltrace._demo.script import ScriptedModel, conversation_turns
-from tooltrace._demo.timeline import copy_spread
-from tooltrace._demo.tools import shop_tools, stock_shop
+from tooltrace._demo.timeline import copy_with_made_up_times
+from tooltrace._demo.tools import create_shop, shop_tools
 
 CONVERSATIONS = 140
 # Release 1.1 begins here. It gives `find_order` a description that ends a confusion.
@@ -24,7 +24,7 @@ def run_conversations(shop: Path, store: Path) -> Iterator[None]:
     recording, starts = shop / "recording", []
     configure(service="demo-shop", store=recording)
     instrument()
-    stock_shop(shop)
+    create_shop(shop)
     model = ScriptedModel(turns=[])
     retry_network = ToolRetryMiddleware(tools=["exchange_rate"], initial_delay=0.02)
     # The demo uses no network, even where LangSmith is switched on.
@@ -52,4 +52,4 @@ def run_conversations(shop: Path, store: Path) -> Iterator[None]:
             )
             yield
     configure(store=store)
-    copy_spread(recording, store, starts, datetime.now(UTC))
+    copy_with_made_up_times(recording, store, starts, datetime.now(UTC))

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 # Units for one US dollar. The currencies are real, and the rates are round examples.
 RATES = {"EUR": 0.9, "GBP": 0.8, "JPY": 150.0, "CNY": 7.2, "CHF": 0.85, "BRL": 5.5, "INR": 85.0}
 # Requests for this one hang for longer than the client waits.
-HANGING = "ARS"
+HANGING_CURRENCY = "ARS"
 CLIENT_TIMEOUT_SECONDS = 0.15
 _FAILS_ONE_IN = 3
 
@@ -24,7 +24,7 @@ def rate_server() -> Iterator[int]:
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             currency = self.path.lstrip("/")
-            if currency == HANGING:
+            if currency == HANGING_CURRENCY:
                 time.sleep(2 * CLIENT_TIMEOUT_SECONDS)
                 return
             time.sleep(0.015)

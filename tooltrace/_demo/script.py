@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from tooltrace._demo.rate_server import HANGING, RATES
+from tooltrace._demo.rate_server import HANGING_CURRENCY, RATES
 from tooltrace._demo.tools import ORDERS, POLICIES
 
 Turn = list[tuple[str, dict[str, Any]]]
@@ -38,8 +38,8 @@ class ScriptedModel(BaseChatModel):
 
 def conversation_turns(number: int, *, is_confused: bool) -> list[Turn]:
     """If `is_confused`, the model takes `find_order` for the way to list orders."""
-    chance = random.Random(number)
-    order = chance.choice(ORDERS)
+    rng = random.Random(number)
+    order = rng.choice(ORDERS)
     look_up = ("get_order", {"order_id": order})
     turns: list[Turn] = []
     if number % 12 == 5:
@@ -49,30 +49,30 @@ def conversation_turns(number: int, *, is_confused: bool) -> list[Turn]:
     if number % 10 == 3:
         turns.append([("find_order", {"query": f"R-{order}"})])
     if number % 4 == 1:
-        status = chance.choice(["refunded", "on hold"])
+        status = rng.choice(["refunded", "on hold"])
         turns += [[("find_order", {"query": status})]] * is_confused
         turns.append([("search_orders", {"status": status})])
     if number % 2:
-        return [*turns, [look_up, _policy(chance)], *_refund(order, chance)]
-    currency = HANGING if number % 20 == 8 else chance.choice(list(RATES))
+        return [*turns, [look_up, _policy_call(rng)], *_refund_turns(order, rng)]
+    currency = HANGING_CURRENCY if number % 20 == 8 else rng.choice(list(RATES))
     turns.append([look_up, ("exchange_rate", {"currency": currency})])
-    parts = 0 if number % 40 == 18 else chance.randint(1, 3)
+    parts = 0 if number % 40 == 18 else rng.randint(1, 3)
     turns.append([("calculate", {"expression": f"{order % 90 + 10} * 1.2 / {parts}"})])
     if number % 6 == 0:
         turns += [[("search_orders", {"status": "shipped"})]] * (5 if number % 30 == 0 else 1)
     return turns
 
 
-def _policy(chance: random.Random) -> tuple[str, dict[str, Any]]:
+def _policy_call(rng: random.Random) -> tuple[str, dict[str, Any]]:
     names = [*POLICIES, "refunds.txt", "../accounts.txt"]
-    return "read_policy", {"name": chance.choices(names, weights=[9, 9, 9, 1, 1])[0]}
+    return "read_policy", {"name": rng.choices(names, weights=[9, 9, 9, 1, 1])[0]}
 
 
-def _refund(order: int, chance: random.Random) -> list[Turn]:
+def _refund_turns(order: int, rng: random.Random) -> list[Turn]:
     def refund(amount: object) -> Turn:
         arguments = {"order_id": order, "amount": amount, "notify": "customer@example.com"}
         return [("refund_order", arguments)]
 
-    right = chance.randint(5, 10)
-    first = chance.choices([None, f"${right}", right * 100, right], weights=[8, 6, 3, 1])[0]
+    right = rng.randint(5, 10)
+    first = rng.choices([None, f"${right}", right * 100, right], weights=[8, 6, 3, 1])[0]
     return [refund(right)] if first is None else [refund(first), refund(right)]

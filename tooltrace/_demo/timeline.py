@@ -18,9 +18,13 @@ _PERIOD = timedelta(days=4)
 _LAST_DAY, _LAST_DAY_SHARE = timedelta(hours=22), 0.7
 
 
-def copy_spread(source: Path, target: Path, starts: Sequence[datetime], now: datetime) -> None:
+def copy_with_made_up_times(
+    source: Path, target: Path, starts: Sequence[datetime], now: datetime
+) -> None:
     """Copy a journal, moving each conversation from its time in `starts` to a made-up one."""
-    shifts = [now - _age(number / len(starts)) - start for number, start in enumerate(starts)]
+    shifts = [
+        now - _made_up_age(number / len(starts)) - start for number, start in enumerate(starts)
+    ]
     entries: list[object] = []
     for segment in journal_format.list_segments(source):
         for entry in map(lines.parse, segment.read_bytes().splitlines()):
@@ -37,7 +41,7 @@ def copy_spread(source: Path, target: Path, starts: Sequence[datetime], now: dat
     write_atomically(segment, msgspec.json.Encoder().encode_lines(entries))
 
 
-def _age(progress: float) -> timedelta:
+def _made_up_age(progress: float) -> timedelta:
     """Return how long ago the conversation was that this share of all came before."""
     left = 1 - progress
     if left <= _LAST_DAY_SHARE:

@@ -38,7 +38,7 @@ _OPERATORS: dict[type, Callable[[float, float], float]] = {
 }
 
 
-def stock_shop(folder: Path) -> None:
+def create_shop(folder: Path) -> None:
     for name, text in POLICIES.items():
         (folder / name).write_text(text, encoding="utf-8")
     rows = [
@@ -118,7 +118,7 @@ def shop_tools(folder: Path, policies: Path, rate_port: int, *, is_fixed: bool) 
     return [*orders, read_policy, calculate, exchange_rate]
 
 
-def watch_until(stop: threading.Event, folder: Path) -> None:
+def run_long_call(stop: threading.Event, folder: Path) -> None:
     """Keep counting refunds, so that the board has a call in flight to show."""
 
     @traced(category="orders", risk="read")

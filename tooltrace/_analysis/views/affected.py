@@ -13,7 +13,7 @@ from tooltrace._store import Session
 MAX_LISTED = 100
 
 
-class Conversation(NamedTuple):
+class AffectedConversation(NamedTuple):
     id: str
     service: str
     # How many of its calls are meant, and the latest of them.
@@ -22,15 +22,17 @@ class Conversation(NamedTuple):
     at: datetime
 
 
-class Affected(NamedTuple):
+class AffectedConversations(NamedTuple):
     total: int
     # The latest first.
-    conversations: list[Conversation]
+    conversations: list[AffectedConversation]
     # Where the search began, if it left out the scope's earlier calls.
     since: datetime | None = None
 
 
-def with_calls(session: Session, scope: Scope, matching: CallFilter) -> Affected:
+def conversations_with_calls(
+    session: Session, scope: Scope, matching: CallFilter
+) -> AffectedConversations:
     where, params = condition(session, scope, matching)
     sql = f"""
         SELECT count(*) OVER (), {CONVERSATION} AS conversation, service, count(*),
@@ -38,17 +40,22 @@ def with_calls(session: Session, scope: Scope, matching: CallFilter) -> Affected
         FROM calls WHERE {where} AND {CONVERSATION} IS NOT NULL
         GROUP BY conversation, service ORDER BY last_at DESC, conversation LIMIT {MAX_LISTED}"""
     rows = session.query(sql, params)
-    return Affected(rows[0][0] if rows else 0, [Conversation(*row[1:]) for row in rows])
+    return AffectedConversations(
+        rows[0][0] if rows else 0, [AffectedConversation(*row[1:]) for row in rows]
+    )
 
 
-def with_detours(session: Session, scope: Scope, other_tool: str) -> Affected:
+def conversations_with_detours(
+    session: Session, scope: Scope, other_tool: str
+) -> AffectedConversations:
     """Return the conversations with a detour from the scope's tool to `other_tool`."""
     [search] = detours.search(session, scope)
     own = [d for d in search.detours if scope.tool in (None, d.tool) and d.other_tool == other_tool]
     times = Counter((detour.conversation, detour.service) for detour in own)
     latest = {(detour.conversation, detour.service): detour for detour in own}
     found = [
-        Conversation(*key, times[key], last.id, last.started_at) for key, last in latest.items()
+        AffectedConversation(*key, times[key], last.id, last.started_at)
+        for key, last in latest.items()
     ]
     found.sort(key=lambda conversation: conversation.at, reverse=True)
-    return Affected(len(found), found[:MAX_LISTED], search.since)
+    return AffectedConversations(len(found), found[:MAX_LISTED], search.since)

@@ -18,14 +18,14 @@ _LENGTHS = (
 )
 
 
-class Buckets(msgspec.Struct, frozen=True):
+class TimeBuckets(msgspec.Struct, frozen=True):
     # Where each bucket starts and the last one ends, in seconds since 1970.
     edges: tuple[int, ...]
     # A bucket's length, unless the clocks change within it.
     seconds: int
 
     @classmethod
-    def covering(cls, first: datetime, last: datetime, zone: tzinfo = UTC) -> Self:
+    def for_period(cls, first: datetime, last: datetime, zone: tzinfo = UTC) -> Self:
         start, end = int(first.timestamp()), int(last.timestamp())
         least = (end - start + 1) / MAX_BUCKETS
         seconds = next((n for n in _LENGTHS if n >= least), ceil(least / _DAY) * _DAY)
@@ -48,10 +48,10 @@ class Buckets(msgspec.Struct, frozen=True):
     def start_of(self, index: int) -> datetime:
         return datetime.fromtimestamp(self.edges[index], UTC)
 
-    def sql(self, dialect: Dialect) -> str:
+    def index_sql(self, dialect: Dialect) -> str:
         """Return a call's bucket. A call that arrives after the cut was made joins the nearest."""
 
-        def among(first: int, last: int) -> str:
+        def index_between(first: int, last: int) -> str:
             origin = self.edges[first] - first * self.seconds
             index = dialect.bucket("started_at", self.seconds, f"({origin})")
             return f"least(greatest({index}, {first}), {last})"
@@ -61,8 +61,8 @@ class Buckets(msgspec.Struct, frozen=True):
         for last, end in enumerate(self.edges[1:-1]):
             if end - self.edges[last] != self.seconds:
                 cases.append(
-                    f"WHEN {dialect.epoch('started_at')} < {end} THEN {among(first, last)}"
+                    f"WHEN {dialect.epoch('started_at')} < {end} THEN {index_between(first, last)}"
                 )
                 first = last + 1
-        rest = among(first, self.count - 1)
+        rest = index_between(first, self.count - 1)
         return f"CASE {' '.join(cases)} ELSE {rest} END" if cases else rest

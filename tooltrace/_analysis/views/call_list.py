@@ -54,18 +54,20 @@ def call_page(session: Session, scope: Scope, matching: CallFilter, number: int)
     )
 
 
-class Elsewhere(NamedTuple):
+class MatchesOutsidePeriod(NamedTuple):
     """Calls that match, but are not in the period."""
 
     older: CallRecord | None
     newer: CallRecord | None
 
 
-def elsewhere(session: Session, scope: Scope, matching: CallFilter) -> Elsewhere:
+def matches_outside_period(
+    session: Session, scope: Scope, matching: CallFilter
+) -> MatchesOutsidePeriod:
     def latest_of(period: Scope) -> CallRecord | None:
         return next(iter(call_page(session, period, matching, 1).records), None)
 
-    return Elsewhere(
+    return MatchesOutsidePeriod(
         latest_of(scope.replace(since=None, until=scope.since)) if scope.since else None,
         latest_of(scope.replace(since=scope.until, until=None)) if scope.until else None,
     )

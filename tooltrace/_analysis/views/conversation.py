@@ -21,7 +21,7 @@ _MAX_LISTED = 100
 _TICK = timedelta(microseconds=1)
 
 
-class Step(NamedTuple):
+class TimelineStep(NamedTuple):
     number: int
     call: CallRecord
     depth: int
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
 
 class Timeline(msgspec.Struct, frozen=True, kw_only=True):
-    steps: list[Step]
+    steps: list[TimelineStep]
     # More than there are steps, for a conversation past the limit.
     calls: int
     # The failures that were not expected, and those that were.
@@ -45,7 +45,7 @@ class Timeline(msgspec.Struct, frozen=True, kw_only=True):
     running: list[RunningCall]
 
 
-class Summary(NamedTuple):
+class ConversationSummary(NamedTuple):
     id: str
     services: list[str]
     calls: int
@@ -66,7 +66,7 @@ def timeline(session: Session, conversation: str) -> Timeline:
     running = running_calls(session, scope, matching)
     # A running call is a step too, or its finished children would have no parent.
     every = sorted([*records, *(call.started for call in running)], key=attrgetter("started_at"))
-    steps = _steps(every)
+    steps = _build_steps(every)
     return Timeline(
         steps=steps,
         calls=found.calls + len(running),
@@ -84,7 +84,7 @@ def find_timeline(session: Session, typed: str) -> Timeline:
     return found if found.calls or typed == typed.strip() else timeline(session, typed.strip())
 
 
-def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
+def recent_conversations(session: Session, scope: Scope) -> list[ConversationSummary]:
     """Return the conversations with the latest calls, and their figures over the scope's period.
 
     The figures count every service, as a conversation's own page does.
@@ -106,12 +106,12 @@ def recent_conversations(session: Session, scope: Scope) -> list[Summary]:
         GROUP BY conversation, service ORDER BY last_at DESC, conversation"""
     parts = defaultdict(list)
     for conversation, service, *figures in session.query(sql, params | {"ids": ids}):
-        parts[conversation].append(Summary(conversation, [service], *figures))
-    return list(map(_joined, parts.values()))
+        parts[conversation].append(ConversationSummary(conversation, [service], *figures))
+    return list(map(_merge_summaries, parts.values()))
 
 
-def _joined(parts: list[Summary]) -> Summary:
-    return Summary(
+def _merge_summaries(parts: list[ConversationSummary]) -> ConversationSummary:
+    return ConversationSummary(
         id=parts[0].id,
         services=sorted(service for part in parts for service in part.services),
         calls=sum(part.calls for part in parts),
@@ -122,8 +122,8 @@ def _joined(parts: list[Summary]) -> Summary:
     )
 
 
-def _steps(records: list[CallRecord]) -> list[Step]:
-    ordered = _nested(records)
+def _build_steps(records: list[CallRecord]) -> list[TimelineStep]:
+    ordered = _in_tree_order(records)
     numbers = {record.id: number for number, (record, _) in enumerate(ordered, 1)}
     firsts: dict[tuple[str, str, str], CallRecord] = {}
     steps = []
@@ -133,7 +133,7 @@ def _steps(records: list[CallRecord]) -> list[Step]:
             first = firsts.setdefault((record.service, record.tool, record.arguments_hash), record)
         is_repeat = first is not record
         steps.append(
-            Step(
+            TimelineStep(
                 number=numbers[record.id],
                 call=record,
                 depth=depth,
@@ -148,7 +148,7 @@ def _steps(records: list[CallRecord]) -> list[Step]:
     return steps
 
 
-def _nested(records: list[CallRecord]) -> list[tuple[CallRecord, int]]:
+def _in_tree_order(records: list[CallRecord]) -> list[tuple[CallRecord, int]]:
     ids = {record.id for record in records}
     children: defaultdict[str | None, list[CallRecord]] = defaultdict(list)
     for record in records:

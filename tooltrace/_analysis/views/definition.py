@@ -24,12 +24,12 @@ class Revision(NamedTuple):
     figures: ToolComparison | None
 
     @property
-    def is_blurred(self) -> bool:
+    def mixes_versions(self) -> bool:
         """Whether the figures after the change include calls to the old version."""
         return self.releases is None and self.before.last_at > self.after.first_at
 
 
-class Definition(NamedTuple):
+class DefinitionHistory(NamedTuple):
     use: ToolUse
     detail: ToolDetail
     # The version that was offered last.
@@ -38,7 +38,9 @@ class Definition(NamedTuple):
     revisions: list[Revision]
 
 
-def definition_of(session: Session, scope: Scope, revisions: int | None) -> Definition | None:
+def definition_history(
+    session: Session, scope: Scope, revisions: int | None
+) -> DefinitionHistory | None:
     """Return None if the scope's tool was not offered. `revisions` keeps only the latest ones."""
     offers = {key: own for key, own in offers_in(session, scope).items() if key[1] == scope.tool}
     if not offers:
@@ -51,15 +53,15 @@ def definition_of(session: Session, scope: Scope, revisions: int | None) -> Defi
     [use], [detail] = found.tools, found.details
     ends = [*(version.first_at for version in detail.versions[2:]), scope.until]
     pairs = list(zip(pairwise(detail.versions), ends, strict=False))[::-1][:revisions]
-    return Definition(
+    return DefinitionHistory(
         use,
         detail,
         max(detail.versions, key=lambda version: version.last_at, default=None),
-        [_revision(session, scope, offers[key], *pair, end) for pair, end in pairs],
+        [_compare_versions(session, scope, offers[key], *pair, end) for pair, end in pairs],
     )
 
 
-def _revision(
+def _compare_versions(
     session: Session,
     scope: Scope,
     offers: Offers,

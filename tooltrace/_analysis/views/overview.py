@@ -14,9 +14,9 @@ from tooltrace._analysis.findings import findings
 from tooltrace._analysis.health import ToolHealth, ToolKey, judged, measure
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_TIMED, TOOL_ROW, within
-from tooltrace._analysis.views.buckets import Buckets
+from tooltrace._analysis.views.buckets import TimeBuckets
 from tooltrace._analysis.views.series import Values, outcome_series, success_series
-from tooltrace._analysis.views.silence import Vanished, vanished
+from tooltrace._analysis.views.silence import VanishedTool, vanished_tools
 from tooltrace._model.record import FAILURES, UNKNOWN_TOOL, Outcome
 from tooltrace._store import Session
 
@@ -32,7 +32,7 @@ class TrendPoint(NamedTuple):
 
 class Overview(msgspec.Struct, frozen=True, kw_only=True):
     rows: list[ToolHealth]
-    vanished: list[Vanished]
+    vanished: list[VanishedTool]
     findings: list[Finding]
     calls: int
     # The failures that were not expected, and those that were.
@@ -41,7 +41,7 @@ class Overview(msgspec.Struct, frozen=True, kw_only=True):
     tools: int
     success_rate: float | None
     trends: dict[ToolKey, list[TrendPoint]]
-    buckets: Buckets
+    buckets: TimeBuckets
     outcomes: dict[str, Values]
     success_rates: Values
     p95_seconds: Values
@@ -60,11 +60,11 @@ def overview(
     on_figures(rows)
     found = findings(session, scope, rows=rows)
     rows = with_statuses(session, scope, rows, found)
-    buckets = Buckets.covering(
+    buckets = TimeBuckets.for_period(
         min(row.first_call_at for row in rows), max(row.last_call_at for row in rows), zone
     )
     where, params = within(session, scope)
-    bucket = buckets.sql(session.dialect)
+    bucket = buckets.index_sql(session.dialect)
     counts = session.query(
         f"""SELECT service, {TOOL_ROW} AS tool_row, {bucket} AS bucket, outcome, expected, count(*)
         FROM calls WHERE {where} GROUP BY service, tool_row, bucket, outcome, expected""",
@@ -82,7 +82,7 @@ def overview(
     expected = sum(row.expected_errors for row in rows)
     return Overview(
         rows=rows,
-        vanished=vanished(session, scope, rows),
+        vanished=vanished_tools(session, scope, rows),
         findings=found,
         calls=sum(row.calls for row in rows),
         failures=trials - succeeded - expected,
@@ -98,7 +98,7 @@ def overview(
 
 
 def _trends(
-    buckets: Buckets, counts: list[tuple[str, str, int, str, bool | None, int]]
+    buckets: TimeBuckets, counts: list[tuple[str, str, int, str, bool | None, int]]
 ) -> dict[ToolKey, list[TrendPoint]]:
     merged = -(-buckets.count // _MAX_TREND_POINTS)
     calls: defaultdict[ToolKey, Counter[int]] = defaultdict(Counter)

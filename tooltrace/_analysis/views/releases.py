@@ -18,7 +18,7 @@ class Release(NamedTuple):
     name: str
     first_seen: datetime
     # When it last arrived, if that was in the period.
-    arrival: Change | None
+    deployment: Change | None
 
 
 def releases_and_changes(session: Session, scope: Scope) -> tuple[list[Release], list[Change]]:
@@ -29,12 +29,14 @@ def releases_and_changes(session: Session, scope: Scope) -> tuple[list[Release],
         GROUP BY release"""
     first_seen: dict[str, datetime] = dict(session.query(sql, params))
     found = changes(session, scope)
-    arrivals = {change.after: change for change in found if change.kind == "release"}
-    lately = scope.replace(since=max((c.at for c in arrivals.values()), default=scope.since))
-    where, params = within(session, latest(session, lately, _RECENT_CALLS, _HAS_RELEASE))
+    deployments = {change.after: change for change in found if change.kind == "release"}
+    since_deployment = scope.replace(
+        since=max((c.at for c in deployments.values()), default=scope.since)
+    )
+    where, params = within(session, latest(session, since_deployment, _RECENT_CALLS, _HAS_RELEASE))
     sql = f"SELECT DISTINCT release FROM calls WHERE {where} AND {_HAS_RELEASE}"
     running = [
-        Release(name, first_seen[name], arrivals.get(name))
+        Release(name, first_seen[name], deployments.get(name))
         for (name,) in session.query(sql, params)
     ]
     return sorted(running, key=lambda release: release.first_seen, reverse=True), found

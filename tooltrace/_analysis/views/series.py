@@ -7,7 +7,7 @@ import msgspec
 from tooltrace._analysis.confidence import ratio
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import IS_TIMED, within
-from tooltrace._analysis.views.buckets import Buckets
+from tooltrace._analysis.views.buckets import TimeBuckets
 from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._store import Dialect, Session
 
@@ -16,7 +16,7 @@ Values = list[float | None]
 EXPECTED_SERIES = "expected error"
 
 
-class ToolSeries(msgspec.Struct, frozen=True, kw_only=True):
+class ToolTimeSeries(msgspec.Struct, frozen=True, kw_only=True):
     outcomes: dict[str, Values]
     success_rate: Values
     p50_seconds: Values
@@ -32,7 +32,7 @@ class ToolSeries(msgspec.Struct, frozen=True, kw_only=True):
     cost: Values
 
 
-class Latency(msgspec.Struct, frozen=True, kw_only=True):
+class LatencyPercentiles(msgspec.Struct, frozen=True, kw_only=True):
     """Over the whole scope. P95 is in the tool's health."""
 
     p50_seconds: float | None
@@ -41,16 +41,16 @@ class Latency(msgspec.Struct, frozen=True, kw_only=True):
     miss_p50_seconds: float | None
 
 
-def tool_series(session: Session, scope: Scope, buckets: Buckets) -> ToolSeries:
+def tool_series(session: Session, scope: Scope, buckets: TimeBuckets) -> ToolTimeSeries:
     where, params = within(session, scope)
-    bucket = buckets.sql(session.dialect)
+    bucket = buckets.index_sql(session.dialect)
     counts = session.query(
         f"""SELECT {bucket} AS bucket, outcome, expected, count(*)
         FROM calls WHERE {where} GROUP BY bucket, outcome, expected""",
         params,
     )
     outcomes = outcome_series(buckets, counts)
-    figures = _figures(session.dialect)
+    figures = _aggregates_sql(session.dialect)
     sql = f"""
         SELECT {bucket} AS bucket, {", ".join(figures.values())}
         FROM calls WHERE {where} GROUP BY bucket"""
@@ -58,18 +58,18 @@ def tool_series(session: Session, scope: Scope, buckets: Buckets) -> ToolSeries:
     for index, *values in session.query(sql, params):
         for name, value in zip(figures, values, strict=True):
             series[name][index] = value
-    return ToolSeries(outcomes=outcomes, success_rate=success_series(outcomes), **series)
+    return ToolTimeSeries(outcomes=outcomes, success_rate=success_series(outcomes), **series)
 
 
-def latency(session: Session, scope: Scope) -> Latency:
+def latency_percentiles(session: Session, scope: Scope) -> LatencyPercentiles:
     where, params = within(session, scope)
-    figures, names = _figures(session.dialect), Latency.__struct_fields__
+    figures, names = _aggregates_sql(session.dialect), LatencyPercentiles.__struct_fields__
     sql = f"SELECT {', '.join(figures[name] for name in names)} FROM calls WHERE {where}"
-    return Latency(**dict(zip(names, session.query(sql, params)[0], strict=True)))
+    return LatencyPercentiles(**dict(zip(names, session.query(sql, params)[0], strict=True)))
 
 
 def outcome_series(
-    buckets: Buckets, counts: Iterable[tuple[int, str, bool | None, int]]
+    buckets: TimeBuckets, counts: Iterable[tuple[int, str, bool | None, int]]
 ) -> dict[str, Values]:
     """Add up rows of bucket, outcome, whether it was expected, and count."""
     names = [*(outcome.value for outcome in Outcome), EXPECTED_SERIES]
@@ -86,7 +86,7 @@ def success_series(outcomes: dict[str, Values]) -> Values:
     return [ratio(counts[0], sum(count or 0 for count in counts)) for counts in columns]
 
 
-def _figures(dialect: Dialect) -> dict[str, str]:
+def _aggregates_sql(dialect: Dialect) -> dict[str, str]:
     def duration(level: float, condition: str = "true") -> str:
         # Cheaper than a filtered aggregate.
         timed = f"CASE WHEN {IS_TIMED} AND {condition} THEN duration_seconds END"

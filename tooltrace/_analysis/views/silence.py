@@ -14,7 +14,7 @@ _SHORTEST_SILENCE = timedelta(minutes=30)
 _MISSED_CALLS = 20
 
 
-class Vanished(NamedTuple):
+class VanishedTool(NamedTuple):
     service: str
     tool: str
     calls: int
@@ -40,7 +40,7 @@ def silent_services(session: Session, scope: Scope) -> list[Finding]:
     return [finding for finding in found if finding.kind == "silence"]
 
 
-def vanished(session: Session, scope: Scope, rows: list[ToolHealth]) -> list[Vanished]:
+def vanished_tools(session: Session, scope: Scope, rows: list[ToolHealth]) -> list[VanishedTool]:
     """Return the tools that have calls only in the period before, the busiest first."""
     if (earlier := scope.previous()) is None:
         return []
@@ -50,4 +50,4 @@ def vanished(session: Session, scope: Scope, rows: list[ToolHealth]) -> list[Van
         WHERE {where} AND outcome <> 'unknown_tool'
         GROUP BY service, tool ORDER BY total DESC, tool"""
     present = {(row.service, row.tool) for row in rows}
-    return [Vanished(*row) for row in session.query(sql, params) if row[:2] not in present]
+    return [VanishedTool(*row) for row in session.query(sql, params) if row[:2] not in present]

@@ -6,7 +6,7 @@ from tooltrace._analysis.catalogue.offers import known_sum
 from tooltrace._analysis.catalogue.tools import ToolUse
 
 
-class Spending(NamedTuple):
+class TokenUsage(NamedTuple):
     """The tokens of some tools together. A figure is None if none of them has it."""
 
     tools: list[ToolUse]
@@ -22,7 +22,7 @@ class Spending(NamedTuple):
         return sorted(idle, key=lambda tool: -(tool.total_definition_tokens or 0))
 
     @property
-    def unsized(self) -> list[ToolUse]:
+    def without_size(self) -> list[ToolUse]:
         """The tools for which it is not known what their definitions cost."""
         return [tool for tool in self.tools if tool.total_definition_tokens is None]
 
@@ -31,8 +31,8 @@ class Spending(NamedTuple):
         return (self.definitions or 0) + (self.results or 0)
 
 
-def spending_of(tools: list[ToolUse]) -> Spending:
-    return Spending(
+def token_usage(tools: list[ToolUse]) -> TokenUsage:
+    return TokenUsage(
         tools,
         known_sum(tool.total_definition_tokens for tool in tools),
         known_sum(tool.total_definition_tokens for tool in tools if not tool.calls),
@@ -41,11 +41,11 @@ def spending_of(tools: list[ToolUse]) -> Spending:
 
 
 def costliest_first(tools: list[ToolUse]) -> list[ToolUse]:
-    return sorted(tools, key=lambda tool: (-spending_of([tool]).total, -tool.calls))
+    return sorted(tools, key=lambda tool: (-token_usage([tool]).total, -tool.calls))
 
 
-def costliest(tools: list[ToolUse], count: int) -> tuple[list[Spending], Spending]:
+def split_costliest(tools: list[ToolUse], count: int) -> tuple[list[TokenUsage], TokenUsage]:
     """Return the spending of the `count` costliest tools, each alone, and that of the rest."""
     ranked = costliest_first(tools)
-    each = [spending_of([tool]) for tool in ranked[:count]]
-    return [own for own in each if own.total], spending_of(ranked[count:])
+    each = [token_usage([tool]) for tool in ranked[:count]]
+    return [own for own in each if own.total], token_usage(ranked[count:])

@@ -13,10 +13,15 @@ from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolHealth, measure
 from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
 from tooltrace._analysis.sql import within
-from tooltrace._analysis.views.buckets import Buckets
-from tooltrace._analysis.views.names import segment_values, service_names
+from tooltrace._analysis.views.buckets import TimeBuckets
+from tooltrace._analysis.views.filter_options import segment_values, service_names
 from tooltrace._analysis.views.releases import Release, releases_and_changes
-from tooltrace._analysis.views.series import Latency, ToolSeries, latency, tool_series
+from tooltrace._analysis.views.series import (
+    LatencyPercentiles,
+    ToolTimeSeries,
+    latency_percentiles,
+    tool_series,
+)
 from tooltrace._model.record import UNKNOWN_TOOL, Outcome
 from tooltrace._store import Session
 
@@ -29,24 +34,24 @@ class InventedName(NamedTuple):
     example_id: str
 
 
-class Comparison(NamedTuple):
+class Breakdown(NamedTuple):
     # Every key that the tool's calls have, and the one that `rows` are split by.
     keys: list[str]
     by: str | None
     rows: list[ToolHealth]
 
 
-class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
+class ToolPage(msgspec.Struct, frozen=True, kw_only=True):
     health: ToolHealth
     # Services that have a tool of the same name.
     other_services: list[str]
     findings: list[Finding]
-    latency: Latency
-    buckets: Buckets
-    series: ToolSeries
+    latency: LatencyPercentiles
+    buckets: TimeBuckets
+    series: ToolTimeSeries
     releases: list[Release]
     changes: list[Change]
-    comparison: Comparison
+    breakdown: Breakdown
     error_groups: list[ErrorGroup]
     invalid_fields: list[arguments.InvalidField]
     failing: list[arguments.Contrast]
@@ -55,31 +60,31 @@ class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
     invented_names: list[InventedName]
 
 
-def tool_detail(
+def tool_page(
     session: Session, scope: Scope, by: str | None = None, *, zone: tzinfo = UTC
-) -> ToolDetail | None:
+) -> ToolPage | None:
     """Return the scope's worst tool, or None if it has no calls. `by` is the key to compare by."""
     rows, found = assess(session, scope)
     if not rows:
         return None
     row = rows[0]
     scope = scope.replace(service=row.service, tool=row.tool)
-    buckets = Buckets.covering(row.first_call_at, row.last_call_at, zone)
+    buckets = TimeBuckets.for_period(row.first_call_at, row.last_call_at, zone)
     slow_from_seconds, slow = arguments.slow_contrasts(session, scope)
     was_rejected = row.outcomes[Outcome.INVALID_ARGS] > 0
     own = [each for each in found if (each.service, each.tool) == (row.service, row.tool)]
     releases, changes = releases_and_changes(session, scope)
     services = service_names(session, scope.replace(service=None))
-    return ToolDetail(
+    return ToolPage(
         health=row,
         other_services=[service for service in services if service != row.service],
         findings=own,
-        latency=latency(session, scope),
+        latency=latency_percentiles(session, scope),
         buckets=buckets,
         series=tool_series(session, scope, buckets),
         releases=releases,
         changes=changes,
-        comparison=_comparison(session, scope, own, by),
+        breakdown=_breakdown(session, scope, own, by),
         error_groups=error_groups(session, scope),
         invalid_fields=arguments.invalid_fields(session, scope) if was_rejected else [],
         failing=arguments.failing_contrasts(session, scope),
@@ -89,16 +94,16 @@ def tool_detail(
     )
 
 
-def _comparison(session: Session, scope: Scope, found: list[Finding], by: str | None) -> Comparison:
+def _breakdown(session: Session, scope: Scope, found: list[Finding], by: str | None) -> Breakdown:
     """With no key given, take the one that a finding blames, or else the first that varies."""
     values = segment_values(session, scope)
     blamed = (each.evidence["field"] for each in found if each.kind == "segment")
     varied = (key for key in SEGMENT_FIELDS if len(values.get(key, ())) > 1)
     by = by or next(blamed, None) or next(varied, None)
     if by is None:
-        return Comparison(list(values), None, [])
+        return Breakdown(list(values), None, [])
     rows = measure(session, scope, by=by, compare=False)
-    return Comparison(list(values), by, with_statuses(session, scope, rows, found, by))
+    return Breakdown(list(values), by, with_statuses(session, scope, rows, found, by))
 
 
 def _invented_names(session: Session, scope: Scope) -> list[InventedName]:

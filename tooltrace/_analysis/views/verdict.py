@@ -23,7 +23,7 @@ from tooltrace._rules.outcomes.corrections import (
 )
 from tooltrace._store import Session
 
-_GROUNDS = {
+_RULE_DESCRIPTIONS = {
     CONFIG_RULE: "a list in tooltrace.toml matched",
     "error_if": "the tool's own error_if judged the result",
     "fail": "the tool called current_call().fail()",
@@ -39,9 +39,9 @@ _GROUNDS = {
 }
 
 
-class Explanation(NamedTuple):
+class VerdictExplanation(NamedTuple):
     # What the rule goes by, where its name may not say.
-    ground: str | None
+    rule_description: str | None
     is_by_code: bool = False
     # The phrase in the file that decided.
     phrase: str | None = None
@@ -52,30 +52,32 @@ class Explanation(NamedTuple):
     # For a tool that returns documents, which may say anything.
     without_text_rules: Suggestion | None = None
     # The call has text, but no words that the tool's other calls lack.
-    has_no_telling_words: bool = False
+    has_no_distinctive_words: bool = False
 
 
-def explain_verdict(session: Session, call: CallRecord, file: ConfigFile) -> Explanation:
+def explain_verdict(session: Session, call: CallRecord, file: ConfigFile) -> VerdictExplanation:
     rules, note = file.rules_for(call.tool), call.uncorrected_verdict
     before = uncorrected(verdict_of(call), note, call.uncorrected_message)
-    ground = _GROUNDS.get(call.outcome_rule or "")
-    if ground is None and before.is_guess and note is None:
-        ground = "the result reads as a failure"
+    rule_description = _RULE_DESCRIPTIONS.get(call.outcome_rule or "")
+    if rule_description is None and before.is_guess and note is None:
+        rule_description = "the result reads as a failure"
     if before.rule in FINAL_RULES or call.outcome is Outcome.UNKNOWN_TOOL:
-        return Explanation(ground, before.rule in CODE_RULES)
+        return VerdictExplanation(rule_description, before.rule in CODE_RULES)
 
     correction = correct_stored(before, note, call.output_preview or "", rules)
-    offers = list_suggestions(session, call, file)
+    by_list = list_suggestions(session, call, file)
     # A list that is tried later than the one that decides would never be reached.
     names = list(takewhile(lambda name: name != correction.key, LISTS))
     likeliest = "error" if call.outcome is Outcome.OK else "ok"
     names.sort(key=lambda name: name != likeliest)
     is_a_guess = before.is_guess and correction.key is None
-    return Explanation(
-        ground,
+    return VerdictExplanation(
+        rule_description,
         phrase=correction.phrase,
         uncorrected=before.outcome if before.outcome is not call.outcome else None,
-        suggestions=[offers[name] for name in names if name in offers],
+        suggestions=[by_list[name] for name in names if name in by_list],
         without_text_rules=text_rules_suggestion(session, call.tool, file) if is_a_guess else None,
-        has_no_telling_words=not offers and text_of(call) is not None and correction.key is None,
+        has_no_distinctive_words=not by_list
+        and text_of(call) is not None
+        and correction.key is None,
     )

@@ -12,7 +12,7 @@ from tooltrace._store import Session
 _MAX_VALUES = 200
 
 
-class _Value(NamedTuple):
+class _KeyValue(NamedTuple):
     name: str
     calls: int
     first_at: datetime
@@ -20,7 +20,7 @@ class _Value(NamedTuple):
     service: str
 
 
-class Sides(NamedTuple):
+class ComparePage(NamedTuple):
     # The key's values, the newest first.
     values: list[str]
     old: str | None
@@ -31,29 +31,29 @@ class Sides(NamedTuple):
     comparison: Comparison | None
 
 
-def compare_sides(
+def compare_page(
     session: Session, scope: Scope, by: str, old: str | None, new: str | None
-) -> Sides:
+) -> ComparePage:
     """Compare `new` with `old`. By default those are the newest value and the one it replaced."""
     # A filter on the very key that is compared would empty one side.
     scope = scope.replace(where=tuple(pair for pair in scope.where if pair[0] != by))
     named = [name for name in (old, new) if name]
     for tried in dict.fromkeys([scope, scope.replace(since=None, until=None)]):
-        values = _values(session, tried, by, named)
+        values = _key_values(session, tried, by, named)
         if is_complete := len(values) > 1 and values.keys() >= set(named):
             break
     # Each service has its own releases, so the newest of all may be its service's only one.
-    services = Counter(own.service for own in values.values())
+    services = Counter(value.service for value in values.values())
     paired = sorted(values, key=lambda name: services[values[name].service] == 1)
     new = new or next((name for name in paired if name != old), None)
-    old = old or _counterpart(values, new, by)
+    old = old or _default_baseline(values, new, by)
     comparison = None
     if is_complete and old and new and old != new:
         comparison = compare(session, tried, old, new, by)
-    return Sides(list(values), old, new, tried != scope, comparison)
+    return ComparePage(list(values), old, new, tried != scope, comparison)
 
 
-def _values(session: Session, scope: Scope, by: str, named: list[str]) -> dict[str, _Value]:
+def _key_values(session: Session, scope: Scope, by: str, named: list[str]) -> dict[str, _KeyValue]:
     """Return the key's newest values, newest first, with the `named` ones however old they are."""
     where, params = within(session, scope.replace(tool=None))
     sql = f"""
@@ -64,18 +64,20 @@ def _values(session: Session, scope: Scope, by: str, named: list[str]) -> dict[s
             FROM calls WHERE {where}
         ) AS valued WHERE known IS NOT NULL AND known <> ''
         GROUP BY known ORDER BY known IN $named DESC, first_at DESC, known LIMIT {_MAX_VALUES}"""
-    found = map(_Value._make, session.query(sql, params | {"by": by, "named": named}))
-    return {own.name: own for own in sorted(found, key=lambda own: own.first_at, reverse=True)}
+    found = map(_KeyValue._make, session.query(sql, params | {"by": by, "named": named}))
+    return {
+        value.name: value for value in sorted(found, key=lambda value: value.first_at, reverse=True)
+    }
 
 
-def _counterpart(values: dict[str, _Value], new: str | None, by: str) -> str | None:
+def _default_baseline(values: dict[str, _KeyValue], new: str | None, by: str) -> str | None:
     """Return the release before `new`. For any other key, return the busiest other value.
 
     Values of the same service come first.
     """
-    others = [own for own in values.values() if own.name != new]
+    others = [value for value in values.values() if value.name != new]
     if given := values.get(new or ""):
-        others = [own for own in others if own.service == given.service] or others
+        others = [value for value in others if value.service == given.service] or others
         if by == "release":
-            others = [own for own in others if own.first_at < given.first_at][:1] or others
-    return max(others, key=lambda own: own.calls).name if others else None
+            others = [value for value in others if value.first_at < given.first_at][:1] or others
+    return max(others, key=lambda value: value.calls).name if others else None

@@ -9,7 +9,7 @@ import streamlit as st
 from tooltrace._analysis.calls import extent, running_calls
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.views.names import segment_values, service_names
+from tooltrace._analysis.views.filter_options import segment_values, service_names
 from tooltrace._analysis.views.older import OlderCalls, older_calls
 from tooltrace._config import read_file
 from tooltrace._errors import InputError
@@ -17,13 +17,13 @@ from tooltrace._store import Session, Store
 
 from . import _controls, _filters, _period, _zone
 from ._access import Access
-from ._address import conditions_of, scope_of
+from ._address import scope_from_query, where_from_query
 from ._html import draw
 
 _PAGES_OF_A_PERIOD = ("overview", "tools", "tool", "calls", "conversation")
 
 
-class Visit:
+class PageContext:
     def __init__(self, path: str, store: Store, access: Access) -> None:
         address = path, st.query_params.to_dict()
         self.is_refresh = st.session_state.get("drawn-address") == address
@@ -37,11 +37,11 @@ class Visit:
         self._store = store
         # Whoever has chosen no period may not know that there is one. An id is found at any age.
         is_chosen = any(st.query_params.get(name) for name in ("since", "until", "id"))
-        self._tells_of_older = not is_chosen and path in _PAGES_OF_A_PERIOD
+        self._counts_older_calls = not is_chosen and path in _PAGES_OF_A_PERIOD
 
     @property
     def scope(self) -> Scope:
-        return scope_of(st.query_params.to_dict(), self.now)
+        return scope_from_query(st.query_params.to_dict(), self.now)
 
     def draw_controls(self) -> None:
         """They are drawn for a bad address too, so that it can be put right."""
@@ -51,16 +51,21 @@ class Visit:
         with st.container(
             key="controls", horizontal=True, vertical_alignment="center", gap="small"
         ):
-            _period.range_menu(self.now)
-            _period.picker(scope or Scope(), self.now)
+            _period.draw_range_menu(self.now)
+            _period.draw_picker(scope or Scope(), self.now)
             self._service_slot = st.container(key="service", width=165)
             self._filter_slot = st.popover("Filter", key="filter", on_change="rerun")
             if scope is not None:
-                draw("frame.period", scope=scope, now=self.now, own_zone=str(_zone.own_zone()))
-        conditions = conditions_of(st.query_params.to_dict())
+                draw(
+                    "frame.period",
+                    scope=scope,
+                    now=self.now,
+                    browser_zone=str(_zone.browser_zone()),
+                )
+        conditions = where_from_query(st.query_params.to_dict())
         # One element, whatever it holds, or the page below would be built anew.
         with st.container(key="remarks"):
-            draw("frame.remarks", refusal=_controls.refusal(), conditions=conditions)
+            draw("frame.remarks", refusal=_controls.last_refusal(), conditions=conditions)
             self._notices = st.empty()
 
     @contextmanager
@@ -72,13 +77,13 @@ class Visit:
             services, dropped = service_names(session, period), session.dropped()
             is_filtering = self._filter_slot.open
             values = segment_values(session, self.scope.replace(where=())) if is_filtering else {}
-            older = older_calls(session, self.scope) if self._tells_of_older else OlderCalls()
+            older = older_calls(session, self.scope) if self._counts_older_calls else OlderCalls()
             yield session
         with self._service_slot:
-            _filters.service_menu(services)
+            _filters.draw_service_menu(services)
         if is_filtering:
             with self._filter_slot:
-                _filters.value_menu(values)
+                _filters.draw_value_menu(values)
         self._notices.empty()
         with self._notices:
             draw(

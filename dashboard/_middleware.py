@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from ._access import SESSION_SECONDS, Access, session_cookie
+from ._access import SESSION_SECONDS, Access, session_cookie_name
 from ._html import render
 
 _HEADERS = {
@@ -30,7 +30,7 @@ _MAX_FORM_BYTES = 4096
 _WRONG_GUESS_SECONDS = 0.5
 
 
-class Gate:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access
@@ -49,25 +49,25 @@ class Gate:
             await send(message)
 
         connection = HTTPConnection(scope)
-        objection = self._objection(connection)
+        refusal = self._check_host_and_origin(connection)
         answer: ASGIApp
-        if not objection and (scope.get("method"), scope["path"]) == ("POST", "/logout"):
+        if not refusal and (scope.get("method"), scope["path"]) == ("POST", "/logout"):
             answer = self._log_out(connection)
-        elif not objection and (scope.get("method"), scope["path"]) == ("GET", _LOGIN_STATE_PATH):
+        elif not refusal and (scope.get("method"), scope["path"]) == ("GET", _LOGIN_STATE_PATH):
             answer = self._login_state(connection)
-        elif not objection and self._is_admitted(connection):
+        elif not refusal and self._is_admitted(connection):
             # Only the password's form posts to a page. Another tab has logged in meanwhile.
             is_form = scope.get("method") == "POST" and not scope["path"].startswith("/_stcore/")
-            answer = _after_login(connection) if is_form else self._app
+            answer = _response_after_login(connection) if is_form else self._app
         elif scope["type"] == "websocket":
             answer = WebSocketClose()
-        elif objection:
-            answer = PlainTextResponse(objection, 403)
+        elif refusal:
+            answer = PlainTextResponse(refusal, 403)
         else:
             answer = await self._ask_for_password(Request(scope, receive))
         await answer(scope, receive, send_with_headers)
 
-    def _objection(self, connection: HTTPConnection) -> str | None:
+    def _check_host_and_origin(self, connection: HTTPConnection) -> str | None:
         host, origin = connection.headers.get("host", ""), connection.headers.get("origin")
         names = _LOCAL_NAMES | self._proxy_names | {self._access.host.lower()}
         # A web page can point a name of its own at 127.0.0.1, and so pass for this origin.
@@ -88,15 +88,15 @@ class Gate:
     def _log_out(self, connection: HTTPConnection) -> Response:
         self._access.log_out(connection.cookies)
         response = RedirectResponse("./", 303)
-        response.delete_cookie(session_cookie())
+        response.delete_cookie(session_cookie_name())
         return response
 
     async def _ask_for_password(self, request: Request) -> Response:
         is_guess = request.method == "POST"
-        if is_guess and await self._has_password(request):
-            response = _after_login(request)
+        if is_guess and await self._check_password_form(request):
+            response = _response_after_login(request)
             response.set_cookie(
-                session_cookie(),
+                session_cookie_name(),
                 self._access.new_session(),
                 SESSION_SECONDS,
                 httponly=True,
@@ -106,7 +106,7 @@ class Gate:
         page = render("password.form", was_wrong=is_guess)
         return HTMLResponse(page, 401, _NOT_CACHED)
 
-    async def _has_password(self, request: Request) -> bool:
+    async def _check_password_form(self, request: Request) -> bool:
         form = b""
         async for chunk in request.stream():
             form += chunk
@@ -120,7 +120,7 @@ class Gate:
         return False
 
 
-def _after_login(connection: HTTPConnection) -> Response:
+def _response_after_login(connection: HTTPConnection) -> Response:
     """Lead back to the link that was followed. The address is relative, so it is never another."""
     query = connection.url.query
     if connection.scope["path"] == "/export":
