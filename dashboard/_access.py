@@ -1,4 +1,4 @@
-"""Who may see the board."""
+"""Decides who may see the board, by a password or by Streamlit's OpenID Connect login."""
 
 import hmac
 import os
@@ -21,6 +21,11 @@ _LOGIN_SECONDS = 30 * 86_400  # The life of that cookie.
 
 @dataclass(frozen=True)
 class Access:
+    """Holds the board's protection, and signs and checks its cookies and download tickets.
+
+    The signing key is made at startup, so a restart ends every password session.
+    """
+
     host: str
     # Whether only this machine can connect.
     is_local: bool
@@ -35,7 +40,7 @@ class Access:
         """Return the protection that is set up, or refuse to serve other machines with none."""
         password = os.environ.get(PASSWORD_VARIABLE, "").strip() or None
         uses_login = not password and _is_login_configured()
-        # A blank is mostly a secret that failed to load, and its owner expects protection.
+        # A blank password is usually a secret that failed to load, so protection was intended.
         if PASSWORD_VARIABLE in os.environ and not (password or uses_login or no_auth):
             raise InputError(
                 f"{PASSWORD_VARIABLE} is blank, which would leave the board open: "
@@ -49,16 +54,18 @@ class Access:
         return cls(host, is_local, password, uses_login)
 
     def is_password(self, given: str) -> bool:
-        # Digests, so that the time taken does not give away the length either.
+        # Compare digests, so that the time taken does not give away the password's length.
         return self.password is not None and self._verify(
             self._sign("password", given.strip()), "password", self.password
         )
 
     def new_session(self) -> str:
+        """Return the signed cookie value for a browser that has just given the password."""
         session = f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}"
         return f"{session}.{self._sign('session', session)}"
 
     def is_session(self, cookie: str) -> bool:
+        """Say whether this board signed the cookie, and it has not expired or been logged out."""
         session, _, signature = cookie.rpartition(".")
         return (
             self._verify(signature, "session", session)
@@ -67,11 +74,14 @@ class Access:
         )
 
     def admits(self, cookies: Mapping[str, str]) -> bool:
-        """Say whether the browser has given the password, if there is one."""
+        """Say whether the browser has given the password, or the board has no password."""
         return self.password is None or self.is_session(cookies.get(session_cookie_name(), ""))
 
     def log_out(self, cookies: Mapping[str, str]) -> None:
-        """End the session in every tab. Each open one keeps the cookie that it connected with."""
+        """End the browser's password session in all its tabs.
+
+        Deleting the cookie is not enough, since an open tab keeps the one that it connected with.
+        """
         if self.is_session(cookie := cookies.get(session_cookie_name(), "")):
             self._logged_out.add(cookie)
 
@@ -88,11 +98,16 @@ class Access:
         return self.uses_login and (_LOGIN_COOKIE not in cookies or self.has_login_ended(cookies))
 
     def download_ticket(self, cookies: Mapping[str, str]) -> str | None:
-        """Vouch for a browser that a page has found logged in, since only pages can tell."""
+        """Return the token for a download link, which proves that the browser is logged in.
+
+        Only a page can check Streamlit's login, and a download is not a page. So the page signs the
+        login cookie. Without Streamlit's login there is no ticket.
+        """
         login = cookies.get(_LOGIN_COOKIE)
         return self._sign("ticket", login) if self.uses_login and login else None
 
     def may_download(self, cookies: Mapping[str, str], ticket: str) -> bool:
+        """Say whether the ticket fits the browser's login, if Streamlit's login is required."""
         if not self.uses_login:
             return True
         login = cookies.get(_LOGIN_COOKIE, "")
@@ -107,12 +122,15 @@ class Access:
 
 
 def session_cookie_name() -> str:
-    # Browsers share cookies between ports.
+    # Browsers share cookies between ports, so two boards on one host need different names.
     return f"tooltrace_{st.get_option('server.port')}"
 
 
 def is_logged_in() -> bool:
-    """Say whether Streamlit's login holds. Streamlit itself checks only when a tab connects."""
+    """Say whether the user's Streamlit login is valid and has not expired.
+
+    Streamlit itself checks the expiry only when a tab connects.
+    """
     issued = st.user.get("iat")
     is_old = isinstance(issued, int | float) and issued + _LOGIN_SECONDS < time.time()
     return bool(st.user.is_logged_in) and not is_old
@@ -128,12 +146,13 @@ _LOGIN_KEYS = (
 
 
 def _is_login_configured() -> bool:
+    """Say whether `secrets.toml` sets up Streamlit's login. Refuse an incomplete set-up."""
     try:
         section = st.secrets.get("auth")
     except StreamlitSecretNotFoundError as error:
         if error.error_id == "no-secrets-found":
             return False
-        # It may hold a login, so going on could leave the board open.
+        # The file may set up a login, so going on could leave the board open.
         raise InputError("Streamlit's secrets.toml cannot be read as TOML") from None
     if section is None:
         return False

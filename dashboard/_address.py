@@ -1,4 +1,7 @@
-"""A page's whole state is in its address, so every view can be shared."""
+"""Reads a page's state from its address (URL), and builds links to other pages.
+
+The address holds all that a page shows, so every view can be shared.
+"""
 
 import re
 from collections.abc import Mapping
@@ -14,9 +17,10 @@ from tooltrace._errors import InputError
 
 # `where.release=1.4` keeps the calls of that release.
 WHERE = "where."
-# What follows the user from page to page, beside those.
+# These parameters follow the user from page to page, as the `where.` ones do.
 _STICKY_PARAMETERS = ("since", "until", "service", "live", "tz")
-# The place in a list: its page, the time that holds its later pages still, and a search's stage.
+# These give the place in a list. `asof` keeps new calls from shifting the later pages, and
+# `before` is how far back a long search has got.
 _PAGING_PARAMETERS = ("page", "asof", "before")
 _DEFAULT_LENGTH = timedelta(hours=24)
 # In an address, a plus sign that was not escaped arrives as a space.
@@ -26,7 +30,11 @@ QueryChanges = Mapping[str, object]
 
 
 def scope_from_query(query: Mapping[str, str], now: datetime) -> Scope:
-    """`in` names the service of one page's subject, and leaves the user's own filter alone."""
+    """Return the period, service, tool and `where` filters that the parameters select.
+
+    `in` names a service for one page only. It overrides `service`, the filter that follows the user
+    from page to page.
+    """
     since, until = (
         parse_moment(name, _LOST_PLUS.sub(r"\1+\2", query.get(name) or default), now)
         for name, default in (("since", DEFAULT_SINCE), ("until", "all"))
@@ -43,6 +51,7 @@ def scope_from_query(query: Mapping[str, str], now: datetime) -> Scope:
 
 
 def where_from_query(query: Mapping[str, str]) -> dict[str, str]:
+    """Return the keys and values of the `where.KEY=VALUE` parameters."""
     named = {name: value for name, value in query.items() if name.startswith(WHERE) and value}
     return {name.removeprefix(WHERE): value for name, value in named.items()}
 
@@ -58,6 +67,7 @@ def filter_from_query(query: Mapping[str, str]) -> CallFilter:
 
 
 def page_number() -> int | None:
+    """Return the `page` parameter, or None if the address has none."""
     given = st.query_params.get("page")
     if given and not (given.isdecimal() and len(given) < 10 and int(given) > 0):
         raise InputError(f"page must be a number, 1 or more, not {given!r}")
@@ -80,12 +90,12 @@ def unfiltered_link(path: str, /, **values: object) -> str:
 
 
 def current_link(path: str = "", /, **changes: object) -> str:
-    """Return this page's address, changed. None takes a parameter out."""
+    """Return this page's address with some parameters changed. None removes a parameter."""
     return _build_address(path, st.query_params.to_dict() | changes)
 
 
 def refiltered_link(**changes: object) -> str:
-    """Return this page's address for other calls, and so back at the start of any list."""
+    """Return this page's address with other filters, and back at the start of any list."""
     return _build_address("", changed_query(changes))
 
 
@@ -101,6 +111,7 @@ def _build_address(path: str, values: QueryChanges) -> str:
 
 
 def _as_parameters(values: QueryChanges) -> dict[str, str]:
+    """Return the values as the text of query parameters, leaving out the empty ones."""
     # `in` is a keyword, so callers say `within`.
     named = {"in" if name == "within" else name: value for name, value in values.items()}
     return {name: _as_text(value) for name, value in named.items() if value not in (None, "")}

@@ -1,4 +1,4 @@
-"""What surrounds every page: login, navigation and refreshing."""
+"""Routes each address to its page, and draws the login, navigation and footer around it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,6 +32,7 @@ _RUNNING_REFRESH_SECONDS = 2
 
 
 def draw_board(store: Store, access: Access) -> None:
+    """Draw the page that the address names. Streamlit calls this on every rerun."""
     st.set_page_config(page_icon=_ASSETS / "icon.svg", layout="wide")
     pages = [
         st.Page(
@@ -46,6 +47,7 @@ def draw_board(store: Store, access: Access) -> None:
 
 
 def _log_out(access: Access) -> None:
+    """End the browser's Streamlit login in every tab."""
     # Streamlit logs out only this tab, and leaves the cookie valid. The browser deletes it in a
     # later request, which may be slow or never be made.
     access.end_login(st.context.cookies)
@@ -53,9 +55,10 @@ def _log_out(access: Access) -> None:
 
 
 def _draw_page(path: str, store: Store, access: Access) -> None:
+    """Check the login, and then draw the navigation, the controls, one page and the footer."""
     st.html(_ASSETS / "board.css")
     st.html('<script type="module" src="assets/board.js"></script>', unsafe_allow_javascript=True)
-    # The gate checks a tab only when it connects.
+    # The middleware checks a tab only when it connects, and the session may have ended since.
     if not access.admits(st.context.cookies):
         draw("frame.expired")
         return
@@ -74,7 +77,7 @@ def _draw_page(path: str, store: Store, access: Access) -> None:
                 draw("frame.log_out")
     context = PageContext(path, store, access)
     context.draw_controls()
-    # A key for each page, or Streamlit would leave one page's parts showing in the next.
+    # Each page has its own key, or Streamlit would leave one page's parts showing in the next.
     with st.container(key=f"page-{path}"):
         try:
             _PAGES[path][1](context)

@@ -1,4 +1,4 @@
-"""What a finding's card shows first, and where its links lead."""
+"""Prepares the text and links of a finding's card, for `templates/parts.html`."""
 
 import re
 from typing import NamedTuple
@@ -9,18 +9,23 @@ from tooltrace._model.record import FAILURES, UNKNOWN_TOOL, Outcome
 
 from ._address import WHERE, link
 
-# The first choice passes over quoted text, whose full stops end no sentence unless they end it.
+# The first alternative skips quoted text, in which only a final full stop ends a sentence.
 _SENTENCE_END = re.compile(r'"[^"]*(?<![.。])"|(?P<end>(?:"[^"]*"|\.) (?=[A-Z\d]))')
 
 
 class SummaryParts(NamedTuple):
+    """A finding's summary, split into its first sentence, its second, and the rest."""
+
     problem: str
     evidence: str
     rest: str
 
 
 def split_summary(finding: Finding) -> SummaryParts:
-    """Split the summary after its first two sentences. The card's top counts the conversations."""
+    """Split a finding's summary after each of its first two sentences.
+
+    The sentence that counts conversations is dropped, since the card's header has that figure.
+    """
     reach = f" It touched {counted(finding.conversations or 0, 'conversation')}."
     summary = finding.summary.removesuffix(reach)
     ends = [found.end() for found in _SENTENCE_END.finditer(summary) if found["end"]]
@@ -29,6 +34,7 @@ def split_summary(finding: Finding) -> SummaryParts:
 
 
 def subject_address(finding: Finding) -> str:
+    """Return the address of the page about the finding's tool, or about its whole service."""
     if finding.kind == "silence":
         return link("calls", within=finding.service, since="7d")
     if finding.tool == ALL_TOOLS:
@@ -49,7 +55,10 @@ def compare_address(finding: Finding) -> str | None:
 
 
 def conversations_address(finding: Finding) -> str | None:
-    """Return the address of the conversations that it touched, if a filter can pick them out."""
+    """Return the address that lists the conversations that the finding touched.
+
+    Return None for a kind of finding whose calls no filter can pick out.
+    """
     facts = finding.evidence
     which: dict[str, object] = {"outcome": ",".join(sorted(FAILURES))}
     match finding.kind, facts.get("measure"):

@@ -1,4 +1,7 @@
-"""Charts over time, as Vega-Lite. Recorded text is only ever data, never part of an expression."""
+"""Draws charts over time with Vega-Lite.
+
+Recorded text goes into a chart only as data, and never into an expression.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -18,7 +21,7 @@ Spec = dict[str, Any]
 Series = Mapping[str, Sequence[float | None]]
 Unit = Literal["count", "rate", "seconds", "amount"]
 
-# These read on light and dark, and stay apart for the colour-blind.
+# These colours are legible in both themes, and people who are colour-blind can tell them apart.
 _BLUE, _RED, _AMBER, _PURPLE, _GREY = "#5b8def", "#e0483e", "#e5a021", "#a56de2", "#8a93a3"
 _COLOURS = {
     "ok": "#8fb0ea",
@@ -50,6 +53,8 @@ _TIME_LABELS |= {"hours": "%H:%M", "date": "%b %d", "week": "%b %d", "month": "%
 _TOOLTIP = [{"field": name, "type": "nominal"} for name in ("From", "Series", "Value")]
 _LEGEND = {"orient": "bottom", "title": None, "offset": 4, "columnPadding": 10, "columns": 3}
 _MAX_MARKS = 12
+# A bar fills this share of its bucket's width.
+_BAR_SHARE = 0.86
 # On the narrowest chart, a label takes this share of the time axis.
 _LABEL_SHARE = 0.2
 
@@ -57,7 +62,7 @@ _LABEL_SHARE = 0.2
 def draw_bars(
     title: str, buckets: TimeBuckets, series: Series, unit: Unit, changes: Sequence[Change] = ()
 ) -> None:
-    """Draw stacked bars. Failures sit on the axis, so that position tells them apart too."""
+    """Draw stacked bars, with failures at the bottom so that not only colour tells them apart."""
     names = sorted((name for name in series if any(series[name])), key=lambda name: name == "ok")
     floor = [0.0] * buckets.count
     rows = []
@@ -65,7 +70,7 @@ def draw_bars(
         for index, value in enumerate(series[name]):
             if value:
                 row = _data_row(buckets, index, name, value, unit)
-                margin = buckets.seconds * 430
+                margin = buckets.seconds * 1000 * _BAR_SHARE / 2
                 row |= {"left": row["at"] - margin, "right": row["at"] + margin}
                 rows.append(row | {"bottom": floor[index], "y": floor[index] + value})
                 floor[index] += value
@@ -128,6 +133,7 @@ def _draw_chart(
     layers: list[Spec],
     changes: Sequence[Change],
 ) -> None:
+    """Draw a titled box with the layers over `rows`, and a line at each change."""
     with st.container(border=True, gap=None, height="stretch"):
         draw("parts.chart_title", title=title, buckets=buckets, is_empty=not rows)
         if rows:
@@ -138,7 +144,11 @@ def _draw_chart(
 
 
 def _period_layer(buckets: TimeBuckets) -> Spec:
-    """An unseen layer that gives every chart the same time axis, and tells a drag where it is."""
+    """Return an invisible layer with a line at each end of the period.
+
+    The layer gives every chart the same time axis, and `zoom.js` uses the two lines to turn a drag
+    into times.
+    """
     ends = [{"at": _milliseconds(buckets.start_of(index))} for index in (0, buckets.count)]
     mark = {"type": "rule", "opacity": 0, "aria": False}
     encoding = {"x": _time_axis("at")}
@@ -146,7 +156,10 @@ def _period_layer(buckets: TimeBuckets) -> Spec:
 
 
 def _change_layers(buckets: TimeBuckets, changes: Sequence[Change]) -> list[Spec]:
-    """Number each change, to match the list beside the charts. Close ones share a label."""
+    """Return the layers that mark each change with a line and its number in the page's list.
+
+    Changes that are close together share a label, such as `#1–3`.
+    """
     numbered = list(enumerate(changes, 1))[-_MAX_MARKS:]
     room = timedelta(seconds=(buckets.edges[-1] - buckets.edges[0]) * _LABEL_SHARE)
     groups: list[list[tuple[int, Change]]] = []
@@ -169,6 +182,7 @@ def _change_layers(buckets: TimeBuckets, changes: Sequence[Change]) -> list[Spec
 
 
 def _change_row(group: Sequence[tuple[int, Change]]) -> Spec:
+    """Return the position, label and tooltip for one or more numbered changes."""
     numbers, changes = zip(*group, strict=True)
     kinds = ("rollback" if change.is_rollback else change.kind for change in changes)
     return {
@@ -181,6 +195,7 @@ def _change_row(group: Sequence[tuple[int, Change]]) -> Spec:
 
 
 def _data_row(buckets: TimeBuckets, index: int, name: str, value: float, unit: Unit) -> Spec:
+    """Return the position and tooltip for one value, in the middle of its bucket."""
     start = buckets.start_of(index)
     return {
         "at": _milliseconds(start) + buckets.seconds * 500,
@@ -207,6 +222,7 @@ def _value_axis(unit: Unit) -> Spec:
 
 
 def _series_encoding(names: Sequence[str], styles: Sequence[object]) -> Spec:
+    """Return the encoding that gives each series one of `styles`, which are colours or shapes."""
     scale = {"domain": names, "range": list(styles[: len(names)])}
     # The title names a lone series, unless it is an outcome.
     legend = _LEGEND if len(names) > 1 or _COLOURS.keys() & names else None

@@ -1,4 +1,4 @@
-"""Widgets that show the address and change it.
+"""Draws widgets that show a parameter of the address, and change it.
 
 Streamlit reads a label as Markdown and an option as text, so recorded text may only be an option.
 """
@@ -15,7 +15,7 @@ from tooltrace._errors import InputError
 
 from ._address import QueryChanges, changed_query
 
-# What is kept of a long option, which then fits a phone. A Chinese character takes two cells.
+# A long option keeps this much, so that it fits a phone. A Chinese character takes two cells.
 _HEAD_CELLS, _TAIL_CELLS = 12, 22
 # Where names differ in the middle, so many characters before that place are shown too.
 _CONTEXT_CHARS = 3
@@ -31,7 +31,10 @@ def draw_menu(
     parse_typed: Callable[[str], QueryChanges] | None = None,
     width: int | Literal["stretch"] = 190,
 ) -> None:
-    """Each option is what it does to the address. `parse_typed` does the same for other text."""
+    """Draw a drop-down menu. `options` maps each text to its changes to the address.
+
+    With `parse_typed`, the user may type any other text, and that function returns its changes.
+    """
     offered = dict(options)
     if current is not None:
         offered.setdefault(current, {})
@@ -55,6 +58,7 @@ def draw_menu(
 
 
 def draw_multiselect(label: str, name: str, options: Sequence[str]) -> None:
+    """Draw a menu of several choices, which the parameter `name` holds with commas between them."""
     given = st.query_params.get(name, "").lower().split(",")
     chosen = [option for option in dict.fromkeys(given) if option in options]
     st.multiselect(
@@ -72,6 +76,10 @@ def draw_multiselect(label: str, name: str, options: Sequence[str]) -> None:
 def draw_text_input(
     label: str, name: str, *, clears: Sequence[str] = (), width: int | None = None
 ) -> str:
+    """Draw a text box for the parameter `name`, and return its text.
+
+    An edit also removes the parameters in `clears`.
+    """
     value = st.query_params.get(name, "")
     st.text_input(
         label,
@@ -85,7 +93,7 @@ def draw_text_input(
 
 
 def draw_toggle(label: str, name: str) -> bool:
-    """A switch that is on unless the address says `off`."""
+    """Draw a toggle that is on unless the parameter `name` is `off`, and return its state."""
     is_on = st.query_params.get(name) != "off"
     st.toggle(
         label,
@@ -95,20 +103,23 @@ def draw_toggle(label: str, name: str) -> bool:
     return is_on
 
 
-def change_address(find_changes: Callable[[], QueryChanges]) -> bool:
-    """Change the address. If that is refused, leave the page as it is and keep the cause."""
+def change_address(find_changes: Callable[[], QueryChanges]) -> None:
+    """Apply the changes that `find_changes` returns to the address.
+
+    If that function raises `InputError`, leave the address alone and keep the cause for
+    `last_refusal`.
+    """
     try:
         st.query_params.from_dict(changed_query(find_changes()))
     except InputError as error:
         st.session_state[_REFUSAL_KEY] = (st.query_params.to_dict(), str(error))
         st.session_state[_REFUSAL_COUNT_KEY] = st.session_state.get(_REFUSAL_COUNT_KEY, 0) + 1
-        return False
-    st.session_state.pop(_REFUSAL_KEY, None)
-    return True
+    else:
+        st.session_state.pop(_REFUSAL_KEY, None)
 
 
 def last_refusal() -> str | None:
-    """Return why the latest change was refused, until the address moves on."""
+    """Return why the latest change was refused, or None once the address has changed."""
     query, cause = st.session_state.get(_REFUSAL_KEY, (None, None))
     if query != st.query_params.to_dict():
         st.session_state.pop(_REFUSAL_KEY, None)
@@ -119,7 +130,11 @@ def last_refusal() -> str | None:
 def _bind_to_address(
     name: str, value: object, changes_for: Callable[[Any], QueryChanges]
 ) -> dict[str, Any]:
-    """A new value or a refusal makes a new widget, so that it cannot disagree with the address."""
+    """Return the `key` and `on_change` arguments that tie a widget to the address.
+
+    The key changes with the value and after each refusal. Streamlit then makes a new widget, which
+    cannot disagree with the address.
+    """
     key = f"{name}={value}#{st.session_state.get(_REFUSAL_COUNT_KEY, 0)}"
     return {
         "key": key,
@@ -155,4 +170,5 @@ def _keep_start_and_middle(text: str, place: int) -> str:
 
 
 def _first_cells(text: str, cells: int) -> str:
+    """Return as much of the text's start as fits in this many terminal cells."""
     return chop_cells(text, cells)[0]

@@ -1,4 +1,4 @@
-"""The export behind the Calls page, streamed so that its size needs no limit."""
+"""Serves the Calls page's export, as a stream so that its size needs no limit."""
 
 from datetime import UTC, datetime
 from itertools import chain, islice
@@ -21,6 +21,7 @@ _FORMATS = {
 
 
 def download(store: Store, access: Access, request: Request) -> Response:
+    """Answer `/export` with the matching calls as CSV or JSON lines."""
     query = request.query_params
     if not access.may_download(request.cookies, query.get("ticket", "")):
         return PlainTextResponse("Log in, and follow the link on the Calls page.", 401)
@@ -31,7 +32,7 @@ def download(store: Store, access: Access, request: Request) -> Response:
         records = stream_calls(
             store, scope_from_query(query, datetime.now(UTC)), filter_from_query(query)
         )
-        # Once the answer has begun, it is too late to refuse.
+        # Read one call now, since a bad filter cannot be refused once the response has begun.
         first = list(islice(records, 1))
     except InputError as error:
         return PlainTextResponse(str(error), 400)

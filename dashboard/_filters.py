@@ -1,4 +1,4 @@
-"""The menus that narrow a page to a service, a tool, or a value of any key."""
+"""Draws the menus that narrow a page to a service, a tool, or a value of any key."""
 
 from collections import Counter
 
@@ -22,6 +22,7 @@ def draw_service_menu(names: list[str]) -> None:
 
 
 def draw_value_menu(values: dict[str, list[str]]) -> None:
+    """Draw the menu that adds a `where` filter, given each key's values."""
     options = {f"{key} = {v}": {WHERE + key: v} for key in values for v in values[key]}
     _controls.draw_menu(
         "Choose, or type key=value", options, None, parse_typed=_parse_typed_value, width=300
@@ -29,7 +30,7 @@ def draw_value_menu(values: dict[str, list[str]]) -> None:
 
 
 def draw_tool_switcher(keys: list[ToolKey], service: str | None, tool: str | None) -> None:
-    """A name that several services have is listed once for each."""
+    """Draw the Tool page's menu, which lists a name once for each service that has it."""
     uses = Counter(name for _, name in keys)
     labels = {key: f"{key[1]} · {key[0]}" if uses[key[1]] > 1 else key[1] for key in keys}
     options = {label: {"tool": key[1], "in": key[0]} for key, label in labels.items()}
@@ -37,6 +38,7 @@ def draw_tool_switcher(keys: list[ToolKey], service: str | None, tool: str | Non
 
 
 def draw_tool_filter(keys: list[ToolKey]) -> None:
+    """Draw the menu that narrows a list to one tool name, in any service."""
     options = {_EVERY_TOOL: {"tool": None}} | {name: {"tool": name} for _, name in keys}
     _controls.draw_menu("Tool", options, st.query_params.get("tool") or _EVERY_TOOL, width=300)
 

@@ -1,4 +1,4 @@
-"""Draws templates. All recorded text reaches the page through here, and is escaped on the way."""
+"""Renders the templates. All recorded text reaches a page through here, and is escaped."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -23,7 +23,7 @@ from ._address import current_link, link, refiltered_link, scope_from_query, unf
 
 _DAY_SECONDS = 86_400
 _MUTE_DURATION = timedelta(days=7)
-# Controls that would hide or reorder the text around them.
+# These control characters would hide or reorder the text around them.
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -34,11 +34,13 @@ def render(macro: str, /, **values: object) -> str:
 
 
 def draw(macro: str, /, **values: object) -> None:
+    """Add the HTML of `file.macro` to the page, unless it is empty."""
     if html := render(macro, **values).strip():
         st.html(html)
 
 
 def _printable(value: object) -> object:
+    """Prepare a value for a template: spell out control characters, and show None as a dash."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], value)
     return wording.NOTHING if value is None else value
@@ -62,6 +64,7 @@ def _format_elapsed(seconds: float) -> str:
 
 
 def _mute_lines_for(finding: Finding) -> str:
+    """Return the lines for `tooltrace.toml` that mute the finding for a week."""
     until = (datetime.now(UTC) + _MUTE_DURATION).astimezone(_zone.display_zone()).date()
     return mute_lines(key=finding.key, until=until, reason="Say why here")
 

@@ -1,4 +1,4 @@
-"""Checks every request, of any kind, before Streamlit sees it."""
+"""Checks the host, origin and password of every request before Streamlit sees it."""
 
 import asyncio
 from urllib.parse import parse_qs, urlsplit
@@ -31,6 +31,11 @@ _WRONG_GUESS_SECONDS = 0.5
 
 
 class AccessMiddleware:
+    """ASGI middleware that refuses other hosts and origins, and asks for the password.
+
+    It also answers `/logout` and `/login-state`, and adds security headers to every response.
+    """
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access
@@ -68,6 +73,7 @@ class AccessMiddleware:
         await answer(scope, receive, send_with_headers)
 
     def _check_host_and_origin(self, connection: HTTPConnection) -> str | None:
+        """Return why the request's Host or Origin header is refused, or None if both are fine."""
         host, origin = connection.headers.get("host", ""), connection.headers.get("origin")
         names = _LOCAL_NAMES | self._proxy_names | {self._access.host.lower()}
         # A web page can point a name of its own at 127.0.0.1, and so pass for this origin.
@@ -82,6 +88,7 @@ class AccessMiddleware:
         return connection.scope["path"] == _HEALTH_PATH or self._access.admits(connection.cookies)
 
     def _login_state(self, connection: HTTPConnection) -> Response:
+        """Answer 204 while the browser's login is valid, and 401 once it has ended."""
         holds = self._is_admitted(connection) and not self._access.lacks_login(connection.cookies)
         return Response(status_code=204 if holds else 401, headers=_NOT_CACHED)
 
@@ -92,6 +99,7 @@ class AccessMiddleware:
         return response
 
     async def _ask_for_password(self, request: Request) -> Response:
+        """Answer with the password form, or start a session if the right password was posted."""
         is_guess = request.method == "POST"
         if is_guess and await self._check_password_form(request):
             response = _response_after_login(request)
@@ -107,6 +115,7 @@ class AccessMiddleware:
         return HTMLResponse(page, 401, _NOT_CACHED)
 
     async def _check_password_form(self, request: Request) -> bool:
+        """Say whether the posted form has the password. A wrong guess delays the next one."""
         form = b""
         async for chunk in request.stream():
             form += chunk
@@ -121,7 +130,10 @@ class AccessMiddleware:
 
 
 def _response_after_login(connection: HTTPConnection) -> Response:
-    """Lead back to the link that was followed. The address is relative, so it is never another."""
+    """Return the response that leads back to the link that the user followed.
+
+    The redirect is relative, so it cannot lead to another site.
+    """
     query = connection.url.query
     if connection.scope["path"] == "/export":
         # A download replaces no page, so after a redirect the form would stay on screen.

@@ -1,4 +1,4 @@
-"""One drawing of one page: its period and filters, and its way to the store."""
+"""Gives a page its scope and its session, and draws the controls and notices above it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,18 +24,27 @@ _PAGES_OF_A_PERIOD = ("overview", "tools", "tool", "calls", "conversation")
 
 
 class PageContext:
+    """Holds the state of one drawing of one page.
+
+    A page reads its data inside `session()`, which afterwards fills in the service menu, the Filter
+    menu and the banners.
+    """
+
     def __init__(self, path: str, store: Store, access: Access) -> None:
         address = path, st.query_params.to_dict()
+        # True if the page on screen has this very address.
         self.is_refresh = st.session_state.get("drawn-address") == address
         st.session_state["drawn-address"] = address
         self.access = access
+        # Whether the store's percentiles are approximate. `session` sets it.
         self.approximate = False
         # A page sets these `silence` findings in its session, and they become banners.
         self.silences: list[Finding] = []
-        # Whole seconds keep links short. Rounded up, so that every call on the page is earlier.
+        # Whole seconds keep links short, and rounding up keeps every call on the page earlier.
         self.now = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
         self._store = store
-        # Whoever has chosen no period may not know that there is one. An id is found at any age.
+        # A user who chose no period may not know that the default one hides older calls.
+        # A page for one id hides none.
         is_chosen = any(st.query_params.get(name) for name in ("since", "until", "id"))
         self._counts_older_calls = not is_chosen and path in _PAGES_OF_A_PERIOD
 
@@ -44,7 +53,10 @@ class PageContext:
         return scope_from_query(st.query_params.to_dict(), self.now)
 
     def draw_controls(self) -> None:
-        """They are drawn for a bad address too, so that it can be put right."""
+        """Draw the period controls, and leave room for the menus that need the store.
+
+        The controls are drawn for a bad address too, so that the user can correct it.
+        """
         scope = None
         with suppress(InputError):
             scope = self.scope
@@ -63,14 +75,17 @@ class PageContext:
                     browser_zone=str(_zone.browser_zone()),
                 )
         conditions = where_from_query(st.query_params.to_dict())
-        # One element, whatever it holds, or the page below would be built anew.
+        # This is always one element. If the number changed, Streamlit would rebuild the page below.
         with st.container(key="remarks"):
             draw("frame.remarks", refusal=_controls.last_refusal(), conditions=conditions)
             self._notices = st.empty()
 
     @contextmanager
     def session(self) -> Iterator[Session]:
-        """Open the store, once for a page. Other readers wait, so draw after the block."""
+        """Open the store for the page's queries, and then draw the menus and notices.
+
+        Other readers wait while the store is open, so a page draws after the block.
+        """
         period = self.scope.replace(service=None, tool=None, where=())
         with self._store.session(self._show_progress) as session:
             self.approximate = session.approximate

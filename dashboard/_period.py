@@ -1,4 +1,4 @@
-"""The controls that choose the period. They write exact times, so a link fits any zone."""
+"""Draws the controls that choose the period. They write times in UTC, so a link fits any zone."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, time, timedelta
@@ -26,6 +26,7 @@ _PICKER = "picker"
 
 
 def draw_range_menu(now: datetime) -> None:
+    """Draw the menu of common periods, which also takes a typed start."""
     today = now.astimezone(_zone.display_zone()).date()
     midnight, the_one_before = (
         datetime.combine(today - timedelta(days), time(), _zone.display_zone()) for days in (0, 1)
@@ -45,15 +46,16 @@ def draw_range_menu(now: datetime) -> None:
 
 
 def draw_picker(scope: Scope, now: datetime) -> None:
+    """Draw the "From and to" popover, with a date and time for each end."""
     zone = _zone.display_zone()
     with st.popover("From and to", key=_PICKER, on_change="rerun") as popover:
         if not popover.open:
             return
-        # The keys hold still while the clock moves the defaults.
+        # The defaults move with the clock. Keys that follow only the address keep what was typed.
         keys = [f"{end}={st.query_params.to_dict()}" for end in ("from", "to")]
         defaults = (scope.since or now - timedelta(days=30), scope.until)
         with st.form("period", border=False):
-            # Above the fields, because their calendars open downwards and would cover it.
+            # The button goes above the fields, since their calendars open downwards.
             st.form_submit_button(
                 "Show this period",
                 type="primary",
@@ -74,7 +76,8 @@ def draw_picker(scope: Scope, now: datetime) -> None:
 
 
 def _apply_picked_period(*keys: str) -> None:
-    # As text, a time that a clock change repeats or skips is refused.
+    """Put the times of the picker's two widgets, which have these keys, into the address."""
+    # Parse the times from text, which refuses one that a clock change repeats or skips.
     start, end = (f"{at:%Y-%m-%d %H:%M}" if (at := st.session_state[k]) else "all" for k in keys)
     _controls.change_address(
         lambda: _check_period(
@@ -88,7 +91,10 @@ def _apply_picked_period(*keys: str) -> None:
 
 
 def _parse_typed_start(text: str) -> QueryChanges:
-    """The end stays as it is. An age stays an age, and so moves with the clock."""
+    """Return the change to `since` for a typed start.
+
+    An age such as `36h` stays an age, so that the period moves with the clock.
+    """
     start = _parse_local_time("The start", text)
     return _check_period({"since": text.strip().lower() if _is_age(text) else start})
 
@@ -106,6 +112,7 @@ def _parse_local_time(name: str, text: str) -> datetime | None:
 
 
 def _check_period(changes: QueryChanges) -> QueryChanges:
+    """Return the changes, or refuse them if the period would not start before it ends."""
     query, now = changed_query(changes), datetime.now(UTC)
     start = scope_from_query(query | {"until": ""}, now).since
     end = scope_from_query(query | {"since": "all"}, now).until

@@ -1,4 +1,7 @@
-"""Runs Streamlit inside this process, so no child can outlive it or show the store's URL."""
+"""Runs Streamlit inside this process.
+
+A child process could outlive this one, and its command line would show the store's URL.
+"""
 
 import logging
 import signal
@@ -52,7 +55,7 @@ _STOP_SECONDS = 2
 
 
 def prepare(host: str, address: str, port: int, *, no_auth: bool) -> Access:
-    """Settle Streamlit's options and who may see the board, or refuse them."""
+    """Set Streamlit's options, and return who may see the board. Refuse bad settings."""
     # Streamlit would log each bad setting as well, and a refusal is one line.
     logging.disable(logging.ERROR)
     try:
@@ -68,7 +71,7 @@ def prepare(host: str, address: str, port: int, *, no_auth: bool) -> Access:
 def serve(
     store: Store, listener: socket.socket, access: Access, on_ready: Callable[[], None]
 ) -> None:
-    """Serve until SIGINT or SIGTERM."""
+    """Serve the board on `listener` until SIGINT or SIGTERM."""
 
     def page() -> None:
         draw_board(store, access)

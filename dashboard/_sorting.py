@@ -1,4 +1,4 @@
-"""The order of a table, as the address gives it."""
+"""Sorts a table by the `sort` and `order` parameters of the address."""
 
 from collections.abc import Mapping
 from operator import attrgetter
@@ -10,7 +10,7 @@ Row = TypeVar("Row")
 
 
 class Sorting(NamedTuple):
-    """With no column, rows keep the order in which the library gave them."""
+    """A table's sort column and direction. With no column, the rows keep their order."""
 
     column: str = ""
     order: str = ""

@@ -1,4 +1,4 @@
-"""Times on the viewer's clock, or in UTC if the address says `tz=utc`."""
+"""Formats times in the browser's zone, or in UTC if the address says `tz=utc`."""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -9,7 +9,7 @@ import streamlit as st
 from tooltrace._analysis.scope import Scope
 
 _SHORT_PERIOD = timedelta(minutes=10)
-# The first choice passes over quoted text, which is shown as it was recorded.
+# The first alternative skips quoted text, which is shown as it was recorded.
 _IN_A_SENTENCE = re.compile(r'"[^"]*"|(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC')
 
 
@@ -22,6 +22,7 @@ def display_zone() -> tzinfo:
 
 
 def browser_zone() -> tzinfo:
+    """Return the browser's zone, or its fixed offset if this machine does not know the name."""
     try:
         return ZoneInfo(st.context.timezone or "")
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -33,7 +34,7 @@ def zone_name() -> str:
 
 
 def format_moment(at: datetime) -> str:
-    """The zone's short name tells apart the two hours that a clock change repeats."""
+    """Format a time with the zone's abbreviation, which tells a repeated hour from the first."""
     return f"{at.astimezone(display_zone()):%Y-%m-%d %H:%M:%S %Z}"
 
 
@@ -47,7 +48,7 @@ def format_period(scope: Scope) -> str:
 
 
 def convert_times(sentence: str) -> str:
-    """Return one of the library's sentences, with its times in the zone."""
+    """Return a sentence, such as a finding's summary, with its UTC times in the display zone."""
 
     def convert(found: re.Match[str]) -> str:
         return format_moment(datetime.fromisoformat(f"{found[1]}Z")) if found[1] else found[0]

@@ -1,1 +1,1 @@
-"""The pages. Each asks the library for its data in one session, and then only draws."""
+"""The board's pages. Each `show` reads its data from `_analysis`, and then only draws it."""

@@ -1,4 +1,4 @@
-"""The conversations behind a finding, or behind a pair of confused tools."""
+"""Shows the conversations that a finding touched, or in which two tools were confused."""
 
 import streamlit as st
 
@@ -13,7 +13,7 @@ from .._page_context import PageContext
 def show(context: PageContext) -> None:
     query = st.query_params.to_dict()
     matching, other_tool = filter_from_query(query), query.get("detour")
-    # A step has its own two ends, which must not replace the period that follows the user.
+    # A regression's link gives `from` and `to`, since `since` and `until` would follow the user on.
     step = Scope.parse(since=query.get("from") or "all", until=query.get("to") or None)
     scope = context.scope
     scope = scope.replace(since=step.since or scope.since, until=step.until or scope.until)

@@ -1,4 +1,4 @@
-"""Everything recorded about one call."""
+"""Shows everything recorded about one call, and how to correct its verdict."""
 
 import streamlit as st
 

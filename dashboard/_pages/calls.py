@@ -1,4 +1,4 @@
-"""Search, filter and export calls."""
+"""Shows the list of calls, with its search, filters and export."""
 
 from datetime import datetime, timedelta
 
@@ -42,7 +42,7 @@ def show(context: PageContext) -> None:
         _filters.draw_tool_filter(keys)
         _controls.draw_multiselect("Any outcome", "outcome", [outcome.value for outcome in Outcome])
         _controls.draw_multiselect("Any risk", "risk", RISKS)
-    # Another machine's clock may be ahead of ours.
+    # The export must hold every listed call, even one from a machine whose clock is ahead.
     ends = [context.now, as_of or context.now]
     ends += [call.started_at + timedelta(microseconds=1) for call in view.records]
     draw(

@@ -1,4 +1,4 @@
-"""Two releases, models or other values of a key, tool by tool."""
+"""Compares two releases, models or other values of a key, tool by tool."""
 
 import streamlit as st
 

@@ -1,4 +1,4 @@
-"""One conversation as a timeline, or the latest ones to choose from."""
+"""Shows one conversation as a timeline, or lists the latest conversations."""
 
 import streamlit as st
 
@@ -28,6 +28,7 @@ def show(context: PageContext) -> None:
 
 
 def _show_timeline(context: PageContext, wanted: str) -> None:
+    """Draw one page of the timeline, by default the page with the selected call."""
     with context.session() as session:
         view = find_timeline(session, wanted)
     focus = st.query_params.get("call")

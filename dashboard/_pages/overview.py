@@ -1,4 +1,4 @@
-"""Findings first, then every tool, worst first."""
+"""Shows the findings, and then every tool's health, worst first."""
 
 import streamlit as st
 
@@ -31,7 +31,7 @@ def show(context: PageContext) -> None:
     draft = st.empty()
 
     def draw_draft(rows: list[ToolHealth]) -> None:
-        """Findings take seconds on a large store. A refresh keeps the page that it has."""
+        """Draw a plain table while a large store's findings are found, but not on a refresh."""
         if not context.is_refresh and sum(row.calls for row in rows) >= _MIN_CALLS_FOR_DRAFT:
             with draft:
                 draw("overview.draft", rows=rows[:_TOOLS_SHOWN])

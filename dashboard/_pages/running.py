@@ -1,4 +1,4 @@
-"""Calls in flight, in any process that writes to the store."""
+"""Shows the calls in flight, in any process that writes to the store."""
 
 from tooltrace._analysis.calls import running_calls
 

@@ -1,4 +1,4 @@
-"""One tool: what is wrong, since when, and with which arguments."""
+"""Shows one tool: what is wrong, since when, and with which arguments."""
 
 from functools import partial
 
@@ -69,6 +69,7 @@ def show(context: PageContext) -> None:
 
 
 def _draw_breakdown(view: ToolPage, approximate: bool) -> None:
+    """Draw the "Side by side" table, with the menu that chooses its key."""
     keys, by, rows = view.breakdown
     with st.container(key="compare-title", horizontal=True, vertical_alignment="center"):
         draw("tool.breakdown_title")
@@ -80,6 +81,7 @@ def _draw_breakdown(view: ToolPage, approximate: bool) -> None:
 
 
 def _charts_for(view: ToolPage, title_suffix: str) -> list[partial[None]]:
+    """Return a function to draw each chart that the tool has data for."""
     row, series, buckets = view.health, view.series, view.buckets
 
     def line_chart(title: str, values: _charts.Series, unit: _charts.Unit) -> partial[None]:

@@ -1,4 +1,4 @@
-"""The catalogue: what the model was offered, what it chose, and what that cost."""
+"""Shows the catalogue: what the model was offered, what it chose, and what that cost."""
 
 import streamlit as st
 

@@ -34,7 +34,10 @@ _RUNNING_USERS_CODE = {"run", "check", "replay"}
 
 
 class _Utf8String(click.types.StringParamType):
-    """Text that can be stored and sent. Python keeps any other byte as half a character."""
+    """A click type that refuses an argument which is not valid UTF-8.
+
+    Python decodes a bad byte as a lone surrogate, which cannot be stored or sent.
+    """
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         text: str = super().convert(value, param, ctx)
@@ -69,6 +72,7 @@ def _group() -> None:
 
 
 def main() -> None:
+    """Run the command line. Exit with 2 and one line on bad input, and with 130 on Ctrl-C."""
     # On Windows click expands globs and variables, which would change another program's arguments.
     expands = sys.argv[1:2] not in (["run"], ["proxy"])
     if _RUNNING_USERS_CODE.isdisjoint(sys.argv[1:2]):

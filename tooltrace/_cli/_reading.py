@@ -1,4 +1,4 @@
-"""What the commands that read a store have in common: options, loading and notices."""
+"""Gives the commands that read a store their shared options, progress bar and notices."""
 
 import shlex
 from collections.abc import Callable, Iterator
@@ -59,7 +59,10 @@ def parse_reader_options(
     tool: str | None,
     where: tuple[str, ...],
 ) -> tuple[Source, Scope]:
-    """Return what `reader_options` name. Ages count back from the clock of the store's machine."""
+    """Return the source and scope that `reader_options` name.
+
+    An age such as `1h` counts back from the clock of the store's machine.
+    """
     source = open_source(_config.store_location(store))
     now = source.now()
     return source, Scope.parse(
@@ -68,13 +71,13 @@ def parse_reader_options(
 
 
 def effective_since(names: tuple[str, ...], since: str) -> str:
-    """A call that is asked for by id or file is found at any age, unless `--since` was given."""
+    """Return `since`, or `all` if calls are named by id or file and `--since` was not given."""
     source = click.get_current_context().get_parameter_source("since")
     return "all" if names and source is ParameterSource.DEFAULT else since
 
 
 def store_flag(given: str | None) -> str:
-    """Return what a suggested command needs to read this store, but no ClickHouse password."""
+    """Return the `--store` option for a suggested command, with no ClickHouse password in it."""
     if given is None:
         return ""
     is_secret = "://" in given and not given.startswith(("http://", "https://"))
@@ -98,7 +101,7 @@ def ask(
     *args: Arguments.args,
     **kwargs: Arguments.kwargs,
 ) -> Answer:
-    """Return what `source.ask` does, with the notices of `loaded`."""
+    """Run a query on a store or a server, showing a long load's progress and any lost calls."""
     if isinstance(source, Store):
         with loaded(source) as session:
             return query(session, *args, **kwargs)
@@ -119,7 +122,7 @@ def _warn_of_dropped(dropped: Dropped) -> None:
 
 
 def explain_no_calls(source: Source, scope: Scope, matching: CallFilter = EVERY_CALL) -> list[str]:
-    """Say why no call matched, and what to try."""
+    """Return lines that say why no call matched, and what to try."""
     match source.ask(absence, scope, matching):
         case OtherPeriod(last_at):
             are_older = scope.since is not None and last_at < scope.since

@@ -1,4 +1,4 @@
-"""The report as a terminal shows it."""
+"""Prints the health table and the findings of `tooltrace report`."""
 
 import shlex
 from collections.abc import Iterator
@@ -29,6 +29,7 @@ _SEVERITY_STYLES = {"high": "bold red", "medium": "bold yellow", "low": "bold"}
 def print_health(
     out: Console, rows: list[ToolHealth], scope: Scope, by: str | None, *, approximate: bool
 ) -> None:
+    """Print a heading, a row with notes for each tool, and a legend."""
     services = {row.service for row in rows}
     print_indented(out, _heading(rows, scope, services), 0, "bold")
     out.print()
@@ -57,6 +58,10 @@ def print_health(
 def print_findings(
     out: Console, findings: list[Finding], store_flag: str, *, is_past: bool
 ) -> None:
+    """Print each finding with its advice and a command to see an example, and muted ones last.
+
+    `is_past` says that the period has ended, so an ongoing finding may be over by now.
+    """
     ongoing = ", not over when the period ended" if is_past else ""
     muted = [finding for finding in findings if finding.muted is not None]
     unmuted = [finding for finding in findings if finding.muted is None]
@@ -98,7 +103,7 @@ def _heading(rows: list[ToolHealth], scope: Scope, services: set[str]) -> str:
 
 
 def _columns(rows: list[ToolHealth], approximate: bool) -> list[list[str]]:
-    """Return each column of figures, under its title."""
+    """Return each column as its title and then its cells. Optional columns need data to show."""
     columns = [
         ["Calls", *(f"{row.calls:,}" for row in rows)],
         ["Success", *(percent(row.success_rate) for row in rows)],
@@ -128,6 +133,7 @@ def _characters_cell(mean: float | None) -> str:
 
 
 def _row_details(row: ToolHealth) -> Iterator[str]:
+    """Yield the phrases for the line under a tool's row, such as its faults and retries."""
     if row.tool == UNKNOWN_TOOL:
         yield "names that the model invented"
         return

@@ -1,4 +1,4 @@
-"""`-- COMMAND...`: an MCP server on stdio, for `proxy` and `check`."""
+"""Checks the `-- COMMAND...` that starts an MCP server, for `proxy` and `check`."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from tooltrace._errors import InputError
 
 
 def require_command(server: Sequence[str], name: str) -> None:
-    """Refuse what follows `--` unless it is a command. `name` is our own command's."""
+    """Refuse what follows `--` if it is empty or a URL. `name` is the subcommand, for the hint."""
     if not server:
         raise InputError(f"give the server's command, as in: tooltrace {name} -- npx my-server")
     # The URL is not repeated, since it may hold a key.

@@ -1,4 +1,4 @@
-"""A table of figures with a name on each row, as a terminal shows it."""
+"""Prints a table of figures, with a name on each row, to fit the terminal."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class TableRow(NamedTuple):
 
 
 def print_table(out: Console, titles: Sequence[str], rows: Sequence[TableRow]) -> None:
-    """Print the rows under `titles`, the first of which is that of the names."""
+    """Print the rows under `titles`, the first of which heads the column of names."""
     rows = [TableRow(titles[0], titles[1:], style="bold"), *rows]
     widths = [max(map(len, cells)) + 2 for cells in zip(*(row.cells for row in rows), strict=True)]
     longest = max(cell_len(plain(row.name)) for row in rows)

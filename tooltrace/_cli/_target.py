@@ -1,4 +1,4 @@
-"""`MODULE:NAME`: the user's tools, for `check` and `replay`."""
+"""Imports the user's tools from `MODULE:NAME`, for `check` and `replay`."""
 
 import sys
 from collections.abc import Callable
@@ -18,7 +18,10 @@ _MAX_CAUSE_CHARS = 300
 
 
 def load_target(target: str, read: Callable[[object], _Tools]) -> _Tools:
-    """Import the object and `read` its tools. MODULE may also be the path of a .py file."""
+    """Import the object that `MODULE:NAME` names, and return what `read` makes of it.
+
+    MODULE may also be the path of a .py file.
+    """
     require_extra("registry", "pydantic")
     source, _, name = target.rpartition(":")
     if not source or not name:
@@ -45,7 +48,7 @@ def _import_source(source: str) -> ModuleType:
     if not source.endswith(".py"):
         return import_module(source)
     path = Path(source).resolve(strict=True)
-    # By its full name, so that relative imports in a package work.
+    # Import the file by its dotted name, so that relative imports in a package work.
     root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
     sys.path.insert(0, str(root))
     return import_module(".".join(path.relative_to(root).with_suffix("").parts))

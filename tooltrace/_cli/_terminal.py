@@ -1,4 +1,4 @@
-"""Writing to a terminal, where recorded text must stay text."""
+"""Writes to a terminal in such a way that recorded text cannot act as markup or controls."""
 
 import os
 import re
@@ -34,13 +34,17 @@ class _PipeAwareConsole(Console):
 
 
 def note(message: str) -> None:
-    """Tell the user something that is no part of the output."""
+    """Print a line on standard error, where it does not mix with the command's output."""
     console(stderr=True).print(plain(message), soft_wrap=True)
 
 
 @contextmanager
 def progress_bar(title: str, notable_bytes: int = 0) -> Iterator[Callable[[int, int], None]]:
-    """Yield what takes the bytes done and their total. Off a terminal, it is one line."""
+    """Yield a function that takes the bytes done and their total, and draws a bar.
+
+    If standard error is no terminal, print one line instead, and only if the total reaches
+    `notable_bytes`.
+    """
     errors = console(stderr=True)
     columns = (title, BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     bar = Progress(*columns, console=errors, transient=True, redirect_stdout=False)
@@ -87,7 +91,10 @@ def local_time(at: datetime) -> str:
 
 
 def print_indented(out: Console, text: str, indent: int, style: str = "", label: str = "") -> None:
-    """Print recorded text, wrapped under its own first line, so that none passes for a label."""
+    """Print recorded text after an indent and a label, and wrap it.
+
+    Later lines are indented past the label, so that recorded text cannot pass for a label.
+    """
     margin = " " * indent + label
     for line in Text(plain(text), style).wrap(out, max(out.width - len(margin), 20)):
         line.rstrip()
@@ -96,7 +103,7 @@ def print_indented(out: Console, text: str, indent: int, style: str = "", label:
 
 
 def explain(lines: list[str], *, aside: bool) -> None:
-    """Print lines in place of the output, or on standard error if a program reads the output."""
+    """Print lines as plain text. With `aside` they go to standard error, to keep JSON clean."""
     with until_pipe_closes():
         for line in lines:
             console(stderr=aside).print(plain(line), soft_wrap=True)

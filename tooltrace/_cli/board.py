@@ -1,4 +1,4 @@
-"""`tooltrace board`: the Streamlit board."""
+"""`tooltrace board` serves the Streamlit board."""
 
 import os
 import socket
@@ -64,7 +64,7 @@ def serve_board(
 
     store = open_store(store_location)
     _, (address, _) = _resolve(host, port)
-    # Before listening, so that a board that is refused is never reachable.
+    # Check the protection before listening, so that a board that is refused is never reachable.
     access = prepare(host, address, port, no_auth=no_auth)
     with _listen(host, port) as listener:
         # A store that cannot be read is refused here, and not on every page.
@@ -82,6 +82,7 @@ def serve_board(
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[str, int]]:
+    """Return the address family and socket address for a host, preferring IPv4."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):

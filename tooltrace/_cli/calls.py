@@ -1,4 +1,4 @@
-"""`tooltrace calls`: the recorded calls themselves."""
+"""`tooltrace calls` lists the recorded calls."""
 
 from collections.abc import Iterable
 
@@ -93,6 +93,7 @@ def command(
 
 
 def _note_running(running: list[RunningCall]) -> None:
+    """Name the matching calls that are still running, on standard error."""
     for call in (each.started for each in running[:_RUNNING_SHOWN]):
         since = _terminal.local_time(call.started_at)
         _terminal.note(f"Still running, and matching: {call.tool} since {since}, call {call.id}")
@@ -123,6 +124,7 @@ def _print_calls(out: Console, records: Iterable[CallRecord], *, in_full: bool) 
 
 
 def _main_fields(record: CallRecord) -> list[tuple[str, str]]:
+    """Return the labels and texts of a call's short form: its id, arguments and result."""
     notes = [
         record.id,
         record.attempts > 1 and f"{record.attempts} attempts",
@@ -141,6 +143,7 @@ def _main_fields(record: CallRecord) -> list[tuple[str, str]]:
 
 
 def _all_fields(record: CallRecord) -> list[tuple[str, str]]:
+    """Return the name and text of each field that has a value."""
     fields = msgspec.to_builtins(every_field(record))
     return [
         (name, value if isinstance(value, str) else msgspec.json.encode(value).decode())

@@ -1,4 +1,4 @@
-"""`tooltrace check`: faults in tool definitions, before a model meets them."""
+"""`tooltrace check` finds faults in tool definitions, before a model meets them."""
 
 import sys
 from pathlib import Path
@@ -63,6 +63,7 @@ def command(
 
 
 def _target_definitions(target: str) -> list[Definition]:
+    """Return the definitions in a JSON file, on standard input, or at `MODULE:NAME`."""
     is_file = Path(target).exists() and not (Path(target).is_dir() or target.endswith(".py"))
     if not (is_file or target == "-" or target.endswith((".json", ".jsonl"))):
         return load_target(target, definitions_of)
@@ -72,6 +73,7 @@ def _target_definitions(target: str) -> list[Definition]:
 
 
 def _server_definitions(server: list[str]) -> list[Definition]:
+    """Start an MCP server, and return the definitions that it lists."""
     require_command(server, "check")
     require_extra("mcp", "mcp", "mcp.client.client")
     from tooltrace._services.mcp.listing import list_tools

@@ -1,4 +1,4 @@
-"""`tooltrace compare`: whether a change made each tool better or worse."""
+"""`tooltrace compare` says whether a change made each tool better or worse."""
 
 import sys
 from collections import Counter
@@ -66,6 +66,7 @@ next(option for option in command.params if option.name == "since").default = "a
 
 
 def _gate_failures(found: Comparison) -> list[str]:
+    """Return each reason why `--fail-if-worse` fails."""
     failures = [
         f"{row.tool} ({row.service}) is worse in {' and '.join(row.worse)}"
         for row in found.tools

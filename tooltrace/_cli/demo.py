@@ -1,4 +1,4 @@
-"""`tooltrace demo`: run the example agent, then show its tools' health."""
+"""`tooltrace demo` runs the example agent, and then shows its tools' health."""
 
 import shlex
 import tempfile
@@ -56,6 +56,7 @@ def command(no_board: bool, store: str | None, port: int) -> None:
 
 
 def _writable_store(given: str) -> Path:
+    """Create the store at the given location, and return its folder. Refuse a URL."""
     folder = _config.store_location(given)
     if not isinstance(folder, Path):
         raise InputError("the demo needs a folder as its store")

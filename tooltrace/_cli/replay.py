@@ -1,4 +1,4 @@
-"""`tooltrace replay`: recorded calls, run again against today's code."""
+"""`tooltrace replay` runs recorded calls again, against today's code."""
 
 import sys
 from collections import Counter

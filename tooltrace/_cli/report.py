@@ -1,4 +1,4 @@
-"""`tooltrace report`: the health table and the findings."""
+"""`tooltrace report` prints the health table and the findings, and can fail a build on them."""
 
 import sys
 from decimal import Decimal, DecimalException
@@ -123,6 +123,7 @@ def command(
 
 
 def _severity_failures(found: list[Finding], least: Severity) -> list[str]:
+    """Return a reason to fail for each finding that is not muted and at least this severe."""
     return [
         f"{finding.tool} ({finding.service}) has a {finding.severity} finding, {finding.key}"
         for finding in found
@@ -143,7 +144,7 @@ def _parse_rate(text: str) -> float:
 
 
 def _success_rate_failures(rows: list[ToolHealth], required: float) -> list[str]:
-    """Return each reason why the gate does not pass."""
+    """Return why `--fail-under` fails: low rates, many cancelled calls, or no calls at all."""
     real = [row for row in rows if row.tool != UNKNOWN_TOOL]
     failures = []
     for row in real:

@@ -1,4 +1,4 @@
-"""`tooltrace run`: an unchanged program, instrumented."""
+"""`tooltrace run` runs an unchanged Python program, and records its tool calls."""
 
 import re
 import sys
@@ -33,16 +33,17 @@ def command(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     try:
         run()
     except (Exception, KeyboardInterrupt) as error:
-        # As Python would report it, and not as a mistake in using this command.
+        # Report the error as Python would, and not as a mistake in using this command.
         trace = _drop_launcher_frames(error.__traceback__)
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
 
 
 def _prepare_source(program: str, is_module: bool) -> Callable[[], None]:
+    """Set up `__main__` and `sys.path` as Python would, and return what runs the program."""
     sys.path[0] = str(Path.cwd() if is_module else Path(program).resolve().parent)
     spec = _module_spec(program) if is_module else _script_spec(program)
-    # Not runpy, which takes the main module away again while the program's threads still run.
+    # runpy would take the main module away again while the program's threads still run.
     main = sys.modules["__main__"] = module_from_spec(spec)
     main.__name__ = "__main__"
     if is_module:
@@ -56,7 +57,10 @@ def _prepare_source(program: str, is_module: bool) -> Callable[[], None]:
 
 
 def _prepare_command(program: str) -> tuple[Callable[[], None], str]:
-    """Find a console script by its entry point, since on Windows its file is no Python."""
+    """Return a function that runs an installed command, and the command's name.
+
+    The command is found by its entry point, since on Windows its file is not Python.
+    """
     from importlib.metadata import entry_points
 
     name = program.removesuffix(".exe")
@@ -82,11 +86,12 @@ def _script_spec(program: str) -> ModuleSpec:
 
 
 def _compile_script(script: ModuleSpec) -> Any:
-    """The loader would leave a bytecode cache beside the script, which Python does not."""
+    """Compile a script without the loader, which would leave a bytecode cache beside it."""
     return compile(Path(str(script.origin)).read_bytes(), str(script.origin), "exec")
 
 
 def _module_spec(name: str) -> ModuleSpec:
+    """Return the spec that `python -m` would run: the module's, or a package's `__main__`."""
     try:
         spec = find_spec(name)
     except (ImportError, ValueError) as error:
@@ -97,6 +102,7 @@ def _module_spec(name: str) -> ModuleSpec:
 
 
 def _drop_launcher_frames(trace: TracebackType | None) -> TracebackType | None:
+    """Return the traceback without this module's frames at its start."""
     while trace is not None and trace.tb_frame.f_globals is globals():
         trace = trace.tb_next
     return trace

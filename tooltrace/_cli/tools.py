@@ -1,4 +1,4 @@
-"""`tooltrace tools`: what the model was offered, what it chose, and what that cost."""
+"""`tooltrace tools` shows what the model was offered, what it chose, and what that cost."""
 
 from collections.abc import Iterator
 
@@ -54,6 +54,7 @@ def command(
 
 
 def _print_catalogue(out: Console, found: Catalogue, store_flag: str) -> None:
+    """Print each service's tools, and then its MCP servers or the details of one tool."""
     for total in found.services:
         if not (tools := [tool for tool in found.tools if tool.service == total.service]):
             continue
@@ -91,6 +92,7 @@ def _heading(total: Total) -> str:
 
 
 def _describe_cost(total: Total) -> str:
+    """Return a sentence on what a service's definitions cost, as far as that is known."""
     if total.tokens_per_turn and total.total_definition_tokens:
         return (
             f"Definitions take {total.chars_per_turn:,} characters of an average request, "
@@ -140,6 +142,7 @@ def _server_row(server: Total) -> TableRow:
 
 
 def _print_detail(out: Console, detail: ToolDetail) -> None:
+    """Print what was chosen instead of one tool, its warnings and its versions."""
     out.print(Text("Chosen instead", "bold"))
     for other in detail.chosen_instead:
         print_indented(out, _describe_alternative(other), 2)

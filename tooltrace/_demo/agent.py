@@ -20,7 +20,10 @@ _FIXED_FROM = 85
 
 
 def run_conversations(shop: Path, store: Path) -> Iterator[None]:
-    """Yield once after each conversation. At the end, `store` has them all, at made-up times."""
+    """Run the conversations, yielding after each, and then write them to `store`.
+
+    `shop` is a scratch folder for the tools' files. The stored calls get made-up times.
+    """
     recording, starts = shop / "recording", []
     configure(service="demo-shop", store=recording)
     instrument()

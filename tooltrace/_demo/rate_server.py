@@ -1,4 +1,4 @@
-"""A flaky exchange-rate service on loopback."""
+"""Serves exchange rates on loopback, and fails now and then."""
 
 import itertools
 import json
@@ -18,7 +18,7 @@ _FAILS_ONE_IN = 3
 
 @contextmanager
 def rate_server() -> Iterator[int]:
-    """Serve `/CURRENCY` for the length of the block, and give the port."""
+    """Serve `/CURRENCY` for the length of the block, and yield the port."""
     requests = itertools.count()
 
     class Handler(BaseHTTPRequestHandler):
@@ -33,7 +33,7 @@ def rate_server() -> Iterator[int]:
             self.wfile.write(json.dumps({"rate": RATES.get(currency)}).encode())
 
         def log_message(self, format: str, *args: object) -> None:
-            """Stay out of the progress bar."""
+            """Log nothing, since that would break up the progress bar."""
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -1,4 +1,4 @@
-"""What the scripted model asks for, mistakes included. It decides no outcome."""
+"""Scripts the tool calls that the demo's model makes, mistakes included. It decides no outcome."""
 
 import random
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ Turn = list[tuple[str, dict[str, Any]]]
 
 
 class ScriptedModel(BaseChatModel):
-    """Asks for each of its turns in order, and then ends the conversation."""
+    """A chat model that requests the calls of each turn in order, and then stops."""
 
     turns: list[Turn]
 
@@ -37,7 +37,10 @@ class ScriptedModel(BaseChatModel):
 
 
 def conversation_turns(number: int, *, is_confused: bool) -> list[Turn]:
-    """If `is_confused`, the model takes `find_order` for the way to list orders."""
+    """Return the model's turns in one conversation. The same number gives the same turns.
+
+    If `is_confused`, the model first tries `find_order` when it wants a list of orders.
+    """
     rng = random.Random(number)
     order = rng.choice(ORDERS)
     look_up = ("get_order", {"order_id": order})
@@ -64,11 +67,14 @@ def conversation_turns(number: int, *, is_confused: bool) -> list[Turn]:
 
 
 def _policy_call(rng: random.Random) -> tuple[str, dict[str, Any]]:
+    """Return a call to `read_policy`, now and then for a file that is missing or forbidden."""
     names = [*POLICIES, "refunds.txt", "../accounts.txt"]
     return "read_policy", {"name": rng.choices(names, weights=[9, 9, 9, 1, 1])[0]}
 
 
 def _refund_turns(order: int, rng: random.Random) -> list[Turn]:
+    """Return the turns of a refund, in which the model often gets the amount wrong at first."""
+
     def refund(amount: object) -> Turn:
         arguments = {"order_id": order, "amount": amount, "notify": "customer@example.com"}
         return [("refund_order", arguments)]

@@ -1,4 +1,4 @@
-"""Spreads what the demo has recorded in seconds over the last few days."""
+"""Spreads the demo's calls, which take only seconds to record, over the last few days."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def copy_with_made_up_times(
 
 
 def _made_up_age(progress: float) -> timedelta:
-    """Return how long ago the conversation was that this share of all came before."""
+    """Return how long ago a conversation began, given its place in the demo from 0 to 1."""
     left = 1 - progress
     if left <= _LAST_DAY_SHARE:
         return _LAST_DAY * left / _LAST_DAY_SHARE

@@ -39,6 +39,7 @@ _OPERATORS: dict[type, Callable[[float, float], float]] = {
 
 
 def create_shop(folder: Path) -> None:
+    """Write the shop's policy files and database into the folder."""
     for name, text in POLICIES.items():
         (folder / name).write_text(text, encoding="utf-8")
     rows = [
@@ -51,6 +52,7 @@ def create_shop(folder: Path) -> None:
 
 
 def shop_tools(folder: Path, policies: Path, rate_port: int, *, is_fixed: bool) -> list[BaseTool]:
+    """Return the agent's tools. With `is_fixed`, `find_order` has its clearer description."""
     direct = build_opener(ProxyHandler({}))
 
     @tool
@@ -119,7 +121,7 @@ def shop_tools(folder: Path, policies: Path, rate_port: int, *, is_fixed: bool) 
 
 
 def run_long_call(stop: threading.Event, folder: Path) -> None:
-    """Keep counting refunds, so that the board has a call in flight to show."""
+    """Keep one tool call running until `stop` is set, so that the board has one in flight."""
 
     @traced(category="orders", risk="read")
     def watch_refunds(every_seconds: float) -> None:
@@ -132,12 +134,14 @@ def run_long_call(stop: threading.Event, folder: Path) -> None:
 
 
 def _execute(folder: Path, statement: str, *values: object) -> list[dict[str, Any]]:
+    """Run one SQL statement on the shop's database, and return its rows."""
     with closing(sqlite3.connect(folder / "shop.db")) as database, database:
         database.row_factory = sqlite3.Row
         return [dict(row) for row in database.execute(statement, values)]
 
 
 def _evaluate(node: ast.expr) -> float:
+    """Return the value of an expression that has only numbers and + - * /."""
     if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
         return node.value
     if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:

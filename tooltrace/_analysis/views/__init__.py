@@ -1,1 +1,1 @@
-"""The data behind each page of the board."""
+"""Queries the data behind each page of the board."""

@@ -1,4 +1,4 @@
-"""The conversations in which a tool failed, or was tried in vain."""
+"""Finds the conversations in which a tool failed, or was tried before another gave the answer."""
 
 from collections import Counter
 from datetime import datetime
@@ -16,7 +16,7 @@ MAX_LISTED = 100
 class AffectedConversation(NamedTuple):
     id: str
     service: str
-    # How many of its calls are meant, and the latest of them.
+    # How many of the conversation's calls match, and the id and start of the latest.
     calls: int
     call_id: str
     at: datetime
@@ -33,6 +33,7 @@ class AffectedConversations(NamedTuple):
 def conversations_with_calls(
     session: Session, scope: Scope, matching: CallFilter
 ) -> AffectedConversations:
+    """Return the latest conversations that have a matching call, and how many have one."""
     where, params = condition(session, scope, matching)
     sql = f"""
         SELECT count(*) OVER (), {CONVERSATION} AS conversation, service, count(*),

@@ -1,4 +1,4 @@
-"""Cuts a period into round lengths of time, on the viewer's clock."""
+"""Cuts a period into buckets of a round length, such as 5 minutes, on the viewer's clock."""
 
 from bisect import bisect_right
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -26,6 +26,7 @@ class TimeBuckets(msgspec.Struct, frozen=True):
 
     @classmethod
     def for_period(cls, first: datetime, last: datetime, zone: tzinfo = UTC) -> Self:
+        """Return about `MAX_BUCKETS` buckets or fewer, which cover `first` to `last`."""
         start, end = int(first.timestamp()), int(last.timestamp())
         least = (end - start + 1) / MAX_BUCKETS
         seconds = next((n for n in _LENGTHS if n >= least), ceil(least / _DAY) * _DAY)
@@ -49,7 +50,11 @@ class TimeBuckets(msgspec.Struct, frozen=True):
         return datetime.fromtimestamp(self.edges[index], UTC)
 
     def index_sql(self, dialect: Dialect) -> str:
-        """Return a call's bucket. A call that arrives after the cut was made joins the nearest."""
+        """Return the SQL for the index of a call's bucket.
+
+        A call outside the buckets, such as one that arrived since they were made, joins the
+        nearest.
+        """
 
         def index_between(first: int, last: int) -> str:
             origin = self.edges[first] - first * self.seconds

@@ -1,4 +1,4 @@
-"""Calls a page at a time, newest first."""
+"""Lists calls a page at a time, newest first, and tells of those outside the period."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -17,6 +17,8 @@ SEARCHED_CALLS = 250_000
 
 
 class CallPage(msgspec.Struct, frozen=True, kw_only=True):
+    """One page of calls, with what the pager needs."""
+
     records: list[CallRecord]
     number: int
     offset: int
@@ -55,7 +57,7 @@ def call_page(session: Session, scope: Scope, matching: CallFilter, number: int)
 
 
 class MatchesOutsidePeriod(NamedTuple):
-    """Calls that match, but are not in the period."""
+    """The latest matching call before the period, and the latest one after it."""
 
     older: CallRecord | None
     newer: CallRecord | None

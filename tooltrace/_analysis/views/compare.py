@@ -1,4 +1,4 @@
-"""A comparison whose two sides are filled in where the user has not named them."""
+"""Gathers the Compare page's data, choosing any side that the user has not named."""
 
 from collections import Counter
 from datetime import datetime
@@ -13,6 +13,8 @@ _MAX_VALUES = 200
 
 
 class _KeyValue(NamedTuple):
+    """One value of the compared key, such as the release 1.4."""
+
     name: str
     calls: int
     first_at: datetime
@@ -34,7 +36,7 @@ class ComparePage(NamedTuple):
 def compare_page(
     session: Session, scope: Scope, by: str, old: str | None, new: str | None
 ) -> ComparePage:
-    """Compare `new` with `old`. By default those are the newest value and the one it replaced."""
+    """Compare two values of the key `by`, by default the newest and the one that it replaced."""
     # A filter on the very key that is compared would empty one side.
     scope = scope.replace(where=tuple(pair for pair in scope.where if pair[0] != by))
     named = [name for name in (old, new) if name]
@@ -71,9 +73,10 @@ def _key_values(session: Session, scope: Scope, by: str, named: list[str]) -> di
 
 
 def _default_baseline(values: dict[str, _KeyValue], new: str | None, by: str) -> str | None:
-    """Return the release before `new`. For any other key, return the busiest other value.
+    """Return the value to compare `new` with, if the user has named none.
 
-    Values of the same service come first.
+    That is the release before `new`, or for any other key the busiest other value. Values of the
+    same service come first.
     """
     others = [value for value in values.values() if value.name != new]
     if given := values.get(new or ""):

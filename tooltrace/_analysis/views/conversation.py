@@ -1,4 +1,4 @@
-"""Conversations, and the chain of calls in one."""
+"""Lists recent conversations, and lays out one conversation's calls as a timeline."""
 
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -22,10 +22,12 @@ _TICK = timedelta(microseconds=1)
 
 
 class TimelineStep(NamedTuple):
+    """One call in a timeline, with its place and its links to earlier calls."""
+
     number: int
     call: CallRecord
     depth: int
-    # From the start of the first call.
+    # The time since the conversation's first call started.
     offset_seconds: float
     # The numbers of the failed call that this one retries, and of the first identical call.
     retries: int | None
@@ -35,7 +37,7 @@ class TimelineStep(NamedTuple):
 
 class Timeline(msgspec.Struct, frozen=True, kw_only=True):
     steps: list[TimelineStep]
-    # More than there are steps, for a conversation past the limit.
+    # This counts every call, so it exceeds the steps once a conversation is past `MAX_STEPS`.
     calls: int
     # The failures that were not expected, and those that were.
     failures: int
@@ -79,7 +81,7 @@ def timeline(session: Session, conversation: str) -> Timeline:
 
 
 def find_timeline(session: Session, typed: str) -> Timeline:
-    """Return the timeline, and forgive spaces around the id."""
+    """Return the timeline for an id as typed, or else for the id without spaces around it."""
     found = timeline(session, typed)
     return found if found.calls or typed == typed.strip() else timeline(session, typed.strip())
 
@@ -111,6 +113,7 @@ def recent_conversations(session: Session, scope: Scope) -> list[ConversationSum
 
 
 def _merge_summaries(parts: list[ConversationSummary]) -> ConversationSummary:
+    """Add up one conversation's summaries, of which there is one for each service."""
     return ConversationSummary(
         id=parts[0].id,
         services=sorted(service for part in parts for service in part.services),
@@ -123,6 +126,7 @@ def _merge_summaries(parts: list[ConversationSummary]) -> ConversationSummary:
 
 
 def _build_steps(records: list[CallRecord]) -> list[TimelineStep]:
+    """Number the calls in tree order, and mark the retries and repeats."""
     ordered = _in_tree_order(records)
     numbers = {record.id: number for number, (record, _) in enumerate(ordered, 1)}
     firsts: dict[tuple[str, str, str], CallRecord] = {}
@@ -149,12 +153,13 @@ def _build_steps(records: list[CallRecord]) -> list[TimelineStep]:
 
 
 def _in_tree_order(records: list[CallRecord]) -> list[tuple[CallRecord, int]]:
+    """Return each call with its depth, ordered so that its children follow it."""
     ids = {record.id for record in records}
     children: defaultdict[str | None, list[CallRecord]] = defaultdict(list)
     for record in records:
         children[record.parent_id if record.parent_id in ids else None].append(record)
     placed: dict[str, tuple[CallRecord, int]] = {}
-    # After the roots come all the calls, since imported ones can be each other's parents.
+    # Imported calls can be each other's parents and so have no root. After the roots, try them all.
     waiting = [(record, 0) for record in reversed(children[None] + records)]
     while waiting:
         record, depth = waiting.pop()

@@ -1,4 +1,4 @@
-"""One tool's definition, and its figures before and after each change to it."""
+"""Finds one tool's definition, and its figures before and after each change to it."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -41,7 +41,10 @@ class DefinitionHistory(NamedTuple):
 def definition_history(
     session: Session, scope: Scope, revisions: int | None
 ) -> DefinitionHistory | None:
-    """Return None if the scope's tool was not offered. `revisions` keeps only the latest ones."""
+    """Return the definition of the scope's tool and its changes, or None if it was not offered.
+
+    `revisions` is how many of the latest changes to compare, or None for all.
+    """
     offers = {key: own for key, own in offers_in(session, scope).items() if key[1] == scope.tool}
     if not offers:
         return None
@@ -69,6 +72,11 @@ def _compare_versions(
     after: Version,
     end: datetime | None,
 ) -> Revision:
+    """Compare a tool's calls before and after one change to its definition.
+
+    The sides are two releases if each had only one version. Otherwise they are the time before the
+    change, and the time from it until `end`.
+    """
     hashes = defaultdict(set)
     for use in offers.defined:
         hashes[use.release].add(use.schema_hash)

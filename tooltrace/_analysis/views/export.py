@@ -1,4 +1,4 @@
-"""Calls as files, a chunk at a time."""
+"""Encodes calls as CSV or JSON lines, a chunk at a time."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ from tooltrace._analysis.calls import every_field
 from tooltrace._model.record import CallRecord
 
 _CHUNK_CALLS = 1_000
-# What a spreadsheet would run. Some also take the full-width signs.
+# A spreadsheet would run a cell that starts like this. Some also take the full-width signs.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 
 
@@ -23,7 +23,7 @@ def as_json_lines(records: Iterable[CallRecord]) -> Iterator[bytes]:
 
 
 def as_csv(records: Iterable[CallRecord]) -> Iterator[bytes]:
-    """Yield a column for each field. An apostrophe goes before text that looks like a formula."""
+    """Yield CSV with a column for each field. Text that looks like a formula gets an apostrophe."""
     # Without the byte-order mark, Excel garbles Chinese.
     yield _csv_text([CallRecord.__struct_fields__]).encode("utf-8-sig")
     for chunk in _in_chunks(records):
@@ -39,7 +39,7 @@ def _in_chunks(records: Iterable[CallRecord]) -> Iterator[list[CallRecord]]:
 
 def _csv_text(rows: Iterable[Iterable[str]]) -> str:
     text = io.StringIO()
-    # Quoted throughout, for spreadsheets that also split on semicolons.
+    # Every cell is quoted, for spreadsheets that also split on semicolons.
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
     return text.getvalue()
 

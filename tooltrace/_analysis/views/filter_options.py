@@ -1,4 +1,4 @@
-"""The names and values that a filter can offer."""
+"""Finds the services, tools and values that the board's menus offer."""
 
 from collections import Counter, defaultdict
 
@@ -19,6 +19,7 @@ SAMPLED_CALLS = 2_000
 
 
 def service_names(session: Session, scope: Scope) -> list[str]:
+    """Return the services that have a finished or running call in the scope, sorted."""
     where, params = within(session, scope)
     sql = f"SELECT DISTINCT service FROM calls WHERE {where} ORDER BY service LIMIT {MAX_NAMES}"
     stored = {name for (name,) in session.query(sql, params)}

@@ -1,4 +1,4 @@
-"""Every tool at a glance."""
+"""Gathers the figures, findings and charts of the Overview page."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -24,6 +24,8 @@ _MAX_TREND_POINTS = 25
 
 
 class TrendPoint(NamedTuple):
+    """One bar of the small chart in a tool's row."""
+
     calls: int
     # The failures that were not expected, and those that were.
     failures: int
@@ -54,7 +56,10 @@ def overview(
     *,
     zone: tzinfo = UTC,
 ) -> Overview | None:
-    """Return None if the scope has no calls. `on_figures` gets the rows before they are judged."""
+    """Return the Overview page's data, or None if the scope has no calls.
+
+    `on_figures` gets the rows early, before the slower search for findings gives them a status.
+    """
     if not (rows := measure(session, scope)):
         return None
     on_figures(rows)
@@ -100,6 +105,7 @@ def overview(
 def _trends(
     buckets: TimeBuckets, counts: list[tuple[str, str, int, str, bool | None, int]]
 ) -> dict[ToolKey, list[TrendPoint]]:
+    """Return each tool's small chart, merging neighbouring buckets so that it has few bars."""
     merged = -(-buckets.count // _MAX_TREND_POINTS)
     calls: defaultdict[ToolKey, Counter[int]] = defaultdict(Counter)
     failed: defaultdict[ToolKey, Counter[int]] = defaultdict(Counter)

@@ -1,4 +1,4 @@
-"""Which release a tool is running, however long ago that began."""
+"""Finds which releases of a tool are running, however long ago they began."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _HAS_RELEASE = "release IS NOT NULL"
 class Release(NamedTuple):
     name: str
     first_seen: datetime
-    # When it last arrived, if that was in the period.
+    # The latest change to this release, if that was in the period.
     deployment: Change | None
 
 

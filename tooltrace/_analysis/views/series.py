@@ -1,4 +1,4 @@
-"""Figures over time. Each series has a value, or None, for every bucket."""
+"""Computes figures over time. Each series has a value, or None, for every bucket."""
 
 from collections.abc import Iterable
 
@@ -33,7 +33,7 @@ class ToolTimeSeries(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class LatencyPercentiles(msgspec.Struct, frozen=True, kw_only=True):
-    """Over the whole scope. P95 is in the tool's health."""
+    """Latency percentiles over the whole scope. P95 is in `ToolHealth`."""
 
     p50_seconds: float | None
     p99_seconds: float | None
@@ -42,6 +42,7 @@ class LatencyPercentiles(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def tool_series(session: Session, scope: Scope, buckets: TimeBuckets) -> ToolTimeSeries:
+    """Return every series that the Tool page can chart."""
     where, params = within(session, scope)
     bucket = buckets.index_sql(session.dialect)
     counts = session.query(
@@ -71,7 +72,10 @@ def latency_percentiles(session: Session, scope: Scope) -> LatencyPercentiles:
 def outcome_series(
     buckets: TimeBuckets, counts: Iterable[tuple[int, str, bool | None, int]]
 ) -> dict[str, Values]:
-    """Add up rows of bucket, outcome, whether it was expected, and count."""
+    """Return a series of counts for each outcome.
+
+    Each row of `counts` has a bucket's index, an outcome, whether it was expected, and a count.
+    """
     names = [*(outcome.value for outcome in Outcome), EXPECTED_SERIES]
     series: dict[str, Values] = {name: [0] * buckets.count for name in names}
     for index, outcome, is_expected, count in counts:
@@ -81,14 +85,17 @@ def outcome_series(
 
 
 def success_series(outcomes: dict[str, Values]) -> Values:
+    """Return each bucket's success rate, given the result of `outcome_series`."""
     judged = (Outcome.OK, *FAILURES, EXPECTED_SERIES)
     columns = zip(*(outcomes[name] for name in judged), strict=True)
     return [ratio(counts[0], sum(count or 0 for count in counts)) for counts in columns]
 
 
 def _aggregates_sql(dialect: Dialect) -> dict[str, str]:
+    """Return the SQL aggregate for each figure, by its field in `ToolTimeSeries`."""
+
     def duration(level: float, condition: str = "true") -> str:
-        # Cheaper than a filtered aggregate.
+        # CASE is cheaper than a filtered aggregate.
         timed = f"CASE WHEN {IS_TIMED} AND {condition} THEN duration_seconds END"
         return dialect.quantile(timed, level)
 

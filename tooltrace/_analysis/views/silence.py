@@ -1,4 +1,4 @@
-"""Tools and services that make no more calls. Their figures describe the past, however good."""
+"""Finds tools and services that have stopped making calls, whose figures describe only the past."""
 
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -22,9 +22,10 @@ class VanishedTool(NamedTuple):
 
 
 def silent_seconds(row: ToolHealth, until: datetime | None, found: list[Finding]) -> float | None:
-    """Return how long before the period's end the calls stopped, if that is unlike their pace.
+    """Return how long a tool had been silent at the period's end, or None if that is usual.
 
-    It always is, if `found` says that the tool's whole service is silent.
+    A tool is silent after 30 minutes and 20 of its average gaps without a call, or if `found` has a
+    `silence` finding for its service.
     """
     now = datetime.now(UTC)
     silence = min(until or now, now) - row.last_call_at
@@ -35,7 +36,7 @@ def silent_seconds(row: ToolHealth, until: datetime | None, found: list[Finding]
 
 
 def silent_services(session: Session, scope: Scope) -> list[Finding]:
-    """Return the scope's `silence` findings. With no rows to judge, that takes little work."""
+    """Return the scope's `silence` findings, without the cost of judging any tool."""
     found = findings(session, scope.replace(tool=None), rows=[], only_urgent=True)
     return [finding for finding in found if finding.kind == "silence"]
 

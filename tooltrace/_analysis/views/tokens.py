@@ -1,4 +1,4 @@
-"""Where a catalogue's tokens go: to definitions, or to results."""
+"""Adds up the tokens that tools spend on their definitions and on their results."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""One tool in depth."""
+"""Gathers the figures, findings, errors and charts of the Tool page."""
 
 from datetime import UTC, tzinfo
 from typing import NamedTuple
@@ -35,6 +35,8 @@ class InventedName(NamedTuple):
 
 
 class Breakdown(NamedTuple):
+    """A tool's health for each value of one key, such as each release."""
+
     # Every key that the tool's calls have, and the one that `rows` are split by.
     keys: list[str]
     by: str | None
@@ -63,7 +65,10 @@ class ToolPage(msgspec.Struct, frozen=True, kw_only=True):
 def tool_page(
     session: Session, scope: Scope, by: str | None = None, *, zone: tzinfo = UTC
 ) -> ToolPage | None:
-    """Return the scope's worst tool, or None if it has no calls. `by` is the key to compare by."""
+    """Return the Tool page's data for the scope's worst tool, or None if it has no calls.
+
+    `by` is the key for the breakdown.
+    """
     rows, found = assess(session, scope)
     if not rows:
         return None
@@ -95,7 +100,10 @@ def tool_page(
 
 
 def _breakdown(session: Session, scope: Scope, found: list[Finding], by: str | None) -> Breakdown:
-    """With no key given, take the one that a finding blames, or else the first that varies."""
+    """Split a tool's health by the key `by`.
+
+    With no key given, take the one that a `segment` finding blames, or else the first that varies.
+    """
     values = segment_values(session, scope)
     blamed = (each.evidence["field"] for each in found if each.kind == "segment")
     varied = (key for key in SEGMENT_FIELDS if len(values.get(key, ())) > 1)
@@ -107,6 +115,7 @@ def _breakdown(session: Session, scope: Scope, found: list[Finding], by: str | N
 
 
 def _invented_names(session: Session, scope: Scope) -> list[InventedName]:
+    """Return the commonest of the tool names that the model called and that do not exist."""
     where, params = within(session, scope)
     sql = f"""
         SELECT tool, count(*) AS total, {session.dialect.arg_max("id", "started_at")}

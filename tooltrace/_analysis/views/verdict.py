@@ -1,4 +1,4 @@
-"""Why a call has its outcome, and the lines for `tooltrace.toml` that would give it another."""
+"""Explains a call's outcome, and suggests lines for `tooltrace.toml` that would change it."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -40,16 +40,17 @@ _RULE_DESCRIPTIONS = {
 
 
 class VerdictExplanation(NamedTuple):
-    # What the rule goes by, where its name may not say.
+    # Why the rule applied, as a clause. It is None where the rule's name says enough.
     rule_description: str | None
+    # Whether the tool's own code decided, which the file cannot overrule.
     is_by_code: bool = False
     # The phrase in the file that decided.
     phrase: str | None = None
     # The outcome that the file overruled.
     uncorrected: Outcome | None = None
-    # The likeliest first.
+    # Lines that would give the call another outcome, with the likeliest correction first.
     suggestions: Sequence[Suggestion] = ()
-    # For a tool that returns documents, which may say anything.
+    # Lines that switch off the text rules, for a tool that returns documents.
     without_text_rules: Suggestion | None = None
     # The call has text, but no words that the tool's other calls lack.
     has_no_distinctive_words: bool = False
