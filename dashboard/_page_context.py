@@ -9,8 +9,8 @@ import streamlit as st
 from tooltrace._analysis.calls import extent, running_calls
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.views.call_list import OlderCalls, older_calls
 from tooltrace._analysis.views.filter_options import segment_values, service_names
-from tooltrace._analysis.views.older import OlderCalls, older_calls
 from tooltrace._config import read_file
 from tooltrace._errors import InputError
 from tooltrace._store import Session, Store

@@ -22,10 +22,10 @@ from tooltrace._analysis.calls import CallFilter
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.views import call_list
 from tooltrace._analysis.views.buckets import MAX_BUCKETS, TimeBuckets
+from tooltrace._analysis.views.call_list import older_calls
 from tooltrace._analysis.views.conversation import recent_conversations, timeline
 from tooltrace._analysis.views.export import as_csv
 from tooltrace._analysis.views.filter_options import segment_values, service_names, tool_keys
-from tooltrace._analysis.views.older import older_calls
 from tooltrace._analysis.views.overview import overview
 from tooltrace._analysis.views.series import tool_series
 from tooltrace._analysis.views.tool import tool_page

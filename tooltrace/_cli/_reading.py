@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Concatenate, TypeVar
+from typing import Concatenate, TypedDict, TypeVar
 
 import click
 from click.core import ParameterSource
@@ -44,36 +44,36 @@ _OPTIONS = (
 )
 
 
+class ScopeOptions(TypedDict):
+    """The options that select calls, which a command takes as its keyword arguments."""
+
+    since: str
+    until: str | None
+    service: str | None
+    tool: str | None
+    where: tuple[str, ...]
+
+
 def reader_options(command: _Command) -> _Command:
-    """Give a command `store`, `since`, `until`, `service`, `tool`, `where` and `as_json`."""
+    """Give a command the options `store` and `as_json`, and those of `ScopeOptions`."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
 
 
 def parse_reader_options(
-    store: str | None,
-    since: str,
-    until: str | None,
-    service: str | None,
-    tool: str | None,
-    where: tuple[str, ...],
+    store: str | None, filters: ScopeOptions, *, is_lookup: bool = False
 ) -> tuple[Source, Scope]:
     """Return the source and scope that `reader_options` name.
 
-    An age such as `1h` counts back from the clock of the store's machine.
+    An age such as `1h` counts back from the clock of the store's machine. With `is_lookup`, the
+    calls are named by id or file, so they are found at any age unless `--since` was given.
     """
+    since_source = click.get_current_context().get_parameter_source("since")
+    if is_lookup and since_source is ParameterSource.DEFAULT:
+        filters = {**filters, "since": "all"}
     source = open_source(_config.store_location(store))
-    now = source.now()
-    return source, Scope.parse(
-        since=since, until=until, service=service, tool=tool, where=where, now=now
-    )
-
-
-def effective_since(names: tuple[str, ...], since: str) -> str:
-    """Return `since`, or `all` if calls are named by id or file and `--since` was not given."""
-    source = click.get_current_context().get_parameter_source("since")
-    return "all" if names and source is ParameterSource.DEFAULT else since
+    return source, Scope.parse(**filters, now=source.now())
 
 
 def store_flag(given: str | None) -> str:

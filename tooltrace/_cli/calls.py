@@ -1,6 +1,7 @@
 """`tooltrace calls` lists the recorded calls."""
 
 from collections.abc import Iterable
+from typing import Unpack
 
 import click
 import msgspec
@@ -18,8 +19,8 @@ from tooltrace._analysis.calls import (
 )
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import (
+    ScopeOptions,
     ask,
-    effective_since,
     explain_no_calls,
     parse_reader_options,
     reader_options,
@@ -47,11 +48,6 @@ _RUNNING_SHOWN = 10
 )
 def command(
     store: str | None,
-    since: str,
-    until: str | None,
-    service: str | None,
-    tool: str | None,
-    where: tuple[str, ...],
     as_json: bool,
     conversation: str | None,
     outcome: tuple[str, ...],
@@ -60,11 +56,10 @@ def command(
     search: str | None,
     ids: tuple[str, ...],
     limit: int | None,
+    **filters: Unpack[ScopeOptions],
 ) -> None:
     """List recorded calls, oldest first."""
-    source, scope = parse_reader_options(
-        store, effective_since(ids, since), until, service, tool, where
-    )
+    source, scope = parse_reader_options(store, filters, is_lookup=bool(ids))
     matching = CallFilter.parse(
         conversation=conversation,
         outcome=outcome,

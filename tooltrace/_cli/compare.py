@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from typing import Unpack
 
 import click
 from rich.console import Console
@@ -11,7 +12,7 @@ from tooltrace._analysis.catalogue.comparison import Comparison, ToolComparison,
 from tooltrace._analysis.scope import SEGMENT_FIELDS
 from tooltrace._analysis.wording import NOTHING, counted, duration, percent
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import ask, parse_reader_options, reader_options
+from tooltrace._cli._reading import ScopeOptions, ask, parse_reader_options, reader_options
 from tooltrace._cli._table import TableRow, print_table
 from tooltrace._cli._terminal import print_indented
 
@@ -38,17 +39,13 @@ def command(
     old: str,
     new: str,
     store: str | None,
-    since: str,
-    until: str | None,
-    service: str | None,
-    tool: str | None,
-    where: tuple[str, ...],
     as_json: bool,
     by: str,
     fail_if_worse: bool,
+    **filters: Unpack[ScopeOptions],
 ) -> None:
     """Say whether each tool is better or worse in NEW than in OLD."""
-    source, scope = parse_reader_options(store, since, until, service, tool, where)
+    source, scope = parse_reader_options(store, filters)
     found = ask(source, compare, scope, old, new, by)
     with _terminal.until_pipe_closes():
         if as_json:

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from contextlib import redirect_stdout
 from tempfile import TemporaryDirectory
+from typing import Unpack
 
 import click
 import msgspec
@@ -14,8 +15,8 @@ from tooltrace._analysis.calls import CallFilter, every_field, extent, list_call
 from tooltrace._analysis.wording import counted, typed_error
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import (
+    ScopeOptions,
     ask,
-    effective_since,
     explain_no_calls,
     parse_reader_options,
     reader_options,
@@ -51,11 +52,6 @@ def command(
     target: str,
     files: tuple[str, ...],
     store: str | None,
-    since: str,
-    until: str | None,
-    service: str | None,
-    tool: str | None,
-    where: tuple[str, ...],
     as_json: bool,
     conversation: str | None,
     outcome: tuple[str, ...],
@@ -63,6 +59,7 @@ def command(
     limit: int,
     allow: tuple[str, ...],
     context: str | None,
+    **filters: Unpack[ScopeOptions],
 ) -> None:
     """Run recorded calls against today's code, and show what is fixed.
 
@@ -71,9 +68,7 @@ def command(
     if files and store is not None:
         raise InputError("give files or --store, and not both")
     store = _temporary_store_of(files) if files else store
-    source, scope = parse_reader_options(
-        store, effective_since(ids or files, since), until, service, tool, where
-    )
+    source, scope = parse_reader_options(store, filters, is_lookup=bool(ids or files))
     matching = CallFilter.parse(conversation=conversation, outcome=outcome, id=ids)
     replayer = Replayer(
         load_target(target, runnable_in),

@@ -2,6 +2,7 @@
 
 import sys
 from decimal import Decimal, DecimalException
+from typing import Unpack
 
 import click
 
@@ -13,6 +14,7 @@ from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, judged
 from tooltrace._analysis.scope import SEGMENT_FIELDS
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import (
+    ScopeOptions,
     ask,
     describe_missing_key,
     explain_no_calls,
@@ -59,21 +61,17 @@ _NO_CALLS = "there are no calls to judge"
 )
 def command(
     store: str | None,
-    since: str,
-    until: str | None,
-    service: str | None,
-    tool: str | None,
-    where: tuple[str, ...],
     as_json: bool,
     by: str | None,
     sort: str | None,
     fail_on: Severity | None,
     fail_under: str | None,
     large_output_chars: int,
+    **filters: Unpack[ScopeOptions],
 ) -> None:
     """Show each tool's health, worst first, and what to fix."""
     required = None if fail_under is None else _parse_rate(fail_under)
-    source, scope = parse_reader_options(store, since, until, service, tool, where)
+    source, scope = parse_reader_options(store, filters)
     answer = ask(
         source,
         report,

@@ -1,6 +1,7 @@
 """`tooltrace tools` shows what the model was offered, what it chose, and what that cost."""
 
 from collections.abc import Iterator
+from typing import Unpack
 
 import click
 import msgspec
@@ -12,6 +13,7 @@ from tooltrace._analysis.catalogue.tools import Catalogue, ToolUse, Total, catal
 from tooltrace._analysis.wording import NOTHING, about_tokens, compact, counted, percent
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import (
+    ScopeOptions,
     ask,
     explain_no_calls,
     parse_reader_options,
@@ -27,21 +29,13 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 @click.command("tools")
 @reader_options
-def command(
-    store: str | None,
-    since: str,
-    until: str | None,
-    service: str | None,
-    tool: str | None,
-    where: tuple[str, ...],
-    as_json: bool,
-) -> None:
+def command(store: str | None, as_json: bool, **filters: Unpack[ScopeOptions]) -> None:
     """Show which tools are offered, chosen and confused.
 
     Each has the tokens that its definition costs. With --tool, also show that tool's versions, and
     what was chosen in its place.
     """
-    source, scope = parse_reader_options(store, since, until, service, tool, where)
+    source, scope = parse_reader_options(store, filters)
     found = ask(source, catalogue, scope)
     with _terminal.until_pipe_closes():
         if as_json:

@@ -8,12 +8,15 @@ import msgspec
 from tooltrace._analysis.calls import CallFilter, calls, condition, extent
 from tooltrace._analysis.latest import latest
 from tooltrace._analysis.scope import Scope
+from tooltrace._analysis.sql import within
 from tooltrace._model.record import CallRecord
 from tooltrace._store import Session
 
 PAGE_CALLS = 50
 # A search reads all the text of each call, so it goes back this many calls at a time.
 SEARCHED_CALLS = 250_000
+# Counting older calls stops here, so that a long history costs no more than a short one.
+MAX_COUNTED = 10_000
 
 
 class CallPage(msgspec.Struct, frozen=True, kw_only=True):
@@ -73,3 +76,18 @@ def matches_outside_period(
         latest_of(scope.replace(since=None, until=scope.since)) if scope.since else None,
         latest_of(scope.replace(since=scope.until, until=None)) if scope.until else None,
     )
+
+
+class OlderCalls(NamedTuple):
+    calls: int = 0
+    has_more: bool = False
+
+
+def older_calls(session: Session, scope: Scope) -> OlderCalls:
+    """Count the calls that would be in the scope if its period had no start."""
+    if scope.since is None:
+        return OlderCalls()
+    where, params = within(session, scope.replace(since=None, until=scope.since))
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM calls WHERE {where} LIMIT {MAX_COUNTED + 1}) AS old"
+    [(count,)] = session.query(sql, params)
+    return OlderCalls(min(count, MAX_COUNTED), count > MAX_COUNTED)
