@@ -78,10 +78,13 @@ def measure(folder: Path) -> dict[str, list[list[float]]]:
             for name, address in pages.items():
                 with timed(name):
                     go(page, f"{address}&live=off")
-        for _ in range(ROUNDS):
-            with timed("Overview, its first table"):
-                page.evaluate(MOVE, "/?since=30d&live=off")
-                page.wait_for_selector("#draft, #tools")
+        for name, address, part in ROUNDS * [
+            ("Overview, its first table", pages["Overview"], "#draft, #tools"),
+            ("Call, before its corrections", pages["Call"], "#record"),
+        ]:
+            with timed(name):
+                page.evaluate(MOVE, f"{address}&live=off")
+                page.wait_for_function("(part) => document.querySelector(part)", arg=part)
             wait_until_drawn(page)
             go(page, "/running?live=off")
     return visits

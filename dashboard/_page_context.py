@@ -42,7 +42,7 @@ class PageContext:
         self.silences: list[Finding] = []
         # Whole seconds keep links short, and rounding up keeps every call on the page earlier.
         self.now = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
-        self._store = store
+        self.store = store
         # A user who chose no period may not know that the default one hides older calls.
         # A page for one id hides none.
         is_chosen = any(st.query_params.get(name) for name in ("since", "until", "id"))
@@ -87,7 +87,7 @@ class PageContext:
         Other readers wait while the store is open, so a page draws after the block.
         """
         period = self.scope.replace(service=None, tool=None, where=())
-        with self._store.session(self._show_progress) as session:
+        with self.store.session(self._show_progress) as session:
             self.approximate = session.approximate
             services, dropped = service_names(session, period), session.dropped()
             is_filtering = self._filter_slot.open
@@ -112,12 +112,12 @@ class PageContext:
     def explain_emptiness(self) -> None:
         """Say why there are no finished calls to show, and what to do about it."""
         scope = self.scope
-        with self._store.session() as session:
+        with self.store.session() as session:
             found = extent(session, scope.replace(since=None, until=None))
             running = running_calls(session, scope.replace(until=None))
             is_new = not (found.calls or session.running() or extent(session, Scope()).calls)
         if is_new:
-            draw("frame.welcome", store=str(self._store), port=st.get_option("server.port"))
+            draw("frame.welcome", store=str(self.store), port=st.get_option("server.port"))
         else:
             draw("frame.no_match", latest=found.last_at, running=running)
 

@@ -4,6 +4,7 @@ import html
 import re
 from contextlib import suppress
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -19,6 +20,7 @@ from tooltrace._rules.outcomes import SUCCESS
 from tooltrace._rules.outcomes.corrections import correct, ends_of, list_for
 from tooltrace._store import open_store
 from tooltrace.dashboard._html import render
+from tooltrace.dashboard._pages import call as call_page
 
 
 def recorded(name, *answers):
@@ -82,6 +84,24 @@ def test_it_names_the_rule_and_what_it_goes_by(shown):
         "[tools.read]\ntext_rules = false",
     ]
     assert re.findall(r"It changes (\d+)", text)[:2] == ["1", "2"]
+
+
+@pytest.mark.parametrize("is_refresh", [False, True])
+def test_the_call_is_drawn_before_its_corrections_are_counted(store, monkeypatch, is_refresh):
+    """On a refresh the earlier verdict stays, so no draft may replace it."""
+    [call] = recorded("read", "Error: disk full")
+    opened, steps = fill_store(store, [call]), []
+
+    def count(*arguments):
+        steps.append("count")
+        return explain_verdict(*arguments)
+
+    monkeypatch.setattr(call_page, "explain_verdict", count)
+    monkeypatch.setattr(call_page, "draw", lambda macro, **_: steps.append(macro[5:]))
+    monkeypatch.setattr(call_page.st, "query_params", {"id": call.id})
+    call_page.show(SimpleNamespace(session=opened.session, store=opened, is_refresh=is_refresh))
+    draft = [] if is_refresh else ["verdict_section"]
+    assert steps == ["detail", *draft, "record", "count", "verdict_section"]
 
 
 def test_it_says_what_the_file_decided(config_file, shown):

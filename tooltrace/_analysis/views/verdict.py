@@ -48,6 +48,12 @@ class VerdictExplanation(NamedTuple):
     phrase: str | None = None
     # The outcome that the file overruled.
     uncorrected: Outcome | None = None
+    # Whether the file could change the outcome, and the key in it that decides now.
+    is_correctable: bool = False
+    deciding_key: str | None = None
+    # Whether only the text of the result made the call a failure.
+    is_guess: bool = False
+    # The fields below need the store, so `explain_rule` leaves them empty.
     # Lines that would give the call another outcome, with the likeliest correction first.
     suggestions: Sequence[Suggestion] = ()
     # Lines that switch off the text rules, for a tool that returns documents.
@@ -56,7 +62,8 @@ class VerdictExplanation(NamedTuple):
     has_no_distinctive_words: bool = False
 
 
-def explain_verdict(session: Session, call: CallRecord, file: ConfigFile) -> VerdictExplanation:
+def explain_rule(call: CallRecord, file: ConfigFile) -> VerdictExplanation:
+    """Say which rule decided the call's outcome, and what the file had to do with it."""
     rules, note = file.rules_for(call.tool), call.uncorrected_verdict
     before = uncorrected(verdict_of(call), note, call.uncorrected_message)
     rule_description = _RULE_DESCRIPTIONS.get(call.outcome_rule or "")
@@ -64,21 +71,35 @@ def explain_verdict(session: Session, call: CallRecord, file: ConfigFile) -> Ver
         rule_description = "the result reads as a failure"
     if before.rule in FINAL_RULES or call.outcome is Outcome.UNKNOWN_TOOL:
         return VerdictExplanation(rule_description, before.rule in CODE_RULES)
-
     correction = correct_stored(before, note, call.output_preview or "", rules)
-    by_list = list_suggestions(session, call, file)
-    # A list that is tried later than the one that decides would never be reached.
-    names = list(takewhile(lambda name: name != correction.key, LISTS))
-    likeliest = "error" if call.outcome is Outcome.OK else "ok"
-    names.sort(key=lambda name: name != likeliest)
-    is_a_guess = before.is_guess and correction.key is None
     return VerdictExplanation(
         rule_description,
         phrase=correction.phrase,
         uncorrected=before.outcome if before.outcome is not call.outcome else None,
+        is_correctable=True,
+        deciding_key=correction.key,
+        is_guess=before.is_guess and correction.key is None,
+    )
+
+
+def explain_verdict(session: Session, call: CallRecord, file: ConfigFile) -> VerdictExplanation:
+    """Return what `explain_rule` does, and the lines that would give the call another outcome.
+
+    Counting what those lines would change reads the text of all the tool's calls, which takes
+    seconds in a large store.
+    """
+    rule = explain_rule(call, file)
+    if not rule.is_correctable:
+        return rule
+    by_list = list_suggestions(session, call, file)
+    # A list that is tried later than the one that decides would never be reached.
+    names = list(takewhile(lambda name: name != rule.deciding_key, LISTS))
+    likeliest = "error" if call.outcome is Outcome.OK else "ok"
+    names.sort(key=lambda name: name != likeliest)
+    rules_off = text_rules_suggestion(session, call.tool, file) if rule.is_guess else None
+    has_unlisted_text = text_of(call) is not None and rule.deciding_key is None
+    return rule._replace(
         suggestions=[by_list[name] for name in names if name in by_list],
-        without_text_rules=text_rules_suggestion(session, call.tool, file) if is_a_guess else None,
-        has_no_distinctive_words=not by_list
-        and text_of(call) is not None
-        and correction.key is None,
+        without_text_rules=rules_off,
+        has_no_distinctive_words=has_unlisted_text and not by_list,
     )
