@@ -16,6 +16,7 @@ from support.board import (
     go,
     new_tab,
     query_of,
+    show_charts,
     visit,
     wait_until_drawn,
 )
@@ -53,6 +54,7 @@ def tab(browser, folder):
 @pytest.fixture
 def page(tab):
     """The last page of every test must also be unbroken, and fit a phone."""
+    show_charts(tab, False)
     yield tab
     assert not tab.locator("[data-testid=stException]").count()
     wide = tab.viewport_size
@@ -188,6 +190,7 @@ def test_recorded_definitions_stay_text(page, path, query):
 
 
 def test_muted_findings_and_expected_errors_are_drawn_apart_from_the_others(page):
+    show_charts(page, True)
     visit(page, service="shop")
     expect(page.locator("#tools tr:has(.badge:has-text('Muted')) .name")).to_have_text(["export"])
     expect(page.locator("#muted .finding")).to_be_hidden()

@@ -19,7 +19,9 @@ from support.board import (
     follow,
     health_table,
     new_tab,
+    open_menu,
     query_of,
+    show_charts,
     visit,
     wait_until_drawn,
 )
@@ -52,6 +54,7 @@ def opened(browser, fleet, **options):
     page = new_tab(browser, timezone_id=ZONE, **options)
     page.goto(f"{fleet['url']}/running?live=off")
     wait_until_drawn(page)
+    show_charts(page, False)
     return page
 
 
@@ -67,14 +70,6 @@ def phone(browser, fleet):
 
 def row(page, tool):
     return page.locator(f"#tools tr:has([data-figure=tool]:text-is('{tool}'))")
-
-
-def options(page, menu):
-    page.get_by_role("combobox", name=menu).click()
-    page.get_by_role("option").first.wait_for()
-    texts = page.get_by_role("option").all_text_contents()
-    page.keyboard.press("Escape")
-    return texts
 
 
 def test_findings_are_told_apart_and_their_lines_mute_them(page, fleet, config_file):
@@ -186,7 +181,8 @@ def test_the_tool_menu_tells_services_and_long_names_apart(page):
     choose(page, "Tool", "search · support")
     assert query_of(page)["in"] == "support"
     visit(page, "tool", service="docs")
-    shown = options(page, "Tool")
+    shown = open_menu(page, "Tool").all_text_contents()
+    page.keyboard.press("Escape")
     assert len({text[-2:] for text in shown}) == len(shown) > 5
     assert max(map(len, shown)) < 40
     choose(page, "Tool", shown[3])
@@ -213,7 +209,6 @@ def test_a_hung_call_can_be_reached_from_anywhere(page, fleet):
         ("", {}),
         ("tool", {"tool": "charge"}),
         ("tool", {"service": "docs"}),
-        ("calls", {"risk": RISKS}),
         ("conversation", {}),
         ("conversation", {"id": "night crawl"}),
         ("running", {}),
@@ -227,6 +222,7 @@ def test_nothing_leaves_a_phones_screen(phone, path, query):
 
 def test_on_a_phone_a_call_and_the_chosen_risks_can_be_read(phone):
     visit(phone, "calls", risk=RISKS)
+    assert phone.evaluate(OVERFLOWING) == []
     for risk in RISKS.split(","):
         chip = phone.locator("[data-tag]").filter(has_text=re.compile(f"^{risk}"))
         expect(chip).to_be_in_viewport(ratio=1)

@@ -14,7 +14,16 @@ import pytest
 from playwright.sync_api import expect
 
 import tooltrace
-from support.board import board_of, follow, health_table, new_tab, query_of, visit, wait_until_drawn
+from support.board import (
+    board_of,
+    follow,
+    health_table,
+    new_tab,
+    open_menu,
+    query_of,
+    visit,
+    wait_until_drawn,
+)
 from support.processes import free_port, run_python, running, wait_for
 from support.stores import fill_store, make_record
 from tooltrace._analysis import wording
@@ -120,14 +129,6 @@ def tooltip_of_a_change(page):
     return "".join(page.locator("#vg-tooltip-element").all_inner_texts())
 
 
-def services_offered(page):
-    """Empty if the menu closed again, as it does while the page is still scrolling up to it."""
-    if not page.get_by_role("option").count():
-        page.get_by_role("combobox", name="Service").click()
-        page.wait_for_timeout(300)
-    return page.get_by_role("option").all_text_contents()
-
-
 def test_the_table_agrees_with_the_calls_made(page, folder):
     visit(page, service="shop")
     rows = health_table(page)
@@ -175,7 +176,7 @@ def test_three_clicks_lead_from_a_finding_to_its_conversation(page):
 def test_the_controls_change_the_address_and_follow_the_user(page):
     visit(page, service="old")
     expect(page.get_by_text("No calls in this period")).to_be_visible()
-    page.get_by_role("combobox", name="Time range").click()
+    open_menu(page, "Time range")
     page.get_by_role("option", name="Last 7 days").click()
     expect(page.locator("#tools tbody tr")).to_have_count(1)
     follow(page, "nav >> text=Calls")
@@ -195,7 +196,7 @@ def test_the_controls_change_the_address_and_follow_the_user(page):
 
 def test_calls_are_filtered_paged_and_exported(page):
     visit(page, "calls", service="shop")
-    page.get_by_role("combobox", name="Any risk").click()
+    open_menu(page, "Any risk")
     page.get_by_role("option", name="irreversible").click()
     expect(page.locator("#count")).to_contain_text("1 to 50 of 60 calls")
     follow(page, "text=Older")
@@ -238,7 +239,7 @@ def test_recorded_markup_stays_text(page, path, query):
     assert MARKUP in page.get_by_test_id("stMain").inner_text()
     if path == "tool":
         assert MARKUP in wait_for(lambda: tooltip_of_a_change(page))
-        assert wait_for(lambda: services_offered(page))[1].endswith(MARKUP[-20:])
+        assert open_menu(page, "Service").all_text_contents()[1].endswith(MARKUP[-20:])
     assert not page.locator("img:not(nav img), hr").count()
     page.keyboard.press("Escape")
 
@@ -259,6 +260,19 @@ def test_a_bad_link_is_explained(page, path, query, says):
     expect(page.locator(".empty")).to_contain_text(says)
 
 
+def stop_clock(page, seconds):
+    """Move the tab's clock on and stop it there, and let its refresh timer tick a few times."""
+    page.evaluate(
+        """(seconds) => {
+            const at = Date.now() + seconds * 1000;
+            Date.now = () => at;
+            return new Promise((done) => setTimeout(done, 750));
+        }""",
+        seconds,
+    )
+    wait_until_drawn(page)
+
+
 def test_a_running_call_shows_and_the_refresh_waits_for_the_user(page, folder):
     visit(page, "running", live="on")
     expect(page.get_by_text("No call is running")).to_be_visible()
@@ -268,10 +282,11 @@ def test_a_running_call_shows_and_the_refresh_waits_for_the_user(page, folder):
         print(MARKUP, file=agent.stdin, flush=True)
         agent.stdout.readline()
         expect(page.locator("#running")).to_contain_text(MARKUP)
+        stop_clock(page, 0)
         page.locator("h1").select_text()
-        wait_until_drawn(page)
         agent.communicate("\n")
-    page.wait_for_timeout(4000)
+    # A refresh is now long overdue, but a selection holds it for 30 s.
+    stop_clock(page, 25)
     assert page.locator("#running").is_visible()
-    page.evaluate("getSelection().empty()")
+    page.evaluate("() => { getSelection().empty(); Date.now = () => +new Date() + 25_000; }")
     expect(page.get_by_text("No call is running")).to_be_visible()

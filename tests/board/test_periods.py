@@ -20,7 +20,6 @@ from support.board import (
 from support.stores import fill_store, make_record
 
 ZONE = ZoneInfo("America/New_York")
-TODAY = datetime.now(ZONE).date()
 # A call every ten minutes through the 25 hours of the day on which the clocks went back.
 LONG_DAY = datetime(2025, 11, 2, 4, tzinfo=UTC)
 THAT_DAY = {"since": "2025-11-02T04:00:00Z", "until": "2025-11-03T05:00:00Z"}
@@ -29,7 +28,7 @@ THAT_DAY = {"since": "2025-11-02T04:00:00Z", "until": "2025-11-03T05:00:00Z"}
 @pytest.fixture(scope="module")
 def tab(browser, tmp_path_factory):
     folder = tmp_path_factory.mktemp("periods") / "store"
-    midnight = datetime.combine(TODAY, time(), ZONE).astimezone(UTC)
+    midnight = datetime.combine(datetime.now(ZONE), time(), ZONE).astimezone(UTC)
     starts = [LONG_DAY + timedelta(minutes=10 * n) for n in range(150)]
     starts += [midnight + timedelta(seconds=n) for n in (-7200, -1, 0)]
     fill_store(folder, [make_record(started_at=at) for at in starts])
@@ -74,7 +73,7 @@ def test_today_and_yesterday_are_the_viewers(page):
     expect(page.get_by_role("combobox", name="Time range")).to_have_value("Yesterday")
     choose(page, "Time range", "Today")
     expect_calls(page, 1)
-    expect(page.locator("#calls")).to_contain_text(f"{TODAY} 00:00:00 E")
+    expect(page.locator("#calls")).to_contain_text(f"{datetime.now(ZONE).date()} 00:00:00 E")
 
 
 def test_times_are_shown_in_the_named_zone_or_in_utc(page):

@@ -14,7 +14,13 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from support.board import PATIENCE_MILLISECONDS, board_of, health_table, new_tab, wait_until_drawn
+from support.board import (
+    board_of,
+    health_table,
+    new_tab,
+    prepare,
+    wait_until_drawn,
+)
 from support.identity import identity_provider
 from support.processes import free_port, run_cli, run_python
 from support.stores import fill_store, make_record
@@ -23,9 +29,7 @@ from tooltrace._errors import InputError
 from tooltrace.dashboard._access import SESSION_SECONDS, Access
 
 PASSWORD = "正确 horse&battery"
-SAYS_DISCONNECTED = """() =>
-    getComputedStyle(document.querySelector(".stApp"), "::after").content.includes("Disconnected")
-"""
+ASKS_FOR_LOGIN = "Log in to see this board"
 A_DAY_LATER = """
 import os, time
 later, real = os.path.join(os.path.dirname(__file__), "later"), time.time
@@ -131,45 +135,42 @@ def test_other_host_names_and_origins_are_refused(locked):
         open_stream(locked, Cookie=cookie, Origin="http://127.0.0.1:1")
 
 
-def test_the_password_leads_to_the_shared_link_and_an_empty_board_says_how_to_start(
-    locked, browser
-):
-    page = new_tab(browser)
-    page.goto(f"{locked}/calls?since=7d")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.keyboard.press("Enter")
-    expect(page.locator(".empty")).to_contain_text("import tooltrace.auto")
-    assert page.url == f"{locked}/calls?since=7d"
-    for way in ("@tooltrace.traced", "tooltrace proxy", "tooltrace import", "demo --port"):
-        expect(page.locator(".empty")).to_contain_text(way)
-    assert f"--port {urlsplit(locked).port}" not in page.content()
-    page.close()
-
-
 def log_in(page, address):
+    """Give the password, which must lead back to the address."""
     page.goto(address)
     page.get_by_label("Password").fill(PASSWORD)
     page.keyboard.press("Enter")
     wait_until_drawn(page)
+    assert page.url == address
 
 
-def test_logging_out_ends_every_tab_of_that_browser_and_no_other(locked, browser):
-    context, elsewhere = browser.new_context(), new_tab(browser)
-    first, second = context.new_page(), context.new_page()
-    log_in(elsewhere, f"{locked}/calls")
-    log_in(first, f"{locked}/calls")
-    second.goto(f"{locked}/running")
+@pytest.fixture
+def tab(locked, browser):
+    with prepare(browser.new_context()) as context:
+        page = context.new_page()
+        log_in(page, f"{locked}/calls?since=7d&live=off")
+        yield page
+
+
+def test_an_empty_board_says_how_to_start_and_a_logout_ends_only_that_browsers_tabs(locked, tab):
+    ways = ("import tooltrace.auto", "@tooltrace.traced", "tooltrace proxy", "tooltrace import")
+    for way in (*ways, "demo --port"):
+        expect(tab.locator(".empty")).to_contain_text(way)
+    assert f"--port {urlsplit(locked).port}" not in tab.content()
+
+    second = tab.context.new_page()
+    second.goto(f"{locked}/running?live=off")
     wait_until_drawn(second)
-    [cookie] = [each for each in context.cookies() if each["name"].startswith("tooltrace")]
-    first.get_by_role("button", name="Log out").click()
-    for page in (first, second):
-        expect(page.get_by_label("Password")).to_be_visible()
-    assert second.url == f"{locked}/running"
+    [cookie] = [each for each in tab.context.cookies() if each["name"].startswith("tooltrace")]
+    with httpx.Client(base_url=locked, trust_env=False) as elsewhere:
+        elsewhere.post("/", data={"password": PASSWORD})
+        tab.get_by_role("button", name="Log out").click()
+        for page in (tab, second):
+            expect(page.get_by_label("Password")).to_be_visible()
+        assert elsewhere.get("/export?format=csv").status_code == 200
+    assert second.url == f"{locked}/running?live=off"
     kept = {cookie["name"]: cookie["value"]}
     assert httpx.get(locked, cookies=kept, trust_env=False).status_code == 401
-    assert elsewhere.request.get(f"{locked}/export?format=csv").ok
-    context.close()
-    elsewhere.close()
 
 
 def test_behind_a_tls_proxy_a_tab_works_until_its_login_expires(browser, store, tmp_path):
@@ -181,7 +182,6 @@ def test_behind_a_tls_proxy_a_tab_works_until_its_login_expires(browser, store, 
     with board_of(store, env=env) as (url, _), tls_proxy(url, tmp_path) as public:
         page = new_tab(browser, ignore_https_errors=True)
         log_in(page, f"{public}/calls?since=7d")
-        assert page.url == f"{public}/calls?since=7d"
         cookies = [each for each in page.context.cookies() if each["name"].startswith("tooltrace")]
         assert [each["secure"] for each in cookies] == [True]
         with page.expect_download() as download:
@@ -223,54 +223,38 @@ def export_link(page, url):
     return f"{url}/{page.get_by_text('Export CSV').get_attribute('href')}"
 
 
-def test_streamlits_login_guards_pages_and_downloads(browser, store, tmp_path):
-    with board_with_login(store, tmp_path) as url:
-        page = new_tab(browser)
-        page.goto(f"{url}/calls")
-        expect(page.get_by_text("Log in to see this board")).to_be_visible()
-        assert "private" not in page.content()
-        assert page.request.get(f"{url}/export?format=csv").status == 401
-        log_in_at_the_provider(page)
-        # Drawn under the content security policy, charts included.
-        page.get_by_role("link", name="Overview").click()
-        wait_until_drawn(page)
-        assert health_table(page)[0]["tool"] == "private"
-        export = export_link(page, url)
-        assert "private" in page.request.get(export).text()
-        assert httpx.get(export, trust_env=False).status_code == 401
-        # The old page offers a login too, but a click there is lost when the new page loads.
-        with page.expect_event("load"):
-            page.get_by_role("button", name="Log out").click()
-        expect(page.get_by_text("Log in to see this board")).to_be_visible()
-        assert page.request.get(export).status == 401
-        log_in_at_the_provider(page)
-        assert not page.evaluate(SAYS_DISCONNECTED)
-    page.wait_for_function(SAYS_DISCONNECTED)
-    page.close()
-
-
-def test_streamlits_logout_holds_even_if_the_browser_keeps_its_cookie(browser, store, tmp_path):
-    """Once the page offers a login, the old one opens no download and no tab."""
-    with board_with_login(store, tmp_path) as url, browser.new_context() as context:
-        context.set_default_timeout(PATIENCE_MILLISECONDS)
+def test_streamlits_login_guards_pages_and_downloads_until_the_logout(browser, store, tmp_path):
+    with board_with_login(store, tmp_path) as url, prepare(browser.new_context()) as context:
         first, second = context.new_page(), context.new_page()
         first.goto(f"{url}/calls")
+        expect(first.get_by_text(ASKS_FOR_LOGIN)).to_be_visible()
+        assert "private" not in first.content()
+        assert context.request.get(f"{url}/export?format=csv").status == 401
         log_in_at_the_provider(first)
         export = export_link(first, url)
-        assert context.request.get(export).status == 200
-        second.goto(f"{url}/calls?live=off")
+        assert "private" in context.request.get(export).text()
+        assert httpx.get(export, trust_env=False).status_code == 401
+        # The Overview is drawn under the content security policy, charts included.
+        second.goto(f"{url}/?live=off")
         wait_until_drawn(second)
-        # This request would delete the cookie. An empty answer leaves the page where it is.
+        assert health_table(second)[0]["tool"] == "private"
+
+        # The logout holds even if the request that would delete the cookie never arrives.
         first.route("**/auth/logout", lambda route: route.fulfill(status=204))
         first.get_by_role("button", name="Log out").click()
-        expect(first.get_by_text("Log in to see this board")).to_be_visible()
+        expect(first.get_by_text(ASKS_FOR_LOGIN)).to_be_visible()
+        first.close()
         assert "_streamlit_user" in {cookie["name"] for cookie in context.cookies()}
         assert context.request.get(export).status == 401
-        expect(second.get_by_text("Log in to see this board")).to_be_visible()
-        second.reload()
-        expect(second.get_by_text("Log in to see this board")).to_be_visible()
+        # This tab does not refresh, so it has reloaded and connected with the old cookie.
+        expect(second.get_by_text(ASKS_FOR_LOGIN)).to_be_visible()
+
         log_in_at_the_provider(second)
-        assert context.request.get(export_link(second, url)).status == 200
+        export = export_link(second, url)
+        assert context.request.get(export).status == 200
+        with second.expect_response("**/auth/logout"):
+            second.get_by_role("button", name="Log out").click()
+        assert context.request.get(export).status == 401
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

@@ -13,15 +13,17 @@ from playwright.sync_api import expect
 
 from support import on_call
 from support.board import (
-    PATIENCE_MILLISECONDS,
     board_of,
     follow,
     health_table,
+    open_menu,
+    prepare,
     query_of,
+    show_charts,
     visit,
     wait_until_drawn,
 )
-from support.processes import free_port, run_cli, wait_for
+from support.processes import free_port, wait_for
 from support.stores import fill_store, make_record
 
 PASSWORD = "open sesame"
@@ -38,6 +40,9 @@ LONG_NAMES = [
     ),
 ]
 DOWN = {"outcome": "error", "error_type": "HTTPError", "error_message": "503 Service Unavailable"}
+SAYS_DISCONNECTED = """() =>
+    getComputedStyle(document.querySelector(".stApp"), "::after").content.includes("Disconnected")
+"""
 A_MINUTE_PASSES = "() => { const now = Date.now; Date.now = () => now() + 60_000; }"
 # A Chinese character is as wide as its font is high, even if this machine has no font for it.
 FITS = """(options) => options.every((option) => {
@@ -83,11 +88,12 @@ def board(tmp_path_factory):
     env = {"TOOLTRACE_CONFIG": str(settings), "TOOLTRACE_BOARD_PASSWORD": PASSWORD}
     with on_call.hung_call(store), ExitStack() as server:
 
-        def restart():
-            server.close()
+        def start():
             return server.enter_context(board_of(store, port, env=env))[0]
 
-        yield SimpleNamespace(url=restart(), store=store, settings=settings, restart=restart)
+        yield SimpleNamespace(
+            url=start(), store=store, settings=settings, start=start, stop=server.close
+        )
 
 
 def submit_password(page):
@@ -98,8 +104,7 @@ def submit_password(page):
 @pytest.fixture(scope="module")
 def tab(browser):
     context = browser.new_context(timezone_id=ZONE.key, viewport={"width": 1280, "height": 800})
-    context.set_default_timeout(PATIENCE_MILLISECONDS)
-    return context.new_page()
+    return prepare(context).new_page()
 
 
 @pytest.fixture
@@ -110,6 +115,7 @@ def page(tab, board):
         tab.goto(f"{board.url}/running?live=off")
         submit_password(tab)
         wait_until_drawn(tab)
+    show_charts(tab, False)
     yield tab
     board.settings.write_text("")
     assert not tab.locator("[data-testid=stException]").count()
@@ -195,15 +201,15 @@ def test_a_search_finds_quotes_and_backslashes(page, text):
     expect(page.locator("#calls .title small")).to_have_text(["shell"])
 
 
-def test_a_search_shows_hung_calls_beside_finished_ones_and_says_what_it_reads(page, board):
+def test_a_search_shows_hung_calls_beside_finished_ones_and_says_what_it_reads(page, board, cli):
     visit(page, "calls", search="intranet.example")
     expect(page.locator("#calls .name")).to_have_text(["fetch_page"])
     expect(page.locator("#running .name")).to_have_text(["crawl"])
     expect(page.get_by_text("only the start of a long result")).to_be_visible()
-    done = run_cli("calls", "--store", board.store, "--search", "intranet.example")
-    assert "fetch_page" in done.stdout
-    assert re.search(r"Still running.*crawl", done.stderr)
-    assert "only the start of a long result" in done.stderr
+    _, out, errors = cli("calls", "--store", str(board.store), "--search", "intranet.example")
+    assert "fetch_page" in out
+    assert re.search(r"Still running.*crawl", errors)
+    assert "only the start of a long result" in errors
 
 
 def test_the_first_view_tells_of_older_calls(page):
@@ -215,11 +221,11 @@ def test_the_first_view_tells_of_older_calls(page):
     assert not page.locator("#older").count()
 
 
-def test_a_period_that_has_ended_is_told_in_the_past(page, board):
+def test_a_period_that_has_ended_is_told_in_the_past(page, board, cli):
     visit(page, service="past", until=OUTAGE_END.isoformat())
     shown = page.locator("#findings").text_content()
     period = ("--since", "all", "--until", OUTAGE_END.isoformat())
-    printed = run_cli("report", "--store", board.store, "--service", "past", *period).stdout
+    _, printed, _ = cli("report", "--store", str(board.store), "--service", "past", *period)
     for text in (shown, " ".join(printed.split())):
         assert "was down" in text
         assert "not over when the period ended" in text
@@ -230,17 +236,16 @@ def test_a_period_that_has_ended_is_told_in_the_past(page, board):
 
 def test_long_chinese_names_look_different_in_a_menu(page):
     visit(page, "calls", service="docs")
-    box = page.get_by_role("combobox", name="Tool")
-    box.click()
-    options = page.get_by_role("option").filter(has_text=re.compile("[查导]"))
+    options = open_menu(page, "Tool").filter(has_text=re.compile("[查导]"))
     expect(options).to_have_count(len(LONG_NAMES))
     assert len(set(options.all_text_contents())) == len(LONG_NAMES)
     wait_for(lambda: options.evaluate_all(FITS))
     page.keyboard.press("Escape")
-    box.blur()
+    page.get_by_role("combobox", name="Tool").blur()
 
 
 def test_daily_bars_are_the_viewers_days(page):
+    show_charts(page, True)
     visit(page, service="daily", since="all")
     title = page.locator(".chart-title:has-text('Calls by outcome')")
     expect(title).to_contain_text("1 d steps")
@@ -249,6 +254,7 @@ def test_daily_bars_are_the_viewers_days(page):
 
 
 def test_close_changes_share_a_label(page):
+    show_charts(page, True)
     visit(page, "tool", service="often")
     labels = page.get_by_test_id("stVegaLiteChart").first.locator(".mark-text.role-mark text")
     expect(labels).to_have_text(["#1–3", "#4"])
@@ -300,12 +306,13 @@ def test_a_form_works_in_a_second_tab_and_on_an_export_link(page, board):
     wait_until_drawn(page)
 
 
-@pytest.mark.parametrize("ending", ["logout", "restart"])
-def test_a_tab_that_does_not_refresh_goes_to_the_form_when_its_login_ends(page, board, ending):
+def test_a_tab_that_does_not_refresh_says_when_the_board_is_down_and_then_goes_to_the_form(
+    page, board
+):
     visit(page, "calls")
-    if ending == "logout":
-        page.request.post(f"{board.url}/logout")
-    else:
-        board.restart()
+    assert not page.evaluate(SAYS_DISCONNECTED)
+    board.stop()
+    page.wait_for_function(SAYS_DISCONNECTED)
+    board.start()
     expect(page.get_by_label("Password")).to_be_visible()
     assert page.url == f"{board.url}/calls?live=off"

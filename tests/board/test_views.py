@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from store.fleet_server import export, fleet_in
 
 from support import two_releases
-from support.board import board_of, go, health_table, new_tab, wait_until_drawn
+from support.board import board_of, go, health_table, new_tab, show_charts
 from support.stores import fill_store, make_record
 from tooltrace._analysis.arguments import failing_contrasts, slow_contrasts
 from tooltrace._analysis.calls import CallFilter
@@ -263,8 +263,10 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
         export(shop.calls, fleet.otlp_endpoint("board"), shop.offers)
         with board_of(fleet.url("board")) as (url, _):
             page = new_tab(browser)
-            page.goto(url)
-            wait_until_drawn(page)
+            page.goto(f"{url}/running")
+            page.get_by_text("ClickHouse knows only finished calls").wait_for()
+            show_charts(page, False)
+            go(page, "/")
             assert {row["tool"]: row["calls"] for row in health_table(page)}["search"] == "240"
             assert "P95, approximate" in page.locator("#tools").inner_text()
             for address, shown in {
@@ -278,7 +280,6 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
                 "/conversation": "#conversations",
                 "/conversation?id=c1": "#steps",
                 f"/call?id={records[0].id}": ".record",
-                "/running": "text=ClickHouse knows only finished calls",
             }.items():
                 go(page, address)
                 page.locator(shown).wait_for()

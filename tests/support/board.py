@@ -5,7 +5,7 @@ import subprocess
 import sys
 import urllib.request
 from contextlib import contextmanager
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -16,6 +16,12 @@ MOVE = """(address) => {
     history.pushState({}, "", address);
     dispatchEvent(new PopStateEvent("popstate"));
 }"""
+# Animations and charts cost the browser much time, and most tests look at neither.
+LIGHT_STYLES = """addEventListener("DOMContentLoaded", () => {
+    document.head.appendChild(document.createElement("style")).textContent = `
+        *, ::before, ::after { animation: none !important; transition: none !important; }
+        .without-charts [data-testid=stVegaLiteChart] { display: none !important; }`;
+})"""
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 # The parts that leave the screen, or whose text is wider than they are.
 OVERFLOWING = """() => [...document.querySelectorAll(
@@ -59,8 +65,20 @@ def chromium():
 
 def new_tab(browser, **options):
     page = browser.new_page(**{"viewport": {"width": 1280, "height": 800}} | options)
-    page.set_default_timeout(PATIENCE_MILLISECONDS)
+    prepare(page.context)
     return page
+
+
+def prepare(context):
+    """Give a browser context's tabs a long timeout and no animations, and return it."""
+    context.set_default_timeout(PATIENCE_MILLISECONDS)
+    context.add_init_script(LIGHT_STYLES)
+    return context
+
+
+def show_charts(page, shown):
+    """Choose whether the tab's next pages draw their charts, which holds until it reloads."""
+    page.evaluate("(off) => document.body.classList.toggle('without-charts', off)", not shown)
 
 
 def wait_until_drawn(page):
@@ -73,9 +91,9 @@ def wait_until_drawn(page):
                 && plain(new URL(drawn, location.origin)) === plain(location)
                 && document.querySelector("[data-test-script-state=notRunning]")
                 && !document.querySelector("[data-testid=stSkeleton]")
-                && [...document.querySelectorAll("[data-testid=stVegaLiteChart]")]
-                    .filter((chart) => chart.querySelector(".marks")).length
-                    === document.querySelectorAll(".chart-title:not(:has(p))").length;
+                && (document.body.matches(".without-charts")
+                    || document.querySelectorAll("[data-testid=stVegaLiteChart]:has(.marks)").length
+                    === document.querySelectorAll(".chart-title:not(:has(p))").length);
         }""",
         polling=30,
     )
@@ -83,7 +101,9 @@ def wait_until_drawn(page):
 
 def go(page, address):
     """Move to another page of a board that is already open, as its links do."""
-    page.evaluate(MOVE, address)
+    # A second drawing of the same address could not be told from the first, and so not waited for.
+    if urljoin(page.url, address) != page.url:
+        page.evaluate(MOVE, address)
     wait_until_drawn(page)
 
 
@@ -113,9 +133,20 @@ def query_of(page):
     return dict(parse_qsl(urlsplit(page.url).query))
 
 
+def open_menu(page, name):
+    """Open a menu, and return its options."""
+    box = page.get_by_role("combobox", name=name)
+    # A scroll closes a menu, and its event comes only with the next frame.
+    box.scroll_into_view_if_needed()
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    box.click()
+    page.get_by_role("option").first.wait_for()
+    return page.get_by_role("option")
+
+
 def choose(page, menu, option):
     before = page.url
-    page.get_by_role("combobox", name=menu).click()
+    open_menu(page, menu)
     page.get_by_role("option", name=option, exact=True).click()
     page.wait_for_url(lambda url: url != before)
     wait_until_drawn(page)

@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from support.processes import running
 from support.stores import make_record
 
-NOW = datetime.now(UTC)
 LONG_NAME = "mcp__company_internal_knowledge_base__search_documents_in_region_{:02}"
 MUTES = '[[mute]]\ntool = "legacy_export"\nreason = "Retired next month"\n'
 HANGING = """
@@ -33,14 +32,15 @@ with tooltrace.conversation("night crawl"):
 
 
 def calls():
-    chance = random.Random(7)
+    """The calls end now, and not at import: five minutes later the shop would count as silent."""
+    chance, now = random.Random(7), datetime.now(UTC)
 
     def series(tool, fields, hours=(47.9, 0), every_minutes=5):
         for step in range(int((hours[0] - hours[1]) * 60 / every_minutes)):
             ago = hours[0] - step * every_minutes / 60
             own = {
                 "tool": tool,
-                "started_at": NOW - timedelta(hours=ago),
+                "started_at": now - timedelta(hours=ago),
                 "duration_seconds": chance.uniform(0.1, 0.3),
                 "arguments": json.dumps({"order": chance.randrange(10**6), "note": "x" * 60}),
                 "output_preview": "done",
