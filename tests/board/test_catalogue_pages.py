@@ -106,7 +106,7 @@ def test_what_was_never_recorded_is_not_shown_as_none(page):
     visit(page, "tools")
     expect(page.locator("#summary")).to_contain_text("not known for 3 tools")
     expect(page.locator("[data-banner=silence]")).to_have_count(2)
-    expect(page.locator("[data-banner=silence]").last).to_contain_text("Also silent: p")
+    expect(page.locator("[data-banner=silence]").last).to_contain_text("Also silent: printer")
     expect(page.locator(".legend")).not_to_contain_text("%")
 
 
