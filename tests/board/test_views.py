@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from store.fleet_server import export, fleet_in
 
 from support import two_releases
-from support.board import board_of, go, health_table, new_tab, show_charts
+from support.board import board_of, go, new_tab, show_charts
 from support.stores import fill_store, make_record
 from tooltrace._analysis.arguments import failing_contrasts, slow_contrasts
 from tooltrace._analysis.calls import CallFilter
@@ -231,7 +231,8 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
 
     def pages(opened):
         with opened.session() as session:
-            detail = tool_page(session, EVERYTHING)
+            detail = tool_page(session, EVERYTHING, "seats")
+            assert len(detail.breakdown.rows) == 3
             summary = overview(session, EVERYTHING)
             listed = call_list.call_page(session, EVERYTHING, CallFilter(search="中国"), 1)
             quoted = call_list.call_page(session, EVERYTHING, CallFilter(search='c:\\"a"'), 99)
@@ -266,19 +267,16 @@ def test_clickhouse_gives_the_same_pages_and_its_password_never_shows(store, tmp
             page.goto(f"{url}/running")
             page.get_by_text("ClickHouse knows only finished calls").wait_for()
             show_charts(page, False)
-            go(page, "/")
-            assert {row["tool"]: row["calls"] for row in health_table(page)}["search"] == "240"
-            assert "P95, approximate" in page.locator("#tools").inner_text()
+            go(page, "/tool?tool=find_order")
+            page.locator(".revision >> text=Better").wait_for()
+            assert "P95, approximate" in page.locator("#summary").inner_text()
+            # The queries of the other pages have been compared above.
             for address, shown in {
-                "/tool?tool=search&by=seats": "#compare tbody tr:nth-child(3)",
                 "/calls?search=中国&where.release=1.1": "#calls",
                 "/tools": "#confused >> text=20 conversations",
-                "/tool?tool=find_order": ".revision >> text=Better",
                 "/compare?old=1.0&new=1.1": "#verdicts tr:has-text('pay') >> text=Worse",
                 "/compare?by=seats": "#verdicts",
                 "/affected?tool=pay&outcome=error": "h1 >> text=30 conversations",
-                "/conversation": "#conversations",
-                "/conversation?id=c1": "#steps",
                 f"/call?id={records[0].id}": ".record",
             }.items():
                 go(page, address)
