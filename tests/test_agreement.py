@@ -33,7 +33,7 @@ def scraped_by_prometheus(target_port, folder):
     url = f"http://127.0.0.1:{port}/api/v1/query?{query}"
     command = require_program("prometheus"), "--config.file=prometheus.yml", "--log.level=warn"
     flags = "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"
-    with running(*command, *flags, cwd=folder):
+    with running(*command, *flags, "--scrape.discovery-reload-interval=100ms", cwd=folder):
         series = wait_for(lambda: json.load(urllib.request.urlopen(url))["data"]["result"])
     return {each["metric"]["outcome"]: int(each["value"][1]) for each in series}
 

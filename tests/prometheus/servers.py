@@ -11,9 +11,11 @@ from urllib.parse import urlencode
 from urllib.request import Request, urlopen
 
 import yaml
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.processes import ROOT, free_port, require_program, run_cli, running, wait_for
+from support.processes import ROOT, free_port, require_program, running, wait_for
+from tooltrace._cli import grafana
 
 HERE = Path(__file__).parent
 
@@ -51,7 +53,7 @@ class Stack:
     """The shipped files, moved to free ports, scraping and evaluating several times a second."""
 
     def __init__(self, folder, target_port, *, alerting=False):
-        run_cli("grafana", folder)
+        assert CliRunner().invoke(grafana.command, [str(folder)]).exit_code == 0
         self.folder = folder
         self.moment = None
         self.port, self.alertmanager_port = free_port(), free_port()

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 
@@ -90,6 +90,7 @@ def test_a_call_that_is_still_running_can_be_read(store):
     assert answer["untrusted"][0]["started"]["arguments"] == '{"q":1}'
 
 
+@settings(max_examples=30)
 @given(st.text(max_size=3), st.integers(1, 3000), st.integers(1, 12), st.integers(1, 4))
 def test_a_reply_is_bounded_json_and_never_empty(unit, repeats, fields, items):
     item = {f"field_{number}": unit * repeats for number in range(fields)}

@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 import tooltrace
 from support.otlp import in_protobuf, serving, stored, tool_span
-from support.processes import run_cli, run_python
+from support.processes import run_python
 from tooltrace._model.loss_counts import HEADER
 from tooltrace._store import open_store
 
@@ -76,11 +76,11 @@ def test_a_message_past_the_limit_is_refused_and_never_unpacked_whole(server):
     assert int(peak[1]) < 500 * 1024
 
 
-def test_a_port_that_is_taken_is_named(store):
+def test_a_port_that_is_taken_is_named(store, cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        done = run_cli("serve", "--port", 0, "--grpc-port", port, expect=2)
-    assert str(port) in done.stderr
+        code, _, err = cli("serve", "--port", "0", "--grpc-port", str(port))
+    assert (code, str(port) in err) == (2, True)
 
 
 def stored_and_lost(server):

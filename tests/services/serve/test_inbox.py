@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.otlp import export, in_protobuf, serving, stored, tool_span
-from support.processes import run_cli, wait_for
+from support.processes import wait_for
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
 from tooltrace._services.serve.accepting import UnavailableError
@@ -68,14 +68,14 @@ def test_a_reader_that_dies_while_loading_loses_and_repeats_nothing(store, monke
     assert tools_in(store) == ["a", "b", "c"]
 
 
-def test_a_torn_write_costs_no_other_export(store):
+def test_a_torn_write_costs_no_other_export(store, cli):
     service = Service(local_store(store))
     receive(service, tool_span("a"))
     with (store / "inbox/new.v1.jsonl").open("ab") as file:
         file.write(b'{"record":{"id":"torn')
     receive(service, tool_span("b", start=1))
     assert tools_in(store) == ["a", "b"]
-    assert json.loads(run_cli("report", "--json").stdout)["skipped_lines"] == 1
+    assert json.loads(cli("report", "--json")[1])["skipped_lines"] == 1
 
 
 def test_a_full_inbox_asks_for_a_resend(store, monkeypatch):
@@ -89,19 +89,19 @@ def test_a_full_inbox_asks_for_a_resend(store, monkeypatch):
     assert tools_in(store) == ["a", "b"]
 
 
-def test_a_span_that_is_sent_again_does_not_bring_an_erased_call_back(store):
+def test_a_span_that_is_sent_again_does_not_bring_an_erased_call_back(store, cli):
     service, erased = Service(local_store(store)), tool_span("a")
     receive(service, erased)
-    run_cli("forget", "--tool", "a", "--yes")
+    assert cli("forget", "--tool", "a", "--yes")[0] == 0
     receive(service, erased)
     receive(service, tool_span("b"))
     assert tools_in(store) == ["b"]
 
 
-def test_what_waits_is_masked_and_can_be_erased(store):
+def test_what_waits_is_masked_and_can_be_erased(store, cli):
     service = Service(local_store(store))
     receive(service, tool_span("a", arguments='{"password": "hunter2", "who": "some-name"}'))
     assert b"hunter2" not in (store / "inbox/new.v1.jsonl").read_bytes()
-    run_cli("forget", "--tool", "a", "--yes")
+    assert cli("forget", "--tool", "a", "--yes")[0] == 0
     assert tools_in(store) == []
     assert not [f for f in store.rglob("*") if f.is_file() and b"some-name" in f.read_bytes()]

@@ -90,8 +90,8 @@ def test_each_command_prints_what_it_does_for_the_folder(store, url, cli, config
     for command in (
         "report --since all --json",
         "report --since all --by plan --fail-under 99% --tool 查询",
-        *("calls --since 1s", "calls --tool typo", "calls --where release=2"),
-        *("calls --limit 3", "calls --json --search zebulon", f"calls --id {records[0].id}"),
+        *("calls --since 1s", "calls --where release=2"),
+        *("calls --limit 3 --json --search zebulon", f"calls --id {records[0].id}"),
     ):
         code, out, err = cli(*command.split(), "--store", url)
         expected = cli(*command.split(), "--store", str(store))

@@ -13,7 +13,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from support.otlp import export, samples, serving, span, stored, tool_span, total
-from support.processes import run_cli, run_python
+from support.processes import run_python
 from tooltrace._store import open_store
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -186,11 +186,12 @@ def test_a_token_guards_both_routes(store):
     assert msgspec.json.encode(stored(store)).count(b"s3cret") == 0
 
 
-def test_a_start_that_cannot_work_is_one_line(server):
+def test_a_start_that_cannot_work_is_one_line(server, cli):
     for options, cause in (
         (("--host", "0.0.0.0"), "TOOLTRACE_SERVE_TOKEN"),
         (("--port", server.base_url.port), f"port {server.base_url.port}"),
         (("--store", "clickhouse://me:pw@127.0.0.1"), "local store"),
     ):
-        [line] = run_cli("serve", *options, expect=2, timeout=60).stderr.splitlines()
-        assert cause in line
+        code, _, err = cli("serve", *map(str, options))
+        [line] = err.splitlines()
+        assert (code, cause in line) == (2, True)

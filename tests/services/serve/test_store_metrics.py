@@ -148,6 +148,7 @@ def test_prometheus_counts_each_new_call_once_across_a_restart(store, tmp_path):
 
     fill_store(store, calls(100))
     options = (f"--config.file={config}", f"--web.listen-address={address}", "--log.level=error")
+    options += ("--scrape.discovery-reload-interval=100ms",)
     with running(require_program("prometheus"), "--storage.tsdb.path=data", *options, cwd=tmp_path):
         with serving(store, port=port):
             wait_for(lambda: ask("sum(tooltrace_calls_total)") == 100)

@@ -24,11 +24,15 @@ def broken(tool="pay"):
     return calls(tool, 20, outcome="error", error_message=LOUD)
 
 
-def test_a_webhook_mattermost_and_gotify_each_hear_once_and_text_stays_text(store, make_hook):
+def test_a_webhook_mattermost_and_gotify_each_hear_once_and_text_stays_text(
+    store, make_hook, cli, monkeypatch
+):
     fill_store(store, broken("@here"))
     web, mattermost, gotify = make_hook(), make_hook(), make_hook()
     urls = f"{web.url} mmost://{mattermost.host}/s3cret\ngotify://{gotify.host}/s3cret"
-    runs = [run_cli("watch", "--once", env={"TOOLTRACE_NOTIFY": urls}) for _ in range(2)]
+    monkeypatch.setenv("TOOLTRACE_NOTIFY", urls)
+    code, out, err = cli("watch", "--once")
+    assert (code, cli("watch", "--once")) == (0, (0, "", ""))
     [posted], [chat], [pushed] = web.requests, mattermost.requests, gotify.requests
     assert chat.path == "/hooks/s3cret"
     assert pushed.headers["X-Gotify-Key"] == "s3cret"
@@ -36,9 +40,8 @@ def test_a_webhook_mattermost_and_gotify_each_hear_once_and_text_stays_text(stor
         assert "网关异常" in text
         assert not re.search(r"[<@\x1b]|\]\(|s://", text)
         assert text.count("\nFix:") == 1
-    assert "Told destination 2 (Mattermost)" in runs[0].stderr
-    assert "s3cret" not in runs[0].stdout + runs[0].stderr
-    assert runs[1].stdout + runs[1].stderr == ""
+    assert "Told destination 2 (Mattermost)" in err
+    assert "s3cret" not in out + err
 
 
 def test_a_test_message_shows_which_destination_fails_without_its_secret(hook, make_hook):
@@ -69,10 +72,12 @@ def test_it_keeps_watching_and_stops_cleanly(store, hook):
     assert [body["finding"]["tool"] for body in hook.bodies] == ["pay", "refund"]
 
 
-def test_with_no_destination_it_prints(store):
-    assert "there is no store" in run_cli("watch", "--once", expect=2).stderr
+def test_with_no_destination_it_prints(store, cli):
+    code, _, err = cli("watch", "--once")
+    assert (code, "there is no store" in err) == (2, True)
     fill_store(store, broken())
-    assert "HIGH: failing in pay (shop)" in run_cli("watch", "--once").stdout
+    code, out, _ = cli("watch", "--once")
+    assert (code, "HIGH: failing in pay (shop)" in out) == (0, True)
 
 
 @pytest.mark.parametrize(
@@ -84,9 +89,10 @@ def test_with_no_destination_it_prints(store):
         (["--test"], "somewhere to send"),
     ],
 )
-def test_a_mistake_is_one_line_with_no_secret(arguments, cause):
-    [line] = run_cli("watch", *arguments, expect=2).stderr.splitlines()
-    assert cause in line
+def test_a_mistake_is_one_line_with_no_secret(arguments, cause, cli):
+    code, _, err = cli("watch", *arguments)
+    [line] = err.splitlines()
+    assert (code, cause in line) == (2, True)
     assert "s3cret" not in line
 
 

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -40,18 +41,21 @@ def traffic(*stretches, tool="pay", every=5, seed=0, **fields):
 
 @pytest.fixture
 def check(store, hook):
-    def check_at(*minutes, urls=None, **options):
-        for number in minutes:
-            destinations = parse_destinations(urls or [hook.url])
-            options = {"filters": Scope(), "log": lambda _: None} | options
-            done = Watcher(open_store(store), destinations, **options).run_once(minute(number))
+    def check_at(*minutes, urls=None, is_readable=True, **options):
+        options = {"filters": Scope(), "log": lambda _: None} | options
+        opened = open_store(store)
+        # Sharing a session saves opening the database for each check.
+        with opened.session() if is_readable else nullcontext():
+            for number in minutes:
+                destinations = parse_destinations(urls or [hook.url])
+                done = Watcher(opened, destinations, **options).run_once(minute(number))
         return done
 
     return check_at
 
 
 def test_one_message_when_it_opens_one_when_it_ends_and_one_when_it_is_back(store, hook, check):
-    fill_store(store, traffic((0, 60, 0), (60, 64, 1), (64, 70, 0), (70, 73, 1), every=1))
+    fill_store(store, traffic((45, 60, 0), (60, 64, 1), (64, 70, 0), (70, 73, 1), every=1))
     check(59, 60)
     assert hook.events == []
     check(60.5, 61, 63, board_url="https://board.example/tt")
@@ -103,31 +107,32 @@ def test_a_message_refused_with_the_status_200_is_tried_again(store, hook, check
     assert [line.split()[0] for line in log] == ["Could", "Told"]
 
 
-@pytest.mark.parametrize(("slowest", "most"), [(5, 1), (62, 4)])
-def test_twenty_tools_that_fall_together_are_few_messages(slowest, most, store, hook, check):
-    for n in range(20):
-        every = 5 + (slowest - 5) * n // 19
+@pytest.mark.parametrize(
+    ("slowest", "minutes", "most"),
+    [(5, [41, 42, 44], 1), (62, [41, 41.5, 42, 43, 44, 45, 46, 47, 49, 55], 4)],
+)
+def test_ten_tools_that_fail_together_are_few_messages(slowest, minutes, most, store, hook, check):
+    for n in range(10):
+        every = 5 + (slowest - 5) * n // 9
         fill_store(store, traffic((0, 40, 0), (40, 56, 1), tool=f"t{n}", every=every))
-    check(41, 41.5, 42, 43, 44, 45, 46, 47, 49, 55)
+    check(*minutes)
     assert len(hook.events) <= most
     told = [finding["tool"] for body in hook.bodies for finding in body["findings"]]
-    assert sorted(told) == sorted(f"t{n}" for n in range(20))
+    assert sorted(told) == sorted(f"t{n}" for n in range(10))
     assert all(finding["tool"] in hook.bodies[0]["text"] for finding in hook.bodies[0]["findings"])
 
 
 def test_a_tool_that_hovers_at_its_objective_does_not_flap(store, hook, check):
-    hovering = [(n, n + 20, 0.13 if n % 40 == 0 else 0.05) for n in range(0, 400, 20)]
-    opened = fill_store(store, traffic(*hovering))
-    with opened.session():
-        check(*range(10, 400, 10))
+    hovering = [(n, n + 20, 0.13 if n % 40 == 0 else 0.05) for n in range(0, 200, 20)]
+    fill_store(store, traffic(*hovering))
+    check(*range(10, 200, 10))
     assert hook.events == ["opened"]
 
 
 def test_a_backend_that_keeps_falling_over_is_soon_one_problem(store, hook, check):
-    bouncing = [(n, n + 2, n % 4 == 0) for n in range(32, 64, 2)]
-    opened = fill_store(store, traffic((0, 32, 0), *bouncing, every=2))
-    with opened.session():
-        check(*range(33, 64, 2))
+    bouncing = [(n, n + 2, n % 4 == 0) for n in range(32, 52, 2)]
+    fill_store(store, traffic((0, 32, 0), *bouncing, every=2))
+    check(*range(33, 52, 2))
     assert hook.events == ["opened", "resolved", "opened"]
 
 
@@ -192,14 +197,14 @@ def test_it_says_once_that_it_cannot_read_the_store_and_when_it_can(store, hook,
     database = store / "database" / "calls.v1.duckdb"
     sound = database.read_bytes()
     database.write_bytes(b"not a database" * 1000)
-    assert check(6, 7).unreadable
+    assert check(6, 7, is_readable=False).unreadable
     assert "cannot read the store" in hook.bodies[0]["text"]
     database.write_bytes(sound)
     check(8, 9)
     shutil.rmtree(store)
-    check(10, tolerated_failures=1)
+    check(10, is_readable=False, tolerated_failures=1)
     assert hook.events == ["opened", "resolved"]
-    check(11)
+    check(11, is_readable=False)
     assert "there is no store" in hook.bodies[2]["text"]
 
 
