@@ -64,7 +64,7 @@ class Totals(msgspec.Struct):
             values = {"cursor": self.cursor, "timed": TIMED, "failures": FAILURES}
             rows = session.query(_NEW_CALLS, values | {"unknown": UNKNOWN_TOOL, "other": OTHER})
             # The busiest groups come first, so that they keep their names at the label cap.
-            groups = [msgspec.convert(row, _CallGroup) for row in rows]
+            groups = [msgspec.convert(row, _NewCallsRow) for row in rows]
             placed = [(group, self._add(group)) for group in groups]
             # Each tool ends up with the objective of its latest call.
             for group, tool in sorted(placed, key=lambda pair: pair[0].latest):
@@ -109,7 +109,7 @@ class Totals(msgspec.Struct):
             for tool in known.values():
                 tool.errors = {name: n for name, n in tool.errors.items() if name in errors}
 
-    def _add(self, group: "_CallGroup") -> ToolTotals:
+    def _add(self, group: "_NewCallsRow") -> ToolTotals:
         """Add a group of calls to its tool's totals, and return those totals."""
         service, name = self.labels(group.service, group.tool)
         tool = self.services.setdefault(service, {}).setdefault(name, ToolTotals())
@@ -159,7 +159,7 @@ def follow_forgetting(folder: Path, session: LocalSession) -> None:
         save(folder, msgspec.json.encode(totals))
 
 
-class _CallGroup(msgspec.Struct, array_like=True):
+class _NewCallsRow(msgspec.Struct, array_like=True):
     """A row of `_NEW_CALLS`: calls that count alike in every metric."""
 
     service: str
