@@ -77,15 +77,12 @@ def plan_messages(
     Catching up after a long pause may stop early, to stay within a server's limit on a query's
     time. Ask again with the result until every plan has its `due`.
     """
-    evaluator, pause_at = (
-        Evaluator(session, filters, min_severity),
-        time.monotonic() + _CATCH_UP_SECONDS,
-    )
+    evaluator = Evaluator(session, filters, min_severity)
+    pause_at = time.monotonic() + _CATCH_UP_SECONDS
     composer = _MessageComposer(board_url, (*without_content, *tools_without_content()))
     for plan in plans:
-        state = plan.state
         if plan.missed is None:
-            plan.missed = evaluator.catch_up_times(state.looked_until, now)
+            plan.missed = evaluator.catch_up_times(plan.state.looked_until, now)
         while plan.missed:
             _update_plan(plan, evaluator.evaluate(plan.missed.pop(0)))
             if time.monotonic() > pause_at:
