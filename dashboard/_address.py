@@ -100,7 +100,7 @@ def refiltered_link(**changes: object) -> str:
 
 
 def changed_query(changes: QueryChanges) -> dict[str, str]:
-    """Return this page's parameters, changed, and back at the start of any list."""
+    """Return this page's parameters with the changes, and without its place in any list."""
     return _as_parameters(
         st.query_params.to_dict() | dict.fromkeys(_PAGING_PARAMETERS) | dict(changes)
     )

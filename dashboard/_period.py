@@ -100,6 +100,7 @@ def _parse_typed_start(text: str) -> QueryChanges:
 
 
 def _is_age(text: str) -> bool:
+    """Say whether the text is a duration such as `36h`, or `all`."""
     try:
         parse_duration(text)
     except ValueError:
@@ -123,4 +124,5 @@ def _check_period(changes: QueryChanges) -> QueryChanges:
 
 
 def _period_parameters(query: Mapping[str, str]) -> tuple[str, str | None]:
+    """Return the `since` and `until` of a query as text, with their defaults."""
     return query.get("since") or DEFAULT_SINCE, query.get("until") or None

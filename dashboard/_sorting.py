@@ -26,7 +26,10 @@ class Sorting(NamedTuple):
 
 
 def sorting_from_query(orders: Mapping[str, str]) -> Sorting:
-    """Return the address's sorting. `orders` has each column, with its order at the first click."""
+    """Return the sorting that the address asks for.
+
+    `orders` maps each sortable column to the direction that a first click gives it.
+    """
     column, order = st.query_params.get("sort", ""), st.query_params.get("order", "")
     if column not in orders:
         return Sorting()

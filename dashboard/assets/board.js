@@ -1,4 +1,5 @@
-// A refresh that waits for the user. The imports add the rest of what Streamlit lacks.
+// Refreshes the page on a timer, but waits while the user is busy with it.
+// Each import adds another behaviour that Streamlit lacks.
 
 import "./exports.js";
 import "./folds.js";

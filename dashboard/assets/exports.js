@@ -1,4 +1,4 @@
-// An export is what the page shows, so it waits until the page has caught up with its controls.
+// Delays an export until the page has caught up with its controls, so that it matches what was typed.
 
 import { isDrawing } from "./links.js";
 

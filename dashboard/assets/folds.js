@@ -1,4 +1,4 @@
-// Opens again what the reader had unfolded, when Streamlit replaces a part of the page.
+// Reopens each <details> that the user had opened, when Streamlit replaces a part of the page.
 
 // By name, whether each fold that the reader has touched is open, and how far its text is scrolled.
 const states = new Map();

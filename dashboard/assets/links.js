@@ -1,4 +1,4 @@
-// Links that do not reload the app.
+// Follows the board's links without reloading the app, and copies the link to a period.
 
 const NOTE_MILLISECONDS = 2500;
 

@@ -1,7 +1,7 @@
 // Leaves no calls on screen once the login has ended, also in a tab that does not refresh.
 
 const CHECK_MILLISECONDS = 2000;
-// So long, a reload could cut off the request with which this tab is logging out.
+// Do not reload this soon after a click on "Log out", since that could cut off its request.
 const LOGOUT_MILLISECONDS = 15_000;
 const LOG_OUT = "#log-out button, .st-key-log-out button";
 

@@ -1,4 +1,4 @@
-// Keeps the reader's place when Streamlit replaces a part of the page.
+// Keeps the focus and the scroll position when Streamlit replaces a part of the page.
 
 const sideways = new Map();
 let focused = null;

@@ -94,6 +94,7 @@ def _row_name(row: ToolHealth, by: str | None, *, with_service: bool) -> str:
 
 
 def _heading(rows: list[ToolHealth], scope: Scope, services: set[str]) -> str:
+    """Return the line that counts the calls and tools, and gives the period."""
     calls = counted(sum(row.calls for row in rows), "call")
     tools = counted(len({(r.service, r.tool) for r in rows if r.tool != UNKNOWN_TOOL}), "tool")
     owner = rows[0].service if len(services) == 1 else counted(len(services), "service")
@@ -125,6 +126,7 @@ def _columns(rows: list[ToolHealth], approximate: bool) -> list[list[str]]:
 
 
 def _tokens_cell(tokens: int | None, total: int) -> str:
+    """Return a tool's tokens, and their share of `total`."""
     return NOTHING if tokens is None else f"{compact(tokens)} {tokens / total:4.0%}"
 
 

@@ -154,6 +154,7 @@ def _count_by_status(results: list[Replayed]) -> dict[str, int]:
 
 
 def _print_summary(results: list[Replayed]) -> None:
+    """Print why calls were skipped, and then the number of calls with each status."""
     out = _terminal.console()
     skipped = Counter((r.before.tool, r.reason) for r in results if r.status == "skipped")
     for (tool, reason), count in skipped.most_common():

@@ -69,6 +69,8 @@ class MatchesOutsidePeriod(NamedTuple):
 def matches_outside_period(
     session: Session, scope: Scope, matching: CallFilter
 ) -> MatchesOutsidePeriod:
+    """Look for matching calls before and after the period, when the period itself has none."""
+
     def latest_of(period: Scope) -> CallRecord | None:
         return next(iter(call_page(session, period, matching, 1).records), None)
 

@@ -32,6 +32,7 @@ class TokenUsage(NamedTuple):
 
 
 def token_usage(tools: list[ToolUse]) -> TokenUsage:
+    """Add up the tools' tokens."""
     return TokenUsage(
         tools,
         known_sum(tool.total_definition_tokens for tool in tools),
