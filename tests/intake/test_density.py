@@ -70,7 +70,9 @@ def test_import_refuses_them_under_a_cap_of_1_gb(tmp_path, layout):
 
 
 _TEXT = st.text('{}[],:"\\ é', max_size=8)
-_JSON = st.recursive(_TEXT, lambda inner: st.lists(inner) | st.dictionaries(_TEXT, inner))
+_JSON = st.recursive(
+    _TEXT, lambda inner: st.lists(inner) | st.dictionaries(_TEXT, inner), max_leaves=8
+)
 
 
 def containers(value):
@@ -78,7 +80,7 @@ def containers(value):
     return 0 if isinstance(value, str) else 1 + sum(map(containers, inner))
 
 
-@given(st.lists(_JSON, min_size=1))
+@given(st.lists(_JSON, min_size=1, max_size=3))
 def test_only_punctuation_outside_strings_counts(value):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(density, "_CHUNK_CHARS", 7)

@@ -19,6 +19,7 @@ from support.stores import fill_store, make_record
 from tooltrace._errors import InputError
 from tooltrace._intake import files, staging, workers
 from tooltrace._intake.destination import local_store
+from tooltrace._intake.file_reader import FileReader
 from tooltrace._intake.formats.otlp import conversion
 from tooltrace._intake.importing import import_files
 from tooltrace._intake.sanitizer import Sanitizer
@@ -52,10 +53,13 @@ def import_bytes(folder, data):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_a_file_gives_the_same_calls(tmp_path, monkeypatch, load, form):
-    monkeypatch.setenv("TOOLTRACE_HASH_KEY", "shared")
-    assert import_bytes(tmp_path / "form", FORMS[form]).new == 2
-    assert stored(tmp_path / "form") == load(*EXPORTS)
+def test_every_form_of_a_file_gives_the_same_calls(store, tmp_path, form):
+    def calls_in(data):
+        (path := tmp_path / "form.json").write_bytes(data)
+        return list(FileReader(str(path), files.values_in(str(path)), Sanitizer(store)).calls())
+
+    assert len(calls := calls_in(FORMS[form])) == 2
+    assert calls == calls_in(LINES.encode())
 
 
 def test_real_exports_import_and_the_printed_command_shows_them(store):

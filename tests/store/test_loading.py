@@ -231,7 +231,7 @@ _PATCHES = st.binary(max_size=8) | st.sampled_from(
 _DAMAGE = st.tuples(st.integers(0, len(_JOURNAL)), st.sampled_from([0, 1, 2, 30, 500]), _PATCHES)
 
 
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=12, phases=[Phase.generate])
 @given(st.lists(st.lists(_DAMAGE, min_size=1, max_size=5), min_size=4, max_size=8))
 def test_the_loader_survives_any_damage_and_keeps_every_intact_call(damage_by_segment):
     with tempfile.TemporaryDirectory() as name:

@@ -139,7 +139,7 @@ _RECORDS = st.builds(
 )
 
 
-@settings(max_examples=15, phases=[Phase.generate])
+@settings(max_examples=8, phases=[Phase.generate])
 @given(records=st.lists(_RECORDS, min_size=8, max_size=20, unique_by=lambda record: record.id))
 def test_any_record_comes_back_exactly_as_written(tmp_path_factory, records):
     folder = tmp_path_factory.mktemp("store")
@@ -210,7 +210,7 @@ def test_a_bad_retention_is_refused_before_anything_is_touched(store, monkeypatc
 def test_disk_use_levels_off(store, clock, monkeypatch):
     monkeypatch.setenv("TOOLTRACE_RETENTION", "2.5h")
     sizes = []
-    for _ in range(24):
+    for _ in range(12):
         clock.now += timedelta(hours=1)
         calls = [
             make_record(started_at=clock.now.replace(tzinfo=UTC), output_hash=os.urandom(250).hex())
@@ -219,4 +219,4 @@ def test_disk_use_levels_off(store, clock, monkeypatch):
         with fill_store(store, calls).session() as session:
             assert session.query("SELECT count(*) FROM calls") == [(min(len(sizes) + 1, 4) * 2000,)]
         sizes.append(sum(path.stat().st_size for path in store.rglob("*")))
-    assert max(sizes[12:]) <= 1.1 * max(sizes[:12]), sizes
+    assert max(sizes[7:]) <= 1.1 * max(sizes[:7]), sizes

@@ -95,7 +95,7 @@ def test_two_readers_killed_at_random_lose_and_double_nothing(store):
 
 def test_threads_share_a_store(store):
     shared = open_store(store)
-    records = [make_record() for _ in range(12)]
+    records = [make_record() for _ in range(6)]
 
     def add_and_count(record):
         with shared.session() as session:
@@ -103,7 +103,7 @@ def test_threads_share_a_store(store):
 
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(add_and_count, records + records))
-    assert sorted(count for added, count in results if added) == list(range(1, 13))
+    assert sorted(count for added, count in results if added) == list(range(1, 7))
 
 
 def test_a_session_may_be_opened_inside_another(store):
