@@ -1,4 +1,4 @@
-"""The last release, taken from git history, to run beside today's code."""
+"""The earlier releases, taken from git history, to run beside today's code."""
 
 import io
 import os
@@ -9,14 +9,14 @@ import pytest
 
 from support.processes import ROOT
 
-COMMIT = "86d617f"
+FIRST, SECOND = "86d617f", "fd8dccf"
 
 
-def unpack(folder):
-    """Put the release's files in `folder`. Python runs it when given that as its PYTHONPATH."""
-    done = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
+def unpack(folder, commit=FIRST):
+    """Put a release's files in `folder`. Python runs it when given that as its PYTHONPATH."""
+    done = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if done.returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"git history lacks {COMMIT}")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"git history lacks {commit}")
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
         archive.extractall(folder, filter="data")
     return folder

@@ -21,7 +21,7 @@ SLOW_FILES = (
     "integrations/test_programs.py",
     "test_commands.py",
     "board/test_periods.py",
-    "test_last_release.py",
+    "test_releases.py",
     "board/test_views.py",
     "analysis/test_findings.py",
     "test_docs.py",
