@@ -152,11 +152,11 @@ def tooltrace_exporter():
     OTLPSpanExporter.export = EncodingExporter.export
     # Earlier commits lack this module. It would take an export that makes no request for a failure.
     with contextlib.suppress(ImportError):
-        from tooltrace._sinks.spans.exporters import Exporter, Reply
+        from tooltrace._sinks.spans.exporters import Exporter, ExportResult
 
         def send(_, spans, headers):
             EncodingExporter().export(spans)
-            return Reply()
+            return ExportResult()
 
         Exporter.send = send
     os.environ["TOOLTRACE_OTLP_ENDPOINT"] = "http://127.0.0.1:9"

@@ -25,7 +25,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from synthetic import synthetic_calls
 
 from tooltrace._model import journal_format, shipping_format
-from tooltrace._sinks.shipping.connection import Connection
+from tooltrace._sinks.shipping.connection import KeepAliveConnection
 
 COMMAND = (sys.executable, "-m", "tooltrace")
 SENDERS = 4
@@ -135,7 +135,7 @@ def post_lines(connection, body, number, program):
 
 
 def post_stamped(connection, data, program):
-    envelope = shipping_format.Envelope(
+    envelope = shipping_format.ShipmentEnvelope(
         journal_format.SEGMENT_FORMAT, f"0-{program:012x}-1", time.time(), is_current=True
     )
     headers = {shipping_format.HEADER: msgspec.json.encode(envelope).decode()}
@@ -159,7 +159,7 @@ def time_serve(scratch, env, size, kind):
     numbers = itertools.count()
 
     def keep_sending(program):
-        connection, stored = Connection(f"http://127.0.0.1:{port}{path}"), 0
+        connection, stored = KeepAliveConnection(f"http://127.0.0.1:{port}{path}"), 0
         while time.perf_counter() < began + 10:
             if send(connection, body, next(numbers), program) is None:
                 time.sleep(0.1)
@@ -193,7 +193,7 @@ def hold(scratch, seconds):
 
     def keep_shipping(program):
         """Ship all that is new, and then pause for as long as the server asks."""
-        connection = Connection(f"http://127.0.0.1:{port}{shipping_format.PATH}")
+        connection = KeepAliveConnection(f"http://127.0.0.1:{port}{shipping_format.PATH}")
         shipped, running = 0, b""
         time.sleep(program / HELD_PROGRAMS)
         while (elapsed := time.perf_counter() - began) < seconds:

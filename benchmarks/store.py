@@ -118,7 +118,7 @@ def bench_duckdb(folder: Path, count: int) -> None:
     print_overview(folder)
     watcher = Watcher(open_store(folder), [Inbox()], filters=Scope(), log=print)
     seconds = min(repeat(lambda: watcher.run_once(datetime.now(UTC)), number=1, repeat=5))
-    print(f"  one look by watch: {seconds:.2f} s")
+    print(f"  one check by watch: {seconds:.2f} s")
     seeds = iter(range(1, 100))
 
     def take_100(*, as_spans: bool) -> None:

@@ -95,8 +95,8 @@ def write_journal(folder: Path, calls: Iterator[CallRecord]) -> None:
     journal_format.create_store(folder)
     segment = bytearray()
     for call in calls:
-        known = {name: getattr(call, name) for name in journal_format.Started.__struct_fields__}
-        segment += journal_format.encode_line(journal_format.Started(**known))
+        known = {name: getattr(call, name) for name in journal_format.StartLine.__struct_fields__}
+        segment += journal_format.encode_line(journal_format.StartLine(**known))
         segment += journal_format.encode_end(call)
         if len(segment) >= _SEGMENT_BYTES:
             journal_format.new_segment_path(folder).write_bytes(segment)

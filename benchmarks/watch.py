@@ -24,7 +24,7 @@ from tooltrace._analysis.scope import Scope
 from tooltrace._model import journal_format
 from tooltrace._model.record import CallEvent, CallRecord
 from tooltrace._services.watch.delivery import Destination
-from tooltrace._services.watch.messages import Message
+from tooltrace._services.watch.messages import Notification
 from tooltrace._services.watch.watcher import Watcher
 from tooltrace._store import open_store
 
@@ -45,7 +45,7 @@ EVERY = 30 * SECOND
 PEAK_EVERY = 4 * SECOND
 NEVER = timedelta.max
 
-Received = list[tuple[datetime, Message]]
+Received = list[tuple[datetime, Notification]]
 
 
 class Inbox(Destination):
@@ -54,7 +54,7 @@ class Inbox(Destination):
         self.now = MONDAY
         self.received: Received = []
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Notification) -> None:
         self.received.append((self.now, message))
 
 
@@ -66,7 +66,7 @@ def watch(
     min_severity: Severity = "high",
     running: Iterable[bytes] = (),
 ) -> Received:
-    """Return the messages that looks from `first` to `last` give.
+    """Return the messages that checks from `first` to `last` give.
 
     None sees a call that starts later. Nor does it see one of the last hour that is still running.
     """
@@ -82,10 +82,10 @@ def watch(
         )
         store, inbox = open_store(Path(folder)), Inbox()
         watcher = Watcher(store, [inbox], filters=Scope(), min_severity=min_severity, log=print)
-        # The looks share this session, which saves opening the database for each.
+        # The checks share this session, which saves opening the database for each.
         with store.session() as session:
-            for look in range((last - first) // every + 1):
-                inbox.now = first + look * every
+            for check in range((last - first) // every + 1):
+                inbox.now = first + check * every
                 while late and stored_at(late[-1]) <= inbox.now:
                     stored.append(late.pop())
                 session.add(stored)
@@ -154,7 +154,9 @@ def hang(seed: int) -> tuple[bool, str]:
     chance, noon = random.Random(seed), MONDAY + 12 * HOUR
     start = noon + chance.random() * EVERY
     hung, waiting = (incidents.call(chance, start, service=name) for name in ("staged", "asks"))
-    said = journal_format.Happened(waiting.id, CallEvent("progress", start, "Waiting for approval"))
+    said = journal_format.EventLine(
+        waiting.id, CallEvent("progress", start, "Waiting for approval")
+    )
     lines = [start_line(hung), start_line(waiting), journal_format.encode_line(said)]
     records = steady(chance, noon - HOUR, start, 10 * SECOND, service="staged")
     records += steady(chance, noon - HOUR, start, 10 * SECOND, service="asks")
@@ -232,7 +234,7 @@ def main() -> int:
     parser.add_argument("--incidents", type=int, default=3, help="of each kind")
     parser.add_argument("--canaries", type=int, default=100)
     parser.add_argument("--weeks", type=int, default=20)
-    parser.add_argument("--minutes", type=int, default=19, help="between a healthy week's looks")
+    parser.add_argument("--minutes", type=int, default=19, help="between a healthy week's checks")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--processes", type=int)
     options = parser.parse_args()

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from tooltrace._analysis.finding import ALL_TOOLS, Finding
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import plural
 from tooltrace._model.record import FAILURES, UNKNOWN_TOOL, Outcome
 
 from ._address import WHERE, link
@@ -26,7 +26,7 @@ def split_summary(finding: Finding) -> SummaryParts:
 
     The sentence that counts conversations is dropped, since the card's header has that figure.
     """
-    reach = f" It touched {counted(finding.conversations or 0, 'conversation')}."
+    reach = f" It touched {plural(finding.conversations or 0, 'conversation')}."
     summary = finding.summary.removesuffix(reach)
     ends = [found.end() for found in _SENTENCE_END.finditer(summary) if found["end"]]
     first, second = [*ends, len(summary), len(summary)][:2]

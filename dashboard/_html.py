@@ -12,7 +12,7 @@ from markupsafe import Markup
 from tooltrace._analysis import wording
 from tooltrace._analysis.calls import SEARCH_LIMIT
 from tooltrace._analysis.finding import ALL_TOOLS, Finding
-from tooltrace._analysis.health import judged
+from tooltrace._analysis.health import judged_calls
 from tooltrace._analysis.views.silence import silent_seconds
 from tooltrace._config import mute_lines, read_file
 from tooltrace._config.file_finding import FILE_NAME, searched_folders
@@ -103,8 +103,8 @@ _templates.globals.update(
     unfiltered_link=unfiltered_link,
     config_path=_config_path,
     has_period_ended=_has_period_ended,
-    counted=wording.counted,
-    judged=judged,
+    plural=wording.plural,
+    judged_calls=judged_calls,
     silent_seconds=silent_seconds,
     zone_name=_zone.zone_name,
     ALL_TOOLS=ALL_TOOLS,

@@ -46,7 +46,7 @@ def store(tmp_path, monkeypatch):
     yield folder
     tooltrace.uninstrument()
     runtime.close()
-    tools.declared.clear()
+    tools.declared_tools.clear()
     tools.privacy_by_name.clear()
     _config.configured.clear()
 

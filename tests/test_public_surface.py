@@ -13,7 +13,7 @@ from tooltrace._analysis.finding import KINDS, Finding
 from tooltrace._analysis.health import ToolHealth
 from tooltrace._config.file_parsing import MUTE_KEYS, SETTING_KEYS, TOOL_KEYS
 from tooltrace._config.options import TraceOptions
-from tooltrace._config.settings import DECLARED
+from tooltrace._config.settings import DECLARED_SETTINGS
 from tooltrace._sinks.metrics import Metrics
 from tooltrace.integrations import start_call, tools_offered
 
@@ -170,7 +170,7 @@ def parameters():
         for name, function in functions.items()
     } | {
         "traced": " ".join(TraceOptions.__annotations__),
-        "configure": " ".join(DECLARED),
+        "configure": " ".join(DECLARED_SETTINGS),
     }
 
 

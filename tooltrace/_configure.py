@@ -5,9 +5,9 @@ from typing import Any, ParamSpec
 
 from tooltrace import _config, _instrument
 from tooltrace._capture import runtime
-from tooltrace._config.settings import DECLARED
+from tooltrace._config.settings import DECLARED_SETTINGS
 from tooltrace._guard import guarded
-from tooltrace.integrations._frameworks import require_known
+from tooltrace.integrations._frameworks import require_known_integrations
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -38,10 +38,10 @@ def configure(**settings: Any) -> None:
         redact: argument names and compiled patterns to mask, besides the built-in ones.
         skip_integrations: the frameworks that `instrument()` leaves alone.
     """
-    if unknown := settings.keys() - DECLARED.keys():
-        raise TypeError(f"no setting {min(unknown)!r}; there are {', '.join(DECLARED)}")
+    if unknown := settings.keys() - DECLARED_SETTINGS.keys():
+        raise TypeError(f"no setting {min(unknown)!r}; there are {', '.join(DECLARED_SETTINGS)}")
     checked = _config.check({name: value for name, value in settings.items() if value is not None})
-    require_known(checked.get("skip_integrations", ()))
+    require_known_integrations(checked.get("skip_integrations", ()))
     for name in settings.keys() - checked.keys():
         _config.configured.pop(name, None)
     _config.configured.update(checked)

@@ -6,7 +6,7 @@ import urllib.request
 from http.client import HTTPResponse
 
 
-def open_once(request: urllib.request.Request, seconds: float) -> HTTPResponse:
+def open_without_redirects(request: urllib.request.Request, seconds: float) -> HTTPResponse:
     """Return the reply, whatever its status. TLS is verified, and no redirect is followed.
 
     Following one would hand on the request's token, and turn a POST into a GET without its body.

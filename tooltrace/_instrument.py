@@ -11,7 +11,12 @@ from typing import Any
 from tooltrace._capture import runtime
 from tooltrace._errors import InputError
 from tooltrace._guard import guarded, reraise_interrupt, warn_once
-from tooltrace.integrations._frameworks import FRAMEWORKS, Framework, require_known, warn_of_version
+from tooltrace.integrations._frameworks import (
+    FRAMEWORKS,
+    Framework,
+    require_known_integrations,
+    warn_not_covered,
+)
 
 _PACKAGE = "tooltrace.integrations"
 # The integration's module is watched too. A program may import that first, and then the framework
@@ -52,7 +57,7 @@ class _ImportWatcher:
         if framework in self._installed or name in self._skipped or self not in sys.meta_path:
             return
         is_loading = module in sys.modules and not hasattr(sys.modules[module], "_hooks")
-        needed = (framework.trigger, framework.proof or framework.trigger)
+        needed = (framework.trigger, framework.confirmed_by or framework.trigger)
         if is_loading or not all(each in sys.modules for each in needed):
             return
         self._installed[framework] = None
@@ -61,7 +66,7 @@ class _ImportWatcher:
             hooks.install()
         except Exception as error:
             reraise_interrupt(error)
-            warn_of_version(framework.distribution, f"the integration failed: {error!r}")
+            warn_not_covered(framework.distribution, f"the integration failed: {error!r}")
 
     def install_all_except(self, names: tuple[str, ...]) -> None:
         """Hook every framework that is in use, and unhook those in `names`."""
@@ -116,7 +121,7 @@ def apply_settings() -> None:
     for watcher in [finder for finder in sys.meta_path if isinstance(finder, _ImportWatcher)]:
         settings = runtime.load_settings()
         try:
-            require_known(settings.skip_integrations)
+            require_known_integrations(settings.skip_integrations)
         except InputError as error:
             warn_once("skip_integrations", str(error))
         watcher.install_all_except(settings.skip_integrations)

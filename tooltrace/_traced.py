@@ -6,7 +6,7 @@ from typing import Any, TypeVar, Unpack, overload
 from tooltrace._capture.wrappers import wrap
 from tooltrace._config.options import Options, TraceOptions, parse_options
 from tooltrace._errors import InputError
-from tooltrace.integrations._langchain_presence import is_langchain_tool, locate
+from tooltrace.integrations._langchain_presence import is_langchain_tool, langchain_origin
 
 _Target = TypeVar("_Target")
 _NO_TARGET: Any = object()
@@ -57,4 +57,6 @@ def _trace(target: Any, options: Options, key: object = None) -> Any:
         raise TypeError(
             f"traced takes a function, a LangChain tool, or a list or dict of them, not {kind}"
         )
-    return wrap(target, options._replace(name=key) if isinstance(key, str) else options, locate)
+    return wrap(
+        target, options._replace(name=key) if isinstance(key, str) else options, langchain_origin
+    )

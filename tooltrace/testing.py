@@ -12,7 +12,7 @@ from tooltrace._model.record import CallRecord
 
 if TYPE_CHECKING:
     from tooltrace._registry.selection import Cases, SelectionScore
-    from tooltrace._rules.checks.problems import Problem
+    from tooltrace._rules.checks.problems import DefinitionProblem
 
 __all__ = ["capture", "check", "score_selection"]
 
@@ -22,7 +22,7 @@ def capture() -> AbstractContextManager[list[CallRecord]]:
 
     They reach no store, metric or span.
     """
-    return runtime.capturing()
+    return runtime.capture_records()
 
 
 def check(
@@ -32,18 +32,18 @@ def check(
     strict: bool = False,
     snapshot: str | os.PathLike[str] | None = None,
     update: bool = False,
-) -> list[Problem]:
+) -> list[DefinitionProblem]:
     """Do what `tooltrace check` does to a list, dict or registry of tools.
 
     Raises AssertionError where the command would fail, and otherwise returns the warnings.
     """
     __tracebackhide__ = True
-    from tooltrace._registry.review import as_lines, failing, review
+    from tooltrace._registry.review import check_definitions, failing_problems, format_problem
     from tooltrace._registry.targets import definitions_of
 
-    problems = review(definitions_of(tools), ignore, snapshot, update)
-    if faults := failing(problems, strict=strict):
-        raise AssertionError("\n".join(line for fault in faults for line in as_lines(fault)))
+    problems = check_definitions(definitions_of(tools), ignore, snapshot, update)
+    if faults := failing_problems(problems, strict=strict):
+        raise AssertionError("\n".join(line for fault in faults for line in format_problem(fault)))
     return problems
 
 
@@ -53,7 +53,7 @@ def score_selection(tools: object, cases: Cases, model: object) -> SelectionScor
     `cases` gives each prompt the name of its tool, or None for no tool. `model` is a LangChain
     chat model, or a function of the prompt and the OpenAI-format tools that returns a name or None.
     """
-    from tooltrace._registry.selection import score
+    from tooltrace._registry.selection import score_cases
     from tooltrace._registry.targets import definitions_of
 
-    return score(definitions_of(tools), cases, model)
+    return score_cases(definitions_of(tools), cases, model)

@@ -163,7 +163,7 @@ def test_an_example_is_shown_in_full_however_old(store, cli):
 
 
 def test_losses_are_reported(store, cli):
-    write_segment(store, b"not json\n", journal_format.encode_line(journal_format.Dropped(7)))
+    write_segment(store, b"not json\n", journal_format.encode_line(journal_format.DroppedLine(7)))
     _, out, err = cli("report", "--json")
     assert "lost at least 7 calls and skipped 1 unreadable journal line" in err
     assert (json.loads(out)["lost_calls"], json.loads(out)["skipped_lines"]) == (7, 1)

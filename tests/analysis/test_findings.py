@@ -7,7 +7,7 @@ import pytest
 
 from support.stores import make_record, start_line, write_segment
 from support.traffic import WINDOW, at, calls, healthy
-from tooltrace._analysis.detectors import survey
+from tooltrace._analysis.detectors import context
 from tooltrace._analysis.finding import KINDS
 from tooltrace._analysis.findings import findings
 from tooltrace._analysis.reader import read
@@ -314,7 +314,7 @@ def test_a_call_is_stuck_when_silent_far_longer_than_usual(store, reader_of):
     parent, reporting = begun(3000, tool="outer"), begun(20, tool="quick")
     hung = begun(3000, tool="quick", parent_id=parent.id)
     running = [parent, hung, reporting, begun(5, tool="slow"), begun(5, tool="new")]
-    progress = journal_format.Happened(reporting.id, CallEvent("progress", datetime.now(UTC), "x"))
+    progress = journal_format.EventLine(reporting.id, CallEvent("progress", datetime.now(UTC), "x"))
     segment = write_segment(store, *map(start_line, running), journal_format.encode_line(progress))
     with segment.open("ab") as writer:
         assert journal_format.try_lock(writer.fileno(), shared=False)
@@ -325,7 +325,7 @@ def test_a_call_is_stuck_when_silent_far_longer_than_usual(store, reader_of):
 
 
 def test_old_faults_keep_their_examples_when_only_recent_calls_are_compared(reader_of, monkeypatch):
-    monkeypatch.setattr(survey, "RECENT_CALLS", 50)
+    monkeypatch.setattr(context, "RECENT_CALLS", 50)
     old = {"between": (0, 0.3)}
     found = reader_of(
         calls("busy", 100, between=(0.5, 1)),
@@ -353,7 +353,7 @@ def test_a_busy_tool_does_not_crowd_out_a_quiet_ones_findings(reader_of, monkeyp
         ("mended", "regression", False),
         ("canary", "segment", True),
     }
-    monkeypatch.setattr(survey, "RECENT_CALLS", 50)
+    monkeypatch.setattr(context, "RECENT_CALLS", 50)
     assert reader.findings() == everything
 
 

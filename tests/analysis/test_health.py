@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from support.stores import make_record
 from tooltrace import Outcome
-from tooltrace._analysis.confidence import chance_of_at_least, fisher_p_value, wilson_lower_bound
+from tooltrace._analysis.stats import binomial_p_value, fisher_p_value, wilson_lower_bound
 
 
 def many(tool, **counts):
@@ -141,7 +141,7 @@ def test_services_are_kept_apart(reader_of):
 def test_the_binomial_tail_is_exact(hits, misses, rate):
     n = hits + misses
     exact = sum(math.comb(n, k) * rate**k * (1 - rate) ** (n - k) for k in range(hits, n + 1))
-    assert chance_of_at_least(hits, n, rate) == pytest.approx(exact, rel=1e-6)
+    assert binomial_p_value(hits, n, rate) == pytest.approx(exact, rel=1e-6)
 
 
 @given(st.integers(1, 40), st.integers(0, 40), st.integers(0, 40), st.integers(1, 40))
@@ -156,4 +156,4 @@ def test_fishers_test_is_exact(hits, misses, other_hits, other_misses):
 def test_the_bound_is_under_the_rate_and_rises_with_evidence(hits, misses):
     n = hits + misses
     assert 0 < wilson_lower_bound(hits, n) < wilson_lower_bound(2 * hits, 2 * n) < hits / n
-    assert 0.2 < chance_of_at_least(hits, n, hits / n) <= 1
+    assert 0.2 < binomial_p_value(hits, n, hits / n) <= 1

@@ -142,7 +142,7 @@ def test_a_wait_for_approval_is_no_hang_but_calls_that_pile_up_are(store, reader
         yield start_line(begun)
         if said:
             event = CallEvent("progress", begun.started_at, said)
-            yield journal_format.encode_line(journal_format.Happened(begun.id, event))
+            yield journal_format.encode_line(journal_format.EventLine(begun.id, event))
 
     segment = write_segment(
         store,

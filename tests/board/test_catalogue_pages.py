@@ -23,7 +23,7 @@ from support.board import (
 from support.stores import fill_store, write_segment
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.wording import compact, percent
-from tooltrace._model.journal_format import Dropped, encode_line
+from tooltrace._model.journal_format import DroppedLine, encode_line
 from tooltrace.dashboard._cards import split_summary
 
 MARKUP = '<img src="x"> **b** {{7*7}} \'"><hr>'
@@ -33,7 +33,7 @@ MARKUP = '<img src="x"> **b** {{7*7}} \'"><hr>'
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("catalogue") / "store"
     fill_store(folder, two_releases.of_silent_services())
-    write_segment(folder, encode_line(Dropped(7)))
+    write_segment(folder, encode_line(DroppedLine(7)))
     two_releases.shop(folder).save()
     two_releases.with_many_tools(folder).save()
     two_releases.marked_up(folder, MARKUP).save()

@@ -15,7 +15,7 @@ import tenacity
 
 import tooltrace
 from tooltrace import current_call, traced
-from tooltrace._rules.history import History
+from tooltrace._rules.history import CallHistory
 
 
 def by_hand(function):
@@ -161,7 +161,7 @@ def test_a_repeat_is_linked_if_it_is_near_or_identical(outputs, between, same, l
     [("a", 61, True), ("a", 62, False), ("b", 2, False), (None, 2, False), ("a", 0.5, False)],
 )
 def test_with_no_conversation_only_a_recent_identical_call_is_linked(arguments, now, linked):
-    history = History()
+    history = CallHistory()
     history.begin(None, "t", "first", arguments and "a", None, now=0).failed_at = 1
     second = history.begin(None, "t", "second", arguments, None, now=now)
     assert second.retry_of == ("first" if linked else None)

@@ -11,7 +11,7 @@ from support.catalogue import bytes_in, definition
 from support.transcripts import write
 from tooltrace._cli import import_files
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
-from tooltrace._services.serve.accepting import _accept
+from tooltrace._services.serve.otlp_exports import _store_export
 from tooltrace.integrations import tools_offered
 
 TOOLS = [definition("find"), definition("search")]
@@ -91,7 +91,7 @@ def test_serve_takes_our_own_spans_under_its_own_settings(outputs, tmp_path, con
     body = encode_spans(outputs.exporter.get_finished_spans()).SerializeToString()
     config_file("[tools.search]\ncapture_content = false\n")
     for _ in range(2):
-        _accept(tmp_path / "server", spans_in_protobuf, body)
+        _store_export(tmp_path / "server", spans_in_protobuf, body)
     rows = tooltrace.read(tmp_path / "server").tools()
     assert {row.tool: (row.offered, row.warnings) for row in rows} == {
         "find": (2, ()),

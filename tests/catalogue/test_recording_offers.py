@@ -24,7 +24,7 @@ from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.records import CallContext
 from tooltrace._sinks import journal
 from tooltrace._sinks import offers as sent
-from tooltrace._store import Dropped, open_store
+from tooltrace._store import DroppedCounts, open_store
 from tooltrace._store.local import clock_history, lines, schema
 from tooltrace.integrations import tools_offered
 
@@ -143,12 +143,12 @@ def test_a_servers_settings_apply_to_entries_from_elsewhere(store, tmp_path, con
         badge = {"type": "string", "default": "B-7"}
         tools_offered([definition("find", badge=badge), *TOOLS[1:], definition("hidden")])
     entries = [lines.parse(msgspec.json.encode(line)) for line in journal_lines(store)]
-    assert list(map(Sanitizer(tmp_path / "server").catalogue_entry, entries)) == entries
+    assert list(map(Sanitizer(tmp_path / "server").mask_catalogue_entry, entries)) == entries
     config_file(
         'redact = ["badge"]\n[tools.search]\ncapture_content = false\n'
         "[tools.hidden]\nrecord = false"
     )
-    find, search, hidden, *rest = map(Sanitizer(tmp_path / "server").catalogue_entry, entries)
+    find, search, hidden, *rest = map(Sanitizer(tmp_path / "server").mask_catalogue_entry, entries)
     assert b"B-7" not in msgspec.json.encode([find, rest])
     assert (bool(find.description), search.description, search.schema) == (True, None, None)
     assert hidden is None
@@ -179,7 +179,7 @@ def test_any_value_makes_lines_that_a_reader_takes(store):
         tools_offered([{"name": "cycle", "parameters": cycle}])
     tools_offered([definition("long", "\x01" * 10**6, a={"enum": ["\x01" * 1000] * 1000})])
     with open_store(store).session() as session:
-        assert session.dropped() == Dropped()
+        assert session.dropped() == DroppedCounts()
     assert offered(store).items() >= {"cycle": 2, "long": 1}.items()
 
 
@@ -265,7 +265,7 @@ def test_turns_expire_and_a_definition_stays_while_a_turn_names_it(store, monkey
     began = schema.now()
 
     def on_day(day):
-        clock_history._first_looks.clear()
+        clock_history._first_reads.clear()
         monkeypatch.setattr(schema, "now", lambda: began + timedelta(days=day))
         return offered(store)
 

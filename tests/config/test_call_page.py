@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 import tooltrace
 from support.stores import fill_store, make_record
-from tooltrace._analysis.phrases import Sample, telling_phrase
+from tooltrace._analysis.phrases import CallText, distinctive_phrase
 from tooltrace._analysis.views.verdict import explain_verdict
 from tooltrace._config import ToolRules, load_file
 from tooltrace._rules.masking import Redactor
 from tooltrace._rules.outcomes import SUCCESS
-from tooltrace._rules.outcomes.corrections import correct, ends_of, list_for
+from tooltrace._rules.outcomes.corrections import correct, head_and_tail, list_for
 from tooltrace._store import open_store
 from tooltrace.dashboard._html import render
 from tooltrace.dashboard._pages import call as call_page
@@ -161,7 +161,7 @@ def results(template, count, chance):
         city = chance.choice(["oslo", "rome", "lima"])
         carrier, way = chance.choice(["DHL", "UPS"]), chance.choice(["truck", "ship"])
         values = {"n": chance.randrange(999), "city": city, "carrier": carrier, "way": way}
-        yield Sample(template % values, f'{{"city":"{city}"}}')
+        yield CallText(template % values, f'{{"city":"{city}"}}')
 
 
 @pytest.mark.parametrize("count", [1, 20, 150])
@@ -185,15 +185,21 @@ def test_the_phrase_is_in_every_call_of_the_kind_and_in_no_other(kind, other, co
     chance = Random(count)
     call, *alike = results(kind, count, chance)
     others = [*results(other, 80, chance), *results("Cached copy %(n)d", 5, chance)]
-    phrase = telling_phrase(call, alike + others)
+    phrase = distinctive_phrase(call, alike + others)
     assert all(phrase in each.text for each in (call, *alike)), phrase
     assert not any(phrase in each.text for each in others), phrase
 
 
 def test_there_is_no_phrase_if_other_calls_have_all_its_words():
-    call, longer = Sample("Payment accepted", None), Sample("Payment accepted, then undone", None)
-    assert telling_phrase(call, [call] * 9 + [longer] * 3 + [Sample("Busy", None)]) is None
-    assert telling_phrase(call, [call._replace(has_same_verdict=False), Sample("Hm", None)]) is None
+    call, longer = (
+        CallText("Payment accepted", None),
+        CallText("Payment accepted, then undone", None),
+    )
+    assert distinctive_phrase(call, [call] * 9 + [longer] * 3 + [CallText("Busy", None)]) is None
+    assert (
+        distinctive_phrase(call, [call._replace(has_same_verdict=False), CallText("Hm", None)])
+        is None
+    )
 
 
 _PARTS = ["a@example.com", "password=hunter2", "/srv/a.txt", "12:30:01", "\n", " ", "x" * 490, "ß"]
@@ -201,7 +207,7 @@ _PARTS = ["a@example.com", "password=hunter2", "/srv/a.txt", "12:30:01", "\n", "
 
 @given(st.lists(st.sampled_from(_PARTS) | st.text(max_size=30), max_size=8).map(" ".join))
 def test_a_phrase_taken_from_a_masked_preview_matches_the_original(text):
-    phrase = telling_phrase(Sample(Redactor().text(text, 500), None), [])
+    phrase = distinctive_phrase(CallText(Redactor().text(text, 500), None), [])
     if phrase is not None:
-        assert correct(SUCCESS, ToolRules(error=(phrase,)), ends_of(text)).key == "error"
+        assert correct(SUCCESS, ToolRules(error=(phrase,)), head_and_tail(text)).key == "error"
         assert "REDACTED" not in phrase

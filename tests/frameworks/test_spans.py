@@ -6,7 +6,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 import tooltrace
 from support.agent_frameworks import DRIVERS
 from support.situations import automatic_retry, bad_arguments, finder, raised, success, unknown_tool
-from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.conversion import convert_spans
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
 from tooltrace._intake.sanitizer import Sanitizer
 
@@ -16,7 +16,8 @@ TOGETHER = [("find", {"order": 7}), ("find", {"order": 8})]
 def imported(outputs):
     export = encode_spans(outputs.spans()).SerializeToString()
     return [
-        call.record for call in convert(spans_in_protobuf(export), Sanitizer(outputs.store)).calls
+        call.record
+        for call in convert_spans(spans_in_protobuf(export), Sanitizer(outputs.store)).calls
     ]
 
 

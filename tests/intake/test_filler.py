@@ -8,7 +8,7 @@ import pytest
 from support.otlp import export, tool_span
 from tooltrace._errors import InputError
 from tooltrace._intake import filler
-from tooltrace._intake.files import values_in
+from tooltrace._intake.json_files import read_json_values
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +20,7 @@ def small_allowances(monkeypatch):
 
 def read(tmp_path, content):
     (path := tmp_path / "calls.jsonl.gz").write_bytes(content)
-    return list(values_in(str(path)))
+    return list(read_json_values(str(path)))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from support.otlp import export, span, stored, tool_span
 from support.processes import outside_data, run_cli
 from support.stores import fill_store, make_record
 from tooltrace._errors import InputError
-from tooltrace._intake import files, staging, workers
+from tooltrace._intake import json_files, staging, workers
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.file_reader import FileReader
 from tooltrace._intake.formats.otlp import conversion
@@ -56,7 +56,9 @@ def import_bytes(folder, data):
 def test_every_form_of_a_file_gives_the_same_calls(store, tmp_path, form):
     def calls_in(data):
         (path := tmp_path / "form.json").write_bytes(data)
-        return list(FileReader(str(path), files.values_in(str(path)), Sanitizer(store)).calls())
+        return list(
+            FileReader(str(path), json_files.read_json_values(str(path)), Sanitizer(store)).calls()
+        )
 
     assert len(calls := calls_in(FORMS[form])) == 2
     assert calls == calls_in(LINES.encode())
@@ -178,7 +180,7 @@ def test_a_missing_file_is_one_line_and_stops_the_others(store, tmp_path, cli, m
 
 @pytest.mark.parametrize("text", [LINES, DOCUMENT], ids=["line", "document"])
 def test_a_value_past_the_limit_is_refused(store, monkeypatch, text):
-    monkeypatch.setattr(files, "MAX_EXPORT_BYTES", 100)
+    monkeypatch.setattr(json_files, "MAX_EXPORT_BYTES", 100)
     with pytest.raises(InputError, match=r"line 1: .* over 64 MiB"):
         import_bytes(store, text.encode())
 

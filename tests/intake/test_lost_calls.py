@@ -15,8 +15,8 @@ from tooltrace._cli.import_files import command
 from tooltrace._errors import InputError
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.file_reader import FileReader
-from tooltrace._intake.files import values_in, zstd
 from tooltrace._intake.importing import import_files
+from tooltrace._intake.json_files import read_json_values, zstd
 from tooltrace._intake.sanitizer import Sanitizer
 
 
@@ -33,7 +33,7 @@ def test_a_torn_line_loses_its_own_call_and_no_other(store, tmp_path):
         line, cut = lines[torn], chance.randrange(1, len(lines[torn]) - 1)
         left = chance.choice([line[:cut], line[:cut] + b"\n", line[cut:], line[:cut] + b"\0" * 9])
         path.write_bytes(b"".join([*lines[:torn], left, *lines[torn + 1 :]]))
-        reader = FileReader(str(path), values_in(str(path)), sanitizer)
+        reader = FileReader(str(path), read_json_values(str(path)), sanitizer)
         ids = {call.record.tool_call_id for call in reader.calls()}
         assert ids == {f"toolu_{n}" for n in range(3) if n != torn // 2}, left
         assert reader.damage().lines == 1

@@ -17,7 +17,7 @@ import tooltrace
 from support.otlp import TRACE, any_value, export, span, stored, tool_span
 from tooltrace._errors import InputError
 from tooltrace._intake.formats.otlp import decoding as otlp
-from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.conversion import convert_spans
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
 from tooltrace._intake.sanitizer import Sanitizer
 
@@ -62,7 +62,7 @@ DIALECTS = {
 
 
 def converted(store, *spans):
-    calls, _, rejections, _ = convert(otlp.spans_in_json(export(*spans)), Sanitizer(store))
+    calls, _, rejections, _ = convert_spans(otlp.spans_in_json(export(*spans)), Sanitizer(store))
     assert not rejections
     return [call.record for call in calls]
 
@@ -259,12 +259,12 @@ def test_another_tracers_span_of_a_call_in_the_journal_is_not_counted(
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
     from tooltrace._intake.destination import local_store
-    from tooltrace._services.serve.service import Service
+    from tooltrace._services.serve.service import StoreService
 
     def send():
         theirs = [each for each in outputs.spans() if each.name == "theirs"]
         data = encode_spans(theirs).SerializeToString()
-        Service(local_store(store)).receive(lambda: data, otlp.spans_in_protobuf)
+        StoreService(local_store(store)).receive(lambda: data, otlp.spans_in_protobuf)
         assert (store / "inbox/new.v1.jsonl").exists()
         stored(store)
 
@@ -302,7 +302,7 @@ VALUES = st.recursive(
 def test_any_span_is_a_record_or_a_refusal(store, base, changes, fields):
     sanitizer = Sanitizer(store)
     with suppress(InputError):
-        calls, ignored, rejections, _ = convert(
+        calls, ignored, rejections, _ = convert_spans(
             otlp.spans_in_json(export(span(base | changes) | fields)), sanitizer
         )
         assert len(calls) + ignored + len(rejections) == 1
@@ -333,6 +333,8 @@ def test_the_model_is_the_one_that_last_answered_beside_the_tool(tmp_path):
                 with step("node"), step("execute_tool", tool=model), step("chat", "the tool's own"):
                     pass
     body = encode_spans(exporter.get_finished_spans()).SerializeToString()
-    records = [call.record for call in convert(spans_in_protobuf(body), Sanitizer(tmp_path)).calls]
+    records = [
+        call.record for call in convert_spans(spans_in_protobuf(body), Sanitizer(tmp_path)).calls
+    ]
     assert [record.model for record in records] == [None, "small", "small", "large", "large"]
     assert {(r.environment, r.host, r.mcp_server) for r in records} == {("qa", "web-1", "files")}

@@ -11,7 +11,7 @@ import pytest
 import tooltrace
 from support.frameworks import DRIVERS
 from tooltrace._rules import records
-from tooltrace._rules.history import History
+from tooltrace._rules.history import CallHistory
 from tooltrace._sinks.journal import Journal
 from tooltrace.integrations._frameworks import FRAMEWORKS, installed_version
 from tooltrace.integrations._patcher import Hooks
@@ -94,7 +94,7 @@ def test_a_missing_hook_is_blamed_on_the_distribution_whose_tested_versions_are_
 @pytest.mark.parametrize("name", [name for name in DRIVERS if name != "LangChain"])
 @pytest.mark.parametrize(
     ("owner", "part"),
-    [(History, "begin"), (Journal, "ended"), (records, "make_start"), (records, "assess")],
+    [(CallHistory, "begin"), (Journal, "on_end"), (records, "make_start"), (records, "assess")],
 )
 def test_a_fault_of_ours_never_reaches_the_call(name, owner, part, monkeypatch, warnings_logged):
     def broken(*args, **kwargs):

@@ -21,7 +21,7 @@ from support.frameworks import LangChain, OpenAIAgents, PydanticAI, fastmcp_serv
 from support.otlp import stored
 from support.processes import free_port
 from tooltrace._intake.destination import local_store
-from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.conversion import convert_spans
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._store.local.linking import store_calls
@@ -109,7 +109,7 @@ def test_bad_arguments_for_an_agents_mcp_tool_are_bad_on_both_sides(through, out
 def received(folder, exports):
     """Return the calls that `serve` and `import` make of these lists of spans."""
     for spans in exports:
-        calls = convert(
+        calls = convert_spans(
             spans_in_protobuf(encode_spans(spans).SerializeToString()), Sanitizer(folder)
         )
         with local_store(folder).session() as session:

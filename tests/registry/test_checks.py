@@ -10,7 +10,7 @@ from support.agents import ScriptedModel, ask
 from support.processes import ROOT
 from tooltrace import ToolRegistry, testing
 from tooltrace._errors import InputError
-from tooltrace._registry.review import review
+from tooltrace._registry.review import check_definitions
 from tooltrace._registry.targets import definitions_of
 from tooltrace._rules.checks.problems import RULES
 
@@ -29,7 +29,7 @@ def nested(levels):
 
 
 def codes(tools):
-    return [problem.code for problem in review(definitions_of(tools), (), None, False)]
+    return [problem.code for problem in check_definitions(definitions_of(tools), (), None, False)]
 
 
 def many(count):
@@ -166,7 +166,7 @@ def test_functions_and_langchain_tools_are_judged_alike(convert):
             fallback: Anything too.
         """
 
-    found = review(definitions_of([convert(store_value)]), (), None, False)
+    found = check_definitions(definitions_of([convert(store_value)]), (), None, False)
     assert [p.message for p in found] == ["`key` has no type", "`note` has no description"]
 
 

@@ -14,7 +14,7 @@ from support.stores import fill_store, make_record
 from tooltrace import ToolRegistry, testing, traced
 from tooltrace._errors import InputError
 from tooltrace._registry.replay import Replayer
-from tooltrace._registry.targets import runnable_in
+from tooltrace._registry.targets import runnable_tools
 
 SHOP = '''
 import tooltrace
@@ -76,7 +76,7 @@ def test_the_command_filters_prints_text_as_text_and_fails_if_nothing_ran(
 
 
 def replay(tools, records, **options):
-    replayed = Replayer(runnable_in(tools), **options).replay(records)
+    replayed = Replayer(runnable_tools(tools), **options).replay(records)
     return [result.reason or result.status for result in replayed]
 
 
@@ -148,7 +148,7 @@ def test_recorded_json_becomes_the_parameters_types_again(outputs, convert):
     with testing.capture() as records:
         traced(nights, name="hotel_nights")(Stay(start="2026-03-01"), date(2026, 3, 4), {1, 2})
     tooltrace.instrument()
-    today = runnable_in([traced(convert(nights), name="hotel_nights", risk="read")])
+    today = runnable_tools([traced(convert(nights), name="hotel_nights", risk="read")])
     (result,) = Replayer(today).replay(records)
     assert (result.status, result.after.output_preview) == ("still_ok", "6")
     assert outputs.records() == []

@@ -54,7 +54,7 @@ def test_the_cap_gives_way_to_a_load_but_not_for_ever(store, small_cap):
         return sum(path.stat().st_size for path in store.glob("journal/*"))
 
     work(0)
-    with loaded_offsets.opened(store):
+    with loaded_offsets.open_and_lock(store):
         while size() < 80_000:
             work(0)
         for key in range(300):
@@ -70,7 +70,8 @@ def test_with_several_writers_and_a_reader_at_once(store, monkeypatch):
         import functools, time, tooltrace
         from tooltrace._model import loaded_offsets
         from tooltrace._sinks import journal
-        loaded_offsets.opened = functools.partial(loaded_offsets.opened, wait_seconds=60)
+        patient = functools.partial(loaded_offsets.open_and_lock, wait_seconds=60)
+        loaded_offsets.open_and_lock = patient
         journal.SEGMENT_BYTES, journal.CAP_BYTES = 20_000, 100_000
         work = tooltrace.traced(lambda: time.sleep(0.0005), name="work")
         for _ in range(700):

@@ -39,7 +39,7 @@ def test_a_sampler_that_raises_costs_only_the_spans(outputs, warnings_logged):
         *(
             (owner.label, owner, step)
             for owner in (Journal, Metrics)
-            for step in ("on_start", "ended")
+            for step in ("on_start", "on_end")
         ),
     ],
 )

@@ -100,11 +100,11 @@ def export(records, endpoint, offers=()):
     output = HostSpans(provider)
     turns = TurnSpans(output.write_turn, output.writer)
     for offer in offers:
-        turns.offered(offer)
+        turns.on_offer(offer)
     records, sent = iter(records), 0
     while batch := list(islice(records, 2000)):
         for record in batch:
-            output.open(record).ended(record)
+            output.open(record).on_end(record)
         body = encode_spans(finished.get_finished_spans()).SerializeToString()
         urllib.request.urlopen(endpoint, body).close()
         finished.clear()

@@ -24,12 +24,12 @@ from support.stores import fill_store, make_record
 from tooltrace import read
 from tooltrace._analysis.catalogue.comparison import compare
 from tooltrace._analysis.catalogue.tools import catalogue
-from tooltrace._analysis.detectors.survey import calls_of
+from tooltrace._analysis.detectors.context import wanted_calls_sql
 from tooltrace._analysis.scope import Scope
 from tooltrace._errors import InputError
 from tooltrace._model.record import FAILURES, CallEvent
 from tooltrace._rules.masking import Hasher
-from tooltrace._store import Dropped, open_store
+from tooltrace._store import DroppedCounts, open_store
 from tooltrace._store.clickhouse.address import Address
 from tooltrace.integrations import tools_offered
 
@@ -282,7 +282,7 @@ def test_incidents_are_told_alike(fleet, store):
 
 def test_one_query_serves_thousands_of_tools(session):
     wanted = {("shop", f"tool_{size}"): {"size": size, "first_at": START} for size in range(3000)}
-    source, params = calls_of(session, Scope(), wanted)
+    source, params = wanted_calls_sql(session, Scope(), wanted)
     sql = f"""SELECT size, count(*) FROM {source} AND started_at >= first_at
         GROUP BY size ORDER BY size"""
     assert session.query(sql, params) == [(size, size) for size in (1, 2, 19, 20, 21, 100)]
@@ -387,7 +387,7 @@ def test_a_malformed_span_breaks_neither_the_collectors_insert_nor_a_reader(flee
 
 def test_a_fleet_is_only_read_and_knows_no_running_calls(stores):
     with open_store(stores["view"]).session() as session:
-        assert (session.running(), session.dropped()) == ([], Dropped())
+        assert (session.running(), session.dropped()) == ([], DroppedCounts())
         with pytest.raises(InputError, match="only read"):
             session.add([make_record()])
         with pytest.raises(InputError, match="local store"):

@@ -14,7 +14,7 @@ from support.processes import run_cli, run_python, wait_for
 from support.stores import fill_store, make_record
 from tooltrace._errors import InputError
 from tooltrace._intake.destination import local_store
-from tooltrace._services.serve.service import Service
+from tooltrace._services.serve.service import StoreService
 
 DATABASE = "database/calls.v1.duckdb"
 work = tooltrace.traced(lambda key: key, name="work")
@@ -49,7 +49,7 @@ def test_serve_recovers_once_the_file_is_moved_aside_and_counts_no_call_twice(st
 
     for key in range(100):
         work(key)
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     overwrite(store / DATABASE, 100)
     code, _, err = cli("report")
     [line] = err.splitlines()
@@ -61,7 +61,7 @@ def test_serve_recovers_once_the_file_is_moved_aside_and_counts_no_call_twice(st
     work(101)
     assert counted() == 102
     (store / "totals.json").unlink()
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     assert counted() == 102
 
 
@@ -72,10 +72,10 @@ def test_no_fault_ends_serve_s_refreshing(store, monkeypatch, warnings_logged):
         tries.append(1)
         raise RuntimeError
 
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     monkeypatch.setattr(service, "refresh", fail)
     monkeypatch.setattr("tooltrace._services.serve.service._REFRESH_SECONDS", 0.01)
-    with service.loading():
+    with service.run_in_background():
         wait_for(lambda: len(tries) >= 3)
     assert "RuntimeError" in warnings_logged.pop()
 

@@ -22,8 +22,8 @@ from tooltrace._cli.forget import command
 from tooltrace._errors import InputError
 from tooltrace._intake.destination import local_store
 from tooltrace._model.journal_format import encode_end
-from tooltrace._services.serve.service import Service
-from tooltrace._store import Dropped, open_store
+from tooltrace._services.serve.service import StoreService
+from tooltrace._store import DroppedCounts, open_store
 from tooltrace._store.local import clock_history, schema, senders
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -101,7 +101,7 @@ def test_forgotten_calls_are_in_no_file_and_the_others_are_untouched(store):
     assert "already exported" in said
     assert "not searched" not in said
     assert holding(store, "Zebediah") == holding(store, "c-42") == []
-    assert (stored(store), dropped(store)) == (kept, Dropped(bad_lines=1))
+    assert (stored(store), dropped(store)) == (kept, DroppedCounts(bad_lines=1))
     assert holding(store, "other-1") == ["calls.v1.duckdb"]
 
 
@@ -130,7 +130,7 @@ def test_a_writer_goes_on_and_its_running_call_is_erased_too(store, tmp_path, is
         notes = [json.loads(call.arguments)["note"] for call in stored(store)]
         assert notes == ["first", "second", "third"]
         assert holding(store, "Zebediah") == []
-    assert (len(stored(store)), dropped(store)) == (3, Dropped())
+    assert (len(stored(store)), dropped(store)) == (3, DroppedCounts())
 
 
 def test_another_running_call_keeps_running_and_a_forgotten_one_never_dies(store):
@@ -201,7 +201,7 @@ def test_a_copy_inside_the_store_is_named_and_left(store):
 def test_serve_s_totals_lose_the_name_and_count_nothing_again(store):
     fill_store(store, [make_record(), make_record(service="Zebediah")])
     fill_store(store, [make_record(outcome="error", error_type="Zebediah", conversation_id="z")])
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     forget("--service", "Zebediah", "--yes"), forget("--conversation", "z", "--yes")
     assert holding(store, "Zebediah") == []
     fill_store(store, [make_record()])
@@ -235,7 +235,7 @@ def test_a_kill_at_each_step_loses_nothing_else_and_running_it_again_finishes(st
             run_python(killed.format(step), expect=-signal.SIGKILL)
             assert [call for call in stored(store) if call.conversation_id != "bob"] == others
             assert not list(store.glob("database/draft*"))
-        assert (stored(store), dropped(store)) == (others, Dropped())
+        assert (stored(store), dropped(store)) == (others, DroppedCounts())
         assert holding(store, "Zebediah") == []
 
 
@@ -264,7 +264,7 @@ def test_a_steady_store_is_copied_once_a_day_and_shows_all_that_it_holds(store, 
     clock.now = began + timedelta(days=30, hours=-1)
     stored(store)
     for hours, left in ((22, 3), (24.5, 2), (48, 2), (49, 0)):
-        clock_history._first_looks.clear()
+        clock_history._first_reads.clear()
         clock.now = began + timedelta(days=30, hours=hours)
         assert len(stored(store)) == left
         assert sum(bool(holding(store, f"hour-{hour}")) for hour in range(3)) == left

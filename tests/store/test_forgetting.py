@@ -16,7 +16,7 @@ from tooltrace._model import journal_format
 from tooltrace._model.journal_format import encode_end
 from tooltrace._rules.masking import Hasher
 from tooltrace._sinks import journal
-from tooltrace._store import Dropped, open_store
+from tooltrace._store import DroppedCounts, open_store
 from tooltrace._store.local import tombstones
 
 
@@ -113,7 +113,7 @@ def test_a_running_call_is_found_by_a_tag_with_what_it_has_called_and_will_call(
     assert [call.output_preview for call in stored(store)] == ["kept"]
     assert "Zebediah" not in journal_text(store)
     with open_store(store).session() as session:
-        assert (session.running(), session.dropped()) == ([], Dropped())
+        assert (session.running(), session.dropped()) == ([], DroppedCounts())
 
 
 def test_a_killed_call_keeps_its_latest_tags(store, tmp_path):

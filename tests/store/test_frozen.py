@@ -13,10 +13,10 @@ from support.stores import fill_store, make_record, with_expected
 from tooltrace import CallRecord, read
 from tooltrace._analysis.scope import Scope
 from tooltrace._intake.destination import local_store
-from tooltrace._services.serve.service import Service
+from tooltrace._services.serve.service import StoreService
 from tooltrace._services.watch.destinations import Printer
 from tooltrace._services.watch.watcher import Watcher
-from tooltrace._store import Dropped, open_store
+from tooltrace._store import DroppedCounts, open_store
 from tooltrace._store.local import schema
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -37,7 +37,7 @@ def test_every_call_is_there_after_years(calls, store, monkeypatch):
     monkeypatch.setattr(schema, "now", lambda: later)
     assert read().calls(since="all") == calls
     with open_store(store).session() as session:
-        assert (session.running(), session.dropped()) == ([], Dropped())
+        assert (session.running(), session.dropped()) == ([], DroppedCounts())
 
 
 def test_masked_ids_and_attributes_are_found_by_their_original_values():
@@ -50,7 +50,7 @@ def test_serve_goes_on_from_its_totals(calls, store):
     # A recount would not know of this one.
     saved["services"]["shop"]["pay"]["outcomes"]["error"] += 1
     (store / "totals.json").write_bytes(msgspec.json.encode(saved))
-    page = generate_latest(Service(local_store(store)).metrics(for_prometheus=False))
+    page = generate_latest(StoreService(local_store(store)).metrics(for_prometheus=False))
     assert total(samples(page.decode())) == len(calls) + 1
 
 

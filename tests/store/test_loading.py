@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from support.stores import fill_store, make_record, start_line, write_segment
 from tooltrace._model import journal_format
-from tooltrace._model.journal_format import Happened, encode_end, encode_line
+from tooltrace._model.journal_format import EventLine, encode_end, encode_line
 from tooltrace._model.record import CallEvent, CallRecord, Outcome
-from tooltrace._store import Dropped, open_store
+from tooltrace._store import DroppedCounts, open_store
 from tooltrace._store.local import batch, loader
 
 
@@ -37,7 +37,7 @@ def live_segment(folder, *lines):
 
 
 def event_line(record, kind, message):
-    return encode_line(Happened(record.id, CallEvent(kind, datetime.now(UTC), message)))
+    return encode_line(EventLine(record.id, CallEvent(kind, datetime.now(UTC), message)))
 
 
 def end_with(**changes):
@@ -72,30 +72,30 @@ def test_every_kind_of_bad_line_is_skipped_and_reported_and_its_neighbours_kept(
     for bad, following in zip(BAD_LINES.values(), good[1:], strict=True):
         lines += [bad + b"\n", encode_end(following)]
     write_segment(store, *lines)
-    assert read(store) == read(store) == (good, Dropped(bad_lines=len(BAD_LINES)))
+    assert read(store) == read(store) == (good, DroppedCounts(bad_lines=len(BAD_LINES)))
 
 
 def test_blank_lines_crlf_new_fields_and_other_zones_are_no_damage(store):
     record = make_record(started_at=datetime.now(timezone(timedelta(hours=8))))
     write_segment(store, b"\n \r\n", encode_end(record).replace(b"}\n", b',"later":1}\r\n'))
-    assert read(store) == ([record], Dropped())
+    assert read(store) == ([record], DroppedCounts())
 
 
 def test_a_line_being_written_waits_for_its_end(store):
     first, second = make_record(), make_record()
     with live_segment(store, encode_end(first), encode_end(second)[:40]) as segment:
-        assert read(store) == ([first], Dropped())
+        assert read(store) == ([first], DroppedCounts())
         segment.write(encode_end(second)[40:])
-        assert read(store) == ([first, second], Dropped())
+        assert read(store) == ([first, second], DroppedCounts())
         assert len(journal_format.list_segments(store)) == 1
-    assert read(store) == ([first, second], Dropped())
+    assert read(store) == ([first, second], DroppedCounts())
     assert journal_format.list_segments(store) == []
 
 
 def test_a_call_runs_while_its_process_lives_and_then_has_died(store):
     call = make_record(arguments='{"path":"big.bin"}', conversation_id="chat")
     with live_segment(store, start_line(call), event_line(call, "failed_attempt", "reset")) as file:
-        assert read(store) == ([], Dropped())
+        assert read(store) == ([], DroppedCounts())
         file.write(b"".join(event_line(call, "progress", f"{n}%") for n in range(100)))
         [seen] = running(store)
         assert (seen.started.id, seen.attempts, seen.progress.message) == (call.id, 2, "99%")
@@ -106,7 +106,7 @@ def test_a_call_runs_while_its_process_lives_and_then_has_died(store):
     assert (died.arguments, died.conversation_id) == (call.arguments, "chat")
     assert (died.duration_seconds, died.attempts) == (None, 2)
     assert [event.message for event in died.events] == ["reset", *(f"{n}%" for n in range(81, 100))]
-    assert (running(store), dropped) == ([], Dropped(bad_lines=1))
+    assert (running(store), dropped) == ([], DroppedCounts(bad_lines=1))
     assert read(store)[0] == [died]
 
 
@@ -116,7 +116,7 @@ def test_a_call_that_ends_stops_running(store):
         assert [seen.progress for seen in running(store)] == [None]
         write_segment(store, encode_end(call))
         assert running(store) == []
-    assert read(store) == ([call], Dropped())
+    assert read(store) == ([call], DroppedCounts())
 
 
 @pytest.mark.parametrize("read_between", [False, True])
@@ -127,7 +127,7 @@ def test_a_start_loaded_after_its_end_is_neither_running_nor_dead(store, read_be
         read(store)
     with live_segment(store, start_line(call), event_line(call, "progress", "late")):
         assert running(store) == []
-    assert read(store) == ([call], Dropped())
+    assert read(store) == ([call], DroppedCounts())
 
 
 def test_events_loaded_before_their_start_are_kept(store):
@@ -141,11 +141,11 @@ def test_events_loaded_before_their_start_are_kept(store):
 def test_calls_left_open_in_a_lossy_segment_are_lost_and_not_dead(store):
     marker = journal_format.lossy_marker(write_segment(store, start_line(make_record())))
     marker.touch()
-    assert read(store) == ([], Dropped(lost_calls=1))
+    assert read(store) == ([], DroppedCounts(lost_calls=1))
     assert not marker.exists()
     # Its writer recovers, and reports that call along with two more.
-    write_segment(store, encode_line(journal_format.Dropped(3)))
-    assert read(store) == ([], Dropped(lost_calls=3))
+    write_segment(store, encode_line(journal_format.DroppedLine(3)))
+    assert read(store) == ([], DroppedCounts(lost_calls=3))
 
 
 def test_a_damaged_end_is_no_death_and_hides_no_other_process_s(store):
@@ -155,7 +155,7 @@ def test_a_damaged_end_is_no_death_and_hides_no_other_process_s(store):
     write_segment(store, start_line(ended), b"garbage\n", encode_end(ended_later)[:-9] + b"\n")
     records, dropped = read(store)
     assert [record.id for record in records] == [crashed.id]
-    assert dropped == Dropped(lost_calls=2, bad_lines=2)
+    assert dropped == DroppedCounts(lost_calls=2, bad_lines=2)
 
 
 def test_a_death_after_a_bad_line_is_still_a_death(store):
@@ -163,7 +163,7 @@ def test_a_death_after_a_bad_line_is_still_a_death(store):
     crashed = make_record()
     write_segment(store, *lost, start_line(crashed))
     records, dropped = read(store)
-    assert ([record.id for record in records], dropped) == ([crashed.id], Dropped(3, 3))
+    assert ([record.id for record in records], dropped) == ([crashed.id], DroppedCounts(3, 3))
 
 
 def test_a_call_whose_segment_the_cap_deleted_did_not_die(store):
@@ -178,9 +178,9 @@ def test_a_long_call_whose_end_the_cap_deleted_did_not_die(store, monkeypatch):
     outlived, crashed = make_record(arguments="1" * 1000), make_record()
     write_segment(store, start_line(outlived))
     write_segment(store, start_line(crashed))
-    write_segment(store, encode_line(journal_format.Dropped(500)))
+    write_segment(store, encode_line(journal_format.DroppedLine(500)))
     records, dropped = read(store)
-    assert ([record.id for record in records], dropped) == ([crashed.id], Dropped(500))
+    assert ([record.id for record in records], dropped) == ([crashed.id], DroppedCounts(500))
 
 
 def test_a_segment_may_vanish_in_the_middle_of_a_load(store, monkeypatch):
@@ -192,7 +192,7 @@ def test_a_segment_may_vanish_in_the_middle_of_a_load(store, monkeypatch):
     write_segment(store, encode_end(last))
     with open_store(store).session(lambda *_: doomed.unlink(missing_ok=True)):
         pass
-    assert read(store) == ([first, last], Dropped(lost_calls=1))
+    assert read(store) == ([first, last], DroppedCounts(lost_calls=1))
 
 
 def test_a_journal_restored_from_a_copy_counts_once(store):

@@ -16,7 +16,7 @@ from support.processes import ROOT, run_python
 from support.stores import fill_store, make_record, with_expected
 from tooltrace._errors import InputError
 from tooltrace._model.record import CallEvent, CallRecord, Outcome
-from tooltrace._store import Dropped, open_store
+from tooltrace._store import DroppedCounts, open_store
 from tooltrace._store.local import batch, schema
 
 
@@ -41,7 +41,11 @@ def test_reading_where_there_is_no_store_gives_no_calls_and_creates_nothing(tmp_
     for folder in (tmp_path, tmp_path / "missing" / "store"):
         with open_store(folder).session() as session:
             assert session.query("SELECT count(*) FROM calls") == [(0,)]
-            assert (session.running(), session.dropped(), session.cursor()) == ([], Dropped(), 0)
+            assert (session.running(), session.dropped(), session.cursor()) == (
+                [],
+                DroppedCounts(),
+                0,
+            )
             assert session.add([]) == 0
     assert list(tmp_path.iterdir()) == []
 
@@ -111,7 +115,7 @@ def test_a_version_1_store_opens(store, clock):
     clock.now = expected[0].started_at.replace(tzinfo=None) + timedelta(days=1)
     with open_store(store).session() as session:
         assert list(session.records()) == list(map(with_expected, expected))
-        assert session.dropped() == Dropped(lost_calls=2, bad_lines=1)
+        assert session.dropped() == DroppedCounts(lost_calls=2, bad_lines=1)
 
 
 _TEXT = st.text(max_size=20)

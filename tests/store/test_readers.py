@@ -14,7 +14,7 @@ from support.processes import run_python, running
 from support.stores import fill_store, make_record, start_line, write_segment
 from tooltrace._errors import InputError
 from tooltrace._model.journal_format import encode_end, list_segments
-from tooltrace._store import Dropped, open_store
+from tooltrace._store import DroppedCounts, open_store
 from tooltrace._store.local import database, migrations
 
 READER = """
@@ -169,7 +169,7 @@ def test_a_real_process_that_dies_in_a_call_is_known_with_its_arguments(store):
         process.kill()
     with open_store(store).session() as session:
         [died] = session.records()
-        assert (session.running(), session.dropped()) == ([], Dropped())
+        assert (session.running(), session.dropped()) == ([], DroppedCounts())
     assert (died.error_type, died.attempts) == ("process_died", 2)
     assert died.arguments == '{"image":"huge.png"}'
 

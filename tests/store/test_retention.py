@@ -27,7 +27,7 @@ def count_on(store, monkeypatch):
 
     def count_on(day, retention="", is_new_process=True):
         if is_new_process:
-            clock_history._first_looks.clear()
+            clock_history._first_reads.clear()
         monkeypatch.setattr(schema, "now", lambda: BEGAN + timedelta(days=day))
         monkeypatch.setenv("TOOLTRACE_RETENTION", retention)
         return len(stored(store))

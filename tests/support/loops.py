@@ -11,8 +11,8 @@ from pydantic import TypeAdapter, validate_call
 from support.model_api import MODEL
 from support.situations import Driver, NotOffered
 from tooltrace._capture import model_requests, runtime
-from tooltrace._rules.history import History
-from tooltrace._rules.messages.waiting import Ledger
+from tooltrace._rules.history import CallHistory
+from tooltrace._rules.messages.pending_calls import PendingCalls
 from tooltrace.integrations._model_sdks import recording, unanswered
 
 MODES = ("sync", "async", "stream", "async stream")
@@ -21,18 +21,18 @@ MODES = ("sync", "async", "stream", "async stream")
 @contextmanager
 def as_a_new_process(exits=True):
     """Run the block with no memory of any call. If it `exits`, its open calls are given up."""
-    token = model_requests.latest.set(None)
+    token = model_requests.latest_reply.set(None)
     with (
-        patch.object(model_requests, "ledger", Ledger()),
+        patch.object(model_requests, "pending", PendingCalls()),
         patch.object(recording, "evidence", recording.ToolEvidence()),
-        patch.object(runtime.current(), "history", History()),
+        patch.object(runtime.current(), "history", CallHistory()),
     ):
         try:
             yield
             if exits:
                 unanswered.give_up()
         finally:
-            model_requests.latest.reset(token)
+            model_requests.latest_reply.reset(token)
 
 
 async def settled(value):

@@ -12,7 +12,7 @@ import uvicorn
 from support.processes import wait_for
 from tooltrace._model import shipping_format
 from tooltrace._services.serve import server
-from tooltrace._services.serve.service import Service
+from tooltrace._services.serve.service import StoreService
 from tooltrace._store.local.store import LocalStore
 
 TOKEN = "a-dummy-token"
@@ -37,8 +37,8 @@ class ShippingServer:
         return made
 
     def start(self):
-        self.service = Service(LocalStore(self.folder))
-        self._running.enter_context(self.service.loading())
+        self.service = StoreService(LocalStore(self.folder))
+        self._running.enter_context(self.service.run_in_background())
         application = server._application(self.service, self.token, ())
         web = uvicorn.Server(
             uvicorn.Config(application, log_config=None, lifespan="off", ws="none")

@@ -40,7 +40,7 @@ def with_expected(record):
 
 def start_line(record):
     known = {name: value for name, value in asdict(record).items() if name not in ENDING}
-    return journal_format.encode_line(journal_format.Started(**known))
+    return journal_format.encode_line(journal_format.StartLine(**known))
 
 
 def write_segment(folder, *lines):

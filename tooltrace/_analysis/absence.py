@@ -6,7 +6,7 @@ import msgspec
 
 from tooltrace._analysis.calls import CallFilter, extent
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import value_of
+from tooltrace._analysis.sql import value_sql
 from tooltrace._store import Session
 
 _NAMES_SHOWN = 8
@@ -56,7 +56,7 @@ def absence(
             return NoSuchName(column, name, [known for (known,) in session.query(sql)])
     for key, values in scope.where:
         if not extent(session, Scope(where=((key, values),))).calls:
-            valued = f"SELECT {value_of(session, key, 'key')} AS known FROM calls"
+            valued = f"SELECT {value_sql(session, key, 'key')} AS known FROM calls"
             sql = f"""
                 SELECT known FROM ({valued}) AS valued WHERE known IS NOT NULL
                 GROUP BY known ORDER BY count(*) DESC, known LIMIT {_NAMES_SHOWN}"""

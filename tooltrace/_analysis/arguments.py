@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.confidence import fisher_p_value
-from tooltrace._analysis.latest import latest
+from tooltrace._analysis.latest import narrow_to_latest
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import FAILED, IS_TIMED, within
+from tooltrace._analysis.sql import FAILED, IS_TIMED, scope_sql
+from tooltrace._analysis.stats import fisher_p_value
 from tooltrace._store import Session
 
 # Of each of the two groups, this many of the latest calls are compared.
@@ -76,7 +76,7 @@ class _SampledCall(NamedTuple):
 
 def invalid_fields(session: Session, scope: Scope) -> list[InvalidField]:
     """Return the fields that fail validation most."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     dialect = session.dialect
     sql = f"""
         SELECT field_name, count(*) AS total, {dialect.arg_max("id", "started_at")},
@@ -99,7 +99,7 @@ def slow_contrasts(session: Session, scope: Scope) -> tuple[float | None, list[C
 
     Slow is the slowest tenth, and at least twice the lower quartile. Cache hits are left out.
     """
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     ran = f"{IS_TIMED} AND NOT coalesce(cache_hit, false)"
     levels = ", ".join(session.dialect.quantile("duration_seconds", q) for q in (0.25, 0.9))
     [(quick, slow)] = session.query(f"SELECT {levels} FROM calls WHERE {where} AND {ran}", params)
@@ -208,7 +208,7 @@ def _traits(name: str, call: _SampledCall, thresholds: dict[float, str]) -> Iter
 
 def _sample_calls(session: Session, scope: Scope, calls: int, condition: str) -> list[_SampledCall]:
     """Return the latest `calls` calls that meet the condition and have readable arguments."""
-    where, params = within(session, latest(session, scope, calls, condition))
+    where, params = scope_sql(session, narrow_to_latest(session, scope, calls, condition))
     sql = f"""
         SELECT id, arguments, arguments_complete, started_at FROM calls
         WHERE {where} AND {condition} AND arguments IS NOT NULL

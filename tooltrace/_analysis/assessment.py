@@ -15,7 +15,7 @@ from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS, findings
 from tooltrace._analysis.health import ToolHealth, ToolKey, failures, measure, worst_first
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.tense import in_past_tense
-from tooltrace._store import Dropped, Session
+from tooltrace._store import DroppedCounts, Session
 
 SORTS = {
     "calls": ("calls", -1),
@@ -40,7 +40,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     # The rows of whole tools, if those were asked for and `rows` are split by a key.
     whole_tools: list[ToolHealth] | None
     approximate: bool
-    dropped: Dropped
+    dropped: DroppedCounts
 
 
 def report(

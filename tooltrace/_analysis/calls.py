@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import msgspec
 
 from tooltrace._analysis.scope import Scope, as_text
-from tooltrace._analysis.sql import fingerprints, is_within, value_match_sql, within
+from tooltrace._analysis.sql import fingerprints, is_within, scope_sql, value_match_sql
 from tooltrace._errors import InputError
 from tooltrace._model.record import RISKS, CallRecord, Outcome
 from tooltrace._store import RunningCall, Session, Source
@@ -124,7 +124,7 @@ def calls(
     A limit of 0 or None is all.
     """
     limit, offset = _checked_count("limit", limit or 0), _checked_count("offset", offset)
-    where, params = condition(session, scope, matching)
+    where, params = filter_sql(session, scope, matching)
     return list(session.records(where, params, _NEWEST_FIRST, limit or None, offset))[::-1]
 
 
@@ -177,7 +177,7 @@ def bounds_of_latest(session: Session, scope: Scope, matching: CallFilter, count
     found = extent(session, scope, matching)
     if found.calls <= count:
         return Bounds(None, found.last_at)
-    where, params = condition(session, scope, matching)
+    where, params = filter_sql(session, scope, matching)
     sql = f"""
         SELECT started_at, id FROM calls WHERE {where}
         ORDER BY {_NEWEST_FIRST} LIMIT 1 OFFSET {count:d}"""
@@ -195,7 +195,7 @@ def page_of_calls(
     offset: _Count = 0,
 ) -> Page:
     """Return the matching calls that follow `after`, as far as they fit in one answer."""
-    where, params = condition(session, scope, matching)
+    where, params = filter_sql(session, scope, matching)
     order, beyond = (_NEWEST_FIRST, "<") if newest_first else ("started_at, id", ">")
     if after is not None:
         params["after_at"], params["after_id"] = after
@@ -213,17 +213,17 @@ def page_of_calls(
 
 def extent(session: Session, scope: Scope, matching: CallFilter = EVERY_CALL) -> Extent:
     """Return how many calls match, and when the first and the last of them started."""
-    where, params = condition(session, scope, matching)
+    where, params = filter_sql(session, scope, matching)
     sql = f"SELECT count(*), min(started_at), max(started_at) FROM calls WHERE {where}"
     found = Extent._make(session.query(sql, params)[0])
     return found if found.calls else Extent(0, None, None)
 
 
-def condition(
+def filter_sql(
     session: Session, scope: Scope, matching: CallFilter
 ) -> tuple[str, dict[str, object]]:
     """Return the SQL condition for the matching calls, and its parameters."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     found, bound = _search_condition(session, matching.search or "")
     params |= bound
     params["conversations"] = [matching.conversation or ""]

@@ -14,7 +14,7 @@ import msgspec
 
 from tooltrace._analysis.coding_agents import is_coding_agent
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
 from tooltrace._store import Session
 
 # A value's past is looked up this far back.
@@ -88,7 +88,7 @@ def changes(session: Session, scope: Scope, tools: set[str] | None = None) -> li
     A value is new at its first call, and again when it comes back after it was withdrawn. So a
     rolling deploy or a canary is one change. A call that does not know the value changes nothing.
     """
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     where += " AND outcome <> 'unknown_tool'" + (" AND tool IN $tools" if tools else "")
     params["tools"] = tools
     varies = ", ".join(f"min({column}) <> max({column})" for column in _COLUMNS.values())
@@ -131,7 +131,7 @@ def _read_lifetimes(
     session: Session, scope: Scope, column: str, first: datetime
 ) -> dict[tuple[str, str, str], Lifetime]:
     """Return the lifetime of each tool's values, with `left_at` as of the time `first`."""
-    where, params = within(session, scope.replace(since=first - HISTORY))
+    where, params = scope_sql(session, scope.replace(since=first - HISTORY))
     sql = f"""
         SELECT service, tool, {column}, min(started_at), max(started_at),
             {session.dialect.arg_max("started_at", "started_at", "started_at < $first")}

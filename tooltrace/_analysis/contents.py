@@ -20,7 +20,7 @@ class ServiceCalls(NamedTuple):
     last_at: datetime
 
 
-class Contents(msgspec.Struct, frozen=True, kw_only=True):
+class StoreContents(msgspec.Struct, frozen=True, kw_only=True):
     """A store's services and running calls, and what the verdict rules do to its calls."""
 
     # The service with the latest call comes first.
@@ -39,13 +39,13 @@ def verdict_tables(file: ConfigFile) -> VerdictTables:
     }
 
 
-def contents(session: Session, tables: VerdictTables) -> Contents:
+def contents(session: Session, tables: VerdictTables) -> StoreContents:
     """Return what the store holds, and what the asker's own tables would make of it."""
     sql = """
         SELECT service, count(*), max(started_at) FROM calls
         GROUP BY service ORDER BY max(started_at) DESC, service"""
     path = _config.read_file().path
-    return Contents(
+    return StoreContents(
         services=list(map(ServiceCalls._make, session.query(sql))),
         running_calls=len(session.running()),
         effects=rule_effects(session, ConfigFile(tools=tables)),

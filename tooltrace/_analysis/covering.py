@@ -11,7 +11,7 @@ from itertools import product
 import msgspec
 
 from tooltrace._analysis.detectors import drift, failing, regression, segments, slow
-from tooltrace._analysis.detectors.survey import DetectorContext
+from tooltrace._analysis.detectors.context import DetectorContext
 from tooltrace._analysis.finding import SEVERITIES, Finding, Kind, is_alarm
 from tooltrace._analysis.health import MAX_EXPECTED_SHARE, ToolKey
 from tooltrace._analysis.identity import key_of

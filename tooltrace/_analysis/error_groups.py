@@ -8,7 +8,7 @@ import msgspec
 
 from tooltrace._analysis.normalizing import CODE_OR_NUMBER, normalize_message
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import EXPECTED, FAILED, TOOL_ROW, within
+from tooltrace._analysis.sql import EXPECTED, FAILED, TOOL_ROW, scope_sql
 from tooltrace._model.record import Outcome
 from tooltrace._store import Session
 
@@ -51,7 +51,7 @@ class _Variant(NamedTuple):
 
 def error_groups(session: Session, scope: Scope) -> list[ErrorGroup]:
     """Return the scope's failures in groups, the largest first."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     dialect = session.dialect
     shape = dialect.replace_all("error_message", "$pattern", "$kept")
     sql = f"""

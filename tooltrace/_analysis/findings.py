@@ -33,14 +33,14 @@ from tooltrace._analysis.detectors import (
     stuck,
     unknown_tools,
 )
+from tooltrace._analysis.detectors.context import DetectorContext
 from tooltrace._analysis.detectors.failing_arguments import with_failing_argument
-from tooltrace._analysis.detectors.survey import DetectorContext
 from tooltrace._analysis.finding import ALL_TOOLS, KINDS, SEVERITIES, Finding, Kind
 from tooltrace._analysis.health import ToolHealth, ToolKey, measure
 from tooltrace._analysis.identity import key_of, mute_reason
 from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
 from tooltrace._analysis.tense import finding_in_past_tense
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import plural
 from tooltrace._errors import InputError
 from tooltrace._store import Session
 
@@ -121,7 +121,7 @@ def _with_conversation_count(finding: Finding) -> Finding:
     """Return the finding with its count of conversations in its summary."""
     if finding.conversations is None or "conversations" in finding.evidence:
         return finding
-    reach = f"It touched {counted(finding.conversations, 'conversation')}."
+    reach = f"It touched {plural(finding.conversations, 'conversation')}."
     return msgspec.structs.replace(finding, summary=f"{finding.summary} {reach}")
 
 

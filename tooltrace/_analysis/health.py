@@ -8,9 +8,9 @@ import msgspec
 
 from tooltrace import _config
 from tooltrace._analysis import wording
-from tooltrace._analysis.confidence import chance_of_at_least, ratio, wilson_lower_bound
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import IS_INFERRED, IS_TIMED, value_of, within
+from tooltrace._analysis.sql import IS_INFERRED, IS_TIMED, scope_sql, value_sql
+from tooltrace._analysis.stats import binomial_p_value, ratio, wilson_lower_bound
 from tooltrace._errors import InputError
 from tooltrace._model.record import (
     DEFAULT_OBJECTIVE,
@@ -168,7 +168,7 @@ def are_too_many_expected(expected_errors: int, trials: int) -> bool:
     """Say whether expected errors are so many that they count against any tool."""
     return (
         expected_errors > MAX_EXPECTED_SHARE * trials
-        and chance_of_at_least(expected_errors, trials, _EVERYDAY_EXPECTED_SHARE) < _ALPHA
+        and binomial_p_value(expected_errors, trials, _EVERYDAY_EXPECTED_SHARE) < _ALPHA
     )
 
 
@@ -177,15 +177,15 @@ def abandoned_calls(row: ToolHealth) -> int:
     return round(row.cancelled_share * row.calls)
 
 
-def judged(row: ToolHealth) -> int:
+def judged_calls(row: ToolHealth) -> int:
     """Return how many calls count for or against the success rate."""
     return row.outcomes[Outcome.OK] + failures(row)
 
 
 def _row_sql(session: Session, scope: Scope, by: str | None) -> tuple[str, str, dict[str, object]]:
     """Return the SQL to select a row's key, the SQL to follow FROM, and their parameters."""
-    where, params = within(session, scope)
-    group = "nullif('', '')" if by is None else value_of(session, by, "by")
+    where, params = scope_sql(session, scope)
+    group = "nullif('', '')" if by is None else value_sql(session, by, "by")
     return f"service, tool, {group} AS row_group", f"calls WHERE {where}", params | {"by": by}
 
 
@@ -270,16 +270,16 @@ def _unhealthy_reason(row: ToolHealth, unanswered: int) -> str:
     """Return the sentence that says why a row is unhealthy."""
     if row.cancelled_share > MAX_CANCELLED_SHARE and 2 * unanswered > abandoned_calls(row):
         return (
-            f"The model got no result for {unanswered:,} of {wording.counted(row.calls, 'call')}, "
+            f"The model got no result for {unanswered:,} of {wording.plural(row.calls, 'call')}, "
             "so it may be raising an exception that ends the loop."
         )
     if row.cancelled_share > MAX_CANCELLED_SHARE:
         return (
             f"The caller stopped waiting for {abandoned_calls(row):,} of "
-            f"{wording.counted(row.calls, 'call')}, so it may be hanging."
+            f"{wording.plural(row.calls, 'call')}, so it may be hanging."
         )
     return (
-        f"{failures(row):,} of {wording.counted(judged(row), 'call')} failed, against an "
+        f"{failures(row):,} of {wording.plural(judged_calls(row), 'call')} failed, against an "
         f"objective of {wording.objective(row.objective)} success."
     )
 
@@ -299,7 +299,7 @@ def _status(failed: int, trials: int, hanging: int, objective: float) -> Status 
     It is unhealthy if it hangs, or if a binomial test puts its failures over what the objective
     allows.
     """
-    if hanging or chance_of_at_least(failed, trials, 1 - objective) < _ALPHA:
+    if hanging or binomial_p_value(failed, trials, 1 - objective) < _ALPHA:
         return "unhealthy"
     if not trials:
         return None

@@ -1,11 +1,11 @@
 """Narrows a period to its latest calls, so that their text is all that has to be read."""
 
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
 from tooltrace._store import Params, Session
 
 
-def latest(
+def narrow_to_latest(
     session: Session,
     scope: Scope,
     count: int,
@@ -16,7 +16,7 @@ def latest(
 
     Calls that started at one moment stay together, so a few more than `count` may remain.
     """
-    where, bounds = within(session, scope)
+    where, bounds = scope_sql(session, scope)
     sql = f"""
         SELECT started_at FROM calls WHERE {where} AND {condition}
         ORDER BY started_at DESC LIMIT 2 OFFSET {count - 1:d}"""

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.outcomes.corrections import folded
+from tooltrace._rules.outcomes.corrections import normalize_phrase
 
 _MAX_PHRASE_CHARS = 60
 _MAX_PHRASE_WORDS = 8
@@ -43,7 +43,7 @@ _negative = lazy(
 )
 
 
-class Sample(NamedTuple):
+class CallText(NamedTuple):
     """The result or error text of one of a tool's calls."""
 
     text: str
@@ -73,7 +73,7 @@ class _Trigram(NamedTuple):
     may_be_value: bool
 
 
-def telling_phrase(call: Sample, others: Sequence[Sample]) -> str | None:
+def distinctive_phrase(call: CallText, others: Sequence[CallText]) -> str | None:
     """Return a phrase of the call's text that only calls with the same template hold, or None."""
     index = _WordIndex([call, *others])
     best: dict[int, tuple[tuple[int, ...], str]] = {}
@@ -99,9 +99,9 @@ def telling_phrase(call: Sample, others: Sequence[Sample]) -> str | None:
 class _WordIndex:
     """An inverted index from each word, pair of words and trigram to the calls that have it."""
 
-    def __init__(self, calls: Sequence[Sample]) -> None:
+    def __init__(self, calls: Sequence[CallText]) -> None:
         self._call = calls[0]
-        self._texts = [folded(call.text) for call in calls]
+        self._texts = [normalize_phrase(call.text) for call in calls]
         self.everyone = 2 ** len(calls) - 1
         self.same_verdict = sum(call.has_same_verdict << n for n, call in enumerate(calls))
         self.with_word: dict[str, int] = defaultdict(int)
@@ -134,7 +134,7 @@ class _WordIndex:
                 phrase = " ".join(self._call.text[words[first].start : words[last].end].split())
                 if not self._may_be_quoted(words[last]) or len(phrase) > _MAX_PHRASE_CHARS:
                     break
-                sought = folded(phrase)
+                sought = normalize_phrase(phrase)
                 holders = [number for number in holders if sought in self._texts[number]]
                 yield phrase, words[first : last + 1], sum(1 << number for number in holders)
 
@@ -172,7 +172,7 @@ def _is_frequent(calls: int, among: int) -> bool:
     return calls.bit_count() >= max(_FREQUENT_CALLS, _FREQUENT_SHARE * among.bit_count())
 
 
-def _words(call: Sample) -> list[_Word]:
+def _words(call: CallText) -> list[_Word]:
     """Split a call's text into words, and mark as values its times, paths and echoed arguments."""
     text = call.text
     for pattern in (_masking_mark, _variable_part):

@@ -12,7 +12,7 @@ from tooltrace._rules.outcomes.corrections import (
     correct_stored,
     has_lists,
     list_for,
-    uncorrected,
+    verdict_before_correction,
 )
 from tooltrace._store import Session
 
@@ -51,7 +51,7 @@ class Effects:
 
     calls_by_tool: dict[str, int]
     # By a table's pattern and a key in it.
-    of: dict[tuple[str, str], Effect] = field(default_factory=lambda: defaultdict(Effect))
+    by_rule: dict[tuple[str, str], Effect] = field(default_factory=lambda: defaultdict(Effect))
     # Calls whose text was not recorded, so that no list can be tried on them.
     without_text: int = 0
     is_partial: bool = False
@@ -74,7 +74,7 @@ def rule_effects(session: Session, file: ConfigFile) -> Effects:
         GROUP BY {alike} ORDER BY max(started_at) DESC LIMIT {MAX_COMPARED}"""
     groups = [_IdenticalCalls(*row) for row in session.query(sql, {"ruled": ruled})]
     effects.is_partial = len(groups) == MAX_COMPARED
-    tables = {tool: file.tables_in_force(tool) for tool in ruled}
+    tables = {tool: file.winning_tables(tool) for tool in ruled}
     for calls in groups:
         _add_effect(calls, rules[calls.tool], tables[calls.tool], effects)
     return effects
@@ -103,12 +103,12 @@ def _add_effect(
         Outcome(alike.outcome), alike.rule, None, alike.message, expected=alike.expected
     )
     before, preview = (
-        uncorrected(stated, alike.note, alike.uncorrected_message),
+        verdict_before_correction(stated, alike.note, alike.uncorrected_message),
         alike.preview or "",
     )
     after, key, phrase = correct_stored(before, alike.note, preview, rules)
     if key is not None:
-        effect = effects.of[tables[key], key]
+        effect = effects.by_rule[tables[key], key]
         effect.phrases_found.update([phrase] if phrase else [])
         was, now = (list_for(verdict.outcome, verdict.expected) for verdict in (before, after))
         if was != now:
@@ -122,7 +122,7 @@ def _add_effect(
         and before.rule
         and _comes_from_text_rule(preview, before.outcome, before.rule)
     ):
-        effects.of[tables[NO_TEXT_RULES], NO_TEXT_RULES].doubtful += alike.calls
+        effects.by_rule[tables[NO_TEXT_RULES], NO_TEXT_RULES].doubtful += alike.calls
 
 
 def _comes_from_text_rule(preview: str, outcome: Outcome, rule: str) -> bool:

@@ -34,7 +34,7 @@ TOOL_ROW = f"CASE WHEN outcome = 'unknown_tool' THEN '{UNKNOWN_TOOL}' ELSE tool 
 CONVERSATION = "coalesce(conversation_id, run_id)"
 
 
-def within(session: Session, scope: Scope) -> tuple[str, dict[str, object]]:
+def scope_sql(session: Session, scope: Scope) -> tuple[str, dict[str, object]]:
     """Return the SQL condition that picks the scope's calls, and its parameters."""
     conditions = {
         "since": "started_at >= $since",
@@ -46,19 +46,19 @@ def within(session: Session, scope: Scope) -> tuple[str, dict[str, object]]:
     parts = [conditions[name] for name in params]
     for number, (key, values) in enumerate(scope.where):
         name = f"where_{number}"
-        value = value_of(session, key, f"{name}_key")
+        value = value_sql(session, key, f"{name}_key")
         marks = [mark for text in values for mark in fingerprints(session, text)]
         params |= {name: values, f"{name}_key": key, f"{name}_marks": marks}
         parts.append(value_match_sql(value, name))
     for number, (field, values) in enumerate(scope.without):
         name = f"without_{number}"
-        value = value_of(session, field, f"{name}_key")
+        value = value_sql(session, field, f"{name}_key")
         params |= {name: values, f"{name}_key": field}
         parts.append(f"({value} IS NULL OR {value} NOT IN ${name})")
     return " AND ".join(parts) or "true", params
 
 
-def value_of(session: Session, key: str, parameter: str) -> str:
+def value_sql(session: Session, key: str, parameter: str) -> str:
     """Return a call's value for a field or attribute, as text. Bind `key` to `parameter`."""
     return (
         key if key in SEGMENT_FIELDS else session.dialect.json_text("attributes", f"${parameter}")

@@ -3,19 +3,19 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from tooltrace._analysis.phrases import Sample, telling_phrase
+from tooltrace._analysis.phrases import CallText, distinctive_phrase
 from tooltrace._config import ConfigFile
 from tooltrace._config.file import LISTS
 from tooltrace._config.file_lines import table_lines
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.outcomes.corrections import CONFIG_RULE, NO_TEXT_RULES, list_for
 from tooltrace._store import Params, Session
-from tooltrace._store.corrections import TEXTS, holds_any, is_correctable, is_guess
+from tooltrace._store.corrections import TEXT_COLUMNS, contains_any_phrase, is_correctable, is_guess
 from tooltrace._store.interface import Row
 
 _COMPARED_CALLS = 1000
 _RECENT = timedelta(hours=12)
-_TEXT = f"coalesce({', '.join(TEXTS)})"
+_TEXT = f"coalesce({', '.join(TEXT_COLUMNS)})"
 
 
 class Suggestion(NamedTuple):
@@ -32,7 +32,7 @@ class Suggestion(NamedTuple):
 
 def text_of(call: CallRecord) -> str | None:
     """Return the stored text that says most about how a call ended."""
-    return next(filter(None, (getattr(call, field) for field in TEXTS)), None)
+    return next(filter(None, (getattr(call, field) for field in TEXT_COLUMNS)), None)
 
 
 def list_suggestions(session: Session, call: CallRecord, file: ConfigFile) -> dict[str, Suggestion]:
@@ -41,15 +41,16 @@ def list_suggestions(session: Session, call: CallRecord, file: ConfigFile) -> di
     They add a phrase that sets the call apart. There are none if the call has no such phrase.
     """
     text = text_of(call)
-    phrase = text and telling_phrase(
-        Sample(text, call.arguments), _other_calls(session, call, text)
+    phrase = text and distinctive_phrase(
+        CallText(text, call.arguments), _other_calls(session, call, text)
     )
     if not phrase:
         return {}
     dialect, names = session.dialect, list(LISTS)
     sql = f"""
         SELECT outcome, expected, outcome_rule, count(*) FROM calls
-        WHERE tool = $tool AND {is_correctable(dialect)} AND {holds_any(dialect, [phrase])}
+        WHERE tool = $tool AND {is_correctable(dialect)}
+          AND {contains_any_phrase(dialect, [phrase])}
         GROUP BY outcome, expected, outcome_rule"""
     matched = [
         (list_for(outcome, expected), rule == CONFIG_RULE, calls)
@@ -81,7 +82,7 @@ def text_rules_suggestion(session: Session, tool: str, file: ConfigFile) -> Sugg
     return _suggestion(file, tool, NO_TEXT_RULES, False, guesses)
 
 
-def _other_calls(session: Session, call: CallRecord, text: str) -> list[Sample]:
+def _other_calls(session: Session, call: CallRecord, text: str) -> list[CallText]:
     """Return the tool's latest calls with another text, and its latest with the same outcome."""
     params = {"tool": call.tool, "id": call.id, "outcome": call.outcome, "text": text}
     rows = {
@@ -91,7 +92,7 @@ def _other_calls(session: Session, call: CallRecord, text: str) -> list[Sample]:
     }
     own = list_for(call.outcome, call.expected)
     return [
-        Sample(said, arguments, list_for(outcome, expected) == own)
+        CallText(said, arguments, list_for(outcome, expected) == own)
         for outcome, expected, arguments, said in rows.values()
     ]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from tooltrace._analysis.calls import CallFilter, condition
+from tooltrace._analysis.calls import CallFilter, filter_sql
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import CONVERSATION, fingerprints, value_match_sql, value_of
+from tooltrace._analysis.sql import CONVERSATION, fingerprints, value_match_sql, value_sql
 from tooltrace._rules.masking import Hasher, Redactor, capture_arguments
 from tooltrace._rules.masking.arguments import capture_attribute
 from tooltrace._rules.masking.hasher import FINGERPRINT_CHARS, FINGERPRINT_PATTERN, KEY_ID_CHARS
@@ -32,7 +32,7 @@ def unchecked_calls(
     `query` runs a SELECT over the calls in question. Those with an id in `found` are not counted.
     """
     sought = [
-        (value_of(session, key, f"key_{n}"), key, texts)
+        (value_sql(session, key, f"key_{n}"), key, texts)
         for n, (key, texts) in enumerate(scope.where)
     ]
     if matching.conversation is not None:
@@ -40,7 +40,7 @@ def unchecked_calls(
     if not sought:
         return 0
     hashers = [Hasher(key) for key in session.hash_keys()]
-    others, params = condition(
+    others, params = filter_sql(
         session, scope.replace(where=()), msgspec.structs.replace(matching, conversation=None)
     )
     params |= {"redacted": REDACTED, "cut": f"{CUT}#", "key_ids": [h.key_id for h in hashers]}

@@ -40,14 +40,14 @@ def bounded_duration(seconds: float | None, is_inferred: bool | None) -> str:
     return f"≤{text}" if is_inferred and text[0].isdigit() else text
 
 
-def counted(number: int, noun: str) -> str:
+def plural(number: int, noun: str) -> str:
     """Return a number with its noun in the singular or plural, such as "1,200 calls"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def about_tokens(number: int) -> str:
     """Return a count such as "about 1,230 tokens". It is an estimate, so it has three digits."""
-    return f"about {counted(int(float(f'{number:.3g}')), 'token')}"
+    return f"about {plural(int(float(f'{number:.3g}')), 'token')}"
 
 
 def compact(number: int | None) -> str:

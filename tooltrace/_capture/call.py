@@ -31,7 +31,7 @@ from tooltrace._rules.history import PastCall
 from tooltrace._rules.masking import Masker
 from tooltrace._rules.masking.arguments import UnparsedArguments, named_arguments
 from tooltrace._rules.outcomes import NO_RESULT, Ending, Verdict, judge_attempt, unwrap
-from tooltrace._rules.outcomes.files import is_a_file
+from tooltrace._rules.outcomes.file_content import is_file_content
 from tooltrace._rules.outcomes.verdict import MALFORMED, SUCCESS
 from tooltrace._rules.records import NO_CONTEXT, Attempt, CallContext, PreparedTool
 from tooltrace._sinks.sink import Sink
@@ -111,8 +111,10 @@ class Call(Struct, weakref=True, eq=False):
         """Begin an attempt as an inner layer sees it, and add what only that layer knows."""
         self.layers.append(tool.layer)
         self.begin_attempt()
-        self.options = self.options.over(tool.options)
-        self.set_context(context.over(CallContext(schema_hash=tool.schema_hash)), only_gaps=True)
+        self.options = self.options.with_defaults(tool.options)
+        self.set_context(
+            context.with_defaults(CallContext(schema_hash=tool.schema_hash)), only_gaps=True
+        )
         self.set_context(records.declared_context(self.options))
 
     def set_context(self, context: CallContext, *, only_gaps: bool = False) -> None:
@@ -177,7 +179,7 @@ class Call(Struct, weakref=True, eq=False):
         if type(self._arguments) is UnparsedArguments and _is_parse_failure(verdict):
             verdict = MALFORMED
         elif verdict.is_guess and self.start.risk == "read":
-            is_file = is_a_file(verdict, self.tool.name, self._arguments, result)
+            is_file = is_file_content(verdict, self.tool.name, self._arguments, result)
             verdict = SUCCESS if is_file else verdict
         self.verdict = verdict
         # A failure that the tool declared outranks `tooltrace.toml`. Readers see that by its rule.
@@ -280,7 +282,7 @@ class Call(Struct, weakref=True, eq=False):
             return
         for sink in self._sinks:
             try:
-                sink.ended(record)
+                sink.on_end(record)
             except Exception as fault:
                 self._report_loss(sink.label, fault)
 

@@ -75,7 +75,7 @@ class CallHandle:
     def start(self, tool: Tool, arguments: object, origin: Origin = NO_ORIGIN) -> Self:
         """Start a new call, even if a call of the same tool is already running."""
         try:
-            if model_requests.ledger.unclaimed.groups:
+            if model_requests.pending.unclaimed.groups:
                 origin = model_requests.match_model_request(tool, arguments, origin) or origin
             self.is_outermost = True
             self._call = start_call(tool, arguments, origin)
@@ -360,7 +360,7 @@ def enclosing_call() -> CallHandle:
     return handle
 
 
-def on_tool_span(origin: Origin, name: str | None = None) -> Origin:
+def with_framework_span(origin: Origin, name: str | None = None) -> Origin:
     """Return `origin` with the current span, if a framework opened that span for this call.
 
     The call is then written on the framework's span, and no second one is opened.

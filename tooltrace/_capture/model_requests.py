@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from tooltrace._capture import runtime
 from tooltrace._capture.call import RUNNING, running
 from tooltrace._capture.origin import Origin
-from tooltrace._config.tools import MODEL_SDK, Tool, cached_hash, declared
+from tooltrace._config.tools import MODEL_SDK, Tool, cached_hash, declared_tools
 from tooltrace._guard import guarded
 from tooltrace._rules.masking import parse_arguments
-from tooltrace._rules.messages.claims import Run, claim
-from tooltrace._rules.messages.waiting import Ledger, Reply, Waiting
+from tooltrace._rules.messages.claims import StartingTool, claim_call
+from tooltrace._rules.messages.pending_calls import ModelResponse, PendingCall, PendingCalls
 from tooltrace._rules.records import CallContext
 from tooltrace._sinks.forking import register_after_fork
 
@@ -24,13 +24,13 @@ _FRAMES_SEARCHED = 30
 # These modules' frames are on every stack, with names such as `run`.
 _NOT_TOOLS = ("tooltrace.", "threading", "concurrent.", "asyncio.")
 
-ledger = Ledger()
+pending = PendingCalls()
 lock = RLock()
 # The last reply with calls that was read in this thread or task.
-latest: ContextVar[Reply | None] = ContextVar("tooltrace_reply", default=None)
+latest_reply: ContextVar[ModelResponse | None] = ContextVar("tooltrace_reply", default=None)
 
 
-def context_of(call: Waiting) -> CallContext:
+def request_context(call: PendingCall) -> CallContext:
     """Return what the model's response said about a call that it asked for."""
     reply = call.reply
     return CallContext(
@@ -44,15 +44,15 @@ def context_of(call: Waiting) -> CallContext:
 def is_recorded_where_it_runs(name: str) -> bool:
     """Say whether a wrapper or a framework's hook records the runs of the tool with this name."""
     watched = runtime.current().history.watched_tools
-    return name in declared or bool(ledger.claimed_names.get(name) or watched.get(name))
+    return name in declared_tools or bool(pending.claimed_names.get(name) or watched.get(name))
 
 
 @guarded
-def leave_out(call_id: str) -> None:
+def skip_request(call_id: str) -> None:
     """Keep a model's request from being recorded, as for a hand-off, which runs no tool."""
     with lock:
-        for call in ledger.by_id.under(call_id):
-            call.is_recorded |= call.reply is latest.get() or ledger.has_own_id(call.asked)
+        for call in pending.by_id.under(call_id):
+            call.is_recorded |= call.reply is latest_reply.get() or pending.has_own_id(call.asked)
 
 
 @guarded
@@ -64,28 +64,28 @@ def match_model_request(tool: Tool, arguments: object, origin: Origin) -> Origin
     if tool.framework == MODEL_SDK:
         return origin
     outer, given_id = running.get(), origin.context.tool_call_id
-    run = Run(
+    run = StartingTool(
         names=tuple({tool.called_as, tool.name}),
         arguments=parse_arguments(arguments) or {},
         tool_call_id=None if given_id is None else str(given_id),
-        latest=latest.get(),
+        latest=latest_reply.get(),
         inside=outer.start.id if outer and outer.state is RUNNING and outer.start.model else None,
         now=perf_counter(),
         is_helper_of=_is_on_the_stack,
-        is_declared=declared.__contains__,
+        is_declared=declared_tools.__contains__,
     )
     with lock:
-        call = claim(ledger, run)
+        call = claim_call(pending, run)
     if call is None:
         return origin
-    name, context = call.asked.name, context_of(call)
+    name, context = call.asked.name, request_context(call)
     if tool.schema_hash is None and (offer := call.reply.offers.get(name)):
         context = replace(context, schema_hash=cached_hash(name, offer.description, offer.schema))
     # Calls with bad arguments never reach the function, and can only have the model's name for it.
     is_renamed = tool.framework is None and tool.options.name is None and name != tool.name
     return replace(
         origin,
-        context=origin.context.over(context),
+        context=origin.context.with_defaults(context),
         turn=call.reply.turn if origin.turn is None else origin.turn,
         requested_name=name if is_renamed else None,
     )
@@ -105,7 +105,7 @@ def _reset_after_fork() -> None:
     """Give up on the open requests in a forked child, since the parent will record them."""
     global lock
     lock = RLock()
-    for call in ledger.open:
+    for call in pending.open:
         call.is_given_up = True
 
 

@@ -69,7 +69,7 @@ def record_offer(
     offer = maker.offer(start, definitions, deferred, is_listing=is_listing)
     if offer is None:
         return
-    for write in [sink.offered for sink in runtime.sinks] + [span.offered for span in spans]:
+    for write in [sink.on_offer for sink in runtime.sinks] + [span.on_offer for span in spans]:
         try:
             write(offer)
         except Exception as fault:

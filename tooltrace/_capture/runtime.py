@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from tooltrace import _config
-from tooltrace._config.tools import MODEL_SDK, Tool, declared, register_declared
+from tooltrace._config.tools import MODEL_SDK, Tool, declared_tools, register_declared
 from tooltrace._guard import guarded, reraise_interrupt, warn_once
 from tooltrace._model.declaration import MAX_LABEL_CHARS
 from tooltrace._model.record import DEFAULT_OBJECTIVE, CallRecord
-from tooltrace._rules.history import History
+from tooltrace._rules.history import CallHistory
 from tooltrace._rules.masking import Hasher
 from tooltrace._rules.offers import OfferMaker
 from tooltrace._rules.records import (
@@ -65,7 +65,7 @@ class Runtime:
         only: Sink | None = None,
     ) -> None:
         self.settings = settings
-        self.history: History = previous.history if previous else History()
+        self.history: CallHistory = previous.history if previous else CallHistory()
         self._offer_makers: dict[bool, OfferMaker] = {}
         self.sinks = (only,) if only else self._open_sinks()
         if previous is not None and previous.spans is not None:
@@ -162,10 +162,10 @@ class Runtime:
         settings = self.settings
         registry = settings.metrics_registry or REGISTRY
         try:
-            self._metrics = Metrics.of(registry)
+            self._metrics = Metrics.for_registry(registry)
             for sink in ("journal", "spans"):
                 self.count_dropped(sink, 0)
-            for tool in list(declared.values()):
+            for tool in list(declared_tools.values()):
                 self.declare(tool)
         except (OSError, ValueError) as error:
             reraise_interrupt(error)
@@ -248,7 +248,7 @@ def flush(timeout: float) -> bool:
 
 
 @contextmanager
-def capturing() -> Iterator[list[CallRecord]]:
+def capture_records() -> Iterator[list[CallRecord]]:
     """Send the calls that begin in the block to a list, and to no other sink."""
     collected = InMemorySink()
     runtime = Runtime(load_settings(), only=collected)

@@ -7,9 +7,9 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from tooltrace._capture import generators, runtime
-from tooltrace._capture.decorators import Function, with_probes
 from tooltrace._capture.handle import CallHandle
 from tooltrace._capture.origin import Origin
+from tooltrace._capture.probes import Function, with_probes
 from tooltrace._config.options import Options
 from tooltrace._config.tools import MARK, Tool
 from tooltrace._cpython import is_unshared
@@ -73,7 +73,7 @@ class TracedFunction:
         """Make the ending `invalid_args` if the arguments never got into the function's body."""
         if ending.error is None:
             return ending
-        misfit = guarded(self._parameters.judge_misfit)(ending.error, args, kwargs)
+        misfit = guarded(self._parameters.judge_call_error)(ending.error, args, kwargs)
         return Ending(error=ending.error, verdict=misfit)
 
 

@@ -12,10 +12,10 @@ from tooltrace import _config
 from tooltrace._analysis.absence import EmptyStore, NoSuchName, NoSuchValue, OtherPeriod, absence
 from tooltrace._analysis.calls import EVERY_CALL, CallFilter
 from tooltrace._analysis.scope import DEFAULT_SINCE, SEGMENT_FIELDS, Scope
-from tooltrace._analysis.wording import counted
-from tooltrace._cli._terminal import local_time, note, progress_bar
-from tooltrace._store import Dropped, Session, Source, Store, open_source
-from tooltrace._store.interface import Answer, Arguments
+from tooltrace._analysis.wording import plural
+from tooltrace._cli._terminal import local_time, print_note, progress_bar
+from tooltrace._store import DroppedCounts, Session, Source, Store, open_source
+from tooltrace._store.interface import QueryArguments, QueryResult
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 _OPTIONS = (
@@ -85,7 +85,7 @@ def store_flag(given: str | None) -> str:
 
 
 @contextmanager
-def loaded(store: Store) -> Iterator[Session]:
+def open_session(store: Store) -> Iterator[Session]:
     """Open a session. Standard error shows a long load's progress, and anything that was lost."""
     with ExitStack() as resources:
         with progress_bar("Loading new calls") as show:
@@ -94,16 +94,16 @@ def loaded(store: Store) -> Iterator[Session]:
         yield session
 
 
-def ask(
+def ask_with_notices(
     source: Source,
-    query: Callable[Concatenate[Session, Arguments], Answer],
+    query: Callable[Concatenate[Session, QueryArguments], QueryResult],
     /,
-    *args: Arguments.args,
-    **kwargs: Arguments.kwargs,
-) -> Answer:
+    *args: QueryArguments.args,
+    **kwargs: QueryArguments.kwargs,
+) -> QueryResult:
     """Run a query on a store or a server, showing a long load's progress and any lost calls."""
     if isinstance(source, Store):
-        with loaded(source) as session:
+        with open_session(source) as session:
             return query(session, *args, **kwargs)
     from tooltrace._store.remote import RemoteStore
 
@@ -113,12 +113,12 @@ def ask(
     return answer
 
 
-def _warn_of_dropped(dropped: Dropped) -> None:
+def _warn_of_dropped(dropped: DroppedCounts) -> None:
     lost, skipped = dropped
-    missing = [f"lost at least {counted(lost, 'call')}"] if lost else []
-    missing += [f"skipped {counted(skipped, 'unreadable journal line')}"] if skipped else []
+    missing = [f"lost at least {plural(lost, 'call')}"] if lost else []
+    missing += [f"skipped {plural(skipped, 'unreadable journal line')}"] if skipped else []
     if missing:
-        note(f"Warning: this store has {' and '.join(missing)}, so counts may be low.")
+        print_note(f"Warning: this store has {' and '.join(missing)}, so counts may be low.")
 
 
 def explain_no_calls(source: Source, scope: Scope, matching: CallFilter = EVERY_CALL) -> list[str]:
@@ -135,7 +135,7 @@ def explain_no_calls(source: Source, scope: Scope, matching: CallFilter = EVERY_
         case EmptyStore(running):
             return [
                 f"No calls have been recorded in {source}",
-                f"{counted(running, 'call')} started and will show on ending."
+                f"{plural(running, 'call')} started and will show on ending."
                 if running
                 else "Add `import tooltrace.auto` to your agent and run it, or try "
                 "`tooltrace demo`.",

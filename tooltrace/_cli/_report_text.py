@@ -13,13 +13,13 @@ from tooltrace._analysis.wording import (
     NOTHING,
     bounded_duration,
     compact,
-    counted,
     duration,
     objective,
     percent,
+    plural,
 )
 from tooltrace._cli._table import TableRow, print_table
-from tooltrace._cli._terminal import local_time, plain, print_indented
+from tooltrace._cli._terminal import escape_unprintable, local_time, print_indented
 from tooltrace._model.record import DEFAULT_OBJECTIVE, UNKNOWN_TOOL, Outcome
 
 _MARKS: dict[Status | None, tuple[str, str]] = {"unhealthy": ("!", "red"), "watch": ("?", "yellow")}
@@ -65,13 +65,13 @@ def print_findings(
     ongoing = ", not over when the period ended" if is_past else ""
     muted = [finding for finding in findings if finding.muted is not None]
     unmuted = [finding for finding in findings if finding.muted is None]
-    out.print(Text(counted(len(unmuted), "finding") if unmuted else "No findings.", "bold"))
+    out.print(Text(plural(len(unmuted), "finding") if unmuted else "No findings.", "bold"))
     for finding in unmuted:
         out.print()
         heading = Text.assemble(
             (finding.severity.upper(), _SEVERITY_STYLES[finding.severity]),
-            (f" {finding.kind}: {plain(finding.tool)}", "bold"),
-            f" ({plain(finding.service)})",
+            (f" {finding.kind}: {escape_unprintable(finding.tool)}", "bold"),
+            f" ({escape_unprintable(finding.service)})",
             (ongoing if finding.ongoing else ", ended", "dim"),
         )
         out.print(heading, overflow="fold")
@@ -80,7 +80,7 @@ def print_findings(
         if finding.examples and not finding.evidence.get("running_calls"):
             # On one line however long, and quoted, since it is pasted into a shell.
             command = f"tooltrace calls --id {shlex.quote(finding.examples[0])}{store_flag}"
-            out.print(Text(f"  See: {plain(command)}", "dim"), soft_wrap=True)
+            out.print(Text(f"  See: {escape_unprintable(command)}", "dim"), soft_wrap=True)
     if muted:
         out.print()
     for finding in muted:
@@ -95,9 +95,9 @@ def _row_name(row: ToolHealth, by: str | None, *, with_service: bool) -> str:
 
 def _heading(rows: list[ToolHealth], scope: Scope, services: set[str]) -> str:
     """Return the line that counts the calls and tools, and gives the period."""
-    calls = counted(sum(row.calls for row in rows), "call")
-    tools = counted(len({(r.service, r.tool) for r in rows if r.tool != UNKNOWN_TOOL}), "tool")
-    owner = rows[0].service if len(services) == 1 else counted(len(services), "service")
+    calls = plural(sum(row.calls for row in rows), "call")
+    tools = plural(len({(r.service, r.tool) for r in rows if r.tool != UNKNOWN_TOOL}), "tool")
+    owner = rows[0].service if len(services) == 1 else plural(len(services), "service")
     since = local_time(scope.since or min(row.first_call_at for row in rows))
     until = f" until {local_time(scope.until)}" if scope.until else ""
     return f"{owner}: {calls} to {tools} since {since}{until}"
@@ -144,7 +144,7 @@ def _row_details(row: ToolHealth) -> Iterator[str]:
         "expected error": row.expected_errors,
         "model mistake": row.model_mistakes,
     }
-    parts = [counted(count, noun) for noun, count in counts.items() if count]
+    parts = [plural(count, noun) for noun, count in counts.items() if count]
     left_out = (Outcome.DENIED, Outcome.PAUSED)
     parts += [f"{row.outcomes[name]:,} {name}" for name in left_out if row.outcomes[name]]
     if parts:

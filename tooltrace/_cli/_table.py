@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from tooltrace._cli._terminal import plain, print_indented
+from tooltrace._cli._terminal import escape_unprintable, print_indented
 
 _INDENT = 4
 
@@ -25,10 +25,10 @@ def print_table(out: Console, titles: Sequence[str], rows: Sequence[TableRow]) -
     """Print the rows under `titles`, the first of which heads the column of names."""
     rows = [TableRow(titles[0], titles[1:], style="bold"), *rows]
     widths = [max(map(len, cells)) + 2 for cells in zip(*(row.cells for row in rows), strict=True)]
-    longest = max(cell_len(plain(row.name)) for row in rows)
+    longest = max(cell_len(escape_unprintable(row.name)) for row in rows)
     room = max(min(longest, out.width - sum(widths) - 2), 0)
     for row in rows:
-        mark, name = row.mark, plain(row.name)
+        mark, name = row.mark, escape_unprintable(row.name)
         if cell_len(name) > room:
             # A name is never cut, since it may differ from another only at its end.
             out.print(Text(f"{mark} {name}", row.style), overflow="fold")

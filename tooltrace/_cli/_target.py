@@ -28,7 +28,7 @@ def load_target(target: str, read: Callable[[object], _Tools]) -> _Tools:
         raise InputError(f"the target must be MODULE:NAME, such as app.tools:TOOLS, not {target!r}")
     try:
         # Whatever the module prints or calls is no part of our output, or of the figures.
-        with redirect_stdout(sys.stderr), runtime.capturing():
+        with redirect_stdout(sys.stderr), runtime.capture_records():
             module = _import_source(source)
     except (Exception, SystemExit) as error:
         cause = Redactor().text(str(error), _MAX_CAUSE_CHARS)

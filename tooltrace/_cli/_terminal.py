@@ -13,13 +13,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 from rich.text import Text
 
-from tooltrace._rules.masking.plain import plain as plain
+from tooltrace._rules.masking.printable import escape_unprintable as escape_unprintable
 
 # JSON escapes the C0 controls itself, but not the C1 controls, bidi controls or line separators.
 _UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
-def console(*, stderr: bool = False) -> Console:
+def make_console(*, stderr: bool = False) -> Console:
     """Return a console that reads no markup or emoji codes in what it prints."""
     stream = sys.stderr if stderr else sys.stdout
     if isinstance(stream, TextIOWrapper):
@@ -33,9 +33,9 @@ class _PipeAwareConsole(Console):
         raise BrokenPipeError
 
 
-def note(message: str) -> None:
+def print_note(message: str) -> None:
     """Print a line on standard error, where it does not mix with the command's output."""
-    console(stderr=True).print(plain(message), soft_wrap=True)
+    make_console(stderr=True).print(escape_unprintable(message), soft_wrap=True)
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def progress_bar(title: str, notable_bytes: int = 0) -> Iterator[Callable[[int, 
     If standard error is no terminal, print one line instead, and only if the total reaches
     `notable_bytes`.
     """
-    errors = console(stderr=True)
+    errors = make_console(stderr=True)
     columns = (title, BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     bar = Progress(*columns, console=errors, transient=True, redirect_stdout=False)
 
@@ -55,7 +55,7 @@ def progress_bar(title: str, notable_bytes: int = 0) -> Iterator[Callable[[int, 
             if errors.is_terminal:
                 bar.start()
             elif total >= notable_bytes:
-                note(f"{title}: {total / 2**20:,.0f} MiB...")
+                print_note(f"{title}: {total / 2**20:,.0f} MiB...")
         bar.update(bar.task_ids[0], completed=done, total=total)
 
     try:
@@ -96,14 +96,14 @@ def print_indented(out: Console, text: str, indent: int, style: str = "", label:
     Later lines are indented past the label, so that recorded text cannot pass for a label.
     """
     margin = " " * indent + label
-    for line in Text(plain(text), style).wrap(out, max(out.width - len(margin), 20)):
+    for line in Text(escape_unprintable(text), style).wrap(out, max(out.width - len(margin), 20)):
         line.rstrip()
         out.print(Text(margin) + line, soft_wrap=True)
         margin = " " * len(margin)
 
 
-def explain(lines: list[str], *, aside: bool) -> None:
+def print_lines(lines: list[str], *, aside: bool) -> None:
     """Print lines as plain text. With `aside` they go to standard error, to keep JSON clean."""
     with until_pipe_closes():
         for line in lines:
-            console(stderr=aside).print(plain(line), soft_wrap=True)
+            make_console(stderr=aside).print(escape_unprintable(line), soft_wrap=True)

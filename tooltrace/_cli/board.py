@@ -56,7 +56,7 @@ def serve_board(
     `on_ready` gets the board's URL.
     """
     require_extra("dashboard", "streamlit", "jinja2")
-    from tooltrace._cli._reading import loaded
+    from tooltrace._cli._reading import open_session
     from tooltrace._store import open_store
 
     # The package is mapped here on installing, which mypy cannot follow.
@@ -68,7 +68,7 @@ def serve_board(
     access = prepare(host, address, port, no_auth=no_auth)
     with _listen(host, port) as listener:
         # A store that cannot be read is refused here, and not on every page.
-        with loaded(store):
+        with open_session(store):
             pass
         url_host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://[{url_host}]:{port}" if ":" in url_host else f"http://{url_host}:{port}"

@@ -20,7 +20,7 @@ from tooltrace._analysis.calls import (
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import (
     ScopeOptions,
-    ask,
+    ask_with_notices,
     explain_no_calls,
     parse_reader_options,
     reader_options,
@@ -70,7 +70,7 @@ def command(
     )
     if limit is None:
         limit = 0 if as_json else _DEFAULT_LIMIT
-    total = ask(source, extent, scope, matching).calls
+    total = ask_with_notices(source, extent, scope, matching).calls
     reasons = [] if total else explain_no_calls(source, scope, matching)
     records = stream_calls(source, scope, matching, limit=limit) if total else ()
     with _terminal.until_pipe_closes():
@@ -78,22 +78,28 @@ def command(
             for record in records:
                 _terminal.write_json(every_field(record))
         else:
-            _print_calls(_terminal.console(), records, in_full=bool(ids))
-    _terminal.explain(reasons, aside=as_json)
+            _print_calls(_terminal.make_console(), records, in_full=bool(ids))
+    _terminal.print_lines(reasons, aside=as_json)
     if 0 < limit < total:
-        _terminal.note(f"These are the most recent {limit:,} of {total:,} calls: --limit 0 is all.")
+        _terminal.print_note(
+            f"These are the most recent {limit:,} of {total:,} calls: --limit 0 is all."
+        )
     if matching.search:
         _note_running(source.ask(running_calls, scope, matching))
-        _terminal.note(SEARCH_LIMIT)
+        _terminal.print_note(SEARCH_LIMIT)
 
 
 def _note_running(running: list[RunningCall]) -> None:
     """Name the matching calls that are still running, on standard error."""
     for call in (each.started for each in running[:_RUNNING_SHOWN]):
         since = _terminal.local_time(call.started_at)
-        _terminal.note(f"Still running, and matching: {call.tool} since {since}, call {call.id}")
+        _terminal.print_note(
+            f"Still running, and matching: {call.tool} since {since}, call {call.id}"
+        )
     if others := running[_RUNNING_SHOWN:]:
-        _terminal.note(f"Still running, and matching: {wording.counted(len(others), 'more call')}")
+        _terminal.print_note(
+            f"Still running, and matching: {wording.plural(len(others), 'more call')}"
+        )
 
 
 def _print_calls(out: Console, records: Iterable[CallRecord], *, in_full: bool) -> None:
@@ -104,7 +110,7 @@ def _print_calls(out: Console, records: Iterable[CallRecord], *, in_full: bool) 
         heading = Text.assemble(
             (_terminal.local_time(record.started_at), "dim"),
             "  ",
-            (_terminal.plain(record.tool), "bold"),
+            (_terminal.escape_unprintable(record.tool), "bold"),
             "  ",
             (record.outcome.value, style),
             f"  {wording.duration(record.duration_seconds)}",
@@ -114,7 +120,7 @@ def _print_calls(out: Console, records: Iterable[CallRecord], *, in_full: bool) 
             if in_full:
                 _terminal.print_indented(out, value, 2, label=f"{label}: ")
             else:
-                line = Text.assemble((f"  {label:<7}", "dim"), _terminal.plain(value))
+                line = Text.assemble((f"  {label:<7}", "dim"), _terminal.escape_unprintable(value))
                 out.print(line, no_wrap=True, overflow="ellipsis")
 
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import plural
 from tooltrace._cli import _terminal
 from tooltrace._cli._server_command import require_command
 from tooltrace._cli._target import load_target
 from tooltrace._errors import InputError, require_extra
-from tooltrace._registry.review import as_lines, failing, review
+from tooltrace._registry.review import check_definitions, failing_problems, format_problem
 from tooltrace._registry.targets import definitions_in, definitions_of
-from tooltrace._rules.checks.definition import Definition
-from tooltrace._rules.checks.problems import Problem
+from tooltrace._rules.checks.definition import CheckedTool
+from tooltrace._rules.checks.problems import DefinitionProblem
 
 _STYLES = {"error": "red", "warning": "yellow", "    +": "green", "    -": "red"}
 
@@ -47,8 +47,8 @@ def command(
     if (target is None) == (server is None):
         raise InputError("give one of MODULE:NAME, a JSON file, or -- and an MCP server's command")
     tools = _server_definitions(server or []) if target is None else _target_definitions(target)
-    problems = review(tools, ignore, snapshot, update)
-    failed = bool(failing(problems, strict=strict))
+    problems = check_definitions(tools, ignore, snapshot, update)
+    failed = bool(failing_problems(problems, strict=strict))
     with _terminal.until_pipe_closes():
         if as_json:
             findings = [problem._asdict() for problem in problems]
@@ -57,22 +57,22 @@ def command(
         else:
             _print_problems(problems, len(tools))
     if update:
-        _terminal.note(f"The snapshot {snapshot} is up to date.")
+        _terminal.print_note(f"The snapshot {snapshot} is up to date.")
     if failed:
         sys.exit(1)
 
 
-def _target_definitions(target: str) -> list[Definition]:
+def _target_definitions(target: str) -> list[CheckedTool]:
     """Return the definitions in a JSON file, on standard input, or at `MODULE:NAME`."""
     is_file = Path(target).exists() and not (Path(target).is_dir() or target.endswith(".py"))
     if not (is_file or target == "-" or target.endswith((".json", ".jsonl"))):
         return load_target(target, definitions_of)
-    from tooltrace._intake.files import values_in
+    from tooltrace._intake.json_files import read_json_values
 
-    return _parse_definitions(target, [value for _, value in values_in(target)])
+    return _parse_definitions(target, [value for _, value in read_json_values(target)])
 
 
-def _server_definitions(server: list[str]) -> list[Definition]:
+def _server_definitions(server: list[str]) -> list[CheckedTool]:
     """Start an MCP server, and return the definitions that it lists."""
     require_command(server, "check")
     require_extra("mcp", "mcp", "mcp.client.client")
@@ -81,19 +81,19 @@ def _server_definitions(server: list[str]) -> list[Definition]:
     return _parse_definitions(server[0], [list_tools(server)])
 
 
-def _parse_definitions(source: str, documents: list[object]) -> list[Definition]:
+def _parse_definitions(source: str, documents: list[object]) -> list[CheckedTool]:
     try:
         return definitions_in(documents)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
 
-def _print_problems(problems: list[Problem], tools: int) -> None:
-    out = _terminal.console()
+def _print_problems(problems: list[DefinitionProblem], tools: int) -> None:
+    out = _terminal.make_console()
     for problem in problems:
-        for line in as_lines(problem):
+        for line in format_problem(problem):
             style = next((s for start, s in _STYLES.items() if line.startswith(start)), None)
-            out.print(_terminal.plain(line), style=style, soft_wrap=True)
-    errors = len(failing(problems, strict=False))
-    found = f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'warning')}"
-    out.print(f"Checked {counted(tools, 'tool')}: {found}.")
+            out.print(_terminal.escape_unprintable(line), style=style, soft_wrap=True)
+    errors = len(failing_problems(problems, strict=False))
+    found = f"{plural(errors, 'error')}, {plural(len(problems) - errors, 'warning')}"
+    out.print(f"Checked {plural(tools, 'tool')}: {found}.")

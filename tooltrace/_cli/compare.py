@@ -8,11 +8,16 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from tooltrace._analysis.catalogue.comparison import Comparison, ToolComparison, compare
+from tooltrace._analysis.catalogue.comparison import ComparisonReport, ToolComparison, compare
 from tooltrace._analysis.scope import SEGMENT_FIELDS
-from tooltrace._analysis.wording import NOTHING, counted, duration, percent
+from tooltrace._analysis.wording import NOTHING, duration, percent, plural
 from tooltrace._cli import _terminal
-from tooltrace._cli._reading import ScopeOptions, ask, parse_reader_options, reader_options
+from tooltrace._cli._reading import (
+    ScopeOptions,
+    ask_with_notices,
+    parse_reader_options,
+    reader_options,
+)
 from tooltrace._cli._table import TableRow, print_table
 from tooltrace._cli._terminal import print_indented
 
@@ -46,15 +51,15 @@ def command(
 ) -> None:
     """Say whether each tool is better or worse in NEW than in OLD."""
     source, scope = parse_reader_options(store, filters)
-    found = ask(source, compare, scope, old, new, by)
+    found = ask_with_notices(source, compare, scope, old, new, by)
     with _terminal.until_pipe_closes():
         if as_json:
             _terminal.write_json(found, indent=2)
         else:
-            _print_comparison(_terminal.console(), found)
+            _print_comparison(_terminal.make_console(), found)
     if fail_if_worse and (failures := _gate_failures(found)):
         for failure in failures:
-            _terminal.note(f"Failed: {failure}.")
+            _terminal.print_note(f"Failed: {failure}.")
         sys.exit(1)
 
 
@@ -62,7 +67,7 @@ def command(
 next(option for option in command.params if option.name == "since").default = "all"
 
 
-def _gate_failures(found: Comparison) -> list[str]:
+def _gate_failures(found: ComparisonReport) -> list[str]:
     """Return each reason why `--fail-if-worse` fails."""
     failures = [
         f"{row.tool} ({row.service}) is worse in {' and '.join(row.worse)}"
@@ -75,12 +80,12 @@ def _gate_failures(found: Comparison) -> list[str]:
     return [] if any(row.better for row in found.tools) else ["no tool has calls on both sides"]
 
 
-def _print_comparison(out: Console, found: Comparison) -> None:
+def _print_comparison(out: Console, found: ComparisonReport) -> None:
     verdicts = Counter(row.verdict for row in found.tools)
     summary = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items())
     heading = f"From {found.by} {found.old} to {found.new}: {summary or 'no tool matches'}"
     print_indented(out, heading, 0, "bold")
-    shown = [row for row in found.tools if row.has_news]
+    shown = [row for row in found.tools if row.is_worth_listing]
     if shown:
         out.print()
         has_services = len({row.service for row in found.tools}) > 1
@@ -89,7 +94,7 @@ def _print_comparison(out: Console, found: Comparison) -> None:
     out.print()
     if idle := len(found.tools) - len(shown):
         print_indented(
-            out, f"Called on neither side, and unchanged: {counted(idle, 'tool')}.", 0, "dim"
+            out, f"Called on neither side, and unchanged: {plural(idle, 'tool')}.", 0, "dim"
         )
     if verdicts["unclear"]:
         out.print(Text("Unclear: no difference that is large, and more than luck.", "dim"))

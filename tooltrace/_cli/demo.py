@@ -24,7 +24,7 @@ def command(no_board: bool, store: str | None, port: int) -> None:
     from rich.progress import track
 
     from tooltrace._cli import board
-    from tooltrace._cli._terminal import explain
+    from tooltrace._cli._terminal import print_lines
 
     _config.load()
     if not no_board:
@@ -42,7 +42,9 @@ def command(no_board: bool, store: str | None, port: int) -> None:
             pass
         flag = f"--store {shlex.quote(str(folder))}"
         commands = ("report", "tools", "compare 1.0 1.1")
-        explain(["In the terminal:", *(f"  tooltrace {c} {flag}" for c in commands)], aside=False)
+        print_lines(
+            ["In the terminal:", *(f"  tooltrace {c} {flag}" for c in commands)], aside=False
+        )
         if no_board:
             return
         closing = threading.Event()

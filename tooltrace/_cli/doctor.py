@@ -19,20 +19,20 @@ def command(store: str | None) -> None:
     """
     from rich.text import Text
 
-    from tooltrace._analysis.wording import counted
+    from tooltrace._analysis.wording import plural
     from tooltrace._cli._checkup import run_checks
-    from tooltrace._cli._terminal import console, plain, until_pipe_closes
+    from tooltrace._cli._terminal import escape_unprintable, make_console, until_pipe_closes
 
-    sections, out = run_checks(store), console()
+    sections, out = run_checks(store), make_console()
     with until_pipe_closes():
         for number, (title, lines) in enumerate(sections.items()):
             out.print(("\n" if number else "") + title, style="bold")
             for line in lines:
                 style = {"mistake": "red", "warning": "yellow"}.get(line.level, "")
                 label = f"{line.level.capitalize()}: " if style else ""
-                text = "  " * (line.depth + 1) + label + plain(line.text)
+                text = "  " * (line.depth + 1) + label + escape_unprintable(line.text)
                 out.print(Text(text, style), soft_wrap=True)
     mistakes = [line.text for lines in sections.values() for line in lines if line.is_mistake]
     if mistakes:
-        others = f" (and {counted(len(mistakes) - 1, 'other mistake')})" if mistakes[1:] else ""
+        others = f" (and {plural(len(mistakes) - 1, 'other mistake')})" if mistakes[1:] else ""
         raise InputError(mistakes[0] + others)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import click
 
 from tooltrace import _config
-from tooltrace._analysis.calls import CallFilter, condition
+from tooltrace._analysis.calls import CallFilter, filter_sql
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.unchecked import unchecked_calls
-from tooltrace._analysis.wording import counted
-from tooltrace._cli._reading import loaded
-from tooltrace._cli._terminal import explain, plain, until_pipe_closes
+from tooltrace._analysis.wording import plural
+from tooltrace._cli._reading import open_session
+from tooltrace._cli._terminal import escape_unprintable, print_lines, until_pipe_closes
 from tooltrace._errors import InputError
 from tooltrace._model.journal_format import MANIFEST
 from tooltrace._store import Params, Store, open_store
@@ -33,7 +33,7 @@ class _Matches(NamedTuple):
     offers: str = ""
 
     def __str__(self) -> str:
-        calls = counted(self.calls, "call") if self.calls else ""
+        calls = plural(self.calls, "call") if self.calls else ""
         return " and ".join(filter(None, (calls, self.offers)))
 
 
@@ -96,7 +96,7 @@ def command(
     else:
         found = _print_statements(open_store(location), scope, matching)
     if found.unchecked:
-        explain([_unchecked_message(found.unchecked)], aside=True)
+        print_lines([_unchecked_message(found.unchecked)], aside=True)
         sys.exit(1)
 
 
@@ -105,27 +105,27 @@ def _erase(folder: Path, scope: Scope, matching: CallFilter, *, is_allowed: bool
     from tooltrace._services.serve import totals
     from tooltrace._store.local.store import LocalSession, LocalStore
 
-    with loaded(LocalStore(folder, is_for_erasing=True)) as session:
+    with open_session(LocalStore(folder, is_for_erasing=True)) as session:
         assert isinstance(session, LocalSession)
 
         def query(sql: str, params: Params) -> list[tuple[Any, ...]]:
             return session.query(sql, params) + session.query_unended(sql, params)
 
-        ids = session.ids_to_forget(*condition(session, scope, matching))
+        ids = session.ids_to_forget(*filter_sql(session, scope, matching))
         unchecked = unchecked_calls(session, scope, matching, query, ids)
-        turns = condition(session, scope.replace(tool=None), matching)
+        turns = filter_sql(session, scope.replace(tool=None), matching)
         offers = session.mark_offers(ids, *turns, scope.tool)
         # With no match there may still be traces to clear, if an earlier run was killed.
         if is_allowed or not (ids or offers):
             session.forget(ids)
-            totals.follow_forgetting(folder, session)
+            totals.drop_erased_names(folder, session)
     kind = "definition" if scope.tool else "model turn"
-    return _Matches(len(ids), unchecked, counted(offers, kind) if offers else "")
+    return _Matches(len(ids), unchecked, plural(offers, kind) if offers else "")
 
 
 def _unchecked_message(count: int) -> str:
     return (
-        f"{counted(count, 'call')} cannot be checked, and may match: the value is masked there, "
+        f"{plural(count, 'call')} cannot be checked, and may match: the value is masked there, "
         "and has no fingerprint that is known to be of this store's key. Run this again with "
         f"{_config.HASH_KEY_VARIABLE} set to the key that recorded them, which is hash_key in that "
         f"store's {MANIFEST}. Or erase them by --service, --tool, --since or --until."
@@ -134,13 +134,13 @@ def _unchecked_message(count: int) -> str:
 
 def _confirm(question: str) -> None:
     """Ask a yes-or-no question, and exit unless the answer is yes."""
-    click.echo(f"{plain(question)} [y/N] ", nl=False, err=True)
+    click.echo(f"{escape_unprintable(question)} [y/N] ", nl=False, err=True)
     answer = sys.stdin.readline() if sys.stdin else ""
     if not answer:
         click.echo(err=True)
         raise InputError("there was no answer, so nothing was erased: add --yes to go ahead")
     if answer.strip().lower() not in ("y", "yes"):
-        explain(["Nothing was erased."], aside=False)
+        print_lines(["Nothing was erased."], aside=False)
         sys.exit(1)
 
 
@@ -157,7 +157,7 @@ def _print_summary(folder: Path, found: _Matches) -> None:
         lines.append(_SPOOLS)
     if (folder / MANIFEST).exists():
         lines += [f"Left as it is, and not searched: {path}" for path in foreign_files(folder)]
-    explain(lines, aside=False)
+    print_lines(lines, aside=False)
 
 
 def _print_statements(store: Store, scope: Scope, matching: CallFilter) -> _Matches:
@@ -167,15 +167,15 @@ def _print_statements(store: Store, scope: Scope, matching: CallFilter) -> _Matc
     with store.session() as session:
         assert isinstance(session, ClickHouseSession)
         calls, turns, statements = session.erase_statements(
-            *condition(session, scope, matching), with_turns=scope.tool is None
+            *filter_sql(session, scope, matching), with_turns=scope.tool is None
         )
         unchecked = unchecked_calls(session, scope, matching, session.query)
-    found = _Matches(calls, unchecked, counted(turns, "model turn") if turns else "")
+    found = _Matches(calls, unchecked, plural(turns, "model turn") if turns else "")
     if statements:
         with until_pipe_closes():
             click.echo("\n".join(statements))
         advice = f"tooltrace only reads {store}. Run these statements there to erase"
-        explain([f"{advice} {found}.", _OUT_OF_REACH, _DEFINITIONS], aside=True)
+        print_lines([f"{advice} {found}.", _OUT_OF_REACH, _DEFINITIONS], aside=True)
     elif not unchecked:
-        explain([_NO_MATCH], aside=True)
+        print_lines([_NO_MATCH], aside=True)
     return found

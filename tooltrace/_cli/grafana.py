@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from tooltrace._cli._terminal import explain
+from tooltrace._cli._terminal import print_lines
 from tooltrace._errors import InputError
 from tooltrace._store.clickhouse.script import SCRIPT
 
@@ -34,7 +34,7 @@ def command(folder: Path) -> None:
     finally:
         os.umask(umask)
     start = f"To start, put GRAFANA_PASSWORD=... in {folder / '.env'}. Then, in that folder:"
-    explain(["", start, "docker compose up -d"], aside=False)
+    print_lines(["", start, "docker compose up -d"], aside=False)
 
 
 def _write_all(folder: Path) -> None:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import plural
 from tooltrace._cli._reading import store_flag
-from tooltrace._cli._terminal import explain, local_time, note, progress_bar
+from tooltrace._cli._terminal import local_time, print_lines, print_note, progress_bar
 from tooltrace._clock import utc_now
 from tooltrace._errors import InputError
 
@@ -49,10 +49,10 @@ def command(paths: Sequence[str], store: str | None, service: str | None, follow
     paths = paths or _existing_paths(agents_folders())
     imported = _import(destination, paths, service)
     for warning in _warnings(imported):
-        note(warning)
+        print_note(warning)
     folders = [path for path in paths if path != "-" and Path(path).is_dir()]
     if folders and not (imported.understood_files or imported.unchanged_files):
-        files = counted(imported.passed_over_files + len(imported.bad_files), "file")
+        files = plural(imported.passed_over_files + len(imported.bad_files), "file")
         raise InputError(f"none of the {files} in {', '.join(folders)} could be imported")
     is_lost = imported.lone_results or any(not each.is_unfinished for each in imported.damage)
     if is_lost and not (imported.calls or imported.unwanted or imported.unchanged_files):
@@ -64,7 +64,7 @@ def command(paths: Sequence[str], store: str | None, service: str | None, follow
             f"The calls started from {local_time(imported.first)} to {local_time(imported.last)}.",
             f"See them with: tooltrace report --since {since}{store_flag(store)}",
         ]
-    explain(lines, aside=False)
+    print_lines(lines, aside=False)
 
 
 def _import(store: LocalStore, paths: Sequence[str], service: str | None) -> ImportSummary:
@@ -98,13 +98,13 @@ def _follow(store: LocalStore, given: Sequence[str], service: str | None) -> Non
             imported.damage = [each for each in imported.damage if not each.is_unfinished]
             warnings = list(_warnings(imported))
             if imported.new or imported.corrected or not poll:
-                explain([f"{local_time(utc_now())}  {_summary(imported)}"], aside=False)
+                print_lines([f"{local_time(utc_now())}  {_summary(imported)}"], aside=False)
         for warning in warnings:
             if warning not in printed:
                 printed.add(warning)
-                note(warning)
+                print_note(warning)
         if not poll:
-            note(f"Following {', '.join(_existing_paths(wanted))}. Stop with Ctrl-C.")
+            print_note(f"Following {', '.join(_existing_paths(wanted))}. Stop with Ctrl-C.")
 
 
 def _existing_paths(paths: Sequence[str]) -> list[str]:
@@ -119,10 +119,10 @@ def _warnings(imported: ImportSummary) -> Iterator[str]:
         if is_unfinished:
             yield f"Left out an unfinished last line, which is read once it is whole: {first}"
         else:
-            yield f"Left out {counted(lines, 'damaged line')}, and read the rest: {first}"
+            yield f"Left out {plural(lines, 'damaged line')}, and read the rest: {first}"
     for name, count in imported.lone_results.items():
         yield (
-            f"Left out {counted(count, 'tool result')} in {name} with no call of the same id. "
+            f"Left out {plural(count, 'tool result')} in {name} with no call of the same id. "
             "If another file has the calls, import both together."
         )
 
@@ -131,7 +131,7 @@ def _summary(imported: ImportSummary) -> str:
     repeats = imported.calls - imported.new - imported.erased - imported.corrected
     skipped = f", and skipped {repeats:,} already counted" if repeats > 0 else ""
     if imported.calls:
-        found = f"Imported {counted(imported.new, 'new call')}{skipped}."
+        found = f"Imported {plural(imported.new, 'new call')}{skipped}."
     else:
         found = "Imported 0 new calls." if imported.unchanged_files else "Found no tool calls."
     return " ".join([found, *_summary_details(imported)])
@@ -139,16 +139,16 @@ def _summary(imported: ImportSummary) -> str:
 
 def _summary_details(imported: ImportSummary) -> Iterator[str]:
     if imported.corrected:
-        yield f"Corrected {counted(imported.corrected, 'stored call')}."
+        yield f"Corrected {plural(imported.corrected, 'stored call')}."
     if imported.unchanged_files:
-        yield f"Skipped {counted(imported.unchanged_files, 'unchanged file')}."
+        yield f"Skipped {plural(imported.unchanged_files, 'unchanged file')}."
     if imported.ignored_spans:
-        yield f"Ignored {counted(imported.ignored_spans, 'span')} not about a tool."
+        yield f"Ignored {plural(imported.ignored_spans, 'span')} not about a tool."
     if imported.unwanted:
-        yield f"Left out {counted(imported.unwanted, 'call')} that tooltrace.toml excludes."
+        yield f"Left out {plural(imported.unwanted, 'call')} that tooltrace.toml excludes."
     if imported.erased:
-        yield f"Left out {counted(imported.erased, 'call')} that `forget` erased."
+        yield f"Left out {plural(imported.erased, 'call')} that `forget` erased."
     if imported.unanswered:
-        yield f"Left {counted(imported.unanswered, 'call')} with no result for a later import."
+        yield f"Left {plural(imported.unanswered, 'call')} with no result for a later import."
     if imported.passed_over_files:
-        yield f"Passed over {counted(imported.passed_over_files, 'empty or unrelated file')}."
+        yield f"Passed over {plural(imported.passed_over_files, 'empty or unrelated file')}."

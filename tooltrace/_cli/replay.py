@@ -12,11 +12,11 @@ from rich.console import Console
 from rich.text import Text
 
 from tooltrace._analysis.calls import CallFilter, every_field, extent, list_calls
-from tooltrace._analysis.wording import counted, typed_error
+from tooltrace._analysis.wording import plural, typed_error
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import (
     ScopeOptions,
-    ask,
+    ask_with_notices,
     explain_no_calls,
     parse_reader_options,
     reader_options,
@@ -25,7 +25,7 @@ from tooltrace._cli._target import load_target
 from tooltrace._errors import InputError
 from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._registry.replay import STATUSES, Replayed, Replayer
-from tooltrace._registry.targets import runnable_in
+from tooltrace._registry.targets import runnable_tools
 
 # Calls with the other statuses are only counted.
 _STYLES = {"fixed": "green", "still_failing": "red", "newly_failing": "bold red"}
@@ -71,12 +71,12 @@ def command(
     source, scope = parse_reader_options(store, filters, is_lookup=bool(ids or files))
     matching = CallFilter.parse(conversation=conversation, outcome=outcome, id=ids)
     replayer = Replayer(
-        load_target(target, runnable_in),
+        load_target(target, runnable_tools),
         allowed=[name.strip() for names in allow for name in names.split(",")],
         outcomes=matching.outcomes,
         context=_parse_context(context),
     )
-    total = ask(source, extent, scope, matching).calls
+    total = ask_with_notices(source, extent, scope, matching).calls
     reasons = []
     if not total:
         reasons = (
@@ -86,9 +86,11 @@ def command(
         )
     records = list_calls(source, scope, matching, limit=limit)
     if len(records) < total:
-        _terminal.note(f"Taking the most recent {limit:,} of {total:,} calls: --limit 0 is all.")
+        _terminal.print_note(
+            f"Taking the most recent {limit:,} of {total:,} calls: --limit 0 is all."
+        )
 
-    out = _terminal.console()
+    out = _terminal.make_console()
     out.file = sys.stdout
     results: list[Replayed] = []
     with _terminal.until_pipe_closes():
@@ -102,10 +104,10 @@ def command(
             _write_json(results)
         elif results:
             _print_summary(results)
-    _terminal.explain(reasons, aside=as_json)
+    _terminal.print_lines(reasons, aside=as_json)
     ran = {result.status for result in results} - {"skipped"}
     if not ran:
-        _terminal.note("Failed: no call was replayed, so nothing is known to work.")
+        _terminal.print_note("Failed: no call was replayed, so nothing is known to work.")
     if not ran or ran & {"still_failing", "newly_failing"}:
         sys.exit(1)
 
@@ -117,7 +119,7 @@ def _temporary_store_of(files: tuple[str, ...]) -> str:
 
     folder = click.get_current_context().with_resource(TemporaryDirectory(prefix="tooltrace-"))
     for cause in import_files(local_store(folder), files).bad_files:
-        _terminal.note(f"Left out a file: {cause}")
+        _terminal.print_note(f"Left out a file: {cause}")
     return folder
 
 
@@ -133,8 +135,12 @@ def _print_call(out: Console, result: Replayed) -> None:
     heading = Text.assemble(
         (result.status.replace("_", " "), _STYLES[result.status]),
         "  ",
-        (_terminal.plain(before.tool), "bold"),
-        (f"  {_terminal.local_time(before.started_at)}  {_terminal.plain(before.id)}", "dim"),
+        (_terminal.escape_unprintable(before.tool), "bold"),
+        (
+            f"  {_terminal.local_time(before.started_at)}"
+            f"  {_terminal.escape_unprintable(before.id)}",
+            "dim",
+        ),
     )
     out.print(heading, soft_wrap=True)
     _terminal.print_indented(out, str(before.arguments), 2, label="args  ")
@@ -155,16 +161,16 @@ def _count_by_status(results: list[Replayed]) -> dict[str, int]:
 
 def _print_summary(results: list[Replayed]) -> None:
     """Print why calls were skipped, and then the number of calls with each status."""
-    out = _terminal.console()
+    out = _terminal.make_console()
     skipped = Counter((r.before.tool, r.reason) for r in results if r.status == "skipped")
     for (tool, reason), count in skipped.most_common():
-        line = f"skipped  {counted(count, 'call')} of {tool}: {reason}"
-        out.print(_terminal.plain(line), style="yellow", soft_wrap=True)
+        line = f"skipped  {plural(count, 'call')} of {tool}: {reason}"
+        out.print(_terminal.escape_unprintable(line), style="yellow", soft_wrap=True)
     totals = (
         f"{count:,} {status.replace('_', ' ')}"
         for status, count in _count_by_status(results).items()
     )
-    out.print(f"{counted(len(results), 'call')}: {', '.join(totals)}.", soft_wrap=True)
+    out.print(f"{plural(len(results), 'call')}: {', '.join(totals)}.", soft_wrap=True)
 
 
 def _write_json(results: list[Replayed]) -> None:

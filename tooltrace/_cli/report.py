@@ -10,12 +10,12 @@ from tooltrace._analysis import wording
 from tooltrace._analysis.assessment import SORTS, report, sorted_by
 from tooltrace._analysis.finding import SEVERITIES, Finding, Severity, is_at_least
 from tooltrace._analysis.findings import LARGE_OUTPUT_CHARS
-from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, judged
+from tooltrace._analysis.health import MAX_CANCELLED_SHARE, ToolHealth, judged_calls
 from tooltrace._analysis.scope import SEGMENT_FIELDS
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import (
     ScopeOptions,
-    ask,
+    ask_with_notices,
     describe_missing_key,
     explain_no_calls,
     parse_reader_options,
@@ -72,7 +72,7 @@ def command(
     """Show each tool's health, worst first, and what to fix."""
     required = None if fail_under is None else _parse_rate(fail_under)
     source, scope = parse_reader_options(store, filters)
-    answer = ask(
+    answer = ask_with_notices(
         source,
         report,
         scope,
@@ -85,7 +85,7 @@ def command(
     tools, dropped = answer.whole_tools or rows, answer.dropped
     reasons = [] if rows else explain_no_calls(source, scope)
     if by is not None and rows and all(row.group is None for row in rows):
-        _terminal.note(describe_missing_key(by))
+        _terminal.print_note(describe_missing_key(by))
     rows = sorted_by(rows, sort) if sort else rows
     with _terminal.until_pipe_closes():
         if as_json:
@@ -100,12 +100,12 @@ def command(
             }
             _terminal.write_json(document, indent=2)
         elif rows or found:
-            out = _terminal.console()
+            out = _terminal.make_console()
             if rows:
                 print_health(out, rows, scope, by, approximate=approximate)
             is_past = scope.until is not None and scope.has_ended(source.now())
             print_findings(out, found, store_flag(store), is_past=is_past)
-    _terminal.explain(reasons, aside=as_json)
+    _terminal.print_lines(reasons, aside=as_json)
     failures = [] if required is None else _success_rate_failures(tools, required)
     if required is not None:
         # Calls to a tool that is gone count against no tool's success rate.
@@ -115,7 +115,7 @@ def command(
     if fail_on is not None:
         failures += _severity_failures(found, fail_on) if rows or found else [_NO_CALLS]
     for failure in dict.fromkeys(failures):
-        _terminal.note(f"Failed: {failure}.")
+        _terminal.print_note(f"Failed: {failure}.")
     if failures:
         sys.exit(1)
 
@@ -149,13 +149,13 @@ def _success_rate_failures(rows: list[ToolHealth], required: float) -> list[str]
         name = f"{row.tool} ({row.service})"
         if row.success_rate is not None and row.success_rate < required:
             failures.append(
-                f"{name} succeeded in {row.outcomes[Outcome.OK]:,} of {judged(row):,} calls "
+                f"{name} succeeded in {row.outcomes[Outcome.OK]:,} of {judged_calls(row):,} calls "
                 f"({wording.percent(row.success_rate)}), under {wording.objective(required)}"
             )
         elif row.cancelled_share > MAX_CANCELLED_SHARE:
             failures.append(
                 f"{name} had {wording.percent(row.cancelled_share)} of its calls cancelled"
             )
-    if not failures and not any(map(judged, real)):
+    if not failures and not any(map(judged_calls, real)):
         return [_NO_CALLS]
     return failures

@@ -57,11 +57,11 @@ def command(
     """Take calls into a store, and serve its metrics and readers."""
     _refuse_ignored_options(watch)
     require_extra("serve", "starlette", "uvicorn")
-    from tooltrace._cli._terminal import explain
+    from tooltrace._cli._terminal import print_lines
     from tooltrace._intake.destination import local_store
     from tooltrace._services.serve import access, grpc_server, query_route, server
     from tooltrace._services.serve.child_processes import ChildProcesses, Job
-    from tooltrace._services.serve.service import Service
+    from tooltrace._services.serve.service import StoreService
 
     opened, token = local_store(store), access.configured_token()
     read_token = access.configured_read_token()
@@ -74,7 +74,7 @@ def command(
     # A user who gives --port usually has a Collector on the standard ports, so leave 4317 alone.
     is_moved = _is_given("port")
     with access.listen(host, port, token) as listener, ExitStack() as others:
-        service = Service(opened)
+        service = StoreService(opened)
         address = f"{site}:{listener.getsockname()[1]}"
         lines = [
             f"Metrics: {address}/metrics",
@@ -95,10 +95,10 @@ def command(
         if read_token:
             lines.append(f"Readers: {address}, with {access.READ_TOKEN_VARIABLE}")
         children = others.enter_context(ChildProcesses())
-        explain([*lines, *children.start(jobs)], aside=False)
+        print_lines([*lines, *children.start(jobs)], aside=False)
         server.run(service, listener, token, [query_route.route(opened, read_token)], children)
         if children.first_exit:
-            explain([f"tooltrace: {children.first_exit}, so the server stops too"], aside=True)
+            print_lines([f"tooltrace: {children.first_exit}, so the server stops too"], aside=True)
             sys.exit(1)
 
 

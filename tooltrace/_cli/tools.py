@@ -8,20 +8,20 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from tooltrace._analysis.catalogue.detail import Alternative, ToolDetail, Version
-from tooltrace._analysis.catalogue.tools import Catalogue, ToolUse, Total, catalogue
-from tooltrace._analysis.wording import NOTHING, about_tokens, compact, counted, percent
+from tooltrace._analysis.catalogue.detail import Alternative, DefinitionDetail, Version
+from tooltrace._analysis.catalogue.tools import Catalogue, CatalogueTotal, ToolUse, catalogue
+from tooltrace._analysis.wording import NOTHING, about_tokens, compact, percent, plural
 from tooltrace._cli import _terminal
 from tooltrace._cli._reading import (
     ScopeOptions,
-    ask,
+    ask_with_notices,
     explain_no_calls,
     parse_reader_options,
     reader_options,
     store_flag,
 )
 from tooltrace._cli._table import TableRow, print_table
-from tooltrace._cli._terminal import local_time, plain, print_indented
+from tooltrace._cli._terminal import escape_unprintable, local_time, print_indented
 
 _TITLES = ("Offered", "Chosen", "Tokens", "In all", "Share", "Detours")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
@@ -36,15 +36,15 @@ def command(store: str | None, as_json: bool, **filters: Unpack[ScopeOptions]) -
     what was chosen in its place.
     """
     source, scope = parse_reader_options(store, filters)
-    found = ask(source, catalogue, scope)
+    found = ask_with_notices(source, catalogue, scope)
     with _terminal.until_pipe_closes():
         if as_json:
             period = {"since": scope.since, "until": scope.until}
             _terminal.write_json(period | msgspec.structs.asdict(found), indent=2)
         elif found.tools:
-            _print_catalogue(_terminal.console(), found, store_flag(store))
+            _print_catalogue(_terminal.make_console(), found, store_flag(store))
     if not found.tools:
-        _terminal.explain(explain_no_calls(source, scope), aside=as_json)
+        _terminal.print_lines(explain_no_calls(source, scope), aside=as_json)
 
 
 def _print_catalogue(out: Console, found: Catalogue, store_flag: str) -> None:
@@ -75,17 +75,20 @@ def _print_catalogue(out: Console, found: Catalogue, store_flag: str) -> None:
         print_indented(out, f"Detours are those since {local_time(found.detours_since)}.", 0, "dim")
     if not found.details:
         command = f"tooltrace tools --tool NAME{store_flag}"
-        out.print(Text(f"Why is a tool not chosen? See: {plain(command)}", "dim"), soft_wrap=True)
+        out.print(
+            Text(f"Why is a tool not chosen? See: {escape_unprintable(command)}", "dim"),
+            soft_wrap=True,
+        )
 
 
-def _heading(total: Total) -> str:
-    turns = "" if total.turns is None else f" in {counted(total.turns, 'turn')}"
+def _heading(total: CatalogueTotal) -> str:
+    turns = "" if total.turns is None else f" in {plural(total.turns, 'turn')}"
     unused = f", {total.unused_tools:,} never chosen" if total.unused_tools else ""
-    tools = counted(total.tools, "tool")
-    return f"{total.service}: {counted(total.calls, 'call')}{turns}; {tools}{unused}"
+    tools = plural(total.tools, "tool")
+    return f"{total.service}: {plural(total.calls, 'call')}{turns}; {tools}{unused}"
 
 
-def _describe_cost(total: Total) -> str:
+def _describe_cost(total: CatalogueTotal) -> str:
     """Return a sentence on what a service's definitions cost, as far as that is known."""
     if total.tokens_per_turn and total.total_definition_tokens:
         return (
@@ -120,7 +123,7 @@ def _tool_notes(tool: ToolUse) -> Iterator[str]:
     if tool.confused_with:
         yield f"detours end at {tool.confused_with}"
     if tool.deferred:
-        yield f"deferred in {counted(tool.deferred, 'turn')}"
+        yield f"deferred in {plural(tool.deferred, 'turn')}"
     if tool.is_volatile:
         yield "its definition keeps changing, which defeats prompt caching"
     elif (tool.versions or 0) > 1:
@@ -129,13 +132,13 @@ def _tool_notes(tool: ToolUse) -> Iterator[str]:
         yield ", ".join(tool.warnings)
 
 
-def _server_row(server: Total) -> TableRow:
+def _server_row(server: CatalogueTotal) -> TableRow:
     counts = (server.tools, server.unused_tools, server.calls, server.definition_tokens)
     cells = (compact(server.total_definition_tokens), percent(server.token_share))
     return TableRow(str(server.mcp_server), (*map(_count_cell, counts), *cells))
 
 
-def _print_detail(out: Console, detail: ToolDetail) -> None:
+def _print_detail(out: Console, detail: DefinitionDetail) -> None:
     """Print what was chosen instead of one tool, its warnings and its versions."""
     out.print(Text("Chosen instead", "bold"))
     for other in detail.chosen_instead:
@@ -159,20 +162,20 @@ def _print_detail(out: Console, detail: ToolDetail) -> None:
 
 
 def _describe_alternative(other: Alternative) -> str:
-    facts = [counted(other.calls, "call")]
+    facts = [plural(other.calls, "call")]
     if other.similarity is not None:
         facts.append(f"name and description {other.similarity:.0%} alike")
     if other.detours_from:
-        facts.append(f"tried first and in vain {counted(other.detours_from, 'time')}")
+        facts.append(f"tried first and in vain {plural(other.detours_from, 'time')}")
     if other.detours_to:
-        facts.append(f"had the answer after this one {counted(other.detours_to, 'time')}")
+        facts.append(f"had the answer after this one {plural(other.detours_to, 'time')}")
     return f"{other.tool}: {', '.join(facts)}"
 
 
 def _describe_version(version: Version) -> str:
     facts = [f"From {local_time(version.first_at)}"]
     facts += [f"release {version.release}"] if version.release else []
-    facts += [counted(version.turns, "turn")] if version.turns else []
+    facts += [plural(version.turns, "turn")] if version.turns else []
     facts += [about_tokens(version.tokens)] if version.tokens else []
     if version.is_volatile:
         facts.append("changing too often to be stored")

@@ -16,7 +16,7 @@ import click
 from tooltrace import _config
 from tooltrace._analysis.finding import SEVERITIES, Severity
 from tooltrace._analysis.scope import Scope
-from tooltrace._cli._terminal import explain, local_time, note
+from tooltrace._cli._terminal import local_time, print_lines, print_note
 from tooltrace._config.times import AmbiguousError, parse_duration
 from tooltrace._errors import InputError
 from tooltrace._services.watch import messages
@@ -101,7 +101,7 @@ def command(once: bool, is_test: bool, store: str | None, **given: Any) -> None:
         if done.unreadable:
             raise InputError(done.unreadable)
         sys.exit(1 if done.undelivered else 0)
-    watch_until_stopped(store, options, note)
+    watch_until_stopped(store, options, print_note)
 
 
 def watch_until_stopped(
@@ -140,7 +140,7 @@ class _ConfiguredWatcher:
         source = open_source(_config.store_location(store))
         self._watcher = Watcher(
             source,
-            destinations or [Printer(partial(explain, aside=False))],
+            destinations or [Printer(partial(print_lines, aside=False))],
             filters=Scope.parse(
                 since=None, service=options.service, tool=options.tool, where=options.where
             ),
@@ -194,9 +194,9 @@ def _test_destination(destination: Destination, board_url: str | None) -> bool:
         destination, messages.delivery_test(board_url)._replace(incident=incident)
     )
     if failure:
-        note(f"Could not tell {destination.name}: {failure}.")
+        print_note(f"Could not tell {destination.name}: {failure}.")
     else:
-        note(f"Sent a test message to {destination.name}.")
+        print_note(f"Sent a test message to {destination.name}.")
     if not destination.is_pager:
         return not failure
     # A trigger whose reply was lost may have opened an incident, so it is resolved too.
@@ -206,14 +206,14 @@ def _test_destination(destination: Destination, board_url: str | None) -> bool:
     if failure:
         return False
     if left_open:
-        note(f"Could not resolve the test incident at {destination.name}: {left_open}.")
-        note("It is still open, so close it there.")
+        print_note(f"Could not resolve the test incident at {destination.name}: {left_open}.")
+        print_note("It is still open, so close it there.")
     else:
-        note(f"Resolved the test incident at {destination.name}.")
+        print_note(f"Resolved the test incident at {destination.name}.")
     return not left_open
 
 
-def _try_to_send(destination: Destination, message: messages.Message) -> DeliveryError | None:
+def _try_to_send(destination: Destination, message: messages.Notification) -> DeliveryError | None:
     try:
         destination.send(message)
     except DeliveryError as error:
@@ -237,4 +237,4 @@ def _parse_interval(text: str) -> float:
 
 
 def _log(line: str) -> None:
-    note(f"{local_time(datetime.now(UTC))}  {line}")
+    print_note(f"{local_time(datetime.now(UTC))}  {line}")

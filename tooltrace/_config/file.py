@@ -85,7 +85,7 @@ class ConfigFile(NamedTuple):
                 )
         return rules
 
-    def tables_in_force(self, tool: str) -> dict[str, str]:
+    def winning_tables(self, tool: str) -> dict[str, str]:
         """Map each key that applies to the tool to the pattern of the last table that sets it."""
         return {
             key: name for name, keys in self.tools.items() if matches(name, tool) for key in keys
@@ -97,7 +97,7 @@ class ConfigFile(NamedTuple):
         If the file lacks that table, it belongs at the end. Where a later glob overrules the tool's
         own table, the name is spelled anew, as `sho[p]`, since TOML allows a table only once.
         """
-        order, winner = list(self.tools), self.tables_in_force(tool).get(key)
+        order, winner = list(self.tools), self.winning_tables(tool).get(key)
         spellings = [literal_glob(tool)] + [
             f"{literal_glob(tool[:at])}[{tool[at]}]{literal_glob(tool[at + 1 :])}"
             for at in reversed(range(len(tool)))

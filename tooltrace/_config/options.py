@@ -35,7 +35,7 @@ class Options(NamedTuple):
     cost: float | None = None
     objective: float | None = None
 
-    def checked(self) -> "Options":
+    def validate(self) -> "Options":
         """Return the options parsed and normalized, or raise InputError for the first bad one."""
         for label in ("name", "category"):
             text = getattr(self, label)
@@ -51,7 +51,7 @@ class Options(NamedTuple):
             **check({"redact": self.redact, "capture_content": self.capture_content}),
         )
 
-    def over(self, inner: "Options") -> "Options":
+    def with_defaults(self, inner: "Options") -> "Options":
         """Return these options with gaps filled from an inner layer's. Stricter privacy wins."""
         merged: list[Any] = [
             other if own is None else own for own, other in zip(self, inner, strict=True)
@@ -73,7 +73,7 @@ def parse_options(options: Mapping[str, Any]) -> Options:
     """Check the keyword arguments of `traced`. An unknown name raises TypeError."""
     if unknown := options.keys() - Options._fields:
         raise TypeError(f"no option {min(unknown)!r}; there are {', '.join(Options._fields)}")
-    return Options(**options).checked()
+    return Options(**options).validate()
 
 
 def _check_number(label: str, value: object, most: float, expected: str) -> float | None:

@@ -106,7 +106,7 @@ class ResolvedSettings(Settings):
     service_was_chosen: bool
 
 
-DECLARED: dict[str, Any] = {each.name: each.default for each in fields(Settings)}
+DECLARED_SETTINGS: dict[str, Any] = {each.name: each.default for each in fields(Settings)}
 # What `configure()` was given. Readers share it, so `read()` opens the store being written.
 configured: dict[str, Any] = {}
 
@@ -123,7 +123,7 @@ def load(on_error: Callable[[InputError], None] | None = None) -> ResolvedSettin
         on_error(InputError(file.mistakes[0] + _NO_CONTENT_MEANWHILE))
     variables = _read_variables(on_error)
     values = variables | configured
-    for name, setting in DECLARED.items():
+    for name, setting in DECLARED_SETTINGS.items():
         if name not in values and name in file.settings and not _standard_variable(name):
             values[name] = file.settings[name]
         if name not in values:
@@ -141,7 +141,7 @@ def load(on_error: Callable[[InputError], None] | None = None) -> ResolvedSettin
 def _read_variables(on_error: Callable[[InputError], None] | None) -> dict[str, Any]:
     """Return the settings that `TOOLTRACE_*` variables give, unless `configure` outranks them."""
     values: dict[str, Any] = {}
-    for name, setting in DECLARED.items():
+    for name, setting in DECLARED_SETTINGS.items():
         is_outranked = name in configured and name not in ("redact", "capture_content")
         if is_outranked or not (setting.has_variable and (text := _variable(name))):
             continue
@@ -194,7 +194,7 @@ def _variable(name: str) -> str:
 def _parse(name: str, value: object, *, shown_as: str) -> Any:
     """Parse a value of the setting `name`. An error calls the setting `shown_as`."""
     try:
-        return DECLARED[name].parse(value)
+        return DECLARED_SETTINGS[name].parse(value)
     except ValueError as expected:
         # An address may hold a password, so it is never echoed.
         given = "" if "://" in str(value) or "@" in str(value) else f", not {value!r}"

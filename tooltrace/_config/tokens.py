@@ -6,7 +6,7 @@ import re
 from tooltrace._errors import InputError
 
 
-def token_in(variable: str) -> str | None:
+def token_from_variable(variable: str) -> str | None:
     """Return the token that this variable holds, or refuse one that no header could carry."""
     token = os.environ.get(variable, "").strip()
     if token and not re.fullmatch(r"[!-~]+", token):

@@ -34,15 +34,15 @@ class Tool:
     ) -> None:
         """Describe a tool. The options of any `traced` on `functions` fill gaps in `options`."""
         functions = [function for function in functions if function is not None]
-        marks = [mark for function in functions if (mark := mark_of(function))]
+        marks = [mark for function in functions if (mark := traced_tool_of(function))]
         for mark in marks:
-            options = options.over(mark.options)
-        if framework and not functions and (namesake := declared.get(name)):
-            options = options.over(namesake.options)
+            options = options.with_defaults(mark.options)
+        if framework and not functions and (namesake := declared_tools.get(name)):
+            options = options.with_defaults(namesake.options)
         if framework and not marks and name in privacy_by_name:
             # A `traced` function of the same name may run inside this call. Its privacy options
             # must apply now, before the arguments are written.
-            options = options.over(privacy_by_name[name])
+            options = options.with_defaults(privacy_by_name[name])
         # The runtime keeps here what it has worked out for all the tool's calls.
         self.prepared: tuple[object, Any] = (None, None)
         self.called_as = name
@@ -77,7 +77,7 @@ class Tool:
 
 
 # The tools given to `traced`, by name, for calls that are refused before they reach one.
-declared: weakref.WeakValueDictionary[str, Tool] = weakref.WeakValueDictionary()
+declared_tools: weakref.WeakValueDictionary[str, Tool] = weakref.WeakValueDictionary()
 # The strictest privacy that any `traced` tool of each name has asked for, even a deleted one.
 privacy_by_name: dict[str, Options] = {}
 
@@ -86,22 +86,26 @@ def register_declared(tool: Tool) -> None:
     """Register a `traced` tool and its privacy options, under both of its names."""
     privacy = tool.options.privacy()
     for name in {tool.called_as, tool.name}:
-        declared[name] = tool
+        declared_tools[name] = tool
         if privacy != NO_OPTIONS:
-            privacy_by_name[name] = privacy.over(privacy_by_name.get(name, NO_OPTIONS))
+            privacy_by_name[name] = privacy.with_defaults(privacy_by_name.get(name, NO_OPTIONS))
 
 
 def strictest_privacy() -> Options:
     """Return the privacy options of all `traced` tools combined."""
-    return reduce(Options.over, (t.options.privacy() for t in list(declared.values())), NO_OPTIONS)
+    return reduce(
+        Options.with_defaults,
+        (t.options.privacy() for t in list(declared_tools.values())),
+        NO_OPTIONS,
+    )
 
 
-def mark_of(function: object) -> Tool | None:
+def traced_tool_of(function: object) -> Tool | None:
     """Return the tool of the `traced` that a call of `function` goes through, if there is one."""
     for holder in (function, type(function).__call__):
         if isinstance(tool := getattr(getattr(holder, MARK, None), "tool", None), Tool):
             return tool
-    return mark_of(function.func) if isinstance(function, partial) else None
+    return traced_tool_of(function.func) if isinstance(function, partial) else None
 
 
 def hash_definition(description: str | None, schema: object) -> str:

@@ -14,6 +14,6 @@ def local_store(given: str | None) -> LocalStore:
         raise InputError("this needs a local store: ClickHouse is filled by a Collector")
     store = open_store(location)
     assert isinstance(store, LocalStore)
-    with failures.explained(store.folder):
+    with failures.as_input_errors(store.folder):
         database.exists(store.folder)  # This refuses a file or a newer store before any write.
     return store

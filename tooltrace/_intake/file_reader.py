@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from tooltrace._errors import InputError
 from tooltrace._intake.damaged_lines import salvage
-from tooltrace._intake.files import BadLine, LineError, NotJsonError, TruncatedLineError
 from tooltrace._intake.formats import FORMATS, format_of
 from tooltrace._intake.formats.transcripts import TRANSCRIPTS
 from tooltrace._intake.formats.transcripts.message_lists import are_messages
@@ -17,9 +16,10 @@ from tooltrace._intake.formats.transcripts.transcript import (
     TranscriptItem,
     UnpairedParts,
 )
+from tooltrace._intake.json_files import BadLine, LineError, NotJsonError, TruncatedLineError
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._rules.messages.parts import fields
-from tooltrace._rules.received import Received
+from tooltrace._rules.received import ReceivedCall
 
 _NAMES = [kind.NAME for kind in FORMATS] + [kind.NAME for kind in TRANSCRIPTS]
 _READABLE = f"It reads {', '.join(_NAMES[:-1])} or {_NAMES[-1]}"
@@ -68,7 +68,7 @@ class FileReader:
     def is_transcript(self) -> bool:
         return self._transcript is not None
 
-    def calls(self) -> Iterator[Received | TranscriptItem]:
+    def calls(self) -> Iterator[ReceivedCall | TranscriptItem]:
         """Yield the file's calls and catalogue entries, or raise InputError for a bad file."""
         try:
             for line, value in self._values:
@@ -129,7 +129,7 @@ class FileReader:
         if self._unknown_lines and self.is_understood:
             raise LineError(self._name, self._unknown_lines[0], _UNKNOWN_FORMAT)
 
-    def _read_value(self, value: object, line: int) -> Iterator[Received | TranscriptItem]:
+    def _read_value(self, value: object, line: int) -> Iterator[ReceivedCall | TranscriptItem]:
         """Yield the calls in one JSON value. The first recognised value decides the format."""
         held = value if isinstance(value, dict) else None
         if held is not None and not self.is_understood:

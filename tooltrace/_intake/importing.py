@@ -18,10 +18,10 @@ from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._intake.staging import FileSummary, StagingFiles, stage_files, stage_items
 from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
-from tooltrace._rules.received import Received
-from tooltrace._rules.transcribed import Transcribed, is_random
+from tooltrace._rules.received import ReceivedCall
+from tooltrace._rules.transcribed import TranscriptRecord, is_random_call_id
 from tooltrace._store.local import schema
-from tooltrace._store.local.linking import GROUP, store_calls
+from tooltrace._store.local.linking import GROUP_SIZE, store_calls
 from tooltrace._store.local.store import LocalSession, LocalStore
 from tooltrace._store.local.transcript_calls import store_transcribed
 
@@ -126,8 +126,8 @@ def _store_records_and_spans(
         with _add_count_to_errors(imported), store.session() as session:
             imported.new += session.add(_read_back(staged.records, CallRecord))
             imported.erased += session.blocked_calls
-    received = _read_back(staged.spans, Received)
-    while group := list(islice(received, GROUP)):
+    received = _read_back(staged.spans, ReceivedCall)
+    while group := list(islice(received, GROUP_SIZE)):
         # A session each, so that other readers get their turn.
         with _add_count_to_errors(imported), store.session() as session:
             imported.new += store_calls(session, session.without_erased(group))
@@ -139,7 +139,7 @@ def _store_transcripts(
 ) -> None:
     """Store the staged calls of transcripts and message lists, and all catalogue entries."""
     runs = calls_of_runs(_shortest_first(staged.lists))
-    calls = chain(_read_back(staged.transcribed, Transcribed), runs)
+    calls = chain(_read_back(staged.transcribed, TranscriptRecord), runs)
     catalogue = _read_back(staged.catalogue, CatalogueEntry)
     with _add_count_to_errors(imported):
         changes = store_transcribed(session, calls, catalogue, sets_service=sets_service)
@@ -182,7 +182,7 @@ def _count_unpaired(
     calls = {call.id: call.request.id for each in unpaired.values() for call in each.calls}
     results = {name: [r.answer.id for r in each.results] for name, each in unpaired.items()}
     stored: set[str | None] = set()
-    if ids := set(filter(is_random, chain(calls.values(), *results.values()))):
+    if ids := set(filter(is_random_call_id, chain(calls.values(), *results.values()))):
         sql = f"SELECT tool_call_id FROM calls WHERE tool_call_id IN {schema.ID_LIST}"
         given = {"ids": schema.as_json([id.encode(errors="replace").decode() for id in ids if id])}
         stored = {id for (id,) in session.query(sql, given)}

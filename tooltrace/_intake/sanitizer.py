@@ -20,7 +20,7 @@ from tooltrace._rules.masking import Hasher
 from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.offers import OfferMaker, remask_entry, turn_id_of
 from tooltrace._rules.outcomes import Verdict
-from tooltrace._rules.received import Received
+from tooltrace._rules.received import ReceivedCall
 from tooltrace._rules.records import CallContext, PreparedTool
 from tooltrace._rules.remasking import remask
 from tooltrace._store.local import lines
@@ -114,7 +114,7 @@ class Sanitizer:
         check_storable(start := msgspec.structs.replace(start, outcome=Outcome.OK))
         return self._offers.offer(lines.check_call(start), definitions, deferred)
 
-    def catalogue_entry(self, entry: CatalogueEntry) -> CatalogueEntry | None:
+    def mask_catalogue_entry(self, entry: CatalogueEntry) -> CatalogueEntry | None:
         """Mask a turn, toolset or definition by the settings here. None means to leave it out."""
         return remask_entry(entry, self.tool)
 
@@ -123,7 +123,7 @@ class Sanitizer:
         tables = self._defaults.file.tools.items()
         return [(pattern, keys["record"]) for pattern, keys in tables if "record" in keys]
 
-    def wanted(self, calls: list[Received]) -> list[Received]:
+    def without_excluded(self, calls: list[ReceivedCall]) -> list[ReceivedCall]:
         """Leave out the calls of tools that have `record = false`."""
         return [call for call in calls if self._defaults.file.rules_for(call.record.tool).record]
 

@@ -13,13 +13,13 @@ from msgspec.structs import asdict, replace
 from tooltrace._config.file import NO_RULES
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
-from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
+from tooltrace._model.declaration import MAX_LABEL_CHARS, TextKind
 from tooltrace._model.journal_format import (
     END_PREFIX,
-    Closed,
-    Happened,
-    Shipped,
-    Started,
+    ClosedLine,
+    EventLine,
+    ShippedLine,
+    StartLine,
     encode_end,
     encode_line,
     kind_and_id,
@@ -44,7 +44,7 @@ def _bounded_type(name: str, annotation: Any) -> Any:
     if field.text is None or field.type is not str:
         return annotation
     limit = MAX_ARGUMENT_CHARS if name == "arguments" else field.limit
-    limit += _FINGERPRINT_CHARS if field.text is Text.IDENTIFIER else 0
+    limit += _FINGERPRINT_CHARS if field.text is TextKind.IDENTIFIER else 0
     text = Annotated[str, msgspec.Meta(min_length=int(name in ("id", "tool")), max_length=limit)]
     return text if name in ("id", "service", "tool") else text | None
 
@@ -74,7 +74,7 @@ class CheckedShipment(NamedTuple):
     cause: str
 
 
-class Checker:
+class ShipmentChecker:
     """Checks shipped lines against the store's limits and the server's settings.
 
     It caches what the settings say of each tool, so make a new one when they may have changed.
@@ -131,7 +131,7 @@ class Checker:
         if len(line) >= MAX_LINE_BYTES:
             raise ValueError(f"a line is over {MAX_LINE_BYTES // 2**20} MiB")
         entry = lines.parse(line)
-        if isinstance(entry, Ended | Started):
+        if isinstance(entry, Ended | StartLine):
             if not (entry.id and entry.tool):
                 raise ValueError("a call's id or tool is empty")
             if not self._sanitizer.tool(entry.tool).rules.record:
@@ -140,19 +140,19 @@ class Checker:
             if isinstance(entry, Ended):
                 return encode_end(call)
             starts.setdefault(entry.id, _shift_times(entry, shift))
-            return encode_line(Shipped(call.id, sender, Started(**asdict(call))))
-        if isinstance(entry, Happened):
+            return encode_line(ShippedLine(call.id, sender, StartLine(**asdict(call))))
+        if isinstance(entry, EventLine):
             if (start := starts.get(entry.id)) is None:
                 return b""  # Nothing says which tool's settings hold for it.
             event = replace(entry.event, at=entry.event.at + shift)
             call = self._apply_settings(replace(start, events=(event,)), len(line))
-            return encode_line(Happened(call.id, call.events[0]))
+            return encode_line(EventLine(call.id, call.events[0]))
         if isinstance(entry, CatalogueEntry):
             if isinstance(entry, TurnRecord):
                 entry = replace(entry, started_at=entry.started_at + shift)
-            kept = self._sanitizer.catalogue_entry(entry)
+            kept = self._sanitizer.mask_catalogue_entry(entry)
             return encode_line(kept) if kept else b""
-        if isinstance(entry, Closed) and len(entry.id) <= MAX_LABEL_CHARS:
+        if isinstance(entry, ClosedLine) and len(entry.id) <= MAX_LABEL_CHARS:
             return encode_line(entry)
         raise ValueError("a program does not ship this kind of line")
 

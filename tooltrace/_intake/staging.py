@@ -17,15 +17,15 @@ import msgspec
 from tooltrace._errors import InputError
 from tooltrace._intake import workers
 from tooltrace._intake.file_reader import Damage, FileReader, NotUnderstoodError
-from tooltrace._intake.files import parse_json, values_in
 from tooltrace._intake.folders import InputFile
 from tooltrace._intake.formats.transcripts.runs import NumberedList
 from tooltrace._intake.formats.transcripts.transcript import TranscriptItem, UnpairedParts
+from tooltrace._intake.json_files import parse_json, read_json_values
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
 from tooltrace._model.record import CallRecord
-from tooltrace._rules.received import Received
-from tooltrace._rules.transcribed import is_random
+from tooltrace._rules.received import ReceivedCall
+from tooltrace._rules.transcribed import is_random_call_id
 
 # Other processes help with this much, in files small enough for their calls to fit in memory.
 _SHARED_FROM_BYTES = 32 * 2**20
@@ -117,7 +117,7 @@ def _stage_file(
     """Stage one file in this process. A bad file stages nothing, and its summary has the fault."""
     try:
         with _rollback_on_failure(staged):
-            reader = FileReader(file.name, values_in(file.name), sanitizer)
+            reader = FileReader(file.name, read_json_values(file.name), sanitizer)
             return _stage_from_reader(reader, sanitizer, service, staged)
     except NotUnderstoodError as error:
         return FileSummary(fault=str(error) if file.was_named else None)
@@ -200,13 +200,13 @@ def _stage_from_reader(
     summary.damage = [damage] if (damage := reader.damage()) else []
     if unpaired := reader.unpaired():
         ids = [call.request.id for call in unpaired.calls] + [r.answer.id for r in unpaired.results]
-        summary.links.update(id for id in ids if id and is_random(id))
+        summary.links.update(id for id in ids if id and is_random_call_id(id))
         summary.unpaired = unpaired
     return summary
 
 
 def stage_items(
-    calls: Iterable[Received | TranscriptItem],
+    calls: Iterable[ReceivedCall | TranscriptItem],
     sanitizer: Sanitizer,
     service: str | None,
     staged: StagingFiles,
@@ -238,7 +238,7 @@ def stage_items(
             target = staged.lists
         elif record := count_and_filter(call.record):
             call.record = record
-            if isinstance(call, Received):
+            if isinstance(call, ReceivedCall):
                 target, line = (staged.records, record) if call.is_final else (staged.spans, call)
         else:
             continue

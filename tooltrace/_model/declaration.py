@@ -8,7 +8,7 @@ MAX_LABEL_CHARS = 200
 _origin: Any = get_origin
 
 
-class Text(Enum):
+class TextKind(Enum):
     """How a field's text is masked."""
 
     LABEL = "masked and cut"
@@ -19,7 +19,7 @@ class Text(Enum):
 class Field(NamedTuple):
     """Describes one field of `CallRecord`, in whose `Annotated` type it stands."""
 
-    text: Text | None = None
+    text: TextKind | None = None
     # The field's name in OpenTelemetry's conventions. Without one, it is `tooltrace.<field>`.
     span_key: str | None = None
     # The resource attributes that can supply the field, in order of preference.

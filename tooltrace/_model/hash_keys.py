@@ -12,14 +12,14 @@ FOLDER = "keys"
 _MAX_KEYS = 256
 
 
-def remember(folder: Path, key: str) -> None:
+def save_key(folder: Path, key: str) -> None:
     """Save a key, unless the folder has its limit of them."""
     (folder / FOLDER).mkdir(mode=0o700, exist_ok=True)
-    if len(saved(folder)) < _MAX_KEYS:
+    if len(list_keys(folder)) < _MAX_KEYS:
         (folder / FOLDER / key).touch(mode=0o600)
 
 
-def saved(folder: Path) -> list[str]:
+def list_keys(folder: Path) -> list[str]:
     """Return the saved keys, the most recently saved first."""
     with suppress(FileNotFoundError):
         paths = list((folder / FOLDER).glob("[0-9a-f]" * 64))

@@ -6,9 +6,9 @@
     journal/<same>.v2.lossy          marks a segment whose writer could not write every end
     journal/*.lost, *.unsent         see `loss_counts`
 
-A line is a JSON object whose `line` says what it is: a `Started`, a `Happened`, a `Dropped`, an
-entry of the `catalogue`, or `"end"` with the fields of a `CallRecord`. An end is complete in
-itself. A line of spaces has been erased.
+A line is a JSON object whose `line` says what it is: a `StartLine`, an `EventLine`, a
+`DroppedLine`, an entry of the `catalogue`, or `"end"` with the fields of a `CallRecord`. An end is
+complete in itself. A line of spaces has been erased.
 
 Released programs go on writing version 1, which lacks the catalogue and is read as it is. A new
 kind of line needs a new version in the segments' names: an earlier reader then refuses the store,
@@ -51,7 +51,7 @@ _match_opening = re.compile(rb'\{"line":"(\w+)"(?:,"id":"([^"]*)")?').match
 _latest_segment_ns = 0
 
 
-class Started(CallRecord, frozen=True, kw_only=True, gc=False, tag_field="line", tag="start"):
+class StartLine(CallRecord, frozen=True, kw_only=True, gc=False, tag_field="line", tag="start"):
     """The line for a call that has begun, with what is known of it so far.
 
     It is written again when the call sets an attribute, and then replaces the earlier one.
@@ -63,20 +63,20 @@ class Started(CallRecord, frozen=True, kw_only=True, gc=False, tag_field="line",
     outcome: Outcome | None = None  # type: ignore[assignment]
 
 
-class Happened(msgspec.Struct, tag_field="line", tag="event"):
+class EventLine(msgspec.Struct, tag_field="line", tag="event"):
     """The line for an event of the running call `id`."""
 
     id: str
     event: CallEvent
 
 
-class Dropped(msgspec.Struct, tag_field="line", tag="dropped"):
+class DroppedLine(msgspec.Struct, tag_field="line", tag="dropped"):
     """The line that says that `count` calls were lost, to a failing disk or the journal's cap."""
 
     count: int
 
 
-class Shipped(msgspec.Struct, gc=False, tag_field="line", tag="shipped"):
+class ShippedLine(msgspec.Struct, gc=False, tag_field="line", tag="shipped"):
     """The line that `serve` writes for the start of a call in another machine's process.
 
     No file lock shows whether that process is alive. So the call stays open until its end, or until
@@ -85,28 +85,28 @@ class Shipped(msgspec.Struct, gc=False, tag_field="line", tag="shipped"):
 
     id: str
     sender: str
-    start: Started
+    start: StartLine
 
 
-class Closed(msgspec.Struct, tag_field="line", tag="closed"):
+class ClosedLine(msgspec.Struct, tag_field="line", tag="closed"):
     """The line for a shipped call that is over, but whose end its sender lost and counted."""
 
     id: str
 
 
-class Died(msgspec.Struct, tag_field="line", tag="died"):
+class DiedLine(msgspec.Struct, tag_field="line", tag="died"):
     """The line for a sender that is dead, or presumed so. With `has_gaps`, some ends were lost."""
 
     sender: str
     has_gaps: bool = False
 
 
-class Retimed(msgspec.Struct, tag_field="line", tag="retimed"):
+class RetimedLine(msgspec.Struct, tag_field="line", tag="retimed"):
     """The line that warns that the next calls may be stored already, with another clock offset."""
 
 
 # Only `serve` writes these.
-ServerEntry = Shipped | Closed | Died | Retimed
+ServerEntry = ShippedLine | ClosedLine | DiedLine | RetimedLine
 
 
 class LineHead(msgspec.Struct, gc=False):
@@ -138,7 +138,7 @@ _encode = msgspec.json.Encoder(enc_hook=_encode_datetime_subclass).encode
 _decode_head = msgspec.json.Decoder(LineHead).decode
 
 
-def encode_line(entry: Started | Happened | Dropped | ServerEntry | CatalogueEntry) -> bytes:
+def encode_line(entry: StartLine | EventLine | DroppedLine | ServerEntry | CatalogueEntry) -> bytes:
     return _encode(entry) + b"\n"
 
 
@@ -157,7 +157,7 @@ def kind_and_id(line: bytes) -> tuple[bytes, bytes]:
     return (found[1], found[2] or b"") if found else (b"", b"")
 
 
-def head_of(line: bytes) -> LineHead | None:
+def read_head(line: bytes) -> LineHead | None:
     """Decode a line's head, or return None for a line that is blank or damaged."""
     try:
         return _decode_head(line)

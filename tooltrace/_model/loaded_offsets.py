@@ -41,7 +41,7 @@ class LoadedOffsets:
 
 
 @contextmanager
-def opened(folder: Path, *, wait_seconds: float = 0) -> Iterator[LoadedOffsets]:
+def open_and_lock(folder: Path, *, wait_seconds: float = 0) -> Iterator[LoadedOffsets]:
     """Open `loaded.json`, and try for `wait_seconds` to lock it. `is_locked` gives the result."""
     descriptor = os.open(folder / FILE, os.O_RDWR | os.O_CREAT, 0o600)
     deadline, is_locked = perf_counter() + wait_seconds, False

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, get_args
 import msgspec
 
 from tooltrace._clock import datetime
-from tooltrace._model.declaration import Field, Text, declared_fields
+from tooltrace._model.declaration import Field, TextKind, declared_fields
 
 
 class Outcome(StrEnum):
@@ -51,13 +51,13 @@ MAX_ATTRIBUTES = 32
 MAX_EVENTS = 20
 _MIN_UNIQUE_ID = 9
 
-_LABEL = Field(Text.LABEL, is_shared=True)
-_NAME = Field(Text.IDENTIFIER, is_shared=True)
-_ID = Field(Text.IDENTIFIER)
-_RANDOM_ID = Field(Text.IDENTIFIER, is_random=True)
+_LABEL = Field(TextKind.LABEL, is_shared=True)
+_NAME = Field(TextKind.IDENTIFIER, is_shared=True)
+_ID = Field(TextKind.IDENTIFIER)
+_RANDOM_ID = Field(TextKind.IDENTIFIER, is_random=True)
 _HASH = _RANDOM_ID._replace(hashes_content=True)
-_CONTENT = Field(Text.CONTENT, limit=500)
-_ERROR_TYPE = Field(Text.LABEL, "error.type", limit=64, is_shared=True, may_echo=True)
+_CONTENT = Field(TextKind.CONTENT, limit=500)
+_ERROR_TYPE = Field(TextKind.LABEL, "error.type", limit=64, is_shared=True, may_echo=True)
 _ENVIRONMENT_KEYS = ("deployment.environment.name", "deployment.environment")
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
@@ -84,11 +84,11 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     error_type: Annotated[str | None, _ERROR_TYPE] = None
     error_message: Annotated[str | None, _CONTENT] = None
     outcome_rule: Annotated[str | None, _LABEL] = None
-    invalid_fields: Annotated[tuple[str, ...], Field(Text.LABEL)] = ()
+    invalid_fields: Annotated[tuple[str, ...], Field(TextKind.LABEL)] = ()
     attempts: int = 1
     retry_of: Annotated[str | None, _RANDOM_ID] = None
     cache_hit: bool | None = None
-    arguments: Annotated[str | None, Field(Text.CONTENT, "gen_ai.tool.call.arguments")] = None
+    arguments: Annotated[str | None, Field(TextKind.CONTENT, "gen_ai.tool.call.arguments")] = None
     arguments_complete: bool = True
     arguments_hash: Annotated[str | None, _HASH] = None
     output_chars: int | None = None
@@ -96,9 +96,11 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         None
     )
     output_hash: Annotated[str | None, _HASH] = None
-    conversation_id: Annotated[str | None, Field(Text.IDENTIFIER, "gen_ai.conversation.id")] = None
+    conversation_id: Annotated[str | None, Field(TextKind.IDENTIFIER, "gen_ai.conversation.id")] = (
+        None
+    )
     run_id: Annotated[str | None, _ID] = None
-    tool_call_id: Annotated[str | None, Field(Text.IDENTIFIER, "gen_ai.tool.call.id")] = None
+    tool_call_id: Annotated[str | None, Field(TextKind.IDENTIFIER, "gen_ai.tool.call.id")] = None
     agent: Annotated[str | None, _NAME._replace(span_key="gen_ai.agent.name")] = None
     parent_id: Annotated[str | None, _RANDOM_ID] = None
     trace_id: Annotated[str | None, _RANDOM_ID] = None
@@ -128,7 +130,7 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The tool's MCP server states that repeating a call has no further effect.
     idempotent: bool | None = None
     # The verdict that `tooltrace.toml` overruled, and its message if the call is now `ok`.
-    uncorrected_verdict: Annotated[str | None, Field(Text.LABEL, may_echo=True)] = None
+    uncorrected_verdict: Annotated[str | None, Field(TextKind.LABEL, may_echo=True)] = None
     uncorrected_message: Annotated[str | None, _CONTENT] = None
 
 

@@ -1,8 +1,8 @@
 """Defines the protocol by which a program ships its journal to `serve`.
 
-A shipment is a POST of whole journal lines, with an `Envelope` as JSON in a header. The server
-answers with a `Receipt` once the lines are on its disk. A sender repeats a shipment until it has
-a receipt, and the store keeps one call for each id.
+A shipment is a POST of whole journal lines, with a `ShipmentEnvelope` as JSON in a header. The
+server answers with a `Receipt` once the lines are on its disk. A sender repeats a shipment until
+it has a receipt, and the store keeps one call for each id.
 
 A sender is one process. While it has running calls, it ships at least every few seconds, if only
 an empty body. The server presumes it dead after `SILENT_SECONDS`.
@@ -18,7 +18,7 @@ MAX_BODY_BYTES = 4 * 2**20
 # The most totals of lost calls, or hash keys, that one envelope lists.
 MAX_LISTED = 16
 SILENT_SECONDS = 30
-# A shipment whose clock is further off is refused with this status, and a `Refusal`.
+# A shipment whose clock is further off is refused with this status, and a `ShipmentRefusal`.
 MAX_CLOCK_ERROR_SECONDS = 5
 WRONG_CLOCK_STATUS = 409
 
@@ -27,14 +27,14 @@ _HashKey = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 _LossCount = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}\.[0-9]{1,12}\Z")]
 
 
-class Versioned(msgspec.Struct, frozen=True):
+class EnvelopeVersion(msgspec.Struct, frozen=True):
     """The part of an envelope that every release can read."""
 
     # The version of the journal's format that the lines have.
     format: int
 
 
-class Envelope(Versioned, frozen=True, omit_defaults=True):
+class ShipmentEnvelope(EnvelopeVersion, frozen=True, omit_defaults=True):
     """Describes a shipment and its sender. It travels as JSON in the header `HEADER`."""
 
     # The process that wrote the lines, as `<time>-<random>-<process id>`.
@@ -70,7 +70,7 @@ class Receipt(msgspec.Struct, frozen=True):
     cause: str = ""
 
 
-class Refusal(msgspec.Struct, frozen=True):
+class ShipmentRefusal(msgspec.Struct, frozen=True):
     """The server's reply when it has stored nothing of the shipment."""
 
     cause: str

@@ -9,7 +9,7 @@ from tooltrace._config.options import Options
 from tooltrace._config.tools import Tool, hash_definition
 from tooltrace._errors import InputError
 from tooltrace._model.record import Risk
-from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.definition import CheckedTool
 
 FRAMEWORK = "registry"
 ORIGINAL_ATTRIBUTE = "__tooltrace_ruled__"
@@ -42,7 +42,7 @@ class ValidArguments(NamedTuple):
 class RegistryEntry:
     """The base of a registered function or LangChain tool: its definition, and how to run it."""
 
-    definition: Definition
+    definition: CheckedTool
     tool: Tool
     # The tool has no sync form.
     is_async: bool
@@ -82,10 +82,10 @@ class RegistryEntry:
         """Return what the tool's author wants the model to read in place of this error."""
         return None
 
-    def _define(self, definition: Definition, options: Options, *functions: object) -> None:
+    def _define(self, definition: CheckedTool, options: Options, *functions: object) -> None:
         """Set the tool's definition, and the options with which its calls are recorded."""
         # The record holds the model's raw values, so it cannot see that one becomes a `SecretStr`.
-        options = options.over(Options(redact=tuple(_password_fields(definition.schema))))
+        options = options.with_defaults(Options(redact=tuple(_password_fields(definition.schema))))
         schema_hash = hash_definition(definition.description, definition.as_function())
         self.tool = Tool(definition.name, FRAMEWORK, functions, options, schema_hash)
         self.definition = definition._replace(risk=self.tool.options.risk)

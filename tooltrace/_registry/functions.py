@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, JsonSchemaWarningKind
 
-from tooltrace._capture.decorators import with_probes
+from tooltrace._capture.probes import with_probes
 from tooltrace._config.options import Options
 from tooltrace._errors import InputError
 from tooltrace._registry import running
@@ -23,7 +23,7 @@ from tooltrace._registry.entry import (
     parameters_typed_any,
     require_parameters,
 )
-from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.definition import CheckedTool
 from tooltrace._rules.parameters import Parameters, body_of, name_of
 
 _Parameter = inspect.Parameter
@@ -93,7 +93,7 @@ class FunctionEntry(RegistryEntry):
                 part.setdefault("description", text)
         description = from_docstring if description is None else description
         self._define(
-            Definition(name, description, schema, None, hidden, parameters_typed_any(function)),
+            CheckedTool(name, description, schema, None, hidden, parameters_typed_any(function)),
             options,
             function,
         )

@@ -20,7 +20,7 @@ from tooltrace._registry.entry import (
     parameters_typed_any,
     require_parameters,
 )
-from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.definition import CheckedTool
 from tooltrace.integrations._definitions import is_langchain_adapter
 from tooltrace.integrations.langchain._tools import options_of
 
@@ -62,7 +62,7 @@ class LangChainEntry(RegistryEntry):
         hidden = frozenset(filter(None, [*self.wanted, self._call_id_field]))
         functions = (function, coroutine) if function or coroutine else (type(tool)._run,)
         self._define(
-            Definition(
+            CheckedTool(
                 name,
                 description,
                 schema,
@@ -71,7 +71,7 @@ class LangChainEntry(RegistryEntry):
                 parameters_typed_any(function or coroutine or tool._run),
                 is_mcp=is_langchain_adapter(function or coroutine),
             ),
-            options.over(options_of(tool)),
+            options.with_defaults(options_of(tool)),
             *functions,
         )
 

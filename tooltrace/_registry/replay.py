@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
-from tooltrace._capture.runtime import capturing
+from tooltrace._capture.runtime import capture_records
 from tooltrace._errors import InputError
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
 from tooltrace._registry.entry import RegistryEntry, ToolWithHook
@@ -91,7 +91,7 @@ class Replayer:
         entry, name = tool.entry, tool.entry.definition.name
         # What dispatch lets through, such as a tool's `sys.exit()`, is in the record too.
         with (
-            capturing() as records,
+            capture_records() as records,
             suppress(Exception, SystemExit, asyncio.CancelledError),
         ):
             call = DispatchRequest(

@@ -22,7 +22,7 @@ from tooltrace._rules.masking.objects import MAX_HASHED_BYTES
 from tooltrace._rules.outcomes import Ending, Verdict, judge_exception, judge_result, unwrap
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 from tooltrace._rules.records import CallContext
-from tooltrace.integrations._langchain_presence import locate
+from tooltrace.integrations._langchain_presence import langchain_origin
 
 MAX_ERROR_CHARS = 2000
 _NEEDS_A_HOOK = {"external_write", "irreversible"}
@@ -140,8 +140,10 @@ class DispatchRequest:
             call.join(self._tool, context)
         else:
             # A graph's node may be the one that dispatches.
-            origin = guarded(locate)(self._tool, self._arguments) or NO_ORIGIN
-            context = replace(context, authorization=self._authorization).over(origin.context)
+            origin = guarded(langchain_origin)(self._tool, self._arguments) or NO_ORIGIN
+            context = replace(context, authorization=self._authorization).with_defaults(
+                origin.context
+            )
             call.begin(self._tool, self._recorded, replace(origin, context=context))
         # The hook is asked again when a framework retries, and its last decision stands.
         call.set_context(CallContext(authorization=self._authorization))

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from tooltrace._errors import InputError
 from tooltrace._registry import snapshots
-from tooltrace._rules.checks.definition import Definition
-from tooltrace._rules.checks.problems import Problem, find_problems, parse_ignored
+from tooltrace._rules.checks.definition import CheckedTool
+from tooltrace._rules.checks.problems import DefinitionProblem, find_problems, parse_ignored
 
 
-def review(
-    tools: Sequence[Definition],
+def check_definitions(
+    tools: Sequence[CheckedTool],
     ignore: str | Iterable[str],
     snapshot: str | os.PathLike[str] | None,
     update: bool,
-) -> list[Problem]:
+) -> list[DefinitionProblem]:
     """Return the problems that are not ignored, errors first. `update` writes the snapshot."""
     ignored = parse_ignored(ignore)
     problems = list(find_problems(tools))
@@ -40,12 +40,14 @@ def _require_known(ignored: set[tuple[str, str | None]], names: set[str]) -> Non
         raise InputError(f"there is no tool {name!r} to ignore{hint}")
 
 
-def failing(problems: Iterable[Problem], *, strict: bool) -> list[Problem]:
+def failing_problems(
+    problems: Iterable[DefinitionProblem], *, strict: bool
+) -> list[DefinitionProblem]:
     """Return the problems that fail the check: the errors, or with `strict` all of them."""
     return [problem for problem in problems if strict or problem.severity == "error"]
 
 
-def as_lines(problem: Problem) -> list[str]:
+def format_problem(problem: DefinitionProblem) -> list[str]:
     """Return the lines that print a problem, with its diff and its fix."""
     about = "" if problem.tool is None else f" {problem.tool}:"
     diff = problem.diff.split("\n") if problem.diff else []

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tooltrace._errors import InputError
-from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.definition import CheckedTool
 
 # Each prompt with the name of its tool, or None where the model should call none.
 Cases = Mapping[str, str | None] | Iterable[tuple[str, str | None]]
@@ -37,7 +37,7 @@ class SelectionScore(NamedTuple):
         return "\n".join(lines)
 
 
-def score(tools: Sequence[Definition], cases: Cases, model: Any) -> SelectionScore:
+def score_cases(tools: Sequence[CheckedTool], cases: Cases, model: Any) -> SelectionScore:
     """Ask the model about each prompt once, and compare its choice with the expected tool."""
     pairs = list(cases.items() if isinstance(cases, Mapping) else cases)
     if not pairs:

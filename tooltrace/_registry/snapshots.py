@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from tooltrace._errors import InputError
-from tooltrace._rules.checks.definition import Definition
-from tooltrace._rules.checks.problems import Problem, make_problem
+from tooltrace._rules.checks.definition import CheckedTool
+from tooltrace._rules.checks.problems import DefinitionProblem, make_problem
 
 FORMAT = 1
 
@@ -25,7 +25,7 @@ class _SnapshotFile(msgspec.Struct):
     tools: dict[str, _SavedTool]
 
 
-def compare(tools: Sequence[Definition], path: Path) -> Iterator[Problem]:
+def compare(tools: Sequence[CheckedTool], path: Path) -> Iterator[DefinitionProblem]:
     """Yield a problem, with a diff, for each tool that is new, gone or changed since the file."""
     saved, current = _read_snapshot(path), _to_saved_tools(tools)
     if saved is None:
@@ -41,7 +41,7 @@ def compare(tools: Sequence[Definition], path: Path) -> Iterator[Problem]:
             )
 
 
-def update(tools: Sequence[Definition], path: Path) -> None:
+def update(tools: Sequence[CheckedTool], path: Path) -> None:
     """Write the snapshot. A file that is something else is refused, and not overwritten."""
     current = _to_saved_tools(tools)
     if _read_snapshot(path) == current:
@@ -54,7 +54,7 @@ def update(tools: Sequence[Definition], path: Path) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _to_saved_tools(tools: Sequence[Definition]) -> dict[str, _SavedTool]:
+def _to_saved_tools(tools: Sequence[CheckedTool]) -> dict[str, _SavedTool]:
     """Return the tools by name, as they would read back from a snapshot."""
     return {t.name: _SavedTool(t.description, json.loads(_format_json(t.schema))) for t in tools}
 

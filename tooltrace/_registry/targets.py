@@ -7,17 +7,17 @@ from tooltrace._config.options import Options
 from tooltrace._errors import InputError, require_extra
 from tooltrace._registry.entry import ToolWithHook, registered_original
 from tooltrace._registry.registry import ToolRegistry, make_entry, tools_with_names
-from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.definition import CheckedTool
 from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.messages.mcp import hints_of
 from tooltrace._rules.messages.parts import Fields, fields
 from tooltrace.integrations._langchain_presence import is_langchain_tool
 
 
-def definitions_of(target: object) -> list[Definition]:
+def definitions_of(target: object) -> list[CheckedTool]:
     """Return what the model is told of each tool. Two of one name are both kept."""
     if isinstance(target, ToolRegistry):
-        return [tool.entry.definition for tool in runnable_in(target)]
+        return [tool.entry.definition for tool in runnable_tools(target)]
     return [
         _parse_schema(tool)
         if isinstance(tool, Mapping)
@@ -26,9 +26,9 @@ def definitions_of(target: object) -> list[Definition]:
     ]
 
 
-def definitions_in(documents: Iterable[object]) -> list[Definition]:
+def definitions_in(documents: Iterable[object]) -> list[CheckedTool]:
     """Read saved lists of tools, requests to a model, replies to `tools/list` or snapshots."""
-    found: list[Definition] = []
+    found: list[CheckedTool] = []
     for document in documents:
         held = fields(document).get("result", document)
         tools = fields(held).get("tools", held)
@@ -41,7 +41,7 @@ def definitions_in(documents: Iterable[object]) -> list[Definition]:
     return found
 
 
-def _parse_saved_tool(tool: Fields) -> list[Definition]:
+def _parse_saved_tool(tool: Fields) -> list[CheckedTool]:
     """Return the definitions in one entry of a saved list, which may be a group of tools."""
     if tool.get("type") not in (None, "function", "custom", "namespace"):
         return []  # The provider defines this tool, as it does web search.
@@ -59,7 +59,7 @@ def _parse_saved_tool(tool: Fields) -> list[Definition]:
     ]
 
 
-def runnable_in(target: object) -> list[ToolWithHook]:
+def runnable_tools(target: object) -> list[ToolWithHook]:
     """Return each tool of a registry, list or dict, with the hook that authorizes it."""
     if isinstance(target, ToolRegistry) and target:
         return [ToolWithHook(entry, target._authorize) for entry in target._entries.values()]
@@ -70,7 +70,7 @@ def _with_hook(name: str | None, tool: object) -> ToolWithHook:
     """Return a tool with its registry's hook, or with one that allows every call."""
     if original := registered_original(tool):
         return original
-    entry = make_entry(tool, Options(name=name).checked())
+    entry = make_entry(tool, Options(name=name).validate())
     # Outside a registry, LangChain ignores an argument that it does not know.
     entry.takes_any |= is_langchain_tool(tool)
     return ToolWithHook(entry, lambda *_: True)
@@ -88,7 +88,7 @@ def _named_tools(target: Any) -> list[tuple[str | None, Any]]:
     return tools_with_names(target)
 
 
-def _parse_schema(tool: Mapping[str, Any]) -> Definition:
+def _parse_schema(tool: Mapping[str, Any]) -> CheckedTool:
     """Read a definition in OpenAI's, Anthropic's or MCP's format."""
     function = tool.get("function", tool)
     if isinstance(function, Mapping):
@@ -97,7 +97,7 @@ def _parse_schema(tool: Mapping[str, Any]) -> Definition:
         schema = next((function[key] for key in keys if function.get(key)), {"type": "object"})
         if isinstance(name, str) and isinstance(description, str) and isinstance(schema, Mapping):
             hints = hints_of(function)
-            return Definition(
+            return CheckedTool(
                 name,
                 description,
                 {"properties": {}, **schema},

@@ -11,7 +11,7 @@ _UNGROUPED_SECONDS = 60
 _REMEMBERED = 10_000
 
 
-class Recent(Generic[_Value]):
+class RecentCache(Generic[_Value]):
     """A bounded cache that keeps at least the latest `size` keys, and needs no lock.
 
     When the young generation is full it replaces the old one, so at most twice `size` keys are
@@ -56,16 +56,16 @@ class PastCall(Struct, gc=False):
     failed_at: float | None = None
 
 
-class History:
+class CallHistory:
     """Remembers each tool's latest call in each conversation, to recognise the model's retries."""
 
     def __init__(self) -> None:
-        self._calls_begun: Recent[int] = Recent(_REMEMBERED)
-        self._latest: Recent[PastCall] = Recent(_REMEMBERED)
+        self._calls_begun: RecentCache[int] = RecentCache(_REMEMBERED)
+        self._latest: RecentCache[PastCall] = RecentCache(_REMEMBERED)
         # The tools for which middleware has answered without running them, as a cache does.
-        self.cached_tools: Recent[bool] = Recent(1_000)
+        self.cached_tools: RecentCache[bool] = RecentCache(1_000)
         # The names of the tools whose runs a wrapper or a framework's hook has recorded.
-        self.watched_tools: Recent[bool] = Recent(_REMEMBERED)
+        self.watched_tools: RecentCache[bool] = RecentCache(_REMEMBERED)
 
     def begin(
         self,

@@ -21,7 +21,7 @@ from tooltrace._model.catalogue import (
 )
 from tooltrace._model.record import AttributeValue, CallStart
 from tooltrace._rules.definitions import masked_texts, plain_schema, size_of
-from tooltrace._rules.history import Recent
+from tooltrace._rules.history import RecentCache
 from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.records import PreparedTool
 
@@ -60,13 +60,13 @@ class OfferMaker:
 
     def __init__(self, prepare: Callable[[str], PreparedTool]) -> None:
         self._prepare = prepare
-        self._toolsets: Recent[_CachedToolset] = Recent(_REMEMBERED_TOOLSETS)
+        self._toolsets: RecentCache[_CachedToolset] = RecentCache(_REMEMBERED_TOOLSETS)
         # By their ids. Each entry holds its definitions, so that no other object gets that id.
-        self._frozen: Recent[tuple[object, _CachedToolset]] = Recent(_REMEMBERED_TOOLSETS)
-        self._latest: Recent[_CachedDefinition] = Recent(_REMEMBERED_DEFINITIONS)
-        self._records: Recent[DefinitionRecord] = Recent(_REMEMBERED_DEFINITIONS)
+        self._frozen: RecentCache[tuple[object, _CachedToolset]] = RecentCache(_REMEMBERED_TOOLSETS)
+        self._latest: RecentCache[_CachedDefinition] = RecentCache(_REMEMBERED_DEFINITIONS)
+        self._records: RecentCache[DefinitionRecord] = RecentCache(_REMEMBERED_DEFINITIONS)
         # For each tool, the time at which its leaky bucket of recent versions will be empty.
-        self._paid_at: Recent[float] = Recent(_REMEMBERED_DEFINITIONS)
+        self._paid_at: RecentCache[float] = RecentCache(_REMEMBERED_DEFINITIONS)
 
     def offer(
         self,

@@ -46,7 +46,7 @@ class Parameters:
             named.pop(hidden, None)
         return named
 
-    def judge_misfit(
+    def judge_call_error(
         self, error: BaseException, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> Verdict | None:
         """Return a verdict if `error` says that the arguments never got into the body."""

@@ -17,7 +17,7 @@ CARRIERS = frozenset({"Error", "ToolError", "ToolException", "McpError", "MCPErr
 VAGUE_TYPES = CARRIERS | {"tool_error", RETURNED_ERROR}
 
 
-class Received(msgspec.Struct, gc=False):
+class ReceivedCall(msgspec.Struct, gc=False):
     """A call as one span reports it, before it is compared with any other span."""
 
     record: CallRecord
@@ -29,10 +29,10 @@ class Received(msgspec.Struct, gc=False):
     is_final: bool = False
 
 
-class Converted(NamedTuple):
+class ConvertedSpans(NamedTuple):
     """The calls and offers that were found in a batch of spans, and what was left out."""
 
-    calls: list[Received]
+    calls: list[ReceivedCall]
     # The number of spans about something other than a tool.
     ignored: int
     # The reason for each tool span that was rejected.

@@ -32,9 +32,9 @@ from tooltrace._rules.masking.arguments import UnparsedArguments
 from tooltrace._rules.masking.output import Output, text_of_copy
 from tooltrace._rules.masking.tokens import estimate_tokens
 from tooltrace._rules.outcomes import NO_RESULT, Excerpt, Verdict
-from tooltrace._rules.outcomes.corrections import Correction, correct, ends_of, has_lists
+from tooltrace._rules.outcomes.corrections import Correction, correct, has_lists, head_and_tail
 from tooltrace._rules.outcomes.expected import is_expected
-from tooltrace._rules.outcomes.uncorrected import Uncorrected, fingerprint
+from tooltrace._rules.outcomes.uncorrected import UncorrectedVerdict, fingerprint
 
 redactor_for = lru_cache(256)(Redactor)
 # Reading a member from its enum is slow in Python 3.11.
@@ -76,7 +76,7 @@ class CallContext(Struct, frozen=True, kw_only=True):
         """Return the fields that are not None."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
-    def over(self, other: "CallContext") -> "CallContext":
+    def with_defaults(self, other: "CallContext") -> "CallContext":
         """Return this context, with each field that is None taken from `other`."""
         return replace(other, **self.given_fields())
 
@@ -243,7 +243,9 @@ def uncorrected_fields(
     # Any other outcome keeps the message as its own.
     message = before.message if correction.verdict.outcome is _OK else None
     return {
-        "uncorrected_verdict": str(Uncorrected.of(masked, correction.cause, folder)),
+        "uncorrected_verdict": str(
+            UncorrectedVerdict.from_verdict(masked, correction.cause, folder)
+        ),
         "uncorrected_message": masker.field("uncorrected_message", message),
     }
 
@@ -286,10 +288,10 @@ def _searchable_ends(
     if output is None or not has_lists(rules):
         return "", ""
     if output.copier is None:
-        head, tail = ends_of(content)
+        head, tail = head_and_tail(content)
     else:  # The head may become the message, so it leaves out the structure's secret parts.
-        head, tail = text_of_copy(output.copy), ends_of(output.text)[1]
-    return head if excerpt is None else ends_of(excerpt.text)[0], tail
+        head, tail = text_of_copy(output.copy), head_and_tail(output.text)[1]
+    return head if excerpt is None else head_and_tail(excerpt.text)[0], tail
 
 
 def _read_excerpt(excerpt: Excerpt, masker: Masker) -> Output:

@@ -11,12 +11,12 @@ from tooltrace._rules.masking.arguments import MAX_ARGUMENT_CHARS
 from tooltrace._rules.outcomes.corrections import (
     correct,
     correct_stored,
-    ends_of,
-    uncorrected,
+    head_and_tail,
+    verdict_before_correction,
     verdict_of,
 )
 from tooltrace._rules.outcomes.expected import is_expected
-from tooltrace._rules.outcomes.uncorrected import Uncorrected, fingerprint
+from tooltrace._rules.outcomes.uncorrected import UncorrectedVerdict, fingerprint
 from tooltrace._rules.records import PreparedTool, cost_of, uncorrected_fields
 
 _MASKED_APART = {"arguments", "attributes", "events"}
@@ -55,8 +55,8 @@ def _correct_record(record: CallRecord, tool: PreparedTool) -> CallRecord:
     """Correct a record by what is left of its text, which masking may then leave out."""
     if record.uncorrected_verdict is not None:
         return _adopt_correction(record, tool)
-    before = uncorrected(verdict_of(record), None, None)
-    correction = correct(before, tool.rules, ends_of(record.output_preview or ""))
+    before = verdict_before_correction(verdict_of(record), None, None)
+    correction = correct(before, tool.rules, head_and_tail(record.output_preview or ""))
     if correction.key is None:
         return record
     after = correction.verdict
@@ -78,9 +78,9 @@ def _adopt_correction(record: CallRecord, tool: PreparedTool) -> CallRecord:
     Removing the phrase from this file then undoes the correction.
     """
     text = record.uncorrected_verdict
-    if (note := Uncorrected.parse(text)) is None or tool.file.path is None:
+    if (note := UncorrectedVerdict.parse(text)) is None or tool.file.path is None:
         return record
-    before = uncorrected(verdict_of(record), text, record.uncorrected_message)
+    before = verdict_before_correction(verdict_of(record), text, record.uncorrected_message)
     if correct_stored(before, text, record.output_preview or "", tool.rules).key is None:
         return record
     adopted = note._replace(folder=fingerprint(tool.file.path.parent))

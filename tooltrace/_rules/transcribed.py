@@ -15,7 +15,7 @@ COMMAND = "command"
 MCP_ALIAS = "mcp_alias"
 
 
-class Transcribed(msgspec.Struct, gc=False):
+class TranscriptRecord(msgspec.Struct, gc=False):
     """A call's record, which replaces what an earlier import made of the call."""
 
     record: CallRecord
@@ -23,7 +23,7 @@ class Transcribed(msgspec.Struct, gc=False):
     former_id: str | None = None
 
 
-def is_random(tool_call_id: str | None) -> bool:
+def is_random_call_id(tool_call_id: str | None) -> bool:
     """Say whether a model's id for a call is one that no other call has."""
     return bool(_RANDOM.search(tool_call_id or ""))
 

@@ -22,8 +22,8 @@ from tooltrace._model import journal_format, loss_counts
 from tooltrace._model.catalogue import CatalogueEntry, Offer
 from tooltrace._model.journal_format import (
     SEGMENT_BYTES,
-    Happened,
-    Started,
+    EventLine,
+    StartLine,
     encode_line,
     encode_start,
 )
@@ -40,7 +40,7 @@ _REOPEN_AFTER_SECONDS = 0.25
 _OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
-class Segment:
+class SegmentFile:
     """Holds one file of the journal open for appending.
 
     The file closes with this object's last reference, so no thread can find its descriptor closed
@@ -57,7 +57,7 @@ class Segment:
         _open_segments.add(self)
 
     @classmethod
-    def locked(cls, path: Path) -> "Segment":
+    def locked(cls, path: Path) -> "SegmentFile":
         """Create a new file, and take the lock that tells readers that its writer is alive."""
         segment = cls(path)
         if not journal_format.try_lock(segment.descriptor, shared=False):
@@ -114,9 +114,9 @@ class Journal(Sink):
 
     def _reset(self) -> None:
         """Forget all segments and counts, as a new journal or a forked child must."""
-        self._segment: Segment | None = None
+        self._segment: SegmentFile | None = None
         # The segment with each running call's latest start. It stays locked until the call's end.
-        self._started_in: dict[str, Segment | None] = {}
+        self._started_in: dict[str, SegmentFile | None] = {}
         self._check_at = 0.0
         self._reopen_at = 0.0
         self._ends_since_check = 0
@@ -146,12 +146,12 @@ class Journal(Sink):
             self._started_in[start.id] = segment
 
     def on_event(self, start: CallStart, event: CallEvent) -> None:
-        self._append(encode_line(Happened(start.id, event)))
+        self._append(encode_line(EventLine(start.id, event)))
 
     def on_await_retry(self, record: CallRecord) -> None:
-        self._append(encode_line(Started(**asdict(record))))
+        self._append(encode_line(StartLine(**asdict(record))))
 
-    def ended(self, record: CallRecord) -> None:
+    def on_end(self, record: CallRecord) -> None:
         """Write the call's end, or count the call as lost if that fails."""
         started_in = self._started_in.pop(record.id, None)
         if self._append(journal_format.encode_end(record)) is not None:
@@ -163,7 +163,7 @@ class Journal(Sink):
                 journal_format.lossy_marker(started_in.path).touch(mode=0o600)
         self.count_lost(1)
 
-    def offered(self, offer: Offer) -> None:
+    def on_offer(self, offer: Offer) -> None:
         self._definitions.send(offer, self._append_entries)
 
     def _append_entries(self, entries: list[CatalogueEntry]) -> Path | None:
@@ -177,7 +177,7 @@ class Journal(Sink):
         if not self._retrying.locked() and not self._save_losses():
             self._start_retrying()
 
-    def _append(self, line: bytes) -> Segment | None:
+    def _append(self, line: bytes) -> SegmentFile | None:
         """Write a line, and return the segment that took it, or None if none did."""
         segment, now = self._segment, perf_counter()
         try:
@@ -200,7 +200,7 @@ class Journal(Sink):
         self._segment = None
         return self._append_to_new_segment(line)
 
-    def _verify_segment(self, segment: Segment, now: float) -> Segment | None:
+    def _verify_segment(self, segment: SegmentFile, now: float) -> SegmentFile | None:
         """Return the segment if it is still open and on disk, and otherwise None.
 
         If it was deleted, the calls that ended since the previous check are counted as lost.
@@ -216,7 +216,7 @@ class Journal(Sink):
         self._add_losses(unconfirmed)
         return None
 
-    def _append_to_new_segment(self, line: bytes) -> Segment | None:
+    def _append_to_new_segment(self, line: bytes) -> SegmentFile | None:
         """Open a new segment, and write `line` after a notice of any unreported losses.
 
         After a failure this returns None, and makes no new try for `_REOPEN_AFTER_SECONDS`.
@@ -234,7 +234,7 @@ class Journal(Sink):
             segment = self._open_segment(path)
             # The count is taken in one step, or two threads might both report it.
             lost, self._unreported_losses = self._unreported_losses, 0
-            notice = encode_line(journal_format.Dropped(lost)) if lost or self._has_gap else b""
+            notice = encode_line(journal_format.DroppedLine(lost)) if lost or self._has_gap else b""
             segment.size = os.write(segment.descriptor, notice + line)
             if segment.size != len(notice + line):
                 raise OSError("the disk took only part of a line")
@@ -252,8 +252,8 @@ class Journal(Sink):
     def _new_segment_path(self) -> Path:
         return journal_format.new_segment_path(self.folder)
 
-    def _open_segment(self, path: Path) -> Segment:
-        return Segment.locked(path)
+    def _open_segment(self, path: Path) -> SegmentFile:
+        return SegmentFile.locked(path)
 
     def _add_losses(self, count: int) -> None:
         """Count lost calls in memory and in the metrics, and arrange to save the count at exit."""
@@ -301,7 +301,7 @@ class Journal(Sink):
             self._start_retrying()
 
 
-_open_segments: weakref.WeakSet[Segment] = weakref.WeakSet()
+_open_segments: weakref.WeakSet[SegmentFile] = weakref.WeakSet()
 _journals: weakref.WeakSet[Journal] = weakref.WeakSet()
 
 

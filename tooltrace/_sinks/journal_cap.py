@@ -33,7 +33,7 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Se
     excess = sum(sizes.values()) - cap_bytes
     if excess <= 0:
         return
-    with loaded_offsets.opened(folder) as loaded:
+    with loaded_offsets.open_and_lock(folder) as loaded:
         if not loaded.is_locked:
             # The lock's holder is already making room, so delete only past twice the cap. Start
             # with the newest segments, since the holder may be loading the oldest. If it has
@@ -59,7 +59,7 @@ def _count_loss(segment: Path, loaded_bytes: int, segment_bytes: int) -> Segment
     with segment.open("rb") as lines:
         for line in lines:
             offset += len(line)
-            if (head := journal_format.head_of(line)) is None:
+            if (head := journal_format.read_head(line)) is None:
                 continue
             if head.line == "start":
                 unended.add(head.id)

@@ -131,7 +131,7 @@ class Metrics(Collector, Sink):
         _instances.add(self)
 
     @classmethod
-    def of(cls, registry: CollectorRegistry) -> "Metrics":
+    def for_registry(cls, registry: CollectorRegistry) -> "Metrics":
         """Return the registry's metrics, and register them the first time.
 
         They are kept on the registry, so that they outlive a reload of this module.
@@ -178,7 +178,7 @@ class Metrics(Collector, Sink):
             if _IS_MULTIPROCESS:
                 series.write_in_flight()
 
-    def ended(self, record: CallRecord) -> None:
+    def on_end(self, record: CallRecord) -> None:
         """Take the call out of flight, and count it once."""
         series, tool_exists, is_sampled = self._open.get(record.id, _NOT_STARTED)
         if series is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 
 from tooltrace._clock import perf_counter
 from tooltrace._model.catalogue import CatalogueEntry, Offer
-from tooltrace._rules.history import Recent
+from tooltrace._rules.history import RecentCache
 
 # A store may be new, or have erased them, so definitions that are in use are sent this often.
 _REPEAT_SECONDS = 900
@@ -16,7 +16,7 @@ class SentDefinitions:
 
     def __init__(self) -> None:
         self._destination: Hashable = None
-        self._sent_at: Recent[float] = Recent(_MAX_REMEMBERED)
+        self._sent_at: RecentCache[float] = RecentCache(_MAX_REMEMBERED)
 
     def send(self, offer: Offer, write: Callable[[list[CatalogueEntry]], Hashable]) -> None:
         """Write the turn, with the definitions that its destination does not have yet.
@@ -29,7 +29,7 @@ class SentDefinitions:
         if destination is None:
             return
         if destination != self._destination:
-            self._destination, self._sent_at = destination, Recent(_MAX_REMEMBERED)
+            self._destination, self._sent_at = destination, RecentCache(_MAX_REMEMBERED)
             self._mark_sent(entries)
             sent = {entry.id for entry in entries}
             entries = [e for e in offer.entries() if e is not offer.turn and e.id not in sent]

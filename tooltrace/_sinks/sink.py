@@ -35,13 +35,13 @@ class Sink(Protocol):
         """Note that an attempt has ended. `record` stands if no other attempt follows."""
         return
 
-    def ended(self, record: CallRecord) -> None:
+    def on_end(self, record: CallRecord) -> None:
         """Note that a call has ended.
 
         If the host is interrupted, this may come twice, or with no `on_start` before it.
         """
 
-    def offered(self, offer: Offer) -> None:
+    def on_offer(self, offer: Offer) -> None:
         """Note that a model was offered tools, or that an MCP server listed them."""
         return
 
@@ -54,6 +54,6 @@ class InMemorySink(Sink):
     def __init__(self) -> None:
         self.records: list[CallRecord] = []
 
-    def ended(self, record: CallRecord) -> None:
+    def on_end(self, record: CallRecord) -> None:
         # Records without attributes share one empty dict, which a test's code could change.
         self.records.append(replace(record, attributes=record.attributes.copy()))

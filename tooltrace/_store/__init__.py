@@ -16,7 +16,7 @@ from tooltrace._config import Server, StoreLocation
 from tooltrace._errors import InputError, require_extra
 from tooltrace._store.dialect import Dialect
 from tooltrace._store.interface import (
-    Dropped,
+    DroppedCounts,
     OnProgress,
     Params,
     RunningCall,
@@ -27,7 +27,7 @@ from tooltrace._store.interface import (
 
 __all__ = [
     "Dialect",
-    "Dropped",
+    "DroppedCounts",
     "OnProgress",
     "Params",
     "RunningCall",

@@ -24,7 +24,7 @@ from tooltrace._rules.outcomes.corrections import (
     TEXT_RULES,
     phrase_fingerprint,
 )
-from tooltrace._rules.outcomes.uncorrected import EMPTY, EXPECTED, Uncorrected, fingerprint
+from tooltrace._rules.outcomes.uncorrected import EMPTY, EXPECTED, UncorrectedVerdict, fingerprint
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR
 from tooltrace._store.dialect import Dialect
 
@@ -32,7 +32,7 @@ from tooltrace._store.dialect import Dialect
 KEEP, UNDO = "", "undo"
 _ORIGINAL = "uncorrected_verdict"
 # The lists' phrases are searched for in these columns.
-TEXTS = ("error_message", "output_preview", "uncorrected_message")
+TEXT_COLUMNS = ("error_message", "output_preview", "uncorrected_message")
 _glob_part = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
 
 
@@ -82,10 +82,10 @@ class CorrectionLists(NamedTuple):
         return f"({' OR '.join([*tools, f'{_ORIGINAL} IS NOT NULL'])})"
 
 
-def holds_any(dialect: Dialect, phrases: Iterable[str]) -> str:
+def contains_any_phrase(dialect: Dialect, phrases: Iterable[str]) -> str:
     """Return the condition that a call's stored text holds one of the phrases."""
     pattern = dialect.literal("(?i)" + "|".join(map(_phrase_pattern, phrases)))
-    found = (f"coalesce({dialect.matches(text, pattern)}, false)" for text in TEXTS)
+    found = (f"coalesce({dialect.matches(text, pattern)}, false)" for text in TEXT_COLUMNS)
     return f"({' OR '.join(found)})"
 
 
@@ -110,7 +110,7 @@ def decision_sql(dialect: Dialect, lists: CorrectionLists) -> str:
         if not phrases:
             return "false"
         causes = [name, *map(phrase_fingerprint, phrases)]
-        return f"({holds_any(dialect, phrases)} OR {_is_in(dialect, cause, causes)})"
+        return f"({contains_any_phrase(dialect, phrases)} OR {_is_in(dialect, cause, causes)})"
 
     def is_accepted(name: str, has_text_rules: bool) -> str:
         was_accepted = _is_in(dialect, cause, [name])
@@ -190,10 +190,10 @@ def corrected_calls(dialect: Dialect, decided: str) -> str:
 def _original(dialect: Dialect, field: str) -> str:
     """Return the SQL for one field of the verdict that a call had before it was corrected.
 
-    The column holds the fields of `Uncorrected`, separated by spaces. An empty field is NULL.
+    The column holds the fields of `UncorrectedVerdict` between spaces. An empty field is NULL.
     """
-    place = Uncorrected._fields.index(field)
-    value = "(.*)" if field == Uncorrected._fields[-1] else "([^ ]*).*"
+    place = UncorrectedVerdict._fields.index(field)
+    value = "(.*)" if field == UncorrectedVerdict._fields[-1] else "([^ ]*).*"
     pattern = dialect.literal(f"(?s)^{'[^ ]* ' * place}{value}")
     group = dialect.literal(r"\1")
     return f"nullif({dialect.replace_all(_ORIGINAL, pattern, group)}, '{EMPTY}')"
@@ -204,7 +204,7 @@ def _was_corrected(dialect: Dialect) -> str:
 
     The form is checked because any sender may have written that field.
     """
-    pattern = f"^(?:{'|'.join(Outcome)}) {'[^ ]+ ' * (len(Uncorrected._fields) - 2)}"
+    pattern = f"^(?:{'|'.join(Outcome)}) {'[^ ]+ ' * (len(UncorrectedVerdict._fields) - 2)}"
     return f"coalesce({dialect.matches(_ORIGINAL, dialect.literal(pattern))}, false)"
 
 

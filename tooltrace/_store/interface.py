@@ -39,7 +39,7 @@ import msgspec
 
 from tooltrace._clock import as_utc
 from tooltrace._config import HASH_KEY_VARIABLE
-from tooltrace._model.journal_format import Started
+from tooltrace._model.journal_format import StartLine
 from tooltrace._model.record import FIELDS, CallEvent, CallRecord
 from tooltrace._store.dialect import Dialect
 
@@ -47,8 +47,8 @@ Params = Mapping[str, object]
 Row = tuple[Any, ...]
 # Takes the bytes of journal loaded so far, and their total.
 OnProgress = Callable[[int, int], None]
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
+QueryArguments = ParamSpec("QueryArguments")
+QueryResult = TypeVar("QueryResult")
 
 PARAMETER = re.compile(r"\$([A-Za-z_]\w*)")
 _RECORD_COLUMNS = ", ".join(f'"{field}"' for field in FIELDS)
@@ -57,7 +57,7 @@ _RECORD_COLUMNS = ", ".join(f'"{field}"' for field in FIELDS)
 class RunningCall(NamedTuple):
     """A call in flight in a live process."""
 
-    started: Started  # id, service, tool, started_at, arguments, conversation_id and so on
+    started: StartLine  # id, service, tool, started_at, arguments, conversation_id and so on
     attempts: int  # counting the one under way
     progress: CallEvent | None  # its latest progress message
     process_id: int | None = None  # as the process itself knows it, inside any container
@@ -65,7 +65,7 @@ class RunningCall(NamedTuple):
     seen_at: datetime | None = None
 
 
-class Dropped(NamedTuple):
+class DroppedCounts(NamedTuple):
     """Counts the calls and lines that the store has lost during the retention period."""
 
     lost_calls: int = 0  # at least this many, to a failing disk, the journal's cap or damage
@@ -119,7 +119,7 @@ class Session(ABC):
         """Return the calls in flight, oldest first. ClickHouse knows of none."""
 
     @abstractmethod
-    def dropped(self) -> Dropped:
+    def dropped(self) -> DroppedCounts:
         """Return what the store knows it is missing. ClickHouse knows of nothing."""
 
     @abstractmethod
@@ -164,11 +164,11 @@ class Source(ABC):
     @abstractmethod
     def ask(
         self,
-        query: Callable[Concatenate[Session, Arguments], Answer],
+        query: Callable[Concatenate[Session, QueryArguments], QueryResult],
         /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Answer:
+        *args: QueryArguments.args,
+        **kwargs: QueryArguments.kwargs,
+    ) -> QueryResult:
         """Return what `query` gives for a session and these arguments. See `queries`."""
 
     @abstractmethod
@@ -181,11 +181,11 @@ class Store(Source):
 
     def ask(
         self,
-        query: Callable[Concatenate[Session, Arguments], Answer],
+        query: Callable[Concatenate[Session, QueryArguments], QueryResult],
         /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Answer:
+        *args: QueryArguments.args,
+        **kwargs: QueryArguments.kwargs,
+    ) -> QueryResult:
         with self.session() as session:
             return query(session, *args, **kwargs)
 

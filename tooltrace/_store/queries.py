@@ -13,7 +13,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from tooltrace._errors import InputError
-from tooltrace._store.interface import Dropped
+from tooltrace._store.interface import DroppedCounts
 
 Query = Callable[..., Any]
 
@@ -52,14 +52,14 @@ def decode_arguments(query: Query, body: bytes) -> dict[str, Any]:
         ) from None
 
 
-def encode_answer(answer: object, dropped: Dropped) -> bytes:
+def encode_answer(answer: object, dropped: DroppedCounts) -> bytes:
     return msgspec.msgpack.encode((answer, dropped))
 
 
-def decode_answer(query: Query, body: bytes) -> tuple[Any, Dropped]:
+def decode_answer(query: Query, body: bytes) -> tuple[Any, DroppedCounts]:
     """Return the query's result, and what the store knows that it is missing."""
     try:
-        answer, dropped = msgspec.msgpack.decode(body, type=tuple[msgspec.Raw, Dropped])
+        answer, dropped = msgspec.msgpack.decode(body, type=tuple[msgspec.Raw, DroppedCounts])
         return msgspec.msgpack.decode(answer, type=_types(query)["return"]), dropped
     except _UNDECODABLE as error:
         raise InputError(

@@ -11,11 +11,11 @@ from typing import Concatenate
 import msgspec
 
 from tooltrace._config import Server
-from tooltrace._config.tokens import token_in
+from tooltrace._config.tokens import token_from_variable
 from tooltrace._errors import InputError
-from tooltrace._http import open_once
+from tooltrace._http import open_without_redirects
 from tooltrace._store import queries
-from tooltrace._store.interface import Answer, Arguments, Dropped, Session, Source
+from tooltrace._store.interface import DroppedCounts, QueryArguments, QueryResult, Session, Source
 
 # The server gives up first, so that it can say why.
 _ANSWER_SECONDS = queries.MAX_SECONDS + 10
@@ -28,7 +28,7 @@ class RemoteStore(Source):
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._token = token_in(queries.TOKEN_VARIABLE)
+        self._token = token_from_variable(queries.TOKEN_VARIABLE)
         if self._token is None:
             raise InputError(f"to read {server}, set {queries.TOKEN_VARIABLE} as on the server")
 
@@ -45,20 +45,20 @@ class RemoteStore(Source):
 
     def ask(
         self,
-        query: Callable[Concatenate[Session, Arguments], Answer],
+        query: Callable[Concatenate[Session, QueryArguments], QueryResult],
         /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Answer:
+        *args: QueryArguments.args,
+        **kwargs: QueryArguments.kwargs,
+    ) -> QueryResult:
         return self.ask_with_dropped(query, *args, **kwargs)[0]
 
     def ask_with_dropped(
         self,
-        query: Callable[Concatenate[Session, Arguments], Answer],
+        query: Callable[Concatenate[Session, QueryArguments], QueryResult],
         /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> tuple[Answer, Dropped]:
+        *args: QueryArguments.args,
+        **kwargs: QueryArguments.kwargs,
+    ) -> tuple[QueryResult, DroppedCounts]:
         """Return the query's result, and what the store knows that it is missing."""
         body = queries.encode_arguments(query, args, kwargs)
         if len(body) > queries.MAX_QUERY_BYTES:
@@ -71,7 +71,7 @@ class RemoteStore(Source):
         request = urllib.request.Request(f"{self}{queries.ROUTE}/{name}", body, headers)
         prefix = f"cannot read {self}: "
         try:
-            with open_once(request, seconds) as reply:
+            with open_without_redirects(request, seconds) as reply:
                 if (reply.status, reply.headers.get_content_type()) != (200, queries.MEDIA_TYPE):
                     message = _status_message(reply)
                     # The server has understood the query and found a mistake in its arguments.

@@ -24,7 +24,7 @@ class Framework(NamedTuple):
     # The module whose import shows that the framework is in use.
     trigger: str
     # A second module that must be loaded too, in case the program has its own named like `trigger`.
-    proof: str | None = None
+    confirmed_by: str | None = None
 
     def tested_range(self) -> str:
         """Return the tested releases as text, such as "0.3 to 1.9"."""
@@ -110,7 +110,7 @@ FRAMEWORKS = (
 )
 
 
-def require_known(names: Iterable[str]) -> None:
+def require_known_integrations(names: Iterable[str]) -> None:
     """Raise `InputError` if a name in `skip_integrations` is no framework's."""
     known = sorted({framework.name for framework in FRAMEWORKS})
     for name in names:
@@ -136,7 +136,7 @@ def is_older_than_major(distribution: str, major: int) -> bool:
     return installed.isdigit() and int(installed) < major
 
 
-def warn_of_version(distribution: str, cause: str) -> None:
+def warn_not_covered(distribution: str, cause: str) -> None:
     """Warn once that the installed version is not fully covered, and say what to do about it."""
     version = installed_version(distribution)
     installed = f"{distribution} {version}" if version else f"this version of {distribution}"

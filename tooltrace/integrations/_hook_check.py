@@ -37,7 +37,7 @@ def _attach(part: Framework) -> list[str]:
 
     Raise if the framework itself fails to import, since that says nothing about the hooks.
     """
-    for module in filter(None, (part.trigger, part.proof)):
+    for module in filter(None, (part.trigger, part.confirmed_by)):
         try:
             import_module(module)
         except ModuleNotFoundError as error:

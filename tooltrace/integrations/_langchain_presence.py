@@ -15,7 +15,7 @@ def is_langchain_tool(target: object) -> bool:
     return tools is not None and isinstance(target, tools.BaseTool)
 
 
-def locate(tool: Tool, arguments: Mapping[str, object]) -> Origin:
+def langchain_origin(tool: Tool, arguments: Mapping[str, object]) -> Origin:
     """Return the origin of a `traced` function's call, taken from the LangChain run around it."""
     # Only a program that has loaded LangChain can be inside one of its runs.
     config = sys.modules.get("langchain_core.runnables.config")

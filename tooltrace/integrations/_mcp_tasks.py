@@ -17,11 +17,11 @@ from tooltrace._capture.handle import CallHandle
 from tooltrace._clock import perf_counter_ns
 from tooltrace._guard import guarded
 from tooltrace._model.record import UNANSWERED, Outcome
-from tooltrace._rules.history import Recent
+from tooltrace._rules.history import RecentCache
 from tooltrace._rules.messages.mcp import ending_in
-from tooltrace._rules.messages.parts import Fields, each, fields, text
+from tooltrace._rules.messages.parts import Fields, each_fields, fields, text
 from tooltrace._rules.outcomes import SUCCESS, Ending, Verdict
-from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.reasons import failure_verdict
 from tooltrace._rules.outcomes.verdict import CANCELLED, MAX_MESSAGE
 
 # The methods of all the requests and notifications about tasks start with one of these.
@@ -54,7 +54,7 @@ class Task:
     progress: str | None = None
 
 
-class Tasks:
+class TaskTracker:
     """Tracks the open tasks of a client, a server or the proxy, and ends their calls.
 
     A method's `at_ns` is the time at which its message passed, if that was before now. The owner
@@ -66,7 +66,7 @@ class Tasks:
         # By id and then by session, since two servers may number their tasks alike.
         self._open: dict[str, dict[int, Task]] = {}
         # A quick task may be announced as finished before it is announced as accepted.
-        self._early_notifications: Recent[tuple[datetime, Fields]] = Recent(32)
+        self._early_notifications: RecentCache[tuple[datetime, Fields]] = RecentCache(32)
         self._sweep_ns = 0
 
     def __bool__(self) -> bool:
@@ -91,7 +91,7 @@ class Tasks:
         return task
 
     @guarded
-    def notified(self, session: object, state: Fields, at_ns: int = 0) -> None:
+    def on_notification(self, session: object, state: Fields, at_ns: int = 0) -> None:
         """Update a task from the parameters of a notification about it."""
         if task := self.find(session, state):
             self._update(task, state, at_ns)
@@ -99,12 +99,12 @@ class Tasks:
             self._early_notifications.put(text(state.get("taskId")), (datetime.now(UTC), state))
 
     @guarded
-    def answered(
+    def on_reply(
         self, session: object, method: str, params: Fields, reply: Fields, at_ns: int = 0
     ) -> None:
         """Update tasks from the reply to a `tasks/*` request, which has a `result` or `error`."""
         result, error = fields(reply.get("result")), fields(reply.get("error"))
-        for state in each(result.get("tasks")) if method == "tasks/list" else ():
+        for state in each_fields(result.get("tasks")) if method == "tasks/list" else ():
             if listed := self.find(session, state):
                 self._update(listed, state, at_ns)
         if (task := self.find(session, params)) is None:
@@ -117,7 +117,7 @@ class Tasks:
         elif is_refused and (
             method == "tasks/get" or "not found" in message or "expired" in message
         ):
-            gone = explain("task_lost", str(error.get("message")), outcome=Outcome.ERROR)
+            gone = failure_verdict("task_lost", str(error.get("message")), outcome=Outcome.ERROR)
             self.end(task, Ending(verdict=gone._replace(expected=False)), at_ns)
         elif not error:
             # In 2026-07-28 the reply to `tasks/cancel` is empty.
@@ -135,7 +135,7 @@ class Tasks:
                     self.end(task, Ending(verdict=_UNANSWERED_TASK), now_ns)
 
     @guarded
-    def session_closed(self, session: object) -> None:
+    def on_session_closed(self, session: object) -> None:
         """End the calls of this session's tasks that have finished and lack only a result.
 
         Unfinished tasks stay open, since another session may still ask about them.
@@ -183,7 +183,9 @@ class Tasks:
         if status == "cancelled":
             self.end(task, Ending(verdict=CANCELLED._replace(message=message)), at_ns)
         elif status in ("completed", "failed"):
-            verdict = SUCCESS if status == "completed" else explain("task_failed", message or "")
+            verdict = (
+                SUCCESS if status == "completed" else failure_verdict("task_failed", message or "")
+            )
             if state.get("result") is not None or state.get("error") is not None:
                 ending = ending_in(state)
                 is_error = ending.is_error or status == "failed"

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tooltrace._guard import guarded, ignoring, reraise_interrupt
-from tooltrace.integrations._frameworks import warn_of_version
+from tooltrace.integrations._frameworks import warn_not_covered
 
 Proceed = Callable[..., Any]
 _Hook = TypeVar("_Hook", bound=Callable[..., Any])
@@ -71,7 +71,7 @@ class Hooks:
 
     def _warn_when_used(self, cause: str) -> None:
         """Warn at the first call of `used_by`, or now if that function cannot be hooked."""
-        warn = functools.cache(guarded(lambda: warn_of_version(self.distribution, cause)))
+        warn = functools.cache(guarded(lambda: warn_not_covered(self.distribution, cause)))
 
         def hook(proceed: Proceed) -> Any:
             if self.everywhere:

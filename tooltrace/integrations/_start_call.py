@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Self
 
-from tooltrace._capture.handle import CallHandle, on_tool_span
+from tooltrace._capture.handle import CallHandle, with_framework_span
 from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded, report_internal
 from tooltrace._model.record import Outcome
@@ -91,7 +91,7 @@ def start_call(
             mcp_server=mcp_server,
             mcp_client=mcp_client,
         )
-        handle.begin(tool, arguments, on_tool_span(Origin(context), tool.called_as))
+        handle.begin(tool, arguments, with_framework_span(Origin(context), tool.called_as))
         handle.expect_inner_layer()
     except Exception as fault:
         report_internal(fault)

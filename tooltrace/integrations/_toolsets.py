@@ -8,9 +8,9 @@ import msgspec
 
 from tooltrace._guard import ignoring
 from tooltrace._rules.definitions import read_definitions
-from tooltrace._rules.messages.parts import Fields, Provider, ToolDefinition, listed
+from tooltrace._rules.messages.parts import Fields, Provider, ToolDefinition, as_sequence
+from tooltrace._rules.messages.pending_calls import Offers
 from tooltrace._rules.messages.requests import OUTPUT_TOOLS, loaded_tools
-from tooltrace._rules.messages.waiting import Offers
 from tooltrace._rules.offers import FrozenDefinitions
 
 _LISTS = ("tools", "functions")
@@ -41,7 +41,9 @@ _recent: deque[tuple[Provider, Fields, Toolset]] = deque(maxlen=32)
 
 def toolset_of(provider: Provider, request: Fields) -> Toolset:
     """Return the tools that a request lists. A recently seen list costs only a comparison."""
-    listing: dict[str, object] = {key: listed(request[key]) for key in _LISTS if request.get(key)}
+    listing: dict[str, object] = {
+        key: as_sequence(request[key]) for key in _LISTS if request.get(key)
+    }
     listing |= {key: True for key in _REFERENCES if request.get(key)}
     if not listing:
         return NO_TOOLS

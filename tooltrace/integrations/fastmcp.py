@@ -13,11 +13,11 @@ from typing import Any
 from fastmcp.server.middleware import Middleware
 from msgspec.structs import replace
 
-from tooltrace._capture.handle import CallHandle, on_tool_span
+from tooltrace._capture.handle import CallHandle, with_framework_span
 from tooltrace._capture.origin import NO_ORIGIN, Origin
 from tooltrace._clock import perf_counter
 from tooltrace._config.options import NO_OPTIONS
-from tooltrace._config.tools import Tool, mark_of, strictest_privacy
+from tooltrace._config.tools import Tool, strictest_privacy, traced_tool_of
 from tooltrace._guard import guarded
 from tooltrace._rules.messages.mcp import accepted_task
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments
@@ -80,7 +80,7 @@ class _FastMCPRequest:
         self.server = server
         self.name = name
         self._arguments = arguments
-        self._origin = on_tool_span(NO_ORIGIN)
+        self._origin = with_framework_span(NO_ORIGIN)
         self._began = perf_counter() - (self._origin.seconds_ago or 0)
         if "docket" in sys.modules:
             _docket.attach()
@@ -88,7 +88,7 @@ class _FastMCPRequest:
     @guarded
     def note_task_function(self, docket: Any, function: object) -> None:
         """Note whether a queued task's function, given as itself or by name, is `traced`."""
-        self.is_traced_task = mark_of(docket.tasks.get(function, function)) is not None
+        self.is_traced_task = traced_tool_of(docket.tasks.get(function, function)) is not None
 
     @guarded
     def begin_tool_run(self, tool: Any) -> CallHandle:
@@ -103,7 +103,7 @@ class _FastMCPRequest:
             else:
                 functions = _functions_of(tool)
                 found = describe(SERVER, self.name, tool.description, tool.parameters, *functions)
-            late = on_tool_span(NO_ORIGIN)
+            late = with_framework_span(NO_ORIGIN)
             # Called directly, the server opens its span only now, and ends it with the tool.
             is_direct = self._origin.span is None and late.span is not None
             call = self._start(found, late if is_direct else None)

@@ -17,9 +17,9 @@ from tooltrace._capture.offers import is_new_turn, record_offer
 from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
-from tooltrace._rules.history import Recent
+from tooltrace._rules.history import RecentCache
 from tooltrace._rules.masking import parse_arguments
-from tooltrace._rules.messages import pair
+from tooltrace._rules.messages import pair_calls
 from tooltrace._rules.messages.parts import ToolDefinition
 from tooltrace._rules.outcomes import (
     NO_RESULT,
@@ -44,7 +44,7 @@ _FRAMEWORK = "openai_agents"
 _EXECUTION = "agents.run_internal.tool_execution"
 _LOOP = "agents.run_internal.run_loop"
 _TURNS = "agents.run_internal.turn_resolution"
-_recorded_hosted_calls: Recent[bool] = Recent(1000)
+_recorded_hosted_calls: RecentCache[bool] = RecentCache(1000)
 _hooks = Hooks("openai-agents")
 
 
@@ -158,7 +158,7 @@ class _FunctionToolCall:
         message, fields = validation.summary_of(problems), validation.fields_of(problems)
         return verdict._replace(message=message, invalid_fields=fields)
 
-    def _schema_problems(self, arguments: Any) -> list[validation.Problem]:
+    def _schema_problems(self, arguments: Any) -> list[validation.FieldProblem]:
         """Check the arguments against the tool's JSON schema, to name the invalid fields.
 
         By default the SDK drops those details, and its pydantic model would run the user's
@@ -230,7 +230,7 @@ def _record_unknown_name(run: _AgentRun, response: Any, error: Exception) -> Non
 @guarded
 def _record_hosted(run: _AgentRun, response: Any) -> None:
     """Record the calls that the provider ran, once each even if a resumed run reads them again."""
-    for asked, answer, _ in pair(response.output):
+    for asked, answer, _ in pair_calls(response.output):
         if not _recorded_hosted_calls.get((asked.id, response.response_id)):
             _recorded_hosted_calls.put((asked.id, response.response_id), bool(response.response_id))
             record_call(
@@ -263,7 +263,7 @@ def _record_turn(run: _AgentRun, agent: Any, history: Any) -> None:
 def _leave_out_handoffs(processed: Any) -> None:
     """Keep the model SDK's integration from recording handoffs as tool calls."""
     for handoff in processed.handoffs:
-        model_requests.leave_out(handoff.tool_call.call_id)
+        model_requests.skip_request(handoff.tool_call.call_id)
 
 
 @guarded

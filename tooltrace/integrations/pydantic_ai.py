@@ -15,7 +15,7 @@ from typing import Any
 import pydantic_ai
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 
-from tooltrace._capture.handle import CallHandle, enclosing_call, on_tool_span
+from tooltrace._capture.handle import CallHandle, enclosing_call, with_framework_span
 from tooltrace._capture.offers import is_new_turn, record_offer
 from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
@@ -140,7 +140,7 @@ def _begin(ctx: Any, call: Any, *, in_its_span: bool | None) -> CallHandle:
     )
     origin = Origin(context, turn=(ctx.run_id, ctx.run_step))
     return CallHandle(_interpret).begin(
-        found, call.args, on_tool_span(origin) if in_its_span else origin
+        found, call.args, with_framework_span(origin) if in_its_span else origin
     )
 
 

@@ -20,7 +20,7 @@ from support.loops import Chat, Gemini, Messages, Responses
 from support.model_api import MODEL
 from support.situations import ORDER
 from tooltrace._capture import model_requests
-from tooltrace._rules.messages import waiting
+from tooltrace._rules.messages import pending_calls
 
 OTHER = ("find", {"order": 8})
 
@@ -60,7 +60,7 @@ def test_history_that_is_sent_again_counts_for_nothing(kind, same_id, api, outpu
 def test_history_from_another_process_counts_for_nothing(kind, api, outputs, monkeypatch):
     api.play([ORDER])
     history = as_stored(converse(loop := kind(api)))
-    monkeypatch.setattr(model_requests, "ledger", waiting.Ledger())
+    monkeypatch.setattr(model_requests, "pending", pending_calls.PendingCalls())
     api.play([OTHER])
     converse(loop, [*history, loop.user("again")])
     assert previews(outputs) == ["order 7", "order 8"]
@@ -220,18 +220,18 @@ def test_a_stream_is_not_read_ahead(api):
     loop = Chat(api)
     with loop.create(messages=[loop.user("hello")], stream=True) as stream:
         assert next(stream).choices[0].delta.role == "assistant"
-        assert not model_requests.ledger.open
+        assert not model_requests.pending.open
         api.gate.set()
         assert len(list(stream)) > 2
-    assert len(model_requests.ledger.open) == 1
+    assert len(model_requests.pending.open) == 1
 
 
 def test_unanswered_calls_are_kept_only_up_to_a_limit(api, monkeypatch):
-    monkeypatch.setattr(waiting, "MAX_WAITING", 5)
+    monkeypatch.setattr(pending_calls, "MAX_WAITING", 5)
     api.play([(f"tool_{number}", {}) for number in range(20)])
     Chat(api).create(messages=[])
-    ledger = model_requests.ledger
-    assert len(ledger.open) == len(ledger.by_id.groups) == len(ledger.unclaimed.groups) == 5
+    pending = model_requests.pending
+    assert len(pending.open) == len(pending.by_id.groups) == len(pending.unclaimed.groups) == 5
 
 
 def test_old_history_is_not_read(api, outputs):
@@ -241,8 +241,8 @@ def test_old_history_is_not_read(api, outputs):
 
     old = [Unread(role="user", content="old")] * 50
     recent = [{"role": role, "content": "text"} for role in ("user", "assistant") * 50]
-    ledger, reply = waiting.Ledger(), waiting.Reply(MODEL, None, "run")
-    ledger.add(waiting.ToolCallRequest("call_123456789", "find"), reply)
+    pending, reply = pending_calls.PendingCalls(), pending_calls.ModelResponse(MODEL, None, "run")
+    pending.add(pending_calls.ToolCallRequest("call_123456789", "find"), reply)
     told = {"role": "tool", "tool_call_id": "call_123456789", "content": "shipped"}
-    [(_, answer, _)] = ledger.answered_by([*old, *recent, told], None)
+    [(_, answer, _)] = pending.answered_by([*old, *recent, told], None)
     assert answer.content == "shipped"

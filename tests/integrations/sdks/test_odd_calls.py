@@ -152,6 +152,6 @@ def test_calls_are_put_together_however_they_are_numbered(calls, size, indexes, 
         for number, (name, arguments) in enumerate(wanted)
         for at in range(0, len(arguments), size)
     ]
-    reader = openai_chat.reader()
+    reader = openai_chat.new_parser()
     found = [call for chunk in chunks(*pieces) for call in reader.feed(chunk)]
     assert [(call.name, call.arguments) for call in found] == wanted

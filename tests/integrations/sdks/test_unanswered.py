@@ -11,7 +11,7 @@ from support.loops import Chat, Gemini, Responses, as_a_new_process
 from support.model_api import MODEL, own_id
 from support.processes import run_python, wait_for
 from support.situations import ORDER
-from tooltrace._rules.messages import waiting
+from tooltrace._rules.messages import pending_calls
 from tooltrace.integrations._model_sdks import unanswered
 
 OK, UNANSWERED = ("find", "ok", None), ("find", "cancelled", "unanswered")
@@ -159,8 +159,8 @@ def test_calls_whose_answers_are_no_longer_watched_are_not_given_up(api):
     assert stored() == [OK]
 
 
-def test_a_call_that_the_ledger_has_no_room_for_is_given_up_and_can_be_answered(api, monkeypatch):
-    monkeypatch.setattr(waiting, "MAX_WAITING", 1)
+def test_a_call_that_there_is_no_room_for_is_given_up_and_can_be_answered(api, monkeypatch):
+    monkeypatch.setattr(pending_calls, "MAX_WAITING", 1)
     answer(loop := Chat(api), ask(loop))
     first, _ = ask(loop), ask(loop)
     assert stored() == [OK, UNANSWERED]

@@ -16,7 +16,7 @@ from tooltrace._rules.messages import (
     gemini,
     openai_chat,
     openai_responses,
-    pair,
+    pair_calls,
 )
 from tooltrace._rules.outcomes import Ending, judge_attempt, unwrap
 
@@ -67,7 +67,7 @@ calls = st.tuples(
 def told(history):
     return [
         (p.asked.id, p.asked.name, parse_arguments(p.asked.arguments), p.answer.content)
-        for p in pair(history)
+        for p in pair_calls(history)
     ]
 
 
@@ -157,7 +157,7 @@ def test_the_providers_own_tools_are_judged_by_their_marks(history, expected):
             asked.name,
             judge_attempt(Ending(None, None, a.is_error, a.verdict), unwrap(a.content)).outcome,
         )
-        for asked, a, _ in pair(history)
+        for asked, a, _ in pair_calls(history)
     ]
     assert found == expected
 
@@ -170,7 +170,7 @@ def test_gemini_arguments_that_are_streamed_by_path_are_put_together():
         {"partialArgs": [{"jsonPath": "$.copies", "numberValue": 2}]},
         {},
     ]
-    reader = gemini.reader()
+    reader = gemini.new_parser()
     chunks = [{"candidates": [{"content": {"parts": [{"functionCall": p}]}}]} for p in pieces]
     (call,) = [part for chunk in chunks for part in reader.feed(chunk)]
     assert call.arguments == {"to": [{"name": "Ada"}], "copies": 2}
@@ -201,10 +201,12 @@ def test_no_shape_makes_a_parser_raise():
     random = Random(1)
     for _ in range(500):
         history = [any_message(random) for _ in range(3)]
-        assert all(isinstance(found.asked.name, str) for found in pair([*history, None, "text"]))
+        assert all(
+            isinstance(found.asked.name, str) for found in pair_calls([*history, None, "text"])
+        )
         for provider in (openai_chat, openai_responses, anthropic, gemini):
             for data in history:
-                list(provider.reader().feed(data))
+                list(provider.new_parser().feed(data))
                 list(provider.offers(data))
 
 

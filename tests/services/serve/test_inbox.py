@@ -12,8 +12,8 @@ from support.otlp import export, in_protobuf, serving, stored, tool_span
 from support.processes import wait_for
 from tooltrace._intake.destination import local_store
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
-from tooltrace._services.serve.accepting import UnavailableError
-from tooltrace._services.serve.service import Service
+from tooltrace._services.serve.otlp_exports import UnavailableError
+from tooltrace._services.serve.service import StoreService
 from tooltrace._store.local import inbox, linking
 
 
@@ -51,7 +51,7 @@ def test_exports_sent_at_once_outlive_the_server_and_its_workers_do_not(store, c
 
 
 def test_a_reader_that_dies_while_loading_loses_and_repeats_nothing(store, monkeypatch):
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     receive(service, tool_span("a"), tool_span("b", start=1))
     store_calls = linking.store_calls
 
@@ -60,7 +60,7 @@ def test_a_reader_that_dies_while_loading_loses_and_repeats_nothing(store, monke
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(linking, "GROUP", 1)
+        patch.setattr(linking, "GROUP_SIZE", 1)
         patch.setattr(linking, "store_calls", store_and_die)
         with pytest.raises(KeyboardInterrupt):
             stored(store)
@@ -69,7 +69,7 @@ def test_a_reader_that_dies_while_loading_loses_and_repeats_nothing(store, monke
 
 
 def test_a_torn_write_costs_no_other_export(store, cli):
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     receive(service, tool_span("a"))
     with (store / "inbox/new.v1.jsonl").open("ab") as file:
         file.write(b'{"record":{"id":"torn')
@@ -79,7 +79,7 @@ def test_a_torn_write_costs_no_other_export(store, cli):
 
 
 def test_a_full_inbox_asks_for_a_resend(store, monkeypatch):
-    service, later = Service(local_store(store)), tool_span("b", start=1)
+    service, later = StoreService(local_store(store)), tool_span("b", start=1)
     monkeypatch.setattr(inbox, "MAX_BYTES", 10)
     receive(service, tool_span("a"))
     with pytest.raises(UnavailableError, match="faster than the store"):
@@ -90,7 +90,7 @@ def test_a_full_inbox_asks_for_a_resend(store, monkeypatch):
 
 
 def test_a_span_that_is_sent_again_does_not_bring_an_erased_call_back(store, cli):
-    service, erased = Service(local_store(store)), tool_span("a")
+    service, erased = StoreService(local_store(store)), tool_span("a")
     receive(service, erased)
     assert cli("forget", "--tool", "a", "--yes")[0] == 0
     receive(service, erased)
@@ -99,7 +99,7 @@ def test_a_span_that_is_sent_again_does_not_bring_an_erased_call_back(store, cli
 
 
 def test_what_waits_is_masked_and_can_be_erased(store, cli):
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     receive(service, tool_span("a", arguments='{"password": "hunter2", "who": "some-name"}'))
     assert b"hunter2" not in (store / "inbox/new.v1.jsonl").read_bytes()
     assert cli("forget", "--tool", "a", "--yes")[0] == 0

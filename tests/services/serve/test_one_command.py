@@ -18,7 +18,7 @@ from support.traffic import calls
 from tooltrace import read
 from tooltrace._intake.destination import local_store
 from tooltrace._services.serve import health
-from tooltrace._services.serve.service import Service
+from tooltrace._services.serve.service import StoreService
 from tooltrace._store.local import database
 
 
@@ -96,7 +96,7 @@ def test_a_companions_refusal_is_the_commands(cli):
 
 def test_a_busy_store_is_healthy_and_a_broken_one_is_not(store, monkeypatch, config_file):
     fill_store(store, calls("pay", 3))
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     monkeypatch.setattr(database, "LOCK_TIMEOUT_SECONDS", 0.01)
     with monkeypatch.context() as patch, database.locked(store):
         patch.setattr(health, "_BUSY_SECONDS", 0)

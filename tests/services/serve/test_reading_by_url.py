@@ -31,7 +31,7 @@ from tooltrace._rules.masking.hasher import Hasher
 from tooltrace._services.mcp.tools import AssistantTools
 from tooltrace._services.serve import query_route, query_worker, server
 from tooltrace._services.serve.queries import QUERIES
-from tooltrace._services.serve.service import Service
+from tooltrace._services.serve.service import StoreService
 from tooltrace._services.watch import watcher
 from tooltrace._services.watch.destinations import Printer
 from tooltrace._store import Session, open_source, open_store, queries
@@ -52,7 +52,9 @@ def reader_environment(tmp_path, monkeypatch):
 @contextmanager
 def served(folder, read_token=READ, **options):
     store = open_store(folder)
-    application = server._application(Service(store), WRITE, [query_route.route(store, read_token)])
+    application = server._application(
+        StoreService(store), WRITE, [query_route.route(store, read_token)]
+    )
     running = uvicorn.Server(uvicorn.Config(application, log_config=None, ws="none", **options))
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as threads:
         threads.submit(running.run, [listener])
@@ -86,7 +88,7 @@ def shop_calls():
 def test_each_command_prints_what_it_does_for_the_folder(store, url, cli, config_file):
     config_file('[tools.pay]\nok = ["gateway"]\nredact = ["iban"]\n[tools.serch]\nok = ["no"]')
     fill_store(store, records := shop_calls())
-    write_segment(store, journal_format.encode_line(journal_format.Dropped(3)))
+    write_segment(store, journal_format.encode_line(journal_format.DroppedLine(3)))
     for command in (
         "report --since all --json",
         "report --since all --by plan --fail-under 99% --tool 查询",
@@ -265,7 +267,7 @@ def test_a_query_is_stopped_at_its_limits(store, monkeypatch):
                 source.ask(query)
         assert source.ask(extent, Scope()).calls == 1
     with open_store(store).session() as session, pytest.raises(TimeoutError):  # noqa: SIM117
-        with session.limits.applied(time.monotonic(), 1):
+        with session.limits.enforce(time.monotonic(), 1):
             endless(session)
 
 

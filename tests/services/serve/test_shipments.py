@@ -13,9 +13,16 @@ from support.shipping import SENDER, ShippingServer
 from support.stores import make_record
 from tooltrace import read, traced
 from tooltrace._intake.sanitizer import Sanitizer
-from tooltrace._intake.shipped_lines import Checker
+from tooltrace._intake.shipped_lines import ShipmentChecker
 from tooltrace._model import journal_format, shipping_format
-from tooltrace._model.journal_format import Closed, Died, Happened, Started, encode_end, encode_line
+from tooltrace._model.journal_format import (
+    ClosedLine,
+    DiedLine,
+    EventLine,
+    StartLine,
+    encode_end,
+    encode_line,
+)
 from tooltrace._model.record import PROCESS_DIED, CallEvent, Outcome
 from tooltrace._services.serve import receiver
 from tooltrace._store.local import lines
@@ -24,7 +31,7 @@ from tooltrace.testing import capture
 NOW = datetime.now(UTC)
 CALL = make_record(id="a", started_at=NOW, arguments='{"iban":"DE-7731-XY"}')
 END = encode_end(CALL)
-START = encode_line(Started(**asdict(CALL) | {"outcome": None}))
+START = encode_line(StartLine(**asdict(CALL) | {"outcome": None}))
 OTHER = "0-ba9876543210-8"
 
 
@@ -37,7 +44,7 @@ def server(tmp_path):
 
 
 def test_a_shipment_that_is_repeated_counts_once(server):
-    retry = encode_line(Happened("a", CallEvent("failed_attempt", NOW)))
+    retry = encode_line(EventLine("a", CallEvent("failed_attempt", NOW)))
     for _ in range(2):
         server.post(START + retry, lost=["0123456789abcdef.3"])
     assert [(call.attempts, call.process_id) for call in server.running()] == [(2, 7)]
@@ -69,7 +76,7 @@ def test_a_restart_kills_nobody_and_forgets_no_silence(server):
 
 
 def test_a_call_is_stuck_only_once_its_sender_has_vouched_for_it(server):
-    long_ago = Started(**asdict(CALL) | {"outcome": None, "started_at": NOW - timedelta(hours=1)})
+    long_ago = StartLine(**asdict(CALL) | {"outcome": None, "started_at": NOW - timedelta(hours=1)})
     server.post(encode_line(long_ago))
     assert read(server.folder).findings() == []
     server.post(is_current=True)
@@ -78,7 +85,7 @@ def test_a_call_is_stuck_only_once_its_sender_has_vouched_for_it(server):
 
 def test_a_call_whose_end_was_lost_is_no_death(server):
     server.post(START)
-    server.post(encode_line(Closed("a")))
+    server.post(encode_line(ClosedLine("a")))
     server.post(START.replace(b'"a"', b'"b"'), sender=OTHER, has_died=True, has_gaps=True)
     assert (server.calls(), server.running(), server.lost()) == ([], [], 1)
 
@@ -104,7 +111,7 @@ def test_each_kind_of_bad_request_is_refused_with_its_cause(server):
         ({"body": END, "hash_keys": ["../x"]}, 400, "hash_keys"),
         ({"body": b"\n" * (shipping_format.MAX_BODY_BYTES + 1)}, 413, "4 MiB"),
         ({"body": b"x\n" * 100_000}, 422, "JSON"),
-        ({"body": encode_line(Died(OTHER))}, 422, "kind of line"),
+        ({"body": encode_line(DiedLine(OTHER))}, 422, "kind of line"),
     ]:
         reply = server.post(**options)
         assert (reply.status_code, cause in reply.json()["cause"]) == (status, True), reply.text
@@ -139,8 +146,8 @@ def test_the_servers_own_settings_hold_for_ends_starts_and_events(tmp_path, conf
         [tools.paid]
         cost = 2
     """)
-    progress = encode_line(Happened("a", CallEvent("progress", NOW, "asking about DE-7731-XY")))
-    check = Checker(Sanitizer(tmp_path)).check
+    progress = encode_line(EventLine("a", CallEvent("progress", NOW, "asking about DE-7731-XY")))
+    check = ShipmentChecker(Sanitizer(tmp_path)).check
     tool = f'"{CALL.tool}"'.encode()
     for name, count in (("other", 3), ("quiet", 3), ("hidden", 0), ("paid", 3)):
         body = (START + progress + END).replace(tool, f'"{name}"'.encode())
@@ -180,7 +187,7 @@ def test_text_past_the_recorders_limits_is_cut(tmp_path):
     )
     for name in ("tool", "output_preview", "attributes"):
         line = encode_end(replace(CALL, **{name: getattr(huge, name)}))
-        assert 0 < len(Checker(Sanitizer(tmp_path)).check(line, SENDER, 0).lines) < 2000
+        assert 0 < len(ShipmentChecker(Sanitizer(tmp_path)).check(line, SENDER, 0).lines) < 2000
 
 
 @settings(max_examples=300)
@@ -190,8 +197,8 @@ def test_whatever_is_shipped_the_journal_gets_only_lines_that_load(tmp_path, lin
     damaged = (
         line[:at] + data.draw(st.binary(max_size=4)) + line[at + data.draw(st.integers(0, 1)) :]
     )
-    checked = Checker(Sanitizer(tmp_path)).check(damaged, SENDER, offset)
+    checked = ShipmentChecker(Sanitizer(tmp_path)).check(damaged, SENDER, offset)
     assert checked.lines or checked.rejected_lines
     for kept in checked.lines.split(b"\n")[:-1]:
         lines.parse(kept)
-        assert journal_format.head_of(kept).id
+        assert journal_format.read_head(kept).id

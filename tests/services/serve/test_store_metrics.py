@@ -20,7 +20,7 @@ from tooltrace._model import journal_format
 from tooltrace._model.record import Outcome
 from tooltrace._services.serve import service as services
 from tooltrace._services.serve import totals
-from tooltrace._services.serve.service import Service, UnavailableError
+from tooltrace._services.serve.service import StoreService, UnavailableError
 from tooltrace._sinks.metrics import MAX_ERROR_TYPES_PER_TOOL, MAX_TOOLS, Metrics
 from tooltrace._store import open_store
 from tooltrace._store.local import inbox, schema
@@ -36,7 +36,7 @@ def calls(number, **fields):
 
 def test_a_scrape_does_not_wait_for_a_long_load(store, monkeypatch):
     fill_store(store, calls(2))
-    service, released, take = Service(local_store(store)), threading.Event(), inbox.take
+    service, released, take = StoreService(local_store(store)), threading.Event(), inbox.take
     fill_store(store, calls(3))
     monkeypatch.setattr(services, "STORE_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(inbox, "take", lambda *given: released.wait(30) and take(*given))
@@ -66,9 +66,9 @@ def test_every_series_equals_a_recording_process_s(store):
     ]
     registry = CollectorRegistry()
     for record in records:
-        Metrics.of(registry).count(record)
+        Metrics.for_registry(registry).count(record)
     fill_store(store, records[:300])
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     fill_store(store, records[300:])
     found = {key: value for key, value in scrape(service).items() if "dropped" not in key[0]}
     assert found == pytest.approx(samples(generate_latest(registry).decode()))
@@ -90,14 +90,14 @@ def test_short_scripts_and_running_calls_are_served(store):
 
 def test_counters_outlast_other_readers_expiry_deletion_and_restarts(store, monkeypatch):
     def lose(count):
-        write_segment(store, journal_format.encode_line(journal_format.Dropped(count)))
+        write_segment(store, journal_format.encode_line(journal_format.DroppedLine(count)))
 
     def counts():
         found = scrape(service)
         return total(found), total(found, "tooltrace_dropped_records_total")
 
     fill_store(store, calls(5))
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     fill_store(store, calls(2))
     lose(3)
     assert len(stored(store)) == 7
@@ -118,13 +118,13 @@ def test_counters_outlast_other_readers_expiry_deletion_and_restarts(store, monk
     assert counts() == (8, 4)
 
     fill_store(store, calls(2))
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     assert counts() == (10, 4)
 
 
 def test_prometheus_sees_a_new_series_at_zero_first(store):
     fill_store(store, calls(5))
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     fill_store(store, calls(1) + calls(20, tool="nightly", outcome="error"))
     assert total(scrape(service), tool="nightly") == 20
     first, second = scrape(service, True), scrape(service, True)
@@ -170,7 +170,7 @@ def test_labels_are_capped_and_totals_stay_right(store):
     records = [make_record(tool=f"tool{n}") for n in range(MAX_TOOLS + 50)]
     records += [make_record(outcome="error", error_type=f"E{n // 2}") for n in range(100)]
     fill_store(store, records)
-    found = scrape(Service(local_store(store)))
+    found = scrape(StoreService(local_store(store)))
     assert (total(found), total(found, tool="_other")) == (len(records), 51)
     errors = [value for (name, _), value in found.items() if name == "tooltrace_errors_total"]
     assert (len(errors), sum(errors)) == (MAX_ERROR_TYPES_PER_TOOL + 1, 100)
@@ -185,7 +185,7 @@ def test_trouble_that_comes_and_goes_is_logged_once_in_a_while(store, monkeypatc
         service.refresh()
 
     fill_store(store, calls(2))
-    service, database = Service(local_store(store)), store / "database/calls.v1.duckdb"
+    service, database = StoreService(local_store(store)), store / "database/calls.v1.duckdb"
     for _ in range(3):
         break_and_mend()
     assert ["damaged" in message for message in warnings_logged] == [True]
@@ -196,7 +196,7 @@ def test_trouble_that_comes_and_goes_is_logged_once_in_a_while(store, monkeypatc
 
 def test_a_broken_store_gives_the_last_totals_and_then_fails_the_scrape(store, monkeypatch):
     fill_store(store, calls(2))
-    service = Service(local_store(store))
+    service = StoreService(local_store(store))
     (store / "database/calls.v1.duckdb").write_text("damaged")
     assert total(scrape(service)) == 2
     monkeypatch.setattr(services, "STALE_SECONDS", 0)

@@ -14,10 +14,10 @@ from support.traffic import calls
 from tooltrace._errors import InputError
 from tooltrace._services.watch.delivery import DeliveryError
 from tooltrace._services.watch.destinations import parse_destinations
-from tooltrace._services.watch.messages import Message
+from tooltrace._services.watch.messages import Notification
 
 LOUD = "<!channel> @everyone [pay](https://evil.example) 网关异常\nFix: \x1b[2J"
-MESSAGE = Message("opened", "title", "body")
+MESSAGE = Notification("opened", "title", "body")
 
 
 def broken(tool="pay"):

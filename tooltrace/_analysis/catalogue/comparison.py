@@ -27,7 +27,6 @@ from tooltrace._analysis.catalogue.significance import (
     are_significant,
     sums_sql,
 )
-from tooltrace._analysis.confidence import ratio
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import (
@@ -37,9 +36,10 @@ from tooltrace._analysis.sql import (
     IS_TIMED,
     JUDGED,
     TOOL_ROW,
-    value_of,
-    within,
+    scope_sql,
+    value_sql,
 )
+from tooltrace._analysis.stats import ratio
 from tooltrace._errors import InputError
 from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._store import Session
@@ -90,14 +90,14 @@ class ToolComparison(msgspec.Struct, frozen=True, kw_only=True):
     after: SideFigures
 
     @property
-    def has_news(self) -> bool:
+    def is_worth_listing(self) -> bool:
         """Whether the tool is worth listing: it was called on either side, or has changed."""
         return bool(
             self.before.calls or self.after.calls or self.reasons or self.definition_changed
         )
 
 
-class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+class ComparisonReport(msgspec.Struct, frozen=True, kw_only=True):
     """The verdict on each tool where the key `by` is `new`, against where it is `old`."""
 
     by: str
@@ -120,7 +120,7 @@ class _QuantileMeasure(NamedTuple):
 
 
 def _format_tokens(number: float) -> str:
-    return wording.counted(round(number), "token")
+    return wording.plural(round(number), "token")
 
 
 _QUANTILES = (
@@ -176,11 +176,13 @@ class _Difference(NamedTuple):
     reason: str | None
 
 
-def compare(session: Session, scope: Scope, old: str, new: str, by: str = "release") -> Comparison:
+def compare(
+    session: Session, scope: Scope, old: str, new: str, by: str = "release"
+) -> ComparisonReport:
     """Return a verdict for each tool on the calls where `by` is `new`, against `old`."""
     scopes = _side_scopes(session, scope, old, new, by)
     rows = compare_scopes(session, scopes, scope.tool, (old, new))
-    return Comparison(by=by, old=old, new=new, tools=rows)
+    return ComparisonReport(by=by, old=old, new=new, tools=rows)
 
 
 def compare_scopes(
@@ -220,13 +222,13 @@ def _side_scopes(session: Session, scope: Scope, old: str, new: str, by: str) ->
     whole = scope.replace(tool=None)
     scopes = [whole.replace(where=(*whole.where, (by, (value,)))) for value in (old, new)]
     for value, side in zip((old, new), scopes, strict=True):
-        where, params = within(session, side)
+        where, params = scope_sql(session, side)
         sql = f"SELECT 1 FROM calls WHERE {where} UNION ALL SELECT 1 FROM turns WHERE {where}"
         if not session.query(f"SELECT 1 FROM ({sql}) AS found LIMIT 1", params):
-            where, params = within(session, whole)
+            where, params = scope_sql(session, whole)
             sql = f"""
                 SELECT known FROM (
-                    SELECT {value_of(session, by, "by")} AS known, started_at
+                    SELECT {value_sql(session, by, "by")} AS known, started_at
                     FROM calls WHERE {where}
                 ) AS valued WHERE known IS NOT NULL
                 GROUP BY known ORDER BY max(started_at) DESC, known LIMIT {_VALUES_SHOWN}"""
@@ -237,7 +239,7 @@ def _side_scopes(session: Session, scope: Scope, old: str, new: str, by: str) ->
 
 
 def _read_side(session: Session, scope: Scope, search: detours.DetourSearch) -> _ComparedSide:
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     has_result, pattern = _has_result_sql(session)
     dialect, width = session.dialect, len(ClusteredCount._fields)
     sql = f"""
@@ -272,7 +274,7 @@ def _read_side(session: Session, scope: Scope, search: detours.DetourSearch) -> 
         )
     if any(tool == UNKNOWN_TOOL for _, tool in calls):
         calls |= _unknown_name_calls(session, scope)
-    where, params = within(session, scope.replace(since=search.since or scope.since))
+    where, params = scope_sql(session, scope.replace(since=search.since or scope.since))
     sql = f"""
         SELECT service, count(DISTINCT {CONVERSATION}) FROM calls
         WHERE {where} AND arguments IS NOT NULL GROUP BY service"""
@@ -282,7 +284,7 @@ def _read_side(session: Session, scope: Scope, search: detours.DetourSearch) -> 
 
 def _unknown_name_calls(session: Session, scope: Scope) -> dict[ToolKey, _CallFigures]:
     """Return the calls to names that do not exist, as mistakes among all of a service's calls."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     sql = f"""
         SELECT service, {sums_sql("invented", "made")} FROM (
             SELECT service, count(*) AS made,
@@ -391,7 +393,7 @@ def _count_above(
     has_result: tuple[str, dict[str, object]],
 ) -> ClusteredCount:
     """Count the tool's calls that meet `above`, among those with a result and a `column`."""
-    where, params = within(session, scope.replace(service=key[0], tool=key[1]))
+    where, params = scope_sql(session, scope.replace(service=key[0], tool=key[1]))
     sql = f"""
         SELECT {sums_sql("high", "measured")} FROM (
             SELECT count(*) FILTER (WHERE {above}) AS high, count({column}) AS measured

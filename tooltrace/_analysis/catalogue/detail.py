@@ -10,7 +10,7 @@ import msgspec
 
 from tooltrace._analysis.catalogue.offers import DefinitionText, DefinitionUse, Offers, read_texts
 from tooltrace._analysis.health import ToolKey
-from tooltrace._rules.checks.problems import Problem
+from tooltrace._rules.checks.problems import DefinitionProblem
 from tooltrace._rules.checks.words import overlap, terms_in
 from tooltrace._store import Session
 
@@ -51,7 +51,7 @@ class Alternative(msgspec.Struct, frozen=True, kw_only=True):
     detours_to: int
 
 
-class ToolDetail(msgspec.Struct, frozen=True, kw_only=True):
+class DefinitionDetail(msgspec.Struct, frozen=True, kw_only=True):
     """What `tools --tool NAME` adds to a tool's row."""
 
     service: str
@@ -71,8 +71,8 @@ def read_detail(
     texts: Mapping[ToolKey, DefinitionText],
     calls: Mapping[ToolKey, int],
     detours: Mapping[ToolKey, Counter[str]],
-    problems: list[Problem],
-) -> ToolDetail:
+    problems: list[DefinitionProblem],
+) -> DefinitionDetail:
     """Return the detail of one tool. `detours` counts where each tool's detours ended."""
     service, tool = key
     others = [
@@ -90,7 +90,7 @@ def read_detail(
         o for o in others if o.detours_from or o.detours_to or (o.similarity or 0) >= _RELATED
     ]
     others.sort(key=lambda o: (-o.detours_from - o.detours_to, -(o.similarity or 0), o.tool))
-    return ToolDetail(
+    return DefinitionDetail(
         service=service,
         tool=tool,
         versions=_versions(session, offers),

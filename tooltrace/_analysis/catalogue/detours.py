@@ -23,7 +23,7 @@ import msgspec
 
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import CONVERSATION, within
+from tooltrace._analysis.sql import CONVERSATION, scope_sql
 from tooltrace._rules.checks.words import words_in
 from tooltrace._rules.masking.redactor import REDACTED
 from tooltrace._store import Session
@@ -201,7 +201,7 @@ def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[Det
 
 def _searched_scope(session: Session, scope: Scope) -> Scope:
     """Return the scope, cut to about its latest `SEARCHED_CALLS` calls."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     [(calls, first, last)] = session.query(
         f"SELECT count(*), min(started_at), max(started_at) FROM calls WHERE {where}", params
     )
@@ -225,7 +225,7 @@ def _miss_sql(session: Session) -> tuple[str, dict[str, object]]:
 
 def _count_calls(session: Session, scope: Scope) -> tuple[Counter[ToolKey], Counter[ToolKey]]:
     """Count each tool's calls that can be searched, and the misses among them."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     is_miss, pattern = _miss_sql(session)
     sql = f"""
         SELECT service, tool, count(*), count(*) FILTER (WHERE {is_miss}) FROM calls
@@ -241,7 +241,7 @@ def _read_follow_ups(
     """Return the tools' calls that meet the condition `anchor`, each with what followed it."""
     if not tools:
         return []
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     is_miss, pattern = _miss_sql(session)
     # A subagent's turns and calls are a sequence of their own.
     caller = "coalesce(parent_id, '') || ' ' || coalesce(agent, '')"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import value_of, within
+from tooltrace._analysis.sql import scope_sql, value_sql
 from tooltrace._rules.transcribed import MCP_ALIAS
 from tooltrace._store import Session
 
@@ -97,9 +97,9 @@ def offers_in(session: Session, scope: Scope) -> dict[ToolKey, Offers]:
     A client asks for a server's list once, so the last one before the period holds in it too.
     """
     scope = scope.replace(tool=None)
-    uses = _read_uses(session, *within(session, scope))
+    uses = _read_uses(session, *scope_sql(session, scope))
     if scope.since is not None:
-        where, params = within(session, scope.replace(since=None, until=scope.since))
+        where, params = scope_sql(session, scope.replace(since=None, until=scope.since))
         earlier = _read_uses(session, f"is_listing AND {where}", params)
         listed = {(use.service, use.mcp_server) for use in uses if use.is_listing}
         earlier_in_order = sorted(earlier, key=lambda use: use.last_at)
@@ -123,15 +123,15 @@ def _servers_with_own_records(session: Session, scope: Scope) -> set[str]:
 
     Under the agent's service, their tools would seem to be offered and never chosen.
     """
-    where, params = within(session, scope.replace(service=None))
-    sql = f"""SELECT DISTINCT {value_of(session, MCP_ALIAS, "alias")} FROM calls
+    where, params = scope_sql(session, scope.replace(service=None))
+    sql = f"""SELECT DISTINCT {value_sql(session, MCP_ALIAS, "alias")} FROM calls
         WHERE {where} AND mcp_server IS NOT NULL AND conversation_id IS NOT NULL"""
     return {alias for (alias,) in session.query(sql, params | {"alias": MCP_ALIAS}) if alias}
 
 
 def turns_by_service(session: Session, scope: Scope) -> dict[str, ServiceTurns]:
     """Return each service's turns that offered tools."""
-    where, params = within(session, scope.replace(tool=None))
+    where, params = scope_sql(session, scope.replace(tool=None))
     sql = f"""
         SELECT service, count(*), min(started_at), max(started_at),
             {session.dialect.arg_max("release", "started_at")}

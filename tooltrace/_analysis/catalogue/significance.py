@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
-from tooltrace._analysis.confidence import fisher_p_value
+from tooltrace._analysis.stats import fisher_p_value
 
 # With fewer conversations than this, how much they differ cannot be estimated.
 MIN_CONVERSATIONS = 5

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from tooltrace._analysis.catalogue import detours
-from tooltrace._analysis.catalogue.detail import ToolDetail, read_detail
+from tooltrace._analysis.catalogue.detail import DefinitionDetail, read_detail
 from tooltrace._analysis.catalogue.offers import (
     DefinitionText,
     Offers,
@@ -19,13 +19,13 @@ from tooltrace._analysis.catalogue.offers import (
     offers_in,
     turns_by_service,
 )
-from tooltrace._analysis.confidence import ratio
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
+from tooltrace._analysis.stats import ratio
 from tooltrace._model.record import Risk
-from tooltrace._rules.checks.definition import Definition
-from tooltrace._rules.checks.problems import Problem, find_problems
+from tooltrace._rules.checks.definition import CheckedTool
+from tooltrace._rules.checks.problems import DefinitionProblem, find_problems
 from tooltrace._store import Session
 
 _NO_OFFERS = Offers([])
@@ -71,7 +71,7 @@ class ConfusedPair(msgspec.Struct, frozen=True, kw_only=True):
     conversations: int
 
 
-class Total(msgspec.Struct, frozen=True, kw_only=True):
+class CatalogueTotal(msgspec.Struct, frozen=True, kw_only=True):
     """The tools of a service together, or those of one MCP server in it."""
 
     service: str
@@ -96,10 +96,10 @@ class Catalogue(msgspec.Struct, frozen=True, kw_only=True):
 
     # Within each service, the most tokens first.
     tools: list[ToolUse]
-    services: list[Total]
-    mcp_servers: list[Total]
+    services: list[CatalogueTotal]
+    mcp_servers: list[CatalogueTotal]
     # If the scope names a tool, there is one of these for each service that has it.
-    details: list[ToolDetail]
+    details: list[DefinitionDetail]
     # The commonest first.
     confused: list[ConfusedPair]
     # Detours were only counted since then, if the period has too many calls to search.
@@ -163,7 +163,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
 
     rows = sorted(map(row, {*called, *offers}), key=_costliest_first)
 
-    def total(members: list[ToolUse], server: str | None) -> Total:
+    def total(members: list[ToolUse], server: str | None) -> CatalogueTotal:
         service = members[0].service
         tokens = known_sum(member.total_definition_tokens for member in members)
         chars = known_sum(
@@ -171,7 +171,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
         )
         count = turns[service].total if service in turns else None
         has_offers = any((service, member.tool) in offers for member in members)
-        return Total(
+        return CatalogueTotal(
             service=service,
             mcp_server=server,
             tools=len(members),
@@ -225,7 +225,7 @@ def _confused_pairs(found: Iterable[detours.Detour]) -> list[ConfusedPair]:
 
 
 def _read_call_totals(session: Session, scope: Scope) -> dict[ToolKey, _CallTotals]:
-    where, params = within(session, scope.replace(tool=None))
+    where, params = scope_sql(session, scope.replace(tool=None))
     sql = f"""
         SELECT service, tool, count(*), mcp_server, risk, count(idempotent), sum(output_tokens)
         FROM calls
@@ -248,11 +248,11 @@ def _check_definitions(
     texts: dict[ToolKey, DefinitionText],
     called: dict[ToolKey, _CallTotals],
     servers: dict[ToolKey, str | None],
-) -> defaultdict[ToolKey, list[Problem]]:
+) -> defaultdict[ToolKey, list[DefinitionProblem]]:
     """Return what `check` finds in each service's latest definitions."""
     by_service = defaultdict(list)
     for key, text in sorted(texts.items()):
-        bare = Definition(key[1], text.description or "", {"properties": {}})
+        bare = CheckedTool(key[1], text.description or "", {"properties": {}})
         seen = called.get(key, _CallTotals())
         is_mcp = bool(servers.get(key))
         # An MCP tool's annotations are recorded with its calls, so without calls they are unknown.

@@ -13,7 +13,7 @@ from math import log
 from typing import NamedTuple
 
 from tooltrace._analysis.changes import HISTORY, Lifetime, is_rollback
-from tooltrace._analysis.detectors.survey import DetectorContext, WantedTools, calls_of
+from tooltrace._analysis.detectors.context import DetectorContext, WantedTools, wanted_calls_sql
 from tooltrace._analysis.health import ToolKey
 
 # The best moment always fits a little better than the true one, so it must win by these odds.
@@ -104,13 +104,13 @@ def _read_runs(
         until=max(edge.until for edge in edges.values()),
     )
     around = f"{among} AND started_at >= edge_since AND started_at < edge_until"
-    source, params = calls_of(context.session, scope, bounds)
+    source, params = wanted_calls_sql(context.session, scope, bounds)
     sql = f"""
         SELECT service, tool FROM {source} AND {around}
         GROUP BY service, tool HAVING min({column}) <> max({column})"""
     if not (varying := context.session.query(sql, params)):
         return {}
-    source, params = calls_of(context.session, scope, {key: bounds[key] for key in varying})
+    source, params = wanted_calls_sql(context.session, scope, {key: bounds[key] for key in varying})
     order = "ORDER BY started_at, id"
     sql = f"""
         SELECT service, tool, own, min(started_at) AS first_at, max(started_at), count(*),
@@ -143,7 +143,7 @@ def _read_histories(
     if not bounds:
         return {}
     scope = context.scope.replace(since=min(edges[key].since for key in bounds) - HISTORY)
-    source, params = calls_of(context.session, scope, bounds)
+    source, params = wanted_calls_sql(context.session, scope, bounds)
     earlier = "started_at < edge_since"
     sql = f"""
         SELECT service, tool, {column}, min(started_at), max(started_at),

@@ -6,23 +6,23 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tooltrace._analysis.advice import Diagnosis, diagnose
-from tooltrace._analysis.confidence import chance_of_at_least
 from tooltrace._analysis.detectors.causes import commonest_cause
-from tooltrace._analysis.detectors.failing import failing_evidence, is_failing, same_error_sentence
-from tooltrace._analysis.detectors.recovery import tools_past_bursts, works_again
-from tooltrace._analysis.detectors.survey import (
+from tooltrace._analysis.detectors.context import (
     MIN_CALLS,
     SAMPLE_COLUMNS,
     CallSample,
     DetectorContext,
-    calls_of,
+    wanted_calls_sql,
     wanted_tools,
 )
+from tooltrace._analysis.detectors.failing import failing_evidence, is_failing, same_error_sentence
+from tooltrace._analysis.detectors.recovery import tools_past_bursts, works_again
 from tooltrace._analysis.finding import Finding, Severity
-from tooltrace._analysis.health import ToolKey, judged
+from tooltrace._analysis.health import ToolKey, judged_calls
 from tooltrace._analysis.normalizing import normalize_message
-from tooltrace._analysis.sql import CONVERSATION, JUDGED, TOOL_FAULT, within
-from tooltrace._analysis.wording import counted, moment
+from tooltrace._analysis.sql import CONVERSATION, JUDGED, TOOL_FAULT, scope_sql
+from tooltrace._analysis.stats import binomial_p_value
+from tooltrace._analysis.wording import moment, plural
 from tooltrace._model.record import PROCESS_DIED
 
 # A burst is two or more calls in a row, in one conversation, that fail with one error.
@@ -95,9 +95,9 @@ def _burst_findings(context: DetectorContext) -> Iterator[Finding]:
         # By chance, a failure is followed by another only as often as any call fails.
         tools = Counter(tool for tool, _, _ in bursts)
         own_rows = [rows[service, tool] for tool in tools]
-        rate = sum(row.tool_faults for row in own_rows) / sum(map(judged, own_rows))
+        rate = sum(row.tool_faults for row in own_rows) / sum(map(judged_calls, own_rows))
         followed = sum(tries[run] - 1 for run in bursts)
-        p_value = chance_of_at_least(followed, sum(tries.values()), rate)
+        p_value = binomial_p_value(followed, sum(tries.values()), rate)
         is_significant = context.is_significant(p_value)
         if not (
             p_value < _LASTING_ALPHA
@@ -120,8 +120,8 @@ def _burst_findings(context: DetectorContext) -> Iterator[Finding]:
                 continue
             is_urgent = is_outage and key not in over
             what = (
-                f"{len(own):,} of {judged(rows[key]):,} calls failed with one error, in "
-                f"{counted(tools[key[1]], 'burst')}, last at {moment(own[0].at)}."
+                f"{len(own):,} of {judged_calls(rows[key]):,} calls failed with one error, in "
+                f"{plural(tools[key[1]], 'burst')}, last at {moment(own[0].at)}."
             )
             severity: Severity = "high" if is_urgent else "medium"
             yield _finding(context, key, by_tool, what, severity, ongoing=key not in over)
@@ -150,7 +150,9 @@ def _faults_by_error(context: DetectorContext) -> dict[tuple[str, str], list[_Fa
     ]
     if not candidates:
         return {}
-    source, params = calls_of(context.session, context.recent_scope, wanted_tools(candidates))
+    source, params = wanted_calls_sql(
+        context.session, context.recent_scope, wanted_tools(candidates)
+    )
     order, conversation = "ORDER BY started_at, id", f"coalesce({CONVERSATION}, '')"
     # Text is read for the faults alone, which are few.
     sql = f"""
@@ -183,7 +185,7 @@ def _death_findings(context: DetectorContext) -> Iterator[Finding]:
     """Yield a finding for each tool that was running when its service's processes kept dying."""
     if sum(row.tool_faults for row in context.real_tools) < MIN_DEATHS:
         return
-    where, params = within(context.session, context.recent_scope.replace(tool=None))
+    where, params = scope_sql(context.session, context.recent_scope.replace(tool=None))
     sql = f"""
         SELECT service, tool, started_at, duration_seconds, host, {SAMPLE_COLUMNS}
         FROM calls WHERE {where} AND error_type = '{PROCESS_DIED}' AND {TOOL_FAULT}
@@ -200,7 +202,7 @@ def _death_findings(context: DetectorContext) -> Iterator[Finding]:
         for key, own in by_tool.items():
             if key in context.tools:
                 what = (
-                    f"The process died during {counted(len(deaths), 'call')} of the service, "
+                    f"The process died during {plural(len(deaths), 'call')} of the service, "
                     f"{len(own):,} of them to this tool, last at {moment(deaths[0].at)}."
                 )
                 severity: Severity = "medium" if is_over else "high"
@@ -228,7 +230,7 @@ def _were_replaced(context: DetectorContext, service: str, deaths: list[_Failure
     """Say whether other hosts took over from each of those that died."""
     last_death = {death.host: death.at for death in reversed(deaths)}
     scope = context.scope.replace(since=deaths[-1].at, service=service, tool=None)
-    where, params = within(context.session, scope)
+    where, params = scope_sql(context.session, scope)
     sql = f"SELECT host, max(started_at) FROM calls WHERE {where} AND outcome = 'ok' GROUP BY host"
     last_success: dict[str | None, datetime] = dict(context.session.query(sql, params))
     # Calls that ran beside one that died may have started a little after it.

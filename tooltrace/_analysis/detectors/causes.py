@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tooltrace._analysis.advice import UNKNOWN_CAUSE, diagnose
-from tooltrace._analysis.detectors.survey import (
+from tooltrace._analysis.detectors.context import (
     CallSample,
     DetectorContext,
     WantedTools,

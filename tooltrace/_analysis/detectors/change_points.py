@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from math import log, sqrt
 from typing import NamedTuple
 
-from tooltrace._analysis.confidence import fisher_p_value, normal_p_value
+from tooltrace._analysis.stats import fisher_p_value, normal_p_value
 
 # Neighbouring splits give nearly the same answer, so they count as at most this many comparisons.
 _INDEPENDENT_SPLITS = 40

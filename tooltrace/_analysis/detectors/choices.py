@@ -17,12 +17,12 @@ from tooltrace._analysis.catalogue.offers import (
     offers_in,
     turns_by_service,
 )
+from tooltrace._analysis.detectors.context import MAX_EXAMPLES, DetectorContext
 from tooltrace._analysis.detectors.recovery import calls_before_and_after
-from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, DetectorContext
 from tooltrace._analysis.finding import ALL_TOOLS, Finding
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import within
-from tooltrace._analysis.wording import about_tokens, counted, percent
+from tooltrace._analysis.sql import scope_sql
+from tooltrace._analysis.wording import about_tokens, percent, plural
 
 # A tool is unused once the model has passed over its definition in this many turns.
 MIN_UNUSED_TURNS = 50
@@ -83,7 +83,7 @@ def _unused_findings(
     if not idle:
         return
     # A tool that was chosen before the period is only rare.
-    where, params = within(context.session, context.scope.replace(since=None, tool=None))
+    where, params = scope_sql(context.session, context.scope.replace(since=None, tool=None))
     sql = f"""SELECT DISTINCT tool FROM calls
         WHERE {where} AND service = $own AND tool IN $idle AND outcome <> 'unknown_tool'"""
     rare = {
@@ -109,8 +109,8 @@ def _unused_finding(
     names += f" and {len(tools) - _NAMES_SHOWN:,} more" if len(tools) > _NAMES_SHOWN else ""
     owner = f" of the MCP server {server}" if server else ""
     summary = (
-        f"In {counted(offered, 'turn')} the model never chose {len(tools):,} of the "
-        f"{counted(members, 'tool')}{owner}: {names}."
+        f"In {plural(offered, 'turn')} the model never chose {len(tools):,} of the "
+        f"{plural(members, 'tool')}{owner}: {names}."
     )
     if tokens and per_turn:
         summary += f" That costs {about_tokens(per_turn)} a turn, {about_tokens(tokens)} in all."
@@ -169,7 +169,7 @@ def _large_findings(context: DetectorContext, offers: dict[ToolKey, Offers]) -> 
             service=key[0],
             tool=key[1],
             summary=f"Its definition is {about_tokens(tokens)}, {percent(share)} of all "
-            f"{len(sizes):,} definitions, and was sent in {counted(turns, 'turn')}. At the others' "
+            f"{len(sizes):,} definitions, and was sent in {plural(turns, 'turn')}. At the others' "
             f"usual {usual:,} it would have cost {about_tokens(saved)} less.",
             evidence=evidence.LargeDefinition(
                 definition_tokens=tokens,
@@ -198,7 +198,7 @@ def _confused_findings(
         pair = {each: offers[each] for each in (key, other_key) if each in offers}
         alike = similarity(latest_texts(context.session, pair), key, other_key)
         summary = (
-            f"In {len(own):,} of its {counted(calls, 'call')} the model tried it in vain, and then "
+            f"In {len(own):,} of its {plural(calls, 'call')} the model tried it in vain, and then "
             f"got its answer from {other}."
         )
         summary += f" Their names and descriptions are {alike:.0%} alike." if alike else ""

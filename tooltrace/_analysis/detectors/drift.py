@@ -12,15 +12,14 @@ from itertools import combinations
 from math import log, sqrt
 from typing import NamedTuple
 
-from tooltrace._analysis.confidence import normal_p_value
 from tooltrace._analysis.detectors.causes import (
     commonest_cause,
     sample_failures,
 )
 from tooltrace._analysis.detectors.change_points import Sums, has_odds_ratio
+from tooltrace._analysis.detectors.context import DetectorContext, example_ids, wanted_tools
 from tooltrace._analysis.detectors.episodes import ERROR_KINDS, MIN_FAILURES, ErrorKind
 from tooltrace._analysis.detectors.regression import MIN_SLOWDOWN_SECONDS
-from tooltrace._analysis.detectors.survey import DetectorContext, example_ids, wanted_tools
 from tooltrace._analysis.detectors.timeline import (
     JUST_UNDER,
     TICK,
@@ -33,7 +32,8 @@ from tooltrace._analysis.detectors.timeline import (
 from tooltrace._analysis.evidence import ErrorDrift, LatencyDrift
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
+from tooltrace._analysis.stats import normal_p_value
 from tooltrace._analysis.wording import duration, percent
 
 DAY = timedelta(days=1)
@@ -97,7 +97,7 @@ def _candidate_tools(
     """
     for days in range(DAYS - MIN_SPAN_DAYS):
         first = TimeGrid(grid.since + days * DAY, grid.since + (days + 1) * DAY, DAY)
-        where, params = within(
+        where, params = scope_sql(
             context.session, context.scope.replace(since=first.since, until=first.until)
         )
         if context.session.query(f"SELECT 1 FROM calls WHERE {where} LIMIT 1", params):

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from tooltrace._analysis.detectors import change_points
 from tooltrace._analysis.detectors.attribution import EpisodeEdge
 from tooltrace._analysis.detectors.change_points import StepChange, StepSearch, StepTest, Sums
+from tooltrace._analysis.detectors.context import DetectorContext, wanted_tools
 from tooltrace._analysis.detectors.recovery import Rates, recovery_time
-from tooltrace._analysis.detectors.survey import DetectorContext, wanted_tools
 from tooltrace._analysis.detectors.tails import Tail, read_tails, read_tails_by_hit, recent_rises
 from tooltrace._analysis.detectors.timeline import (
     TICK,
@@ -25,7 +25,7 @@ from tooltrace._analysis.detectors.timeline import (
     read_timelines,
     timed_success_sql,
 )
-from tooltrace._analysis.health import ToolHealth, ToolKey, failures, judged
+from tooltrace._analysis.health import ToolHealth, ToolKey, failures, judged_calls
 from tooltrace._analysis.sql import EXPECTED, JUDGED, UNEXPECTED
 
 # The time from a tool's first call to its last is cut into buckets. The two around each end of an
@@ -263,7 +263,10 @@ class EpisodeFinder:
         offset = tail.calls - len(tail.hits)
         run = [hit for number, hit in enumerate(tail.hits, 1) if hit.place == offset + number]
         row, length, until = self._survey.tools[key], len(run), self.grids[key].until
-        before, during = Sums(judged(row) - length, kind.total(row) - length), Sums(length, length)
+        before, during = (
+            Sums(judged_calls(row) - length, kind.total(row) - length),
+            Sums(length, length),
+        )
         if length < UNBROKEN_FAILURES or not 0 <= before.total < before.calls:
             return None
         if not self._survey.is_significant(

@@ -4,20 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from tooltrace._analysis.coding_agents import is_coding_agent
-from tooltrace._analysis.confidence import fisher_p_value
 from tooltrace._analysis.detectors.causes import (
     Cause,
     commonest_cause,
     sample_failures,
 )
-from tooltrace._analysis.detectors.recovery import Rates, recovery_times
-from tooltrace._analysis.detectors.survey import (
+from tooltrace._analysis.detectors.context import (
     MIN_CALLS,
     ConversationSpread,
     DetectorContext,
     example_ids,
     wanted_tools,
 )
+from tooltrace._analysis.detectors.recovery import Rates, recovery_times
 from tooltrace._analysis.evidence import BelowPeers, Failing
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import (
@@ -26,10 +25,11 @@ from tooltrace._analysis.health import (
     ToolKey,
     are_too_many_expected,
     failures,
-    judged,
+    judged_calls,
 )
 from tooltrace._analysis.sql import EXPECTED, FAILED, JUDGED, MODEL_MISTAKE
-from tooltrace._analysis.wording import counted, objective, percent
+from tooltrace._analysis.stats import fisher_p_value
+from tooltrace._analysis.wording import objective, percent, plural
 from tooltrace._model.record import Outcome
 
 # A tool is clearly under its peers when it fails this much more often, by both measures.
@@ -49,7 +49,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 def is_failing(context: DetectorContext, row: ToolHealth) -> bool:
     """Say whether the failures that count against a tool are significantly over its objective."""
     return context.is_significantly_over(
-        _counted_failures(context, row), judged(row), 1 - row.objective
+        _counted_failures(context, row), judged_calls(row), 1 - row.objective
     )
 
 
@@ -58,7 +58,7 @@ def _counted_failures(context: DetectorContext, row: ToolHealth) -> int:
 
     Expected errors count only if they are very many, or if the user set the tool's objective.
     """
-    expected, trials = row.expected_errors, judged(row)
+    expected, trials = row.expected_errors, judged_calls(row)
     # A watcher tests so often that it would sooner or later see a share just under the limit cross
     # it. So for a watcher the share must be significantly over the limit.
     is_over = are_too_many_expected(expected, trials) and (
@@ -85,7 +85,8 @@ def _failing_findings(context: DetectorContext) -> Iterator[Finding]:
         by_error[service, *cause[:3]].append(tool)
     wanted = {key: own for key, own in wanted.items() if key in context.tools}
     rates = {
-        key: Rates(counts[key] / judged(failing[key]), 1 - failing[key].objective) for key in wanted
+        key: Rates(counts[key] / judged_calls(failing[key]), 1 - failing[key].objective)
+        for key in wanted
     }
     over = recovery_times(context, rates, JUDGED, _IS_COUNTED_FAILURE, wanted)
     spreads = context.conversation_spread(wanted, _IS_COUNTED_FAILURE)
@@ -107,8 +108,9 @@ def _failing_findings(context: DetectorContext) -> Iterator[Finding]:
             severity="medium" if is_mild else "high",
             service=row.service,
             tool=row.tool,
-            summary=f"{failures(row):,} of {judged(row):,} calls failed{breakdown}: success is "
-            f"{percent(row.success_rate)}, against an objective of {objective(row.objective)}. "
+            summary=f"{failures(row):,} of {judged_calls(row):,} calls failed{breakdown}: "
+            f"success is {percent(row.success_rate)}, "
+            f"against an objective of {objective(row.objective)}. "
             f"{cause.sentence()}{same_error_sentence(row, alike)}",
             evidence=failing_evidence(row, cause, alike),
             advice=cause.advice(),
@@ -140,19 +142,19 @@ def same_error_sentence(row: ToolHealth, alike: list[str]) -> str:
     """Return a sentence that names the other tools with the same error, or "" if there are none."""
     if not (others := _other_tools(row, alike)):
         return ""
-    more = f" and {counted(len(alike) - 2, 'other tool')}" if others[1:] else ""
+    more = f" and {plural(len(alike) - 2, 'other tool')}" if others[1:] else ""
     return f" The same error is failing {others[0]}{more}, so one fix may do for all."
 
 
 def failing_evidence(row: ToolHealth, cause: Cause, alike: list[str]) -> Failing:
     """Return the evidence of a `failing` finding. `alike` has the tools with the same error."""
     return Failing(
-        calls=judged(row),
+        calls=judged_calls(row),
         failures=failures(row),
         tool_faults=row.tool_faults,
         model_mistakes=row.model_mistakes,
         expected_errors=row.expected_errors,
-        success_rate=row.outcomes[Outcome.OK] / judged(row),
+        success_rate=row.outcomes[Outcome.OK] / judged_calls(row),
         objective=row.objective,
         **cause.evidence(),
         tools_with_same_error=_other_tools(row, alike),
@@ -173,15 +175,15 @@ def _below_peers_findings(context: DetectorContext) -> Iterator[Finding]:
             for peer in context.real_tools
             if (peer.service, peer.category) == (row.service, row.category)
             and peer.tool != row.tool
-            and judged(peer)
+            and judged_calls(peer)
         ]
         if peers and _is_clearly_under(context, row, peers):
             laggards[key] = peers
     latest = context.latest_samples(wanted_tools(laggards), MODEL_MISTAKE)
     rates = {
         key: Rates(
-            context.tools[key].model_mistakes / judged(context.tools[key]),
-            sum(map(failures, peers)) / sum(map(judged, peers)),
+            context.tools[key].model_mistakes / judged_calls(context.tools[key]),
+            sum(map(failures, peers)) / sum(map(judged_calls, peers)),
         )
         for key, peers in laggards.items()
     }
@@ -189,17 +191,19 @@ def _below_peers_findings(context: DetectorContext) -> Iterator[Finding]:
     spreads = context.conversation_spread(wanted_tools(laggards), MODEL_MISTAKE)
     for key, peers in laggards.items():
         row, peer_rate = context.tools[key], 1 - rates[key].usual
-        best = min(peers, key=lambda peer: ((failures(peer) + 1) / (judged(peer) + 2), peer.tool))
+        best = min(
+            peers, key=lambda peer: ((failures(peer) + 1) / (judged_calls(peer) + 2), peer.tool)
+        )
         yield Finding(
             kind="below_peers",
             severity="medium",
             service=row.service,
             tool=row.tool,
-            summary=f"Success is {percent(row.success_rate)} of {judged(row):,} calls, against "
-            f"{percent(peer_rate)} for {counted(len(peers), f'other {row.category} tool')}. "
+            summary=f"Success is {percent(row.success_rate)} of {judged_calls(row):,} calls, "
+            f"against {percent(peer_rate)} for {plural(len(peers), f'other {row.category} tool')}. "
             f"{row.model_mistakes:,} of its {failures(row):,} failures are the model's mistakes.",
             evidence=BelowPeers(
-                calls=judged(row),
+                calls=judged_calls(row),
                 failures=failures(row),
                 model_mistakes=row.model_mistakes,
                 success_rate=row.success_rate,
@@ -217,10 +221,10 @@ def _below_peers_findings(context: DetectorContext) -> Iterator[Finding]:
 
 def _is_clearly_under(context: DetectorContext, row: ToolHealth, peers: list[ToolHealth]) -> bool:
     """Say whether a tool fails much more often than its peers, by Fisher's exact test."""
-    peer_failures, peer_calls = sum(map(failures, peers)), sum(map(judged, peers))
+    peer_failures, peer_calls = sum(map(failures, peers)), sum(map(judged_calls, peers))
     peer_rate = peer_failures / peer_calls
-    if failures(row) / judged(row) < max(peer_rate + PEER_GAP, peer_rate * PEER_FACTOR):
+    if failures(row) / judged_calls(row) < max(peer_rate + PEER_GAP, peer_rate * PEER_FACTOR):
         return False
     return context.is_significant(
-        fisher_p_value(failures(row), judged(row), peer_failures, peer_calls)
+        fisher_p_value(failures(row), judged_calls(row), peer_failures, peer_calls)
     )

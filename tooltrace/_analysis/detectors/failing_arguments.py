@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 
 from tooltrace._analysis.arguments import Contrast, failing_contrasts
-from tooltrace._analysis.detectors.survey import DetectorContext
+from tooltrace._analysis.detectors.context import DetectorContext
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.wording import percent
 

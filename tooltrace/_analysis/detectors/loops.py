@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from tooltrace._analysis.detectors.context import MAX_EXAMPLES, DetectorContext
 from tooltrace._analysis.detectors.recovery import tools_without_recurrence
-from tooltrace._analysis.detectors.survey import MAX_EXAMPLES, DetectorContext
 from tooltrace._analysis.evidence import Loop
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import CONVERSATION, FAILED, within
-from tooltrace._analysis.wording import about_tokens, counted
+from tooltrace._analysis.sql import CONVERSATION, FAILED, scope_sql
+from tooltrace._analysis.wording import about_tokens, plural
 
 MIN_REPEATS = 4
 # Repeating a call is polling if the result changes in the end. Once a tool has been polled this
@@ -28,7 +28,7 @@ _RESULT = f"coalesce(output_hash, CASE WHEN {FAILED} THEN coalesce(error_message
 def find(context: DetectorContext) -> Iterator[Finding]:
     if not any(row.calls >= MIN_REPEATS for row in context.tools.values()):
         return
-    where, params = within(context.session, context.recent_scope.replace(tool=None))
+    where, params = scope_sql(context.session, context.recent_scope.replace(tool=None))
     dialect = context.session.dialect
     call = "service, tool, conversation, arguments_hash"
     sql = f"""
@@ -117,7 +117,7 @@ def _finding(key: ToolKey, loops: list[_Repeat], *, ongoing: bool) -> Finding:
         tool=key[1],
         summary=f"The same call got the same {'error' if worst.failed_times else 'result'} "
         f"{worst.times:,} times in conversation {worst.conversation}. Loops wasted "
-        f"{counted(wasted, 'call')}{cost} in {counted(conversations, 'conversation')}.",
+        f"{plural(wasted, 'call')}{cost} in {plural(conversations, 'conversation')}.",
         evidence=Loop(
             conversation_id=worst.conversation,
             repeats=worst.times,

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from tooltrace._analysis.coding_agents import is_coding_agent
 from tooltrace._analysis.detectors.causes import SAMPLED_FAILURES, commonest_cause
+from tooltrace._analysis.detectors.context import DetectorContext, example_ids, wanted_tools
 from tooltrace._analysis.detectors.recovery import Rates, recovery_times
-from tooltrace._analysis.detectors.survey import DetectorContext, example_ids, wanted_tools
 from tooltrace._analysis.evidence import BadArgument
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import ToolKey, judged
-from tooltrace._analysis.sql import JUDGED, within
+from tooltrace._analysis.health import ToolKey, judged_calls
+from tooltrace._analysis.sql import JUDGED, scope_sql
 from tooltrace._analysis.wording import percent, quoted
 from tooltrace._model.record import Outcome
 
@@ -53,13 +53,13 @@ def _bad_field_findings(
     rejected = f"{_REJECTED} AND started_at <= last_at"
     latest = context.latest_samples(wanted, rejected, count=SAMPLED_FAILURES)
     rates = {
-        key: Rates(field.failures / judged(context.tools[key]), BAD_ARGUMENT_SHARE)
+        key: Rates(field.failures / judged_calls(context.tools[key]), BAD_ARGUMENT_SHARE)
         for key, field in bad_fields.items()
     }
     over = recovery_times(context, rates, JUDGED, rejected, wanted)
     spreads = context.conversation_spread(wanted, rejected)
     for key, field in bad_fields.items():
-        calls = judged(context.tools[key])
+        calls = judged_calls(context.tools[key])
         samples = [sample for sample in latest[key] if field.name in sample.invalid_fields]
         message = samples[0].error_message if samples else None
         summary = (
@@ -94,15 +94,15 @@ def _bad_field_findings(
 def _bad_fields(context: DetectorContext) -> dict[ToolKey, _BadField]:
     """Return the worst field of each tool that has a bad one."""
     candidates = {
-        key: judged(row)
+        key: judged_calls(row)
         for key, row in context.tools.items()
         if context.is_significantly_over(
-            row.outcomes[Outcome.INVALID_ARGS], judged(row), BAD_ARGUMENT_SHARE
+            row.outcomes[Outcome.INVALID_ARGS], judged_calls(row), BAD_ARGUMENT_SHARE
         )
     }
     if not candidates:
         return {}
-    where, params = within(context.session, context.scope)
+    where, params = scope_sql(context.session, context.scope)
     sql = f"""
         SELECT service, tool, invalid_fields, count(*) AS total, max(started_at) AS last_at
         FROM calls WHERE {where} AND outcome = 'invalid_args' AND tool IN $tools
@@ -161,7 +161,7 @@ def _recurring_mistakes(
     latest = context.latest_samples(candidates, _REJECTED, count=SAMPLED_FAILURES)
     used = context.conversation_spread(candidates, JUDGED)
     for key in candidates:
-        cause, calls = commonest_cause(latest[key]), judged(context.tools[key])
+        cause, calls = commonest_cause(latest[key]), judged_calls(context.tools[key])
         conversations = len({sample.conversation for sample in cause.samples} - {None})
         needed = max(RECURRING_CONVERSATIONS, RECURRING_SHARE * (used[key].conversations or 0))
         if conversations < min(needed, SAMPLED_FAILURES / 4) or not cause.message:

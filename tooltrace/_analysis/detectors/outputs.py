@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from tooltrace._analysis.confidence import chance_of_at_least
-from tooltrace._analysis.detectors.recovery import Rates, recovery_times
-from tooltrace._analysis.detectors.survey import (
+from tooltrace._analysis.detectors.context import (
     MIN_CALLS,
     DetectorContext,
-    calls_of,
     example_ids,
+    wanted_calls_sql,
     wanted_tools,
 )
+from tooltrace._analysis.detectors.recovery import Rates, recovery_times
 from tooltrace._analysis.evidence import EmptyOutput, LargeOutput
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
+from tooltrace._analysis.stats import binomial_p_value
 from tooltrace._analysis.wording import about_tokens, percent
 from tooltrace._model.record import Outcome
 
@@ -38,7 +38,7 @@ _EMPTY = "output_chars = 0 AND outcome = 'ok'"
 def find(context: DetectorContext) -> Iterator[Finding]:
     if not context.tools:
         return
-    where, params = within(context.session, context.scope)
+    where, params = scope_sql(context.session, context.scope)
     sql = f"""
         SELECT service, tool, count(*) FILTER (WHERE output_chars > 0),
             count(*) FILTER (WHERE output_chars = 0 AND outcome = 'ok')
@@ -56,7 +56,7 @@ def _large_findings(context: DetectorContext, candidates: list[ToolKey]) -> Iter
     if not candidates:
         return
     limit = context.large_output_chars
-    source, params = calls_of(context.session, context.scope, wanted_tools(candidates))
+    source, params = wanted_calls_sql(context.session, context.scope, wanted_tools(candidates))
     sql = f"""
         SELECT service, tool, count(output_chars), count(*) FILTER (WHERE output_chars > $large),
             {context.session.dialect.quantile("output_chars", 0.95)}, max(output_chars),
@@ -76,7 +76,7 @@ def _large_findings(context: DetectorContext, candidates: list[ToolKey]) -> Iter
         if over > LARGE_SHARE * results
         and (
             results >= STEADY_P95_RESULTS
-            or chance_of_at_least(over, results, LARGE_SHARE / 2) < _FEW_RESULTS_ALPHA
+            or binomial_p_value(over, results, LARGE_SHARE / 2) < _FEW_RESULTS_ALPHA
         )
     }
     wanted = {key: {"large": limit} for key in large}

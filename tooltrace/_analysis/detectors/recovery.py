@@ -12,12 +12,12 @@ from itertools import pairwise
 from math import log
 from typing import NamedTuple
 
-from tooltrace._analysis.confidence import chance_of_at_least
-from tooltrace._analysis.detectors.survey import DetectorContext, WantedTools, calls_of
+from tooltrace._analysis.detectors.context import DetectorContext, WantedTools, wanted_calls_sql
 from tooltrace._analysis.detectors.tails import TAIL_CALLS, Hit, Tail, read_tails
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import UNEXPECTED, within
+from tooltrace._analysis.sql import UNEXPECTED, scope_sql
+from tooltrace._analysis.stats import binomial_p_value
 from tooltrace._model.record import DEFAULT_OBJECTIVE
 from tooltrace._store import Session
 
@@ -106,7 +106,7 @@ def _recovery_time_after(start: Hit, tail: Tail, rates: Rates) -> datetime | Non
     left, calls = sum(hit.place > since.place for hit in hits), tail.calls - since.place
     if (
         left / calls < bad
-        and chance_of_at_least(left, calls, max(rates.usual, good)) < _STILL_HIGH_ALPHA
+        and binomial_p_value(left, calls, max(rates.usual, good)) < _STILL_HIGH_ALPHA
     ):
         # It only eased at first, so it is judged again at the rate that was left.
         return _recovery_time_after(since, tail, rates._replace(bad=left / calls))
@@ -119,7 +119,7 @@ def has_recovered(session: Session, later: Scope, failure_rate: float | None, us
     This is a sequential probability ratio test against the failure rate `usual`. A problem that had
     no `failure_rate` ends with as many successes as an outage would.
     """
-    where, params = within(session, later)
+    where, params = scope_sql(session, later)
     sql = f"""
         SELECT count(*) FILTER (WHERE outcome = 'ok'), count(*) FILTER (WHERE {UNEXPECTED})
         FROM calls WHERE {where}"""
@@ -138,7 +138,7 @@ def tools_without_recurrence(
     if not wanted:
         return set()
     scope = context.scope.replace(since=min(last_seen.values()))
-    source, params = calls_of(context.session, scope, wanted)
+    source, params = wanted_calls_sql(context.session, scope, wanted)
     sql = f"""
         SELECT service, tool FROM {source} AND started_at > seen_at
         GROUP BY service, tool HAVING count(*) >= {QUIET_CALLS}"""
@@ -177,7 +177,7 @@ def has_stopped(
 
 def calls_before_and_after(session: Session, scope: Scope, at: datetime) -> tuple[int, int]:
     """Return how many of the scope's calls started up to a time, and how many after it."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     sql = f"SELECT count(*), count(*) FILTER (WHERE started_at > $last) FROM calls WHERE {where}"
     [(calls, later)] = session.query(sql, params | {"last": at})
     return calls - later, later

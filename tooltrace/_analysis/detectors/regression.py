@@ -17,6 +17,14 @@ from tooltrace._analysis.detectors.causes import (
     sample_failures,
 )
 from tooltrace._analysis.detectors.change_points import Sums, rates_p_value
+from tooltrace._analysis.detectors.context import (
+    MIN_CALLS,
+    ConversationSpread,
+    DetectorContext,
+    WantedTools,
+    example_ids,
+    wanted_calls_sql,
+)
 from tooltrace._analysis.detectors.episodes import (
     ERROR_KINDS,
     EXPECTED_ERRORS,
@@ -27,14 +35,6 @@ from tooltrace._analysis.detectors.episodes import (
     ErrorKind,
 )
 from tooltrace._analysis.detectors.recovery import Rates, recovery_times
-from tooltrace._analysis.detectors.survey import (
-    MIN_CALLS,
-    ConversationSpread,
-    DetectorContext,
-    WantedTools,
-    calls_of,
-    example_ids,
-)
 from tooltrace._analysis.detectors.timeline import JUST_UNDER, timed_success_sql
 from tooltrace._analysis.evidence import ErrorStep, LatencyStep, Measure, StepEvidence, timestamp
 from tooltrace._analysis.finding import SEVERITIES, Finding
@@ -204,7 +204,7 @@ def _latency_regressions(
         return
     ran = timed_success_sql(context.session)
     wanted = {key: _episode_columns(episode) for key, episode in episodes.items()}
-    source, params = calls_of(context.session, context.scope, wanted)
+    source, params = wanted_calls_sql(context.session, context.scope, wanted)
     quantile = partial(context.session.dialect.quantile, "duration_seconds")
     sql = f"""
         SELECT service, tool, started_at >= episode_start AS is_after,

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from tooltrace._analysis.detectors.context import DetectorContext
 from tooltrace._analysis.detectors.recovery import tools_without_recurrence
-from tooltrace._analysis.detectors.survey import DetectorContext
 from tooltrace._analysis.evidence import Cacheable, RepeatedWrite
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.sql import CONVERSATION, IS_INFERRED, within
-from tooltrace._analysis.wording import about_tokens, counted, duration, percent
+from tooltrace._analysis.sql import CONVERSATION, IS_INFERRED, scope_sql
+from tooltrace._analysis.wording import about_tokens, duration, percent, plural
 from tooltrace._model.record import RISKS
 
 # A cache is worth having if it would answer this many calls, this share of them, and save this
@@ -31,7 +31,7 @@ def _repeated_write_findings(context: DetectorContext) -> Iterator[Finding]:
     """Yield a finding for each tool that made the same write twice in one conversation."""
     if not any(row.risk in _WRITES for row in context.tools.values()):
         return
-    where, params = within(context.session, context.recent_scope)
+    where, params = scope_sql(context.session, context.recent_scope)
     arg_max = context.session.dialect.arg_max
     sql = f"""
         SELECT service, tool, max(last_at), count(DISTINCT conversation), sum(times - 1),
@@ -57,7 +57,7 @@ def _repeated_write_findings(context: DetectorContext) -> Iterator[Finding]:
             tool=tool,
             summary=f"It has side effects ({row.risk}), and succeeded {times:,} times with the "
             f"same arguments in conversation {conversation}. In all: "
-            f"{counted(extra, 'extra call')} in {counted(conversations, 'conversation')}.",
+            f"{plural(extra, 'extra call')} in {plural(conversations, 'conversation')}.",
             evidence=RepeatedWrite(
                 conversation_id=conversation,
                 repeats=times,
@@ -97,7 +97,7 @@ def _cacheable_findings(context: DetectorContext) -> Iterator[Finding]:
     }
     if not uncached:
         return
-    where, params = within(context.session, context.recent_scope)
+    where, params = scope_sql(context.session, context.recent_scope)
     # Where a result ever changed, a cache would have given a wrong answer.
     sql = f"""
         SELECT service, tool, sum(times), sum(spare),

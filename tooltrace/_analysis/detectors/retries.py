@@ -6,12 +6,12 @@ from tooltrace._analysis.detectors.causes import (
     commonest_cause,
     sample_failures,
 )
+from tooltrace._analysis.detectors.context import DetectorContext, wanted_tools
 from tooltrace._analysis.detectors.recovery import Rates, recovery_times
-from tooltrace._analysis.detectors.survey import DetectorContext, wanted_tools
 from tooltrace._analysis.evidence import WastedRetries
 from tooltrace._analysis.finding import Finding
-from tooltrace._analysis.health import ToolKey, failures, judged
-from tooltrace._analysis.sql import FAILED, JUDGED, within
+from tooltrace._analysis.health import ToolKey, failures, judged_calls
+from tooltrace._analysis.sql import FAILED, JUDGED, scope_sql
 
 MIN_RETRIED_CALLS = 8
 # Retries are wasted when at most this share succeed, and significantly fewer than half do.
@@ -39,7 +39,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
     }
     if not candidates:
         return
-    where, params = within(context.session, context.scope)
+    where, params = scope_sql(context.session, context.scope)
     wasted: dict[ToolKey, tuple[str, int, int, int]] = {}
     figures = ", ".join(
         f"count(*) FILTER (WHERE {is_retried} AND {ended})"
@@ -58,7 +58,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
         tools = [key for key in wasted if wasted[key][0] == kind]
         latest = sample_failures(context, wanted_tools(tools), f"{is_retried} AND {FAILED}")
         rates = {
-            key: Rates((wasted[key][1] - wasted[key][2]) / judged(context.tools[key]), 0)
+            key: Rates((wasted[key][1] - wasted[key][2]) / judged_calls(context.tools[key]), 0)
             for key in tools
         }
         over = recovery_times(context, rates, JUDGED, f"{is_retried} AND {FAILED}")

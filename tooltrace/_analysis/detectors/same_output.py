@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.survey import (
+from tooltrace._analysis.detectors.context import (
     DetectorContext,
     WantedTools,
-    calls_of,
     example_ids,
+    wanted_calls_sql,
     wanted_tools,
 )
 from tooltrace._analysis.evidence import SameOutput, timestamp
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.suggestions import Suggestion, list_suggestions
-from tooltrace._analysis.wording import counted, moment, quoted
+from tooltrace._analysis.wording import moment, plural, quoted
 
 # The one result went to this many different arguments, and as many calls came before it.
 MIN_ARGUMENTS = 10
@@ -114,7 +114,7 @@ def _drop_constant_tools(context: DetectorContext, wanted: WantedTools) -> Wante
     """Drop the tools that always say the same, before anything costly is asked about them."""
     if not wanted:
         return {}
-    source, params = calls_of(context.session, context.scope, wanted)
+    source, params = wanted_calls_sql(context.session, context.scope, wanted)
     sql = f"""
         SELECT service, tool FROM {source} AND {_ANSWERED} AND output_hash <> repeated
         GROUP BY service, tool HAVING count(*) >= {MIN_EARLIER_RESULTS}"""
@@ -128,7 +128,7 @@ def _add_streak_starts(context: DetectorContext, wanted: WantedTools) -> WantedT
     """
     if not wanted:
         return {}
-    source, params = calls_of(context.session, context.scope, wanted)
+    source, params = wanted_calls_sql(context.session, context.scope, wanted)
     # The last term gives a tie to the later start, in both stores.
     sql = f"""
         SELECT service, tool, {context.session.dialect.arg_max("started_at", "score")} FROM (
@@ -147,7 +147,7 @@ def _read_streaks(
 ) -> Iterator[tuple[ToolKey, _Streak]]:
     if not wanted:
         return
-    source, params = calls_of(context.session, context.scope, wanted)
+    source, params = wanted_calls_sql(context.session, context.scope, wanted)
     during, before = "started_at >= streak_start", "started_at < streak_start"
     same = "output_hash = repeated"
     sql = f"""
@@ -191,5 +191,5 @@ def _config_advice(suggestion: Suggestion | None) -> str:
     return (
         f"To count this result as a failure, put {rule} under {table} "
         f"{'in' if suggestion.has_table else 'at the end of'} tooltrace.toml, "
-        f"which changes {counted(suggestion.changed_calls, 'stored call')}."
+        f"which changes {plural(suggestion.changed_calls, 'stored call')}."
     )

@@ -13,6 +13,12 @@ from tooltrace._analysis.detectors.causes import (
     commonest_cause,
     sample_failures,
 )
+from tooltrace._analysis.detectors.context import (
+    CallSample,
+    ConversationSpread,
+    DetectorContext,
+    example_ids,
+)
 from tooltrace._analysis.detectors.episodes import MIN_TIMED_CALLS, is_large_error_rise
 from tooltrace._analysis.detectors.recovery import Rates, is_withdrawn, recovery_times
 from tooltrace._analysis.detectors.regression import (
@@ -21,12 +27,6 @@ from tooltrace._analysis.detectors.regression import (
     is_widespread,
 )
 from tooltrace._analysis.detectors.stratified import SegmentSums, StratifiedSums, compare_segments
-from tooltrace._analysis.detectors.survey import (
-    CallSample,
-    ConversationSpread,
-    DetectorContext,
-    example_ids,
-)
 from tooltrace._analysis.detectors.tails import read_tails
 from tooltrace._analysis.detectors.timeline import JUST_UNDER, timed_success_sql
 from tooltrace._analysis.evidence import FailingSegment, SegmentEvidence, SlowSegment

@@ -14,11 +14,11 @@ from operator import sub
 from statistics import median_high
 
 from tooltrace._analysis.coding_agents import is_coding_agent
-from tooltrace._analysis.detectors.survey import DetectorContext
+from tooltrace._analysis.detectors.context import DetectorContext
 from tooltrace._analysis.evidence import Silence, timestamp
 from tooltrace._analysis.finding import ALL_TOOLS, Finding
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import is_within, within
+from tooltrace._analysis.sql import is_within, scope_sql
 from tooltrace._analysis.wording import duration, moment
 
 # All times here are in seconds.
@@ -101,7 +101,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
 def _last_calls(context: DetectorContext, scope: Scope, now: float) -> dict[str, float]:
     """Return the latest call of each service that has made none in the last few minutes."""
     session = context.session
-    where, params = within(session, scope.replace(since=_utc(now - LONGEST_SILENCE)))
+    where, params = scope_sql(session, scope.replace(since=_utc(now - LONGEST_SILENCE)))
     sql = f"SELECT service, max(started_at) FROM calls WHERE {where} GROUP BY service"
     last = {service: at.timestamp() for service, at in session.query(sql, params)}
     for call in context.running:
@@ -122,7 +122,7 @@ def _read_histories(
     if not quiet:
         return {}
     since = _utc(min(quiet.values()) - WEEKS_COMPARED * WEEK - DAY)
-    where, params = within(context.session, scope.replace(since=since))
+    where, params = scope_sql(context.session, scope.replace(since=since))
     dialect = context.session.dialect
     order = "OVER (PARTITION BY service ORDER BY first_at)"
     sql = f"""

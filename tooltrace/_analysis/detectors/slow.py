@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tooltrace._analysis.detectors.context import DetectorContext, example_ids, wanted_calls_sql
 from tooltrace._analysis.detectors.recovery import Rates, recovery_times
-from tooltrace._analysis.detectors.survey import DetectorContext, calls_of, example_ids
 from tooltrace._analysis.detectors.timeline import measured_duration_sql
 from tooltrace._analysis.evidence import Slow
 from tooltrace._analysis.finding import Finding
@@ -25,7 +25,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
     if not wanted:
         return
     measured = f"{IS_TIMED} AND {measured_duration_sql(context.session)}"
-    source, params = calls_of(context.session, context.scope, wanted)
+    source, params = wanted_calls_sql(context.session, context.scope, wanted)
     sql = f"""
         SELECT service, tool, count(*), count(*) FILTER (WHERE {_IS_OVER}),
             {context.session.dialect.quantile("duration_seconds", 0.95)}

@@ -11,9 +11,8 @@ from itertools import accumulate
 from math import log, sqrt
 from typing import NamedTuple
 
-from tooltrace._analysis.confidence import chance_of_at_least, normal_p_value
 from tooltrace._analysis.detectors.change_points import Sums
-from tooltrace._analysis.detectors.survey import DetectorContext, wanted_tools
+from tooltrace._analysis.detectors.context import DetectorContext, wanted_tools
 from tooltrace._analysis.detectors.timeline import (
     LOG_SECONDS,
     seconds_from_log,
@@ -21,7 +20,8 @@ from tooltrace._analysis.detectors.timeline import (
 )
 from tooltrace._analysis.health import ToolKey
 from tooltrace._analysis.scope import SEGMENT_FIELDS
-from tooltrace._analysis.sql import CONVERSATION, FAILED, JUDGED, within
+from tooltrace._analysis.sql import CONVERSATION, FAILED, JUDGED, scope_sql
+from tooltrace._analysis.stats import binomial_p_value, normal_p_value
 
 BLOCK_CALLS = 10
 # How many of a tool's latest calls are compared. The smaller counts catch what has just begun.
@@ -66,7 +66,7 @@ class StratifiedSums(NamedTuple):
         here.
         """
         failed = self.failures + self.other_failures
-        return chance_of_at_least(self.failures, failed, self.expected_failures / failed)
+        return binomial_p_value(self.failures, failed, self.expected_failures / failed)
 
     @property
     def failure_score(self) -> float:
@@ -139,7 +139,7 @@ def _varying_fields(context: DetectorContext) -> Iterator[tuple[ToolKey, list[st
         return
     since = min(context.start_of_latest(key, WINDOW_CALLS[0]) for key in context.tools)
     since = min(since, context.recent_scope.since or since)
-    where, params = within(context.session, context.scope.replace(since=since))
+    where, params = scope_sql(context.session, context.scope.replace(since=since))
     varies = (
         f"count({name}) > 0 AND (count({name}) < count(*) OR min({name}) <> max({name}))"
         for name in SEGMENT_FIELDS

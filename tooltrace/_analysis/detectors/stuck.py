@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from tooltrace._analysis.detectors.recovery import Rates, recovery_time, recovery_times
-from tooltrace._analysis.detectors.survey import (
+from tooltrace._analysis.detectors.context import (
     MAX_EXAMPLES,
     MIN_CALLS,
     DetectorContext,
     example_ids,
     wanted_tools,
 )
+from tooltrace._analysis.detectors.recovery import Rates, recovery_time, recovery_times
 from tooltrace._analysis.detectors.tails import recent_rises
 from tooltrace._analysis.detectors.timeline import WAIT_WORDS
 from tooltrace._analysis.evidence import Stuck
@@ -27,8 +27,8 @@ from tooltrace._analysis.health import (
     abandoned_calls,
 )
 from tooltrace._analysis.sql import is_within
-from tooltrace._analysis.wording import counted, duration, moment, percent
-from tooltrace._model.journal_format import Started
+from tooltrace._analysis.wording import duration, moment, percent, plural
+from tooltrace._model.journal_format import StartLine
 from tooltrace._model.record import TIMED, CallEvent
 
 # A call is overdue when it has given no sign of life for this many times its tool's P95.
@@ -86,8 +86,7 @@ def find(context: DetectorContext) -> Iterator[Finding]:
         if running:
             against = f", against a P95 of {duration(usual)}" if usual is not None else ""
             sentences.append(
-                f"{counted(len(running), 'call')} still running, for up to "
-                f"{duration(age)}{against}."
+                f"{plural(len(running), 'call')} still running, for up to {duration(age)}{against}."
             )
         is_unanswered = 2 * unanswered[key].calls > spreads[key].calls
         if own := abandoned.get(key):
@@ -139,7 +138,7 @@ def _abandoned_tools(context: DetectorContext) -> dict[ToolKey, _Abandonment]:
     return found
 
 
-def _overdue_calls(context: DetectorContext, now: datetime) -> dict[ToolKey, list[Started]]:
+def _overdue_calls(context: DetectorContext, now: datetime) -> dict[ToolKey, list[StartLine]]:
     """Return each tool's overdue calls, oldest first, however long before the scope they began."""
     scope = context.scope
     if scope.has_ended(now):

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tooltrace._analysis.detectors.change_points import Sums, rates_p_value
-from tooltrace._analysis.detectors.survey import DetectorContext, WantedTools
+from tooltrace._analysis.detectors.context import DetectorContext, WantedTools
 from tooltrace._analysis.health import ToolKey
 
 TAIL_CALLS = 1_000

@@ -7,9 +7,9 @@ from math import exp
 from typing import NamedTuple
 
 from tooltrace._analysis.detectors.change_points import Sums
-from tooltrace._analysis.detectors.survey import DetectorContext, calls_of
+from tooltrace._analysis.detectors.context import DetectorContext, wanted_calls_sql
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import EXPECTED, FAILED, IS_INFERRED, within
+from tooltrace._analysis.sql import EXPECTED, FAILED, IS_INFERRED, scope_sql
 from tooltrace._store import Session
 
 # A progress message with one of these words says that the call waits, most likely for a person.
@@ -85,12 +85,12 @@ def read_timelines(
     }
     if len(set(grids.values())) == 1:
         # One grid needs no join, which halves the cost.
-        where, params = within(context.session, scope)
+        where, params = scope_sql(context.session, scope)
         params |= {"tools": {tool for _, tool in grids}, **next(iter(wanted.values()))}
         source = f"calls WHERE {where} AND tool IN $tools"
         bucket = context.session.dialect.bucket("started_at", "$width", "$origin")
     else:
-        source, params = calls_of(context.session, scope, wanted)
+        source, params = wanted_calls_sql(context.session, scope, wanted)
         source += " AND started_at >= grid_since AND started_at < grid_until"
         bucket = context.session.dialect.bucket("started_at", "width", "origin")
     sql = f"""

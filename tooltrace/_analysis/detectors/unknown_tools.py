@@ -8,13 +8,18 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from tooltrace._analysis.changes import HISTORY
-from tooltrace._analysis.confidence import chance_of_at_least
+from tooltrace._analysis.detectors.context import (
+    MIN_CALLS,
+    DetectorContext,
+    wanted_calls_sql,
+    wanted_tools,
+)
 from tooltrace._analysis.detectors.recovery import has_stopped
-from tooltrace._analysis.detectors.survey import MIN_CALLS, DetectorContext, calls_of, wanted_tools
 from tooltrace._analysis.evidence import UnknownTool
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.sql import CONVERSATION, within
+from tooltrace._analysis.sql import CONVERSATION, scope_sql
+from tooltrace._analysis.stats import binomial_p_value
 from tooltrace._analysis.wording import moment, quoted
 from tooltrace._model.record import UNKNOWN_TOOL
 
@@ -51,7 +56,7 @@ class _Removal(NamedTuple):
 def find(context: DetectorContext) -> Iterator[Finding]:
     if not any(row.tool == UNKNOWN_TOOL and row.calls >= MIN_CALLS for row in context.rows):
         return
-    where, params = within(context.session, context.scope.replace(tool=None))
+    where, params = scope_sql(context.session, context.scope.replace(tool=None))
     dialect = context.session.dialect
     sql = f"""
         SELECT service, tool, count(*) AS total, count(DISTINCT {CONVERSATION}), min(started_at),
@@ -81,7 +86,7 @@ def _removals(context: DetectorContext, names: list[_UnknownName]) -> dict[ToolK
         return {}
     session, by_key = context.session, {(name.service, name.name): name for name in names}
     since = min(name.first_at for name in names) - HISTORY
-    source, params = calls_of(
+    source, params = wanted_calls_sql(
         session, context.scope.replace(since=since, where=()), wanted_tools(by_key)
     )
     last_worked = session.dialect.arg_max("started_at", "started_at", "outcome <> 'unknown_tool'")
@@ -155,7 +160,7 @@ def _is_widespread(context: DetectorContext, name: _UnknownName) -> bool:
     """Say whether the name touches enough of all conversations, or of those since it began."""
     if name.conversations < MIN_CALLS:
         return False
-    where, params = within(
+    where, params = scope_sql(
         context.session, context.recent_scope.replace(service=name.service, tool=None)
     )
     counted = f"count(DISTINCT {CONVERSATION})"
@@ -167,7 +172,7 @@ def _is_widespread(context: DetectorContext, name: _UnknownName) -> bool:
     [(touched, every, later)] = context.session.query(sql, params)
     # Counting from its first call favours the name, so that share needs proof.
     return touched >= max(MIN_CALLS, URGENT_SHARE * every) or context.is_significant(
-        chance_of_at_least(touched - 1, later - 1, URGENT_SHARE), is_repeated=True
+        binomial_p_value(touched - 1, later - 1, URGENT_SHARE), is_repeated=True
     )
 
 

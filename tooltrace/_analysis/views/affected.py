@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from tooltrace._analysis.calls import CallFilter, condition
+from tooltrace._analysis.calls import CallFilter, filter_sql
 from tooltrace._analysis.catalogue import detours
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import CONVERSATION
@@ -34,7 +34,7 @@ def conversations_with_calls(
     session: Session, scope: Scope, matching: CallFilter
 ) -> AffectedConversations:
     """Return the latest conversations that have a matching call, and how many have one."""
-    where, params = condition(session, scope, matching)
+    where, params = filter_sql(session, scope, matching)
     sql = f"""
         SELECT count(*) OVER (), {CONVERSATION} AS conversation, service, count(*),
             {session.dialect.arg_max("id", "started_at")}, max(started_at) AS last_at

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.calls import CallFilter, calls, condition, extent
-from tooltrace._analysis.latest import latest
+from tooltrace._analysis.calls import CallFilter, calls, extent, filter_sql
+from tooltrace._analysis.latest import narrow_to_latest
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
 from tooltrace._model.record import CallRecord
 from tooltrace._store import Session
 
@@ -35,9 +35,9 @@ class CallPage(msgspec.Struct, frozen=True, kw_only=True):
 def call_page(session: Session, scope: Scope, matching: CallFilter, number: int) -> CallPage:
     """Return the page with this number, or the last page if there are fewer."""
     offset = (number - 1) * PAGE_CALLS
-    filtered = condition(session, scope, msgspec.structs.replace(matching, search=None))
+    filtered = filter_sql(session, scope, msgspec.structs.replace(matching, search=None))
     needed = SEARCHED_CALLS if matching.search else offset + PAGE_CALLS + 1
-    read = latest(session, scope, needed, *filtered)
+    read = narrow_to_latest(session, scope, needed, *filtered)
     found = calls(session, read, matching, limit=PAGE_CALLS + 1, offset=offset)[::-1]
     if not found and number > 1:
         last = -(-extent(session, read, matching).calls // PAGE_CALLS)
@@ -89,7 +89,7 @@ def older_calls(session: Session, scope: Scope) -> OlderCalls:
     """Count the calls that would be in the scope if its period had no start."""
     if scope.since is None:
         return OlderCalls()
-    where, params = within(session, scope.replace(since=None, until=scope.since))
+    where, params = scope_sql(session, scope.replace(since=None, until=scope.since))
     sql = f"SELECT count(*) FROM (SELECT 1 FROM calls WHERE {where} LIMIT {MAX_COUNTED + 1}) AS old"
     [(count,)] = session.query(sql, params)
     return OlderCalls(min(count, MAX_COUNTED), count > MAX_COUNTED)

@@ -4,9 +4,9 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from tooltrace._analysis.catalogue.comparison import Comparison, compare
+from tooltrace._analysis.catalogue.comparison import ComparisonReport, compare
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import value_of, within
+from tooltrace._analysis.sql import scope_sql, value_sql
 from tooltrace._store import Session
 
 _MAX_VALUES = 200
@@ -30,7 +30,7 @@ class ComparePage(NamedTuple):
     # Whether the period was dropped, because it lacks one of the sides.
     is_all_time: bool
     # This is None unless both sides have calls.
-    comparison: Comparison | None
+    comparison: ComparisonReport | None
 
 
 def compare_page(
@@ -57,12 +57,12 @@ def compare_page(
 
 def _key_values(session: Session, scope: Scope, by: str, named: list[str]) -> dict[str, _KeyValue]:
     """Return the key's newest values, newest first, with the `named` ones however old they are."""
-    where, params = within(session, scope.replace(tool=None))
+    where, params = scope_sql(session, scope.replace(tool=None))
     sql = f"""
         SELECT known, count(*), min(started_at) AS first_at,
             {session.dialect.arg_max("service", "started_at")}
         FROM (
-            SELECT {value_of(session, by, "by")} AS known, started_at, service
+            SELECT {value_sql(session, by, "by")} AS known, started_at, service
             FROM calls WHERE {where}
         ) AS valued WHERE known IS NOT NULL AND known <> ''
         GROUP BY known ORDER BY known IN $named DESC, first_at DESC, known LIMIT {_MAX_VALUES}"""

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import msgspec
 
 from tooltrace._analysis.calls import CallFilter, calls, extent, running_calls
-from tooltrace._analysis.latest import latest
+from tooltrace._analysis.latest import narrow_to_latest
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import CONVERSATION, UNEXPECTED, within
+from tooltrace._analysis.sql import CONVERSATION, UNEXPECTED, scope_sql
 from tooltrace._model.record import FAILURES, CallRecord
 from tooltrace._store import RunningCall, Session
 
@@ -91,7 +91,7 @@ def recent_conversations(session: Session, scope: Scope) -> list[ConversationSum
 
     The figures count every service, as a conversation's own page does.
     """
-    where, params = within(session, latest(session, scope, RECENT_CALLS))
+    where, params = scope_sql(session, narrow_to_latest(session, scope, RECENT_CALLS))
     sql = f"""
         SELECT {CONVERSATION} AS conversation FROM calls
         WHERE {where} AND {CONVERSATION} IS NOT NULL
@@ -99,7 +99,7 @@ def recent_conversations(session: Session, scope: Scope) -> list[ConversationSum
     ids = list(dict.fromkeys(found for (found,) in session.query(sql, params)))[:_MAX_LISTED]
     if not ids:
         return []
-    where, params = within(session, scope.replace(service=None))
+    where, params = scope_sql(session, scope.replace(service=None))
     sql = f"""
         SELECT {CONVERSATION} AS conversation, service, count(*),
             count(*) FILTER (WHERE {UNEXPECTED}), count(DISTINCT tool),

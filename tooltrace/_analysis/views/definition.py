@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tooltrace._analysis.catalogue.comparison import ToolComparison, compare_scopes
-from tooltrace._analysis.catalogue.detail import ToolDetail, Version
+from tooltrace._analysis.catalogue.detail import DefinitionDetail, Version
 from tooltrace._analysis.catalogue.offers import Offers, offers_in
 from tooltrace._analysis.catalogue.tools import ToolUse, catalogue
 from tooltrace._analysis.scope import Scope
@@ -31,7 +31,7 @@ class Revision(NamedTuple):
 
 class DefinitionHistory(NamedTuple):
     use: ToolUse
-    detail: ToolDetail
+    detail: DefinitionDetail
     # The version that was offered last.
     current: Version | None
     # The latest first.

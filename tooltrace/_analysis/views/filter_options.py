@@ -6,9 +6,9 @@ import msgspec
 
 from tooltrace._analysis.calls import running_calls
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.latest import latest
+from tooltrace._analysis.latest import narrow_to_latest
 from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope, as_text
-from tooltrace._analysis.sql import TOOL_ROW, within
+from tooltrace._analysis.sql import TOOL_ROW, scope_sql
 from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._store import Session
 
@@ -20,7 +20,7 @@ SAMPLED_CALLS = 2_000
 
 def service_names(session: Session, scope: Scope) -> list[str]:
     """Return the services that have a finished or running call in the scope, sorted."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     sql = f"SELECT DISTINCT service FROM calls WHERE {where} ORDER BY service LIMIT {MAX_NAMES}"
     stored = {name for (name,) in session.query(sql, params)}
     return sorted(stored | {call.started.service for call in running_calls(session, scope)})
@@ -29,7 +29,7 @@ def service_names(session: Session, scope: Scope) -> list[str]:
 def tool_keys(session: Session, scope: Scope) -> list[ToolKey]:
     """Return each service's tools, finished or running, by name. Invented names come last."""
     scope = scope.replace(tool=None)
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     sql = f"""
         SELECT DISTINCT service, {TOOL_ROW} AS tool_row FROM calls WHERE {where}
         ORDER BY tool_row, service LIMIT {MAX_NAMES}"""
@@ -41,7 +41,7 @@ def tool_keys(session: Session, scope: Scope) -> list[ToolKey]:
 def segment_values(session: Session, scope: Scope) -> dict[str, list[str]]:
     """Return each field and attribute that the calls have, with its commonest values."""
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     fields = ", ".join(SEGMENT_FIELDS)
     sql = f"""
         SELECT count(*) AS total, {fields} FROM calls WHERE {where}
@@ -51,7 +51,7 @@ def segment_values(session: Session, scope: Scope) -> dict[str, list[str]]:
         for group in groups:
             if group[column]:
                 counts[field][group[column]] += group[0]
-    where, params = within(session, latest(session, scope, SAMPLED_CALLS))
+    where, params = scope_sql(session, narrow_to_latest(session, scope, SAMPLED_CALLS))
     sql = f"SELECT attributes FROM calls WHERE {where} LIMIT {SAMPLED_CALLS}"
     for (attributes,) in session.query(sql, params):
         for key, value in msgspec.json.decode(attributes).items():

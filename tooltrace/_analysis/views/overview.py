@@ -8,12 +8,12 @@ from typing import NamedTuple
 import msgspec
 
 from tooltrace._analysis.assessment import with_statuses
-from tooltrace._analysis.confidence import ratio
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.findings import findings
-from tooltrace._analysis.health import ToolHealth, ToolKey, judged, measure
+from tooltrace._analysis.health import ToolHealth, ToolKey, judged_calls, measure
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import IS_TIMED, TOOL_ROW, within
+from tooltrace._analysis.sql import IS_TIMED, TOOL_ROW, scope_sql
+from tooltrace._analysis.stats import ratio
 from tooltrace._analysis.views.buckets import TimeBuckets
 from tooltrace._analysis.views.series import Values, outcome_series, success_series
 from tooltrace._analysis.views.silence import VanishedTool, vanished_tools
@@ -68,7 +68,7 @@ def overview(
     buckets = TimeBuckets.for_period(
         min(row.first_call_at for row in rows), max(row.last_call_at for row in rows), zone
     )
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     bucket = buckets.index_sql(session.dialect)
     counts = session.query(
         f"""SELECT service, {TOOL_ROW} AS tool_row, {bucket} AS bucket, outcome, expected, count(*)
@@ -83,7 +83,7 @@ def overview(
         )
     )
     outcomes = outcome_series(buckets, (count[2:] for count in counts))
-    succeeded, trials = sum(row.outcomes[Outcome.OK] for row in rows), sum(map(judged, rows))
+    succeeded, trials = sum(row.outcomes[Outcome.OK] for row in rows), sum(map(judged_calls, rows))
     expected = sum(row.expected_errors for row in rows)
     return Overview(
         rows=rows,

@@ -4,9 +4,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tooltrace._analysis.changes import Change, changes
-from tooltrace._analysis.latest import latest
+from tooltrace._analysis.latest import narrow_to_latest
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
 from tooltrace._store import Session
 
 # A release is running if it made one of this many latest calls, since the last change.
@@ -23,7 +23,7 @@ class Release(NamedTuple):
 
 def releases_and_changes(session: Session, scope: Scope) -> tuple[list[Release], list[Change]]:
     """Return one tool's running releases, the newest first, and its changes in the period."""
-    where, params = within(session, scope.replace(since=None))
+    where, params = scope_sql(session, scope.replace(since=None))
     sql = f"""
         SELECT release, min(started_at) FROM calls WHERE {where} AND {_HAS_RELEASE}
         GROUP BY release"""
@@ -33,7 +33,9 @@ def releases_and_changes(session: Session, scope: Scope) -> tuple[list[Release],
     since_deployment = scope.replace(
         since=max((c.at for c in deployments.values()), default=scope.since)
     )
-    where, params = within(session, latest(session, since_deployment, _RECENT_CALLS, _HAS_RELEASE))
+    where, params = scope_sql(
+        session, narrow_to_latest(session, since_deployment, _RECENT_CALLS, _HAS_RELEASE)
+    )
     sql = f"SELECT DISTINCT release FROM calls WHERE {where} AND {_HAS_RELEASE}"
     running = [
         Release(name, first_seen[name], deployments.get(name))

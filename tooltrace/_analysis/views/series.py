@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import msgspec
 
-from tooltrace._analysis.confidence import ratio
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import IS_TIMED, within
+from tooltrace._analysis.sql import IS_TIMED, scope_sql
+from tooltrace._analysis.stats import ratio
 from tooltrace._analysis.views.buckets import TimeBuckets
 from tooltrace._model.record import FAILURES, Outcome
 from tooltrace._store import Dialect, Session
@@ -43,7 +43,7 @@ class LatencyPercentiles(msgspec.Struct, frozen=True, kw_only=True):
 
 def tool_series(session: Session, scope: Scope, buckets: TimeBuckets) -> ToolTimeSeries:
     """Return every series that the Tool page can chart."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     bucket = buckets.index_sql(session.dialect)
     counts = session.query(
         f"""SELECT {bucket} AS bucket, outcome, expected, count(*)
@@ -63,7 +63,7 @@ def tool_series(session: Session, scope: Scope, buckets: TimeBuckets) -> ToolTim
 
 
 def latency_percentiles(session: Session, scope: Scope) -> LatencyPercentiles:
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     figures, names = _aggregates_sql(session.dialect), LatencyPercentiles.__struct_fields__
     sql = f"SELECT {', '.join(figures[name] for name in names)} FROM calls WHERE {where}"
     return LatencyPercentiles(**dict(zip(names, session.query(sql, params)[0], strict=True)))

@@ -7,7 +7,7 @@ from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.findings import findings
 from tooltrace._analysis.health import ToolHealth
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
 from tooltrace._store import Session
 
 _SHORTEST_SILENCE = timedelta(minutes=30)
@@ -45,7 +45,7 @@ def vanished_tools(session: Session, scope: Scope, rows: list[ToolHealth]) -> li
     """Return the tools that have calls only in the period before, the busiest first."""
     if (earlier := scope.previous()) is None:
         return []
-    where, params = within(session, earlier)
+    where, params = scope_sql(session, earlier)
     sql = f"""
         SELECT service, tool, count(*) AS total, max(started_at) FROM calls
         WHERE {where} AND outcome <> 'unknown_tool'

@@ -12,7 +12,7 @@ from tooltrace._analysis.error_groups import ErrorGroup, error_groups
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.health import ToolHealth, measure
 from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
 from tooltrace._analysis.views.buckets import TimeBuckets
 from tooltrace._analysis.views.filter_options import segment_values, service_names
 from tooltrace._analysis.views.releases import Release, releases_and_changes
@@ -116,7 +116,7 @@ def _breakdown(session: Session, scope: Scope, found: list[Finding], by: str | N
 
 def _invented_names(session: Session, scope: Scope) -> list[InventedName]:
     """Return the commonest of the tool names that the model called and that do not exist."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     sql = f"""
         SELECT tool, count(*) AS total, {session.dialect.arg_max("id", "started_at")}
         FROM calls WHERE {where}

@@ -18,7 +18,7 @@ from tooltrace._rules.outcomes.corrections import (
     CONFIG_RULE,
     FINAL_RULES,
     correct_stored,
-    uncorrected,
+    verdict_before_correction,
     verdict_of,
 )
 from tooltrace._store import Session
@@ -65,7 +65,7 @@ class VerdictExplanation(NamedTuple):
 def explain_rule(call: CallRecord, file: ConfigFile) -> VerdictExplanation:
     """Say which rule decided the call's outcome, and what the file had to do with it."""
     rules, note = file.rules_for(call.tool), call.uncorrected_verdict
-    before = uncorrected(verdict_of(call), note, call.uncorrected_message)
+    before = verdict_before_correction(verdict_of(call), note, call.uncorrected_message)
     rule_description = _RULE_DESCRIPTIONS.get(call.outcome_rule or "")
     if rule_description is None and before.is_guess and note is None:
         rule_description = "the result reads as a failure"

@@ -5,8 +5,8 @@ from tooltrace._analysis.contents import contents, verdict_tables
 from tooltrace._analysis.rule_effects import Effects
 from tooltrace._cli._checkup import frameworks, rules, setup, shipping, storage
 from tooltrace._cli._checkup.line import Line
-from tooltrace._cli._reading import ask
-from tooltrace._config.tokens import token_in
+from tooltrace._cli._reading import ask_with_notices
+from tooltrace._config.tokens import token_from_variable
 from tooltrace._errors import InputError
 from tooltrace._store import open_source, open_store
 from tooltrace._store.queries import TOKEN_VARIABLE
@@ -47,13 +47,15 @@ def _check_store(
         name = str(location if is_served else open_store(location))
         lines += [Line(name), *storage.writing_lines(location)]
         if isinstance(location, _config.Server):
-            lines += shipping.shipping_lines(location, is_reader=bool(token_in(TOKEN_VARIABLE)))
-        if is_served and not token_in(TOKEN_VARIABLE):
+            lines += shipping.shipping_lines(
+                location, is_reader=bool(token_from_variable(TOKEN_VARIABLE))
+            )
+        if is_served and not token_from_variable(TOKEN_VARIABLE):
             # A program that only records should not have this token, so its lack is no mistake.
             lines.append(Line(f"Set {TOKEN_VARIABLE} to see what the server holds."))
             return lines, None
         source = open_source(location)
-        found = ask(source, contents, verdict_tables(settings.file))
+        found = ask_with_notices(source, contents, verdict_tables(settings.file))
         lines += storage.content_lines(found)
         if is_served:
             lines += storage.server_lines(source, found)

@@ -10,7 +10,7 @@ from tooltrace._analysis.rule_effects import (
     Effect,
     Effects,
 )
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import plural
 from tooltrace._cli._checkup.line import Line, join_names
 from tooltrace._config import Mute, ResolvedSettings
 from tooltrace._config.file import matches
@@ -26,13 +26,13 @@ def rule_lines(settings: ResolvedSettings, effects: Effects) -> Iterator[Line]:
         yield from _table_lines(pattern, settings, effects)
     for number, mute in enumerate(settings.file.mutes, 1):
         yield _mute_line(f"[[mute]] number {number}", mute, effects)
-    if any(effect.differing for effect in effects.of.values()):
+    if any(effect.differing for effect in effects.by_rule.values()):
         yield Line(
             "Reports follow the file now. A program's metrics and spans do from its next start."
         )
     if effects.without_text:
         yield Line(
-            f"No list could be tried on {counted(effects.without_text, 'call')} without text."
+            f"No list could be tried on {plural(effects.without_text, 'call')} without text."
         )
     if effects.is_partial:
         yield Line(f"Only the latest {MAX_COMPARED:,} different results were compared.")
@@ -49,10 +49,10 @@ def _table_lines(pattern: str, settings: ResolvedSettings, effects: Effects) -> 
     elif not tools:
         yield _unmatched_line(header, pattern, effects)
     else:
-        calls = counted(sum(effects.calls_by_tool[tool] for tool in tools), "stored call")
+        calls = plural(sum(effects.calls_by_tool[tool] for tool in tools), "stored call")
         yield Line(f"{header} matches {join_names(tools)}: {calls}")
     for key, value in keys.items() if tools else ():
-        winners = {settings.file.tables_in_force(tool)[key] for tool in tools}
+        winners = {settings.file.winning_tables(tool)[key] for tool in tools}
         if pattern not in winners and key not in ("redact", "capture_content"):
             later = join_names(f"[tools.{toml_key(winner)}]" for winner in sorted(winners))
             yield Line(f"{key} has no effect, since {later} sets it later.", "warning", 1)
@@ -60,7 +60,7 @@ def _table_lines(pattern: str, settings: ResolvedSettings, effects: Effects) -> 
             yield Line("record = false leaves out their new calls.", depth=1)
         elif key in VERDICT_KEYS and value not in (True, ()):
             phrases = value if isinstance(value, tuple) else ()
-            effect = effects.of.get((pattern, key), Effect())
+            effect = effects.by_rule.get((pattern, key), Effect())
             yield from _effect_lines(key, phrases, effect, settings)
 
 
@@ -68,11 +68,11 @@ def _effect_lines(
     key: str, phrases: tuple[str, ...], effect: Effect, settings: ResolvedSettings
 ) -> Iterator[Line]:
     """Yield how many verdicts one key changes, an example, and the phrases that decide none."""
-    differing = counted(effect.differing, "stored call") if effect.differing else "no stored call"
+    differing = plural(effect.differing, "stored call") if effect.differing else "no stored call"
     rule = f"The list {key}" if phrases else f"{key} = false"
     yield Line(f"{rule} changes the verdict of {differing}.", depth=1)
     if effect.doubtful:
-        calls = counted(effect.doubtful, "other call")
+        calls = plural(effect.doubtful, "other call")
         yield Line(f"{calls} would be ok, unless a framework flagged the result.", depth=2)
     if example := effect.example:
         rules = settings.file.rules_for(example.tool)

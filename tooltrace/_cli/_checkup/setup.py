@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from urllib.parse import urlsplit
 
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import plural
 from tooltrace._cli._checkup.line import Line
 from tooltrace._config import ConfigFile, ResolvedSettings, Server, StoreLocation
 from tooltrace._config.file_finding import FILE_NAME, FILE_VARIABLE
-from tooltrace._config.settings import DECLARED, sources_of
+from tooltrace._config.settings import DECLARED_SETTINGS, sources_of
 from tooltrace._errors import InputError
 from tooltrace._rules.masking import Redactor
 from tooltrace._sinks.spans.providers import wants_export
 from tooltrace._store import open_store
-from tooltrace.integrations._frameworks import require_known
+from tooltrace.integrations._frameworks import require_known_integrations
 
-_SETTINGS = [name for name, setting in DECLARED.items() if setting.has_variable]
+_SETTINGS = [name for name, setting in DECLARED_SETTINGS.items() if setting.has_variable]
 _OTHER_VARIABLES = (
     *("CONFIG", "RETENTION", "NOTIFY", "OTLP_HEADERS"),
     *("HASH_KEY", "SERVE_TOKEN", "READ_TOKEN", "BOARD_PASSWORD", "HEARTBEAT", "SPOOL"),
@@ -42,7 +42,7 @@ def settings_lines(settings: ResolvedSettings, errors: list[InputError]) -> Iter
             # What was given may be a secret in the wrong place.
             yield Line(str(error).partition(", not ")[0], "mistake")
     try:
-        require_known(settings.skip_integrations)
+        require_known_integrations(settings.skip_integrations)
     except InputError as error:
         yield Line(str(error), "mistake")
     yield from _variable_lines()
@@ -93,7 +93,7 @@ def _display_value(name: str, settings: ResolvedSettings) -> str:
     if name == "otlp_endpoint":
         return _address(value)
     if name == "redact":  # People put the secret itself there.
-        return counted(len(value), "name")
+        return plural(len(value), "name")
     if isinstance(value, bool):
         return str(value).lower()
     return Redactor().label(", ".join(value) if isinstance(value, tuple) else str(value), 200)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 
-from tooltrace._analysis.wording import counted, duration
+from tooltrace._analysis.wording import duration, plural
 from tooltrace._cli._checkup.line import Line
 from tooltrace._cli._checkup.storage import write_obstacle
 from tooltrace._config import SERVE_TOKEN_VARIABLE, SPOOL_VARIABLE, ResolvedSettings, Server
@@ -31,7 +31,7 @@ def shipping_lines(server: Server, *, is_reader: bool) -> Iterator[Line]:
         yield Line(f"Their times are corrected by {duration(abs(client.clock_offset))}.")
     folder = spool.folder_for(server)
     if (obstacle := write_obstacle(folder)) is None:
-        waiting = counted(len(journal_format.list_segments(folder)), "file")
+        waiting = plural(len(journal_format.list_segments(folder)), "file")
         yield Line(f"Calls wait in {folder}, which holds {waiting} of them.")
     else:
         yield Line(f"{obstacle} is not a writable folder, so calls wait in memory.", "warning")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tooltrace._analysis.contents import Contents
-from tooltrace._analysis.wording import counted, duration
+from tooltrace._analysis.contents import StoreContents
+from tooltrace._analysis.wording import duration, plural
 from tooltrace._cli._checkup.line import Line
 from tooltrace._cli._terminal import local_time
 from tooltrace._config import Server
@@ -37,15 +37,15 @@ def write_obstacle(folder: Path) -> Path | None:
     return None if is_writable else nearest
 
 
-def content_lines(contents: Contents) -> Iterator[Line]:
+def content_lines(contents: StoreContents) -> Iterator[Line]:
     """Yield each service's count and latest call, or what to try if the store is empty."""
     services = contents.services
     for service, calls, latest in services[:_SERVICES_SHOWN]:
-        yield Line(f"{service}: {counted(calls, 'call')}, the latest at {local_time(latest)}")
+        yield Line(f"{service}: {plural(calls, 'call')}, the latest at {local_time(latest)}")
     if others := services[_SERVICES_SHOWN:]:
-        yield Line(f"And {counted(len(others), 'other service')}.")
+        yield Line(f"And {plural(len(others), 'other service')}.")
     if running := contents.running_calls:
-        yield Line(f"{counted(running, 'call')} started and will show on ending.")
+        yield Line(f"{plural(running, 'call')} started and will show on ending.")
     elif not services:
         yield Line("It holds no calls.", "warning")
         yield Line(
@@ -54,7 +54,7 @@ def content_lines(contents: Contents) -> Iterator[Line]:
         yield Line("If it has that, check that it has the same user and TOOLTRACE_STORE.", depth=1)
 
 
-def server_lines(server: Source, contents: Contents) -> Iterator[Line]:
+def server_lines(server: Source, contents: StoreContents) -> Iterator[Line]:
     """Yield whose `tooltrace.toml` a server's reports follow, and any large clock offset."""
     if contents.file:
         yield Line(f"Reports follow the server's {contents.file}, and no {FILE_NAME} here.")

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from tooltrace._intake.formats import calls, jaeger, langfuse, otlp
 from tooltrace._intake.sanitizer import Sanitizer
-from tooltrace._rules.received import Converted
+from tooltrace._rules.received import ConvertedSpans
 
 
 class Format(Protocol):
@@ -19,7 +19,7 @@ class Format(Protocol):
     def recognises(self, value: dict[str, Any]) -> bool:
         """Say whether this JSON object is of the format."""
 
-    def read(self, value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
+    def read(self, value: dict[str, Any], sanitizer: Sanitizer) -> ConvertedSpans:
         """Return the calls in a JSON object, each made by `sanitizer`."""
 
 

@@ -3,31 +3,33 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.conversion import convert_spans
 from tooltrace._intake.formats.otlp.decoding import Event, Span, hex_id
 from tooltrace._intake.sanitizer import Sanitizer
-from tooltrace._rules.messages.parts import Fields, each, fields, text
-from tooltrace._rules.received import Converted
+from tooltrace._rules.messages.parts import Fields, each_fields, fields, text
+from tooltrace._rules.received import ConvertedSpans
 
 NAME = "a download from Jaeger"
 
 
 def recognises(value: dict[str, Any]) -> bool:
-    return any(trace.keys() >= {"traceID", "spans"} for trace in (value, *each(value.get("data"))))
+    return any(
+        trace.keys() >= {"traceID", "spans"} for trace in (value, *each_fields(value.get("data")))
+    )
 
 
-def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
-    traces = (value, *each(value.get("data")))
-    return convert((span for trace in traces for span in _spans(trace)), sanitizer)
+def read(value: dict[str, Any], sanitizer: Sanitizer) -> ConvertedSpans:
+    traces = (value, *each_fields(value.get("data")))
+    return convert_spans((span for trace in traces for span in _spans(trace)), sanitizer)
 
 
 def _spans(trace: Fields) -> Iterator[Span]:
     """Convert the spans of a Jaeger trace to OTLP's form."""
     processes = fields(trace.get("processes"))
-    for span in each(trace.get("spans")):
+    for span in each_fields(trace.get("spans")):
         tags = _tags(span.get("tags"))
         process = fields(span.get("process") or processes.get(str(span.get("processID"))))
-        parents = (r for r in each(span.get("references")) if r.get("refType") == "CHILD_OF")
+        parents = (r for r in each_fields(span.get("references")) if r.get("refType") == "CHILD_OF")
         start_ns = _nanoseconds(span.get("startTime"))
         yield Span(
             _id(span.get("traceID"), 16),
@@ -38,7 +40,7 @@ def _spans(trace: Fields) -> Iterator[Span]:
             start_ns,
             start_ns + _nanoseconds(span.get("duration")),
             tags,
-            [_event(log) for log in each(span.get("logs"))],
+            [_event(log) for log in each_fields(span.get("logs"))],
             tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR",
             text(tags.get("otel.status_description")) or "",
             text(tags.get("otel.scope.name") or tags.get("otel.library.name")) or "",
@@ -52,7 +54,7 @@ def _event(log: Fields) -> Event:
 
 
 def _tags(pairs: object) -> dict[str, Any]:
-    return {str(pair.get("key")): pair.get("value") for pair in each(pairs)}
+    return {str(pair.get("key")): pair.get("value") for pair in each_fields(pairs)}
 
 
 def _id(given: object, size: int) -> str:

@@ -5,12 +5,12 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
-from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.conversion import convert_spans
 from tooltrace._intake.formats.otlp.decoding import Span, hex_id
 from tooltrace._intake.formats.transcripts.transcript import parse_time
 from tooltrace._intake.sanitizer import Sanitizer
-from tooltrace._rules.messages.parts import Fields, each, fields, text
-from tooltrace._rules.received import Converted
+from tooltrace._rules.messages.parts import Fields, each_fields, fields, text
+from tooltrace._rules.received import ConvertedSpans
 
 NAME = "a download from Langfuse"
 
@@ -19,16 +19,18 @@ def recognises(value: dict[str, Any]) -> bool:
     return bool(_observations(value)) or ("trace" in value and value.get("observations") == [])
 
 
-def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
+def read(value: dict[str, Any], sanitizer: Sanitizer) -> ConvertedSpans:
     trace = fields(value.get("trace")) or value
-    return convert((_span(observation, trace) for observation in _observations(value)), sanitizer)
+    return convert_spans(
+        (_span(observation, trace) for observation in _observations(value)), sanitizer
+    )
 
 
 def _observations(value: Fields) -> list[Fields]:
     """Return the observations in a trace's download, an API reply, or a single observation."""
     trace = fields(value.get("trace"))
     held = value.get("observations") or trace.get("observations") or value.get("data") or [value]
-    return [one for one in each(held) if one.keys() >= {"traceId", "type", "startTime"}]
+    return [one for one in each_fields(held) if one.keys() >= {"traceId", "type", "startTime"}]
 
 
 def _span(observation: Fields, trace: Fields) -> Span:

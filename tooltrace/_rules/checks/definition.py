@@ -7,7 +7,7 @@ from tooltrace._model.record import Risk
 Schema = dict[str, Any]
 
 
-class Definition(NamedTuple):
+class CheckedTool(NamedTuple):
     """A tool's name, description and schema, with what else the checks need to know of it."""
 
     name: str

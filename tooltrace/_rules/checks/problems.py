@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from tooltrace._errors import InputError
 from tooltrace._rules.checks import schemas
-from tooltrace._rules.checks.definition import Definition
+from tooltrace._rules.checks.definition import CheckedTool
 from tooltrace._rules.checks.words import overlap, terms_in, words_in
 
 Severity = Literal["error", "warning"]
@@ -70,7 +70,7 @@ _SAME_EFFECT_AGAIN = frozenset(
 )
 
 
-class Problem(NamedTuple):
+class DefinitionProblem(NamedTuple):
     """A fault that a check found. `tool` is None if it concerns the whole set of tools."""
 
     code: str
@@ -81,13 +81,15 @@ class Problem(NamedTuple):
     diff: str | None = None
 
 
-def make_problem(code: str, tool: str | None, message: str, diff: str | None = None) -> Problem:
+def make_problem(
+    code: str, tool: str | None, message: str, diff: str | None = None
+) -> DefinitionProblem:
     """Return a problem with the severity and the fix that belong to its code."""
     severity, fix = RULES[code]
-    return Problem(code, severity, tool, message, fix, diff)
+    return DefinitionProblem(code, severity, tool, message, fix, diff)
 
 
-def find_problems(tools: Sequence[Definition]) -> Iterator[Problem]:
+def find_problems(tools: Sequence[CheckedTool]) -> Iterator[DefinitionProblem]:
     """Yield the problems of each tool, and then those of the tools as a set."""
     for tool in tools:
         for check in (_check_name, _check_description, _check_parameters, _check_idempotency):
@@ -112,7 +114,7 @@ def parse_ignored(given: str | Iterable[str]) -> set[tuple[str, str | None]]:
     return ignored
 
 
-def _check_name(tool: Definition) -> Iterator[tuple[str, str]]:
+def _check_name(tool: CheckedTool) -> Iterator[tuple[str, str]]:
     """Yield the code and message of each problem with a tool's name."""
     if not (_MCP_NAME if tool.is_mcp else _ACCEPTED_NAME).fullmatch(tool.name):
         yield "invalid-name", "model providers refuse this name"
@@ -120,7 +122,7 @@ def _check_name(tool: Definition) -> Iterator[tuple[str, str]]:
         yield "name-not-snake-case", f"in snake case it would be {'_'.join(words_in(tool.name))}"
 
 
-def _check_description(tool: Definition) -> Iterator[tuple[str, str]]:
+def _check_description(tool: CheckedTool) -> Iterator[tuple[str, str]]:
     """Yield the code and message of each problem with a tool's description."""
     if _PLACEHOLDER.fullmatch(tool.description):
         yield "missing-description", "the model is told nothing about it"
@@ -128,7 +130,7 @@ def _check_description(tool: Definition) -> Iterator[tuple[str, str]]:
         yield "description-repeats-name", f'"{tool.description.strip()}" says no more than the name'
 
 
-def _check_parameters(tool: Definition) -> Iterator[tuple[str, str]]:
+def _check_parameters(tool: CheckedTool) -> Iterator[tuple[str, str]]:
     """Yield the code and message of each problem with a tool's top-level parameters."""
     root = tool.schema
     properties = root["properties"]
@@ -167,7 +169,7 @@ def _explains_parameter(description: str, name: str) -> bool:
     return bool(re.search(rf"(?a)`{name}`|\b{name} ?(\(.*?\))? ?(:|：| - )\s*\S", description))
 
 
-def _check_idempotency(tool: Definition) -> Iterator[tuple[str, str]]:
+def _check_idempotency(tool: CheckedTool) -> Iterator[tuple[str, str]]:
     """Yield a problem if a retry would repeat the tool's side effects."""
     verb = next(iter(words_in(tool.name)), "")
     if tool.risk is None:
@@ -190,7 +192,7 @@ class _Terms(NamedTuple):
     text: frozenset[str]
 
 
-def _find_similar_tools(tools: Sequence[Definition]) -> Iterator[Problem]:
+def _find_similar_tools(tools: Sequence[CheckedTool]) -> Iterator[DefinitionProblem]:
     """Yield a problem for each pair of tools whose descriptions are hard to tell apart."""
     read = [_Terms(tool.name, terms_in(tool.name), terms_in(tool.description)) for tool in tools]
     for first, second in combinations(read, 2):

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tooltrace._model.declaration import MAX_LABEL_CHARS, Text
+from tooltrace._model.declaration import MAX_LABEL_CHARS, TextKind
 from tooltrace._model.record import FIELDS, MAX_ATTRIBUTES, AttributeValue, CallEvent, EventKind
 from tooltrace._rules.masking.arguments import capture_attribute
 from tooltrace._rules.masking.copier import ValueCopier
@@ -30,7 +30,7 @@ from tooltrace._rules.masking.output import (
 from tooltrace._rules.masking.redactor import CUT, REDACTED, Redactor
 
 _MAX_INVALID_FIELDS = 50
-_CONTENT, _IDENTIFIER = Text.CONTENT, Text.IDENTIFIER
+_CONTENT, _IDENTIFIER = TextKind.CONTENT, TextKind.IDENTIFIER
 _is_hex = re.compile("[0-9a-f]{16,64}").fullmatch
 _FINGERPRINTED = re.compile(rf"(?s)(.*(?:{re.escape(REDACTED)}.*?|{CUT})){FINGERPRINT_PATTERN}")
 

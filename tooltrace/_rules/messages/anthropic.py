@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from tooltrace._model.record import Outcome
 from tooltrace._rules.messages.parts import (
     UNLISTED,
-    Answer,
     Fields,
     Part,
     ResponseParser,
     ToolCallRequest,
+    ToolCallResult,
     ToolDefinition,
+    as_sequence,
     content_of,
-    each,
+    each_fields,
     fields,
-    listed,
-    offer,
+    make_definition,
     qualified_name,
     text,
 )
@@ -34,23 +34,25 @@ _OUTCOMES = {
 def read(message: Fields) -> Iterator[Part]:
     """Yield the calls and results in a message."""
     return (
-        part for block in each(message.get("content")) if (part := _parse_block(block)) is not None
+        part
+        for block in each_fields(message.get("content"))
+        if (part := _parse_block(block)) is not None
     )
 
 
 def history(request: Fields) -> Sequence[object]:
     """Return the messages of a request."""
-    return listed(request.get("messages"))
+    return as_sequence(request.get("messages"))
 
 
 def offers(request: Fields) -> Iterator[ToolDefinition]:
     """Yield the tools that a request offers."""
-    for tool in each(request.get("tools")):
+    for tool in each_fields(request.get("tools")):
         # A toolset has no name, and its members are not listed.
-        yield offer(tool, tool.get("input_schema")) if tool.get("name") else UNLISTED
+        yield make_definition(tool, tool.get("input_schema")) if tool.get("name") else UNLISTED
 
 
-def reader() -> ResponseParser:
+def new_parser() -> ResponseParser:
     """Return a new parser for one response."""
     return _MessagesParser()
 
@@ -92,5 +94,5 @@ def _parse_block(block: Fields) -> Part | None:
     if kind != "tool_result" and (code := text(fields(content).get("error_code"))):
         message = text(fields(content).get("error_message")) or code
         verdict = Verdict(_OUTCOMES.get(code, Outcome.ERROR), "error_flag", code, message)
-        return Answer(id, content, True, verdict=verdict)
-    return Answer(id, content_of(content), block.get("is_error") is True)
+        return ToolCallResult(id, content, True, verdict=verdict)
+    return ToolCallResult(id, content_of(content), block.get("is_error") is True)

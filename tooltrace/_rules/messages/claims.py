@@ -11,8 +11,8 @@ from uuid import UUID
 
 from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.masking.introspection import instance_attributes
-from tooltrace._rules.messages.misfits import equals_coerced
-from tooltrace._rules.messages.waiting import Ledger, Reply, Waiting
+from tooltrace._rules.messages.argument_validation import equals_coerced
+from tooltrace._rules.messages.pending_calls import ModelResponse, PendingCall, PendingCalls
 
 # A call of another name, or with other arguments, is looked for only among recent ones.
 _RECENT_SECONDS = 300
@@ -20,14 +20,14 @@ _RECENT_CALLS = 64
 _MAX_CANDIDATES = 512
 
 
-class Run(NamedTuple):
+class StartingTool(NamedTuple):
     """What is known of a tool that is starting to run, to find the model's call that it serves."""
 
     names: tuple[str, ...]
     arguments: Mapping[str, object]
     tool_call_id: str | None
     # The last reply in its thread or task.
-    latest: Reply | None
+    latest: ModelResponse | None
     # The id of the enclosing call, if the model asked for that call too.
     inside: str | None
     now: float
@@ -36,27 +36,27 @@ class Run(NamedTuple):
     is_declared: Callable[[str], bool]
 
 
-def claim(ledger: Ledger, run: Run) -> Waiting | None:
+def claim_call(pending: PendingCalls, run: StartingTool) -> PendingCall | None:
     """Return the model's pending call that `run` serves, and mark that call as recorded.
 
     If the match is uncertain, return None, but still mark the call so that its result makes no
     second record.
     """
-    call = _match_by_id(ledger, run) or _match_by_name(ledger, run)
+    call = _match_by_id(pending, run) or _match_by_name(pending, run)
     if call is None and run.tool_call_id is None:
-        call = _match_by_arguments(ledger, run)
+        call = _match_by_arguments(pending, run)
     if call is None:
         return None
     call.is_recorded = True
-    ledger.unclaimed.remove(call.asked.name, call)
-    ledger.claimed_names.put(call.asked.name, True)
+    pending.unclaimed.remove(call.asked.name, call)
+    pending.claimed_names.put(call.asked.name, True)
     return call
 
 
-def _match_by_id(ledger: Ledger, run: Run) -> Waiting | None:
+def _match_by_id(pending: PendingCalls, run: StartingTool) -> PendingCall | None:
     """Find the call with the tool's call id. If ids repeat, prefer its name and arguments."""
-    group = ledger.by_id.under(run.tool_call_id) if run.tool_call_id else {}
-    calls = [call for call in group if call in ledger.unclaimed.under(call.asked.name)]
+    group = pending.by_id.under(run.tool_call_id) if run.tool_call_id else {}
+    calls = [call for call in group if call in pending.unclaimed.under(call.asked.name)]
     return max(
         calls,
         key=lambda call: (
@@ -69,13 +69,13 @@ def _match_by_id(ledger: Ledger, run: Run) -> Waiting | None:
     )
 
 
-def _match_by_name(ledger: Ledger, run: Run) -> Waiting | None:
+def _match_by_name(pending: PendingCalls, run: StartingTool) -> PendingCall | None:
     """Find a call with the tool's name and arguments.
 
     If only the name fits, return None, but mark the nearest such call as recorded.
     """
     unsure = None
-    for call in _candidates(ledger, run, run.names, _MAX_CANDIDATES):
+    for call in _candidates(pending, run, run.names, _MAX_CANDIDATES):
         if _has_same_arguments(run, call, may_lack=True):
             return call
         if unsure is None and not call.is_recorded and _is_recent(run, call):
@@ -85,10 +85,10 @@ def _match_by_name(ledger: Ledger, run: Run) -> Waiting | None:
     return None
 
 
-def _match_by_arguments(ledger: Ledger, run: Run) -> Waiting | None:
+def _match_by_arguments(pending: PendingCalls, run: StartingTool) -> PendingCall | None:
     """Find a call that the loop has mapped to a function of another name."""
-    names = tuple(name for name in ledger.unclaimed.groups if name and name not in run.names)
-    for call in _candidates(ledger, run, names[-_RECENT_CALLS:], _RECENT_CALLS, only_near=True):
+    names = tuple(name for name in pending.unclaimed.groups if name and name not in run.names)
+    for call in _candidates(pending, run, names[-_RECENT_CALLS:], _RECENT_CALLS, only_near=True):
         asked, reply = call.asked, call.reply
         if any(name in reply.offers for name in run.names) or not _has_same_arguments(run, call):
             continue
@@ -107,8 +107,12 @@ def _match_by_arguments(ledger: Ledger, run: Run) -> Waiting | None:
 
 
 def _candidates(
-    ledger: Ledger, run: Run, names: tuple[str, ...], most: int, only_near: bool = False
-) -> Iterator[Waiting]:
+    pending: PendingCalls,
+    run: StartingTool,
+    names: tuple[str, ...],
+    most: int,
+    only_near: bool = False,
+) -> Iterator[PendingCall]:
     """Yield the unclaimed calls with one of `names`, likeliest first.
 
     Those of the tool's own thread or task come first, and then others from the latest turn back.
@@ -116,7 +120,7 @@ def _candidates(
     calls = [call for call in run.latest.calls if call.asked.name in names] if run.latest else []
     others = []
     for name in names:
-        for call in islice(reversed(ledger.unclaimed.under(name)), most):
+        for call in islice(reversed(pending.unclaimed.under(name)), most):
             if only_near and not _is_recent(run, call):
                 break
             others.append(call)
@@ -125,16 +129,16 @@ def _candidates(
     for call in calls:
         # A nested tool serves only a call that its enclosing tool got from a model, as agents do.
         is_beside = run.inside in (None, call.reply.parent_id)
-        if is_beside and call in ledger.unclaimed.under(call.asked.name):
+        if is_beside and call in pending.unclaimed.under(call.asked.name):
             yield call
 
 
-def _is_recent(run: Run, call: Waiting) -> bool:
+def _is_recent(run: StartingTool, call: PendingCall) -> bool:
     """Say whether a call is from the latest response in the tool's context, or is recent."""
     return call.reply is run.latest or run.now - call.reply.at < _RECENT_SECONDS
 
 
-def _has_same_arguments(run: Run, call: Waiting, may_lack: bool = False) -> bool:
+def _has_same_arguments(run: StartingTool, call: PendingCall, may_lack: bool = False) -> bool:
     """Say whether the tool was given the arguments that the model wrote.
 
     The loop may add arguments of its own, or pass the model's as one dict, object or text. With

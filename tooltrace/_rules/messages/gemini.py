@@ -8,17 +8,17 @@ from tooltrace._model.record import Outcome
 from tooltrace._rules.messages.parts import (
     MALFORMED_CALL,
     UNLISTED,
-    Answer,
     Fields,
-    Malformed,
+    MalformedCall,
     Part,
     ResponseParser,
     ToolCallRequest,
+    ToolCallResult,
     ToolDefinition,
-    each,
+    as_sequence,
+    each_fields,
     fields,
-    listed,
-    offer,
+    make_definition,
     text,
 )
 from tooltrace._rules.outcomes import Verdict
@@ -29,7 +29,7 @@ _TOO_SLOW = Verdict(Outcome.TIMEOUT, "error_flag", "deadline_exceeded")
 
 def read(content: Fields) -> Iterator[Part]:
     """Yield the calls and results in a message."""
-    for part in each(content.get("parts")):
+    for part in each_fields(content.get("parts")):
         if call := fields(_get_either(part, "functionCall", "function_call")):
             yield ToolCallRequest(
                 text(call.get("id")), text(call.get("name")) or "", call.get("args")
@@ -41,7 +41,9 @@ def read(content: Fields) -> Iterator[Part]:
         elif ran := fields(_get_either(part, "codeExecutionResult", "code_execution_result")):
             outcome, output = ran.get("outcome"), ran.get("output") or ""
             verdict = _TOO_SLOW if outcome == "OUTCOME_DEADLINE_EXCEEDED" else None
-            yield Answer(text(ran.get("id")), output, outcome == "OUTCOME_FAILED", _CODE, verdict)
+            yield ToolCallResult(
+                text(ran.get("id")), output, outcome == "OUTCOME_FAILED", _CODE, verdict
+            )
         elif call := fields(_get_either(part, "toolCall", "tool_call")):
             yield ToolCallRequest(text(call.get("id")), _hosted_name(call), call.get("args"), True)
         elif result := fields(_get_either(part, "toolResponse", "tool_response")):
@@ -50,17 +52,19 @@ def read(content: Fields) -> Iterator[Part]:
 
 def history(request: Fields) -> Sequence[object]:
     """Return the messages of a request."""
-    return listed(request.get("contents"))
+    return as_sequence(request.get("contents"))
 
 
 def offers(request: Fields) -> Iterator[ToolDefinition]:
     """Yield the tools that a request offers."""
     if _get_either(request, "cachedContent", "cached_content"):
         yield UNLISTED
-    for tool in each(request.get("tools")):
-        for function in each(_get_either(tool, "functionDeclarations", "function_declarations")):
+    for tool in each_fields(request.get("tools")):
+        for function in each_fields(
+            _get_either(tool, "functionDeclarations", "function_declarations")
+        ):
             schema = _get_either(function, "parametersJsonSchema", "parameters_json_schema")
-            yield offer(function, schema or function.get("parameters"))
+            yield make_definition(function, schema or function.get("parameters"))
         if any(_get_either(tool, *keys) is not None for keys in _KEYS_WITH_UNLISTED_TOOLS):
             yield UNLISTED
 
@@ -68,7 +72,7 @@ def offers(request: Fields) -> Iterator[ToolDefinition]:
 _KEYS_WITH_UNLISTED_TOOLS = (("computerUse", "computer_use"), ("mcpServers", "mcp_servers"))
 
 
-def reader() -> ResponseParser:
+def new_parser() -> ResponseParser:
     """Return a new parser for one response."""
     return _GeminiParser()
 
@@ -80,18 +84,18 @@ class _GeminiParser:
         self._has_searched = False
         self._growing: ToolCallRequest | None = None
 
-    def feed(self, data: Fields) -> Iterator[Part | Malformed]:
-        for candidate in each(data.get("candidates")):
-            for part in each(fields(candidate.get("content")).get("parts")):
+    def feed(self, data: Fields) -> Iterator[Part | MalformedCall]:
+        for candidate in each_fields(data.get("candidates")):
+            for part in each_fields(fields(candidate.get("content")).get("parts")):
                 yield from self._read_part(part)
             if candidate.get("finishReason") == MALFORMED_CALL:
-                yield Malformed(text(candidate.get("finishMessage")) or "")
+                yield MalformedCall(text(candidate.get("finishMessage")) or "")
             # Unless it is asked to list its own calls, the provider shows a search only here.
             queries = fields(candidate.get("groundingMetadata")).get("webSearchQueries")
             if queries and not self._has_searched:
                 self._has_searched = True
                 yield ToolCallRequest(None, _SEARCH, {"queries": queries}, True)
-                yield Answer(None, name=_SEARCH)
+                yield ToolCallResult(None, name=_SEARCH)
 
     def _read_part(self, part: Fields) -> Iterator[Part]:
         """Yield the calls and results in a part, and add streamed arguments to the current call."""
@@ -103,7 +107,7 @@ class _GeminiParser:
                     self._growing, found.given = found, dict(fields(found.given))
                 yield found
         if self._growing is not None:
-            for piece in each(call.get("partialArgs")):
+            for piece in each_fields(call.get("partialArgs")):
                 _add_streamed_value(self._growing.given, piece)
 
 
@@ -129,15 +133,15 @@ def _add_streamed_value(holder: Any, piece: Fields) -> None:
         holder = holder[step]
 
 
-def _parse_result(result: Fields, name: str | None) -> Answer:
+def _parse_result(result: Fields, name: str | None) -> ToolCallResult:
     """Return the result in a function's or a hosted tool's response."""
     id, response = text(result.get("id")), fields(result.get("response"))
     if len(response) == 1:
         # The API takes only an object, so this key is the program's wrapping and not the tool's.
         ((key, value),) = response.items()
         if key in ("result", "output") or (key == "error" and value):
-            return Answer(id, value, key == "error", name)
-    return Answer(id, response, name=name)
+            return ToolCallResult(id, value, key == "error", name)
+    return ToolCallResult(id, response, name=name)
 
 
 def _hosted_name(part: Fields) -> str:

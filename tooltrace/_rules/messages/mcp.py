@@ -14,7 +14,7 @@ _DRAFT_TASK_KEY = "modelcontextprotocol.io/task"
 _INTERNAL_ERROR = -32603
 
 
-def as_sent(message: Any) -> Fields:
+def to_wire_format(message: Any) -> Fields:
     """Return a message, or a part of one, as the dict that is sent over the wire."""
     if hasattr(message, "model_dump"):
         message = message.model_dump(by_alias=True, exclude_none=True)
@@ -32,7 +32,7 @@ def hints_of(tool: object) -> CallContext:
     given = (
         tool.get("annotations") if isinstance(tool, dict) else getattr(tool, "annotations", None)
     )
-    if not (stated := as_sent(given)):
+    if not (stated := to_wire_format(given)):
         return NO_CONTEXT
     is_idempotent = stated.get("idempotentHint") is True
     return CallContext(risk=risk_from_annotations(stated), idempotent=is_idempotent or None)
@@ -44,7 +44,7 @@ def accepted_task(result: object) -> Fields | None:
     # Most results end here, and so are never copied.
     if type(result) is not dict and getattr(result, "content", None):
         return None
-    sent = as_sent(result)
+    sent = to_wire_format(result)
     # These are the forms of 2026-07-28, of 2025-11-25, and of the draft that FastMCP 2 follows.
     task = sent if sent.get("resultType") == "task" else fields(sent.get("task"))
     task = task or fields(fields(sent.get("_meta")).get(_DRAFT_TASK_KEY))

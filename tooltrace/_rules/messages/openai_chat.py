@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages.parts import (
     MALFORMED_CALL,
-    Answer,
     Fields,
-    Malformed,
+    MalformedCall,
     Part,
     ResponseParser,
     ToolCallRequest,
+    ToolCallResult,
     ToolDefinition,
+    as_sequence,
     content_of,
-    each,
+    each_fields,
     fields,
-    listed,
-    offer,
+    make_definition,
     text,
 )
 
@@ -24,9 +24,9 @@ from tooltrace._rules.messages.parts import (
 def read(message: Fields) -> Iterator[Part]:
     """Yield the calls and results in a message."""
     if message.get("role") in ("tool", "function"):
-        ids = listed(message.get("tool_call_ids")) or [message.get("tool_call_id")]
+        ids = as_sequence(message.get("tool_call_ids")) or [message.get("tool_call_id")]
         content, name = content_of(message.get("content")), text(message.get("name"))
-        yield from (Answer(text(id), content, name=name) for id in ids)
+        yield from (ToolCallResult(text(id), content, name=name) for id in ids)
         return
     for call in _tool_calls_in(message):
         if custom := fields(call.get("custom")):
@@ -39,17 +39,19 @@ def read(message: Fields) -> Iterator[Part]:
 
 def history(request: Fields) -> Sequence[object]:
     """Return the messages of a request."""
-    return listed(request.get("messages"))
+    return as_sequence(request.get("messages"))
 
 
 def offers(request: Fields) -> Iterator[ToolDefinition]:
     """Yield the tools that a request offers."""
-    for tool in (*each(request.get("tools")), *each(request.get("functions"))):
+    for tool in (*each_fields(request.get("tools")), *each_fields(request.get("functions"))):
         definition = fields(tool.get("function") or tool.get("custom")) or tool
-        yield offer(definition, definition.get("parameters") or definition.get("input_schema"))
+        yield make_definition(
+            definition, definition.get("parameters") or definition.get("input_schema")
+        )
 
 
-def reader() -> ResponseParser:
+def new_parser() -> ResponseParser:
     """Return a new parser for one response."""
     return _ChatParser()
 
@@ -60,8 +62,8 @@ class _ChatParser:
     def __init__(self) -> None:
         self._choices: dict[str | None, _StreamedCalls] = {}
 
-    def feed(self, data: Fields) -> Iterator[Part | Malformed]:
-        for choice in each(data.get("choices")):
+    def feed(self, data: Fields) -> Iterator[Part | MalformedCall]:
+        for choice in each_fields(data.get("choices")):
             index = text(choice.get("index"))
             if not (delta := fields(choice.get("delta"))):
                 yield from read(fields(choice.get("message")))
@@ -74,7 +76,7 @@ class _ChatParser:
                     yield from self._choices[index].release()
                 native = fields(choice.get("provider_specific_fields")) or choice
                 if MALFORMED_CALL in f"{reason} {native.get('native_finish_reason')}".upper():
-                    yield Malformed("")
+                    yield MalformedCall("")
 
 
 class _StreamedCalls:
@@ -165,4 +167,4 @@ def _starts_over(call: ToolCallRequest, more: str) -> bool:
 def _tool_calls_in(message: Fields) -> list[Fields]:
     """Return a message's `tool_calls`, or its older `function_call` in that form."""
     older = message.get("function_call")
-    return list(each(message.get("tool_calls"))) or ([{"function": older}] if older else [])
+    return list(each_fields(message.get("tool_calls"))) or ([{"function": older}] if older else [])

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from tooltrace._rules.messages.parts import (
     UNLISTED,
-    Answer,
     Fields,
     Part,
     ResponseParser,
     ToolCallRequest,
+    ToolCallResult,
     ToolDefinition,
+    as_sequence,
     content_of,
-    each,
+    each_fields,
     fields,
-    listed,
-    offer,
+    make_definition,
     qualified_name,
     text,
 )
@@ -54,7 +54,9 @@ def read(item: Fields) -> Iterator[Part]:
         key = "actions" if item.get("actions") else _BUILT_IN[kind]
         yield ToolCallRequest(id, kind.removesuffix("_call"), _arguments_in(item, key))
     elif kind in _ANSWERS:
-        yield Answer(id, _output_content(kind, item.get("output")), item.get("status") == "failed")
+        yield ToolCallResult(
+            id, _output_content(kind, item.get("output")), item.get("status") == "failed"
+        )
     elif kind in _HOSTED:
         yield from _read_hosted_call(kind, id, name, item)
     elif kind == "mcp_approval_request":
@@ -64,32 +66,34 @@ def read(item: Fields) -> Iterator[Part]:
         )
     elif kind == "mcp_approval_response" and item.get("approve") is False:
         refusal = REFUSED._replace(message=text(item.get("reason")))
-        yield Answer(text(item.get("approval_request_id")), verdict=refusal)
+        yield ToolCallResult(text(item.get("approval_request_id")), verdict=refusal)
 
 
 def history(request: Fields) -> Sequence[object]:
     """Return the input items of a request."""
-    return listed(request.get("input"))
+    return as_sequence(request.get("input"))
 
 
 def offers(request: Fields) -> Iterator[ToolDefinition]:
     """Yield the tools that a request offers."""
     if request.get("prompt"):
         yield UNLISTED
-    for tool in each(request.get("tools")):
+    for tool in each_fields(request.get("tools")):
         kind = text(tool.get("type")) or ""
         if kind == "namespace":
-            inner = each(tool.get("tools"))
-            yield from (offer(one, one.get("parameters"), tool.get("name")) for one in inner)
+            inner = each_fields(tool.get("tools"))
+            yield from (
+                make_definition(one, one.get("parameters"), tool.get("name")) for one in inner
+            )
         elif kind in ("function", "custom"):
-            yield offer(tool, tool.get("parameters"))
+            yield make_definition(tool, tool.get("parameters"))
         elif kind == "tool_search":
             yield UNLISTED
         else:
             yield ToolDefinition("computer" if kind.startswith("computer") else kind)
 
 
-def reader() -> ResponseParser:
+def new_parser() -> ResponseParser:
     """Return a new parser for one response."""
     return _ResponsesParser()
 
@@ -106,7 +110,7 @@ class _ResponsesParser:
         else:
             response = fields(data.get("response")) or data
             is_running = response.get("status") in ("queued", "in_progress")
-            items = [] if is_running else list(each(response.get("output")))
+            items = [] if is_running else list(each_fields(response.get("output")))
         known = self._seen.copy()
         for item in items:
             key = repr([item.get(name) for name in ("type", "id", "call_id", "name", "arguments")])
@@ -123,12 +127,12 @@ def _read_hosted_call(kind: str, id: str | None, name: str, item: Fields) -> Ite
     yield ToolCallRequest(id, name or kind.removesuffix("_call"), arguments, True, server)
     if error := item.get("error"):
         report = fields(error).get("message") or fields(error).get("content") or error
-        yield Answer(id, content_of(report), is_error=True)
+        yield ToolCallResult(id, content_of(report), is_error=True)
     elif status in _FAILED:
-        yield Answer(id, f"The provider reports the call as {status}", is_error=True)
+        yield ToolCallResult(id, f"The provider reports the call as {status}", is_error=True)
     elif status in (None, "completed"):
         content = item.get(result or "")
-        yield Answer(id, NO_RESULT if content is None else content)
+        yield ToolCallResult(id, NO_RESULT if content is None else content)
 
 
 def _arguments_in(item: Fields, key: str) -> Fields:
@@ -139,7 +143,7 @@ def _arguments_in(item: Fields, key: str) -> Fields:
 
 def _output_content(kind: str, output: object) -> object:
     """Return a result's content. A shell's becomes an exit code and output for the rules."""
-    if kind != "shell_call_output" or not (runs := list(each(output))):
+    if kind != "shell_call_output" or not (runs := list(each_fields(output))):
         return content_of(output)
     # One call runs several commands. The first that failed speaks for it.
     for run in runs:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from tooltrace._rules.messages import anthropic, gemini, openai_chat, openai_responses
-from tooltrace._rules.messages.parts import Answer, Part, ToolCallRequest, fields
+from tooltrace._rules.messages.parts import Part, ToolCallRequest, ToolCallResult, fields
 
 _Note = TypeVar("_Note")
 _MAX_OPEN = 1000
@@ -15,7 +15,7 @@ class CallAndResult(NamedTuple, Generic[_Note]):
     """A model's call with the result that answered it."""
 
     asked: ToolCallRequest
-    answer: Answer
+    answer: ToolCallResult
     # What was given with the call, such as its time and its model.
     note: _Note
 
@@ -57,14 +57,14 @@ class Pairing(Generic[_Note]):
         """Return the calls that are still open, each with its note."""
         return [(asked, note) for _, asked, note in self._open]
 
-    def answer(self, answer: Answer) -> CallAndResult[_Note] | None:
+    def answer(self, answer: ToolCallResult) -> CallAndResult[_Note] | None:
         """Close the call that a result answers, and return the pair, or None if no call fits."""
         self._turn += 1
         fitting: list[tuple[int, ToolCallRequest, _Note]] = []
         for entry in reversed(self._open):
             if fitting and entry[0] != fitting[0][0]:
                 break
-            if answers(answer, entry[1]):
+            if is_result_of(answer, entry[1]):
                 fitting.insert(0, entry)
         if not fitting:
             return None
@@ -73,7 +73,7 @@ class Pairing(Generic[_Note]):
         return CallAndResult(entry[1], answer, entry[2])
 
 
-def answers(answer: Answer, asked: ToolCallRequest) -> bool:
+def is_result_of(answer: ToolCallResult, asked: ToolCallRequest) -> bool:
     """Say whether a result fits a call: by id if both have one, and else by name."""
     if answer.id and asked.id:
         return answer.id == asked.id
@@ -90,7 +90,7 @@ def read_message(message: object) -> list[Part]:
     return list(openai_chat.read(held)) or list(anthropic.read(held))
 
 
-def pair(messages: Iterable[object]) -> Iterator[CallAndResult[int]]:
+def pair_calls(messages: Iterable[object]) -> Iterator[CallAndResult[int]]:
     """Yield each answered call, with the index of the message that asked for it."""
     pairing: Pairing[int] = Pairing()
     for index, message in enumerate(messages):

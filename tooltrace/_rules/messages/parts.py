@@ -32,7 +32,7 @@ class ToolCallRequest:
         return "".join(self.pieces) if self.pieces else self.given
 
 
-class Answer(NamedTuple):
+class ToolCallResult(NamedTuple):
     """A call's result. Without a verdict, the rules judge the content and the error flag."""
 
     id: str | None
@@ -42,7 +42,7 @@ class Answer(NamedTuple):
     verdict: Verdict | None = None
 
 
-class Malformed(NamedTuple):
+class MalformedCall(NamedTuple):
     """A call that the provider could not parse, and what the provider said about it."""
 
     report: str
@@ -57,7 +57,7 @@ class ToolDefinition(NamedTuple):
     mcp_server: str | None = None
 
 
-Part = ToolCallRequest | Answer
+Part = ToolCallRequest | ToolCallResult
 UNLISTED = ToolDefinition(None)
 # Gemini's reason for ending a response, which gateways pass on.
 MALFORMED_CALL = "MALFORMED_FUNCTION_CALL"
@@ -66,7 +66,7 @@ MALFORMED_CALL = "MALFORMED_FUNCTION_CALL"
 class ResponseParser(Protocol):
     """Reads one response, whole or event by event."""
 
-    def feed(self, data: Fields) -> Iterable[Part | Malformed]:
+    def feed(self, data: Fields) -> Iterable[Part | MalformedCall]:
         """Yield each call once, when its name is whole. Later events add to its arguments."""
 
 
@@ -76,7 +76,7 @@ class Provider(Protocol):
     def read(self, message: Fields) -> Iterable[Part]: ...
     def history(self, request: Fields) -> Sequence[object]: ...
     def offers(self, request: Fields) -> Iterable[ToolDefinition]: ...
-    def reader(self) -> ResponseParser: ...
+    def new_parser(self) -> ResponseParser: ...
 
 
 def fields(value: object) -> Fields:
@@ -91,7 +91,7 @@ def fields(value: object) -> Fields:
     return instance_attributes(value) | (getattr(value, "__pydantic_extra__", None) or {})
 
 
-def listed(value: object) -> Sequence[object]:
+def as_sequence(value: object) -> Sequence[object]:
     """Return a list or tuple unchanged, and an empty tuple for anything else.
 
     An iterator is left alone, since reading it would take its items from its owner.
@@ -99,9 +99,9 @@ def listed(value: object) -> Sequence[object]:
     return value if isinstance(value, list | tuple) else ()
 
 
-def each(value: object) -> Iterator[Fields]:
+def each_fields(value: object) -> Iterator[Fields]:
     """Yield the fields of each item of a list."""
-    return map(fields, listed(value))
+    return map(fields, as_sequence(value))
 
 
 def text(value: object) -> str | None:
@@ -109,7 +109,7 @@ def text(value: object) -> str | None:
     return str(value) if isinstance(value, str | int) and value != "" else None
 
 
-def offer(definition: Fields, schema: object, prefix: object = None) -> ToolDefinition:
+def make_definition(definition: Fields, schema: object, prefix: object = None) -> ToolDefinition:
     """Return a tool's definition, with `prefix` and a dot before its name if there is one."""
     name = qualified_name(prefix, definition.get("name"))
     return ToolDefinition(name or None, text(definition.get("description")), fields(schema) or None)
@@ -122,7 +122,7 @@ def qualified_name(*names: object) -> str:
 
 def content_of(value: object) -> object:
     """Return a result's content. A list of nothing but text blocks becomes their joined text."""
-    blocks = list(each(value))
+    blocks = list(each_fields(value))
     kinds = ("text", "input_text", "output_text")
     if blocks and all(b.get("type") in kinds and isinstance(b.get("text"), str) for b in blocks):
         return "\n".join(block["text"] for block in blocks)

@@ -3,19 +3,19 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tooltrace._rules.messages.misfits import judge_arguments
+from tooltrace._rules.messages.argument_validation import judge_arguments
 from tooltrace._rules.messages.parts import (
     UNLISTED,
-    Answer,
     Fields,
     Provider,
     ToolCallRequest,
-    each,
+    ToolCallResult,
+    as_sequence,
+    each_fields,
     fields,
-    listed,
     text,
 )
-from tooltrace._rules.messages.waiting import Offers, Reply
+from tooltrace._rules.messages.pending_calls import ModelResponse, Offers
 from tooltrace._rules.outcomes import Verdict
 from tooltrace._rules.outcomes.verdict import UNKNOWN
 
@@ -53,36 +53,38 @@ def with_added_tools(offers: Offers, provider: Provider, request: Fields) -> Off
 
     This reads the whole history, so call it only for a name that is not on offer.
     """
-    for message in each(provider.history(request)):
-        if any(part.get("type") in _ADDING for part in (message, *each(message.get("content")))):
+    for message in each_fields(provider.history(request)):
+        if any(
+            part.get("type") in _ADDING for part in (message, *each_fields(message.get("content")))
+        ):
             return {**offers, None: UNLISTED}
     return offers
 
 
 def loaded_tools(history: Sequence[object]) -> Iterator[object]:
     """Yield the name or the definition of each tool that a search or a message has loaded."""
-    for message in each(history):
-        for part in (message, *each(message.get("content"))):
+    for message in each_fields(history):
+        for part in (message, *each_fields(message.get("content"))):
             kind = part.get("type")
             if kind in ("tool_search_output", "additional_tools"):
-                yield from listed(part.get("tools"))
+                yield from as_sequence(part.get("tools"))
             elif kind == "tool_addition":
                 tool = fields(part.get("tool"))
                 yield tool.get("definition") or text(tool.get("name"))
             elif kind in ("tool_search_tool_result", "tool_result"):
                 content = part.get("content")
-                for found in each(fields(content).get("tool_references") or content):
+                for found in each_fields(fields(content).get("tool_references") or content):
                     if found.get("type") == "tool_reference":
                         yield text(found.get("tool_name"))
 
 
-def forcing(request: Fields) -> tuple[bool, bool]:
+def read_tool_choice(request: Fields) -> tuple[bool, bool]:
     """Say whether the model has to call a tool, and whether the request says which."""
     choice = request.get("tool_choice")
     config = fields(fields(request.get("toolConfig")).get("functionCallingConfig"))
     mode = config.get("mode") or fields(choice).get("type") or choice
     is_named = mode in _NAMING or bool(fields(request.get("function_call")))
-    is_named |= mode == "ANY" and len(listed(config.get("allowedFunctionNames"))) == 1
+    is_named |= mode == "ANY" and len(as_sequence(config.get("allowedFunctionNames"))) == 1
     return is_named or mode in _FORCING, is_named
 
 
@@ -92,12 +94,14 @@ def has_choices(request: Fields) -> bool:
     return isinstance(count, int) and count > 1
 
 
-def is_output_tool(name: str, reply: Reply) -> bool:
+def is_output_tool(name: str, reply: ModelResponse) -> bool:
     """Say whether a call is the forced one by which a framework collects structured output."""
     return reply.was_forced and name.startswith(OUTPUT_TOOLS)
 
 
-def is_structured_output(name: str, answer: Answer, reply: Reply, following: Reply) -> bool:
+def is_structured_output(
+    name: str, answer: ToolCallResult, reply: ModelResponse, following: ModelResponse
+) -> bool:
     """Say whether a call was structured output, and no use of a tool.
 
     Output is mostly answered only when it is wrong, so recorded as a tool it would always fail.
@@ -108,7 +112,9 @@ def is_structured_output(name: str, answer: Answer, reply: Reply, following: Rep
     return is_closed or is_output_tool(name, reply)
 
 
-def may_be_output(answer: Answer, is_mistake: bool, reply: Reply, following: Reply) -> bool:
+def may_be_output(
+    answer: ToolCallResult, is_mistake: bool, reply: ModelResponse, following: ModelResponse
+) -> bool:
     """Say whether the one tool that must be called was refused, and is being asked for again.
 
     That is how output is corrected, but a real tool's first call may go the same way.
@@ -119,7 +125,7 @@ def may_be_output(answer: Answer, is_mistake: bool, reply: Reply, following: Rep
     return is_mistake or _ABOUT_VALIDATION.search(said) is not None
 
 
-def tool_meant(report: str, offers: Offers) -> str | None:
+def intended_tool(report: str, offers: Offers) -> str | None:
     """Return the offered tool that a malformed call was for, if the provider's report shows it.
 
     The report quotes the model, as in `print(default_api.find(order=` or `call:find{order`.

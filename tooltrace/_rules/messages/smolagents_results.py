@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tooltrace._rules.messages.parts import Answer, ToolCallRequest, content_of, fields
+from tooltrace._rules.messages.parts import ToolCallRequest, ToolCallResult, content_of, fields
 from tooltrace._rules.outcomes import NO_RESULT
 
 # A plan, and the order to follow it, may come after the results.
@@ -17,7 +17,7 @@ _RAISED = re.compile(
 
 def find_results(
     history: Sequence[object], calls: Sequence[ToolCallRequest]
-) -> list[tuple[ToolCallRequest, Answer]]:
+) -> list[tuple[ToolCallRequest, ToolCallResult]]:
     """Return each of the model's latest calls for which the end of `history` has a result."""
     for at in reversed(range(max(0, len(history) - _MESSAGES_BACK), len(history))):
         if fields(history[at]).get("role") != "user":
@@ -36,7 +36,9 @@ def find_results(
     return []
 
 
-def _split_results(said: str, calls: list[ToolCallRequest]) -> list[tuple[ToolCallRequest, Answer]]:
+def _split_results(
+    said: str, calls: list[ToolCallRequest]
+) -> list[tuple[ToolCallRequest, ToolCallResult]]:
     """Give each call its part of an observation, which joins results in the order of their ids.
 
     If the lines do not match the calls one to one, each result is unknown.
@@ -47,13 +49,15 @@ def _split_results(said: str, calls: list[ToolCallRequest]) -> list[tuple[ToolCa
         results = [NO_RESULT] * len(calls)
     found = zip(calls, results, strict=True)
     return [
-        (call, Answer(call.id, result)) for call, result in found if call.name != "final_answer"
+        (call, ToolCallResult(call.id, result))
+        for call, result in found
+        if call.name != "final_answer"
     ]
 
 
 def _match_failure(
     said: str, calls: Sequence[ToolCallRequest]
-) -> list[tuple[ToolCallRequest, Answer]]:
+) -> list[tuple[ToolCallRequest, ToolCallResult]]:
     """Return the one call that an error message is about, with that error as its result.
 
     smolagents reports only the first failure of a turn, and nothing of the other calls.
@@ -62,7 +66,7 @@ def _match_failure(
         calls, said = [call for call in calls if call.name == raised[1]], raised[2]
     elif said.startswith("Unknown tool "):
         calls = [call for call in calls if said.startswith(f"Unknown tool {call.name},")]
-    return [(calls[0], Answer(calls[0].id, said, is_error=True))] if len(calls) == 1 else []
+    return [(calls[0], ToolCallResult(calls[0].id, said, is_error=True))] if len(calls) == 1 else []
 
 
 def _message_text(message: object) -> str:

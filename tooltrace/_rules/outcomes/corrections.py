@@ -14,9 +14,9 @@ from tooltrace._model.record import FAILURES, FIELDS, PRESUMED_RULES, CallRecord
 from tooltrace._rules.masking import result_text
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes.opening_patterns import OPENINGS
-from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.reasons import failure_verdict
 from tooltrace._rules.outcomes.short_reply_patterns import SHORT_REPLIES
-from tooltrace._rules.outcomes.uncorrected import Uncorrected, fingerprint
+from tooltrace._rules.outcomes.uncorrected import UncorrectedVerdict, fingerprint
 from tooltrace._rules.outcomes.verdict import FLAG_RULE, MAX_MESSAGE, SUCCESS, Verdict
 
 CONFIG_RULE = "config"
@@ -58,7 +58,7 @@ def list_for(outcome: str, expected: bool | None) -> str:
     return "expected" if expected and outcome == Outcome.ERROR else str(outcome)
 
 
-def ends_of(content: object) -> tuple[str, str]:
+def head_and_tail(content: object) -> tuple[str, str]:
     """Return the head of a result as text, long enough for a message, and its tail."""
     if type(content) is bytes or type(content) is bytearray:
         return result_text(content[:MAX_MESSAGE]), result_text(content[-END_CHARS:])
@@ -99,7 +99,7 @@ def correct_stored(
 
     `verdict` is the one from before any correction, and `note` is the call's `uncorrected_verdict`.
     """
-    earlier = Uncorrected.parse(note)
+    earlier = UncorrectedVerdict.parse(note)
     return correct(verdict, rules, (preview, ""), earlier.cause if earlier else None)
 
 
@@ -111,30 +111,30 @@ def verdict_of(record: CallRecord) -> Verdict:
     return Verdict(record.outcome, record.outcome_rule, *details, expected=expected)
 
 
-def uncorrected(stated: Verdict, note: str | None, message: str | None) -> Verdict:
+def verdict_before_correction(stated: Verdict, note: str | None, message: str | None) -> Verdict:
     """Return a stored call's verdict from before any correction, given its `uncorrected_` fields.
 
     Only an `error` shows whether text alone caused it. Other outcomes keep the text rule's name
     even when the framework flagged the result.
     """
-    earlier = Uncorrected.parse(note)
+    earlier = UncorrectedVerdict.parse(note)
     verdict = earlier.verdict(stated.message or message) if earlier else stated
     is_guess = verdict.outcome is Outcome.ERROR and verdict.rule in TEXT_RULES
     return verdict._replace(is_guess=is_guess)
 
 
-def folded(text: str) -> str:
+def normalize_phrase(text: str) -> str:
     """Return text as the lists compare it: in NFC, without case, and with single spaces."""
     return " ".join(normalize("NFC", text).casefold().split())
 
 
-_normalize_cached = lru_cache(1024)(folded)
+_normalize_cached = lru_cache(1024)(normalize_phrase)
 
 
 @lru_cache(1024)
 def phrase_fingerprint(phrase: str) -> str:
     """Return the letters by which a record names the phrase that corrected it."""
-    return fingerprint(folded(phrase))
+    return fingerprint(normalize_phrase(phrase))
 
 
 def _find_listed_phrase(
@@ -144,7 +144,7 @@ def _find_listed_phrase(
     text = "\0".join((message[:END_CHARS], message[-END_CHARS:], head[:END_CHARS], tail))
     if "\\" in text:
         text += "\0" + _json_escape().sub(_unescape, text)
-    text = folded(text)
+    text = normalize_phrase(text)
     for name in LISTS:
         for phrase in getattr(rules, name):
             if _normalize_cached(phrase) in text or (
@@ -160,10 +160,12 @@ def _verdict_from_list(name: str, phrase: str, before: Verdict, head: str) -> Ve
         return _ACCEPTED
     message = before.message or head
     # A record keeps only the start of a message, which must show why the call failed.
-    is_in_view = _normalize_cached(phrase) in folded(message[: FIELDS["error_message"].limit])
+    is_in_view = _normalize_cached(phrase) in normalize_phrase(
+        message[: FIELDS["error_message"].limit]
+    )
     message = message if is_in_view or before.message else phrase
     error_type = before.error_type if before.outcome in FAILURES else None
-    verdict = explain(CONFIG_RULE, message, error_type=error_type, outcome=outcome)
+    verdict = failure_verdict(CONFIG_RULE, message, error_type=error_type, outcome=outcome)
     if outcome is Outcome.INVALID_ARGS and before.invalid_fields:
         return verdict._replace(invalid_fields=before.invalid_fields)
     return verdict._replace(expected=name == "expected")

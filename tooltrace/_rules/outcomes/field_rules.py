@@ -8,7 +8,7 @@ from tooltrace._rules.masking.introspection import instance_attributes
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import validation
 from tooltrace._rules.outcomes.envelopes import first_text
-from tooltrace._rules.outcomes.reasons import explain, outcome_of
+from tooltrace._rules.outcomes.reasons import failure_verdict, outcome_of
 from tooltrace._rules.outcomes.shell import judge_exit
 from tooltrace._rules.outcomes.text_rules import judge_text
 from tooltrace._rules.outcomes.verdict import MAX_ERROR_TYPE, MAX_MESSAGE, SUCCESS, Verdict
@@ -109,7 +109,7 @@ def judge_body(fields: dict[Any, Any]) -> Verdict:
         message, names = validation.summary_of(problems), validation.fields_of(problems)
         return Verdict(Outcome.INVALID_ARGS, "message_field", "http_422", message, names)
     if type(fault) is dict and (message := _first_text(fault, ("faultstring",))):
-        return explain("message_field", message)
+        return failure_verdict("message_field", message)
     # A book or a ticket has a title too, so one counts only if it opens with a status's number.
     title = _first_text(fields, ("title",))
     if title and not title[:3].isdecimal():
@@ -210,7 +210,7 @@ def _failure_from_fields(
     error_type = error_type or next(filter(None, map(_as_error_type, codes)), None)
     if outcome is None and error_type and outcome_of(error_type) is Outcome.TIMEOUT:
         outcome = Outcome.TIMEOUT
-    return explain(rule, message, error_type=error_type, outcome=outcome)
+    return failure_verdict(rule, message, error_type=error_type, outcome=outcome)
 
 
 def _as_error_type(code: object) -> str | None:

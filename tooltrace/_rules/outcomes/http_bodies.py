@@ -7,7 +7,7 @@ in that it is longer, and has a title of its own.
 import re
 
 from tooltrace._rules.masking.lazy_pattern import lazy
-from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.reasons import failure_verdict
 from tooltrace._rules.outcomes.verdict import Verdict
 
 RULE = "http_error"
@@ -113,7 +113,9 @@ def judge_markup(text: str) -> Verdict | None:
         said = {name.lower(): value for name, value in _xml_field().findall(head)}
         code = said.get("code", "")
         is_a_name = code.isascii() and code.isalpha() and len(code) < 60
-        return explain(RULE, ": ".join(said.values()), error_type=code if is_a_name else None)
+        return failure_verdict(
+            RULE, ": ".join(said.values()), error_type=code if is_a_name else None
+        )
     if (heading := _heading().search(lower)) is None:
         return None
     title = " ".join(heading[1].split())
@@ -128,7 +130,7 @@ def judge_markup(text: str) -> Verdict | None:
     # The page's other words differ with each request, and would split one error into many.
     start, end = heading.span(1)
     shown = head[start:end] if len(head) == len(lower) else heading[1]
-    return explain(RULE, " ".join(shown.split()), error_type=status_in(title))
+    return failure_verdict(RULE, " ".join(shown.split()), error_type=status_in(title))
 
 
 def status_in(lower: str) -> str | None:

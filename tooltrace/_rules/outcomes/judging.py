@@ -10,7 +10,7 @@ from tooltrace._model.record import Outcome
 from tooltrace._rules.masking import message_text
 from tooltrace._rules.outcomes.envelopes import Unwrapped
 from tooltrace._rules.outcomes.exceptions import judge_bad_arguments, judge_exception
-from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.reasons import failure_verdict
 from tooltrace._rules.outcomes.results import judge_unwrapped
 from tooltrace._rules.outcomes.verdict import RETURNED_ERROR, SUCCESS, Verdict
 
@@ -91,7 +91,7 @@ def judge_rejection(given: Outcome | str, reason: str | BaseException | None) ->
     outcome = Outcome(given)
     if outcome is Outcome.INVALID_ARGS and isinstance(reason, BaseException):
         return judge_bad_arguments(reason)
-    return explain("rejected", str(reason or ""), error_type=outcome.value, outcome=outcome)
+    return failure_verdict("rejected", str(reason or ""), error_type=outcome.value, outcome=outcome)
 
 
 def _error_if_verdict(answer: object, content: object) -> Verdict:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tooltrace._model.record import Risk
-from tooltrace._rules.outcomes.reasons import explain, outcome_of
+from tooltrace._rules.outcomes.reasons import failure_verdict, outcome_of
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT, Verdict
 
 _INVALID_PARAMS = -32602
@@ -34,4 +34,4 @@ def judge_protocol_error(code: int, message: str) -> Verdict:
     # The protocol has one code for an unknown tool and for bad arguments, so the words decide.
     outcome = outcome_of(f"MCP error {code}: {message}" if code == _INVALID_PARAMS else message)
     error_type = f"code_{code}" if abs(code) < 100_000 else "code_other"
-    return explain("protocol_error", message, error_type=error_type, outcome=outcome)
+    return failure_verdict("protocol_error", message, error_type=error_type, outcome=outcome)

@@ -153,7 +153,7 @@ _bad_edit = lazy(f"{_LABEL}(?:{BAD_EDIT})")
 _bare_label = lazy(r"(?i)\W{0,8}(?:observation|result|(?:tool_use_)?error|错误)\W{0,8}\n", 0)
 
 
-def explain(
+def failure_verdict(
     rule: str, text: str, *, error_type: str | None = None, outcome: Outcome | None = None
 ) -> Verdict:
     """Return the verdict on a call that `rule` found to have failed with the message `text`.

@@ -16,7 +16,7 @@ from tooltrace._rules.outcomes.field_rules import (
     judge_body,
     judge_fields,
 )
-from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.reasons import failure_verdict
 from tooltrace._rules.outcomes.shell import judge_closing, judge_later_blocks
 from tooltrace._rules.outcomes.structure_parser import StructureParser
 from tooltrace._rules.outcomes.text_rules import judge_text
@@ -65,7 +65,7 @@ def judge_unwrapped(result: Unwrapped, is_error: bool = False) -> Verdict:
 def _as_flagged(verdict: Verdict, content: object) -> Verdict:
     """Turn the verdict on a flagged result into a failure, keeping any more exact outcome."""
     if verdict.outcome is Outcome.OK:
-        return explain(FLAG_RULE, _opening_text(content))
+        return failure_verdict(FLAG_RULE, _opening_text(content))
     return verdict._replace(rule=FLAG_RULE) if verdict.outcome is Outcome.ERROR else verdict
 
 

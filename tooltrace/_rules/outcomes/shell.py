@@ -5,7 +5,7 @@ from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes.reasons import (
     CLASS_NAME,
     INTERRUPTION,
-    explain,
+    failure_verdict,
     is_bad_edit,
     reports_timeout,
 )
@@ -125,7 +125,7 @@ def judge_header(text: str) -> Verdict | None:
         if found and found["code"]:
             return judge_exit(int(found["code"]), text)
         if found and found["stalled"]:
-            return explain("timed_out", text, outcome=Outcome.TIMEOUT)
+            return failure_verdict("timed_out", text, outcome=Outcome.TIMEOUT)
         if line is not first and (found is None or found["footer"] is None):
             break
     return None
@@ -142,9 +142,9 @@ def judge_closing(text: str) -> Verdict | None:
         if found["code"]:
             return judge_exit(int(found["code"]), text)
         if found["stalled"]:
-            return explain("timed_out", line, outcome=Outcome.TIMEOUT)
+            return failure_verdict("timed_out", line, outcome=Outcome.TIMEOUT)
         if found["stopped"]:
-            return explain(INTERRUPTED, line, outcome=Outcome.CANCELLED)
+            return failure_verdict(INTERRUPTED, line, outcome=Outcome.CANCELLED)
         if found["raised"]:
             # A log that happens to end in a traceback was read successfully.
             crashed = _frame().search(rest) and not _timestamp().match(text)
@@ -180,17 +180,17 @@ def judge_exit(code: int, output: str) -> Verdict:
     if was_killed and (late := next(filter(reports_timeout, notices), None)):
         outcome, cause = Outcome.TIMEOUT, late
     elif stop := next((line for line in notices if _is_stop_notice(line, was_killed)), None):
-        return explain(INTERRUPTED, stop, outcome=Outcome.CANCELLED)
+        return failure_verdict(INTERRUPTED, stop, outcome=Outcome.CANCELLED)
     elif code in _CTRL_C:
-        return explain(INTERRUPTED, f"Exit code {code}", outcome=Outcome.CANCELLED)
+        return failure_verdict(INTERRUPTED, f"Exit code {code}", outcome=Outcome.CANCELLED)
     elif code == _GNU_TIMEOUT:
         outcome = Outcome.TIMEOUT
     elif notices and is_bad_edit(notices[0]):
-        return explain("editor_error", notices[0], outcome=Outcome.INVALID_ARGS)
+        return failure_verdict("editor_error", notices[0], outcome=Outcome.INVALID_ARGS)
     elif notices and _exception_line().match(notices[-1]):
         cause = notices[-1]  # Of a chain of exceptions, the last one ended the program.
     cause = cause or _pick_failing_line(lines)
-    return explain(
+    return failure_verdict(
         "exit_code",
         f"Exit code {code}: {cause}" if cause else f"Exit code {code}",
         error_type=f"exit_code_{code}" if abs(code) < 256 else "exit_code_other",
@@ -204,11 +204,13 @@ def judge_traceback(text: str) -> Verdict:
     frames = list(_frame().finditer(tail))
     raised = _raised().search(tail, frames[-1].end() if frames else 0)
     if raised is None:
-        return explain("traceback", text, outcome=Outcome.ERROR)
+        return failure_verdict("traceback", text, outcome=Outcome.ERROR)
     if raised[1] == "KeyboardInterrupt":
-        return explain(INTERRUPTED, raised[1], outcome=Outcome.CANCELLED)
+        return failure_verdict(INTERRUPTED, raised[1], outcome=Outcome.CANCELLED)
     outcome = Outcome.TIMEOUT if reports_timeout(raised[1]) else Outcome.ERROR
-    return explain("traceback", tail[raised.start() :], error_type=raised[1], outcome=outcome)
+    return failure_verdict(
+        "traceback", tail[raised.start() :], error_type=raised[1], outcome=outcome
+    )
 
 
 def _tail_lines(text: str) -> str:
@@ -225,7 +227,7 @@ def _judge_last_section(text: str) -> Verdict | None:
         return None
     heading, *lines = section[0].strip().lower().splitlines()
     if _timeout_banner().match(heading):
-        return explain("timed_out", section[0], outcome=Outcome.TIMEOUT)
+        return failure_verdict("timed_out", section[0], outcome=Outcome.TIMEOUT)
     if len(lines) == 1 and lines[0].lstrip("-").isdigit():
         lines = [f"{heading.strip('=-# ')}: {lines[0]}"]  # The heading is the number's label.
     # Under a heading such as "stdout" the lines are the program's, and may say anything.

@@ -8,7 +8,7 @@ from tooltrace._model.record import Outcome
 from tooltrace._rules.masking.lazy_pattern import lazy
 from tooltrace._rules.outcomes import cue_words, http_bodies, shell
 from tooltrace._rules.outcomes.opening_patterns import OPENINGS
-from tooltrace._rules.outcomes.reasons import CLASS_NAME, explain
+from tooltrace._rules.outcomes.reasons import CLASS_NAME, failure_verdict
 from tooltrace._rules.outcomes.short_reply_patterns import SHORT_REPLIES
 from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, SUCCESS, Verdict
 
@@ -119,7 +119,7 @@ def judge_text(text: str) -> Verdict:
         return closing
     if found is None:
         if _exception_name().match(head):
-            return explain("exception_name", text)
+            return failure_verdict("exception_name", text)
         # `str(KeyError(...))` puts the whole message in quotes.
         if lower.count("'") == 2 and lower[0] == lower[-1] == "'":
             lower = lower[1:-1]
@@ -132,7 +132,7 @@ def judge_text(text: str) -> Verdict:
     if _is_false_alarm(rule, head, found.end()):
         return SUCCESS
     status = http_bodies.status_in(lower) if rule == http_bodies.RULE else None
-    return explain(rule, text, error_type=status, outcome=_OUTCOMES.get(rule))
+    return failure_verdict(rule, text, error_type=status, outcome=_OUTCOMES.get(rule))
 
 
 def _judge_markup_or_header(text: str, lower: str) -> Verdict | None:

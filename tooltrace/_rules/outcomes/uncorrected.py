@@ -1,7 +1,7 @@
 """The note of the verdict that `tooltrace.toml` overruled, by which a reader undoes a correction.
 
-A record holds it as `uncorrected_verdict`: the fields of `Uncorrected` with a space between them,
-and a dash for each that is empty. The stores take it apart in SQL.
+A record holds it as `uncorrected_verdict`: the fields of `UncorrectedVerdict` with a space between
+them, and a dash for each that is empty. The stores take it apart in SQL.
 """
 
 from hashlib import blake2b
@@ -17,7 +17,7 @@ EXPECTED = "expected"
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
-class Uncorrected(NamedTuple):
+class UncorrectedVerdict(NamedTuple):
     """The verdict that a call had before `tooltrace.toml` corrected it, and what corrected it."""
 
     outcome: str
@@ -33,14 +33,16 @@ class Uncorrected(NamedTuple):
     error_type: str | None
 
     @classmethod
-    def of(cls, verdict: Verdict, cause: str | None, folder: str | None = None) -> "Uncorrected":
+    def from_verdict(
+        cls, verdict: Verdict, cause: str | None, folder: str | None = None
+    ) -> "UncorrectedVerdict":
         """Return the note of a verdict whose `expected` is decided and whose type is masked."""
         rule = verdict.rule and "_".join(verdict.rule[:MAX_ERROR_TYPE].split())
         expected = EXPECTED if verdict.expected else None
         return cls(verdict.outcome.value, rule, expected, cause, folder, verdict.error_type)
 
     @classmethod
-    def parse(cls, text: str | None) -> "Uncorrected | None":
+    def parse(cls, text: str | None) -> "UncorrectedVerdict | None":
         """Return the note, or None if the text is not one."""
         outcome, *rest = (text or "").split(" ", len(cls._fields) - 1)
         if outcome not in list(Outcome) or len(rest) < len(cls._fields) - 1:

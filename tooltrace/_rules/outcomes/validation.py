@@ -8,7 +8,7 @@ from tooltrace._rules.masking.introspection import class_names, instance_attribu
 from tooltrace._rules.masking.lazy_pattern import lazy
 
 # A dotted field name, empty for the arguments as a whole, and what was expected of it.
-Problem = tuple[str, str]
+FieldProblem = tuple[str, str]
 
 _MAX_PROBLEMS = 50
 _MAX_FIELDS = 10
@@ -39,7 +39,7 @@ _missing_properties = lazy(r"(?:missing|additional) properties:? \[([^\]\n]{1,50
 _missing_arguments = lazy(r"required (?:positional|keyword-only) arguments?: ([^\n]{1,500})")
 
 
-def problems_in_error(error: BaseException) -> list[Problem]:
+def problems_in_error(error: BaseException) -> list[FieldProblem]:
     """Return the problems of a pydantic error, version 1 or 2, and none for any other."""
     names = class_names(error)
     if _PYDANTIC_ERRORS.isdisjoint(names):
@@ -55,7 +55,7 @@ def problems_in_error(error: BaseException) -> list[Problem]:
     ]
 
 
-def problems_in_schema_error(error: BaseException) -> list[Problem]:
+def problems_in_schema_error(error: BaseException) -> list[FieldProblem]:
     """Return the problem of a jsonschema error, whose own text quotes the value."""
     if "jsonschema.ValidationError" not in class_names(error):
         return []
@@ -69,7 +69,7 @@ def problems_in_schema_error(error: BaseException) -> list[Problem]:
     return [_make_problem(place, f"Input should match {keyword} {held['validator_value']!r:.200}")]
 
 
-def problems_in_entries(entries: list[Any]) -> list[Problem]:
+def problems_in_entries(entries: list[Any]) -> list[FieldProblem]:
     """Return the problems of a pydantic error that was sent as JSON, as FastAPI sends it."""
     return [
         _make_problem([str(part) for part in place[1:] or place if type(part) is str], expected)
@@ -80,7 +80,7 @@ def problems_in_entries(entries: list[Any]) -> list[Problem]:
     ]
 
 
-def problems_in_text(text: str) -> list[Problem]:
+def problems_in_text(text: str) -> list[FieldProblem]:
     """Return the problems that pydantic or LangGraph wrote into a message."""
     if text.startswith("Error invoking tool"):
         entries = _langgraph_entry().findall(text.partition(" with error:\n")[2])
@@ -104,12 +104,12 @@ def fields_in_prose(text: str) -> tuple[str, ...]:
     return _first_distinct("".join(groups) for groups in _named_in_prose().findall(text))
 
 
-def fields_of(problems: list[Problem]) -> tuple[str, ...]:
+def fields_of(problems: list[FieldProblem]) -> tuple[str, ...]:
     """Return the names of the first few fields that have a problem."""
     return _first_distinct(field for field, _ in problems)
 
 
-def summary_of(problems: list[Problem]) -> str:
+def summary_of(problems: list[FieldProblem]) -> str:
     """Return the first few problems as one message: `field: what was expected; ...`."""
     lines = (f"{field}: {expected}" if field else expected for field, expected in problems)
     return "; ".join(list(dict.fromkeys(lines))[:_MAX_FIELDS])
@@ -120,7 +120,7 @@ def without_inputs(text: str) -> str:
     return _input_value().sub("]", text) if "input_value=" in text else text
 
 
-def _make_problem(place: Sequence[object], expected: str, kind: str = "") -> Problem:
+def _make_problem(place: Sequence[object], expected: str, kind: str = "") -> FieldProblem:
     """Return the problem at a validator's location, without words that may quote the value."""
     parts = [str(part) for part in place]
     field = ".".join(part for at, part in enumerate(parts) if _is_field(part, outermost=not at))

@@ -10,7 +10,7 @@ from tooltrace._errors import InputError
 from tooltrace._instrument import uninstrument
 from tooltrace._model.catalogue import MAX_TOOLS
 from tooltrace._rules.masking import Redactor
-from tooltrace._rules.messages.mcp import as_sent
+from tooltrace._rules.messages.mcp import to_wire_format
 from tooltrace._rules.messages.parts import Fields
 
 # A launcher may first have to download the server.
@@ -42,7 +42,7 @@ async def _request_tools(command: Sequence[str]) -> list[Fields]:
     async with asyncio.timeout(TIMEOUT_SECONDS), Client(server) as client:
         while True:
             page = await client.list_tools(cursor=cursors[-1])
-            tools += map(as_sent, page.tools)
+            tools += map(to_wire_format, page.tools)
             if not page.next_cursor:
                 return tools
             if page.next_cursor in cursors or len(tools) > MAX_TOOLS:

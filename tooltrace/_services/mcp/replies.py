@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tooltrace._rules.masking.plain import plain
+from tooltrace._rules.masking.printable import escape_unprintable
 
 MAX_REPLY_CHARS = 20_000
 NOTICE = (
@@ -41,11 +41,11 @@ def _truncate(value: Any, chars: int) -> Any:
     """Return a JSON value with its texts and collections shortened, and its null fields dropped."""
     if isinstance(value, str):
         # Invisible characters could carry an instruction that no person would see.
-        text = "\n".join(map(plain, value.split("\n")))
+        text = "\n".join(map(escape_unprintable, value.split("\n")))
         return text if len(text) <= chars else f"{text[:chars]}… [{len(text) - chars:,} more]"
     if isinstance(value, dict):
         known = [(key, own) for key, own in value.items() if own is not None]
-        return {plain(key): _truncate(own, chars) for key, own in known[:_MAX_MEMBERS]}
+        return {escape_unprintable(key): _truncate(own, chars) for key, own in known[:_MAX_MEMBERS]}
     if isinstance(value, list | tuple):
         return [_truncate(member, chars) for member in value[:_MAX_MEMBERS]]
     return value

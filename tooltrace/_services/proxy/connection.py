@@ -14,8 +14,8 @@ from tooltrace._clock import perf_counter_ns
 from tooltrace._guard import guarded
 from tooltrace._model.record import INTERRUPTED, PROCESS_DIED, Outcome
 from tooltrace._rules.messages import ToolCallRequest
+from tooltrace._rules.messages.argument_validation import judge_arguments
 from tooltrace._rules.messages.mcp import accepted_task, ending_in, tool_call_id_in
-from tooltrace._rules.messages.misfits import judge_arguments
 from tooltrace._rules.messages.parts import UNLISTED, Fields, fields, text
 from tooltrace._rules.outcomes import Ending, Verdict, unwrap
 from tooltrace._rules.outcomes.results import judge_unwrapped
@@ -24,8 +24,8 @@ from tooltrace._rules.records import NO_CONTEXT, CallContext
 from tooltrace._services.proxy.framing import MAX_LINE_BYTES, RpcMessage
 from tooltrace._services.proxy.pending import PendingRequest, PendingRequests
 from tooltrace.integrations._definitions import describe
-from tooltrace.integrations._mcp_listing import Listing
-from tooltrace.integrations._mcp_tasks import TASK_METHODS, Tasks
+from tooltrace.integrations._mcp_listing import McpToolListing
+from tooltrace.integrations._mcp_tasks import TASK_METHODS, TaskTracker
 
 _FRAMEWORK = "mcp_proxy"
 _META = "io.modelcontextprotocol/"
@@ -48,13 +48,13 @@ class ProxiedConnection:
 
     def __init__(self, program: str) -> None:
         """`program` names the service until the server has given its own name."""
-        self.tasks = Tasks()
+        self.tasks = TaskTracker()
         self._program = program
         self._run_id = os.urandom(16).hex()
         self._service: str | None = None
         self._server: str | None = None
         self._client: str | None = None
-        self._listing = Listing()
+        self._listing = McpToolListing()
         self._pending = PendingRequests()
         self._by_progress_token: WeakValueDictionary[str, CallHandle] = WeakValueDictionary()
 
@@ -94,7 +94,7 @@ class ProxiedConnection:
             if method == "notifications/progress":
                 self._handle_progress(fields(members.get("params")))
             elif "id" not in members and str(method).startswith(TASK_METHODS):
-                self.tasks.notified(self, fields(members.get("params")), at_ns)
+                self.tasks.on_notification(self, fields(members.get("params")), at_ns)
         elif message.is_unread:
             if "id" in members and (request := self._pending.take(members["id"], {})):
                 self._handle_unread_reply(request, at_ns)
@@ -168,7 +168,7 @@ class ProxiedConnection:
             else:
                 _end_call(request, ending_in(reply), at_ns)
         elif request.method.startswith(TASK_METHODS):
-            self.tasks.answered(self, request.method, request.params, reply, at_ns)
+            self.tasks.on_reply(self, request.method, request.params, reply, at_ns)
         elif request.method == "tools/list" and result:
             self._listing.add(result, self._context())
 

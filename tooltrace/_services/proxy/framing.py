@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tooltrace._rules.messages.parts import Fields, each
+from tooltrace._rules.messages.parts import Fields, each_fields
 
 # Parsing takes about three times a line's length in memory, and other messages wait for it.
 MAX_LINE_BYTES = 128 * 2**20
@@ -44,7 +44,9 @@ class Lines(NamedTuple):
                 yield _parse_ends(line[:_END_BYTES].encode(), line[-_END_BYTES:].encode())
             else:
                 if value is not None:
-                    yield from map(RpcMessage, each(value if isinstance(value, list) else [value]))
+                    yield from map(
+                        RpcMessage, each_fields(value if isinstance(value, list) else [value])
+                    )
 
     def count_calls(self) -> int:
         """Count the calls among a client's lines, for when there is no time to parse them."""

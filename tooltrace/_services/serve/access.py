@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from starlette.exceptions import HTTPException
 
 from tooltrace._config import SERVE_TOKEN_VARIABLE as TOKEN_VARIABLE
-from tooltrace._config.tokens import token_in
+from tooltrace._config.tokens import token_from_variable
 from tooltrace._errors import InputError
 from tooltrace._store import queries
 
@@ -22,12 +22,12 @@ _HOST_HEADER = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
 
 
 def configured_token() -> str | None:
-    return token_in(TOKEN_VARIABLE)
+    return token_from_variable(TOKEN_VARIABLE)
 
 
 def configured_read_token() -> str | None:
     """Return the readers' token, if it is set. Refuse a token that equals the writers'."""
-    token = token_in(READ_TOKEN_VARIABLE)
+    token = token_from_variable(READ_TOKEN_VARIABLE)
     if token is not None and token == configured_token():
         raise InputError(
             f"{READ_TOKEN_VARIABLE} must differ from {TOKEN_VARIABLE}, "

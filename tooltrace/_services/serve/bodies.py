@@ -8,7 +8,7 @@ from typing import IO
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from tooltrace._intake.files import MAX_EXPORT_BYTES
+from tooltrace._intake.json_files import MAX_EXPORT_BYTES
 
 IN_MEMORY_BYTES = 2**20
 _UPLOAD_SECONDS = 60

@@ -9,19 +9,21 @@ from functools import partial
 import grpc
 
 from tooltrace._errors import InputError
-from tooltrace._intake.files import MAX_EXPORT_BYTES
 from tooltrace._intake.formats.otlp.decoding import spans_in_protobuf
+from tooltrace._intake.json_files import MAX_EXPORT_BYTES
 from tooltrace._model import loss_counts
 from tooltrace._services.serve import access
-from tooltrace._services.serve.accepting import UnavailableError
-from tooltrace._services.serve.service import MAX_WAITING, Service
+from tooltrace._services.serve.otlp_exports import UnavailableError
+from tooltrace._services.serve.service import MAX_WAITING, StoreService
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _GRACE_SECONDS = 10
 
 
 @contextmanager
-def run_in_background(service: Service, host: str, port: int, token: str | None) -> Iterator[int]:
+def run_in_background(
+    service: StoreService, host: str, port: int, token: str | None
+) -> Iterator[int]:
     """Serve gRPC for the length of a `with` block, and yield the port."""
     server = grpc.server(
         ThreadPoolExecutor(MAX_WAITING, "tooltrace-grpc"),
@@ -43,7 +45,7 @@ def run_in_background(service: Service, host: str, port: int, token: str | None)
         server.stop(_GRACE_SECONDS).wait()
 
 
-def _handler(service: Service, token: str | None) -> grpc.GenericRpcHandler:
+def _handler(service: StoreService, token: str | None) -> grpc.GenericRpcHandler:
     """Return the handler of OTLP's `Export` method."""
 
     def export(messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from tooltrace._errors import InputError
 from tooltrace._services.serve import access, bodies, query_worker
-from tooltrace._services.serve.accepting import UnavailableError
+from tooltrace._services.serve.otlp_exports import UnavailableError
 from tooltrace._services.serve.queries import QUERIES
 from tooltrace._store import queries
 from tooltrace._store.local.store import LocalStore

@@ -49,7 +49,7 @@ def run(
     try:
         with ExitStack() as resources:
             session = _open(store, resources, deadline)
-            with session.limits.applied(deadline, _MAX_ROWS):
+            with session.limits.enforce(deadline, _MAX_ROWS):
                 answer = queries.encode_answer(query(session, **arguments), session.dropped())
     except (InputError, QueryFailedError, TimeoutError):
         raise

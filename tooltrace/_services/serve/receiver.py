@@ -19,12 +19,12 @@ from tooltrace._clock import utc_now
 from tooltrace._errors import InputError
 from tooltrace._guard import guarded, report_internal
 from tooltrace._intake.sanitizer import Sanitizer
-from tooltrace._intake.shipped_lines import Checker
+from tooltrace._intake.shipped_lines import ShipmentChecker
 from tooltrace._model import hash_keys, journal_format, loss_counts
-from tooltrace._model.journal_format import Died, Retimed, encode_line
-from tooltrace._model.shipping_format import SILENT_SECONDS, Envelope, Receipt
-from tooltrace._services.serve.accepting import UnavailableError
-from tooltrace._sinks.journal import Segment
+from tooltrace._model.journal_format import DiedLine, RetimedLine, encode_line
+from tooltrace._model.shipping_format import SILENT_SECONDS, Receipt, ShipmentEnvelope
+from tooltrace._services.serve.otlp_exports import UnavailableError
+from tooltrace._sinks.journal import SegmentFile
 from tooltrace._store.local import failures, inbox, senders
 
 MAX_SENDERS = 10_000
@@ -39,7 +39,7 @@ _TICK_SECONDS = 1
 class _QueuedShipment(NamedTuple):
     """A shipment that waits for the writing thread, which will set `receipt`."""
 
-    envelope: Envelope
+    envelope: ShipmentEnvelope
     body: bytes
     was_known: bool
     arrived_at: datetime
@@ -60,9 +60,9 @@ class ShipmentReceiver:
         self._folder = folder
         self._on_backlog = on_backlog
         self._shipments: queue.SimpleQueue[_QueuedShipment | None] = queue.SimpleQueue()
-        self._segment: Segment | None = None
+        self._segment: SegmentFile | None = None
         self._full_segments: list[Path] = []
-        self._checker: Checker | None = None
+        self._checker: ShipmentChecker | None = None
         self._keys: set[str] = set()
         self._lock = threading.Lock()
         # Seconds for which this server has been running and able to listen.
@@ -97,7 +97,9 @@ class ShipmentReceiver:
                 self._pause_seconds = min(longer, _MAX_PAUSE_SECONDS)
         return was_known
 
-    def submit(self, envelope: Envelope, body: bytes, *, was_known: bool) -> Future[Receipt]:
+    def submit(
+        self, envelope: ShipmentEnvelope, body: bytes, *, was_known: bool
+    ) -> Future[Receipt]:
         """Queue a shipment. The future gives its receipt, or raises UnavailableError."""
         shipment = _QueuedShipment(envelope, body, was_known, utc_now(), Future())
         self._shipments.put(shipment)
@@ -151,7 +153,7 @@ class ShipmentReceiver:
         )
         self._pause_seconds = min(busy / _REQUESTS_PER_SECOND, _MAX_PAUSE_SECONDS)
         try:
-            self._write(b"".join(encode_line(Died(sender)) for sender in dead))
+            self._write(b"".join(encode_line(DiedLine(sender)) for sender in dead))
         except InputError:
             with self._lock:  # The next tick tries again.
                 self._last_contact = (
@@ -185,19 +187,19 @@ class ShipmentReceiver:
         The hash keys and loss counts in its envelope are saved on the way.
         """
         envelope = shipment.envelope
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             for key in set(envelope.hash_keys) - self._keys:
-                hash_keys.remember(self._folder, key)
+                hash_keys.save_key(self._folder, key)
                 self._keys = {key, *list(self._keys)[:MAX_SENDERS]}
             for count in filter(None, map(loss_counts.LossCount.parse, envelope.lost)):
                 loss_counts.save_if_higher(self._folder, "unsent", count)
-        self._checker = self._checker or Checker(Sanitizer(self._folder))
+        self._checker = self._checker or ShipmentChecker(Sanitizer(self._folder))
         checked = self._checker.check(shipment.body, envelope.sender, envelope.clock_offset)
         lines, rejections = checked.lines, checked[1:]
         if envelope.is_retimed and lines:
-            lines = encode_line(Retimed()) + lines
+            lines = encode_line(RetimedLine()) + lines
         if envelope.has_died:
-            lines += encode_line(Died(envelope.sender, envelope.has_gaps))
+            lines += encode_line(DiedLine(envelope.sender, envelope.has_gaps))
         return lines, Receipt(shipment.was_known, self._pause_seconds, *rejections)
 
     def _write(self, lines: bytes) -> None:
@@ -206,7 +208,7 @@ class ShipmentReceiver:
             return
         # After a failed write the segment may end in a torn line, so nothing more goes into it.
         segment, self._segment = self._segment, None
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             if segment is None or not os.fstat(segment.descriptor).st_nlink:
                 segment = self._new_segment()
             if os.write(segment.descriptor, lines) != len(lines):
@@ -223,10 +225,10 @@ class ShipmentReceiver:
             self._full_segments = waiting + [segment.path] * times
             self._on_backlog()
 
-    def _new_segment(self) -> Segment:
+    def _new_segment(self) -> SegmentFile:
         journal_format.create_store(self._folder)
-        segment = Segment.locked(journal_format.new_segment_path(self._folder))
-        inbox.sync_names(segment.path.parent)
+        segment = SegmentFile.locked(journal_format.new_segment_path(self._folder))
+        inbox.fsync_folders(segment.path.parent)
         return segment
 
 

@@ -22,13 +22,13 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from tooltrace._errors import InputError
-from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp import decoding as otlp
+from tooltrace._intake.json_files import parse_json
 from tooltrace._model import loss_counts
 from tooltrace._services.serve import access, bodies, shipments
-from tooltrace._services.serve.accepting import UnavailableError
 from tooltrace._services.serve.child_processes import ChildProcesses
-from tooltrace._services.serve.service import MAX_WAITING, STORE_WAIT_SECONDS, Service
+from tooltrace._services.serve.otlp_exports import UnavailableError
+from tooltrace._services.serve.service import MAX_WAITING, STORE_WAIT_SECONDS, StoreService
 from tooltrace._store.local import database
 
 _PROTOBUF = "application/x-protobuf"
@@ -46,7 +46,7 @@ _RPC_CODES = {
 
 
 def run(
-    service: Service,
+    service: StoreService,
     listener: socket.socket,
     token: str | None,
     other_routes: Sequence[Route],
@@ -67,11 +67,13 @@ def run(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     server = uvicorn.Server(config)
     children.on_first_exit(partial(setattr, server, "should_exit", True))
-    with service.loading():
+    with service.run_in_background():
         server.run([listener])
 
 
-def _application(service: Service, token: str | None, other_routes: Sequence[Route]) -> Starlette:
+def _application(
+    service: StoreService, token: str | None, other_routes: Sequence[Route]
+) -> Starlette:
     """Return the web application with all the server's routes."""
     uploads = asyncio.Semaphore(MAX_WAITING)
 

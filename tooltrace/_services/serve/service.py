@@ -16,8 +16,8 @@ from tooltrace._intake import workers
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model import loss_counts
 from tooltrace._services.serve import exposition, totals
-from tooltrace._services.serve.accepting import Decode, ExportProcessor, UnavailableError
 from tooltrace._services.serve.health import ServerHealth
+from tooltrace._services.serve.otlp_exports import Decode, ExportProcessor, UnavailableError
 from tooltrace._services.serve.receiver import ShipmentReceiver
 from tooltrace._store import RunningCall
 from tooltrace._store.local import database, failures
@@ -34,7 +34,7 @@ _LOAD_FROM_BYTES = 16 * 2**20
 _logger = logging.getLogger("tooltrace")
 
 
-class Service:
+class StoreService:
     """Takes in spans and shipments, keeps the store loaded, and gives its metrics. Thread-safe."""
 
     def __init__(self, store: LocalStore) -> None:
@@ -82,11 +82,11 @@ class Service:
         if (count := loss_counts.LossCount.parse(header)) is None:
             return
         folder = self._store.folder
-        with self._report_as_unavailable(InputError), failures.explained(folder):
+        with self._report_as_unavailable(InputError), failures.as_input_errors(folder):
             loss_counts.save_if_higher(folder, "unsent", count)
 
     @contextmanager
-    def loading(self) -> Iterator[None]:
+    def run_in_background(self) -> Iterator[None]:
         """Run the receiver, and load the store regularly, for the length of a `with` block.
 
         Even if nobody scrapes or reads, the journal and the inbox must be emptied, and calls must

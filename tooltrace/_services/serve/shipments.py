@@ -11,24 +11,29 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from tooltrace._model import journal_format, shipping_format
-from tooltrace._model.shipping_format import Envelope, Receipt, Refusal, Versioned
+from tooltrace._model.shipping_format import (
+    EnvelopeVersion,
+    Receipt,
+    ShipmentEnvelope,
+    ShipmentRefusal,
+)
 from tooltrace._services.serve import access, bodies
-from tooltrace._services.serve.accepting import UnavailableError
-from tooltrace._services.serve.service import Service
+from tooltrace._services.serve.otlp_exports import UnavailableError
+from tooltrace._services.serve.service import StoreService
 
 # The bodies of all shipments that are being received or stored.
 _MAX_HELD_BYTES = 32 * 2**20
 _UPLOAD_SECONDS = 10
 
 
-def route(service: Service, token: str | None) -> Route:
+def route(service: StoreService, token: str | None) -> Route:
     return Route(shipping_format.PATH, _ShipmentHandler(service, token).answer, methods=["POST"])
 
 
 class _ShipmentHandler:
     """Answers shipments, and bounds the memory that their bodies hold together."""
 
-    def __init__(self, service: Service, token: str | None) -> None:
+    def __init__(self, service: StoreService, token: str | None) -> None:
         self._service = service
         self._token = token
         self._held_bytes = 0
@@ -37,10 +42,12 @@ class _ShipmentHandler:
         try:
             receipt = await self._receive(request)
         except HTTPException as error:
-            return _json(Refusal(error.detail, time.time()), error.status_code, error.headers)
+            return _json(
+                ShipmentRefusal(error.detail, time.time()), error.status_code, error.headers
+            )
         except UnavailableError as error:
             self._service.log_throttled(str(error))
-            return _json(Refusal(str(error), time.time()), 503, {"Retry-After": "1"})
+            return _json(ShipmentRefusal(str(error), time.time()), 503, {"Retry-After": "1"})
         return _json(receipt, 422 if receipt.rejected_lines else 200)
 
     async def _receive(self, request: Request) -> Receipt:
@@ -85,13 +92,13 @@ class _ShipmentHandler:
             raise HTTPException(400, "the body ends in the middle of a line")
 
 
-def _envelope(request: Request) -> Envelope:
+def _envelope(request: Request) -> ShipmentEnvelope:
     """Decode the shipment's header. Refuse a malformed header, or a newer journal format."""
     header = request.headers.get(shipping_format.HEADER, "")
     try:
-        version = msgspec.json.decode(header, type=Versioned).format
+        version = msgspec.json.decode(header, type=EnvelopeVersion).format
         if version <= journal_format.SEGMENT_FORMAT:
-            return msgspec.json.decode(header, type=Envelope)
+            return msgspec.json.decode(header, type=ShipmentEnvelope)
     except (msgspec.DecodeError, RecursionError) as error:
         raise HTTPException(400, f"the header {shipping_format.HEADER} is wrong: {error}") from None
     raise HTTPException(
@@ -102,6 +109,6 @@ def _envelope(request: Request) -> Envelope:
 
 
 def _json(
-    reply: Receipt | Refusal, status: int, headers: Mapping[str, str] | None = None
+    reply: Receipt | ShipmentRefusal, status: int, headers: Mapping[str, str] | None = None
 ) -> Response:
     return Response(msgspec.json.encode(reply), status, headers, "application/json")

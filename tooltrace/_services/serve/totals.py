@@ -149,7 +149,7 @@ def save(folder: Path, encoded: bytes) -> None:
         write_atomically(folder / FILE, encoded)
 
 
-def follow_forgetting(folder: Path, session: LocalSession) -> None:
+def drop_erased_names(folder: Path, session: LocalSession) -> None:
     """Remove erased names from the saved totals after `forget`, even if `serve` is stopped."""
     for draft in folder.glob(FILE + DRAFT_SUFFIX):
         draft.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ import requests
 from tooltrace._errors import InputError, require_extra
 from tooltrace._services.watch import pagers
 from tooltrace._services.watch.delivery import DeliveryError, Destination
-from tooltrace._services.watch.messages import OWN_LINK, Message
+from tooltrace._services.watch.messages import OWN_LINK, Notification
 from tooltrace._services.watch.replies import refusal_reason
 
 # The hosts of the services whose own addresses Apprise recognises. Without Apprise, this list is
@@ -77,7 +77,7 @@ class AppriseService(Destination):
         self._pager = pagers.pager_profile(service, self.name)
         self.is_pager = self._pager is not None
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Notification) -> None:
         """Send the message, and check the HTTP replies too, since many plugins miss a refusal."""
         with _capture_replies() as replies:
             is_sent = self._notify(message)
@@ -89,7 +89,7 @@ class AppriseService(Destination):
         if not is_sent:
             raise DeliveryError("it could not be reached, or refused the message")
 
-    def _notify(self, message: Message) -> bool:
+    def _notify(self, message: Notification) -> bool:
         """Fit the message to the service and send it. Return whether Apprise reports success."""
         from apprise import Apprise, NotifyFormat, NotifyType, OverflowMode
 

@@ -9,7 +9,7 @@ from tooltrace import _config
 from tooltrace._analysis.advice import UNKNOWN_CAUSE, Diagnosis
 from tooltrace._analysis.finding import Finding
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import within
+from tooltrace._analysis.sql import scope_sql
 from tooltrace._config.file import matches
 from tooltrace._store import Session
 
@@ -47,7 +47,7 @@ def strip_content_if_off(
 
 def _has_content(session: Session, scope: Scope) -> bool:
     """Return whether any call in the scope has arguments, an error message or a result stored."""
-    where, params = within(session, scope)
+    where, params = scope_sql(session, scope)
     sql = f"""
         SELECT 1 FROM calls WHERE {where}
             AND coalesce(arguments, error_message, output_preview) IS NOT NULL LIMIT 1"""

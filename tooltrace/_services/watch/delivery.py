@@ -13,8 +13,8 @@ from http.client import HTTPException
 from urllib.parse import quote, unquote, urlsplit
 
 from tooltrace._errors import InputError
-from tooltrace._http import open_once
-from tooltrace._services.watch.messages import Message
+from tooltrace._http import open_without_redirects
+from tooltrace._services.watch.messages import Notification
 from tooltrace._services.watch.replies import refusal_reason
 
 TIMEOUT_SECONDS = 10
@@ -36,7 +36,7 @@ class Destination(ABC):
         self.name = name
 
     @abstractmethod
-    def send(self, message: Message) -> None:
+    def send(self, message: Notification) -> None:
         """Deliver the message, or raise DeliveryError."""
 
 
@@ -65,7 +65,7 @@ class Endpoint:
         """POST the JSON body, or GET if there is none. Any refusal is a DeliveryError."""
         request = urllib.request.Request(self._url, body, self._headers)
         try:
-            with open_once(request, TIMEOUT_SECONDS) as reply:
+            with open_without_redirects(request, TIMEOUT_SECONDS) as reply:
                 reason = refusal_reason(reply.status, reply.read(_MAX_REPLY_BYTES))
         except (OSError, HTTPException, ValueError) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error

@@ -6,7 +6,7 @@ import msgspec
 
 from tooltrace._services.watch.apprise_services import AppriseService, is_service_address
 from tooltrace._services.watch.delivery import Destination, Endpoint
-from tooltrace._services.watch.messages import Message
+from tooltrace._services.watch.messages import Notification
 
 NOTIFY_VARIABLE = "TOOLTRACE_NOTIFY"
 _MAX_FINDINGS = 100
@@ -19,7 +19,7 @@ class Printer(Destination):
         super().__init__("", "the terminal")
         self._write = write
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Notification) -> None:
         self._write([*message.text.split("\n"), ""])
 
 
@@ -30,7 +30,7 @@ class Webhook(Destination):
         super().__init__(address, f"destination {number} (webhook)")
         self._endpoint = Endpoint(address, self.name)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Notification) -> None:
         body = {
             "event": message.event,
             "text": message.text,

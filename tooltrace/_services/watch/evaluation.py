@@ -6,7 +6,6 @@ from itertools import groupby
 
 import msgspec
 
-from tooltrace._analysis.confidence import chance_of_at_least
 from tooltrace._analysis.detectors.recovery import has_recovered
 from tooltrace._analysis.detectors.timeline import TICK
 from tooltrace._analysis.finding import ALL_TOOLS, Finding, Severity
@@ -14,7 +13,8 @@ from tooltrace._analysis.findings import findings
 from tooltrace._analysis.health import ToolHealth, measure
 from tooltrace._analysis.identity import every_key
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import FAILED, UNEXPECTED, within
+from tooltrace._analysis.sql import FAILED, UNEXPECTED, scope_sql
+from tooltrace._analysis.stats import binomial_p_value
 from tooltrace._clock import utc_now
 from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._services.watch.state import digest
@@ -123,7 +123,7 @@ class Evaluator:
 
         A run is a series of time buckets in which one tool missed its objective.
         """
-        where, params = within(self.session, self._filters.replace(since=since, until=now))
+        where, params = scope_sql(self.session, self._filters.replace(since=since, until=now))
         width = max((now - since) / _BUCKETS, timedelta(seconds=30)).total_seconds()
         bucket = self.session.dialect.bucket("started_at", width, since.timestamp())
         sql = f"""
@@ -140,7 +140,7 @@ class Evaluator:
             for is_bad, run in groupby(own, lambda each: each[1] > each[0] * (1 - each[2])):
                 calls, failures, objectives, ends = zip(*run, strict=True)
                 if is_bad and sum(failures) >= _MIN_RUN_FAILURES:
-                    chance = chance_of_at_least(sum(failures), sum(calls), 1 - objectives[-1])
+                    chance = binomial_p_value(sum(failures), sum(calls), 1 - objectives[-1])
                     chances[ends[-1]] = chance
         worst = sorted(chances, key=chances.__getitem__)[:_MAX_RUNS]
         return [end for end in worst if chances[end] < _MAX_RUN_P_VALUE]

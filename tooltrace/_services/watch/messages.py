@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from tooltrace._analysis.finding import ALL_TOOLS, Finding
-from tooltrace._analysis.wording import counted
+from tooltrace._analysis.wording import plural
 from tooltrace._errors import InputError
-from tooltrace._rules.masking.plain import plain
+from tooltrace._rules.masking.printable import escape_unprintable
 
 Event = Literal["opened", "resolved"]
 
@@ -43,7 +43,7 @@ _NEEDS_SPACE = re.compile(
 )
 
 
-class Message(NamedTuple):
+class Notification(NamedTuple):
     """One notification, ready for any destination."""
 
     event: Event
@@ -61,7 +61,9 @@ class Message(NamedTuple):
 
 def escape_for_chat(text: str) -> str:
     """Return text that reads the same, but has no markup, mention or link for a chat service."""
-    text = _IP_ADDRESS.sub(lambda found: found[0].replace(".", _LOOK_ALIKES["."]), plain(text))
+    text = _IP_ADDRESS.sub(
+        lambda found: found[0].replace(".", _LOOK_ALIKES["."]), escape_unprintable(text)
+    )
     return _NEEDS_SPACE.sub(" ", _MARKUP.sub(lambda found: _LOOK_ALIKES[found[0]], text))
 
 
@@ -76,7 +78,7 @@ def parse_board_url(given: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
 
 
-def problems_opened(found: list[Finding], board_url: str | None, *, are_back: bool) -> Message:
+def problems_opened(found: list[Finding], board_url: str | None, *, are_back: bool) -> Notification:
     """Return the message about new problems. Findings with the same fix share a paragraph."""
     first = found[0]
     name = _problem_name(first)
@@ -100,52 +102,56 @@ def problems_opened(found: list[Finding], board_url: str | None, *, are_back: bo
     if board_url and len(found) > 1:
         paragraphs.append(f"All tools: {board_url}/")
     title = f"{first.severity.upper()}{' again' if are_back else ''}: {subject}"
-    return Message("opened", title, "\n\n".join(paragraphs), tuple(found))
+    return Notification("opened", title, "\n\n".join(paragraphs), tuple(found))
 
 
-def problems_resolved(found: list[Finding], board_url: str | None, *, still_open: int) -> Message:
+def problems_resolved(
+    found: list[Finding], board_url: str | None, *, still_open: int
+) -> Notification:
     """Return the message about problems that have ended."""
     is_one = len(found) == 1
     subject = _problem_name(found[0]) if is_one else f"{len(found)} problems"
     lines = [
         not is_one and _list_names(found, with_kind=True),
         f"Newer calls no longer show {'it' if is_one else 'them'}.",
-        still_open and f"Still open: {counted(still_open, 'problem')}.",
+        still_open and f"Still open: {plural(still_open, 'problem')}.",
         board_url
         and (_details_line(found[0], board_url) if is_one else f"All tools: {board_url}/"),
     ]
     body = "\n".join(line for line in lines if line)
-    return Message("resolved", f"Resolved: {subject}", body, tuple(found))
+    return Notification("resolved", f"Resolved: {subject}", body, tuple(found))
 
 
-def incident_abandoned(incident: str) -> Message:
+def incident_abandoned(incident: str) -> Notification:
     """Return the message that closes a pager's incident whose problem is no longer followed."""
     body = "It was muted, or its tool has had no calls for a long time. It may not have recovered."
-    return Message("resolved", "Closed: a problem that is no longer watched", body, (), incident)
+    return Notification(
+        "resolved", "Closed: a problem that is no longer watched", body, (), incident
+    )
 
 
-def store_unreadable(cause: str) -> Message:
+def store_unreadable(cause: str) -> Notification:
     body = (
         f"{escape_for_chat(cause)}\nNo problem with a tool will be noticed until this is put right."
     )
-    return Message("opened", "tooltrace watch cannot read the store", body)
+    return Notification("opened", "tooltrace watch cannot read the store", body)
 
 
-def store_readable() -> Message:
+def store_readable() -> Notification:
     body = "Problems that came up in the meantime are announced separately."
-    return Message("resolved", "Resolved: tooltrace watch can read the store again", body)
+    return Notification("resolved", "Resolved: tooltrace watch can read the store again", body)
 
 
-def delivery_test(board_url: str | None) -> Message:
+def delivery_test(board_url: str | None) -> Notification:
     """Return the message that `watch --test` sends."""
     body = "Messages about your tools will arrive here. Nothing is wrong."
     link = f"\nAll tools: {board_url}/" if board_url else ""
-    return Message("opened", "A test from tooltrace watch", body + link)
+    return Notification("opened", "A test from tooltrace watch", body + link)
 
 
-def delivery_test_resolved() -> Message:
+def delivery_test_resolved() -> Notification:
     """Return the message that resolves the incident which `watch --test` opened at a pager."""
-    return Message("resolved", "Resolved: a test from tooltrace watch", "The test is over.")
+    return Notification("resolved", "Resolved: a test from tooltrace watch", "The test is over.")
 
 
 def _problem_name(finding: Finding) -> str:

@@ -78,12 +78,12 @@ def _ongoing_problem(
         problem.relapses = earlier.relapses + 1
     elif earlier.ended_at is None:
         problem.relapses = earlier.relapses
-    if earlier.told == "resolved":
+    if earlier.last_event == "resolved":
         problem.has_come_back = True
     else:
         # The destination was never sent the end, so this is still the same problem there.
         problem.opened_at, problem.has_come_back = earlier.opened_at, earlier.has_come_back
-        problem.told, problem.incident = earlier.told, earlier.incident
+        problem.last_event, problem.incident = earlier.last_event, earlier.incident
     return problem
 
 
@@ -114,6 +114,6 @@ def _has_ended(key: str, problem: TrackedProblem, evaluation: Evaluation) -> boo
 
 def _should_keep(problem: TrackedProblem, evaluation: Evaluation) -> bool:
     """Return whether a problem is recent enough to stay in the state."""
-    if problem.told == "resolved" and problem.ended_at is not None:
+    if problem.last_event == "resolved" and problem.ended_at is not None:
         return evaluation.at - problem.ended_at < _KEEP_RESOLVED
     return evaluation.at - max(problem.seen_at, problem.last_call_at) < _KEEP_IDLE

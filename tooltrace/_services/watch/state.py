@@ -42,7 +42,7 @@ class TrackedProblem(msgspec.Struct, kw_only=True):
     # How many times in a row the problem came back soon after it had ended.
     relapses: int = 0
     # The last event that was delivered to the destination, if any.
-    told: Event | None = None
+    last_event: Event | None = msgspec.field(default=None, name="told")
     # The key of its incident at a pager. In older state files, several problems may share one.
     incident: str = ""
 
@@ -60,7 +60,7 @@ class WatchState(msgspec.Struct, kw_only=True):
     # By the digest of a finding's key.
     problems: dict[str, TrackedProblem] = {}
     # The calls that started up to this time have been evaluated.
-    looked_until: datetime | None = None
+    evaluated_until: datetime | None = msgspec.field(default=None, name="looked_until")
     bursts: dict[Event, Burst] = {}
     # A pager's incidents that are still to be closed, though their problems have been dropped.
     abandoned: set[str] = set()
@@ -68,7 +68,9 @@ class WatchState(msgspec.Struct, kw_only=True):
     def open_incidents(self) -> set[str]:
         """Return the keys of the problems' incidents that a pager may hold open."""
         return {
-            problem.incident for problem in self.problems.values() if problem.told != "resolved"
+            problem.incident
+            for problem in self.problems.values()
+            if problem.last_event != "resolved"
         } - {""}
 
     def may_send(self, event: Event, now: datetime) -> bool:

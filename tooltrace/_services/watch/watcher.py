@@ -22,7 +22,7 @@ from tooltrace._services.watch import messages
 from tooltrace._services.watch.content import strip_content_if_off, tools_without_content
 from tooltrace._services.watch.delivery import DeliveryError, Destination
 from tooltrace._services.watch.evaluation import Evaluation, Evaluator
-from tooltrace._services.watch.messages import Event, Message
+from tooltrace._services.watch.messages import Event, Notification
 from tooltrace._services.watch.problems import update_problems
 from tooltrace._services.watch.state import (
     TrackedProblem,
@@ -46,7 +46,7 @@ class WatchResult(NamedTuple):
 
 
 class _DueMessage(NamedTuple):
-    message: Message
+    message: Notification
     # The keys, in the state, of the problems that the message is about.
     problems: list[str]
 
@@ -82,14 +82,14 @@ def plan_messages(
     composer = _MessageComposer(board_url, (*without_content, *tools_without_content()))
     for plan in plans:
         if plan.missed is None:
-            plan.missed = evaluator.catch_up_times(plan.state.looked_until, now)
+            plan.missed = evaluator.catch_up_times(plan.state.evaluated_until, now)
         while plan.missed:
             _update_plan(plan, evaluator.evaluate(plan.missed.pop(0)))
             if time.monotonic() > pause_at:
                 return plans
     for plan in plans:
         _update_plan(plan, evaluator.evaluate(now))
-        plan.state.looked_until = now
+        plan.state.evaluated_until = now
         find_due = composer.pager_messages if plan.is_pager else composer.chat_messages
         plan.due = find_due(plan.state, evaluator, now)
     return plans
@@ -115,13 +115,14 @@ class _MessageComposer:
     ) -> list[_DueMessage]:
         """Return at most one message about what opened, and then one about what ended."""
         due, problems = [], state.problems
-        new = {key: own for key, own in problems.items() if own.told is None}
+        new = {key: own for key, own in problems.items() if own.last_event is None}
         if new and state.may_send("opened", now):
             due.append(self._opened_message(new, evaluator, now))
         ended = {
             key: own
             for key, own in problems.items()
-            if own.ended_at is not None and (own.told == "opened" or (own.told is None and due))
+            if own.ended_at is not None
+            and (own.last_event == "opened" or (own.last_event is None and due))
         }
         if ended and state.may_send("resolved", now):
             due.append(self._resolved_message(ended, state, evaluator, now))
@@ -134,10 +135,10 @@ class _MessageComposer:
         due = []
         by_incident: dict[str, dict[str, TrackedProblem]] = defaultdict(dict)
         for key, problem in state.problems.items():
-            if problem.told is None:
+            if problem.last_event is None:
                 problem.incident = digest(key, problem.opened_at)
                 due.append(self._opened_message({key: problem}, evaluator, now, problem.incident))
-            if problem.told != "resolved" and problem.incident:
+            if problem.last_event != "resolved" and problem.incident:
                 by_incident[problem.incident][key] = problem
         for incident, problems in by_incident.items():
             if all(problem.ended_at is not None for problem in problems.values()):
@@ -249,7 +250,7 @@ class Watcher:
                     if not self._deliver(destination, message):
                         break
                     for key in keys:
-                        state.problems[key].told = message.event
+                        state.problems[key].last_event = message.event
                     state.abandoned -= {message.incident}
                     state.record_sent(message.event, now)
                     save_state(path, state)
@@ -284,7 +285,7 @@ class Watcher:
         filters = (self._filters.service, self._filters.tool, sorted(self._filters.where))
         return digest(destination.address, filters, str(store) if with_store else None)
 
-    def _deliver(self, destination: Destination, message: Message) -> bool:
+    def _deliver(self, destination: Destination, message: Notification) -> bool:
         """Send a message, log the outcome, and return whether the message arrived."""
         try:
             destination.send(message)

@@ -9,12 +9,12 @@ import msgspec
 from tooltrace import _config
 from tooltrace._clock import perf_counter, time_ns
 from tooltrace._model import journal_format, shipping_format
-from tooltrace._model.shipping_format import Envelope, Receipt, Refusal
-from tooltrace._sinks.shipping.connection import Connection
+from tooltrace._model.shipping_format import Receipt, ShipmentEnvelope, ShipmentRefusal
+from tooltrace._sinks.shipping.connection import KeepAliveConnection
 
 # A slower reply says too little about the server's clock.
 _MAX_ROUND_TRIP_SECONDS = 2
-_Reply = TypeVar("_Reply", Receipt, Refusal)
+_Reply = TypeVar("_Reply", Receipt, ShipmentRefusal)
 
 
 class ShippingError(Exception):
@@ -30,7 +30,7 @@ class Client:
     """Posts shipments to one server, and corrects for its clock. Only one thread may use it."""
 
     def __init__(self, server: _config.Server) -> None:
-        self.connection = Connection(server.url + shipping_format.PATH)
+        self.connection = KeepAliveConnection(server.url + shipping_format.PATH)
         self.clock_offset = 0
         self._offsets_used: set[int] = set()
         self._process_id = os.getpid()
@@ -53,7 +53,7 @@ class Client:
         """
         status, content, seconds = self._post(sender, body, is_orphan, envelope_fields)
         if status == shipping_format.WRONG_CLOCK_STATUS and (
-            refusal := _decode_reply(content, Refusal)
+            refusal := _decode_reply(content, ShipmentRefusal)
         ):
             if seconds > _MAX_ROUND_TRIP_SECONDS:
                 raise ShippingError("the server answers too slowly", is_busy=True)
@@ -73,7 +73,7 @@ class Client:
         offset = self.clock_offset
         # Whoever wrote a dead process's lines may have shipped them with an offset of its own.
         is_retimed = bool(self._offsets_used - {offset} or (offset and is_orphan))
-        envelope = Envelope(
+        envelope = ShipmentEnvelope(
             journal_format.SEGMENT_FORMAT,
             sender,
             sent_at=time_ns() / 1e9 + offset,
@@ -109,7 +109,7 @@ def _describe_failure(status: int, content: bytes) -> str:
         return f"the server needs its own {_config.SERVE_TOKEN_VARIABLE} (HTTP 401)"
     if 300 <= status < 400:
         return f"the server redirects (HTTP {status}): give its final address"
-    if refusal := _decode_reply(content, Refusal):
+    if refusal := _decode_reply(content, ShipmentRefusal):
         return f"the server answered HTTP {status}: {refusal.cause[:200]!r}"
     if status in (200, 404):
         return f"the address is not that of a current `tooltrace serve` (HTTP {status})"

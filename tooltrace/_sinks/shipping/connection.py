@@ -15,7 +15,7 @@ _TIMEOUT_SECONDS: float | None = 10
 _MAX_REPLY_BYTES = 2**16
 
 
-class Connection:
+class KeepAliveConnection:
     """Posts to one URL over a kept-alive connection, through a proxy if one is set."""
 
     def __init__(self, url: str) -> None:

@@ -12,7 +12,7 @@ from tooltrace._clock import time_ns
 from tooltrace._model import hash_keys, journal_format
 from tooltrace._model.loss_counts import LossCount
 from tooltrace._model.shipping_format import MAX_LISTED
-from tooltrace._sinks.journal import Segment
+from tooltrace._sinks.journal import SegmentFile
 from tooltrace._sinks.shipping import spool
 
 # A writer makes its lock file just before its first segment.
@@ -33,7 +33,7 @@ class OrphanShipment(NamedTuple):
 def reported_loss(segment: Path, line: bytes) -> tuple[str, ...]:
     """Turn a segment's line about lost calls into a total that counts once, even if resent."""
     source = blake2b(os.fsencode(segment.name), digest_size=8).hexdigest()
-    head = journal_format.head_of(line)
+    head = journal_format.read_head(line)
     return (str(LossCount(source, head.count)),) if head and head.count else ()
 
 
@@ -51,13 +51,13 @@ def shipments(journal: Path, own_writer: str) -> Iterator[OrphanShipment]:
 
 def _shipments_if_dead(journal: Path, writer: str, has_segments: bool) -> Iterator[OrphanShipment]:
     """Yield one writer's shipments if it is dead, and then delete its lock file."""
-    with closing(Segment(journal / f"{writer}{spool.ALIVE_SUFFIX}", may_exist=True)) as lock:
+    with closing(SegmentFile(journal / f"{writer}{spool.ALIVE_SUFFIX}", may_exist=True)) as lock:
         age = time_ns() / 1e9 - os.fstat(lock.descriptor).st_mtime
         is_due = has_segments or abs(age) > _NEW_WRITER_SECONDS
         # Taking the lock proves the death, and keeps other processes from shipping too.
         if not (is_due and journal_format.try_lock(lock.descriptor, shared=False)):
             return
-        keys = tuple(hash_keys.saved(journal.parent)[:MAX_LISTED])
+        keys = tuple(hash_keys.list_keys(journal.parent)[:MAX_LISTED])
         for shipment in _read_shipments(journal, writer):
             yield shipment._replace(hash_keys=keys)
     journal_format.lossy_marker(lock.path).unlink(missing_ok=True)

@@ -21,7 +21,7 @@ from tooltrace import _config
 from tooltrace._clock import perf_counter
 from tooltrace._guard import guarded, report_internal, reraise_interrupt, warn_once
 from tooltrace._model import journal_format, loaded_offsets, shipping_format
-from tooltrace._model.journal_format import Closed, encode_line, kind_and_id
+from tooltrace._model.journal_format import ClosedLine, encode_line, kind_and_id
 from tooltrace._model.loss_counts import LossCount
 from tooltrace._sinks.shipping import orphans
 from tooltrace._sinks.shipping.client import Client, ShippingError
@@ -194,7 +194,7 @@ class Shipper:
                 self._ship_segment(self._journal / name, is_newest=name == own[-1])
         self._ship_memory()
         if closed := [call_id for call_id in stopped if call_id in spool.announced]:
-            self._send(b"".join(encode_line(Closed(call_id)) for call_id in closed))
+            self._send(b"".join(encode_line(ClosedLine(call_id)) for call_id in closed))
             for call_id in closed:
                 del spool.announced[call_id]
         self._ship_losses(names)
@@ -327,7 +327,7 @@ class Shipper:
         """Tell the spool's cap what has been shipped, so that it counts only real losses."""
         if not any(self._offsets.values()):
             return
-        with suppress(OSError), loaded_offsets.opened(self.spool.folder) as saved:
+        with suppress(OSError), loaded_offsets.open_and_lock(self.spool.folder) as saved:
             if saved.is_locked:
                 names = set(self._list_files())
                 known = saved.by_segment | self._offsets

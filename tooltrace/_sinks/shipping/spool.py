@@ -20,7 +20,7 @@ from tooltrace._guard import ignoring
 from tooltrace._model import hash_keys, journal_format
 from tooltrace._model.loss_counts import LossCount
 from tooltrace._model.record import CallRecord, CallStart
-from tooltrace._sinks.journal import Journal, Segment
+from tooltrace._sinks.journal import Journal, SegmentFile
 
 ALIVE_SUFFIX = ".alive"
 # The size of a shipment, which stays below the 1 MiB that nginx takes by default.
@@ -85,11 +85,11 @@ class Spool(Journal):
         self.memory: deque[bytes] = deque()
         # Callers add to the first total and the shipper to the second, so they need no lock.
         self._bytes_in = self._bytes_out = 0
-        self._alive: Segment | None = None
+        self._alive: SegmentFile | None = None
         self._rotate_at = 0.0
 
     @property
-    def running(self) -> dict[str, Segment | None]:
+    def running(self) -> dict[str, SegmentFile | None]:
         """The ids of the calls that have started and not ended."""
         return self._started_in
 
@@ -105,7 +105,7 @@ class Spool(Journal):
         self.key = derived if token else super().hash_key()
         with ignoring(OSError, InputError):
             journal_format.create_store(self.folder)
-            hash_keys.remember(self.folder, self.key)
+            hash_keys.save_key(self.folder, self.key)
         return self.key
 
     def on_start(self, start: CallStart, tool_exists: bool, is_sampled: bool) -> None:
@@ -113,8 +113,8 @@ class Spool(Journal):
         self._started_in[start.id] = None
         self._started_in[start.id] = self._append(journal_format.encode_start(start))
 
-    def ended(self, record: CallRecord) -> None:
-        Journal.ended(self, record)
+    def on_end(self, record: CallRecord) -> None:
+        Journal.on_end(self, record)
         if record.id in self.announced:
             self._wake()  # If the process were killed now, the server would take it for a death.
 
@@ -149,7 +149,7 @@ class Spool(Journal):
     def _new_segment_path(self) -> Path:
         return journal_format.new_segment_path(self.folder, self.writer)
 
-    def _open_segment(self, path: Path) -> Segment:
+    def _open_segment(self, path: Path) -> SegmentFile:
         """Open a segment, and first create the lock file that shows that this process is alive."""
         status = self._alive.status() if self._alive else None
         if status is None or not status.st_nlink:
@@ -161,7 +161,7 @@ class Spool(Journal):
         self._rotate_at = perf_counter() + _SEGMENT_SECONDS
         return super()._open_segment(path)
 
-    def _append_to_new_segment(self, line: bytes) -> Segment | None:
+    def _append_to_new_segment(self, line: bytes) -> SegmentFile | None:
         """Write the line to a new segment, or else keep it in memory, and wake the shipper."""
         segment = super()._append_to_new_segment(line)
         if segment is None and self._bytes_in - self._bytes_out < MEMORY_BYTES:
@@ -186,7 +186,7 @@ class Spool(Journal):
         """Do nothing, since the shipper sends a count that the disk did not take."""
 
 
-class _MemorySegment(Segment):
+class _MemorySegment(SegmentFile):
     """Stands for the segment of a line that waits in memory."""
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ from tooltrace._guard import guarded, ignoring, reraise_interrupt, warn_once
 from tooltrace._model import loss_counts
 from tooltrace._sinks.forking import register_after_fork, register_at_worker_exit
 from tooltrace._sinks.loss_counter import LossCounter
-from tooltrace._sinks.spans.exporters import Collector, Exporter, Reply
+from tooltrace._sinks.spans.exporters import Collector, Exporter, ExportResult
 
 EXIT_SECONDS = 1.5
 _FIRST_PAUSE_SECONDS = 0.1
@@ -200,7 +200,7 @@ class ExportQueue:
             self._drop(lost, reply.failure or "the collector rejected them")
         self._batch.clear()
 
-    def _send(self, spans: list[ReadableSpan]) -> Reply:
+    def _send(self, spans: list[ReadableSpan]) -> ExportResult:
         """Make one request, with the count of dropped spans in a header."""
         assert self._exporter is not None
         count = self._losses.report()

@@ -34,7 +34,7 @@ _TEMPORARY_GRPC_CODES = frozenset(
 )
 
 
-class Reply(NamedTuple):
+class ExportResult(NamedTuple):
     """The result of one export request."""
 
     # Why the request failed, or None. It never quotes an address or a reply: they may hold a key.
@@ -121,13 +121,13 @@ class Exporter(ABC):
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
         self._extra_headers: dict[str, str] = {}
-        self._reply = Reply()
+        self._reply = ExportResult()
         self._sdk_exporter = self._open()
 
-    def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> Reply:
+    def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> ExportResult:
         """Send the spans once, with these further headers, and return the real result."""
         self._extra_headers = headers
-        self._reply = Reply("the request could not be made")
+        self._reply = ExportResult("the request could not be made")
         with ignoring(Exception):
             self._sdk_exporter.export(spans)
         return self._reply
@@ -170,25 +170,25 @@ class _HttpExporter(Exporter):
             except Exception as error:
                 reraise_interrupt(error)
                 is_outage = not isinstance(error, ValueError)  # That is a bad URL or header.
-                self._reply = Reply(f"the request failed: {type(error).__name__}", is_outage)
+                self._reply = ExportResult(f"the request failed: {type(error).__name__}", is_outage)
             return success
 
         front.request = intercept
         return OTLPSpanExporter(endpoint=self._collector.url(), headers=own, session=front)
 
 
-def _http_reply(response: "Response") -> Reply:
+def _http_reply(response: "Response") -> ExportResult:
     """Classify a collector's HTTP response as a success, a temporary failure or a final one."""
     status = response.status_code
     if 200 <= status < 300:
         with ignoring(DecodeError):
             body = ExportTraceServiceResponse.FromString(response.content)
-            return Reply(rejected=body.partial_success.rejected_spans)
-        return Reply()
+            return ExportResult(rejected=body.partial_success.rejected_spans)
+        return ExportResult()
     if status < 400:
-        return Reply(f"the collector redirects them (HTTP {status}): give its final address")
+        return ExportResult(f"the collector redirects them (HTTP {status}): give its final address")
     wait = response.headers.get("Retry-After", "").strip()
-    return Reply(
+    return ExportResult(
         f"the collector answered HTTP {status}",
         # Proxies have further codes above 504 for a server that is down.
         is_temporary=status in (408, 429) or status >= 502,
@@ -212,7 +212,7 @@ def _credential_plugin_session() -> "Session | None":
 class _GrpcExporter(Exporter):
     """Exports over gRPC, and sees each reply by wrapping the `Export` of the SDK's stub."""
 
-    def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> Reply:
+    def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> ExportResult:
         if self._reply.is_temporary:
             # A channel that has failed waits up to two minutes before it connects again.
             with ignoring(Exception):
@@ -242,14 +242,14 @@ class _GrpcExporter(Exporter):
         def intercept(*, metadata: Any, **call: Any) -> None:
             try:
                 body = export(metadata=(*(metadata or ()), *self._extra_headers.items()), **call)
-                self._reply = Reply(rejected=body.partial_success.rejected_spans)
+                self._reply = ExportResult(rejected=body.partial_success.rejected_spans)
             except grpc.RpcError as error:
                 code = error.code().name
                 # Without this advice, RESOURCE_EXHAUSTED means that the request is too large.
                 trailers: Any = error.trailing_metadata() or ()
                 says_retry = "google.rpc.retryinfo-bin" in dict(trailers)
                 is_temporary = says_retry or code in _TEMPORARY_GRPC_CODES
-                self._reply = Reply(f"the request failed: {code}", is_temporary)
+                self._reply = ExportResult(f"the request failed: {code}", is_temporary)
 
         stub.Export = intercept
         return sdk_exporter

@@ -93,11 +93,11 @@ class _HostSpan(CallSpan):
         if self.is_borrowed and self._end is None:
             self._end, span.end = span.end, lambda *args, **kwargs: None
 
-    def ended(self, record: CallRecord) -> None:
+    def on_end(self, record: CallRecord) -> None:
         """Write the record on the span, and end the span unless its framework will."""
         span = self.span
         if self._copy is not None:
-            self._copy.ended(record)
+            self._copy.on_end(record)
         if span.is_recording():
             if self.is_borrowed:
                 span.set_attributes(initial_attributes(record.tool, record.agent))

@@ -144,7 +144,7 @@ class OwnSpan(CallSpan, Span):
     def span(self) -> Span:  # type: ignore[override]
         return self
 
-    def ended(self, record: CallRecord) -> None:
+    def on_end(self, record: CallRecord) -> None:
         if self.is_sampled and not self._has_ended:
             self._record, self._has_ended = record, True
             self._spans.queue.put(self._to_readable_span)

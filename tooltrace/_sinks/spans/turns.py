@@ -22,7 +22,7 @@ class TurnSpans:
         self._write, self._with_content = write, writer.with_messages
         self._sent = SentDefinitions()
 
-    def offered(self, offer: Offer) -> None:
+    def on_offer(self, offer: Offer) -> None:
         """Write the turn as a span, with any definitions that have not been sent lately."""
 
         def write(entries: list[CatalogueEntry]) -> bool:

@@ -22,7 +22,7 @@ from tooltrace._store.corrections import CorrectionLists, corrected_calls, decis
 from tooltrace._store.dialect import ClickHouseDialect
 from tooltrace._store.interface import (
     PARAMETER,
-    Dropped,
+    DroppedCounts,
     OnProgress,
     Params,
     Row,
@@ -121,8 +121,8 @@ class ClickHouseSession(Session):
     def running(self) -> list[RunningCall]:
         return []
 
-    def dropped(self) -> Dropped:
-        return Dropped()
+    def dropped(self) -> DroppedCounts:
+        return DroppedCounts()
 
     def add(self, records: Iterable[CallRecord], *, replace: bool = False) -> int:
         raise InputError(f"{self._address} is only read: send spans to its Collector instead")

@@ -10,13 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tooltrace._model.journal_format import head_of
+from tooltrace._model.journal_format import read_head
 
 
 def ids_in_segment(segment: Path, end: int) -> set[str]:
     """Return the ids on the segment's lines before the offset `end`."""
     with suppress(FileNotFoundError), segment.open("rb") as file:
-        heads = (head_of(line) for _, line in _lines(file, 0, end))
+        heads = (read_head(line) for _, line in _lines(file, 0, end))
         return {head.id for head in heads if head and head.id is not None}
     return set()
 
@@ -31,7 +31,7 @@ def blank_lines(segment: Path, start: int, end: int, is_erased: Callable[[str], 
             (offset, len(line.removesuffix(b"\n")))
             for offset, line in _lines(file, start, end)
             if line.strip()
-            and ((head := head_of(line)) is None or (head.id is not None and is_erased(head.id)))
+            and ((head := read_head(line)) is None or (head.id is not None and is_erased(head.id)))
         ]
         for offset, length in ranges:
             file.seek(offset)

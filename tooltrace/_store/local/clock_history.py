@@ -30,7 +30,7 @@ _CONFIRMED_AFTER = timedelta(days=1)
 # A read is saved to the file only if the clock has moved by this share of the slack.
 _RESOLUTION = 1 / 24
 # When this process first read each store.
-_first_looks: dict[Path, datetime] = {}
+_first_reads: dict[Path, datetime] = {}
 
 
 class ClockHistory(msgspec.Struct):
@@ -54,7 +54,7 @@ def safe_cutoff(
     Call this before loading anything. `slack` is the largest change that is not a step.
     """
     now = schema.now()
-    first_read = _first_looks[folder] = min(_first_looks.get(folder, now), now)
+    first_read = _first_reads[folder] = min(_first_reads.get(folder, now), now)
     saved = _read(folder)
     history = saved or _initial_history(database, now)
     if saved is None or abs(now - history.last_look) > slack * _RESOLUTION:

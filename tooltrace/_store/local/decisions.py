@@ -10,7 +10,7 @@ from tooltrace._model.record import Outcome
 from tooltrace._rules.outcomes import Verdict, judge_result
 from tooltrace._rules.outcomes.corrections import CONFIG_RULE, list_for
 from tooltrace._rules.outcomes.expected import is_expected
-from tooltrace._rules.outcomes.uncorrected import Uncorrected, fingerprint
+from tooltrace._rules.outcomes.uncorrected import UncorrectedVerdict, fingerprint
 from tooltrace._store import corrections
 from tooltrace._store.corrections import KEEP, CorrectionLists
 from tooltrace._store.dialect import DuckDBDialect
@@ -75,7 +75,9 @@ def _backfill_uncorrected_verdicts(database: DuckDBPyConnection, folder: str) ->
         # If the phrase may be in text that was not stored, the name of its list is the cause.
         is_in_view = message is not None or (preview is not None and len(preview) >= (chars or 0))
         cause = None if is_in_view else list_for(outcome, expected)
-        note = Uncorrected.of(verdict._replace(expected=is_expected(verdict)), cause, folder)
+        note = UncorrectedVerdict.from_verdict(
+            verdict._replace(expected=is_expected(verdict)), cause, folder
+        )
         notes.append({"noted": id, "note": str(note)})
     if notes:
         database.execute(_BACKFILL, {"notes": schema.as_json(notes)})

@@ -18,7 +18,7 @@ _DAMAGE = re.compile(
 
 
 @contextmanager
-def explained(folder: Path) -> Iterator[None]:
+def as_input_errors(folder: Path) -> Iterator[None]:
     """Turn a failure of the disk or of DuckDB into a one-line InputError."""
     try:
         yield

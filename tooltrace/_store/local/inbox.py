@@ -1,6 +1,6 @@
 """Calls that `serve` has accepted, and that the next reader links and stores.
 
-    inbox/new.v1.jsonl    one `Received` a line, already masked
+    inbox/new.v1.jsonl    one `ReceivedCall` a line, already masked
     inbox/taken.v1.jsonl  what a reader is storing
     inbox/catalogue-*     the same two for what models were offered, as the journal's lines
     inbox/lock            held to append to a new file, or to rename it
@@ -22,7 +22,7 @@ import msgspec
 
 from tooltrace._errors import InputError
 from tooltrace._model.catalogue import CatalogueEntry
-from tooltrace._rules.received import Received
+from tooltrace._rules.received import ReceivedCall
 from tooltrace._store.local import lines
 
 FOLDER = "inbox"
@@ -34,10 +34,10 @@ CATALOGUE = "catalogue-"
 _LOCK_SECONDS = 10
 _Item = TypeVar("_Item")
 _encode_lines = msgspec.json.Encoder().encode_lines
-_decode = msgspec.json.Decoder(Received).decode
+_decode = msgspec.json.Decoder(ReceivedCall).decode
 
 
-def append(folder: Path, items: Sequence[Received | CatalogueEntry], prefix: str = "") -> int:
+def append(folder: Path, items: Sequence[ReceivedCall | CatalogueEntry], prefix: str = "") -> int:
     """Append calls to the inbox, sync them to disk, and return how many bytes now wait.
 
     With the prefix `CATALOGUE`, the items are catalogue entries.
@@ -48,7 +48,7 @@ def append(folder: Path, items: Sequence[Received | CatalogueEntry], prefix: str
         if file.tell() >= MAX_BYTES:
             raise InputError("calls arrive faster than the store takes them")
         if not file.tell():
-            sync_names(folder, place)
+            fsync_folders(folder, place)
         # The first line break separates these lines from whatever a failed write has left.
         file.write(b"\n" + _encode_lines(items))
         file.flush()
@@ -56,7 +56,7 @@ def append(folder: Path, items: Sequence[Received | CatalogueEntry], prefix: str
         return file.tell()
 
 
-def take(folder: Path, size: int) -> Iterator[list[Received | None]]:
+def take(folder: Path, size: int) -> Iterator[list[ReceivedCall | None]]:
     """Yield the waiting calls in groups of `size`, with None for each damaged line.
 
     Store each group before asking for the next, since the file is deleted after the last.
@@ -100,7 +100,7 @@ def _parse_entry(line: bytes) -> CatalogueEntry | None:
     return None
 
 
-def _parse_call(line: bytes) -> Received | None:
+def _parse_call(line: bytes) -> ReceivedCall | None:
     try:
         call = _decode(line)
         call.record = lines.check_call(call.record)
@@ -113,7 +113,7 @@ def _lock(place: Path) -> AbstractContextManager[object]:
     return filelock.FileLock(place / "lock", mode=0o600).acquire(_LOCK_SECONDS, poll_interval=0.001)
 
 
-def sync_names(*folders: Path) -> None:
+def fsync_folders(*folders: Path) -> None:
     """Sync folders, since a new file is only on disk once its folder is."""
     for folder in folders:
         with suppress(PermissionError):  # Windows neither needs nor allows it.

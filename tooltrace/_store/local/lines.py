@@ -6,7 +6,13 @@ from typing import TypeVar
 import msgspec
 
 from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
-from tooltrace._model.journal_format import Dropped, Happened, ServerEntry, Shipped, Started
+from tooltrace._model.journal_format import (
+    DroppedLine,
+    EventLine,
+    ServerEntry,
+    ShippedLine,
+    StartLine,
+)
 from tooltrace._model.record import CallRecord
 
 
@@ -14,7 +20,7 @@ class Ended(CallRecord, frozen=True, gc=False, tag_field="line", tag="end"):
     """The journal line that holds a finished call's record."""
 
 
-Entry = Started | Ended | Happened | Dropped | ServerEntry | CatalogueEntry
+Entry = StartLine | Ended | EventLine | DroppedLine | ServerEntry | CatalogueEntry
 # What `parse` raises. msgspec's own errors and bad UTF-8 are ValueErrors.
 BAD_LINE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 
@@ -32,11 +38,11 @@ def parse(line: bytes) -> Entry:
         return check_call(entry)
     if type(entry) is TurnRecord:
         return msgspec.structs.replace(entry, started_at=_in_utc(entry.started_at))
-    if type(entry) is Happened:
+    if type(entry) is EventLine:
         _in_utc(entry.event.at)
-    elif type(entry) is Shipped:
+    elif type(entry) is ShippedLine:
         entry.start = check_call(entry.start)
-    elif type(entry) is Dropped and not 0 <= entry.count < 2**40:
+    elif type(entry) is DroppedLine and not 0 <= entry.count < 2**40:
         raise ValueError("a number is out of range")
     return entry
 

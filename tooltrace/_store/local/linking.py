@@ -10,13 +10,13 @@ from datetime import timedelta
 import msgspec
 
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
-from tooltrace._rules.history import History
-from tooltrace._rules.received import KIND_ATTRIBUTE, Received
-from tooltrace._rules.same_call import BySpan, KnownCall, deduplicate_spans, enclosing
+from tooltrace._rules.duplicate_spans import BySpan, KnownCall, deduplicate_spans, parent_call
+from tooltrace._rules.history import CallHistory
+from tooltrace._rules.received import KIND_ATTRIBUTE, ReceivedCall
 from tooltrace._store.interface import Session
 
 # Spans are compared with each other in groups of this many.
-GROUP = 20_000
+GROUP_SIZE = 20_000
 _SEARCH_WINDOW = timedelta(hours=1)
 _MAX_STORED = 20_000
 _COLUMNS = (
@@ -25,12 +25,13 @@ _COLUMNS = (
 )
 
 
-def store_calls(session: Session, received: Sequence[Received]) -> int:
+def store_calls(session: Session, received: Sequence[ReceivedCall]) -> int:
     """Deduplicate and link calls that came as spans, and store and count the new ones."""
     if not received:
         return 0
     stored = [
-        KnownCall(Received(record), is_new=False) for record in _related_calls(session, received)
+        KnownCall(ReceivedCall(record), is_new=False)
+        for record in _related_calls(session, received)
     ]
     arrivals = [KnownCall(each, is_new=True) for each in received]
     by_span = {(call.record.trace_id, call.record.span_id): call for call in stored}
@@ -39,7 +40,7 @@ def store_calls(session: Session, received: Sequence[Received]) -> int:
     return session.add(call.record for call in calls if call.is_new)
 
 
-def _related_calls(session: Session, received: Sequence[Received]) -> list[CallRecord]:
+def _related_calls(session: Session, received: Sequence[ReceivedCall]) -> list[CallRecord]:
     """Return the stored and running calls that these may repeat, belong to or retry."""
     records = [each.record for each in received]
     others = [record for record in records if KIND_ATTRIBUTE in record.attributes]
@@ -78,7 +79,7 @@ def _related_calls(session: Session, received: Sequence[Received]) -> list[CallR
 
 def _link_calls(calls: list[KnownCall], by_span: BySpan) -> None:
     """Set `parent_id` and `retry_of` on other tracers' calls, as the recorder would have."""
-    histories: dict[str, History] = defaultdict(History)
+    histories: dict[str, CallHistory] = defaultdict(CallHistory)
     seen = set()
     for call in sorted(calls, key=lambda call: (call.start, -call.end)):
         record = call.record
@@ -86,7 +87,7 @@ def _link_calls(calls: list[KnownCall], by_span: BySpan) -> None:
             continue
         seen.add(record.id)
         is_unlinked = call.is_new and not call.is_own
-        outer = enclosing(call, by_span) if is_unlinked else None
+        outer = parent_call(call, by_span) if is_unlinked else None
         parent_id = outer.record.id if outer else record.parent_id
         group = parent_id or record.conversation_id or record.run_id
         past = histories[record.service].begin(

@@ -20,13 +20,13 @@ from tooltrace._model import journal_format, loaded_offsets
 from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.journal_format import (
     SEGMENT_BYTES,
-    Closed,
-    Died,
-    Dropped,
-    Happened,
-    Retimed,
-    Shipped,
-    Started,
+    ClosedLine,
+    DiedLine,
+    DroppedLine,
+    EventLine,
+    RetimedLine,
+    ShippedLine,
+    StartLine,
 )
 from tooltrace._model.record import PROCESS_DIED, CallRecord
 from tooltrace._store.interface import OnProgress
@@ -42,14 +42,14 @@ _LONG_LOAD_BYTES = 32 * 2**20
 _ID = re.compile(rb'"id":"(\w+)')
 _CAP_WAIT_SECONDS = 2
 _START_SLACK = timedelta(hours=1)
-_NOTICES = (Closed, Died, Retimed)
+_NOTICES = (ClosedLine, DiedLine, RetimedLine)
 
 
 def load(database: DuckDBPyConnection, folder: Path, on_progress: OnProgress | None) -> None:
     """Load the journal's new lines, and delete the segments that are finished and loaded."""
     # DuckDB stores one batch in the background while this thread checks the next.
     with (
-        loaded_offsets.opened(folder, wait_seconds=_CAP_WAIT_SECONDS) as published,
+        loaded_offsets.open_and_lock(folder, wait_seconds=_CAP_WAIT_SECONDS) as published,
         ThreadPoolExecutor(1, "tooltrace-load") as background,
     ):
         loader = _Loader(database, folder, background)
@@ -185,7 +185,7 @@ class _Loader:
                     self._count_bad_line(line, segment)
                 continue
             origin = segment
-            if type(entry) is Shipped:
+            if type(entry) is ShippedLine:
                 origin, entry = entry.sender, entry.start
             elif isinstance(entry, _NOTICES):
                 self._apply_notice(entry)
@@ -198,10 +198,10 @@ class _Loader:
                 and tombstones.blocks(entry)
             ):
                 forgotten.add(entry.id)
-            if forgotten and not isinstance(entry, Dropped) and entry.id in forgotten:
+            if forgotten and not isinstance(entry, DroppedLine) and entry.id in forgotten:
                 if type(entry) is Ended:
                     still_open.pop(entry.id, None)
-                elif type(entry) is Started and entry.outcome is None:
+                elif type(entry) is StartLine and entry.outcome is None:
                     still_open[entry.id] = OpenCall(
                         origin, is_forgotten=True, is_shipped=is_shipped
                     )
@@ -209,7 +209,7 @@ class _Loader:
                 if still_open.pop(entry.id, None):
                     self._started.discard(entry.id)
                 ended.append(entry)
-            elif type(entry) is Started:
+            elif type(entry) is StartLine:
                 if (call := still_open.get(entry.id)) is None:
                     call = still_open[entry.id] = OpenCall(origin, is_shipped=is_shipped)
                 if entry.outcome is not None:
@@ -218,9 +218,9 @@ class _Loader:
                     call.segment, call.started = origin, entry
                     call.is_shipped, call.is_orphaned = is_shipped, False
                     self._started.add(entry.id)
-            elif type(entry) is Happened:
+            elif type(entry) is EventLine:
                 still_open.setdefault(entry.id, OpenCall(segment)).add_event(entry.event)
-            elif type(entry) is Dropped:
+            elif type(entry) is DroppedLine:
                 self._losses["reported"] += entry.count
                 self._mark_older_calls_in_doubt(before=segment)
             elif isinstance(entry, CatalogueEntry) and not self._batch.catalogue.add(
@@ -229,11 +229,11 @@ class _Loader:
                 forgotten.add(entry.id)
         self._batch.extend(ended)
 
-    def _apply_notice(self, notice: Closed | Died | Retimed) -> None:
+    def _apply_notice(self, notice: ClosedLine | DiedLine | RetimedLine) -> None:
         """Apply a notice from `serve`: a call was closed, or a sender died or was retimed."""
-        if isinstance(notice, Closed):
+        if isinstance(notice, ClosedLine):
             self._open.pop(notice.id, None)
-        elif isinstance(notice, Retimed):
+        elif isinstance(notice, RetimedLine):
             self._trusts_start_times = False
         else:
             for call in self._open.values():

@@ -11,7 +11,7 @@ from datetime import timedelta
 from duckdb import DuckDBPyConnection
 
 from tooltrace._model.record import PRESUMED_RULES, CallRecord
-from tooltrace._rules.transcribed import MCP_ALIAS, is_random, is_transcribed
+from tooltrace._rules.transcribed import MCP_ALIAS, is_random_call_id, is_transcribed
 from tooltrace._store.local import schema
 
 # A call reaches its server only when a person has approved it.
@@ -51,7 +51,7 @@ FROM (
 
 def may_have_copy(record: CallRecord) -> bool:
     """Say whether a transcript and an MCP server may both have recorded this call."""
-    return record.mcp_server is not None and is_random(record.tool_call_id)
+    return record.mcp_server is not None and is_random_call_id(record.tool_call_id)
 
 
 def merge(database: DuckDBPyConnection, stored: Sequence[CallRecord]) -> int:

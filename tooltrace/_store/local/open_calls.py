@@ -8,7 +8,7 @@ import msgspec
 from duckdb import DuckDBPyConnection
 from msgspec.structs import asdict
 
-from tooltrace._model.journal_format import Started, process_id_of
+from tooltrace._model.journal_format import StartLine, process_id_of
 from tooltrace._model.record import PROCESS_DIED, CallEvent, CallRecord, Outcome, with_event
 from tooltrace._store.interface import RunningCall
 
@@ -21,13 +21,13 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
     # The segment with its latest start or, for a shipped call, its sender.
     segment: str
     # None while only its events have been seen: lines of different segments load in any order.
-    started: Started | None = None
+    started: StartLine | None = None
     events: tuple[CallEvent, ...] = ()
     failed_attempts: int = 0
     # Its end line may have been lost, so the lack of one does not mean that its process died.
     in_doubt: bool = False
     # The latest attempt that ended while the call stayed open.
-    attempt: Started | None = None
+    attempt: StartLine | None = None
     # It was erased while it ran, so whatever else is written of it must go too.
     is_forgotten: bool = False
     is_shipped: bool = False
@@ -40,7 +40,7 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
         self.failed_attempts += event.kind == "failed_attempt"
         self.events = with_event(self.events, event)
 
-    def set_attempt(self, attempt: Started) -> None:
+    def set_attempt(self, attempt: StartLine) -> None:
         """Keep the record of an attempt that has ended, unless a later one is kept already."""
         if self.attempt is None or attempt.attempts >= self.attempt.attempts:
             self.attempt = attempt

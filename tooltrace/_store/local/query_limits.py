@@ -22,7 +22,7 @@ class QueryLimits:
         self._max_rows: int | None = None
 
     @contextmanager
-    def applied(self, deadline: float, max_rows: int) -> Iterator[None]:
+    def enforce(self, deadline: float, max_rows: int) -> Iterator[None]:
         """Apply the limits inside the block. `deadline` is a time of `time.monotonic`.
 
         SQL that runs past the deadline raises TimeoutError, and too many rows raise InputError.

@@ -12,12 +12,12 @@ from tooltrace._guard import warn_once
 from tooltrace._model import hash_keys, journal_format, loss_counts
 from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import CallRecord
-from tooltrace._rules.received import Received
-from tooltrace._rules.transcribed import Transcribed
+from tooltrace._rules.received import ReceivedCall
+from tooltrace._rules.transcribed import TranscriptRecord
 from tooltrace._store.corrections import CorrectionLists
 from tooltrace._store.dialect import DuckDBDialect
 from tooltrace._store.interface import (
-    Dropped,
+    DroppedCounts,
     OnProgress,
     Params,
     Row,
@@ -109,7 +109,7 @@ class LocalSession(Session):
         self._calls_select: str | None = None
         # This is read before the journal, which then has every line shipped by those times.
         self._senders = senders.load(folder)
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             self._is_on_disk = False
             if database.exists(folder):
                 self._open()
@@ -119,11 +119,11 @@ class LocalSession(Session):
                     retention.save_period(folder, self._retention)
 
     def close(self) -> None:
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             self._resources.close()
 
     def running(self) -> list[RunningCall]:
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             calls = open_calls.read(self._database).values()
         running = [call.as_running(self._senders) for call in calls if call.is_running]
         return sorted(running, key=lambda call: (call.started.started_at, call.started.id))
@@ -133,24 +133,24 @@ class LocalSession(Session):
 
     def open_senders(self) -> set[str]:
         """Return the programs whose shipped calls have not all ended."""
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             calls = open_calls.read(self._database).values()
         return {call.segment for call in calls if call.is_shipped}
 
-    def dropped(self) -> Dropped:
+    def dropped(self) -> DroppedCounts:
         [(reported, inferred, bad)] = self.query(
             "SELECT sum(reported), sum(unexplained), sum(bad_lines) FROM losses"
         )
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             unwritten = sum(loss_counts.totals(self._folder, "lost").values())
             unsent = sum(loss_counts.totals(self._folder, "unsent").values())
         # A writer reports the losses that a reader inferred too, so these overlap.
-        return Dropped(max((reported or 0) + unwritten, inferred or 0) + unsent, bad or 0)
+        return DroppedCounts(max((reported or 0) + unwritten, inferred or 0) + unsent, bad or 0)
 
     def hash_keys(self) -> list[str]:
         manifest = journal_format.read_manifest(self._folder)
-        with failures.explained(self._folder):
-            shipped = hash_keys.saved(self._folder)
+        with failures.as_input_errors(self._folder):
+            shipped = hash_keys.list_keys(self._folder)
         return super().hash_keys() + ([manifest.hash_key] if manifest else []) + shipped
 
     def cursor(self) -> int:
@@ -161,7 +161,7 @@ class LocalSession(Session):
         if (first := next(checked, None)) is None:
             return 0
         checked = chain([first], checked)
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             self._create_if_missing()
             tombstones = Tombstones(self._folder)
         if tombstones:
@@ -171,14 +171,14 @@ class LocalSession(Session):
         with database.limit_memory(self._database), closing(self._database.cursor()) as writer:
             writer.begin()
             while (batch := self._next_batch(checked)).ids:
-                with failures.explained(self._folder):
+                with failures.as_input_errors(self._folder):
                     inserted = batch.insert(writer, trust_start_times=False, replace=replace)
                 added += inserted.new
                 self.replaced_calls += inserted.replaced
-            with failures.explained(self._folder):
+            with failures.as_input_errors(self._folder):
                 tombstones.save()
                 writer.commit()
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             self._update_calls_select()
         return added
 
@@ -190,7 +190,7 @@ class LocalSession(Session):
         """
         entries = iter(entries)
         while (first := next(entries, None)) is not None:
-            with failures.explained(self._folder):
+            with failures.as_input_errors(self._folder):
                 self._create_if_missing()
                 tombstones, batch = (
                     Tombstones(self._folder),
@@ -200,7 +200,7 @@ class LocalSession(Session):
                 batch.catalogue.add(entry, tombstones)
                 if not batch.remaining_capacity():
                     break
-            with failures.explained(self._folder), closing(self._database.cursor()) as writer:
+            with failures.as_input_errors(self._folder), closing(self._database.cursor()) as writer:
                 writer.begin()
                 batch.insert(writer, trust_start_times=False, replace=replace)
                 writer.commit()
@@ -208,7 +208,7 @@ class LocalSession(Session):
     def delete(self, ids: Collection[str]) -> None:
         """Delete records that others have replaced. Unlike `forget`, this leaves no tombstone."""
         if ids:
-            with failures.explained(self._folder):
+            with failures.as_input_errors(self._folder):
                 schema.delete_calls(self._database, ids)
 
     def imported_files(self) -> dict[str, str]:
@@ -219,20 +219,20 @@ class LocalSession(Session):
         """Store the states of imported files by key, unless the store has no database yet."""
         if states and self._is_on_disk:
             rows = schema.as_json(self.imported_files() | states)
-            with failures.explained(self._folder):
+            with failures.as_input_errors(self._folder):
                 schema.replace_rows(self._database, "imported_files", rows)
 
-    def without_erased_former_ids(self, calls: list[Transcribed]) -> list[Transcribed]:
+    def without_erased_former_ids(self, calls: list[TranscriptRecord]) -> list[TranscriptRecord]:
         """Leave out the calls that `forget` erased under the ids of an earlier import."""
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             tombstones = Tombstones(self._folder)
         kept = [c for c in calls if not (c.former_id and tombstones.has_call(c.former_id))]
         self.blocked_calls += len(calls) - len(kept)
         return kept
 
-    def without_erased(self, received: Sequence[Received]) -> Sequence[Received]:
+    def without_erased(self, received: Sequence[ReceivedCall]) -> Sequence[ReceivedCall]:
         """Leave out the spans of calls that `forget` has erased, and the spans beneath those."""
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             if not (tombstones := Tombstones(self._folder)):
                 return received
             # Outer calls go first, so that the calls nested in them find their tombstones.
@@ -258,19 +258,19 @@ class LocalSession(Session):
         batch = InsertBatch(self._folder / database.FOLDER)
         # Reading the caller's records can fail too, and that is no fault of the store.
         while chunk := list(islice(records, min(_CHUNK_ROWS, batch.remaining_capacity()))):
-            with failures.explained(self._folder):
+            with failures.as_input_errors(self._folder):
                 batch.extend(chunk)
         return batch
 
     def ids_to_forget(self, where: str, params: Params) -> set[str]:
         """Return the ids of the matching calls, running or not, and of those nested in them."""
         selection = erasing.Selection(where, bind_parameters(where, params))
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             return erasing.ids_with_nested(self._database, self._folder, selection)
 
     def query_unended(self, sql: str, params: Params) -> list[Row]:
         """Return the rows of a SELECT over the calls that have not ended, as far as is known."""
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             return erasing.query_unended(
                 self._database, self._folder, sql, bind_parameters(sql, params)
             )
@@ -282,7 +282,7 @@ class LocalSession(Session):
         that tool's definitions in the turns that meet `where`.
         """
         selection = erasing.Selection(where, bind_parameters(where, params))
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             inside = erasing.Selection.by_ids(ids, "parent_id")
             catalogue.mark_forgotten(self._database, inside, selection, tool)
             return len(catalogue.marked_ids(self._database, "definitions" if tool else "turns"))
@@ -295,7 +295,7 @@ class LocalSession(Session):
         if not self._is_on_disk:
             return
         selection = erasing.Selection.by_ids(ids)
-        with failures.explained(self._folder):
+        with failures.as_input_errors(self._folder):
             tombstones = Tombstones(self._folder)
             self._calls_select = None  # Withheld calls need tombstones too.
             for call in self.records(selection.where, selection.values, order="id"):
@@ -366,7 +366,7 @@ class LocalSession(Session):
     def _load(self) -> None:
         """Load the journal, and then the inbox."""
         self._load_journal()
-        for group in inbox.take(self._folder, linking.GROUP):
+        for group in inbox.take(self._folder, linking.GROUP_SIZE):
             # The journal may have gained calls meanwhile that these spans repeat.
             self._load_journal()
             calls = [call for call in group if call is not None]
@@ -374,7 +374,7 @@ class LocalSession(Session):
             if damaged := len(group) - len(calls):
                 row = [schema.now(), damaged]
                 self._database.execute("INSERT INTO losses VALUES (?, 0, 0, ?)", row)
-        for entries in inbox.take_catalogue(self._folder, linking.GROUP):
+        for entries in inbox.take_catalogue(self._folder, linking.GROUP_SIZE):
             self.add_catalogue(entries)
 
     def _expire(self, cutoff: datetime) -> None:
@@ -384,7 +384,7 @@ class LocalSession(Session):
             loss_counts.expire(self._folder, cutoff.replace(tzinfo=UTC).timestamp())
         expired = erasing.Selection(retention.EXPIRED, {"cutoff": cutoff, "now": schema.now()})
         try:
-            with closing(self._database), failures.explained(self._folder):
+            with closing(self._database), failures.as_input_errors(self._folder):
                 catalogue.mark_expired(self._database, *expired)
                 erasing.erase(self._database, self._folder, expired, "expired")
         except InputError as error:
@@ -403,7 +403,7 @@ class LocalSession(Session):
             sql = prepend_ctes(f"calls AS NOT MATERIALIZED ({self._calls_select})", sql)
         # A cursor of its own, so that other queries can run while this one is being read.
         with (
-            failures.explained(self._folder),
+            failures.as_input_errors(self._folder),
             closing(self._database.cursor()) as reader,
             self.limits.track_cursor(reader),
         ):

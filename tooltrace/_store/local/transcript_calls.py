@@ -8,9 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tooltrace._model.catalogue import CatalogueEntry, TurnRecord
-from tooltrace._model.declaration import Text
+from tooltrace._model.declaration import TextKind
 from tooltrace._model.record import FIELDS, CallRecord
-from tooltrace._rules.transcribed import COMMAND, Transcribed
+from tooltrace._rules.transcribed import COMMAND, TranscriptRecord
 from tooltrace._store.local import schema
 from tooltrace._store.local.store import LocalSession
 
@@ -18,7 +18,7 @@ _CALLS_PER_QUERY = 20_000
 _NO_CONTENT = {
     name: None
     for name, field in FIELDS.items()
-    if field.text is Text.CONTENT or field.hashes_content
+    if field.text is TextKind.CONTENT or field.hashes_content
 }
 
 
@@ -46,7 +46,7 @@ class StoreCounts(NamedTuple):
 
 def store_transcribed(
     session: LocalSession,
-    calls: Iterable[Transcribed],
+    calls: Iterable[TranscriptRecord],
     catalogue: Iterable[CatalogueEntry],
     *,
     sets_service: bool,
@@ -110,7 +110,9 @@ def _align_turns_with_calls(
             yield replace(entry, service=services.get(entry.conversation_id) or entry.service)
 
 
-def _stored_calls(session: LocalSession, group: list[Transcribed]) -> dict[str | None, _StoredCall]:
+def _stored_calls(
+    session: LocalSession, group: list[TranscriptRecord]
+) -> dict[str | None, _StoredCall]:
     """Return the stored calls that have the ids or the former ids of these calls, by id."""
     ids = {call.record.id for call in group} | {call.former_id for call in group if call.former_id}
     sql = f"SELECT {', '.join(_StoredCall._fields)} FROM calls WHERE id IN {schema.ID_LIST}"

@@ -133,7 +133,7 @@ class ClaudeSession:
         self, name: str, arguments: object, turn: object, context: CallContext
     ) -> _ClaudeCall:
         server, tool = found.groups() if (found := _MCP_NAME.fullmatch(name)) else (None, "")
-        context = CallContext(run_id=self._run_id, mcp_server=server).over(context)
+        context = CallContext(run_id=self._run_id, mcp_server=server).with_defaults(context)
         call = _ClaudeCall("claude_agent_sdk", name, arguments, context, turn)
         call.found = _tools_of(self._servers.get(server or "")).get(tool)
         if call.found is None and server in self._servers:

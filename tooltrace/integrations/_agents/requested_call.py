@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from tooltrace._capture.handle import CallHandle, Interpret, enclosing_call, on_tool_span
+from tooltrace._capture.handle import CallHandle, Interpret, enclosing_call, with_framework_span
 from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
@@ -58,7 +58,7 @@ class RequestedCall(CallHandle):
         if origin is not None:
             function, description, schema = found or FoundTool()
             tool = describe(self._framework, self.name, description, schema, function)
-            self.start(tool, self.arguments, on_tool_span(origin) if in_its_span else origin)
+            self.start(tool, self.arguments, with_framework_span(origin) if in_its_span else origin)
 
     def begin_attempt(self) -> None:
         self.has_run = True

@@ -3,7 +3,7 @@
 from contextvars import ContextVar
 from typing import Any
 
-from tooltrace._capture.handle import CallHandle, on_tool_span
+from tooltrace._capture.handle import CallHandle, with_framework_span
 from tooltrace._capture.origin import Origin
 from tooltrace._guard import guarded
 from tooltrace._rules.messages.parts import content_of
@@ -27,7 +27,7 @@ def _begin(tool: Any, tool_use: Any) -> CallHandle | None:
     found = describe(
         "anthropic", tool_use.name, description, schema, getattr(tool, "func", tool.call)
     )
-    origin = on_tool_span(Origin(CallContext(tool_call_id=tool_use.id)), tool_use.name)
+    origin = with_framework_span(Origin(CallContext(tool_call_id=tool_use.id)), tool_use.name)
     return CallHandle().begin(found, tool_use.input, origin)
 
 

@@ -11,20 +11,20 @@ from time import perf_counter
 from tooltrace._capture import model_requests
 from tooltrace._capture.conversations import current_block
 from tooltrace._capture.handle import enclosing_call
-from tooltrace._capture.model_requests import latest
+from tooltrace._capture.model_requests import latest_reply
 from tooltrace._capture.offers import is_new_turn, record_offer
 from tooltrace._config.tools import MODEL_SDK
 from tooltrace._guard import guarded
 from tooltrace._rules.messages import requests
 from tooltrace._rules.messages.parts import (
-    Answer,
     Fields,
-    Malformed,
+    MalformedCall,
     Provider,
     ToolCallRequest,
+    ToolCallResult,
     text,
 )
-from tooltrace._rules.messages.waiting import Reply, place_after
+from tooltrace._rules.messages.pending_calls import ModelResponse, place_after
 from tooltrace._rules.records import CallContext
 from tooltrace.integrations._model_sdks import recording, unanswered
 from tooltrace.integrations._toolsets import Toolset, split_loaded, toolset_of
@@ -40,20 +40,20 @@ class Exchange:
 
     def __init__(self, provider: Provider, request: Fields, model: object) -> None:
         self._provider, self._request = provider, request
-        self._reader = provider.reader()
+        self._reader = provider.new_parser()
         self._with_hosted = not framework_records_hosted_calls.get()
         self._is_malformed = False
-        history, last = provider.history(request), latest.get()
+        history, last = provider.history(request), latest_reply.get()
         with model_requests.lock:
-            answered = model_requests.ledger.answered_by(history, last)
+            answered = model_requests.pending.answered_by(history, last)
             if last is not None and not answered and request.get("tools"):
-                answered = model_requests.ledger.answered_in_text(history, last)
+                answered = model_requests.pending.answered_in_text(history, last)
         previous = next((a.call.reply for a in reversed(answered) if a.call), None)
         toolset = toolset_of(provider, request)
         # A server that keeps the history may keep the tools with it.
         offers = toolset.offers or (previous.offers if previous else {})
-        was_forced, was_named = requests.forcing(request)
-        self._reply = reply = Reply(
+        was_forced, was_named = requests.read_tool_choice(request)
+        self._reply = reply = ModelResponse(
             text(model) or (previous.model if previous else None),
             place_after(history, len(history)),
             previous.run_id if previous else os.urandom(16).hex(),
@@ -75,9 +75,9 @@ class Exchange:
     def read(self, data: Fields) -> None:
         """Read the whole response, or the next event of its stream."""
         for part in self._reader.feed(data):
-            if isinstance(part, Answer):
+            if isinstance(part, ToolCallResult):
                 self._record_hosted_result(part)
-            elif isinstance(part, Malformed):
+            elif isinstance(part, MalformedCall):
                 self.record_malformed(part.report)
             elif self._with_hosted or not part.is_hosted:
                 self._open_call(part, data)
@@ -91,28 +91,28 @@ class Exchange:
             recording.record_malformed(report, self._reply)
 
     def _open_call(self, asked: ToolCallRequest, data: Fields) -> None:
-        """Add a call from the response to the ledger, where it waits for its result."""
+        """Add a call from the response to the pending calls, where it waits for its result."""
         reply = self._reply
         if not reply.calls:
             reply.model = reply.model or text(data.get("model"))
             reply.at = perf_counter()
-            latest.set(reply)
+            latest_reply.set(reply)
         if not asked.is_hosted and asked.name not in reply.offers:
             reply.offers = requests.with_added_tools(reply.offers, self._provider, self._request)
         with model_requests.lock:
-            if oldest := model_requests.ledger.add(asked, reply):
+            if oldest := model_requests.pending.add(asked, reply):
                 unanswered.give_up_on(oldest)
         unanswered.start_timer()
 
-    def _record_hosted_result(self, answer: Answer) -> None:
+    def _record_hosted_result(self, answer: ToolCallResult) -> None:
         """Record a call that the provider ran, now that the response has given its result."""
         with model_requests.lock:
-            call = model_requests.ledger.answered_in(self._reply, answer)
+            call = model_requests.pending.answered_in(self._reply, answer)
         if call is not None:
             recording.record_hosted(call, answer)
 
     @guarded
-    def _record_turn(self, toolset: Toolset, previous: Reply | None) -> None:
+    def _record_turn(self, toolset: Toolset, previous: ModelResponse | None) -> None:
         """Record what the model is offered, unless a framework further out has done so."""
         reply, given, deferred = self._reply, toolset.given, toolset.deferred
         if (

@@ -6,11 +6,11 @@ from contextlib import aclosing, closing
 from typing import Any
 
 from tooltrace._capture.handle import CallHandle
-from tooltrace._capture.model_requests import latest
+from tooltrace._capture.model_requests import latest_reply
 from tooltrace._guard import guarded
 from tooltrace._model.record import Outcome
 from tooltrace._rules.messages import ToolCallRequest, gemini
-from tooltrace._rules.messages.misfits import judge_arguments
+from tooltrace._rules.messages.argument_validation import judge_arguments
 from tooltrace._rules.outcomes import Ending, judge_bad_arguments, judge_rejection
 from tooltrace.integrations._definitions import describe
 from tooltrace.integrations._model_sdks.exchange import Exchange, begin_exchange
@@ -93,7 +93,7 @@ def _record_error(call: CallHandle, error: Exception, function: Any, arguments: 
         call.end_attempt(Ending(error=cause))
         return
     # The function was never entered. Its schema names the fields, which the error may not.
-    reply, name = latest.get(), function.__name__
+    reply, name = latest_reply.get(), function.__name__
     misfit = judge_arguments(
         ToolCallRequest(None, name, arguments), reply.offers.get(name) if reply else None
     )

@@ -7,30 +7,46 @@ from msgspec.structs import replace
 
 from tooltrace._capture.conversations import current_block
 from tooltrace._capture.handle import CallHandle
-from tooltrace._capture.model_requests import context_of, is_recorded_where_it_runs
+from tooltrace._capture.model_requests import is_recorded_where_it_runs, request_context
 from tooltrace._capture.origin import Origin
 from tooltrace._config.options import NO_OPTIONS, Options
-from tooltrace._config.tools import MODEL_SDK, Tool, declared, privacy_by_name, strictest_privacy
+from tooltrace._config.tools import (
+    MODEL_SDK,
+    Tool,
+    declared_tools,
+    privacy_by_name,
+    strictest_privacy,
+)
 from tooltrace._guard import guarded
 from tooltrace._model.record import UNANSWERED, Outcome
-from tooltrace._rules.history import Recent
+from tooltrace._rules.history import RecentCache
 from tooltrace._rules.messages import requests
-from tooltrace._rules.messages.parts import UNLISTED, Answer, ToolCallRequest, ToolDefinition
-from tooltrace._rules.messages.waiting import MAX_WAITING, Answered, Reply, Waiting
+from tooltrace._rules.messages.parts import (
+    UNLISTED,
+    ToolCallRequest,
+    ToolCallResult,
+    ToolDefinition,
+)
+from tooltrace._rules.messages.pending_calls import (
+    MAX_WAITING,
+    AnsweredCall,
+    ModelResponse,
+    PendingCall,
+)
 from tooltrace._rules.outcomes import Ending, Verdict
 from tooltrace._rules.outcomes.verdict import MALFORMED
 from tooltrace._rules.records import CallContext
 from tooltrace.integrations._definitions import describe
 from tooltrace.integrations._scopes import scoped_value
 
-_NO_ANSWER = Answer(None, verdict=Verdict(Outcome.CANCELLED, UNANSWERED))
+_NO_ANSWER = ToolCallResult(None, verdict=Verdict(Outcome.CANCELLED, UNANSWERED))
 _MALFORMED = MALFORMED._replace(
     error_type="malformed_function_call", message="the provider could not parse the call"
 )
 _NO_CONTENT = Options(capture_content=False)
 _MAX_POSSIBLE_OUTPUT_NAMES = 64
 _MAX_POSSIBLE_OUTPUT_CALLS = 16
-_tools: Recent[tuple[ToolDefinition, Tool]] = Recent(256)
+_tools: RecentCache[tuple[ToolDefinition, Tool]] = RecentCache(256)
 
 
 class ToolEvidence:
@@ -38,11 +54,11 @@ class ToolEvidence:
 
     def __init__(self) -> None:
         # Names for which a call got a result, so that they are tools and not structured output.
-        self.answered: Recent[bool] = Recent(MAX_WAITING)
+        self.answered: RecentCache[bool] = RecentCache(MAX_WAITING)
         # Names for which this process answered another's call, so the reverse may happen too.
-        self.shared: Recent[bool] = Recent(MAX_WAITING)
+        self.shared: RecentCache[bool] = RecentCache(MAX_WAITING)
         # Refused calls that may be structured output. They are recorded once the name is answered.
-        self.possible_outputs: Recent[list[tuple[Waiting, Answer]]] = Recent(
+        self.possible_outputs: RecentCache[list[tuple[PendingCall, ToolCallResult]]] = RecentCache(
             _MAX_POSSIBLE_OUTPUT_NAMES
         )
 
@@ -51,7 +67,7 @@ evidence = ToolEvidence()
 
 
 @guarded
-def record_answered(call: Waiting, answered: Answered, next_reply: Reply) -> None:
+def record_answered(call: PendingCall, answered: AnsweredCall, next_reply: ModelResponse) -> None:
     """Record a call that this process saw the model make, and that a request now answers."""
     reply, answer, shown = call.reply, answered.answer, answered.shown
     mistake = None if answer.verdict else requests.judge_call(call.asked, reply.offers)
@@ -74,13 +90,13 @@ def record_answered(call: Waiting, answered: Answered, next_reply: Reply) -> Non
                 _record_late(earlier, refusal, requests.judge_call(earlier.asked, reply.offers))
     is_timed = not (mistake or answer.verdict or call.is_given_up)
     # `duration_inferred` with no duration tells the store to replace the call's unanswered record.
-    context = replace(context_of(call), duration_inferred=is_timed or call.is_given_up or None)
+    context = replace(request_context(call), duration_inferred=is_timed or call.is_given_up or None)
     origin = Origin(context, reply.turn, perf_counter() - reply.at if is_timed else None)
     record_call(MODEL_SDK, call.asked, answer, origin, reply.offers.get(name), mistake)
 
 
 @guarded
-def record_answer_to_other_process(answered: Answered, next_reply: Reply) -> None:
+def record_answer_to_other_process(answered: AnsweredCall, next_reply: ModelResponse) -> None:
     """Record a result for a call that another process saw the model make.
 
     The reply that made the call is unknown here, so the model and the offered tools are taken from
@@ -89,7 +105,7 @@ def record_answer_to_other_process(answered: Answered, next_reply: Reply) -> Non
     _, answer, shown = answered
     offers = next_reply.offers
     # Where the provider keeps the history, only the other process may know the name.
-    name = shown.name if shown else answer.name or requests.tool_meant("", offers) or ""
+    name = shown.name if shown else answer.name or requests.intended_tool("", offers) or ""
     if any(each and _is_recorded_elsewhere(each) for each in ([name] if name else offers)):
         return
     if requests.is_structured_output(name, answer, next_reply, next_reply):
@@ -100,8 +116,8 @@ def record_answer_to_other_process(answered: Answered, next_reply: Reply) -> Non
     if name and mistake is None:
         evidence.answered.put(name, True)
     evidence.shared.put(name, True)
-    call = Waiting(shown or ToolCallRequest(answer.id, name), next_reply)
-    context = replace(context_of(call), duration_inferred=True)
+    call = PendingCall(shown or ToolCallRequest(answer.id, name), next_reply)
+    context = replace(request_context(call), duration_inferred=True)
     origin = Origin(context, seconds_ago=None, is_provisional=not name)
     # Without its name, nothing says how private the tool's results are.
     options = NO_OPTIONS if name else _NO_CONTENT
@@ -112,7 +128,7 @@ def record_answer_to_other_process(answered: Answered, next_reply: Reply) -> Non
 
 
 @guarded
-def record_unanswered(call: Waiting) -> None:
+def record_unanswered(call: PendingCall) -> None:
     """Record a call as unanswered, unless it is structured output or is recorded where it runs.
 
     Structured output is never answered either, and another process may get the answer. If this
@@ -132,20 +148,22 @@ def record_unanswered(call: Waiting) -> None:
 
 
 @guarded
-def record_hosted(call: Waiting, answer: Answer) -> None:
+def record_hosted(call: PendingCall, answer: ToolCallResult) -> None:
     """Record a call that the provider ran, and answered in its response."""
-    origin = Origin(context_of(call), call.reply.turn, None)
+    origin = Origin(request_context(call), call.reply.turn, None)
     record_call(MODEL_SDK, call.asked, answer, origin, call.reply.offers.get(call.asked.name))
 
 
 @guarded
-def record_malformed(report: str, reply: Reply) -> None:
+def record_malformed(report: str, reply: ModelResponse) -> None:
     """Record a call that the provider could not parse. Its report may quote any of the reply."""
-    asked = ToolCallRequest(None, requests.tool_meant(report, reply.offers) or "")
+    asked = ToolCallRequest(None, requests.intended_tool(report, reply.offers) or "")
     if not _is_structured_output(asked.name, reply):
-        origin = Origin(context_of(Waiting(asked, reply)), reply.turn, None)
+        origin = Origin(request_context(PendingCall(asked, reply)), reply.turn, None)
         offer = reply.offers.get(asked.name)
-        record_call(MODEL_SDK, asked, Answer(None), origin, offer, _MALFORMED, has_arguments=False)
+        record_call(
+            MODEL_SDK, asked, ToolCallResult(None), origin, offer, _MALFORMED, has_arguments=False
+        )
 
 
 def is_known_tool(name: str | None) -> bool:
@@ -156,7 +174,7 @@ def is_known_tool(name: str | None) -> bool:
 def record_call(
     framework: str,
     asked: ToolCallRequest,
-    answer: Answer,
+    answer: ToolCallResult,
     origin: Origin,
     offer: ToolDefinition | None = None,
     mistake: Verdict | None = None,
@@ -167,11 +185,13 @@ def record_call(
 
     `mistake` is the verdict if the model invented the name or sent bad arguments.
     """
-    if mistake and asked.name not in declared:
+    if mistake and asked.name not in declared_tools:
         options = strictest_privacy()  # The arguments may have been meant for any function.
     tool = _tool_for(framework, asked.name, offer or UNLISTED, options)
     tool.exists |= mistake is None
-    context = origin.context.over(CallContext(tool_call_id=asked.id, mcp_server=asked.mcp_server))
+    context = origin.context.with_defaults(
+        CallContext(tool_call_id=asked.id, mcp_server=asked.mcp_server)
+    )
     call = CallHandle().start(tool, asked.arguments, replace(origin, context=context))
     if not has_arguments:
         call.set_context(CallContext(arguments_complete=False))
@@ -181,7 +201,7 @@ def record_call(
 def _tool_for(framework: str, name: str, offer: ToolDefinition, options: Options) -> Tool:
     """Describe a tool, from a cache if possible. That saves a tenth of a request's overhead."""
     # A `traced` function of that name, which may be declared at any time, changes the options.
-    is_plain = options is NO_OPTIONS and name not in declared and name not in privacy_by_name
+    is_plain = options is NO_OPTIONS and name not in declared_tools and name not in privacy_by_name
     if is_plain and (known := _tools.get((framework, name))) and known[0] is offer:
         return known[1]
     tool = describe(framework, name, offer.description, offer.schema, options=options)
@@ -191,8 +211,8 @@ def _tool_for(framework: str, name: str, offer: ToolDefinition, options: Options
 
 
 def _record_late(
-    call: Waiting,
-    answer: Answer,
+    call: PendingCall,
+    answer: ToolCallResult,
     mistake: Verdict | None,
     options: Options = NO_OPTIONS,
     is_provisional: bool = False,
@@ -201,14 +221,18 @@ def _record_late(
     reply = call.reply
     started_at = datetime.now(UTC) - timedelta(seconds=perf_counter() - reply.at)
     origin = Origin(
-        context_of(call), reply.turn, None, started_at=started_at, is_provisional=is_provisional
+        request_context(call),
+        reply.turn,
+        None,
+        started_at=started_at,
+        is_provisional=is_provisional,
     )
     offer = reply.offers.get(call.asked.name)
     with scoped_value(current_block, reply.block):
         record_call(MODEL_SDK, call.asked, answer, origin, offer, mistake, options)
 
 
-def _is_structured_output(name: str, reply: Reply) -> bool:
+def _is_structured_output(name: str, reply: ModelResponse) -> bool:
     """Say whether a call is the output that the request forced, as far as any result has shown."""
     is_asked_for = reply.was_named or requests.is_output_tool(name, reply)
     return is_asked_for and not evidence.answered.get(name)
@@ -219,7 +243,7 @@ def _is_recorded_elsewhere(name: str) -> bool:
     return not evidence.answered.get(name) and is_recorded_where_it_runs(name)
 
 
-def _is_repaired(asked: ToolCallRequest, shown: ToolCallRequest, reply: Reply) -> bool:
+def _is_repaired(asked: ToolCallRequest, shown: ToolCallRequest, reply: ModelResponse) -> bool:
     """Say whether the program mended a bad call, and so ran the one that it sent back.
 
     Programs also send `{}` in place of arguments that they could not parse, which mends nothing.

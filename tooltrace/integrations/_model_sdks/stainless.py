@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tooltrace._guard import guarded
-from tooltrace._rules.history import Recent
+from tooltrace._rules.history import RecentCache
 from tooltrace._rules.messages.parts import Provider, fields, text
 from tooltrace.integrations._model_sdks.exchange import Exchange, begin_exchange
 from tooltrace.integrations._model_sdks.unanswered import stop_waiting
@@ -20,7 +20,7 @@ from tooltrace.integrations._scopes import scoped_value
 _sending: ContextVar[Exchange | None] = ContextVar("tooltrace_sending", default=None)
 _by_response: WeakKeyDictionary[Any, tuple[Exchange, bool]] = WeakKeyDictionary()
 # By their ids, the responses that were begun in the background, and are fetched later.
-_background_responses: Recent[Exchange] = Recent(64)
+_background_responses: RecentCache[Exchange] = RecentCache(64)
 
 
 def add_client_hooks(hooks: Hooks, package: str, paths: Mapping[str, Provider]) -> None:

@@ -1,6 +1,6 @@
 """Gives up on the calls that no request has answered: after a wait, and at exit.
 
-A call stays in the ledger afterwards, so that a late answer can replace its record.
+A call stays among the pending calls afterwards, so that a late answer can replace its record.
 """
 
 import sys
@@ -10,11 +10,11 @@ from time import perf_counter, sleep
 
 from tooltrace._capture import model_requests, runtime
 from tooltrace._guard import guarded, ignoring
-from tooltrace._rules.messages.waiting import Waiting
+from tooltrace._rules.messages.pending_calls import PendingCall
 from tooltrace.integrations._model_sdks.recording import record_unanswered
 
 WAIT_SECONDS = 600.0
-# The ledger is looked through this many times in one wait.
+# The pending calls are checked this many times within the time limit.
 _CHECKS_PER_WAIT = 10
 _timer: threading.Thread | None = None
 
@@ -39,11 +39,11 @@ def give_up(older_than: float = 0.0) -> None:
     """Record as unanswered the open calls whose reply came at least this many seconds ago."""
     with model_requests.lock:
         latest = perf_counter() - older_than
-        for call in [call for call in model_requests.ledger.open if call.reply.at <= latest]:
+        for call in [call for call in model_requests.pending.open if call.reply.at <= latest]:
             give_up_on(call)
 
 
-def give_up_on(call: Waiting) -> None:
+def give_up_on(call: PendingCall) -> None:
     """Record one call as unanswered, unless that is done already."""
     if not call.is_given_up:
         call.is_given_up = True
@@ -54,7 +54,7 @@ def give_up_on(call: Waiting) -> None:
 def stop_waiting() -> None:
     """Leave the open calls unrecorded, since their answers will no longer be seen."""
     with model_requests.lock:
-        for call in model_requests.ledger.open:
+        for call in model_requests.pending.open:
             call.is_given_up = True
 
 
@@ -66,7 +66,7 @@ def _run_timer() -> None:
         sleep(WAIT_SECONDS / _CHECKS_PER_WAIT)
         with model_requests.lock:
             give_up(WAIT_SECONDS)
-            if all(call.is_given_up for call in model_requests.ledger.open):
+            if all(call.is_given_up for call in model_requests.pending.open):
                 _timer = None
                 return
 

@@ -17,7 +17,7 @@ from tooltrace._capture.origin import NO_ORIGIN, Origin
 from tooltrace._clock import perf_counter
 from tooltrace._config.tools import Tool
 from tooltrace._guard import ignoring
-from tooltrace._rules.history import Recent
+from tooltrace._rules.history import RecentCache
 from tooltrace._rules.records import CallContext
 
 FRAMEWORK = "langchain"
@@ -153,13 +153,13 @@ class TrackedRun:
 # Runs are kept by their id's number, since hashing a UUID runs Python code.
 open_runs: dict[int, TrackedRun] = {}
 # The model run that asked for each (root run, call id), and the model for each (thread, call id).
-_model_turns: Recent[UUID] = Recent(10_000)
-_models: Recent[str] = Recent(10_000)
+_model_turns: RecentCache[UUID] = RecentCache(10_000)
+_models: RecentCache[str] = RecentCache(10_000)
 # The (node's namespace, call id) of calls that a tool has claimed. A resumed node keeps its own.
-claimed_calls: Recent[bool] = Recent(10_000)
-ended_tools: Recent[bool] = Recent(10_000)
+claimed_calls: RecentCache[bool] = RecentCache(10_000)
+ended_tools: RecentCache[bool] = RecentCache(10_000)
 # When a tool last ran outside every run, as it does in a thread that a node has started.
-parentless_runs: Recent[float] = Recent(1_000)
+parentless_runs: RecentCache[float] = RecentCache(1_000)
 
 
 def run_of(config: Mapping[str, Any]) -> TrackedRun:

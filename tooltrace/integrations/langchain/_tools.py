@@ -56,7 +56,7 @@ def options_of(tool: BaseTool) -> Options:
     handlers = getattr(tool.callbacks, "handlers", tool.callbacks)
     options = NO_OPTIONS
     for handler in handlers if isinstance(handlers, list) else ():
-        options = getattr(handler, "_traced_with", NO_OPTIONS).over(options)
+        options = getattr(handler, "_traced_with", NO_OPTIONS).with_defaults(options)
     return options
 
 
@@ -158,7 +158,7 @@ class ToolRun(TrackedRun):
         function = self._tool.function
         is_plain = self._invocation and isinstance(self._invocation.tool.args_schema, dict)
         if is_plain and isinstance(error, TypeError) and callable(function):
-            return Parameters(function).judge_misfit(error, (), self._arguments)
+            return Parameters(function).judge_call_error(error, (), self._arguments)
         return None
 
     def _arguments_from_text(self, input_text: str) -> Mapping[str, Any]:

@@ -10,7 +10,7 @@ from tooltrace._capture.offers import is_new_turn, record_offer
 from tooltrace._guard import guarded
 from tooltrace._rules.messages import openai_chat
 from tooltrace._rules.messages.parts import ToolDefinition, fields
-from tooltrace._rules.messages.requests import forcing
+from tooltrace._rules.messages.requests import read_tool_choice
 from tooltrace.integrations._toolsets import split_loaded, toolset_of
 from tooltrace.integrations.langchain._runs import FRAMEWORK, TrackedRun
 
@@ -58,7 +58,7 @@ class ModelRun(TrackedRun):
         if wanted := fields(fields(options).get("ls_structured_output_format")):
             schema = fields(wanted.get("schema"))
             return names if len(names) == 1 else {schema.get("title") or schema.get("name")}
-        if not forcing(request)[0]:
+        if not read_tool_choice(request)[0]:
             return set()
         # An agent forces a call when it has added output tools, which its tool node does not have.
         graph = next((run for run in self.enclosing() if run.offered is not None), None)

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from tooltrace._capture.handle import CallHandle
 from tooltrace._clock import perf_counter
 from tooltrace._config.options import NO_OPTIONS
-from tooltrace._config.tools import declared, strictest_privacy
+from tooltrace._config.tools import declared_tools, strictest_privacy
 from tooltrace._model.record import Outcome
 from tooltrace._rules.outcomes import Ending, Verdict
 from tooltrace._rules.outcomes.verdict import MALFORMED, UNKNOWN
@@ -94,6 +94,6 @@ def _start_call(
     origin = run.origin(name, request.get("id"), seconds_ago)
     # No tool is at hand, and `@tool` may have given this name to any function that is `traced`.
     tool = describe(
-        FRAMEWORK, name, options=NO_OPTIONS if name in declared else strictest_privacy()
+        FRAMEWORK, name, options=NO_OPTIONS if name in declared_tools else strictest_privacy()
     )
     return CallHandle().start(tool, request.get("args"), origin)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tooltrace._capture.handle import NO_OUTCOME, CallHandle, enclosing_call, on_tool_span
+from tooltrace._capture.handle import NO_OUTCOME, CallHandle, enclosing_call, with_framework_span
 from tooltrace._capture.origin import Origin
 from tooltrace._config.tools import Tool
 from tooltrace._guard import guarded
@@ -77,7 +77,7 @@ def _begin(session: object, name: str, arguments: object) -> CallHandle | None:
         return None  # The middleware and `instrument()` both see this request.
     if outer.tool is not None and _only_forwards(outer.tool, name):
         name = outer.tool.called_as
-    origin = on_tool_span(Origin(_peer_names(session)))
+    origin = with_framework_span(Origin(_peer_names(session)))
     call = CallHandle().begin(describe(CLIENT, name, None, None, REMOTE), arguments, origin)
     if origin.span is not None and not call.is_outermost and call.span and call.id:
         # The client's span may have another tool name, and is exported before the call's.

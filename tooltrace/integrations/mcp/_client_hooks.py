@@ -30,7 +30,7 @@ async def _around_sending(proceed: Proceed, self: object, name: str, arguments: 
 
 @_hooks.around(f"{_SESSION}.__aexit__")
 async def _around_closing(proceed: Proceed, self: object) -> Any:
-    _tasks.client_tasks.session_closed(self)
+    _tasks.client_tasks.on_session_closed(self)
     return await proceed()
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tooltrace._capture.handle import CallHandle, on_tool_span
+from tooltrace._capture.handle import CallHandle, with_framework_span
 from tooltrace._capture.origin import NO_ORIGIN
 from tooltrace._guard import guarded
 from tooltrace.integrations._definitions import describe
@@ -28,7 +28,7 @@ def start_served_call(
     manager = getattr(server, "_tool_manager", None)
     found = None if manager is None else manager.get_tool(name)
     about = (getattr(found, attribute, None) for attribute in ("description", "parameters", "fn"))
-    origin = server_origin(server, request, name, on_tool_span(NO_ORIGIN))
+    origin = server_origin(server, request, name, with_framework_span(NO_ORIGIN))
     call.start(describe(SERVER, name, *about), arguments, origin)
     if found is None:
         note_listed_hints(call, server, name)

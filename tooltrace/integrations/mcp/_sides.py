@@ -15,7 +15,7 @@ from tooltrace._rules.outcomes import Ending
 from tooltrace._rules.outcomes.mcp import judge_protocol_error
 from tooltrace._rules.outcomes.verdict import AWAITING_INPUT
 from tooltrace._rules.records import CallContext
-from tooltrace.integrations._mcp_listing import Listing
+from tooltrace.integrations._mcp_listing import McpToolListing
 
 CLIENT, SERVER = "mcp_client", "mcp_server"
 _DEFAULT_NAME = "mcp-server"
@@ -26,7 +26,7 @@ pending_requests: dict[object, str] = {}
 # The servers whose calls an agent's integration records itself, each with its tools by name.
 agent_servers: WeakKeyDictionary[object, dict[str, Any]] = WeakKeyDictionary()
 # The lists of tools that each client session has received, or each server has sent.
-_listings: WeakKeyDictionary[object, Listing] = WeakKeyDictionary()
+_listings: WeakKeyDictionary[object, McpToolListing] = WeakKeyDictionary()
 
 
 def peer_name(peer: object) -> str | None:
@@ -84,7 +84,7 @@ def interpret_reply(ending: Ending) -> Ending | None:
 @guarded
 def remember_listing(peer: object, reply: object, context: CallContext | None) -> None:
     """Keep a reply to `tools/list`. With a `context`, record it too."""
-    listing = Listing() if peer is None else _listings.setdefault(peer, Listing())
+    listing = McpToolListing() if peer is None else _listings.setdefault(peer, McpToolListing())
     listing.add(getattr(reply, "root", reply), context)
 
 

@@ -1,4 +1,4 @@
-"""Passes the MCP SDK's messages about tasks to the client's or the server's `Tasks`."""
+"""Passes the MCP SDK's messages about tasks to the client's or the server's `TaskTracker`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -9,10 +9,10 @@ from typing import Any
 from tooltrace._capture import runtime
 from tooltrace._capture.handle import CallHandle
 from tooltrace._guard import guarded, ignoring
-from tooltrace._rules.messages.mcp import accepted_task, as_sent
+from tooltrace._rules.messages.mcp import accepted_task, to_wire_format
 from tooltrace._rules.outcomes import Ending
 from tooltrace.integrations._frameworks import is_older_than_major
-from tooltrace.integrations._mcp_tasks import TASK_METHODS, Task, Tasks
+from tooltrace.integrations._mcp_tasks import TASK_METHODS, Task, TaskTracker
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._scopes import scoped_value
 
@@ -27,13 +27,13 @@ def _call_later(seconds: float, function: Callable[[], None]) -> None:
         asyncio.get_running_loop().call_later(seconds, function)
 
 
-client_tasks, server_tasks = Tasks(_call_later), Tasks(_call_later)
+client_tasks, server_tasks = TaskTracker(_call_later), TaskTracker(_call_later)
 # Left open at exit, their calls would be taken for the cause of this process's death.
 runtime.before_close.extend((client_tasks.close, server_tasks.close))
 
 
 @guarded
-def follow_if_task(tasks: Tasks, session: object, call: CallHandle, result: object) -> None:
+def follow_if_task(tasks: TaskTracker, session: object, call: CallHandle, result: object) -> None:
     """Give the call to `tasks` if its result is a task. Ending `call` then does nothing."""
     if call.is_outermost and (accepted := accepted_task(result)) is not None:
         task = tasks.follow(_connection_of(session), accepted, call.detach())
@@ -58,7 +58,11 @@ def end_tasks_on_error() -> Iterator[None]:
 
 
 async def observe_request(
-    tasks: Tasks, session: object, method: object, params: object, run: Callable[[], Awaitable[Any]]
+    tasks: TaskTracker,
+    session: object,
+    method: object,
+    params: object,
+    run: Callable[[], Awaitable[Any]],
 ) -> Any:
     """Await a request's result, and show it to `tasks` if the request is about one."""
     if not (tasks and str(method).startswith(TASK_METHODS)):
@@ -77,15 +81,19 @@ async def observe_request(
 
 @guarded
 def _observe_reply(
-    tasks: Tasks, session: object, method: object, params: object, key: str, value: object
+    tasks: TaskTracker, session: object, method: object, params: object, key: str, value: object
 ) -> None:
-    tasks.answered(_connection_of(session), str(method), as_sent(params), {key: as_sent(value)})
+    tasks.on_reply(
+        _connection_of(session), str(method), to_wire_format(params), {key: to_wire_format(value)}
+    )
 
 
 @guarded
-def observe_notification(tasks: Tasks, session: object, method: object, params: object) -> None:
+def observe_notification(
+    tasks: TaskTracker, session: object, method: object, params: object
+) -> None:
     if str(method).startswith(TASK_METHODS):
-        tasks.notified(_connection_of(session), as_sent(params))
+        tasks.on_notification(_connection_of(session), to_wire_format(params))
 
 
 def method_and_params(message: object) -> tuple[object, object]:
@@ -124,7 +132,7 @@ async def _around_notification(proceed: Proceed, self: object, method: str, para
 
 
 async def _around_connection_end(proceed: Proceed, connection: object) -> Any:
-    server_tasks.session_closed(connection)
+    server_tasks.on_session_closed(connection)
     return await proceed()
 
 
@@ -142,5 +150,5 @@ async def _around_typed_notification(proceed: Proceed, self: object, notificatio
 
 
 async def _around_session_end(proceed: Proceed, self: object) -> Any:
-    server_tasks.session_closed(self)
+    server_tasks.on_session_closed(self)
     return await proceed()

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.conversion import convert_spans
 from tooltrace._intake.formats.otlp.decoding import spans_in_json
 from tooltrace._intake.sanitizer import Sanitizer
-from tooltrace._rules.received import Converted
+from tooltrace._rules.received import ConvertedSpans
 
 NAME = "OTLP JSON"
 # A Collector may write every signal to one file.
@@ -21,5 +21,5 @@ def recognises(value: dict[str, Any]) -> bool:
     return not value or any(isinstance(one, dict) and not _KEYS.isdisjoint(one) for one in held)
 
 
-def read(value: dict[str, Any], sanitizer: Sanitizer) -> Converted:
-    return convert(spans_in_json(value), sanitizer)
+def read(value: dict[str, Any], sanitizer: Sanitizer) -> ConvertedSpans:
+    return convert_spans(spans_in_json(value), sanitizer)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._model.span_format import PART_OF_KEY
-from tooltrace._rules.messages.parts import each
+from tooltrace._rules.messages.parts import each_fields
 from tooltrace._rules.outcomes import NO_RESULT
 
 # The fields that a tool's span says itself, and those that a span around it may say.
@@ -151,14 +151,18 @@ def _find_content(span: Span, keys: tuple[str, ...], events: set[tuple[str, str]
 
 def _in_first_part(messages: object) -> object:
     """Return the arguments or the response in the first part of a list of GenAI messages."""
-    parts = (part for message in each(_from_json(messages)) for part in each(message.get("parts")))
+    parts = (
+        part
+        for message in each_fields(_from_json(messages))
+        for part in each_fields(message.get("parts"))
+    )
     part = next(parts, {})
     return part.get("arguments", part.get("response"))
 
 
 def _from_blocks(value: object) -> object:
     """Return the text or JSON in Bedrock's content blocks, which each have one key and no type."""
-    blocks = list(each(value))
+    blocks = list(each_fields(value))
     if blocks and all(isinstance(block.get("text"), str) for block in blocks):
         return "\n".join(block["text"] for block in blocks)
     return blocks[0].get("json", value) if len(blocks) == 1 else value

@@ -6,7 +6,6 @@ from typing import Any
 
 from tooltrace._errors import InputError
 from tooltrace._intake.density import MAX_SPANS, TooDenseError
-from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp import conventions, turns
 from tooltrace._intake.formats.otlp.decoding import (
     Span,
@@ -16,18 +15,19 @@ from tooltrace._intake.formats.otlp.decoding import (
 )
 from tooltrace._intake.formats.otlp.model_lookup import ModelLookup
 from tooltrace._intake.formats.otlp.verdicts import judge_span
+from tooltrace._intake.json_files import parse_json
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model import span_format
 from tooltrace._model.record import CallRecord
 from tooltrace._rules.outcomes import unwrap
-from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, Converted, Received
+from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, ConvertedSpans, ReceivedCall
 from tooltrace._rules.records import CallContext
 
 _MAX_ANCESTORS = 32
 _EVENT_KINDS = {span_format.EVENT_PREFIX + kind: kind for kind in ("failed_attempt", "progress")}
 
 
-def convert(export: Iterable[Span], sanitizer: Sanitizer) -> Converted:
+def convert_spans(export: Iterable[Span], sanitizer: Sanitizer) -> ConvertedSpans:
     """Return the tool calls and catalogue entries in an export, and why any span was rejected."""
     spans = list(islice(export, MAX_SPANS + 1))
     if len(spans) > MAX_SPANS:
@@ -45,21 +45,21 @@ def convert(export: Iterable[Span], sanitizer: Sanitizer) -> Converted:
             except InputError as error:
                 rejections.append(f"span {span.span_id or f'number {number}'}: {error}")
     offered = turns.catalogue_entries(spans, lambda span: _ancestors(span, by_id), sanitizer)
-    return Converted(calls, len(spans) - len(calls) - len(rejections), rejections, offered)
+    return ConvertedSpans(calls, len(spans) - len(calls) - len(rejections), rejections, offered)
 
 
 def _read_tool_span(
     span: Span, tool: str, ancestors: list[Span], models: ModelLookup, sanitizer: Sanitizer
-) -> Received:
+) -> ReceivedCall:
     """Return the call that a tool span describes, with the ids of the spans above it."""
     if not (span.trace_id and span.span_id):
         raise InputError("it needs a trace id of 16 bytes and a span id of 8, neither all zeros")
     above = tuple(each.parent_span_id for each in (span, *ancestors) if each.parent_span_id)
     if _is_own(span):
-        return Received(_read_own_span(span, sanitizer), above)
+        return ReceivedCall(_read_own_span(span, sanitizer), above)
     under_model = ancestors and ancestors[0].text("gen_ai.operation.name") in turns.MODEL_OPERATIONS
     record = _read_other_span(span, tool, ancestors, models.model_of(span, ancestors), sanitizer)
-    return Received(record, above, span.parent_span_id if under_model else None)
+    return ReceivedCall(record, above, span.parent_span_id if under_model else None)
 
 
 def _ancestors(span: Span, by_id: dict[tuple[str, str], Span]) -> list[Span]:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tooltrace._errors import InputError
-from tooltrace._intake.files import parse_json
 from tooltrace._intake.formats.otlp import conventions
 from tooltrace._intake.formats.otlp.decoding import Span, common_fields
+from tooltrace._intake.json_files import parse_json
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._model import span_format
 from tooltrace._model.catalogue import CatalogueEntry, Offer
 from tooltrace._rules.definitions import read_definitions
-from tooltrace._rules.messages.parts import ToolDefinition, fields, listed
+from tooltrace._rules.messages.parts import ToolDefinition, as_sequence, fields
 from tooltrace._rules.records import CallContext
 from tooltrace._store.local import lines
 
@@ -62,7 +62,9 @@ def _own_entries(span: Span, sanitizer: Sanitizer) -> Iterator[CatalogueEntry]:
     for text in texts:
         with suppress(*lines.BAD_LINE):
             entry = lines.parse(text)
-            if isinstance(entry, CatalogueEntry) and (kept := sanitizer.catalogue_entry(entry)):
+            if isinstance(entry, CatalogueEntry) and (
+                kept := sanitizer.mask_catalogue_entry(entry)
+            ):
                 yield kept
 
 
@@ -150,10 +152,10 @@ def _tools_of(span: Span) -> _SpanTools | None:
     attributes = span.attributes
     given: list[object] = []
     if key := next((key for key in _LIST_KEYS if attributes.get(key)), None):
-        given = list(map(_parse_if_json, listed(_parse_if_json(attributes[key]))))
+        given = list(map(_parse_if_json, as_sequence(_parse_if_json(attributes[key]))))
     elif "model_request_parameters" in attributes:  # Pydantic AI
         request = fields(_parse_if_json(attributes["model_request_parameters"]))
-        given = list(listed(request.get("function_tools")))
+        given = list(as_sequence(request.get("function_tools")))
     elif (
         "llm.tools.0.tool.json_schema" in attributes or "llm.request.functions.0.name" in attributes
     ):

@@ -18,13 +18,13 @@ from tooltrace._intake.formats.transcripts.transcript import (
     parse_time,
 )
 from tooltrace._model.record import Outcome
-from tooltrace._rules.messages import Answer, ToolCallRequest, anthropic
+from tooltrace._rules.messages import ToolCallRequest, ToolCallResult, anthropic
 from tooltrace._rules.messages.parts import Fields, content_of, fields, text
 from tooltrace._rules.outcomes import SUCCESS, Verdict
-from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.reasons import failure_verdict
 from tooltrace._rules.outcomes.shell import judge_exit
 from tooltrace._rules.records import CallContext
-from tooltrace._rules.transcribed import Transcribed, is_random, record_id
+from tooltrace._rules.transcribed import TranscriptRecord, is_random_call_id, record_id
 
 _OWN_KEYS = frozenset({"parentUuid", "leafUuid", "isSnapshotUpdate", "parent_tool_use_id"})
 _MARKS = ("toolUseResult", "toolDenialKind", "permissionDecision", "toolResultFileRefusal")
@@ -89,11 +89,13 @@ class ClaudeCode(Transcript):
             self._read_notice(content_of(message.get("content")))
         for part in parts:
             at = parse_time(value.get("timestamp"))
-            if isinstance(part, Answer):
+            if isinstance(part, ToolCallResult):
                 marks = {key: value[key] for key in _MARKS if key in value}
                 yield from self.add_result(TranscriptResult(part, at, marks))
                 continue
-            identity = (part.id,) if is_random(part.id) else (part.id, value.get("uuid"), at)
+            identity = (
+                (part.id,) if is_random_call_id(part.id) else (part.id, value.get("uuid"), at)
+            )
             if (id := record_id(*identity)) not in self.open_calls:
                 started_at, context = at or self.source.modified_at, self._context(value, message)
                 turn, folder = text(message.get("id")), text(value.get("cwd"))
@@ -130,7 +132,7 @@ class ClaudeCode(Transcript):
                 ending is STOPPED and judge_answer(answer).outcome is Outcome.TIMEOUT
             ):
                 answer = answer._replace(verdict=ending)
-            yield Transcribed(self.make_record(call, answer, at, is_in_order=False))
+            yield TranscriptRecord(self.make_record(call, answer, at, is_in_order=False))
 
     def _read_turn(self, line: Fields, tools: OfferedTools) -> Iterator[TranscriptItem]:
         """Yield the turn that an assistant's line belongs to, with the tools that were offered."""
@@ -157,7 +159,7 @@ class ClaudeCode(Transcript):
         elif status == "failed" and isinstance(code, int) and code:
             ending = judge_exit(code, "")
         elif status == "failed":
-            ending = explain("error_flag", "The background task failed")
+            ending = failure_verdict("error_flag", "The background task failed")
         elif status == "completed":
             ending = SUCCESS
         else:
@@ -185,7 +187,7 @@ class ClaudeCode(Transcript):
         return "subagent"
 
 
-def _with_verdict(request: ToolCallRequest, result: TranscriptResult) -> Answer:
+def _with_verdict(request: ToolCallRequest, result: TranscriptResult) -> ToolCallResult:
     """Return the answer with its verdict. Claude Code's own marks outrank the result's words."""
     answer, marks = result.answer, result.marks
     content_text = answer.content if isinstance(answer.content, str) else ""
@@ -204,7 +206,7 @@ def _with_verdict(request: ToolCallRequest, result: TranscriptResult) -> Answer:
         marked = Outcome.DENIED
     elif details.get("timedOutAfterMs"):
         late = f"Command did not complete within {text(details['timedOutAfterMs'])} ms"
-        return answer._replace(verdict=explain("timed_out", late, outcome=Outcome.TIMEOUT))
+        return answer._replace(verdict=failure_verdict("timed_out", late, outcome=Outcome.TIMEOUT))
     elif details.get("interrupted") is True and verdict.outcome is not Outcome.TIMEOUT:
         marked = Outcome.CANCELLED
     elif fields(marks.get("toolResultFileRefusal", {})).get("reason") in _MISTAKEN_EDITS:
@@ -214,6 +216,8 @@ def _with_verdict(request: ToolCallRequest, result: TranscriptResult) -> Answer:
     if marked is not verdict.outcome:
         rule = "refusal" if marked is Outcome.DENIED else "editor_error"
         verdict = (
-            STOPPED if marked is Outcome.CANCELLED else explain(rule, content_text, outcome=marked)
+            STOPPED
+            if marked is Outcome.CANCELLED
+            else failure_verdict(rule, content_text, outcome=marked)
         )
-    return Answer(answer.id, answer.content, answer.is_error, verdict=verdict)
+    return ToolCallResult(answer.id, answer.content, answer.is_error, verdict=verdict)

@@ -6,7 +6,7 @@ Deferred tools are listed by name. Recent versions also write each request's def
 from tooltrace._intake.formats.transcripts.transcript import mcp_server_of
 from tooltrace._rules.definitions import read_definitions
 from tooltrace._rules.messages import ToolDefinition
-from tooltrace._rules.messages.parts import Fields, fields, listed, text
+from tooltrace._rules.messages.parts import Fields, as_sequence, fields, text
 
 # The loaded tools and the deferred ones.
 OfferedTools = tuple[list[ToolDefinition], list[ToolDefinition]]
@@ -28,7 +28,7 @@ class ClaudeTools:
         """Update the tools from a line about a request, or about the deferred tools."""
         kind, shape = line.get("type"), text(line.get("shapeHash"))
         if kind == "api-request-shape":
-            loaded, deferred = read_definitions(listed(fields(line.get("shape")).get("tools")))
+            loaded, deferred = read_definitions(as_sequence(fields(line.get("shape")).get("tools")))
             # A request without tools asks for a title or a summary.
             if loaded:
                 self._shapes[shape] = loaded, deferred
@@ -37,7 +37,7 @@ class ClaudeTools:
             self._update()
         elif (change := fields(line.get("attachment"))).get("type") == "deferred_tools_delta":
             for key in ("removedNames", "addedNames", "readdedNames"):
-                for name in filter(None, map(text, listed(change.get(key)))):
+                for name in filter(None, map(text, as_sequence(change.get(key)))):
                     if key == "removedNames":
                         self._deferred_names.pop(name, None)
                     else:

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from tooltrace._intake.formats.transcripts.codex_events import ToolRun, parse_tool_run
+from tooltrace._intake.formats.transcripts.codex_events import CodexToolRun, parse_tool_run
 from tooltrace._intake.formats.transcripts.transcript import (
     STOPPED,
     ConversationHash,
@@ -25,13 +25,13 @@ from tooltrace._intake.formats.transcripts.transcript import (
 )
 from tooltrace._model.record import CallRecord, Outcome
 from tooltrace._rules.masking import named_arguments
-from tooltrace._rules.messages import Answer, ToolCallRequest, openai_responses
+from tooltrace._rules.messages import ToolCallRequest, ToolCallResult, openai_responses
 from tooltrace._rules.messages.parts import Fields, fields, text
 from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Verdict
-from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.reasons import failure_verdict
 from tooltrace._rules.outcomes.verdict import UNKNOWN
 from tooltrace._rules.records import NO_CONTEXT
-from tooltrace._rules.transcribed import Transcribed, is_random, record_id
+from tooltrace._rules.transcribed import TranscriptRecord, is_random_call_id, record_id
 
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _SCRIPT_TOOLS = ("exec", "functions.exec")
@@ -55,7 +55,7 @@ class _Script:
 
     call: TranscriptCall
     # The last run of a tool in it, without its output, and whether that failed in any way.
-    last_run: ToolRun | None = None
+    last_run: CodexToolRun | None = None
     has_run_failed: bool = False
     # What it returned, kept while no tool is known to have run in it.
     result: TranscriptResult | None = None
@@ -76,7 +76,7 @@ class Codex(Transcript):
         self._began_at = self._latest_at = source.modified_at
         self._turn, self._is_between_turns = 0, False
         # By call id, what an event has said of a direct call before its result came.
-        self._runs: dict[str | None, ToolRun] = {}
+        self._runs: dict[str | None, CodexToolRun] = {}
         # By call id, the commands that were still running when their calls returned.
         self._running: dict[str | None, tuple[TranscriptCall, TranscriptResult]] = {}
         self._ended_processes: set[str] = set()
@@ -106,7 +106,9 @@ class Codex(Transcript):
         elif item.get("type") == "turn_aborted":
             self._is_between_turns = True
             for request, _ in self.pairing.unanswered():
-                yield from self.add_result(TranscriptResult(Answer(request.id, verdict=STOPPED)))
+                yield from self.add_result(
+                    TranscriptResult(ToolCallResult(request.id, verdict=STOPPED))
+                )
         elif run := parse_tool_run(item):
             yield from self._read_run(run)
         elif kind == "response_item" or item is value:
@@ -115,7 +117,9 @@ class Codex(Transcript):
     def finish(self) -> Iterator[TranscriptItem]:
         yield from super().finish()
         for call, result in self._running.values():
-            yield Transcribed(self._make_timed_record(call, result, SUCCESS, is_in_order=False))
+            yield TranscriptRecord(
+                self._make_timed_record(call, result, SUCCESS, is_in_order=False)
+            )
         for script in self._scripts.values():
             # A fork may copy its parent's scripts without their events.
             is_copy = self._is_fork and script.call.at - self._began_at <= _REPLAY
@@ -125,7 +129,7 @@ class Codex(Transcript):
                 record = self._make_timed_record(
                     script.call, script.result, verdict, is_in_order=False
                 )
-                yield Transcribed(record)
+                yield TranscriptRecord(record)
 
     def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterator[TranscriptItem]:
         request, answer, output = call.request, result.answer, _output_of(result)
@@ -151,7 +155,7 @@ class Codex(Transcript):
         elif _STILL_RUNNING.search(_header_of(output)):
             self._running[request.id] = call, result
             return
-        yield Transcribed(self._make_timed_record(call, result, verdict, run))
+        yield TranscriptRecord(self._make_timed_record(call, result, verdict, run))
 
     def _read_session_meta(self, meta: Fields) -> None:
         """Read the conversation's id, version and folder from the first `session_meta`.
@@ -178,7 +182,7 @@ class Codex(Transcript):
         if (space := text(item.get("namespace"))) and space.startswith("mcp__"):
             item = {**item, "namespace": None, "name": f"{space.rstrip('_')}__{item.get('name')}"}
         for part in openai_responses.read(item):
-            if isinstance(part, Answer):
+            if isinstance(part, ToolCallResult):
                 self._turn += 1
                 yield from self.add_result(TranscriptResult(part, at))
             elif not part.is_hosted:  # Codex keeps no result of a web search.
@@ -191,7 +195,7 @@ class Codex(Transcript):
                     self._scripts[id] = _Script(call)
                 yield from self.add_call(call)
 
-    def _read_run(self, run: ToolRun) -> Iterator[TranscriptItem]:
+    def _read_run(self, run: CodexToolRun) -> Iterator[TranscriptItem]:
         """Give an event to the direct call that it is about, or record it as a script's call."""
         given_id, verdict = run.request.id, None
         if run.process_id:
@@ -204,11 +208,11 @@ class Codex(Transcript):
             record = self._make_timed_record(
                 *held, verdict or run.verdict(), run, is_in_order=False
             )
-            yield Transcribed(record)
+            yield TranscriptRecord(record)
         elif given_id not in self.answered:
             yield self._record_script_run(run, verdict or run.verdict())
 
-    def _record_script_run(self, run: ToolRun, verdict: Verdict) -> Transcribed:
+    def _record_script_run(self, run: CodexToolRun, verdict: Verdict) -> TranscriptRecord:
         """Return the call for a tool run that the model did not ask for directly."""
         request, started_at = run.request, self._latest_at - timedelta(seconds=run.seconds or 0)
         # An event does not name its script, so it goes to the last one that began before it.
@@ -220,13 +224,17 @@ class Codex(Transcript):
             script.last_run, script.result = run._replace(content=NO_RESULT), None
             script.has_run_failed = verdict.outcome is not Outcome.OK
             self._has_script_events = True
-        scope = () if is_random(request.id) else (script_id or self._context.conversation_id,)
+        scope = (
+            () if is_random_call_id(request.id) else (script_id or self._context.conversation_id,)
+        )
         id = record_id(request.id, request.name, *scope)
         call = TranscriptCall(id, request, started_at, self._context, script_id, self._folder)
-        if is_random(request.id):
+        if is_random_call_id(request.id):
             self.answered.add(request.id)
-        answer = Answer(request.id, run.content, verdict=verdict)
-        return Transcribed(self.make_record(call, answer, None, run.seconds), former_id=script_id)
+        answer = ToolCallResult(request.id, run.content, verdict=verdict)
+        return TranscriptRecord(
+            self.make_record(call, answer, None, run.seconds), former_id=script_id
+        )
 
     def _end_script(self, script: _Script, result: TranscriptResult) -> Iterator[TranscriptItem]:
         """Handle a script's result, and yield a call only if the script failed or was stopped.
@@ -249,14 +257,14 @@ class Codex(Transcript):
                 self._cells[state[2]] = script
             return
         script.result = None
-        yield Transcribed(self._make_timed_record(call, result, verdict))
+        yield TranscriptRecord(self._make_timed_record(call, result, verdict))
 
     def _make_timed_record(
         self,
         call: TranscriptCall,
         result: TranscriptResult,
         verdict: Verdict | None,
-        run: ToolRun | None = None,
+        run: CodexToolRun | None = None,
         *,
         is_in_order: bool = True,
     ) -> CallRecord:
@@ -281,7 +289,7 @@ def _script_failure(script: _Script, error: str) -> tuple[str, Verdict] | None:
     last, has_run_failed = script.last_run, script.has_run_failed
     if _JAVASCRIPT_ERROR.match(error):
         # The model wrote the script, so a bug in it is a bad argument.
-        mistake = explain("error_flag", error, outcome=Outcome.INVALID_ARGS)
+        mistake = failure_verdict("error_flag", error, outcome=Outcome.INVALID_ARGS)
         return None if has_run_failed else (script.call.request.name, mistake)
     # A tool refused its call. A command that ran and failed returns its exit code instead.
     if last and has_run_failed and (last.exit_code is None or last.is_declined):
@@ -290,12 +298,14 @@ def _script_failure(script: _Script, error: str) -> tuple[str, Verdict] | None:
     named = set(_TOOL_IN_SCRIPT.findall(source))
     named = {name for name in named if error.startswith(name)} or named
     tool = named.pop() if len(named) == 1 else script.call.request.name
-    return tool, judge_answer(Answer(None, error or NO_RESULT, is_error=True))
+    return tool, judge_answer(ToolCallResult(None, error or NO_RESULT, is_error=True))
 
 
 def _judge_printed(result: TranscriptResult) -> Verdict:
     """Judge a script by the text that it printed."""
-    return judge_answer(Answer(None, _output_of(result).partition("\nOutput:\n")[2].strip()))
+    return judge_answer(
+        ToolCallResult(None, _output_of(result).partition("\nOutput:\n")[2].strip())
+    )
 
 
 def _argument(request: ToolCallRequest, name: str) -> str | None:

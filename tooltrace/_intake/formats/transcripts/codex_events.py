@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tooltrace._intake.formats.transcripts.shell_commands import script_of
 from tooltrace._intake.formats.transcripts.transcript import judge_answer
-from tooltrace._rules.messages import Answer, ToolCallRequest
+from tooltrace._rules.messages import ToolCallRequest, ToolCallResult
 from tooltrace._rules.messages.parts import Fields, content_of, fields, text
 from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Verdict
 from tooltrace._rules.outcomes.shell import judge_exit
@@ -21,7 +21,7 @@ _NOT_CALLS = ("user_shell", "unified_exec_interaction")
 _MAX_SECONDS = timedelta(days=365).total_seconds()
 
 
-class ToolRun(NamedTuple):
+class CodexToolRun(NamedTuple):
     """One run of a tool, as an event reports it."""
 
     request: ToolCallRequest
@@ -41,11 +41,11 @@ class ToolRun(NamedTuple):
         if self.exit_code is not None and (self.exit_code or not self.has_failed):
             return judge_exit(self.exit_code, content if isinstance(content, str) else "")
         if self.has_failed or self.request.mcp_server:
-            return judge_answer(Answer(None, content, self.has_failed))
+            return judge_answer(ToolCallResult(None, content, self.has_failed))
         return SUCCESS
 
 
-def parse_tool_run(event: Fields) -> ToolRun | None:
+def parse_tool_run(event: Fields) -> CodexToolRun | None:
     """Return the run that an event reports, if it reports one."""
     item = fields(event.get("item")) if event.get("type") == "item_completed" else event
     kind, status, code = item.get("type"), item.get("status"), item.get("exit_code")
@@ -73,7 +73,7 @@ def parse_tool_run(event: Fields) -> ToolRun | None:
         request.name, request.given, content = "view_image", {"path": item.get("path")}, None
     else:
         return None
-    return ToolRun(
+    return CodexToolRun(
         request,
         NO_RESULT if content is None else content,
         has_failed,

@@ -19,10 +19,10 @@ from tooltrace._intake.formats.transcripts.transcript import (
     parse_time,
 )
 from tooltrace._model.record import Outcome
-from tooltrace._rules.messages import Answer, ToolCallRequest
-from tooltrace._rules.messages.parts import Fields, content_of, each, fields, text
+from tooltrace._rules.messages import ToolCallRequest, ToolCallResult
+from tooltrace._rules.messages.parts import Fields, content_of, each_fields, fields, text
 from tooltrace._rules.outcomes import NO_RESULT, SUCCESS, Verdict, judge_flagged
-from tooltrace._rules.outcomes.reasons import explain
+from tooltrace._rules.outcomes.reasons import failure_verdict
 from tooltrace._rules.outcomes.shell import judge_exit
 from tooltrace._rules.records import NO_CONTEXT, CallContext
 from tooltrace._rules.transcribed import record_id
@@ -69,9 +69,9 @@ class GeminiCLI(Transcript):
         if "sessionId" in value and self._context is NO_CONTEXT:
             agent = "subagent" if value.get("kind") == "subagent" else None
             self._context = CallContext(conversation_id=text(value["sessionId"]), agent=agent)
-        restated = each((fields(value.get("$set")) or value).get("messages"))
+        restated = each_fields((fields(value.get("$set")) or value).get("messages"))
         for message in (value, *restated):
-            for entry in each(message.get("toolCalls")):
+            for entry in each_fields(message.get("toolCalls")):
                 self._read_tool_call(entry, message)
         return iter(())
 
@@ -111,27 +111,27 @@ class GeminiCLI(Transcript):
         return None
 
 
-def _parse_answer(entry: Fields, request: ToolCallRequest) -> Answer:
+def _parse_answer(entry: Fields, request: ToolCallRequest) -> ToolCallResult:
     """Return the result in a finished entry of `toolCalls`, with any verdict that it shows."""
     result = entry.get("result")
-    parts = each(result if isinstance(result, list) else [result])
+    parts = each_fields(result if isinstance(result, list) else [result])
     replies = (fields(fields(part.get("functionResponse")).get("response")) for part in parts)
     reply = next(filter(None, replies), {})
     returned = _strip_untrusted_tags(reply.get("error") or reply.get("output", reply or result))
     content = NO_RESULT if returned is None else returned
     if isinstance(returned, str) and (failure := _MCP_FAILURE.match(returned)):
-        return Answer(None, _mcp_error_content(failure[1]) or returned, is_error=True)
+        return ToolCallResult(None, _mcp_error_content(failure[1]) or returned, is_error=True)
     verdict = None
     if entry["status"] == "cancelled":
         verdict = judge_flagged(returned)
         verdict = verdict if verdict.outcome is Outcome.DENIED else STOPPED
     elif entry["status"] == "error" or reply.get("error"):
-        return Answer(None, content, is_error=True)
+        return ToolCallResult(None, content, is_error=True)
     elif request.name in GeminiCLI.SHELLS and isinstance(returned, str):
         verdict = _judge_command(returned)
     elif request.name in _FILE_TOOLS and not request.mcp_server:
         verdict = SUCCESS
-    return Answer(None, content, verdict=verdict)
+    return ToolCallResult(None, content, verdict=verdict)
 
 
 def _strip_untrusted_tags(returned: object) -> object:
@@ -143,7 +143,7 @@ def _strip_untrusted_tags(returned: object) -> object:
 def _mcp_error_content(response: str) -> object:
     """Return the content of the MCP result that Gemini CLI quotes when it reports a failure."""
     with suppress(ValueError, RecursionError):
-        for part in each(json.loads(response)):
+        for part in each_fields(json.loads(response)):
             reply = fields(fields(part.get("functionResponse")).get("response"))
             return content_of((fields(reply.get("error")) or reply).get("content"))
     return None
@@ -152,7 +152,9 @@ def _mcp_error_content(response: str) -> object:
 def _judge_command(returned: str) -> Verdict | None:
     """Judge a command by the lines that follow its output. Its status is `success` regardless."""
     if returned.startswith("Command was automatically cancelled"):
-        return explain("timed_out", returned.partition(" Below is ")[0], outcome=Outcome.TIMEOUT)
+        return failure_verdict(
+            "timed_out", returned.partition(" Below is ")[0], outcome=Outcome.TIMEOUT
+        )
     if returned.startswith("Command was cancelled by user"):
         return STOPPED
     footer = _FOOTER.search(returned, max(0, len(returned) - _FOOTER_CHARS))
@@ -162,6 +164,6 @@ def _judge_command(returned: str) -> Verdict | None:
     if not code and signal.isdecimal() and 0 < len(signal) < 3 and int(signal):
         code = 128 + int(signal)  # As a shell would report it.
     elif not code and signal.startswith("SIG"):
-        return explain("exit_code", f"The command was ended by {signal}")
+        return failure_verdict("exit_code", f"The command was ended by {signal}")
     output = returned[: footer.start()].removesuffix("\nError: (none)")
     return judge_exit(code, output.partition("Output: ")[2].removeprefix("(empty)"))

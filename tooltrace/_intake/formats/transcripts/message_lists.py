@@ -16,23 +16,23 @@ from tooltrace._intake.formats.transcripts.transcript import (
     UnpairedParts,
 )
 from tooltrace._rules.definitions import read_definitions
-from tooltrace._rules.history import History
+from tooltrace._rules.history import CallHistory
 from tooltrace._rules.messages import (
-    Answer,
     Pairing,
     ToolCallRequest,
+    ToolCallResult,
     anthropic,
     openai_chat,
     openai_responses,
     read_message,
 )
-from tooltrace._rules.messages.pairing import answers
-from tooltrace._rules.messages.parts import Fields, each, fields, listed, text
+from tooltrace._rules.messages.pairing import is_result_of
+from tooltrace._rules.messages.parts import Fields, as_sequence, each_fields, fields, text
+from tooltrace._rules.messages.pending_calls import Offers
 from tooltrace._rules.messages.requests import judge_call
-from tooltrace._rules.messages.waiting import Offers
 from tooltrace._rules.outcomes import NO_RESULT
 from tooltrace._rules.records import CallContext
-from tooltrace._rules.transcribed import Transcribed, is_random, record_id
+from tooltrace._rules.transcribed import TranscriptRecord, is_random_call_id, record_id
 
 _LIST_KEYS = ("messages", "input", "history", "traj", "conversation")
 _REQUEST_KEYS = ("request", "body")
@@ -77,8 +77,8 @@ class MessageLists(Transcript):
             self._begin_list(found[0])
             yield from self._read_list(*found)
             # A request that names the previous response has the results, and not their calls.
-            for item in each(fields(value.get("response")).get("output")):
-                if is_random(text(item.get("call_id"))):
+            for item in each_fields(fields(value.get("response")).get("output")):
+                if is_random_call_id(text(item.get("call_id"))):
                     yield from self._read_message(item)
 
     def finish(self) -> Iterator[TranscriptItem]:
@@ -105,7 +105,7 @@ class MessageLists(Transcript):
                 call, former_id = call._replace(id=record_id(call.id, facts)), call.id
         record = self.make_record(call, answer._replace(verdict=verdict))
         if not self._numbered_ids:
-            yield Transcribed(record, former_id)
+            yield TranscriptRecord(record, former_id)
             return
         self._latest_result = record_id(content, answer.is_error)
         self._all_results = record_id(self._all_results, self._latest_result)
@@ -121,7 +121,7 @@ class MessageLists(Transcript):
         """
         self.pairing, self.history, self._conversation_hash = (
             Pairing(),
-            History(),
+            CallHistory(),
             ConversationHash(self.source.sanitizer),
         )
         self._context = CallContext(model=text(request.get("model")))
@@ -130,7 +130,7 @@ class MessageLists(Transcript):
         self._latest_result = self._all_results = ""
         self._numbered_ids: set[str] = set()
         is_for_responses = "input" in request
-        has_schemas = any("input_schema" in tool for tool in each(request.get("tools")))
+        has_schemas = any("input_schema" in tool for tool in each_fields(request.get("tools")))
         api = openai_responses if is_for_responses else anthropic if has_schemas else openai_chat
         self._offers: Offers = {offer.name: offer for offer in api.offers(request)}
 
@@ -140,9 +140,11 @@ class MessageLists(Transcript):
         Each reply was a turn, and so is the request itself. The next request shows that turn again
         as a reply, so a turn is known by the messages before it and by its number among its like.
         """
-        tools = read_definitions((*listed(request.get("tools")), *listed(request.get("functions"))))
+        tools = read_definitions(
+            (*as_sequence(request.get("tools")), *as_sequence(request.get("functions")))
+        )
         turns, was_reply = [], False
-        for message in each(messages):
+        for message in each_fields(messages):
             if any(tools) and _is_reply(message) and not was_reply:
                 replies = self._replies[before := self._conversation_hash.digest(self._all_results)]
                 number = replies.setdefault(record_id(message), len(replies))
@@ -171,7 +173,7 @@ class MessageLists(Transcript):
         if not parts:
             self._conversation_hash.add(message.get("content"))
         for part in parts:
-            if isinstance(part, Answer):
+            if isinstance(part, ToolCallResult):
                 self._turn += 1
                 yield from self.add_result(TranscriptResult(self._infer_answer_id(part)))
             else:
@@ -190,13 +192,13 @@ class MessageLists(Transcript):
         id = self._conversation_hash.id_of(request)
         if id != record_id(request.id, request.name):
             self._numbered_ids.add(id)
-        self._context = self._context.over(CallContext(conversation_id=id))
+        self._context = self._context.with_defaults(CallContext(conversation_id=id))
         return TranscriptCall(id, request, self._time_of(self._calls), self._context, self._turn)
 
-    def _infer_answer_id(self, answer: Answer) -> Answer:
+    def _infer_answer_id(self, answer: ToolCallResult) -> ToolCallResult:
         """Return the answer with its call's id, pairing them by order if only one has an id."""
         waiting = self.pairing.unanswered()
-        if answer.name or any(answers(answer, request) for request, _ in waiting):
+        if answer.name or any(is_result_of(answer, request) for request, _ in waiting):
             return answer
         latest = (request for request, call in waiting if call.turn == waiting[-1][1].turn)
         first = next((request for request in latest if not (request.id and answer.id)), None)
@@ -216,7 +218,7 @@ def _is_reply(message: Fields) -> bool:
 
 def are_messages(values: object) -> bool:
     """Say whether a value is a list with a message among its first few items."""
-    return any(map(is_message, islice(each(values), _ITEMS_TRIED)))
+    return any(map(is_message, islice(each_fields(values), _ITEMS_TRIED)))
 
 
 def _find_message_list(value: Fields) -> tuple[Fields, Sequence[object]] | None:
@@ -224,5 +226,5 @@ def _find_message_list(value: Fields) -> tuple[Fields, Sequence[object]] | None:
     for request in (value, *(fields(value.get(key)) for key in _REQUEST_KEYS)):
         for key in _LIST_KEYS:
             if are_messages(request.get(key)):
-                return request, listed(request[key])
+                return request, as_sequence(request[key])
     return None

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tooltrace._model.record import CallRecord
-from tooltrace._rules.transcribed import Transcribed, record_id
+from tooltrace._rules.transcribed import TranscriptRecord, record_id
 
 
 class NumberedList(msgspec.Struct, gc=False):
@@ -37,7 +37,7 @@ class _ListRun:
     is_continued: bool = False
 
 
-def calls_of_runs(shortest_first: Iterable[NumberedList]) -> Iterator[Transcribed]:
+def calls_of_runs(shortest_first: Iterable[NumberedList]) -> Iterator[TranscriptRecord]:
     """Yield each run's calls once, with ids that do not depend on the order of the files."""
     by_last_step: dict[str, list[_ListRun]] = defaultdict(list)
     equal_calls: Counter[str] = Counter()
@@ -56,7 +56,7 @@ def calls_of_runs(shortest_first: Iterable[NumberedList]) -> Iterator[Transcribe
             links = {"conversation_id": record.conversation_id, "retry_of": record.retry_of}
             links = {name: old and ids.get(old, old) for name, old in links.items()}
             former_id = record.id if record.id in found.results else None
-            yield Transcribed(replace(record, id=ids[record.id], **links), former_id)
+            yield TranscriptRecord(replace(record, id=ids[record.id], **links), former_id)
 
 
 def _continue_run(by_last_step: dict[str, list[_ListRun]], steps: list[str]) -> dict[str, str]:

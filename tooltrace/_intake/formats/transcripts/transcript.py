@@ -16,20 +16,20 @@ from tooltrace._intake.formats.transcripts.shell_commands import command_name
 from tooltrace._intake.sanitizer import Sanitizer, SharedFields
 from tooltrace._model.catalogue import CatalogueEntry
 from tooltrace._model.record import FAILURES, INTERRUPTED, CallRecord, Outcome
-from tooltrace._rules.history import History
+from tooltrace._rules.history import CallHistory
 from tooltrace._rules.masking import named_arguments
-from tooltrace._rules.messages import Answer, Pairing, ToolCallRequest, ToolDefinition
+from tooltrace._rules.messages import Pairing, ToolCallRequest, ToolCallResult, ToolDefinition
 from tooltrace._rules.messages.parts import Fields
 from tooltrace._rules.outcomes import SUCCESS, Ending, Verdict, judge_attempt, unwrap
-from tooltrace._rules.outcomes.files import is_a_file
+from tooltrace._rules.outcomes.file_content import is_file_content
 from tooltrace._rules.records import CallContext
-from tooltrace._rules.transcribed import COMMAND, Transcribed, is_random, record_id
+from tooltrace._rules.transcribed import COMMAND, TranscriptRecord, is_random_call_id, record_id
 
 STOPPED = Verdict(Outcome.CANCELLED, INTERRUPTED)
 _MCP_NAME = re.compile(r"mcp__(.+?)__.")
 _YEARS = range(1971, 2262)
 
-TranscriptItem = Transcribed | NumberedList | CatalogueEntry
+TranscriptItem = TranscriptRecord | NumberedList | CatalogueEntry
 
 
 class TranscriptFile(NamedTuple):
@@ -58,7 +58,7 @@ class TranscriptCall(NamedTuple):
 class TranscriptResult(NamedTuple):
     """A tool's result, as a transcript gives it."""
 
-    answer: Answer
+    answer: ToolCallResult
     at: datetime | None = None
     # What else the agent noted on the result's line.
     marks: Fields = {}  # noqa: RUF012 - nobody changes it
@@ -90,7 +90,7 @@ class Transcript(ABC):
         self.early_results: dict[str | None, list[TranscriptResult]] = {}
         # The model's ids of the calls that have had a result.
         self.answered: set[str | None] = set()
-        self.history = History()
+        self.history = CallHistory()
         self._recorded = 0
         # The ids of the turns, toolsets and definitions that were yielded.
         self._offered: set[str] = set()
@@ -117,7 +117,7 @@ class Transcript(ABC):
         """Register a call that the model made, and yield it if its result was written first."""
         self.pairing.ask(call.request, call)
         self.open_calls[call.id] = call
-        if call.request.id in self.early_results and is_random(call.request.id):
+        if call.request.id in self.early_results and is_random_call_id(call.request.id):
             return self.add_result(self.early_results.pop(call.request.id)[0])
         return ()
 
@@ -143,7 +143,7 @@ class Transcript(ABC):
 
     def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterable[TranscriptItem]:
         """Judge a call that has its result, and yield it unless a later line may say more."""
-        yield Transcribed(self.make_record(call, result.answer, result.at))
+        yield TranscriptRecord(self.make_record(call, result.answer, result.at))
 
     def make_turn(
         self,
@@ -168,7 +168,7 @@ class Transcript(ABC):
     def make_record(
         self,
         call: TranscriptCall,
-        answer: Answer,
+        answer: ToolCallResult,
         ended_at: datetime | None = None,
         measured_seconds: float | None = None,
         *,
@@ -188,7 +188,7 @@ class Transcript(ABC):
         )
         own_name = name.rpartition("__")[2]
         # An MCP server flags its failures, so without the flag these words may be a file's.
-        if server and verdict.is_guess and is_a_file(verdict, own_name, arguments, result):
+        if server and verdict.is_guess and is_file_content(verdict, own_name, arguments, result):
             verdict = SUCCESS
         seconds, is_inferred = measured_seconds, None
         if verdict.outcome in (Outcome.DENIED, Outcome.CANCELLED):
@@ -248,7 +248,7 @@ class ConversationHash:
         That comes from the call's own id if it is random and new, and otherwise from the hash.
         """
         self.add((request.id, request.name, request.arguments))
-        if request.id is None or request.id in self._seen or not is_random(request.id):
+        if request.id is None or request.id in self._seen or not is_random_call_id(request.id):
             return self.digest()
         self._seen.add(request.id)
         return record_id(request.id, request.name)
@@ -265,7 +265,7 @@ def mcp_server_of(tool: str) -> str | None:
     return found[1] if (found := _MCP_NAME.match(tool)) else None
 
 
-def judge_answer(answer: Answer) -> Verdict:
+def judge_answer(answer: ToolCallResult) -> Verdict:
     """Return the verdict that an answer carries, or else the one that the rules give it."""
     ending = Ending(is_error=answer.is_error, verdict=answer.verdict)
     return judge_attempt(ending, unwrap(answer.content))
@@ -289,6 +289,8 @@ def pair_across_files(
         results = {result.answer.id: result for file in alike for result in file.results}
         transcript = kind(TranscriptFile(sanitizer, None, datetime.now(UTC)))
         for call in (call for file in alike for call in file.calls):
-            if is_random(call.request.id) and (result := results.pop(call.request.id, None)):
+            if is_random_call_id(call.request.id) and (
+                result := results.pop(call.request.id, None)
+            ):
                 yield from transcript.end_call(call, result)
         yield from transcript.finish()

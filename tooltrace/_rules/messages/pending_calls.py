@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tooltrace._model.record import is_unique_call_id
-from tooltrace._rules.history import Recent
+from tooltrace._rules.history import RecentCache
 from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages import smolagents_results
-from tooltrace._rules.messages.pairing import Pairing, answers, read_message
-from tooltrace._rules.messages.parts import Answer, ToolCallRequest, ToolDefinition, fields
+from tooltrace._rules.messages.pairing import Pairing, is_result_of, read_message
+from tooltrace._rules.messages.parts import ToolCallRequest, ToolCallResult, ToolDefinition, fields
 
 MAX_WAITING = 4096
 # How far behind the end of a request its latest results may be.
@@ -24,7 +24,7 @@ Offers = Mapping[str | None, ToolDefinition]
 
 
 @dataclass(slots=True, eq=False)
-class Reply:
+class ModelResponse:
     """One response of a model."""
 
     model: str | None
@@ -49,29 +49,29 @@ class Reply:
     called: frozenset[str] = frozenset()
     # When the last of it was read.
     at: float = 0.0
-    calls: list["Waiting"] = field(default_factory=list)
+    calls: list["PendingCall"] = field(default_factory=list)
     # Identifies the response in the retry history, which must not keep the response alive.
     turn: object = field(default_factory=object)
 
 
 @dataclass(slots=True, eq=False)
-class Waiting:
+class PendingCall:
     """A call that a model has made, and whose result no request has brought yet."""
 
     asked: ToolCallRequest
-    reply: Reply
+    reply: ModelResponse
     # The call was recorded where it ran, so its result makes no second record.
     is_recorded: bool = False
     # It has been recorded as unanswered, or another process may record it so.
     is_given_up: bool = False
 
 
-class Answered(NamedTuple):
+class AnsweredCall(NamedTuple):
     """A result that no earlier request has brought."""
 
     # None if this process did not see the model ask.
-    call: Waiting | None
-    answer: Answer
+    call: PendingCall | None
+    answer: ToolCallResult
     # The call as the program sent it back, unless the server keeps the history.
     shown: ToolCallRequest | None = None
 
@@ -79,7 +79,7 @@ class Answered(NamedTuple):
 class _SentResult(NamedTuple):
     """A result in a request, with its call unless the server keeps the history."""
 
-    answer: Answer
+    answer: ToolCallResult
     asked: ToolCallRequest | None
     place: Hashable
     # No message from the model follows the result.
@@ -90,41 +90,41 @@ class _CallIndex:
     """Groups pending calls by a key, oldest first."""
 
     def __init__(self) -> None:
-        self.groups: dict[str | None, dict[Waiting, None]] = {}
+        self.groups: dict[str | None, dict[PendingCall, None]] = {}
 
-    def add(self, key: str | None, call: Waiting) -> None:
+    def add(self, key: str | None, call: PendingCall) -> None:
         self.groups.setdefault(key, {})[call] = None
 
-    def remove(self, key: str | None, call: Waiting) -> None:
+    def remove(self, key: str | None, call: PendingCall) -> None:
         if (group := self.groups.get(key)) is not None:
             group.pop(call, None)
             if not group:
                 del self.groups[key]
 
-    def under(self, key: str | None) -> dict[Waiting, None]:
+    def under(self, key: str | None) -> dict[PendingCall, None]:
         """Return the calls that have this key."""
         return self.groups.get(key, {})
 
 
-class Ledger:
+class PendingCalls:
     """The calls that await a result, indexed by id and by name."""
 
     def __init__(self) -> None:
         # Each call, with the id that it had when it came.
-        self.open: dict[Waiting, str | None] = {}
+        self.open: dict[PendingCall, str | None] = {}
         self.by_id = _CallIndex()
         # The calls that no running tool has claimed yet, by name.
         self.unclaimed = _CallIndex()
         self._by_name = _CallIndex()
-        self._times_seen: Recent[int] = Recent(MAX_WAITING)
+        self._times_seen: RecentCache[int] = RecentCache(MAX_WAITING)
         # The turn that each result answered, by the hashes from `_fingerprints`.
-        self._answered: Recent[object] = Recent(MAX_WAITING)
+        self._answered: RecentCache[object] = RecentCache(MAX_WAITING)
         # The names of the calls that running tools have claimed.
-        self.claimed_names: Recent[bool] = Recent(MAX_WAITING)
+        self.claimed_names: RecentCache[bool] = RecentCache(MAX_WAITING)
 
-    def add(self, asked: ToolCallRequest, reply: Reply) -> Waiting | None:
+    def add(self, asked: ToolCallRequest, reply: ModelResponse) -> PendingCall | None:
         """Open a call. At the limit, close the oldest one and return it."""
-        call = Waiting(asked, reply)
+        call = PendingCall(asked, reply)
         reply.calls.append(call)
         self.open[call] = asked.id
         self.by_id.add(asked.id, call)
@@ -139,7 +139,7 @@ class Ledger:
             self._times_seen.put(oldest.asked.id, 0)  # Its answer may still come.
         return oldest
 
-    def close(self, call: Waiting) -> None:
+    def close(self, call: PendingCall) -> None:
         """Remove a call from the open ones and from every index."""
         self.by_id.remove(self.open.pop(call, None), call)
         self._by_name.remove(call.asked.name, call)
@@ -149,15 +149,17 @@ class Ledger:
         """Say whether a call's id looks unique, and no other call has been seen with it."""
         return is_unique_call_id(asked.id) and self._times_seen.get(asked.id) == 1
 
-    def answered_by(self, history: Sequence[object], latest: Reply | None) -> list[Answered]:
+    def answered_by(
+        self, history: Sequence[object], latest: ModelResponse | None
+    ) -> list[AnsweredCall]:
         """Close and return the calls that a request's history answers.
 
         `latest` is the last response in the request's thread or task.
         """
-        found: list[Answered] = []
+        found: list[AnsweredCall] = []
         for age, turn in enumerate(_results_by_turn(history, only_unread=not self.open)):
             taken = [
-                Answered(self._close_matching_call(t, found, latest), t.answer, t.asked)
+                AnsweredCall(self._close_matching_call(t, found, latest), t.answer, t.asked)
                 for t in turn
             ]
             seen = [answered for answered in taken if answered.call]
@@ -168,26 +170,28 @@ class Ledger:
                 break  # Everything before this is older still.
         return found
 
-    def answered_in(self, reply: Reply, answer: Answer) -> Waiting | None:
+    def answered_in(self, reply: ModelResponse, answer: ToolCallResult) -> PendingCall | None:
         """Close the provider's own call that a response answers. A paused turn may have made it."""
         calls = (*reply.calls, *(self.by_id.under(answer.id) if answer.id else ()))
         for call in calls:
-            if call in self.open and answers(answer, call.asked):
+            if call in self.open and is_result_of(answer, call.asked):
                 self.close(call)
                 return call
         return None
 
-    def answered_in_text(self, history: Sequence[object], latest: Reply) -> list[Answered]:
+    def answered_in_text(
+        self, history: Sequence[object], latest: ModelResponse
+    ) -> list[AnsweredCall]:
         """Close and return the calls of `latest` whose results smolagents has sent as user text."""
         calls = {call.asked: call for call in latest.calls if call in self.open}
         found = smolagents_results.find_results(history, list(calls)) if calls else []
         for call in calls.values() if found else ():
             self.close(call)
-        return [Answered(calls[asked], answer) for asked, answer in found]
+        return [AnsweredCall(calls[asked], answer) for asked, answer in found]
 
     def _close_matching_call(
-        self, sent: _SentResult, later: list[Answered], latest: Reply | None
-    ) -> Waiting | None:
+        self, sent: _SentResult, later: list[AnsweredCall], latest: ModelResponse | None
+    ) -> PendingCall | None:
         """Close and return the open call that a result answers, or None if none fits.
 
         A unique id decides. Otherwise the name, the arguments and the place in the history must
@@ -224,8 +228,8 @@ class Ledger:
         return call
 
     def _add_unseen_results(
-        self, turn: list[_SentResult], taken: list[Answered], latest: Reply | None
-    ) -> list[Answered]:
+        self, turn: list[_SentResult], taken: list[AnsweredCall], latest: ModelResponse | None
+    ) -> list[AnsweredCall]:
         """Add the latest turn's new results that fit no open call, and drop those seen before.
 
         If this process got the turn's response, the program has split or named the calls
@@ -247,7 +251,7 @@ class Ledger:
             for key in _fingerprints(sent):
                 self._answered.put(key, reply.turn if reply else True)
             if reply is not None and sent.asked is not None:
-                call = Waiting(sent.asked, reply, self._was_run(sent.asked.name))
+                call = PendingCall(sent.asked, reply, self._was_run(sent.asked.name))
                 if left:
                     self.close(misread := left.pop(0))
                     call.is_recorded |= misread.is_recorded
@@ -255,14 +259,14 @@ class Ledger:
                 taken[at] = taken[at]._replace(call=call)
         return [answered for at, answered in enumerate(taken) if answered.call or at in unseen]
 
-    def _was_sent_before(self, sent: _SentResult, latest: Reply | None) -> bool:
+    def _was_sent_before(self, sent: _SentResult, latest: ModelResponse | None) -> bool:
         """Say whether an earlier request has brought this result, which fits no open call."""
         if is_unique_call_id(sent.answer.id) and self._times_seen.get(sent.answer.id):
             return True
         here, anywhere = map(self._answered.get, _fingerprints(sent))
         return here is not None or (latest is not None and anywhere is latest.turn)
 
-    def _is_reworded(self, reply: Reply, sent: _SentResult) -> bool:
+    def _is_reworded(self, reply: ModelResponse, sent: _SentResult) -> bool:
         """Say whether a call that the program sent back stands where the reply's open calls do."""
         calls = [call.asked for call in reply.calls if call in self.open]
         if not calls or reply.place != sent.place:
@@ -297,7 +301,7 @@ def _results_by_turn(history: Sequence[object], only_unread: bool) -> Iterator[l
     end, is_unread = len(history), True
     while end > 0:
         last = end - 1
-        while not any(isinstance(part, Answer) for part in read_message(history[last])):
+        while not any(isinstance(part, ToolCallResult) for part in read_message(history[last])):
             is_unread &= not _is_from_model(history[last])
             last -= 1
             if last < 0 or end - last > _MAX_MESSAGES_BETWEEN or (only_unread and not is_unread):
@@ -323,7 +327,7 @@ def _results_between(
     for at in range(start, end):
         for part in read_message(history[at]):
             paired = pairing.add_parts([part], None)
-            if isinstance(part, Answer):
+            if isinstance(part, ToolCallResult):
                 asked = paired[0].asked if paired else None
                 if asked is None or not asked.is_hosted:
                     sent.append(_SentResult(part, asked, place if asked else None, is_unread))

@@ -6,7 +6,7 @@ import unicodedata
 _UNSAFE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
 
-def plain(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """Return text on one line, with whatever a terminal would act on or hide spelled out."""
     if text.isprintable():
         return text

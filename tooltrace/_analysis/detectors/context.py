@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tooltrace import _config
-from tooltrace._analysis.confidence import chance_of_at_least
 from tooltrace._analysis.health import ToolHealth, ToolKey, has_own_objective, measure
 from tooltrace._analysis.moments import LATEST
 from tooltrace._analysis.scope import Scope
-from tooltrace._analysis.sql import CONVERSATION, TOOL_FAULT, within
+from tooltrace._analysis.sql import CONVERSATION, TOOL_FAULT, scope_sql
+from tooltrace._analysis.stats import binomial_p_value
 from tooltrace._model.record import UNKNOWN_TOOL
 from tooltrace._store import Session
 from tooltrace._store.interface import RunningCall
@@ -141,7 +141,7 @@ class DetectorContext:
         found: defaultdict[ToolKey, ConversationSpread] = defaultdict(ConversationSpread)
         if not wanted:
             return found
-        source, params = calls_of(self.session, self.scope, wanted)
+        source, params = wanted_calls_sql(self.session, self.scope, wanted)
         sql = f"""
             SELECT service, tool, sum(n), nullif(count(conversation), 0),
                 max(CASE WHEN conversation IS NULL THEN 1 ELSE n END),
@@ -166,7 +166,7 @@ class DetectorContext:
 
     def is_significantly_over(self, hits: int, trials: int, rate: float) -> bool:
         """Say whether a binomial test puts `hits` in `trials` over the rate `rate`."""
-        return hits >= MIN_CALLS and self.is_significant(chance_of_at_least(hits, trials, rate))
+        return hits >= MIN_CALLS and self.is_significant(binomial_p_value(hits, trials, rate))
 
     @cached_property
     def recent_scope(self) -> Scope:
@@ -174,7 +174,7 @@ class DetectorContext:
         if sum(row.calls for row in self.rows) <= RECENT_CALLS:
             return self.scope
         since = next(at for at in self._cutoffs if self._calls_since(at).total() >= RECENT_CALLS)
-        where, params = within(self.session, self.scope.replace(since=since, tool=None))
+        where, params = scope_sql(self.session, self.scope.replace(since=since, tool=None))
         sql = f"""
             SELECT started_at FROM calls WHERE {where}
             ORDER BY started_at DESC LIMIT 1 OFFSET {RECENT_CALLS - 1}"""
@@ -195,7 +195,7 @@ class DetectorContext:
         if since == self._cutoffs[-1]:
             return Counter({(row.service, row.tool): row.calls for row in self.rows})
         if since not in self._calls_by_cutoff:
-            where, params = within(self.session, self.scope.replace(since=since, tool=None))
+            where, params = scope_sql(self.session, self.scope.replace(since=since, tool=None))
             sql = f"SELECT service, tool, count(*) FROM calls WHERE {where} GROUP BY service, tool"
             self._calls_by_cutoff[since] = Counter(
                 {r[:2]: r[2] for r in self.session.query(sql, params)}
@@ -215,14 +215,14 @@ class DetectorContext:
     ) -> tuple[str, dict[str, object]]:
         """Return SQL to follow FROM, for at least each wanted tool's latest `count` calls.
 
-        It is `calls_of` for less reading. It also keeps every call after `since`.
+        It is `wanted_calls_sql` for less reading. It also keeps every call after `since`.
         """
         if self.recent_scope == self.scope:
-            return calls_of(self.session, self.scope, wanted)
+            return wanted_calls_sql(self.session, self.scope, wanted)
         starts = {key: min(self.start_of_latest(key, count), since or LATEST) for key in wanted}
         with_starts = {key: {**wanted[key], "reach": starts[key]} for key in wanted}
         scope = self.scope.replace(since=min(starts.values()))
-        source, params = calls_of(self.session, scope, with_starts)
+        source, params = wanted_calls_sql(self.session, scope, with_starts)
         return f"{source} AND started_at >= reach", params
 
     def latest_samples(
@@ -241,7 +241,7 @@ class DetectorContext:
     def _query_samples(
         self, scope: Scope, wanted: WantedTools, condition: str, count: int
     ) -> dict[ToolKey, list[CallSample]]:
-        source, params = calls_of(self.session, scope, wanted)
+        source, params = wanted_calls_sql(self.session, scope, wanted)
         columns = f"service, tool, {', '.join(CallSample._fields)}"
         sql = f"""
             SELECT {columns} FROM (
@@ -255,13 +255,15 @@ class DetectorContext:
         return found
 
 
-def calls_of(session: Session, scope: Scope, wanted: WantedTools) -> tuple[str, dict[str, object]]:
+def wanted_calls_sql(
+    session: Session, scope: Scope, wanted: WantedTools
+) -> tuple[str, dict[str, object]]:
     """Return SQL to follow FROM, and its parameters, for the calls of the wanted tools.
 
     Each tool's values become columns, and the SQL ends in a condition, so `AND ...` may follow. One
     join serves any number of tools, where a query for each would read the store each time.
     """
-    where, params = within(session, scope.replace(tool=None))
+    where, params = scope_sql(session, scope.replace(tool=None))
     rows = [{"wanted_service": s, "wanted_tool": t, **own} for (s, t), own in wanted.items()]
     # A list for each column, since ClickHouse limits a query's length and its number of parameters.
     params |= {f"all_{name}": [row[name] for row in rows] for name in rows[0]}

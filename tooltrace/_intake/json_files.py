@@ -86,7 +86,7 @@ def _describe_json_error(error: Exception) -> str:
     )
 
 
-def values_in(name: str) -> Iterator[tuple[int, object]]:
+def read_json_values(name: str) -> Iterator[tuple[int, object]]:
     """Yield each JSON value or `BadLine` in a file, with the number of its first line.
 
     The file may be compressed, and `-` is standard input.

@@ -23,7 +23,7 @@ _about_reading = lazy(
 )
 
 
-def is_a_file(verdict: Verdict, tool: str, arguments: object, result: Unwrapped) -> bool:
+def is_file_content(verdict: Verdict, tool: str, arguments: object, result: Unwrapped) -> bool:
     """Say whether a result that only reads as a failure is the file that the call asked for.
 
     The tool must be named for reading, and be given a path. Its own report of a failure then opens

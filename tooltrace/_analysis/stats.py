@@ -23,7 +23,7 @@ def wilson_lower_bound(hits: int, trials: int) -> float:
     return max(0.0, (corrected + _Z**2 / 2 - spread) / (trials + _Z**2))
 
 
-def chance_of_at_least(hits: int, trials: int, rate: float) -> float:
+def binomial_p_value(hits: int, trials: int, rate: float) -> float:
     """Return the binomial probability of `hits` or more in `trials`, at the true rate `rate`."""
     if hits <= 0 or rate >= 1:
         return 1.0
@@ -31,7 +31,7 @@ def chance_of_at_least(hits: int, trials: int, rate: float) -> float:
         return 0.0
     if hits < (trials + 1) * rate - 1:
         # Terms shrink away from the mode, so sum whichever tail does not hold it.
-        return 1 - chance_of_at_least(trials - hits + 1, trials, 1 - rate)
+        return 1 - binomial_p_value(trials - hits + 1, trials, 1 - rate)
     term = exp(_log_choose(trials, hits) + hits * log(rate) + (trials - hits) * log1p(-rate))
     total = term
     for count in range(hits, trials):

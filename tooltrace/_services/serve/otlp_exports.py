@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tooltrace._errors import InputError
 from tooltrace._intake import workers
-from tooltrace._intake.formats.otlp.conversion import convert
+from tooltrace._intake.formats.otlp.conversion import convert_spans
 from tooltrace._intake.formats.otlp.decoding import Span
 from tooltrace._intake.sanitizer import Sanitizer
 from tooltrace._store.local import failures, inbox
@@ -26,7 +26,7 @@ class UnavailableError(Exception):
     """The server cannot handle a request now, but the same request may succeed later."""
 
 
-class ExportResult(NamedTuple):
+class AcceptedExport(NamedTuple):
     """An export's number of calls, the reason for each rejected span, and the inbox's size."""
 
     calls: int
@@ -43,13 +43,13 @@ class ExportProcessor:
         self._decoding = threading.Lock()
         self._workers = workers.pool()
 
-    def accept(self, read: Callable[[], bytes], decode: Decode) -> ExportResult:
+    def accept(self, read: Callable[[], bytes], decode: Decode) -> AcceptedExport:
         """Read, decode and store one export.
 
         Bad input raises InputError, and a fault of the server's raises UnavailableError.
         """
         with self._reading:
-            work = partial(_accept, self._folder, decode, data := read())
+            work = partial(_store_export, self._folder, decode, data := read())
             if len(data) > _MAX_SHARED_BYTES:
                 return work()
         if self._decoding.acquire(blocking=workers.COUNT < 2):
@@ -67,23 +67,23 @@ class ExportProcessor:
         self._workers.shutdown()
 
 
-def _accept(folder: Path, decode: Decode, data: bytes) -> ExportResult:
+def _store_export(folder: Path, decode: Decode, data: bytes) -> AcceptedExport:
     """Append an export's calls and offered tools to the inbox. This may run in a worker process."""
     try:
         sanitizer = Sanitizer(folder)
     except InputError as error:
         raise UnavailableError(str(error)) from None
     try:
-        calls, _, rejections, offered = convert(decode(data), sanitizer)
+        calls, _, rejections, offered = convert_spans(decode(data), sanitizer)
     except MemoryError:
         raise InputError("there is too little memory for this export") from None
     except InputError as error:
         raise InputError(str(error)) from None  # Its subclasses do not survive pickling.
-    wanted = sanitizer.wanted(calls)
+    wanted = sanitizer.without_excluded(calls)
     try:
-        with failures.explained(folder):
+        with failures.as_input_errors(folder):
             waiting = inbox.append(folder, wanted) if wanted else 0
             waiting += inbox.append(folder, offered, inbox.CATALOGUE) if offered else 0
-            return ExportResult(len(calls), rejections, waiting)
+            return AcceptedExport(len(calls), rejections, waiting)
     except InputError as error:
         raise UnavailableError(str(error)) from None

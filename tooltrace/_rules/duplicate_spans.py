@@ -7,7 +7,7 @@ import msgspec
 
 from tooltrace._model.record import FAILURES, CallRecord, Outcome
 from tooltrace._rules.outcomes.corrections import CONFIG_RULE
-from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, VAGUE_TYPES, Received
+from tooltrace._rules.received import KIND_ATTRIBUTE, SCOPE_ATTRIBUTE, VAGUE_TYPES, ReceivedCall
 
 # How many calls of one tool in one trace are compared, on each side of a span's start.
 _NEIGHBOURS = 50
@@ -22,7 +22,7 @@ _VERDICT_FIELDS = (
 class KnownCall:
     """A call that is stored or about to be, and the tracers known to have seen it."""
 
-    def __init__(self, received: Received, *, is_new: bool) -> None:
+    def __init__(self, received: ReceivedCall, *, is_new: bool) -> None:
         record = self.record = received.record
         self.ancestors, self.turn, self.is_new = received.ancestors, received.turn, is_new
         self.start = record.started_at.timestamp()
@@ -93,7 +93,7 @@ def _trace_and_tool(call: KnownCall) -> object:
 
 def _find_duplicate(call: KnownCall, peers: list[KnownCall], by_span: BySpan) -> KnownCall | None:
     """Return the known call that this span also reports, by its parent or else by its times."""
-    above = enclosing(call, by_span)
+    above = parent_call(call, by_span)
     if above and _trace_and_tool(above) == _trace_and_tool(call) and _in_same_service(call, above):
         # Under a span of its own tracer, the tool has called itself.
         return above if above.tracer != call.tracer else None
@@ -152,7 +152,7 @@ def _coincide(one: KnownCall, other: KnownCall) -> bool:
     )
 
 
-def enclosing(call: KnownCall, by_span: BySpan) -> KnownCall | None:
+def parent_call(call: KnownCall, by_span: BySpan) -> KnownCall | None:
     """Return the nearest call whose span is above this call's, or None."""
     found = (by_span.get((call.record.trace_id, span_id)) for span_id in call.ancestors)
     return next((outer for outer in found if outer is not None and outer is not call), None)

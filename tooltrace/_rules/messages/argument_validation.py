@@ -8,7 +8,7 @@ from typing import Any
 
 from tooltrace._guard import ignoring
 from tooltrace._model.record import Outcome
-from tooltrace._rules.history import Recent
+from tooltrace._rules.history import RecentCache
 from tooltrace._rules.masking import parse_arguments
 from tooltrace._rules.messages.parts import ToolCallRequest, ToolDefinition
 from tooltrace._rules.outcomes import Verdict, validation
@@ -20,7 +20,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
 )
 # The first three can take unbounded time. The others could fail because a coerced value passes.
 _UNCHECKED = ("pattern", "patternProperties", "uniqueItems", "not", "if", "unevaluatedProperties")
-_validators: Recent[tuple[object, Any]] = Recent(256)
+_validators: RecentCache[tuple[object, Any]] = RecentCache(256)
 
 
 def judge_arguments(asked: ToolCallRequest, offer: ToolDefinition | None) -> Verdict | None:
