@@ -27,6 +27,13 @@ def silent(look, now, **scope):
     return {each.service for each in found if (each.kind, each.tool) == ("silence", "_all")}
 
 
+def test_services_that_fall_silent_together_are_listed_by_name(assessed):
+    chance, stop, names = random.Random(0), MONDAY + 2 * DAY, list("abcdef")
+    look = assessed(*(working(chance, stop, lambda at: 1, name) for name in reversed(names)))
+    found = look(stop + HOUR, since=stop - HOUR).findings
+    assert [each.service for each in found if each.kind == "silence"] == names
+
+
 def test_silence_is_told_in_working_hours_and_never_at_night_or_at_the_weekend(assessed):
     chance, stop = random.Random(0), MONDAY + 8 * DAY + 12 * HOUR
     nightly = [

@@ -105,6 +105,7 @@ def findings(
             -(finding.conversations or 0),
             rank.get((finding.service, finding.tool), -1),
             KINDS.index(finding.kind),
+            finding.service,
         ),
     )
     listed = [
