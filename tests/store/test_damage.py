@@ -111,10 +111,13 @@ def test_a_damaged_manifest_stops_no_writer_and_no_reader(store, text, warnings_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes")
-def test_a_path_that_is_not_utf8_is_one_line_and_its_calls_are_kept(tmp_path):
-    env = {"TOOLTRACE_STORE": os.fsdecode(bytes(tmp_path) + b"/caf\xe9")}
+@pytest.mark.parametrize(
+    ("name", "cause"), [(b"caf\xe9", "caf\\xe9, whose path is not UTF-8"), (b"why?", 'has a "?"')]
+)
+def test_a_path_that_duckdb_cannot_open_is_one_line_and_its_calls_are_kept(tmp_path, name, cause):
+    env = {"TOOLTRACE_STORE": os.fsdecode(bytes(tmp_path) + b"/" + name)}
     run_python("import tooltrace; tooltrace.traced(lambda: 1, name='job')()", env=env)
     for command in (["report"], ["serve", "--port", "0"], ["import", "-"]):
         [line] = run_cli(*command, env=env, expect=2, input="").stderr.splitlines()
-        assert "caf\\xe9, whose path is not UTF-8" in line
+        assert cause in line
     assert len(stored(Path(env["TOOLTRACE_STORE"]).rename(tmp_path / "renamed"))) == 1

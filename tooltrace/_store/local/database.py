@@ -50,6 +50,11 @@ def exists(folder: Path) -> bool:
             f"DuckDB cannot open the store {shown}, whose path is not UTF-8: rename or move the "
             "folder, and its calls are kept"
         )
+    if "?" in str(folder):
+        raise InputError(
+            f'DuckDB cannot open the store {folder}, whose path has a "?": rename or move the '
+            "folder, and its calls are kept"
+        )
     journal_format.read_manifest(folder)
     known = {
         FOLDER: migrations.VERSION,
