@@ -17,6 +17,7 @@ from support.board import (
     visit,
     wait_until_drawn,
 )
+from support.processes import wait_for
 from support.stores import fill_store, make_record
 
 ZONE = ZoneInfo("America/New_York")
@@ -28,6 +29,8 @@ THAT_DAY = {"since": "2025-11-02T04:00:00Z", "until": "2025-11-03T05:00:00Z"}
 @pytest.fixture(scope="module")
 def tab(browser, tmp_path_factory):
     folder = tmp_path_factory.mktemp("periods") / "store"
+    # The day must not end between making today's call and the first test's look for it.
+    wait_for(lambda: datetime.now(ZONE).time() < time(23, 58), timeout=125)
     midnight = datetime.combine(datetime.now(ZONE), time(), ZONE).astimezone(UTC)
     starts = [LONG_DAY + timedelta(minutes=10 * n) for n in range(150)]
     starts += [midnight + timedelta(seconds=n) for n in (-7200, -1, 0)]

@@ -195,7 +195,9 @@ def test_a_reader_loads_no_database_and_no_server(store, url):
 
 def test_every_query_that_a_reader_asks_is_offered_and_has_types_that_can_travel():
     source = "".join(path.read_text() for path in (ROOT / "tooltrace").rglob("*.py"))
-    asked = re.findall(r"(?:(?:source|store)\.ask\(|\bask\(\s*source,)\s*(\w+)", source)
+    asked = re.findall(
+        r"(?:(?:source|store)\.ask\(|\bask_with_notices\(\s*source,)\s*(\w+)", source
+    )
     assert set(asked) == {query.__name__ for query in QUERIES}
     for query in QUERIES:
         types = queries._types(query)
