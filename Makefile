@@ -11,11 +11,13 @@ ON_OLDEST = tests/sinks tests/capture/test_functions.py tests/intake/test_import
 	$(addprefix tests/store/test_,damage.py erasing.py local.py retention.py) \
 	$(addprefix tests/analysis/test_,calls.py commands.py findings.py health.py) \
 	tests/integrations/langchain/test_every_version.py
+END_TO_END = tests/board tests/prometheus tests/store/test_clickhouse.py \
+	tests/services/watch/test_containers.py $(addprefix tests/test_,agreement.py install.py releases.py)
 
 # The tests start hundreds of interpreters, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench test-frameworks test-oldest test-clients
+.PHONY: demo test lint bench test-e2e test-frameworks test-oldest test-clients
 
 demo: $(VENV)/.product
 	$(BIN)/tooltrace demo
@@ -24,8 +26,14 @@ demo: $(VENV)/.product
 WORKERS ?= $(shell $(PYTHON) -c "import os; print(os.cpu_count() + 1)")
 
 # Left to itself, xdist starts with the files that have the most tests, and ends with the slowest.
-test: $(VENV)/.development $(SCHEMA)/node_modules $(SERVERS)/node_modules
-	$(BIN)/pytest -q -n $(WORKERS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+PYTEST = $(BIN)/pytest -q -n $(WORKERS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+test: $(VENV)/.development $(SERVERS)/node_modules
+	$(PYTEST) $(addprefix --ignore=,$(END_TO_END))
+
+# The tests with a browser, Prometheus, ClickHouse, a fresh install or an earlier release.
+test-e2e: $(VENV)/.development $(SCHEMA)/node_modules
+	$(PYTEST) $(END_TO_END)
 
 # The frameworks whose pins clash with those of `make test`, in an environment of their own.
 test-frameworks: $(FRAMEWORKS_VENV)/.installed
