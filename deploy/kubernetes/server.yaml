@@ -52,7 +52,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: tooltrace
-          image: registry.example.com/tooltrace:0.1.0
+          image: registry.example.com/tooltrace:0.2.0
           args: [serve, --host, 0.0.0.0, --board-port, "8501", --watch]
           env:
             - name: TOOLTRACE_SERVE_TOKEN
