@@ -51,7 +51,7 @@ def is_recorded_where_it_runs(name: str) -> bool:
 def skip_request(call_id: str) -> None:
     """Keep a model's request from being recorded, as for a hand-off, which runs no tool."""
     with lock:
-        for call in pending.by_id.under(call_id):
+        for call in pending.by_id.get(call_id):
             call.is_recorded |= call.reply is latest_reply.get() or pending.has_own_id(call.asked)
 
 
@@ -69,7 +69,9 @@ def match_model_request(tool: Tool, arguments: object, origin: Origin) -> Origin
         arguments=parse_arguments(arguments) or {},
         tool_call_id=None if given_id is None else str(given_id),
         latest=latest_reply.get(),
-        inside=outer.start.id if outer and outer.state is RUNNING and outer.start.model else None,
+        enclosing_id=outer.start.id
+        if outer and outer.state is RUNNING and outer.start.model
+        else None,
         now=perf_counter(),
         is_helper_of=_is_on_the_stack,
         is_declared=declared_tools.__contains__,

@@ -12,7 +12,7 @@ from tooltrace._model.record import Risk
 from tooltrace._rules.checks.definition import CheckedTool
 
 FRAMEWORK = "registry"
-ORIGINAL_ATTRIBUTE = "__tooltrace_ruled__"
+ORIGINAL_ATTRIBUTE = "__tooltrace_registered__"
 
 
 class ToolInfo(NamedTuple):
@@ -49,7 +49,7 @@ class RegistryEntry:
     # The model may pass names that the schema does not list.
     takes_any: bool
     # The parameters to fill from the context, and whether each is required.
-    wanted: dict[str, bool]
+    context_parameters: dict[str, bool]
 
     @property
     def info(self) -> ToolInfo:

@@ -72,10 +72,10 @@ class FunctionEntry(RegistryEntry):
         # What the recorder leaves out of a call is what a framework fills in.
         recorded = Parameters(function).name((), named)
         self.injected = tuple(n for n in named if n not in recorded)
-        self.wanted = {
+        self.context_parameters = {
             n: named[n].default is _Parameter.empty for n in from_context + self.injected
         }
-        hidden = frozenset(self.wanted) | _partial_keywords(function)
+        hidden = frozenset(self.context_parameters) | _partial_keywords(function)
         # The fields get made-up names, since pydantic refuses `json`, `_id` and `model_config`.
         self._fields = {f"p{at}": p for at, p in enumerate(named.values()) if p.name not in hidden}
 

@@ -54,12 +54,12 @@ class LangChainEntry(RegistryEntry):
         self.injected, self._call_id_field = _injected_parameters(tool, function or coroutine)
         required = schema.get("required", [])
         require_parameters(name, from_context, properties | self.injected)
-        self.wanted = {n: n in required for n in from_context} | self.injected
+        self.context_parameters = {n: n in required for n in from_context} | self.injected
         for parameter in from_context:
             properties.pop(parameter, None)
         if required:
             schema["required"] = [n for n in required if n not in from_context]
-        hidden = frozenset(filter(None, [*self.wanted, self._call_id_field]))
+        hidden = frozenset(filter(None, [*self.context_parameters, self._call_id_field]))
         functions = (function, coroutine) if function or coroutine else (type(tool)._run,)
         self._define(
             CheckedTool(

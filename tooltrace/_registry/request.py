@@ -59,10 +59,10 @@ class DispatchRequest:
         self._name, self._call_id, self._context = name, call_id, context
         # What a framework injects may be a whole graph state, too large to search for secrets.
         self._injected = dict(injected or {})
-        self._supplied: dict[str, object] = {}
+        self._from_context: dict[str, object] = {}
         parsed = mistakes.parse_or_reject(arguments)
         self._arguments = {} if isinstance(parsed, Rejection) else parsed
-        self._recorded = arguments if isinstance(parsed, Rejection) else parsed
+        self._arguments_to_record = arguments if isinstance(parsed, Rejection) else parsed
         if name not in entries:
             self._tool = Tool(name or "_unnamed", FRAMEWORK)
             self.rejection = mistakes.reject_unknown_tool(name, entries)
@@ -144,24 +144,24 @@ class DispatchRequest:
             context = replace(context, authorization=self._authorization).with_defaults(
                 origin.context
             )
-            call.begin(self._tool, self._recorded, replace(origin, context=context))
+            call.begin(self._tool, self._arguments_to_record, replace(origin, context=context))
         # The hook is asked again when a framework retries, and its last decision stands.
         call.set_context(CallContext(authorization=self._authorization))
-        if self._supplied and call.redactor is not None:
-            call.add_secrets(self._secrets_in(self._supplied, call.redactor))
+        if self._from_context and call.redactor is not None:
+            call.add_secrets(self._secrets_in(self._from_context, call.redactor))
         return call
 
     def _fill_from_context(self) -> Collection[str]:
         """Fill hidden parameters from the context, and return the required ones that it lacks."""
         context = self._context
-        for name in self.entry.wanted.keys() - self._injected.keys():
+        for name in self.entry.context_parameters.keys() - self._injected.keys():
             if isinstance(context, Mapping):
                 value = context.get(name, _ABSENT)
             else:
                 value = getattr(context, name, _ABSENT)
             if value is not _ABSENT:
-                self._supplied[name] = value
-        wanted, filled = self.entry.wanted.items(), self._supplied | self._injected
+                self._from_context[name] = value
+        wanted, filled = self.entry.context_parameters.items(), self._from_context | self._injected
         return [name for name, required in wanted if required and name not in filled]
 
     def _validate(self, *, from_json: bool) -> None:
@@ -175,7 +175,7 @@ class DispatchRequest:
             if self._arguments.get(name, _ABSENT) is None and _defaults_to_null(part)
         }
         known = {name: value for name, value in self._arguments.items() if name not in dropped}
-        supplied, invalid = self._supplied | self._injected, None
+        supplied, invalid = self._from_context | self._injected, None
         try:
             self.bound = self.entry.bind(known, supplied, self._call_id, from_json=from_json)
         except Exception as error:
@@ -260,7 +260,7 @@ class DispatchRequest:
         It is masked whatever `capture_content` says, which is about records alone.
         """
         redactor = self._call.redactor or Redactor(self._tool.options.redact)
-        known = self._secrets_in([self._recorded, self._supplied, result], redactor)
+        known = self._secrets_in([self._arguments_to_record, self._from_context, result], redactor)
         known += self._call.secrets
         masked = redactor.text(text, 8 * MAX_ERROR_CHARS, known)
         return redactor.text(_FRAMES.sub("", masked).strip(), MAX_ERROR_CHARS) or "The call failed."

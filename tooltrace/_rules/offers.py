@@ -66,7 +66,7 @@ class OfferMaker:
         self._latest: RecentCache[_CachedDefinition] = RecentCache(_REMEMBERED_DEFINITIONS)
         self._records: RecentCache[DefinitionRecord] = RecentCache(_REMEMBERED_DEFINITIONS)
         # For each tool, the time at which its leaky bucket of recent versions will be empty.
-        self._paid_at: RecentCache[float] = RecentCache(_REMEMBERED_DEFINITIONS)
+        self._bucket_empty_at: RecentCache[float] = RecentCache(_REMEMBERED_DEFINITIONS)
 
     def offer(
         self,
@@ -119,8 +119,12 @@ class OfferMaker:
                 tool, record = known
                 records.setdefault((record.tool, record.mcp_server), (record, position >= loaded))
             copies.append(tool)
-        shown = tuple(sorted(record.id for record, waits in records.values() if not waits))
-        deferred = tuple(sorted(record.id for record, waits in records.values() if waits))
+        shown = tuple(
+            sorted(record.id for record, is_deferred in records.values() if not is_deferred)
+        )
+        deferred = tuple(
+            sorted(record.id for record, is_deferred in records.values() if is_deferred)
+        )
         toolset = ToolsetRecord(
             id=_content_id(shown, deferred), definitions=shown, deferred=deferred
         )
@@ -170,9 +174,9 @@ class OfferMaker:
 
     def _allows_new_version(self, tool_id: str, now: float) -> bool:
         """Say whether a tool may store another version, by a leaky bucket, and count it if so."""
-        paid_at = max(self._paid_at.get(tool_id) or now, now) + _SECONDS_PER_VERSION
-        if is_allowed := paid_at - now <= _VERSIONS_AT_ONCE * _SECONDS_PER_VERSION:
-            self._paid_at.put(tool_id, paid_at)
+        empty_at = max(self._bucket_empty_at.get(tool_id) or now, now) + _SECONDS_PER_VERSION
+        if is_allowed := empty_at - now <= _VERSIONS_AT_ONCE * _SECONDS_PER_VERSION:
+            self._bucket_empty_at.put(tool_id, empty_at)
         return is_allowed
 
 

@@ -9,7 +9,7 @@ from tooltrace._guard import ignoring
 from tooltrace._model import journal_format, loaded_offsets
 
 _BLOCK_BYTES = 4096
-_FILES_WEIGHED_ON_AVERAGE = 1000
+_AVERAGE_FILES_MEASURED = 1000
 
 
 class SegmentLoss(NamedTuple):
@@ -24,7 +24,7 @@ def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[Se
     """Delete the oldest finished segments until the journal fits the cap, and yield each loss."""
     files = len(os.listdir(folder / journal_format.JOURNAL_FOLDER))  # noqa: PTH208 - 10x faster
     # Short scripts leave a small file each. With very many, only some writers add up their sizes.
-    if files * segment_bytes <= cap_bytes or _random_below(files) >= _FILES_WEIGHED_ON_AVERAGE:
+    if files * segment_bytes <= cap_bytes or _random_below(files) >= _AVERAGE_FILES_MEASURED:
         return
     sizes: dict[Path, int] = {}
     for segment in journal_format.list_segments(folder):

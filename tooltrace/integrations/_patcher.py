@@ -31,7 +31,7 @@ class Hooks:
 
     def __init__(self, distribution: str, *, used_by: str | None = None) -> None:
         # Whether `instrument()` is in force. Otherwise the hooks serve the explicit form alone.
-        self.everywhere = False
+        self.is_instrumented = False
         # The functions that could not be hooked, because they are gone or have changed.
         self.missing: list[str] = []
         self.distribution = distribution
@@ -74,14 +74,14 @@ class Hooks:
         warn = functools.cache(guarded(lambda: warn_not_covered(self.distribution, cause)))
 
         def hook(proceed: Proceed) -> Any:
-            if self.everywhere:
+            if self.is_instrumented:
                 warn()
             return proceed()
 
         async def async_hook(proceed: Proceed) -> Any:
             return await hook(proceed)
 
-        if self._used_by is not None and self.everywhere:
+        if self._used_by is not None and self.is_instrumented:
             with ignoring(Exception):
                 is_async = inspect.iscoroutinefunction(pkgutil.resolve_name(self._used_by))
                 _attach(self._used_by, async_hook if is_async else hook)
@@ -90,13 +90,13 @@ class Hooks:
 
     def install(self) -> None:
         """Start recording all uses of the framework, for `instrument()`."""
-        self.everywhere = True
+        self.is_instrumented = True
         self.attach()
         self.register()
 
     def uninstall(self) -> None:
         """Go back to recording only through the explicit form, for `uninstrument()`."""
-        self.everywhere = False
+        self.is_instrumented = False
         self.unregister()
 
 

@@ -271,14 +271,14 @@ async def _around_middleware(
 ) -> Any:
     # The middleware's last step calls this again, perhaps with a name that it has changed.
     is_last_step = run_middleware is False and _request.get() is not None
-    if is_last_step or not _hooks.everywhere:
+    if is_last_step or not _hooks.is_instrumented:
         return await proceed()
     return await _serve_call(_new_request(self, name, arguments), proceed)
 
 
 @_since_3.around(f"{_SERVER}.list_tools")
 async def _around_listing(proceed: Proceed, self: object) -> Any:
-    return await (_serve_listing(self, proceed) if _hooks.everywhere else proceed())
+    return await (_serve_listing(self, proceed) if _hooks.is_instrumented else proceed())
 
 
 @_since_3.around("fastmcp.tools:Tool._run")
@@ -292,7 +292,7 @@ async def _around_tool(proceed: Proceed, self: Any) -> Any:
 
 @_before_3.around(f"{_SERVER}._apply_middleware")
 async def _around_middleware_before_3(proceed: Proceed, self: Any, context: Any) -> Any:
-    method = getattr(context, "method", None) if _hooks.everywhere else None
+    method = getattr(context, "method", None) if _hooks.is_instrumented else None
     if method == _LIST:
         return await _serve_listing(self, proceed)
     # For a mounted server, the context names the one that it is mounted on.
@@ -318,7 +318,7 @@ async def _around_task_before_3(
     proceed: Proceed, server: Any, tool_name: str, arguments: object
 ) -> Any:
     """Record a call that FastMCP 2 turns into a task, which it does without any middleware."""
-    is_wanted = _hooks.everywhere or any(
+    is_wanted = _hooks.is_instrumented or any(
         isinstance(layer, ToolTraceMiddleware) for layer in getattr(server, "middleware", ())
     )
     return await _serve_call(

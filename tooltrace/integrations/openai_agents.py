@@ -193,7 +193,7 @@ _tool_call: ContextVar[_FunctionToolCall | None] = ContextVar("tooltrace_openai_
 def _run_to_record() -> _AgentRun | None:
     """Return the current run, or None if its calls are not to be recorded."""
     run = _run.get()
-    if _hooks.everywhere:
+    if _hooks.is_instrumented:
         return run or _AgentRun(None, is_explicit=False)
     return run if run is not None and run.is_explicit else None
 

@@ -95,20 +95,22 @@ class _Validation:
 
 
 # The model's request that is being carried out, and the handle that records it.
-_executing: ContextVar[tuple[Any, CallHandle | None]] = ContextVar(
+_current_execution: ContextVar[tuple[Any, CallHandle | None]] = ContextVar(
     "tooltrace_pydantic_call", default=(None, None)
 )
-_validating: ContextVar[_Validation | None] = ContextVar("tooltrace_pydantic_check", default=None)
+_current_validation: ContextVar[_Validation | None] = ContextVar(
+    "tooltrace_pydantic_check", default=None
+)
 # The ids of the streams whose turn is still to be recorded.
 _open_streams: set[int] = set()
 
 
 async def _record_execution(ctx: Any, call: Any, run: Callable[[], Awaitable[Any]]) -> Any:
     """Await `run()` as the model's `call`, unless a layer further out is recording that call."""
-    if _executing.get()[0] is call:
+    if _current_execution.get()[0] is call:
         return await run()
     handle = _begin(ctx, call, in_its_span=_has_capability(ctx, Instrumentation)) or CallHandle()
-    with scoped_value(_executing, (call, handle)):
+    with scoped_value(_current_execution, (call, handle)):
         return await handle.run(run)
 
 
@@ -119,7 +121,7 @@ def _has_capability(ctx: Any, capability: type) -> bool:
 
 def _is_recorded(ctx: Any) -> bool:
     """Say whether this run's calls are to be recorded."""
-    return _hooks.everywhere or bool(_has_capability(ctx, ToolTraceCapability))
+    return _hooks.is_instrumented or bool(_has_capability(ctx, ToolTraceCapability))
 
 
 @guarded
@@ -231,7 +233,7 @@ def _interpret(ending: Ending) -> Ending | None:
 @_hooks.around(f"{_MANAGER}:ToolManager._run_execute_hooks")
 async def _around_capabilities(proceed: Proceed, validated: Any) -> Any:
     ctx = getattr(validated, "ctx", None)
-    if not _hooks.everywhere or _has_capability(ctx, Instrumentation):
+    if not _hooks.is_instrumented or _has_capability(ctx, Instrumentation):
         return await proceed()
     return await _record_execution(ctx, getattr(validated, "call", None), proceed)
 
@@ -239,14 +241,14 @@ async def _around_capabilities(proceed: Proceed, validated: Any) -> Any:
 @_hooks.around(f"{_INSTRUMENTATION}:Instrumentation.wrap_tool_execute")
 async def _inside_span(proceed: Proceed, ctx: Any, call: Any, handler: _Handler) -> Any:
     """Begin the call inside the span of an instrumented agent, so that the record goes on it."""
-    if not _hooks.everywhere:
+    if not _hooks.is_instrumented:
         return await proceed()
     return await proceed(handler=lambda args: _record_execution(ctx, call, partial(handler, args)))
 
 
 @_hooks.around(f"{_MANAGER}:ToolManager._raw_execute")
 async def _around_tool(proceed: Proceed, validated: Any) -> Any:
-    call, handle = _executing.get()
+    call, handle = _current_execution.get()
     is_this_call = call is getattr(validated, "call", None)
     return await (handle.attempt(_interpret).run(proceed) if handle and is_this_call else proceed())
 
@@ -257,7 +259,7 @@ async def _around_validation(proceed: Proceed, call: Any, tool: Any, ctx: Any) -
         return await proceed()
     validation = _Validation(ctx, call)
     try:
-        with scoped_value(_validating, validation):
+        with scoped_value(_current_validation, validation):
             arguments = await proceed()
     except Exception as error:
         validation.on_failure(error)
@@ -269,7 +271,7 @@ async def _around_validation(proceed: Proceed, call: Any, tool: Any, ctx: Any) -
 @_hooks.around(f"{_INSTRUMENTATION}:_record_retry")
 def _inside_validation_span(proceed: Proceed, error: Exception) -> Any:
     """Record bad arguments while their span is open, which is only around this function."""
-    if (validation := _validating.get()) is not None:
+    if (validation := _current_validation.get()) is not None:
         validation.on_failure(error, in_its_span=True)
     return proceed()
 

@@ -244,5 +244,5 @@ def test_old_history_is_not_read(api, outputs):
     pending, reply = pending_calls.PendingCalls(), pending_calls.ModelResponse(MODEL, None, "run")
     pending.add(pending_calls.ToolCallRequest("call_123456789", "find"), reply)
     told = {"role": "tool", "tool_call_id": "call_123456789", "content": "shipped"}
-    [(_, answer, _)] = pending.answered_by([*old, *recent, told], None)
+    [(_, answer, _)] = pending.close_answered([*old, *recent, told], None)
     assert answer.content == "shipped"

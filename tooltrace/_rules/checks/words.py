@@ -4,7 +4,7 @@ import re
 
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff"
 _WORD = re.compile(rf"[{_HAN}]+|[^\W_{_HAN}]+")
-_HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_CASE_BREAK = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ENDING = re.compile(r"(?<=\w{3})(?:ies|ing|es|ed|[sey])$")
 _FILLER = {
     *("a", "an", "and", "by", "call", "can", "do", "does", "for", "from", "function", "given"),
@@ -18,7 +18,7 @@ _SAME_VERB = dict.fromkeys(("fetch", "retrieve", "return", "returns", "lookup", 
 
 def words_in(text: str) -> list[str]:
     """Split at spaces, punctuation and camel case, in lower case."""
-    return _WORD.findall(_HUMP.sub(" ", text).casefold())
+    return _WORD.findall(_CAMEL_CASE_BREAK.sub(" ", text).casefold())
 
 
 def terms_in(text: str) -> frozenset[str]:

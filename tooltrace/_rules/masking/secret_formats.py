@@ -115,20 +115,20 @@ def find_credentials(text: str) -> Iterator[TextRange]:
     lower = text.lower()
     if "pass" in lower or "_key " in lower or "token " in lower:
         yield from (match.span(1) for match in _AFTER_A_SPACE().finditer(text))
-    hosts = set()
+    password_ends = set()
     if "://" in text:
         for match in _URL_PASSWORD().finditer(text):
-            hosts.add(match.end(1))
+            password_ends.add(match.end(1))
             yield match.span(1)
         for start, end in _find_long_url_passwords(text):
-            hosts.add(end)
+            password_ends.add(end)
             yield start, end
     if "@" in text:
         for start, end in _find_dsn_passwords(text):
-            hosts.add(end)
+            password_ends.add(end)
             yield start, end
     if "@" in text or ESCAPED_AT().search(text):
-        yield from _find_addresses(text, hosts)
+        yield from _find_addresses(text, password_ends)
 
 
 def _find_long_url_passwords(text: str) -> Iterator[TextRange]:
@@ -165,12 +165,12 @@ def _find_oauth_codes(text: str) -> Iterator[TextRange]:
             yield code.span(1)
 
 
-def _find_addresses(text: str, hosts: set[int]) -> Iterator[TextRange]:
-    """Yield each e-mail address. `hosts` holds the position of each `@` that ends a password."""
+def _find_addresses(text: str, password_ends: set[int]) -> Iterator[TextRange]:
+    """Yield the range of each e-mail address, unless its `@` is at one of `password_ends`."""
     for domain in _DOMAIN().finditer(text):
         at = domain.start()
         mailbox = _MAILBOX_REVERSED().match(text[max(at - 128, 0) : at][::-1])
-        if not mailbox or at in hosts or domain[1] in _FILE_TYPES:
+        if not mailbox or at in password_ends or domain[1] in _FILE_TYPES:
             continue
         start = at - mailbox.end()
         if text.endswith("\\", 0, start) and text[start] in "nrt":

@@ -16,7 +16,7 @@ _LABELS = ("field", "label", "placeholder", "target", "type", "id")
 _OAUTH = ("grant_type", "redirect_uri", "code_verifier")
 # A dict without one of these has nothing to find.
 DEPENDENT_KEYS = frozenset({"value", "Value", "text", "code"})
-_TELLING_KEYS = frozenset(_NAMES + _LOCATORS + _LABELS + _OAUTH)
+_DESCRIBING_KEYS = frozenset(_NAMES + _LOCATORS + _LABELS + _OAUTH)
 _ANCESTORS = lazy(r".*(?:>|\s(?=[a-z]*[#.\[]))")
 _WIDGET = lazy(r"(?i)(?:[\W_]?(?:field|input|text|box|element))+\W*$")
 
@@ -26,7 +26,7 @@ def secret_keys(entry: dict[Any, Any], redactor: Redactor) -> list[str]:
 
     For `{"name": "DB_PASSWORD", "value": "..."}`, that is `value`.
     """
-    if _TELLING_KEYS.isdisjoint(entry):
+    if _DESCRIBING_KEYS.isdisjoint(entry):
         return []
 
     def texts(keys: tuple[str, ...]) -> list[str]:

@@ -61,18 +61,18 @@ class _MessagesParser:
     """Reads one Messages response, whole or event by event."""
 
     def __init__(self) -> None:
-        self._growing: dict[str | None, ToolCallRequest] = {}
+        self._streamed_calls: dict[str | None, ToolCallRequest] = {}
 
     def feed(self, data: Fields) -> Iterator[Part]:
         kind = data.get("type")
         if kind == "content_block_delta":
-            call = self._growing.get(text(data.get("index")))
+            call = self._streamed_calls.get(text(data.get("index")))
             if call and (more := text(fields(data.get("delta")).get("partial_json"))):
                 call.pieces.append(more)
         elif kind == "content_block_start":
             part = _parse_block(fields(data.get("content_block")))
             if isinstance(part, ToolCallRequest):
-                self._growing[text(data.get("index"))] = part
+                self._streamed_calls[text(data.get("index"))] = part
             if part is not None:
                 yield part
         else:

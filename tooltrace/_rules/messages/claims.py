@@ -29,7 +29,7 @@ class StartingTool(NamedTuple):
     # The last reply in its thread or task.
     latest: ModelResponse | None
     # The id of the enclosing call, if the model asked for that call too.
-    inside: str | None
+    enclosing_id: str | None
     now: float
     # These say whether a function of a given name called the tool, and whether one is traced.
     is_helper_of: Callable[[str], bool]
@@ -55,15 +55,15 @@ def claim_call(pending: PendingCalls, run: StartingTool) -> PendingCall | None:
 
 def _match_by_id(pending: PendingCalls, run: StartingTool) -> PendingCall | None:
     """Find the call with the tool's call id. If ids repeat, prefer its name and arguments."""
-    group = pending.by_id.under(run.tool_call_id) if run.tool_call_id else {}
-    calls = [call for call in group if call in pending.unclaimed.under(call.asked.name)]
+    group = pending.by_id.get(run.tool_call_id) if run.tool_call_id else {}
+    calls = [call for call in group if call in pending.unclaimed.get(call.asked.name)]
     return max(
         calls,
         key=lambda call: (
             call.asked.name in run.names,
             _has_same_arguments(run, call),
             call.reply is run.latest,
-            call.reply.at,
+            call.reply.read_at,
         ),
         default=None,
     )
@@ -120,22 +120,22 @@ def _candidates(
     calls = [call for call in run.latest.calls if call.asked.name in names] if run.latest else []
     others = []
     for name in names:
-        for call in islice(reversed(pending.unclaimed.under(name)), most):
+        for call in islice(reversed(pending.unclaimed.get(name)), most):
             if only_near and not _is_recent(run, call):
                 break
             others.append(call)
     others.reverse()  # The sort is stable, so calls of one turn stay in their order.
-    calls += sorted(others, key=lambda call: -call.reply.at)
+    calls += sorted(others, key=lambda call: -call.reply.read_at)
     for call in calls:
         # A nested tool serves only a call that its enclosing tool got from a model, as agents do.
-        is_beside = run.inside in (None, call.reply.parent_id)
-        if is_beside and call in pending.unclaimed.under(call.asked.name):
+        is_beside = run.enclosing_id in (None, call.reply.parent_id)
+        if is_beside and call in pending.unclaimed.get(call.asked.name):
             yield call
 
 
 def _is_recent(run: StartingTool, call: PendingCall) -> bool:
     """Say whether a call is from the latest response in the tool's context, or is recent."""
-    return call.reply is run.latest or run.now - call.reply.at < _RECENT_SECONDS
+    return call.reply is run.latest or run.now - call.reply.read_at < _RECENT_SECONDS
 
 
 def _has_same_arguments(run: StartingTool, call: PendingCall, may_lack: bool = False) -> bool:

@@ -82,7 +82,7 @@ class _GeminiParser:
 
     def __init__(self) -> None:
         self._has_searched = False
-        self._growing: ToolCallRequest | None = None
+        self._streamed_call: ToolCallRequest | None = None
 
     def feed(self, data: Fields) -> Iterator[Part | MalformedCall]:
         for candidate in each_fields(data.get("candidates")):
@@ -104,11 +104,11 @@ class _GeminiParser:
             for found in read({"parts": [part]}):
                 self._has_searched |= found.name == _SEARCH
                 if call and isinstance(found, ToolCallRequest):
-                    self._growing, found.given = found, dict(fields(found.given))
+                    self._streamed_call, found.given = found, dict(fields(found.given))
                 yield found
-        if self._growing is not None:
+        if self._streamed_call is not None:
             for piece in each_fields(call.get("partialArgs")):
-                _add_streamed_value(self._growing.given, piece)
+                _add_streamed_value(self._streamed_call.given, piece)
 
 
 def _add_streamed_value(holder: Any, piece: Fields) -> None:

@@ -46,9 +46,9 @@ class ModelResponse:
     # may be structured output.
     held_offer: Sequence[ToolDefinition] = ()
     # The tools that earlier replies called, where the server keeps a history with deferred tools.
-    called: frozenset[str] = frozenset()
+    called_tools: frozenset[str] = frozenset()
     # When the last of it was read.
-    at: float = 0.0
+    read_at: float = 0.0
     calls: list["PendingCall"] = field(default_factory=list)
     # Identifies the response in the retry history, which must not keep the response alive.
     turn: object = field(default_factory=object)
@@ -73,7 +73,7 @@ class AnsweredCall(NamedTuple):
     call: PendingCall | None
     answer: ToolCallResult
     # The call as the program sent it back, unless the server keeps the history.
-    shown: ToolCallRequest | None = None
+    sent_back: ToolCallRequest | None = None
 
 
 class _SentResult(NamedTuple):
@@ -101,7 +101,7 @@ class _CallIndex:
             if not group:
                 del self.groups[key]
 
-    def under(self, key: str | None) -> dict[PendingCall, None]:
+    def get(self, key: str | None) -> dict[PendingCall, None]:
         """Return the calls that have this key."""
         return self.groups.get(key, {})
 
@@ -149,7 +149,7 @@ class PendingCalls:
         """Say whether a call's id looks unique, and no other call has been seen with it."""
         return is_unique_call_id(asked.id) and self._times_seen.get(asked.id) == 1
 
-    def answered_by(
+    def close_answered(
         self, history: Sequence[object], latest: ModelResponse | None
     ) -> list[AnsweredCall]:
         """Close and return the calls that a request's history answers.
@@ -170,16 +170,18 @@ class PendingCalls:
                 break  # Everything before this is older still.
         return found
 
-    def answered_in(self, reply: ModelResponse, answer: ToolCallResult) -> PendingCall | None:
+    def close_answered_in_response(
+        self, reply: ModelResponse, answer: ToolCallResult
+    ) -> PendingCall | None:
         """Close the provider's own call that a response answers. A paused turn may have made it."""
-        calls = (*reply.calls, *(self.by_id.under(answer.id) if answer.id else ()))
+        calls = (*reply.calls, *(self.by_id.get(answer.id) if answer.id else ()))
         for call in calls:
             if call in self.open and is_result_of(answer, call.asked):
                 self.close(call)
                 return call
         return None
 
-    def answered_in_text(
+    def close_answered_in_text(
         self, history: Sequence[object], latest: ModelResponse
     ) -> list[AnsweredCall]:
         """Close and return the calls of `latest` whose results smolagents has sent as user text."""
@@ -197,23 +199,25 @@ class PendingCalls:
         A unique id decides. Otherwise the name, the arguments and the place in the history must
         fit. `later` holds the calls that were already matched in later turns.
         """
-        answer, shown = sent.answer, sent.asked
-        id, name = (shown.id, shown.name) if shown else (answer.id, answer.name)
-        calls = list(self.by_id.under(id)) if id else []
+        answer, sent_back = sent.answer, sent.asked
+        id, name = (sent_back.id, sent_back.name) if sent_back else (answer.id, answer.name)
+        calls = list(self.by_id.get(id)) if id else []
         if len(calls) == 1 and self.has_own_id(calls[0].asked):
             self.close(calls[0])
             return calls[0]
         # A framework may make up the ids that a provider left out, or drop those that it gave.
-        calls = calls or [c for c in self._by_name.under(name) if not (id and c.asked.id)]
+        calls = calls or [c for c in self._by_name.get(name) if not (id and c.asked.id)]
         calls = [call for call in calls if name in (None, call.asked.name)]
         if not calls:
             return None
-        arguments = shown and parse_arguments(shown.arguments)
-        alike = [c for c in calls if not shown or parse_arguments(c.asked.arguments) == arguments]
+        arguments = sent_back and parse_arguments(sent_back.arguments)
+        alike = [
+            c for c in calls if not sent_back or parse_arguments(c.asked.arguments) == arguments
+        ]
         fitting = [call for call in alike if call.reply.place == sent.place]
         fitting = fitting or [c for c in calls if c.reply is latest and c.reply.place == sent.place]
         keys = _fingerprints(sent)
-        if not fitting and sent.is_unread and not (shown and self._answered.get(keys[0])):
+        if not fitting and sent.is_unread and not (sent_back and self._answered.get(keys[0])):
             # The program has cut or reworded its history, so the place says nothing.
             after = later[0].call if later else None
             fitting = [call for call in alike if not after or call.reply is after.reply]
@@ -282,8 +286,8 @@ class PendingCalls:
 
 def _fingerprints(sent: _SentResult) -> tuple[int, int]:
     """Return a result's hash with its place in the history, and its hash without."""
-    answer, shown = sent.answer, sent.asked
-    call = shown and (shown.name, repr(parse_arguments(shown.arguments)))
+    answer, sent_back = sent.answer, sent.asked
+    call = sent_back and (sent_back.name, repr(parse_arguments(sent_back.arguments)))
     anywhere = hash((answer.id, call, repr(answer.content)))
     return hash((sent.place, anywhere)), anywhere
 

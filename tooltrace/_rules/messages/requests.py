@@ -19,9 +19,9 @@ from tooltrace._rules.messages.pending_calls import ModelResponse, Offers
 from tooltrace._rules.outcomes import Verdict
 from tooltrace._rules.outcomes.verdict import UNKNOWN
 
-_NAMING = ("function", "custom", "tool")
-_FORCING = ("required", "any", "ANY", *_NAMING)
-_ADDING = ("tool_addition", "additional_tools", "tool_search_output")
+_NAMED_CHOICES = ("function", "custom", "tool")
+_FORCED_CHOICES = ("required", "any", "ANY", *_NAMED_CHOICES)
+_TYPES_THAT_ADD_TOOLS = ("tool_addition", "additional_tools", "tool_search_output")
 # Pydantic AI and smolagents name their output tools so.
 OUTPUT_TOOLS = ("final_result", "final_answer")
 # Pydantic AI, LangChain and Instructor answer theirs with these words.
@@ -55,7 +55,8 @@ def with_added_tools(offers: Offers, provider: Provider, request: Fields) -> Off
     """
     for message in each_fields(provider.history(request)):
         if any(
-            part.get("type") in _ADDING for part in (message, *each_fields(message.get("content")))
+            part.get("type") in _TYPES_THAT_ADD_TOOLS
+            for part in (message, *each_fields(message.get("content")))
         ):
             return {**offers, None: UNLISTED}
     return offers
@@ -83,9 +84,9 @@ def read_tool_choice(request: Fields) -> tuple[bool, bool]:
     choice = request.get("tool_choice")
     config = fields(fields(request.get("toolConfig")).get("functionCallingConfig"))
     mode = config.get("mode") or fields(choice).get("type") or choice
-    is_named = mode in _NAMING or bool(fields(request.get("function_call")))
+    is_named = mode in _NAMED_CHOICES or bool(fields(request.get("function_call")))
     is_named |= mode == "ANY" and len(as_sequence(config.get("allowedFunctionNames"))) == 1
-    return is_named or mode in _FORCING, is_named
+    return is_named or mode in _FORCED_CHOICES, is_named
 
 
 def has_choices(request: Fields) -> bool:

@@ -52,7 +52,7 @@ _WRAPPERS = frozenset(
 )
 _PROTOCOL_ERRORS = frozenset({"mcp.McpError", "mcp.MCPError"})
 # Tools raise these too, so one is a wrapper only if its message opens with `_WRAPPER_WORDS`.
-_CARRIERS = frozenset(
+_POSSIBLE_WRAPPERS = frozenset(
     {"langchain_core.ToolException", "mcp.ToolError", "fastmcp.ToolError", "agents.UserError"}
     | _PROTOCOL_ERRORS
 )
@@ -134,7 +134,7 @@ def _inner_exception(error: Any) -> BaseException | None:
         members = error.exceptions[:_MAX_WRAPPERS]
         inner = members[0] if len(set(map(type, members))) == 1 else None
     elif not _WRAPPERS.isdisjoint(names) or (
-        not _CARRIERS.isdisjoint(names) and str(error).startswith(_WRAPPER_WORDS)
+        not _POSSIBLE_WRAPPERS.isdisjoint(names) and str(error).startswith(_WRAPPER_WORDS)
     ):
         inner = error.__cause__
     return inner
@@ -163,7 +163,7 @@ def _classify(error: BaseException) -> tuple[Outcome, str]:
     kind = _classify_class(cls)
     if kind is not _RAISED:
         return kind
-    if not _CARRIERS.isdisjoint(class_names(error)):
+    if not _POSSIBLE_WRAPPERS.isdisjoint(class_names(error)):
         return _TIMED_OUT if reports_timeout(str(error)[:MAX_MESSAGE]) else _RAISED
     inner: Any = error
     for _ in range(_MAX_WRAPPERS):

@@ -13,7 +13,7 @@ MESSAGE_CHARS = 300
 
 # 126 and 127 mean that the command could not be run, and 129 to 192 that a signal ended it.
 _ORDINARY_CODE = r"(?:[1-9]\d?|1[01]\d|12[0-58]|19[3-9]|2[0-4]\d|25[0-5])\b"
-_RED_RUN = (
+_FAILED_COMMAND = (
     rf"^exit_code_{_ORDINARY_CODE}|^\w* exit code:? {_ORDINARY_CODE}"
     rf"|(?:non-zero exit status|command (?:failed|exited) with (?:exit )?code) {_ORDINARY_CODE}"
     r"|\b[1-9]\d* (?:failed, \d+ passed|(?:tests?|specs?) failed)|^\w* tests? failed"
@@ -47,7 +47,7 @@ _PROGRAM = (
     r"|chrome|chromium|chromedriver|libreoffice|pdflatex)"
 )
 # Something was not found, but not the thing that the tool was asked for.
-_BROKEN = (
+_MISSING_PREREQUISITE = (
     rf"(?:\b|_){_PREREQUISITE}(?: ?['\"`][^'\"`\n]*['\"`] | [\w.]*[_.][\w.]* |_[\w.]* |[ _])?"
     r"(?:was |is )?(?:not[ _]?(?:be )?found|does[ _]?n(?:o|')t[ _]?exist|could not be found)"
     rf"|(?:\bno ?(?:such ?)?|\b(?:find|locate) (?:the |an? )?){_PREREQUISITE}\b"
@@ -67,7 +67,10 @@ _BROKEN = (
     r"|\[errno 2\] no such file or directory: '(?:[^'\n]*/s?bin/[^'/\n]+|[^'./\n]+)'"
 )
 # An error is expected if, for one of these pairs, the first pattern is found and the second is not.
-CASES = ((_RED_RUN, _NOT_STARTED), (_NOTHING_FOUND, f"^exit_code_|{_NOT_STARTED}|{_BROKEN}"))
+CASES = (
+    (_FAILED_COMMAND, _NOT_STARTED),
+    (_NOTHING_FOUND, f"^exit_code_|{_NOT_STARTED}|{_MISSING_PREREQUISITE}"),
+)
 # Each first pattern needs one of these words. Without them a long message costs 70 µs more.
 _CUES = (
     ("exit", "fail"),

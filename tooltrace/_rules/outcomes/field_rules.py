@@ -42,12 +42,23 @@ BODY_KEYS = BODY_MESSAGE_KEYS | (
     | {"details", "documentation_url", "request_id", "requestId", "trace_id", "traceId"}
 )
 
-_GOOD = frozenset({"ok", "success", "succeeded", "true", "成功"})
-_NO_ERROR = _GOOD | {"", "none", "(none)", "null", "nil", "false", "no error", "n/a", "0", "无"}
-_BROKEN = frozenset({"error", "错误"})
-_LATE = frozenset({"timeout", "timed_out", "超时"})
-_FAILED = _LATE | {"failed", "failure", "fail", "not_found", "失败"}
-_REFUSED = frozenset({"denied", "rejected"})
+_SUCCESS_WORDS = frozenset({"ok", "success", "succeeded", "true", "成功"})
+_NO_ERROR = _SUCCESS_WORDS | {
+    "",
+    "none",
+    "(none)",
+    "null",
+    "nil",
+    "false",
+    "no error",
+    "n/a",
+    "0",
+    "无",
+}
+_ERROR_WORDS = frozenset({"error", "错误"})
+_TIMEOUT_WORDS = frozenset({"timeout", "timed_out", "超时"})
+_FAILURE_WORDS = _TIMEOUT_WORDS | {"failed", "failure", "fail", "not_found", "失败"}
+_REFUSAL_WORDS = frozenset({"denied", "rejected"})
 _PLAIN = frozenset({str, bool, int, dict, list})
 # A wider structure is a record with an `error` column, or a file of settings or translations.
 _MAX_REPLY_FIELDS = 16
@@ -82,11 +93,11 @@ def judge_fields(fields: dict[Any, Any]) -> Verdict:
         return _failure_from_fields("success_field", fields)
     status = by_role.get("status", by_role.get("result"))
     word = status[:32].lower() if type(status) is str else None
-    if word in _BROKEN or (word in _FAILED and not _is_data_record(fields)):
+    if word in _ERROR_WORDS or (word in _FAILURE_WORDS and not _is_data_record(fields)):
         return _failure_from_fields(
-            "status_field", fields, outcome=Outcome.TIMEOUT if word in _LATE else None
+            "status_field", fields, outcome=Outcome.TIMEOUT if word in _TIMEOUT_WORDS else None
         )
-    if success is True or type(exit_code) is int or word in _GOOD:
+    if success is True or type(exit_code) is int or word in _SUCCESS_WORDS:
         return SUCCESS
     if "error" in by_role and len(fields) <= _MAX_REPLY_FIELDS and _reports_error(fields):
         return _failure_from_fields("error_field", fields)
@@ -97,7 +108,7 @@ def judge_fields(fields: dict[Any, Any]) -> Verdict:
         return _failure_from_fields("http_status", fields, error_type=f"http_{http_status}")
     code = by_role.get("code", status)
     # A ticket with the status `open` may well have a message about an error.
-    if type(code) is int or word in _REFUSED or (word and word.isdecimal()):
+    if type(code) is int or word in _REFUSAL_WORDS or (word and word.isdecimal()):
         return _judge_message(fields, code)
     return judge_body(fields) if fields.keys() <= BODY_KEYS else SUCCESS
 

@@ -47,8 +47,8 @@ class SpanRouter:
 
     def __init__(self, settings: Settings, count_dropped: Callable[[int], None]) -> None:
         self._settings = settings
-        self._chosen = {"release": settings.release, "environment": settings.environment}
-        self._chosen["host"] = settings.hostname
+        self._configured_fields = {"release": settings.release, "environment": settings.environment}
+        self._configured_fields["host"] = settings.hostname
         # The fields that no setting gives, and the host's resource does.
         self.resource_context = NO_CONTEXT
         self._has_host = False
@@ -95,7 +95,9 @@ class SpanRouter:
                 return
             spans = HostSpans(provider)
             found = fields_in_resource(spans.writer.resource_attributes)
-            if unset := {name: found[name] for name in found if not self._chosen.get(name)}:
+            if unset := {
+                name: found[name] for name in found if not self._configured_fields.get(name)
+            }:
                 self.resource_context = convert(unset, CallContext)
             self.retire_exporter()
             if self._needs_copies(provider) and (own := self._open_own(is_beside_host=True)):
@@ -123,7 +125,7 @@ class SpanRouter:
 
         identity = {"service.name": self._settings.service} | {
             FIELDS[name].resource_keys[0]: value
-            for name, value in self._chosen.items()
+            for name, value in self._configured_fields.items()
             if value and (name, value.lower()) != ("host", "off")
         }
         try:

@@ -34,7 +34,7 @@ class _WatchedTransport:
 
     async def read_messages(self) -> AsyncIterator[Any]:
         async for message in self._transport.read_messages():
-            if _hooks.everywhere:
+            if _hooks.is_instrumented:
                 self._session.on_received(message)
             yield message
 
@@ -53,7 +53,7 @@ def _watch_transport(query: Any) -> ClaudeSession:
 
 @_hooks.around("claude_agent_sdk._internal.query:Query._read_messages")
 async def _around_reading(proceed: Proceed, self: Any) -> Any:
-    if not _hooks.everywhere or (session := _watch_transport(self)) is None:
+    if not _hooks.is_instrumented or (session := _watch_transport(self)) is None:
         return await proceed()
     try:
         with scoped_value(_session, session):
@@ -73,7 +73,7 @@ def _wrap_handler(tool: Any, definitions: dict[str, FoundTool]) -> Any:
     @functools.wraps(tool.handler)
     async def handler(arguments: Any) -> Any:
         session, run = _session.get(), functools.partial(tool.handler, arguments)
-        if session is None or not _hooks.everywhere:
+        if session is None or not _hooks.is_instrumented:
             return await run()
         return await session.run(tool.name, definition, arguments, run)
 
@@ -82,7 +82,7 @@ def _wrap_handler(tool: Any, definitions: dict[str, FoundTool]) -> Any:
 
 @_hooks.around("claude_agent_sdk:create_sdk_mcp_server")
 def _around_server(proceed: Proceed, tools: Any) -> Any:
-    if not _hooks.everywhere or not isinstance(tools, list | tuple):
+    if not _hooks.is_instrumented or not isinstance(tools, list | tuple):
         return proceed()
     definitions: dict[str, FoundTool] = {}
     config = proceed(tools=[_wrap_handler(tool, definitions) or tool for tool in tools])

@@ -106,7 +106,7 @@ _call: ContextVar[_CrewAICall | None] = ContextVar("tooltrace_crewai_call", defa
 
 def _record_call(proceed: Proceed, asked: Any, tools: Any, agent: Any, turn: object = None) -> Any:
     """Run `proceed()`, which carries out the model's request `asked`, and record that call."""
-    call = guarded(_CrewAICall)(asked, tools or (), agent, turn) if _hooks.everywhere else None
+    call = guarded(_CrewAICall)(asked, tools or (), agent, turn) if _hooks.is_instrumented else None
     if call is None:
         return proceed()
     try:
@@ -176,7 +176,7 @@ def _around_cache(proceed: Proceed) -> Any:
 def _around_request(
     proceed: Proceed, llm: Any, tools: Any, from_agent: Any, executor_context: Any
 ) -> Any:
-    if _hooks.everywhere:
+    if _hooks.is_instrumented:
         _record_turn(llm, tools, from_agent, executor_context)
     return proceed()
 

@@ -116,7 +116,9 @@ async def _around_call(
     tool_runner: Callable[[], Awaitable[Any]],
 ) -> Any:
     call = (
-        guarded(_AdkCall)(invocation_context, prepared_call, agent) if _hooks.everywhere else None
+        guarded(_AdkCall)(invocation_context, prepared_call, agent)
+        if _hooks.is_instrumented
+        else None
     )
     with scoped_value(_call, call):
         return await (
@@ -157,6 +159,6 @@ def _record_turn(request: Any, invocation: Any) -> None:
 
 @_hooks.around("google.adk.telemetry._instrumentation:record_inference_telemetry")
 def _around_request(proceed: Proceed, llm_request: Any, invocation_context: Any) -> Any:
-    if _hooks.everywhere:
+    if _hooks.is_instrumented:
         _record_turn(llm_request, invocation_context)
     return proceed()

@@ -80,7 +80,7 @@ def _finish(request: RequestedCall, output: Any) -> None:
 async def _around_step(proceed: Proceed, self: Any, ctx: Any, ev: Any) -> Any:
     request = None
     try:
-        request = await _new_call(self, ctx, ev) if _hooks.everywhere else None
+        request = await _new_call(self, ctx, ev) if _hooks.is_instrumented else None
     except Exception as fault:
         report_internal(fault)
     with scoped_value(_request, request):
@@ -109,7 +109,7 @@ async def _around_tool(proceed: Proceed, tool: Any) -> Any:
     "llama_index.core.agent.workflow.react_agent:ReActAgent.take_step",
 )
 async def _around_request(proceed: Proceed, self: Any, tools: Any, memory: Any) -> Any:
-    if _hooks.everywhere:
+    if _hooks.is_instrumented:
         _record_turn(self, tools, memory)
     return await proceed()
 

@@ -122,7 +122,7 @@ _call: ContextVar[_StrandsCall | None] = ContextVar("tooltrace_strands_call", de
 def _around_call(
     proceed: Proceed, agent: Any, tool_use: Any, invocation_state: Any, invocation_context: Any
 ) -> Any:
-    if not _hooks.everywhere:
+    if not _hooks.is_instrumented:
         return proceed()
     call = guarded(_StrandsCall)(agent, tool_use, invocation_state, invocation_context)
     if call is None:
@@ -135,7 +135,7 @@ def _around_call(
 @_hooks.around(f"{_EXECUTOR}:_run_tool")
 def _around_tool(proceed: Proceed, ctx: Any, tool_context: object) -> Any:
     call, close = _call.get(), None
-    if tool_context is not None and _hooks.everywhere:  # It runs in the background.
+    if tool_context is not None and _hooks.is_instrumented:  # It runs in the background.
         call = guarded(_StrandsCall)(
             ctx.agent, ctx.tool_use, ctx.invocation_state, ctx.invocation_context
         )
@@ -164,7 +164,7 @@ def _around_span_end(proceed: Proceed, span: Any) -> None:
 @_hooks.around("strands.hooks.registry:HookRegistry.invoke_callbacks_async")
 async def _around_hooks(proceed: Proceed, event: Any) -> Any:
     answer = await proceed()
-    if _hooks.everywhere and type(event).__name__ == "BeforeToolsEvent":
+    if _hooks.is_instrumented and type(event).__name__ == "BeforeToolsEvent":
         _record_stopped_calls(event, answer)
     return answer
 
@@ -191,7 +191,7 @@ def _record_stopped_calls(batch: Any, answer: Any) -> None:
 def _around_request(proceed: Proceed, ctx: Any) -> Any:
     """Record the turn here, where Strands picks a request's tools after all middleware."""
     picked = proceed()
-    if _hooks.everywhere:
+    if _hooks.is_instrumented:
         _record_turn(ctx, picked)
     return picked
 

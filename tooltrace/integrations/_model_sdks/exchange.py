@@ -30,7 +30,7 @@ from tooltrace.integrations._model_sdks import recording, unanswered
 from tooltrace.integrations._toolsets import Toolset, split_loaded, toolset_of
 
 # Set by an SDK that calls another SDK, so that their one request is recorded once.
-is_recorded_by_outer_sdk: ContextVar[bool] = ContextVar("tooltrace_watched", default=False)
+is_recorded_by_outer_sdk: ContextVar[bool] = ContextVar("tooltrace_outer_sdk", default=False)
 # Set by a framework that records the provider's own calls itself.
 framework_records_hosted_calls: ContextVar[bool] = ContextVar("tooltrace_hosted", default=False)
 
@@ -40,14 +40,14 @@ class Exchange:
 
     def __init__(self, provider: Provider, request: Fields, model: object) -> None:
         self._provider, self._request = provider, request
-        self._reader = provider.new_parser()
+        self._parser = provider.new_parser()
         self._with_hosted = not framework_records_hosted_calls.get()
         self._is_malformed = False
         history, last = provider.history(request), latest_reply.get()
         with model_requests.lock:
-            answered = model_requests.pending.answered_by(history, last)
+            answered = model_requests.pending.close_answered(history, last)
             if last is not None and not answered and request.get("tools"):
-                answered = model_requests.pending.answered_in_text(history, last)
+                answered = model_requests.pending.close_answered_in_text(history, last)
         previous = next((a.call.reply for a in reversed(answered) if a.call), None)
         toolset = toolset_of(provider, request)
         # A server that keeps the history may keep the tools with it.
@@ -74,14 +74,14 @@ class Exchange:
     @guarded
     def read(self, data: Fields) -> None:
         """Read the whole response, or the next event of its stream."""
-        for part in self._reader.feed(data):
+        for part in self._parser.feed(data):
             if isinstance(part, ToolCallResult):
                 self._record_hosted_result(part)
             elif isinstance(part, MalformedCall):
                 self.record_malformed(part.report)
             elif self._with_hosted or not part.is_hosted:
                 self._open_call(part, data)
-        self._reply.at = perf_counter()
+        self._reply.read_at = perf_counter()
 
     @guarded
     def record_malformed(self, report: str) -> None:
@@ -95,7 +95,7 @@ class Exchange:
         reply = self._reply
         if not reply.calls:
             reply.model = reply.model or text(data.get("model"))
-            reply.at = perf_counter()
+            reply.read_at = perf_counter()
             latest_reply.set(reply)
         if not asked.is_hosted and asked.name not in reply.offers:
             reply.offers = requests.with_added_tools(reply.offers, self._provider, self._request)
@@ -107,7 +107,7 @@ class Exchange:
     def _record_hosted_result(self, answer: ToolCallResult) -> None:
         """Record a call that the provider ran, now that the response has given its result."""
         with model_requests.lock:
-            call = model_requests.pending.answered_in(self._reply, answer)
+            call = model_requests.pending.close_answered_in_response(self._reply, answer)
         if call is not None:
             recording.record_hosted(call, answer)
 
@@ -130,9 +130,11 @@ class Exchange:
             given, deferred = split_loaded(given, deferred, self._provider.history(self._request))
             if previous and self._request.get("previous_response_id"):
                 # The server keeps the history, so only the model's calls show what it has loaded.
-                reply.called = previous.called | {call.asked.name for call in previous.calls}
-                given += [tool for tool in deferred if tool.name in reply.called]
-                deferred = [tool for tool in deferred if tool.name not in reply.called]
+                reply.called_tools = previous.called_tools | {
+                    call.asked.name for call in previous.calls
+                }
+                given += [tool for tool in deferred if tool.name in reply.called_tools]
+                deferred = [tool for tool in deferred if tool.name not in reply.called_tools]
         if reply.was_forced and len(given) == 1 and not recording.is_known_tool(given[0].name):
             reply.held_offer = given
             return

@@ -28,7 +28,7 @@ _hooks.unregister = stop_waiting
 def _exchange_for(path: str, request: Any) -> Exchange | None:
     """Begin an exchange if this request generates content, and else return None."""
     resource, _, method = path.partition("?")[0].rpartition(":")
-    if not _hooks.everywhere or method not in ("generateContent", "streamGenerateContent"):
+    if not _hooks.is_instrumented or method not in ("generateContent", "streamGenerateContent"):
         return None
     return begin_exchange(gemini, request, resource.rpartition("models/")[2])
 
@@ -76,7 +76,7 @@ async def _around_async_stream(proceed: Proceed, path: str, request_dict: Any) -
 
 @guarded
 def _begin(function: Any, arguments: Any) -> CallHandle | None:
-    if not _hooks.everywhere:
+    if not _hooks.is_instrumented:
         return None
     tool = describe(_FRAMEWORK, getattr(function, "__name__", ""), None, None, function)
     return CallHandle().begin(tool, arguments)
@@ -128,7 +128,7 @@ async def _around_async_function(proceed: Proceed, args: Any, function_to_invoke
 def _record_unknown_name(response: Any, error: KeyError) -> None:
     """Record the call of an invented tool, whose `KeyError` ends the SDK's loop."""
     for asked in response.function_calls or ():
-        if _hooks.everywhere and error.args == (asked.name,):
+        if _hooks.is_instrumented and error.args == (asked.name,):
             call = CallHandle().begin(describe(_FRAMEWORK, asked.name), asked.args)
             call.end(Ending(verdict=judge_rejection(Outcome.UNKNOWN_TOOL, None)))
             return

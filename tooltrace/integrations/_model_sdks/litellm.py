@@ -56,7 +56,7 @@ _hooks.register, _hooks.unregister = _reexport_hooked, stop_waiting
 
 
 def _begin_if_instrumented(provider: Provider, model: object, **request: object) -> Exchange | None:
-    return begin_exchange(provider, request, model) if _hooks.everywhere else None
+    return begin_exchange(provider, request, model) if _hooks.is_instrumented else None
 
 
 def _read_response(exchange: Exchange, response: Any) -> Any:

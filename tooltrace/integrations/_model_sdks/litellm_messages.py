@@ -117,7 +117,7 @@ def _read_response(exchange: Exchange, response: Any) -> Any:
 
 
 def _begin_if_instrumented(model: object, **request: object) -> Exchange | None:
-    return begin_exchange(anthropic, request, model) if _hooks.everywhere else None
+    return begin_exchange(anthropic, request, model) if _hooks.is_instrumented else None
 
 
 @_hooks.around(f"{_HOME}:{_SYNC}")

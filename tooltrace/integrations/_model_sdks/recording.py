@@ -54,9 +54,9 @@ class ToolEvidence:
 
     def __init__(self) -> None:
         # Names for which a call got a result, so that they are tools and not structured output.
-        self.answered: RecentCache[bool] = RecentCache(MAX_WAITING)
+        self.answered_names: RecentCache[bool] = RecentCache(MAX_WAITING)
         # Names for which this process answered another's call, so the reverse may happen too.
-        self.shared: RecentCache[bool] = RecentCache(MAX_WAITING)
+        self.shared_names: RecentCache[bool] = RecentCache(MAX_WAITING)
         # Refused calls that may be structured output. They are recorded once the name is answered.
         self.possible_outputs: RecentCache[list[tuple[PendingCall, ToolCallResult]]] = RecentCache(
             _MAX_POSSIBLE_OUTPUT_NAMES
@@ -69,15 +69,15 @@ evidence = ToolEvidence()
 @guarded
 def record_answered(call: PendingCall, answered: AnsweredCall, next_reply: ModelResponse) -> None:
     """Record a call that this process saw the model make, and that a request now answers."""
-    reply, answer, shown = call.reply, answered.answer, answered.shown
+    reply, answer, sent_back = call.reply, answered.answer, answered.sent_back
     mistake = None if answer.verdict else requests.judge_call(call.asked, reply.offers)
-    if mistake and shown and _is_repaired(call.asked, shown, reply):
-        call.asked, mistake = shown, None
-        call.is_recorded |= is_recorded_where_it_runs(shown.name)
+    if mistake and sent_back and _is_repaired(call.asked, sent_back, reply):
+        call.asked, mistake = sent_back, None
+        call.is_recorded |= is_recorded_where_it_runs(sent_back.name)
     name = call.asked.name
     if call.is_recorded or requests.is_structured_output(name, answer, reply, next_reply):
         return
-    if not evidence.answered.get(name):
+    if not evidence.answered_names.get(name):
         possible_outputs = evidence.possible_outputs.get(name) or []
         if requests.may_be_output(answer, mistake is not None, reply, next_reply):
             evidence.possible_outputs.put(
@@ -85,13 +85,13 @@ def record_answered(call: PendingCall, answered: AnsweredCall, next_reply: Model
             )
             return
         if mistake is None:
-            evidence.answered.put(name, True)
+            evidence.answered_names.put(name, True)
             for earlier, refusal in possible_outputs:
                 _record_late(earlier, refusal, requests.judge_call(earlier.asked, reply.offers))
     is_timed = not (mistake or answer.verdict or call.is_given_up)
     # `duration_inferred` with no duration tells the store to replace the call's unanswered record.
     context = replace(request_context(call), duration_inferred=is_timed or call.is_given_up or None)
-    origin = Origin(context, reply.turn, perf_counter() - reply.at if is_timed else None)
+    origin = Origin(context, reply.turn, perf_counter() - reply.read_at if is_timed else None)
     record_call(MODEL_SDK, call.asked, answer, origin, reply.offers.get(name), mistake)
 
 
@@ -102,26 +102,26 @@ def record_answer_to_other_process(answered: AnsweredCall, next_reply: ModelResp
     The reply that made the call is unknown here, so the model and the offered tools are taken from
     the request that brings the result.
     """
-    _, answer, shown = answered
+    _, answer, sent_back = answered
     offers = next_reply.offers
     # Where the provider keeps the history, only the other process may know the name.
-    name = shown.name if shown else answer.name or requests.intended_tool("", offers) or ""
+    name = sent_back.name if sent_back else answer.name or requests.intended_tool("", offers) or ""
     if any(each and _is_recorded_elsewhere(each) for each in ([name] if name else offers)):
         return
     if requests.is_structured_output(name, answer, next_reply, next_reply):
         return
     if name and offers and None not in offers and name not in offers:
         return  # Frameworks write calls into the history, such as handoffs, that no model made.
-    mistake = requests.judge_call(shown, offers) if shown and not answer.verdict else None
+    mistake = requests.judge_call(sent_back, offers) if sent_back and not answer.verdict else None
     if name and mistake is None:
-        evidence.answered.put(name, True)
-    evidence.shared.put(name, True)
-    call = PendingCall(shown or ToolCallRequest(answer.id, name), next_reply)
+        evidence.answered_names.put(name, True)
+    evidence.shared_names.put(name, True)
+    call = PendingCall(sent_back or ToolCallRequest(answer.id, name), next_reply)
     context = replace(request_context(call), duration_inferred=True)
     origin = Origin(context, seconds_ago=None, is_provisional=not name)
     # Without its name, nothing says how private the tool's results are.
     options = NO_OPTIONS if name else _NO_CONTENT
-    has_arguments = shown is not None
+    has_arguments = sent_back is not None
     record_call(
         MODEL_SDK, call.asked, answer, origin, offers.get(name), mistake, options, has_arguments
     )
@@ -136,12 +136,12 @@ def record_unanswered(call: PendingCall) -> None:
     and metrics and spans, which cannot take a record back, do not get it.
     """
     asked, reply = call.asked, call.reply
-    is_tool = bool(evidence.answered.get(asked.name))
+    is_tool = bool(evidence.answered_names.get(asked.name))
     if call.is_recorded or asked.is_hosted or asked.mcp_server or reply.has_choices:
         return
     if _is_structured_output(asked.name, reply) or _is_recorded_elsewhere(asked.name):
         return
-    is_shared = evidence.shared.get(asked.name) or evidence.shared.get("")
+    is_shared = evidence.shared_names.get(asked.name) or evidence.shared_names.get("")
     # The arguments of a forced call may be the model's final text, which is never written.
     options = _NO_CONTENT if reply.was_forced and not is_tool else NO_OPTIONS
     _record_late(call, _NO_ANSWER, None, options, is_provisional=bool(is_shared) or not is_tool)
@@ -168,7 +168,7 @@ def record_malformed(report: str, reply: ModelResponse) -> None:
 
 def is_known_tool(name: str | None) -> bool:
     """Say whether a name has turned out to be a tool's, and not that of structured output."""
-    return bool(name and (evidence.answered.get(name) or is_recorded_where_it_runs(name)))
+    return bool(name and (evidence.answered_names.get(name) or is_recorded_where_it_runs(name)))
 
 
 def record_call(
@@ -219,7 +219,7 @@ def _record_late(
 ) -> None:
     """Record a call long after its reply, with that reply's time and conversation."""
     reply = call.reply
-    started_at = datetime.now(UTC) - timedelta(seconds=perf_counter() - reply.at)
+    started_at = datetime.now(UTC) - timedelta(seconds=perf_counter() - reply.read_at)
     origin = Origin(
         request_context(call),
         reply.turn,
@@ -235,18 +235,18 @@ def _record_late(
 def _is_structured_output(name: str, reply: ModelResponse) -> bool:
     """Say whether a call is the output that the request forced, as far as any result has shown."""
     is_asked_for = reply.was_named or requests.is_output_tool(name, reply)
-    return is_asked_for and not evidence.answered.get(name)
+    return is_asked_for and not evidence.answered_names.get(name)
 
 
 def _is_recorded_elsewhere(name: str) -> bool:
     """Say whether a wrapper or a framework's hook, and not this module, records this tool."""
-    return not evidence.answered.get(name) and is_recorded_where_it_runs(name)
+    return not evidence.answered_names.get(name) and is_recorded_where_it_runs(name)
 
 
-def _is_repaired(asked: ToolCallRequest, shown: ToolCallRequest, reply: ModelResponse) -> bool:
+def _is_repaired(asked: ToolCallRequest, sent_back: ToolCallRequest, reply: ModelResponse) -> bool:
     """Say whether the program mended a bad call, and so ran the one that it sent back.
 
     Programs also send `{}` in place of arguments that they could not parse, which mends nothing.
     """
-    is_emptied = shown.name == asked.name and shown.arguments in (None, "", "{}", {})
-    return not is_emptied and requests.judge_call(shown, reply.offers) is None
+    is_emptied = sent_back.name == asked.name and sent_back.arguments in (None, "", "{}", {})
+    return not is_emptied and requests.judge_call(sent_back, reply.offers) is None

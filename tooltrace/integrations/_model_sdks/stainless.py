@@ -17,7 +17,7 @@ from tooltrace.integrations._model_sdks.unanswered import stop_waiting
 from tooltrace.integrations._patcher import Hooks, Proceed
 from tooltrace.integrations._scopes import scoped_value
 
-_sending: ContextVar[Exchange | None] = ContextVar("tooltrace_sending", default=None)
+_current_exchange: ContextVar[Exchange | None] = ContextVar("tooltrace_sending", default=None)
 _by_response: WeakKeyDictionary[Any, tuple[Exchange, bool]] = WeakKeyDictionary()
 # By their ids, the responses that were begun in the background, and are fetched later.
 _background_responses: RecentCache[Exchange] = RecentCache(64)
@@ -30,7 +30,7 @@ def add_client_hooks(hooks: Hooks, package: str, paths: Mapping[str, Provider]) 
 
     @guarded
     def exchange_for(options: Any) -> Exchange | None:
-        if not hooks.everywhere:
+        if not hooks.is_instrumented:
             return None
         path = options.url.partition("?")[0]
         if options.method.lower() == "get":
@@ -42,12 +42,12 @@ def add_client_hooks(hooks: Hooks, package: str, paths: Mapping[str, Provider]) 
 
     @hooks.around(f"{base}:SyncAPIClient.request")
     def around_request(proceed: Proceed, options: Any) -> Any:
-        with scoped_value(_sending, exchange_for(options)):
+        with scoped_value(_current_exchange, exchange_for(options)):
             return proceed()
 
     @hooks.around(f"{base}:AsyncAPIClient.request")
     async def around_async_request(proceed: Proceed, options: Any) -> Any:
-        with scoped_value(_sending, exchange_for(options)):
+        with scoped_value(_current_exchange, exchange_for(options)):
             return await proceed()
 
     @hooks.around(f"{base}:SyncAPIClient._process_response")
@@ -69,7 +69,7 @@ def add_client_hooks(hooks: Hooks, package: str, paths: Mapping[str, Provider]) 
 @guarded
 def _link_response(response: Any, is_stream: bool) -> None:
     """Remember which exchange an HTTP response belongs to, since it may be read much later."""
-    if (exchange := _sending.get()) is not None:
+    if (exchange := _current_exchange.get()) is not None:
         _by_response[response] = exchange, is_stream
 
 

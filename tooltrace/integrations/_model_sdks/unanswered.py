@@ -39,7 +39,7 @@ def give_up(older_than: float = 0.0) -> None:
     """Record as unanswered the open calls whose reply came at least this many seconds ago."""
     with model_requests.lock:
         latest = perf_counter() - older_than
-        for call in [call for call in model_requests.pending.open if call.reply.at <= latest]:
+        for call in [call for call in model_requests.pending.open if call.reply.read_at <= latest]:
             give_up_on(call)
 
 

@@ -42,7 +42,7 @@ def _note_graph(nodes: Mapping[str, Any], manager: Any, config: Any) -> None:
         run.note_config(config)
         kind = sys.modules[_TOOL_NODE].ToolNode
         bound = [node.bound for node in nodes.values() if isinstance(node.bound, kind)]
-        run.offered = {name for node in bound for name in node.tools_by_name}
+        run.offered_names = {name for node in bound for name in node.tools_by_name}
 
 
 @_hooks.around(f"{_TOOL_NODE}:ToolNode._validate_tool_call")

@@ -42,7 +42,7 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     def _is_new(self, run_id: UUID) -> bool:
         """Say whether this handler should track the run: it is active, and no other handler has."""
-        return (_hooks.everywhere or not self._is_global) and run_id.int not in open_runs
+        return (_hooks.is_instrumented or not self._is_global) and run_id.int not in open_runs
 
     @guarded
     def on_chain_start(
@@ -71,7 +71,7 @@ class ToolTraceHandler(BaseCallbackHandler):
         if _has_tag(tags, "graph:step:"):
             run.is_agent_tool_node = bool(sent)
             # A graph only gathers its nodes' answers, some of them from before a pause.
-            for outer in run.enclosing():
+            for outer in run.enclosing_chains():
                 outer.unanswered = []
         run.open()
 
@@ -102,7 +102,7 @@ class ToolTraceHandler(BaseCallbackHandler):
         if self._is_new(run_id):
             run = ModelRun(run_id, parent_run_id, metadata)
             request = kwargs.get("invocation_params") or {}
-            run.offered = _messages.offered_names(request)
+            run.offered_names = _messages.offered_names(request)
             run.open()
             run.begin_turn(request, kwargs.get("options"), messages)
 

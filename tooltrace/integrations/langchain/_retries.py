@@ -29,7 +29,7 @@ def resume(key: Hashable, tool_run: TrackedRun, has_call_id: bool) -> CallHandle
     A waiting call with the same key that is not being retried is ended.
     """
     retrying = has_call_id or tool_run.is_retry
-    for run in tool_run.enclosing():
+    for run in tool_run.enclosing_chains():
         for waiting in list(run.awaiting_retry):
             if (
                 waiting.key != key
@@ -73,7 +73,7 @@ def on_node_output(run: TrackedRun, outputs: object) -> None:
 
 def on_model_reply(model_run: TrackedRun) -> None:
     """End the calls that wait in this node, so that a new call with the same id is no retry."""
-    for run in model_run.enclosing():
+    for run in model_run.enclosing_chains():
         for waiting in list(run.awaiting_retry):
             if waiting.namespace == model_run.namespace and _claim(run, waiting):
                 waiting.call.end()

@@ -49,7 +49,7 @@ class TrackedRun:
     is_agent_tool_node = False
     requests_at_start = 0
     # The tools that a model was offered, or that a graph has.
-    offered: set[str] | None = None
+    offered_names: set[str] | None = None
 
     def __init__(
         self, id: UUID, parent_id: UUID | None, metadata: Mapping[str, Any] | None
@@ -83,7 +83,7 @@ class TrackedRun:
         named = ((config or {}).get("configurable") or {}).get("thread_id")
         self.thread_id = self.thread_id if named is None else named
 
-    def enclosing(self) -> Iterator[TrackedRun]:
+    def enclosing_chains(self) -> Iterator[TrackedRun]:
         """Yield the chains around this run, innermost first, as far as the nearest tool."""
         run = self.parent
         while run is not None and not run.is_tool:
@@ -94,14 +94,14 @@ class TrackedRun:
         """Note that a tool is running the model's request for this call, and return the request."""
         taken = self.close_request(call_id, name, arguments)
         if call_id := taken["id"] if taken else call_id:
-            for namespace in {run.namespace for run in self.enclosing()} - {None}:
+            for namespace in {run.namespace for run in self.enclosing_chains()} - {None}:
                 claimed_calls.put((namespace, call_id), True)
         return taken
 
     def close_request(self, call_id: str | None, name: str, arguments: object) -> ToolCall | None:
         """Remove a request from the enclosing chains' unanswered ones, and return it."""
         taken = None
-        for run in self.enclosing():
+        for run in self.enclosing_chains():
             if run.unanswered and (
                 request := _find_request(run.unanswered, call_id, name, arguments)
             ):
@@ -127,7 +127,10 @@ class TrackedRun:
 
     def is_invented(self, name: str) -> bool:
         """Say whether the model's request, or else its graph, is known to lack this tool."""
-        offered = next((run.offered for run in (self, *self.enclosing()) if run.offered), None)
+        offered = next(
+            (run.offered_names for run in (self, *self.enclosing_chains()) if run.offered_names),
+            None,
+        )
         return offered is not None and name not in offered
 
     def origin(self, tool: str, call_id: str | None, seconds_ago: float | None = 0.0) -> Origin:

@@ -61,8 +61,10 @@ class ModelRun(TrackedRun):
         if not read_tool_choice(request)[0]:
             return set()
         # An agent forces a call when it has added output tools, which its tool node does not have.
-        graph = next((run for run in self.enclosing() if run.offered is not None), None)
+        graph = next(
+            (run for run in self.enclosing_chains() if run.offered_names is not None), None
+        )
         if graph is not None and graph.metadata.get("ls_integration") == _AGENT:
-            return names - (graph.offered or set())
+            return names - (graph.offered_names or set())
         # Outside any graph's tools, being made to call the only tool is how output is asked for.
-        return names if len(names) == 1 and not (graph and graph.offered) else set()
+        return names if len(names) == 1 and not (graph and graph.offered_names) else set()

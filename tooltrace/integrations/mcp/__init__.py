@@ -57,7 +57,7 @@ class ToolTraceClientMiddleware:
             return await record_sent_call(session, params["name"], params.get("arguments"), send)
         method, params = _tasks.method_and_params(message)
         reply = await _tasks.observe_request(_tasks.client_tasks, session, method, params, send)
-        if method == _LIST and not _hooks.everywhere:
+        if method == _LIST and not _hooks.is_instrumented:
             remember_received_listing(session, reply, is_recorded=True)
         return reply
 
@@ -138,7 +138,7 @@ def _interpret_tool(ending: Ending) -> Ending | None:
 @_since_2.around("mcp.server.runner:ServerRunner._compose_server_middleware")
 def _around_middleware(proceed: Proceed, self: Any, inner: _Next) -> _Next:
     """Tell the layers which server this is, and add an innermost layer as a fallback."""
-    chain = proceed(inner=partial(_serve, inner)) if _hooks.everywhere else proceed()
+    chain = proceed(inner=partial(_serve, inner)) if _hooks.is_instrumented else proceed()
     request = _ServerMessage(getattr(self, "server", None))
 
     async def handle(ctx: Any) -> Any:
@@ -151,7 +151,9 @@ def _around_middleware(proceed: Proceed, self: Any, inner: _Next) -> _Next:
 @_since_2.around("mcp.server._otel:OpenTelemetryMiddleware.__call__")
 async def _inside_span(proceed: Proceed, call_next: _Next) -> Any:
     """Record from here, the outermost place that is still inside the SDK's span."""
-    return await (proceed(call_next=partial(_serve, call_next)) if _hooks.everywhere else proceed())
+    return await (
+        proceed(call_next=partial(_serve, call_next)) if _hooks.is_instrumented else proceed()
+    )
 
 
 @_since_2.around("mcp.server.mcpserver.server:MCPServer.call_tool")
@@ -160,7 +162,7 @@ async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object
     request, call = _request.get(), CallHandle(_interpret_tool)
     if request is not None and request.call is not None:
         call = request.call.attempt(_interpret_tool)
-    elif _hooks.everywhere:
+    elif _hooks.is_instrumented:
         start_served_call(call, self, None, name, arguments)
     with scoped_value(_request, None):
         return await call.run(proceed)

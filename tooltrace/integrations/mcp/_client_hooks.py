@@ -24,7 +24,7 @@ async def _around_sending(proceed: Proceed, self: object, name: str, arguments: 
     A client middleware could do the same, but would turn the SDK's response cache off.
     """
     return await (
-        record_sent_call(self, name, arguments, proceed) if _hooks.everywhere else proceed()
+        record_sent_call(self, name, arguments, proceed) if _hooks.is_instrumented else proceed()
     )
 
 
@@ -39,7 +39,7 @@ async def _send_request(proceed: Proceed, session: object, method: object, param
 
     Neither kind passes through `call_tool`.
     """
-    asked = fields(params) if method == "tools/call" and _hooks.everywhere else {}
+    asked = fields(params) if method == "tools/call" and _hooks.is_instrumented else {}
     if asked.get("task") is not None:
         return await record_sent_call(session, asked.get("name"), asked.get("arguments"), proceed)
     return await _tasks.observe_request(_tasks.client_tasks, session, method, params, proceed)
@@ -56,7 +56,7 @@ if is_older_than_major("mcp", 2):
     @_hooks.around(f"{_SESSION}.list_tools")
     async def _around_list_tools(proceed: Proceed, self: object) -> Any:
         result = await proceed()
-        remember_received_listing(self, result, is_recorded=_hooks.everywhere)
+        remember_received_listing(self, result, is_recorded=_hooks.is_instrumented)
         return result
 
     @_hooks.around(f"{_SESSION}.send_request")
@@ -77,7 +77,7 @@ else:
     @_hooks.around(f"{_SESSION}._absorb_tool_listing")
     def _around_listing(proceed: Proceed, self: object, result: object) -> Any:
         """Keep a list of tools, whether it came from the server or from the response cache."""
-        remember_received_listing(self, result, is_recorded=_hooks.everywhere)
+        remember_received_listing(self, result, is_recorded=_hooks.is_instrumented)
         return proceed()
 
     @_hooks.around(f"{_SESSION}._request_raw")

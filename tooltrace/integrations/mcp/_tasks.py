@@ -19,7 +19,7 @@ from tooltrace.integrations._scopes import scoped_value
 # A client raises these itself, when it loses its connection or stops waiting for one reply.
 _CLIENTS_OWN_CODES = (-32000, -32001, 408)
 # The tasks that the client's call in progress has been given, and is polling.
-_polled: ContextVar[list[Task] | None] = ContextVar("tooltrace_mcp_polled", default=None)
+_polled_tasks: ContextVar[list[Task] | None] = ContextVar("tooltrace_mcp_polled", default=None)
 
 
 def _call_later(seconds: float, function: Callable[[], None]) -> None:
@@ -37,7 +37,11 @@ def follow_if_task(tasks: TaskTracker, session: object, call: CallHandle, result
     """Give the call to `tasks` if its result is a task. Ending `call` then does nothing."""
     if call.is_outermost and (accepted := accepted_task(result)) is not None:
         task = tasks.follow(_connection_of(session), accepted, call.detach())
-        if task is not None and tasks is client_tasks and (polled := _polled.get()) is not None:
+        if (
+            task is not None
+            and tasks is client_tasks
+            and (polled := _polled_tasks.get()) is not None
+        ):
             polled.append(task)
 
 
@@ -49,7 +53,7 @@ def end_tasks_on_error() -> Iterator[None]:
     """
     polled: list[Task] = []
     try:
-        with scoped_value(_polled, polled):
+        with scoped_value(_polled_tasks, polled):
             yield
     except BaseException as error:
         for task in polled:

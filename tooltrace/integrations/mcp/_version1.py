@@ -46,7 +46,7 @@ class _ServedCall:
         return interpret_reply(ending) or Ending(error=error)
 
 
-_served: ContextVar[_ServedCall | None] = ContextVar("tooltrace_mcp1_call", default=None)
+_served_call: ContextVar[_ServedCall | None] = ContextVar("tooltrace_mcp1_call", default=None)
 
 
 class _CallHandler:
@@ -61,7 +61,7 @@ class _CallHandler:
             self._owner = owner if hasattr(owner, "_tool_manager") else server
 
     async def __call__(self, request: Any) -> Any:
-        if not hooks.everywhere:
+        if not hooks.is_instrumented:
             return await self._handle(request)
         name, context = request.params.name, _context_of(self._server)
         served = _ServedCall(name)
@@ -79,7 +79,7 @@ class _CallHandler:
             return result
 
         start_served_call(call, self._owner, context, name, request.params.arguments)
-        with scoped_value(_served, served):
+        with scoped_value(_served_call, served):
             return await call.run(handle_and_follow)
 
 
@@ -93,7 +93,7 @@ class _ListHandler:
     async def __call__(self, request: Any) -> Any:
         reply = await self._handle(request)
         # With no request, the server is only filling its own cache.
-        if hooks.everywhere and request is not None:
+        if hooks.is_instrumented and request is not None:
             remember_served_listing(self._server, _context_of(self._server), reply)
         return reply
 
@@ -120,14 +120,14 @@ def _wrap_handler(server: Any, kind: type) -> None:
 
 @hooks.around(f"{_SERVER}._handle_request")
 async def _around_request(proceed: Proceed, self: Any, req: object) -> Any:
-    if hooks.everywhere and type(req).__name__ in _HANDLERS:
+    if hooks.is_instrumented and type(req).__name__ in _HANDLERS:
         _wrap_handler(self, type(req))
     return await proceed()
 
 
 @hooks.around(f"{_SERVER}._make_error_result")
 def _around_failure(proceed: Proceed, error_message: str) -> Any:
-    if (served := _served.get()) is not None:
+    if (served := _served_call.get()) is not None:
         served.error = sys.exception()
         served.is_about_input = str(error_message).startswith(_BAD_INPUT)
     return proceed()
@@ -136,12 +136,12 @@ def _around_failure(proceed: Proceed, error_message: str) -> Any:
 @hooks.around("mcp.server.fastmcp.server:FastMCP.call_tool")
 async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object) -> Any:
     """Record a call that a program or another tool makes directly, with no request."""
-    served = _served.get()
+    served = _served_call.get()
     if served is not None and served.name == name and not served.reached_tool:
         served.reached_tool = True
         return await proceed()
     call = CallHandle(partial(_interpret_direct, _ServedCall(name)))
-    if hooks.everywhere:
+    if hooks.is_instrumented:
         start_served_call(call, self, None, name, arguments)
     return await call.run(proceed)
 
