@@ -5,14 +5,20 @@ After changing a pattern, run `python tests/support/cue_words.py` to write the l
 
 import textwrap
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from re import _parser
 from typing import Any
 
-from tooltrace._rules.outcomes import text_rules
+from tooltrace._rules.outcomes import shell, text_rules
 
 LIST = Path(text_rules.__file__).with_name("cue_words.py")
+# Every pattern that `judge_text` skips for text without a cue.
+PATTERNS = (
+    *chain(*text_rules.OPENINGS.values(), *text_rules.SHORT_REPLIES.values()),
+    text_rules._EXCEPTION,
+    shell.STALLED,
+)
 
 _BREAK, _UNKNOWN = " ", "?"
 _BREAKING = {"CATEGORY_DIGIT", "CATEGORY_SPACE"}
@@ -125,7 +131,7 @@ def an_example(items, random):
 
 def module_text() -> str:
     """Return the source of the module that lists the cues of today's patterns."""
-    found = CueFinder(text_rules.PATTERNS)
+    found = CueFinder(PATTERNS)
     lists = {"WORDS": found.words, "PARTS": found.parts}
     wrapped = (
         f'{name} = """\n{textwrap.fill(" ".join(each), 100 if name == "WORDS" else 50)}\n"""\n'

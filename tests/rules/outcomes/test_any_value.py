@@ -71,7 +71,7 @@ def cues_of(pattern):
 
 
 def test_the_list_of_cues_is_up_to_date():
-    assert "" not in cue_words.CueFinder(text_rules.PATTERNS).parts, "a rule has no word in it"
+    assert "" not in cue_words.CueFinder(cue_words.PATTERNS).parts, "a rule has no word in it"
     assert cue_words.LIST.read_text("utf-8") == cue_words.module_text(), cue_words.__doc__
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from itertools import chain
 
 from tooltrace._model.record import Outcome
 from tooltrace._rules.masking.lazy_pattern import lazy
@@ -96,8 +95,7 @@ class Cues:
         )
 
 
-# `cue_words` lists the words that these need, and a test fails when that list is out of date.
-PATTERNS = (*chain(*OPENINGS.values(), *SHORT_REPLIES.values()), _EXCEPTION, shell.STALLED)
+# `cue_words` lists the words that the patterns need. A test fails when that list is out of date.
 _CUES = Cues(cue_words.WORDS.split(), cue_words.PARTS.split())
 
 
