@@ -24,7 +24,7 @@ else:
     # The class for a record's fields. msgspec could not decode into freezegun's.
     datetime = _unpatched(dates, "datetime")
 
-# freezegun replaces the originals in every module that holds them, and does not look in these.
+# freezegun replaces these functions in every module that holds them, but not inside a `partial`.
 perf_counter: Callable[[], float] = partial(_unpatched(time, "perf_counter"))
 perf_counter_ns: Callable[[], int] = partial(_unpatched(time, "perf_counter_ns"))
 time_ns: Callable[[], int] = partial(_unpatched(time, "time_ns"))

@@ -82,7 +82,7 @@ class Call(Struct, weakref=True, eq=False):
     span: CallSpan | None = None
     # Whether the outermost layer has made this call the current one.
     was_entered: bool = False
-    # The latest attempt's verdict, unmasked and uncorrected. Integrations act on this one.
+    # The latest attempt's verdict, unmasked and uncorrected, for integrations to act on.
     verdict: Verdict | None = None
     # In this attempt, the failure that the tool stated, and the verdict of a layer that joined.
     declared_failure: Verdict | None = None
@@ -118,6 +118,7 @@ class Call(Struct, weakref=True, eq=False):
         self.set_context(records.declared_context(self.options))
 
     def set_context(self, context: CallContext, *, only_gaps: bool = False) -> None:
+        """Add masked fields to the record. `only_gaps` keeps those that it has already."""
         self.start = records.with_context(self.start, context, self.masker, only_gaps=only_gaps)
 
     def set_attribute(self, key: object, value: object) -> None:
@@ -141,6 +142,7 @@ class Call(Struct, weakref=True, eq=False):
         self.start = replace(self.start, cache_hit=was_hit)
 
     def set_received_tokens(self, tokens: int | None) -> None:
+        """Record the tokens that the model received, in place of those of the tool's result."""
         self.start = replace(self.start, output_tokens=tokens)
 
     def report_progress(self, message: object) -> None:
@@ -239,6 +241,7 @@ class Call(Struct, weakref=True, eq=False):
     def _add_event(
         self, kind: EventKind, message: str | None, error_type: str | None, *, notify: bool
     ) -> None:
+        """Add a masked event to the record. With `notify`, tell the sinks of it now."""
         event = self.masker.event(kind, datetime.now(UTC), message, error_type)
         self.start = replace(self.start, events=with_event(self.start.events, event))
         if notify:
@@ -287,6 +290,7 @@ class Call(Struct, weakref=True, eq=False):
                 self._report_loss(sink.label, fault)
 
     def _report_loss(self, sink: str, fault: Exception) -> None:
+        """Warn that a sink has failed, and count this call as dropped by it."""
         report_internal(fault, f"the {sink} output failed")
         self.runtime.count_dropped(sink, 1)
 

@@ -55,6 +55,7 @@ class CurrentCall:
             call.set_attribute(key, value)
 
     def _open_call(self) -> Call | None:
+        """Return the call if its tool is still running, and otherwise None."""
         return self._call if self._call is not None and self._call.state is RUNNING else None
 
 

@@ -116,6 +116,7 @@ class CallHandle:
             _started_by_callbacks.set((*live[-_MAX_STARTED_BY_CALLBACKS:], weakref.ref(self._call)))
 
     def _join(self, call: Call, tool: Tool, context: CallContext) -> None:
+        """Become an inner layer of `call`."""
         call.join(tool, context)
         self._call, self._layer = call, tool.layer
 
@@ -166,6 +167,7 @@ class CallHandle:
     def __exit__(
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        """Record an exception that leaves the block, restore the context and end the call."""
         try:
             if error is not None and not self.has_outcome:
                 self.end_attempt(Ending(error=error))
@@ -255,7 +257,7 @@ class CallHandle:
         if self._call is None:
             return
         if is_error and self.outcome is Outcome.CANCELLED:
-            # The model hears of a failure, so it was the framework's own deadline.
+            # A cancellation that is reported as a failure came from the framework's own deadline.
             self.end_attempt(Ending(answer, verdict=judge_flagged(answer)))
         self._call.set_received_tokens(read_output(unwrap(answer).content).tokens)
 
@@ -276,7 +278,10 @@ class CallHandle:
             self._layer = None
 
     def abandon(self, error: BaseException) -> None:
-        """End this layer's part after `error`, wherever it struck. Finished steps are skipped."""
+        """End this layer's part of the call after `error`, which may have struck at any step.
+
+        Steps that were completed before the error are not repeated.
+        """
         if not self.has_outcome:
             self.end_attempt(Ending(error=error))
         self.leave(unless_restored=True)
@@ -322,6 +327,7 @@ class CallHandle:
 
     @property
     def span(self) -> Span | None:
+        """The call's OpenTelemetry span, if spans are being written."""
         return self._call.span.span if self._call and self._call.span else None
 
     def current_span(self) -> Span | None:
@@ -344,6 +350,7 @@ class CallHandle:
         return self._call.masker.secrets if self._call else ()
 
     def add_secrets(self, secrets: tuple[str, ...]) -> None:
+        """Mask these values wherever the call, or a call around it, repeats them."""
         if self._call is not None:
             self._call.masker.learn(secrets)
 

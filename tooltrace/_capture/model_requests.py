@@ -21,7 +21,7 @@ from tooltrace._rules.records import CallContext
 from tooltrace._sinks.forking import register_after_fork
 
 _FRAMES_SEARCHED = 30
-# These modules' frames are on every stack, with names such as `run`.
+# These modules are on every stack, with functions such as `run` that could pass for a tool.
 _NOT_TOOLS = ("tooltrace.", "threading", "concurrent.", "asyncio.")
 
 pending = PendingCalls()

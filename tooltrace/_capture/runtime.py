@@ -175,6 +175,7 @@ class Runtime:
 
 
 def _hostname(settings: _config.Settings) -> str | None:
+    """Return the host name to record, or None if the setting is "off"."""
     from socket import gethostname
 
     name = settings.hostname or gethostname()

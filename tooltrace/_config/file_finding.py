@@ -21,7 +21,8 @@ def _working_folder() -> Path | None:
         return None
 
 
-# A program that moves to a scratch folder must not leave its masking behind.
+# The working folder at import. A program that changes folder later must keep the masking rules that
+# it started with.
 _first_folder = _working_folder()
 
 

@@ -19,10 +19,12 @@ def mute_lines(*, reason: str, tool: str | None = None, **keys: str | date) -> s
 
 
 def toml_key(key: str) -> str:
+    """Return a key as TOML, in quotes if it needs them."""
     return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else toml_value(key)
 
 
 def toml_value(value: _Value) -> str:
+    """Return a value as TOML."""
     if isinstance(value, str):
         return f'"{"".join(map(_escape, value))}"'
     if isinstance(value, Sequence):

@@ -28,6 +28,7 @@ _VARIABLES_ONLY = (
 
 
 def _parse_phrases(value: object) -> tuple[str, ...]:
+    """Parse a phrase or a list of them, for a key such as `error` or `expected`."""
     given = [value] if isinstance(value, str) else value
     if not isinstance(given, list) or not all(isinstance(t, str) and t.strip() for t in given):
         raise ValueError('a list of texts, none of them empty, such as ["no such column"]')
@@ -35,6 +36,7 @@ def _parse_phrases(value: object) -> tuple[str, ...]:
 
 
 def _parse_names(value: object) -> tuple[object, ...]:
+    """Parse the names that are given to `redact` or `skip_integrations`."""
     if not isinstance(value, str | list) or not all(isinstance(n, str) and n for n in value):
         raise ValueError("a list of names in quotes")
     return parsers.redact(value)
@@ -53,6 +55,7 @@ def _number_parser(most: float, expected: str) -> _Parser:
 
 
 def _parse_seconds(value: object) -> float:
+    """Parse a duration above zero, such as "500ms", into seconds."""
     try:
         if seconds := parse_duration(str(value)).total_seconds():
             return seconds
@@ -73,6 +76,8 @@ def _parse_day(value: object) -> date:
 
 
 def _choice_parser(choices: tuple[str, ...]) -> _Parser:
+    """Return a parser that accepts one of `choices`, and suggests the nearest in its error."""
+
     def parse(value: object) -> str:
         if (choice := str(value).strip().lower()) not in choices:
             raise ValueError(f"one of {', '.join(choices)}{_suggestion(choice, choices)}")
@@ -186,6 +191,7 @@ class _TableParser:
         return parsed
 
     def parse_tools(self, given: object) -> dict[str, dict[str, Any]]:
+        """Return the valid keys of each `[tools.NAME]` table, by its name or glob."""
         if not isinstance(given, dict):
             self.mistakes.append("tools must be a table for each tool, written [tools.NAME]")
             return {}
@@ -202,6 +208,7 @@ class _TableParser:
         return tools
 
     def parse_mutes(self, given: object) -> tuple[Mute, ...]:
+        """Return the `[[mute]]` tables. One with any mistake is left out whole."""
         if not isinstance(given, list) or not all(isinstance(table, dict) for table in given):
             self.mistakes.append("mute must be written with two pairs of brackets: [[mute]]")
             return ()

@@ -77,6 +77,7 @@ def parse_options(options: Mapping[str, Any]) -> Options:
 
 
 def _check_number(label: str, value: object, most: float, expected: str) -> float | None:
+    """Return an option as a float, or raise InputError unless it is from 0 to `most`."""
     if value is None:
         return None
     if not isinstance(value, int | float) or not 0 <= value <= most or math.isinf(value):

@@ -31,7 +31,7 @@ _NO_STORE = {"none", "null", "nil", "disable", "disabled", "n", "f"}
 _NO_STORE |= {word for word, is_on in _SWITCHES.items() if not is_on}
 _SEPARATOR = re.compile("[,;，；、]")
 _NAME = re.compile(r"[$@]?\w[\w .-]*")
-# A URL with a slip in its scheme. `Path` also makes one of a URL, by joining its two slashes.
+# A URL whose scheme is mistyped, or has lost a slash, as it does when `Path` is given a URL.
 _BROKEN_URL = re.compile(r"(https?|clickhouses?|grpcs?)(:|//)|.*://", re.IGNORECASE)
 _BARE_ADDRESS = re.compile(
     r"""(
@@ -69,6 +69,7 @@ def names(value: object) -> tuple[str, ...]:
 
 
 def text(value: object) -> str:
+    """Parse non-empty, printable text."""
     if not isinstance(value, str) or not value.strip() or not value.isprintable():
         raise ValueError("non-empty, printable text")
     return value
@@ -144,6 +145,7 @@ def object_with(method: str, expected: str) -> Callable[[object], object]:
 
 
 def _parse_server(url: str) -> Server:
+    """Parse the URL of a `tooltrace serve`, and refuse one that may hold credentials."""
     try:
         parts = urlsplit(endpoint(url))
     except ValueError:

@@ -51,11 +51,13 @@ launched_as: str | None = None
 
 
 def _default_service() -> str:
+    """Return the service that OpenTelemetry's variables name, or else the program's name."""
     name = launched_as or program_name()
     return (_standard_service() or name).encode(errors="replace").decode()
 
 
 def _standard_service() -> str | None:
+    """Return the service that OpenTelemetry's variables name, if they do."""
     return os.environ.get("OTEL_SERVICE_NAME") or _resource_attributes().get("service.name")
 
 
@@ -65,6 +67,7 @@ def _from_resource(name: str) -> Callable[[], str | None]:
 
 
 def _resource_attributes() -> dict[str, str]:
+    """Parse `OTEL_RESOURCE_ATTRIBUTES` into a dict."""
     pairs = (p.partition("=") for p in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
     return {key.strip(): unquote(text.strip().encode(errors="replace")) for key, _, text in pairs}
 
@@ -188,6 +191,7 @@ def _standard_variable(name: str) -> str | None:
 
 
 def _variable(name: str) -> str:
+    """Return the `TOOLTRACE_*` variable of the setting `name`, or "" if it is unset."""
     return os.environ.get(f"TOOLTRACE_{name.upper()}", "").strip()
 
 

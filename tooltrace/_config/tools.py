@@ -53,7 +53,7 @@ class Tool:
         # If this is false, only the model has named the tool, and may have invented it.
         self.exists = schema_hash is not None or any(map(callable, functions))
         self._function = _weak_if_possible(_unwrap(next(iter(functions), None)))
-        # Two layers with one identity are a tool calling itself, and not one call seen twice.
+        # This layer's identity. If it turns up twice in one call, the tool is calling itself.
         self.layer: object = framework or object()
         # The `traced` layers that a call of this one goes through.
         self.inner_layers: set[object] = {

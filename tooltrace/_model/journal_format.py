@@ -152,7 +152,10 @@ def encode_end(record: CallRecord) -> bytes:
 
 
 def kind_and_id(line: bytes) -> tuple[bytes, bytes]:
-    """Return the `line` and `id` of a line that this release wrote, without decoding it."""
+    """Return a journal line's kind, such as `start`, and its `id`, without decoding the JSON.
+
+    This relies on the order of keys, so the line must be one that this release wrote.
+    """
     found = _match_opening(line)
     return (found[1], found[2] or b"") if found else (b"", b"")
 

@@ -33,6 +33,7 @@ class LoadedOffsets:
             self.by_segment = msgspec.json.decode(text, type=dict[str, int])
 
     def save(self, by_segment: dict[str, int]) -> None:
+        """Replace the file's offsets with these. A failure to write is ignored."""
         if by_segment != self.by_segment:
             with ignoring(OSError):  # The database has the offsets that matter.
                 os.lseek(self._descriptor, 0, os.SEEK_SET)

@@ -66,10 +66,12 @@ def expire(folder: Path, before_seconds: float) -> None:
 
 
 def new_source() -> str:
+    """Return a random id under which to save a new total."""
     return os.urandom(8).hex()
 
 
 def _list_saved(folder: Path, kind: LossKind) -> Iterator[tuple[Path, LossCount]]:
+    """Yield the file of each saved total of this kind, with the total that its name gives."""
     for path in (folder / journal_format.JOURNAL_FOLDER).glob(f"*.{kind}"):
         if count := LossCount.parse(path.stem):
             yield path, count

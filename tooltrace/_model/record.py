@@ -24,7 +24,7 @@ class Outcome(StrEnum):
 
 TOOL_FAULTS = frozenset({Outcome.ERROR, Outcome.TIMEOUT})
 MODEL_MISTAKES = frozenset({Outcome.INVALID_ARGS, Outcome.UNKNOWN_TOOL})
-# These count against the success rate; OK counts for it, and the rest are left out.
+# These count as failures in the success rate. OK counts as a success, and the rest are left out.
 FAILURES = TOOL_FAULTS | MODEL_MISTAKES
 # Only for these does the duration say something about the tool's speed.
 TIMED = TOOL_FAULTS | {Outcome.OK, Outcome.CANCELLED}

@@ -126,7 +126,7 @@ def _is_password(part: object) -> bool:
 def parameters_typed_any(function: Any) -> frozenset[str]:
     """Return the parameters that are annotated as `Any` or `object`.
 
-    It reads the annotation's text, which is the same whether or not annotations are postponed.
+    The annotation is matched as text, which is the same whether or not annotations are postponed.
     """
     written = r"(typing\.|Annotated\[|Optional\[|Union\[|<class ')*(Any|object)\b"
     try:

@@ -69,7 +69,7 @@ class FunctionEntry(RegistryEntry):
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in every.values())
         if next(iter(named), None) == "self":
             raise InputError(f"{name} is a method: register it from an instance")
-        # What the recorder leaves out of a call is what a framework fills in.
+        # The recorder omits the parameters that a framework injects, which shows which those are.
         recorded = Parameters(function).name((), named)
         self.injected = tuple(n for n in named if n not in recorded)
         self.context_parameters = {
@@ -119,6 +119,7 @@ class FunctionEntry(RegistryEntry):
         *,
         from_json: bool,
     ) -> ValidArguments:
+        """Validate the arguments with the pydantic model, and arrange them for the function."""
         if from_json:
             # Strict types take a date or an enum from JSON, though not from a Python string.
             model = self._model.model_validate_json(msgspec.json.encode(arguments))
@@ -126,7 +127,7 @@ class FunctionEntry(RegistryEntry):
             model = self._model.model_validate(arguments)
         validated = dict(model.model_extra or {})
         for field, parameter in self._fields.items():
-            # The function's own default, and not pydantic's copy of it.
+            # An omitted argument gets the function's own default object, and not pydantic's copy.
             is_default = field not in model.model_fields_set and _has_plain_default(parameter)
             validated[parameter.name] = parameter.default if is_default else vars(model)[field]
         kwargs = {**validated, **supplied}

@@ -83,6 +83,7 @@ class LangChainEntry(RegistryEntry):
         *,
         from_json: bool,
     ) -> ValidArguments:
+        """Validate the arguments by the LangChain tool's own parsing."""
         source = {**arguments, **supplied}
         args, kwargs = self.native._to_args_and_kwargs(dict(source), call_id or "")
         validated = {n: v for n, v in kwargs.items() if n not in self.definition.hidden}

@@ -1,4 +1,4 @@
-"""Reads the model's arguments, and words its mistakes so that it can put them right."""
+"""Parses the model's arguments, and explains its mistakes so that it can correct them."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping
@@ -19,7 +19,7 @@ _JSON_KINDS = {list: "an array", str: "a string", bool: "a boolean", type(None):
 
 
 class Rejection(NamedTuple):
-    """Why a call does not run: for the record, and in the words for the model."""
+    """Why a call does not run: a verdict for the record, and an explanation for the model."""
 
     verdict: Verdict
     explanation: str
@@ -104,6 +104,7 @@ def reject_bad_arguments(
 
 
 def _reject_malformed(error_type: str, message: str) -> Rejection:
+    """Return the rejection of arguments that are not a JSON object."""
     verdict = Verdict(Outcome.INVALID_ARGS, "malformed_arguments", error_type, message)
     return Rejection(verdict, f"Invalid call: {message}. Send one JSON object, keyed by parameter.")
 

@@ -15,7 +15,7 @@ from tooltrace.integrations._langchain_presence import is_langchain_tool
 
 
 def definitions_of(target: object) -> list[CheckedTool]:
-    """Return what the model is told of each tool. Two of one name are both kept."""
+    """Return the definition of each tool in a registry, list or dict, repeated names included."""
     if isinstance(target, ToolRegistry):
         return [tool.entry.definition for tool in runnable_tools(target)]
     return [

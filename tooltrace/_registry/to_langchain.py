@@ -1,6 +1,6 @@
-"""Hands a registered tool to LangChain, with the registry's rules inside it.
+"""Hands a registered tool to LangChain, with validation and authorization inside it.
 
-The rules run within the tool's own run, so callbacks, middleware and retries see one ordinary
+Both happen within the tool's own run, so callbacks, middleware and retries see one ordinary
 tool, and what the body returns or raises is LangChain's to deal with.
 """
 
@@ -43,6 +43,7 @@ def to_langchain(entry: RegistryEntry, hook: Hook | None) -> BaseTool:
     name, schema = entry.definition.name, entry.definition.schema
 
     def open_request(tool_input: str | dict[str, Any], call_id: str | None) -> DispatchRequest:
+        """Return the validated request for LangChain's input, less what was injected into it."""
         if isinstance(tool_input, str):
             tool_input = {next(iter(schema["properties"]), "input"): tool_input}
         # LangGraph has already dropped whatever the model sent under an injected name.
@@ -51,6 +52,7 @@ def to_langchain(entry: RegistryEntry, hook: Hook | None) -> BaseTool:
         return DispatchRequest(name, {name: entry}, arguments, call_id, _run_context(), given)
 
     def answer(request: DispatchRequest, rejection: Rejection, call_id: str | None) -> object:
+        """Record a rejected call, and return its explanation as LangChain expects a result."""
         content: object = request.reject(rejection)
         if call_id is not None:
             content = ToolMessage(str(content), tool_call_id=call_id, name=name, status="error")
@@ -71,6 +73,7 @@ def to_langchain(entry: RegistryEntry, hook: Hook | None) -> BaseTool:
         # LangChain reads these signatures to decide what to pass as `extras`.
         @functools.wraps(base._run)
         def _run(self, tool_input: Any, call_id: str | None, /, **extras: Any) -> object:
+            """Validate and authorize the call, and then run the original tool's body."""
             request = open_request(tool_input, call_id)
             request.authorize(hook)
             if request.rejection is not None:
@@ -99,7 +102,7 @@ def to_langchain(entry: RegistryEntry, hook: Hook | None) -> BaseTool:
         # These overrides run a sync tool in a thread, which would take an async hook off its loop.
         Guarded.ainvoke = BaseTool.ainvoke
     setattr(Guarded, ORIGINAL_ATTRIBUTE, original)
-    # Adapters to other frameworks call these directly, which would skip the rules.
+    # Adapters to other frameworks call these directly, which would skip validation and the hook.
     closed = {
         field: functools.update_wrapper(_make_blocked_function(), function)
         for field in ("func", "coroutine")

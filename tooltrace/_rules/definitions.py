@@ -70,6 +70,7 @@ def plain_schema(schema: object) -> dict[str, Any] | None:
     room = _MAX_SCHEMA_VALUES
 
     def copy(value: object) -> Any:
+        """Copy one value as JSON data, and raise ValueError once too many have been copied."""
         nonlocal room
         if (room := room - 1) < 0:
             raise ValueError("too many values")

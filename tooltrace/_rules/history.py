@@ -47,7 +47,7 @@ class PastCall(Struct, gc=False):
     """What is remembered of a call, to recognise a later one as its retry."""
 
     id: str
-    # How many calls of its group had begun, itself included.
+    # The call's number within its group, counted from 1.
     position: int
     arguments_hash: str | None
     turn: Hashable

@@ -61,7 +61,8 @@ class OfferMaker:
     def __init__(self, prepare: Callable[[str], PreparedTool]) -> None:
         self._prepare = prepare
         self._toolsets: RecentCache[_CachedToolset] = RecentCache(_REMEMBERED_TOOLSETS)
-        # By their ids. Each entry holds its definitions, so that no other object gets that id.
+        # Keyed by the `id()` of frozen definitions, which each entry holds so that the id is not
+        # reused.
         self._frozen: RecentCache[tuple[object, _CachedToolset]] = RecentCache(_REMEMBERED_TOOLSETS)
         self._latest: RecentCache[_CachedDefinition] = RecentCache(_REMEMBERED_DEFINITIONS)
         self._records: RecentCache[DefinitionRecord] = RecentCache(_REMEMBERED_DEFINITIONS)
@@ -212,6 +213,7 @@ def remask_entry(
 
 
 def _safely_equal(copy: object, given: object) -> bool:
+    """Say whether two values are equal. A comparison that raises counts as a difference."""
     # A schema may have a cycle, or hold a value such as an array that refuses to be compared.
     with ignoring(Exception):
         return copy == given

@@ -141,6 +141,7 @@ class Journal(Sink):
         self._started_in[start.id] = self._append(encode_start(start))
 
     def on_attributes(self, start: CallStart) -> None:
+        """Write the call's start again, with its attributes as they are now."""
         # Readers now expect the lock on the segment that has this later start.
         if segment := self._append(encode_start(replace(start, events=()))):
             self._started_in[start.id] = segment
@@ -149,6 +150,7 @@ class Journal(Sink):
         self._append(encode_line(EventLine(start.id, event)))
 
     def on_await_retry(self, record: CallRecord) -> None:
+        """Write a start that has the attempt's outcome, which stands if the process dies."""
         self._append(encode_line(StartLine(**asdict(record))))
 
     def on_end(self, record: CallRecord) -> None:
@@ -294,6 +296,7 @@ class Journal(Sink):
             reraise_interrupt(fault)
 
     def _retry(self) -> None:
+        """Try to save the count of lost calls at intervals, until the disk takes it."""
         while not self._save_losses():
             time.sleep(_REOPEN_AFTER_SECONDS)
         self._retrying.release()

@@ -23,7 +23,8 @@ class SegmentLoss(NamedTuple):
 def enforce_cap(folder: Path, cap_bytes: int, segment_bytes: int) -> Iterator[SegmentLoss]:
     """Delete the oldest finished segments until the journal fits the cap, and yield each loss."""
     files = len(os.listdir(folder / journal_format.JOURNAL_FOLDER))  # noqa: PTH208 - 10x faster
-    # Short scripts leave a small file each. With very many, only some writers add up their sizes.
+    # Short scripts leave a small file each. With very many, a writer adds up their sizes only now
+    # and then, at random, which bounds the average cost of opening a segment.
     if files * segment_bytes <= cap_bytes or _random_below(files) >= _AVERAGE_FILES_MEASURED:
         return
     sizes: dict[Path, int] = {}
@@ -76,5 +77,6 @@ def _count_loss(segment: Path, loaded_bytes: int, segment_bytes: int) -> Segment
 
 
 def _random_below(bound: int) -> int:
+    """Return a random integer from 0 to `bound` - 1."""
     # Not `random`: drawing from it would disturb a host that has seeded it.
     return int.from_bytes(os.urandom(4)) % bound

@@ -83,6 +83,7 @@ class MetricFamily:
         self._created: dict[tuple[str, ...], float] = {}
 
     def labels(self, *values: str) -> LocklessValue | LocklessHistogram:
+        """Return the series with these label values, creating it at zero if need be."""
         key = tuple(map(str, values))
         if key not in self._children:
             self._created[key] = time.time()
@@ -95,6 +96,7 @@ class MetricFamily:
         yield Metric(*self._header)
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the metric with a sample of each series, for a scrape."""
         metric = Metric(*self._header)
         name = f"{metric.name}_total" if metric.type == "counter" else metric.name
         # The dashboards need creation times to tell a new series from one that is newly scraped.

@@ -173,6 +173,7 @@ class Metrics(Collector, Sink):
             self.on_start(start, *entry[1:])
 
     def on_await_retry(self, record: CallRecord) -> None:
+        """Stop counting a call as in flight while it waits for a possible retry."""
         if (entry := self._open.get(record.id)) and (series := entry[0]):
             series.running.discard(record.id)
             if _IS_MULTIPROCESS:

@@ -53,6 +53,7 @@ def _attach(part: Framework) -> list[str]:
 
 
 def _refuse_network(event: str, arguments: object) -> None:
+    """Raise on any use of a socket. This is an audit hook."""
     if event.startswith(_NETWORK_EVENTS):
         raise OSError("tooltrace doctor imports frameworks without a network")
 

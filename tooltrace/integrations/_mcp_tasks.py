@@ -49,7 +49,7 @@ class Task:
     silent_seconds: float
     # The time at which its call ends if no more messages come, on the clock of `perf_counter_ns`.
     due_ns: float = 0
-    # How it ended, once only its result is missing.
+    # The verdict of the task's final status, while its call waits for the result.
     status: Verdict | None = None
     progress: str | None = None
 

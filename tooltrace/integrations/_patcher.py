@@ -30,7 +30,8 @@ class Hooks:
     """
 
     def __init__(self, distribution: str, *, used_by: str | None = None) -> None:
-        # Whether `instrument()` is in force. Otherwise the hooks serve the explicit form alone.
+        # Whether `instrument()` is in force. If not, the hooks record only for a handler or
+        # middleware that the program has added itself.
         self.is_instrumented = False
         # The functions that could not be hooked, because they are gone or have changed.
         self.missing: list[str] = []
@@ -95,7 +96,7 @@ class Hooks:
         self.register()
 
     def uninstall(self) -> None:
-        """Go back to recording only through the explicit form, for `uninstrument()`."""
+        """Go back to recording only for the program's own handlers, for `uninstrument()`."""
         self.is_instrumented = False
         self.unregister()
 
@@ -138,6 +139,8 @@ def _make_wrapper(hook: Callable[..., Any], original: Any) -> Callable[..., Any]
     ]
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        """Call the hook with `proceed` and the arguments that it names."""
+
         def proceed(**replaced: Any) -> Any:
             if not replaced:
                 return original(*args, **kwargs)

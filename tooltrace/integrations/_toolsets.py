@@ -22,7 +22,7 @@ _REFERENCES = ("prompt", "cachedContent", "cached_content")
 class Toolset(NamedTuple):
     """The tool definitions of one request to a model."""
 
-    # What the model's calls are checked against.
+    # The definitions by name, against which the model's calls are checked.
     offers: Offers
     # The definitions that the model is shown at once.
     given: Sequence[ToolDefinition]
@@ -70,6 +70,7 @@ def split_loaded(
 
 
 def _parse_toolset(provider: Provider, listing: Fields) -> Toolset:
+    """Sort a request's tools into loaded, deferred and output tools."""
     given, deferred = read_definitions(tool for key in _LISTS for tool in listing.get(key, ()))
     outputs = [tool for tool in given if str(tool.name).startswith(OUTPUT_TOOLS)]
     offers = {offer.name: offer for offer in provider.offers(listing)}

@@ -173,6 +173,7 @@ async def _serve_listing(server: object, run: Callable[[], Awaitable[Any]]) -> A
 
 @guarded
 def _record_listing(server: object, tools: Any) -> None:
+    """Record a server's list of tools as an offer, if a client asked for it."""
     request: Any = _request_context()
     # A program or a tool may list the tools too, and then no client has been offered them.
     if request is not None and getattr(request, "method", _LIST) == _LIST:
@@ -191,6 +192,7 @@ def _record_listing(server: object, tools: Any) -> None:
 
 @guarded
 def _request_from_context(context: Any, server: Any = None) -> _FastMCPRequest | None:
+    """Return the request for a middleware's `tools/call` context, as `_new_request` does."""
     server = server or getattr(context.fastmcp_context, "fastmcp", None)
     return _new_request(server, context.message.name, context.message.arguments)
 
@@ -269,6 +271,7 @@ def _is_fastmcp_error(error: BaseException, *names: str) -> bool:
 async def _around_middleware(
     proceed: Proceed, self: Any, name: str, arguments: object, run_middleware: bool | None
 ) -> Any:
+    """Record a call from outside all of the server's middleware."""
     # The middleware's last step calls this again, perhaps with a name that it has changed.
     is_last_step = run_middleware is False and _request.get() is not None
     if is_last_step or not _hooks.is_instrumented:
@@ -283,6 +286,7 @@ async def _around_listing(proceed: Proceed, self: object) -> Any:
 
 @_since_3.around("fastmcp.tools:Tool._run")
 async def _around_tool(proceed: Proceed, self: Any) -> Any:
+    """Record one run of the tool as an attempt of the current request's call."""
     request = _request.get()
     if request is None:
         return await proceed()
@@ -292,6 +296,7 @@ async def _around_tool(proceed: Proceed, self: Any) -> Any:
 
 @_before_3.around(f"{_SERVER}._apply_middleware")
 async def _around_middleware_before_3(proceed: Proceed, self: Any, context: Any) -> Any:
+    """Record a call or a listing from outside all of a FastMCP 2 server's middleware."""
     method = getattr(context, "method", None) if _hooks.is_instrumented else None
     if method == _LIST:
         return await _serve_listing(self, proceed)
@@ -309,6 +314,7 @@ async def _around_tool_before_3(proceed: Proceed, self: Any, key: str) -> Any:
 
 @_docket.around("docket:Docket.add")
 def _around_queueing(proceed: Proceed, self: object, function: object) -> Any:
+    """Note whether the task that the current request queues has a `traced` function."""
     if (request := _request.get()) is not None:
         request.note_task_function(self, function)
     return proceed()

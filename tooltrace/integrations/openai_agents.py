@@ -85,6 +85,7 @@ class _AgentRun:
         return CallHandle().begin(found, tool_call.arguments, self.origin(agent, tool_call.call_id))
 
     def origin(self, agent: Any, call_id: str | None, seconds_ago: float | None = 0.0) -> Origin:
+        """Return where a call that `agent` makes in this run comes from."""
         model = self.model or agent.model or agents.models.get_default_model()
         trace = agents.get_current_trace()
         context = CallContext(
@@ -200,6 +201,7 @@ def _run_to_record() -> _AgentRun | None:
 
 @guarded
 def _new_run(hooks: object, config: Any, conversation_id: str | None, session: Any) -> _AgentRun:
+    """Return the state for a new `Runner` call, from the arguments that it was given."""
     outer = _run.get()
     given = config if isinstance(config, dict) else getattr(config, "__dict__", {})
     return _AgentRun(
@@ -295,6 +297,7 @@ def _around_streamed_run(
 
 @_hooks.around(f"{_LOOP}:get_all_tools")
 async def _around_listing(proceed: Proceed) -> Any:
+    """Keep the tools that are enabled for the coming turn."""
     tools = await proceed()
     if (run := _run.get()) is not None:
         run.tools = tools
@@ -312,6 +315,7 @@ async def _around_model_input(proceed: Proceed, agent: Any) -> Any:
 
 @_hooks.around(f"{_TURNS}:process_model_response")
 def _around_reply(proceed: Proceed, agent: Any, response: Any) -> Any:
+    """Count a turn, and record the reply's hosted calls and any invented name that raises."""
     if (run := _run_to_record()) is None:
         return proceed()
     run.turn += 1
@@ -335,6 +339,7 @@ async def _around_request(proceed: Proceed) -> Any:
 
 @_hooks.around(f"{_TURNS}:_build_tool_not_found_output_items")
 async def _around_unknown_names(proceed: Proceed, agent: Any, calls: Any) -> Any:
+    """Record the calls of invented tools that the SDK answers without raising."""
     if (run := _run_to_record()) is not None:
         for call in calls or ():
             _record_unreached(run, getattr(call, "tool_call", None), agent, UNKNOWN)
@@ -343,6 +348,7 @@ async def _around_unknown_names(proceed: Proceed, agent: Any, calls: Any) -> Any
 
 @_hooks.around(f"{_TURNS}:function_rejection_item")
 def _around_rejection(proceed: Proceed, agent: Any, tool_call: Any, rejection_message: str) -> Any:
+    """Record a call whose approval was refused."""
     if (run := _run_to_record()) is not None:
         _record_unreached(run, tool_call, agent, REFUSED._replace(message=rejection_message))
     return proceed()
@@ -350,6 +356,7 @@ def _around_rejection(proceed: Proceed, agent: Any, tool_call: Any, rejection_me
 
 @_hooks.around(f"{_EXECUTION}:_FunctionToolBatchExecutor._run_single_tool")
 async def _around_call(proceed: Proceed, self: Any, func_tool: Any, tool_call: Any) -> Any:
+    """Record one function call, from its approval and guardrails to its result."""
     run = _run_to_record()
     call = _FunctionToolCall(self, func_tool, tool_call)
     with scoped_value(_tool_call, call):
@@ -358,6 +365,7 @@ async def _around_call(proceed: Proceed, self: Any, func_tool: Any, tool_call: A
 
 @_hooks.around(f"{_EXECUTION}:_invoke_function_tool_with_metadata")
 async def _around_tool(proceed: Proceed) -> Any:
+    """Note that the tool's body ran, and keep its output from before any guardrail."""
     if (call := _tool_call.get()) is None:
         return await proceed()
     call.has_run = True

@@ -232,6 +232,7 @@ def _interpret(ending: Ending) -> Ending | None:
 
 @_hooks.around(f"{_MANAGER}:ToolManager._run_execute_hooks")
 async def _around_capabilities(proceed: Proceed, validated: Any) -> Any:
+    """Record a call from outside all capabilities, unless `_inside_span` will record it."""
     ctx = getattr(validated, "ctx", None)
     if not _hooks.is_instrumented or _has_capability(ctx, Instrumentation):
         return await proceed()
@@ -248,6 +249,7 @@ async def _inside_span(proceed: Proceed, ctx: Any, call: Any, handler: _Handler)
 
 @_hooks.around(f"{_MANAGER}:ToolManager._raw_execute")
 async def _around_tool(proceed: Proceed, validated: Any) -> Any:
+    """Record one run of the tool as an attempt of the current call."""
     call, handle = _current_execution.get()
     is_this_call = call is getattr(validated, "call", None)
     return await (handle.attempt(_interpret).run(proceed) if handle and is_this_call else proceed())
@@ -255,6 +257,7 @@ async def _around_tool(proceed: Proceed, validated: Any) -> Any:
 
 @_hooks.around(f"{_MANAGER}:ToolManager._run_validate_hooks")
 async def _around_validation(proceed: Proceed, call: Any, tool: Any, ctx: Any) -> Any:
+    """Record a call that validation stops, or that is deferred for approval."""
     if not _is_recorded(ctx):
         return await proceed()
     validation = _Validation(ctx, call)
@@ -319,6 +322,7 @@ def _around_stream_start(proceed: Proceed, self: Any) -> Any:
 
 @_hooks.around(f"{_STREAM}.aclose")
 async def _around_stream_end(proceed: Proceed, self: Any) -> Any:
+    """Record a streamed turn when its stream closes."""
     if id(self) in _open_streams:
         _open_streams.discard(id(self))
         _record_turn(self.run_context, self.request_context, self)

@@ -18,7 +18,7 @@ class CheckedTool(NamedTuple):
     hidden: frozenset[str] = frozenset()
     # Parameters whose author wrote that any value will do.
     typed_any: frozenset[str] = frozenset()
-    # It is an MCP server's, so its name follows that protocol's rules.
+    # The tool is an MCP server's, so its name follows that protocol's rules.
     is_mcp: bool = False
     # Its server states that repeating a call has no further effect.
     is_idempotent: bool = False

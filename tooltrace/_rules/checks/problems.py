@@ -148,7 +148,7 @@ def _check_parameters(tool: CheckedTool) -> Iterator[tuple[str, str]]:
         if schemas.nests_deeper(part, root, MAX_LEVELS):
             yield "nested-parameter", f"`{name}` holds more than {MAX_LEVELS} levels of objects"
         is_free_text = not choices and schemas.has_type(part, root, "string")
-        # A `mode` of "driving" or "walking" is a setting, and one of "read" or "delete" is not.
+        # A `mode` of "driving" or "walking" is a setting, but "read" or "delete" is an operation.
         verbs = sum(not _OPERATIONS.isdisjoint(words_in(str(choice))[:1]) for choice in choices)
         if (_OPERATION.fullmatch(plain) and (is_free_text or len(choices) > 1)) or (
             plain in {"mode", "模式"} and (is_free_text or verbs > 1)

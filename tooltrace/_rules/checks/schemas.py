@@ -36,6 +36,7 @@ def is_described(part: Any, root: Schema) -> bool:
 
 
 def has_type(part: Any, root: Schema, kind: str) -> bool:
+    """Say whether any of a parameter's variants has the JSON type `kind`."""
     return any(kind in str(form.get("type")) for form in variants(part, root))
 
 

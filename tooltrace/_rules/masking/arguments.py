@@ -110,7 +110,7 @@ def _json_if_clean(copy: object, strings: str, redactor: Redactor) -> str | None
     """Return plain data as JSON, or nothing if `strings` may need masking or it needs cutting."""
     try:
         text = encode(copy).decode() if redactor.has_no_secret_hints(strings) else ""
-    except UnicodeEncodeError:  # A lone surrogate, which `fit` replaces.
+    except UnicodeEncodeError:  # A lone surrogate, which `cut` replaces.
         return None
     return text if len(text) <= MAX_ARGUMENT_CHARS else None
 

@@ -154,7 +154,7 @@ class ValueCopier(Struct, gc=False):
     def _copy_dict(self, value: dict[Any, Any], depth: int, room: int) -> dict[str, Any]:
         """Copy a dict, and hide each value that its key or another entry shows to be secret."""
         is_cut = len(value) > _RESERVE and len(value) > room
-        # `copy` is one step, which no other thread can come between.
+        # `dict.copy` is atomic, so another thread cannot change the dict while it is read.
         items = list(islice(value.items(), _RESERVE)) if is_cut else value.copy().items()
         self.values += len(items)
         copy: dict[str, Any] = {}
@@ -252,7 +252,8 @@ class ValueCopier(Struct, gc=False):
     def _is_secret_header(self, first: object) -> bool:
         """Say whether the first of two items names a secret header, such as `Authorization`.
 
-        Other secret names do not count as text, since ("password", "email") may be just two names.
+        As bytes, other secret names count too. As text they do not, since ("password", "email") may
+        be just two names.
         """
         if self._redactor and type(first) is bytes and len(first) <= MAX_NAME:
             name = first.decode("latin-1")

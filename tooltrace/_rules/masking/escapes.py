@@ -11,7 +11,8 @@ from tooltrace._rules.masking.lazy_pattern import TextRange, lazy
 
 Find = Callable[[str], Iterable[TextRange]]
 
-# As they are, or as JSON, a repr or a shell writes them. The second kind ends `tput sgr0`.
+# A terminal's colour code, raw or as JSON, a repr or a shell writes it. `ESC ( B` is part of what
+# `tput sgr0` prints.
 COLOUR_CODE = lazy(r"(?:\x1b|\\{1,4}(?:x1[bB]|u001[bB]|033|e))(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)")
 ESCAPE = lazy(r"\\{1,4}u((?!00[0-7])[0-9a-fA-F]{4})")
 

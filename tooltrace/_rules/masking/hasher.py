@@ -21,7 +21,7 @@ class Hasher:
         # BLAKE2 is safe to key by prefix. Its keyed mode would add a block to every call.
         prefix = blake2b(os.fsencode(key), digest_size=32).digest()
         self._start = blake2b(prefix, digest_size=8).copy
-        # It lets a reader tell another value from the same value under a key that it lacks.
+        # The key's id lets a reader see that a fingerprint was made with a key that it lacks.
         self.key_id = f"#{blake2b(prefix, digest_size=3, person=b'key id').hexdigest()}"
 
     def digest(self, data: bytes) -> str:

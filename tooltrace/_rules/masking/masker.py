@@ -48,8 +48,8 @@ class Masker(Struct, weakref=True, eq=False):
     def nest_in(self, caller: Masker) -> None:
         """Share secrets with the enclosing call, in both directions.
 
-        If the enclosing call records no content, neither does this call, since it gets that
-        content.
+        If the enclosing call records no content, neither does this call, since its arguments may
+        come from that content.
         """
         self.secrets, self._caller = caller.secrets, weakref.ref(caller)
         self.with_content &= caller.with_content

@@ -167,6 +167,7 @@ class Redactor:
         )
 
     def _mentions_users_name(self, text: str) -> bool:
+        """Say whether `text` holds any of the names that the user asked to mask."""
         squeezed = _normalize_name(text)
         return any(name in squeezed for name in self._names)
 

@@ -14,7 +14,7 @@ _LOCATORS = ("selector", "locator", "xpath", "element")
 # These hold all sorts of words, as in {"type": "token"}, so only an unambiguous name counts.
 _LABELS = ("field", "label", "placeholder", "target", "type", "id")
 _OAUTH = ("grant_type", "redirect_uri", "code_verifier")
-# A dict without one of these has nothing to find.
+# The keys whose values another entry can show to be secret. Other dicts need no search.
 DEPENDENT_KEYS = frozenset({"value", "Value", "text", "code"})
 _DESCRIBING_KEYS = frozenset(_NAMES + _LOCATORS + _LABELS + _OAUTH)
 _ANCESTORS = lazy(r".*(?:>|\s(?=[a-z]*[#.\[]))")

@@ -64,6 +64,7 @@ class _MessagesParser:
         self._streamed_calls: dict[str | None, ToolCallRequest] = {}
 
     def feed(self, data: Fields) -> Iterator[Part]:
+        """Yield the calls and results in a response or event, and add streamed arguments."""
         kind = data.get("type")
         if kind == "content_block_delta":
             call = self._streamed_calls.get(text(data.get("index")))

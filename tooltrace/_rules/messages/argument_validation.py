@@ -81,6 +81,8 @@ def _lenient_validator() -> tuple[Any, Any]:
     strict = Draft202012Validator.VALIDATORS
 
     def coercing(keyword: str) -> Callable[..., Iterator[Any]]:
+        """Return a check of `keyword` that passes if any coerced form of the value does."""
+
         def check(validator: Any, wanted: Any, value: object, schema: Any) -> Iterator[Any]:
             if keyword == "type" and isinstance(wanted, str):
                 wanted = wanted.lower()  # Gemini writes its types in upper case.

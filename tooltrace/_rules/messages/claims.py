@@ -1,4 +1,4 @@
-"""Matches a tool that is starting to run to the model's pending call that it serves."""
+"""Matches a tool that is starting to run with the model's pending call that asked for it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date
@@ -28,7 +28,7 @@ class StartingTool(NamedTuple):
     tool_call_id: str | None
     # The last reply in its thread or task.
     latest: ModelResponse | None
-    # The id of the enclosing call, if the model asked for that call too.
+    # The id of the enclosing tool call, if a model asked for that call too.
     enclosing_id: str | None
     now: float
     # These say whether a function of a given name called the tool, and whether one is traced.
@@ -127,7 +127,8 @@ def _candidates(
     others.reverse()  # The sort is stable, so calls of one turn stay in their order.
     calls += sorted(others, key=lambda call: -call.reply.read_at)
     for call in calls:
-        # A nested tool serves only a call that its enclosing tool got from a model, as agents do.
+        # A tool inside another tool can only match a call that a model made inside that outer tool,
+        # as a subagent's model does.
         is_beside = run.enclosing_id in (None, call.reply.parent_id)
         if is_beside and call in pending.unclaimed.get(call.asked.name):
             yield call

@@ -85,6 +85,7 @@ class _GeminiParser:
         self._streamed_call: ToolCallRequest | None = None
 
     def feed(self, data: Fields) -> Iterator[Part | MalformedCall]:
+        """Yield the calls, results and malformed calls in a response or one of its chunks."""
         for candidate in each_fields(data.get("candidates")):
             for part in each_fields(fields(candidate.get("content")).get("parts")):
                 yield from self._read_part(part)

@@ -62,7 +62,8 @@ def ending_in(reply: Fields) -> Ending:
     if result.get("resultType") == "input_required":
         return Ending(verdict=AWAITING_INPUT)
     is_error = result.get("isError") is True
-    # Only these reach the model, and the rules know a result by its having no others.
+    # Keep only the keys that reach the model. With any other, the rules would not recognise the
+    # dict as an MCP result.
     shown = {"content": result.get("content") or [], "isError": is_error}
     shown["structuredContent"] = result.get("structuredContent")
     return Ending(shown, is_error=is_error)

@@ -63,6 +63,7 @@ class _ChatParser:
         self._choices: dict[str | None, _StreamedCalls] = {}
 
     def feed(self, data: Fields) -> Iterator[Part | MalformedCall]:
+        """Yield the calls in a completion, or those whose names a chunk completes."""
         for choice in each_fields(data.get("choices")):
             index = text(choice.get("index"))
             if not (delta := fields(choice.get("delta"))):

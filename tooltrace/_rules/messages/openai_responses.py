@@ -105,6 +105,7 @@ class _ResponsesParser:
         self._seen: set[object] = set()
 
     def feed(self, data: Fields) -> Iterator[Part]:
+        """Yield the calls and results of the finished items that were not yielded before."""
         if data.get("type") == "response.output_item.done":
             items = [fields(data.get("item"))]
         else:

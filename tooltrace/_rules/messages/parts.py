@@ -20,7 +20,7 @@ class ToolCallRequest:
     id: str | None
     name: str
     given: object = None
-    # The provider runs it, and answers it in a response.
+    # The provider runs the tool, and gives its result in a response.
     is_hosted: bool = False
     mcp_server: str | None = None
     # The arguments so far, while a stream is read.
@@ -49,7 +49,10 @@ class MalformedCall(NamedTuple):
 
 
 class ToolDefinition(NamedTuple):
-    """A tool as the model was shown it. No name stands for tools that the request does not list."""
+    """A tool as the model was shown it.
+
+    A name of None means that the model has further tools, which the request does not list.
+    """
 
     name: str | None
     description: str | None = None

@@ -28,7 +28,7 @@ class ModelResponse:
     """One response of a model."""
 
     model: str | None
-    # Where in its conversation it came: see `place_after`.
+    # The response's position in its conversation, from `place_after`.
     place: Hashable
     run_id: str
     # The `conversation` block that the request was made in.
@@ -38,16 +38,16 @@ class ModelResponse:
     offers: Offers = field(default_factory=dict)
     # The model had to call something, which is how structured output is asked for.
     was_forced: bool = False
-    # The request also said which tool.
+    # The request also named the tool that the model had to call.
     was_named: bool = False
-    # It has several choices, of which the program will take one.
+    # The response has several choices, of which the program will take one.
     has_choices: bool = False
     # The one tool that the model had to call. It is held back from the catalogue for as long as it
     # may be structured output.
     held_offer: Sequence[ToolDefinition] = ()
     # The tools that earlier replies called, where the server keeps a history with deferred tools.
     called_tools: frozenset[str] = frozenset()
-    # When the last of it was read.
+    # When the latest part of the response was read, on the clock of `perf_counter`.
     read_at: float = 0.0
     calls: list["PendingCall"] = field(default_factory=list)
     # Identifies the response in the retry history, which must not keep the response alive.
@@ -62,7 +62,7 @@ class PendingCall:
     reply: ModelResponse
     # The call was recorded where it ran, so its result makes no second record.
     is_recorded: bool = False
-    # It has been recorded as unanswered, or another process may record it so.
+    # The call has been recorded as unanswered, or another process may record it so.
     is_given_up: bool = False
 
 
@@ -173,7 +173,10 @@ class PendingCalls:
     def close_answered_in_response(
         self, reply: ModelResponse, answer: ToolCallResult
     ) -> PendingCall | None:
-        """Close the provider's own call that a response answers. A paused turn may have made it."""
+        """Close and return the hosted call that a result in `reply` answers, or None.
+
+        The call may be from an earlier response, if the provider paused its turn.
+        """
         calls = (*reply.calls, *(self.by_id.get(answer.id) if answer.id else ()))
         for call in calls:
             if call in self.open and is_result_of(answer, call.asked):
@@ -271,7 +274,7 @@ class PendingCalls:
         return here is not None or (latest is not None and anywhere is latest.turn)
 
     def _is_reworded(self, reply: ModelResponse, sent: _SentResult) -> bool:
-        """Say whether a call that the program sent back stands where the reply's open calls do."""
+        """Say whether a call that fits no open one is the program's rewording of one in `reply`."""
         calls = [call.asked for call in reply.calls if call in self.open]
         if not calls or reply.place != sent.place:
             return False

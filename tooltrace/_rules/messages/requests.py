@@ -108,7 +108,7 @@ def is_structured_output(
     Output is mostly answered only when it is wrong, so recorded as a tool it would always fail.
     """
     if reply.was_named and following.was_named and len(reply.offers) == 1:
-        return True  # It is being asked for again.
+        return True  # The program is asking again for output that was invalid.
     is_closed = isinstance(answer.content, str) and answer.content.startswith(_OUTPUT_ANSWERS)
     return is_closed or is_output_tool(name, reply)
 

@@ -42,7 +42,7 @@ class Unwrapped(Struct, frozen=True):
 
     # The result as it was returned.
     value: object
-    # What the model reads of it.
+    # The part of the result that the model reads.
     content: object
     envelope: ResultParts | None = None
     # A framework's own object marks it as failed. A plain dict is judged by the rules instead.

@@ -8,7 +8,8 @@ from tooltrace._rules.outcomes.verdict import MAX_MESSAGE, RETURNED_ERROR, Verdi
 _REASON_CHARS = 300
 _LABEL = r"^\W{0,8}(?:(?:tool_use_)?error\W{1,4}|错误\W{1,4}|mcp error -?\d{1,5}: ){0,3}"
 
-# These are matched against lower-case text. The first three also prove a failure by themselves.
+# These are matched against lower-case text. The text rules use the public ones too, since each of
+# those proves a failure by itself.
 UNKNOWN_TOOL = (
     r"unknown tool(?: name)?(?:: | [\"'`]\S{1,100}\W{0,3}$)|no such tool(?: available)?: "
     r"|\S{1,100} is not a valid tool, try |未知的?工具[:：]"

@@ -22,7 +22,7 @@ class UncorrectedVerdict(NamedTuple):
 
     outcome: str
     rule: str | None
-    # `EXPECTED`, if the error was.
+    # `EXPECTED` if the verdict was an expected error, and otherwise None.
     expected: str | None
     # What overruled it: a phrase's fingerprint, or a key of the tool's table. The phrase may have
     # been in text that is not stored. It is None if the stored text is all there is to go by.

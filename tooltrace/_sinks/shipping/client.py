@@ -98,6 +98,7 @@ class Client:
 
 
 def _decode_reply(content: bytes, kind: type[_Reply]) -> _Reply | None:
+    """Decode a reply's JSON as `kind`, or return None if it is something else."""
     try:
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -105,6 +106,7 @@ def _decode_reply(content: bytes, kind: type[_Reply]) -> _Reply | None:
 
 
 def _describe_failure(status: int, content: bytes) -> str:
+    """Return why the server refused a shipment, with the fix where the status shows one."""
     if status == 401:
         return f"the server needs its own {_config.SERVE_TOKEN_VARIABLE} (HTTP 401)"
     if 300 <= status < 400:

@@ -43,6 +43,7 @@ class KeepAliveConnection:
             self._open = None
 
     def _post(self, body: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
+        """Make one request, and close the connection unless its reply was read to the end."""
         connection = self._open = self._open or self._connect()
         target, is_reusable = self._url.path, False
         if self._proxy and self._url.scheme == "http":
@@ -58,6 +59,7 @@ class KeepAliveConnection:
                 self.close()
 
     def _connect(self) -> HTTPConnection:
+        """Return a new connection to the URL's host, or to its proxy."""
         place = (self._proxy or self._url).netloc.rpartition("@")[2]
         if self._url.scheme == "http":
             return HTTPConnection(place, timeout=_TIMEOUT_SECONDS)

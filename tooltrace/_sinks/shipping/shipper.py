@@ -202,6 +202,7 @@ class Shipper:
             self._send(b"", is_current=True)
 
     def _list_files(self) -> list[str]:
+        """Return the names of the files in the spool's journal, oldest segment first."""
         with suppress(OSError):  # There is no spool yet, or no disk for one.
             return sorted(os.listdir(self._journal))  # noqa: PTH208
         return []

@@ -1,10 +1,10 @@
 """Keeps the journal of a program whose store is a server, until its lines are shipped.
 
-    <spool>/<hash of the URL>/journal/<time>-<random>-<pid>.v1.jsonl   the segments
+    <spool>/<hash of the URL>/journal/<time>-<random>-<pid>.v2.jsonl   the segments
     <spool>/<hash of the URL>/journal/<random>.alive                   locked while a writer lives
 
 All segments of one process have the same random part. Lines that the disk does not take wait in
-memory, so only a line that neither has room for is lost.
+memory, so a line is lost only if both are full.
 """
 
 import os
@@ -77,6 +77,7 @@ class Spool(Journal):
         super().__init__(folder, lambda count: None)
 
     def _reset(self) -> None:
+        """Start as a new writer with nothing in memory, as a new spool or a forked child must."""
         super()._reset()
         self.writer = os.urandom(6).hex()
         self.sender = f"0-{self.writer}-{os.getpid()}"

@@ -214,11 +214,13 @@ class ExportQueue:
         return reply
 
     def _should_retry(self) -> bool:
+        """Say whether to keep retrying a batch. A closed or long replaced queue gives up."""
         failing_seconds = perf_counter() - (self._failing_since or 0)
         is_abandoned = self.is_replaced and failing_seconds > _REPLACED_TIMEOUT_SECONDS
         return not (self._closed or is_abandoned)
 
     def _drop(self, count: int, cause: str) -> None:
+        """Count `count` spans as lost, and warn once with the cause."""
         if count:
             self._losses.total += count
             self._count_dropped(count)

@@ -54,6 +54,7 @@ class Collector(NamedTuple):
     is_beside_host: bool = False
 
     def exporter(self) -> "Exporter":
+        """Return a new exporter for this collector, over gRPC or HTTP."""
         return _GrpcExporter(self) if self._is_grpc() else _HttpExporter(self)
 
     def is_at(self, address: str) -> bool:
@@ -141,6 +142,7 @@ class _HttpExporter(Exporter):
     """Exports over HTTP, and sees each reply through the session that it gives the SDK."""
 
     def _open(self) -> SpanExporter:
+        """Return the SDK's HTTP exporter, with a session that intercepts its requests."""
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from requests import Response, Session
 
@@ -159,6 +161,7 @@ class _HttpExporter(Exporter):
         front.headers.clear()
 
         def intercept(method: str, url: str, **options: Any) -> Response:
+            """Make the real request, keep its result in `_reply`, and tell the SDK it worked."""
             headers = {**front.headers, **(options.get("headers") or {}), **self._extra_headers}
             # requests leaves out a header whose value is None.
             options["headers"] = headers | dict.fromkeys(withheld)
@@ -213,6 +216,7 @@ class _GrpcExporter(Exporter):
     """Exports over gRPC, and sees each reply by wrapping the `Export` of the SDK's stub."""
 
     def send(self, spans: Sequence[ReadableSpan], headers: dict[str, str]) -> ExportResult:
+        """Send the spans once, over a new channel if the last request met an outage."""
         if self._reply.is_temporary:
             # A channel that has failed waits up to two minutes before it connects again.
             with ignoring(Exception):
@@ -221,6 +225,7 @@ class _GrpcExporter(Exporter):
         return super().send(spans, headers)
 
     def _open(self) -> SpanExporter:
+        """Return the SDK's gRPC exporter, with a stub that intercepts its requests."""
         import grpc
         from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 
@@ -240,6 +245,7 @@ class _GrpcExporter(Exporter):
         export = stub.Export
 
         def intercept(*, metadata: Any, **call: Any) -> None:
+            """Make the real request, and keep its result in `_reply` without raising."""
             try:
                 body = export(metadata=(*(metadata or ()), *self._extra_headers.items()), **call)
                 self._reply = ExportResult(rejected=body.partial_success.rejected_spans)

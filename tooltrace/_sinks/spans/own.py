@@ -145,6 +145,7 @@ class OwnSpan(CallSpan, Span):
         return self
 
     def on_end(self, record: CallRecord) -> None:
+        """Queue a sampled call's record, from which the export thread makes the span."""
         if self.is_sampled and not self._has_ended:
             self._record, self._has_ended = record, True
             self._spans.queue.put(self._to_readable_span)

@@ -26,10 +26,11 @@ class TurnSpans:
         """Write the turn as a span, with any definitions that have not been sent lately."""
 
         def write(entries: list[CatalogueEntry]) -> bool:
-            *named, turn = entries
+            """Write one span that holds the turn, which comes last, and the entries before it."""
+            *definitions, turn = entries
             attributes = {span_format.TURN_KEY: encode_line(turn).decode().rstrip()}
-            if named:
-                entries_to_send = list(map(self._apply_content_setting, named))
+            if definitions:
+                entries_to_send = list(map(self._apply_content_setting, definitions))
                 attributes[span_format.DEFINITIONS_KEY] = msgspec.json.encode(
                     entries_to_send
                 ).decode()

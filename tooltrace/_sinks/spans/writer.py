@@ -68,6 +68,7 @@ class SpanWriter:
             )
 
     def status(self, record: CallRecord) -> Status:
+        """Return the span's status: an error for a failed call, and otherwise unset."""
         if record.outcome not in FAILURES:
             return _UNSET
         return Status(StatusCode.ERROR, record.error_message if self.with_messages else None)

@@ -19,7 +19,8 @@ from tooltrace.integrations._scopes import scoped_value
 from tooltrace.integrations.mcp._sides import agent_servers
 
 _hooks = Hooks("claude-agent-sdk", used_by="claude_agent_sdk:ClaudeAgentOptions.__init__")
-# The tasks that answer Claude Code, and so the handlers, inherit it from the task that reads.
+# The task that reads messages sets this. The tasks that it starts to run the tools' handlers
+# inherit it.
 _session: ContextVar[ClaudeSession | None] = ContextVar("tooltrace_claude_session", default=None)
 
 
@@ -53,6 +54,7 @@ def _watch_transport(query: Any) -> ClaudeSession:
 
 @_hooks.around("claude_agent_sdk._internal.query:Query._read_messages")
 async def _around_reading(proceed: Proceed, self: Any) -> Any:
+    """Record the calls in a connection's messages, and end those still open when it closes."""
     if not _hooks.is_instrumented or (session := _watch_transport(self)) is None:
         return await proceed()
     try:
@@ -82,6 +84,7 @@ def _wrap_handler(tool: Any, definitions: dict[str, FoundTool]) -> Any:
 
 @_hooks.around("claude_agent_sdk:create_sdk_mcp_server")
 def _around_server(proceed: Proceed, tools: Any) -> Any:
+    """Wrap the handler of each tool of a new MCP server that runs in this process."""
     if not _hooks.is_instrumented or not isinstance(tools, list | tuple):
         return proceed()
     definitions: dict[str, FoundTool] = {}

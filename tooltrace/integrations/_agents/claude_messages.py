@@ -119,6 +119,7 @@ class ClaudeSession:
         return definitions
 
     def _record_turn(self, message: Any) -> None:
+        """Record the offered tools once for each reply, whose blocks come as several messages."""
         reply = message["message"]
         if reply.get("id") is None or reply["id"] != self._reply_id:
             self._reply_id = reply.get("id")
@@ -132,6 +133,7 @@ class ClaudeSession:
     def _new_call(
         self, name: str, arguments: object, turn: object, context: CallContext
     ) -> _ClaudeCall:
+        """Return a call that has not started, with its tool if that runs in this process."""
         server, tool = found.groups() if (found := _MCP_NAME.fullmatch(name)) else (None, "")
         context = CallContext(run_id=self._run_id, mcp_server=server).with_defaults(context)
         call = _ClaudeCall("claude_agent_sdk", name, arguments, context, turn)
@@ -165,6 +167,7 @@ class ClaudeSession:
 
     @guarded
     def _end(self, call_id: str, ending: Ending) -> None:
+        """End an open call, as denied if it failed after the program had refused permission."""
         if (call := self._open.pop(call_id, None)) is None:
             return
         pending_requests.pop(call, None)
@@ -180,4 +183,5 @@ def _tools_of(server: object) -> dict[str, Any]:
 
 
 def _ending_in(block: Any) -> Ending:
+    """Return how a call ended, from its `tool_result` block."""
     return Ending(block.get("content") or "", is_error=bool(block.get("is_error")))

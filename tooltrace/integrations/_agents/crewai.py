@@ -154,6 +154,7 @@ def _around_action(proceed: Proceed, agent_action: Any, tools: Any, agent: Any) 
     "crewai.tools.structured_tool:CrewStructuredTool.invoke",
 )
 def _around_tool(proceed: Proceed, self: Any) -> Any:
+    """Record one run of the tool as an attempt of the current call."""
     if (call := _call.get()) is None:
         return proceed()
     call.start_for_tool(self)
@@ -166,6 +167,7 @@ def _around_tool(proceed: Proceed, self: Any) -> Any:
 
 @_hooks.around("crewai.agents.cache.cache_handler:CacheHandler.read")
 def _around_cache(proceed: Proceed) -> Any:
+    """Note on the current call that CrewAI's cache had its answer."""
     found = proceed()
     if found is not None and (call := _call.get()) is not None:
         call.was_cached = True
@@ -176,6 +178,7 @@ def _around_cache(proceed: Proceed) -> Any:
 def _around_request(
     proceed: Proceed, llm: Any, tools: Any, from_agent: Any, executor_context: Any
 ) -> Any:
+    """Record the tools that a request to the model offers."""
     if _hooks.is_instrumented:
         _record_turn(llm, tools, from_agent, executor_context)
     return proceed()

@@ -33,6 +33,8 @@ _hooks = Hooks("google-adk", used_by="google.adk.runners:Runner.run_async")
 
 
 class _AdkCall(RequestedCall):
+    """The call for one function call that ADK has prepared to run."""
+
     def __init__(self, invocation: Any, prepared: Any, agent: Any) -> None:
         self._prepared, self._context = prepared, prepared.tool_context
         reply = next(reversed(invocation.session.events), None)
@@ -92,6 +94,7 @@ def _model_of(agent: Any) -> str | None:
 
 
 def _found_tool(tool: Any) -> FoundTool:
+    """Return an ADK tool's function, description and schema."""
     schema = None
     with ignoring(Exception):  # A tool need not declare itself.
         declared = tool._get_declaration()
@@ -115,6 +118,7 @@ async def _around_call(
     agent: Any,
     tool_runner: Callable[[], Awaitable[Any]],
 ) -> Any:
+    """Create the call for a model's request, and record each run of its tool as an attempt."""
     call = (
         guarded(_AdkCall)(invocation_context, prepared_call, agent)
         if _hooks.is_instrumented
@@ -128,6 +132,7 @@ async def _around_call(
 
 @_hooks.around("google.adk.telemetry._instrumentation:record_tool_execution")
 def _around_span(proceed: Proceed) -> Any:
+    """Start and end the current call inside ADK's span for it."""
     call = _call.get()
     return proceed() if call is None else _inside_span(proceed(), call)
 
@@ -147,6 +152,7 @@ async def _inside_span(span: Any, call: _AdkCall) -> AsyncIterator[Any]:
 
 @guarded
 def _record_turn(request: Any, invocation: Any) -> None:
+    """Record the tools that a request to the model offers."""
     given, deferred = read_definitions(request.config.tools or ())
     context = CallContext(
         conversation_id=invocation.session.id,

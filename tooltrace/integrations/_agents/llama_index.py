@@ -52,6 +52,7 @@ async def _new_call(agent: Any, ctx: Any, event: Any) -> RequestedCall:
 
 @guarded
 def _found_tool(tool: Any) -> FoundTool:
+    """Return a LlamaIndex tool's function, description and schema."""
     function, about = function_of(tool, "_real_fn", "acall"), tool.metadata
     return FoundTool(function, about.description, schema_of(about.fn_schema))
 
@@ -78,6 +79,7 @@ def _finish(request: RequestedCall, output: Any) -> None:
 
 @_hooks.around(*(f"{agent}.call_tool" for agent in _AGENTS))
 async def _around_step(proceed: Proceed, self: Any, ctx: Any, ev: Any) -> Any:
+    """Record the call that one step carries out, whether or not it reaches a tool."""
     request = None
     try:
         request = await _new_call(self, ctx, ev) if _hooks.is_instrumented else None
@@ -97,6 +99,7 @@ async def _around_step(proceed: Proceed, self: Any, ctx: Any, ev: Any) -> Any:
 
 @_hooks.around(*(f"{agent}._call_tool" for agent in _AGENTS))
 async def _around_tool(proceed: Proceed, tool: Any) -> Any:
+    """Start the step's call now that its tool is known, and record the tool's run."""
     if (request := _request.get()) is None:
         return await proceed()
     request.ensure_started(_found_tool(tool))
@@ -116,6 +119,7 @@ async def _around_request(proceed: Proceed, self: Any, tools: Any, memory: Any) 
 
 @guarded
 def _record_turn(agent: Any, tools: Any, memory: object) -> None:
+    """Record the tools that a request to the model offers."""
     about = [tool.metadata for tool in tools]
     given = [ToolDefinition(a.name, a.description, schema_of(a.fn_schema)) for a in about]
     record_offer(given, _context_of(agent, memory), layer="llama_index")

@@ -32,6 +32,8 @@ _run_ids: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
 class _StrandsCall(RequestedCall):
+    """The call for one `toolUse` block of a model's reply."""
+
     # Strands would end its span before it decides on a retry. This ends it when the call ends.
     end_span: Callable[[], object] | None = None
 
@@ -67,6 +69,7 @@ class _StrandsCall(RequestedCall):
             self.end_with_answer(ending)
 
     def _ending_in(self, event: Any) -> Ending | None:
+        """Return the ending that a result or an interrupt shows, or None for any other event."""
         kind = type(event).__name__
         if kind == "ToolInterruptEvent":
             return Ending(verdict=AWAITING_INPUT)
@@ -122,6 +125,7 @@ _call: ContextVar[_StrandsCall | None] = ContextVar("tooltrace_strands_call", de
 def _around_call(
     proceed: Proceed, agent: Any, tool_use: Any, invocation_state: Any, invocation_context: Any
 ) -> Any:
+    """Create the call for a model's request, and end it with the executor's final answer."""
     if not _hooks.is_instrumented:
         return proceed()
     call = guarded(_StrandsCall)(agent, tool_use, invocation_state, invocation_context)
@@ -134,6 +138,7 @@ def _around_call(
 
 @_hooks.around(f"{_EXECUTOR}:_run_tool")
 def _around_tool(proceed: Proceed, ctx: Any, tool_context: object) -> Any:
+    """Record one run of the tool as an attempt. A background run is a call of its own."""
     call, close = _call.get(), None
     if tool_context is not None and _hooks.is_instrumented:  # It runs in the background.
         call = guarded(_StrandsCall)(
@@ -163,6 +168,7 @@ def _around_span_end(proceed: Proceed, span: Any) -> None:
 
 @_hooks.around("strands.hooks.registry:HookRegistry.invoke_callbacks_async")
 async def _around_hooks(proceed: Proceed, event: Any) -> Any:
+    """Record the calls that the program's hooks have stopped before the executor."""
     answer = await proceed()
     if _hooks.is_instrumented and type(event).__name__ == "BeforeToolsEvent":
         _record_stopped_calls(event, answer)

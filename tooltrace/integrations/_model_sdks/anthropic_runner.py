@@ -21,6 +21,7 @@ _call: ContextVar[CallHandle | None] = ContextVar("tooltrace_anthropic_call", de
 
 @guarded
 def _begin(tool: Any, tool_use: Any) -> CallHandle | None:
+    """Begin the call for a `tool_use` block, or return None if not instrumented."""
     if not _hooks.is_instrumented:
         return None
     description, schema = getattr(tool, "description", None), getattr(tool, "input_schema", None)

@@ -36,7 +36,11 @@ framework_records_hosted_calls: ContextVar[bool] = ContextVar("tooltrace_hosted"
 
 
 class Exchange:
-    """One request and its response. Making it records the turn and the calls that it answers."""
+    """One request to a model and its response.
+
+    Constructing it records the offered tools, and the earlier calls whose results the request
+    brings.
+    """
 
     def __init__(self, provider: Provider, request: Fields, model: object) -> None:
         self._provider, self._request = provider, request

@@ -76,6 +76,7 @@ async def _around_async_stream(proceed: Proceed, path: str, request_dict: Any) -
 
 @guarded
 def _begin(function: Any, arguments: Any) -> CallHandle | None:
+    """Begin the call of a function that the SDK runs, or return None if not instrumented."""
     if not _hooks.is_instrumented:
         return None
     tool = describe(_FRAMEWORK, getattr(function, "__name__", ""), None, None, function)
@@ -102,6 +103,7 @@ def _record_error(call: CallHandle, error: Exception, function: Any, arguments: 
 
 @_hooks.around(f"{_FUNCTIONS}:invoke_function_from_dict_args")
 def _around_function(proceed: Proceed, args: Any, function_to_invoke: Any) -> Any:
+    """Record the call of a function that the SDK runs for the model."""
     with _begin(function_to_invoke, args) or CallHandle() as call:
         try:
             result = proceed()
@@ -114,6 +116,7 @@ def _around_function(proceed: Proceed, args: Any, function_to_invoke: Any) -> An
 
 @_hooks.around(f"{_FUNCTIONS}:invoke_function_from_dict_args_async")
 async def _around_async_function(proceed: Proceed, args: Any, function_to_invoke: Any) -> Any:
+    """Record the call of an async function that the SDK runs for the model."""
     with _begin(function_to_invoke, args) or CallHandle() as call:
         try:
             result = await proceed()
@@ -136,6 +139,7 @@ def _record_unknown_name(response: Any, error: KeyError) -> None:
 
 @_hooks.around(f"{_FUNCTIONS}:get_function_response_parts")
 def _around_turn(proceed: Proceed, response: Any) -> Any:
+    """Record an invented name, if the SDK fails on one while it runs a reply's calls."""
     try:
         return proceed()
     except KeyError as error:
@@ -145,6 +149,7 @@ def _around_turn(proceed: Proceed, response: Any) -> Any:
 
 @_hooks.around(f"{_FUNCTIONS}:get_function_response_parts_async")
 async def _around_async_turn(proceed: Proceed, response: Any) -> Any:
+    """Do as `_around_turn` does, for the async client."""
     try:
         return await proceed()
     except KeyError as error:

@@ -55,7 +55,8 @@ class ToolEvidence:
     def __init__(self) -> None:
         # Names for which a call got a result, so that they are tools and not structured output.
         self.answered_names: RecentCache[bool] = RecentCache(MAX_WAITING)
-        # Names for which this process answered another's call, so the reverse may happen too.
+        # Names whose calls this process has answered for another. Another process may then answer
+        # this one's too.
         self.shared_names: RecentCache[bool] = RecentCache(MAX_WAITING)
         # Refused calls that may be structured output. They are recorded once the name is answered.
         self.possible_outputs: RecentCache[list[tuple[PendingCall, ToolCallResult]]] = RecentCache(

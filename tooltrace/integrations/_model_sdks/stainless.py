@@ -30,6 +30,7 @@ def add_client_hooks(hooks: Hooks, package: str, paths: Mapping[str, Provider]) 
 
     @guarded
     def exchange_for(options: Any) -> Exchange | None:
+        """Begin a model request's exchange, or find that of a background response."""
         if not hooks.is_instrumented:
             return None
         path = options.url.partition("?")[0]

@@ -47,6 +47,7 @@ def _note_graph(nodes: Mapping[str, Any], manager: Any, config: Any) -> None:
 
 @_hooks.around(f"{_TOOL_NODE}:ToolNode._validate_tool_call")
 def _around_name_check(proceed: Proceed, call: ToolCall) -> Any:
+    """Record a call at once if `ToolNode` refuses its name."""
     if (refusal := proceed()) is not None:
         _record_invented(call, refusal)
     return refusal

@@ -56,6 +56,7 @@ class ToolTraceHandler(BaseCallbackHandler):
         metadata: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
+        """Track a chain or graph node, with the model's calls that its input leaves unanswered."""
         if not self._is_new(run_id):
             return
         _graphs.attach_if_loaded()
@@ -77,6 +78,7 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     @guarded
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        """End the calls that wait in this chain, and record those it answered without a tool."""
         if (run := open_runs.pop(run_id.int, None)) is not None:
             _retries.on_node_output(run, outputs)
             if run.unanswered:
@@ -84,6 +86,7 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     @guarded
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        """Pass on the failed chain's waiting calls, and record those that a call limit stopped."""
         if (run := open_runs.pop(run_id.int, None)) is not None:
             _retries.on_chain_end(run, failed=True)
             _unreached.record_blocked(run, error)
@@ -99,6 +102,7 @@ class ToolTraceHandler(BaseCallbackHandler):
         metadata: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
+        """Track a request to a chat model, and keep the tools that it offers."""
         if self._is_new(run_id):
             run = ModelRun(run_id, parent_run_id, metadata)
             request = kwargs.get("invocation_params") or {}
@@ -108,6 +112,7 @@ class ToolTraceHandler(BaseCallbackHandler):
 
     @guarded
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        """Record the turn, note which model asked for each call, and record malformed calls."""
         if (run := open_runs.pop(run_id.int, None)) is None:
             return
         _retries.on_model_reply(run)
@@ -139,6 +144,7 @@ class ToolTraceHandler(BaseCallbackHandler):
         inputs: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
+        """Start the tool's call, or resume the call that this run retries."""
         try:
             if self._is_new(run_id):
                 run = ToolRun(run_id, parent_run_id, metadata)

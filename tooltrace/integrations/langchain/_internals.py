@@ -26,19 +26,20 @@ class Invocation:
 
     raw_result: object = NO_RESULT
     handled_error: BaseException | None = None
-    # Set by the handler that takes the run. Called on the way out, with any exception.
+    # The handler that tracks the run sets this. It is called on exit, with any exception.
     on_exit: Callable[[BaseException | None], None] | None = None
 
     def __init__(self, tool: base.BaseTool, config: Any, call_id: str | None) -> None:
         self.tool = tool
         self.config = config
-        # Callbacks are told it only from langchain-core 1.1.2.
+        # Callbacks get the call's id only since langchain-core 1.1.2.
         self.call_id = call_id
 
     def __enter__(self) -> None:
         self._token = invocation.set(self)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """Restore the context, and call `on_exit` even if the host interrupts that."""
         on_exit, self.on_exit = self.on_exit, None
         self.raw_result, self.handled_error = NO_RESULT, None
         try:

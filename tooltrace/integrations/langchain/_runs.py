@@ -43,10 +43,12 @@ class TrackedRun:
     root_id: UUID | None = None
     is_tool = False
     name = ""
-    # It was started by `with_retry`, after a failure.
+    # `with_retry` started this run after a failure.
     is_retry = False
-    # An agent sent it its calls directly, so only middleware can answer in the tool's place.
+    # An agent sent its calls straight to this node, so only middleware can answer in the tool's
+    # place.
     is_agent_tool_node = False
+    # How many of the model's calls were unanswered when the run began.
     requests_at_start = 0
     # The tools that a model was offered, or that a graph has.
     offered_names: set[str] | None = None

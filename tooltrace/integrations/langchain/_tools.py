@@ -150,7 +150,7 @@ class ToolRun(TrackedRun):
         if failed_while_parsing(error):
             return judge_bad_arguments(error)
         if isinstance(error, ToolException) and judge_exception(error).outcome is Outcome.ERROR:
-            # It is how a tool sets the error flag, so its text may show a more exact outcome.
+            # A tool raises this to set the error flag, so its text may show a more exact outcome.
             worded = judge_flagged(error.args[0] if error.args else "")
             if worded.outcome is not Outcome.ERROR:
                 return worded

@@ -84,12 +84,14 @@ def _was_recorded_elsewhere(run: TrackedRun, request: ToolCall, answer: ToolMess
 def _record_stopped(
     run: TrackedRun, request: Mapping[str, Any], verdict: Verdict, seconds: float | None = 0.0
 ) -> None:
+    """Record a request that was stopped before its tool, with `verdict`."""
     _start_call(run, request, seconds).end(Ending(verdict=verdict))
 
 
 def _start_call(
     run: TrackedRun, request: Mapping[str, Any], seconds_ago: float | None
 ) -> CallHandle:
+    """Start the call for a model's request that no tool will run."""
     name = request.get("name") or ""
     origin = run.origin(name, request.get("id"), seconds_ago)
     # No tool is at hand, and `@tool` may have given this name to any function that is `traced`.

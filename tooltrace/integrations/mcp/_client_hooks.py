@@ -19,7 +19,7 @@ _hooks = Hooks("mcp", used_by=f"{_SESSION}.__init__")
 
 @_hooks.around(f"{_SESSION}.call_tool")
 async def _around_sending(proceed: Proceed, self: object, name: str, arguments: object) -> Any:
-    """Record a call here, where every client's passes, FastMCP's included.
+    """Record a call in `call_tool`, which every client's calls pass, FastMCP's included.
 
     A client middleware could do the same, but would turn the SDK's response cache off.
     """

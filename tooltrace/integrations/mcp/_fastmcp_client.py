@@ -15,6 +15,7 @@ _hooks = Hooks("fastmcp", used_by="fastmcp.client.client:Client.__aenter__")
 
 @_hooks.around("fastmcp.client.client:Client.call_tool_mcp")
 async def _around_sending(proceed: Proceed, name: str, arguments: object) -> Any:
+    """Record a call that raises before the MCP SDK has been asked to send it."""
     if not _hooks.is_instrumented:
         return await proceed()
     sent: set[str] = set()

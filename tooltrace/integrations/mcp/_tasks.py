@@ -87,6 +87,7 @@ async def observe_request(
 def _observe_reply(
     tasks: TaskTracker, session: object, method: object, params: object, key: str, value: object
 ) -> None:
+    """Show a reply to `tasks`. `key` says whether `value` is its "result" or its "error"."""
     tasks.on_reply(
         _connection_of(session), str(method), to_wire_format(params), {key: to_wire_format(value)}
     )
@@ -96,6 +97,7 @@ def _observe_reply(
 def observe_notification(
     tasks: TaskTracker, session: object, method: object, params: object
 ) -> None:
+    """Show a notification to `tasks` if it is about a task."""
     if str(method).startswith(TASK_METHODS):
         tasks.on_notification(_connection_of(session), to_wire_format(params))
 

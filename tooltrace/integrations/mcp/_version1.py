@@ -61,6 +61,7 @@ class _CallHandler:
             self._owner = owner if hasattr(owner, "_tool_manager") else server
 
     async def __call__(self, request: Any) -> Any:
+        """Run the server's handler as the call, and hand the call over if it becomes a task."""
         if not hooks.is_instrumented:
             return await self._handle(request)
         name, context = request.params.name, _context_of(self._server)
@@ -127,6 +128,7 @@ async def _around_request(proceed: Proceed, self: Any, req: object) -> Any:
 
 @hooks.around(f"{_SERVER}._make_error_result")
 def _around_failure(proceed: Proceed, error_message: str) -> Any:
+    """Keep the exception that the SDK is about to turn into an error result."""
     if (served := _served_call.get()) is not None:
         served.error = sys.exception()
         served.is_about_input = str(error_message).startswith(_BAD_INPUT)
@@ -147,5 +149,6 @@ async def _around_tool(proceed: Proceed, self: Any, name: str, arguments: object
 
 
 def _interpret_direct(served: _ServedCall, ending: Ending) -> Ending | None:
+    """Work out how a call ended that was made directly, with no request."""
     # A tool with an output schema gives its content and its structured result.
     return Ending(ending.result[0]) if type(ending.result) is tuple else served.interpret(ending)
