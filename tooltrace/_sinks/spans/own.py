@@ -98,11 +98,11 @@ class OwnSpans:
 def _forward_write(method: str) -> Callable[..., None]:
     """Return a method of `OwnSpan` that passes a tool's write on to `sdk_span`, until the end."""
 
-    def write(self: "OwnSpan", *args: Any, **kwargs: Any) -> None:
+    def forward(self: "OwnSpan", *args: Any, **kwargs: Any) -> None:
         if self.is_recording():
             getattr(self.sdk_span, method)(*args, **kwargs)
 
-    return write
+    return forward
 
 
 class OwnSpan(CallSpan, Span):
