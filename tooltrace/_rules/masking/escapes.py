@@ -28,7 +28,7 @@ def find_ignoring_escapes(text: str, find: Find) -> Iterator[TextRange]:
 
 
 def blank_colour_codes(text: str) -> str:
-    """Return `text` with spaces for its colour codes, which may be all that parts two words."""
+    """Return `text` with spaces for its colour codes, since a code alone may separate words."""
     return COLOUR_CODE().sub(lambda code: " " * len(code[0]), text)
 
 
