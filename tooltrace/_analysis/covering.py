@@ -123,11 +123,11 @@ def merge_by_cause(found: list[Finding]) -> list[Finding]:
                 continue
             if share_explained(cause, symptom) >= EXPLAINED_SHARE:
                 del kept[symptom_at]
-                kept[cause_at] = _absorb(cause, symptom)
+                kept[cause_at] = _merge_symptom(cause, symptom)
     return list(kept.values())
 
 
-def _absorb(cause: Finding, symptom: Finding) -> Finding:
+def _merge_symptom(cause: Finding, symptom: Finding) -> Finding:
     """Return the cause with the symptom in its `covers`, and the higher of their severities."""
     return msgspec.structs.replace(
         cause,
@@ -145,7 +145,7 @@ def add_segments(split: segments.SegmentSplit, by_tool: dict[ToolKey, list[Findi
             for symptom in list(by_tool[key]):
                 if explains(segment, symptom, remaining) and not _would_hide(segment, symptom):
                     by_tool[key].remove(symptom)
-                    segment = _absorb(segment, symptom)
+                    segment = _merge_symptom(segment, symptom)
             by_tool[key].append(segment)
 
 

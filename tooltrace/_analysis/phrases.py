@@ -78,7 +78,7 @@ def distinctive_phrase(call: CallText, others: Sequence[CallText]) -> str | None
     index = _WordIndex([call, *others])
     best: dict[int, tuple[tuple[int, ...], str]] = {}
     for phrase, words, holders in index.phrases():
-        if holders & ~index.same_verdict or (others and holders == index.everyone):
+        if holders & ~index.same_verdict or (others and holders == index.all_calls):
             continue
         own = [w for w in words if index.is_confined(index.with_word[w.text], holders)]
         is_long_enough = sum(map(str.isalnum, phrase)) >= _SAFE_PHRASE_CHARS
@@ -102,7 +102,7 @@ class _WordIndex:
     def __init__(self, calls: Sequence[CallText]) -> None:
         self._call = calls[0]
         self._texts = [normalize_phrase(call.text) for call in calls]
-        self.everyone = 2 ** len(calls) - 1
+        self.all_calls = 2 ** len(calls) - 1
         self.same_verdict = sum(call.has_same_verdict << n for n, call in enumerate(calls))
         self.with_word: dict[str, int] = defaultdict(int)
         self._with_pair: dict[tuple[str, str], int] = defaultdict(int)

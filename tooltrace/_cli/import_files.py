@@ -55,7 +55,7 @@ def command(paths: Sequence[str], store: str | None, service: str | None, follow
         files = plural(imported.passed_over_files + len(imported.bad_files), "file")
         raise InputError(f"none of the {files} in {', '.join(folders)} could be imported")
     is_lost = imported.lone_results or any(not each.is_unfinished for each in imported.damage)
-    if is_lost and not (imported.calls or imported.unwanted or imported.unchanged_files):
+    if is_lost and not (imported.calls or imported.excluded or imported.unchanged_files):
         raise InputError("no call could be read together with its result")
     lines = [_summary(imported)]
     if imported.first and imported.last:
@@ -144,8 +144,8 @@ def _summary_details(imported: ImportSummary) -> Iterator[str]:
         yield f"Skipped {plural(imported.unchanged_files, 'unchanged file')}."
     if imported.ignored_spans:
         yield f"Ignored {plural(imported.ignored_spans, 'span')} not about a tool."
-    if imported.unwanted:
-        yield f"Left out {plural(imported.unwanted, 'call')} that tooltrace.toml excludes."
+    if imported.excluded:
+        yield f"Left out {plural(imported.excluded, 'call')} that tooltrace.toml excludes."
     if imported.erased:
         yield f"Left out {plural(imported.erased, 'call')} that `forget` erased."
     if imported.unanswered:

@@ -28,10 +28,10 @@ def copy_with_made_up_times(
     entries: list[object] = []
     for segment in journal_format.list_segments(source):
         for entry in map(lines.parse, segment.read_bytes().splitlines()):
-            if isinstance(entry, lines.Ended | TurnRecord):
+            if isinstance(entry, lines.EndLine | TurnRecord):
                 shift = shifts[max(bisect_right(starts, entry.started_at) - 1, 0)]
                 entry = replace(entry, started_at=entry.started_at + shift)
-                if isinstance(entry, lines.Ended):
+                if isinstance(entry, lines.EndLine):
                     events = tuple(replace(e, at=e.at + shift) for e in entry.events)
                     entry = replace(entry, events=events)
                 entries.append(entry)

@@ -97,9 +97,9 @@ class FileReader:
         elif self._unknown_lines:
             raise NotUnderstoodError(f"{self._name} is {_UNKNOWN_FORMAT}")
 
-    def unpaired(self) -> UnpairedParts | None:
+    def unpaired_parts(self) -> UnpairedParts | None:
         """Return a transcript's calls and results that lack their other half, after `calls`."""
-        left = self._transcript and self._transcript.unpaired()
+        left = self._transcript and self._transcript.unpaired_parts()
         return left if left and (left.calls or left.results) else None
 
     def damage(self) -> Damage | None:

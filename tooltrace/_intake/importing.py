@@ -23,7 +23,7 @@ from tooltrace._rules.transcribed import TranscriptRecord, is_random_call_id
 from tooltrace._store.local import schema
 from tooltrace._store.local.linking import GROUP_SIZE, store_calls
 from tooltrace._store.local.store import LocalSession, LocalStore
-from tooltrace._store.local.transcript_calls import store_transcribed
+from tooltrace._store.local.transcript_calls import store_transcript_calls
 
 
 @dataclass
@@ -139,10 +139,10 @@ def _store_transcripts(
 ) -> None:
     """Store the staged calls of transcripts and message lists, and all catalogue entries."""
     runs = calls_of_runs(_shortest_first(staged.lists))
-    calls = chain(_read_back(staged.transcribed, TranscriptRecord), runs)
+    calls = chain(_read_back(staged.transcript_calls, TranscriptRecord), runs)
     catalogue = _read_back(staged.catalogue, CatalogueEntry)
     with _add_count_to_errors(imported):
-        changes = store_transcribed(session, calls, catalogue, sets_service=sets_service)
+        changes = store_transcript_calls(session, calls, catalogue, sets_service=sets_service)
     imported.new += changes.new
     imported.corrected = changes.corrected
     imported.erased += session.blocked_calls

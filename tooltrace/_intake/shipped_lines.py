@@ -28,7 +28,7 @@ from tooltrace._model.record import FIELDS, MAX_ATTRIBUTES, MAX_EVENTS, CallReco
 from tooltrace._rules.masking.arguments import MAX_ARGUMENT_CHARS
 from tooltrace._rules.remasking import remask, with_rules
 from tooltrace._store.local import lines
-from tooltrace._store.local.lines import Ended
+from tooltrace._store.local.lines import EndLine
 from tooltrace._store.local.loader import MAX_LINE_BYTES
 
 # A longer line is masked and cut anew, which also bounds the text in its attributes and events.
@@ -131,13 +131,13 @@ class ShipmentChecker:
         if len(line) >= MAX_LINE_BYTES:
             raise ValueError(f"a line is over {MAX_LINE_BYTES // 2**20} MiB")
         entry = lines.parse(line)
-        if isinstance(entry, Ended | StartLine):
+        if isinstance(entry, EndLine | StartLine):
             if not (entry.id and entry.tool):
                 raise ValueError("a call's id or tool is empty")
             if not self._sanitizer.tool(entry.tool).rules.record:
                 return b""
             call = self._apply_settings(_shift_times(entry, shift), len(line))
-            if isinstance(entry, Ended):
+            if isinstance(entry, EndLine):
                 return encode_end(call)
             starts.setdefault(entry.id, _shift_times(entry, shift))
             return encode_line(ShippedLine(call.id, sender, StartLine(**asdict(call))))

@@ -40,7 +40,7 @@ class StagingFiles(NamedTuple):
     records: IO[bytes]
     # Calls that are still to be compared with others.
     spans: IO[bytes]
-    transcribed: IO[bytes]
+    transcript_calls: IO[bytes]
     # Message lists that are still to be told apart from others.
     lists: IO[bytes]
     # Turns, toolsets and definitions.
@@ -56,7 +56,7 @@ class FileSummary:
     last: datetime | None = None
     ignored_spans: int = 0
     # Calls of tools that have `record = false`.
-    unwanted: int = 0
+    excluded: int = 0
     damage: list[Damage] = field(default_factory=list)
     unpaired: UnpairedParts | None = None
     # Ids that the file may share with others. Files that share one must be read together.
@@ -68,7 +68,7 @@ class FileSummary:
     def add(self, part: "FileSummary") -> None:
         self.calls += part.calls
         self.ignored_spans += part.ignored_spans
-        self.unwanted += part.unwanted
+        self.excluded += part.excluded
         self.damage += part.damage
         self.is_understood |= part.is_understood
         self.first = min(filter(None, (self.first, part.first)), default=None)
@@ -198,7 +198,7 @@ def _stage_from_reader(
     summary = stage_items(reader.calls(), sanitizer, service, staged)
     summary.ignored_spans, summary.is_understood = reader.ignored_spans, reader.is_understood
     summary.damage = [damage] if (damage := reader.damage()) else []
-    if unpaired := reader.unpaired():
+    if unpaired := reader.unpaired_parts():
         ids = [call.request.id for call in unpaired.calls] + [r.answer.id for r in unpaired.results]
         summary.links.update(id for id in ids if id and is_random_call_id(id))
         summary.unpaired = unpaired
@@ -219,7 +219,7 @@ def stage_items(
 
     def count_and_filter(record: CallRecord) -> CallRecord | None:
         if not sanitizer.tool(record.tool).rules.record:
-            summary.unwanted += 1
+            summary.excluded += 1
             return None
         at = record.started_at
         summary.calls += 1
@@ -227,7 +227,7 @@ def stage_items(
         return record if service is None else msgspec.structs.replace(record, service=service)
 
     for call in calls:
-        target, line = staged.transcribed, cast(object, call)
+        target, line = staged.transcript_calls, cast(object, call)
         if isinstance(call, CatalogueEntry):
             if service is not None and isinstance(call, TurnRecord):
                 line = msgspec.structs.replace(call, service=service)

@@ -112,7 +112,7 @@ def similarity(
 def _versions(session: Session, offers: Offers) -> list[Version]:
     """Return a tool's latest versions, oldest first, each with its diff from the one before."""
     by_version: dict[str, list[DefinitionUse]] = {}
-    for use in sorted(offers.defined, key=lambda use: (use.first_at, use.definition)):
+    for use in sorted(offers.sized_uses, key=lambda use: (use.first_at, use.definition)):
         by_version.setdefault(use.schema_hash or use.definition, []).append(use)
     # One more is read than is shown, for the first diff.
     latest = list(by_version.values())[-_VERSIONS_SHOWN - 1 :]

@@ -177,7 +177,7 @@ def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[Det
         }
     )
 
-    def is_kept(follow_up: _FollowUp, detour: Detour) -> bool:
+    def is_real_detour(follow_up: _FollowUp, detour: Detour) -> bool:
         tool, pair = detour[:2], detour[:3]
         # A tool that never returns anything may be an action, unless it is known to read.
         if (
@@ -191,7 +191,7 @@ def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[Det
 
     return [
         DetourSearch(
-            sorted((d for s, d in own if is_kept(s, d)), key=lambda d: (d.started_at, d.id)),
+            sorted((d for s, d in own if is_real_detour(s, d)), key=lambda d: (d.started_at, d.id)),
             calls,
             None if cut.since == scope.since else cut.since,
         )

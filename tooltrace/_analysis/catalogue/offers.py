@@ -50,7 +50,7 @@ class Offers(NamedTuple):
         return [use for use in self.uses if not use.is_listing]
 
     @property
-    def defined(self) -> list[DefinitionUse]:
+    def sized_uses(self) -> list[DefinitionUse]:
         """The uses that give more than a name, the latest last.
 
         A client may reword what a server lists, so listings count only where no turn says.
@@ -62,7 +62,7 @@ class Offers(NamedTuple):
     @property
     def latest(self) -> DefinitionUse | None:
         """The use of the latest definition, if more than its name is known."""
-        return defined[-1] if (defined := self.defined) else None
+        return defined[-1] if (defined := self.sized_uses) else None
 
     @property
     def mcp_server(self) -> str | None:
@@ -155,7 +155,7 @@ def latest_texts(session: Session, offers: dict[ToolKey, Offers]) -> dict[ToolKe
     latest = {
         key: use.definition
         for key, own in offers.items()
-        for use in own.defined
+        for use in own.sized_uses
         if not use.is_volatile
     }
     texts = read_texts(session, set(latest.values()))

@@ -139,7 +139,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
     for (service, _), own in offers.items():
         spent[service] += own.total() or 0
 
-    def row(key: ToolKey) -> ToolUse:
+    def tool_row(key: ToolKey) -> ToolUse:
         own = offers.get(key, _NO_OFFERS)
         latest, offered, total = own.latest, own.turns(), own.total()
         return ToolUse(
@@ -155,15 +155,15 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
             token_share=ratio(total, spent[key[0]]),
             detours=ends[key].total() if search.calls[key] or key not in called else None,
             confused_with=min(ends[key], key=lambda end: (-ends[key][end], end), default=None),
-            versions=len({use.schema_hash or use.definition for use in own.defined}) or None,
+            versions=len({use.schema_hash or use.definition for use in own.sized_uses}) or None,
             is_volatile=any(use.is_volatile for use in own.uses),
             warnings=tuple(dict.fromkeys(p.code for p in problems[key])) if key in texts else None,
             output_tokens=called.get(key, _CallTotals()).output_tokens,
         )
 
-    rows = sorted(map(row, {*called, *offers}), key=_costliest_first)
+    rows = sorted(map(tool_row, {*called, *offers}), key=_costliest_first)
 
-    def total(members: list[ToolUse], server: str | None) -> CatalogueTotal:
+    def group_total(members: list[ToolUse], server: str | None) -> CatalogueTotal:
         service = members[0].service
         tokens = known_sum(member.total_definition_tokens for member in members)
         chars = known_sum(
@@ -190,9 +190,9 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
     calls = {key: own.calls for key, own in called.items()}
     return Catalogue(
         tools=chosen,
-        services=[total(members, None) for members in by_service.values()],
+        services=[group_total(members, None) for members in by_service.values()],
         mcp_servers=[
-            total(members, server)
+            group_total(members, server)
             for own in by_service.values()
             for server, members in _group_by(own, "mcp_server").items()
         ],

@@ -145,7 +145,11 @@ def _gradual_rise(
     if len(days) < MIN_DAYS or (span := max(days) - min(days)) < MIN_SPAN_DAYS:
         return None
     levels = list(days.values())
-    before, after, whole = _pooled(levels[:END_DAYS]), _pooled(levels[-END_DAYS:]), _pooled(levels)
+    before, after, whole = (
+        _pool_sums(levels[:END_DAYS]),
+        _pool_sums(levels[-END_DAYS:]),
+        _pool_sums(levels),
+    )
     if max(days) < DAYS - END_DAYS or not (_fails_more if is_rate else _is_slower)(after, before):
         return None
     fits = {pair: _explained_squares(days, *pair) for pair in combinations(days, 2)}
@@ -175,7 +179,7 @@ def _explained_squares(days: dict[int, Sums], start: int, end: int) -> float:
     return max(covariance, 0) ** 2 / sum((x - mean) ** 2 * sums.calls for x, sums in points)
 
 
-def _pooled(levels: list[Sums]) -> Sums:
+def _pool_sums(levels: list[Sums]) -> Sums:
     """Return the sums of several days together."""
     return Sums._make(map(sum, zip(*levels, strict=True)))
 
@@ -191,11 +195,11 @@ def _fails_more(after: Sums, before: Sums) -> bool:
 def _is_slower(after: Sums, before: Sums) -> bool:
     return (
         after.mean - before.mean >= log(LATENCY_FACTOR)
-        and _seconds(after) - _seconds(before) >= MIN_SLOWDOWN_SECONDS
+        and _geometric_mean(after) - _geometric_mean(before) >= MIN_SLOWDOWN_SECONDS
     )
 
 
-def _seconds(sums: Sums) -> float:
+def _geometric_mean(sums: Sums) -> float:
     """Return the geometric mean of some durations, from the sums of their logarithms."""
     return seconds_from_log(sums.mean)
 
@@ -240,7 +244,8 @@ def _latency_findings(
     last_days: DetectorContext, rises: dict[ToolKey, _GradualRise]
 ) -> Iterator[Finding]:
     wanted = {
-        key: {"slow_seconds": JUST_UNDER * _seconds(rise.after)} for key, rise in rises.items()
+        key: {"slow_seconds": JUST_UNDER * _geometric_mean(rise.after)}
+        for key, rise in rises.items()
     }
     ran = timed_success_sql(last_days.session)
     latest = last_days.latest_samples(wanted, f"{ran} AND duration_seconds >= slow_seconds")
@@ -252,15 +257,15 @@ def _latency_findings(
             service=key[0],
             tool=key[1],
             summary=f"It has slowed down over {days} days: a call typically took "
-            f"{duration(_seconds(before))} in the first {END_DAYS} days, and "
-            f"{duration(_seconds(after))} in the last {END_DAYS}.",
+            f"{duration(_geometric_mean(before))} in the first {END_DAYS} days, and "
+            f"{duration(_geometric_mean(after))} in the last {END_DAYS}.",
             evidence=LatencyDrift(
                 measure="latency",
                 days=days,
                 calls_before=before.calls,
                 calls_after=after.calls,
-                typical_seconds_before=_seconds(before),
-                typical_seconds_after=_seconds(after),
+                typical_seconds_before=_geometric_mean(before),
+                typical_seconds_after=_geometric_mean(after),
             ),
             advice="Look for what grows with time: a table that lacks an index, a queue, a cache "
             "that is never cleared, or its load.",

@@ -103,7 +103,7 @@ class Episode(NamedTuple):
     def end(self) -> datetime | None:
         return None if self.ending is None else self.ending.at
 
-    def ended_at(self, end: datetime, last: datetime) -> "Episode":
+    def with_end(self, end: datetime, last: datetime) -> "Episode":
         """Return the episode with an end among the tool's latest calls, which run until `last`."""
         onset = self.onset._replace(until=min(self.onset.until, end))
         since = max(self.start, end - (last - end))
@@ -114,7 +114,7 @@ class EpisodeFinder:
     """Reads the tools' timelines once, and finds each tool's latest or clearest episodes."""
 
     def __init__(self, context: DetectorContext) -> None:
-        self._survey = context
+        self._context = context
         rows = {key: row for key, row in context.tools.items() if row.calls >= 2 * MIN_FAILURES}
         own = {key: _grid_over([row]) for key, row in rows.items()}
         # Most tools are in use throughout, and are read together on one grid.
@@ -135,7 +135,7 @@ class EpisodeFinder:
 
     def error_episodes(self, kind: ErrorKind) -> dict[ToolKey, Episode]:
         """Return each tool's latest episode of this kind of error, or else its clearest."""
-        context = self._survey
+        context = self._context
         candidates = [key for key in self.grids if kind.total(context.tools[key]) >= MIN_FAILURES]
         found = self._clearest_episodes(
             {key: _error_test(context.tools[key]) for key in candidates}, kind.sums
@@ -149,7 +149,7 @@ class EpisodeFinder:
                 usual = max(episode.before.mean, 1 - context.tools[key].objective)
                 end = recovery_time(tail.since(episode.start), Rates(episode.during.mean, usual))
                 if end is not None and end > episode.start:
-                    episode = episode.ended_at(end, self.grids[key].until)
+                    episode = episode.with_end(end, self.grids[key].until)
             if episode is not None:
                 found[key] = episode
         retried = [
@@ -180,8 +180,8 @@ class EpisodeFinder:
                 limit = max(usual * SEVERE_FACTOR / 2, usual + SEVERE_SECONDS / 2)
                 if timed[-1].longest_seconds > limit:
                     limits[key] = {"slow_seconds": limit}
-        ran = timed_success_sql(self._survey.session)
-        rises = recent_rises(self._survey, limits, ran, "duration_seconds > slow_seconds")
+        ran = timed_success_sql(self._context.session)
+        rises = recent_rises(self._context, limits, ran, "duration_seconds > slow_seconds")
         for key, (tail, start, before, during) in rises.items():
             known, until = found.get(key), self.grids[key].until
             if known is None or known.end or start > known.onset.until:
@@ -197,7 +197,7 @@ class EpisodeFinder:
 
         def search(key: ToolKey, buckets: list[TimelineBucket]) -> StepChange | None:
             return StepSearch(
-                [*map(sums, buckets)], tests[key], self._survey.is_significant
+                [*map(sums, buckets)], tests[key], self._context.is_significant
             ).clearest_step()
 
         found = {key: step for key in tests if (step := search(key, self._coarse[key]))}
@@ -229,7 +229,7 @@ class EpisodeFinder:
                 edges[place - 1], edges[place + 1], self.grids[key].width / SUB_BUCKETS
             )
         found = {}
-        for key, parts in read_timelines(self._survey, around).items():
+        for key, parts in read_timelines(self._context, around).items():
             place = places[key]
             middle = sum(part.first_at < self._coarse[key][place].first_at for part in parts)
             found[key] = {place - 1: parts[:middle], place: parts[middle:]}
@@ -241,8 +241,10 @@ class EpisodeFinder:
         """Return the tool's latest episode if that came after `clearest`, and else `clearest`."""
         coarse = [(bucket.first_at, kind.sums(bucket)) for bucket in self._coarse[key]]
         times, sums = zip(*_with_single_calls(coarse, tail), strict=True)
-        is_significant = partial(self._survey.is_significant, is_repeated=True)
-        found = StepSearch(sums, _error_test(self._survey.tools[key]), is_significant).latest_step()
+        is_significant = partial(self._context.is_significant, is_repeated=True)
+        found = StepSearch(
+            sums, _error_test(self._context.tools[key]), is_significant
+        ).latest_step()
         if found is None:
             return clearest
         level_from, step = found
@@ -262,14 +264,14 @@ class EpisodeFinder:
         """
         offset = tail.calls - len(tail.hits)
         run = [hit for number, hit in enumerate(tail.hits, 1) if hit.place == offset + number]
-        row, length, until = self._survey.tools[key], len(run), self.grids[key].until
+        row, length, until = self._context.tools[key], len(run), self.grids[key].until
         before, during = (
             Sums(judged_calls(row) - length, kind.total(row) - length),
             Sums(length, length),
         )
         if length < UNBROKEN_FAILURES or not 0 <= before.total < before.calls:
             return None
-        if not self._survey.is_significant(
+        if not self._context.is_significant(
             change_points.rates_p_value(during, before), is_repeated=True
         ):
             return None
@@ -289,8 +291,8 @@ def _episode_of_step(
     """Return a step as an episode. `times` has each bucket's start, and `last` their end."""
 
     def edge(place: int, lowest: int, highest: int) -> EpisodeEdge:
-        since = _context_limit(sums, range(place - 1, lowest - 1, -1))
-        until = _context_limit(sums, range(place, highest)) + 1
+        since = _edge_limit(sums, range(place - 1, lowest - 1, -1))
+        until = _edge_limit(sums, range(place, highest)) + 1
         return EpisodeEdge(times[since], times[place], times[until] if until < len(times) else last)
 
     onset = edge(step.start, 0, step.end or len(times))
@@ -298,7 +300,7 @@ def _episode_of_step(
     return Episode(onset, ending, ending.at if ending else last, step.before, step.during)
 
 
-def _context_limit(sums: Sequence[Sums], places: range) -> int:
+def _edge_limit(sums: Sequence[Sums], places: range) -> int:
     """Return the bucket among `places` by which `EDGE_CALLS` calls have passed, or the last."""
     calls = 0
     for place in places[1:]:

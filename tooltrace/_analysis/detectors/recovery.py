@@ -44,14 +44,14 @@ class Rates(NamedTuple):
     bad: float
     usual: float
 
-    def bounded(self) -> "Rates":
+    def clamp(self) -> "Rates":
         """Return rates that are far enough from 0, 1 and each other to give finite odds."""
         bad = min(self.bad, _WORST_RATE)
         return Rates(bad, max(min(self.usual, bad / 2), bad / 1000))
 
     def log_odds(self) -> tuple[float, float]:
         """Return how much a bad call, and a good one, add to the odds that the problem goes on."""
-        bad, usual = self.bounded()
+        bad, usual = self.clamp()
         return log(bad / usual), log((1 - bad) / (1 - usual))
 
 
@@ -102,7 +102,7 @@ def _recovery_time_after(start: Hit, tail: Tail, rates: Rates) -> datetime | Non
             odds, last_bad, is_over = _DECISIVE_LOG_ODDS, hit, False
     if not is_over and odds + (tail.calls - place) * for_miss > 0:
         return None
-    since, (bad, good) = first_end or last_bad, rates.bounded()
+    since, (bad, good) = first_end or last_bad, rates.clamp()
     left, calls = sum(hit.place > since.place for hit in hits), tail.calls - since.place
     if (
         left / calls < bad

@@ -230,7 +230,7 @@ def _latency_regressions(
     going_on = {key: rates[key] for key, episode in episodes.items() if episode.end is None}
     among = f"{ran} AND started_at >= episode_start"
     for key, end in recovery_times(context, going_on, among, _IS_SLOW, usual_of_new).items():
-        episodes[key] = episodes[key].ended_at(end, found.grids[key].until)
+        episodes[key] = episodes[key].with_end(end, found.grids[key].until)
     changes = _attribute(context, episodes, between, ran, _IS_SLOW)
     for key, episode in episodes.items():
         before, after = old[key], new[key]

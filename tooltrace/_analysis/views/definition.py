@@ -78,9 +78,9 @@ def _compare_versions(
     change, and the time from it until `end`.
     """
     hashes = defaultdict(set)
-    for use in offers.defined:
+    for use in offers.sized_uses:
         hashes[use.release].add(use.schema_hash)
-    old = [use.release for use in offers.defined if use.schema_hash == before.schema_hash][-1]
+    old = [use.release for use in offers.sized_uses if use.schema_hash == before.schema_hash][-1]
     new, whole = after.release, scope.replace(tool=None)
     if old and new and old != new and len(hashes[old]) == len(hashes[new]) == 1:
         releases = names = old, new

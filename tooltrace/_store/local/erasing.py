@@ -50,7 +50,7 @@ class Selection(NamedTuple):
         chosen = """(SELECT unnest(from_json($chosen, '["VARCHAR"]')))"""
         return cls(f"{column} IN {chosen}", {"chosen": schema.as_json(list(ids))})
 
-    def negated(self) -> str:
+    def negation_sql(self) -> str:
         """Return the condition for the calls that are not selected."""
         return f"NOT coalesce({self.where}, false)"
 
@@ -108,7 +108,7 @@ def erase(
     _blank_journal(connection, folder, selection, running)
     with database.replace_database(connection, folder) as new:
         connection.execute(
-            f"INSERT INTO {new}.calls BY NAME SELECT * FROM calls WHERE {selection.negated()}",
+            f"INSERT INTO {new}.calls BY NAME SELECT * FROM calls WHERE {selection.negation_sql()}",
             selection.values,
         )
         catalogue.copy_unmarked(connection, new)
@@ -138,7 +138,7 @@ def _blank_journal(
         *(blanking.ids_in_segment(segment, end) for segment, end in offsets.items())
     )
     stored = connection.execute(
-        f"SELECT id FROM calls WHERE id IN {schema.ID_LIST} AND {selection.negated()}",
+        f"SELECT id FROM calls WHERE id IN {schema.ID_LIST} AND {selection.negation_sql()}",
         selection.values | {"ids": schema.as_json(in_journal)},
     )
     kept = running | {call_id for (call_id,) in stored.fetchall()}

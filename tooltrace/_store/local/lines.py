@@ -16,11 +16,11 @@ from tooltrace._model.journal_format import (
 from tooltrace._model.record import CallRecord
 
 
-class Ended(CallRecord, frozen=True, gc=False, tag_field="line", tag="end"):
+class EndLine(CallRecord, frozen=True, gc=False, tag_field="line", tag="end"):
     """The journal line that holds a finished call's record."""
 
 
-Entry = StartLine | Ended | EventLine | DroppedLine | ServerEntry | CatalogueEntry
+Entry = StartLine | EndLine | EventLine | DroppedLine | ServerEntry | CatalogueEntry
 # What `parse` raises. msgspec's own errors and bad UTF-8 are ValueErrors.
 BAD_LINE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 

@@ -33,7 +33,7 @@ from tooltrace._store.interface import OnProgress
 from tooltrace._store.local import blanking, lines, open_calls, schema
 from tooltrace._store.local.batch import InsertBatch
 from tooltrace._store.local.database import FOLDER
-from tooltrace._store.local.lines import Ended
+from tooltrace._store.local.lines import EndLine
 from tooltrace._store.local.open_calls import OpenCall
 from tooltrace._store.local.tombstones import Tombstones
 
@@ -199,13 +199,13 @@ class _Loader:
             ):
                 forgotten.add(entry.id)
             if forgotten and not isinstance(entry, DroppedLine) and entry.id in forgotten:
-                if type(entry) is Ended:
+                if type(entry) is EndLine:
                     still_open.pop(entry.id, None)
                 elif type(entry) is StartLine and entry.outcome is None:
                     still_open[entry.id] = OpenCall(
                         origin, is_forgotten=True, is_shipped=is_shipped
                     )
-            elif type(entry) is Ended:
+            elif type(entry) is EndLine:
                 if still_open.pop(entry.id, None):
                     self._started.discard(entry.id)
                 ended.append(entry)

@@ -44,7 +44,7 @@ class StoreCounts(NamedTuple):
     corrected: int
 
 
-def store_transcribed(
+def store_transcript_calls(
     session: LocalSession,
     calls: Iterable[TranscriptRecord],
     catalogue: Iterable[CatalogueEntry],

@@ -59,7 +59,7 @@ class MessageLists(Transcript):
         self._calls = self._turn = 0
         self._all_results: str
         # A hash of the first call with each random id, apart for requests and for saved lists.
-        self._facts: dict[tuple[str, bool], str] = {}
+        self._call_hashes: dict[tuple[str, bool], str] = {}
         # By a hash of the messages before a turn: how many requests ended there, and the replies.
         self._requests: Counter[str] = Counter()
         self._replies: dict[str, dict[str, int]] = defaultdict(dict)
@@ -84,13 +84,13 @@ class MessageLists(Transcript):
     def finish(self) -> Iterator[TranscriptItem]:
         """Yield what waited for the end of the list."""
         yield from super().finish()
-        self._left_over += super().unpaired().results
+        self._left_over += super().unpaired_parts().results
         self.early_results, self.answered = {}, set()
         if self._numbered.records:
             yield self._numbered
 
-    def unpaired(self) -> UnpairedParts:
-        return super().unpaired()._replace(results=self._left_over)
+    def unpaired_parts(self) -> UnpairedParts:
+        return super().unpaired_parts()._replace(results=self._left_over)
 
     def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterator[TranscriptItem]:
         answer = result.answer
@@ -100,9 +100,12 @@ class MessageLists(Transcript):
         former_id = None
         if call.id not in self._numbered_ids:
             # Trials of one task can share even ids that look random. A request may shorten results.
-            facts = record_id(call.request.arguments, None if self._context.model else content)
-            if self._facts.setdefault((call.id, bool(self._context.model)), facts) != facts:
-                call, former_id = call._replace(id=record_id(call.id, facts)), call.id
+            call_hash = record_id(call.request.arguments, None if self._context.model else content)
+            if (
+                self._call_hashes.setdefault((call.id, bool(self._context.model)), call_hash)
+                != call_hash
+            ):
+                call, former_id = call._replace(id=record_id(call.id, call_hash)), call.id
         record = self.make_record(call, answer._replace(verdict=verdict))
         if not self._numbered_ids:
             yield TranscriptRecord(record, former_id)

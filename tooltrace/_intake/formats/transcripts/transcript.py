@@ -108,7 +108,7 @@ class Transcript(ABC):
         """Yield the calls that had to wait for the end of the file."""
         return self.pair_early_results()
 
-    def unpaired(self) -> UnpairedParts:
+    def unpaired_parts(self) -> UnpairedParts:
         """Return the calls and results that are still unpaired after `finish`."""
         results = [result for same_id in self.early_results.values() for result in same_id]
         return UnpairedParts(type(self), list(self.open_calls.values()), results)
