@@ -344,10 +344,10 @@ def test_text_stays_text(session):
         where = "tool = 'odd' AND " + sql.contains("error_message", "$part")
         assert len(list(session.records(where, {"part": part}))) == matches, part
     assert session.query(
-        f"""SELECT {sql.length("error_message")}, {sql.replace_all("error_message", "$from", "$to")}
+        f"""SELECT {sql.replace_all("error_message", "$from", "$to")}
         FROM calls WHERE id = $id""",
         {"id": ODD.id, "from": r"\d+|\s'.*", "to": "#"},
-    ) == [(len(ODD.error_message), "Ärger #%_ 北京#")]
+    ) == [("Ärger #%_ 北京#",)]
 
 
 def test_arguments_can_be_taken_apart(session):

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.latest import narrow_to_latest
+from tooltrace._analysis.calls import narrow_to_latest
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import FAILED, IS_TIMED, scope_sql
 from tooltrace._analysis.stats import fisher_p_value

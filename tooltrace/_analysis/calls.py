@@ -11,7 +11,7 @@ from tooltrace._analysis.scope import Scope, as_text
 from tooltrace._analysis.sql import fingerprints, is_within, scope_sql, value_match_sql
 from tooltrace._errors import InputError
 from tooltrace._model.record import RISKS, CallRecord, Outcome
-from tooltrace._store import RunningCall, Session, Source
+from tooltrace._store import Params, RunningCall, Session, Source
 
 # One value, several, or several in one string with commas between them.
 Choice = str | Iterable[str] | None
@@ -217,6 +217,25 @@ def extent(session: Session, scope: Scope, matching: CallFilter = EVERY_CALL) ->
     sql = f"SELECT count(*), min(started_at), max(started_at) FROM calls WHERE {where}"
     found = Extent._make(session.query(sql, params)[0])
     return found if found.calls else Extent(0, None, None)
+
+
+def narrow_to_latest(
+    session: Session,
+    scope: Scope,
+    count: int,
+    condition: str = "true",
+    params: Params | None = None,
+) -> Scope:
+    """Return the scope, cut short if more than `count` of its calls meet the SQL condition.
+
+    Calls that started at one moment stay together, so a few more than `count` may remain.
+    """
+    where, bounds = scope_sql(session, scope)
+    sql = f"""
+        SELECT started_at FROM calls WHERE {where} AND {condition}
+        ORDER BY started_at DESC LIMIT 2 OFFSET {count - 1:d}"""
+    found = session.query(sql, {**bounds, **(params or {})})
+    return scope.replace(since=found[0][0]) if len(found) == 2 else scope
 
 
 def filter_sql(

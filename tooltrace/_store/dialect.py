@@ -39,10 +39,6 @@ class Dialect(ABC):
         """Whether `text` holds `part`, whatever the case. False for NULL; no wildcards."""
 
     @abstractmethod
-    def length(self, text: str) -> str:
-        """The number of characters."""
-
-    @abstractmethod
     def left(self, text: str, chars: int) -> str:
         """The first characters."""
 
@@ -86,9 +82,6 @@ class DuckDBDialect(Dialect):
 
     def contains(self, text: str, part: str) -> str:
         return f"coalesce(contains(lower({text}), lower({part})), false)"
-
-    def length(self, text: str) -> str:
-        return f"length({text})"
 
     def left(self, text: str, chars: int) -> str:
         return f"left({text}, {chars})"
@@ -138,9 +131,6 @@ class ClickHouseDialect(Dialect):
 
     def contains(self, text: str, part: str) -> str:
         return f"coalesce(positionCaseInsensitiveUTF8({text}, {part}) > 0, false)"
-
-    def length(self, text: str) -> str:
-        return f"lengthUTF8({text})"
 
     def left(self, text: str, chars: int) -> str:
         return f"leftUTF8({text}, {chars})"

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.calls import CallFilter, calls, extent, filter_sql
-from tooltrace._analysis.latest import narrow_to_latest
+from tooltrace._analysis.calls import CallFilter, calls, extent, filter_sql, narrow_to_latest
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import scope_sql
 from tooltrace._model.record import CallRecord

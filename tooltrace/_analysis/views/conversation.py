@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tooltrace._analysis.calls import CallFilter, calls, extent, running_calls
-from tooltrace._analysis.latest import narrow_to_latest
+from tooltrace._analysis.calls import CallFilter, calls, extent, narrow_to_latest, running_calls
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import CONVERSATION, UNEXPECTED, scope_sql
 from tooltrace._model.record import FAILURES, CallRecord

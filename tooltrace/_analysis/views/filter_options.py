@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 
 import msgspec
 
-from tooltrace._analysis.calls import running_calls
+from tooltrace._analysis.calls import narrow_to_latest, running_calls
 from tooltrace._analysis.health import ToolKey
-from tooltrace._analysis.latest import narrow_to_latest
 from tooltrace._analysis.scope import SEGMENT_FIELDS, Scope, as_text
 from tooltrace._analysis.sql import TOOL_ROW, scope_sql
 from tooltrace._model.record import UNKNOWN_TOOL

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from tooltrace._analysis.calls import narrow_to_latest
 from tooltrace._analysis.changes import Change, changes
-from tooltrace._analysis.latest import narrow_to_latest
 from tooltrace._analysis.scope import Scope
 from tooltrace._analysis.sql import scope_sql
 from tooltrace._store import Session
