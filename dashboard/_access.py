@@ -54,6 +54,7 @@ class Access:
         return cls(host, is_local, password, uses_login)
 
     def is_password(self, given: str) -> bool:
+        """Say whether `given` is the board's password, ignoring spaces around it."""
         # Compare digests, so that the time taken does not give away the password's length.
         return self.password is not None and self._verify(
             self._sign("password", given.strip()), "password", self.password
@@ -91,6 +92,7 @@ class Access:
             self._logged_out.add(login)
 
     def has_login_ended(self, cookies: Mapping[str, str]) -> bool:
+        """Say whether the browser's Streamlit login was ended by `end_login`."""
         return cookies.get(_LOGIN_COOKIE) in self._logged_out
 
     def lacks_login(self, cookies: Mapping[str, str]) -> bool:

@@ -57,6 +57,7 @@ def where_from_query(query: Mapping[str, str]) -> dict[str, str]:
 
 
 def filter_from_query(query: Mapping[str, str]) -> CallFilter:
+    """Return the filter in the parameters that narrow calls, such as `outcome` and `search`."""
     return CallFilter.parse(
         conversation=query.get("conversation") or None,
         outcome=query.get("outcome"),

@@ -44,5 +44,6 @@ def draw_tool_filter(keys: list[ToolKey]) -> None:
 
 
 def _parse_typed_value(text: str) -> QueryChanges:
+    """Return the change to the address for a typed `key=value`."""
     [(key, [value])] = Scope.parse(where=text).where
     return {WHERE + key: value}

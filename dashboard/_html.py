@@ -54,6 +54,7 @@ def _indent_json(text: str) -> str:
 
 
 def _format_age(at: datetime) -> str:
+    """Return how long ago a time was, such as "45 s" or "3 days"."""
     return _format_elapsed(max((datetime.now(UTC) - at).total_seconds(), 0))
 
 
@@ -75,11 +76,13 @@ def _config_path() -> Path | None:
 
 
 def _has_period_ended() -> bool:
+    """Say whether the period in the page's address lies wholly in the past."""
     now = datetime.now(UTC)
     return scope_from_query(st.query_params.to_dict(), now).has_ended(now)
 
 
 def _format_amount(value: float | None) -> str:
+    """Format a cost with two decimals, or with two significant digits if it is under 1."""
     if value is None:
         return wording.NOTHING
     return f"{value:,.2f}" if value >= 1 else f"{value:.2g}"

@@ -85,6 +85,7 @@ class AccessMiddleware:
         return None
 
     def _is_admitted(self, connection: HTTPConnection) -> bool:
+        """Say whether the request has passed the password check. The health check needs none."""
         return connection.scope["path"] == _HEALTH_PATH or self._access.admits(connection.cookies)
 
     def _login_state(self, connection: HTTPConnection) -> Response:
@@ -93,6 +94,7 @@ class AccessMiddleware:
         return Response(status_code=204 if holds else 401, headers=_NOT_CACHED)
 
     def _log_out(self, connection: HTTPConnection) -> Response:
+        """End the browser's password session, and redirect to the first page."""
         self._access.log_out(connection.cookies)
         response = RedirectResponse("./", 303)
         response.delete_cookie(session_cookie_name())
@@ -142,6 +144,7 @@ def _response_after_login(connection: HTTPConnection) -> Response:
 
 
 def _host_name(header: str) -> str | None:
+    """Return a Host header's name in lower case and without its port, or None if it is invalid."""
     try:
         return urlsplit(f"//{header}").hostname
     except ValueError:

@@ -39,6 +39,7 @@ def format_moment(at: datetime) -> str:
 
 
 def format_period(scope: Scope) -> str:
+    """Format a scope's period as "START to END", with seconds only if it is short."""
     is_short = scope.since and (scope.until or datetime.now(UTC)) - scope.since < _SHORT_PERIOD
     form = f"%Y-%m-%d %H:%M{':%S' if is_short else ''} %Z"
     start, end = (

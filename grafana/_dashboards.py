@@ -192,10 +192,12 @@ def _totals(queries: QueryBuilder) -> dict[str, Column]:
 
 
 def _stat(column: Column) -> Json:
+    """Return a panel that shows one of the `_totals`, with its description."""
     return stat(column, f"{_MEANING[column.title]} Over the whole time range.")
 
 
 def _health_table(queries: QueryBuilder, link: str) -> Json:
+    """Return the table with a row of figures for each tool, the largest shortfall first."""
     calls, success, cancelled, p95, retries, *rest = _totals(queries).values()
     columns = [
         Column("Shortfall", queries.shortfall(), SHARE, red_over=0),
@@ -266,6 +268,7 @@ def _dashboard(name: str, description: str, rows: list[list[Json]], *, many_tool
 
 
 def _overview_link() -> Json:
+    """Return the link from a tool's dashboard back to the overview, for the same services."""
     return {
         "type": "link",
         "title": "All tools",

@@ -71,6 +71,7 @@ class QueryBuilder:
         return f"histogram_quantile({rank}, {self.per('le').counter(f'{histogram}_bucket')}) >= 0"
 
     def errors(self) -> str:
+        """Return the query for the failed calls, by error type."""
         return f"{self.per('error_type').counter('errors_total')} > 0"
 
     def tokens(self) -> str:
@@ -98,6 +99,7 @@ class QueryBuilder:
         return self._over_groups("max", f"{missed}\nor {hanging}")
 
     def _over_groups(self, operator: str, inner: str) -> str:
+        """Wrap `inner` in an aggregation such as `sum`, grouped by the labels in `by`."""
         grouping = f" by ({', '.join(self.by)}) " if self.by else ""
         return f"{operator}{grouping}({inner})"
 

@@ -11,6 +11,7 @@ from .._page_context import PageContext
 
 
 def show(context: PageContext) -> None:
+    """List the conversations that have a matching call, or a detour to the tool in `detour`."""
     query = st.query_params.to_dict()
     matching, other_tool = filter_from_query(query), query.get("detour")
     # A regression's link gives `from` and `to`, since `since` and `until` would follow the user on.

@@ -19,6 +19,7 @@ from .._page_context import PageContext
 
 
 def show(context: PageContext) -> None:
+    """Draw the search box, the filters and one page of the matching calls, newest first."""
     query = st.query_params.to_dict()
     scope, matching, page = context.scope, filter_from_query(query), page_number() or 1
     # A long search goes back in stages. Later pages also stop at the time of the first page, so
@@ -62,4 +63,5 @@ def show(context: PageContext) -> None:
 
 
 def _parse_time(text: str | None) -> datetime | None:
+    """Return the time in a paging parameter, or None if the parameter is absent."""
     return Scope.parse(since="all", until=text or None).until

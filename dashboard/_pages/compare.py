@@ -14,6 +14,7 @@ _TOOLS_SHOWN = 25
 
 
 def show(context: PageContext) -> None:
+    """Draw the menus that choose the key and its two values, and then the comparison."""
     query, scope = st.query_params, context.scope
     by = query.get("by", "").strip() or "release"
     with context.session() as session:
@@ -47,4 +48,5 @@ def show(context: PageContext) -> None:
 
 
 def _switch_to_key(key: str) -> QueryChanges:
+    """Return the changes to the address that compare by `key`, with both sides unchosen."""
     return {"by": key, "old": None, "new": None}

@@ -13,6 +13,7 @@ _PAGE_STEPS = 100
 
 
 def show(context: PageContext) -> None:
+    """Draw the timeline of the conversation `id`, or the latest conversations if there is no id."""
     wanted = st.query_params.get("id", "")
     with st.container(horizontal=True, vertical_alignment="center"):
         draw("conversation.title", id=wanted)

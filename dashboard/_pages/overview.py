@@ -28,6 +28,7 @@ _ORDERS = {
 
 
 def show(context: PageContext) -> None:
+    """Draw the summary, the findings, the table of tools and three charts."""
     draft = st.empty()
 
     def draw_draft(rows: list[ToolHealth]) -> None:

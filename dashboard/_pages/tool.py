@@ -24,6 +24,10 @@ _REVISIONS_SHOWN = 2
 
 
 def show(context: PageContext) -> None:
+    """Draw one tool's figures, findings, errors, definition and charts.
+
+    A tool that was offered and never called has only its definition.
+    """
     scope = context.scope
     with context.session() as session:
         by = st.query_params.get("by", "").strip() or None

@@ -23,6 +23,7 @@ _ORDERS = {"tool": "ascending"} | dict.fromkeys(
 
 
 def show(context: PageContext) -> None:
+    """Draw where the tokens go, and then a table of every tool that was offered or called."""
     scope, query = context.scope.replace(tool=None), st.query_params
     with context.session() as session:
         found = catalogue(session, scope)

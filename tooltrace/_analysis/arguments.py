@@ -167,6 +167,7 @@ def _correlates_with_time(name: str, in_order: list[_SampledCall]) -> bool:
 
 
 def _share_difference(contrast: Contrast) -> float:
+    """Return how much commoner a trait is among the troubled calls than among the others."""
     return contrast.hits / contrast.calls - contrast.other_hits / contrast.other_calls
 
 

@@ -150,6 +150,7 @@ def _affected_groups(
 
 
 def _is_failing(finding: Finding) -> bool:
+    """Say whether the finding is a `failing` one, or covers one."""
     return "failing" in (finding.kind, *finding.covers)
 
 

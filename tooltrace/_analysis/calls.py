@@ -278,6 +278,7 @@ def running_calls(
     )
 
     def matches(call: CallRecord, progress: str | None) -> bool:
+        """Say whether a running call meets the filters, as `filter_sql` does for stored calls."""
         conversation = call.conversation_id or call.run_id or ""
         values = [*(getattr(call, name) for name in _SEARCHED), *call.attributes.values(), progress]
         texts = [as_text(value).lower() for value in values if value is not None]

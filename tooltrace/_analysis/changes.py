@@ -145,7 +145,7 @@ def _arrivals(buckets: list[_ValueBucket]) -> Iterator[tuple[_ValueBucket, str, 
     With the bucket come the value that it follows, and the time of its own last call, if it had
     one.
     """
-    # Where each value's stretches are, since it last arrived. The latest arrival comes last.
+    # The indexes of each value's buckets since it last arrived. The latest arrival comes last.
     running: dict[str, list[int]] = {}
     for place, value_bucket in enumerate(buckets):
         value = value_bucket.value

@@ -196,6 +196,7 @@ def add_drifts(
 
 
 def _start_of(step: Finding) -> datetime:
+    """Return when a `regression` began."""
     return datetime.fromisoformat(step.evidence["started_at"])
 
 

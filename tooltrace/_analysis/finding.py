@@ -15,6 +15,7 @@ ALL_TOOLS = "_all"
 
 
 def is_at_least(severity: Severity, least: Severity) -> bool:
+    """Say whether `severity` is as severe as `least`, or more so."""
     return SEVERITIES.index(severity) <= SEVERITIES.index(least)
 
 

@@ -320,6 +320,7 @@ def worst_first(row: ToolHealth) -> tuple[bool, bool, float, int, str, str, str]
 
 
 def _read_p95(session: Session, scope: Scope, by: str | None) -> dict[_RowKey, _P95]:
+    """Return each row's P95 duration, and whether any of its durations was only inferred."""
     row, source, params = _row_sql(session, scope, by)
     sql = f"""
         SELECT {row}, {session.dialect.quantile("duration_seconds", 0.95)}, max({IS_INFERRED})

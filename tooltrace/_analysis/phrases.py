@@ -118,7 +118,7 @@ class _WordIndex:
         for number, text in enumerate(self._texts):
             for word in self.with_word.keys() & _word().findall(text):
                 self.with_word[word] |= 1 << number
-        # A word that one other call alone has may be anything.
+        # A word that only one other call has says nothing about templates, so it is left out.
         self._trigrams = [
             (trigram, users)
             for trigram, users in with_trigram.items()
@@ -199,7 +199,7 @@ def _words(call: CallText) -> list[_Word]:
 
 def _trigrams(words: list[_Word]) -> Iterator[_Trigram]:
     """Yield each word that is not surely a value, with its two neighbours."""
-    # As a neighbour, one number is as good as another.
+    # All numbers count as the same neighbour.
     around = ["", *(_VALUE if word.text.isdigit() else word.text for word in words), ""]
     for place, word in enumerate(words):
         if word.text != _VALUE:

@@ -101,6 +101,7 @@ def _parse_where(given: Where) -> Conditions:
 
 
 def _split(text: str) -> tuple[str, object]:
+    """Split a KEY=VALUE text, and refuse other operators such as `!=`."""
     key, equals, value = str(text).partition("=")
     if not equals or key.endswith(("!", "<", ">")):
         raise InputError(f"where must be KEY=VALUE, such as release=1.4, not {text!r}")

@@ -89,7 +89,10 @@ def _names_no_key(value: str) -> bool:
 
 
 def _writers_with_known_key(query: Query, hashers: list[Hasher]) -> set[str]:
-    """Return the writers of calls whose arguments or result give their stored hash again."""
+    """Return the ids of the writers (see `_WRITER`) that hashed with one of these hashers' keys.
+
+    A key is recognised by hashing a sample of a writer's stored arguments and results again.
+    """
     columns = "arguments, arguments_hash, output_preview, output_hash"
     rows = query(
         f"""SELECT writer, {columns} FROM (

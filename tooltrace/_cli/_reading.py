@@ -153,6 +153,7 @@ def explain_no_calls(source: Source, scope: Scope, matching: CallFilter = EVERY_
 
 
 def describe_missing_key(key: str) -> str:
+    """Return the sentence that says that no call has this field or attribute."""
     if key in SEGMENT_FIELDS:
         return f"No call has its {key} recorded."
     return f"No call has an attribute {key!r}. The other keys are: {', '.join(SEGMENT_FIELDS)}"

@@ -44,6 +44,7 @@ def load_target(target: str, read: Callable[[object], _Tools]) -> _Tools:
 
 
 def _import_source(source: str) -> ModuleType:
+    """Import a module by its dotted name or by the path of its file."""
     sys.path.insert(0, str(Path.cwd()))
     if not source.endswith(".py"):
         return import_module(source)

@@ -103,6 +103,7 @@ def _note_running(running: list[RunningCall]) -> None:
 
 
 def _print_calls(out: Console, records: Iterable[CallRecord], *, in_full: bool) -> None:
+    """Print a heading for each call, and then its main fields or, with `in_full`, all of them."""
     for record in records:
         style = (
             "red" if record.outcome in FAILURES else "green" if record.outcome == "ok" else "yellow"

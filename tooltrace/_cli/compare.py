@@ -81,6 +81,7 @@ def _gate_failures(found: ComparisonReport) -> list[str]:
 
 
 def _print_comparison(out: Console, found: ComparisonReport) -> None:
+    """Print a count of the verdicts, and a table of the tools that are worth listing."""
     verdicts = Counter(row.verdict for row in found.tools)
     summary = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items())
     heading = f"From {found.by} {found.old} to {found.new}: {summary or 'no tool matches'}"
@@ -101,6 +102,7 @@ def _print_comparison(out: Console, found: ComparisonReport) -> None:
 
 
 def _table_row(row: ToolComparison, *, with_service: bool) -> TableRow:
+    """Return a tool's row, with each figure as "before → after" and the reasons as notes."""
     sides = (row.before, row.after)
     cells = [
         " → ".join(texts) if set(texts) != {NOTHING} else NOTHING

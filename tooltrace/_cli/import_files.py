@@ -128,6 +128,7 @@ def _warnings(imported: ImportSummary) -> Iterator[str]:
 
 
 def _summary(imported: ImportSummary) -> str:
+    """Return the sentences that say what an import stored, skipped and left out."""
     repeats = imported.calls - imported.new - imported.erased - imported.corrected
     skipped = f", and skipped {repeats:,} already counted" if repeats > 0 else ""
     if imported.calls:
@@ -138,6 +139,7 @@ def _summary(imported: ImportSummary) -> str:
 
 
 def _summary_details(imported: ImportSummary) -> Iterator[str]:
+    """Yield a sentence for each kind of thing that was corrected, skipped or left out."""
     if imported.corrected:
         yield f"Corrected {plural(imported.corrected, 'stored call')}."
     if imported.unchanged_files:

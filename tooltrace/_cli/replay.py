@@ -131,6 +131,7 @@ def _parse_context(text: str | None) -> object:
 
 
 def _print_call(out: Console, result: Replayed) -> None:
+    """Print a replayed call's status and arguments, and its outcome then and now."""
     before = result.before
     heading = Text.assemble(
         (result.status.replace("_", " "), _STYLES[result.status]),
@@ -174,6 +175,7 @@ def _print_summary(results: list[Replayed]) -> None:
 
 
 def _write_json(results: list[Replayed]) -> None:
+    """Write the count of each status, and every replayed call with both of its records."""
     entries = [
         {
             "status": result.status,

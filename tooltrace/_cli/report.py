@@ -130,6 +130,7 @@ def _severity_failures(found: list[Finding], least: Severity) -> list[str]:
 
 
 def _parse_rate(text: str) -> float:
+    """Return `--fail-under` as a share from 0 to 1, given a text such as 0.95 or 95%."""
     number = text.strip()
     try:
         # Decimal, so that 99.9% is the very same float as 0.999.

@@ -107,6 +107,7 @@ def _describe_cost(total: CatalogueTotal) -> str:
 
 
 def _tool_row(tool: ToolUse) -> TableRow:
+    """Return a tool's row under `_TITLES`, in yellow if it is confused with another tool."""
     cells = (
         _count_cell(tool.offered),
         _count_cell(tool.calls),
@@ -120,6 +121,7 @@ def _tool_row(tool: ToolUse) -> TableRow:
 
 
 def _tool_notes(tool: ToolUse) -> Iterator[str]:
+    """Yield the phrases for the line under a tool's row, such as its detours and warnings."""
     if tool.confused_with:
         yield f"detours end at {tool.confused_with}"
     if tool.deferred:

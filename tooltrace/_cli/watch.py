@@ -214,6 +214,7 @@ def _test_destination(destination: Destination, board_url: str | None) -> bool:
 
 
 def _try_to_send(destination: Destination, message: messages.Notification) -> DeliveryError | None:
+    """Send the message, and return the error if that failed."""
     try:
         destination.send(message)
     except DeliveryError as error:

@@ -1,4 +1,4 @@
 """Brings calls from elsewhere into a local store, by the recorder's own rules.
 
-folders -> files -> formats -> sanitizer (the recorder's rules) -> staging -> store
+folders -> json_files -> file_reader -> formats -> sanitizer -> staging -> store
 """

@@ -74,6 +74,7 @@ class FileStates:
         return self._hash(str(self._folder / file.name))
 
     def _version(self, file: InputFile) -> str:
+        """Return a hash that changes when the file, or the way in which it is read, changes."""
         return self._hash((file.stamp, self._reading))
 
     def _hash(self, value: object) -> str:

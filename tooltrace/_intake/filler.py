@@ -42,6 +42,7 @@ class FillerLimits:
         self._blank_chars = self._text_chars = self._values = 0
 
     def count_line(self, length: int, length_without_blanks: int) -> None:
+        """Count a line's characters, and refuse a file that is mostly blank space."""
         self._text_chars += length_without_blanks
         self._blank_chars += length - length_without_blanks
         if self._blank_chars > self._text_chars + MAX_BLANK_CHARS:
@@ -51,6 +52,7 @@ class FillerLimits:
             )
 
     def count_value(self, value: object) -> None:
+        """Count a JSON value, and refuse a compressed file that has unpacked to too much."""
         if self._packed is None:
             return
         items = value if isinstance(value, list) else [value]

@@ -73,6 +73,7 @@ def list_files(names: Sequence[str], store: Path) -> FileListing:
 
 
 def _stat_file(name: str, *, was_named: bool) -> InputFile:
+    """Return a file's size and stamp. A pipe, or a file that cannot be read, has neither."""
     try:
         about = None if name == "-" else Path(name).stat()
     except OSError:
@@ -84,6 +85,7 @@ def _stat_file(name: str, *, was_named: bool) -> InputFile:
 
 
 def _may_hold_calls(path: Path) -> bool:
+    """Say whether a path is a file with the suffix of JSON, compressed or not."""
     name = path.name.lower().removesuffix(".gz").removesuffix(".zst")
     # macOS leaves a `._` twin beside each file that it copies to another kind of disk.
     return name.endswith(_SUFFIXES) and not name.startswith("._") and path.is_file()

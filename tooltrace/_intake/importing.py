@@ -31,7 +31,7 @@ class ImportSummary(FileSummary):
     """Totals what was in all the files, and what became of it."""
 
     new: int = 0
-    # Stored calls that an earlier import had read otherwise.
+    # Stored calls that were replaced, because an earlier import had read them differently.
     corrected: int = 0
     # Calls that were left out because `forget` had erased them.
     erased: int = 0

@@ -27,7 +27,8 @@ from tooltrace._model.record import CallRecord
 from tooltrace._rules.received import ReceivedCall
 from tooltrace._rules.transcribed import is_random_call_id
 
-# Other processes help with this much, in files small enough for their calls to fit in memory.
+# Worker processes are used once the files add up to the first size. A folder's file of up to the
+# second size goes to one worker whole. Any other file is shared in parts of the third size.
 _SHARED_FROM_BYTES = 32 * 2**20
 _MAX_SHARED_FILE_BYTES = 64 * 2**20
 _PART_BYTES = 2 * 2**20
@@ -62,7 +63,7 @@ class FileSummary:
     # Ids that the file may share with others. Files that share one must be read together.
     links: set[str] = field(default_factory=set)
     is_understood: bool = False
-    # Why none of it could be used.
+    # Why none of the file could be used.
     fault: str | None = None
 
     def add(self, part: "FileSummary") -> None:
@@ -195,6 +196,7 @@ def _rollback_on_failure(staged: StagingFiles) -> Iterator[None]:
 def _stage_from_reader(
     reader: FileReader, sanitizer: Sanitizer, service: str | None, staged: StagingFiles
 ) -> FileSummary:
+    """Stage a reader's calls, and return their summary with its damage and unpaired parts."""
     summary = stage_items(reader.calls(), sanitizer, service, staged)
     summary.ignored_spans, summary.is_understood = reader.ignored_spans, reader.is_understood
     summary.damage = [damage] if (damage := reader.damage()) else []

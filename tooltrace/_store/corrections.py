@@ -107,12 +107,14 @@ def decision_sql(dialect: Dialect, lists: CorrectionLists) -> str:
     cause = _original(dialect, "cause")
 
     def is_listed(name: str, phrases: Sequence[str]) -> str:
+        """Return the condition that the list `name`, with these phrases, matches a call."""
         if not phrases:
             return "false"
         causes = [name, *map(phrase_fingerprint, phrases)]
         return f"({contains_any_phrase(dialect, phrases)} OR {_is_in(dialect, cause, causes)})"
 
     def is_accepted(name: str, has_text_rules: bool) -> str:
+        """Return the condition that `text_rules = false` turns a call into a success."""
         was_accepted = _is_in(dialect, cause, [name])
         return "false" if has_text_rules else f"({is_guess(dialect)} OR {was_accepted})"
 

@@ -224,6 +224,7 @@ def bind_parameters(sql: str, params: Params | None) -> dict[str, object]:
 
 
 def _to_sql_value(value: object) -> object:
+    """Convert a parameter for the drivers: times to naive UTC, and collections to lists."""
     if isinstance(value, datetime):
         return value.astimezone(UTC).replace(tzinfo=None)
     if isinstance(value, Enum):

@@ -140,6 +140,7 @@ def _versions(session: Session, offers: Offers) -> list[Version]:
 
 
 def _diff(before: DefinitionText, after: DefinitionText) -> str:
+    """Return a unified diff of two definitions, without its two header lines."""
     lines = difflib.unified_diff(_lines(before), _lines(after), lineterm="", n=2)
     return "\n".join(list(lines)[2:])
 

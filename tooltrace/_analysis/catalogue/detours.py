@@ -157,7 +157,7 @@ def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[Det
         for cut, (calls, missed) in zip(cuts, tallies, strict=True)
     ]
     tried = [follow_up for follow_ups in misses for follow_up in follow_ups]
-    # What the tools do when they work is only read for those that seem to have detours.
+    # Calls that gave a result are read only for the tools that seem to have detours.
     settings = _settings_of(tried)
     suspects = {str(follow_up.call.tool) for follow_up in tried if _as_detour(follow_up, settings)}
     usual = [s for cut in cuts for s in _read_follow_ups(session, cut, _HAS_RESULT, suspects)]
@@ -178,6 +178,11 @@ def search(session: Session, *scopes: Scope, least_share: float = 0) -> list[Det
     )
 
     def is_real_detour(follow_up: _FollowUp, detour: Detour) -> bool:
+        """Say whether a detour remains once actions and pipelines are ruled out.
+
+        Two tools form a pipeline if the second follows the first at least half as often after a
+        result as after a miss.
+        """
         tool, pair = detour[:2], detour[:3]
         # A tool that never returns anything may be an action, unless it is known to read.
         if (
@@ -207,7 +212,7 @@ def _searched_scope(session: Session, scope: Scope) -> Scope:
     )
     if calls <= SEARCHED_CALLS:
         return scope
-    # Sorting is costly, so first only twice as long a time is tried as even traffic would need.
+    # Sorting is costly, so try a short period first: twice what steady traffic would need.
     for since in (last - (last - first) * min(1, 2 * SEARCHED_CALLS / calls), first):
         sql = f"""SELECT started_at FROM calls WHERE {where} AND started_at >= $reach
             ORDER BY started_at DESC LIMIT 1 OFFSET {SEARCHED_CALLS - 1}"""
@@ -320,7 +325,7 @@ def _as_detour(follow_up: _FollowUp, settings: dict[ToolKey, set[str]]) -> Detou
     if not _FIRST_STEPS.isdisjoint(words_in(str(call.tool))) or (writes and call.outcome == "ok"):
         return None
     sought = _subject_values(call, settings)
-    # The model has made it work, so it was the right tool.
+    # If a later call to the same tool gave a result, the model had chosen the right tool.
     if any(s.tool == call.tool and s.has_result for s in _calls_sharing(sought, follow_up.later)):
         return None
     for step in _calls_sharing(sought, follow_up.next_turn):
@@ -332,7 +337,7 @@ def _as_detour(follow_up: _FollowUp, settings: dict[ToolKey, set[str]]) -> Detou
 
 
 def _settings_of(follow_ups: list[_FollowUp]) -> dict[ToolKey, set[str]]:
-    """Return each tool's arguments that hardly vary, while another one does."""
+    """Return the names of each tool's settings: arguments that vary far less than another."""
     values: defaultdict[ToolKey, defaultdict[str, set[frozenset[str]]]]
     values = defaultdict(lambda: defaultdict(set))
     for call, _, _ in follow_ups:
@@ -347,7 +352,7 @@ def _settings_of(follow_ups: list[_FollowUp]) -> dict[ToolKey, set[str]]:
 
 
 def _subject_values(call: _SequenceCall, settings: dict[ToolKey, set[str]]) -> set[str]:
-    """Return the values that say what a call is about."""
+    """Return the argument values that say what a call is about, which excludes its settings."""
     own = settings.get((call.service, str(call.tool)), ())
     arguments = _values_in(call.arguments)
     return {value for name in arguments if name not in own for value in arguments[name]}

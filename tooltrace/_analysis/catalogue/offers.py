@@ -40,7 +40,7 @@ class DefinitionText(NamedTuple):
 
 
 class Offers(NamedTuple):
-    """All that is known of one tool's offers."""
+    """The turns and listings that offered one tool, grouped by definition and release."""
 
     uses: list[DefinitionUse]
 
@@ -51,9 +51,9 @@ class Offers(NamedTuple):
 
     @property
     def sized_uses(self) -> list[DefinitionUse]:
-        """The uses that give more than a name, the latest last.
+        """The uses whose definition has a known size, and is not only a name. The latest is last.
 
-        A client may reword what a server lists, so listings count only where no turn says.
+        A client may reword what a server lists, so listings count only if no turn has a size.
         """
         sized = [use for use in self.uses if use.tokens is not None]
         shown = [use for use in sized if not use.is_listing] or sized
@@ -66,6 +66,7 @@ class Offers(NamedTuple):
 
     @property
     def mcp_server(self) -> str | None:
+        """The MCP server that offered the tool most recently, if any did."""
         named = [(use.last_at, use.mcp_server) for use in self.uses if use.mcp_server]
         return max(named)[1] if named else None
 

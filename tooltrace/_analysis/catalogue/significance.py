@@ -50,7 +50,10 @@ def sums_sql(hits: str, trials: str) -> str:
 def are_significant(
     tests: Sequence[tuple[ClusteredCount, ClusteredCount]], alpha: float
 ) -> list[bool]:
-    """Say for each pair whether its two rates differ, at a family-wise error rate of `alpha`."""
+    """Say for each pair whether its two rates differ, at a family-wise error rate of `alpha`.
+
+    Each pair gets Fisher's exact test, and `alpha` is shared among them by Tarone's correction.
+    """
     p_values = [_p_values(*test) for test in tests]
     shares = next(k for k in count(1) if sum(least <= alpha / k for _, least in p_values) <= k)
     return [p_value <= alpha / shares for p_value, _ in p_values]

@@ -140,6 +140,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
         spent[service] += own.total() or 0
 
     def tool_row(key: ToolKey) -> ToolUse:
+        """Return one tool's row, from its offers, calls and detours."""
         own = offers.get(key, _NO_OFFERS)
         latest, offered, total = own.latest, own.turns(), own.total()
         return ToolUse(
@@ -164,6 +165,7 @@ def catalogue(session: Session, scope: Scope) -> Catalogue:
     rows = sorted(map(tool_row, {*called, *offers}), key=_costliest_first)
 
     def group_total(members: list[ToolUse], server: str | None) -> CatalogueTotal:
+        """Add up the rows of one service, or of one MCP server in it."""
         service = members[0].service
         tokens = known_sum(member.total_definition_tokens for member in members)
         chars = known_sum(
@@ -225,6 +227,7 @@ def _confused_pairs(found: Iterable[detours.Detour]) -> list[ConfusedPair]:
 
 
 def _read_call_totals(session: Session, scope: Scope) -> dict[ToolKey, _CallTotals]:
+    """Return each tool's call totals, with the server and risk that most of its calls name."""
     where, params = scope_sql(session, scope.replace(tool=None))
     sql = f"""
         SELECT service, tool, count(*), mcp_server, risk, count(idempotent), sum(output_tokens)
@@ -285,5 +288,6 @@ def _group_by(rows: Iterable[ToolUse], field: str) -> dict[str, list[ToolUse]]:
 
 
 def _costliest_first(row: ToolUse) -> tuple[str, int, int, int, str]:
+    """Return a row's sort key: by service, and then the most definition tokens first."""
     sizes = (-(row.total_definition_tokens or 0), -(row.definition_tokens or 0))
     return row.service, *sizes, -row.calls, row.tool

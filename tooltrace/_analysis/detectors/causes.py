@@ -55,6 +55,7 @@ class Cause(NamedTuple):
         return label if label.endswith(('."', '。"')) else f"{label}."
 
     def sentence(self) -> str:
+        """Return the sentence that names this error and its share, for a finding's summary."""
         return f"Commonest error ({len(self.samples)} of the last {self.sampled}): {self.label()}"
 
     def evidence(self) -> CommonestError:

@@ -165,6 +165,7 @@ class StepSearch:
         return best
 
     def _sums(self, first: int, last: int) -> Sums:
+        """Return the sums of the buckets from `first` up to, but not including, `last`."""
         return Sums(
             self._calls[last] - self._calls[first],
             self._totals[last] - self._totals[first],

@@ -42,6 +42,7 @@ MIN_LARGE_TURNS = 10
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield the `unused_tool`, `large_definition` and `confused_tools` findings."""
     session, scope = context.session, context.scope
     # Where a service has no calls at all, its calls may just not be recorded.
     services = {row.service for row in context.rows}
@@ -82,7 +83,7 @@ def _unused_findings(
     }
     if not idle:
         return
-    # A tool that was chosen before the period is only rare.
+    # A tool that was called before the period is rarely used, which is not the same as unused.
     where, params = scope_sql(context.session, context.scope.replace(since=None, tool=None))
     sql = f"""SELECT DISTINCT tool FROM calls
         WHERE {where} AND service = $own AND tool IN $idle AND outcome <> 'unknown_tool'"""

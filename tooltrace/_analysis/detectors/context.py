@@ -128,6 +128,7 @@ class DetectorContext:
         return other
 
     def has_own_objective(self, row: ToolHealth) -> bool:
+        """Say whether the user set the tool's objective, in code or in `tooltrace.toml`."""
         return has_own_objective(row.objective, self.file.rules_for(row.tool))
 
     @cached_property
@@ -241,6 +242,7 @@ class DetectorContext:
     def _query_samples(
         self, scope: Scope, wanted: WantedTools, condition: str, count: int
     ) -> dict[ToolKey, list[CallSample]]:
+        """Read each tool's latest `count` calls in `scope` that meet the condition."""
         source, params = wanted_calls_sql(self.session, scope, wanted)
         columns = f"service, tool, {', '.join(CallSample._fields)}"
         sql = f"""
@@ -281,4 +283,5 @@ def wanted_tools(keys: Iterable[ToolKey]) -> WantedTools:
 
 
 def example_ids(samples: Iterable[CallSample]) -> tuple[str, ...]:
+    """Return the ids of the first `MAX_EXAMPLES` samples."""
     return tuple(sample.id for sample in samples)[:MAX_EXAMPLES]

@@ -185,6 +185,7 @@ def _pool_sums(levels: list[Sums]) -> Sums:
 
 
 def _fails_more(after: Sums, before: Sums) -> bool:
+    """Say whether the failure rate rose by enough to count as a drift."""
     return (
         after.total >= MIN_FAILURES
         and after.mean - before.mean >= ERROR_RISE
@@ -193,6 +194,7 @@ def _fails_more(after: Sums, before: Sums) -> bool:
 
 
 def _is_slower(after: Sums, before: Sums) -> bool:
+    """Say whether the durations grew by enough to count as a drift."""
     return (
         after.mean - before.mean >= log(LATENCY_FACTOR)
         and _geometric_mean(after) - _geometric_mean(before) >= MIN_SLOWDOWN_SECONDS
@@ -207,6 +209,7 @@ def _geometric_mean(sums: Sums) -> float:
 def _error_findings(
     last_days: DetectorContext, kind: ErrorKind, rises: dict[ToolKey, _GradualRise]
 ) -> Iterator[Finding]:
+    """Yield a `drift` finding for each rise in errors, unless few conversations had them."""
     wanted = wanted_tools(rises)
     latest = sample_failures(last_days, wanted, kind.sql)
     spreads = last_days.conversation_spread(wanted, kind.sql)
@@ -243,6 +246,7 @@ def _error_findings(
 def _latency_findings(
     last_days: DetectorContext, rises: dict[ToolKey, _GradualRise]
 ) -> Iterator[Finding]:
+    """Yield a `drift` finding for each rise in latency."""
     wanted = {
         key: {"slow_seconds": JUST_UNDER * _geometric_mean(rise.after)}
         for key, rise in rises.items()

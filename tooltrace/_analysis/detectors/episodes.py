@@ -47,7 +47,7 @@ SEVERE_FACTOR = 10
 SEVERE_SECONDS = 5
 # Two steps are at one time if they are within this many buckets of each other.
 NEAR_BUCKETS = 4
-# What an episode came with is judged from at least this many calls on either side.
+# An episode's start or end is attributed to a release from this many calls on either side.
 EDGE_CALLS = 300
 
 _LATENCY_TEST = StepTest(
@@ -104,7 +104,7 @@ class Episode(NamedTuple):
         return None if self.ending is None else self.ending.at
 
     def with_end(self, end: datetime, last: datetime) -> "Episode":
-        """Return the episode with an end among the tool's latest calls, which run until `last`."""
+        """Return a copy of the episode that ends at `end`. The tool's calls go on until `last`."""
         onset = self.onset._replace(until=min(self.onset.until, end))
         since = max(self.start, end - (last - end))
         return self._replace(onset=onset, ending=EpisodeEdge(since, end, last), until=end)
@@ -157,7 +157,7 @@ class EpisodeFinder:
             for key in candidates
             if context.tools[key].model_retry_rate and (key not in found or found[key].end)
         ]
-        # Reading a few calls first spares nearly every tool the whole tail.
+        # A few calls are read first, so that the whole tail is seldom needed.
         preview = read_tails_by_hit(
             context, wanted_tools(retried), JUDGED, [kind.sql], UNBROKEN_FAILURES
         )
@@ -301,7 +301,10 @@ def _episode_of_step(
 
 
 def _edge_limit(sums: Sequence[Sums], places: range) -> int:
-    """Return the bucket among `places` by which `EDGE_CALLS` calls have passed, or the last."""
+    """Walk the buckets at `places`, and return the one at which `EDGE_CALLS` calls have passed.
+
+    If they hold fewer calls, return the last.
+    """
     calls = 0
     for place in places[1:]:
         if (calls := calls + sums[place].calls) >= EDGE_CALLS:
@@ -312,7 +315,10 @@ def _edge_limit(sums: Sequence[Sums], places: range) -> int:
 def _with_single_calls(
     coarse: list[tuple[datetime, Sums]], tail: Tail
 ) -> Iterator[tuple[datetime, Sums]]:
-    """Yield the buckets before the tail, then one for each failure and run of successes in it."""
+    """Yield the coarse buckets before the tail, and then the tail's calls in finer buckets.
+
+    Each failure in the tail is a bucket of its own, and so is each run of successes.
+    """
     cut = max(sum(at <= tail.first_at for at, _ in coarse) - 1, 0)
     yield from coarse[:cut]
     calls = sum(sums.calls for _, sums in coarse[cut:]) - tail.calls

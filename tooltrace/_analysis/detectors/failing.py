@@ -42,6 +42,7 @@ _IS_COUNTED_FAILURE = f"({FAILED} AND (counts_all OR NOT {EXPECTED}))"
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield the `failing` and `below_peers` findings."""
     yield from _failing_findings(context)
     yield from _below_peers_findings(context)
 

@@ -26,6 +26,7 @@ _RESULT = f"coalesce(output_hash, CASE WHEN {FAILED} THEN coalesce(error_message
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a `loop` finding for each tool whose calls repeat with no change in the result."""
     if not any(row.calls >= MIN_REPEATS for row in context.tools.values()):
         return
     where, params = scope_sql(context.session, context.recent_scope.replace(tool=None))
@@ -70,6 +71,7 @@ class _Repeat(NamedTuple):
     """The calls in one conversation that have the same tool and arguments."""
 
     conversation: str
+    # How many different results they gave, and how many calls gave the commonest one.
     results: int
     most_alike: int
     # These are about the calls that gave its final result.
@@ -97,6 +99,7 @@ def _select_loops(repeats: list[_Repeat]) -> list[_Repeat]:
 
 
 def _finding(key: ToolKey, loops: list[_Repeat], *, ongoing: bool) -> Finding:
+    """Return the `loop` finding for one tool, given its loops with the longest first."""
     worst = loops[0]
     conversations = len({loop.conversation for loop in loops})
     wasted = sum(loop.times - 1 for loop in loops)

@@ -30,6 +30,7 @@ _REJECTED = "outcome = 'invalid_args'"
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield the `bad_argument` findings."""
     bad_fields = _bad_fields(context)
     yield from _bad_field_findings(context, bad_fields)
     yield from _recurring_mistakes(context, bad_fields)
@@ -49,6 +50,7 @@ class _BadField(NamedTuple):
 def _bad_field_findings(
     context: DetectorContext, bad_fields: dict[ToolKey, _BadField]
 ) -> Iterator[Finding]:
+    """Yield a `bad_argument` finding for each tool's worst field."""
     wanted = {key: {"last_at": field.last_at} for key, field in bad_fields.items()}
     rejected = f"{_REJECTED} AND started_at <= last_at"
     latest = context.latest_samples(wanted, rejected, count=SAMPLED_FAILURES)

@@ -36,6 +36,7 @@ _EMPTY = "output_chars = 0 AND outcome = 'ok'"
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield the `large_output` and `empty_output` findings."""
     if not context.tools:
         return
     where, params = scope_sql(context.session, context.scope)

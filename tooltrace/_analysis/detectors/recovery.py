@@ -108,7 +108,7 @@ def _recovery_time_after(start: Hit, tail: Tail, rates: Rates) -> datetime | Non
         left / calls < bad
         and binomial_p_value(left, calls, max(rates.usual, good)) < _STILL_HIGH_ALPHA
     ):
-        # It only eased at first, so it is judged again at the rate that was left.
+        # The problem only eased at first, so judge it again at its new, lower rate.
         return _recovery_time_after(since, tail, rates._replace(bad=left / calls))
     return last_bad.next_at
 

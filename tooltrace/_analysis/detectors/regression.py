@@ -47,7 +47,7 @@ MEDIAN_FACTOR = 1.5
 P95_FACTOR = 2
 MIN_SLOWDOWN_SECONDS = 0.02
 MIN_CALLS_FOR_P95 = 40
-# Load comes and goes, so a slow episode that is over must have been this much worse again.
+# Load comes and goes, so for a slow episode that has ended those factors are multiplied by this.
 PAST_EPISODE_FACTOR = 2
 # Faults in one conversation are no step if this many calls of the others did well meanwhile.
 ENOUGH_OTHER_CALLS = 10
@@ -77,6 +77,7 @@ class _Attributions(NamedTuple):
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield each tool's `regression` in errors and in latency, as one if they began together."""
     episodes = EpisodeFinder(context)
     more_errors: dict[ToolKey, _Regression] = {}
     for kind in ERROR_KINDS:
@@ -291,11 +292,13 @@ def _attribute(
 
 
 def _period_phrase(episode: Episode) -> str:
+    """Return a phrase such as "at START, and recovered at END"."""
     recovery = "" if episode.end is None else f", and recovered at {moment(episode.end)}"
     return f"at {moment(episode.start)}{recovery}"
 
 
 def _shared_evidence(measure: Measure, episode: Episode, changes: _Attributions) -> StepEvidence:
+    """Return the evidence that regressions in errors and in latency have in common."""
     cause, fix = changes.cause, changes.fix
     return StepEvidence(
         measure=measure,

@@ -23,6 +23,7 @@ _RAN = "outcome = 'ok' AND NOT coalesce(cache_hit, false) AND arguments_hash IS 
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield the `repeated_write` and `cacheable` findings."""
     yield from _repeated_write_findings(context)
     yield from _cacheable_findings(context)
 

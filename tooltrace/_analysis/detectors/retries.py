@@ -32,6 +32,7 @@ _ADVICE = {
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a `wasted_retries` finding for each tool whose retries seldom succeed."""
     candidates = {
         key
         for key, row in context.tools.items()

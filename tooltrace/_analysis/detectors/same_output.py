@@ -54,6 +54,7 @@ class _Streak(NamedTuple):
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a `same_output` finding for each tool that now gives one result to any arguments."""
     wanted = _add_streak_starts(context, _drop_constant_tools(context, _repeating_tools(context)))
     streaks = {key: own for key, own in _read_streaks(context, wanted) if _is_outage(context, own)}
     latest = context.latest_samples(
@@ -145,6 +146,7 @@ def _add_streak_starts(context: DetectorContext, wanted: WantedTools) -> WantedT
 def _read_streaks(
     context: DetectorContext, wanted: WantedTools
 ) -> Iterator[tuple[ToolKey, _Streak]]:
+    """Yield each tool's counts of calls and results, before and since its `streak_start`."""
     if not wanted:
         return
     source, params = wanted_calls_sql(context.session, context.scope, wanted)

@@ -209,6 +209,7 @@ def _finding(
     is_urgent: bool,
     ongoing: bool,
 ) -> Finding:
+    """Return the `segment` finding for a tool's candidate, about its failures or its latency."""
     (field, value, *_), comparison = candidate.segment, candidate.comparison
     shared = SegmentEvidence(
         measure="errors" if candidate.fails else "latency",

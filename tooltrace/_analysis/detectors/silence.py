@@ -56,6 +56,7 @@ class _PauseHistory:
         """Return the longest pause that is usual at this time, or None if that is not known."""
 
         def on_earlier(days: range) -> list[float]:
+            """Return the longest pause at this time on each of these earlier days that has data."""
             return [
                 self.longest_pause(since - n * DAY - MARGIN, until - n * DAY + MARGIN)
                 for n in days
@@ -71,6 +72,7 @@ class _PauseHistory:
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a `silence` finding for each service that has been quiet for unusually long."""
     if context.scope.tool not in (None, ALL_TOOLS):
         return
     now = min(context.scope.until or context.now, context.now).timestamp()

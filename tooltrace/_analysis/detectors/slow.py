@@ -17,6 +17,7 @@ _IS_OVER = "duration_seconds > allowed_seconds"
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a `slow` finding for each tool with significantly too many calls over its limit."""
     wanted = {
         key: {"allowed_seconds": row.p95_objective}
         for key, row in context.tools.items()

@@ -34,7 +34,7 @@ from tooltrace._model.record import TIMED, CallEvent
 # A call is overdue when it has given no sign of life for this many times its tool's P95.
 OVERDUE_FACTOR = 10
 MIN_OVERDUE_SECONDS = 30
-# So many calls that are late together are overdue sooner.
+# If this many calls are late together, the lower factor below applies.
 PILE_UP_CALLS = 3
 PILE_UP_FACTOR = 3
 # A call that has said that it is waiting, as for an approval, is given this long.
@@ -66,6 +66,7 @@ class _Abandonment(NamedTuple):
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield a `stuck` finding for each tool that has overdue calls, or callers that give up."""
     now = context.now
     overdue = _overdue_calls(context, now)
     abandoned = _abandoned_tools(context)
@@ -174,7 +175,10 @@ def _overdue_calls(context: DetectorContext, now: datetime) -> dict[ToolKey, lis
 
 
 def _says_it_waits(progress: CallEvent | None) -> bool:
-    """Say whether a call's progress says that it waits. An uncaptured message is taken to."""
+    """Say whether a call's progress message says that it waits, as for an approval.
+
+    A message whose text was not captured counts as waiting.
+    """
     return progress is not None and (
         progress.message is None or re.search(WAIT_WORDS, progress.message) is not None
     )

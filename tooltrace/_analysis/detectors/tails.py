@@ -97,7 +97,7 @@ def recent_rises(
     context: DetectorContext, wanted: WantedTools, among: str, hit: str
 ) -> dict[ToolKey, TailRise]:
     """Return the tools whose very latest calls are mostly hits, significantly more than before."""
-    # Reading a few calls first spares nearly every tool the whole tail.
+    # A few calls are read first, so that the whole tail is seldom needed.
     preview = read_tails_by_hit(context, wanted, among, [hit], 4 * _MIN_RECENT_HITS)[hit]
     candidates = {
         key: wanted[key] for key, tail in preview.items() if tail.hits[_MIN_RECENT_HITS - 1 :]

@@ -54,6 +54,7 @@ class _Removal(NamedTuple):
 
 
 def find(context: DetectorContext) -> Iterator[Finding]:
+    """Yield an `unknown_tool` finding for each name that was removed, or is often invented."""
     if not any(row.tool == UNKNOWN_TOOL and row.calls >= MIN_CALLS for row in context.rows):
         return
     where, params = scope_sql(context.session, context.scope.replace(tool=None))
@@ -93,7 +94,7 @@ def _removals(context: DetectorContext, names: list[_UnknownName]) -> dict[ToolK
     sql = f"""
         SELECT service, tool, release, {last_worked}, min(started_at) AS first_at
         FROM {source} AND tool IN $names GROUP BY service, tool, release ORDER BY first_at"""
-    # For each release that called the name, in order, when that last reached a tool.
+    # For each release that called the name, oldest first, when such a call last reached a tool.
     worked: dict[ToolKey, dict[str | None, datetime | None]] = {key: {} for key in by_key}
     params["names"] = {name.name for name in names}
     for service, tool, release, last_at, _ in session.query(sql, params):

@@ -1,4 +1,4 @@
-"""Lists calls a page at a time, newest first, and tells of those outside the period."""
+"""Lists calls a page at a time, newest first, and finds those outside the period."""
 
 from datetime import datetime
 from typing import NamedTuple

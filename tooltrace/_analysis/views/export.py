@@ -45,6 +45,7 @@ def _csv_text(rows: Iterable[Iterable[str]]) -> str:
 
 
 def _csv_cell(value: object) -> str:
+    """Return a value as a cell's text, with an apostrophe before anything like a formula."""
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
     return "" if value is None else msgspec.json.encode(value).decode()

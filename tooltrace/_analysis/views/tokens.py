@@ -46,7 +46,7 @@ def costliest_first(tools: list[ToolUse]) -> list[ToolUse]:
 
 
 def split_costliest(tools: list[ToolUse], count: int) -> tuple[list[TokenUsage], TokenUsage]:
-    """Return the spending of the `count` costliest tools, each alone, and that of the rest."""
+    """Return the token usage of each of the `count` costliest tools, and that of the rest."""
     ranked = costliest_first(tools)
     each = [token_usage([tool]) for tool in ranked[:count]]
     return [own for own in each if own.total], token_usage(ranked[count:])

@@ -11,6 +11,7 @@ from tooltrace.integrations._hook_check import missing_hooks
 
 
 def framework_lines(settings: ResolvedSettings) -> Iterator[Line]:
+    """Yield each installed framework's version and coverage, and then name those not installed."""
     yield Line(f"In {sys.executable}:")
     absent = []
     for name, distribution in dict.fromkeys((row.name, row.distribution) for row in FRAMEWORKS):

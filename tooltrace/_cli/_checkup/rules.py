@@ -22,6 +22,7 @@ _EXAMPLE_CHARS = 100
 
 
 def rule_lines(settings: ResolvedSettings, effects: Effects) -> Iterator[Line]:
+    """Yield what each `[tools]` table and each mute does, and then the limits of that check."""
     for pattern in settings.file.tools:
         yield from _table_lines(pattern, settings, effects)
     for number, mute in enumerate(settings.file.mutes, 1):

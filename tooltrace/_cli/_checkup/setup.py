@@ -100,6 +100,7 @@ def _display_value(name: str, settings: ResolvedSettings) -> str:
 
 
 def _store_name(location: StoreLocation) -> str:
+    """Return the store's folder or URL without any password, or "off"."""
     if isinstance(location, Server):
         return str(location)
     try:
@@ -109,6 +110,7 @@ def _store_name(location: StoreLocation) -> str:
 
 
 def _describe_sources(name: str, sources: list[str], settings: ResolvedSettings) -> str:
+    """Say where a setting's value came from, and which other sources it overrides."""
     if name == "capture_content" and settings.file.mistakes:
         return "the file has a mistake"
     if name in ("capture_content", "redact") and sources[1:]:

@@ -49,6 +49,7 @@ def _handler(service: StoreService, token: str | None) -> grpc.GenericRpcHandler
     """Return the handler of OTLP's `Export` method."""
 
     def export(messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        """Check the token and store one export, or abort with the status that fits the error."""
         headers = dict(context.invocation_metadata())
         given = str(headers.get("authorization", ""))
         # With no token there is nothing to check, since no web page can speak plain gRPC.

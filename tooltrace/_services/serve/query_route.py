@@ -47,6 +47,7 @@ def route(store: LocalStore, read_token: str | None) -> Route:
             return await asyncio.wrap_future(work)
 
     async def answer(request: Request) -> Response:
+        """Check the read token, run the named query within its deadline, and send the result."""
         access.authorize_reader(request.headers, read_token)
         if (name := request.path_params["name"]) == queries.CLOCK:
             now = msgspec.msgpack.encode(datetime.now(UTC))

@@ -85,6 +85,7 @@ def _application(
         return Response(page, headers={"Content-Type": content_type})
 
     async def traces(request: Request) -> Response:
+        """Check and read an OTLP export, store its tool calls, and send OTLP's reply."""
         access.authorize(request.headers, token)
         media_type, gzipped = _media_type(request), bodies.is_gzipped(request)
         if media_type not in (_PROTOBUF, _JSON):

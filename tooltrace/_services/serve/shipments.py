@@ -39,6 +39,7 @@ class _ShipmentHandler:
         self._held_bytes = 0
 
     async def answer(self, request: Request) -> Response:
+        """Reply with a shipment's receipt, or with a refusal that gives the server's time."""
         try:
             receipt = await self._receive(request)
         except HTTPException as error:

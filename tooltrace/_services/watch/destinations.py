@@ -49,4 +49,5 @@ def parse_destinations(addresses: Iterable[str]) -> list[Destination]:
 
 
 def _is_webhook(address: str) -> bool:
+    """Say whether an address is an http(s) URL that belongs to no service that Apprise knows."""
     return address.lower().startswith(("http:", "https:")) and not is_service_address(address)

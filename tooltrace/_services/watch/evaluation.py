@@ -99,6 +99,7 @@ class Evaluator:
         return self._filters.replace(since=moment - PERIOD, until=moment + TICK)
 
     def evaluate(self, moment: datetime) -> Evaluation:
+        """Return the findings and health as of `moment`, over the `PERIOD` before it."""
         if moment not in self._cache:
             scope = self.period_before(moment)
             self._cache[moment] = Evaluation(self.session, scope, self._min_severity)

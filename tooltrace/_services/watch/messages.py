@@ -131,6 +131,7 @@ def incident_abandoned(incident: str) -> Notification:
 
 
 def store_unreadable(cause: str) -> Notification:
+    """Return the message that says that the watcher cannot read the store."""
     body = (
         f"{escape_for_chat(cause)}\nNo problem with a tool will be noticed until this is put right."
     )
@@ -138,6 +139,7 @@ def store_unreadable(cause: str) -> Notification:
 
 
 def store_readable() -> Notification:
+    """Return the message that says that the watcher can read the store again."""
     body = "Problems that came up in the meantime are announced separately."
     return Notification("resolved", "Resolved: tooltrace watch can read the store again", body)
 

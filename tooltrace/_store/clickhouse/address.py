@@ -30,6 +30,7 @@ class Address:
 
     @classmethod
     def parse(cls, url: str) -> Self:
+        """Split a `clickhouse://` or `clickhouses://` URL, or refuse it without quoting it."""
         parts = _URL.fullmatch(url.strip())
         if parts is None or not 0 < int(parts["port"] or 1) < 65536:
             raise InputError(

@@ -74,6 +74,7 @@ class ClickHouseStore(Store):
 
     @contextmanager
     def session(self, on_progress: OnProgress | None = None) -> Iterator[Session]:
+        """Connect in read-only mode for the length of a `with` block."""
         address = self._address
         with _as_input_errors(address):
             client = clickhouse_connect.get_client(
@@ -192,6 +193,7 @@ class ClickHouseSession(Session):
         )
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
+        """Run SQL with typed parameters, after the CTEs for `calls` and any catalogue table."""
         sql = PARAMETER.sub(lambda name: f"{{{name[1]}:{_type_of(values[name[1]])}}}", sql)
         named = [f"calls AS ({self._calls})"]
         named += [

@@ -36,6 +36,7 @@ _first_reads: dict[Path, datetime] = {}
 class ClockHistory(msgspec.Struct):
     """The contents of `clock.json`."""
 
+    # The clock's time at the last saved read, and the latest time that any clock has shown.
     last_look: datetime
     highest: datetime
     # The calls that were loaded in the current run have a higher `load_sequence` than this.

@@ -32,6 +32,7 @@ def as_input_errors(folder: Path) -> Iterator[None]:
 
 
 def _describe_error(error: Exception, folder: Path) -> str:
+    """Return an error's first line, or advice if the database is too new or damaged."""
     text = str(error).replace(str(folder), "")
     if _TOO_NEW.search(text):
         return (

@@ -68,6 +68,7 @@ def check_call(call: _Call) -> _Call:
 
 
 def _in_utc(moment: datetime) -> datetime:
+    """Return a time in UTC, or raise ValueError if it has no zone or is out of range."""
     if moment.tzinfo is None or not 1970 <= moment.year < 3000:
         raise ValueError("a time has no zone, or is out of range")
     return moment.astimezone(UTC)

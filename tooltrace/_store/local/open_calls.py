@@ -35,6 +35,7 @@ class OpenCall(msgspec.Struct, omit_defaults=True, gc=False):
     is_orphaned: bool = False
 
     def add_event(self, event: CallEvent) -> None:
+        """Add a progress message or a failed attempt to the call."""
         if self.is_shipped and event in self.events:  # A shipment may arrive twice.
             return
         self.failed_attempts += event.kind == "failed_attempt"

@@ -21,7 +21,7 @@ from tooltrace._guard import warn_once
 from tooltrace._store.local import clock_history, schema
 
 FILE = "retention"
-# A call that started within the period cannot have been loaded before it, whatever a clock said.
+# A call that started within the period never expires, even if a wrong clock dated its load.
 EXPIRED = "loaded_at < $cutoff AND started_at NOT BETWEEN $cutoff AND $now"
 _VARIABLE = "TOOLTRACE_RETENTION"
 _LONGEST = timedelta(days=1000 * 365)
@@ -133,6 +133,7 @@ def _saved_text(folder: Path) -> str | None:
 
 
 def _parse(text: str, source: str) -> Period:
+    """Parse a period such as `30d`. An error names `source`, the variable or file that gave it."""
     try:
         if _SECONDS_OR_MINUTES.fullmatch(normalize("NFKC", text)):
             raise AmbiguousError("has an ambiguous unit")

@@ -26,7 +26,7 @@ DEFAULTS = {
     "attributes": "'{}'",
     "events": "'[]'",
 }
-# Left to itself, DuckDB spends a third of a load on choosing, and on ids that barely shrink.
+# Otherwise DuckDB spends a third of a load choosing a compression, and on ids that barely shrink.
 _COMPRESSION = {
     **dict.fromkeys(
         ("id", "arguments_hash", "output_hash", "tool_call_id", "span_id"),

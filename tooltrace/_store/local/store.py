@@ -68,6 +68,7 @@ class LocalStore(Store):
 
     @contextmanager
     def session(self, on_progress: OnProgress | None = None) -> Iterator["LocalSession"]:
+        """Open a session, or share the one that this thread already has on the folder."""
         # A thread that opens a session inside another shares it, or it would wait for itself.
         key = (threading.get_ident(), self.folder.resolve())
         session = _sessions.get(key) or LocalSession(self.folder, on_progress, self._is_for_erasing)
@@ -157,6 +158,7 @@ class LocalSession(Session):
         return int(self.query("SELECT load_sequence FROM last_load")[0][0])
 
     def add(self, records: Iterable[CallRecord], *, replace: bool = False) -> int:
+        """Store the records in one transaction, but none that `forget` has erased."""
         checked: Iterator[CallRecord] = map(_check_record, records)
         if (first := next(checked, None)) is None:
             return 0
@@ -399,6 +401,7 @@ class LocalSession(Session):
             self._database = database.connect(self._folder)
 
     def _execute(self, sql: str, values: dict[str, object]) -> Iterator[Row]:
+        """Run SQL within the session's limits, with `calls` standing for the corrected calls."""
         if self._calls_select is not None:
             sql = prepend_ctes(f"calls AS NOT MATERIALIZED ({self._calls_select})", sql)
         # A cursor of its own, so that other queries can run while this one is being read.

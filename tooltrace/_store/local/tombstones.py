@@ -63,7 +63,7 @@ class Tombstones:
         return self._has(f"call {call_id}")
 
     def blocks(self, call: CallRecord, ancestors: Iterable[str] = ()) -> bool:
-        """Say whether the call was erased, or is part of one that was. If so, mark it too.
+        """Say whether the call was erased, or is part of one that was. A part is marked too.
 
         `ancestors` are the ids of the spans above the call's own.
         """
@@ -105,6 +105,7 @@ def _marks(call: CallRecord) -> Iterator[str]:
 
 
 def _mcp_mark(call: CallRecord) -> str:
+    """Return the mark that a transcript's and a server's record of one MCP call share."""
     return f"served {call.tool_call_id}"
 
 

@@ -63,6 +63,7 @@ def store_transcript_calls(
     services: dict[str | None, str | None] = {}
 
     def records() -> Iterator[CallRecord]:
+        """Yield each record to store, and note the copied and superseded ids on the way."""
         remaining = iter(calls)
         while group := list(islice(remaining, _CALLS_PER_QUERY)):
             stored = _stored_calls(session, group)

@@ -12,7 +12,8 @@ from tooltrace._model.span_format import PART_OF_KEY
 from tooltrace._rules.messages.parts import each_fields
 from tooltrace._rules.outcomes import NO_RESULT
 
-# The fields that a tool's span says itself, and those that a span around it may say.
+# Attributes by the field that they fill: first those that only the tool's own span may give, and
+# then those that a span above it may give too.
 _OWN_KEYS = {
     "tool_call_id": ("gen_ai.tool.call.id", "ai.toolCall.id", "tool.id", "tool_call.id"),
     "mcp_server": ("mcp.server.name", "fastmcp.server.name"),
@@ -50,7 +51,7 @@ _ARGUMENT_EVENTS = {("gen_ai.tool.message", "content"), (_DETAILS, "gen_ai.input
 _RESULT_EVENTS = {("gen_ai.choice", "message"), (_DETAILS, "gen_ai.output.messages")}
 # Google's ADK sums up parallel calls in one more span, beside their own.
 _SUMMARY = "(merged tools)"
-# OpenInference, when told to hide inputs or outputs.
+# OpenInference writes this in place of inputs or outputs that it was set to hide.
 _HIDDEN = "__REDACTED__"
 _MAX_LITERAL_CHARS = 100_000
 _PRINTED_MESSAGE = re.compile(

@@ -206,6 +206,7 @@ def spans_in_json(document: object) -> Iterator[Span]:
 
 
 def _json_span(span: _JsonSpan, scope: str, resource: Attributes) -> Span:
+    """Convert a span from OTLP's JSON form to a `Span`."""
     status = span.status or _JsonStatus()
     kind = _KINDS.get(span.kind) if type(span.kind) is int else _KIND_NAMES.get(str(span.kind))
     return Span(
@@ -252,6 +253,7 @@ def _json_attributes(pairs: list[_JsonKeyValue] | None) -> Attributes:
 
 
 def _json_value(value: _JsonValue | None) -> object:
+    """Convert an `AnyValue` from OTLP's JSON form to a plain Python value."""
     if value is None:
         return None
     if value.array_value is not None:

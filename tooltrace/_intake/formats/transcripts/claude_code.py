@@ -72,6 +72,7 @@ class ClaudeCode(Transcript):
         return is_message or is_note or not _OWN_KEYS.isdisjoint(value)
 
     def read(self, value: Fields) -> Iterator[TranscriptItem]:
+        """Read one line: its turn, calls and results, or its notice about tools or a task."""
         kind = value.get("type")
         if kind == "assistant" and self._tools.offered:
             yield from self._read_turn(value, self._tools.offered)
@@ -104,6 +105,10 @@ class ClaudeCode(Transcript):
                 )
 
     def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterator[TranscriptItem]:
+        """Yield a call with its verdict, but hold back one that began a background task.
+
+        A call that stops or polls such a task also records how that task ended.
+        """
         result = TranscriptResult(_with_verdict(call.request, result), result.at, result.marks)
         details, content = fields(result.marks.get("toolUseResult")), result.answer.content
         task_id = None
@@ -124,6 +129,7 @@ class ClaudeCode(Transcript):
             yield from super().end_call(call, result)
 
     def finish(self) -> Iterator[TranscriptItem]:
+        """Yield the calls that were held back, each with the ending of its background task."""
         yield from super().finish()
         for task_id, (call, (answer, at, _)) in self._background.items():
             ending = self._endings.get(task_id) or self._endings.get(call.request.id)
@@ -167,6 +173,7 @@ class ClaudeCode(Transcript):
         self._endings.setdefault(text(task_id), ending)
 
     def _context(self, line: Fields, message: Fields) -> CallContext:
+        """Return a line's conversation, release, model and sub-agent."""
         model, agent_id = text(message.get("model")), text(line.get("agentId"))
         is_subagent = agent_id or line.get("isSidechain") or line.get("parent_tool_use_id")
         return CallContext(

@@ -45,6 +45,7 @@ class ClaudeTools:
             self._update()
 
     def _update(self) -> None:
+        """Rebuild `offered` from the latest request's tools and the deferred names."""
         loaded, deferred = self._shapes.get(self._shape, ([], []))
         deferred = [*deferred, *map(ToolDefinition, self._deferred_names)]
         self.offered = _with_servers(loaded), _with_servers(deferred)

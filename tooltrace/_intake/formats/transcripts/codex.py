@@ -92,6 +92,7 @@ class Codex(Transcript):
         return is_line or is_first_bare_line or value.get("record_type") == "state"
 
     def read(self, value: Fields) -> Iterator[TranscriptItem]:
+        """Read one line: the session's details, a turn's start or end, an event or an item."""
         # Early versions write bare items, and only their first line has a time.
         kind, item = value.get("type"), fields(value.get("payload")) or value
         at = parse_time(value.get("timestamp"))
@@ -115,6 +116,7 @@ class Codex(Transcript):
             yield from self._read_item(item, at)
 
     def finish(self) -> Iterator[TranscriptItem]:
+        """Yield the commands that were still running, and the scripts that ran no tool."""
         yield from super().finish()
         for call, result in self._running.values():
             yield TranscriptRecord(
@@ -132,6 +134,10 @@ class Codex(Transcript):
                 yield TranscriptRecord(record)
 
     def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterator[TranscriptItem]:
+        """Yield a direct call with its verdict, or pass a script's result to `_end_script`.
+
+        A command that is still running is held back until an event says how it ended.
+        """
         request, answer, output = call.request, result.answer, _output_of(result)
         if script := self._scripts.get(call.id):
             yield from self._end_script(script, result)
@@ -149,7 +155,7 @@ class Codex(Transcript):
             if script := self._cells.pop(_argument(request, "cell_id"), None):
                 yield from self._end_script(script, result)
         elif request.name == "write_stdin" and "\nProcess " in _header_of(output):
-            # Unless an event has told how the command ended, the call that reads its end fails.
+            # The call that reads a command's end gets its verdict, unless an event has counted it.
             is_counted = _argument(request, "session_id") in self._ended_processes
             verdict = SUCCESS if is_counted or _STILL_RUNNING.search(_header_of(output)) else None
         elif _STILL_RUNNING.search(_header_of(output)):

@@ -96,6 +96,7 @@ def _mcp_result(item: Fields) -> tuple[object, bool]:
 
 
 def _seconds(event: Fields, duration: Fields) -> float | None:
+    """Return a run's duration, from its own field or else the event's times, if it is plausible."""
     whole, nanos = duration.get("secs"), duration.get("nanos")
     start, end = event.get("started_at_ms"), event.get("completed_at_ms")
     if type(whole) is int and type(nanos) is int:

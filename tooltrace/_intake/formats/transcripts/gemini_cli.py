@@ -29,7 +29,7 @@ from tooltrace._rules.transcribed import record_id
 
 _ENDED = ("success", "error", "cancelled")
 _MCP_TITLE = re.compile(r" \((.+) MCP Server\)$")
-# Its own ids have the tool's name and a random part. A shorter one is a server's count.
+# Gemini CLI's own ids have the tool's name and a random part. A shorter id is a server's counter.
 _MIN_OWN_ID = 12
 # These report each failure of their own in their status, and otherwise return what files hold.
 _FILE_TOOLS = (

@@ -58,7 +58,7 @@ class MessageLists(Transcript):
         self._left_over: list[TranscriptResult] = []
         self._calls = self._turn = 0
         self._all_results: str
-        # A hash of the first call with each random id, apart for requests and for saved lists.
+        # A hash of the first call with each random id, with requests and saved lists kept apart.
         self._call_hashes: dict[tuple[str, bool], str] = {}
         # By a hash of the messages before a turn: how many requests ended there, and the replies.
         self._requests: Counter[str] = Counter()
@@ -70,6 +70,7 @@ class MessageLists(Transcript):
         return is_message(value) or _find_message_list(value) is not None
 
     def read(self, value: Fields) -> Iterator[TranscriptItem]:
+        """Read one message, or else a whole list, which first ends the list before it."""
         if is_message(value):
             yield from self._read_message(value)
         elif (found := _find_message_list(value)) is not None:
@@ -93,6 +94,7 @@ class MessageLists(Transcript):
         return super().unpaired_parts()._replace(results=self._left_over)
 
     def end_call(self, call: TranscriptCall, result: TranscriptResult) -> Iterator[TranscriptItem]:
+        """Yield a call's record or, once the list has a numbered call, keep it for `runs`."""
         answer = result.answer
         verdict = answer.verdict or judge_call(call.request, self._offers)
         # `NO_RESULT` would print its address, which differs in each process.
@@ -172,6 +174,7 @@ class MessageLists(Transcript):
         return self.source.modified_at + timedelta(microseconds=call_number)
 
     def _read_message(self, message: Fields) -> Iterator[TranscriptItem]:
+        """Register a message's tool calls, and yield the calls that its results end."""
         parts = read_message(message)
         if not parts:
             self._conversation_hash.add(message.get("content"))
@@ -191,6 +194,7 @@ class MessageLists(Transcript):
             self._numbered.request_steps.append(self._conversation_hash.digest(self._latest_result))
 
     def _make_call(self, request: ToolCallRequest) -> TranscriptCall:
+        """Give a tool call its id and start. A list's first id is also its conversation's."""
         self._calls += 1
         id = self._conversation_hash.id_of(request)
         if id != record_id(request.id, request.name):
