@@ -1,6 +1,7 @@
 """A span is delivered, kept for later, or counted as dropped."""
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
 
 import tooltrace
 from support.collector import grpc_collector, http_collector, spans_in
@@ -8,6 +9,7 @@ from support.processes import free_port, wait_for
 from tooltrace._model.loss_counts import HEADER, LossCount
 from tooltrace._sinks import loss_counter
 from tooltrace._sinks.spans import export_queue, providers
+from tooltrace._sinks.spans.exporters import Collector
 
 echo = tooltrace.traced(lambda text: text, name="echo")
 either_protocol = pytest.mark.parametrize(
@@ -118,3 +120,22 @@ def test_a_source_is_renewed_only_once_its_total_has_arrived(monkeypatch):
     counter.total += 4
     later = counter.report()
     assert (later.source != first.source, later.total) == (True, 4)
+
+
+def test_an_interrupt_while_the_exporter_is_made_costs_no_span(monkeypatch):
+    def interrupt(collector):
+        raise KeyboardInterrupt
+
+    with http_collector() as (endpoint, heard):
+        queue = export_queue.ExportQueue(Collector(endpoint), count_dropped=pytest.fail)
+        queue._exporter = None  # A forked child starts without one.
+        span = TracerProvider().get_tracer("test").start_span("job")
+        span.end()
+        with monkeypatch.context() as patch:
+            patch.setattr(Collector, "exporter", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                queue.put(lambda: span)
+        queue.put(lambda: span)
+        assert queue.force_flush()
+        queue.shutdown()
+    assert len(spans_in(heard)) == 2

@@ -59,6 +59,12 @@ def test_a_deleted_store_is_made_again(outputs, store, warnings_logged):
     work(0)
     assert [call.arguments_hash for call in tooltrace.read().calls()] == [hash_before]
     assert (dropped(outputs), len(warnings_logged)) == (1, 1)
+    # That warning does not take the place of the one about calls that cannot be stored.
+    shutil.rmtree(store)
+    store.write_text("a file is in the way")
+    time.sleep(0.02)
+    work(0)
+    assert "not being stored" in warnings_logged[1]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a file size limit")

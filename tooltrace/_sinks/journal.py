@@ -214,7 +214,7 @@ class Journal(Sink):
         if status.st_nlink:
             segment.size = status.st_size
             return segment
-        warn_once("journal", f"the journal in {self.folder} was deleted; starting anew")
+        warn_once("journal deleted", f"the journal in {self.folder} was deleted; starting anew")
         self._add_losses(unconfirmed)
         return None
 

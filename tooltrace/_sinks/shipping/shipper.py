@@ -321,7 +321,7 @@ class Shipper:
     def _count_rejected(self, receipt: shipping_format.Receipt) -> None:
         """Warn of lines that the server rejected, and count their calls as lost."""
         if receipt.rejected_lines:
-            warn_once("rejected", f"{self.server} rejected a line: {receipt.cause[:200]!r}")
+            warn_once("rejected line", f"{self.server} rejected a line: {receipt.cause[:200]!r}")
             self.spool.count_lost(receipt.rejected_calls)
 
     def _save_offsets(self) -> None:

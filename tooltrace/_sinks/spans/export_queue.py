@@ -136,13 +136,16 @@ class ExportQueue:
 
     def _ensure_worker(self) -> None:
         """Start the export thread, unless it is running."""
-        if not self._worker_claim.acquire(blocking=False):
-            return
+        # A forked child makes its own exporter. That comes before the claim, which an interrupt
+        # would otherwise leave held with no thread.
         if self._exporter is None:
             self._exporter = self.collector.exporter()
+        if not self._worker_claim.acquire(blocking=False):
+            return
         try:
             threading.Thread(target=self._work, name="tooltrace-otlp", daemon=True).start()
         except RuntimeError as fault:  # The process is exiting, or has run out of threads.
+            # An interrupt comes while `start` waits for the new thread, which then has the claim.
             reraise_interrupt(fault)
             self._worker_claim.release()
         register_at_worker_exit(self.shutdown)
