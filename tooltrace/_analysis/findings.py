@@ -141,7 +141,7 @@ def _with_mutes(context: DetectorContext, found: list[Finding]) -> list[Finding]
             for segment in chain.from_iterable(split.found.values()):
                 key = segment.service, segment.tool
                 if reason := mute_reason(_with_keys([segment], None)[0], context.file, today):
-                    rest = context.excluding(
+                    rest = context.without_segment(
                         segment.evidence["field"], segment.evidence["value"], [key]
                     )
                     remaining = remaining_keys(rest, found)

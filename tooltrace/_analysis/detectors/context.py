@@ -107,7 +107,9 @@ class DetectorContext:
         self._calls_by_cutoff: dict[datetime, Counter[ToolKey]] = {}
         self._tested_tools = max(1, sum(row.calls >= MIN_CALLS for row in self.real_tools))
 
-    def excluding(self, field: str, value: str, tools: Collection[ToolKey]) -> "DetectorContext":
+    def without_segment(
+        self, field: str, value: str, tools: Collection[ToolKey]
+    ) -> "DetectorContext":
         """Return a context for these tools alone, without their calls that have this value."""
         scope = self.scope.replace(without=(*self.scope.without, (field, (value,))))
         return self.for_scope(scope, tools)

@@ -89,7 +89,7 @@ def find_splits(context: DetectorContext, limit: int = MAX_SEGMENTS) -> Iterator
         found = dict(_findings(context, field, value, candidates))
         if not found:
             continue
-        rest = context.excluding(field, value, found)
+        rest = context.without_segment(field, value, found)
         for further in find_splits(rest, limit - 1) if limit > 1 else ():
             more = {key: [found.pop(key), *later] for key, later in further.found.items()}
             yield SegmentSplit(more, further.rest)
