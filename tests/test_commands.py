@@ -59,7 +59,10 @@ def test_the_demo_notices_a_taken_port_before_it_runs():
 
 def test_the_demo_really_fails_retries_and_hits_caches(store, tmp_path):
     folder, narrow = tmp_path / "演示", {"PYTHONIOENCODING": "cp1252"}
-    assert "scripted" in run_cli("demo", "--no-board", "--store", folder, env=narrow).stdout
+    printed = run_cli("demo", "--no-board", "--store", folder, env=narrow).stdout
+    assert "scripted" in printed
+    # The demo's calls span several days, and a report shows only the last one by default.
+    assert "tooltrace report --since all" in printed
     calls = list(tooltrace.read(folder).calls(limit=0))
     outcomes = {"ok", "error", "timeout", "invalid_args", "unknown_tool", "denied"}
     assert {call.outcome for call in calls} == outcomes

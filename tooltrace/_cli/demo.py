@@ -41,7 +41,7 @@ def command(no_board: bool, store: str | None, port: int) -> None:
         for _ in track(run_conversations(Path(shop), folder), "Conversations", CONVERSATIONS):
             pass
         flag = f"--store {shlex.quote(str(folder))}"
-        commands = ("report", "tools", "compare 1.0 1.1")
+        commands = ("report --since all", "tools --since all", "compare 1.0 1.1")
         print_lines(
             ["In the terminal:", *(f"  tooltrace {c} {flag}" for c in commands)], aside=False
         )

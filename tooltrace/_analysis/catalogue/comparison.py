@@ -239,6 +239,7 @@ def _side_scopes(session: Session, scope: Scope, old: str, new: str, by: str) ->
 
 
 def _read_side(session: Session, scope: Scope, search: detours.DetourSearch) -> _ComparedSide:
+    """Read each tool's counts, quantiles and offers for one side of the comparison."""
     where, params = scope_sql(session, scope)
     has_result, pattern = _has_result_sql(session)
     dialect, width = session.dialect, len(ClusteredCount._fields)
@@ -457,6 +458,7 @@ def _compare_tool(
 
 
 def _figures(side: _ComparedSide, key: ToolKey) -> SideFigures:
+    """Return the figures that are shown for one tool on one side."""
     own, offers = side.calls.get(key, _CallFigures()), side.offers.get(key, Offers([]))
     count = _detours_from(side, key) if side.has(key) else None
     return SideFigures(

@@ -103,7 +103,7 @@ def lock_folder(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"another watcher has held {folder} for {_LOCK_SECONDS} s") from None
     except OSError as error:
-        raise InputError(f"cannot keep notes in {folder}: {error.strerror}") from None
+        raise InputError(f"cannot save the watcher's state in {folder}: {error.strerror}") from None
 
 
 def load_state(path: Path) -> WatchState:

@@ -154,6 +154,7 @@ class _MessageComposer:
         now: datetime,
         incident: str | None = None,
     ) -> _DueMessage:
+        """Return the message that announces these problems, with their keys."""
         are_back = all(problem.has_come_back for problem in new.values())
         found = _reload_findings(new, evaluator, now, "opened", self._without_content)
         message = messages.problems_opened(found, self._board_url, are_back=are_back)
@@ -167,6 +168,7 @@ class _MessageComposer:
         now: datetime,
         incident: str | None = None,
     ) -> _DueMessage:
+        """Return the message that says these problems are over, with their keys."""
         still_open = sum(problem.ended_at is None for problem in state.problems.values())
         found = _reload_findings(ended, evaluator, now, "resolved", self._without_content)
         message = messages.problems_resolved(found, self._board_url, still_open=still_open)
