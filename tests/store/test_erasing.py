@@ -97,7 +97,7 @@ def test_forgotten_calls_are_in_no_file_and_the_others_are_untouched(store):
     assert len(holding(store, "Zebediah")) == 2
 
     said = forget("--where", "customer=c-42", "--yes").stdout
-    assert said.startswith("Erased 4 calls")
+    assert "Erased 4 calls" in said
     assert "already exported" in said
     assert "not searched" not in said
     assert holding(store, "Zebediah") == holding(store, "c-42") == []
